@@ -1,0 +1,1 @@
+"""An autotuner and kernel picker for neural networks."""

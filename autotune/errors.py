@@ -1,0 +1,25 @@
+"""The errors that a user can act on. Each message is one line: the cause, then the remedy."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class AutotuneError(Exception):
+    """Bad input or a missing prerequisite. The command line exits with status 2."""
+
+
+class InputError(AutotuneError, ValueError):
+    """A name, shape, value or file that cannot be used."""
+
+
+class CheckError(AutotuneError):
+    """A result failed its check. The command line exits with status 1."""
+
+
+def unknown_name(kind: str, name: object, known: Iterable[str]) -> InputError:
+    """The error for a name that is not among `known`, with the nearest one suggested."""
+    names = sorted(known)
+    nearest = difflib.get_close_matches(str(name).lower(), names, n=1, cutoff=0.5)
+    if nearest:
+        return InputError(f"unknown {kind} {name!r}; did you mean {nearest[0]!r}?")
+    return InputError(f"unknown {kind} {name!r}; " + (f"choose from {', '.join(names)}" if names else "remove it"))
