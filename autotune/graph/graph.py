@@ -1,0 +1,115 @@
+"""A network as a list of nodes in an order that can run. Adding a node infers its shape and folds constants."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from autotune.errors import InputError
+from autotune.ops import Array, Problem, Shape
+from autotune.ops.catalogue import problem_for
+from autotune.ops.shapes import check_size
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str
+    """Also the name of the tensor that it makes."""
+    problem: Problem
+    inputs: tuple[str, ...]
+
+    @property
+    def op(self) -> str:
+        return self.problem.op
+
+
+@dataclass
+class Graph:
+    """Tensors are fp32, and images have the axes N, C, H, W whatever their order in memory.
+
+    graph = Graph("tiny")
+    x = graph.input("x", (1, 3, 8, 8))
+    y = graph.add("relu", graph.add("conv2d", x, weights, padding=1))
+    graph.outputs["y"] = y
+    """
+
+    name: str
+    inputs: list[str] = field(default_factory=list)
+    outputs: dict[str, str] = field(default_factory=dict)
+    """The name that the application sees, to the tensor."""
+    nodes: list[Node] = field(default_factory=list)
+    shapes: dict[str, Shape] = field(default_factory=dict)
+    constants: dict[str, Array] = field(default_factory=dict)
+
+    def input(self, name: str, shape: Shape) -> str:
+        check_size(shape)
+        self.inputs.append(name)
+        self.shapes[name] = shape
+        return name
+
+    def constant(self, value: Any, name: str = "constant") -> str:
+        name = self.fresh_name(name)
+        self.constants[name] = np.asarray(value, np.float32)
+        self.shapes[name] = self.constants[name].shape
+        return name
+
+    def add(self, op: str, *operands: str | Array | float, name: str | None = None, **attributes: Any) -> str:
+        """Apply an operator to tensors (by name) and arrays, and return the name of the result."""
+        inputs = tuple(operand if isinstance(operand, str) else self.constant(operand) for operand in operands)
+        try:
+            problem = problem_for(op, [self.shapes[tensor] for tensor in inputs], attributes)
+        except InputError as error:
+            cause = str(error).partition("; for example")[0]
+            raise InputError(f"layer {name or op!r} does not fit its input: {cause}; check the input shape") from None
+        return self.append(Node(name or op, problem, inputs))
+
+    def append(self, node: Node) -> str:
+        if all(tensor in self.constants for tensor in node.inputs):
+            return self.constant(node.problem.reference(*(self.constants[t] for t in node.inputs)), node.name)
+        node = Node(self.fresh_name(node.name), node.problem, node.inputs)
+        self.nodes.append(node)
+        self.shapes[node.name] = node.problem.result
+        return node.name
+
+    def fresh_name(self, stem: str) -> str:
+        name, number = stem, len(self.shapes)
+        while name in self.shapes:
+            name, number = f"{stem}_{number}", number + 1
+        return name
+
+    @property
+    def input_shapes(self) -> dict[str, Shape]:
+        return {name: self.shapes[name] for name in self.inputs}
+
+    @property
+    def output_shapes(self) -> dict[str, Shape]:
+        return {name: self.shapes[tensor] for name, tensor in self.outputs.items()}
+
+    @property
+    def flops(self) -> int:
+        return sum(node.problem.flops for node in self.nodes)
+
+    def readers(self) -> defaultdict[str, list[Node]]:
+        """The nodes that read each tensor, once for each time that they read it."""
+        readers = defaultdict(list)
+        for node in self.nodes:
+            for tensor in node.inputs:
+                readers[tensor].append(node)
+        return readers
+
+    def reference(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        """The outputs by numpy in float64: what every plan is checked against."""
+        values = {**self.constants, **inputs}
+        last_reader = {tensor: node for node in self.nodes for tensor in node.inputs}
+        for node in self.nodes:
+            values[node.name] = node.problem.reference(*(np.asarray(values[t], np.float64) for t in node.inputs))
+            for tensor in set(node.inputs) - set(self.outputs.values()):
+                if last_reader[tensor] is node:
+                    del values[tensor]
+        return {name: np.asarray(values[tensor], np.float64) for name, tensor in self.outputs.items()}
+
+    def random_inputs(self, seed: int = 0) -> dict[str, Array]:
+        generator = np.random.default_rng(seed)
+        return {name: generator.standard_normal(shape, np.float32) for name, shape in self.input_shapes.items()}

@@ -1,0 +1,134 @@
+"""Every operator by name, and the one way to make a problem: from values or from its text."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from autotune.errors import InputError, unknown_name
+from autotune.ops.attributes import REQUIRED, read_real
+from autotune.ops.elementwise import ELEMENTWISE, BatchNorm, Binary
+from autotune.ops.movement import Concat, Expand, Pad, Reshape, Shuffle, Slice, Transpose
+from autotune.ops.problem import Link, Operator, Problem, operand_shorthand
+from autotune.ops.products import Dense, Matmul
+from autotune.ops.recurrent import Lstm, LstmSteps
+from autotune.ops.reductions import Reduce, Softmax
+from autotune.ops.resize import Resize
+from autotune.ops.shapes import Shape, align, broadcast, check_size, format_shape, parse_order, parse_shape
+from autotune.ops.window import AveragePool, Convolution, MaxPool
+
+OPERATORS: dict[str, Operator] = {
+    operator.name: operator
+    for operator in (
+        Convolution("conv2d"),
+        MaxPool("max_pool2d"),
+        AveragePool("avg_pool2d"),
+        Matmul("matmul"),
+        Dense("dense"),
+        Lstm("lstm"),
+        LstmSteps("lstm_steps"),
+        BatchNorm("batch_norm"),
+        Reshape("reshape"),
+        Expand("expand"),
+        Transpose("transpose"),
+        Slice("slice"),
+        Concat("concat"),
+        Shuffle("shuffle"),
+        Pad("pad"),
+        Resize("resize"),
+        Reduce("reduce"),
+        Softmax("softmax"),
+        *ELEMENTWISE.values(),
+    )
+}
+
+
+def make_problem(op: str, shape: str | Iterable[Any], **attributes: Any) -> Problem:
+    """The problem for a shape, several shapes, or the text that follows the operator in a problem's name.
+
+    make_problem("conv2d", (1, 64, 56, 56), out_channels=128, kernel=3, padding=1)
+    make_problem("conv2d", "1x64x56x56 out_channels=128 kernel=3 padding=1 post=add:c,relu")
+    """
+    operator = _operator(op)
+    if isinstance(shape, str):
+        shapes, written = _split(shape)
+        attributes = written | attributes
+    else:
+        items = list(shape) if isinstance(shape, Iterable) else [None]
+        nested = bool(items) and all(isinstance(item, tuple | list) for item in items)
+        shapes = tuple(map(parse_shape, items)) if nested else (parse_shape(items if items != [None] else shape),)
+    post, layout = attributes.pop("post", ""), attributes.pop("layout", "")
+    problem = _build(operator, shapes, attributes)
+    if post:
+        problem = replace(problem, post=tuple(_parse_link(text, problem) for text in str(post).split(",")))
+    if layout:
+        first, _, result = str(layout).partition(",")
+        ranks = len(problem.operands[0]), len(problem.result)
+        problem = problem.stored_as(parse_order(first, ranks[0]), parse_order(result or first, ranks[1]))
+    return problem
+
+
+def parse_problem(text: str) -> Problem:
+    op, _, shape = text.partition(" ")
+    return make_problem(op, shape)
+
+
+def problem_for(op: str, operands: Sequence[Shape], attributes: Mapping[str, Any]) -> Problem:
+    """The problem of applying an operator to operands of these shapes."""
+    operator = _operator(op)
+    shapes, implied = operator.given(operands)
+    problem = _build(operator, shapes, {**attributes, **implied})
+    expected = problem.operands
+    if len(operands) != len(expected) or any(align(a, len(b)) != b for a, b in zip(operands, expected, strict=True)):
+        wanted, found = (", ".join(map(format_shape, shapes)) for shapes in (expected, operands))
+        raise InputError(f"{op} needs operands of the shapes {wanted}, not {found}")
+    return problem
+
+
+def _operator(op: str) -> Operator:
+    if not isinstance(op, str) or op not in OPERATORS:
+        raise unknown_name("operator", op, OPERATORS)
+    return OPERATORS[op]
+
+
+def _split(text: str) -> tuple[tuple[Shape, ...], dict[str, Any]]:
+    words = re.sub(r"\s*([,=×])\s*|(?<=\d)\s+(x)\s+|(?<=[\[(])\s+|\s+(?=[\])])", r"\1\2", text).split()
+    shapes = tuple(parse_shape(word) for word in words if "=" not in word) or (parse_shape(text),)
+    return shapes, dict(word.split("=", 1) for word in words if "=" in word)
+
+
+def _build(operator: Operator, shapes: tuple[Shape, ...], given: Mapping[str, Any]) -> Problem:
+    for name in given.keys() - operator.attributes.keys():
+        raise unknown_name(f"{operator.name} attribute", name, operator.attributes)
+    values = {}
+    for name, attribute in operator.attributes.items():
+        operator.require(name in given or attribute.default is not REQUIRED, f"needs {name}")
+        try:
+            values[name] = attribute.read(given[name]) if name in given else attribute.default
+        except (TypeError, ValueError):
+            raise InputError(f"{operator.name}'s {name} is {given[name]!r}; give {attribute.expects}") from None
+    shapes = operator.canonical(shapes, values)
+    problem = Problem(operator, shapes, tuple(values.items()))
+    for shape in (*problem.operands, problem.result):
+        check_size(shape)
+    return problem
+
+
+def _parse_link(text: str, problem: Problem) -> Link:
+    name, *words = text.split(":")
+    if name not in ELEMENTWISE:
+        raise unknown_name("fused operator", name, ELEMENTWISE)
+    operator, result = ELEMENTWISE[name], problem.result
+    malformed = InputError(f"malformed fused step {text!r}; write steps such as post=add:c,add:t,clip:0:6")
+    if len(words) != (1 if isinstance(operator, Binary) else len(operator.attributes)):
+        raise malformed
+    if isinstance(operator, Binary):
+        short = operand_shorthand(result, problem.channel_axis)
+        operand = short[words[0]] if words[0] in short else parse_shape(words[0])
+        if broadcast(operand, result) != result:
+            raise malformed
+        return Link(operator, align(operand, len(result)))
+    try:
+        return Link(operator, None, tuple(map(read_real, words)))
+    except ValueError:
+        raise malformed from None

@@ -1,0 +1,113 @@
+"""Activations and broadcast arithmetic. `kernels/activations.h` has the same operators under the same names."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from autotune.ops.attributes import Attribute, real
+from autotune.ops.problem import Array, Elementwise, Operator, Problem
+from autotune.ops.shapes import Shape, align, broadcast
+
+
+class Unary(Elementwise):
+    def __init__(self, name: str, function: Callable[..., Any], **attributes: Attribute) -> None:
+        super().__init__(name)
+        self.function = function
+        self.attributes = attributes
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _by_name, (self.name,)
+
+    def apply(self, *values: Any) -> Array:
+        return np.asarray(self.function(*values))
+
+    def reference(self, problem: Problem, *operands: Array) -> Array:
+        return self.apply(*operands, *(value for _, value in problem.attributes))
+
+
+class Binary(Unary):
+    def canonical(self, shapes: tuple[Shape, ...], attributes: dict[str, Any]) -> tuple[Shape, ...]:
+        self.require(len(shapes) <= 2, "takes one shape, or two that broadcast")
+        rank = len(broadcast(*shapes))
+        return tuple(dict.fromkeys(align(shape, rank) for shape in shapes))
+
+    def given(self, operands: Sequence[Shape]) -> tuple[tuple[Shape, ...], dict[str, Any]]:
+        return tuple(operands), {}
+
+    def operands(self, problem: Problem) -> tuple[Shape, ...]:
+        return problem.shapes[0], problem.shapes[-1]
+
+    def result(self, problem: Problem) -> Shape:
+        return broadcast(*problem.shapes)
+
+
+class BatchNorm(Operator):
+    """Inference-time batch normalisation along axis 1. Operands: x, scale, shift, mean, variance."""
+
+    attributes = {"epsilon": real(1e-5)}
+    weights = (1, 2, 3, 4)
+
+    def canonical(self, shapes: tuple[Shape, ...], attributes: dict[str, Any]) -> tuple[Shape, ...]:
+        self.require(len(shapes) == 1 and len(shapes[0]) >= 2, "takes one shape with a channel axis")
+        return shapes
+
+    def operands(self, problem: Problem) -> tuple[Shape, ...]:
+        return (problem.shapes[0], *[problem.shapes[0][1:2]] * 4)
+
+    def reference(self, problem: Problem, *operands: Array) -> Array:
+        x = operands[0]
+        scale, shift, mean, variance = (v.reshape((-1,) + (1,) * (x.ndim - 2)) for v in operands[1:])
+        return (x - mean) * (scale / np.sqrt(variance + problem["epsilon"])) + shift
+
+
+def _erf(x: Array) -> Array:
+    return np.vectorize(math.erf, otypes=[x.dtype])(x)
+
+
+def _sigmoid(x: Array) -> Array:
+    return 1 / (1 + np.exp(-x))
+
+
+ELEMENTWISE: dict[str, Unary] = {
+    operator.name: operator
+    for operator in (
+        Unary("copy", lambda x: x),
+        Unary("relu", lambda x: np.maximum(x, 0)),
+        Unary("leaky_relu", lambda x, alpha: np.where(x < 0, alpha * x, x), alpha=real(0.01)),
+        Unary("clip", lambda x, low, high: np.minimum(np.maximum(x, low), high), min=real(-np.inf), max=real(np.inf)),
+        Unary("elu", lambda x, alpha: np.where(x < 0, alpha * np.expm1(x), x), alpha=real(1)),
+        Unary("sigmoid", _sigmoid),
+        Unary("silu", lambda x: x * _sigmoid(x)),
+        Unary("hardsigmoid", lambda x, a, b: np.clip(a * x + b, 0, 1), alpha=real(1 / 6), beta=real(0.5)),
+        Unary("hardswish", lambda x: x * np.clip(x / 6 + 0.5, 0, 1)),
+        Unary("gelu", lambda x: x * (1 + _erf(x * math.sqrt(0.5))) / 2),
+        Unary("softplus", lambda x: np.logaddexp(x, 0)),
+        Unary("tanh", np.tanh),
+        Unary("erf", _erf),
+        Unary("exp", np.exp),
+        Unary("log", np.log),
+        Unary("sqrt", np.sqrt),
+        Unary("abs", np.abs),
+        Unary("neg", np.negative),
+        Unary("reciprocal", lambda x: 1 / x),
+        Binary("add", np.add),
+        Binary("sub", np.subtract),
+        Binary("rsub", lambda x, y: y - x),
+        Binary("mul", np.multiply),
+        Binary("div", np.divide),
+        Binary("rdiv", lambda x, y: y / x),
+        Binary("max", np.maximum),
+        Binary("min", np.minimum),
+        Binary("prelu", lambda x, slope: np.where(x < 0, slope * x, x)),
+    )
+}
+
+SWAPPED = {"add": "add", "mul": "mul", "max": "max", "min": "min"}
+SWAPPED |= {"sub": "rsub", "rsub": "sub", "div": "rdiv", "rdiv": "div"}
+"""The operator that gives the same result with its operands exchanged."""
+
+
+def _by_name(name: str) -> Unary:
+    return ELEMENTWISE[name]

@@ -1,0 +1,202 @@
+"""A problem: one operator with its shapes, attributes and fused tail. Its text is the cache key."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+import numpy.typing as npt
+
+from autotune.errors import InputError
+from autotune.ops.attributes import Attribute, format_number
+from autotune.ops.shapes import CHANNELS_LAST, Order, Shape, format_order, format_shape, plain_order
+
+Array = npt.NDArray[Any]
+
+
+class Operator:
+    """What an operator means, apart from any backend. Methods ignore a problem's fused tail."""
+
+    attributes: Mapping[str, Attribute] = {}
+    spatial: ClassVar[bool] = False
+    """Works on images, which are stored channels last."""
+    weights: tuple[int, ...] = ()
+    """The operands that are constants in a network."""
+    example: ClassVar[str] = "1x64x56x56"
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Operator) and self.name == other.name
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    def canonical(self, shapes: tuple[Shape, ...], attributes: dict[str, Any]) -> tuple[Shape, ...]:
+        """Check the shapes and attributes, bring `attributes` to one form in place, and return the shapes."""
+        self.require(len(shapes) == 1, "takes one shape")
+        return shapes
+
+    def given(self, operands: Sequence[Shape]) -> tuple[tuple[Shape, ...], dict[str, Any]]:
+        """The problem's shapes, and the attributes that follow from these operands."""
+        return (operands[0],), {}
+
+    def operands(self, problem: "Problem") -> tuple[Shape, ...]:
+        return problem.shapes
+
+    def result(self, problem: "Problem") -> Shape:
+        return problem.shapes[0]
+
+    def flops(self, problem: "Problem") -> int:
+        return 0
+
+    def terms(self, problem: "Problem") -> int:
+        """How many values are summed for one output: rounding error grows with it."""
+        return 1
+
+    def reference(self, problem: "Problem", *operands: Array) -> Array:
+        raise NotImplementedError
+
+    def require(self, condition: object, message: str) -> None:
+        if not condition:
+            raise InputError(f"{self.name} {message}; for example: {self.example}")
+
+    def axis(self, axis: int, rank: int) -> int:
+        self.require(-rank <= axis < rank, f"has no axis {axis} in a shape of {rank} axes")
+        return axis % rank
+
+
+class Elementwise(Operator):
+    """An operator that can be fused into the store of another."""
+
+    def apply(self, *values: Any) -> Array:
+        """The result for the operands, followed by the attributes in their order."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Link:
+    """One elementwise step of a fused tail."""
+
+    operator: Elementwise
+    operand: Shape | None = None
+    """The second operand's shape, with as many axes as the result."""
+    parameters: tuple[float, ...] = ()
+
+    def format(self, result: Shape, channel_axis: int) -> str:
+        words = [self.operator.name, *map(format_number, self.parameters)]
+        if self.operand is not None:
+            short = {shape: name for name, shape in operand_shorthand(result, channel_axis).items()}
+            words.append(short.get(self.operand) or format_shape(self.operand))
+        return ":".join(words)
+
+
+def operand_shorthand(result: Shape, channel_axis: int) -> dict[str, Shape]:
+    """The usual operands of a link: a whole tensor, one value per channel, a scalar."""
+    per_channel = tuple(size if axis == channel_axis else 1 for axis, size in enumerate(result))
+    return {"t": result, "c": per_channel, "s": (1,) * len(result)}
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Made by `make_problem`, which checks it and brings it to canonical form."""
+
+    operator: Operator
+    shapes: tuple[Shape, ...]
+    attributes: tuple[tuple[str, Any], ...] = ()
+    post: tuple[Link, ...] = ()
+    layout: tuple[Order, Order] | None = None
+    """How the first operand and the result are stored, where that is not the operator's usual way."""
+
+    def __getitem__(self, attribute: str) -> Any:
+        return self._attributes[attribute]
+
+    def __str__(self) -> str:
+        return self.text
+
+    @cached_property
+    def _attributes(self) -> dict[str, Any]:
+        return dict(self.attributes)
+
+    @property
+    def op(self) -> str:
+        return self.operator.name
+
+    @cached_property
+    def result(self) -> Shape:
+        return self.operator.result(self)
+
+    @cached_property
+    def own_operands(self) -> tuple[Shape, ...]:
+        return self.operator.operands(self)
+
+    @cached_property
+    def operands(self) -> tuple[Shape, ...]:
+        """The operator's own operands, then those of the tail."""
+        return self.own_operands + tuple(link.operand for link in self.post if link.operand is not None)
+
+    @property
+    def channel_axis(self) -> int:
+        return 1 if len(self.result) == 4 else len(self.result) - 1
+
+    @property
+    def flops(self) -> int:
+        """Twice the multiply-adds of products and convolutions, the figure that papers and peers quote."""
+        return self.operator.flops(self)
+
+    @property
+    def bytes(self) -> int:
+        return 4 * sum(map(math.prod, (*self.operands, self.result)))
+
+    @property
+    def orders(self) -> tuple[Order, Order]:
+        return self.layout or self._usual_orders()
+
+    def _usual_orders(self) -> tuple[Order, Order]:
+        first, result = (
+            CHANNELS_LAST if len(shape) == 4 else plain_order(len(shape)) for shape in (self.operands[0], self.result)
+        )
+        return first, result
+
+    def stored_as(self, first: Order, result: Order) -> "Problem":
+        return replace(self, layout=None if (first, result) == self._usual_orders() else (first, result))
+
+    @cached_property
+    def bare(self) -> "Problem":
+        """The same problem with no fused tail, in the usual layout."""
+        return replace(self, post=(), layout=None)
+
+    @cached_property
+    def shape_text(self) -> str:
+        """Everything but the operator's name, as `--shape` and `choose` take it."""
+        words = [format_shape(shape) for shape in self.shapes]
+        for name, value in self.attributes:
+            attribute = self.operator.attributes[name]
+            if value != attribute.default:
+                words.append(f"{name}={attribute.format(value)}")
+        if self.post:
+            words.append("post=" + ",".join(link.format(self.result, self.channel_axis) for link in self.post))
+        if self.layout:
+            words.append("layout=" + ",".join(map(format_order, self.layout)))
+        return " ".join(words)
+
+    @cached_property
+    def text(self) -> str:
+        return f"{self.op} {self.shape_text}"
+
+    def reference(self, *operands: Array) -> Array:
+        """The result by numpy, in the precision of the operands."""
+        own = len(self.own_operands)
+        rest = iter(operands[own:])
+        with np.errstate(all="ignore"):
+            value = self.operator.reference(self, *operands[:own])
+            for link in self.post:
+                second = () if link.operand is None else (next(rest),)
+                value = link.operator.apply(value, *second, *link.parameters)
+        return np.asarray(value)

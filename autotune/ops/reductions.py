@@ -1,0 +1,48 @@
+"""Reductions and softmax."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from autotune.ops.attributes import integer, integers, option
+from autotune.ops.problem import Array, Operator, Problem
+from autotune.ops.shapes import Shape
+
+
+class Reduce(Operator):
+    """Reduced axes stay, with size 1. A global average pool is the mean over axes 2 and 3."""
+
+    attributes = {"axes": integers(), "kind": option("mean", "sum", "max", "min")}
+    example = "1x512x7x7 axes=2,3 kind=mean"
+
+    def canonical(self, shapes: tuple[Shape, ...], attributes: dict[str, Any]) -> tuple[Shape, ...]:
+        rank = len(super().canonical(shapes, attributes)[0])
+        attributes["axes"] = tuple(sorted({self.axis(axis, rank) for axis in attributes["axes"]}))
+        self.require(attributes["axes"], "needs at least one axis")
+        return shapes
+
+    def result(self, problem: Problem) -> Shape:
+        return tuple(1 if axis in problem["axes"] else size for axis, size in enumerate(problem.shapes[0]))
+
+    def terms(self, problem: Problem) -> int:
+        return math.prod(problem.shapes[0][axis] for axis in problem["axes"])
+
+    def reference(self, problem: Problem, *operands: Array) -> Array:
+        return getattr(operands[0], problem["kind"])(axis=problem["axes"], keepdims=True)
+
+
+class Softmax(Operator):
+    attributes = {"axis": integer(-1, least=None)}
+    example = "1x1000 axis=1"
+
+    def canonical(self, shapes: tuple[Shape, ...], attributes: dict[str, Any]) -> tuple[Shape, ...]:
+        attributes["axis"] = self.axis(attributes["axis"], len(super().canonical(shapes, attributes)[0]))
+        return shapes
+
+    def terms(self, problem: Problem) -> int:
+        return problem.shapes[0][problem["axis"]]
+
+    def reference(self, problem: Problem, *operands: Array) -> Array:
+        powers = np.exp(operands[0] - operands[0].max(axis=problem["axis"], keepdims=True))
+        return powers / powers.sum(axis=problem["axis"], keepdims=True)

@@ -1,0 +1,79 @@
+"""Shapes and axis orders, as values and as text."""
+
+import math
+import operator
+import re
+from collections.abc import Iterable
+
+from autotune.errors import InputError
+
+Shape = tuple[int, ...]
+Order = tuple[int, ...]
+"""The axes of a tensor from the slowest in memory to the fastest."""
+
+CHANNELS_LAST: Order = (0, 2, 3, 1)
+MAX_RANK = 8
+MAX_ELEMENTS = 2**30  # 4 GiB of fp32; kernels index with 32-bit integers
+
+
+def parse_shape(shape: str | Iterable[int]) -> Shape:
+    """Read `1x3x224x224`, `1,3,224,224`, `[1, 3, 224, 224]` or a sequence of integers."""
+    try:
+        if isinstance(shape, str):
+            text = shape.strip().lower()
+            if text[:1] + text[-1:] in ("[]", "()"):
+                text = text[1:-1].rstrip(", ")
+            sizes = () if text == "scalar" else tuple(int(part) for part in re.split(r"[x×,]", text))
+        else:
+            sizes = tuple(operator.index(size) for size in shape)
+    except (TypeError, ValueError):
+        raise InputError(f"malformed shape {shape!r}; write whole numbers, such as 1x3x224x224") from None
+    if any(size < 1 for size in sizes):
+        raise InputError(f"malformed shape {shape!r}; every size must be at least 1")
+    return sizes
+
+
+def format_shape(shape: Shape) -> str:
+    return "x".join(map(str, shape)) or "scalar"
+
+
+def check_size(shape: Shape) -> None:
+    if len(shape) > MAX_RANK:
+        raise InputError(f"shape {format_shape(shape)} has more than the limit of {MAX_RANK} axes; merge some")
+    if math.prod(shape) > MAX_ELEMENTS:
+        raise InputError(f"shape {format_shape(shape)} is past the limit of 2^30 elements; use a smaller size")
+
+
+def broadcast(*shapes: Shape) -> Shape:
+    rank = max(map(len, shapes))
+    result = []
+    for sizes in zip(*(align(shape, rank) for shape in shapes), strict=True):
+        distinct = set(sizes) - {1}
+        if len(distinct) > 1:
+            raise InputError(f"shapes {' and '.join(map(format_shape, shapes))} do not broadcast; make them agree")
+        result.append(distinct.pop() if distinct else 1)
+    return tuple(result)
+
+
+def align(shape: Shape, rank: int) -> Shape:
+    """The shape with leading ones, as broadcasting sees it."""
+    return (1,) * (rank - len(shape)) + shape
+
+
+def plain_order(rank: int) -> Order:
+    return tuple(range(rank))
+
+
+def _letters(rank: int) -> str:
+    return "nchw" if rank == 4 else "abcdefgh"[:rank]
+
+
+def format_order(order: Order) -> str:
+    return "".join(_letters(len(order))[axis] for axis in order)
+
+
+def parse_order(text: str, rank: int) -> Order:
+    letters = _letters(rank)
+    if sorted(text) != sorted(letters):
+        raise InputError(f"malformed layout {text!r}; write the letters {letters} in the order of storage")
+    return tuple(letters.index(letter) for letter in text)

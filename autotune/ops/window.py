@@ -1,0 +1,179 @@
+"""Operators that slide a window over an image: convolution and pooling."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from autotune.ops.attributes import flag, integer, repeated
+from autotune.ops.problem import Array, Operator, Problem
+from autotune.ops.shapes import Shape
+
+_GEOMETRY = {
+    "kernel": repeated(2),
+    "stride": repeated(2, (1, 1)),
+    "padding": repeated(4, (0, 0, 0, 0), least=0),  # top, left, bottom, right
+    "dilation": repeated(2, (1, 1)),
+}
+
+
+@dataclass(frozen=True)
+class Slide:
+    """A window's movement along one axis."""
+
+    size: int
+    kernel: int
+    stride: int
+    before: int
+    after: int
+    dilation: int
+    ceil_mode: bool = False
+
+    @property
+    def span(self) -> int:
+        return (self.kernel - 1) * self.dilation + 1
+
+    @property
+    def steps(self) -> int:
+        room = self.size + self.before + self.after - self.span
+        if not self.ceil_mode:
+            return room // self.stride + 1
+        steps = -(-room // self.stride) + 1
+        return steps - ((steps - 1) * self.stride >= self.size + self.before)  # no window starts in the padding
+
+    @property
+    def reach(self) -> int:
+        """How far past the end of the input the last window goes."""
+        return max(0, (self.steps - 1) * self.stride + self.span - self.before - self.size)
+
+
+def _slides(shape: Shape, attributes: dict[str, Any]) -> tuple[Slide, Slide]:
+    kernel, stride, padding, dilation = (attributes[name] for name in _GEOMETRY)
+    ceil_mode = attributes.get("ceil_mode", False)
+    rows, columns = (
+        Slide(shape[2 + i], kernel[i], stride[i], padding[i], padding[2 + i], dilation[i], ceil_mode) for i in (0, 1)
+    )
+    return rows, columns
+
+
+def slides(problem: Problem) -> tuple[Slide, Slide]:
+    """The window's movement down the rows and along the columns."""
+    return _slides(problem.shapes[0], dict(problem.attributes))
+
+
+def _taps(x: Array, rows: Slide, columns: Slide, fill: float) -> Iterator[tuple[int, int, Array]]:
+    """For each position in the window, the input that every output sees there."""
+    padded = np.pad(
+        x, ((0, 0), (0, 0), (rows.before, rows.reach), (columns.before, columns.reach)), constant_values=fill
+    )
+    for i, j in np.ndindex(rows.kernel, columns.kernel):
+        shifted = padded[:, :, i * rows.dilation :: rows.stride, j * columns.dilation :: columns.stride]
+        yield i, j, shifted[:, :, : rows.steps, : columns.steps]
+
+
+class _Window(Operator):
+    spatial = True
+
+    def canonical(self, shapes: tuple[Shape, ...], attributes: dict[str, Any]) -> tuple[Shape, ...]:
+        self.require(len(shapes) == 1 and len(shapes[0]) == 4, "takes one shape, NxCxHxW")
+        pairs = zip(attributes["kernel"], attributes["dilation"], strict=True)
+        attributes["dilation"] = tuple(dilation if kernel > 1 else 1 for kernel, dilation in pairs)
+        self.require(all(s.steps > 0 for s in _slides(shapes[0], attributes)), "has a window larger than its input")
+        return shapes
+
+    def result(self, problem: Problem) -> Shape:
+        rows, columns = slides(problem)
+        return (*problem.shapes[0][:2], rows.steps, columns.steps)
+
+    def terms(self, problem: Problem) -> int:
+        return math.prod(problem["kernel"])
+
+
+class Convolution(_Window):
+    attributes = {"out_channels": integer(), **_GEOMETRY, "groups": integer(1)}
+    weights = (1,)
+    example = "1x64x56x56 out_channels=128 kernel=3 padding=1"
+
+    def canonical(self, shapes: tuple[Shape, ...], attributes: dict[str, Any]) -> tuple[Shape, ...]:
+        super().canonical(shapes, attributes)
+        groups = attributes["groups"]
+        self.require(
+            shapes[0][1] % groups == 0 and attributes["out_channels"] % groups == 0,
+            f"needs channel counts that {groups} groups divide",
+        )
+        return shapes
+
+    def given(self, operands: Sequence[Shape]) -> tuple[tuple[Shape, ...], dict[str, Any]]:
+        self.require(len(operands) == 2 and len(operands[1]) == 4, "takes an image and weights of four axes")
+        return (operands[0],), {"out_channels": operands[1][0], "kernel": operands[1][2:]}
+
+    def operands(self, problem: Problem) -> tuple[Shape, ...]:
+        x = problem.shapes[0]
+        return x, (problem["out_channels"], x[1] // problem["groups"], *problem["kernel"])
+
+    def result(self, problem: Problem) -> Shape:
+        batch, _, height, width = super().result(problem)
+        return batch, problem["out_channels"], height, width
+
+    def terms(self, problem: Problem) -> int:
+        return math.prod(problem.own_operands[1][1:])
+
+    def flops(self, problem: Problem) -> int:
+        return 2 * math.prod(problem.result) * self.terms(problem)
+
+    def reference(self, problem: Problem, *operands: Array) -> Array:
+        x, w = operands
+        batch, groups, depth = x.shape[0], problem["groups"], w.shape[1]
+        product = np.multiply if depth == 1 else np.matmul
+        total: Any = 0
+        for i, j, tap in _taps(x, *slides(problem), fill=0):
+            weights = np.ascontiguousarray(w[:, :, i, j]).reshape(groups, -1, depth)
+            total += product(weights, tap.reshape(batch, groups, depth, -1))
+        return total.reshape(problem.result)
+
+
+class _Pool(_Window):
+    example = "1x64x56x56 kernel=3 stride=2 padding=1"
+
+    def canonical(self, shapes: tuple[Shape, ...], attributes: dict[str, Any]) -> tuple[Shape, ...]:
+        attributes["stride"] = attributes["stride"] or attributes["kernel"]  # as in torch
+        super().canonical(shapes, attributes)
+        rows, columns = _slides(shapes[0], attributes)
+        if attributes["ceil_mode"]:
+            floors = _slides(shapes[0], {**attributes, "ceil_mode": False})
+            attributes["ceil_mode"] = (rows.steps, columns.steps) != (floors[0].steps, floors[1].steps)
+        if "count_include_pad" in attributes and not any(attributes["padding"]):
+            attributes["count_include_pad"] = True
+        return shapes
+
+
+_POOLING = {**_GEOMETRY, "stride": repeated(2, None), "ceil_mode": flag(False)}
+
+
+class MaxPool(_Pool):
+    attributes = _POOLING
+
+    def reference(self, problem: Problem, *operands: Array) -> Array:
+        largest = np.full(problem.result, -np.inf, operands[0].dtype)
+        for _, _, tap in _taps(operands[0], *slides(problem), fill=-np.inf):
+            np.maximum(largest, tap, out=largest)
+        return largest
+
+
+def counted_taps(slide: Slide, count_padding: bool) -> Array:
+    """For each step of an average, how many taps it divides by along this axis."""
+    taps = np.arange(slide.steps)[:, None] * slide.stride + np.arange(slide.kernel) * slide.dilation - slide.before
+    first, end = (-slide.before, slide.size + slide.after) if count_padding else (0, slide.size)
+    return np.maximum(((taps >= first) & (taps < end)).sum(axis=1), 1)
+
+
+class AveragePool(_Pool):
+    attributes = {**_POOLING, "count_include_pad": flag(True)}
+
+    def reference(self, problem: Problem, *operands: Array) -> Array:
+        rows, columns = slides(problem)
+        total = sum(tap for _, _, tap in _taps(operands[0], rows, columns, fill=0))
+        counts = np.outer(*(counted_taps(slide, problem["count_include_pad"]) for slide in (rows, columns)))
+        return total / counts.astype(operands[0].dtype)
