@@ -1,0 +1,58 @@
+"""Where graphs come from: the zoo and model files. A format's library is imported only when a file needs it."""
+
+import os
+from pathlib import Path
+
+from autotune.errors import InputError, unknown_name
+from autotune.graph import Graph
+from autotune.models import zoo
+from autotune.models.files import check_file
+from autotune.models.sizes import InputShapes, resolve_shapes
+from autotune.ops import format_shape
+
+__all__ = ["ZOO", "InputShapes", "read_model", "save_onnx"]
+
+ZOO = tuple(zoo.NETWORKS)
+
+
+def read_model(model: str | os.PathLike[str] | Graph, input_shapes: InputShapes | None = None) -> Graph:
+    """The graph of a zoo name or a file, with every size fixed. The key None stands for the only input.
+
+    read_model("resnet18", {None: "4x3x224x224"})
+    read_model("model.onnx", {"x": (1, 3, 48, 192)})
+    """
+    if isinstance(model, Graph):
+        for name, shape in resolve_shapes(model.input_shapes, input_shapes).items():
+            if shape != model.shapes[name]:
+                built = format_shape(model.shapes[name])
+                raise InputError(f"input {name!r} of this graph is fixed at {built}; build the graph at the new size")
+        return model
+    if not isinstance(model, str | os.PathLike):
+        raise InputError(f"a model cannot be a {type(model).__name__}; give a zoo name, a file's path or a Graph")
+    if isinstance(model, str):
+        if model in ZOO:
+            return zoo.build(model, input_shapes)
+        if not os.path.lexists(model) and not _looks_like_path(model):
+            raise unknown_name("model", model, ZOO)
+    path = Path(model)
+    check_file(path)
+
+    from autotune.models.onnx.reader import read_onnx
+
+    return read_onnx(path, input_shapes)
+
+
+def save_onnx(graph: Graph, path: str | os.PathLike[str]) -> None:
+    """Write a graph, from before any fusion, as a standard ONNX file."""
+    from autotune.models.onnx.writer import to_onnx
+
+    content = to_onnx(graph).SerializeToString()
+    try:
+        Path(path).write_bytes(content)
+    except OSError as error:
+        raise InputError(f"cannot write {str(path)!r}: {error.strerror}; choose another path") from None
+
+
+def _looks_like_path(text: str) -> bool:
+    """A suffix of digits is a version, as in squeezenet1.1."""
+    return "/" in text or os.sep in text or Path(text).suffix[1:2].isalpha()

@@ -1,0 +1,45 @@
+"""The checks that a model file gets whatever its format, and the limits on what it may hold."""
+
+import difflib
+import stat
+from contextlib import suppress
+from pathlib import Path
+
+from autotune.errors import InputError
+
+MAX_NODES = 100_000
+
+_LFS_POINTER = b"version https://git-lfs"
+
+
+def check_file(path: Path, role: str = "model file") -> None:
+    """Refuse what cannot be a model or its weights, before a parser gives a more obscure reason."""
+    subject = f"{role} {str(path)!r}"
+    try:
+        mode = path.stat().st_mode
+        if not stat.S_ISREG(mode):
+            kind = "a directory" if stat.S_ISDIR(mode) else "not a regular file"
+            raise InputError(f"{subject} is {kind}; give the path of the file itself")
+        with path.open("rb") as file:
+            start = file.read(len(_LFS_POINTER))
+    except FileNotFoundError:
+        raise InputError(f"{subject} does not exist; {_nearest_file(path)}") from None
+    except OSError as error:
+        raise InputError(f"cannot read {subject}: {error.strerror}; check the path and its permissions") from None
+    if not start:
+        raise InputError(f"{subject} is empty; download or export it again")
+    if start == _LFS_POINTER:
+        raise InputError(f"{subject} is a Git LFS pointer; fetch the real file with `git lfs pull`")
+
+
+def check_node_count(count: int) -> None:
+    if count > MAX_NODES:
+        raise InputError(f"the model has more than the limit of {MAX_NODES} nodes; split it, and tune the parts")
+
+
+def _nearest_file(path: Path) -> str:
+    with suppress(OSError):
+        for name in difflib.get_close_matches(path.name, [entry.name for entry in path.parent.iterdir()], 1, 0.8):
+            if name != path.name:
+                return f"did you mean {str(path.with_name(name))!r}?"
+    return "check the path"

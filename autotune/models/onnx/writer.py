@@ -1,0 +1,305 @@
+"""Writes a graph in the forms that exporters use, which are the ones that other engines recognise and fuse."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from autotune.errors import InputError
+from autotune.graph import Graph, Node
+from autotune.ops import Array, Shape
+
+_PLAIN = {
+    "copy": "Identity",
+    "relu": "Relu",
+    "leaky_relu": "LeakyRelu",
+    "elu": "Elu",
+    "sigmoid": "Sigmoid",
+    "hardsigmoid": "HardSigmoid",
+    "hardswish": "HardSwish",
+    "softplus": "Softplus",
+    "tanh": "Tanh",
+    "erf": "Erf",
+    "exp": "Exp",
+    "log": "Log",
+    "sqrt": "Sqrt",
+    "abs": "Abs",
+    "neg": "Neg",
+    "reciprocal": "Reciprocal",
+    "add": "Add",
+    "sub": "Sub",
+    "mul": "Mul",
+    "div": "Div",
+    "max": "Max",
+    "min": "Min",
+    "matmul": "MatMul",
+    "batch_norm": "BatchNormalization",
+    "concat": "Concat",
+    "softmax": "Softmax",
+}
+"""Operators whose operands and attributes are the same in ONNX."""
+
+
+def to_onnx(graph: Graph) -> onnx.ModelProto:
+    writer = _Writer(graph)
+    for node in graph.nodes:
+        if node.problem.post or (node.op not in _PLAIN and node.op not in _WRITERS):
+            raise InputError(f"layer {node.name!r} has no form in ONNX; save the graph as read_model returned it")
+        if node.name not in writer.written:
+            _WRITERS.get(node.op, _plain)(writer, node)
+    for name, tensor in graph.outputs.items():
+        if writer.tensor(tensor) != name:
+            writer.nodes.append(helper.make_node("Identity", [writer.tensor(tensor)], [name]))
+    inputs, outputs = (
+        [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape) for name, shape in shapes.items()]
+        for shapes in (graph.input_shapes, graph.output_shapes)
+    )
+    opsets = [helper.make_opsetid("", writer.opset)]
+    body = helper.make_graph(writer.nodes, graph.name or "graph", inputs, outputs)
+    model = helper.make_model(body, opset_imports=opsets, producer_name="autotune")
+    model.ir_version = helper.find_min_ir_version_for(opsets)
+    for name, value in writer.initializers.items():
+        model.graph.initializer.append(numpy_helper.from_array(value, name))
+    return model
+
+
+class _Writer:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.readers = graph.readers()
+        self.opset = 19 if any(map(_needs_opset_19, graph.nodes)) else 17
+        self.nodes: list[onnx.NodeProto] = []
+        self.initializers: dict[str, Array] = {}
+        self.written: set[str] = set()
+        """The graph's nodes that are already written, some as part of an earlier one."""
+        self._taken = {*graph.shapes, *graph.outputs}
+        self._renamed = {name: self._fresh(name) for name in graph.outputs if name in graph.shapes}
+        self._renamed |= {tensor: name for name, tensor in graph.outputs.items()}
+        self._renamed |= {name: name for name in graph.inputs}
+
+    def tensor(self, tensor: str) -> str:
+        """The name that a tensor of the graph has in the file."""
+        name = self._renamed.get(tensor, tensor)
+        if tensor in self.graph.constants:
+            self.initializers[name] = self.graph.constants[tensor]
+        return name
+
+    def array(self, value: Any, name: str = "constant", dtype: type = np.float32) -> str:
+        name = self._fresh(name)
+        self.initializers[name] = np.asarray(value, dtype)
+        return name
+
+    def integers(self, *values: int) -> str:
+        return self.array(values, "integers", np.int64)
+
+    def operands(self, node: Node) -> list[str]:
+        return [self.tensor(tensor) for tensor in node.inputs]
+
+    def step(self, op: str, *inputs: str, **attributes: Any) -> str:
+        """Write a node whose result the graph has no name for."""
+        name = self._fresh(op.lower())
+        self.nodes.append(helper.make_node(op, inputs, [name], name, **attributes))
+        return name
+
+    def finish(self, results: Node | Sequence[Node], op: str, *inputs: str, **attributes: Any) -> None:
+        """Write the node that makes the results of these nodes of the graph."""
+        names = [node.name for node in ([results] if isinstance(results, Node) else results)]
+        outputs = [self.tensor(name) for name in names]
+        self.nodes.append(helper.make_node(op, inputs, outputs, names[0], **attributes))
+        self.written.update(names)
+
+    def with_bias(self, node: Node) -> tuple[Node, list[str]]:
+        """A product's operands, with the bias that is added to it if there is one, and the last node they cover."""
+        readers, result = self.readers[node.name], node.problem.result
+        if len(readers) == 1 and readers[0].op == "add" and node.name not in self.graph.outputs.values():
+            (other,) = set(readers[0].inputs) - {node.name}
+            if other in self.graph.constants and _is_per_channel(self.graph.shapes[other], result):
+                return readers[0], [*self.operands(node), self.array(self.graph.constants[other].ravel(), other)]
+        return node, self.operands(node)
+
+    def _fresh(self, stem: str) -> str:
+        name, number = stem, len(self._taken)
+        while name in self._taken:
+            name, number = f"{stem}_{number}", number + 1
+        self._taken.add(name)
+        return name
+
+
+def _needs_opset_19(node: Node) -> bool:
+    if node.op == "avg_pool2d":
+        return node.problem["dilation"] != (1, 1)
+    return node.op == "pad" and node.problem["mode"] == "wrap"
+
+
+def _is_per_channel(shape: Shape, result: Shape) -> bool:
+    per_channel = (1, result[1], *[1] * (len(result) - 2))
+    return shape in (per_channel, per_channel[1:])
+
+
+def _plain(writer: _Writer, node: Node) -> None:
+    writer.finish(node, _PLAIN[node.op], *writer.operands(node), **dict(node.problem.attributes))
+
+
+def _reversed(writer: _Writer, node: Node) -> None:
+    writer.finish(node, _PLAIN[node.op.removeprefix("r")], *reversed(writer.operands(node)))
+
+
+def _clip(writer: _Writer, node: Node) -> None:
+    writer.finish(node, "Clip", *writer.operands(node), *(writer.array(node.problem[end]) for end in ("min", "max")))
+
+
+def _silu(writer: _Writer, node: Node) -> None:
+    (x,) = writer.operands(node)
+    writer.finish(node, "Mul", x, writer.step("Sigmoid", x))
+
+
+def _gelu(writer: _Writer, node: Node) -> None:
+    (x,) = writer.operands(node)
+    erf = writer.step("Erf", writer.step("Div", x, writer.array(math.sqrt(2))))
+    writer.finish(node, "Mul", writer.step("Mul", x, writer.step("Add", erf, writer.array(1))), writer.array(0.5))
+
+
+def _prelu(writer: _Writer, node: Node) -> None:
+    (x, slope), result = node.inputs, node.problem.result
+    source = writer.tensor(x)
+    if writer.graph.shapes[x] != result:  # ONNX broadcasts the slope only
+        source = writer.step("Expand", source, writer.integers(*result))
+    value = writer.graph.constants.get(slope)
+    if value is not None and value.ndim == 4 and len(value) == 1:
+        writer.finish(node, "PRelu", source, writer.array(value[0], slope))
+    else:
+        writer.finish(node, "PRelu", source, writer.tensor(slope))
+
+
+def _window(node: Node) -> dict[str, Any]:
+    names = {"kernel_shape": "kernel", "strides": "stride", "pads": "padding", "dilations": "dilation"}
+    return {theirs: node.problem[ours] for theirs, ours in names.items()}
+
+
+def _conv(writer: _Writer, node: Node) -> None:
+    last, operands = writer.with_bias(node)
+    writer.finish(last, "Conv", *operands, group=node.problem["groups"], **_window(node))
+
+
+def _pool(writer: _Writer, node: Node) -> None:
+    attributes = _window(node) | {"ceil_mode": int(node.problem["ceil_mode"])}
+    if node.problem["dilation"] == (1, 1):
+        del attributes["dilations"]
+    if node.op == "avg_pool2d":
+        attributes["count_include_pad"] = int(node.problem["count_include_pad"])
+    writer.finish(node, "AveragePool" if node.op == "avg_pool2d" else "MaxPool", *writer.operands(node), **attributes)
+
+
+def _dense(writer: _Writer, node: Node) -> None:
+    last, operands = writer.with_bias(node)
+    writer.finish(last, "Gemm", *operands, transB=1)
+
+
+def _reshape(writer: _Writer, node: Node) -> None:
+    shape, result = node.problem.shapes[0], node.problem.result
+    if len(shape) > len(result) == 2 and shape[0] == result[0]:
+        writer.finish(node, "Flatten", *writer.operands(node), axis=1)
+    else:
+        writer.finish(node, "Reshape", *writer.operands(node), writer.integers(*result))
+
+
+def _expand(writer: _Writer, node: Node) -> None:
+    writer.finish(node, "Expand", *writer.operands(node), writer.integers(*node.problem.result))
+
+
+def _transpose(writer: _Writer, node: Node) -> None:
+    writer.finish(node, "Transpose", *writer.operands(node), perm=node.problem["axes"] or None)
+
+
+def _slice(writer: _Writer, node: Node) -> None:
+    axis, start, size, step = (node.problem[name] for name in ("axis", "start", "size", "step"))
+    (x,), length = writer.operands(node), node.problem.shapes[0][axis]
+    parts = [other for other in writer.readers[node.inputs[0]] if other.op == "slice" and other.problem["axis"] == axis]
+    parts.sort(key=lambda part: part.problem["start"])
+    sizes = [part.problem["size"] for part in parts]
+    starts = [part.problem["start"] for part in parts if part.problem["step"] == 1]
+    if len(parts) > 1 and [*starts, length] == [0, *np.cumsum(sizes)]:
+        writer.finish(parts, "Split", x, writer.integers(*sizes), axis=axis)
+    else:
+        end = start + size * step
+        bounds = start, (end if end >= 0 else -length - 1), axis, step  # a negative end counts from the back
+        writer.finish(node, "Slice", x, *map(writer.integers, bounds))
+
+
+def _shuffle(writer: _Writer, node: Node) -> None:
+    (batch, channels, *image), groups = node.problem.result, node.problem["groups"]
+    split = writer.step("Reshape", *writer.operands(node), writer.integers(batch, groups, channels // groups, *image))
+    swapped = writer.step("Transpose", split, perm=(0, 2, 1, 3, 4))
+    writer.finish(node, "Reshape", swapped, writer.integers(*node.problem.result))
+
+
+def _pad(writer: _Writer, node: Node) -> None:
+    problem = node.problem
+    amounts, value = writer.integers(*problem["before"], *problem["after"]), writer.array(problem["value"])
+    writer.finish(node, "Pad", *writer.operands(node), amounts, value, mode=problem["mode"])
+
+
+def _resize(writer: _Writer, node: Node) -> None:
+    problem = node.problem
+    ratios = [new / old for new, old in zip(problem["size"], problem.shapes[0][2:], strict=True)]
+    if problem["scales"] or all(ratio.is_integer() for ratio in ratios):
+        target = [writer.array((1, 1, *(problem["scales"] or ratios)), "scales")]
+    else:
+        target = ["", writer.integers(*problem.result)]
+    modes = {"coordinate_transformation_mode": problem["coordinates"], "nearest_mode": problem["rounding"]}
+    writer.finish(node, "Resize", *writer.operands(node), "", *target, mode=problem["mode"], **modes)
+
+
+def _reduce(writer: _Writer, node: Node) -> None:
+    (x,), axes, kind = writer.operands(node), node.problem["axes"], node.problem["kind"]
+    if len(node.problem.result) == 4 and axes == (2, 3) and kind in ("mean", "max"):
+        writer.finish(node, "GlobalAveragePool" if kind == "mean" else "GlobalMaxPool", x)
+    elif kind == "sum" or writer.opset >= 18:
+        writer.finish(node, f"Reduce{kind.title()}", x, writer.integers(*axes))
+    else:
+        writer.finish(node, f"Reduce{kind.title()}", x, axes=axes)
+
+
+def _lstm(writer: _Writer, node: Node) -> None:
+    x, *parameters, states = node.inputs
+    constants, hidden = writer.graph.constants, node.problem["hidden"]
+    if not all(tensor in constants for tensor in parameters):
+        raise InputError(f"layer {node.name!r} computes its LSTM weights, which cannot be saved; make them constants")
+    order = np.arange(4 * hidden).reshape(4, hidden)[[0, 3, 1, 2]].ravel()  # ONNX's: input, output, forget, cell
+    weights, recurrent, bias = (constants[tensor][:, order] for tensor in parameters)
+    values = weights, recurrent, np.concatenate([bias, np.zeros_like(bias)], axis=1)
+    inputs = [writer.tensor(x), *(writer.array(*pair) for pair in zip(values, parameters, strict=True))]
+    if states not in constants:
+        inputs += ["", *(writer.step("Gather", writer.tensor(states), writer.array(i, dtype=np.int64)) for i in (0, 1))]
+    elif constants[states].any():
+        inputs += ["", *(writer.array(state, states) for state in constants[states])]
+    y = writer.step("LSTM", *inputs, hidden_size=hidden, direction=node.problem["direction"])
+    writer.finish(
+        node, "Reshape", writer.step("Transpose", y, perm=(0, 2, 1, 3)), writer.integers(*node.problem.result)
+    )
+
+
+_WRITERS: dict[str, Callable[[_Writer, Node], None]] = {
+    "rsub": _reversed,
+    "rdiv": _reversed,
+    "clip": _clip,
+    "silu": _silu,
+    "gelu": _gelu,
+    "prelu": _prelu,
+    "conv2d": _conv,
+    "max_pool2d": _pool,
+    "avg_pool2d": _pool,
+    "dense": _dense,
+    "reshape": _reshape,
+    "expand": _expand,
+    "transpose": _transpose,
+    "slice": _slice,
+    "shuffle": _shuffle,
+    "pad": _pad,
+    "resize": _resize,
+    "reduce": _reduce,
+    "lstm": _lstm,
+}
