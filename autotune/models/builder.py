@@ -1,0 +1,133 @@
+"""What every reader needs beyond `Graph.add`: operators of other frameworks, spelled out in ours."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from autotune.errors import InputError
+from autotune.graph import Graph, Node
+from autotune.ops import Array, Shape, format_shape
+
+Value = str | Array
+"""A tensor of the graph by name, or a constant in its own type, so that integers stay exact."""
+
+
+class Builder:
+    """Builds a graph one source layer at a time. Moves that change nothing, or undo each other, add no node."""
+
+    def __init__(self, name: str) -> None:
+        self.graph = Graph(name)
+        self.layer = ""
+        """The source layer being read: its first node gets this name, and the others get their operator after it."""
+        self._makers: dict[str, Node] = {}
+        self._constants: dict[int, tuple[Array, str]] = {}  # by id; holding the array keeps its id from being reused
+
+    def shape(self, x: Value) -> Shape:
+        return self.graph.shapes[x] if isinstance(x, str) else x.shape
+
+    def misfit(self, cause: str) -> InputError:
+        return InputError(f"layer {self.layer!r} does not fit its input: {cause}; check the input shape")
+
+    def axis(self, axis: int, rank: int) -> int:
+        if not -rank <= axis < rank:
+            raise self.misfit(f"a shape of {rank} axes has no axis {axis}")
+        return axis % rank
+
+    def add(self, op: str, *operands: Value | float, **attributes: Any) -> Value:
+        name = f"{self.layer}.{op}" if self.layer in self.graph.shapes else self.layer
+        result = self.graph.add(op, *map(self._tensor, operands), name=name, **attributes)
+        if result in self.graph.constants:
+            return self.graph.constants[result]
+        self._makers[result] = self.graph.nodes[-1]
+        return result
+
+    def finish(self, outputs: Mapping[str, Value]) -> Graph:
+        """The graph with these outputs, less all that they do not depend on."""
+        graph = self.graph
+        graph.outputs = {name: self._tensor(value) for name, value in outputs.items()}
+        live = {*graph.inputs, *graph.outputs.values()}
+        for node in reversed(graph.nodes):
+            if node.name in live:
+                live.update(node.inputs)
+        graph.nodes = [node for node in graph.nodes if node.name in live]
+        graph.shapes = {name: shape for name, shape in graph.shapes.items() if name in live}
+        graph.constants = {
+            name: np.array(v, order="C", copy=None) for name, v in graph.constants.items() if name in live
+        }
+        return graph
+
+    def reshape(self, x: Value, to: Sequence[int]) -> Value:
+        """One size may be -1, for all that is left."""
+        size, known = math.prod(self.shape(x)), math.prod(length for length in to if length != -1)
+        shape = tuple(size // known if length == -1 and known else length for length in to)
+        if math.prod(shape) != size or min(shape, default=0) < 0:
+            raise self.misfit(f"cannot reshape {format_shape(self.shape(x))} to {list(to)}")
+        if not isinstance(x, str):
+            return x.reshape(shape)
+        while self.shape(x) != shape and x in self._makers and _keeps_order(self._makers[x]):
+            x = self._makers[x].inputs[0]
+        return x if self.shape(x) == shape else self.add("reshape", x, to=shape)
+
+    def transpose(self, x: Value, axes: Sequence[int]) -> Value:
+        rank = len(self.shape(x))
+        axes = [self.axis(axis, rank) for axis in axes]
+        if sorted(axes) != list(range(rank)):
+            raise self.misfit(f"{axes} is not an order of {rank} axes")
+        if isinstance(x, str) and x in self._makers and self._makers[x].op == "transpose":
+            maker = self._makers[x]
+            x, axes = maker.inputs[0], [maker.problem["axes"][axis] for axis in axes]
+        return x if axes == sorted(axes) else self.add("transpose", x, axes=axes)
+
+    def take(self, x: Value, axis: int, indices: range) -> Value:
+        if indices == range(self.shape(x)[axis]):
+            return x
+        start, step = indices.start if indices else 0, indices.step if len(indices) > 1 else 1
+        return self.add("slice", x, axis=axis, start=start, size=len(indices), step=step)
+
+    def concat(self, parts: Sequence[Value], axis: int) -> Value:
+        parts = [part for part in parts if math.prod(self.shape(part))] or parts
+        return parts[0] if len(parts) == 1 else self.add("concat", *parts, axis=axis)
+
+    def expand(self, x: Value, to: Sequence[int]) -> Value:
+        y = self.add("expand", x, to=to)
+        return self.reshape(x, self.shape(y)) if math.prod(self.shape(y)) == math.prod(self.shape(x)) else y
+
+    def pad(self, x: Value, before: Sequence[int], after: Sequence[int], mode: str, value: float) -> Value:
+        """A negative amount crops, ahead of any padding."""
+        for axis, (size, first, last) in enumerate(zip(self.shape(x), before, after, strict=True)):
+            x = self.take(x, axis, range(max(-first, 0), size + min(last, 0)))
+        before, after = ([max(amount, 0) for amount in side] for side in (before, after))
+        return self.add("pad", x, before=before, after=after, mode=mode, value=value) if any([*before, *after]) else x
+
+    def reduce(self, x: Value, kind: str, axes: Sequence[int]) -> Value:
+        return self.add("reduce", x, axes=axes, kind=kind) if axes else x
+
+    def per_channel(self, values: Value, like: Value) -> Value:
+        """A vector shaped to broadcast along axis 1 of `like`."""
+        return self.reshape(values, (1, -1, *[1] * (len(self.shape(like)) - 2)))
+
+    def standardise(self, x: Value, axes: Sequence[int], epsilon: float) -> Value:
+        """Mean 0 and variance 1 over `axes`: the core of layer, group and instance normalisation."""
+        return self.divide_by_rms(self.add("sub", x, self.reduce(x, "mean", axes)), axes, epsilon)
+
+    def divide_by_rms(self, x: Value, axes: Sequence[int], epsilon: float) -> Value:
+        mean_square = self.reduce(self.add("mul", x, x), "mean", axes)
+        return self.add("div", x, self.add("sqrt", self.add("add", mean_square, epsilon)))
+
+    def _tensor(self, value: Value | float) -> str:
+        if isinstance(value, str):
+            return value
+        array = np.asarray(value)
+        if id(array) not in self._constants:
+            self._constants[id(array)] = array, self.graph.constant(array, f"{self.layer}.constant")
+        return self._constants[id(array)][1]
+
+
+def _keeps_order(node: Node) -> bool:
+    """Whether the node leaves its values in the same sequence."""
+    if node.op != "transpose":
+        return node.op == "reshape"
+    moved = [axis for axis in node.problem["axes"] if node.problem.shapes[0][axis] != 1]
+    return moved == sorted(moved)

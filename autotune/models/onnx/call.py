@@ -1,0 +1,73 @@
+"""One ONNX node as its converter sees it, and the table of converters."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from autotune.models.builder import Builder, Value
+from autotune.ops import Array
+
+
+class UnsupportedError(Exception):
+    """The operator cannot be read in this form. The message follows its name in a list: "with cubic mode"."""
+
+
+@dataclass(frozen=True)
+class Call:
+    op: str
+    opset: int
+    inputs: Sequence[Value | None]
+    attributes: dict[str, Any]
+    wanted: Sequence[bool]
+    """For each output, whether anything reads it."""
+
+    def __getitem__(self, index: int) -> Value:
+        value = self.inputs[index]
+        if value is None:
+            raise ValueError(f"input {index} is missing")
+        return value
+
+    @property
+    def operands(self) -> list[Value]:
+        return [self[index] for index in range(len(self.inputs))]
+
+    def get(self, attribute: str, default: Any = None) -> Any:
+        return self.attributes.get(attribute, default)
+
+    def optional(self, index: int) -> Value | None:
+        return self.inputs[index] if index < len(self.inputs) else None
+
+    def constant(self, index: int, role: str) -> Array | None:
+        """An optional input that has to be known before the model runs."""
+        value = self.optional(index)
+        if isinstance(value, str):
+            raise UnsupportedError(f"with computed {role}")
+        return value
+
+    def setting(self, name: str, index: int) -> list[Any] | None:
+        """Numbers that older opsets give as an attribute, and newer ones as an input."""
+        value = self.attributes[name] if name in self.attributes else self.constant(index, name)
+        return None if value is None else np.ravel(value).tolist()
+
+    def numbers(self, name: str, index: int) -> list[Any]:
+        """A setting that has no default."""
+        values = self.setting(name, index)
+        if values is None:
+            raise KeyError(name)
+        return values
+
+
+Converter = Callable[[Builder, Call], Value | Sequence[Value]]
+"""Returns the node's outputs in order. It may leave off the later ones, which are then unsupported."""
+
+CONVERTERS: dict[str, Converter] = {}
+
+
+def converts(*ops: str) -> Callable[[Converter], Converter]:
+    def register(converter: Converter) -> Converter:
+        CONVERTERS.update(dict.fromkeys(ops, converter))
+        return converter
+
+    return register

@@ -1,0 +1,79 @@
+"""Evaluates the nodes that are known before a model runs, such as arithmetic on shapes, in their own types."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import onnx
+
+from autotune.models.onnx.call import Call, UnsupportedError
+from autotune.ops import Array
+from autotune.ops.shapes import broadcast, check_size
+
+
+def can_evaluate(op: str) -> bool:
+    """Random operators differ from run to run, and a loop may never end."""
+    return onnx.defs.has(op) and not op.startswith("Random") and op not in ("Bernoulli", "Multinomial", "Loop", "Scan")
+
+
+def evaluate(node: onnx.NodeProto, call: Call) -> Sequence[Array]:
+    arrays = [None if value is None else np.asarray(value) for value in call.inputs]
+    present = [array for array in arrays if array is not None]
+    _check_growth(call.op, present)
+    if (result := _directly(call, present)) is not None:
+        return [np.asarray(result)]
+
+    from onnx.reference import ReferenceEvaluator
+
+    feeds = {name: array for name, array in zip(node.input, arrays, strict=True) if name}
+    inputs, outputs = (
+        [onnx.helper.make_empty_tensor_value_info(name) for name in names if name] for names in (feeds, node.output)
+    )
+    graph = onnx.helper.make_graph([node], "constant", inputs, outputs)
+    try:
+        with np.errstate(all="ignore"):
+            results = ReferenceEvaluator(graph, opsets={node.domain: call.opset}).run(None, feeds)
+    except (ImportError, NotImplementedError):
+        raise UnsupportedError from None
+    if any(isinstance(result, list | dict) for result in results):
+        raise UnsupportedError
+    named = dict(zip(filter(None, node.output), results, strict=True))
+    return [np.asarray(named.get(name, ())) for name in node.output]
+
+
+def _directly(call: Call, arrays: list[Array]) -> Array | None:
+    """The operators of ordinary shape arithmetic, which spare most files the slow import of ONNX's evaluator."""
+    match call.op:
+        case "Add":
+            return arrays[0] + arrays[1]
+        case "Sub":
+            return arrays[0] - arrays[1]
+        case "Mul":
+            return arrays[0] * arrays[1]
+        case "Div" if arrays[0].dtype.kind in "iu":
+            if not arrays[1].all():
+                raise ValueError("it divides by zero")
+            return (arrays[0] - np.fmod(arrays[0], arrays[1])) // arrays[1]  # towards zero, as in C
+        case "Concat":
+            return np.concatenate(arrays, call.attributes["axis"])
+        case "Gather":
+            return arrays[0].take(arrays[1], call.get("axis", 0))
+        case "Unsqueeze":
+            return np.expand_dims(arrays[0], call.numbers("axes", 1))
+        case "ConstantOfShape":
+            return np.full(arrays[0].tolist(), np.ravel(call.get("value", np.float32(0)))[0])
+    return None
+
+
+def _check_growth(op: str, arrays: list[Array]) -> None:
+    """A few bytes of a file can ask for a tensor of any size."""
+    match op:
+        case "ConstantOfShape":
+            check_size(tuple(arrays[0].tolist()))
+        case "Expand":
+            check_size(broadcast(arrays[0].shape, tuple(arrays[1].tolist())))
+        case "Tile":
+            check_size((arrays[0].size * math.prod(arrays[1].tolist()),))
+        case "Range":
+            start, limit, step = (array.item() for array in arrays)
+            check_size((math.ceil((limit - start) / step),))

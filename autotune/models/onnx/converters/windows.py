@@ -1,0 +1,109 @@
+"""Convolutions and pools. One over a line is read as one over an image of a single row."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from autotune.models.builder import Builder, Value
+from autotune.models.onnx.call import Call, UnsupportedError, converts
+from autotune.models.subpixel import conv_transpose
+
+
+def _as_image(build: Builder, x: Value) -> Value:
+    shape = build.shape(x)
+    if len(shape) > 4:
+        raise UnsupportedError(f"in {len(shape) - 2} dimensions")
+    if len(shape) < 3:
+        raise build.misfit(f"it takes 3 or 4 axes, not {len(shape)}")
+    return x if len(shape) == 4 else build.reshape(x, (*shape[:2], 1, shape[2]))
+
+
+def _as_before(build: Builder, call: Call, y: Value) -> Value:
+    """Undo `_as_image` on the result."""
+    return y if len(build.shape(call[0])) == 4 else build.reshape(y, (*build.shape(y)[:2], -1))
+
+
+def _pair(values: Sequence[int] | None, neutral: int) -> list[int]:
+    return [neutral, neutral, *(values or ())][-2:]
+
+
+def _stated_pads(call: Call) -> tuple[list[int], list[int]]:
+    pads = call.get("pads", []) if call.get("auto_pad") != "VALID" else []
+    return _pair(pads[: len(pads) // 2], 0), _pair(pads[len(pads) // 2 :], 0)
+
+
+def _share(totals: Sequence[int], auto_pad: str) -> tuple[list[int], list[int]]:
+    """Padding before and after. An odd pixel goes after for SAME_UPPER, and otherwise before."""
+    smaller, larger = [total // 2 for total in totals], [total - total // 2 for total in totals]
+    return (smaller, larger) if auto_pad == "SAME_UPPER" else (larger, smaller)
+
+
+def _is_same(call: Call) -> bool:
+    return call.get("auto_pad") in ("SAME_UPPER", "SAME_LOWER")
+
+
+def _geometry(call: Call, image: Sequence[int], kernel: Sequence[int]) -> dict[str, Any]:
+    stride, dilation = _pair(call.get("strides"), 1), _pair(call.get("dilations"), 1)
+    before, after = _stated_pads(call)
+    if _is_same(call):
+        totals = [
+            max((size - 1) // step * step + (taps - 1) * gap + 1 - size, 0)
+            for size, taps, step, gap in zip(image, kernel, stride, dilation, strict=True)
+        ]
+        before, after = _share(totals, call.get("auto_pad"))
+    return {"stride": stride, "dilation": dilation, "padding": (*before, *after)}
+
+
+@converts("Conv")
+def _conv(build: Builder, call: Call) -> Value:
+    x, weights, bias = _as_image(build, call[0]), _as_image(build, call[1]), call.optional(2)
+    geometry = _geometry(call, build.shape(x)[2:], build.shape(weights)[2:])
+    y = build.add("conv2d", x, weights, groups=call.get("group", 1), **geometry)
+    return _as_before(build, call, y if bias is None else build.add("add", y, build.per_channel(bias, y)))
+
+
+@converts("MaxPool", "AveragePool")
+def _pool(build: Builder, call: Call) -> Value:
+    x, kernel = _as_image(build, call[0]), _pair(call.attributes["kernel_shape"], 1)
+    attributes = _geometry(call, build.shape(x)[2:], kernel)
+    attributes |= {"kernel": kernel, "ceil_mode": bool(call.get("ceil_mode")) and not _is_same(call)}
+    if call.op == "MaxPool":
+        return _as_before(build, call, build.add("max_pool2d", x, **attributes))
+    counted = bool(call.get("count_include_pad"))
+    return _as_before(build, call, build.add("avg_pool2d", x, count_include_pad=counted, **attributes))
+
+
+@converts("ConvTranspose")
+def _conv_transpose(build: Builder, call: Call) -> Value:
+    x, weights, bias = _as_image(build, call[0]), _as_image(build, call[1]), call.constant(2, "bias")
+    if isinstance(weights, str):
+        raise UnsupportedError("with computed weights")
+    stride, dilation = _pair(call.get("strides"), 1), _pair(call.get("dilations"), 1)
+    image, kernel = np.array(build.shape(x)[2:]), np.array(weights.shape[2:])
+    full = (image - 1) * stride + (kernel - 1) * dilation + 1 + _pair(call.get("output_padding"), 0)
+    if call.get("output_shape") or _is_same(call):
+        stated = call.get("output_shape", [])[2 - len(build.shape(call[0])) :]
+        size = np.array(_pair(stated, 1)) if stated else image * stride
+        before, _ = _share(np.maximum(full - size, 0).tolist(), call.get("auto_pad"))
+    else:
+        before, after = _stated_pads(call)
+        size = full - before - after
+    if size.min() < 1:
+        raise build.misfit("its padding leaves no output")
+    groups = call.get("group", 1)
+    y = conv_transpose(
+        build, x, weights, bias, stride=stride, dilation=dilation, groups=groups, crop=before, size=size.tolist()
+    )
+    return _as_before(build, call, y)
+
+
+@converts("LRN")
+def _local_response_norm(build: Builder, call: Call) -> Value:
+    """The window slides over the channels, so they become the rows of an image."""
+    x, shape, size = call[0], build.shape(call[0]), call.attributes["size"]
+    squares = build.reshape(build.add("mul", x, x), (shape[0], 1, shape[1], -1))
+    means = build.add("avg_pool2d", squares, kernel=(size, 1), stride=1, padding=((size - 1) // 2, 0, size // 2, 0))
+    base = build.add("add", build.add("mul", means, call.get("alpha", 1e-4)), call.get("bias", 1))
+    factor = build.add("exp", build.add("mul", build.add("log", base), -call.get("beta", 0.75)))
+    return build.add("mul", x, build.reshape(factor, shape))
