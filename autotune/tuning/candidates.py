@@ -97,6 +97,16 @@ class Candidates:
             ]
         return codes
 
+    def locate(self, rows: np.ndarray) -> np.ndarray:
+        """The index of each row of codes, or -1 for one that is not a valid point."""
+        # Dropping the points that use a value which no row has is cheap, and leaves few to look up.
+        suspects = np.ones(len(self), bool)
+        for j, column in enumerate(self.values):
+            suspects &= np.bincount(rows[:, j], minlength=len(column)).astype(bool).take(self.codes[:, j])
+        indices = np.flatnonzero(suspects)
+        index_of = dict(zip(row_keys(self.codes[indices]), indices.tolist(), strict=True))
+        return np.array([index_of.get(key, -1) for key in row_keys(rows.astype(self.codes.dtype))], np.intp)
+
     def _exact_code(self, j: int, value: Any) -> int | None:
         try:
             return self._code_of[j].get(value)
@@ -110,6 +120,13 @@ class Candidates:
         if (code := self._exact_code(j, value)) is not None:
             gaps[code] = 0
         return gaps
+
+
+def row_keys(codes: np.ndarray) -> list[bytes]:
+    """A hashable key for each row."""
+    if not codes.size:
+        return [b""] * len(codes)
+    return np.ascontiguousarray(codes).view(f"V{codes.shape[1] * codes.itemsize}").ravel().tolist()
 
 
 def _log_scale(values: Sequence[Any]) -> np.ndarray:

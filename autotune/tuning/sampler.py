@@ -13,7 +13,8 @@ from optuna.trial import FrozenTrial, TrialState
 
 from autotune.errors import InputError
 from autotune.tuning.candidates import Candidates
-from autotune.tuning.surrogate import Prior, Surrogate
+from autotune.tuning.prior import Prior
+from autotune.tuning.surrogate import Surrogate
 
 
 class CandidateSampler(optuna.samplers.BaseSampler):

@@ -10,9 +10,9 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from autotune.errors import InputError
-from autotune.tuning.candidates import MAX_CANDIDATES, Candidates, Value, check_size
+from autotune.tuning.candidates import MAX_CANDIDATES, Candidates, Value, check_size, row_keys
 from autotune.tuning.study import Study
-from autotune.tuning.surrogate import Prior
+from autotune.tuning.prior import Prior
 
 C = TypeVar("C", bound=Mapping[Any, Any])
 
@@ -113,8 +113,10 @@ class _Encoder:
             code_of = {value: code for code, value in enumerate(dict.fromkeys(column))}
             codes[:, j] = [code_of[value] for value in column]
             values.append(tuple(code_of))
-        rows = codes.view(f"V{codes.strides[0]}").ravel() if self._names else np.zeros(len(configs))
-        first = np.sort(np.unique(rows, return_index=True)[1])
+        first_with: dict[bytes, int] = {}
+        for index, row in enumerate(row_keys(codes)):
+            first_with.setdefault(row, index)
+        first = list(first_with.values())
         return Candidates(tuple(self._names.values()), tuple(values), codes[first]), [configs[i] for i in first]
 
     def plain(self, config: Mapping[Any, Any]) -> dict[str, Value]:

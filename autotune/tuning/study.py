@@ -14,7 +14,7 @@ from optuna.trial import TrialState
 from autotune.errors import InputError, unknown_name
 from autotune.tuning.candidates import Candidates
 from autotune.tuning.sampler import CandidateSampler, ModelSampler, NearestTPESampler, UniformSampler
-from autotune.tuning.surrogate import Prior
+from autotune.tuning.prior import Prior
 
 _SAMPLERS: dict[str, type[CandidateSampler]] = {
     "model": ModelSampler,
