@@ -23,8 +23,10 @@ LEVEL = (0.0, 1.0)
 ALIGNMENT = (0.4, 0.1)
 SIZE = (0.0, 0.3)
 PRIORS = (1.2, 0.4)  # all priors together
+PATIENCE = 20  # trials after which the belief in the priors has halved; what the results bear out of them stays
 
 UNKNOWN_GAIN = 0.3
+GAIN_SCALE = 2.6
 
 
 class Surrogate:
@@ -71,8 +73,10 @@ class Surrogate:
             return UNKNOWN_GAIN * min(1, STARTS / max(len(costs), 1))
         pool = self._pool(tried, available, np.random.default_rng(len(costs)))
         gains = self._improvements(tried, values, [], pool, learn=False)
-        self.dbg = gains, finite, normal_scores(values)
-        return 1 / len(costs)
+        best, median = finite[0], finite[len(finite) // 2]
+        spread = (median - best) / max(abs(median), abs(best), 1e-300)
+        # The process alone grows sure of itself too early. The powers are a regression on what replays then gained.
+        return float(min(GAIN_SCALE * min(spread, 1) * gains.max() ** 0.25 / len(costs) ** 0.7, 0.9))
 
     def _spread(self, tried: list[int], available: np.ndarray) -> int:
         """Of a few random points, the best aligned one that is least like those tried."""
@@ -107,7 +111,8 @@ class Surrogate:
         features = np.stack([np.ones(len(points), np.float32), *columns, *(p.at(indices) for p in self._priors)], 1)
         features[:, 1:] -= features[: told or None, 1:].mean(axis=0)
         count = len(self._priors)
-        shares = [(PRIORS[0] / count, PRIORS[1] / count**0.5) for _ in self._priors]
+        trust = PRIORS[0] / (1 + (told / PATIENCE) ** 2)
+        shares = [(trust / count, PRIORS[1] / count**0.5) for _ in self._priors]
         beliefs, doubts = np.array([LEVEL, ALIGNMENT, SIZE, *shares], np.float32).T
         return features @ beliefs, features * doubts
 
