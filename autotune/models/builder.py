@@ -15,7 +15,10 @@ Value = str | Array
 
 
 class Builder:
-    """Builds a graph one source layer at a time. Moves that change nothing, or undo each other, add no node."""
+    """Builds a graph one source layer at a time. Moves that change nothing, or undo each other, add no node.
+
+    `reshape`, `transpose`, `take` and `concat` keep a constant's type. Everything else folds constants in fp32.
+    """
 
     def __init__(self, name: str) -> None:
         self.graph = Graph(name)
@@ -75,7 +78,9 @@ class Builder:
         axes = [self.axis(axis, rank) for axis in axes]
         if sorted(axes) != list(range(rank)):
             raise self.misfit(f"{axes} is not an order of {rank} axes")
-        if isinstance(x, str) and x in self._makers and self._makers[x].op == "transpose":
+        if not isinstance(x, str):
+            return x.transpose(axes)
+        if x in self._makers and self._makers[x].op == "transpose":
             maker = self._makers[x]
             x, axes = maker.inputs[0], [maker.problem["axes"][axis] for axis in axes]
         return x if axes == sorted(axes) else self.add("transpose", x, axes=axes)
@@ -83,11 +88,15 @@ class Builder:
     def take(self, x: Value, axis: int, indices: range) -> Value:
         if indices == range(self.shape(x)[axis]):
             return x
+        if not isinstance(x, str):
+            return x.take(np.arange(indices.start, indices.stop, indices.step), axis)
         start, step = indices.start if indices else 0, indices.step if len(indices) > 1 else 1
         return self.add("slice", x, axis=axis, start=start, size=len(indices), step=step)
 
     def concat(self, parts: Sequence[Value], axis: int) -> Value:
         parts = [part for part in parts if math.prod(self.shape(part))] or parts
+        if not any(isinstance(part, str) for part in parts):
+            return np.concatenate(parts, axis)
         return parts[0] if len(parts) == 1 else self.add("concat", *parts, axis=axis)
 
     def expand(self, x: Value, to: Sequence[int]) -> Value:

@@ -63,11 +63,14 @@ Converter = Callable[[Builder, Call], Value | Sequence[Value]]
 """Returns the node's outputs in order. It may leave off the later ones, which are then unsupported."""
 
 CONVERTERS: dict[str, Converter] = {}
+ANY_TYPE: set[str] = set()
+"""The operators whose converters are exact on constants of every type. The others work in fp32."""
 
 
-def converts(*ops: str) -> Callable[[Converter], Converter]:
+def converts(*ops: str, any_type: bool = False) -> Callable[[Converter], Converter]:
     def register(converter: Converter) -> Converter:
         CONVERTERS.update(dict.fromkeys(ops, converter))
+        ANY_TYPE.update(ops if any_type else ())
         return converter
 
     return register

@@ -1,7 +1,8 @@
 """Evaluates the nodes that are known before a model runs, such as arithmetic on shapes, in their own types."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import onnx
@@ -9,6 +10,17 @@ import onnx
 from autotune.models.onnx.call import Call, UnsupportedError
 from autotune.ops import Array
 from autotune.ops.shapes import broadcast, check_size
+
+_NUMPY: dict[str, Callable[..., Any]] = {
+    "Add": np.add,
+    "Sub": np.subtract,
+    "Mul": np.multiply,
+    "Floor": np.floor,
+    "Ceil": np.ceil,
+    "Equal": np.equal,
+    "Not": np.logical_not,
+    "Where": np.where,
+}
 
 
 def can_evaluate(op: str) -> bool:
@@ -43,23 +55,19 @@ def evaluate(node: onnx.NodeProto, call: Call) -> Sequence[Array]:
 
 def _directly(call: Call, arrays: list[Array]) -> Array | None:
     """The operators of ordinary shape arithmetic, which spare most files the slow import of ONNX's evaluator."""
+    if call.op in _NUMPY:
+        return _NUMPY[call.op](*arrays)
     match call.op:
-        case "Add":
-            return arrays[0] + arrays[1]
-        case "Sub":
-            return arrays[0] - arrays[1]
-        case "Mul":
-            return arrays[0] * arrays[1]
         case "Div" if arrays[0].dtype.kind in "iu":
             if not arrays[1].all():
                 raise ValueError("it divides by zero")
             return (arrays[0] - np.fmod(arrays[0], arrays[1])) // arrays[1]  # towards zero, as in C
-        case "Concat":
-            return np.concatenate(arrays, call.attributes["axis"])
         case "Gather":
             return arrays[0].take(arrays[1], call.get("axis", 0))
-        case "Unsqueeze":
-            return np.expand_dims(arrays[0], call.numbers("axes", 1))
+        case "Expand":
+            return np.broadcast_to(arrays[0], broadcast(arrays[0].shape, tuple(arrays[1].tolist())))
+        case "Mod":
+            return (np.fmod if call.get("fmod") else np.mod)(*arrays)
         case "ConstantOfShape":
             return np.full(arrays[0].tolist(), np.ravel(call.get("value", np.float32(0)))[0])
     return None

@@ -11,13 +11,15 @@ from autotune.errors import InputError
 from autotune.graph import Graph
 from autotune.models.builder import Builder, Value
 from autotune.models.files import check_node_count
-from autotune.models.onnx.call import Call, UnsupportedError
+from autotune.models.onnx.call import ANY_TYPE, Call, UnsupportedError
 from autotune.models.onnx.constants import can_evaluate, evaluate
 from autotune.models.onnx.converters import CONVERTERS
 from autotune.models.onnx.file import STANDARD_DOMAINS, OnnxFile, node_name, reads
 from autotune.models.sizes import InputShapes, resolve_shapes
 
 _ALWAYS_CONSTANT = ("Constant", "Shape", "Size")
+_MALFORMED = (ArithmeticError, AssertionError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
+"""What a converter, or ONNX's evaluator, raises on a node that breaks its operator's specification."""
 
 
 def read_onnx(path: Path, input_shapes: InputShapes | None = None) -> Graph:
@@ -64,15 +66,7 @@ class _Reader:
                 self._lost |= dict.fromkeys(filter(None, node.output), False)
             except InputError:
                 raise
-            except (
-                ArithmeticError,
-                AssertionError,
-                AttributeError,
-                LookupError,
-                RuntimeError,
-                TypeError,
-                ValueError,
-            ) as error:
+            except _MALFORMED as error:
                 raise self._malformed(node, error) from error
             check_node_count(len(self.build.graph.nodes))
 
@@ -99,11 +93,8 @@ class _Reader:
     def _results(self, node: onnx.NodeProto, call: Call) -> Sequence[Value]:
         constant = not any(isinstance(value, str) for value in call.inputs) and can_evaluate(call.op)
         first = call.optional(0)
-        # Our operators work in fp32, so they fold only what is fp32 already.
-        exact = isinstance(first, np.ndarray) and (first.dtype != np.float32 or not first.size)
-        if call.op in CONVERTERS and not (
-            constant and exact and call.op not in (*_ALWAYS_CONSTANT, "Cast", "Identity")
-        ):
+        is_fp32 = not isinstance(first, np.ndarray) or (first.dtype == np.float32 and first.size > 0)
+        if call.op in ANY_TYPE or (call.op in CONVERTERS and (is_fp32 or not constant)):
             try:
                 results = CONVERTERS[call.op](self.build, call)
                 return [results] if isinstance(results, str | np.ndarray) else results

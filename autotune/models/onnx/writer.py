@@ -200,7 +200,7 @@ def _dense(writer: _Writer, node: Node) -> None:
 
 def _reshape(writer: _Writer, node: Node) -> None:
     shape, result = node.problem.shapes[0], node.problem.result
-    if len(shape) > len(result) == 2 and shape[0] == result[0]:
+    if (len(shape), len(result)) == (4, 2) and shape[0] == result[0]:
         writer.finish(node, "Flatten", *writer.operands(node), axis=1)
     else:
         writer.finish(node, "Reshape", *writer.operands(node), writer.integers(*result))
@@ -245,6 +245,9 @@ def _pad(writer: _Writer, node: Node) -> None:
 def _resize(writer: _Writer, node: Node) -> None:
     problem = node.problem
     ratios = [new / old for new, old in zip(problem["size"], problem.shapes[0][2:], strict=True)]
+    scaled = np.multiply(problem["scales"] or 0, problem.shapes[0][2:], dtype=np.float32)
+    if problem["scales"] and tuple(scaled.astype(int)) != problem["size"]:
+        raise InputError(f"layer {node.name!r} has scales that do not give its size, as ONNX needs; make them agree")
     if problem["scales"] or all(ratio.is_integer() for ratio in ratios):
         target = [writer.array((1, 1, *(problem["scales"] or ratios)), "scales")]
     else:

@@ -14,8 +14,8 @@ from autotune.graph import Graph
 from autotune.ops import Array, Shape
 
 ACTIVE_SHIFT = 0.8
-"""The mean ahead of an activation, in standard deviations. At 0 each ReLU magnifies rounding errors 1.21 times relative
-to the signal, which is 8000 times over Inception's depth. At 0.8 it is 1.08, and a fifth of the values are still cut."""
+"""The mean ahead of an activation, in standard deviations. At 0, each ReLU magnifies the relative rounding error 1.21
+times, which is 8000 times over Inception's depth. At 0.8 that is 1.08, and a fifth of the values are still cut."""
 
 
 class Moments(NamedTuple):
@@ -41,6 +41,8 @@ class Layers:
         self.graph = graph
         self._random = np.random.default_rng(0)
         self._moments: dict[str, Moments] = {}
+        self._by_channel: dict[str, Array] = {}
+        """The means and variances of each channel of a concatenation, whose parts may differ widely."""
 
     def shape(self, x: str) -> Shape:
         return self.graph.shapes[x]
@@ -99,13 +101,13 @@ class Layers:
 
     def norm(self, x: str, name: str, *, gain: float = 1, shift: float = ACTIVE_SHIFT, epsilon: float = 1e-5) -> str:
         """Batch normalisation whose result has about the mean `shift` and the deviation `gain`."""
-        mean, variance = self._moments[x]
+        mean, variance = self._by_channel.get(x, self._moments[x])
         noise = self._around(0, 1, (4, self.channels(x)))
         spread = 1 + 0.4 * noise[0]  # in both the scale and the variance, where it cancels
         parameters = {
             "weight": gain * spread * (1 + 0.1 * noise[1]),
             "bias": shift + 0.1 * gain * noise[2],
-            "running_mean": mean + 0.1 * math.sqrt(variance) * noise[3],
+            "running_mean": mean + 0.1 * np.sqrt(variance) * noise[3],
             "running_var": variance * spread**2,
         }
         operands = [self.graph.constant(value, f"{name}.{role}") for role, value in parameters.items()]
@@ -127,11 +129,10 @@ class Layers:
         return self._note(self.graph.add("add", x, y, name=name), Moments(a.mean + b.mean, a.variance + b.variance))
 
     def concat(self, parts: list[str], name: str) -> str:
-        total = sum(map(self.channels, parts))
-        shares = [(self.channels(part) / total, self._moments[part]) for part in parts]
-        mean = sum(share * part.mean for share, part in shares)
-        variance = sum(share * (part.variance + (part.mean - mean) ** 2) for share, part in shares)
-        return self._note(self.graph.add("concat", *parts, name=name, axis=1), Moments(mean, variance))
+        y = self.graph.add("concat", *parts, name=name, axis=1)
+        self._by_channel[y] = np.repeat([self._moments[x] for x in parts], list(map(self.channels, parts)), axis=0).T
+        means, variances = self._by_channel[y]
+        return self._note(y, Moments(float(means.mean()), float(variances.mean() + means.var())))
 
     def max_pool(self, x: str, name: str, **geometry: Any) -> str:
         y = self.graph.add("max_pool2d", x, name=name, **geometry)

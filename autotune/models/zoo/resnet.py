@@ -16,10 +16,10 @@ def _block(net: Layers, x: str, name: str, width: int, stride: int, bottleneck: 
     if bottleneck:
         y = net.conv_norm_relu(x, f"{name}.conv1", width)
         y = net.conv_norm_relu(y, f"{name}.conv2", width, 3, stride=stride)
-        y = net.conv_norm(y, f"{name}.conv3", 4 * width, gain=0.4)
+        y = net.conv_norm(y, f"{name}.conv3", 4 * width, gain=0.3)
     else:
         y = net.conv_norm_relu(x, f"{name}.conv1", width, 3, stride=stride)
-        y = net.conv_norm(y, f"{name}.conv2", width, 3, gain=0.4)
+        y = net.conv_norm(y, f"{name}.conv2", width, 3, gain=0.3)
     if net.channels(x) != net.channels(y):
         x = net.conv_norm(x, f"{name}.downsample", net.channels(y), stride=stride)
     return net.relu(net.add(y, x, f"{name}.add"), f"{name}.relu")

@@ -13,7 +13,7 @@ from autotune.models.subpixel import depth_to_space
 _MAX_GATHER_SLICES = 64
 
 
-@converts("Reshape")
+@converts("Reshape", any_type=True)
 def _reshape(build: Builder, call: Call) -> Value:
     shape, to = build.shape(call[0]), call.numbers("shape", 1)
     if not call.get("allowzero"):
@@ -21,13 +21,13 @@ def _reshape(build: Builder, call: Call) -> Value:
     return build.reshape(call[0], to)
 
 
-@converts("Flatten")
+@converts("Flatten", any_type=True)
 def _flatten(build: Builder, call: Call) -> Value:
     shape, axis = build.shape(call[0]), call.get("axis", 1)
     return build.reshape(call[0], (math.prod(shape[:axis]), math.prod(shape[axis:])))
 
 
-@converts("Squeeze")
+@converts("Squeeze", any_type=True)
 def _squeeze(build: Builder, call: Call) -> Value:
     shape = build.shape(call[0])
     axes = call.setting("axes", 1) or [axis for axis, size in enumerate(shape) if size == 1]
@@ -35,7 +35,7 @@ def _squeeze(build: Builder, call: Call) -> Value:
     return build.reshape(call[0], [size for axis, size in enumerate(shape) if axis not in dropped])
 
 
-@converts("Unsqueeze")
+@converts("Unsqueeze", any_type=True)
 def _unsqueeze(build: Builder, call: Call) -> Value:
     shape, axes = list(build.shape(call[0])), call.numbers("axes", 1)
     for axis in sorted([build.axis(axis, len(shape) + len(axes)) for axis in axes]):
@@ -43,7 +43,7 @@ def _unsqueeze(build: Builder, call: Call) -> Value:
     return build.reshape(call[0], shape)
 
 
-@converts("Transpose")
+@converts("Transpose", any_type=True)
 def _transpose(build: Builder, call: Call) -> Value:
     return build.transpose(call[0], call.get("perm") or range(len(build.shape(call[0])))[::-1])
 
@@ -67,12 +67,12 @@ def _tile(build: Builder, call: Call) -> Value:
     return x
 
 
-@converts("Concat")
+@converts("Concat", any_type=True)
 def _concat(build: Builder, call: Call) -> Value:
     return build.concat(call.operands, call.attributes["axis"])
 
 
-@converts("Split")
+@converts("Split", any_type=True)
 def _split(build: Builder, call: Call) -> Sequence[Value]:
     shape, count = build.shape(call[0]), len(call.wanted)
     axis = build.axis(call.get("axis", 0), len(shape))
@@ -86,7 +86,7 @@ def _split(build: Builder, call: Call) -> Sequence[Value]:
     return [build.take(call[0], axis, range(*ends)) for ends in pairwise(edges)]
 
 
-@converts("Slice")
+@converts("Slice", any_type=True)
 def _slice(build: Builder, call: Call) -> Value:
     x, starts, ends = call[0], call.numbers("starts", 1), call.numbers("ends", 2)
     axes, steps = call.setting("axes", 3) or range(len(starts)), call.setting("steps", 4) or [1] * len(starts)

@@ -21,18 +21,20 @@ def _matmul(build: Builder, call: Call) -> Value:
 @converts("Gemm")
 def _gemm(build: Builder, call: Call) -> Value:
     a, b, c = call[0], call[1], call.optional(2)
-    if len(build.shape(a)) != 2 or len(build.shape(b)) != 2:
-        raise build.misfit("Gemm takes two matrices")
-    if call.get("transA"):
-        a = build.transpose(a, (1, 0))
-    b = _scaled(build, b, call.get("alpha", 1))
+    rank = len(build.shape(a))
+    if not rank or len(build.shape(b)) != 2:
+        raise build.misfit("Gemm multiplies rows by a matrix")
+    if call.get("transA") and rank > 1:
+        a = build.transpose(a, (*range(rank - 2), -1, -2))
+    *leading, depth = build.shape(a)
+    a, b = build.reshape(a, (-1, depth)), _scaled(build, b, call.get("alpha", 1))
     if not call.get("transB"):
         y = build.add("matmul", a, b)
     elif isinstance(b, str):
         y = build.add("matmul", a, build.transpose(b, (1, 0)))
     else:
         y = build.add("dense", a, b)
-    beta = call.get("beta", 1)
+    y, beta = build.reshape(y, (*leading, -1)), call.get("beta", 1)
     return y if c is None or not beta else build.add("add", y, _scaled(build, c, beta))
 
 

@@ -13,23 +13,23 @@ _FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorPro
 _PLAIN_TYPES = {TensorProto.FLOAT: np.float32, TensorProto.INT32: np.int32, TensorProto.INT64: np.int64}
 
 
-@converts("Constant")
+@converts("Constant", any_type=True)
 def _constant(build: Builder, call: Call) -> Value:
     ((name, value),) = call.attributes.items()
     return np.asarray(value, np.float32 if "float" in name else np.int64 if "int" in name else None)
 
 
-@converts("Shape")
+@converts("Shape", any_type=True)
 def _shape(build: Builder, call: Call) -> Value:
     return np.array(build.shape(call[0])[call.get("start") : call.get("end")], np.int64)
 
 
-@converts("Size")
+@converts("Size", any_type=True)
 def _size(build: Builder, call: Call) -> Value:
     return np.array(math.prod(build.shape(call[0])), np.int64)
 
 
-@converts("Identity")
+@converts("Identity", any_type=True)
 def _identity(build: Builder, call: Call) -> Value:
     return call[0]
 
@@ -41,7 +41,7 @@ def _dropout(build: Builder, call: Call) -> Value:
     return call[0]
 
 
-@converts("Cast")
+@converts("Cast", any_type=True)
 def _cast(build: Builder, call: Call) -> Value:
     """A tensor stays in fp32 whichever float type is asked for."""
     x, to = call[0], call.attributes["to"]
@@ -53,7 +53,7 @@ def _cast(build: Builder, call: Call) -> Value:
     raise UnsupportedError(f"to {type_name(to)}")
 
 
-@converts("CastLike")
+@converts("CastLike", any_type=True)
 def _cast_like(build: Builder, call: Call) -> Value:
     x, like = call.operands
     dtype = np.dtype(np.float32) if isinstance(like, str) else like.dtype

@@ -1,0 +1,146 @@
+from dataclasses import replace
+
+import numpy as np
+import onnx
+import pytest
+from models.onnx_models import assert_matches_onnxruntime, relative_error
+
+from autotune.errors import InputError
+from autotune.graph import Graph
+from autotune.models import read_model, save_onnx
+from autotune.models.onnx.writer import to_onnx
+from autotune.ops import OPERATORS, make_problem
+from autotune.ops.elementwise import ELEMENTWISE, Binary
+
+IMAGE = "2x6x7x9"
+PROBLEMS = [
+    *((op, f"{IMAGE} 1x6x1x1" if isinstance(operator, Binary) else IMAGE) for op, operator in ELEMENTWISE.items()),
+    ("prelu", f"1x6x1x1 {IMAGE}"),
+    ("clip", f"{IMAGE} min=-0.5 max=0.25"),
+    ("hardsigmoid", f"{IMAGE} alpha=0.4 beta=0.3"),
+    ("conv2d", f"{IMAGE} out_channels=4 kernel=3,2 stride=2,1 padding=0,1,2,0 dilation=1,2 groups=2"),
+    ("max_pool2d", "1x2x12x12 kernel=3 stride=2 ceil_mode=1"),
+    ("max_pool2d", f"{IMAGE} kernel=2 stride=1 dilation=2 padding=1"),
+    ("avg_pool2d", "1x2x12x12 kernel=3 stride=2 padding=1 ceil_mode=1"),
+    ("avg_pool2d", f"{IMAGE} kernel=3 stride=2 padding=1 count_include_pad=0"),
+    ("avg_pool2d", f"{IMAGE} kernel=2 dilation=2"),
+    ("matmul", "2x1x3x4 5x4x2"),
+    ("dense", "3x4x5"),
+    *(("lstm", f"4x2x3 hidden=5 direction={direction}") for direction in ("forward", "reverse", "bidirectional")),
+    ("batch_norm", f"{IMAGE} epsilon=0.1"),
+    ("reshape", f"{IMAGE} to=12,63"),
+    ("reshape", f"{IMAGE} to=2,378"),
+    ("expand", "3x1 to=2,3,4"),
+    ("transpose", f"{IMAGE} axes=0,2,3,1"),
+    ("slice", f"{IMAGE} axis=3 start=1 size=3 step=3"),
+    ("slice", f"{IMAGE} axis=2 start=6 size=4 step=-2"),
+    ("concat", f"{IMAGE} 2x6x1x9 axis=2"),
+    ("shuffle", f"{IMAGE} groups=3"),
+    ("pad", f"{IMAGE} before=0,1,2,0 after=0,0,1,3 value=2"),
+    *(("pad", f"{IMAGE} before=0,0,2,0 after=0,0,1,3 mode={mode}") for mode in ("reflect", "edge", "wrap")),
+    ("resize", f"{IMAGE} size=14,18 coordinates=align_corners"),
+    ("resize", f"{IMAGE} size=10,4"),
+    ("resize", f"{IMAGE} size=10,13 scales=1.5,1.5 mode=nearest coordinates=asymmetric"),
+    *(
+        ("reduce", f"{IMAGE} axes={axes} kind={kind}")
+        for axes in ("1", "2,3")
+        for kind in ("mean", "sum", "max", "min")
+    ),
+    ("softmax", f"{IMAGE} axis=1"),
+]
+
+
+def graph_of(problem):
+    graph, generator, operands = Graph("one"), np.random.default_rng(0), []
+    for index, shape in enumerate(problem.operands):
+        if index in problem.operator.weights:
+            operands.append(generator.uniform(0 if problem.op == "batch_norm" else -1, 1, shape))
+        else:
+            operands.append(graph.input(f"x{index}", shape))
+    if problem.op in ("log", "sqrt"):
+        operands = [graph.add("abs", operands[0])]
+    graph.outputs["y"] = graph.add(problem.op, *operands, **dict(problem.attributes))
+    return graph
+
+
+def check(graph, folder):
+    """The file is valid, and onnxruntime and our reader both find the graph's meaning in it."""
+    path = folder / "model.onnx"
+    save_onnx(graph, path)
+    onnx.checker.check_model(path, full_check=True)
+    assert_matches_onnxruntime(graph, path)
+    inputs = graph.random_inputs()
+    again = read_model(path).reference(inputs)
+    assert all(relative_error(again[name], value) < 1e-6 for name, value in graph.reference(inputs).items())
+    return [node.op_type for node in onnx.load(path).graph.node]
+
+
+@pytest.mark.parametrize(("op", "text"), PROBLEMS)
+def test_operator(op, text, tmp_path):
+    check(graph_of(make_problem(op, text)), tmp_path)
+
+
+def test_every_operator_of_an_unfused_graph_is_tested():
+    made_by_rewrites = {op for op, operator in OPERATORS.items() if "fused" in type(operator).__module__}
+    assert {op for op, _ in PROBLEMS} >= OPERATORS.keys() - made_by_rewrites - {"lstm_steps"}
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        (
+            "shufflenet_v2",
+            "Conv BatchNormalization Relu MaxPool Split Concat Reshape Transpose GlobalAveragePool Flatten Gemm",
+        ),
+        ("squeezenet", "Conv Relu MaxPool Concat GlobalAveragePool Flatten"),
+        ("crnn", "Conv BatchNormalization Relu MaxPool Reshape Transpose LSTM Gemm"),
+    ],
+)
+def test_forms_are_an_exporters(name, expected):
+    model = to_onnx(read_model(name))
+    assert {node.op_type for node in model.graph.node} == set(expected.split())
+    assert (model.ir_version, model.opset_import[0].version) == (8, 17)
+
+
+def test_a_bias_stays_apart_when_the_bare_result_is_needed(tmp_path):
+    graph = Graph("bias")
+    y = graph.add("conv2d", graph.input("x", (1, 2, 3, 3)), np.ones((3, 2, 1, 1)))
+    graph.outputs = {"biased": graph.add("add", y, np.arange(3).reshape(3, 1, 1))}
+    assert check(graph, tmp_path) == ["Conv"]
+    graph.outputs["bare"] = y
+    assert check(graph, tmp_path) == ["Conv", "Add"]
+
+
+def test_a_constant_along_the_width_is_no_bias(tmp_path):
+    graph = Graph("width")
+    y = graph.add("conv2d", graph.input("x", (1, 2, 3, 3)), np.ones((3, 2, 1, 1)))
+    graph.outputs["y"] = graph.add("add", y, np.arange(3))
+    assert check(graph, tmp_path) == ["Conv", "Add"]
+
+
+@pytest.mark.parametrize(("second_start", "expected"), [(2, ["Split"]), (1, ["Slice", "Slice"])])
+def test_only_slices_that_tile_an_axis_are_a_split(second_start, expected, tmp_path):
+    graph = Graph("split")
+    x = graph.input("x", (1, 5))
+    graph.outputs = {"b": graph.add("slice", x, start=second_start, size=3), "a": graph.add("slice", x, size=2)}
+    assert check(graph, tmp_path) == expected
+
+
+def test_outputs_that_are_inputs_constants_repeats_or_another_tensors_name(tmp_path):
+    graph = Graph("outputs")
+    x = graph.input("x", (2, 3))
+    y = graph.add("exp", graph.add("relu", x))
+    graph.outputs = {"relu": y, "again": y, "same": x, "fixed": graph.constant([1, 2])}
+    check(graph, tmp_path)
+
+
+def test_a_fused_graph_is_refused(tmp_path):
+    graph = graph_of(make_problem("exp", "4"))
+    graph.nodes[0] = replace(graph.nodes[0], problem=make_problem("exp", "4 post=relu"))
+    with pytest.raises(InputError, match="no form in ONNX"):
+        save_onnx(graph, tmp_path / "model.onnx")
+
+
+def test_a_path_that_cannot_be_written(tmp_path):
+    with pytest.raises(InputError, match="cannot write"):
+        save_onnx(graph_of(make_problem("exp", "4")), tmp_path / "absent" / "model.onnx")
