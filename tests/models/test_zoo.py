@@ -93,7 +93,7 @@ def test_signals_neither_die_nor_explode(name):
     for node in graph.nodes:
         assert 0.02 < values[node.name].std() < 5, node.name
         if node.op == "relu":
-            assert 0.001 < (values[node.name] == 0).mean() < 0.9, node.name
+            assert 0.01 < (values[node.name] == 0).mean() < 0.9, node.name
     output = graph.outputs["output"]
     assert relative_error(every_tensor(graph, graph.random_inputs(1))[output], values[output]) > 0.05
 

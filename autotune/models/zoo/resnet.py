@@ -13,13 +13,16 @@ def resnet(net: Layers, x: str, blocks: tuple[int, ...], bottleneck: bool) -> st
 
 
 def _block(net: Layers, x: str, name: str, width: int, stride: int, bottleneck: bool) -> str:
+    channels = 4 * width if bottleneck else width
     if bottleneck:
         y = net.conv_norm_relu(x, f"{name}.conv1", width)
         y = net.conv_norm_relu(y, f"{name}.conv2", width, 3, stride=stride)
-        y = net.conv_norm(y, f"{name}.conv3", 4 * width, gain=0.3)
+        y = net.conv(y, f"{name}.conv3", channels)
     else:
         y = net.conv_norm_relu(x, f"{name}.conv1", width, 3, stride=stride)
-        y = net.conv_norm(y, f"{name}.conv2", width, 3, gain=0.3)
-    if net.channels(x) != net.channels(y):
-        x = net.conv_norm(x, f"{name}.downsample", net.channels(y), stride=stride)
+        y = net.conv(y, f"{name}.conv2", channels, 3)
+    if net.channels(x) != channels:
+        x = net.conv_norm(x, f"{name}.downsample", channels, stride=stride)
+    # After the max pool every value is far above zero, and the last ReLU would have nothing to cut.
+    y = net.norm(y, f"{y}.bn", gain=0.3, shift=-1 if x == "maxpool" else 0)
     return net.relu(net.add(y, x, f"{name}.add"), f"{name}.relu")
