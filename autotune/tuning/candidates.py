@@ -132,7 +132,7 @@ def row_keys(codes: np.ndarray) -> list[bytes]:
 def _log_scale(values: Sequence[Any]) -> np.ndarray:
     """Numbers in octaves, as suits tile sizes, yet defined at zero and below. NaN for anything else."""
     numbers = [
-        float(value) if isinstance(value, int | float | np.number) and abs(value) < 1e300 else math.nan
+        value if isinstance(value, int | float | np.integer | np.floating) and -1e300 < value < 1e300 else math.nan
         for value in values
     ]
-    return np.arcsinh(2 * np.array(numbers)) / math.log(2)
+    return np.arcsinh(2 * np.array(numbers, float)) / math.log(2)

@@ -5,9 +5,9 @@ import numpy as np
 from autotune.tuning.candidates import Candidates, Value
 
 # What a whole step along each kind of axis adds to a distance, before the division by the number of parameters.
-ORDER_WEIGHT = 1.5
-IDENTITY_WEIGHT = 0.4
-POWER_OF_TWO_WEIGHT = 1.0
+ORDER_WEIGHT = 0.8
+IDENTITY_WEIGHT = 0.1
+POWER_OF_TWO_WEIGHT = 0.4
 
 
 class Geometry:
@@ -34,7 +34,8 @@ class Geometry:
             else:
                 self._ranks[j] = _ranks(values)
                 axes.append(self._ranks[j])
-                weights += [IDENTITY_WEIGHT, ORDER_WEIGHT]
+                # Values on a fine scale are samples of a curve, each with little character of its own.
+                weights += [IDENTITY_WEIGHT * min(1, 32 / len(values)), ORDER_WEIGHT]
                 if (powers := _powers_of_two(values)) is not None:
                     self._powers[j] = powers
                     axes.append(powers)

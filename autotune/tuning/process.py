@@ -37,7 +37,7 @@ def expected_improvement(lead: np.ndarray, deviation: np.ndarray) -> np.ndarray:
 class Hyperparameters:
     """The weight of each axis, and the noise, learnt one gradient step at a time.
 
-    A full fit for every trial would cost more than all the rest of a suggestion, and one trial moves the optimum little.
+    A full fit would cost more than all the rest of a suggestion, and one trial moves its optimum little.
     """
 
     def __init__(self, weights: np.ndarray) -> None:

@@ -7,14 +7,16 @@ from typing import Any
 
 import numpy as np
 import optuna
-from optuna.distributions import BaseDistribution, CategoricalDistribution
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
 from autotune.errors import InputError
-from autotune.tuning.candidates import Candidates
+from autotune.tuning.candidates import Candidates, Value
 from autotune.tuning.prior import Prior
 from autotune.tuning.surrogate import Surrogate
+
+MAX_CHOICES = 128
 
 
 class CandidateSampler(optuna.samplers.BaseSampler):
@@ -32,10 +34,7 @@ class CandidateSampler(optuna.samplers.BaseSampler):
         priors: Sequence[Prior] = (),
     ) -> None:
         self.candidates = candidates
-        self.distributions: dict[str, BaseDistribution] = {
-            name: CategoricalDistribution(values)
-            for name, values in zip(candidates.names, candidates.values, strict=True)
-        }
+        self.distributions = dict(zip(candidates.names, map(_distribution, candidates.values), strict=True))
         self.costs: dict[int, float] = {}
         self.untried = np.ones(len(candidates), bool)
         self.allowed: np.ndarray | None = None  # a mask that narrows the next draw
@@ -151,3 +150,10 @@ class NearestTPESampler(CandidateSampler):
             if name not in wish:
                 wish[name] = tpe.sample_independent(study, trial, name, choices)
         return self.candidates.nearest(wish, available)
+
+
+def _distribution(values: tuple[Value, ...]) -> BaseDistribution:
+    """Optuna compares categories one by one in every trial, so a long list of numbers is declared as its range."""
+    if len(values) <= MAX_CHOICES or any(isinstance(value, str) for value in values):
+        return CategoricalDistribution(values)
+    return FloatDistribution(float(min(values)), float(max(values)))

@@ -11,12 +11,13 @@ import numpy as np
 
 from autotune.errors import InputError
 from autotune.tuning.candidates import MAX_CANDIDATES, Candidates, Value, check_size, row_keys
-from autotune.tuning.study import Study
 from autotune.tuning.prior import Prior
+from autotune.tuning.study import Study
 
 C = TypeVar("C", bound=Mapping[Any, Any])
 
 _ABSENT = object()
+_LARGEST = 1e300  # optuna turns every number into a float
 
 
 @dataclass(frozen=True)
@@ -108,7 +109,7 @@ class _Encoder:
         codes = np.zeros((len(configs), len(self._names)), np.uint32)
         for j, key in enumerate(self._names):
             column = [config.get(key, _ABSENT) for config in configs]
-            if not set(map(type, column)) <= {int, bool, str}:
+            if set(map(type, column)) != {int} or max(map(abs, column)) > _LARGEST:
                 column = [self._value(value) for value in column]
             code_of = {value: code for code, value in enumerate(dict.fromkeys(column))}
             codes[:, j] = [code_of[value] for value in column]
@@ -125,7 +126,7 @@ class _Encoder:
     def _value(self, value: Any) -> Value:
         if isinstance(value, np.generic):
             value = value.item()
-        if type(value) in (int, bool, str) or (type(value) is float and math.isfinite(value)):
+        if type(value) is str or (type(value) in (int, bool, float) and abs(value) <= _LARGEST):
             return value
         identity = _identity(value)
         if identity not in self._labels:
@@ -134,7 +135,7 @@ class _Encoder:
         return self._labels[identity]
 
 
-def _identity(value: Any) -> Hashable:
+def _identity(value: Any) -> Any:
     """A key that is equal for equal values, even unhashable ones."""
     if isinstance(value, np.ndarray):
         return np.ndarray, _identity(value.tolist())
