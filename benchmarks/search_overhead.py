@@ -40,7 +40,8 @@ def main() -> None:
             steps.append(perf_counter() - start)
         start = perf_counter()
         study.expected_gain()
-        seconds = [setup, np.median(steps), max(steps), perf_counter() - start]
+        gain = perf_counter() - start
+        seconds = [setup, np.median(steps), max(steps), gain]
         rows.append([len(candidates), *np.multiply(seconds, 1e3)])
     headers = ["Points", "New study, ms", "Ask and tell: median, ms", "Slowest, ms", "Expected gain, ms"]
     print(tabulate(rows, headers, "github", ".1f", intfmt=","))

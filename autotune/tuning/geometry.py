@@ -6,8 +6,8 @@ from autotune.tuning.candidates import Candidates, Value
 
 # What a whole step along each kind of axis adds to a distance, before the division by the number of parameters.
 ORDER_WEIGHT = 0.8
-IDENTITY_WEIGHT = 0.1
-POWER_OF_TWO_WEIGHT = 0.4
+IDENTITY_WEIGHT = 0.2
+POWER_OF_TWO_WEIGHT = 0.5
 
 
 class Geometry:

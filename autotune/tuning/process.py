@@ -8,7 +8,7 @@ import numpy as np
 NOISE = 0.01  # as a share of the variance of the scores
 STEP = 0.25
 # The standard deviations of the beliefs about the logarithms of: one axis's weight, all weights together, the noise.
-AXIS_DOUBT, SCALE_DOUBT, NOISE_DOUBT = 0.8, 0.5, 1.0
+AXIS_DOUBT, SCALE_DOUBT, NOISE_DOUBT = 0.6, 0.5, 1.0
 
 
 def normal_scores(costs: np.ndarray) -> np.ndarray:
