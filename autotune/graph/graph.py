@@ -19,6 +19,8 @@ class Node:
     """Also the name of the tensor that it makes."""
     problem: Problem
     inputs: tuple[str, ...]
+    label: str = ""
+    """What reports call it, where a rewrite made it from a node with another name."""
 
     @property
     def op(self) -> str:
@@ -68,7 +70,7 @@ class Graph:
     def append(self, node: Node) -> str:
         if all(tensor in self.constants for tensor in node.inputs):
             return self.constant(node.problem.reference(*(self.constants[t] for t in node.inputs)), node.name)
-        node = Node(self.fresh_name(node.name), node.problem, node.inputs)
+        node = Node(self.fresh_name(node.name), node.problem, node.inputs, node.label)
         self.nodes.append(node)
         self.shapes[node.name] = node.problem.result
         return node.name

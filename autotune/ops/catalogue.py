@@ -8,6 +8,7 @@ from typing import Any
 from autotune.errors import InputError, unknown_name
 from autotune.ops.attributes import REQUIRED, read_real
 from autotune.ops.elementwise import ELEMENTWISE, BatchNorm, Binary
+from autotune.ops.fused import DepthwiseBranches, Interleave, PreactivatedPointwise
 from autotune.ops.movement import Concat, Expand, Pad, Reshape, Shuffle, Slice, Transpose
 from autotune.ops.problem import Link, Operator, Problem, operand_shorthand
 from autotune.ops.products import Dense, Matmul
@@ -23,6 +24,9 @@ OPERATORS: dict[str, Operator] = {
         Convolution("conv2d"),
         MaxPool("max_pool2d"),
         AveragePool("avg_pool2d"),
+        DepthwiseBranches("depthwise_branches"),
+        PreactivatedPointwise("preact_conv2d"),
+        Interleave("interleave"),
         Matmul("matmul"),
         Dense("dense"),
         Lstm("lstm"),
@@ -53,10 +57,10 @@ def make_problem(op: str, shape: str | Iterable[Any], **attributes: Any) -> Prob
     if isinstance(shape, str):
         shapes, written = _split(shape)
         attributes = written | attributes
+    elif isinstance(shape, tuple | list) and shape and all(isinstance(item, tuple | list) for item in shape):
+        shapes = tuple(map(parse_shape, shape))
     else:
-        items = list(shape) if isinstance(shape, Iterable) else [None]
-        nested = bool(items) and all(isinstance(item, tuple | list) for item in items)
-        shapes = tuple(map(parse_shape, items)) if nested else (parse_shape(items if items != [None] else shape),)
+        shapes = (parse_shape(shape),)
     post, layout = attributes.pop("post", ""), attributes.pop("layout", "")
     problem = _build(operator, shapes, attributes)
     if post:

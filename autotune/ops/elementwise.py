@@ -17,9 +17,6 @@ class Unary(Elementwise):
         self.function = function
         self.attributes = attributes
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _by_name, (self.name,)
-
     def apply(self, *values: Any) -> Array:
         return np.asarray(self.function(*values))
 
@@ -107,7 +104,3 @@ ELEMENTWISE: dict[str, Unary] = {
 SWAPPED = {"add": "add", "mul": "mul", "max": "max", "min": "min"}
 SWAPPED |= {"sub": "rsub", "rsub": "sub", "div": "rdiv", "rdiv": "div"}
 """The operator that gives the same result with its operands exchanged."""
-
-
-def _by_name(name: str) -> Unary:
-    return ELEMENTWISE[name]

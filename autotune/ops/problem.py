@@ -15,6 +15,13 @@ from autotune.ops.shapes import CHANNELS_LAST, Order, Shape, format_order, forma
 
 Array = npt.NDArray[Any]
 
+_BY_NAME: dict[str, "Operator"] = {}
+
+
+def _by_name(name: str) -> "Operator":
+    """Operators travel to worker processes by name, and stay unique there."""
+    return _BY_NAME[name]
+
 
 class Operator:
     """What an operator means, apart from any backend. Methods ignore a problem's fused tail."""
@@ -28,15 +35,13 @@ class Operator:
 
     def __init__(self, name: str) -> None:
         self.name = name
+        _BY_NAME[name] = self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _by_name, (self.name,)
 
     def __repr__(self) -> str:
         return self.name
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Operator) and self.name == other.name
-
-    def __hash__(self) -> int:
-        return hash(self.name)
 
     def canonical(self, shapes: tuple[Shape, ...], attributes: dict[str, Any]) -> tuple[Shape, ...]:
         """Check the shapes and attributes, bring `attributes` to one form in place, and return the shapes."""
@@ -142,6 +147,11 @@ class Problem:
         return self.own_operands + tuple(link.operand for link in self.post if link.operand is not None)
 
     @property
+    def weights(self) -> tuple[int, ...]:
+        """The operands that are constants in a network. They follow the first. A batched product has none."""
+        return self.operator.weights if len(self.shapes) == 1 else ()
+
+    @property
     def channel_axis(self) -> int:
         return 1 if len(self.result) == 4 else len(self.result) - 1
 
@@ -193,10 +203,12 @@ class Problem:
     def reference(self, *operands: Array) -> Array:
         """The result by numpy, in the precision of the operands."""
         own = len(self.own_operands)
-        rest = iter(operands[own:])
         with np.errstate(all="ignore"):
-            value = self.operator.reference(self, *operands[:own])
-            for link in self.post:
-                second = () if link.operand is None else (next(rest),)
-                value = link.operator.apply(value, *second, *link.parameters)
+            return self.apply_tail(self.operator.reference(self, *operands[:own]), operands[own:])
+
+    def apply_tail(self, value: Array, operands: Sequence[Array]) -> Array:
+        rest = iter(operands)
+        for link in self.post:
+            second = () if link.operand is None else (next(rest),)
+            value = link.operator.apply(value, *second, *link.parameters)
         return np.asarray(value)

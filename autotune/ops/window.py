@@ -63,7 +63,7 @@ def slides(problem: Problem) -> tuple[Slide, Slide]:
     return _slides(problem.shapes[0], dict(problem.attributes))
 
 
-def _taps(x: Array, rows: Slide, columns: Slide, fill: float) -> Iterator[tuple[int, int, Array]]:
+def taps(x: Array, rows: Slide, columns: Slide, fill: float) -> Iterator[tuple[int, int, Array]]:
     """For each position in the window, the input that every output sees there."""
     padded = np.pad(
         x, ((0, 0), (0, 0), (rows.before, rows.reach), (columns.before, columns.reach)), constant_values=fill
@@ -128,7 +128,7 @@ class Convolution(_Window):
         batch, groups, depth = x.shape[0], problem["groups"], w.shape[1]
         product = np.multiply if depth == 1 else np.matmul
         total: Any = 0
-        for i, j, tap in _taps(x, *slides(problem), fill=0):
+        for i, j, tap in taps(x, *slides(problem), fill=0):
             weights = np.ascontiguousarray(w[:, :, i, j]).reshape(groups, -1, depth)
             total += product(weights, tap.reshape(batch, groups, depth, -1))
         return total.reshape(problem.result)
@@ -157,16 +157,16 @@ class MaxPool(_Pool):
 
     def reference(self, problem: Problem, *operands: Array) -> Array:
         largest = np.full(problem.result, -np.inf, operands[0].dtype)
-        for _, _, tap in _taps(operands[0], *slides(problem), fill=-np.inf):
+        for _, _, tap in taps(operands[0], *slides(problem), fill=-np.inf):
             np.maximum(largest, tap, out=largest)
         return largest
 
 
 def counted_taps(slide: Slide, count_padding: bool) -> Array:
     """For each step of an average, how many taps it divides by along this axis."""
-    taps = np.arange(slide.steps)[:, None] * slide.stride + np.arange(slide.kernel) * slide.dilation - slide.before
+    positions = np.arange(slide.steps)[:, None] * slide.stride + np.arange(slide.kernel) * slide.dilation - slide.before
     first, end = (-slide.before, slide.size + slide.after) if count_padding else (0, slide.size)
-    return np.maximum(((taps >= first) & (taps < end)).sum(axis=1), 1)
+    return np.maximum(((positions >= first) & (positions < end)).sum(axis=1), 1)
 
 
 class AveragePool(_Pool):
@@ -174,6 +174,6 @@ class AveragePool(_Pool):
 
     def reference(self, problem: Problem, *operands: Array) -> Array:
         rows, columns = slides(problem)
-        total = sum(tap for _, _, tap in _taps(operands[0], rows, columns, fill=0))
+        total = sum(tap for _, _, tap in taps(operands[0], rows, columns, fill=0))
         counts = np.outer(*(counted_taps(slide, problem["count_include_pad"]) for slide in (rows, columns)))
         return total / counts.astype(operands[0].dtype)

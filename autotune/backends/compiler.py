@@ -1,0 +1,89 @@
+"""The machine's C compiler."""
+
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from autotune.backends.device import INSTRUCTION_SETS
+from autotune.errors import AutotuneError, InputError
+
+COMPILE_SECONDS = 120
+
+
+class BuildError(AutotuneError):
+    """A compiler refused a source. `log` is all that it said."""
+
+    def __init__(self, log: str) -> None:
+        super().__init__(log)
+        self.log = log
+
+    def __str__(self) -> str:
+        lines = self.log.strip().splitlines() or ["no message"]
+        cause = next((line for line in lines if "error" in line), lines[0])
+        return f"the compiler failed ({cause.strip()}); check it, or name another in CC"
+
+
+def _find() -> list[str]:
+    names = [shlex.split(os.environ["CC"])] if os.environ.get("CC", "").strip() else [["cc"], ["gcc"], ["clang"]]
+    return next(([path, *name[1:]] for name in names if (path := shutil.which(name[0]))), [])
+
+
+def require_compiler() -> list[str]:
+    if command := _find():
+        return command
+    missing = f"the C compiler {os.environ['CC']!r} named in CC" if os.environ.get("CC") else "a C compiler"
+    raise InputError(f"cannot find {missing}; install gcc or clang (apt install gcc), or name one in CC")
+
+
+def compiler_identity() -> str:
+    """The compiler's version line; empty where there is none."""
+    return _version(tuple(_find()))
+
+
+@cache
+def _version(command: tuple[str, ...]) -> str:
+    if not command:
+        return ""
+    try:
+        output = subprocess.run([*command, "--version"], capture_output=True, text=True, timeout=20, check=False).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        return ""
+    line = output.partition("\n")[0]
+    return line.removeprefix(Path(command[0]).name).strip()  # cc and gcc are one compiler
+
+
+def kernel_flags(instruction_set: str) -> tuple[str, ...]:
+    # Kernels are vectorised by hand and include no header, which keeps a compiler call short.
+    standalone = ("-nostdlib", "-fno-asynchronous-unwind-tables") if sys.platform == "linux" else ()
+    common = ("-O2", "-ffp-contract=fast", "-fno-math-errno", "-fno-tree-vectorize", "-fno-stack-protector", "-w")
+    return (*common, *standalone, *INSTRUCTION_SETS[instruction_set][2])
+
+
+def compile_library(source: str, flags: Sequence[str], seconds: float = COMPILE_SECONDS) -> bytes:
+    """The shared library that `source` compiles to."""
+    with tempfile.TemporaryDirectory(prefix="autotune-") as folder:
+        Path(folder, "unit.c").write_text(source, encoding="utf-8")
+        command = [*require_compiler(), "-pipe", "-fPIC", "-shared", "unit.c", "-o", "unit.so", *flags]
+        # A session of its own, so that the deadline also ends the programs that the compiler started.
+        with subprocess.Popen(
+            command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, start_new_session=True
+        ) as process:
+            try:
+                log = process.communicate(timeout=seconds)[0].decode(errors="replace")
+            except subprocess.TimeoutExpired:
+                raise BuildError(f"it did not finish within {seconds:g} s") from None
+            finally:
+                if process.poll() is None:
+                    with suppress(ProcessLookupError):
+                        os.killpg(process.pid, signal.SIGKILL)
+        if process.returncode or not Path(folder, "unit.so").exists():
+            raise BuildError(log)
+        return Path(folder, "unit.so").read_bytes()

@@ -1,0 +1,107 @@
+"""Identifies this machine's processor, and the cores that this process may use."""
+
+import math
+import os
+import platform
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from autotune.backends.device import CpuDevice
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text(errors="replace").strip()
+    except OSError:
+        return ""
+
+
+def _quotas(root: Path) -> Iterator[float]:
+    """The CPU quota, in cores, of this process's control group and of each of its ancestors."""
+    for line in _read(root / "proc/self/cgroup").splitlines() or ["0::/"]:
+        _, controllers, group = line.split(":", 2)
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        mount = root / "sys/fs/cgroup" / ("cpu" if controllers else "")
+        for folder in (Path(group.lstrip("/")), *Path(group.lstrip("/")).parents):
+            files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
+            words = " ".join(_read(mount / folder / name) for name in files).split()
+            if len(words) == 2 and all(word.isdigit() and int(word) for word in words):
+                yield int(words[0]) / int(words[1])
+
+
+def _clusters(cpus: Path, usable: set[int]) -> tuple[tuple[int, ...], ...]:
+    for measure in ("cpu_capacity", "cpufreq/cpuinfo_max_freq"):
+        speeds = {
+            core: int(text) for core in sorted(usable) if (text := _read(cpus / f"cpu{core}" / measure)).isdigit()
+        }
+        if len(speeds) < len(usable):
+            continue
+        clusters: defaultdict[int, list[int]] = defaultdict(list)
+        for core in sorted(speeds, key=lambda core: -speeds[core]):
+            # Cores of one kind differ by a few percent of boost clock.
+            top = next((speed for speed in clusters if speeds[core] >= 0.9 * speed), speeds[core])
+            clusters[top].append(core)
+        if len(clusters) > 1:
+            return tuple(tuple(sorted(cores)) for cores in clusters.values())
+    return ()
+
+
+def _cache_bytes(cpu: Path, level: int, otherwise: int) -> int:
+    for index in sorted(cpu.glob("cache/index*")):
+        size = _read(index / "size")
+        if _read(index / "level") == str(level) and _read(index / "type") != "Instruction" and size[:-1].isdigit():
+            return int(size[:-1]) << (20 if size.endswith("M") else 10)
+    return otherwise
+
+
+def _instruction_set(machine: str, flags: set[str]) -> str:
+    if machine in ("aarch64", "arm64"):
+        return "neon"
+    if {"avx512f", "avx512vl", "avx512bw", "avx512dq", "fma"} <= flags:
+        return "avx512"
+    return "avx2" if {"avx2", "fma"} <= flags else "generic"
+
+
+def find_cpu(root: Path = Path("/"), affinity: set[int] | None = None, machine: str = "") -> CpuDevice:
+    """The processor as the files under `root` describe it."""
+    machine = machine or platform.machine().lower()
+    if affinity is None:
+        affinity = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+    facts: defaultdict[str, dict[str, None]] = defaultdict(dict)
+    for line in _read(root / "proc/cpuinfo").splitlines():
+        name, _, value = line.partition(":")
+        facts[name.strip()][value.strip()] = None
+    cpus = root / "sys/devices/system/cpu"
+    numbers = ("vendor_id", "cpu family", "model", "CPU implementer", "CPU part")
+    # A thread that overruns the quota stalls the whole pool until the next period, so round down.
+    threads = min([len(affinity), *(max(1, math.floor(quota)) for quota in _quotas(root))])
+    # The same core whatever the affinity, since cache sizes are part of the identity.
+    last = max(cpus.glob("cpu[0-9]*"), key=lambda path: int(path.name[3:]), default=cpus)
+    return CpuDevice(
+        name=next(iter(facts["model name"] or facts["Hardware"]), machine),
+        chip=" ".join(value for name in numbers for value in facts[name]),
+        instruction_set=_instruction_set(machine, set(next(iter(facts["flags"]), "").split())),
+        l1_bytes=_cache_bytes(last, 1, 32 << 10),
+        l2_bytes=_cache_bytes(last, 2, 512 << 10),
+        threads=threads,
+        clusters=_clusters(cpus, affinity),
+    )
+
+
+def core_sets(cpu: CpuDevice) -> list[CpuDevice]:
+    """The sets of cores worth trying: the fastest kind, then with each slower kind added. The first is the default.
+
+    Little cores add little and finish last, so the default leaves the slowest kind out.
+    """
+    sets: list[CpuDevice] = []
+    cores: tuple[int, ...] = ()
+    for cluster in cpu.clusters:
+        cores += cluster
+        if not sets or sets[-1].threads < cpu.threads:
+            sets.append(replace(cpu, cores=tuple(sorted(cores)), threads=min(cpu.threads, len(cores))))
+    if len(sets) == len(cpu.clusters) > 2:
+        sets.insert(0, sets.pop(-2))
+    return sets or [cpu]

@@ -1,0 +1,58 @@
+"""Turns a device name into the devices that a plan may use."""
+
+from dataclasses import dataclass, replace
+from functools import cache
+
+from autotune.backends.compiler import compiler_identity
+from autotune.backends.cpu_discovery import core_sets, find_cpu
+from autotune.backends.device import CPU, OPENCL, CpuDevice, Device, OpenclDevice
+from autotune.backends.opencl_discovery import DRIVER_HELP, find_opencl
+from autotune.errors import InputError, unknown_name
+
+
+@dataclass(frozen=True)
+class Machine:
+    """The CPU, and the device that is tuned beside it."""
+
+    cpu: CpuDevice
+    opencl: OpenclDevice | None = None
+
+    @property
+    def devices(self) -> dict[str, Device]:
+        return {CPU: self.cpu} | ({OPENCL: self.opencl} if self.opencl else {})
+
+    @property
+    def key(self) -> str:
+        """Names the machine whichever set of its cores is in use."""
+        return "+".join(device.key for device in self.devices.values())
+
+    def core_sets(self) -> list["Machine"]:
+        return [replace(self, cpu=cpu) for cpu in core_sets(self.cpu)]
+
+
+@cache
+def opencl_devices() -> list[OpenclDevice]:
+    return find_opencl()
+
+
+def find_machine(device: str = "auto", threads: int | None = None) -> Machine:
+    """`cpu`, `opencl`, `opencl:N`, or `auto`: a real GPU beside the CPU, else the CPU alone."""
+    if threads is not None and (not isinstance(threads, int) or threads < 1):
+        raise InputError(f"threads is {threads!r}; give a whole number of at least 1")
+    name, colon, index = str(device).strip().lower().partition(":")
+    if name not in ("auto", CPU, OPENCL) or (colon and name != OPENCL):
+        raise unknown_name("device", device, ("auto", CPU, OPENCL) if name not in ("gpu", "cuda") else (OPENCL, CPU))
+    cpu = find_cpu()
+    cpu = replace(cpu, threads=min(threads or cpu.threads, cpu.threads), driver=compiler_identity())
+    if name == CPU:
+        return Machine(cpu)
+    devices = opencl_devices()
+    if name == "auto":
+        return Machine(cpu, next((device for device in devices if device.kind == "GPU"), None))
+    if not devices:
+        raise InputError(f"no OpenCL device was found; {DRIVER_HELP}, or use --device cpu")
+    if colon and not (index.isdecimal() and int(index) < len(devices)):
+        raise InputError(
+            f"there is no device {device!r}; `autotune devices` lists opencl:0 to opencl:{len(devices) - 1}"
+        )
+    return Machine(cpu, devices[int(index or 0)])

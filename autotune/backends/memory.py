@@ -1,0 +1,45 @@
+"""Host memory for tensors and weights."""
+
+import mmap
+from contextlib import suppress
+
+import numpy as np
+
+from autotune.ops import Array
+
+HUGE_PAGE = 2 << 20
+CHUNK = 32 << 20
+LINE = 64
+
+
+class Heap:
+    """Hands out zeroed fp32 arrays that start on a cache line, one after another.
+
+    A model's weights therefore lie in the order that it reads them, on huge pages where the system has them. Pages are
+    resident only once touched, and a chunk is freed with the last of its arrays.
+    """
+
+    def __init__(self, huge_pages: bool = True) -> None:
+        self._huge_pages = huge_pages and hasattr(mmap, "MADV_HUGEPAGE")
+        self._free: Array = np.empty(0, np.uint8)
+
+    def allocate(self, floats: int) -> Array:
+        size = -(-4 * max(floats, 1) // LINE) * LINE
+        if size > len(self._free):
+            self._free = self._map(max(size, CHUNK if self._huge_pages else HUGE_PAGE // 8))
+        taken, self._free = self._free[:size], self._free[size:]
+        return taken.view(np.float32)[:floats]
+
+    def copy(self, values: Array) -> Array:
+        array = self.allocate(values.size)
+        array[:] = values
+        return array
+
+    def _map(self, size: int) -> Array:
+        if not self._huge_pages:
+            return np.frombuffer(mmap.mmap(-1, size, access=mmap.ACCESS_COPY), np.uint8)
+        region = mmap.mmap(-1, size + 2 * HUGE_PAGE, access=mmap.ACCESS_COPY)
+        with suppress(OSError):  # a kernel built without them
+            region.madvise(mmap.MADV_HUGEPAGE)
+        memory = np.frombuffer(region, np.uint8)
+        return memory[-memory.ctypes.data % HUGE_PAGE :]

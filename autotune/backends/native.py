@@ -1,0 +1,95 @@
+"""The C runtime in `kernels/runtime`: its source, and its functions through ctypes."""
+
+import ctypes
+import os
+import re
+import tempfile
+from ctypes import c_char_p, c_double, c_int, c_long, c_size_t, c_void_p
+from functools import cache
+from typing import Any
+
+from autotune.errors import AutotuneError
+from autotune.paths import DATA
+
+RUNTIME_FLAGS = ("-O2", "-pthread", "-ldl")
+
+_P = c_void_p
+_SIGNATURES: dict[str, tuple[Any, ...]] = {
+    "pool_create": (_P, c_int, _P, c_int),
+    "cl_open": (_P, c_char_p, c_int, c_int),
+    "cl_build": (_P, _P, c_char_p, c_size_t, c_int, c_char_p),
+    "cl_binary": (c_long, _P, _P, _P),
+    "cl_buffer": (_P, _P, c_size_t),
+    "cl_image": (_P, _P, _P, c_size_t),
+    "cl_kernel": (_P, _P, _P, c_char_p, _P, c_int, _P, c_int),
+    "cl_group_limit": (c_long, _P, _P),
+    "cl_release": (None, _P, c_int, _P),
+    "cl_copy": (c_int, _P, c_int, _P, _P, _P, _P),
+    "cl_finish": (c_int, _P),
+    "plan_create": (_P, _P, _P, c_int, c_size_t, c_int),
+    "plan_destroy": (None, _P),
+    "plan_bind": (None, _P, c_int, _P),
+    "plan_add_call": (c_int, _P, _P, _P, _P, c_int, _P, c_int, c_int, c_int),
+    "plan_add_launch": (c_int, _P, _P, _P, _P),
+    "plan_add_copy": (c_int, _P, c_int, _P, c_int, c_size_t, _P),
+    "plan_rotate": (None, _P, c_int, _P, c_size_t),
+    "plan_run": (c_int, _P, _P, c_int),
+    "plan_time": (c_double, _P, c_int),
+    "plan_profile": (c_int, _P, _P),
+    "time_plans": (c_int, _P, _P, c_int, c_int, _P),
+}
+
+
+class DeviceError(AutotuneError):
+    """The runtime or a driver refused a request."""
+
+
+@cache
+def runtime_source() -> str:
+    folder = DATA / "kernels" / "runtime"
+    parts = [path.read_text(encoding="utf-8") for path in (folder / "runtime.h", *sorted(folder.glob("*.c")))]
+    return "#define _GNU_SOURCE\n" + re.sub(r'#include "runtime.h"|#define _GNU_SOURCE', "", "\n".join(parts))
+
+
+_unique = iter(range(2**62))
+
+
+def load_library(binary: bytes) -> ctypes.CDLL:
+    """Load a shared library from memory; through a temporary file only where there is no other way."""
+    if hasattr(os, "memfd_create") and os.path.isdir("/proc/self/fd"):  # noqa: PTH112
+        with os.fdopen(os.memfd_create("autotune"), "wb") as file:
+            file.write(binary)
+            file.flush()
+            # dlopen knows libraries by their path, and descriptors are reused, so each gets its own spelling.
+            spelling = "".join("./" if bit == "1" else "/" for bit in f"{next(_unique):b}")
+            return ctypes.CDLL(f"/proc/self/fd/{spelling}{file.fileno()}")
+    with tempfile.NamedTemporaryFile(prefix="autotune-", suffix=".so") as named:
+        named.write(binary)
+        named.flush()
+        return ctypes.CDLL(named.name)
+
+
+def array(kind: Any, values: Any) -> Any:
+    return (kind * len(values))(*values)
+
+
+class Native:
+    """The functions of `runtime.h`, without their prefix. A failure raises DeviceError."""
+
+    def __init__(self, binary: bytes) -> None:
+        self._library = load_library(binary)
+        self._library.at_error.restype = c_char_p
+        for name, (result, *parameters) in _SIGNATURES.items():
+            function = getattr(self._library, f"at_{name}")
+            function.restype, function.argtypes = result, parameters
+            if result is not None:
+                function.errcheck = self._check
+            setattr(self, name, function)
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(name)  # declared so that type checkers accept the functions set above
+
+    def _check(self, result: Any, function: Any, arguments: Any) -> Any:
+        if result is None or result < 0:
+            raise DeviceError(self._library.at_error().decode(errors="replace"))
+        return result

@@ -1,0 +1,181 @@
+"""Describes a layer to a kernel's source: its constants, its operands and its fused tail.
+
+A kernel sees each tensor as rows `p` and columns `c`, and its vectors run along the columns. For a tensor `x`:
+
+    X_AT(p)           the offset of row p          X_STEP   the distance between columns
+    READ_X(at, n)     n lanes from offset `at`     STORE(value, p, c, n)   applies the tail and writes the result
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from autotune.backends.device import OPENCL, Device, OpenclDevice
+from autotune.backends.kernel import Kernel, Parameter, words_in
+from autotune.families.launch import Launch, Packed
+from autotune.families.space import Config, Space
+from autotune.graph.layers import Layer
+from autotune.graph.view import View
+from autotune.ops import Array, Link
+from autotune.ops.problem import Elementwise
+
+
+def literal(value: float) -> str:
+    if math.isfinite(value):
+        return f"({np.format_float_scientific(np.float32(value), trim='0')}f)"
+    return "(INFINITY - INFINITY)" if math.isnan(value) else f"({'-' * (value < 0)}INFINITY)"
+
+
+class Call:
+    def __init__(
+        self, file: Path, space: Space, config: Config, layer: Layer, device: Device, open_sizes: bool
+    ) -> None:
+        self.layer, self.problem, self.config, self.device = layer, layer.problem, config, device
+        self._file, self._backend, self._open, self._words = file, device.backend, open_sizes, words_in(file)
+        self._constants: dict[str, str] = {}
+        self._integers: dict[str, int] = {}
+        self._parameters: dict[Parameter, View | Packed] = {}
+        for name, value in config.items():
+            if space.takes_text(name):
+                self.define(**{f"{name}_{option}".upper(): option == value for option in space.parameters[name]})
+            else:
+                (self.define if name in space.compiled else self.pass_at_launch)(**{name.upper(): value})
+
+    def define(self, **constants: int | str) -> None:
+        """Constants of the source. Those that it does not use are left out, so they cannot cause a rebuild."""
+        for name in self._words.intersection(constants):
+            self._constants[name] = str(constants[name] if isinstance(constants[name], str) else int(constants[name]))
+
+    def macro(self, head: str, body: str) -> None:
+        self._constants[head] = body
+
+    def pass_at_launch(self, **integers: int) -> None:
+        self._integers |= {name: int(value) for name, value in integers.items() if name in self._words}
+
+    def sizes(self, **sizes: int) -> None:
+        """Dimensions: constants for speed, or launch arguments where one binary must serve many shapes."""
+        (self.pass_at_launch if self._open else self.define)(**sizes)
+
+    def _size(self, name: str, value: int) -> str:
+        if not self._open:
+            return f"({value})"
+        self._integers[name] = value
+        return name
+
+    def index(self, name: str, view: View, axes: Sequence[int]) -> None:
+        """Defines NAME(p), the offset of the p-th position along `axes`, slowest first."""
+        terms, below = [], 1
+        runs = view.runs(axes)
+        for level, (size, stride) in reversed(list(enumerate(runs))):
+            if stride:
+                position = "(unsigned)(p)" if len(runs) > 1 else "(p)"
+                position += f" / {self._size(f'{name}_BELOW{level}', below)}" if below > 1 else ""
+                position += f" % {self._size(f'{name}_SIZE{level}', size)}" if level else ""
+                terms.append(f"(idx)({position}) * {self._size(f'{name}_STRIDE{level}', stride)}")
+            below *= size
+        self.macro(f"{name}(p)", f"({' + '.join(terms) or 0})")
+
+    def _tensor(self, name: str, view: View, rows: Sequence[int], columns: Sequence[int]) -> bool:
+        """Defines NAME_AT and NAME_STEP, and returns whether every vector of the tensor is whole and aligned."""
+        (width, step), *others = view.runs(columns) or [(1, 1)]
+        assert not others, "the columns must be one run of memory"
+        self.index(f"{name}_AT", view, rows)
+        self.macro(f"{name}_STEP", str(step) if step in (0, 1) else self._size(f"{name}_COLUMN", step))
+        strides = (stride for axis, stride in enumerate(view.strides) if axis not in columns)
+        return self._is_aligned(view.offset, width, *strides) and step == 1
+
+    def _is_aligned(self, *offsets: int) -> bool:
+        lanes = self.config["lanes"]
+        return self._backend == OPENCL and not self._open and all(offset % lanes == 0 for offset in offsets)
+
+    def _reader(self, name: str, argument: View | Packed, aligned: bool, step: str, image: bool = False) -> None:
+        self._parameters[Parameter(name, "image" if image else "in")] = argument
+        if image:
+            read = f"READ_IMAGE({name}, {name}_offset + (at))"
+        else:
+            read = f"load_aligned({name} + (at))" if aligned else f"load({name} + (at), {step}, n)"
+        self.macro(f"READ_{name.upper()}(at, n)", read)
+
+    def read(
+        self, name: str, view: View, rows: Sequence[int], columns: Sequence[int], *, unit: int = 0, image: bool = False
+    ) -> None:
+        """An operand. `unit` is what the kernel's columns start from multiples of, besides the vector's width."""
+        aligned = self._tensor(name.upper(), view, rows, columns) and self._is_aligned(unit)
+        self._reader(name, view, aligned, f"{name.upper()}_STEP", image)
+
+    def read_image(self, view: View, *, unit: int = 0, image: bool = False) -> None:
+        """The operand `x` of a window, with its vectors along the channels."""
+        self.read("x", view, (), (1,), unit=unit, image=image)
+        self.sizes(H=view.shape[2], W=view.shape[3], X_N=view.strides[0], X_H=view.strides[2], X_W=view.strides[3])
+
+    def can_read_as_image(self, *multiples: int) -> bool:
+        """Whether the configuration asks for the input as an image, it fits in one, and its texels are whole."""
+        x = self.layer.operands[0]
+        if self.config.get("input") != "image" or not isinstance(self.device, OpenclDevice):
+            return False
+        offsets = (x.offset, *multiples, x.strides[0], *x.strides[2:])
+        return x.strides[1] == 1 and x.end <= 4 * self.device.image_texels and all(n % 4 == 0 for n in offsets)
+
+    def pack(
+        self, name: str, function: Callable[..., Array], *arguments: Any, unit: int = 0, image: bool = False
+    ) -> None:
+        """A constant made by `function`. The leading `arguments` that are views stand for their values."""
+        views = tuple(argument for argument in arguments if isinstance(argument, View))
+        self._reader(name, Packed(function, views, arguments[len(views) :]), self._is_aligned(unit), "1", image)
+
+    def table(self, name: str, function: Callable[..., Array], *arguments: Any) -> None:
+        self._parameters[Parameter(name, "table")] = Packed(function, (), arguments)
+
+    def tail(self) -> list[tuple[Link, View | None]]:
+        """The elementwise steps before the store, each with its operand in the result's shape."""
+        problem, links = self.problem, list(self.problem.post)
+        first = len(problem.own_operands)
+        if isinstance(problem.operator, Elementwise):
+            parameters = tuple(value for _, value in problem.attributes)
+            links.insert(0, Link(problem.operator, problem.own_operands[1] if first == 2 else None, parameters))
+            first = 1
+        operands = iter(self.layer.operands[first:])
+        return [(link, None if link.operand is None else next(operands).expanded(problem.result)) for link in links]
+
+    def write(self, rows: Sequence[int], columns: Sequence[int], *, unit: int = 0, start: bool = False) -> None:
+        """The result. With `start`, the kernel begins its sums from START(p, c, n), which holds a leading bias."""
+        value, initial, whole = "(value)", "ZERO", self._is_aligned(unit)
+        for number, (link, view) in enumerate(self.tail()):
+            arguments = [*map(literal, link.parameters)]
+            if view:
+                self.read(f"e{number}", view, rows, columns, unit=unit)
+                arguments.append(f"READ_E{number}(E{number}_AT(p) + (c) * E{number}_STEP, n)")
+            if start and number == 0 and link.operator.name == "add":
+                initial = arguments[0]
+            else:
+                value = f"op_{link.operator.name}({', '.join([value, *arguments])})"
+        aligned = self._tensor("Y", self.layer.result, rows, columns) and whole
+        self._parameters[Parameter("y", "out")] = self.layer.result
+        address = "y + Y_AT(p) + (c) * Y_STEP"
+        store = f"store_aligned({address}, {value})" if aligned else f"store({address}, Y_STEP, {value}, n)"
+        self.macro("START(p, c, n)", initial)
+        self.macro("STORE(value, p, c, n)", store)
+
+    def _launch(self, local_floats: int = 0, **how: Any) -> Launch:
+        constants, parameters = tuple(sorted(self._constants.items())), tuple(self._parameters)
+        kernel = Kernel(self._backend, self._file, constants, parameters, tuple(self._integers), local_floats)
+        return Launch(kernel, tuple(self._parameters.values()), tuple(self._integers.values()), **how)
+
+    def on_threads(self, scratch: int = 0) -> Launch:
+        threads, split = self.config["threads"], self.config.get("split")
+        grain = self.config["grain"] if threads > 1 else 1
+        self.pass_at_launch(CHANNEL_PARTS=1 if threads == 1 else {"channels": 0, "both": 2}.get(str(split), 1))
+        return self._launch(threads=threads, grain=grain, scratch=scratch)
+
+    def on_grid(self, columns: int, rows: int, local_floats: int = 0) -> Launch:
+        """A work-item for each of `columns` by `rows`, and `split_k` of them where they share a sum."""
+        group = [self.config["group_columns"], self.config["group_rows"]]
+        self.define(GROUP_COLUMNS=group[0] if local_floats else 0, GROUP_ROWS=group[1] if local_floats else 0)
+        order = -1 if self.config.get("order") == "pixels" else 1
+        self.define(ORDER_PIXELS=order < 0)
+        depth = self.config.get("split_k", 1)
+        grid = (*[columns, rows][::order], depth)
+        return self._launch(local_floats, grid=grid, group=(*group[::order], depth), fixed_group=local_floats > 0)

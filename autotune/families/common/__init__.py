@@ -1,0 +1,1 @@
+"""What the families of both backends share: how a problem maps onto the rows and columns of its kernel."""

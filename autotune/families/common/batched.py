@@ -1,0 +1,38 @@
+"""Products of two computed operands."""
+
+import math
+
+from autotune.families.call import Call
+from autotune.families.common.items import Frame, Items
+from autotune.families.constraints import ceil_div
+from autotune.families.space import Columns, Facts
+from autotune.graph.layers import Layer
+from autotune.ops import Array, Problem
+
+
+class BatchedItems(Items):
+    def applies(self, problem: Problem) -> bool:
+        return problem.op == "matmul" and len(problem.shapes) == 2
+
+    def facts(self, problem: Problem) -> Facts:
+        return {"rows": problem.result[-2]}
+
+    def frame(self, layer: Layer, along: str) -> Frame:
+        shape, depth = layer.problem.result, layer.operands[0].shape[-1]
+        axes = tuple(range(len(shape)))
+        return Frame(axes[:-1], axes[-1:], math.prod(shape[:-1]), shape[-1], depth)
+
+    def frames(self, problem: Problem, c: Columns) -> tuple[Array, Array, Array]:
+        rows, vectors, depth = super().frames(problem, c)
+        height = problem.result[-2]
+        return rows / height * ceil_div(height, c["mr"]), vectors, depth * (c["mr"].clip(8) + 2) / 2
+
+    def prepare(self, call: Call) -> Frame:
+        frame, (*batch, height, width) = self.frame(call.layer, ""), call.problem.result
+        left, right = (view.expanded((*batch, *view.shape[-2:])) for view in call.layer.operands[:2])
+        tiles = math.prod(batch) * ceil_div(height, call.config["mr"])
+        call.read("x", left, frame.row_axes, frame.column_axes)
+        call.read("z", right, frame.row_axes[:-1], frame.column_axes)
+        call.sizes(ROWS=tiles, COLUMNS=width, M=height, K=left.shape[-1], X_M=left.strides[-2], Z_K=right.strides[-2])
+        call.write(frame.row_axes, frame.column_axes)
+        return Frame(frame.row_axes, frame.column_axes, tiles, width, frame.operations)

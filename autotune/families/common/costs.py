@@ -1,0 +1,57 @@
+"""The parts of an estimate that depend on how work is spread, not on the algorithm.
+
+Estimates only rank configurations: they choose the default and the search's first guesses. Measurement does the rest.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from autotune.backends.device import OpenclDevice
+from autotune.families.constraints import ceil_div
+from autotune.families.space import Columns
+from autotune.ops import Array
+
+BYTES_PER_CYCLE = 24  # what one core streams from beyond its L2 cache
+HANDOVER_CYCLES = 500  # starting a job on another core, and seeing it end
+LONG_LAYER_CYCLES = 300_000  # from here on, evening out a slow core gains more than smaller pieces lose
+
+
+def away_from(values: Any, preferred: Any, weight: float) -> Array:
+    """A factor that grows with the number of doublings between each value and the preferred one."""
+    return 1 + weight * np.abs(np.log2(np.maximum(values, 1) / preferred))
+
+
+def thread_grid(c: Columns) -> tuple[Array, Array]:
+    """Into how many pieces the pixels and the channels are cut."""
+    pieces = np.where(c["threads"] > 1, c["threads"] * c["grain"], 1)
+    channels = np.select([c["split"] == "channels", c["split"] == "both"], [pieces, np.minimum(pieces, 2)], 1)
+    return pieces // channels, channels
+
+
+def on_threads(c: Columns, piece_cycles: Any) -> Array:
+    """A layer's cycles, given those of its longest piece."""
+    shared = c["threads"] > 1
+    cycles = piece_cycles * np.where(shared, c["grain"], 1)
+    balance = np.where((c["grain"] > 1) & (cycles > LONG_LAYER_CYCLES), 0.99, 1)
+    return cycles * balance + shared * HANDOVER_CYCLES * (np.log2(c["threads"]) + 0.3 * (c["grain"] - 1))
+
+
+def on_grid(c: Columns, device: OpenclDevice, columns: Any, rows: Any, item_cycles: Any) -> Array:
+    """A launch's cycles, given the size of its grid and the cycles of one work-item."""
+    size = c["group_columns"] * c["group_rows"] * c.get("split_k", 1)
+    groups = ceil_div(columns, c["group_columns"]) * ceil_div(rows, c["group_rows"])
+    if device.is_cpu:
+        # A group is a loop on one core. Dealing it out costs about as much as a short item.
+        return ceil_div(groups, device.compute_units) * (size * item_cycles + 60) * away_from(groups, 256, 0.002)
+    # A compute unit runs about 64 items at once, and needs several times that to hide the latency of memory.
+    waves = np.maximum(groups * ceil_div(size, 32) / (2 * device.compute_units), 4)
+    coalescing = away_from(np.minimum(c["group_columns"], 8), np.minimum(columns, 8), 0.05)
+    return waves * item_cycles * away_from(size, 64, 0.05) * coalescing
+
+
+def vector_cycles(c: Columns, device: OpenclDevice) -> Array:
+    """The cycles of one operation on a vector. GPUs are scalar inside, but load 4 floats at a time."""
+    if device.is_cpu:
+        return np.maximum(c["lanes"] / max(device.lanes, 4), 1) * 0.5
+    return c["lanes"] * away_from(c["lanes"], 4, 0.15)

@@ -1,0 +1,77 @@
+"""Products on the CPU's register tile (`tile.h`), walked in cache blocks (`blocks.h`)."""
+
+from typing import Any
+
+import numpy as np
+
+from autotune.backends.device import CpuDevice
+from autotune.families.call import Call
+from autotune.families.common import costs
+from autotune.families.common.products import Product
+from autotune.families.constraints import ceil_div
+from autotune.families.family import Family
+from autotune.families.space import Columns, Facts
+from autotune.ops import Array, Problem
+
+
+def step_cycles(mr: Any, nv: Any) -> Array:
+    """One step of the tile. Two multiply-adds and two loads issue each cycle, a sum takes four, and each vector of
+    weights has to come from L2."""
+    return np.maximum(np.maximum(mr * nv, 1.15 * (mr + nv)), 8) / 2 + 0.2 * nv + 0.05 * mr + 0.2
+
+
+def tile_cycles(problem: Problem, product: Product, c: Columns) -> Array:
+    vectors = ceil_div(product.outputs, c["lanes"]) / ceil_div(product.outputs, c["nv"] * c["lanes"])
+    scattered = len(problem.result) == 4 and problem.orders[1][-1] != 1
+    store = 1 + 0.5 * len(problem.post) + scattered * c["lanes"]
+    return (product.depth * step_cycles(c["mr"], vectors) + c["mr"] * vectors * store + 15) * (1 + 0.001 * c["lanes"])
+
+
+def streaming_cycles(c: Columns, weight_bytes: Any, input_bytes: Any, device: CpuDevice) -> Array:
+    """What a piece waits for: its weights, and with a split by channels the inputs that other cores wrote."""
+    pixel_parts, channel_parts = costs.thread_grid(c)
+    large = weight_bytes > device.l1_bytes
+    weights = weight_bytes / channel_parts * np.where(c["prefetch"], np.where(large, 0.5, 1.3), 1)
+    return (weights + (channel_parts > 1) * input_bytes / pixel_parts) / costs.BYTES_PER_CYCLE
+
+
+class CpuProduct(Family[CpuDevice]):
+    tap_cycles = 0.0
+    """For each pixel of a tile, at each tap."""
+
+    def facts(self, problem: Problem) -> Facts:
+        return Product.of(problem).facts
+
+    def estimate(self, problem: Problem, device: CpuDevice, c: Columns) -> Array:
+        product, (pixel_parts, channel_parts) = Product.of(problem).merged(c["merge"]), costs.thread_grid(c)
+        tiles = ceil_div(ceil_div(product.pixels, pixel_parts), c["mr"])
+        panels = ceil_div(product.panels(c["nv"] * c["lanes"]), channel_parts)
+        cycles = tiles * panels * (tile_cycles(problem, product, c) + self.tap_cycles * c["mr"] * (product.taps + 3))
+        weight_bytes = 4 * product.depth * product.outputs * product.groups
+        moved = 4 * product.pixels * product.groups * (product.inputs + product.outputs)
+        cycles += streaming_cycles(c, weight_bytes, moved, device)
+        # Weights that fit in L1 stay there while the pixels stream by; larger ones meet a block of pixels in turn.
+        suits = (c["order"] == "pixels") == (weight_bytes > device.l1_bytes // 2)
+        cycles *= np.where(suits, 1, 1.03) * costs.away_from(c["block_kib"], device.l2_bytes >> 12, 0.005)
+        return costs.on_threads(c, cycles)
+
+    def blocks(self, call: Call, product: Product) -> int:
+        """Passes MC and NC, and returns the pixels in a block."""
+        config, width = call.config, call.config["nv"] * call.config["lanes"]
+        floats, tiles, panels = config["block_kib"] << 8, ceil_div(product.pixels, config["mr"]), product.panels(width)
+        if config["order"] == "pixels":
+            mc, nc = min(max(floats // (config["mr"] * product.inputs * product.groups), 1), tiles), panels
+        else:
+            mc, nc = 1, min(max(floats // (width * product.depth), 1), panels)
+        call.pass_at_launch(MC=mc, NC=nc)
+        return int(mc * config["mr"])
+
+
+def scratch_row(floats: int) -> int:
+    """An odd number of whole cache lines, so that the rows of a tile fall in different sets of the L1 cache."""
+    return (ceil_div(floats, 16) | 1) * 16
+
+
+def describe_zeros(call: Call, channels: int) -> None:
+    """What a pixel in the padding points at, read with the input's own step."""
+    call.pack("zeros", np.zeros, channels * max(call.layer.operands[0].strides[1], 1))

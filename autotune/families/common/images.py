@@ -1,0 +1,60 @@
+"""Image operators whose items are one pixel's vector of channels."""
+
+import math
+
+import numpy as np
+
+from autotune.families.call import Call
+from autotune.families.common.items import Frame, Items
+from autotune.graph.layers import Layer
+from autotune.ops import Array, Problem
+from autotune.ops.resize import resize_taps
+
+PIXELS, CHANNELS = (0, 2, 3), (1,)
+
+
+def pixel_count(problem: Problem) -> int:
+    return math.prod(problem.result[axis] for axis in PIXELS)
+
+
+class InterleaveItems(Items):
+    operators = ("interleave",)
+
+    def frame(self, layer: Layer, along: str) -> Frame:
+        return Frame(PIXELS, CHANNELS, pixel_count(layer.problem), layer.problem.shapes[0][1], 5)
+
+    def operands(self, call: Call, frame: Frame) -> None:
+        for name, view in zip("xz", call.layer.operands, strict=False):
+            call.read(name, view, PIXELS, CHANNELS)
+        call.write(PIXELS, CHANNELS, unit=frame.columns)
+
+
+def resize_offsets(problem: Problem, row_stride: int, column_stride: int) -> Array:
+    return np.concatenate([resize_taps(problem, 0)[0] * row_stride, resize_taps(problem, 1)[0] * column_stride])
+
+
+def resize_weights(problem: Problem) -> Array:
+    return np.concatenate([resize_taps(problem, axis)[1] for axis in (0, 1)])
+
+
+def resize_tap_count(problem: Problem) -> int:
+    return 1 if problem["mode"] == "nearest" else 2
+
+
+class ResizeItems(Items):
+    operators = ("resize",)
+
+    def frame(self, layer: Layer, along: str) -> Frame:
+        problem = layer.problem
+        taps = resize_tap_count(problem) ** 2
+        gathers = taps * (layer.operands[0].strides[1] > 1) + 2 * (layer.result.strides[1] > 1)
+        return Frame(PIXELS, CHANNELS, pixel_count(problem), problem.result[1], 4 + 2 * taps, gathers)
+
+    def operands(self, call: Call, frame: Frame) -> None:
+        problem, x = call.problem, call.layer.operands[0]
+        call.read_image(x)
+        call.table("offsets", resize_offsets, problem.bare, *x.strides[2:])
+        call.pack("weights", resize_weights, problem.bare)
+        call.define(TAPS=resize_tap_count(problem))
+        call.sizes(OH=problem.result[2], OW=problem.result[3])
+        call.write(PIXELS, CHANNELS)

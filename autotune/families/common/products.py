@@ -1,0 +1,125 @@
+"""Convolutions and matmuls as one product: pixels by depth, times depth by output channels, for each group."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from autotune.families.call import Call
+from autotune.families.common.images import CHANNELS, PIXELS, pixel_count
+from autotune.families.constraints import ceil_div
+from autotune.families.space import Facts
+from autotune.ops import Array, Problem
+from autotune.ops.window import slides
+
+
+@dataclass(frozen=True)
+class Product:
+    """Fields are numbers, or arrays with one entry per configuration."""
+
+    pixels: Any
+    taps: Any
+    inputs: Any
+    outputs: Any
+    """Channels in, and out, of each group."""
+    groups: Any
+
+    @staticmethod
+    def of(problem: Problem) -> "Product":
+        if problem.op == "matmul":
+            rows, depth, columns = problem.shapes[0]
+            return Product(rows, 1, depth, columns, 1)
+        outputs, inputs, *kernel = problem.own_operands[1]
+        groups = problem.shapes[0][1] // inputs
+        return Product(pixel_count(problem), math.prod(kernel), inputs, outputs // groups, groups)
+
+    def merged(self, count: Any) -> "Product":
+        """With `count` groups as one, whose weights are zero off the diagonal: more work, but full vectors."""
+        return replace(self, inputs=self.inputs * count, outputs=self.outputs * count, groups=self.groups // count)
+
+    @property
+    def depth(self) -> Any:
+        return self.taps * self.inputs
+
+    def panels(self, width: Any) -> Any:
+        return self.groups * ceil_div(self.outputs, width)
+
+    @property
+    def facts(self) -> Facts:
+        return {"pixels": self.pixels, "inputs": self.inputs, "outputs": self.outputs, "groups": self.groups}
+
+
+def is_pointwise(problem: Problem) -> bool:
+    if problem.op == "matmul":
+        return len(problem.shapes) == 1
+    return problem.op == "conv2d" and problem["kernel"] == (1, 1) and not any(problem["padding"])
+
+
+def is_windowed(problem: Problem) -> bool:
+    """Any other convolution, but for a depthwise one of several channels, which its own families do far better."""
+    if problem.op != "conv2d" or is_pointwise(problem):
+        return False
+    return not 1 < problem["groups"] == problem["out_channels"] == problem.shapes[0][1]
+
+
+def pack_panels(matrices: Array, width: int) -> Array:
+    """(..., depth, channels) as (..., panel, depth, width), with zeros after the last channel."""
+    *outer, depth, channels = matrices.shape
+    whole, rest = divmod(channels, width)
+    packed = np.zeros((*outer, whole + bool(rest), depth, width), np.float32)
+    packed[..., :whole, :, :] = matrices[..., : whole * width].reshape(*outer, depth, whole, width).swapaxes(-2, -3)
+    if rest:
+        packed[..., whole, :, :rest] = matrices[..., whole * width :]
+    return packed
+
+
+def pack_weights(weights: Array, groups: int, merge: int, width: int, order: str = "panels") -> Array:
+    """Panels whose depth runs over (row, column, channel) of the window, or as `order` says.
+
+    `planar` is (row, channel, column). With `steps`, all the panels' first steps come first, then their second.
+    """
+    if weights.ndim == 2:
+        panels = pack_panels(weights, width)
+    else:
+        outputs, inputs, rows, columns = weights.shape
+        blocks = weights.reshape(groups // merge, merge, outputs // groups, inputs, rows, columns)
+        if merge > 1:
+            blocks = np.einsum("gmoihw,mn->gmonihw", blocks, np.eye(merge, dtype=np.float32))
+        blocks = blocks.reshape(groups // merge, -1, merge * inputs, rows, columns)
+        matrices = blocks.transpose((0, 3, 2, 4, 1) if order == "planar" else (0, 3, 4, 2, 1))
+        panels = pack_panels(matrices.reshape(groups // merge, -1, blocks.shape[1]), width)
+    return panels.reshape(-1, *panels.shape[-2:]).swapaxes(0, 1) if order == "steps" else panels
+
+
+def describe_window(call: Call) -> None:
+    rows, columns = slides(call.problem)
+    call.define(KH=rows.kernel, KW=columns.kernel, SH=rows.stride, SW=columns.stride)
+    call.define(DH=rows.dilation, DW=columns.dilation, TOP=rows.before, LEFT=columns.before)
+    call.define(PADDED=any(call.problem["padding"]))
+    call.sizes(BATCH=call.problem.result[0], OH=rows.steps, OW=columns.steps)
+
+
+def describe_product(call: Call, *, windowed: bool, order: str = "panels", start: bool = True) -> Product:
+    """The input, the packed weights and the result."""
+    problem, config, (x, weights, *_) = call.problem, call.config, call.layer.operands
+    whole, merge = Product.of(problem), config.get("merge", 1)
+    product = whole.merged(merge)
+    image = call.can_read_as_image(product.inputs)
+    rows, columns = ((0,), (1,)) if problem.op == "matmul" else (PIXELS, CHANNELS)
+    if windowed:
+        describe_window(call)
+        call.read_image(x, image=image)
+    else:
+        if problem.op == "conv2d":  # a strided 1×1 convolution reads a strided view
+            for axis in (2, 3):
+                x = x.sliced(axis, 0, problem.result[axis], problem["stride"][axis - 2])
+        call.read("x", x, rows, columns, image=image)
+    if problem.op == "preact_conv2d":
+        for name, view in zip(("scale", "shift"), call.layer.operands[2:], strict=False):
+            call.pack(name, np.ravel, view)
+    width = config["nv"] * config["lanes"]
+    call.pack("w", pack_weights, weights, whole.groups, merge, width, order, image=config.get("weights") == "image")
+    call.sizes(PIXELS=product.pixels, K=product.inputs, N=product.outputs, GROUPS=product.groups)
+    call.write(rows, columns, unit=product.outputs, start=start)
+    return product

@@ -1,0 +1,75 @@
+"""Reductions and softmax. Vectors run along a kept axis or along a folded one, as `reduction.h` describes."""
+
+import math
+
+from autotune.families.call import Call
+from autotune.families.common.elementwise import frame_along, tail_views
+from autotune.families.common.items import Frame, Items
+from autotune.families.constraints import ceil_div
+from autotune.graph.layers import Layer
+from autotune.graph.view import View
+
+_FOLDS = {"mean": ("op_add", "0.0f"), "sum": ("op_add", "0.0f"), "max": ("op_max", "-INFINITY")}
+_FOLDS |= {"min": ("op_min", "INFINITY")}
+KEPT_STEPS = 8  # a softmax over no more vectors than this keeps them in registers
+
+
+def _first_of(view: View, axes: tuple[int, ...]) -> View:
+    for axis in axes:
+        view = view.sliced(axis, 0, 1)
+    return view
+
+
+def _frame(layer: Layer, folded: tuple[int, ...], along: str, cycles: float, lane_fold: int) -> Frame:
+    x = layer.operands[0]
+    terms = math.prod(x.shape[axis] for axis in folded)
+    result, first, *tail = (_first_of(view, folded) for view in (layer.result, x, *tail_views(layer)))
+    if along == "kept":
+        frame = frame_along(first.fastest_axis, result, [first, *tail], cycles * terms + 4)
+        return Frame(
+            frame.row_axes, frame.column_axes, frame.rows, frame.columns, frame.operations, frame.gathers * terms
+        )
+    width, step = (x.runs(a for a in x.order if a in folded) or [(1, 1)])[-1]
+    work = terms / width * ceil_div(width, 8) * (cycles + 8 * (step > 1)) + lane_fold
+    return Frame(tuple(axis for axis in result.order if axis not in folded), (), result.size, 1, work)
+
+
+class ReduceItems(Items):
+    operators = ("reduce",)
+
+    def frame(self, layer: Layer, along: str) -> Frame:
+        return _frame(layer, layer.problem["axes"], along, cycles=1, lane_fold=40)
+
+    def operands(self, call: Call, frame: Frame) -> None:
+        x, kind = call.layer.operands[0], call.problem["kind"]
+        terms = [axis for axis in x.order if axis in call.problem["axes"]]
+        lanes: list[int] = []
+        while call.config["along"] == "folded" and terms and len(x.runs([terms[-1], *lanes])) <= 1:
+            lanes.insert(0, terms.pop())
+        call.read("x", x, frame.row_axes, lanes or frame.column_axes)
+        call.index("TERM_AT", x, terms)
+        call.sizes(TERMS=math.prod(x.shape[a] for a in terms), WIDTH=math.prod(x.shape[a] for a in lanes))
+        call.define(FOLD=_FOLDS[kind][0], NEUTRAL=_FOLDS[kind][1], MEAN=kind == "mean")
+        call.write(frame.row_axes, frame.column_axes)
+
+
+class SoftmaxItems(Items):
+    operators = ("softmax",)
+
+    def frame(self, layer: Layer, along: str) -> Frame:
+        return _frame(layer, (layer.problem["axis"],), along, cycles=20, lane_fold=120)
+
+    def operands(self, call: Call, frame: Frame) -> None:
+        x, axis = call.layer.operands[0], call.problem["axis"]
+        size, rows = x.shape[axis], tuple(a for a in frame.row_axes if a != axis)
+        if call.config["along"] == "folded":
+            steps = ceil_div(size, call.config["lanes"])
+            call.read("x", x, rows, (axis,))
+            call.write(rows, (axis,))
+        else:
+            steps = size
+            call.read("x", x, rows, frame.column_axes)
+            call.index("TERM_AT", x, (axis,))
+            call.write((*rows, axis), frame.column_axes)
+        call.sizes(TERMS=size, WIDTH=size)
+        call.define(KEPT_STEPS=steps if steps <= KEPT_STEPS else 0)

@@ -1,0 +1,67 @@
+"""The three matrices of a one-dimensional Winograd convolution, and the code that applies them.
+
+With A points and a window of R, A - R + 1 outputs are  output @ ((weights @ g) * (input @ d)).  The points are 0,
+pairs ±p, and infinity, so the rows for a pair share an even and an odd part.
+"""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from numpy.polynomial import polynomial
+
+from autotune.families.call import literal
+from autotune.ops import Array
+
+# Points on both sides of 1 keep the powers balanced, which more than halves the rounding error of 1 and 2.
+_PAIRS = {4: (1,), 6: (0.625, 1.5), 8: (0.5, 1, 2), 10: (0.375, 0.75, 1.25, 2.5)}
+
+
+@dataclass(frozen=True, eq=False)
+class Transforms:
+    input: Array
+    weights: Array
+    output: Array
+
+
+@cache
+def transforms(count: int, window: int) -> Transforms:
+    if count == 1:
+        return Transforms(*[np.ones((1, 1))] * 3)
+    points = np.array([0, *(sign * point for point in _PAIRS[count] for sign in (1, -1))], float)
+    others = [polynomial.polyfromroots(np.delete(points, index)) for index in range(len(points))]
+    scales = np.array([polynomial.polyval(point, other) for point, other in zip(points, others, strict=True)])
+
+    def evaluation(terms: int) -> Array:
+        return np.vstack([np.vander(points, terms, increasing=True), np.eye(terms)[-1]])
+
+    return Transforms(
+        input=np.array([*(np.append(other, 0) for other in others), polynomial.polyfromroots(points)]).round(12),
+        weights=evaluation(window) / np.append(scales, 1)[:, None],
+        output=evaluation(count - window + 1).T,
+    )
+
+
+def _sum(terms: list[tuple[float, str]]) -> str:
+    """Terms with a factor of 1 come first, so that each of the others is one multiply-add."""
+    ordered = sorted((term for term in terms if term[0]), key=lambda term: abs(term[0]) != 1)
+    return "(" + " + ".join(name if factor == 1 else f"{literal(factor)} * {name}" for factor, name in ordered) + ")"
+
+
+def input_code(matrix: Array) -> str:
+    lines = []
+    for index, row in enumerate(matrix):
+        terms = [(float(factor), f"in[{j}]") for j, factor in enumerate(row)]
+        if 0 < index < len(matrix) - 1:
+            point = terms[-3][0]  # the odd part is the pair's common polynomial times the point
+            terms = [(1, _sum(terms[::2])), (point, _sum([(round(f / point, 9), name) for f, name in terms[1::2]]))]
+        lines.append(f"out[{index}] = {_sum(terms)}")
+    return ", ".join(lines)
+
+
+def output_code(matrix: Array) -> str:
+    lines, last = [], matrix.shape[1] - 1
+    for index, row in enumerate(matrix):
+        terms = [(float(row[j]), f"(in[{j}] {'+-'[index % 2]} in[{j + 1}])") for j in range(1, last, 2)]
+        lines.append(f"out[{index}] = {_sum([*terms, *((float(row[j]), f'in[{j}]') for j in {0, last})])}")
+    return ", ".join(lines)

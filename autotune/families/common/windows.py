@@ -1,0 +1,131 @@
+"""Windows that slide over each channel alone, as `window.h` describes: depthwise convolution and pooling."""
+
+import numpy as np
+
+from autotune.backends.device import CpuDevice, OpenclDevice
+from autotune.families.call import Call
+from autotune.families.common import costs
+from autotune.families.common.images import CHANNELS, PIXELS
+from autotune.families.constraints import ceil_div
+from autotune.families.family import Family
+from autotune.families.launch import Launch
+from autotune.families.space import Columns, Facts
+from autotune.ops import Array, Problem
+from autotune.ops.fused import branch_slides
+from autotune.ops.window import Slide, counted_taps, slides
+
+
+def _branches(problem: Problem) -> list[tuple[Slide, Slide]]:
+    if problem.op == "depthwise_branches":
+        return [branch_slides(problem, dilation) for dilation in problem["dilations"]]
+    return [slides(problem)]
+
+
+def _by_branch(values: list[int]) -> str:
+    return "(" + "".join(f"(b) == {b} ? {value} : " for b, value in enumerate(values[:-1])) + f"{values[-1]})"
+
+
+class Windows:
+    def weights(self, call: Call) -> None:
+        raise NotImplementedError
+
+    def facts(self, problem: Problem) -> Facts:
+        batch, _, height, width = problem.result
+        return {"channels": problem.shapes[0][1], "width": width, "rows": batch * height}
+
+    def tile_cycles(self, problem: Problem, mr: Array, lanes: Array) -> Array:
+        """Loads and operations each take half a cycle, and a sum waits four cycles for the one before."""
+        cycles, (first, last) = np.zeros(len(mr)), problem.orders
+        load = 1 if first[-1] == 1 else np.minimum(lanes, problem.shapes[0][1])
+        for rows, columns in _branches(problem):
+            loads = np.minimum((mr - 1) * columns.stride + columns.span, mr * columns.kernel) * load + columns.kernel
+            cycles += rows.kernel * (np.maximum(loads * 0.7, np.maximum(mr, 6) * columns.kernel / 2) + 3)
+            cycles += mr * (1 + len(problem.post) + (last[-1] != 1) * lanes)
+        return cycles + 8
+
+    def prepare(self, call: Call) -> None:
+        problem, mr, branches = call.problem, call.config["mr"], _branches(call.problem)
+        (rows, columns), (batch, _, height, width) = branches[0], problem.result
+        channels = problem.shapes[0][1]
+        starts = np.minimum(np.arange(0, width, mr), width - mr) * columns.stride
+        left = int((starts < max(slide.before for _, slide in branches)).sum())
+        reach = (mr - 1) * columns.stride + max(slide.span - slide.before for _, slide in branches)
+        call.sizes(LEFT_TILES=left, RIGHT_TILE=max(left, int((starts + reach <= columns.size).sum())))
+        call.sizes(OH=height, OW=width, ROWS=batch * height, COLUMNS=channels)
+        call.define(KH=rows.kernel, KW=columns.kernel, SH=rows.stride, SW=columns.stride, BRANCHES=len(branches))
+        call.define(WIDEST_DW=max(slide.dilation for _, slide in branches))
+        cumulative = problem.op == "depthwise_branches" and problem["cumulative"]
+        call.define(CUMULATIVE=cumulative)
+        for axis, (padding, dilation) in enumerate([("TOP", "DH"), ("LEFT", "DW")]):
+            call.macro(f"{padding}(b)", _by_branch([branch[axis].before for branch in branches]))
+            call.macro(f"{dilation}(b)", _by_branch([branch[axis].dilation for branch in branches]))
+        call.read_image(call.layer.operands[0], image=call.can_read_as_image(channels))
+        self.weights(call)
+        call.write(PIXELS, CHANNELS, unit=channels, start=problem.op == "conv2d")
+
+
+def _pack_depthwise(weights: Array, channels: int, row: int) -> Array:
+    taps = weights.reshape(-1, channels, weights.shape[-2] * weights.shape[-1]).transpose(0, 2, 1)
+    return np.pad(taps, ((0, 0), (0, 0), (0, row - channels)))
+
+
+class DepthwiseWindows(Windows):
+    def applies(self, problem: Problem) -> bool:
+        if problem.op == "conv2d":
+            return bool(problem["groups"] == problem["out_channels"] == problem.shapes[0][1])
+        return problem.op == "depthwise_branches"
+
+    def weights(self, call: Call) -> None:
+        channels, lanes = call.problem.shapes[0][1], call.config["lanes"]
+        row = ceil_div(channels, lanes) * lanes
+        call.pack("w", _pack_depthwise, call.layer.operands[1], channels, row, unit=channels)
+        call.sizes(W_ROW=row)
+
+
+def pool_shares(problem: Problem) -> Array:
+    return 1 / np.concatenate([counted_taps(slide, problem["count_include_pad"]) for slide in slides(problem)])
+
+
+def describe_pool(call: Call) -> None:
+    problem = call.problem
+    average = problem.op == "avg_pool2d"
+    uneven = average and (problem["ceil_mode"] or not problem["count_include_pad"])
+    call.define(AVERAGE=average, UNEVEN=uneven)
+    if uneven:
+        call.pack("shares", pool_shares, problem.bare)
+
+
+class PoolWindows(Windows):
+    operators = ("max_pool2d", "avg_pool2d")
+
+    def weights(self, call: Call) -> None:
+        describe_pool(call)
+
+
+class CpuWindows(Windows, Family[CpuDevice]):
+    def estimate(self, problem: Problem, device: CpuDevice, c: Columns) -> Array:
+        facts, (row_parts, channel_parts) = self.facts(problem), costs.thread_grid(c)
+        tiles = ceil_div(facts["rows"], row_parts) * ceil_div(facts["width"], c["mr"])
+        vectors = ceil_div(ceil_div(facts["channels"], c["lanes"]), channel_parts)
+        cycles = tiles * vectors * self.tile_cycles(problem, c["mr"], c["lanes"]) * (1 + 0.002 * c["lanes"])
+        # Layers before and after split by rows, so a split by channels fetches most values from another core.
+        return costs.on_threads(c, cycles * np.where(channel_parts > 1, 1.3, 1) * costs.away_from(c["mr"], 7, 0.1))
+
+    def describe(self, call: Call, device: CpuDevice) -> Launch:
+        self.prepare(call)
+        return call.on_threads()
+
+
+class OpenclWindows(Windows, Family[OpenclDevice]):
+    def estimate(self, problem: Problem, device: OpenclDevice, c: Columns) -> Array:
+        facts = self.facts(problem)
+        cycles = self.tile_cycles(problem, c["mr"], c["lanes"]) * costs.vector_cycles(c, device) * 2
+        cycles *= costs.away_from(c["mr"], 4 if device.is_cpu else 2, 0.25) * np.where(c["input"] == "image", 1.5, 1)
+        tiles = facts["rows"] * ceil_div(facts["width"], c["mr"])
+        return costs.on_grid(c, device, ceil_div(facts["channels"], c["lanes"]), tiles, cycles)
+
+    def describe(self, call: Call, device: OpenclDevice) -> Launch:
+        self.prepare(call)
+        facts, config = self.facts(call.problem), call.config
+        tiles = facts["rows"] * ceil_div(facts["width"], config["mr"])
+        return call.on_grid(ceil_div(facts["channels"], config["lanes"]), tiles)

@@ -1,0 +1,1 @@
+"""Families of C kernels. Estimates are in cycles."""

@@ -1,0 +1,8 @@
+"""Padding."""
+
+from autotune.families.common.elementwise import PadItems
+from autotune.families.common.items import CpuItems
+
+
+class Pad(PadItems, CpuItems):
+    pass

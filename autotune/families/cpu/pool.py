@@ -1,0 +1,7 @@
+"""Maximum and average pooling."""
+
+from autotune.families.common.windows import CpuWindows, PoolWindows
+
+
+class Pool(PoolWindows, CpuWindows):
+    pass

@@ -1,0 +1,117 @@
+"""What a family is: one algorithm on one backend, in three files with one stem."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar, Generic, TypeVar
+
+import numpy as np
+
+from autotune.backends.device import CPU, CpuDevice, Device, OpenclDevice, digest
+from autotune.backends.kernel import file_digest
+from autotune.families.call import Call
+from autotune.families.launch import Launch
+from autotune.families.space import Columns, Config, Facts, Points, Space
+from autotune.families.space_files import shipped_space
+from autotune.graph.layers import Layer
+from autotune.ops import Array, Problem
+from autotune.paths import DATA
+
+D = TypeVar("D", CpuDevice, OpenclDevice)
+
+
+class Family(Generic[D]):
+    """Methods are pure functions. A configuration changes speed, never meaning, and any strides must work."""
+
+    operators: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(self, backend: str, name: str) -> None:
+        self.backend, self.name = backend, name
+
+    def applies(self, problem: Problem) -> bool:
+        return problem.op in self.operators
+
+    def facts(self, problem: Problem) -> Facts:
+        """The numbers about a problem that the space's constraints use."""
+        return {}
+
+    def estimate(self, problem: Problem, device: D, c: Columns) -> Array:
+        """A rough cost of each configuration. The lowest is the default, and the search starts from the low ones."""
+        raise NotImplementedError
+
+    def describe(self, call: Call, device: D) -> Launch:
+        raise NotImplementedError
+
+    def error_factor(self, config: Config) -> float:
+        """How many times the rounding error of a plain sum this algorithm may have."""
+        return 1
+
+    def __repr__(self) -> str:
+        return self.key
+
+    @property
+    def key(self) -> str:
+        return f"{self.backend}/{self.name}"
+
+    @cached_property
+    def file(self) -> Path:
+        return DATA / "kernels" / f"{self.key}.{'c' if self.backend == CPU else 'cl'}"
+
+    @property
+    def space(self) -> Space:
+        return shipped_space(self.key)
+
+    def source_digest(self, device: Device) -> str:
+        """Changes when a time that was measured no longer describes what would run."""
+        return digest(file_digest(self.file), device.driver)
+
+    def all_facts(self, problem: Problem, device: Device) -> Facts:
+        return {**_device_facts(device), **self.facts(problem)}
+
+    def points(self, problem: Problem, device: Device, space: Space | None = None) -> Points:
+        return (space or self.space).enumerate(self.all_facts(problem, device))
+
+    def pick(self, problem: Problem, device: Device, config: Mapping[str, Any]) -> "Pick | None":
+        """A configuration from elsewhere, if it is valid for this problem within this device's limits."""
+        valid = self.space.complete(config, self.all_facts(problem, device)) if self.applies(problem) else None
+        return Pick.of(self, valid) if valid else None
+
+
+def _device_facts(device: Device) -> Facts:
+    if isinstance(device, CpuDevice):
+        return {"cores": device.threads, "native_lanes": device.lanes, "registers": device.registers}
+    return {
+        "max_group": device.max_group,
+        "max_side": min(device.max_group_sizes[:2]),
+        "max_depth": device.max_group_sizes[2],
+        "local_floats": device.local_bytes // 4,
+        "image_floats": device.image_texels * 4,
+    }
+
+
+@dataclass(frozen=True)
+class Pick:
+    """A family with a configuration."""
+
+    family: Family[Any]
+    items: tuple[tuple[str, Any], ...]
+
+    @staticmethod
+    def of(family: Family[Any], config: Mapping[str, Any]) -> "Pick":
+        return Pick(family, tuple(sorted(config.items())))
+
+    @property
+    def backend(self) -> str:
+        return self.family.backend
+
+    @property
+    def config(self) -> Config:
+        return dict(self.items)
+
+    def launch(self, layer: Layer, device: Device, open_sizes: bool = False) -> Launch:
+        family = self.family
+        return family.describe(Call(family.file, family.space, self.config, layer, device, open_sizes), device)
+
+    def estimate(self, problem: Problem, device: Device) -> float:
+        return float(self.family.estimate(problem, device, {k: np.array([v]) for k, v in self.items})[0])

@@ -1,0 +1,50 @@
+"""One launch of one kernel, as plain data."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from autotune.backends.kernel import Kernel
+from autotune.graph.view import View
+from autotune.ops import Array
+
+
+@dataclass(frozen=True)
+class Packed:
+    """A constant that a kernel reads, such as weights in its own order: `function(*operands, *arguments)`."""
+
+    function: Callable[..., Array]
+    operands: tuple[View, ...]
+    arguments: tuple[Any, ...]
+
+    def compute(self, constants: Mapping[str, Array]) -> Array:
+        """The values as 32-bit words; a table of integers keeps its bits."""
+        operands = (constants[view.buffer].reshape(view.shape) for view in self.operands)
+        values = np.asarray(self.function(*operands, *self.arguments))
+        return (
+            np.ascontiguousarray(values, np.int32 if values.dtype.kind == "i" else np.float32).ravel().view(np.float32)
+        )
+
+
+@dataclass(frozen=True)
+class Launch:
+    """Equal launches do equal work, whatever configurations they came from."""
+
+    kernel: Kernel
+    arguments: tuple[View | Packed, ...]
+    integers: tuple[int, ...]
+
+    # On the CPU:
+    threads: int = 1
+    grain: int = 1
+    """Pieces of work for each thread."""
+    scratch: int = 0
+    """Floats for each thread."""
+
+    # On OpenCL:
+    grid: tuple[int, ...] = ()
+    group: tuple[int, ...] = ()
+    fixed_group: bool = False
+    """The kernel's results depend on its group's size, so a driver's lower limit cannot be met by shrinking it."""

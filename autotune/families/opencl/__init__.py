@@ -1,0 +1,1 @@
+"""Families of OpenCL kernels. Estimates are in cycles of one compute unit."""

@@ -1,0 +1,8 @@
+"""Products of two computed operands."""
+
+from autotune.families.common.batched import BatchedItems
+from autotune.families.common.items import OpenclItems
+
+
+class Batched(BatchedItems, OpenclItems):
+    pass

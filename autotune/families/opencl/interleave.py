@@ -1,0 +1,8 @@
+"""A channel shuffle of two groups."""
+
+from autotune.families.common.images import InterleaveItems
+from autotune.families.common.items import OpenclItems
+
+
+class Interleave(InterleaveItems, OpenclItems):
+    pass

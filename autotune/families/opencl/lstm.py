@@ -1,0 +1,30 @@
+"""The sequential part of an LSTM, one work-group for each direction of each sequence."""
+
+from autotune.backends.device import OpenclDevice
+from autotune.families.call import Call
+from autotune.families.common import costs
+from autotune.families.common.recurrent import describe_lstm, lstm_facts
+from autotune.families.constraints import ceil_div
+from autotune.families.family import Family
+from autotune.families.launch import Launch
+from autotune.families.space import Columns, Facts
+from autotune.ops import Array, Problem
+
+
+class Lstm(Family[OpenclDevice]):
+    operators = ("lstm_steps",)
+
+    def facts(self, problem: Problem) -> Facts:
+        return lstm_facts(problem)
+
+    def estimate(self, problem: Problem, device: OpenclDevice, c: Columns) -> Array:
+        vectors = ceil_div(problem["hidden"], c["lanes"])
+        turns = (
+            vectors * c["group_columns"] ** 0.1 if device.is_cpu else ceil_div(vectors, c["group_columns"].clip(1, 64))
+        )
+        return turns * costs.vector_cycles(c, device) * 4 * problem["hidden"] * problem.result[0]
+
+    def describe(self, call: Call, device: OpenclDevice) -> Launch:
+        padded = ceil_div(call.problem["hidden"], call.config["lanes"]) * call.config["lanes"]
+        describe_lstm(call, padded)
+        return call.on_grid(call.config["group_columns"], lstm_facts(call.problem)["sequences"], 3 * padded)

@@ -1,0 +1,7 @@
+"""Maximum and average pooling."""
+
+from autotune.families.common.windows import OpenclWindows, PoolWindows
+
+
+class Pool(PoolWindows, OpenclWindows):
+    pass

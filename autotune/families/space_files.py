@@ -1,0 +1,96 @@
+"""Reads the YAML files of `search_spaces/`, and a user's file that overrides them."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from autotune.errors import InputError, unknown_name
+from autotune.families.constraints import Constraint, parse_constraint
+from autotune.families.space import LARGEST_VALUE, Space
+from autotune.paths import DATA
+
+LARGEST_FILE = 1 << 20
+MOST_VALUES = 255
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+@cache
+def shipped_space(name: str) -> Space:
+    """The space in `search_spaces/<name>.yaml`, followed by those that it includes."""
+    content = yaml.load((DATA / "search_spaces" / f"{name}.yaml").read_bytes(), _LOADER)
+    compiled, launched = ({k: tuple(v) for k, v in content.get(part, {}).items()} for part in ("compiled", "launched"))
+    constraints = tuple(map(parse_constraint, content.get("constraints", ())))
+    for included in content.get("include", ()):
+        part = shipped_space(f"{name.partition('/')[0]}/{included}")
+        compiled |= {k: v for k, v in part.compiled.items() if k not in compiled}
+        launched |= {k: v for k, v in part.launched.items() if k not in launched}
+        constraints += part.constraints
+    return Space(name, compiled, launched, constraints)
+
+
+def read_overrides(path: str | os.PathLike[str], spaces: Mapping[str, Space]) -> dict[str, Space]:
+    """The spaces that a user's file changes. It replaces lists of values and adds constraints:
+
+    cpu/pointwise:
+      mr: [4, 6, 7]
+      constraints: [threads == 1]
+    """
+    content = _read_yaml(Path(path))
+    if not isinstance(content, dict) or not all(isinstance(changes, dict) for changes in content.values()):
+        raise InputError(f"{path} must map families to their parameters, as in `cpu/pointwise: {{mr: [4, 6]}}`")
+    changed = {}
+    for name, changes in content.items():
+        if name not in spaces:
+            raise InputError(f"{path}: {unknown_name('family', name, spaces)}")
+        try:
+            changed[name] = _override(spaces[name], changes)
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+    return changed
+
+
+def _read_yaml(path: Path) -> Any:
+    try:
+        if path.stat().st_size > LARGEST_FILE:
+            raise InputError(f"{path} is past the limit of 1 MiB for a file of search spaces; check the path")
+        data = path.read_bytes()
+        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors="replace")
+        return yaml.safe_load(text.expandtabs(4))
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}; check the path") from None
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
+        mark = getattr(error, "problem_mark", None)
+        cause = getattr(error, "problem", None) or str(error).partition("\n")[0]
+        raise InputError(f"{path} is not valid YAML ({cause}); correct line {mark.line + 1 if mark else 1}") from None
+
+
+def _override(space: Space, changes: dict[Any, Any]) -> Space:
+    lists, constraints = {}, space.constraints
+    for name, given in changes.items():
+        values = given if isinstance(given, list) else [given]
+        if name == "constraints":
+            constraints += tuple(map(_constraint, values))
+        elif name not in space.parameters:
+            raise unknown_name(f"{space.name} parameter", name, space.parameters)
+        elif not 0 < len(values) <= MOST_VALUES or not all(space.accepts(name, value) for value in values):
+            numbers = f"up to {MOST_VALUES} whole numbers of at most {LARGEST_VALUE}"
+            expected = "some of " + ", ".join(map(str, space.parameters[name])) if space.takes_text(name) else numbers
+            raise InputError(f"{name} of {space.name} has a value that it cannot take; list {expected}")
+        else:
+            lists[name] = tuple(dict.fromkeys(values))
+    compiled, launched = ({k: lists.get(k, v) for k, v in part.items()} for part in (space.compiled, space.launched))
+    return replace(space, compiled=compiled, launched=launched, constraints=constraints)
+
+
+def _constraint(text: object) -> Constraint:
+    if not isinstance(text, str):
+        raise InputError("a constraint is not text; write a comparison such as `mr * nv <= 24`")
+    try:
+        return parse_constraint(text)
+    except ValueError as error:
+        raise InputError(f"bad constraint {text[:60]!r}: {error}; write a comparison such as `mr * nv <= 24`") from None

@@ -1,0 +1,64 @@
+"""A graph as it runs: layers that read and write views of buffers."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+from autotune.graph.view import View
+from autotune.ops import Array, Problem
+
+
+@dataclass(frozen=True)
+class Layer:
+    name: str
+    problem: Problem
+    operands: tuple[View, ...]
+    result: View
+    sources: tuple[int | str, ...] = ()
+    """What it reads: earlier layers by index, and the model's inputs by name."""
+
+
+@dataclass(frozen=True)
+class Network:
+    name: str
+    layers: tuple[Layer, ...]
+    inputs: dict[str, View]
+    outputs: dict[str, View]
+    constants: dict[str, Array]
+    """By buffer. Each is contiguous or is made so when it is used."""
+
+    @cached_property
+    def buffer_sizes(self) -> dict[str, int]:
+        """The floats in each buffer that is not a constant."""
+        sizes = {view.buffer: math.prod(view.shape) for view in (*self.inputs.values(), *self.outputs.values())}
+        for layer in self.layers:
+            sizes[layer.result.buffer] = max(sizes.get(layer.result.buffer, 0), layer.result.end)
+        return sizes
+
+    @cached_property
+    def distinct(self) -> dict[Problem, list[int]]:
+        """Each problem, with the indices of the layers that pose it."""
+        indices: dict[Problem, list[int]] = {}
+        for index, layer in enumerate(self.layers):
+            indices.setdefault(layer.problem, []).append(index)
+        return indices
+
+    @cached_property
+    def output_layers(self) -> list[int]:
+        buffers = {view.buffer for view in self.outputs.values()}
+        return [index for index, layer in enumerate(self.layers) if layer.result.buffer in buffers]
+
+    def made_by(self, source: int | str) -> View:
+        return self.inputs[source] if isinstance(source, str) else self.layers[source].result
+
+
+def lone_layer(problem: Problem) -> Layer:
+    """The problem on buffers of its own, stored as its layout says."""
+    first, result = problem.orders
+    weights = problem.weights
+    operands = []
+    for index, shape in enumerate(problem.operands):
+        own = index < len(problem.own_operands)
+        order = first if own and len(shape) == len(first) else None if own else result
+        operands.append(View.dense(f"operand{index}", shape, None if index in weights else order))
+    return Layer(problem.op, problem, tuple(operands), View.dense("result", problem.result, result))

@@ -1,0 +1,106 @@
+"""Turns a fused graph into layers. Data movement becomes views where it can, and `copy` layers where it cannot."""
+
+import math
+from collections.abc import Sequence
+
+from autotune.errors import InputError
+from autotune.graph.graph import Graph, Node
+from autotune.graph.layers import Layer, Network
+from autotune.graph.storage import FEW_CHANNELS, Storage, derived_view
+from autotune.graph.view import View, joined, parts
+from autotune.ops import Problem, make_problem
+from autotune.ops.shapes import CHANNELS_LAST
+
+Sources = frozenset[int | str]
+
+
+def lower(graph: Graph) -> Network:
+    return _Lowering(graph).network()
+
+
+class _Lowering:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        for name, shape in graph.shapes.items():
+            if not math.prod(shape):
+                raise InputError(f"tensor {name!r} is empty; check the input shape")
+        self.inputs = {name: View.dense(f"input:{name}", shape) for name, shape in graph.input_shapes.items()}
+        self.outputs = {name: View.dense(f"output:{name}", shape) for name, shape in graph.output_shapes.items()}
+        self.storage = Storage(graph, self.outputs)
+        self.views = {name: View.dense(f"constant:{name}", graph.shapes[name]) for name in graph.constants}
+        self.views |= self.inputs
+        self.sources: dict[str, Sources] = dict.fromkeys(graph.constants, frozenset())
+        self.sources |= {name: frozenset([name]) for name in graph.inputs}
+        self.channels_last: dict[str, tuple[View, Sources]] = {}
+        self.layers: list[Layer] = []
+
+    def network(self) -> Network:
+        for node in self.graph.nodes:
+            self.views[node.name], self.sources[node.name] = self.place(node)
+        for name, tensor in self.graph.outputs.items():
+            self.move(name, self.views[tensor], self.sources[tensor], self.outputs[name])
+        constants = {f"constant:{name}": value for name, value in self.graph.constants.items()}
+        return Network(self.graph.name, tuple(self.layers), self.inputs, self.outputs, constants)
+
+    def emit(self, name: str, problem: Problem, operands: Sequence[View], result: View, sources: Sources) -> Sources:
+        views = tuple(view.aligned(len(shape)) for view, shape in zip(operands, problem.operands, strict=True))
+        problem = problem.stored_as(views[0].order, result.order)
+        self.layers.append(Layer(name, problem, views, result, tuple(sorted(sources, key=str))))
+        return frozenset([len(self.layers) - 1])
+
+    def move(self, name: str, origin: View, sources: Sources, target: View) -> Sources:
+        if origin == target:
+            return sources
+        return self.emit(name, make_problem("copy", origin.shape), [origin], target, sources)
+
+    def place(self, node: Node) -> tuple[View, Sources]:
+        name, x, sources = node.label or node.name, self.views[node.inputs[0]], self.sources[node.inputs[0]]
+        view = derived_view(node, x)
+        if view and min(view.strides, default=0) >= 0:
+            return view, sources
+        target = self.storage.destination(node)
+        if view:  # only the copy kernel reads backwards
+            return target, self.move(name, view, sources, target)
+        if node.op == "reshape":
+            target = target if target.reshaped(x.shape) else View.dense(f"tensor:{node.name}", target.shape)
+            return target, self.move(name, x, sources, _reshaped(target, x.shape))
+        if node.op == "shuffle":
+            batch, channels, *image = x.shape
+            groups = node.problem["groups"]
+            origin = _reshaped(x, (batch, groups, channels // groups, *image)).transposed((0, 2, 1, 3, 4))
+            return target, self.move(name, origin, sources, _reshaped(target, origin.shape))
+        if node.op == "concat":
+            return self.concatenate(node, target)
+        operands = [self.operand(node, index) for index in range(len(node.inputs))]
+        sources = frozenset().union(*(read for _, read in operands))
+        return target, self.emit(name, node.problem, [view for view, _ in operands], target, sources)
+
+    def concatenate(self, node: Node, target: View) -> tuple[View, Sources]:
+        axis, views = node.problem["axis"], [self.views[tensor] for tensor in node.inputs]
+        sources = [self.sources[tensor] for tensor in node.inputs]
+        whole = joined(views, axis)
+        if whole is None or min(whole.strides) < 0:
+            whole, slots = target, parts(target, axis, [view.shape[axis] for view in views])
+            name = node.label or node.name
+            sources = [self.move(name, *moved) for moved in zip(views, sources, slots, strict=True)]
+        return whole, frozenset().union(*sources)
+
+    def operand(self, node: Node, index: int) -> tuple[View, Sources]:
+        """Kernels accept any strides, but an image of many channels is worth turning channels last, once."""
+        tensor, operator = node.inputs[index], node.problem.operator
+        view, sources = self.views[tensor], self.sources[tensor]
+        if index in node.problem.weights and tensor not in self.graph.constants:
+            raise InputError(f"layer {node.label or node.name!r} computes its weights; export them as constants")
+        is_image = operator.spatial and index == 0
+        if not is_image or view.shape[1] <= FEW_CHANNELS or view.strides[1] == 1:
+            return view, sources
+        if tensor not in self.channels_last:
+            target = self.storage.fresh(tensor, CHANNELS_LAST, f"channels-last:{tensor}")
+            self.channels_last[tensor] = target, self.move(tensor, view, sources, target)
+        return self.channels_last[tensor]
+
+
+def _reshaped(view: View, shape: tuple[int, ...]) -> View:
+    reshaped = view.reshaped(shape)
+    assert reshaped, "splitting an axis, or reshaping a plain buffer, never needs a copy"
+    return reshaped

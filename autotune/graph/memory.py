@@ -1,0 +1,46 @@
+"""Shares memory between buffers whose lifetimes do not overlap."""
+
+from dataclasses import dataclass
+
+ALIGNMENT = 16  # floats
+
+
+@dataclass(frozen=True)
+class Lifetime:
+    size: int
+    first: int
+    last: int
+    """The first and the last step that touch the buffer."""
+
+    def overlaps(self, other: "Lifetime") -> bool:
+        return self.first <= other.last and other.first <= self.last
+
+
+def arena_offsets(lifetimes: dict[str, Lifetime]) -> tuple[dict[str, int], int]:
+    """Each buffer's offset in one arena, and the arena's size. Largest first, each into the lowest gap that fits."""
+    offsets: dict[str, int] = {}
+    live_at: dict[int, list[tuple[int, int]]] = {}
+    for name, lifetime in sorted(lifetimes.items(), key=lambda item: -item[1].size):
+        steps = range(lifetime.first, lifetime.last + 1)
+        size, offset = -(-lifetime.size // ALIGNMENT) * ALIGNMENT, 0
+        for start, end in sorted({span for step in steps for span in live_at.get(step, ())}):
+            if start - offset >= size:
+                break
+            offset = max(offset, end)
+        offsets[name] = offset
+        for step in steps:
+            live_at.setdefault(step, []).append((offset, offset + size))
+    return offsets, max((offsets[name] + lifetime.size for name, lifetime in lifetimes.items()), default=0)
+
+
+def shared_slots(lifetimes: dict[str, Lifetime]) -> tuple[dict[str, int], list[int]]:
+    """Each buffer's slot, and the slots' sizes, for devices where a buffer is an object and not an address."""
+    slots: dict[str, int] = {}
+    tenants: list[list[Lifetime]] = []
+    for name, lifetime in sorted(lifetimes.items(), key=lambda item: -item[1].size):
+        free = (slot for slot, others in enumerate(tenants) if not any(map(lifetime.overlaps, others)))
+        slots[name] = next(free, len(tenants))
+        if slots[name] == len(tenants):
+            tenants.append([])
+        tenants[slots[name]].append(lifetime)
+    return slots, [others[0].size for others in tenants]

@@ -1,0 +1,25 @@
+"""Rewrites that keep a graph's results and make it cheaper to run. Each matches a pattern, never a model."""
+
+from collections.abc import Collection
+
+from autotune.graph.editor import Rule, pruned, rewrite, without_repeats
+from autotune.graph.graph import Graph
+from autotune.graph.rewrites import activations, affine, canonical, regions, tails
+
+OPTIONAL: dict[str, Rule] = {
+    "depthwise_branches": regions.depthwise_branches,
+    "preactivation": regions.preactivation,
+}
+"""Fusions that are not a gain on every device. A tune measures the model with and without each."""
+
+
+def simplify(graph: Graph) -> Graph:
+    """The rewrites that always pay."""
+    graph = rewrite(without_repeats(pruned(graph)), canonical.RULES)
+    return rewrite(graph, (*canonical.RULES, *activations.RULES, *affine.RULES, *regions.RULES))
+
+
+def fuse(graph: Graph, declined: Collection[str] = ()) -> Graph:
+    """Fuse a simplified graph's regions, but for the `declined` kinds, and then its elementwise tails."""
+    graph = rewrite(graph, [rule for name, rule in OPTIONAL.items() if name not in declined])
+    return rewrite(graph, tails.RULES)

@@ -1,0 +1,135 @@
+"""Brings equal computations to one spelling, in the operators that kernels exist for."""
+
+import math
+
+import numpy as np
+
+from autotune.graph.editor import Editor
+from autotune.graph.graph import Node
+from autotune.ops.elementwise import SWAPPED
+from autotune.ops.window import slides
+
+
+def identity(graph: Editor, node: Node) -> str | None:
+    x, problem = node.inputs[0], node.problem
+    if graph.shapes[x] != problem.result:
+        return None
+    unchanged = (
+        node.op in ("copy", "reshape", "expand", "pad", "reduce", "concat")
+        or (node.op == "slice" and problem["step"] == 1)
+        or (node.op == "transpose" and list(problem["axes"]) == sorted(problem["axes"]))
+    )
+    return x if unchanged else None
+
+
+def without_empty_parts(graph: Editor, node: Node) -> str | None:
+    parts = [tensor for tensor in node.inputs if math.prod(graph.shapes[tensor])]
+    return graph.repeat(node, *parts) if node.op == "concat" and 0 < len(parts) < len(node.inputs) else None
+
+
+def batch_norm(graph: Editor, node: Node) -> str | None:
+    if node.op != "batch_norm":
+        return None
+    x, per_channel = node.inputs[0], (-1,) + (1,) * (len(node.problem.result) - 2)
+    if all(tensor in graph.constants for tensor in node.inputs[1:]):
+        scale, shift, mean, variance = (graph.constants[t].astype(np.float64) for t in node.inputs[1:])
+        factor = scale / np.sqrt(variance + node.problem["epsilon"])
+        scaled = graph.add("mul", x, factor.reshape(per_channel))
+        return graph.add("add", scaled, (shift - mean * factor).reshape(per_channel))
+    column = (node.problem.result[1], *per_channel[1:])
+    gamma, beta, centre, spread = (graph.add("reshape", t, to=column) for t in node.inputs[1:])
+    gain = graph.add("div", gamma, graph.add("sqrt", graph.add("add", spread, node.problem["epsilon"])))
+    return graph.add("add", graph.add("mul", graph.add("sub", x, centre), gain), beta)
+
+
+def dense(graph: Editor, node: Node) -> str | None:
+    if node.op != "dense":
+        return None
+    return graph.add("matmul", node.inputs[0], graph.add("transpose", node.inputs[1], axes=(1, 0)))
+
+
+def lstm(graph: Editor, node: Node) -> str | None:
+    """One product makes the input gates of all time steps, so their weights are read once."""
+    if node.op != "lstm":
+        return None
+    x, weights, recurrent, bias, states = node.inputs
+    gates = math.prod(graph.shapes[bias])
+    matrix = graph.add("transpose", graph.add("reshape", weights, to=(gates, graph.shapes[x][2])), axes=(1, 0))
+    summed = graph.add("add", graph.add("matmul", x, matrix), graph.add("reshape", bias, to=(gates,)))
+    return graph.add("lstm_steps", summed, recurrent, states, direction=node.problem["direction"])
+
+
+def matmul_rank(graph: Editor, node: Node) -> str | None:
+    """A product with constant weights is one of two matrices; any other is a batch, if only of one."""
+    if node.op != "matmul":
+        return None
+    (a, b), (a_shape, b_shape) = node.inputs, node.problem.own_operands
+    if b in graph.constants and math.prod(b_shape[:-2]) == 1:
+        if len(a_shape) == len(b_shape) == 2:
+            return None
+        a = graph.add("reshape", a, to=(math.prod(a_shape[:-1]), a_shape[-1]))
+        b = graph.add("reshape", b, to=b_shape[-2:])
+    elif len(a_shape) == len(b_shape) == 2:
+        a = graph.add("reshape", a, to=(1, *a_shape))
+    else:
+        return None
+    return graph.add("reshape", graph.add("matmul", a, b), to=node.problem.result)
+
+
+def operand_order(graph: Editor, node: Node) -> str | None:
+    """Constants and broadcast operands come second."""
+    if node.op not in SWAPPED:
+        return None
+    first, second = ((graph.shapes[t] == node.problem.result, t not in graph.constants) for t in node.inputs)
+    return graph.add(SWAPPED[node.op], *node.inputs[::-1]) if second > first else None
+
+
+def constant_arithmetic(graph: Editor, node: Node) -> str | None:
+    """Subtracting or dividing by a constant is adding or multiplying, which fold into weights."""
+    value = graph.constant_operand(node) if node.op in ("sub", "div") else None
+    if value is None:
+        return None
+    if node.op == "sub":
+        return graph.add("add", node.inputs[0], -value)
+    invertible = np.all((np.abs(value) > 1e-30) & (np.abs(value) < 1e30))
+    return graph.add("mul", node.inputs[0], 1 / value) if invertible else None
+
+
+def chained_reshapes(graph: Editor, node: Node) -> str | None:
+    first = graph.maker(node.inputs[0], "reshape") if node.op == "reshape" else None
+    return graph.repeat(node, first.inputs[0]) if first else None
+
+
+def padding_into_window(graph: Editor, node: Node) -> str | None:
+    averages = node.op == "avg_pool2d" and node.problem["count_include_pad"] and not node.problem["ceil_mode"]
+    pad = graph.maker(node.inputs[0], "pad") if node.op == "conv2d" or averages else None
+    if not pad or pad.problem["mode"] != "constant" or pad.problem["value"]:
+        return None
+    before, after = pad.problem["before"], pad.problem["after"]
+    if any(before[:2] + after[:2]):
+        return None
+    padding = tuple(a + b for a, b in zip(node.problem["padding"], before[2:] + after[2:], strict=True))
+    return graph.repeat(node, pad.inputs[0], *node.inputs[1:], padding=padding)
+
+
+def global_pool(graph: Editor, node: Node) -> str | None:
+    if node.op not in ("avg_pool2d", "max_pool2d"):
+        return None
+    if any(slide.kernel != slide.size or slide.before or slide.after for slide in slides(node.problem)):
+        return None
+    return graph.add("reduce", node.inputs[0], axes=(2, 3), kind="mean" if node.op == "avg_pool2d" else "max")
+
+
+RULES = (
+    identity,
+    without_empty_parts,
+    batch_norm,
+    dense,
+    lstm,
+    matmul_rank,
+    operand_order,
+    constant_arithmetic,
+    chained_reshapes,
+    padding_into_window,
+    global_pool,
+)

@@ -1,0 +1,125 @@
+"""Rewrites of several nodes at once: shuffles, sibling branches, and the order of linear operators."""
+
+import math
+
+import numpy as np
+
+from autotune.graph.editor import Editor
+from autotune.graph.graph import Node
+from autotune.ops import Problem
+from autotune.ops.shapes import align
+
+
+def _is_plain_pointwise(problem: Problem) -> bool:
+    return (
+        problem.op == "conv2d"
+        and problem["kernel"] == problem["stride"] == (1, 1)
+        and problem["groups"] == 1
+        and not any(problem["padding"])
+    )
+
+
+def shuffle(graph: Editor, node: Node) -> str | None:
+    """Reshape into groups, exchange the two channel axes, reshape back."""
+    exchange = graph.maker(node.inputs[0], "transpose") if node.op == "reshape" else None
+    if not exchange or exchange.problem["axes"][:3] != (0, 2, 1) or exchange.problem["axes"][3:] not in ((3,), (3, 4)):
+        return None
+    split, shape = graph.maker(exchange.inputs[0], "reshape"), node.problem.result
+    if not split or graph.shapes[split.inputs[0]] != shape or len(shape) != 4:
+        return None
+    batch, groups, members = split.problem.result[:3]
+    return graph.add("shuffle", split.inputs[0], groups=groups) if (batch, groups * members) == shape[:2] else None
+
+
+def interleave(graph: Editor, node: Node) -> str | None:
+    """A shuffle of two groups reads them where they are, so the concat before it is never made."""
+    if node.op != "shuffle" or node.problem["groups"] != 2:
+        return None
+    x, half = node.inputs[0], node.problem.result[1] // 2
+    concat = graph.maker(x, "concat")
+    if concat and [graph.shapes[tensor][1] for tensor in concat.inputs] == [half, half]:
+        return graph.add("interleave", *concat.inputs)
+    return graph.add("interleave", *(graph.add("slice", x, start=start, size=half) for start in (0, half)))
+
+
+def pool_before_pointwise(graph: Editor, node: Node) -> str | None:
+    """An average and a 1×1 convolution commute. Where the average shrinks the image, it goes first."""
+    if node.op != "avg_pool2d" or node.problem["stride"] == (1, 1):
+        return None
+    conv = graph.private_maker(node.inputs[0], "conv2d")
+    if not conv or not _is_plain_pointwise(conv.problem):
+        return None
+    return graph.repeat(conv, graph.repeat(node, conv.inputs[0]), conv.inputs[1])
+
+
+def pointwise_before_pool(graph: Editor, node: Node) -> str | None:
+    """Where the average keeps the image's size and the convolution drops channels, the convolution goes first."""
+    pool = graph.private_maker(node.inputs[0], "avg_pool2d") if _is_plain_pointwise(node.problem) else None
+    if not pool or pool.problem["stride"] != (1, 1) or pool.problem.result != pool.problem.shapes[0]:
+        return None
+    if node.problem.result[1] >= pool.problem.result[1]:
+        return None
+    return graph.repeat(pool, graph.repeat(node, pool.inputs[0], node.inputs[1]))
+
+
+def _centred_depthwise(graph: Editor, tensor: str) -> Node | None:
+    conv = graph.maker(tensor, "conv2d")
+    if not conv or conv.inputs[1] not in graph.constants:
+        return None
+    problem = conv.problem
+    (rows, columns), (dilation, other) = problem["kernel"], problem["dilation"]
+    depthwise = problem["groups"] == problem["out_channels"] == problem.shapes[0][1]
+    centred = rows % 2 and columns % 2 and problem["padding"] == (rows // 2 * dilation, columns // 2 * dilation) * 2
+    return conv if depthwise and centred and dilation == other else None
+
+
+def depthwise_branches(graph: Editor, node: Node) -> str | None:
+    """A concat of depthwise convolutions of one input, each alone or added to the one before."""
+    if node.op != "concat" or node.problem["axis"] != 1 or len(node.inputs) < 2:
+        return None
+    tensors = list(node.inputs)
+    cumulative = graph.maker(tensors[1], "add") is not None
+    readers = [1 + cumulative] * (len(tensors) - 1) + [1]
+    if [graph.uses(tensor) for tensor in tensors] != readers:
+        return None
+    for index in range(1, len(tensors)) if cumulative else ():
+        total = graph.maker(node.inputs[index], "add")
+        others = [tensor for tensor in total.inputs if tensor != node.inputs[index - 1]] if total else []
+        if len(others) != 1 or graph.uses(others[0]) != 1:
+            return None
+        tensors[index] = others[0]
+    convs = [conv for tensor in tensors if (conv := _centred_depthwise(graph, tensor))]
+    alike = {(conv.inputs[0], conv.problem["kernel"], conv.problem["stride"]) for conv in convs}
+    if len(convs) < len(tensors) or len(alike) > 1:
+        return None
+    graph.label = convs[0].label or convs[0].name
+    return graph.add(
+        "depthwise_branches",
+        convs[0].inputs[0],
+        np.stack([graph.constants[conv.inputs[1]][:, 0] for conv in convs]),
+        stride=convs[0].problem["stride"],
+        dilations=[conv.problem["dilation"][0] for conv in convs],
+        cumulative=cumulative,
+    )
+
+
+def preactivation(graph: Editor, node: Node) -> str | None:
+    """Scale, shift and ReLU before a 1×1 convolution, on a tensor whose maker cannot apply them."""
+    relu = graph.private_maker(node.inputs[0], "relu") if _is_plain_pointwise(node.problem) else None
+    shift = graph.private_maker(relu.inputs[0], "add") if relu else None
+    scale = graph.private_maker(shift.inputs[0], "mul") if shift else None
+    if not shift or not scale or node.inputs[1] not in graph.constants:
+        return None
+    origin = graph.private_maker(scale.inputs[0])
+    if origin and origin.op != "concat":
+        return None
+    per_channel, vectors = (1, node.problem.shapes[0][1], 1, 1), []
+    for step in (scale, shift):
+        value = graph.constant_operand(step)
+        if value is None or math.prod(value.shape) != align(value.shape, 4)[1]:
+            return None
+        vectors.append(np.broadcast_to(value, per_channel))
+    return graph.add("preact_conv2d", scale.inputs[0], node.inputs[1], *vectors)
+
+
+RULES = (shuffle, interleave, pool_before_pointwise, pointwise_before_pool)

@@ -1,0 +1,31 @@
+"""Fuses elementwise nodes (bias, residual add, activation) into the store of the node before them."""
+
+from dataclasses import replace
+
+from autotune.graph.editor import Editor
+from autotune.graph.graph import Node
+from autotune.ops import Link
+from autotune.ops.elementwise import ELEMENTWISE, SWAPPED
+from autotune.ops.shapes import align
+
+LONGEST_TAIL = 8
+_WITHOUT_A_TAIL = ("reshape", "transpose", "slice", "expand", "concat", "shuffle", "lstm_steps")
+
+
+def tail(graph: Editor, node: Node) -> str | None:
+    if node.op not in ELEMENTWISE:
+        return None
+    orders = [(node.op, node.inputs), *([(SWAPPED[node.op], node.inputs[::-1])] if node.op in SWAPPED else [])]
+    for op, (x, *operand) in orders:
+        host = graph.private_maker(x)
+        if not host or host.op in _WITHOUT_A_TAIL or host.problem.result != node.problem.result:
+            continue
+        if len(host.problem.post) < LONGEST_TAIL:
+            shape = align(graph.shapes[operand[0]], len(node.problem.result)) if operand else None
+            link = Link(ELEMENTWISE[op], shape, tuple(value for _, value in node.problem.attributes))
+            problem = replace(host.problem, post=(*host.problem.post, link))
+            return graph.append(Node(host.name, problem, (*host.inputs, *operand), host.label or host.name))
+    return None
+
+
+RULES = (tail,)

@@ -1,0 +1,22 @@
+"""The graph of one problem, for tuning or running an operator by itself."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from autotune.graph.graph import Graph, Node
+from autotune.ops import Array, Problem
+
+
+def single_graph(problem: Problem, constants: Mapping[int, Array] | None = None) -> Graph:
+    """Operands are the given constants, by position, or inputs. With none given, the weights are seeded and random."""
+    if constants is None:
+        generator, scale = np.random.default_rng(0), problem.operator.terms(problem) ** -0.5
+        constants = {i: (generator.random(problem.operands[i], np.float32) + 0.5) * scale for i in problem.weights}
+    graph = Graph(problem.text)
+    tensors = tuple(
+        graph.constant(constants[index]) if index in constants else graph.input(f"operand{index}", shape)
+        for index, shape in enumerate(problem.operands)
+    )
+    graph.outputs["result"] = graph.append(Node(problem.op, problem, tensors))
+    return graph

@@ -1,0 +1,87 @@
+"""Decides where each tensor lives: its order in memory, and the larger buffer that its maker should write into."""
+
+import math
+
+import numpy as np
+
+from autotune.graph.graph import Graph, Node
+from autotune.graph.view import View, parts
+from autotune.ops.problem import Elementwise
+from autotune.ops.shapes import CHANNELS_LAST, Order, plain_order
+
+FEW_CHANNELS = 4
+"""An image with no more channels than this fills vectors better along its rows."""
+LINE = 16  # floats in a cache line
+
+
+def derived_view(node: Node, x: View) -> View | None:
+    """The result of a node that only renames its input's values, where strides can express it."""
+    problem = node.problem
+    if node.op == "reshape":
+        return x.reshaped(problem["to"])
+    if node.op == "transpose":
+        return x.transposed(problem["axes"])
+    if node.op == "expand":
+        return x.expanded(problem["to"])
+    if node.op == "slice":
+        return x.sliced(problem["axis"], problem["start"], problem["size"], problem["step"])
+    return None
+
+
+class Storage:
+    def __init__(self, graph: Graph, outputs: dict[str, View]) -> None:
+        self._graph, self._readers = graph, graph.readers()
+        self.orders: dict[str, Order] = {name: plain_order(len(graph.shapes[name])) for name in graph.shapes}
+        for node in graph.nodes:
+            self.orders[node.name] = self._natural_order(node)
+        self._homes = {tensor: outputs[name] for name, tensor in reversed(graph.outputs.items())}
+        # Backwards, so that the widest concat of a tensor claims it and the narrower ones become views.
+        for node in reversed(graph.nodes):
+            self._pass_home_back(node)
+
+    def destination(self, node: Node) -> View:
+        """Where a node writes: straight into the concat or the output that wants it, unless that means scattering."""
+        fresh, home = self.fresh(node.name, self.orders[node.name]), self._homes.get(node.name)
+        if home is None:
+            return fresh
+        transposes_well = isinstance(node.problem.operator, Elementwise) or node.op == "softmax"
+        unread = all(reader.op == "concat" for reader in self._readers[node.name])
+        return home if home.fastest_axis == fresh.fastest_axis or (transposes_well and unread) else fresh
+
+    def fresh(self, tensor: str, order: Order, buffer: str = "") -> View:
+        shape, row = self._graph.shapes[tensor], 0
+        reshaped = any(node.op in ("reshape", "transpose") for node in self._readers[tensor])
+        if len(order) > 1 and not reshaped and shape[order[-1]] < math.prod(shape) and order[-1] != 3:
+            width = shape[order[-1]]
+            whole_lines = -(-width // LINE) * LINE
+            # Rows that start on a cache line, if that wastes little; and not a multiple of 1 KiB apart, where the
+            # rows of one register tile would compete for the same few sets of the L1 cache.
+            row = whole_lines + LINE * (whole_lines % 256 == 0) if whole_lines <= 1.2 * width else 0
+        return View.dense(buffer or f"tensor:{tensor}", shape, order, row)
+
+    def _natural_order(self, node: Node) -> Order:
+        shape, first = node.problem.result, node.inputs[0]
+        if node.problem.operator.spatial:
+            return CHANNELS_LAST
+        if node.op in ("reshape", "transpose", "expand", "slice"):
+            view = derived_view(node, View.dense("", self._graph.shapes[first], self.orders[first]))
+            return view.order if view else plain_order(len(shape))
+        if node.op in ("matmul", "lstm_steps") or len(self.orders[first]) != len(shape):
+            return plain_order(len(shape))
+        if node.op == "concat" and any(self.orders[tensor] == CHANNELS_LAST for tensor in node.inputs):
+            return CHANNELS_LAST
+        return self.orders[first]
+
+    def _pass_home_back(self, node: Node) -> None:
+        first, home = node.inputs[0], self._homes.get(node.name)
+        wishes: list[View | None] = []
+        if node.op == "concat":
+            axis = node.problem["axis"]
+            wishes += parts(self.destination(node), axis, [shape[axis] for shape in node.problem.shapes])
+        elif home and node.op == "reshape":
+            wishes.append(home.reshaped(self._graph.shapes[first]))
+        elif home and node.op == "transpose":
+            wishes.append(home.transposed(np.argsort(node.problem["axes"]).tolist()))
+        for tensor, wish in zip(node.inputs, wishes, strict=False):
+            if wish:
+                self._homes.setdefault(tensor, wish)

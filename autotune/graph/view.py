@@ -1,0 +1,115 @@
+"""A tensor as an offset and strides into a buffer, so that slices, transposes and concats need not copy."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from autotune.ops import Array, Shape
+from autotune.ops.shapes import CHANNELS_LAST, Order, align, plain_order
+
+
+def coalesce(axes: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
+    """Merge neighbouring (size, stride) pairs that step through memory as one axis, and drop those of size 1."""
+    merged: list[tuple[int, int]] = []
+    for size, stride in axes:
+        if size > 1 and merged and merged[-1][1] == size * stride:
+            merged[-1] = (merged[-1][0] * size, stride)
+        elif size > 1:
+            merged.append((size, stride))
+    return merged
+
+
+@dataclass(frozen=True)
+class View:
+    """Offsets and strides count floats. An axis of size 1 has stride 0, so equal views compare equal."""
+
+    buffer: str
+    offset: int
+    shape: Shape
+    strides: tuple[int, ...]
+
+    def __post_init__(self) -> None:
+        strides = tuple(stride if size > 1 else 0 for size, stride in zip(self.shape, self.strides, strict=True))
+        object.__setattr__(self, "strides", strides)
+
+    @staticmethod
+    def dense(buffer: str, shape: Shape, order: Order | None = None, row: int = 0) -> "View":
+        """A whole buffer. `row` pads the fastest axis to that many floats."""
+        strides, stride = [0] * len(shape), 1
+        for axis in reversed(plain_order(len(shape)) if order is None else order):
+            strides[axis] = stride
+            stride, row = stride * max(shape[axis], row), 0
+        return View(buffer, 0, shape, tuple(strides))
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def end(self) -> int:
+        """One past the last float that it touches."""
+        return self.offset + 1 + sum((n - 1) * max(s, 0) for n, s in zip(self.shape, self.strides, strict=True))
+
+    @property
+    def order(self) -> Order:
+        """Its axes from slowest to fastest; channels last or plain where axes of size 1 leave a choice."""
+        rank = len(self.shape)
+        for order in (*[CHANNELS_LAST] * (rank == 4), plain_order(rank)):
+            strides = [abs(self.strides[axis]) for axis in order if self.strides[axis]]
+            if strides == sorted(strides, reverse=True):
+                return order
+        return tuple(sorted(range(rank), key=lambda axis: -abs(self.strides[axis] or math.inf)))
+
+    @property
+    def fastest_axis(self) -> int | None:
+        return next((axis for axis in reversed(self.order) if self.strides[axis]), None)
+
+    def runs(self, axes: Iterable[int]) -> list[tuple[int, int]]:
+        return coalesce((self.shape[axis], self.strides[axis]) for axis in axes)
+
+    def transposed(self, axes: Sequence[int]) -> "View":
+        return replace(self, shape=tuple(self.shape[a] for a in axes), strides=tuple(self.strides[a] for a in axes))
+
+    def sliced(self, axis: int, start: int, size: int, step: int = 1) -> "View":
+        shape, strides = list(self.shape), list(self.strides)
+        shape[axis], strides[axis] = size, strides[axis] * step
+        return View(self.buffer, self.offset + start * self.strides[axis], tuple(shape), tuple(strides))
+
+    def expanded(self, shape: Shape) -> "View":
+        return replace(self, shape=shape, strides=(0,) * (len(shape) - len(self.shape)) + self.strides)
+
+    def aligned(self, rank: int) -> "View":
+        return self.expanded(align(self.shape, rank))
+
+    def reshaped(self, shape: Shape) -> "View | None":
+        """The same values in another shape, or None where strides cannot express that."""
+        runs, strides = self.runs(range(len(self.shape))), []
+        left, stride = 1, 0
+        for size in reversed(shape):
+            if size > 1 and left == 1:
+                left, stride = runs.pop()
+            if left % size:
+                return None
+            strides.append(stride)
+            left, stride = left // size, stride * size
+        return replace(self, shape=shape, strides=tuple(reversed(strides)))
+
+    def of(self, buffer: Array) -> Array:
+        """This view of a contiguous fp32 array."""
+        return np.ndarray(self.shape, np.float32, buffer, 4 * self.offset, tuple(4 * s for s in self.strides))
+
+
+def joined(views: Sequence[View], axis: int) -> View | None:
+    """The concatenation of views that already lie side by side in one buffer."""
+    first = views[0]
+    stride = next((view.strides[axis] for view in views if view.shape[axis] > 1), views[-1].offset - first.offset)
+    shape = (*first.shape[:axis], sum(view.shape[axis] for view in views), *first.shape[axis + 1 :])
+    whole = replace(first, shape=shape, strides=(*first.strides[:axis], stride, *first.strides[axis + 1 :]))
+    return whole if list(views) == parts(whole, axis, [view.shape[axis] for view in views]) else None
+
+
+def parts(whole: View, axis: int, sizes: Sequence[int]) -> list[View]:
+    starts = np.cumsum([0, *sizes]).tolist()
+    return [whole.sliced(axis, start, size) for start, size in zip(starts, sizes, strict=False)]

@@ -1,0 +1,115 @@
+"""Regions of several operators that one kernel computes. Rewrites make them; model files never hold them."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from autotune.ops.attributes import flag, integer, integers, repeated
+from autotune.ops.problem import Array, Operator, Problem
+from autotune.ops.shapes import Shape
+from autotune.ops.window import Slide, taps
+
+
+def branch_slides(problem: Problem, dilation: int) -> tuple[Slide, Slide]:
+    rows, columns = (
+        Slide(size, kernel, stride, dilation * (kernel // 2), dilation * (kernel // 2), dilation)
+        for size, kernel, stride in zip(problem.shapes[0][2:], problem["kernel"], problem["stride"], strict=True)
+    )
+    return rows, columns
+
+
+class _Image(Operator):
+    spatial = True
+
+    def canonical(self, shapes: tuple[Shape, ...], attributes: dict[str, Any]) -> tuple[Shape, ...]:
+        self.require(len(shapes) == 1 and len(shapes[0]) == 4, "takes one shape, NxCxHxW")
+        return shapes
+
+
+class DepthwiseBranches(_Image):
+    """Centred depthwise convolutions of one input, one per dilation, concatenated along the channels.
+
+    With `cumulative`, each branch has the one before it added. The weights are (branches, C, KH, KW).
+    """
+
+    attributes = {
+        "kernel": repeated(2),
+        "stride": repeated(2, (1, 1)),
+        "dilations": integers(least=1),
+        "cumulative": flag(False),
+    }
+    weights = (1,)
+    example = "1x32x28x28 kernel=3 dilations=1,2,3,4 cumulative=1"
+
+    def canonical(self, shapes: tuple[Shape, ...], attributes: dict[str, Any]) -> tuple[Shape, ...]:
+        self.require(attributes["dilations"] and all(k % 2 for k in attributes["kernel"]), "needs an odd kernel")
+        return super().canonical(shapes, attributes)
+
+    def given(self, operands: Sequence[Shape]) -> tuple[tuple[Shape, ...], dict[str, Any]]:
+        return (operands[0],), {"kernel": operands[1][2:]}
+
+    def operands(self, problem: Problem) -> tuple[Shape, ...]:
+        return problem.shapes[0], (len(problem["dilations"]), problem.shapes[0][1], *problem["kernel"])
+
+    def result(self, problem: Problem) -> Shape:
+        rows, columns = branch_slides(problem, 1)
+        return problem.shapes[0][0], problem.shapes[0][1] * len(problem["dilations"]), rows.steps, columns.steps
+
+    def terms(self, problem: Problem) -> int:
+        return math.prod(problem["kernel"]) * len(problem["dilations"])
+
+    def flops(self, problem: Problem) -> int:
+        return 2 * math.prod(problem.result) * math.prod(problem["kernel"])
+
+    def reference(self, problem: Problem, *operands: Array) -> Array:
+        x, weights = operands
+        branches: Any = [
+            sum(tap * w[:, i, j, None, None] for i, j, tap in taps(x, *branch_slides(problem, dilation), fill=0))
+            for w, dilation in zip(weights, problem["dilations"], strict=True)
+        ]
+        return np.concatenate(list(np.cumsum(branches, axis=0)) if problem["cumulative"] else branches, axis=1)
+
+
+class PreactivatedPointwise(_Image):
+    """A 1×1 convolution of relu(x · scale + shift). Operands: x, weights, scale, shift."""
+
+    attributes = {"out_channels": integer()}
+    weights = (1, 2, 3)
+    example = "1x256x14x14 out_channels=128"
+
+    def given(self, operands: Sequence[Shape]) -> tuple[tuple[Shape, ...], dict[str, Any]]:
+        return (operands[0],), {"out_channels": operands[1][0]}
+
+    def operands(self, problem: Problem) -> tuple[Shape, ...]:
+        channels = problem.shapes[0][1]
+        return problem.shapes[0], (problem["out_channels"], channels, 1, 1), *[(1, channels, 1, 1)] * 2
+
+    def result(self, problem: Problem) -> Shape:
+        return (problem.shapes[0][0], problem["out_channels"], *problem.shapes[0][2:])
+
+    def terms(self, problem: Problem) -> int:
+        return problem.shapes[0][1]
+
+    def flops(self, problem: Problem) -> int:
+        return 2 * math.prod(problem.result) * self.terms(problem)
+
+    def reference(self, problem: Problem, *operands: Array) -> Array:
+        x, w, scale, shift = operands
+        return (w[:, :, 0, 0] @ np.maximum(x * scale + shift, 0).reshape(*x.shape[:2], -1)).reshape(problem.result)
+
+
+class Interleave(_Image):
+    """The channels of two images in turn: a concat and a shuffle of two groups."""
+
+    example = "1x58x28x28"
+
+    def operands(self, problem: Problem) -> tuple[Shape, ...]:
+        return problem.shapes * 2
+
+    def result(self, problem: Problem) -> Shape:
+        return (problem.shapes[0][0], 2 * problem.shapes[0][1], *problem.shapes[0][2:])
+
+    def reference(self, problem: Problem, *operands: Array) -> Array:
+        return np.stack(operands, axis=2).reshape(problem.result)

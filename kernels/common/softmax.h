@@ -1,0 +1,34 @@
+/* Softmax in three passes: the maximum, the sum of the powers, the quotients. */
+#include "reduction.h"
+
+#if ALONG_FOLDED
+#define STEPS CHUNKS
+#define LANES_AT(r) (WIDTH % LANES ? LESSER(LANES, WIDTH - (r) * LANES) : LANES)
+#define VALUE(r) first_lanes(READ_X(X_AT(p) + (r) * LANES * X_STEP, LANES_AT(r)), LANES_AT(r), -INFINITY)
+#define FINISH(value, r) STORE(value, p, (r) * LANES, LANES_AT(r))
+#else
+#define STEPS TERMS
+#define VALUE(r) READ_X(X_AT(p) + TERM_AT(r) + c * X_STEP, USED)
+#define FINISH(value, r) STORE(value, p * TERMS + (r), c, USED)
+#endif
+
+HELPER void item(ARGUMENTS, idx p, idx c) {
+    vec largest = splat(-INFINITY), sum = ZERO;
+#if KEPT_STEPS
+    /* A short axis stays in registers, and each power is computed once. */
+    vec values[KEPT_STEPS];
+    UNROLL for (int r = 0; r < KEPT_STEPS; r++) largest = op_max(values[r] = VALUE(r), largest);
+    FOLD_LANES(op_max, largest)
+    UNROLL for (int r = 0; r < KEPT_STEPS; r++) sum += values[r] = vexp(values[r] - largest);
+    FOLD_LANES(op_add, sum)
+    vec scale = 1.0f / sum;
+    UNROLL for (int r = 0; r < KEPT_STEPS; r++) FINISH(values[r] * scale, r);
+#else
+    for (idx r = 0; r < STEPS; r++) largest = op_max(VALUE(r), largest);
+    FOLD_LANES(op_max, largest)
+    for (idx r = 0; r < STEPS; r++) sum += vexp(VALUE(r) - largest);
+    FOLD_LANES(op_add, sum)
+    vec scale = 1.0f / sum;
+    for (idx r = 0; r < STEPS; r++) FINISH(vexp(VALUE(r) - largest) * scale, r);
+#endif
+}

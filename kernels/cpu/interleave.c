@@ -1,0 +1,4 @@
+/* A channel shuffle of two groups. */
+#include "vector.h"
+#include "../common/interleave.h"
+#include "items.h"

@@ -1,0 +1,45 @@
+/* The register tile behind every product: MR pixels by NV vectors of output channels.
+ *
+ * A step loads NV vectors of weights, broadcasts MR inputs and does MR * NV multiply-adds, so the tile takes
+ * MR * NV + NV + 1 registers. Two FMA pipes of latency 4 need at least 8 independent sums.
+ *
+ * Weights are packed as panels of NR channels, in the order that they are read: [panel][depth][NR].
+ */
+#define NR (NV * LANES)
+#define EACH_SUM UNROLL for (int v = 0; v < vectors; v++) UNROLL for (int m = 0; m < MR; m++)
+
+/* Lines to fetch into L2 while multiplying, so that weights arrive from memory before their turn. */
+typedef struct {
+    const char *next;
+    idx stride;
+} lookahead;
+
+HELPER void multiply(vec sums[MR][NV], const int vectors, const float *const inputs[MR], idx step, const float *weights,
+                     idx depth, lookahead *ahead) {
+    ROLLED for (idx k = 0; k < depth; k++) {
+        vec row[NV];
+        UNROLL for (int v = 0; v < vectors; v++) row[v] = load(weights + k * NR + v * LANES, 1, LANES);
+        if (PREFETCH) __builtin_prefetch(ahead->next, 0, 2), ahead->next += ahead->stride;
+        UNROLL for (int m = 0; m < MR; m++) {
+            vec value = splat(inputs[m][k * step]);
+            UNROLL for (int v = 0; v < vectors; v++) sums[m][v] += value * row[v];
+        }
+    }
+}
+
+/* Each of the GROUPS has N output channels, so its last panel may be narrower than NR. */
+#define GROUP_PANELS CEIL_DIV(N, NR)
+#define PANELS (GROUPS * GROUP_PANELS)
+#define PANEL_GROUP(panel) ((unsigned)(panel) / GROUP_PANELS)
+#define PANEL_CHANNEL(panel) (PANEL_GROUP(panel) * N + (unsigned)(panel) % GROUP_PANELS * NR)
+#define IS_NARROW(panel) (N % NR && (unsigned)(panel) % GROUP_PANELS == GROUP_PANELS - 1)
+#define NARROW_VECTORS (__builtin_constant_p(N) ? CEIL_DIV(N % NR, LANES) : NV)
+#define LANES_OF(v) LESSER(LANES, channels - (v) * LANES)
+
+HELPER void begin_tile(ARGUMENTS, vec sums[MR][NV], idx p, idx c, const int vectors, const int channels) {
+    EACH_SUM sums[m][v] = LANES_OF(v) > 0 ? START(p + m, c + v * LANES, LANES_OF(v)) : ZERO;
+}
+
+HELPER void store_tile(ARGUMENTS, vec sums[MR][NV], idx p, idx c, const int vectors, const int channels) {
+    EACH_SUM if (LANES_OF(v) > 0) STORE(sums[m][v], p + m, c + v * LANES, LANES_OF(v));
+}

@@ -1,0 +1,4 @@
+/* Depthwise convolution, alone or as sibling branches. MR: pixels of a tile. LANES: channels of a vector. */
+#include "vector.h"
+#include "../common/depthwise.h"
+#include "slide.h"

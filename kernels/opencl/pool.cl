@@ -1,0 +1,4 @@
+/* Maximum and average pooling. MR: pixels of a tile. LANES: channels of a vector. */
+#include "vector.h"
+#include "../common/pool.h"
+#include "slide.h"

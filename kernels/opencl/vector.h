@@ -1,0 +1,87 @@
+/* A vector of LANES floats in OpenCL C 1.2, with the same operations as cpu/vector.h. */
+#define HELPER static inline __attribute__((always_inline))
+#define UNROLL _Pragma("unroll")
+#define ROLLED _Pragma("unroll 1")
+#define LESSER(a, b) ((a) < (b) ? (a) : (b))
+#define GREATER(a, b) ((a) > (b) ? (a) : (b))
+#define CEIL_DIV(a, b) (((a) + (b) - 1) / (b))
+#define JOIN_EXPANDED(a, b) a##b
+#define JOIN(a, b) JOIN_EXPANDED(a, b)
+
+typedef int idx;
+#if LANES == 1
+typedef float vec;
+#define VLOAD(p) (*(p))
+#define VSTORE(value, p) (*(p) = (value))
+#else
+#define VECTOR_TYPE JOIN(float, LANES)
+typedef VECTOR_TYPE vec;
+#define VLOAD(p) JOIN(vload, LANES)(0, p)
+#define VSTORE(value, p) JOIN(vstore, LANES)(value, 0, p)
+#endif
+#define LOAD_PRIVATE(array) VLOAD(array)
+
+/* A work-item's place: one dimension follows the channels and the other the pixels. */
+#define COLUMN_DIMENSION ORDER_PIXELS
+#define COLUMN_ID (idx) get_global_id(COLUMN_DIMENSION)
+#define ROW_ID (idx) get_global_id(1 - COLUMN_DIMENSION)
+
+#define choose(where, a, b) ((where) ? (a) : (b))
+#define vabs fabs
+#define vsqrt sqrt
+#define vexp exp
+#define vlog log
+#define vtanh tanh
+#define verf erf
+
+HELPER vec splat(float value) { return (vec)(value); }
+HELPER vec vmax(vec a, vec b) { return a > b ? a : b; }
+HELPER vec vmin(vec a, vec b) { return a < b ? a : b; }
+
+HELPER vec load(__global const float *p, idx step, int n) {
+    if (step == 0) return splat(*p);
+    if (step == 1 && n >= LANES) return VLOAD(p);
+    float lanes[LANES];
+    UNROLL for (int l = 0; l < LANES; l++) lanes[l] = l < n ? p[l * step] : 0.0f;
+    return VLOAD(lanes);
+}
+
+HELPER void store(__global float *p, idx step, vec value, int n) {
+    if (step == 1 && n >= LANES) {
+        VSTORE(value, p);
+        return;
+    }
+    float lanes[LANES];
+    VSTORE(value, lanes);
+    for (int l = 0; l < LESSER(n, LANES); l++) p[l * step] = lanes[l];
+}
+
+/* vload promises only a float's alignment, so GPUs split it into scalar loads. These are for whole, aligned vectors. */
+HELPER vec load_aligned(__global const float *p) { return *(__global const vec *)p; }
+HELPER void store_aligned(__global float *p, vec value) { *(__global vec *)p = value; }
+
+/* A vector from an image of RGBA floats, `at` floats in. */
+#define TEXEL(image, at, i) read_imagef(image, (int)((at) >> 2) + (i))
+#if LANES == 4
+#define READ_IMAGE(image, at) TEXEL(image, at, 0)
+#elif LANES == 8
+#define READ_IMAGE(image, at) (vec)(TEXEL(image, at, 0), TEXEL(image, at, 1))
+#else
+#define READ_IMAGE(image, at) (vec)(TEXEL(image, at, 0), TEXEL(image, at, 1), TEXEL(image, at, 2), TEXEL(image, at, 3))
+#endif
+
+HELPER float lane(vec value, int l) {
+    float lanes[LANES];
+    VSTORE(value, lanes);
+    return lanes[l];
+}
+
+HELPER vec zip_from(vec a, vec b, int first) {
+    float lanes[LANES];
+    UNROLL for (int l = 0; l < LANES; l++) lanes[l] = (first + l) % 2 ? lane(b, (first + l) / 2) : lane(a, (first + l) / 2);
+    return VLOAD(lanes);
+}
+HELPER vec zip_low(vec a, vec b) { return zip_from(a, b, 0); }
+HELPER vec zip_high(vec a, vec b) { return zip_from(a, b, LANES); }
+
+#include "../common/activations.h"

@@ -1,0 +1,7 @@
+# The axis that threads split.
+include: [_threads]
+launched:
+  split: [pixels, channels, both]  # both: two halves of the channels, and the pixels within each
+constraints:
+  - threads > 1 or split == "pixels"
+  - split != "both" or threads >= 4 and threads % 2 == 0

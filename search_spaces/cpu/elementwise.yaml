@@ -1,0 +1,3 @@
+include: [_lanes, _threads]
+compiled:
+  along: [result, input, longest]  # vectors follow the fastest axis of the result or of the input, or the longest axis

@@ -1,0 +1,3 @@
+include: [_group]
+compiled:
+  block: [1, 2, 4]  # vectors per work-item

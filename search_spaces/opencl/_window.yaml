@@ -1,0 +1,11 @@
+# The tile of window.h.
+include: [_group]
+compiled:
+  mr: [1, 2, 3, 4, 7, 8]  # neighbouring pixels per work-item
+  input: [buffer, image]
+  order: [channels, pixels]  # what the first dimension of the grid follows
+constraints:
+  - mr <= width
+  - lanes < 2 * channels or lanes == 1
+  - group_columns < 2 * ceil_div(channels, lanes)
+  - input == "buffer" or lanes >= 4 and channels % lanes == 0 and image_floats > 0
