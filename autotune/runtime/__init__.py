@@ -1,0 +1,1 @@
+"""Choosing and running: the picker, the planner and the session. Nothing here searches."""

@@ -1,0 +1,103 @@
+"""A plan: the decisions for a model, and the steps, transfers and buffer offsets that follow from them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from autotune.backends.device import CPU, OPENCL
+from autotune.backends.kernel import Kernel
+from autotune.backends.machine import Machine
+from autotune.families import Launch, Pick
+from autotune.graph.layers import Network
+from autotune.graph.memory import Lifetime, arena_offsets, shared_slots
+from autotune.graph.view import View
+
+
+@dataclass(frozen=True)
+class Decisions:
+    """All that a cache needs to hold of a plan."""
+
+    picks: tuple[Pick, ...]
+    reasons: tuple[str, ...]
+    """For each layer, where its pick came from."""
+    declined: tuple[str, ...] = ()
+    """The optional fusions that are left out."""
+    cores: str = ""
+    flush_period: int = 0
+
+    def to_json(self) -> dict[str, Any]:
+        layers = [[pick.family.key, pick.config, reason] for pick, reason in zip(self.picks, self.reasons, strict=True)]
+        return {"layers": layers, "declined": self.declined, "cores": self.cores, "flush_period": self.flush_period}
+
+
+@dataclass(frozen=True)
+class Run:
+    layer: int
+    launch: Launch
+
+
+@dataclass(frozen=True)
+class Transfer:
+    view: View
+    to_device: bool
+
+
+@dataclass(frozen=True)
+class Plan:
+    machine: Machine
+    inputs: Mapping[str, View]
+    outputs: Mapping[str, View]
+    steps: tuple[Run | Transfer, ...]
+    arena: Mapping[str, int]
+    """The offset of each intermediate buffer on the host."""
+    arena_size: int
+    slots: Mapping[str, int]
+    """The device buffer that holds each buffer."""
+    slot_sizes: tuple[int, ...]
+    flush_period: int
+
+    @property
+    def launches(self) -> list[Launch]:
+        return [step.launch for step in self.steps if isinstance(step, Run)]
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        return [launch.kernel for launch in self.launches]
+
+
+def make_plan(network: Network, machine: Machine, picks: Sequence[Pick], flush_period: int = 0) -> Plan:
+    steps: list[Run | Transfer] = []
+    sides: dict[int | str, set[str]] = {name: {CPU} for name in network.inputs}
+
+    def bring(source: int | str, side: str) -> None:
+        if side not in sides[source]:
+            sides[source].add(side)
+            steps.append(Transfer(network.made_by(source), to_device=side == OPENCL))
+
+    for index, (layer, pick) in enumerate(zip(network.layers, picks, strict=True)):
+        for source in layer.sources:
+            bring(source, pick.backend)
+        steps.append(Run(index, pick.launch(layer, machine.devices[pick.backend])))
+        sides[index] = {pick.backend}
+    for index in network.output_layers:
+        bring(index, CPU)
+
+    host, device = (_lifetimes(network, steps, side) for side in (CPU, OPENCL))
+    bound = {view.buffer for view in (*network.inputs.values(), *network.outputs.values())}
+    arena, arena_size = arena_offsets({name: lifetime for name, lifetime in host.items() if name not in bound})
+    slots, sizes = shared_slots(device)
+    return Plan(
+        machine, network.inputs, network.outputs, tuple(steps), arena, arena_size, slots, (*sizes,), flush_period
+    )
+
+
+def _lifetimes(network: Network, steps: Sequence[Run | Transfer], side: str) -> dict[str, Lifetime]:
+    lifetimes: dict[str, Lifetime] = {}
+    for number, step in enumerate(steps):
+        if isinstance(step, Run) and step.launch.kernel.backend != side:
+            continue
+        for view in step.launch.arguments if isinstance(step, Run) else (step.view,):
+            if isinstance(view, View) and view.buffer in network.buffer_sizes:
+                first = lifetimes[view.buffer].first if view.buffer in lifetimes else number
+                lifetimes[view.buffer] = Lifetime(network.buffer_sizes[view.buffer], first, number)
+    return lifetimes

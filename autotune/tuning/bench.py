@@ -1,0 +1,144 @@
+"""One layer on buffers of its own, where candidates are verified and timed."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from autotune.backends.device import CPU
+from autotune.backends.engine import DeviceBuffer, Engine
+from autotune.backends.machine import Machine
+from autotune.backends.memory import Heap
+from autotune.backends.steps import Ring, Steps, time_interleaved
+from autotune.families import Launch, Packed
+from autotune.graph.layers import Layer
+from autotune.graph.view import View
+from autotune.ops import Array
+from autotune.runtime.binding import add_launch, on_device
+from autotune.tuning.expected import Expected, random_operands
+
+GUARD = 1024  # floats before and after each buffer
+UNTOUCHED = 0x7FC0DEAD  # a NaN that no arithmetic makes
+SAMPLE_SECONDS = {"cpu": 100e-6, "opencl": 600e-6}  # long beside the clock, and beside the one wait at the end
+KEPT_PACKINGS = 6
+
+
+def isolated(layer: Layer) -> Layer:
+    """The layer with a buffer for each operand, and the strides and alignment that it has in its model."""
+    *operands, result = (
+        replace(view, buffer=str(index), offset=view.offset % 64)
+        for index, view in enumerate((*layer.operands, layer.result))
+    )
+    return Layer(layer.problem.op, layer.problem, tuple(operands), result)
+
+
+class ColdWeights:
+    """As much memory as a model's weights. Inside the model a layer finds its own pushed out of the cache by all the
+    others, so while it is timed it reads a new part of this at each run; the values do not matter to the clock."""
+
+    LARGEST = 1 << 24  # floats: past any cache
+
+    def __init__(self, floats: int) -> None:
+        self._memory = Heap().allocate(min(floats, self.LARGEST))
+        self._memory[:] = 0.01
+        self.ring = Ring(self._memory.ctypes.data, self._memory.nbytes, 0)
+
+    def holds(self, floats: int) -> bool:
+        return floats + 16 <= self._memory.size
+
+
+@dataclass
+class _Timed:
+    steps: Steps
+    repeats: int
+
+
+class Bench:
+    def __init__(self, engine: Engine, machine: Machine, layer: Layer, backend: str, cold: ColdWeights | None) -> None:
+        """`layer` must be `isolated`."""
+        self._engine, self._machine, self._layer, self._backend, self._cold = engine, machine, layer, backend, cold
+        self._queue = engine.queue(machine.opencl) if backend != CPU and machine.opencl else None
+        self._heap = Heap(layer.problem.bytes > 1 << 20)
+        operands = random_operands(layer.problem)
+        self._host: dict[str, Array] = {}
+        self._constants = {view.buffer: values for view, values in zip(layer.operands, operands, strict=True)}
+        for index, view in enumerate((*layer.operands, layer.result)):
+            memory = self._host[view.buffer] = self._heap.allocate(view.end + 2 * GUARD)
+            memory.view(np.int32)[:] = UNTOUCHED
+            if index < len(operands):
+                view.of(memory[GUARD:])[...] = operands[index]
+                operands[index] = view.of(memory[GUARD:])  # a broadcast view keeps one value for many places
+        self._expected = Expected.of(layer.problem, operands)
+        self._device = {name: on_device(self._queue, memory) for name, memory in self._host.items() if self._queue}
+        self._packed: dict[Packed, Array | DeviceBuffer] = {}
+        self._timed: dict[Launch, _Timed] = {}
+
+    @property
+    def bytes(self) -> int:
+        return 4 * sum(memory.nbytes for memory in self._host.values())
+
+    def verify(self, launch: Launch, error_factor: float = 1) -> str:
+        """Run once into NaN between guard bands. Returns what is wrong, or nothing."""
+        result = self._layer.result
+        memory, bits = self._host[result.buffer], self._host[result.buffer].view(np.int32)
+        bits[:] = UNTOUCHED
+        steps = self._steps(launch, cold=False)
+        if self._queue:
+            self._device[result.buffer].copy(memory, to_device=True)
+        steps.run()
+        if self._queue:
+            self._device[result.buffer].copy(memory, to_device=False)
+        values = result.of(memory[GUARD:])
+        written = np.count_nonzero(values.view(np.int32) != UNTOUCHED)
+        if (stray := np.count_nonzero(bits != UNTOUCHED) - written) > 0:
+            return f"wrote out of bounds: {stray} values outside its result"
+        if written < result.size:
+            return f"wrong values: {result.size - written} were not written, or came from outside an operand"
+        return self._expected.mismatch(values, error_factor)
+
+    def time(self, launches: Sequence[Launch], rounds: int) -> Array:
+        """Seconds, as rounds × launches."""
+        timed = [self._timed.get(launch) or self._calibrated(launch) for launch in launches]
+        self._timed |= dict(zip(launches, timed, strict=True))
+        return time_interleaved(self._engine, [t.steps for t in timed], [t.repeats for t in timed], rounds)
+
+    def forget_timings(self) -> None:
+        self._timed.clear()
+
+    def _calibrated(self, launch: Launch) -> _Timed:
+        steps, repeats = self._steps(launch, cold=True), 1
+        steps.time()
+        for _ in range(2):  # the first estimate includes waking the workers, or the wait for the device
+            repeats = min(math.ceil(SAMPLE_SECONDS[self._backend] / max(steps.time(repeats), 1e-9)), 1000)
+            if repeats == 1:
+                break
+        return _Timed(steps, repeats)
+
+    def _steps(self, launch: Launch, *, cold: bool) -> Steps:
+        pool = self._engine.pool(self._machine.cpu)
+        steps = Steps(self._engine, pool, self._queue, bases=len(launch.arguments), scratch=launch.scratch)
+        addresses: list[tuple[Any, int]] = []
+        for base, (parameter, argument) in enumerate(zip(launch.kernel.parameters, launch.arguments, strict=True)):
+            offset = GUARD + argument.offset if isinstance(argument, View) else 0
+            memory = (self._device or self._host)[argument.buffer] if isinstance(argument, View) else self._pack(argument)
+            if isinstance(memory, DeviceBuffer):
+                addresses.append((memory, offset))
+                continue
+            steps.bind(base, memory)
+            addresses.append((base, offset))
+            if cold and parameter.name == "w" and self._cold and self._cold.holds(memory.size):
+                steps.rotate(base, self._cold.ring, memory.size)
+        add_launch(steps, launch, addresses)
+        return steps
+
+    def _pack(self, packed: Packed) -> Array | DeviceBuffer:
+        memory = self._packed.pop(packed, None)
+        if memory is None:
+            values = packed.compute(self._constants)
+            memory = on_device(self._queue, values) if self._queue else Heap(values.nbytes > 1 << 20).copy(values)
+        self._packed[packed] = memory
+        if len(self._packed) > KEPT_PACKINGS:
+            del self._packed[next(iter(self._packed))]
+        return memory

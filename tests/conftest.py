@@ -1,0 +1,42 @@
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+
+# Tests never touch the user's caches. The workers of one run share a folder, and so what they compile.
+if "AUTOTUNE_TEST_HOME" not in os.environ:
+    _home = tempfile.TemporaryDirectory(prefix="autotune-tests-")
+    os.environ["AUTOTUNE_TEST_HOME"] = _home.name
+os.environ["XDG_CACHE_HOME"] = os.environ["AUTOTUNE_TEST_HOME"]
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ.pop("AUTOTUNE_CACHE", None)
+
+
+@pytest.fixture(scope="session")
+def cpu_machine():
+    from autotune.backends.machine import find_machine
+
+    return find_machine("cpu")
+
+
+@pytest.fixture(scope="session")
+def opencl_machine():
+    from autotune.backends.machine import find_machine, opencl_devices
+
+    if not opencl_devices():
+        pytest.skip("no OpenCL driver is installed")
+    return find_machine("opencl")
+
+
+@pytest.fixture
+def cache(tmp_path):
+    return tmp_path / "test.atc"
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    folder = Path(__file__).parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the folder of published files is not beside this checkout")
+    return folder

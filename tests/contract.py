@@ -1,0 +1,142 @@
+"""The cases that every family must pass, and the ways to draw configurations and layouts for them."""
+
+import random
+from dataclasses import replace
+
+import numpy as np
+
+from autotune.families import Pick
+from autotune.graph.layers import lone_layer
+from autotune.graph.view import View
+from autotune.ops.catalogue import parse_problem
+from autotune.ops.elementwise import ELEMENTWISE, Binary
+from autotune.runtime.builder import Builder
+from autotune.tuning.bench import Bench, isolated
+
+# Sizes sit below, at and above the tiles' edges (4, 8 and 16 lanes; up to 16 pixels), with 1, 3, 5 and 17 channels.
+_TEXT = """
+conv2d 1x1x1x1 out_channels=1 kernel=1
+conv2d 1x3x5x3 out_channels=5 kernel=1 post=add:c,relu layout=nchw,nhwc
+conv2d 2x17x3x5 out_channels=17 kernel=1 post=add:c,add:t,prelu:c
+conv2d 1x64x4x4 out_channels=64 kernel=1 post=mul:1x1x4x1,clip:0:6
+conv2d 1x32x7x7 out_channels=65 kernel=1 stride=2 post=add:c
+conv2d 1x32x6x7 out_channels=8 kernel=1 groups=4 post=add:c
+conv2d 1x20x3x3 out_channels=68 kernel=1 groups=4 layout=nhwc,nchw
+matmul 1x128x33 post=add:c
+matmul 13x5x15 post=add:t,sigmoid layout=ba,ab
+conv2d 1x1x6x7 out_channels=3 kernel=3 padding=1
+conv2d 2x3x15x33 out_channels=32 kernel=3 stride=2 padding=1 post=add:c,relu layout=nchw,nhwc
+conv2d 1x3x11x20 out_channels=17 kernel=7,5 stride=2,3 padding=3,0,1,4 dilation=1,2 layout=nchw,nhwc
+conv2d 1x5x8x9 out_channels=5 kernel=3 padding=2 dilation=2 post=add:t
+conv2d 2x17x9x13 out_channels=33 kernel=3 padding=1,0,0,2 post=add:c,add:t,relu
+conv2d 1x64x8x8 out_channels=64 kernel=3 padding=1 post=add:c
+conv2d 1x16x9x17 out_channels=16 kernel=1,7 padding=0,3
+conv2d 1x8x17x4 out_channels=15 kernel=7,1 padding=3,0
+conv2d 1x16x9x9 out_channels=24 kernel=5 padding=2
+conv2d 1x16x2x9 out_channels=32 kernel=2
+conv2d 1x12x5x5 out_channels=18 kernel=3 padding=1 groups=6
+conv2d 1x5x4x4 out_channels=10 kernel=1 padding=1 groups=5
+conv2d 1x3x7x16 out_channels=3 kernel=3 padding=1 groups=3 layout=nchw,nhwc
+conv2d 2x5x6x17 out_channels=5 kernel=3 stride=2 padding=0,0,1,1 groups=5 post=add:c,clip:0:6
+conv2d 1x17x7x7 out_channels=17 kernel=3 padding=4 dilation=4 groups=17 post=add:t
+conv2d 1x32x9x15 out_channels=32 kernel=5,3 padding=2,1 groups=32 post=add:c,hardswish
+depthwise_branches 1x8x9x20 kernel=3 stride=2 dilations=1,2,3,4 cumulative=1 post=mul:c,add:c,prelu:c
+depthwise_branches 2x17x7x7 kernel=3 dilations=1,1,2
+preact_conv2d 1x5x3x3 out_channels=3
+preact_conv2d 2x17x5x3 out_channels=33 post=add:c,relu
+preact_conv2d 1x96x7x7 out_channels=64
+max_pool2d 1x1x12x12 kernel=1 stride=2 ceil_mode=1
+max_pool2d 2x17x9x14 kernel=3 stride=2 ceil_mode=1 post=relu
+max_pool2d 1x32x6x9 kernel=1,2 stride=2,1 padding=0,1 dilation=1,2
+avg_pool2d 1x3x16x67 kernel=3 stride=2 padding=1 layout=nchw
+avg_pool2d 2x5x8x8 kernel=3 stride=2 padding=1 ceil_mode=1 count_include_pad=0 post=add:c
+avg_pool2d 1x16x7x18 kernel=3 stride=1 padding=1 count_include_pad=0
+avg_pool2d 2x2x9x20 kernel=2,3 stride=2,1 padding=1 count_include_pad=0 post=add:c layout=nchw
+max_pool2d 1x1x9x40 kernel=3 stride=3 padding=1 layout=nchw
+copy scalar
+copy 2x17x5x7 layout=nchw,nhwc
+copy 1x3x9x33 layout=nhwc,nchw
+copy 2x3x2x5x4 layout=abcde,caebd
+mul 1x5x7x3 1x5x1x1 post=add:c,prelu:c
+sub 4x1x17 1x3x17
+add 1x64x8x8 post=relu
+pad 1x5x4x6 before=0,0,1,2 after=0,0,3,0 value=1.5 post=relu
+pad 2x17x4x3 before=0,3,1,0 after=1,16,0,2 mode=reflect
+pad 3x33 before=1,2 after=0,5 mode=edge
+pad 1x3x5x5 before=0,0,2,2 after=0,0,2,2 mode=wrap layout=nchw
+interleave 1x1x2x3
+interleave 2x5x3x3 post=relu
+interleave 1x17x4x5
+interleave 1x32x3x3
+resize 1x1x3x3 size=1,5
+resize 2x5x4x7 size=8,14 coordinates=align_corners post=add:t
+resize 1x17x9x5 size=4,11 mode=nearest coordinates=asymmetric
+resize 2x2x8x19 size=16,38 coordinates=align_corners post=mul:c layout=nchw
+resize 1x3x20x40 size=7,17 mode=nearest layout=nchw
+reduce 2x17x7x7 axes=2,3 post=relu
+reduce 1x32x9x33 axes=1 kind=max
+reduce 3x5x1100 axes=2 kind=sum
+reduce 4x3x5 axes=0,2 kind=min
+reduce 1x1x3x3 axes=0,1,2,3
+softmax 1x1000 axis=1
+softmax 1x2x9x17 axis=1 layout=nhwc,nchw
+softmax 3x17x5 axis=1 post=log
+softmax 1x33x3 axis=2
+matmul 2x3x5x17 2x3x17x9 post=mul:s
+matmul 3x1x8x4 2x4x33
+matmul 1x1x5 5x1
+lstm_steps 5x1x12 hidden=3
+lstm_steps 4x2x136 hidden=17 direction=bidirectional
+lstm_steps 3x1x256 hidden=64 direction=reverse
+"""
+_EVERY_OPERATOR = [
+    f"{name} 3x17" + " min=-0.5 max=0.75" * (name == "clip") + " 1x17" * isinstance(operator, Binary)
+    for name, operator in ELEMENTWISE.items()
+]
+PROBLEMS = [parse_problem(line) for line in _TEXT.strip().splitlines()]
+OPERATOR_PROBLEMS = [parse_problem(line) for line in _EVERY_OPERATOR]
+
+
+def inside_a_larger_buffer(layer, extra):
+    """The layer with gaps after each row of its tensors, as when they are parts of a concat."""
+
+    def widened(view):
+        order = view.order
+        if not order or view.size == 1:
+            return view
+        return replace(View.dense(view.buffer, view.shape, order, view.shape[order[-1]] + extra), offset=extra)
+
+    weights = layer.problem.weights
+    operands = tuple(view if i in weights else widened(view) for i, view in enumerate(layer.operands))
+    return replace(layer, operands=operands, result=widened(layer.result))
+
+
+def draw_cases(family, device, problems, per_problem, seed=0):
+    """(layer, pick, launch): for each problem, configurations that use the most values not yet seen."""
+    generator, seen, cases = random.Random(seed), set(), []
+    for problem in filter(family.applies, problems):
+        points = family.points(problem, device)
+        assert len(points), f"{family} applies to {problem} but has no configuration for it"
+        for _ in range(per_problem):
+            drawn = [points.config(generator.randrange(len(points))) for _ in range(50)]
+            config = max(drawn, key=lambda config: len(config.items() - seen))
+            seen |= config.items()
+            layer, style = lone_layer(problem), len(cases) % 5
+            layer = isolated(inside_a_larger_buffer(layer, (3, 16)[style - 1]) if style in (1, 2) else layer)
+            pick = Pick.of(family, config)
+            cases.append((layer, pick, pick.launch(layer, device, open_sizes=style == 3)))
+    return cases
+
+
+def failures(machine, cases, cache):
+    engine = Builder(machine, cache).engine(launch.kernel for _, _, launch in cases)
+    found = []
+    for layer, pick, launch in cases:
+        bench = Bench(engine, machine, layer, pick.backend, None)
+        if failure := bench.verify(launch, pick.family.error_factor(pick.config)):
+            found.append(f"{layer.problem} with {pick.family} {pick.config}: {failure}")
+    return found
+
+
+def relative_error(found, expected):
+    return np.linalg.norm(found - expected) / max(np.linalg.norm(expected), 1e-30)
