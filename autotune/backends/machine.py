@@ -6,7 +6,7 @@ from functools import cache
 from autotune.backends.compiler import compiler_identity
 from autotune.backends.cpu_discovery import core_sets, find_cpu
 from autotune.backends.device import CPU, OPENCL, CpuDevice, Device, OpenclDevice
-from autotune.backends.opencl_discovery import DRIVER_HELP, find_opencl
+from autotune.backends.opencl_discovery import GPU_DRIVER_HELP, find_opencl
 from autotune.errors import InputError, unknown_name
 
 
@@ -50,7 +50,7 @@ def find_machine(device: str = "auto", threads: int | None = None) -> Machine:
     if name == "auto":
         return Machine(cpu, next((device for device in devices if device.kind == "GPU"), None))
     if not devices:
-        raise InputError(f"no OpenCL device was found; {DRIVER_HELP}, or use --device cpu")
+        raise InputError(f"no OpenCL device was found; for a GPU, {GPU_DRIVER_HELP}, or use --device cpu")
     if colon and not (index.isdecimal() and int(index) < len(devices)):
         raise InputError(
             f"there is no device {device!r}; `autotune devices` lists opencl:0 to opencl:{len(devices) - 1}"

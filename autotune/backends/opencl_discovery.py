@@ -8,10 +8,7 @@ from pathlib import Path
 
 from autotune.backends.device import OpenclDevice
 
-DRIVER_HELP = (
-    "install your GPU's OpenCL driver (NVIDIA's driver, intel-opencl-icd, rocm-opencl or mesa-opencl-icd), "
-    "or pocl-opencl-icd to run OpenCL on the CPU"
-)
+GPU_DRIVER_HELP = "install its OpenCL driver (NVIDIA's driver, intel-opencl-icd, rocm-opencl or mesa-opencl-icd)"
 
 
 def _loader(package: Path) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -24,7 +24,9 @@ D = TypeVar("D", CpuDevice, OpenclDevice)
 class Family(Generic[D]):
     """Methods are pure functions. A configuration changes speed, never meaning, and any strides must work."""
 
-    operators: ClassVar[tuple[str, ...]] = ()
+    operators: tuple[str, ...] = ()
+    does_every_multiplication = True
+    """False where the algorithm saves some, and so may pass the multiply-add peak."""
 
     def __init__(self, backend: str, name: str) -> None:
         self.backend, self.name = backend, name

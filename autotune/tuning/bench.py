@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from autotune.tuning.expected import Expected, random_operands
 GUARD = 1024  # floats before and after each buffer
 UNTOUCHED = 0x7FC0DEAD  # a NaN that no arithmetic makes
 SAMPLE_SECONDS = {"cpu": 100e-6, "opencl": 600e-6}  # long beside the clock, and beside the one wait at the end
+LONG_SECONDS = 0.01
 KEPT_PACKINGS = 6
 
 
@@ -49,10 +50,28 @@ class ColdWeights:
         return floats + 16 <= self._memory.size
 
 
-@dataclass
-class _Timed:
-    steps: Steps
-    repeats: int
+class LaunchTimer:
+    """Times launches by their position, in alternation, each sample a native loop long enough for the clock."""
+
+    def __init__(self, engine: Engine, plans: Sequence[Steps], sample_seconds: float) -> None:
+        self._engine, self._plans, self._sample_seconds = engine, plans, sample_seconds
+        self._repeats: dict[int, int] = {}
+
+    def probe(self, index: int) -> float:
+        """A first, rough time. The earlier samples include waking the workers, or the wait for the device."""
+        repeats, best = 1, math.inf
+        for _ in range(3):
+            best = min(best, self._plans[index].time(repeats))
+            repeats = self._repeats[index] = min(math.ceil(self._sample_seconds / max(best, 1e-9)), 1000)
+            if best > LONG_SECONDS:
+                break
+        return best
+
+    def __call__(self, indices: Sequence[int], rounds: int) -> Array:
+        for index in set(indices) - self._repeats.keys():
+            self.probe(index)
+        plans, repeats = [self._plans[i] for i in indices], [self._repeats[i] for i in indices]
+        return time_interleaved(self._engine, plans, repeats, rounds)
 
 
 class Bench:
@@ -73,11 +92,14 @@ class Bench:
         self._expected = Expected.of(layer.problem, operands)
         self._device = {name: on_device(self._queue, memory) for name, memory in self._host.items() if self._queue}
         self._packed: dict[Packed, Array | DeviceBuffer] = {}
-        self._timed: dict[Launch, _Timed] = {}
 
     @property
     def bytes(self) -> int:
-        return 4 * sum(memory.nbytes for memory in self._host.values())
+        """Roughly what it holds: the buffers, the operands, the expected result and the packed weights."""
+        packed = (
+            4 * memory.floats if isinstance(memory, DeviceBuffer) else memory.nbytes for memory in self._packed.values()
+        )
+        return 3 * sum(memory.nbytes for memory in self._host.values()) + sum(packed)
 
     def verify(self, launch: Launch, error_factor: float = 1) -> str:
         """Run once into NaN between guard bands. Returns what is wrong, or nothing."""
@@ -98,23 +120,9 @@ class Bench:
             return f"wrong values: {result.size - written} were not written, or came from outside an operand"
         return self._expected.mismatch(values, error_factor)
 
-    def time(self, launches: Sequence[Launch], rounds: int) -> Array:
-        """Seconds, as rounds × launches."""
-        timed = [self._timed.get(launch) or self._calibrated(launch) for launch in launches]
-        self._timed |= dict(zip(launches, timed, strict=True))
-        return time_interleaved(self._engine, [t.steps for t in timed], [t.repeats for t in timed], rounds)
-
-    def forget_timings(self) -> None:
-        self._timed.clear()
-
-    def _calibrated(self, launch: Launch) -> _Timed:
-        steps, repeats = self._steps(launch, cold=True), 1
-        steps.time()
-        for _ in range(2):  # the first estimate includes waking the workers, or the wait for the device
-            repeats = min(math.ceil(SAMPLE_SECONDS[self._backend] / max(steps.time(repeats), 1e-9)), 1000)
-            if repeats == 1:
-                break
-        return _Timed(steps, repeats)
+    def timer(self, launches: Sequence[Launch]) -> LaunchTimer:
+        plans = [self._steps(launch, cold=True) for launch in launches]
+        return LaunchTimer(self._engine, plans, SAMPLE_SECONDS[self._backend])
 
     def _steps(self, launch: Launch, *, cold: bool) -> Steps:
         pool = self._engine.pool(self._machine.cpu)
@@ -122,7 +130,9 @@ class Bench:
         addresses: list[tuple[Any, int]] = []
         for base, (parameter, argument) in enumerate(zip(launch.kernel.parameters, launch.arguments, strict=True)):
             offset = GUARD + argument.offset if isinstance(argument, View) else 0
-            memory = (self._device or self._host)[argument.buffer] if isinstance(argument, View) else self._pack(argument)
+            memory = (
+                (self._device or self._host)[argument.buffer] if isinstance(argument, View) else self._pack(argument)
+            )
             if isinstance(memory, DeviceBuffer):
                 addresses.append((memory, offset))
                 continue

@@ -1,5 +1,7 @@
 """Random operands for a problem, and what a correct kernel may make of them."""
 
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -41,7 +43,9 @@ class Expected:
             slack = np.maximum(np.abs(low - values), np.abs(high - values))
             slack += 4 * ROUNDING * (np.abs(values) + _typical(values))
             judged = np.isfinite(slack) & (np.abs(values) < 1e30)
-            return Expected(np.where(judged, values, 0).astype(np.float32), np.where(judged, slack, np.nan).astype(np.float32))
+            return Expected(
+                np.where(judged, values, 0).astype(np.float32), np.where(judged, slack, np.nan).astype(np.float32)
+            )
 
     def mismatch(self, result: Array, error_factor: float = 1) -> str:
         """Why the result is wrong, or nothing. Values that are infinite, undefined or at a pole are not judged."""
@@ -50,7 +54,19 @@ class Expected:
         if not wrong.any() or not (wrong := wrong & ~np.isnan(self.slack)).any():
             return ""
         where = tuple(map(int, np.argwhere(wrong)[0])) if wrong.ndim else ()
-        return f"wrong values: {wrong.sum()} of them, such as {result[where]:.6g} for {self.values[where]:.6g} at {where}"
+        return (
+            f"wrong values: {wrong.sum()} of them, such as {result[where]:.6g} for {self.values[where]:.6g} at {where}"
+        )
+
+
+def relative_error(found: Mapping[str, Array], expected: Mapping[str, Array]) -> float:
+    """The largest relative L2 error of any output, over the values that the reference defines."""
+    errors = [0.0]
+    for name, values in expected.items():
+        defined = np.abs(values) < 1e30
+        error = np.linalg.norm(found[name][defined] - values[defined]) / (np.linalg.norm(values[defined]) + 1e-30)
+        errors.append(float(error) if np.isfinite(error) else math.inf)
+    return max(errors)
 
 
 def _typical(values: Array) -> float:

@@ -60,7 +60,7 @@ def _pad_offsets(problem: Problem, strides: tuple[int, ...], axes: tuple[int, ..
 
 
 class PadItems(Items):
-    operators = ("pad",)
+    operators: tuple[str, ...] = ("pad",)
 
     def frame(self, layer: Layer, along: str) -> Frame:
         return frame_along(layer.result.fastest_axis, layer.result, tail_views(layer), 4, merge=False)

@@ -18,7 +18,7 @@ def pixel_count(problem: Problem) -> int:
 
 
 class InterleaveItems(Items):
-    operators = ("interleave",)
+    operators: tuple[str, ...] = ("interleave",)
 
     def frame(self, layer: Layer, along: str) -> Frame:
         return Frame(PIXELS, CHANNELS, pixel_count(layer.problem), layer.problem.shapes[0][1], 5)
@@ -42,7 +42,7 @@ def resize_tap_count(problem: Problem) -> int:
 
 
 class ResizeItems(Items):
-    operators = ("resize",)
+    operators: tuple[str, ...] = ("resize",)
 
     def frame(self, layer: Layer, along: str) -> Frame:
         problem = layer.problem

@@ -35,7 +35,7 @@ def _frame(layer: Layer, folded: tuple[int, ...], along: str, cycles: float, lan
 
 
 class ReduceItems(Items):
-    operators = ("reduce",)
+    operators: tuple[str, ...] = ("reduce",)
 
     def frame(self, layer: Layer, along: str) -> Frame:
         return _frame(layer, layer.problem["axes"], along, cycles=1, lane_fold=40)
@@ -54,7 +54,7 @@ class ReduceItems(Items):
 
 
 class SoftmaxItems(Items):
-    operators = ("softmax",)
+    operators: tuple[str, ...] = ("softmax",)
 
     def frame(self, layer: Layer, along: str) -> Frame:
         return _frame(layer, (layer.problem["axis"],), along, cycles=20, lane_fold=120)

@@ -96,7 +96,7 @@ def describe_pool(call: Call) -> None:
 
 
 class PoolWindows(Windows):
-    operators = ("max_pool2d", "avg_pool2d")
+    operators: tuple[str, ...] = ("max_pool2d", "avg_pool2d")
 
     def weights(self, call: Call) -> None:
         describe_pool(call)

@@ -34,6 +34,8 @@ def _patches(problem: Problem, c: Any) -> Any:
 
 
 class Winograd(Family[CpuDevice]):
+    does_every_multiplication = False
+
     def applies(self, problem: Problem) -> bool:
         return (
             problem.op == "conv2d"

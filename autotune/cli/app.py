@@ -1,0 +1,54 @@
+"""The `autotune` command, and its exit statuses: 0 done, 1 a check failed, 2 bad input."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+import click
+
+import autotune
+from autotune.cli import bench, cache, devices, inspect, replay, tune
+from autotune.cli import run as run_command
+from autotune.errors import AutotuneError, CheckError
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(autotune.__version__, prog_name="autotune")
+def app() -> None:
+    """Tune a neural network's kernels for this machine, and run each layer on the fastest backend."""
+
+
+for command in (devices.devices, inspect.inspect, tune.tune, run_command.run, bench.bench, replay.replay, cache.cache):
+    app.add_command(command)
+
+
+def _fail(message: object, status: int) -> int:
+    line = "".join(c if c.isprintable() else " " for c in str(message))
+    click.echo(f"autotune: {' '.join(line.split())}", err=True)
+    return status
+
+
+def run(arguments: Sequence[str] | None = None) -> int:
+    try:
+        return int(app.main(arguments, "autotune", standalone_mode=False) or 0)
+    except click.exceptions.NoArgsIsHelpError as error:
+        click.echo(error.format_message())
+        return 0
+    except click.UsageError as error:
+        where = error.ctx.command_path if error.ctx else "autotune"
+        return _fail(f"{error.format_message()} See `{where} --help`.", 2)
+    except CheckError as error:
+        return _fail(error, 1)
+    except AutotuneError as error:
+        return _fail(error, 2)
+    except MemoryError:
+        return _fail("out of memory; use a smaller input shape", 2)
+    except (click.Abort, KeyboardInterrupt):
+        return _fail("interrupted; a tune's results so far are saved, and the same command resumes it", 130)
+    except BrokenPipeError:  # the reader of a pipe has all that it wants
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except OSError as error:
+        return _fail(
+            f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}; check and try again", 2
+        )

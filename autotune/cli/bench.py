@@ -1,0 +1,86 @@
+"""`autotune bench`"""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+
+from autotune.cli import options
+from autotune.errors import CheckError
+
+
+@click.command()
+@click.option("--model", "models", multiple=True, required=True, metavar="NAME|FILE", help="Repeat it for several.")
+@click.option("--against", metavar="ENGINES", help="Some of onnxruntime,openvino,ncnn,torch. Default: all installed.")
+@options.input_shapes
+@options.device
+@options.placement
+@options.threads
+@options.cache
+@options.no_shipped
+@click.option("--rounds", type=click.IntRange(1, 1000), default=11, show_default=True, help="Turns for each engine.")
+@click.option("--format", "style", type=click.Choice(["table", "markdown", "csv", "json"]), default="table")
+@options.as_json
+def bench(
+    models: Sequence[str],
+    against: str | None,
+    input_shapes: dict[str | None, str],
+    threads: int | None,
+    no_shipped: bool,
+    rounds: int,
+    style: str,
+    as_json: bool,
+    **settings: Any,
+) -> None:
+    """Time models beside other engines: each in its own process, in turns, in fp32, on equal threads.
+
+    autotune runs with what the cache knows, so tune first.
+    """
+    from autotune.backends.machine import find_machine
+    from autotune.cache import Store
+    from autotune.comparison.rounds import choose_peers, compare
+    from autotune.models import read_model
+    from autotune.paths import cache_path
+    from autotune.reports import comparison
+    from autotune.runtime.planner import Model, check_placement
+
+    machine, peers = (
+        find_machine(check_placement(settings["placement"], settings["device"]), threads),
+        choose_peers(against),
+    )
+    plans = Store(cache_path(settings["cache"])).read().plans
+    names = list(
+        dict.fromkeys(name for text in models for name in ([text] if Path(text).exists() else text.split(",")))
+    )
+    for name in names:  # a bad name is reported before minutes go to the others
+        if Model(read_model(name, input_shapes)).key(machine, settings["placement"]) not in plans:
+            click.echo(f"Note: {name} is not tuned for this machine; `autotune tune` does that.", err=True)
+    if not peers and against is None:
+        click.echo("Note: no other engine is installed; pip install onnxruntime openvino ncnn pnnx", err=True)
+    results = []
+    for name in names:
+        click.echo(f"Timing {name}", err=True)
+        results += compare(name, input_shapes, machine, {**settings, "shipped": not no_shipped}, peers, rounds)
+
+    devices = {b: d for b, d in machine.devices.items() if settings["placement"] in ("auto", b)}
+    if as_json or style == "json":
+        described = {
+            "devices": {backend: device.name for backend, device in devices.items()},
+            "threads": machine.cpu.threads,
+        }
+        options.print_json(
+            {**described, "speed_ups": comparison.speed_ups(results), "results": list(map(asdict, results))}
+        )
+    elif style == "csv":
+        click.echo(comparison.as_csv(results))
+    else:
+        heading = f"{machine.cpu.name}: {machine.cpu.summary}" + (
+            f"; OpenCL: {machine.opencl.name}" if machine.opencl else ""
+        )
+        click.echo(
+            comparison.as_text(results, heading, "+".join(devices), "github" if style == "markdown" else "simple")
+        )
+    if failed := [result for result in results if result.engine == "autotune" and result.status != "ok"]:
+        raise CheckError(f"{failed[0].model} did not run correctly in autotune ({failed[0].status})")

@@ -1,0 +1,74 @@
+"""`autotune run`"""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from autotune.cli import options
+
+TIMED_SECONDS = 0.3
+
+
+@click.command()
+@options.model()
+@click.option(
+    "--input", "files", multiple=True, metavar="[NAME=]FILE", help="An input, as .npy or .npz. Default: random."
+)
+@click.option("--output", metavar="FILE", help="Write the outputs to this .npz file.")
+@options.input_shapes
+@options.device
+@options.placement
+@options.threads
+@options.cache
+@options.no_shipped
+@options.as_json
+def run(
+    model: str,
+    files: Sequence[str],
+    output: str | None,
+    input_shapes: dict[str | None, Any],
+    no_shipped: bool,
+    as_json: bool,
+    **settings: Any,
+) -> None:
+    """Run a model with the best that the cache knows."""
+    from collections import Counter
+    from statistics import median
+
+    from autotune.cli.arrays import read_inputs, write_outputs
+    from autotune.models import read_model
+    from autotune.ops import format_shape
+    from autotune.reports.tables import milliseconds, table
+    from autotune.runtime.session import load
+
+    given = read_inputs(files)
+    graph = read_model(model, {name: array.shape for name, array in given.items()} | input_shapes)
+    inputs = graph.random_inputs() | {name or graph.inputs[0]: array for name, array in given.items()}
+    session = load(graph, shipped=not no_shipped, **settings)
+    outputs = session.run(inputs)
+    if output:
+        write_outputs(output, outputs)
+    times: list[float] = []
+    while sum(times) < TIMED_SECONDS:
+        started = time.perf_counter()
+        session.run(inputs)
+        times.append(time.perf_counter() - started)
+    backends, origins = (Counter(getattr(layer, field) for layer in session.layers) for field in ("backend", "origin"))
+    if len(given) < len(inputs):
+        click.echo("Note: inputs that were not given with --input are random.", err=True)
+    if origins.keys() - {"exact"}:
+        click.echo("Note: not every layer is tuned for this machine; `autotune tune` does that.", err=True)
+    if as_json:
+        options.print_json(
+            {"outputs": session.outputs, "latency_ms": 1e3 * median(times), "backends": backends, "origins": origins}
+        )
+        return
+    rows = [
+        [name, format_shape(a.shape), *(f"{v:.4g}" for v in (a.min(), a.mean(), a.max()))]
+        for name, a in outputs.items()
+    ]
+    placed = ", ".join(f"{count} on {backend}" for backend, count in backends.items()) or "none"
+    click.echo(table(["Output", "Shape", "Min", "Mean", "Max"], rows, right=(2, 3, 4)))
+    click.echo(f"\n{milliseconds(1e3 * median(times))} ms, the median of {len(times)} runs. Layers: {placed}.")

@@ -1,0 +1,62 @@
+"""`autotune tune`"""
+
+from contextlib import closing
+from dataclasses import asdict
+from typing import Any
+
+import click
+
+from autotune.cli import options
+from autotune.errors import CheckError, InputError
+
+LARGEST_ERROR = 1e-3
+
+
+@click.command()
+@options.model(required=False)
+@click.option("--op", metavar="OPERATOR", help="Tune one operator instead of a model.")
+@click.option("--shape", metavar="TEXT", help="Its shape: 67x512x8691, or the text that `inspect` prints.")
+@options.input_shapes
+@options.device
+@options.placement
+@options.threads
+@click.option("--budget", default="120s", show_default=True, metavar="TIME", help="The most wall time to take.")
+@options.cache
+@click.option("--retune", is_flag=True, help="Search again. Stored winners stay unless they are beaten.")
+@options.no_shipped
+@click.option("--spaces", metavar="FILE", help="A YAML file that overrides the search spaces.")
+@click.option(
+    "--sampler", default="model", show_default=True, metavar="model|tpe|random", help="What draws the trials."
+)
+@click.option("--seed", default=0, metavar="N", help="The sampler's seed.")
+@click.option("--storage", metavar="URL", help="Also write the trials to this optuna storage.")
+@options.as_json
+def tune(
+    model: str | None, op: str | None, shape: str | None, no_shipped: bool, as_json: bool, **settings: Any
+) -> None:
+    """Search the fastest way to run each layer, and store it in the cache.
+
+    The same command resumes an interrupted run, and a larger budget goes on from a finished one.
+    """
+    from autotune.cli.progress import Display
+    from autotune.ops import OPERATORS, make_problem
+    from autotune.reports.tuning import summary
+    from autotune.tuning.api import tune
+
+    if (model is None) == (op is None):
+        raise InputError("give either --model, such as espnetv2, or --op with --shape, such as matmul and 67x512x8691")
+    if op is None and shape is not None:
+        raise InputError("--shape belongs to --op; set a model's size with --input-shape")
+    if op is not None and settings["input_shapes"]:
+        raise InputError("--input-shape belongs to --model; set an operator's size with --shape")
+    if op in OPERATORS and shape is None:
+        raise InputError(f"--op needs a shape; for example: --shape '{OPERATORS[op].example}'")
+    subject = make_problem(op or "", shape or "") if model is None else model
+    with closing(Display()) as display:
+        report = tune(subject, shipped=not no_shipped, progress=display, **settings)
+    if as_json:
+        options.print_json(asdict(report))
+    else:
+        click.echo(summary(report))
+    if report.max_error > LARGEST_ERROR:
+        raise CheckError(f"the outputs differ from float64 by {report.max_error:.1e}; check them on real inputs")

@@ -1,0 +1,129 @@
+"""A graph as eager torch calls, one for each that the module it came from would make."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import torch
+from torch.nn import functional
+
+from autotune.graph import Graph, Node
+
+_SAME_NAME = (
+    "relu",
+    "sigmoid",
+    "tanh",
+    "exp",
+    "log",
+    "sqrt",
+    "abs",
+    "neg",
+    "erf",
+    "add",
+    "sub",
+    "mul",
+    "div",
+    "matmul",
+)
+_PLAIN: dict[str, Callable[..., Any]] = {name: getattr(torch, name) for name in _SAME_NAME}
+_PLAIN |= {name: getattr(functional, name) for name in ("silu", "gelu", "hardswish", "softplus")}
+_PLAIN |= {"dense": functional.linear, "max": torch.maximum, "min": torch.minimum, "copy": torch.clone}
+
+
+def _window(node: Node, fill: float, function: Callable[..., Any]) -> Callable[..., Any]:
+    top, left, bottom, right = node.problem["padding"]
+    if (top, left) == (bottom, right):
+        return partial(function, stride=node.problem["stride"], padding=(top, left))
+    return lambda x, *rest: function(
+        functional.pad(x, (left, right, top, bottom), value=fill), *rest, stride=node.problem["stride"]
+    )
+
+
+def _lstm(node: Node, constants: Mapping[str, Any]) -> Callable[..., Any]:
+    weights, recurrent, bias = (constants[name] for name in node.inputs[1:4])
+    if node.problem["direction"] == "reverse":
+        raise NotImplementedError("torch has no LSTM that only runs backwards")
+    layer = torch.nn.LSTM(weights.shape[2], node.problem["hidden"], bidirectional=len(weights) == 2).eval()
+    for direction, parameters in enumerate(layer.all_weights):
+        values = (weights[direction], recurrent[direction], bias[direction], 0 * bias[direction])
+        for parameter, value in zip(parameters, values, strict=True):
+            parameter.data.copy_(value)
+    return lambda x, *rest: layer(x, tuple(rest[-1]))[0]
+
+
+def _function(node: Node, constants: Mapping[str, Any]) -> Callable[..., Any]:
+    p = node.problem
+    match node.op:
+        case "conv2d":
+            return _window(node, 0, partial(functional.conv2d, dilation=p["dilation"], groups=p["groups"]))
+        case "max_pool2d":
+            pool = partial(
+                functional.max_pool2d, kernel_size=p["kernel"], dilation=p["dilation"], ceil_mode=p["ceil_mode"]
+            )
+            return _window(node, -torch.inf, pool)
+        case "avg_pool2d":
+            options = {"ceil_mode": p["ceil_mode"], "count_include_pad": p["count_include_pad"]}
+            return _window(node, 0, partial(functional.avg_pool2d, kernel_size=p["kernel"], **options))
+        case "batch_norm":
+            return lambda x, w, b, mean, variance: functional.batch_norm(x, mean, variance, w, b, eps=p["epsilon"])
+        case "prelu":
+            return lambda x, slope: functional.prelu(x, slope.flatten())
+        case "leaky_relu":
+            return partial(functional.leaky_relu, negative_slope=p["alpha"])
+        case "hardsigmoid":
+            return lambda x: torch.clamp(x * p["alpha"] + p["beta"], 0, 1)
+        case "clip":
+            return partial(torch.clamp, min=p["min"], max=p["max"])
+        case "concat":
+            return lambda *parts: torch.cat(parts, p["axis"])
+        case "slice":
+            span = slice(p["start"], p["start"] + p["size"] * p["step"], p["step"])
+            return lambda x: x[(slice(None),) * p["axis"] + (span,)]
+        case "reshape":
+            return lambda x: x.reshape(p["to"])
+        case "transpose":
+            return lambda x: x.permute(p["axes"])
+        case "shuffle":
+            return partial(functional.channel_shuffle, groups=p["groups"])
+        case "resize":
+            corners = p["coordinates"] == "align_corners"
+            how = {"mode": "bilinear", "align_corners": corners} if p["mode"] == "linear" else {"mode": "nearest"}
+            return partial(functional.interpolate, size=p["size"], **how)
+        case "reduce":
+            reduction = {"mean": torch.mean, "sum": torch.sum, "max": torch.amax, "min": torch.amin}[p["kind"]]
+            return partial(reduction, dim=p["axes"], keepdim=True)
+        case "softmax":
+            return partial(torch.softmax, dim=p["axis"])
+        case "lstm":
+            return _lstm(node, constants)
+        case op if op in _PLAIN:
+            return _PLAIN[op]
+    raise NotImplementedError(f"there is no eager form of {node.op}")
+
+
+def eager_runner(graph: Graph, threads: int) -> Callable[[Mapping[str, Any]], list[Any]]:
+    torch.set_num_threads(threads)
+    constants = {name: torch.tensor(value) for name, value in graph.constants.items()}
+    readers, outputs, calls = graph.readers(), list(graph.outputs.values()), []
+    biases = {}  # a module's convolution adds its own bias
+    for node in graph.nodes:
+        add = readers[node.name][0] if len(readers[node.name]) == 1 and node.name not in outputs else None
+        has_bias = add and add.op == "add" and add.inputs[1] in constants and node.op in ("conv2d", "dense")
+        if add and has_bias and constants[add.inputs[1]].numel() == node.problem.result[1] == add.problem.shapes[-1][1]:
+            biases[add.name] = constants[f"{add.name} bias"] = constants[add.inputs[1]].flatten()
+            calls.append((add.name, _function(node, constants), (*node.inputs, f"{add.name} bias")))
+        elif node.name not in biases:
+            calls.append((node.name, _function(node, constants), node.inputs))
+    last_use = {tensor: name for name, _, inputs in calls for tensor in inputs if tensor not in outputs}
+
+    @torch.inference_mode()
+    def run(inputs: Mapping[str, Any]) -> list[Any]:
+        values = constants | {name: torch.from_numpy(array) for name, array in inputs.items()}
+        for name, function, operands in calls:
+            values[name] = function(*[values[tensor] for tensor in operands])
+            for tensor in operands:
+                if last_use.get(tensor) == name:
+                    values.pop(tensor, None)
+        return [values[tensor].contiguous().numpy() for tensor in outputs]
+
+    return run

@@ -1,0 +1,113 @@
+"""How each engine loads and runs a model: in fp32, on a given number of threads, with numpy arrays in and out."""
+
+import importlib.util
+import os
+import shutil
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+Runner = Callable[[Mapping[str, Any]], list[Any]]
+"""Inputs by name to outputs in the model's order."""
+
+
+@dataclass(frozen=True)
+class Setup:
+    model: str
+    """As the user named it."""
+    onnx: str
+    input_shapes: dict[str, list[int]]
+    threads: int
+    options: dict[str, Any]
+    """More arguments of `autotune.load`."""
+
+
+def _autotune(setup: Setup) -> Runner:
+    import autotune
+
+    shapes: Any = setup.input_shapes
+    session = autotune.load(setup.model, threads=setup.threads, input_shapes=shapes, **setup.options)
+    return lambda inputs: list(session.run(inputs).values())
+
+
+def _onnxruntime(setup: Setup) -> Runner:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = setup.threads, 3
+    session = onnxruntime.InferenceSession(setup.onnx, options, providers=["CPUExecutionProvider"])
+    return lambda inputs: session.run(None, inputs)
+
+
+def _openvino(setup: Setup) -> Runner:
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # it then uses its own silent stand-in
+    import openvino
+
+    core = openvino.Core()
+    model = core.read_model(setup.onnx)
+    model.reshape(setup.input_shapes)
+    settings = {
+        "INFERENCE_NUM_THREADS": setup.threads,
+        "INFERENCE_PRECISION_HINT": "f32",
+        "PERFORMANCE_HINT": "LATENCY",
+    }
+    request = core.compile_model(model, "CPU", settings).create_infer_request()
+    return lambda inputs: list(request.infer(dict(inputs), share_inputs=True, share_outputs=True).values())
+
+
+def _ncnn(setup: Setup) -> Runner:
+    import ncnn
+
+    net, stem = ncnn.Net(), setup.onnx.removesuffix(".onnx")
+    net.opt.num_threads, net.opt.use_vulkan_compute = setup.threads, False
+    for option in ("use_fp16_packed", "use_fp16_storage", "use_fp16_arithmetic", "use_bf16_storage", "use_bf16_packed"):
+        if hasattr(net.opt, option):
+            setattr(net.opt, option, False)
+    if net.load_param(f"{stem}.ncnn.param") or net.load_model(f"{stem}.ncnn.bin"):
+        raise RuntimeError("ncnn cannot load the converted model")
+    names = [f"out{index}" for index in range(len(net.output_names()))]
+
+    def run(inputs: Mapping[str, Any]) -> list[Any]:
+        with net.create_extractor() as extractor:
+            for index, array in enumerate(inputs.values()):
+                extractor.input(f"in{index}", ncnn.Mat(array[0]))  # it has no batch axis
+            return [np.array(extractor.extract(name)[1]) for name in names]
+
+    return run
+
+
+def _torch(setup: Setup) -> Runner:
+    from autotune.comparison.eager import eager_runner
+    from autotune.models import read_model
+
+    shapes: Any = setup.input_shapes
+    return eager_runner(read_model(setup.model, shapes), setup.threads)
+
+
+ENGINES: dict[str, Callable[[Setup], Runner]] = {
+    "autotune": _autotune,
+    "onnxruntime": _onnxruntime,
+    "openvino": _openvino,
+    "ncnn": _ncnn,
+    "torch": _torch,
+}
+PEERS = tuple(ENGINES)[1:]
+
+
+def find_pnnx() -> str | None:
+    """ncnn's converter. The program inside the package needs no torch, though the package's own launcher does."""
+    package = importlib.util.find_spec("pnnx")
+    return (
+        shutil.which("pnnx", path=Path(package.origin).parent) if package and package.origin else shutil.which("pnnx")
+    )
+
+
+def missing_package(peer: str) -> str | None:
+    if importlib.util.find_spec(peer) is None:
+        return peer
+    return "pnnx" if peer == "ncnn" and not find_pnnx() else None

@@ -1,0 +1,39 @@
+"""A cache's contents as text."""
+
+from collections.abc import Mapping, Sequence
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from autotune.cache import Contents
+from autotune.reports.tables import milliseconds, printable, settings, table
+
+
+def describe_cache(path: Path, contents: Contents) -> str:
+    if not contents.records:
+        return f"The cache {path} is empty. `autotune tune` fills it."
+    models = [
+        [
+            job.name,
+            "cpu+opencl" if key.placement == "auto" else key.placement,
+            key.threads,
+            f"{job.spent_seconds:.0f}",
+            milliseconds(job.report.get("latency_ms", {}).get("tuned")) if job.finished_budget else "interrupted",
+        ]
+        for key, job in contents.jobs.items()
+    ]
+    parts = [f"Cache: {path}", table(["Model", "Backends", "Threads", "Tuned for s", "ms"], models, right=(2, 3, 4))]
+    for (device, cores), keys in groupby(contents.records, key=lambda key: key[:2]):
+        winners = ((key.problem, contents.records[key][0]) for key in keys)
+        rows = [[milliseconds(best.time_ms), problem, best.family, settings(best.config)] for problem, best in winners]
+        name = contents.devices.get(device, {}).get("name", "")
+        heading = printable(f"{name} ({device})" + (f", threads: {cores}" if cores else ""))
+        parts.append(heading + "\n" + table(["ms", "Problem", "Family", "Configuration"], rows, right=[0]))
+    return "\n\n".join(parts)
+
+
+def describe_failures(trials: Sequence[Mapping[str, Any]]) -> str:
+    rows = [[t["device"], t["problem"], t["family"], settings(t["config"]), t["failure"]] for t in trials]
+    return (
+        table(["Device", "Problem", "Family", "Configuration", "Failure"], rows) if rows else "No candidate has failed."
+    )

@@ -1,0 +1,47 @@
+"""The summary that ends a tune."""
+
+from autotune.reports.tables import milliseconds, printable, table
+from autotune.tuning.report import Report
+
+_NAMES = {"cpu": "CPU", "opencl": "OpenCL"}
+
+
+def _by_operator(report: Report) -> str:
+    backends = list(report.devices)
+    rows = []
+    for row in sorted(report.operators, key=lambda row: -(row["ms"].get(backends[0]) or 0)):
+        placed = ", ".join(f"{count} on {_NAMES[backend]}" for backend, count in row["placed"].items())
+        rows.append([row["op"], row["layers"], *(milliseconds(row["ms"].get(b)) for b in backends), placed])
+    headers = ["Operator", "Layers", *(f"{_NAMES[backend]} ms" for backend in backends), "Placed"]
+    return table(headers, rows, right=range(1, len(headers) - 1))
+
+
+def _end_to_end(report: Report) -> str:
+    times = report.latency_ms
+    labels = {"untuned": "untuned", **{b: f"{_NAMES[b]} alone" for b in report.devices}, "tuned": "tuned"}
+    rows = [
+        [label, milliseconds(times[name]), f"{times['untuned'] / times[name]:.2f}x" if "untuned" in times else ""]
+        for name, label in labels.items()
+        if name in times
+    ]
+    return table(["End to end", "ms", "Speed-up"], rows, right=(1, 2))
+
+
+def _effort(report: Report) -> str:
+    if not report.trials:
+        return f"No trials were needed for these {report.problems} problems."
+    phases = sorted(report.phases.items(), key=lambda phase: -phase[1])
+    shares = ", ".join(
+        f"{name} {seconds / report.seconds:.0%}" for name, seconds in phases if seconds > report.seconds / 200
+    )
+    failed = f", {report.failed} failed" if report.failed else ""
+    return (
+        f"{report.trials} trials on {report.problems} problem{'s' * (report.problems != 1)} in {report.seconds:.1f} s "
+        f"({60 * report.trials / report.seconds:.0f} a minute{failed}).\nTime: {shares}."
+    )
+
+
+def summary(report: Report) -> str:
+    devices = " and ".join(f"{name} ({_NAMES[backend]})" for backend, name in report.devices.items())
+    closing = f"Relative error against float64: {report.max_error:.1e}.\n{_effort(report)}\nCache: {report.cache}"
+    return "\n\n".join([printable(f"{report.model} on {devices}"), _by_operator(report), _end_to_end(report), closing])

@@ -1,0 +1,130 @@
+"""`autotune.tune`: checks a request, finds what is left of it to do, and runs the tuner."""
+
+import os
+import time
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+
+from autotune.backends.compiler import require_compiler
+from autotune.backends.device import digest
+from autotune.backends.machine import Machine, find_machine
+from autotune.backends.opencl_discovery import GPU_DRIVER_HELP
+from autotune.cache import Job, Store
+from autotune.errors import InputError, unknown_name
+from autotune.families import all_families
+from autotune.families.space import Space
+from autotune.families.space_files import read_overrides
+from autotune.graph import Graph
+from autotune.models import InputShapes, read_model
+from autotune.ops import Problem
+from autotune.paths import cache_path
+from autotune.runtime.knowledge import Knowledge
+from autotune.runtime.picker import reload_pickers
+from autotune.runtime.planner import Model, check_placement, stored_plan
+from autotune.tuning.budget import Clock, parse_budget
+from autotune.tuning.lone import lone_model
+from autotune.tuning.report import Progress, Report
+
+DEFAULT_BUDGET = 120.0
+SAMPLERS = ("model", "tpe", "random")
+
+
+def tune(
+    model: str | os.PathLike[str] | Graph | Problem,
+    device: str = "auto",
+    budget: float | str = DEFAULT_BUDGET,
+    cache: str | os.PathLike[str] | None = None,
+    threads: int | None = None,
+    input_shapes: InputShapes | None = None,
+    placement: str = "auto",
+    *,
+    retune: bool = False,
+    shipped: bool = True,
+    spaces: str | os.PathLike[str] | None = None,
+    sampler: str = "model",
+    seed: int = 0,
+    storage: str | None = None,
+    progress: Progress | None = None,
+) -> Report:
+    """Search the fastest way to run each layer of a zoo model or a model file, and store it in the cache.
+
+    The same call resumes an interrupted one and does nothing after a finished one; a larger `budget` goes on.
+
+    report = autotune.tune("model.onnx", device="opencl", budget=60, cache="app.atc")
+    report.latency_ms["tuned"]
+    """
+    progress = progress or Progress()
+    clock, seconds = Clock(progress.started or time.monotonic()), parse_budget(budget)
+    if sampler not in SAMPLERS:
+        raise unknown_name("sampler", sampler, SAMPLERS)
+    machine = find_machine(check_placement(placement, device), threads)
+    overrides = read_overrides(spaces, {key: f.space for key, f in all_families().items()}) if spaces else {}
+    graph, simplified = lone_model(model) if isinstance(model, Problem) else (read_model(model, input_shapes), None)
+    simplified = simplified or Model(graph)
+    _check_spaces(simplified, machine, overrides, str(spaces))
+    require_compiler()
+    store = Store(cache_path(cache))
+    contents = store.open_for_tuning(
+        {d.key: {"backend": d.backend, "kind": d.kind, **asdict(d)} for d in machine.devices.values()}
+    )
+    notes = []
+    if machine.opencl and machine.opencl.is_cpu and placement != "cpu":
+        notes.append(f"{machine.opencl.name} is OpenCL on the CPU, not a GPU; to tune a GPU, {GPU_DRIVER_HELP}")
+        progress.note(notes[0])
+
+    knowledge, key, sources = (
+        Knowledge(contents, shipped),
+        simplified.key(machine, placement),
+        _sources(machine, overrides),
+    )
+    job = contents.jobs.get(key)
+    if retune or job is None or job.sources != sources:
+        job = Job(graph.name, sources=sources)
+    if (job.finished_budget or 0) >= seconds and stored_plan(simplified, machine, placement, knowledge):
+        note = "nothing to do: this is already tuned; give a larger --budget to go on, or --retune to search again"
+        progress.note(note)
+        stored = {**job.report, "model": graph.name, "cache": str(store.path), "notes": [*notes, note]}
+        return Report(**stored, seconds=clock.elapsed)
+
+    # Only now: a tune with nothing to do should not wait for optuna.
+    from threadpoolctl import threadpool_limits
+
+    from autotune.tuning.arm import SearchSettings
+    from autotune.tuning.tuner import Request, Tuner
+
+    clock.allowed = seconds - job.spent_seconds
+    if job.spent_seconds:
+        progress.note(f"going on from {job.spent_seconds:.0f} s of earlier tuning")
+    settings = SearchSettings(sampler, seed + retune * int(time.time()), storage)
+    request = Request(simplified, machine, placement, store, knowledge, overrides, settings, job, fresh=retune)
+    inputs = graph.random_inputs()
+    with clock.phase("whole model"):
+        expected = graph.reference(inputs)
+    del graph  # its weights have been folded into others
+    try:
+        with threadpool_limits(1), clock.phase("other"):  # BLAS threads would spin on while the worker is timing
+            report = Tuner(request, clock, progress).run(inputs, expected)
+    finally:
+        reload_pickers()
+    kept = {name: getattr(report, name) for name in ("devices", "problems", "latency_ms", "max_error", "operators")}
+    spent = min(job.spent_seconds + clock.elapsed, seconds)
+    store.save(jobs={key: replace(job, spent_seconds=spent, finished_budget=seconds, report=kept)})
+    return replace(report, seconds=clock.elapsed, phases=dict(clock.phases), notes=[*notes, *report.notes])
+
+
+def _sources(machine: Machine, overrides: Mapping[str, Space]) -> str:
+    """Changes with anything that makes a finished tune worth repeating."""
+    families = [family for family in all_families().values() if family.backend in machine.devices]
+    kernels = [family.source_digest(machine.devices[family.backend]) for family in families]
+    spaces = [(key, s.parameters, [c.text for c in s.constraints]) for key, s in sorted(overrides.items())]
+    return digest(kernels, spaces)
+
+
+def _check_spaces(model: Model, machine: Machine, overrides: Mapping[str, Space], path: str) -> None:
+    """Refuse at once a user's space that cannot be enumerated, or that is empty for every layer."""
+    problems = model.network().distinct
+    for key, space in overrides.items():
+        family = all_families()[key]
+        device, served = machine.devices.get(family.backend), list(filter(family.applies, problems))
+        if device and served and not sum(len(family.points(problem, device, space)) for problem in served):
+            raise InputError(f"{path} leaves {key} no valid configuration for any layer; loosen its constraints")

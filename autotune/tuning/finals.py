@@ -1,0 +1,148 @@
+"""The end of a tune: from the tasks' winners to the plans that are measured to be fastest."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from autotune.backends.device import CPU, OPENCL
+from autotune.cache import Link
+from autotune.errors import CheckError
+from autotune.families import Pick
+from autotune.ops import Problem
+from autotune.runtime import placement
+from autotune.runtime.planner import Planned, cost_tables
+from autotune.tuning.lab import Lab
+from autotune.tuning.race import TIE, paired_ratio
+from autotune.tuning.task import Task
+from autotune.tuning.whole_model import Entrant, WholeModel
+
+PLAYOFF_ROUNDS = 7
+MODEL_ROUNDS = 61
+FLUSH_PERIODS = (0, 4, 16)
+TOLERANCE = 1e-4  # or a few times the error of the best plan, where the model itself loses more in fp32
+
+Tasks = Mapping[str, Mapping[Problem, Task]]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    plans: dict[str, Entrant]
+    """The winner under each placement: `auto`, and each single backend."""
+    latency_ms: dict[str, float]
+
+
+def with_picks(base: Planned, picks: Sequence[Pick], reason: str = "exact", flush_period: int = 0) -> Planned:
+    decisions = replace(base.decisions, picks=tuple(picks), reasons=(reason,) * len(picks), flush_period=flush_period)
+    return replace(base, decisions=decisions)
+
+
+def playoff_seconds(task: Task) -> float:
+    sample = max(task.seconds, 1e-4 if task.backend == CPU else 6e-4)
+    return 0.01 + 2.5 * PLAYOFF_ROUNDS * 4 * (sample + task.seconds)
+
+
+class Finals:
+    """Each optional step looks at the clock first; only the last, the end-to-end check, always runs."""
+
+    def __init__(self, lab: Lab, whole: WholeModel, base: Planned, tasks: Tasks, link: Link | None) -> None:
+        self._lab, self._whole, self._base, self._tasks, self._link = lab, whole, base, tasks, link
+
+    def settle_layers(self, reserve: float) -> None:
+        """Time each task's finalists with the default, the largest tasks first."""
+        lab = self._lab
+        tasks = [task for tasks in self._tasks.values() for task in tasks.values() if task.winner]
+        for task in sorted(tasks, key=lambda task: -task.total_seconds):
+            if lab.clock.left - reserve > playoff_seconds(task):
+                built = [pick for pick, cost in task.costs.items() if cost < math.inf and pick in task.verified]
+                picks = task.finalists(built) + [task.default] * (task.default in built)
+                lab.playoff(task, list(dict.fromkeys(picks)), PLAYOFF_ROUNDS)
+
+    def winners(self, backend: str) -> Planned | None:
+        picks = [self._tasks[backend][layer.problem].winner for layer in self._base.network.layers]
+        return with_picks(self._base, list(filter(None, picks))) if all(picks) else None
+
+    def confirm_in_model(self, seconds: float) -> None:
+        """Alone, a layer finds its input in every core's cache. In the model another core may just have written it,
+        so the close calls are timed again there: plan k runs each problem's k-th finalist."""
+        tasks, network = self._tasks[CPU], self._base.network
+        fields = {problem: _close_calls(task) for problem, task in tasks.items()}
+        ranks = range(max(map(len, fields.values()), default=0))
+        if len(ranks) < 2 or len(network.layers) < 2:
+            return
+        picks = {
+            problem: [field[rank if rank < len(field) else 0] for rank in ranks] for problem, field in fields.items()
+        }
+        plans = [with_picks(self._base, [picks[layer.problem][rank] for layer in network.layers]) for rank in ranks]
+        entrants = self._whole.enter(plans)
+        if any(entrant.error == math.inf for entrant in entrants):
+            return
+        samples = self._whole.profile(entrants, self._whole.rounds_within(entrants, seconds, MODEL_ROUNDS))
+        for problem, layers in network.distinct.items():
+            times = samples[:, :, layers].sum(axis=2)
+            ratios = [paired_ratio(times[:, rank], times[:, 0]) for rank in range(len(fields[problem]))]
+            best = min(range(len(ratios)), key=lambda rank: ratios[rank].median)
+            if ratios[best].median < 1 - TIE and ratios[best].high < 1:
+                tasks[problem].crown(fields[problem][best])
+
+    def mixed(self) -> Planned | None:
+        """The placement that the measured costs favour."""
+        if not self._link or len(self._tasks) < 2:
+            return None
+        sides = [[self._tasks[side][layer.problem] for layer in self._base.network.layers] for side in (CPU, OPENCL)]
+        host, device = ([1e3 * task.seconds for task in tasks] for tasks in sides)
+        on_device = placement.solve(cost_tables(self._base.network, host, device, self._link))
+        picks = [sides[there][layer].winner for layer, there in enumerate(on_device)]
+        return with_picks(self._base, list(filter(None, picks))) if any(on_device) else None
+
+    def decide(self, untuned: Planned, earlier: Mapping[str, Sequence[Planned]], seconds: float) -> Outcome:
+        """Time the plans end to end. In each field the first is the incumbent, which a tie keeps."""
+        whole = self._whole
+        fields = {
+            backend: [*earlier.get(backend, ()), *filter(None, [self.winners(backend)])] for backend in self._tasks
+        }
+        fields[untuned.decisions.picks[0].backend if untuned.decisions.picks else next(iter(fields))].append(untuned)
+        fields["auto"] = [*earlier.get("auto", ()), *filter(None, [self.mixed()])]
+        entered = {side: whole.enter(field) for side, field in fields.items()}
+        baseline = whole.enter([untuned])[0]
+        least = min(entrant.error for field in entered.values() for entrant in field)
+        if least == math.inf:
+            raise CheckError("no plan of the whole model ran to a finite result; please report this model")
+        entered = {s: [e for e in field if e.error <= max(TOLERANCE, 3 * least)] for s, field in entered.items()}
+        whole.keep([baseline, *(entrant for field in entered.values() for entrant in field)])
+        plans = {side: self._best(entered[side], seconds / 4) for side in self._tasks if entered[side]}
+        if OPENCL in plans:
+            best = plans[OPENCL].planned
+            variants = [with_picks(best, best.decisions.picks, flush_period=period) for period in FLUSH_PERIODS]
+            plans[OPENCL] = self._best([plans[OPENCL], *whole.enter(variants)], seconds / 8)
+        plans["auto"] = self._best([*plans.values(), *entered["auto"]], seconds / 4)
+        # Fresh samples, which picked nothing.
+        shown = {"tuned": plans["auto"], "untuned": baseline} | {s: plans[s] for s in self._tasks if s in plans}
+        distinct = [entrant for entrant in dict.fromkeys(shown.values()) if entrant.error < math.inf]
+        samples = whole.time(distinct, whole.rounds_within(distinct, seconds / 4, MODEL_ROUNDS))
+        anchor = 1e3 * float(np.median(samples[:, 0]))
+        times = {e: anchor * paired_ratio(samples[:, i], samples[:, 0]).median for i, e in enumerate(distinct)}
+        return Outcome(plans, {name: times[entrant] for name, entrant in shown.items() if entrant in times})
+
+    def _best(self, field: Sequence[Entrant], seconds: float) -> Entrant:
+        field = [entrant for entrant in dict.fromkeys(field) if entrant.error < math.inf]
+        if len(field) == 1:
+            return field[0]
+        rounds = max(self._whole.rounds_within(field, seconds / 2, MODEL_ROUNDS), 5)
+        return choose_plan(self._whole, field, rounds)
+
+
+def choose_plan(whole: WholeModel, field: Sequence[Entrant], rounds: int) -> Entrant:
+    """The first, unless another is faster in the median of paired rounds."""
+    samples = whole.time(field, rounds)
+    ratios = [paired_ratio(samples[:, index], samples[:, 0]) for index in range(len(field))]
+    best = min(range(len(field)), key=lambda index: ratios[index].median)
+    clear = ratios[best].high < 1 or ratios[best].median < 0.97
+    return field[best] if ratios[best].median < 1 - TIE and clear else field[0]
+
+
+def _close_calls(task: Task) -> list[Pick]:
+    assert task.winner
+    near = [pick for pick, timing in task.timings.items() if timing.seconds < 1.3 * task.seconds]
+    return list(dict.fromkeys([task.winner, *near]))[:4]

@@ -1,0 +1,226 @@
+"""Compiles, verifies and times candidates. It never compiles while it times, and it survives any candidate."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from joblib import Parallel, delayed
+
+from autotune.backends.compiler import BuildError
+from autotune.backends.device import CPU, OPENCL
+from autotune.backends.kernel import Kernel, unit_source
+from autotune.backends.machine import Machine
+from autotune.families import Pick
+from autotune.runtime.builder import Builder, compile_unit, units
+from autotune.tuning.budget import Clock, OutOfTimeError
+from autotune.tuning.station import Station
+from autotune.tuning.task import Task
+from autotune.tuning.worker import Unit, Worker, WorkerError, WorkerTimeoutError
+
+RUN_SECONDS = 3.0  # the deadline of a run, besides an allowance for the layer's size
+COMPILE_SECONDS = 20.0  # the deadline of an OpenCL build, besides an allowance for each kernel
+SLOWEST = 2e8  # operations or bytes per second, below which a kernel counts as hung
+MOST_WORKERS = 3
+
+Entries = Sequence[tuple[Task, Pick]]
+
+
+class Lab:
+    def __init__(self, machine: Machine, builder: Builder, clock: Clock, cold_floats: int) -> None:
+        self.machine, self.clock, self._builder = machine, clock, builder
+        self.runtime = builder.runtime()
+        # PoCL compiles on one core and keeps the result on disk, so several workers can build side by side.
+        count = min(machine.cpu.threads, MOST_WORKERS) if machine.opencl and machine.opencl.is_cpu else 1
+        self.workers = [Worker(machine, self.runtime.content, 0 if index else cold_floats) for index in range(count)]
+        self.units: dict[str, Unit] = {}
+        self.broken: dict[str, str] = {}
+        """Why each kernel that did not compile failed."""
+        self.trials = 0
+        self._ends = math.inf
+
+    def close(self) -> None:
+        for worker in self.workers:
+            worker.stop()
+
+    def use_cores(self, machine: Machine) -> None:
+        self.machine = machine
+        for worker in self.workers:
+            worker.use_cores(machine)
+
+    @contextmanager
+    def within(self, seconds: float) -> Iterator[None]:
+        """Calls that would end later than this are cut short with OutOfTimeError."""
+        self._ends = self.clock.elapsed + seconds
+        try:
+            yield
+        finally:
+            self._ends = math.inf
+
+    def _call(self, worker: Worker, seconds: float, method: Callable[..., Any], *arguments: Any) -> Any:
+        left = self._ends - self.clock.elapsed
+        if left <= 0:
+            raise OutOfTimeError
+        try:
+            return worker.call(min(seconds, left), method, *arguments)
+        except WorkerTimeoutError:
+            if left < seconds:
+                raise OutOfTimeError from None
+            raise
+
+    # Compiling
+
+    def compile(
+        self, kernels: Iterable[Kernel], *, keep: bool = False, meanwhile: Callable[[], None] | None = None
+    ) -> None:
+        """Compile the CPU kernels that are new, on every core. `keep` looks for them on disk, and leaves them there."""
+        cpu = self.machine.cpu
+        new = self._new(kernels, CPU)
+        for binary in self._builder.stored(cpu, (kernel.symbol for kernel in new)) if keep else ():
+            self._add(Unit(binary.content, binary.symbols))
+        jobs = [partial(self._compile_unit, unit) for unit in units(self._new(new, CPU), cpu.threads)]
+        with self.clock.phase("compiling"):
+            built = _side_by_side([*filter(None, [meanwhile]), *jobs], cpu.threads + bool(meanwhile))
+        if keep:
+            self._builder.remember([binary for binaries in built for binary in binaries or ()])
+
+    def _new(self, kernels: Iterable[Kernel], backend: str) -> list[Kernel]:
+        wanted = (
+            k for k in kernels if k.backend == backend and k.symbol not in self.units and k.symbol not in self.broken
+        )
+        return list(dict.fromkeys(wanted))
+
+    def _add(self, unit: Unit) -> None:
+        self.units |= dict.fromkeys(unit.symbols, unit)
+
+    def _compile_unit(self, kernels: Sequence[Kernel]) -> list[Any]:
+        try:
+            binary = compile_unit(kernels, self.machine.cpu)
+        except BuildError as error:
+            if len(kernels) > 1:
+                return [binary for kernel in kernels for binary in self._compile_unit([kernel])]
+            self.broken[kernels[0].symbol] = str(error)
+            return []
+        self._add(Unit(binary.content, binary.symbols))
+        return [binary]
+
+    def load(self, worker: Worker, kernels: Sequence[Kernel]) -> None:
+        """Get kernels into a worker; new OpenCL ones as one program. Those that do not build end up in `broken`."""
+        if new := self._new(kernels, OPENCL):
+            unit = Unit(unit_source(new), tuple(kernel.symbol for kernel in new))
+            try:
+                self._load_unit(worker, unit)
+                self._add(unit)
+            except WorkerError as error:
+                if len(new) == 1:
+                    self.broken[new[0].symbol] = f"did not build: {error}"
+                for kernel in new if len(new) > 1 else ():
+                    self.load(worker, [kernel])
+        for kernel in kernels:
+            if kernel.symbol in self.units and kernel.symbol not in worker.holds:
+                self._load_unit(worker, self.units[kernel.symbol])
+
+    def _load_unit(self, worker: Worker, unit: Unit) -> None:
+        self._call(worker, COMPILE_SECONDS + 3 * len(unit.symbols), Station.load, unit.code, unit.symbols)
+        worker.holds.update(unit.symbols)
+
+    # Measuring
+
+    def verify(self, entries: Entries) -> dict[Task, list[Pick]]:
+        """Build and check candidates, note those that fail, and return the others. Each is one trial."""
+        self.compile(task.launch(pick).kernel for task, pick in entries)
+        by_worker = defaultdict(list)
+        for task, pick in entries:
+            by_worker[task.worker].append((task, pick))
+        passed: dict[Task, list[Pick]] = defaultdict(list)
+        jobs = [partial(self._verify_on, self.workers[index], part, passed) for index, part in by_worker.items()]
+        # PoCL makes a kernel's machine code at its first launch.
+        with self.clock.phase("verifying" if all(task.backend == CPU for task, _ in entries) else "building OpenCL"):
+            if not all(_side_by_side(jobs, len(jobs))):
+                raise OutOfTimeError
+        return passed
+
+    def _verify_on(self, worker: Worker, entries: Entries, passed: dict[Task, list[Pick]]) -> bool:
+        try:
+            self.load(worker, [task.launch(pick).kernel for task, pick in entries])
+            for task, pick in entries:
+                failure = self._failure(worker, task, pick)
+                self.trials += 1
+                if failure:
+                    task.note(pick, math.inf, failure)
+                else:
+                    passed[task].append(pick)
+                    task.verified.add(pick)
+        except OutOfTimeError:  # raised only once the other workers are idle too
+            return False
+        return True
+
+    def _failure(self, worker: Worker, task: Task, pick: Pick) -> str:
+        launch = task.launch(pick)
+        if launch.kernel.symbol in self.broken:
+            return self.broken[launch.kernel.symbol]
+        self._ready(worker, task, [pick])
+        seconds = _run_deadline(task) + COMPILE_SECONDS * (task.backend == OPENCL)
+        try:
+            failure = self._call(
+                worker, seconds, Station.verify, task.layer, launch, pick.family.error_factor(pick.config)
+            )
+        except WorkerError as error:
+            return str(error)
+        if failure:
+            worker.stop()  # it may have written anywhere
+        return str(failure)
+
+    def _ready(self, worker: Worker, task: Task, picks: Sequence[Pick]) -> None:
+        """What a candidate's deadline must not pay for: its loading, and the reference."""
+        self.load(worker, [task.launch(pick).kernel for pick in picks])
+        self._call(worker, 60 + _run_deadline(task), Station.prepare, task.layer, task.backend)
+
+    def _timed(self, task: Task, picks: Sequence[Pick], method: Callable[..., Any], *arguments: Any) -> Any:
+        worker, launches = self.workers[task.worker], [task.launch(pick) for pick in picks]
+        with self.clock.phase("timing"):
+            self._ready(worker, task, picks)
+            runs = 200 * len(picks) * (task.seconds if task.seconds < math.inf else _run_deadline(task))
+            seconds = 3 * _run_deadline(task) + runs + COMPILE_SECONDS * (task.backend == OPENCL)
+            return self._call(worker, seconds, method, task.layer, launches, *arguments)
+
+    def race(self, task: Task, picks: Sequence[Pick]) -> None:
+        """Time verified candidates against the task's winner, which the first becomes if there is none."""
+        field = list(dict.fromkeys([task.winner, *picks] if task.winner else picks))
+        try:
+            result = self._timed(task, field, Station.race)
+        except WorkerError as error:
+            suspects = [pick for pick in field if pick != task.winner]
+            for pick in suspects if len(suspects) > 1 else ():
+                self.race(task, [pick])
+            if len(suspects) == 1:
+                task.note(suspects[0], math.inf, str(error))
+            return
+        base = task.costs.get(field[0], 1.0)
+        base = base if base < math.inf else 1.0
+        for index, pick in enumerate(field):
+            task.note(pick, base * result.ratios[index])
+        task.winner, task.seconds, task.timings = field[result.winner], result.seconds, {}
+
+    def playoff(self, task: Task, picks: Sequence[Pick], rounds: int) -> None:
+        """Settle a task's finalists, the winner first, and take their times from fresh samples."""
+        try:
+            result = self._timed(task, picks, Station.playoff, rounds)
+        except WorkerError:
+            return  # the race's result stands
+        ranked = sorted(result.timings.items(), key=lambda entry: entry[1].seconds)
+        task.timings = {picks[index]: timing for index, timing in ranked}
+        task.crown(picks[result.winner])
+
+
+def _run_deadline(task: Task) -> float:
+    return RUN_SECONDS + (task.problem.flops + task.problem.bytes) / SLOWEST
+
+
+def _side_by_side(jobs: Sequence[Callable[[], Any]], threads: int) -> list[Any]:
+    """Threads are enough: each job waits for a compiler or a worker."""
+    if len(jobs) < 2:
+        return [job() for job in jobs]
+    return list(Parallel(threads, prefer="threads", batch_size=1)(delayed(job)() for job in jobs))

@@ -1,0 +1,60 @@
+"""Measures the machine rather than a layer: the CPU's multiply-add peak, and what it costs to use a device."""
+
+import numpy as np
+
+from autotune.backends.device import CPU, OPENCL, CpuDevice
+from autotune.backends.engine import DeviceBuffer, Engine
+from autotune.backends.kernel import Kernel, Parameter
+from autotune.backends.machine import Machine
+from autotune.backends.memory import Heap
+from autotune.backends.steps import Steps, time_interleaved
+from autotune.cache import Link
+from autotune.paths import DATA
+
+_SUMS, _STEPS = 12, 40_000
+_SMALL, _LARGE = 16, 1 << 18  # floats: one line, and 1 MiB
+_BATCH = 8
+_RESULT = (Parameter("y", "out"),)
+IDLE_KERNEL = Kernel(OPENCL, DATA / "kernels/opencl/idle.cl", (("LANES", "4"),), _RESULT)
+
+
+def peak_kernel(cpu: CpuDevice) -> Kernel:
+    constants = (("LANES", str(cpu.lanes)), ("SUMS", str(_SUMS)), ("STEPS", str(_STEPS)))
+    return Kernel(CPU, DATA / "kernels/cpu/peak.c", constants, _RESULT)
+
+
+def peak_steps(engine: Engine, cpu: CpuDevice) -> tuple[Steps, int]:
+    """The peak kernel on one core, and its floating-point operations."""
+    steps = Steps(engine, engine.pool(cpu), None, bases=1, scratch=cpu.lanes)
+    steps.bind(0, np.full(16, 0.5, np.float32))
+    steps.add_call(peak_kernel(cpu), [(0, 0)], (), threads=1, grain=1)
+    return steps, 2 * _SUMS * _STEPS * cpu.lanes
+
+
+def measure_peak(engine: Engine, cpu: CpuDevice) -> float:
+    """One core's floating-point operations per second, at the machine's best moment."""
+    steps, flops = peak_steps(engine, cpu)
+    return flops / float(time_interleaved(engine, [steps], [1], 20).min())
+
+
+def measure_link(engine: Engine, machine: Machine) -> Link:
+    """Each cost is the wall time of a batch of commands less that of one kernel, so the one wait cancels."""
+    assert machine.opencl
+    queue = engine.queue(machine.opencl)
+    host, buffer = Heap().allocate(_LARGE), DeviceBuffer(queue, _LARGE)
+
+    def plan(kernels: int, floats: int = 0, to_device: bool = True) -> Steps:
+        steps = Steps(engine, engine.pool(machine.cpu), queue, bases=1)
+        steps.bind(0, host)
+        for _ in range(kernels):
+            steps.add_launch(IDLE_KERNEL, [(buffer, 0)], (), (1, 1, 1), (1, 1, 1), fixed_group=False)
+        for _ in range(_BATCH if floats else 0):
+            steps.add_copy((0, 0), (buffer, 0), (floats, 1, 0), to_device=to_device)
+        return steps
+
+    plans = [plan(1), plan(1 + _BATCH), *(plan(1, floats, up) for up in (True, False) for floats in (_SMALL, _LARGE))]
+    samples = 1e3 * time_interleaved(engine, plans, [1] * len(plans), 15)
+    alone = float(np.median(samples[:, 0]))
+    launch, up, large_up, down, large_down = np.median(samples[:, 1:] - samples[:, :1], axis=0).clip(0) / _BATCH
+    costs = (up, down, large_up - up, large_down - down, launch, alone - launch)
+    return Link(*(max(float(cost), 0) for cost in costs))

@@ -1,0 +1,40 @@
+"""What a tune found."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Report:
+    """Returned by `autotune.tune`. `autotune tune --json` prints the same fields."""
+
+    model: str
+    cache: str
+    devices: dict[str, str]
+    problems: int
+    latency_ms: dict[str, float]
+    """End to end: `tuned`, `untuned`, and each single backend."""
+    max_error: float
+    """The tuned plan's relative L2 error against the float64 reference, on its worst output."""
+    operators: list[dict[str, Any]]
+    """For each type of operator: `op`, `layers`, `ms` on each backend, and the layers `placed` on each."""
+    trials: int = 0
+    """Candidates that this run measured."""
+    failed: int = 0
+    seconds: float = 0
+    phases: dict[str, float] = field(default_factory=dict)
+    """Where those seconds went."""
+    notes: list[str] = field(default_factory=list)
+
+
+class Progress:
+    """Hears how a tune is going. This one ignores it."""
+
+    started: float | None = None
+    """When the work began by `time.monotonic`, if before the call: a command's budget covers its start-up."""
+
+    def note(self, message: str) -> None:
+        """Something that the user should know now."""
+
+    def update(self, stage: str, elapsed: float, allowed: float, trials: int) -> None:
+        """`allowed` is the seconds that this run may take."""

@@ -1,0 +1,169 @@
+"""Spends the search's time where it is expected to gain most."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+
+from autotune.backends.device import CPU
+from autotune.families import Config, Pick, families_for
+from autotune.families.space import Space
+from autotune.runtime.knowledge import Knowledge, adapt, distance
+from autotune.tuning.arm import Arm, SearchSettings
+from autotune.tuning.budget import OutOfTimeError
+from autotune.tuning.lab import Lab
+from autotune.tuning.task import Task
+
+LEADER_SHARE = 2  # the backend that is ahead gets this many seconds for each second of the other
+NEAR_ROOF = 0.95
+NEGLIGIBLE = 1e-4  # of the model's time, for a budget of two minutes
+LEAST_GAIN = 3e-3  # of a problem's own time: less than can be measured
+RELATIVES = 2
+
+
+class Scheduler:
+    def __init__(
+        self,
+        lab: Lab,
+        tasks: Sequence[Task],
+        knowledge: Knowledge,
+        spaces: Mapping[str, Space],
+        settings: SearchSettings,
+        peak: float,
+    ) -> None:
+        self._lab, self._tasks, self._knowledge, self._peak = lab, tasks, knowledge, peak
+        self._spaces, self._settings = spaces, settings
+        self._arms: dict[Task, list[Arm]] = {}
+        self._spent: defaultdict[str, float] = defaultdict(float)
+        self._kernel_seconds = {task.backend: 0.15 if task.backend == CPU else 0.6 for task in tasks}
+        """What one more kernel costs a round, on one compiler."""
+        self._stored_hints: dict[Arm, list[Config]] = {}
+
+    def run(self, time_left: Callable[[], float], after_round: Callable[[], None]) -> bool:
+        """Search while there is time. Returns whether it stopped because nothing was left to gain."""
+        clock, backends = self._lab.clock, list(self._kernel_seconds)
+        patience = min(1, 120 / clock.allowed)
+        while backends:
+            totals = {b: sum(t.total_seconds for t in self._tasks if t.backend == b and t.winner) for b in backends}
+            leader = min(backends, key=totals.__getitem__)
+            backend = min(backends, key=lambda b: self._spent[b] / (LEADER_SHARE if b == leader else 1))
+            affordable = int(time_left() / self._kernel_seconds[backend] / 1.5)
+            if affordable < 1:
+                if len(backends) == 1:
+                    return False
+                backends.remove(backend)
+                self._spent["unfinished"] = 1
+                continue
+            started = clock.elapsed
+            # The first round runs whatever it may gain: a larger budget was asked for in order to go on.
+            least = patience * bool(self._spent[backend])
+            try:
+                with self._lab.within(time_left() + 0.03 * clock.allowed):
+                    kernels = self._round(backend, affordable, totals[backend], least)
+            except OutOfTimeError:
+                return False
+            finally:
+                after_round()
+            self._spent[backend] += clock.elapsed - started
+            if kernels is None:
+                backends.remove(backend)
+            elif kernels:
+                self._kernel_seconds[backend] += (
+                    (clock.elapsed - started) / kernels - self._kernel_seconds[backend]
+                ) / 2
+        return not self._spent["unfinished"]
+
+    def _arms_of(self, task: Task) -> list[Arm]:
+        if task not in self._arms:
+            families = families_for(task.problem, task.backend)
+            arms = [
+                Arm(task, family, self._spaces.get(family.key, family.space), self._settings) for family in families
+            ]
+            self._arms[task] = [arm for arm in arms if arm.size]
+            for arm in self._arms[task]:
+                arm.update()
+        return self._arms[task]
+
+    def _room(self, arm: Arm) -> float:
+        """The share of its time that a task would save at the multiply-add peak. Winograd can pass that peak."""
+        task = arm.task
+        if task.backend != CPU or not arm.family.does_every_multiplication:
+            return 1
+        return 1 - task.problem.flops / (NEAR_ROOF * self._peak * self._lab.machine.cpu.threads * task.seconds)
+
+    def _rate(self, task: Task, gain: float) -> float:
+        """Seconds saved in each run of the model, for each second of tuning."""
+        return task.total_seconds * gain / (self._kernel_seconds[task.backend] + 30 * task.seconds)
+
+    def _choose(self, tasks: Sequence[Task], slots: int, total: float, least: float) -> dict[Arm, int]:
+        """How many new kernels each arm gets."""
+        offers: list[tuple[float, int, Arm]] = []
+        # A task's spaces are enumerated only once it could be among the best.
+        for task in sorted(tasks, key=lambda task: -self._rate(task, 1)):
+            if len(offers) >= slots and self._rate(task, 0.2) < -heapq.nsmallest(slots, offers)[-1][0]:
+                break
+            for arm in self._arms_of(task):
+                gain = min(arm.expected_gain(), self._room(arm))
+                if gain > max(least * LEAST_GAIN, least * NEGLIGIBLE * total / task.total_seconds):
+                    heapq.heappush(offers, (-self._rate(task, gain), len(offers), arm))
+        chosen: defaultdict[Arm, int] = defaultdict(int)
+        for _ in range(slots if offers else 0):
+            rate, order, arm = offers[0]
+            chosen[arm] += 1
+            # A second kernel shares the first one's race, but is drawn without knowing its result.
+            heapq.heapreplace(offers, (rate * (0.9 if chosen[arm] == 1 else 0.5), order, arm))
+        return chosen
+
+    def _round(self, backend: str, affordable: int, total: float, least: float) -> int | None:
+        """One batch. Returns how many kernels each compiler built, or None if no task is worth another."""
+        lab, tasks = self._lab, [task for task in self._tasks if task.backend == backend and task.winner]
+        with lab.clock.phase("searching"):
+            chosen: dict[Arm, int] = {}
+            if backend == CPU:
+                compilers = min(lab.machine.cpu.threads, 8)
+                chosen = self._choose(tasks, compilers * min(affordable, 5), total, least)
+            else:
+                compilers = len(lab.workers)
+                for worker in range(compilers):
+                    own = [task for task in tasks if task.worker == worker]
+                    chosen |= self._choose(own, min(affordable, 6), total, least)
+            if not chosen:
+                return None
+            # On PoCL a new work-group size costs a compilation at its first launch, though not a rebuild.
+            launches = 1 if backend != CPU and tasks[0].device.kind == "CPU" else 3
+            entries: list[tuple[Task, Pick]] = []
+            for arm, count in chosen.items():
+                relatives = self._relatives(arm)
+                arm.open([other.results() for other in relatives if len(other.results()) > 3])
+                picks = arm.new_launches(launches) if arm.kernels_tried else []
+                entries += [(arm.task, pick) for pick in picks + arm.new_kernels(count, self._hints(arm, relatives))]
+        for task, picks in lab.verify(entries).items():
+            lab.race(task, picks)
+        with lab.clock.phase("searching"):
+            for arm in chosen:
+                arm.update()
+        return -(-sum(chosen.values()) // compilers)
+
+    def _relatives(self, arm: Arm) -> list[Arm]:
+        """The same family's searches on the most similar problems of this run."""
+        others = [
+            other
+            for task, arms in self._arms.items()
+            for other in arms
+            if other.family is arm.family and other is not arm and other.kernels_tried > 2
+            if task.problem.op == arm.task.problem.op
+        ]
+        return heapq.nsmallest(RELATIVES, others, key=lambda other: distance(arm.task.problem, other.task.problem))
+
+    def _hints(self, arm: Arm, relatives: Sequence[Arm]) -> list[Config]:
+        """The winners of this problem before a change of source, of similar ones, and of this one on other devices."""
+        task, knowledge = arm.task, self._knowledge
+        if arm not in self._stored_hints:
+            picks = [known.pick for known in knowledge.stored(task.problem, task.device) if known.origin == "stale"]
+            for origin in ("near-shape", "near-device"):
+                neighbours = knowledge.neighbours(task.problem, task.device, origin)
+                if records := [record for _, record in neighbours if record.family == arm.family.name]:
+                    picks += filter(None, [adapt(task.problem, task.device, records)])
+            self._stored_hints[arm] = [pick.config for pick in picks if pick.family is arm.family]
+        winners = [other.task.winner for other in relatives]
+        valid = (arm.family.pick(task.problem, task.device, w.config) for w in winners if w and w.family is arm.family)
+        return [*self._stored_hints[arm], *(pick.config for pick in valid if pick)]

@@ -1,0 +1,124 @@
+"""One problem on one device: what has been measured of it, and which candidate leads."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from autotune.backends.device import Device
+from autotune.cache import Key, Record, Trial
+from autotune.families import Launch, Pick, all_families, default_pick
+from autotune.graph.layers import Layer
+from autotune.ops import Problem
+from autotune.runtime.knowledge import key_of
+from autotune.tuning.race import Timing
+
+FINALISTS = 4
+
+
+@dataclass(eq=False)
+class Task:
+    layer: Layer
+    """The first layer that poses the problem, on buffers of its own."""
+    count: int
+    device: Device
+    worker: int = 0
+    winner: Pick | None = None
+    seconds: float = math.inf
+    costs: dict[Pick, float] = field(default_factory=dict)
+    """Times as multiples of the default's, chained through races with the incumbent; inf for a failure."""
+    timings: dict[Pick, Timing] = field(default_factory=dict)
+    """From the last playoff, whose samples picked nothing."""
+    verified: set[Pick] = field(default_factory=set)
+    """Those that this run has built and checked."""
+    failures: dict[Pick, str] = field(default_factory=dict)
+    unsaved: list[Pick] = field(default_factory=list)
+    _launches: dict[Pick, Launch] = field(default_factory=dict)
+    _first_with: dict[Launch, Pick] = field(default_factory=dict)
+
+    @property
+    def problem(self) -> Problem:
+        return self.layer.problem
+
+    @property
+    def backend(self) -> str:
+        return self.device.backend
+
+    @property
+    def key(self) -> Key:
+        return key_of(self.problem, self.device)
+
+    @property
+    def default(self) -> Pick:
+        return default_pick(self.problem, self.device)
+
+    @property
+    def total_seconds(self) -> float:
+        return self.count * self.seconds
+
+    def launch(self, pick: Pick) -> Launch:
+        if pick not in self._launches:
+            self._launches[pick] = pick.launch(self.layer, self.device)
+        return self._launches[pick]
+
+    def twin(self, pick: Pick) -> Pick:
+        """The first configuration that gave the same code and the same launch as this one: often itself."""
+        return self._first_with.setdefault(self.launch(pick), pick)
+
+    def note(self, pick: Pick, cost: float, failure: str = "") -> None:
+        self.costs[pick] = cost
+        self.unsaved.append(pick)
+        if failure:
+            self.failures[pick] = failure
+
+    def crown(self, pick: Pick) -> None:
+        """Make a finalist the winner."""
+        self.winner, self.seconds = pick, self.timings[pick].seconds
+
+    def resume(self, trials: Iterable[Trial]) -> None:
+        """Take up earlier runs' trials, but for those of other source or another compiler."""
+        for trial in trials:
+            family = all_families().get(f"{self.backend}/{trial.family}")
+            if not family or trial.source != family.source_digest(self.device):
+                continue
+            if pick := family.pick(self.problem, self.device, trial.config):
+                self.costs[pick] = trial.cost if isinstance(trial.cost, float) and trial.cost > 0 else math.inf
+
+    def finalists(self, among: Sequence[Pick]) -> list[Pick]:
+        """The winner, then the best of each way of sharing the work, since that is what a model changes most."""
+        assert self.winner
+        limit = 1.25 * self.costs[self.winner]
+        ranked = sorted((pick for pick in among if self.costs[pick] < limit), key=self.costs.__getitem__)
+        kinds: dict[object, Pick] = {}
+        for pick in (self.winner, *ranked):
+            kinds.setdefault((pick.family, *map(pick.config.get, ("threads", "split", "ah", "aw"))), pick)
+        distinct: dict[Launch, Pick] = {}
+        for pick in (*kinds.values(), *ranked[:FINALISTS]):
+            distinct.setdefault(self.launch(pick), pick)
+        return list(distinct.values())[:FINALISTS]
+
+    def records(self) -> list[Record]:
+        """The winner first, then the other finalists and the best on one thread."""
+        if not self.winner:
+            return []
+        working = sorted((pick for pick, cost in self.costs.items() if cost < math.inf), key=self.costs.__getitem__)
+        alone = [pick for pick in working if pick.config.get("threads") == 1][:1]
+        picks = [self.winner, *(self.timings or working[: FINALISTS - 1]), *alone]
+        records = []
+        for pick in dict.fromkeys(picks):
+            timing = self.timings.get(pick) or Timing(self.seconds * self.costs[pick] / self.costs[self.winner], 0)
+            digest = pick.family.source_digest(self.device)
+            records.append(Record(pick.family.name, pick.config, 1e3 * timing.seconds, timing.spread, digest))
+        return records
+
+    def take_unsaved(self) -> list[Trial]:
+        picks, self.unsaved = dict.fromkeys(self.unsaved), []
+        return [
+            Trial(
+                pick.family.name,
+                pick.config,
+                self.costs[pick] if self.costs[pick] < math.inf else None,
+                self.failures.get(pick, ""),
+                pick.family.source_digest(self.device),
+            )
+            for pick in picks
+        ]

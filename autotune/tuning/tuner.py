@@ -1,0 +1,286 @@
+"""One run of tuning: a baseline, the search, and the finals, with every result saved as it comes."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from autotune.backends.device import CPU, OPENCL
+from autotune.backends.machine import Machine
+from autotune.cache import Job, Link, Store
+from autotune.cache.binaries import Binary, save_binaries
+from autotune.errors import CheckError, InputError
+from autotune.families import Pick, default_pick, families_for
+from autotune.families.space import Space
+from autotune.graph.rewrites import OPTIONAL
+from autotune.ops import Array, Problem
+from autotune.runtime.builder import Builder, toolchain
+from autotune.runtime.knowledge import Knowledge
+from autotune.runtime.plan import Decisions
+from autotune.runtime.planner import Model, Planned, stored_plan
+from autotune.tuning import probes
+from autotune.tuning.arm import SearchSettings
+from autotune.tuning.bench import isolated
+from autotune.tuning.budget import Clock
+from autotune.tuning.finals import Finals, Outcome, choose_plan, playoff_seconds
+from autotune.tuning.lab import COMPILE_SECONDS, Lab
+from autotune.tuning.report import Progress, Report
+from autotune.tuning.scheduler import Scheduler
+from autotune.tuning.station import Station
+from autotune.tuning.task import Task
+from autotune.tuning.whole_model import WholeModel
+from autotune.tuning.worker import WorkerError
+
+BASELINE_BATCH = 24
+SPARE_PICKS = 4
+
+
+@dataclass(frozen=True)
+class Request:
+    model: Model
+    machine: Machine
+    placement: str
+    store: Store
+    knowledge: Knowledge
+    spaces: Mapping[str, Space]
+    settings: SearchSettings
+    job: Job
+    """As this run finds it."""
+    fresh: bool
+    """Earlier trials are ignored; the stored winners still compete."""
+
+    @property
+    def backends(self) -> list[str]:
+        return [backend for backend in self.machine.devices if self.placement in ("auto", backend)]
+
+
+class Tuner:
+    def __init__(self, request: Request, clock: Clock, progress: Progress) -> None:
+        self._request, self._clock, self._progress = request, clock, progress
+        weights = sum(value.size for value in request.model.graph.constants.values())
+        # One layer run again and again does keep its weights in the cache, and so do models that fit in it.
+        is_cold = len(request.model.network().layers) > 1 and 4 * weights > request.machine.cpu.l2_bytes // 2
+        builder = Builder(request.machine, request.store.path)
+        self._lab = Lab(request.machine.core_sets()[0], builder, clock, weights * is_cold)
+        self._tasks: dict[str, dict[Problem, Task]] = {}
+        self._notes: list[str] = []
+        self._stage = "checking the defaults"
+
+    @property
+    def _all_tasks(self) -> list[Task]:
+        return [task for tasks in self._tasks.values() for task in tasks.values()]
+
+    def run(self, inputs: Mapping[str, Array], expected: Mapping[str, Array]) -> Report:
+        try:
+            return self._run(WholeModel(self._lab, inputs, expected))
+        finally:
+            self._lab.close()
+            self._save()
+
+    def _run(self, whole: WholeModel) -> Report:
+        request, clock, lab = self._request, self._clock, self._lab
+        self._save()
+        untuned = self._defaults((), lab.machine)
+        peak, link = self._probe(untuned, whole)
+        earlier = {side: self._earlier(side) for side in (*request.backends, "auto")}
+        base = next((plans[0] for plans in earlier.values() if plans), None) or self._best_form(untuned, whole)
+        lab.use_cores(base.machine)
+        kernel_seconds = {backend: self._baseline(base, backend) for backend in request.backends}
+        if clock.left < 0:
+            self._note(f"the budget is too small to verify one kernel per layer, which took {clock.elapsed:.1f} s")
+
+        # What the finals will take: building what only whole plans need, binding weights, and timing.
+        building = sum(self._unbuilt(base, backend) * seconds for backend, seconds in kernel_seconds.items())
+        weights = sum(value.size for value in base.network.constants.values())
+        binding = 0.1 + 0.002 * len(base.network.layers) + 2e-8 * weights
+        slowest = max(sum(t.total_seconds for t in tasks.values() if t.winner) for tasks in self._tasks.values())
+        timing = min(max(0.025 * clock.allowed, 80 * slowest), 0.1 + 2500 * slowest)
+        last = building + 2 * len(request.backends) * binding + timing
+        confirming = (2 * self._unbuilt(base, CPU) * kernel_seconds.get(CPU, 0) + 4 * binding + timing) * (
+            CPU in self._tasks
+        )
+        confirming *= confirming < 0.25 * (clock.left - last)
+        settling = min(sum(map(playoff_seconds, (t for t in self._all_tasks if t.winner))), 0.1 * clock.allowed)
+
+        self._stage = "searching"
+        scheduler = Scheduler(lab, self._all_tasks, request.knowledge, request.spaces, request.settings, peak)
+        if scheduler.run(lambda: clock.left - last - confirming - settling, self._save):
+            self._note("stopped before the budget: more trials are expected to gain nothing measurable")
+        self._stage = "timing the finalists"
+        self._save()
+        finals = Finals(lab, whole, base, self._tasks, link)
+        finals.settle_layers(reserve=last + confirming)
+        self._stage = "timing the whole model"
+        self._save(self._all_tasks)
+        if confirming and clock.left > last + confirming / 2:
+            finals.confirm_in_model(timing)
+        outcome = finals.decide(untuned, earlier, timing)
+        self._store(outcome)
+        return self._report(outcome)
+
+    def _note(self, message: str) -> None:
+        self._notes.append(message)
+        self._progress.note(message)
+
+    def _defaults(self, declined: tuple[str, ...], machine: Machine, backend: str = "") -> Planned:
+        network, device = self._request.model.network(declined), machine.devices[backend or self._request.backends[0]]
+        picks = tuple(default_pick(layer.problem, device) for layer in network.layers)
+        return Planned(network, machine, Decisions(picks, ("default",) * len(picks), declined, machine.cpu.core_set))
+
+    def _earlier(self, side: str) -> list[Planned]:
+        request = self._request
+        return list(filter(None, [stored_plan(request.model, request.machine, side, request.knowledge)]))
+
+    def _probe(self, untuned: Planned, whole: WholeModel) -> tuple[float, Link | None]:
+        """The CPU's peak, and the device's link. The device is not trusted before a worker has run a kernel on it."""
+        lab, worker, machine = self._lab, self._lab.workers[0], self._lab.machine
+        peak_kernel = probes.peak_kernel(machine.cpu)
+        lab.compile([peak_kernel, *whole.plan(untuned).kernels], keep=True, meanwhile=worker.start)
+        if failure := lab.broken.get(peak_kernel.symbol):
+            raise InputError(failure)
+        lab.load(worker, [peak_kernel])
+        peak = worker.call(COMPILE_SECONDS, Station.peak)
+        if not machine.opencl or OPENCL not in self._request.backends:
+            return peak, None
+        try:
+            with self._clock.phase("building OpenCL"):
+                lab.load(worker, [probes.IDLE_KERNEL])
+            if failure := lab.broken.get(probes.IDLE_KERNEL.symbol):
+                raise WorkerError(failure)
+            link = worker.call(3 * COMPILE_SECONDS, Station.link)
+        except WorkerError as error:
+            remedy = "update its driver, take another from `autotune devices`, or use --device cpu"
+            raise InputError(f"{machine.opencl.name} cannot run OpenCL kernels ({error}); {remedy}") from None
+        self._request.store.save(links={machine.opencl.key: link})
+        return peak, link
+
+    def _best_form(self, untuned: Planned, whole: WholeModel) -> Planned:
+        """The set of cores, and then each optional fusion, by timing the whole model with default kernels."""
+        best, spent = untuned, self._clock.elapsed
+        changes: list[Machine | str] = [*self._request.machine.core_sets()[1:], *OPTIONAL]
+        for change in changes:
+            declined, machine = best.decisions.declined, best.machine
+            other = (
+                self._defaults((*declined, change), machine)
+                if isinstance(change, str)
+                else self._defaults(declined, change)
+            )
+            same = other.machine == machine and other.network.distinct == best.network.distinct
+            if not same and self._clock.left > (8 if isinstance(change, str) else 1) * spent:
+                field = whole.enter([best, other], keep=True)
+                if all(entrant.error < math.inf for entrant in field):
+                    best = choose_plan(whole, field, whole.rounds_within(field, 0.01 * self._clock.allowed, 31)).planned
+                whole.keep([])
+        return best
+
+    def _baseline(self, base: Planned, backend: str) -> float:
+        """Verify and time one kernel for each problem: the stored winner, or else the default. Returns the seconds
+        that building a kernel takes."""
+        request, lab, device = self._request, self._lab, base.machine.devices[backend]
+        trials = {} if request.fresh else request.store.trials(device.key, device.core_set)
+        layers = base.network.layers
+        tasks = [Task(isolated(layers[found[0]]), len(found), device) for found in base.network.distinct.values()]
+        self._tasks[backend] = {task.problem: task for task in tasks}
+        entries: list[tuple[Task, Pick]] = []
+        for number, task in enumerate(
+            sorted(tasks, key=lambda task: -task.count * (task.problem.flops + task.problem.bytes))
+        ):
+            task.worker = number % len(lab.workers) if backend == OPENCL else 0
+            task.resume(trials.get(task.problem.text, ()))
+            picks = [known.pick for known in request.knowledge.stored(task.problem, device)][:1]
+            picks += [task.default] * (not picks or backend == CPU or picks[0] not in task.costs)
+            entries += [(task, pick) for pick in picks if task.twin(pick) == pick]
+        entries = list(dict.fromkeys(entries))
+        started = self._clock.elapsed
+        lab.compile((task.launch(pick).kernel for task, pick in entries), keep=True)
+        for first in range(0, len(entries), BASELINE_BATCH):
+            for task, picks in lab.verify(entries[first : first + BASELINE_BATCH]).items():
+                lab.race(task, picks)
+            self._save()
+        for task in tasks:
+            self._rescue(task)
+        seconds = self._clock.phases["compiling"] if backend == CPU else self._clock.elapsed - started
+        return max(seconds / max(len(entries), 1), 0.04 if backend == CPU else 0.15) * (
+            1 if backend == CPU else len(lab.workers)
+        )
+
+    def _rescue(self, task: Task) -> None:
+        """Where the default fails, as on a faulty driver, another configuration has to be the baseline."""
+        generator = np.random.default_rng(0)
+        for family in families_for(task.problem, task.backend) * SPARE_PICKS:
+            if not task.winner and (points := family.points(task.problem, task.device)):
+                estimates = family.estimate(task.problem, task.device, points.columns)
+                index = generator.choice(np.argsort(estimates)[: len(points) // 4 + 1])
+                for picks in self._lab.verify([(task, Pick.of(family, points.config(index)))]).values():
+                    self._lab.race(task, picks)
+        if not task.winner:
+            message = f"no {task.backend} kernel for {task.problem} works ({next(iter(task.failures.values()))})"
+            if task.backend == self._request.backends[0]:
+                raise CheckError(f"{message}; try another compiler or driver")
+            self._note(f"{message}, so it stays on the CPU")
+
+    def _unbuilt(self, base: Planned, backend: str) -> int:
+        """Layers of one problem need a kernel each where their strides differ."""
+        if backend not in self._tasks:
+            return 0
+        plan = WholeModel.plan(self._defaults(base.decisions.declined, base.machine, backend))
+        return max(len(set(plan.kernels)) - len(self._tasks[backend]), 0) + len(self._tasks[backend]) // 8 * (
+            backend == OPENCL
+        )
+
+    def _save(self, tasks: Sequence[Task] | None = None) -> None:
+        request, changed = self._request, [task for task in self._all_tasks if task.unsaved]
+        job = replace(request.job, spent_seconds=request.job.spent_seconds + self._clock.elapsed, finished_budget=None)
+        with self._clock.phase("saving"):
+            request.store.save(
+                records={task.key: task.records() for task in tasks or changed if task.winner},
+                trials=[(task.key, trial) for task in changed for trial in task.take_unsaved()],
+                jobs={request.model.key(request.machine, request.placement): job},
+            )
+        self._progress.update(self._stage, self._clock.elapsed, self._clock.allowed, self._lab.trials)
+
+    def _store(self, outcome: Outcome) -> None:
+        """The plans, and the binaries that let them start with no compiler."""
+        request, lab = self._request, self._lab
+        sides = [side for side in outcome.plans if side != "auto" or len(request.backends) > 1]
+        plans = {
+            request.model.key(request.machine, side): outcome.plans[side].planned.decisions.to_json() for side in sides
+        }
+        request.store.save(records={task.key: task.records() for task in self._all_tasks if task.winner}, plans=plans)
+        symbols = {k.symbol for entrant in outcome.plans.values() for k in entrant.plan.kernels if k.backend == CPU}
+        binaries = [
+            Binary(toolchain(lab.machine.cpu), tuple(symbols.intersection(unit.symbols)), unit.code)
+            for unit in {lab.units[symbol] for symbol in symbols}
+            if isinstance(unit.code, bytes)
+        ]
+        save_binaries(request.store.path, [lab.runtime, *binaries])
+
+    def _report(self, outcome: Outcome) -> Report:
+        request, tuned = self._request, outcome.plans["auto"]
+        operators: dict[str, dict[str, Any]] = {}
+        for layer, pick in zip(tuned.planned.network.layers, tuned.planned.decisions.picks, strict=True):
+            row = operators.setdefault(
+                layer.problem.op, {"op": layer.problem.op, "layers": 0, "ms": {}, "placed": Counter()}
+            )
+            row["layers"] += 1
+            row["placed"][pick.backend] += 1
+            for backend, tasks in self._tasks.items():
+                task, so_far = tasks.get(layer.problem), row["ms"].get(backend, 0)
+                row["ms"][backend] = (
+                    so_far + 1e3 * task.seconds if task and task.winner and so_far is not None else None
+                )
+        return Report(
+            model=request.model.graph.name,
+            cache=str(request.store.path),
+            devices={backend: request.machine.devices[backend].name for backend in request.backends},
+            problems=len(tuned.planned.network.distinct),
+            latency_ms=outcome.latency_ms,
+            max_error=tuned.error,
+            operators=[{**row, "placed": dict(row["placed"])} for row in operators.values()],
+            trials=self._lab.trials,
+            failed=sum(len(task.failures) for task in self._all_tasks),
+            notes=self._notes,
+        )

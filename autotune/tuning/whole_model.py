@@ -1,0 +1,104 @@
+"""Runs whole plans in the worker: checks their outputs against the float64 reference, and times them in turns."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from autotune.errors import CheckError
+from autotune.ops import Array
+from autotune.runtime.plan import Plan, make_plan
+from autotune.runtime.planner import Planned
+from autotune.tuning.expected import relative_error
+from autotune.tuning.lab import COMPILE_SECONDS, SLOWEST, Lab
+from autotune.tuning.station import Station
+from autotune.tuning.worker import WorkerError
+
+
+@dataclass(eq=False)
+class Entrant:
+    planned: Planned
+    plan: Plan
+    error: float = math.inf
+
+    @property
+    def name(self) -> str:
+        return str(id(self))
+
+
+class WholeModel:
+    def __init__(self, lab: Lab, inputs: Mapping[str, Array], expected: Mapping[str, Array]) -> None:
+        self._lab, self._inputs, self._expected = lab, inputs, expected
+        self._worker = lab.workers[0]
+        self._entrants: dict[object, Entrant] = {}
+        self.run_seconds = 0.0
+        """Of the slowest plan timed so far."""
+
+    @staticmethod
+    def plan(planned: Planned) -> Plan:
+        return make_plan(planned.network, planned.machine, planned.decisions.picks, planned.decisions.flush_period)
+
+    def enter(self, candidates: Sequence[Planned], *, keep: bool = False) -> list[Entrant]:
+        """Build plans and run each once. Equal ones become one entrant, and one that fails has an infinite error."""
+        with self._lab.clock.phase("whole model"):
+            plans = [self.plan(planned) for planned in candidates]
+            self._lab.compile((kernel for plan in plans for kernel in plan.kernels), keep=keep)
+            entrants = []
+            for planned, plan in zip(candidates, plans, strict=True):
+                identity = (plan.steps, plan.machine.cpu.core_set, plan.flush_period, planned.decisions.declined)
+                if identity not in self._entrants:
+                    entrant = self._entrants[identity] = Entrant(planned, plan)
+                    entrant.error = self._bind(entrant)
+                entrants.append(self._entrants[identity])
+            return entrants
+
+    def keep(self, entrants: Sequence[Entrant]) -> None:
+        """Free the memory of all the others."""
+        gone = {entrant.name for entrant in self._entrants.values() if entrant not in entrants}
+        if gone & self._worker.holds:
+            self._worker.holds -= gone
+            self._worker.call(60, Station.keep_plans, [entrant.name for entrant in entrants])
+
+    def _deadline(self, entrant: Entrant) -> float:
+        problems = [layer.problem for layer in entrant.planned.network.layers]
+        return (
+            COMPILE_SECONDS + 3 * len(problems) + sum(problem.flops + problem.bytes for problem in problems) / SLOWEST
+        )
+
+    def _bind(self, entrant: Entrant) -> float:
+        worker, form, seconds = self._worker, entrant.planned.decisions.declined, self._deadline(entrant)
+        try:
+            self._lab.load(worker, entrant.plan.kernels)
+            if any(kernel.symbol in self._lab.broken for kernel in entrant.plan.kernels):
+                return math.inf
+            if form not in worker.holds:
+                worker.call(seconds, Station.set_constants, form, entrant.planned.network.constants)
+            outputs = worker.call(seconds, Station.add_plan, entrant.name, form, entrant.plan, self._inputs)
+        except WorkerError:
+            return math.inf
+        worker.holds |= {form, entrant.name}
+        return relative_error(outputs, self._expected)
+
+    def _measure(self, method: Callable[..., Array], entrants: Sequence[Entrant], rounds: int) -> Array:
+        with self._lab.clock.phase("whole model"):
+            for entrant in entrants:
+                if entrant.name not in self._worker.holds and self._bind(entrant) == math.inf:
+                    raise CheckError("a plan that ran once failed when run again; check the driver and free memory")
+            seconds = rounds * sum(map(self._deadline, entrants))
+            return self._worker.call(seconds, method, [entrant.name for entrant in entrants], rounds)
+
+    def time(self, entrants: Sequence[Entrant], rounds: int) -> Array:
+        """Seconds as rounds × entrants."""
+        samples = self._measure(Station.time_plans, entrants, rounds)
+        self.run_seconds = max(self.run_seconds, float(np.median(samples, axis=0).max()))
+        return samples
+
+    def profile(self, entrants: Sequence[Entrant], rounds: int) -> Array:
+        """Seconds as rounds × entrants × layers, for plans of one network."""
+        return self._measure(Station.profile_plans, entrants, rounds)
+
+    def rounds_within(self, entrants: Sequence[Entrant], seconds: float, most: int) -> int:
+        """How many rounds fit in this time; never so few that a median means nothing."""
+        one_round = 2 * float(self.time(entrants, 1).clip(6e-4).sum())
+        return int(min(max(seconds / one_round, 3), most))

@@ -1,0 +1,89 @@
+"""A worker process that runs one call at a time, so that a crash or a hang has exactly one culprit."""
+
+import os
+import re
+from collections.abc import Callable
+from concurrent.futures import TimeoutError as FutureTimeout
+from dataclasses import dataclass
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from joblib.externals import loky
+
+from autotune.backends.machine import Machine
+from autotune.errors import AutotuneError
+from autotune.tuning import station
+from autotune.tuning.station import Station
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+START_SECONDS = 60
+# BLAS threads go on spinning after a reference is computed, on the cores that are about to be timed.
+_ENVIRONMENT = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+
+class WorkerError(AutotuneError):
+    """A call crashed, ended its process, or was refused by the driver."""
+
+
+class WorkerTimeoutError(WorkerError):
+    pass
+
+
+@dataclass(frozen=True, eq=False)
+class Unit:
+    """Kernels that are loaded together: a CPU library, or the source of an OpenCL program."""
+
+    code: bytes | str
+    symbols: tuple[str, ...]
+
+
+class Worker:
+    """The process starts when it is first needed, and again after each failure."""
+
+    def __init__(self, machine: Machine, runtime: bytes, cold_floats: int) -> None:
+        self.machine, self._runtime, self._cold_floats = machine, runtime, cold_floats
+        self._executor: Any = None
+        self.holds: set[object] = set()
+        """What this life of the process has been given: symbols, constants and plans."""
+
+    def start(self) -> None:
+        if self._executor is None:
+            self._executor = loky.ProcessPoolExecutor(
+                1, initializer=station.enter_worker, initargs=(os.getpid(),), env=_ENVIRONMENT
+            )
+            self._submit(START_SECONDS, station.open_station, self.machine, self._runtime, self._cold_floats)
+
+    def call(self, seconds: float, method: Callable[Concatenate[Station, P], R], *args: P.args, **_: P.kwargs) -> R:
+        self.start()
+        return self._submit(seconds, station.at_station, method, *args)
+
+    def use_cores(self, machine: Machine) -> None:
+        if machine != self.machine and self._executor:
+            self.call(START_SECONDS, Station.use_cores, machine)
+        self.machine = machine
+
+    def stop(self) -> None:
+        if executor := self._executor:
+            self._executor, self.holds = None, set()
+            executor.shutdown(kill_workers=True)
+
+    def _submit(self, seconds: float, function: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            return self._executor.submit(function, *arguments).result(timeout=seconds)
+        except FutureTimeout:
+            self.stop()
+            raise WorkerTimeoutError(f"hung: no result within {seconds:.3g} s") from None
+        except loky.BrokenProcessPool as error:
+            self.stop()
+            code = re.search(r"\{(\w+)\((-?\d+)\)", str(error))
+            how = (
+                f"exited with status {code[2]}"
+                if code and code[1] == "EXIT"
+                else f"crashed ({code[1] if code else '?'})"
+            )
+            raise WorkerError(how) from None
+        except (AutotuneError, MemoryError) as error:
+            self.stop()  # after an error the driver's context may be dead
+            lines = str(error).strip().splitlines() or ["out of memory"]
+            raise WorkerError(next((line for line in lines if "error:" in line), lines[0])) from None
