@@ -5,6 +5,7 @@ import io
 import json
 import math
 import random
+import sys
 import tempfile
 import warnings
 from pathlib import Path
@@ -25,10 +26,17 @@ STRATEGIES = {
 }
 
 
+class _Log(list[str]):
+    """Stands in for the runner's set of measured configurations, and keeps their order."""
+
+    add = list.append
+
+
 def run_strategies(space: RecordedSpace, seeds: range, trials: int) -> dict[str, list[list[float]]]:
     """For each strategy and seed, the costs of the distinct valid configurations that it tried, in order."""
     names = space.candidates.names
     cost_of = {tuple(config.values()): cost for config, cost in space.results()}
+    cost_by_key = {",".join(map(str, point)): cost for point, cost in cost_of.items()}
     runs: dict[str, list[list[float]]] = {label: [] for label in STRATEGIES}
 
     def recorded(*values: Any, **config: Any) -> bool:
@@ -44,13 +52,15 @@ def run_strategies(space: RecordedSpace, seeds: range, trials: int) -> dict[str,
             for seed in seeds:
                 random.seed(seed)
                 np.random.seed(seed)
-                runner.visited_results.clear()
+                log = runner.visited_results = _Log()
                 fresh = interface.Options(options)
                 fresh["budget"] = util.TuningBudget(None, trials)
                 vars(fresh).update(vars(options), strategy_options=interface.Options(options.strategy_options))
-                results = interface.strategy_map[strategy].tune(searchspace, runner, fresh)
-                tried = dict.fromkeys(tuple(result[name] for name in names) for result in results)
-                runs[label].append([cost_of[point] for point in tried if point in cost_of][:trials])
+                try:
+                    interface.strategy_map[strategy].tune(searchspace, runner, fresh)
+                except Exception as error:  # the run counts as one that stopped early
+                    print(f"{label} raised {error!r} on {space.name} after {len(log)} trials", file=sys.stderr)
+                runs[label].append([cost_by_key[key] for key in log][:trials])
         return []
 
     parameters = {name: list(values) for name, values in zip(names, space.candidates.values, strict=True)}

@@ -66,7 +66,7 @@ def plot(panels: dict[str, dict[str, np.ndarray]], path: Path) -> None:
 
 
 def main() -> None:
-    arguments = parser(__doc__, seeds=25)
+    arguments = parser(__doc__, seeds=20)
     arguments.add_argument("--plot", type=Path, help="where to write the curves")
     arguments.add_argument("--no-kernel-tuner", action="store_true", help="leave out the slow baselines")
     options = arguments.parse_args()
