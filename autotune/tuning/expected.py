@@ -17,7 +17,7 @@ def random_operands(problem: Problem, seed: int = 0) -> list[Array]:
     for index, shape in enumerate(problem.operands):
         values = np.asarray(generator.random(shape, np.float32) * 2.5 - 1.25, np.float32)
         values += np.copysign(np.float32(0.25), values)
-        if index == 1 and problem.flops:
+        if problem.flops and (index == 1 or index in problem.weights):
             values *= problem.operator.terms(problem) ** -0.5
         operands.append(values)
     return operands

@@ -1,0 +1,78 @@
+import os
+from dataclasses import replace
+
+import pytest
+
+from autotune.backends.cpu_discovery import core_sets, find_cpu
+
+X86 = "vendor_id : AuthenticAMD\ncpu family : 25\nmodel : 1\nmodel name : AMD EPYC\nflags : sse2 {}\n"
+
+
+def machine_files(root, files):
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+    return root
+
+
+def capacities(values, name="cpu_capacity"):
+    return {f"sys/devices/system/cpu/cpu{core}/{name}": f"{value}\n" for core, value in enumerate(values)}
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [("", "generic"), ("avx2 fma", "avx2"), ("avx2 fma avx512f", "avx2"), ("avx2 fma avx512f avx512vl avx512bw avx512dq", "avx512")],
+)
+def test_instruction_sets(flags, expected, tmp_path):
+    root = machine_files(tmp_path, {"proc/cpuinfo": X86.format(flags)})
+    assert find_cpu(root, {0}, "x86_64").instruction_set == expected
+
+
+@pytest.mark.parametrize(
+    ("files", "threads"),
+    [
+        ({}, 8),
+        ({"proc/self/cgroup": "0::/\n", "sys/fs/cgroup/cpu.max": "max 100000"}, 8),
+        ({"proc/self/cgroup": "0::/\n", "sys/fs/cgroup/cpu.max": "250000 100000"}, 2),
+        ({"proc/self/cgroup": "0::/\n", "sys/fs/cgroup/cpu.max": "50000 100000"}, 1),
+        ({"proc/self/cgroup": "0::/a/b\n", "sys/fs/cgroup/a/cpu.max": "300000 100000"}, 3),
+        (
+            {
+                "proc/self/cgroup": "3:memory:/\n2:cpu,cpuacct:/docker/f00\n",
+                "sys/fs/cgroup/cpu/cpu.cfs_quota_us": "400000",
+                "sys/fs/cgroup/cpu/cpu.cfs_period_us": "100000",
+            },
+            4,
+        ),
+    ],
+)
+def test_threads_respect_quotas(files, threads, tmp_path):
+    assert find_cpu(machine_files(tmp_path, files), set(range(8)), "x86_64").threads == threads
+
+
+def test_threads_respect_affinity_and_the_identity_does_not_change(tmp_path):
+    root = machine_files(tmp_path, {"proc/cpuinfo": X86.format("avx2 fma")})
+    few, many = find_cpu(root, {2, 5}, "x86_64"), find_cpu(root, set(range(8)), "x86_64")
+    assert (few.threads, few.key) == (2, many.key)
+
+
+def test_big_and_little_cores(tmp_path):
+    root = machine_files(tmp_path, capacities([414] * 4 + [1024, 1024, 1002, 1002]))
+    cpu = find_cpu(root, set(range(8)), "aarch64")
+    assert (cpu.instruction_set, cpu.clusters) == ("neon", ((4, 5, 6, 7), (0, 1, 2, 3)))
+    assert [option.core_set for option in core_sets(cpu)] == ["4@4,5,6,7", "8@0,1,2,3,4,5,6,7"]
+    assert [option.core_set for option in core_sets(replace(cpu, threads=2))] == ["2@4,5,6,7"]
+    assert [option.core_set for option in core_sets(find_cpu(root, {0, 1}, "aarch64"))] == ["2"]
+
+
+def test_three_kinds_of_core_default_to_the_faster_two(tmp_path):
+    root = machine_files(tmp_path, capacities([1800000] * 4 + [2420000] * 3 + [2840000], "cpufreq/cpuinfo_max_freq"))
+    assert [option.cores for option in core_sets(find_cpu(root, set(range(8)), "aarch64"))] == [
+        (4, 5, 6, 7),
+        (7,),
+        tuple(range(8)),
+    ]
+
+
+def test_this_machine():
+    assert 1 <= find_cpu().threads <= len(os.sched_getaffinity(0))

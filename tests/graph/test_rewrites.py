@@ -1,0 +1,115 @@
+import pytest
+from networks import Net, random_network, worst_error
+
+from autotune.graph.rewrites import OPTIONAL, fuse, simplify
+from autotune.models import read_model
+from autotune.runtime.planner import Model
+
+
+def rewritten(graph, declined=()):
+    """The fused graph's problems, once it is seen to compute the same."""
+    fused, inputs = fuse(simplify(graph), declined), graph.random_inputs()
+    assert worst_error(fused.reference(inputs), graph.reference(inputs)) < 1e-6
+    return [node.problem for node in fused.nodes]
+
+
+def start(*shape):
+    net = Net()
+    return net, net.input("x", shape or (1, 8, 6, 6))
+
+
+def tail(problem):
+    return [link.operator.name for link in problem.post]
+
+
+def test_constants_fold():
+    net, x = start()
+    scale = net.add("exp", net.add("transpose", net.random(1, 1, 1, 8), axes=(0, 3, 1, 2)))
+    assert [problem.op for problem in rewritten(net.done(net.add("mul", scale, x)))] == ["mul"]
+
+
+def test_norm_bias_residual_and_activation_fuse_into_the_convolution():
+    net, x = start()
+    (problem,) = rewritten(net.done(net.add("relu", net.add("add", x, net.norm(net.bias(net.conv(x, 8, 3)))))))
+    assert problem.text == "conv2d 1x8x6x6 out_channels=8 kernel=3 padding=1 post=add:c,add:t,relu"
+
+
+def test_a_tensor_that_others_read_is_not_fused_away():
+    net, x = start()
+    conv = net.conv(x, 8)
+    assert [problem.op for problem in rewritten(net.done(net.norm(conv), conv))] == ["conv2d", "mul"]
+
+
+def test_a_dense_layer_over_time_steps_is_one_product_with_its_tail():
+    net, x = start(7, 2, 5)
+    problems = rewritten(net.done(net.add("relu", net.add("add", net.add("matmul", x, net.random(5, 9)), net.random(9)))))
+    assert [problem.text for problem in problems if problem.op != "reshape"] == ["matmul 14x5x9 post=add:c,relu"]
+
+
+@pytest.mark.parametrize(
+    ("name", "spell"),
+    [
+        ("silu", lambda n, x: n.add("mul", n.add("sigmoid", x), x)),
+        ("hardswish", lambda n, x: n.add("mul", x, n.add("hardsigmoid", x))),
+        ("hardswish", lambda n, x: n.add("div", n.add("mul", x, n.add("clip", n.add("add", x, 3.0), min=0, max=6)), 6.0)),
+        ("gelu", lambda n, x: n.add("mul", n.add("mul", x, n.add("add", n.add("erf", n.add("div", x, 2**0.5)), 1.0)), 0.5)),
+    ],
+)
+def test_spelled_out_activations_fuse(name, spell):
+    net, x = start()
+    (problem,) = rewritten(net.done(spell(net, net.conv(x, 8))))
+    assert tail(problem) == [name]
+
+
+def test_zero_padding_joins_the_convolution_and_other_padding_does_not():
+    for value, ops in ((0, ["conv2d"]), (1, ["pad", "conv2d"])):
+        net, x = start()
+        padded = net.add("pad", x, before=(0, 0, 0, 1), after=(0, 0, 2, 0), value=value)
+        assert [problem.op for problem in rewritten(net.done(net.conv(padded, 4, 3)))] == ops
+
+
+@pytest.mark.parametrize("cumulative", [False, True])
+def test_sibling_depthwise_branches_become_one_layer(cumulative):
+    net, x = start()
+    branches = []
+    for dilation in (1, 2, 2):
+        branch = net.depthwise(x, dilation=dilation, stride=2)
+        branches.append(net.add("add", branch, branches[-1]) if cumulative and branches else branch)
+    net.done(net.add("relu", net.norm(net.add("concat", *branches))))
+    (problem,) = rewritten(net)
+    assert (problem.op, problem["dilations"], problem["cumulative"]) == ("depthwise_branches", (1, 2, 2), cumulative)
+    assert [problem.op for problem in rewritten(net, OPTIONAL)].count("conv2d") == 3
+
+
+def test_an_average_and_a_pointwise_convolution_take_the_cheaper_order():
+    net, x = start()
+    assert [p.op for p in rewritten(net.done(net.add("avg_pool2d", net.conv(x, 4), kernel=2)))] == ["avg_pool2d", "conv2d"]
+    net, x = start()
+    smooth = net.add("avg_pool2d", x, kernel=3, stride=1, padding=1)
+    assert [p.op for p in rewritten(net.done(net.bias(net.conv(smooth, 4))))] == ["conv2d", "avg_pool2d"]
+
+
+def test_repeated_nodes_are_computed_once():
+    net, x = start()
+    first, second = (net.add("tanh", net.add("max_pool2d", x, kernel=2)) for _ in range(2))
+    assert [problem.op for problem in rewritten(net.done(first, second))] == ["max_pool2d"]
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_random_graphs_keep_their_results(seed):
+    graph = random_network(seed, 14)
+    assert all(problem.op != "batch_norm" for problem in rewritten(graph))
+
+
+@pytest.mark.parametrize("name", ["densenet121", "inception_v3", "squeezenet", "espnetv2"])
+def test_concats_never_copy(name):
+    copies = [layer for layer in Model(read_model(name)).network().layers if layer.problem.op == "copy"]
+    assert copies == []
+
+
+def test_the_digest_ignores_weights_and_names_but_not_shapes():
+    def digest(seed, name, size):
+        net = Net(name, seed)
+        return Model(net.done(net.conv(net.input(name, (1, 4, size, size)), 4))).digest
+
+    assert digest(0, "a", 6) == digest(1, "b", 6) != digest(0, "a", 7)

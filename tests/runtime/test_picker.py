@@ -1,0 +1,138 @@
+import sqlite3
+import subprocess
+import sys
+from dataclasses import asdict, replace
+
+import numpy as np
+import pytest
+from contract import relative_error
+
+from autotune import Picker
+from autotune.cache import Link, Record, Store
+from autotune.errors import InputError
+from autotune.families import default_pick
+from autotune.ops import OPERATORS, make_problem
+from autotune.runtime.knowledge import key_of
+from autotune.tuning.expected import random_operands
+
+MATMUL = make_problem("matmul", (64, 48, 96))
+
+
+def plant(cache, problem, device, time_ms=1.0, source=None, **changes):
+    pick = default_pick(problem, device)
+    record = Record(pick.family.name, pick.config | changes, time_ms, 0, source or pick.family.source_digest(device))
+    Store(cache).open_for_tuning({device.key: {"kind": device.kind, **asdict(device)}})
+    Store(cache).save(records={key_of(problem, device): [record]})
+
+
+def picker(cache, device="cpu"):
+    return Picker(cache, device, shipped=False)
+
+
+def test_an_empty_cache_gives_the_default(cache):
+    choice = picker(cache).choose("matmul", (64, 48, 96))
+    assert (choice.backend, choice.family, choice.origin, choice.time_ms) == ("cpu", "pointwise", "default", None)
+    assert not cache.exists()
+
+
+def test_origins_in_their_order(cache, cpu_machine):
+    cpu = cpu_machine.cpu
+    plant(cache, MATMUL, replace(cpu, name="another chip"))
+    assert picker(cache).choose("matmul", (64, 48, 96)).origin == "near-device"
+    plant(cache, make_problem("matmul", (128, 48, 96)), cpu, time_ms=2)
+    near = picker(cache).choose("matmul", (64, 48, 96))
+    assert near.origin == "near-shape"
+    assert 0.9 < near.time_ms < 1.3
+    plant(cache, MATMUL, cpu, source="an older compiler", mr=3, nv=2)
+    stale = picker(cache).choose("matmul", (64, 48, 96))
+    assert (stale.origin, stale.config["mr"]) == ("stale", 3)
+    plant(cache, MATMUL, cpu, time_ms=0.5, mr=4, nv=2)
+    exact = picker(cache).choose("matmul", "64x48x96")
+    assert (exact.origin, exact.config["mr"], exact.time_ms) == ("exact", 4, 0.5)
+
+
+@pytest.mark.parametrize("changes", [{"mr": 1000}, {"threads": 4096}, {"mr": "1); abort("}, {"order": "x"}, {"nv": -1}])
+def test_a_stored_configuration_is_checked_before_it_is_used(changes, cache, cpu_machine):
+    plant(cache, MATMUL, cpu_machine.cpu, **changes)
+    choice = picker(cache).choose("matmul", (64, 48, 96))
+    assert choice.origin != "exact"
+    assert not changes.items() <= choice.config.items()
+
+
+def test_a_plain_convolution_is_answered_by_the_fused_one(cache, cpu_machine):
+    plant(cache, make_problem("conv2d", "1x8x9x9 out_channels=16 kernel=3 padding=1 post=add:c,relu"), cpu_machine.cpu)
+    assert picker(cache).choose("conv2d", (1, 8, 9, 9), out_channels=16, kernel=3, padding=1).origin == "exact"
+
+
+def test_backends_are_ranked_with_their_copies_unless_resident(cache, opencl_machine):
+    plant(cache, MATMUL, opencl_machine.cpu, time_ms=1)
+    plant(cache, MATMUL, opencl_machine.opencl, time_ms=0.5)
+    Store(cache).save(links={opencl_machine.opencl.key: Link(0.2, 0.2, 0, 0, 0.01, 0.3)})
+    both = picker(cache, "opencl")
+    assert both.choose("matmul", (64, 48, 96)).backend == "cpu"
+    choice = both.choose("matmul", (64, 48, 96), resident=True)
+    assert (choice.backend, choice.time_ms) == ("opencl", 0.5)
+    x, w = random_operands(MATMUL)
+    assert relative_error(choice(x, w), x @ w) < 1e-5
+
+
+@pytest.mark.parametrize("op", OPERATORS)
+def test_a_choice_runs_every_operator(op, cache):
+    shape = OPERATORS[op].example.replace("56", "6").replace("x8691", "x91").replace("=26", "=256").replace("1x26x", "1x256x")
+    shape = OPERATORS[op].example if op.startswith("lstm") else shape
+    problem = make_problem(op, shape)
+    operands = random_operands(problem)
+    if op in ("log", "sqrt", "batch_norm"):
+        operands = [np.abs(operand) for operand in operands]
+    result = picker(cache).choose(op, shape)(*operands)
+    assert result.shape == problem.result
+    assert relative_error(result, problem.reference(*(operand.astype(np.float64) for operand in operands))) < 2e-5
+
+
+def test_weights_that_change_in_place_are_packed_again(cache):
+    choice, (x, w) = picker(cache).choose("matmul", (64, 48, 96)), random_operands(MATMUL)
+    first, run = choice(x, w), choice.bind(w)
+    w *= 2
+    assert relative_error(choice(x, w), 2 * first) < 1e-6
+    assert np.array_equal(run(x), first)
+
+
+def test_operands_of_a_fused_tail_follow_the_weights(cache):
+    choice = picker(cache).choose("conv2d", "1x4x5x5 out_channels=6 kernel=1 post=add:c,relu")
+    x, w, bias = np.ones((1, 4, 5, 5)), np.ones((6, 4, 1, 1)), np.arange(-6.0, 0)
+    assert np.array_equal(choice(x, w, bias)[0, :, 0, 0], [0, 0, 0, 1, 2, 3])
+    assert np.array_equal(choice.bind(w, bias)(x), choice.bind(w)(x, bias))
+
+
+def test_operands_that_do_not_fit_are_named(cache):
+    choice, (x, w) = picker(cache).choose("matmul", (64, 48, 96)), random_operands(MATMUL)
+    with pytest.raises(InputError, match="operand 1 has the shape 96x48; give 48x96"):
+        choice(x, w.T)
+    with pytest.raises(InputError, match="takes 2 operands"):
+        choice(x)
+
+
+def test_lists_and_arrays_are_shapes_too(cache):
+    one = picker(cache)
+    assert one.choose("matmul", [4, 5, 6]) is one.choose("matmul", np.array([4, 5, 6])) is one.choose("matmul", (4, 5, 6))
+
+
+def test_a_lock_does_not_stop_the_picker(cache, cpu_machine):
+    plant(cache, MATMUL, cpu_machine.cpu)
+    holder = sqlite3.connect(cache, isolation_level=None)
+    holder.execute("BEGIN EXCLUSIVE")
+    assert picker(cache).choose("matmul", (64, 48, 96)).origin == "exact"
+    holder.close()
+
+
+def test_an_application_imports_nothing_of_the_tuner():
+    program = """
+import sys, numpy, autotune
+from autotune import picker
+picker.choose("matmul", (4, 4, 4))(numpy.ones((4, 4)), numpy.ones((4, 4)))
+autotune.load
+print(*{name.partition(".")[0] for name in sys.modules})
+"""
+    loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
+    assert "autotune" in loaded
+    assert not {"optuna", "joblib", "torch", "onnx", "click", "tqdm", "tabulate"} & set(loaded)
