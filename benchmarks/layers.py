@@ -34,9 +34,13 @@ def profile(name: str, cache: str | None, threads: int | None, top: int) -> None
     for problem, layers in sorted(network.distinct.items(), key=lambda entry: -seconds[entry[1]].sum())[:top]:
         each, pick = seconds[layers].mean(), picks[layers[0]]
         rates = f"{problem.flops / each / peak:.0%}", f"{problem.bytes / each / 1e9:.0f}"
-        rows.append([f"{1e6 * each * len(layers):.0f}", len(layers), *rates, problem, pick.family.name, settings(pick.config)])
+        rows.append(
+            [f"{1e6 * each * len(layers):.0f}", len(layers), *rates, problem, pick.family.name, settings(pick.config)]
+        )
     print(table(["µs", "Layers", "Of peak", "GB/s", "Problem", "Family", "Configuration"], rows, range(4)))
-    print(f"{name}: {1e3 * seconds.sum():.3f} ms for {len(outputs)} outputs, {graph.flops / seconds.sum() / peak:.0%} of {peak / 1e9:.0f} GFLOP/s")
+    print(
+        f"{name}: {1e3 * seconds.sum():.3f} ms for {len(outputs)} outputs, {graph.flops / seconds.sum() / peak:.0%} of {peak / 1e9:.0f} GFLOP/s"
+    )
 
 
 if __name__ == "__main__":

@@ -30,6 +30,9 @@ conv2d 1x3x11x20 out_channels=17 kernel=7,5 stride=2,3 padding=3,0,1,4 dilation=
 conv2d 1x5x8x9 out_channels=5 kernel=3 padding=2 dilation=2 post=add:t
 conv2d 2x17x9x13 out_channels=33 kernel=3 padding=1,0,0,2 post=add:c,add:t,relu
 conv2d 1x64x8x8 out_channels=64 kernel=3 padding=1 post=add:c
+conv2d 2x65x7x5 out_channels=70 kernel=3 padding=1 post=add:c,add:t
+conv2d 1x72x9x3 out_channels=66 kernel=7,1 padding=3,0
+conv2d 1x40x6x6 out_channels=33 kernel=5 padding=2
 conv2d 1x16x9x17 out_channels=16 kernel=1,7 padding=0,3
 conv2d 1x8x17x4 out_channels=15 kernel=7,1 padding=3,0
 conv2d 1x16x9x9 out_channels=24 kernel=5 padding=2

@@ -67,7 +67,11 @@ def random_network(seed, layers=9):
         lambda x: net.conv(net.add("relu", net.norm(x)), 8),
         lambda x: net.depthwise(x, dilation=int(rng.integers(1, 3))),
         lambda x: net.add("prelu", x, net.random(net.channels(x), 1, 1)),
-        lambda x: net.add(str(rng.choice(["add", "sub", "mul", "max"])), str(rng.choice([t for t in pool if net.shapes[t] == net.shapes[x]])), x),
+        lambda x: net.add(
+            str(rng.choice(["add", "sub", "mul", "max"])),
+            str(rng.choice([t for t in pool if net.shapes[t] == net.shapes[x]])),
+            x,
+        ),
         lambda x: net.add("concat", *map(str, rng.choice(like(x), int(rng.integers(2, 4)))), axis=1),
         lambda x: net.add("concat", x, net.add("tanh", x), axis=int(rng.choice([0, 2, 3]))),
         lambda x: net.add("slice", x, axis=1, start=net.channels(x) // 2, size=(net.channels(x) + 1) // 2),

@@ -4,6 +4,9 @@ A kernel sees each tensor as rows `p` and columns `c`, and its vectors run along
 
     X_AT(p)           the offset of row p          X_STEP   the distance between columns
     READ_X(at, n)     n lanes from offset `at`     STORE(value, p, c, n)   applies the tail and writes the result
+
+MOVE_TO(p, c) moves the result's and the tail's pointers to a tile's corner, and takes the distance off `p` and `c`.
+The tile's addresses are then one register and a constant each, which compilers do not work out for themselves.
 """
 
 import math
@@ -157,6 +160,10 @@ class Call:
         address = "y + Y_AT(p) + (c) * Y_STEP"
         store = f"store_aligned({address}, {value})" if aligned else f"store({address}, Y_STEP, {value}, n)"
         self.macro("START(p, c, n)", initial)
+        views = {f"e{number}": view for number, (_, view) in enumerate(self.tail()) if view} | {"y": self.layer.result}
+        even = all(len(view.runs(rows)) <= 1 for view in views.values())
+        moves = [f"{name} += {name.upper()}_AT(p) * {int(even)} + (c) * {name.upper()}_STEP" for name in views]
+        self.macro("MOVE_TO(p, c)", ", ".join([*moves, *["p = 0"] * even, "c = 0"]))
         self.macro("STORE(value, p, c, n)", store)
 
     def _launch(self, local_floats: int = 0, **how: Any) -> Launch:

@@ -8,27 +8,37 @@
  */
 #include "columns.h"
 
+#ifdef OPAQUE
+#define FROM_INPUT(at) const float *line = x + (at); OPAQUE(line)
+#define INPUT(at, offset) load(line + (offset), X_STEP, USED)
+#else
+#define FROM_INPUT(at)
+#define INPUT(at, offset) READ_X((at) + (offset), USED)
+#endif
+
 #define TILES CEIL_DIV(OW, MR)
 #define TILE_START(tile) LESSER((tile) * MR, OW - MR)
 
 HELPER void branch(ARGUMENTS, vec *sums, const int b, idx row, idx ox, idx c, const int at_border) {
-    idx oy = (unsigned)row % OH, p = row * OW + ox, left = ox * SW - LEFT(b);
-    if (b == 0 || !CUMULATIVE) UNROLL for (int m = 0; m < MR; m++) sums[m] = BEGIN(p + m, b * COLUMNS + c);
+    idx oy = (unsigned)row % OH, p = row * OW + ox, left = ox * SW - LEFT(b), column = b * COLUMNS + c;
+    MOVE_TO(p, column);
+    if (b == 0 || !CUMULATIVE) UNROLL for (int m = 0; m < MR; m++) sums[m] = BEGIN(p + m, column);
     ROLLED for (int ky = 0; ky < KH; ky++) {
         idx iy = oy * SH - TOP(b) + ky * DH(b), at = (unsigned)row / OH * X_N + iy * X_H + left * X_W + c * X_STEP;
         if (iy < 0 || iy >= H) continue;
+        FROM_INPUT(at);
         vec weights[KW];
         UNROLL for (int kx = 0; kx < KW; kx++) weights[kx] = WEIGHT((b * KH + ky) * KW + kx, c);
         UNROLL for (int j = 0; j <= (MR - 1) * SW + (KW - 1) * WIDEST_DW; j++) {
             if (j > (MR - 1) * SW + (KW - 1) * DW(b) || (at_border && (left + j < 0 || left + j >= W))) continue;
-            vec value = READ_X(at + j * X_W, USED);
+            vec value = INPUT(at, j * X_W);
             UNROLL for (int kx = 0; kx < KW; kx++) {
                 int shift = j - kx * DW(b), m = shift / SW;
                 if (shift >= 0 && shift % SW == 0 && m < MR) sums[m] = COMBINE(sums[m], value, weights[kx]);
             }
         }
     }
-    UNROLL for (int m = 0; m < MR; m++) STORE(END(sums[m], oy, ox + m), p + m, b * COLUMNS + c, USED);
+    UNROLL for (int m = 0; m < MR; m++) STORE(END(sums[m], oy, ox + m), p + m, column, USED);
 }
 
 HELPER void tile(ARGUMENTS, idx row, idx ox, idx c, const int at_border) {

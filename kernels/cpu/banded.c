@@ -46,7 +46,7 @@ HELPER void tile(ARGUMENTS, const float *corner, idx p, idx panel, const int vec
     ROLLED for (idx line = 0; line < KH * K; line++, weights += KW * NR) {
         UNROLL for (int kx = 0; kx < KW; kx++) {
             const float *tap = corner + line * S_C + kx;
-            __asm__("" : "+r"(tap)); /* or the compiler keeps broadcasts for the next tap, and spills the sums */
+            OPAQUE(tap); /* or the compiler keeps broadcasts for the next tap, and spills the sums */
             UNROLL for (int m = 0; m < MR; m++) inputs[m] = tap + m * SW;
             multiply(sums, vectors, inputs, 0, weights + kx * NR, 1, 0);
         }
@@ -56,7 +56,9 @@ HELPER void tile(ARGUMENTS, const float *corner, idx p, idx panel, const int vec
     const int joined = !PLANAR && DW == 1;
     ROLLED for (idx ky = 0; ky < KH; ky++)
         ROLLED for (idx kx = 0; kx < (joined ? 1 : KW); kx++) {
-            UNROLL for (int m = 0; m < MR; m++) inputs[m] = corner + ky * DH * S_H + (kx * DW + m * SW) * S_W;
+            const float *tap = corner + ky * DH * S_H + kx * DW * S_W;
+            OPAQUE(tap);
+            UNROLL for (int m = 0; m < MR; m++) inputs[m] = tap + m * SW * S_W;
             multiply(sums, vectors, inputs, S_C, weights + (ky * KW + kx) * K * NR, joined ? KW * K : K, 0);
         }
 #endif

@@ -12,8 +12,9 @@
 
 HELPER void tile(ARGUMENTS, idx p, idx origin, idx panel, const int vectors, const int channels, lookahead *ahead) {
     vec sums[MR][NV];
-    const float *inputs[MR], *group = x + PANEL_GROUP(panel) * K * X_STEP;
-    UNROLL for (int m = 0; m < MR; m++) inputs[m] = group + X_AT(p + m);
+    const float *inputs[MR], *first = x + PANEL_GROUP(panel) * K * X_STEP + X_AT(p);
+    OPAQUE(first);
+    UNROLL for (int m = 0; m < MR; m++) inputs[m] = first + (EVEN_ROWS ? X_AT(m) : X_AT(p + m) - X_AT(p));
     begin_tile(FORWARD, sums, p, PANEL_CHANNEL(panel), vectors, channels);
     multiply(sums, vectors, inputs, X_STEP, w + panel * K * NR, K, ahead);
     store_tile(FORWARD, sums, p, PANEL_CHANNEL(panel), vectors, channels);

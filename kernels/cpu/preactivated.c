@@ -21,8 +21,9 @@ HELPER void activate(ARGUMENTS, idx first, idx end) {
 
 HELPER void tile(ARGUMENTS, idx p, idx origin, idx panel, const int vectors, const int channels, lookahead *ahead) {
     vec sums[MR][NV];
-    const float *inputs[MR];
-    UNROLL for (int m = 0; m < MR; m++) inputs[m] = scratch + (p - origin + m) * SCRATCH_ROW;
+    const float *inputs[MR], *first = scratch + (p - origin) * SCRATCH_ROW;
+    OPAQUE(first);
+    UNROLL for (int m = 0; m < MR; m++) inputs[m] = first + m * SCRATCH_ROW;
     begin_tile(FORWARD, sums, p, panel * NR, vectors, channels);
     multiply(sums, vectors, inputs, 1, w + panel * K * NR, K, ahead);
     store_tile(FORWARD, sums, p, panel * NR, vectors, channels);

@@ -37,9 +37,11 @@ HELPER void multiply(vec sums[MR][NV], const int vectors, const float *const inp
 #define LANES_OF(v) LESSER(LANES, channels - (v) * LANES)
 
 HELPER void begin_tile(ARGUMENTS, vec sums[MR][NV], idx p, idx c, const int vectors, const int channels) {
+    MOVE_TO(p, c);
     EACH_SUM sums[m][v] = LANES_OF(v) > 0 ? START(p + m, c + v * LANES, LANES_OF(v)) : ZERO;
 }
 
 HELPER void store_tile(ARGUMENTS, vec sums[MR][NV], idx p, idx c, const int vectors, const int channels) {
+    MOVE_TO(p, c);
     EACH_SUM if (LANES_OF(v) > 0) STORE(sums[m][v], p + m, c + v * LANES, LANES_OF(v));
 }

@@ -15,6 +15,8 @@
 #define LESSER(a, b) ((a) < (b) ? (a) : (b))
 #define GREATER(a, b) ((a) > (b) ? (a) : (b))
 #define CEIL_DIV(a, b) (((a) + (b) - 1) / (b))
+/* Hides where a pointer came from, so that addresses near it stay that pointer plus a constant. */
+#define OPAQUE(pointer) __asm__("" : "+r"(pointer))
 #define INFINITY __builtin_inff()
 
 typedef long idx;

@@ -10,7 +10,7 @@ launched:
   block_kib: [16, 64, 256, 1024]  # how much of that operand it walks before the other advances
 constraints:
   - mr <= pixels
-  - mr * nv + min(nv, mr) + 1 <= registers
+  - mr * nv + nv + 1 <= registers or mr == 1 and nv < registers
   - mr * nv >= min(6, min(pixels, 4) * ceil_div(outputs, lanes))  # enough sums to hide the latency of an FMA
   - groups % merge == 0 and (merge == 1 or outputs * merge <= native_lanes)
   - (nv - 1) * lanes < outputs * merge

@@ -21,7 +21,12 @@ def capacities(values, name="cpu_capacity"):
 
 @pytest.mark.parametrize(
     ("flags", "expected"),
-    [("", "generic"), ("avx2 fma", "avx2"), ("avx2 fma avx512f", "avx2"), ("avx2 fma avx512f avx512vl avx512bw avx512dq", "avx512")],
+    [
+        ("", "generic"),
+        ("avx2 fma", "avx2"),
+        ("avx2 fma avx512f", "avx2"),
+        ("avx2 fma avx512f avx512vl avx512bw avx512dq", "avx512"),
+    ],
 )
 def test_instruction_sets(flags, expected, tmp_path):
     root = machine_files(tmp_path, {"proc/cpuinfo": X86.format(flags)})

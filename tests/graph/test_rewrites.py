@@ -42,7 +42,9 @@ def test_a_tensor_that_others_read_is_not_fused_away():
 
 def test_a_dense_layer_over_time_steps_is_one_product_with_its_tail():
     net, x = start(7, 2, 5)
-    problems = rewritten(net.done(net.add("relu", net.add("add", net.add("matmul", x, net.random(5, 9)), net.random(9)))))
+    problems = rewritten(
+        net.done(net.add("relu", net.add("add", net.add("matmul", x, net.random(5, 9)), net.random(9))))
+    )
     assert [problem.text for problem in problems if problem.op != "reshape"] == ["matmul 14x5x9 post=add:c,relu"]
 
 
@@ -51,8 +53,14 @@ def test_a_dense_layer_over_time_steps_is_one_product_with_its_tail():
     [
         ("silu", lambda n, x: n.add("mul", n.add("sigmoid", x), x)),
         ("hardswish", lambda n, x: n.add("mul", x, n.add("hardsigmoid", x))),
-        ("hardswish", lambda n, x: n.add("div", n.add("mul", x, n.add("clip", n.add("add", x, 3.0), min=0, max=6)), 6.0)),
-        ("gelu", lambda n, x: n.add("mul", n.add("mul", x, n.add("add", n.add("erf", n.add("div", x, 2**0.5)), 1.0)), 0.5)),
+        (
+            "hardswish",
+            lambda n, x: n.add("div", n.add("mul", x, n.add("clip", n.add("add", x, 3.0), min=0, max=6)), 6.0),
+        ),
+        (
+            "gelu",
+            lambda n, x: n.add("mul", n.add("mul", x, n.add("add", n.add("erf", n.add("div", x, 2**0.5)), 1.0)), 0.5),
+        ),
     ],
 )
 def test_spelled_out_activations_fuse(name, spell):
@@ -83,7 +91,10 @@ def test_sibling_depthwise_branches_become_one_layer(cumulative):
 
 def test_an_average_and_a_pointwise_convolution_take_the_cheaper_order():
     net, x = start()
-    assert [p.op for p in rewritten(net.done(net.add("avg_pool2d", net.conv(x, 4), kernel=2)))] == ["avg_pool2d", "conv2d"]
+    assert [p.op for p in rewritten(net.done(net.add("avg_pool2d", net.conv(x, 4), kernel=2)))] == [
+        "avg_pool2d",
+        "conv2d",
+    ]
     net, x = start()
     smooth = net.add("avg_pool2d", x, kernel=3, stride=1, padding=1)
     assert [p.op for p in rewritten(net.done(net.bias(net.conv(smooth, 4))))] == ["conv2d", "avg_pool2d"]

@@ -28,11 +28,16 @@ def test_defaults_are_valid_on_devices_that_are_not_here(device):
         assert pick.family.pick(problem, device, pick.config) == pick
         launch = pick.launch(lone_layer(problem), device)
         assert launch.threads <= getattr(device, "threads", 1)
-        assert all(side <= most for side, most in zip(launch.group, getattr(device, "max_group_sizes", ()), strict=True))
+        assert all(
+            side <= most for side, most in zip(launch.group, getattr(device, "max_group_sizes", ()), strict=True)
+        )
 
 
 def test_each_family_has_its_three_files():
-    spaces = {path.relative_to(DATA / "search_spaces").with_suffix("").as_posix() for path in DATA.glob("search_spaces/*/[!_]*")}
+    spaces = {
+        path.relative_to(DATA / "search_spaces").with_suffix("").as_posix()
+        for path in DATA.glob("search_spaces/*/[!_]*")
+    }
     assert spaces == set(SPACES)
     assert all(family.file.is_file() for family in all_families().values())
 
@@ -59,7 +64,11 @@ OVERRIDE = "cpu/pointwise:\n  mr: [4, 11]\n  order: pixels\n  constraints:\n    
 
 @pytest.mark.parametrize(
     "content",
-    [OVERRIDE.encode(), OVERRIDE.replace("\n", "\r\n").encode("utf-8-sig"), OVERRIDE.replace("  ", "\t").encode("utf-16")],
+    [
+        OVERRIDE.encode(),
+        OVERRIDE.replace("\n", "\r\n").encode("utf-8-sig"),
+        OVERRIDE.replace("  ", "\t").encode("utf-16"),
+    ],
 )
 def test_a_users_file_replaces_values_and_adds_constraints(content, tmp_path):
     (tmp_path / "mine.yaml").write_bytes(content)
@@ -84,7 +93,10 @@ def test_a_users_file_replaces_values_and_adds_constraints(content, tmp_path):
         ("cpu/pointwise: {constraints: ['size < 4']}", "unknown name 'size'"),
         ("cpu/pointwise: {constraints: ['order < 4']}", "cannot be computed"),
         ("cpu/pointwise: !!python/object:os.PathLike {}", "not valid YAML"),
-        (f"cpu/pointwise: {{mr: {list(range(1, 15))}, block_kib: {list(range(1, 250))}, threads: {list(range(1, 250))}}}", "limit"),
+        (
+            f"cpu/pointwise: {{mr: {list(range(1, 15))}, block_kib: {list(range(1, 250))}, threads: {list(range(1, 250))}}}",
+            "limit",
+        ),
     ],
     ids=range(14),
 )

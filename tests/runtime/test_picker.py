@@ -78,7 +78,13 @@ def test_backends_are_ranked_with_their_copies_unless_resident(cache, opencl_mac
 
 @pytest.mark.parametrize("op", OPERATORS)
 def test_a_choice_runs_every_operator(op, cache):
-    shape = OPERATORS[op].example.replace("56", "6").replace("x8691", "x91").replace("=26", "=256").replace("1x26x", "1x256x")
+    shape = (
+        OPERATORS[op]
+        .example.replace("56", "6")
+        .replace("x8691", "x91")
+        .replace("=26", "=256")
+        .replace("1x26x", "1x256x")
+    )
     shape = OPERATORS[op].example if op.startswith("lstm") else shape
     problem = make_problem(op, shape)
     operands = random_operands(problem)
@@ -114,7 +120,9 @@ def test_operands_that_do_not_fit_are_named(cache):
 
 def test_lists_and_arrays_are_shapes_too(cache):
     one = picker(cache)
-    assert one.choose("matmul", [4, 5, 6]) is one.choose("matmul", np.array([4, 5, 6])) is one.choose("matmul", (4, 5, 6))
+    assert (
+        one.choose("matmul", [4, 5, 6]) is one.choose("matmul", np.array([4, 5, 6])) is one.choose("matmul", (4, 5, 6))
+    )
 
 
 def test_a_lock_does_not_stop_the_picker(cache, cpu_machine):

@@ -14,7 +14,9 @@ def random_costs(seed):
     for maker in (None, *range(layers)):
         later = range(0 if maker is None else maker + 1, layers)
         readers = tuple(rng.sample(later, min(len(later), rng.randint(1, 3))))
-        tensors.append(Tensor(maker, readers, rng.random() * 2, rng.random() * 2, maker is not None and rng.random() < 0.3))
+        tensors.append(
+            Tensor(maker, readers, rng.random() * 2, rng.random() * 2, maker is not None and rng.random() < 0.3)
+        )
     device = [math.inf if rng.random() < 0.1 else rng.random() * 5 for _ in range(layers)]
     return Costs([rng.random() * 6 for _ in range(layers)], device, tensors)
 

@@ -45,7 +45,12 @@ def test_zoo_models_match_onnxruntime(name, placement, request, tmp_path, cache)
 
 @pytest.mark.parametrize(
     ("name", "shape"),
-    [("mobilenet_v2", "2x3x64x64"), ("squeezenet", "3x3x67x67"), ("crnn", "2x3x32x40"), ("inception_v3", "1x3x107x107")],
+    [
+        ("mobilenet_v2", "2x3x64x64"),
+        ("squeezenet", "3x3x67x67"),
+        ("crnn", "2x3x32x40"),
+        ("inception_v3", "1x3x107x107"),
+    ],
 )
 def test_other_sizes_and_batches_match_onnxruntime(name, shape, tmp_path, cache):
     autotune.save_onnx(read_model(name, {None: shape}), tmp_path / "model.onnx")
@@ -78,7 +83,9 @@ def test_any_mix_of_backends_gives_the_right_output(seed, opencl_machine, cache)
 
 def test_tensors_stay_on_the_device_between_its_layers(opencl_machine):
     network = Model(small_network()).network()
-    plan = make_plan(network, opencl_machine, [default_pick(la.problem, opencl_machine.opencl) for la in network.layers])
+    plan = make_plan(
+        network, opencl_machine, [default_pick(la.problem, opencl_machine.opencl) for la in network.layers]
+    )
     assert [step.to_device for step in plan.steps if isinstance(step, Transfer)] == [True, False]
 
 

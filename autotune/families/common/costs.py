@@ -12,7 +12,7 @@ from autotune.families.constraints import ceil_div
 from autotune.families.space import Columns
 from autotune.ops import Array
 
-BYTES_PER_CYCLE = 24  # what one core streams from beyond its L2 cache
+BYTES_PER_CYCLE = 10  # what one core streams from beyond its L2 cache
 HANDOVER_CYCLES = 500  # starting a job on another core, and seeing it end
 LONG_LAYER_CYCLES = 300_000  # from here on, evening out a slow core gains more than smaller pieces lose
 

@@ -27,12 +27,14 @@ def tile_cycles(problem: Problem, product: Product, c: Columns) -> Array:
     return (product.depth * step_cycles(c["mr"], vectors) + c["mr"] * vectors * store + 15) * (1 + 0.001 * c["lanes"])
 
 
-def streaming_cycles(c: Columns, weight_bytes: Any, input_bytes: Any, device: CpuDevice) -> Array:
-    """What a piece waits for: its weights, and with a split by channels the inputs that other cores wrote."""
+def with_streaming(c: Columns, cycles: Array, weight_bytes: Any, moved_bytes: Any) -> Array:
+    """A piece's cycles with what it waits for: its weights, mostly hidden if they are prefetched, and with a split by
+    channels the values that other cores wrote or will read."""
     pixel_parts, channel_parts = costs.thread_grid(c)
-    large = weight_bytes > device.l1_bytes
-    weights = weight_bytes / channel_parts * np.where(c["prefetch"], np.where(large, 0.5, 1.3), 1)
-    return (weights + (channel_parts > 1) * input_bytes / pixel_parts) / costs.BYTES_PER_CYCLE
+    loading = weight_bytes / channel_parts / costs.BYTES_PER_CYCLE
+    hidden = 1.01 * np.maximum(cycles, loading) + 0.4 * np.minimum(cycles, loading)
+    crossing = (channel_parts > 1) * moved_bytes / pixel_parts / costs.BYTES_PER_CYCLE / 2
+    return np.where(c.get("prefetch", 1), hidden, cycles + 0.7 * loading) + crossing
 
 
 class CpuProduct(Family[CpuDevice]):
@@ -49,7 +51,7 @@ class CpuProduct(Family[CpuDevice]):
         cycles = tiles * panels * (tile_cycles(problem, product, c) + self.tap_cycles * c["mr"] * (product.taps + 3))
         weight_bytes = 4 * product.depth * product.outputs * product.groups
         moved = 4 * product.pixels * product.groups * (product.inputs + product.outputs)
-        cycles += streaming_cycles(c, weight_bytes, moved, device)
+        cycles = with_streaming(c, cycles, weight_bytes, moved)
         # Weights that fit in L1 stay there while the pixels stream by; larger ones meet a block of pixels in turn.
         suits = (c["order"] == "pixels") == (weight_bytes > device.l1_bytes // 2)
         cycles *= np.where(suits, 1, 1.03) * costs.away_from(c["block_kib"], device.l2_bytes >> 12, 0.005)

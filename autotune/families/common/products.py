@@ -115,6 +115,7 @@ def describe_product(call: Call, *, windowed: bool, order: str = "panels", start
             for axis in (2, 3):
                 x = x.sliced(axis, 0, problem.result[axis], problem["stride"][axis - 2])
         call.read("x", x, rows, columns, image=image)
+        call.define(EVEN_ROWS=len(x.runs(rows)) <= 1)
     if problem.op == "preact_conv2d":
         for name, view in zip(("scale", "shift"), call.layer.operands[2:], strict=False):
             call.pack(name, np.ravel, view)

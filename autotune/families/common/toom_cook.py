@@ -48,15 +48,31 @@ def _sum(terms: list[tuple[float, str]]) -> str:
     return "(" + " + ".join(name if factor == 1 else f"{literal(factor)} * {name}" for factor, name in ordered) + ")"
 
 
+def _even_and_odd(terms: list[tuple[float, str]], point: float) -> list[tuple[float, str]]:
+    """The terms as two sums that are the same for a point and for its negative, so the compiler computes them once."""
+    return [(1, _sum(terms[::2])), (point, _sum([(round(factor / point, 9), name) for factor, name in terms[1::2]]))]
+
+
 def input_code(matrix: Array) -> str:
     lines = []
     for index, row in enumerate(matrix):
         terms = [(float(factor), f"in[{j}]") for j, factor in enumerate(row)]
         if 0 < index < len(matrix) - 1:
-            point = terms[-3][0]  # the odd part is the pair's common polynomial times the point
-            terms = [(1, _sum(terms[::2])), (point, _sum([(round(f / point, 9), name) for f, name in terms[1::2]]))]
+            terms = _even_and_odd(terms, terms[-3][0])
         lines.append(f"out[{index}] = {_sum(terms)}")
     return ", ".join(lines)
+
+
+def weight_code(matrix: Array) -> tuple[list[float], str]:
+    """Each point's constant factor, and the code for the rest: the window's polynomial at that point."""
+    factors, lines = [], []
+    for index, row in enumerate(matrix):
+        factors.append(float(row[np.flatnonzero(row)[0]]))
+        terms = [(round(float(value) / factors[-1], 9), f"in[{j}]") for j, value in enumerate(row)]
+        if 0 < index < len(matrix) - 1:
+            terms = _even_and_odd(terms, terms[1][0])
+        lines.append(f"out[{index}] = {_sum(terms)}")
+    return factors, ", ".join(lines)
 
 
 def output_code(matrix: Array) -> str:

@@ -1,24 +1,16 @@
-"""Winograd convolution in one or two dimensions, for any window that leaves two or more outputs of a patch."""
+"""Winograd convolution with the weights transformed ahead."""
 
 from typing import Any
 
 import numpy as np
 
-from autotune.backends.device import CpuDevice
 from autotune.families.call import Call
-from autotune.families.common import costs, toom_cook
-from autotune.families.common.cpu_products import describe_zeros, scratch_row, step_cycles, streaming_cycles
-from autotune.families.common.images import CHANNELS, PIXELS
-from autotune.families.common.products import Product, describe_window, pack_panels
-from autotune.families.constraints import ceil_div
-from autotune.families.family import Family
-from autotune.families.launch import Launch
-from autotune.families.space import Columns, Config, Facts
-from autotune.ops import Array, Problem
-
-LONGEST_WINDOW = 7
-FEWEST_CHANNELS = 8  # below this, the transforms cost more than the multiplications that they save
-_ERROR_GROWTH = {1: 1, 4: 1.5, 6: 3, 8: 6, 10: 16}
+from autotune.families.common import toom_cook
+from autotune.families.common.cpu_products import step_cycles
+from autotune.families.common.patches import Patches
+from autotune.families.common.products import Product, pack_panels
+from autotune.families.space import Columns
+from autotune.ops import Array
 
 
 def _pack(weights: Array, rows: int, columns: int, width: int) -> Array:
@@ -28,59 +20,12 @@ def _pack(weights: Array, rows: int, columns: int, width: int) -> Array:
     return both.astype(np.float32) @ panels.reshape(len(panels), kh * kw, inputs * width)
 
 
-def _patches(problem: Problem, c: Any) -> Any:
-    (batch, _, height, width), (kh, kw) = problem.result, problem["kernel"]
-    return batch * ceil_div(height, c["ah"] - kh + 1) * ceil_div(width, c["aw"] - kw + 1)
+class Winograd(Patches):
+    def tile_cycles(self, product: Product, c: Columns) -> Array:
+        return c["ah"] * c["aw"] * (product.inputs * step_cycles(c["mr"], c["nv"]) + c["mr"] * c["nv"] + 15)
 
+    def weight_bytes(self, product: Product, c: Columns) -> Any:
+        return 4 * c["ah"] * c["aw"] * product.inputs * product.outputs
 
-class Winograd(Family[CpuDevice]):
-    does_every_multiplication = False
-
-    def applies(self, problem: Problem) -> bool:
-        return (
-            problem.op == "conv2d"
-            and problem["stride"] == problem["dilation"] == (1, 1)
-            and problem["groups"] == 1
-            and 1 < max(problem["kernel"]) <= LONGEST_WINDOW
-            and min(problem.own_operands[1][:2]) >= FEWEST_CHANNELS
-        )
-
-    def facts(self, problem: Problem) -> Facts:
-        (batch, _, height, width), (kh, kw) = problem.result, problem["kernel"]
-        return {**Product.of(problem).facts, "batch": batch, "height": height, "width": width, "kh": kh, "kw": kw}
-
-    def error_factor(self, config: Config) -> float:
-        return _ERROR_GROWTH[config["ah"]] * _ERROR_GROWTH[config["aw"]]
-
-    def estimate(self, problem: Problem, device: CpuDevice, c: Columns) -> Array:
-        product, (patch_parts, channel_parts) = Product.of(problem), costs.thread_grid(c)
-        points, width = c["ah"] * c["aw"], c["nv"] * c["lanes"]
-        patches, panels = ceil_div(_patches(problem, c), patch_parts), ceil_div(product.panels(width), channel_parts)
-        tile = product.inputs * step_cycles(c["mr"], c["nv"]) + c["mr"] * c["nv"] + 15
-        cycles = ceil_div(patches, c["mr"]) * panels * points * tile
-        cycles += patches * points * (4 * ceil_div(product.inputs, c["lanes"]) + 3 * panels * c["nv"])
-        weight_bytes = 4 * points * product.inputs * product.outputs
-        block = np.minimum(c["tiles"] * c["mr"], patches)
-        passes = np.where(weight_bytes / channel_parts > device.l2_bytes // 2, ceil_div(patches, block), 1)
-        cycles += streaming_cycles(c, 1.5 * weight_bytes * passes, 4 * product.pixels * product.inputs, device)
-        held = 4 * points * block * (product.inputs + width)
-        return costs.on_threads(c, cycles * (1 + 0.25 * (held / device.l2_bytes) ** 2) * (1 + 0.05 / c["tiles"]))
-
-    def describe(self, call: Call, device: CpuDevice) -> Launch:
-        problem, config, product = call.problem, call.config, Product.of(call.problem)
-        width, points = config["nv"] * config["lanes"], config["ah"] * config["aw"]
-        describe_window(call)
-        for axis, count, window in zip("HW", (config["ah"], config["aw"]), problem["kernel"], strict=True):
-            matrices = toom_cook.transforms(count, window)
-            call.macro(f"INPUT_{axis}(out, in)", toom_cook.input_code(matrices.input))
-            call.macro(f"OUTPUT_{axis}(out, in)", toom_cook.output_code(matrices.output))
-            call.define(**{f"T{axis}": count - window + 1})
-        call.read_image(call.layer.operands[0])
-        describe_zeros(call, product.inputs)
-        call.pack("w", _pack, call.layer.operands[1], config["ah"], config["aw"], width)
-        call.write(PIXELS, CHANNELS)
-        row = scratch_row(product.inputs)
-        call.sizes(K=product.inputs, N=product.outputs, GROUPS=1, V_ROW=row)
-        block = min(config["tiles"], ceil_div(_patches(problem, config), config["mr"])) * config["mr"]
-        call.pass_at_launch(BLOCK=block)
-        return call.on_threads(scratch=points * (block * (row + width) + 32))
+    def weights(self, call: Call, width: int) -> None:
+        call.pack("w", _pack, call.layer.operands[1], call.config["ah"], call.config["aw"], width)

@@ -1,0 +1,41 @@
+"""Winograd convolution that keeps the weights at their own size, and transforms them as it goes."""
+
+import math
+from typing import Any
+
+from autotune.families.call import Call, literal
+from autotune.families.common import toom_cook
+from autotune.families.common.patches import Patches
+from autotune.families.common.products import Product, pack_panels
+from autotune.families.constraints import ceil_div
+from autotune.families.space import Columns
+from autotune.ops import Array, Problem
+
+FEWEST_WEIGHTS = 1 << 15  # fewer stay in the cache even when transformed
+
+
+def _pack(weights: Array, width: int) -> Array:
+    return pack_panels(weights.reshape(len(weights), -1).T, width)
+
+
+class WinogradLean(Patches):
+    def applies(self, problem: Problem) -> bool:
+        return super().applies(problem) and math.prod(problem.own_operands[1]) >= FEWEST_WEIGHTS
+
+    def tile_cycles(self, product: Product, c: Columns) -> Array:
+        sums = c["aw"] * c["mr"]
+        operations = sums + 1.2 * c["aw"] + 0.6 * product.taps
+        return c["ah"] * (product.inputs * (operations.clip(min=sums + product.taps) / 2 + 2) + 2 * sums + 15)
+
+    def weight_bytes(self, product: Product, c: Columns) -> Any:
+        return 4 * product.depth * product.outputs
+
+    def weights(self, call: Call, width: int) -> None:
+        config, kernel = call.config, call.problem["kernel"]
+        for axis, count, window in zip("HW", (config["ah"], config["aw"]), kernel, strict=True):
+            factors, code = toom_cook.weight_code(toom_cook.transforms(count, window).weights)
+            call.macro(f"WEIGHTS_{axis}(out, in)", code)
+            call.macro(f"FACTORS_{axis}", ", ".join(map(literal, factors)))
+        # Enough lines at each step to fetch the next panel during the passes over this one.
+        call.define(PREFETCHES=ceil_div(math.prod(kernel) * width, 16 * config["ah"]))
+        call.pack("w", _pack, call.layer.operands[1], width)

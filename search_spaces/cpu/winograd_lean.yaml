@@ -1,0 +1,3 @@
+include: [_patches]
+constraints:
+  - aw * mr + kw + 1 <= registers
