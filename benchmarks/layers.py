@@ -27,7 +27,8 @@ def profile(name: str, cache: str | None, threads: int | None, top: int) -> None
     plan = make_plan(network, planned.machine, picks)
     engine = Builder(planned.machine, path).engine([*plan.kernels, probes.peak_kernel(cpu)])
     bound, inputs = Bound(engine, plan, network.constants), list(graph.random_inputs().values())
-    outputs = bound.run(inputs)  # the plan writes to these from here on
+    outputs = [np.empty(shape, np.float32) for shape in graph.output_shapes.values()]
+    bound.steps.run([*inputs, *outputs])  # the plan keeps pointing at them
     runs = int(np.clip(1 / bound.steps.time(3), 15, 300))
     seconds = np.median([bound.steps.profile() for _ in range(runs)], axis=0)
     peak, rows = probes.measure_peak(engine, cpu) * cpu.threads, []
@@ -38,9 +39,8 @@ def profile(name: str, cache: str | None, threads: int | None, top: int) -> None
             [f"{1e6 * each * len(layers):.0f}", len(layers), *rates, problem, pick.family.name, settings(pick.config)]
         )
     print(table(["µs", "Layers", "Of peak", "GB/s", "Problem", "Family", "Configuration"], rows, range(4)))
-    print(
-        f"{name}: {1e3 * seconds.sum():.3f} ms for {len(outputs)} outputs, {graph.flops / seconds.sum() / peak:.0%} of {peak / 1e9:.0f} GFLOP/s"
-    )
+    share = graph.flops / seconds.sum() / peak
+    print(f"{name}: {1e3 * seconds.sum():.3f} ms, {share:.0%} of {peak / 1e9:.0f} GFLOP/s")
 
 
 if __name__ == "__main__":

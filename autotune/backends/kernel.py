@@ -65,15 +65,15 @@ def unit_source(kernels: Iterable[Kernel]) -> str:
 
 
 @cache
-def _expanded(file: Path) -> str:
+def expanded_source(file: Path) -> str:
     text = _COMMENT.sub("", file.read_text(encoding="utf-8"))
-    return _INCLUDE.sub(lambda match: _expanded(file.parent / match[1]), text)
+    return _INCLUDE.sub(lambda match: expanded_source(file.parent / match[1]), text)
 
 
 @cache
 def _parsed(file: Path) -> tuple[str, tuple[str, ...], tuple[str, ...]]:
     """The file with its headers, the functions and types that it declares, and its macros."""
-    text = re.sub(r"\n\s*\n", "\n", _expanded(file))
+    text = re.sub(r"\n\s*\n", "\n", expanded_source(file))
     return text, tuple(dict.fromkeys(_PRIVATE_NAME.findall(text))), tuple(dict.fromkeys(_MACRO.findall(text)))
 
 
@@ -114,7 +114,7 @@ def _opencl_entry(kernel: Kernel) -> tuple[list[str], list[str], str]:
             passed += forwarded[-2:]
         else:
             memory.append(f"__global {_POINTERS[p.kind]} {p.name}")
-            declarations.append(memory[-1])
+            declarations.append(memory[-1].replace("restrict", ""))  # Oclgrind cannot run an inlined `restrict`
             forwarded.append(p.name)
             passed.append(f"{p.name} + {p.name}_offset")
     sizes = [f"size{i}" for i in range(len(kernel.integers))]

@@ -18,6 +18,7 @@ from autotune.errors import CheckError
 @options.device
 @options.placement
 @options.threads
+@options.max_memory
 @options.cache
 @options.no_shipped
 @click.option("--rounds", type=click.IntRange(1, 1000), default=11, show_default=True, help="Turns for each engine.")

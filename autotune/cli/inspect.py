@@ -18,7 +18,7 @@ def inspect(model: str, input_shapes: dict[str | None, str], as_json: bool) -> N
     from autotune.runtime.planner import Model
 
     graph = read_model(model, input_shapes)
-    network = Model(graph).network()
+    network = Model(graph).layer_by_layer
     layers = [
         {
             "name": layer.name,

@@ -42,6 +42,9 @@ placement = click.option(
 )
 threads = click.option("--threads", type=int, metavar="N", help="The most threads that the CPU backend uses.")
 cache = click.option("--cache", metavar="FILE", help="The cache file. Default: AUTOTUNE_CACHE, else the user's own.")
+max_memory = click.option(
+    "--max-memory", metavar="SIZE", help="Trade speed to hold weights and tensors in this, such as 64MB."
+)
 no_shipped = click.option("--no-shipped", is_flag=True, help="Ignore the tunings that come with the package.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 

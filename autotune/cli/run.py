@@ -21,6 +21,7 @@ TIMED_SECONDS = 0.3
 @options.device
 @options.placement
 @options.threads
+@options.max_memory
 @options.cache
 @options.no_shipped
 @options.as_json

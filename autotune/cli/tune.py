@@ -20,6 +20,7 @@ LARGEST_ERROR = 1e-3
 @options.device
 @options.placement
 @options.threads
+@options.max_memory
 @click.option("--budget", default="120s", show_default=True, metavar="TIME", help="The most wall time to take.")
 @options.cache
 @click.option("--retune", is_flag=True, help="Search again. Stored winners stay unless they are beaten.")

@@ -29,14 +29,17 @@ def families_for(problem: Problem, backend: str) -> list[Family[Any]]:
     return [family for family in all_families().values() if family.backend == backend and family.applies(problem)]
 
 
+def lowest_estimate(family: Family[Any], problem: Problem, device: Device) -> tuple[float, Pick] | None:
+    if not (points := family.points(problem, device)):
+        return None
+    costs = family.estimate(problem, device, points.columns)
+    return float(costs.min()), Pick.of(family, points.config(int(costs.argmin())))
+
+
 @lru_cache(maxsize=4096)
 def default_pick(problem: Problem, device: Device) -> Pick:
     """What runs untuned: the configuration with the lowest estimate, over all the families that apply."""
-    best = []
-    for family in families_for(problem, device.backend):
-        if points := family.points(problem, device):
-            costs = family.estimate(problem, device, points.columns)
-            best.append((float(costs.min()), Pick.of(family, points.config(int(costs.argmin())))))
+    best = [found for f in families_for(problem, device.backend) if (found := lowest_estimate(f, problem, device))]
     if not best:
         raise InputError(f"no {device.backend} kernel runs {problem}; use another device")
     return min(best, key=lambda entry: entry[0])[1]

@@ -1,5 +1,6 @@
 """What a family is: one algorithm on one backend, in three files with one stem."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -48,6 +49,10 @@ class Family(Generic[D]):
     def error_factor(self, config: Config) -> float:
         """How many times the rounding error of a plain sum this algorithm may have."""
         return 1
+
+    def weight_floats(self, problem: Problem, config: Any) -> Any:
+        """The size of the packed weights, but for the padding of their last panel."""
+        return sum(math.prod(problem.operands[index]) for index in problem.weights) * config.get("merge", 1)
 
     def __repr__(self) -> str:
         return self.key

@@ -14,8 +14,8 @@ from autotune.graph.layers import Layer, Network
 from autotune.graph.single import single_graph
 from autotune.ops import Array, Problem
 from autotune.ops.shapes import align
-from autotune.runtime.plan import Decisions
-from autotune.runtime.planner import Model, Planned
+from autotune.runtime.plan import Decisions, Planned
+from autotune.runtime.planner import Model
 from autotune.runtime.session import Session, as_operand
 
 

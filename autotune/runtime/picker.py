@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from autotune.backends.device import CPU
-from autotune.backends.machine import Machine, find_machine
+from autotune.backends.machine import Machine
 from autotune.cache import Store
 from autotune.families import families_for
 from autotune.graph.single import single_graph
@@ -17,7 +17,7 @@ from autotune.ops import Problem, make_problem
 from autotune.paths import cache_path
 from autotune.runtime.choice import Choice, main_layer
 from autotune.runtime.knowledge import Knowledge, Known
-from autotune.runtime.planner import Model, tuned_cores
+from autotune.runtime.planner import Model, machine_for, tuned_cores
 
 REMEMBERED = 65536
 
@@ -46,7 +46,6 @@ class Picker:
         shipped: bool = True,
     ) -> None:
         self._cache, self._device, self._threads, self._shipped = cache, device, threads, shipped
-        self._machine: Machine | None = None
         self._state: tuple[Path, Machine, Knowledge] | None = None
         self._answers: dict[Any, Choice] = {}
         self._lock = threading.Lock()
@@ -71,10 +70,10 @@ class Picker:
     def _open(self) -> tuple[Path, Machine, Knowledge]:
         with self._lock:
             if self._state is None:
-                self._machine = self._machine or find_machine(self._device, self._threads)
                 path = cache_path(self._cache)
                 knowledge = Knowledge(Store(path).read(), self._shipped)
-                self._state = path, tuned_cores(self._machine, knowledge), knowledge
+                machine = machine_for(self._device, self._threads, "auto", knowledge)
+                self._state = path, tuned_cores(machine, knowledge), knowledge
             return self._state
 
     def _choose(self, op: str, shape: Any, attributes: dict[str, Any]) -> Choice:

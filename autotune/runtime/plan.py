@@ -31,6 +31,14 @@ class Decisions:
 
 
 @dataclass(frozen=True)
+class Planned:
+    network: Network
+    machine: Machine
+    """With the set of cores to run on."""
+    decisions: Decisions
+
+
+@dataclass(frozen=True)
 class Run:
     layer: int
     launch: Launch

@@ -2,22 +2,21 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from autotune.backends.device import CPU, OPENCL, digest
-from autotune.backends.machine import Machine
+from autotune.backends.machine import Machine, find_machine
 from autotune.cache import Link, ModelKey
 from autotune.errors import InputError, unknown_name
 from autotune.families import all_families
 from autotune.graph import Graph
 from autotune.graph.layers import Network
 from autotune.graph.lowering import lower
-from autotune.graph.rewrites import fuse, simplify
+from autotune.graph.rewrites import BANDS, fuse, simplify
 from autotune.runtime import placement
 from autotune.runtime.knowledge import Knowledge
-from autotune.runtime.plan import Decisions
+from autotune.runtime.plan import Decisions, Planned
 
 PLACEMENTS = ("auto", CPU, OPENCL)
 
@@ -41,6 +40,11 @@ class Model:
         if frozenset(declined) not in self._networks:
             self._networks[frozenset(declined)] = lower(fuse(self.graph, declined))
         return self._networks[frozenset(declined)]
+
+    @property
+    def layer_by_layer(self) -> Network:
+        """With every fusion, and no layer cut into bands: the model as `inspect` lists it."""
+        return self.network([BANDS])
 
     def key(self, machine: Machine, side: str) -> ModelKey:
         """A plan for the CPU alone is the same plan whatever device is beside it."""
@@ -72,12 +76,16 @@ def cost_tables(network: Network, host: Sequence[float], device: Sequence[float]
     return placement.Costs(host, device, tensors)
 
 
-@dataclass(frozen=True)
-class Planned:
-    network: Network
-    machine: Machine
-    """With the set of cores to run on."""
-    decisions: Decisions
+def usually_declined(machine: Machine) -> tuple[str, ...]:
+    """Bands keep a few cores' caches warm. They are too small to share among many, or to fill a GPU."""
+    return (BANDS,) if machine.opencl or machine.cpu.threads > 4 else ()
+
+
+def machine_for(device: str, threads: int | None, side: str, knowledge: Knowledge) -> Machine:
+    """Only measurements move a layer off the CPU, so with none of a GPU, `auto` need not load any driver."""
+    has_gpu = any(description.get("kind") == "GPU" for description in knowledge.contents.devices.values())
+    device = check_placement(side, device)
+    return find_machine(CPU if device == "auto" and not has_gpu else device, threads)
 
 
 def stored_plan(model: Model, machine: Machine, side: str, knowledge: Knowledge) -> Planned | None:
@@ -121,7 +129,8 @@ def decide(model: Model, machine: Machine, side: str, knowledge: Knowledge) -> P
     link = knowledge.contents.links.get(machine.opencl.key) if machine.opencl else None
     if side == "auto" and link is None and (planned := stored_plan(model, machine, CPU, knowledge)):
         return planned
-    network, machine = model.network(), tuned_cores(machine, knowledge)
+    declined = usually_declined(machine)
+    network, machine = model.network(declined), tuned_cores(machine, knowledge)
     backends = [CPU, OPENCL] if side == "auto" and link else [OPENCL if side == OPENCL else CPU]
     known = []
     for backend in backends:
@@ -134,5 +143,7 @@ def decide(model: Model, machine: Machine, side: str, knowledge: Knowledge) -> P
         device = [second.time_ms if first.time_ms and second.time_ms else math.inf for first, second in pairs]
         on_device = placement.solve(cost_tables(network, host, device, link))
         chosen = [pair[there] for pair, there in zip(pairs, on_device, strict=True)]
-    decisions = Decisions(tuple(k.pick for k in chosen), tuple(k.origin for k in chosen), cores=machine.cpu.core_set)
+    decisions = Decisions(
+        tuple(k.pick for k in chosen), tuple(k.origin for k in chosen), declined, machine.cpu.core_set
+    )
     return Planned(network, machine, decisions)

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from autotune.backends.machine import find_machine
 from autotune.cache import Store
 from autotune.errors import InputError, unknown_name
 from autotune.graph import Graph
@@ -18,9 +17,10 @@ from autotune.ops import Array, Shape, format_shape
 from autotune.paths import cache_path
 from autotune.runtime.binding import Bound
 from autotune.runtime.builder import Builder
+from autotune.runtime.footprint import fit_memory, parse_size
 from autotune.runtime.knowledge import Knowledge
-from autotune.runtime.plan import make_plan
-from autotune.runtime.planner import Model, Planned, check_placement, decide
+from autotune.runtime.plan import Planned, make_plan
+from autotune.runtime.planner import Model, decide, machine_for
 
 
 @dataclass(frozen=True)
@@ -94,12 +94,15 @@ def load(
     placement: str = "auto",
     *,
     shipped: bool = True,
+    max_memory: int | str | None = None,
 ) -> Session:
     """Make a zoo model or a model file ready to run, with the best that the cache knows. Nothing is tuned.
 
     session = autotune.load("model.onnx", cache="app.atc")
     outputs = session.run({"x": x})
     """
-    machine, path = find_machine(check_placement(placement, device), threads), cache_path(cache)
+    path, limit = cache_path(cache), None if max_memory is None else parse_size(max_memory)
     knowledge = Knowledge(Store(path).read(), shipped)
-    return Session(decide(Model(read_model(model, input_shapes)), machine, placement, knowledge), path)
+    machine = machine_for(device, threads, placement, knowledge)
+    planned = decide(Model(read_model(model, input_shapes)), machine, placement, knowledge)
+    return Session(fit_memory(planned, limit, knowledge) if limit else planned, path)

@@ -18,6 +18,7 @@ from autotune.graph import Graph
 from autotune.models import InputShapes, read_model
 from autotune.ops import Problem
 from autotune.paths import cache_path
+from autotune.runtime.footprint import parse_size
 from autotune.runtime.knowledge import Knowledge
 from autotune.runtime.picker import reload_pickers
 from autotune.runtime.planner import Model, check_placement, stored_plan
@@ -40,6 +41,7 @@ def tune(
     *,
     retune: bool = False,
     shipped: bool = True,
+    max_memory: int | str | None = None,
     spaces: str | os.PathLike[str] | None = None,
     sampler: str = "model",
     seed: int = 0,
@@ -55,6 +57,7 @@ def tune(
     """
     progress = progress or Progress()
     clock, seconds = Clock(progress.started or time.monotonic()), parse_budget(budget)
+    limit = None if max_memory is None else parse_size(max_memory)
     if sampler not in SAMPLERS:
         raise unknown_name("sampler", sampler, SAMPLERS)
     machine = find_machine(check_placement(placement, device), threads)
@@ -75,7 +78,7 @@ def tune(
     knowledge, key, sources = (
         Knowledge(contents, shipped),
         simplified.key(machine, placement),
-        _sources(machine, overrides),
+        _sources(machine, overrides, limit),
     )
     job = contents.jobs.get(key)
     if retune or job is None or job.sources != sources:
@@ -96,7 +99,7 @@ def tune(
     if job.spent_seconds:
         progress.note(f"going on from {job.spent_seconds:.0f} s of earlier tuning")
     settings = SearchSettings(sampler, seed + retune * int(time.time()), storage)
-    request = Request(simplified, machine, placement, store, knowledge, overrides, settings, job, fresh=retune)
+    request = Request(simplified, machine, placement, store, knowledge, overrides, settings, job, limit, fresh=retune)
     inputs = graph.random_inputs()
     with clock.phase("whole model"):
         expected = graph.reference(inputs)
@@ -112,12 +115,12 @@ def tune(
     return replace(report, seconds=clock.elapsed, phases=dict(clock.phases), notes=[*notes, *report.notes])
 
 
-def _sources(machine: Machine, overrides: Mapping[str, Space]) -> str:
+def _sources(machine: Machine, overrides: Mapping[str, Space], limit: int | None) -> str:
     """Changes with anything that makes a finished tune worth repeating."""
     families = [family for family in all_families().values() if family.backend in machine.devices]
     kernels = [family.source_digest(machine.devices[family.backend]) for family in families]
     spaces = [(key, s.parameters, [c.text for c in s.constraints]) for key, s in sorted(overrides.items())]
-    return digest(kernels, spaces)
+    return digest(kernels, spaces, limit)
 
 
 def _check_spaces(model: Model, machine: Machine, overrides: Mapping[str, Space], path: str) -> None:

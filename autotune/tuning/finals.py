@@ -1,7 +1,7 @@
 """The end of a tune: from the tasks' winners to the plans that are measured to be fastest."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,7 +12,8 @@ from autotune.errors import CheckError
 from autotune.families import Pick
 from autotune.ops import Problem
 from autotune.runtime import placement
-from autotune.runtime.planner import Planned, cost_tables
+from autotune.runtime.plan import Planned
+from autotune.runtime.planner import cost_tables
 from autotune.tuning.lab import Lab
 from autotune.tuning.race import TIE, paired_ratio
 from autotune.tuning.task import Task
@@ -96,7 +97,13 @@ class Finals:
         picks = [sides[there][layer].winner for layer, there in enumerate(on_device)]
         return with_picks(self._base, list(filter(None, picks))) if any(on_device) else None
 
-    def decide(self, untuned: Planned, earlier: Mapping[str, Sequence[Planned]], seconds: float) -> Outcome:
+    def decide(
+        self,
+        untuned: Planned,
+        earlier: Mapping[str, Sequence[Planned]],
+        fit: Callable[[Planned], Planned],
+        seconds: float,
+    ) -> Outcome:
         """Time the plans end to end. In each field the first is the incumbent, which a tie keeps."""
         whole = self._whole
         fields = {
@@ -104,7 +111,7 @@ class Finals:
         }
         fields[untuned.decisions.picks[0].backend if untuned.decisions.picks else next(iter(fields))].append(untuned)
         fields["auto"] = [*earlier.get("auto", ()), *filter(None, [self.mixed()])]
-        entered = {side: whole.enter(field) for side, field in fields.items()}
+        entered = {side: whole.enter(list(map(fit, field))) for side, field in fields.items()}
         baseline = whole.enter([untuned])[0]
         least = min(entrant.error for field in entered.values() for entrant in field)
         if least == math.inf:

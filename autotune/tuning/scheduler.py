@@ -115,7 +115,7 @@ class Scheduler:
 
     def _round(self, backend: str, affordable: int, total: float, least: float) -> int | None:
         """One batch. Returns how many kernels each compiler built, or None if no task is worth another."""
-        lab, tasks = self._lab, [task for task in self._tasks if task.backend == backend and task.winner]
+        lab, tasks = self._lab, [task for task in self._tasks if task.backend == backend and task.winner and task.count]
         with lab.clock.phase("searching"):
             chosen: dict[Arm, int] = {}
             if backend == CPU:

@@ -20,6 +20,7 @@ class Task:
     layer: Layer
     """The first layer that poses the problem, on buffers of its own."""
     count: int
+    """How many layers of the plan pose it."""
     device: Device
     worker: int = 0
     winner: Pick | None = None

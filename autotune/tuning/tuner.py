@@ -18,9 +18,10 @@ from autotune.families.space import Space
 from autotune.graph.rewrites import OPTIONAL
 from autotune.ops import Array, Problem
 from autotune.runtime.builder import Builder, toolchain
+from autotune.runtime.footprint import fit_memory
 from autotune.runtime.knowledge import Knowledge
-from autotune.runtime.plan import Decisions
-from autotune.runtime.planner import Model, Planned, stored_plan
+from autotune.runtime.plan import Decisions, Planned
+from autotune.runtime.planner import Model, stored_plan, usually_declined
 from autotune.tuning import probes
 from autotune.tuning.arm import SearchSettings
 from autotune.tuning.bench import isolated
@@ -49,6 +50,7 @@ class Request:
     settings: SearchSettings
     job: Job
     """As this run finds it."""
+    max_memory: int | None
     fresh: bool
     """Earlier trials are ignored; the stored winners still compete."""
 
@@ -83,7 +85,8 @@ class Tuner:
     def _run(self, whole: WholeModel) -> Report:
         request, clock, lab = self._request, self._clock, self._lab
         self._save()
-        untuned = self._defaults((), lab.machine)
+        untuned = self._defaults(usually_declined(lab.machine), lab.machine)
+        self._fit(untuned)  # a limit that no plan can meet is refused before the search
         peak, link = self._probe(untuned, whole)
         earlier = {side: self._earlier(side) for side in (*request.backends, "auto")}
         base = next((plans[0] for plans in earlier.values() if plans), None) or self._best_form(untuned, whole)
@@ -117,7 +120,7 @@ class Tuner:
         self._save(self._all_tasks)
         if confirming and clock.left > last + confirming / 2:
             finals.confirm_in_model(timing)
-        outcome = finals.decide(untuned, earlier, timing)
+        outcome = finals.decide(untuned, earlier, self._fit, timing)
         self._store(outcome)
         return self._report(outcome)
 
@@ -129,6 +132,10 @@ class Tuner:
         network, device = self._request.model.network(declined), machine.devices[backend or self._request.backends[0]]
         picks = tuple(default_pick(layer.problem, device) for layer in network.layers)
         return Planned(network, machine, Decisions(picks, ("default",) * len(picks), declined, machine.cpu.core_set))
+
+    def _fit(self, planned: Planned) -> Planned:
+        limit = self._request.max_memory
+        return fit_memory(planned, limit, self._request.knowledge) if limit else planned
 
     def _earlier(self, side: str) -> list[Planned]:
         request = self._request
@@ -163,11 +170,12 @@ class Tuner:
         changes: list[Machine | str] = [*self._request.machine.core_sets()[1:], *OPTIONAL]
         for change in changes:
             declined, machine = best.decisions.declined, best.machine
-            other = (
-                self._defaults((*declined, change), machine)
-                if isinstance(change, str)
-                else self._defaults(declined, change)
-            )
+            if isinstance(change, Machine):
+                other = self._defaults(declined, change)
+            elif change in declined and machine.opencl:  # the device would have to run this form too
+                continue
+            else:
+                other = self._defaults(tuple(sorted({*declined} ^ {change})), machine)
             same = other.machine == machine and other.network.distinct == best.network.distinct
             if not same and self._clock.left > (8 if isinstance(change, str) else 1) * spent:
                 field = whole.enter([best, other], keep=True)
@@ -181,8 +189,10 @@ class Tuner:
         that building a kernel takes."""
         request, lab, device = self._request, self._lab, base.machine.devices[backend]
         trials = {} if request.fresh else request.store.trials(device.key, device.core_set)
-        layers = base.network.layers
-        tasks = [Task(isolated(layers[found[0]]), len(found), device) for found in base.network.distinct.values()]
+        # Whichever form wins, `choose` has a measured answer for the layers that `inspect` lists.
+        listed = {layer.problem: (layer, 0) for layer in request.model.layer_by_layer.layers}
+        listed |= {problem: (base.network.layers[at[0]], len(at)) for problem, at in base.network.distinct.items()}
+        tasks = [Task(isolated(layer), count, device) for layer, count in listed.values()]
         self._tasks[backend] = {task.problem: task for task in tasks}
         entries: list[tuple[Task, Pick]] = []
         for number, task in enumerate(
@@ -227,7 +237,7 @@ class Tuner:
         if backend not in self._tasks:
             return 0
         plan = WholeModel.plan(self._defaults(base.decisions.declined, base.machine, backend))
-        return max(len(set(plan.kernels)) - len(self._tasks[backend]), 0) + len(self._tasks[backend]) // 8 * (
+        return max(len(set(plan.kernels)) - len(base.network.distinct), 0) + len(self._tasks[backend]) // 8 * (
             backend == OPENCL
         )
 
@@ -276,7 +286,7 @@ class Tuner:
             model=request.model.graph.name,
             cache=str(request.store.path),
             devices={backend: request.machine.devices[backend].name for backend in request.backends},
-            problems=len(tuned.planned.network.distinct),
+            problems=len(self._tasks[request.backends[0]]),
             latency_ms=outcome.latency_ms,
             max_error=tuned.error,
             operators=[{**row, "placed": dict(row["placed"])} for row in operators.values()],

@@ -8,8 +8,7 @@ import numpy as np
 
 from autotune.errors import CheckError
 from autotune.ops import Array
-from autotune.runtime.plan import Plan, make_plan
-from autotune.runtime.planner import Planned
+from autotune.runtime.plan import Plan, Planned, make_plan
 from autotune.tuning.expected import relative_error
 from autotune.tuning.lab import COMPILE_SECONDS, SLOWEST, Lab
 from autotune.tuning.station import Station

@@ -124,3 +124,19 @@ def test_the_digest_ignores_weights_and_names_but_not_shapes():
         return Model(net.done(net.conv(net.input(name, (1, 4, size, size)), 4))).digest
 
     assert digest(0, "a", 6) == digest(1, "b", 6) != digest(0, "a", 7)
+
+
+@pytest.mark.parametrize("batch", [1, 3])
+@pytest.mark.parametrize("pool", ["max_pool2d", "avg_pool2d"])
+def test_wide_tensors_are_made_a_band_at_a_time(batch, pool, monkeypatch):
+    for name, value in (("WIDE_BYTES", 20_000), ("BAND_BYTES", 20_000), ("MOST_REPEATED", 3)):
+        monkeypatch.setattr(f"autotune.graph.rewrites.bands.{name}", value)
+    net, x = start(batch, 4, 37, 10)
+    wide = net.add("relu", net.bias(net.conv(x, 64, 3, padding=(2, 1, 0, 1))))
+    wide = net.add("mul", net.depthwise(wide, dilation=2), net.input("gate", (37, 1)))
+    wide = net.add(pool, wide, kernel=3, stride=(1, 2), padding=1, ceil_mode=pool == "max_pool2d")
+    net.done(net.add("add", net.conv(wide, 4, stride=2), net.input("skip", (batch, 4, 19, 3))))
+    assert len(rewritten(net)) > 4 * len(rewritten(net, ["bands"]))
+    banded, whole = (Model(net).network(declined) for declined in ((), ["bands"]))
+    assert max(banded.buffer_sizes.values()) < max(whole.buffer_sizes.values()) / 2
+    assert sum(layer.problem.op == "copy" for layer in banded.layers) == 1  # to the output's own layout

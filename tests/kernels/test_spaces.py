@@ -94,7 +94,7 @@ def test_a_users_file_replaces_values_and_adds_constraints(content, tmp_path):
         ("cpu/pointwise: {constraints: ['order < 4']}", "cannot be computed"),
         ("cpu/pointwise: !!python/object:os.PathLike {}", "not valid YAML"),
         (
-            f"cpu/pointwise: {{mr: {list(range(1, 15))}, block_kib: {list(range(1, 250))}, threads: {list(range(1, 250))}}}",
+            f"cpu/pointwise: {{block_kib: {list(range(1, 250))}, threads: {list(range(1, 250))}}}",
             "limit",
         ),
     ],

@@ -15,8 +15,8 @@ from autotune.errors import InputError
 from autotune.families import default_pick
 from autotune.models import read_model
 from autotune.runtime.builder import Builder
-from autotune.runtime.plan import Decisions, Transfer, make_plan
-from autotune.runtime.planner import Model, Planned
+from autotune.runtime.plan import Decisions, Planned, Transfer, make_plan
+from autotune.runtime.planner import Model
 from autotune.runtime.session import Session
 
 

@@ -31,9 +31,6 @@ class Patches(Family[CpuDevice]):
         """All the points of MR patches, for one panel."""
         raise NotImplementedError
 
-    def weight_bytes(self, product: Product, c: Columns) -> Any:
-        raise NotImplementedError
-
     def weights(self, call: Call, width: int) -> None:
         raise NotImplementedError
 
@@ -59,7 +56,7 @@ class Patches(Family[CpuDevice]):
         patches, panels = ceil_div(_patches(problem, c), patch_parts), ceil_div(product.panels(width), channel_parts)
         cycles = ceil_div(patches, c["mr"]) * panels * self.tile_cycles(product, c)
         cycles += patches * points * (5 * ceil_div(product.inputs, c["lanes"]) + 3 * panels * width / c["lanes"])
-        block, weights = (c["tiles"] * c["mr"]).clip(max=patches), self.weight_bytes(product, c)
+        block, weights = (c["tiles"] * c["mr"]).clip(max=patches), 4 * self.weight_floats(problem, c)
         passes = 1 + (weights / channel_parts > device.l2_bytes // 2) * (ceil_div(patches, block) - 1)
         cycles = with_streaming(c, cycles, weights * passes, 4 * product.pixels * (product.inputs + product.outputs))
         held = 4 * points * block * (product.inputs + width)

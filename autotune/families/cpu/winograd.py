@@ -10,7 +10,7 @@ from autotune.families.common.cpu_products import step_cycles
 from autotune.families.common.patches import Patches
 from autotune.families.common.products import Product, pack_panels
 from autotune.families.space import Columns
-from autotune.ops import Array
+from autotune.ops import Array, Problem
 
 
 def _pack(weights: Array, rows: int, columns: int, width: int) -> Array:
@@ -24,8 +24,8 @@ class Winograd(Patches):
     def tile_cycles(self, product: Product, c: Columns) -> Array:
         return c["ah"] * c["aw"] * (product.inputs * step_cycles(c["mr"], c["nv"]) + c["mr"] * c["nv"] + 15)
 
-    def weight_bytes(self, product: Product, c: Columns) -> Any:
-        return 4 * c["ah"] * c["aw"] * product.inputs * product.outputs
+    def weight_floats(self, problem: Problem, config: Any) -> Any:
+        return config["ah"] * config["aw"] * problem["out_channels"] * problem.shapes[0][1]
 
     def weights(self, call: Call, width: int) -> None:
         call.pack("w", _pack, call.layer.operands[1], call.config["ah"], call.config["aw"], width)

@@ -1,7 +1,6 @@
 """Winograd convolution that keeps the weights at their own size, and transforms them as it goes."""
 
 import math
-from typing import Any
 
 from autotune.families.call import Call, literal
 from autotune.families.common import toom_cook
@@ -26,9 +25,6 @@ class WinogradLean(Patches):
         sums = c["aw"] * c["mr"]
         operations = sums + 1.2 * c["aw"] + 0.6 * product.taps
         return c["ah"] * (product.inputs * (operations.clip(min=sums + product.taps) / 2 + 2) + 2 * sums + 15)
-
-    def weight_bytes(self, product: Product, c: Columns) -> Any:
-        return 4 * product.depth * product.outputs
 
     def weights(self, call: Call, width: int) -> None:
         config, kernel = call.config, call.problem["kernel"]

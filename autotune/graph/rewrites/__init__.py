@@ -5,11 +5,11 @@ from collections.abc import Collection
 from autotune.graph.editor import Rule, pruned, rewrite, without_repeats
 from autotune.graph.graph import Graph
 from autotune.graph.rewrites import activations, affine, canonical, regions, tails
+from autotune.graph.rewrites.bands import in_bands
 
-OPTIONAL: dict[str, Rule] = {
-    "depthwise_branches": regions.depthwise_branches,
-    "preactivation": regions.preactivation,
-}
+_REGIONS: dict[str, Rule] = {"depthwise_branches": regions.depthwise_branches, "preactivation": regions.preactivation}
+BANDS = "bands"
+OPTIONAL = (*_REGIONS, BANDS)
 """Fusions that are not a gain on every device. A tune measures the model with and without each."""
 
 
@@ -21,5 +21,6 @@ def simplify(graph: Graph) -> Graph:
 
 def fuse(graph: Graph, declined: Collection[str] = ()) -> Graph:
     """Fuse a simplified graph's regions, but for the `declined` kinds, and then its elementwise tails."""
-    graph = rewrite(graph, [rule for name, rule in OPTIONAL.items() if name not in declined])
-    return rewrite(graph, tails.RULES)
+    graph = rewrite(graph, [rule for name, rule in _REGIONS.items() if name not in declined])
+    graph = rewrite(graph, tails.RULES)
+    return graph if BANDS in declined else in_bands(graph)

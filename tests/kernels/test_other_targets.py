@@ -1,0 +1,106 @@
+"""The contract on targets that are emulated: NEON under qemu, and OpenCL under Oclgrind's memory and race checks."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from contract import OPERATOR_PROBLEMS, PROBLEMS, draw_cases, failures
+
+from autotune.backends.compiler import compile_library, kernel_flags
+from autotune.backends.device import CpuDevice
+from autotune.backends.kernel import unit_source
+from autotune.backends.machine import find_machine
+from autotune.backends.native import runtime_source
+from autotune.families import Packed, all_families
+from autotune.tuning.expected import Expected, random_operands
+
+HERE = Path(__file__).parent
+CPU_FAMILIES = [family for family in all_families().values() if family.backend == "cpu"]
+OPENCL_FAMILIES = [key for key, family in all_families().items() if family.backend == "opencl"]
+
+
+def require(*programs):
+    for program in programs:
+        if not shutil.which(program):
+            pytest.skip(f"{program} is not installed")
+
+
+def cases_for(instruction_set, problems):
+    cpu = CpuDevice("emulated", "", instruction_set, 1 << 16, 1 << 19, 4)
+    return [case for family in CPU_FAMILIES for case in draw_cases(family, cpu, problems, 1, seed=2)]
+
+
+def buffers_of(layer, launch, operands):
+    values = {view.buffer: operand for view, operand in zip(layer.operands, operands, strict=True)}
+    for argument in launch.arguments:
+        if isinstance(argument, Packed):
+            yield argument.compute(values), 0
+            continue
+        (whole,) = [view for view in (*layer.operands, layer.result) if view.buffer == argument.buffer]
+        memory = np.full(whole.end + 64, np.nan, np.float32)
+        whole.of(memory)[...] = values.get(whole.buffer, np.nan)
+        yield memory, argument.offset
+
+
+def test_neon_kernels_under_qemu(tmp_path):
+    require("aarch64-linux-gnu-gcc", "qemu-aarch64")
+    cases = cases_for("neon", PROBLEMS + OPERATOR_PROBLEMS)
+    symbols = [launch.kernel.symbol for _, _, launch in cases]
+    declared = "".join(f"void {symbol}(void *const *, const int *, void *, int, int);\n" for symbol in symbols)
+    main = f"{runtime_source()}{declared}#define KERNELS {', '.join(symbols)}\n{(HERE / 'harness.c').read_text()}"
+    (tmp_path / "main.c").write_text(main)
+    (tmp_path / "kernels.c").write_text(unit_source({launch.kernel for _, _, launch in cases}))
+    for arguments in (["-c", "kernels.c", *kernel_flags("neon")], ["-O2", "-static", "main.c", "kernels.o", "-lm"]):
+        subprocess.run(["aarch64-linux-gnu-gcc", *arguments], cwd=tmp_path, check=True, capture_output=True)
+
+    request, sent = [], []
+    for layer, _, launch in cases:
+        operands = random_operands(layer.problem)
+        sent.append((operands, list(buffers_of(layer, launch, operands))))
+        header = [len(launch.arguments), len(launch.integers), launch.threads, launch.grain, launch.scratch]
+        request.append(np.array([*header, *launch.integers], np.int32))
+        for memory, offset in sent[-1][1]:
+            request += [np.array([memory.size, offset], np.int32), memory]
+    reply = subprocess.run(
+        ["qemu-aarch64", tmp_path / "a.out"], input=b"".join(request), capture_output=True, check=True
+    )
+    returned, wrong = np.frombuffer(reply.stdout, np.float32), []
+    for (layer, pick, launch), (operands, buffers) in zip(cases, sent, strict=True):
+        *after, returned = np.split(returned, np.cumsum([memory.size for memory, _ in buffers]))
+        result = layer.result.of(after[launch.arguments.index(layer.result)])
+        if mismatch := Expected.of(layer.problem, operands).mismatch(result, pick.family.error_factor(pick.config)):
+            wrong.append(f"{layer.problem} with {pick.family} {pick.config}: {mismatch}")
+    assert wrong == []
+
+
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+def test_avx512_kernels_compile_whatever_this_processor_has(compiler, monkeypatch):
+    require(compiler)
+    if os.uname().machine != "x86_64":
+        pytest.skip("the compiler is not for x86-64")
+    monkeypatch.setenv("CC", compiler)
+    kernels = {launch.kernel for _, _, launch in cases_for("avx512", PROBLEMS[::3])}
+    library = compile_library(unit_source(kernels), kernel_flags("avx512"))
+    assert all(kernel.symbol.encode() in library for kernel in kernels)
+
+
+@pytest.mark.parametrize("key", OPENCL_FAMILIES)
+def test_opencl_family_under_oclgrind(key, tmp_path):
+    require("oclgrind")
+    command = ["oclgrind", "--data-races", "--log", tmp_path / "log", sys.executable, __file__, key, tmp_path]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    finished = subprocess.run(command, capture_output=True, text=True, env=environment, check=False)
+    assert (finished.returncode, finished.stdout) == (0, "Oclgrind Simulator []\n"), finished.stderr
+    assert (tmp_path / "log").read_text() == ""
+
+
+if __name__ == "__main__":
+    simulated = find_machine("opencl")
+    small = [problem for problem in PROBLEMS if problem.flops < 400_000]
+    draws = int(os.environ.get("AUTOTUNE_CONTRACT_DRAWS", "1")) + 1
+    drawn = draw_cases(all_families()[sys.argv[1]], simulated.opencl, small, draws, seed=3)
+    print(simulated.opencl.name, failures(simulated, drawn, Path(sys.argv[2], "none.atc")))
