@@ -42,11 +42,11 @@ def read_model(model: str | os.PathLike[str] | Graph, input_shapes: InputShapes 
     return read_onnx(path, input_shapes)
 
 
-def save_onnx(graph: Graph, path: str | os.PathLike[str]) -> None:
-    """Write a graph, from before any fusion, as a standard ONNX file."""
+def save_onnx(model: str | Graph, path: str | os.PathLike[str]) -> None:
+    """Write a zoo model, or a graph from before any fusion, as a standard ONNX file."""
     from autotune.models.onnx.writer import to_onnx
 
-    content = to_onnx(graph).SerializeToString()
+    content = to_onnx(read_model(model)).SerializeToString()
     try:
         Path(path).write_bytes(content)
     except OSError as error:

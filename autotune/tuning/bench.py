@@ -54,14 +54,14 @@ class LaunchTimer:
     """Times launches by their position, in alternation, each sample a native loop long enough for the clock."""
 
     def __init__(self, engine: Engine, plans: Sequence[Steps], sample_seconds: float) -> None:
-        self._engine, self._plans, self._sample_seconds = engine, plans, sample_seconds
+        self._engine, self.plans, self._sample_seconds = engine, plans, sample_seconds
         self._repeats: dict[int, int] = {}
 
     def probe(self, index: int) -> float:
         """A first, rough time. The earlier samples include waking the workers, or the wait for the device."""
         repeats, best = 1, math.inf
         for _ in range(3):
-            best = min(best, self._plans[index].time(repeats))
+            best = min(best, self.plans[index].time(repeats))
             repeats = self._repeats[index] = min(math.ceil(self._sample_seconds / max(best, 1e-9)), 1000)
             if best > LONG_SECONDS:
                 break
@@ -70,7 +70,7 @@ class LaunchTimer:
     def __call__(self, indices: Sequence[int], rounds: int) -> Array:
         for index in set(indices) - self._repeats.keys():
             self.probe(index)
-        plans, repeats = [self._plans[i] for i in indices], [self._repeats[i] for i in indices]
+        plans, repeats = [self.plans[i] for i in indices], [self._repeats[i] for i in indices]
         return time_interleaved(self._engine, plans, repeats, rounds)
 
 

@@ -1,0 +1,142 @@
+"""How good and how quick the tuner is.
+
+python benchmarks/tuner.py budgets [--long 10m]    a short tune beside a long one, then retunes on tiny budgets
+python benchmarks/tuner.py unseen --cache FILE     picks for shapes that the cache lacks, beside tuning each
+python benchmarks/tuner.py limits                  the command's wall time and memory, with nothing compiled yet
+"""
+
+import argparse
+import json
+import os
+import random
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from operators import in_turns, ratio
+
+import autotune
+from autotune.backends.machine import find_machine
+from autotune.cache import Store
+from autotune.families import default_pick
+from autotune.graph.layers import lone_layer
+from autotune.ops import Problem, make_problem
+from autotune.runtime.builder import Builder
+from autotune.runtime.knowledge import Knowledge
+from autotune.tuning.bench import Bench, isolated
+
+MODEL = "espnetv2"
+
+
+def _memory_mib(process: int) -> float:
+    """The resident memory of a process and all its descendants."""
+    try:
+        children = [
+            c for task in Path(f"/proc/{process}/task").iterdir() for c in (task / "children").read_text().split()
+        ]
+        own = int(Path(f"/proc/{process}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
+    except OSError:
+        return 0
+    return own + sum(_memory_mib(int(child)) for child in children)
+
+
+def command(folder: Path, cache: Path, *arguments: str) -> str:
+    """Tune with `folder` as the home of every compiler's cache, and describe how it went."""
+    line = [sys.executable, "-m", "autotune", "tune", "--model", MODEL, "--cache", cache, "--no-shipped", "--json"]
+    environment, started, memory = os.environ | {"XDG_CACHE_HOME": str(folder)}, time.monotonic(), 0.0
+    with subprocess.Popen(
+        [*line, *arguments], env=environment, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+    ) as process:
+        while process.poll() is None:
+            memory = max(memory, _memory_mib(process.pid))
+            time.sleep(0.2)
+        report = json.load(process.stdout)
+    times = ", ".join(f"{name} {ms:.3f}" for name, ms in report["latency_ms"].items())
+    phases = ", ".join(f"{name} {seconds / report['seconds']:.0%}" for name, seconds in report["phases"].items())
+    seconds = time.monotonic() - started
+    return f"{' '.join(arguments)}: {seconds:.1f} s, {report['trials']} trials, {memory:.0f} MiB; ms: {times}; {phases}"
+
+
+def model_times(*caches: Path) -> np.ndarray:
+    sessions = [autotune.load(MODEL, cache, "cpu", shipped=False) for cache in caches]
+    inputs = {"input": np.random.default_rng(0).standard_normal(sessions[0].inputs["input"], np.float32)}
+    return in_turns(*(lambda session=session: session.run(inputs) for session in sessions), rounds=501)
+
+
+def budgets(folder: Path, arguments: argparse.Namespace) -> None:
+    short, long, none = (folder / f"{name}.atc" for name in ("short", "long", "none"))
+    for cache, budget in ((short, "30s"), (long, arguments.long)):
+        print(command(folder / cache.stem, cache, "--device", "cpu", "--budget", budget), flush=True)
+    times = model_times(long, short, none)
+    print(f"time ÷ the long tune's: short {ratio(times[:, 1], times[:, 0])}, untuned {ratio(times[:, 2], times[:, 0])}")
+    for budget in ("1s", "5s", "12s"):
+        shutil.copy(long, again := folder / "again.atc")
+        command(folder / "long", again, "--device", "cpu", "--budget", budget, "--retune")
+        print(f"time after retuning for {budget} ÷ before: {ratio(*model_times(again, long).T)}", flush=True)
+
+
+def random_problem(generator: random.Random) -> Problem:
+    """Sizes of networks at other widths and resolutions than the zoo's."""
+    size, channels, outputs = (
+        generator.choice([6, 10, 12, 20, 24, 40, 48, 60]),
+        *generator.choices(range(24, 400, 8), k=2),
+    )
+    shape, kind = (1, channels, size, size + generator.choice([0, 0, 4])), generator.random()
+    if kind < 0.35:
+        return make_problem("conv2d", shape, out_channels=outputs, kernel=1, post="add:c,relu")
+    window = {"kernel": 3, "padding": 1, "stride": generator.choice([1, 1, 2])}
+    if kind < 0.65:
+        return make_problem("conv2d", shape, out_channels=outputs, post="add:c,relu", **window)
+    if kind < 0.85:
+        return make_problem("conv2d", shape, out_channels=channels, groups=channels, post="add:c,relu", **window)
+    if kind < 0.9:
+        return make_problem("max_pool2d", shape, **window)
+    return make_problem("matmul", (generator.choice([1, 20, 50, 200]), 2 * channels, 4 * outputs))
+
+
+def unseen(folder: Path, arguments: argparse.Namespace) -> None:
+    machine, generator, ratios = find_machine("cpu"), random.Random(arguments.seed), []
+    picker = autotune.Picker(arguments.cache, "cpu", shipped=False)
+    while len(ratios) < arguments.count:
+        problem, own = random_problem(generator), folder / f"{len(ratios)}.atc"
+        choice = picker.choose(problem.op, problem.shape_text)
+        if choice.origin != "near-shape":
+            continue
+        autotune.tune(problem, "cpu", arguments.budget, own, shipped=False)
+        picks = [
+            Knowledge(Store(cache).read(), False).best(problem, machine.cpu).pick
+            for cache in (own, Path(arguments.cache))
+        ]
+        layer = isolated(lone_layer(problem))
+        launches = [pick.launch(layer, machine.cpu) for pick in (*picks, default_pick(problem, machine.cpu))]
+        engine = Builder(machine, own).engine(launch.kernel for launch in launches)
+        samples = Bench(engine, machine, layer, "cpu", None).timer(launches)(range(3), 41)
+        ratios.append(np.median(samples[:, 1:] / samples[:, :1], axis=0))
+        print(f"{ratios[-1].round(2)} {problem}", file=sys.stderr)
+    for name, column in zip(("choose", "the default"), np.transpose(ratios), strict=True):
+        print(f"{name} ÷ tuned: mean {column.mean():.3f}, median {np.median(column):.3f}, worst {column.max():.2f}")
+
+
+def limits(folder: Path, arguments: argparse.Namespace) -> None:
+    for device, budget in (("cpu", "1s"), ("cpu", "10s"), ("opencl", "30s"), ("opencl", "120s")):
+        home = folder / f"{device}-{budget}"
+        print(command(home, home / "cache.atc", "--device", device, "--budget", budget), flush=True)
+    print("again,", command(home, home / "cache.atc", "--device", device, "--budget", budget))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    benchmarks = {function.__name__: function for function in (budgets, unseen, limits)}
+    parser.add_argument("benchmark", choices=benchmarks)
+    parser.add_argument("--long", default="10m")
+    parser.add_argument("--cache")
+    parser.add_argument("--count", type=int, default=50)
+    parser.add_argument("--budget", default="5s", help="for each unseen shape")
+    parser.add_argument("--seed", type=int, default=0)
+    parsed = parser.parse_args()
+    with tempfile.TemporaryDirectory() as name:
+        benchmarks[parsed.benchmark](Path(name), parsed)
