@@ -6,7 +6,9 @@ import shutil
 import warnings
 from pathlib import Path
 
+from autotune.backends.cpu_discovery import find_cpu
 from autotune.backends.device import OpenclDevice
+from autotune.backends.embedded_pocl import is_embedded, name_the_processor
 
 GPU_DRIVER_HELP = "install its OpenCL driver (NVIDIA's driver, intel-opencl-icd, rocm-opencl or mesa-opencl-icd)"
 
@@ -41,9 +43,11 @@ def find_opencl() -> list[OpenclDevice]:
         except cl.Error:
             continue
         for device_index, device in enumerate(devices):
-            embedded = "PoCL 3.0" in platform.version
+            embedded = is_embedded(platform.version)
             if not (device.available and device.compiler_available) or (embedded and not shutil.which("ld")):
                 continue  # that PoCL ends the process when it finds no linker
+            if embedded:
+                name_the_processor(device.int_ptr, find_cpu().instruction_set)
             kind = {cl.device_type.GPU: "GPU", cl.device_type.CPU: "CPU"}
             # A simulator claims every type at once.
             types = [name for bit, name in kind.items() if device.type & bit]

@@ -2,11 +2,14 @@
 
 import time
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import click
 
 from autotune.cli import options
+from autotune.errors import InputError
+from autotune.paths import cache_path
 
 TIMED_SECONDS = 0.3
 
@@ -44,6 +47,9 @@ def run(
     from autotune.reports.tables import milliseconds, table
     from autotune.runtime.session import load
 
+    for kept in (Path(model), cache_path(settings["cache"])) if output and Path(output).exists() else ():
+        if kept.exists() and kept.samefile(output or ""):
+            raise InputError(f"--output would overwrite {kept}; name an .npz file")
     given = read_inputs(files)
     graph = read_model(model, {name: array.shape for name, array in given.items()} | input_shapes)
     inputs = graph.random_inputs() | {name or graph.inputs[0]: array for name, array in given.items()}

@@ -90,7 +90,7 @@ def _function(node: Node, constants: Mapping[str, Any]) -> Callable[..., Any]:
             how = {"mode": "bilinear", "align_corners": corners} if p["mode"] == "linear" else {"mode": "nearest"}
             return partial(functional.interpolate, size=p["size"], **how)
         case "reduce":
-            reduction = {"mean": torch.mean, "sum": torch.sum, "max": torch.amax, "min": torch.amin}[p["kind"]]
+            reduction = getattr(torch, {"max": "amax", "min": "amin"}.get(p["kind"], p["kind"]))
             return partial(reduction, dim=p["axes"], keepdim=True)
         case "softmax":
             return partial(torch.softmax, dim=p["axis"])

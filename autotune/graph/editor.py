@@ -70,7 +70,7 @@ class Editor(Graph):
             if any(tensor in renamed for tensor in node.inputs):
                 node = replace(node, inputs=tuple(renamed.get(tensor, tensor) for tensor in node.inputs))
             self.label = node.label or node.name
-            result = None if node.problem.post else next((made for rule in rules if (made := rule(self, node))), None)
+            result = next((made for rule in rules if (made := rule(self, node))), None)
             if result is None:
                 self._makers[node.name] = node
                 continue

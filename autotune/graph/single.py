@@ -15,8 +15,17 @@ def single_graph(problem: Problem, constants: Mapping[int, Array] | None = None)
         constants = {i: (generator.random(problem.operands[i], np.float32) + 0.5) * scale for i in problem.weights}
     graph = Graph(problem.text)
     tensors = tuple(
-        graph.constant(constants[index]) if index in constants else graph.input(f"operand{index}", shape)
+        graph.constant(constants[index], f"operand{index}")
+        if index in constants
+        else graph.input(f"operand{index}", shape)
         for index, shape in enumerate(problem.operands)
     )
-    graph.outputs["result"] = graph.append(Node(problem.op, problem, tensors))
+    own = len(problem.own_operands)
+    result, rest = graph.append(Node(problem.op, problem.bare, tensors[:own])), iter(tensors[own:])
+    for link in problem.post:
+        attributes = dict(zip(link.operator.attributes, link.parameters, strict=True))
+        result = graph.add(
+            link.operator.name, result, *([] if link.operand is None else [next(rest)]), name=None, **attributes
+        )
+    graph.outputs["result"] = result
     return graph

@@ -1,5 +1,8 @@
 """The picker's answer, which can also run the operator."""
 
+import ctypes
+import math
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,11 +15,13 @@ from autotune.errors import InputError
 from autotune.families import Pick, default_pick
 from autotune.graph.layers import Layer, Network
 from autotune.graph.single import single_graph
-from autotune.ops import Array, Problem
+from autotune.ops import Array, Problem, make_problem
 from autotune.ops.shapes import align
 from autotune.runtime.plan import Decisions, Planned
 from autotune.runtime.planner import Model
 from autotune.runtime.session import Session, as_operand
+
+_LIBC = ctypes.CDLL("msvcrt" if os.name == "nt" else None)
 
 
 def main_layer(network: Network) -> Layer | None:
@@ -41,23 +46,32 @@ class Choice:
     _last: list[tuple[list[Array], Callable[..., Array]]] = field(default_factory=list, repr=False, compare=False)
 
     def __call__(self, *operands: Any) -> Array:
-        """Run on numpy arrays, in torch's order and layout. Weights are packed again only if their values change."""
-        problem = self._problem
+        """Run on numpy arrays, in torch's order and layout. A convolution or a product may be given a bias last.
+
+        Each call compares the weights with those that it last packed; `bind` does not need to.
+        """
+        problem = self._taking(len(operands))
         if len(operands) != len(problem.operands):
-            raise InputError(f"{problem} takes {len(problem.operands)} operands, not {len(operands)}")
-        weights = self._checked(operands[1:], first=1) if problem.weights else []
-        last = self._last[:]
-        if not last or not all(map(np.array_equal, weights, last[0][0])):
-            weights = [np.array(weight) for weight in weights[: len(problem.weights)]]
+            raise InputError(f"{problem} takes {len(problem.operands)} operands, not {len(operands)}; check the call")
+        fixed = len(operands) - 1 if problem is not self._problem else len(problem.weights)
+        weights, last = _checked(problem, operands[1 : 1 + fixed], first=1), self._last[:]
+        if not last or len(weights) != len(last[0][0]) or not all(map(_same_bytes, weights, last[0][0])):
+            weights = [np.array(weight) for weight in weights]
             self._last[:] = last = [(weights, self.bind(*weights))]
-        return last[0][1](operands[0], *operands[1 + len(problem.weights) :])
+        return last[0][1](operands[0], *operands[1 + fixed :])
+
+    def _taking(self, operands: int) -> Problem:
+        problem = self._problem
+        has_bias = problem.op in ("conv2d", "matmul", "dense") and not problem.post and operands == 3
+        return make_problem(problem.op, problem.shape_text, post="add:c") if has_bias else problem
 
     def bind(self, *weights: Any) -> Callable[..., Array]:
         """A function of the other operands, with the operands that follow the first fixed and packed once."""
-        problem = self._problem
+        problem = self._taking(1 + len(weights))
         if not len(problem.weights) <= len(weights) < len(problem.operands):
-            raise InputError(f"{problem} needs {len(problem.weights)} weights to bind, not {len(weights)}")
-        network = Model(single_graph(problem, dict(enumerate(self._checked(weights, first=1), start=1)))).network()
+            least, most = len(problem.weights), len(problem.operands) - 1
+            raise InputError(f"{problem} binds {least} to {most} operands, not {len(weights)}; check the call")
+        network = Model(single_graph(problem, dict(enumerate(_checked(problem, weights, first=1), start=1)))).network()
         main, device = main_layer(network), self._machine.devices[self.backend]
         picks = tuple(
             (layer is main and self._pick.family.pick(layer.problem, device, self._pick.config))
@@ -69,17 +83,24 @@ class Choice:
         def run(x: Any, *rest: Any) -> Array:
             if len(rest) + 1 != len(session.inputs):
                 raise InputError(f"{problem} takes {len(session.inputs)} operands after its weights")
-            operands = self._checked([x], first=0) + self._checked(rest, first=1 + len(weights))
+            operands = _checked(problem, [x], first=0) + _checked(problem, rest, first=1 + len(weights))
             return session.run(dict(zip(session.inputs, operands, strict=True)))["result"]
 
         return run
 
-    def _checked(self, operands: Any, first: int) -> list[Array]:
-        """An operand may lack leading axes of size 1, and one with a value per channel may be a plain vector."""
-        arrays = []
-        for index, operand in enumerate(operands, start=first):
-            shape, given = self._problem.operands[index], np.shape(operand)
-            vector = len(given) == 1 and given[0] == np.prod(shape) == max(shape, default=0)
-            fits = vector or align(given, len(shape)) == shape
-            arrays.append(as_operand(f"operand {index}", np.reshape(operand, shape) if fits else operand, shape))
-        return arrays
+
+def _checked(problem: Problem, operands: Any, first: int) -> list[Array]:
+    """An operand may lack leading axes of size 1, and one with a value per channel may be a plain vector."""
+    arrays = []
+    for index, operand in enumerate(operands, start=first):
+        shape, given = problem.operands[index], getattr(operand, "shape", None)
+        if given is not None and (
+            align(given, len(shape)) == shape or given == (math.prod(shape),) == (max(shape, default=0),)
+        ):
+            operand = operand.reshape(shape)
+        arrays.append(as_operand(f"operand {index}", operand, shape))
+    return arrays
+
+
+def _same_bytes(a: Array, b: Array) -> bool:
+    return not _LIBC.memcmp(ctypes.c_void_p(a.ctypes.data), ctypes.c_void_p(b.ctypes.data), ctypes.c_size_t(a.nbytes))

@@ -58,6 +58,8 @@ class Picker:
 
         Backends are ranked with the copies to and from the device; `resident=True` leaves those out.
         """
+        if type(shape) is list:
+            shape = tuple(shape)
         try:
             return self._answers[(op, shape, *attributes.items()) if attributes else (op, shape)]
         except (KeyError, TypeError):

@@ -66,6 +66,10 @@ def tune(
     simplified = simplified or Model(graph)
     _check_spaces(simplified, machine, overrides, str(spaces))
     require_compiler()
+    if storage:
+        from autotune.tuning.study import open_storage
+
+        open_storage(storage)  # a bad URL is reported before any work
     store = Store(cache_path(cache))
     contents = store.open_for_tuning(
         {d.key: {"backend": d.backend, "kind": d.kind, **asdict(d)} for d in machine.devices.values()}

@@ -105,7 +105,7 @@ class Finals:
         seconds: float,
     ) -> Outcome:
         """Time the plans end to end. In each field the first is the incumbent, which a tie keeps."""
-        whole = self._whole
+        whole, seconds = self._whole, min(seconds, max(self._lab.clock.left, 0.2))
         fields = {
             backend: [*earlier.get(backend, ()), *filter(None, [self.winners(backend)])] for backend in self._tasks
         }
@@ -115,11 +115,12 @@ class Finals:
         baseline = whole.enter([untuned])[0]
         least = min(entrant.error for field in entered.values() for entrant in field)
         if least == math.inf:
-            raise CheckError("no plan of the whole model ran to a finite result; please report this model")
+            raise CheckError("no plan of the whole model could be built and run; check the compiler and the driver")
         entered = {s: [e for e in field if e.error <= max(TOLERANCE, 3 * least)] for s, field in entered.items()}
         whole.keep([baseline, *(entrant for field in entered.values() for entrant in field)])
         plans = {side: self._best(entered[side], seconds / 4) for side in self._tasks if entered[side]}
-        if OPENCL in plans:
+        whole.keep([baseline, *plans.values(), *entered["auto"]])
+        if OPENCL in plans and self._lab.clock.left > seconds:
             best = plans[OPENCL].planned
             variants = [with_picks(best, best.decisions.picks, flush_period=period) for period in FLUSH_PERIODS]
             plans[OPENCL] = self._best([plans[OPENCL], *whole.enter(variants)], seconds / 8)

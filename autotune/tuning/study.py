@@ -114,14 +114,14 @@ class Study:
 
 
 def _create_study(sampler: CandidateSampler, url: str | None, name: str) -> optuna.Study:
-    storage = None if url is None else _open_storage(url)
+    storage = None if url is None else open_storage(url)
     names = itertools.chain([name], (f"{name} ({run})" for run in itertools.count(2)))
     while True:
         with suppress(optuna.exceptions.DuplicatedStudyError):
             return optuna.create_study(storage=storage, sampler=sampler, study_name=next(names))
 
 
-def _open_storage(url: str) -> optuna.storages.BaseStorage:
+def open_storage(url: str) -> optuna.storages.BaseStorage:
     storage = _storages.get(url)
     if storage is None:
         try:

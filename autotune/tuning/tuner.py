@@ -92,8 +92,7 @@ class Tuner:
         base = next((plans[0] for plans in earlier.values() if plans), None) or self._best_form(untuned, whole)
         lab.use_cores(base.machine)
         kernel_seconds = {backend: self._baseline(base, backend) for backend in request.backends}
-        if clock.left < 0:
-            self._note(f"the budget is too small to verify one kernel per layer, which took {clock.elapsed:.1f} s")
+        checked = lab.trials
 
         # What the finals will take: building what only whole plans need, binding weights, and timing.
         building = sum(self._unbuilt(base, backend) * seconds for backend, seconds in kernel_seconds.items())
@@ -110,18 +109,28 @@ class Tuner:
 
         self._stage = "searching"
         scheduler = Scheduler(lab, self._all_tasks, request.knowledge, request.spaces, request.settings, peak)
-        if scheduler.run(lambda: clock.left - last - confirming - settling, self._save):
+        if converged := scheduler.run(lambda: clock.left - last - confirming - settling, self._save):
             self._note("stopped before the budget: more trials are expected to gain nothing measurable")
+        searched = lab.trials > checked
         self._stage = "timing the finalists"
         self._save()
         finals = Finals(lab, whole, base, self._tasks, link)
         finals.settle_layers(reserve=last + confirming)
         self._stage = "timing the whole model"
         self._save(self._all_tasks)
+        for worker in lab.workers[1:]:
+            worker.stop()
         if confirming and clock.left > last + confirming / 2:
             finals.confirm_in_model(timing)
         outcome = finals.decide(untuned, earlier, self._fit, timing)
         self._store(outcome)
+        if whole.overflows:
+            self._note("on random input some outputs overflow fp32, so only the others were checked")
+        if not searched and not converged:
+            had = f"the {clock.allowed:.0f} s left of the budget" if request.job.spent_seconds else "the budget"
+            verdict = "was too small to verify" if clock.left < 0 else "was only enough to verify"
+            took = f"one kernel per layer and the whole model, which took {clock.elapsed:.1f} s"
+            self._note(f"{had} {verdict} {took}; give a larger --budget to search")
         return self._report(outcome)
 
     def _note(self, message: str) -> None:
@@ -159,7 +168,8 @@ class Tuner:
                 raise WorkerError(failure)
             link = worker.call(3 * COMPILE_SECONDS, Station.link)
         except WorkerError as error:
-            remedy = "update its driver, take another from `autotune devices`, or use --device cpu"
+            driver = "install a newer PoCL (pocl-opencl-icd)" if machine.opencl.is_cpu else "update its driver"
+            remedy = f"{driver}, take another from `autotune devices`, or use --device cpu"
             raise InputError(f"{machine.opencl.name} cannot run OpenCL kernels ({error}); {remedy}") from None
         self._request.store.save(links={machine.opencl.key: link})
         return peak, link

@@ -155,6 +155,8 @@ def test_replay(call, tmp_path):
         ("run --model small.onnx --input notes.txt", "not a whole .npy"),
         ("run --model small.onnx --input x=missing.npy", "cannot read"),
         ("run --model small.onnx --output missing/y.npz", "cannot write"),
+        ("run --model small.onnx --output small.onnx", "would overwrite"),
+        ("tune --model small.onnx --storage foo://x", "cannot open the storage"),
         ("bench --model small.onnx --against onnxruntim", "did you mean 'onnxruntime'"),
         ("cache show --cache missing.atc", "no cache at"),
         ("replay notes.txt", "notes.txt"),

@@ -34,6 +34,12 @@ def test_norm_bias_residual_and_activation_fuse_into_the_convolution():
     assert problem.text == "conv2d 1x8x6x6 out_channels=8 kernel=3 padding=1 post=add:c,add:t,relu"
 
 
+def test_a_shift_before_a_scale_keeps_its_order_where_no_weights_take_the_scale():
+    net, x = start()
+    (problem,) = rewritten(net.done(net.add("mul", net.add("sub", x, 1000.0), 1000.0)))
+    assert (problem.op, tail(problem)) == ("add", ["mul"])
+
+
 def test_a_tensor_that_others_read_is_not_fused_away():
     net, x = start()
     conv = net.conv(x, 8)
@@ -46,6 +52,14 @@ def test_a_dense_layer_over_time_steps_is_one_product_with_its_tail():
         net.done(net.add("relu", net.add("add", net.add("matmul", x, net.random(5, 9)), net.random(9))))
     )
     assert [problem.text for problem in problems if problem.op != "reshape"] == ["matmul 14x5x9 post=add:c,relu"]
+
+
+def test_a_scale_and_a_residual_fuse_across_the_transposes_around_a_dense_layer():
+    net, x = start()
+    mixed = net.add("matmul", net.add("transpose", x, axes=(0, 2, 3, 1)), net.random(8, 8))
+    scaled = net.add("mul", net.add("transpose", mixed, axes=(0, 3, 1, 2)), net.random(8, 1, 1))
+    problems = rewritten(net.done(net.add("add", x, scaled)))
+    assert [p.text for p in problems if p.op not in ("reshape", "transpose")] == ["matmul 36x8x8 post=add:t"]
 
 
 @pytest.mark.parametrize(

@@ -110,6 +110,12 @@ def test_operands_of_a_fused_tail_follow_the_weights(cache):
     assert np.array_equal(choice.bind(w, bias)(x), choice.bind(w)(x, bias))
 
 
+def test_a_bias_may_follow_the_weights_as_in_torch(cache):
+    choice, x, w, bias = picker(cache).choose("dense", (2, 3, 4)), np.ones((2, 3)), np.ones((4, 3)), np.arange(4.0)
+    assert choice(x, w, bias).tolist() == choice.bind(w, bias)(x).tolist() == [[3, 4, 5, 6]] * 2
+    assert choice(x, w).tolist() == [[3] * 4] * 2
+
+
 def test_operands_that_do_not_fit_are_named(cache):
     choice, (x, w) = picker(cache).choose("matmul", (64, 48, 96)), random_operands(MATMUL)
     with pytest.raises(InputError, match="operand 1 has the shape 96x48; give 48x96"):

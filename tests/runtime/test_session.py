@@ -11,6 +11,7 @@ import pytest
 from networks import Net, random_network, small_network, worst_error
 
 import autotune
+from autotune.backends.machine import opencl_devices
 from autotune.errors import InputError
 from autotune.families import default_pick
 from autotune.models import read_model
@@ -98,6 +99,15 @@ def test_a_gpu_program_is_stored_as_a_binary_and_runs_from_it(opencl_machine, ca
     queue.programs.clear()
     session, inputs = forced(graph, machine, iter(lambda: "opencl", None), cache), graph.random_inputs()
     assert set(queue.programs) == set(binary.symbols)
+    assert worst_error(session.run(inputs), graph.reference(inputs)) < 1e-5
+
+
+def test_the_pocl_that_comes_with_pyopencl_runs_a_model(cache):
+    embedded = [index for index, device in enumerate(opencl_devices()) if device.driver.startswith("3.0-rc")]
+    if not embedded:
+        pytest.skip("pyopencl has no PoCL of its own on this platform")
+    graph, inputs = small_network(), small_network().random_inputs()
+    session = autotune.load(graph, cache, device=f"opencl:{embedded[0]}", placement="opencl")
     assert worst_error(session.run(inputs), graph.reference(inputs)) < 1e-5
 
 

@@ -69,7 +69,7 @@ def test_equal_layers_are_tuned_once_and_a_tiny_budget_says_so(cache):
         x = net.add("relu", net.conv(x, 16))
     report = tune(net.done(net.add("reduce", x, axes=(2, 3))), cache, budget=0.01)
     assert report.trials == report.problems == 3
-    assert any("budget is too small" in note for note in report.notes)
+    assert any("budget was too small" in note for note in report.notes)
 
 
 def test_a_small_space_is_enumerated_and_the_tune_stops_early(cache, cpu_machine, tmp_path, monkeypatch):
@@ -89,6 +89,14 @@ def test_a_small_space_is_enumerated_and_the_tune_stops_early(cache, cpu_machine
 @pytest.mark.parametrize("sampler", ["tpe", "random"])
 def test_other_samplers(sampler, cache):
     assert tune(MATMUL, cache, budget=4, sampler=sampler).trials > 1
+
+
+def test_a_model_that_overflows_fp32_on_random_input_is_still_tuned(cache):
+    net = Net()
+    logits = net.add("matmul", net.input("x", (4, 64)), net.random(64, 50, scale=10))
+    report = tune(net.done(net.add("log", net.add("softmax", logits))), cache, budget=0.1)
+    assert report.max_error < 1e-4
+    assert any("overflow fp32" in note for note in report.notes)
 
 
 def failures_by_family(cache, device):
