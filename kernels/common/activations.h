@@ -8,11 +8,11 @@ HELPER vec op_prelu(vec x, vec slope) { return vmax(ZERO, x) + slope * vmin(ZERO
 HELPER vec op_leaky_relu(vec x, float alpha) { return op_prelu(x, splat(alpha)); }
 HELPER vec op_clip(vec x, float low, float high) { return vmin(splat(high), vmax(splat(low), x)); }
 HELPER vec op_elu(vec x, float alpha) { return vmax(ZERO, x) + alpha * (vexp(vmin(ZERO, x)) - 1.0f); }
-HELPER vec op_sigmoid(vec x) { return 1.0f / (1.0f + vexp(-x)); }
-HELPER vec op_silu(vec x) { return x / (1.0f + vexp(-x)); }
+HELPER vec op_sigmoid(vec x) { return 1.0f / (1.0f + vexp_bounded(-x)); }
+HELPER vec op_silu(vec x) { return x / (1.0f + vexp_bounded(-x)); }
 HELPER vec op_hardsigmoid(vec x, float alpha, float beta) { return op_clip(x * alpha + beta, 0.0f, 1.0f); }
 HELPER vec op_hardswish(vec x) { return x * op_hardsigmoid(x, 1.0f / 6, 0.5f); }
-HELPER vec op_gelu(vec x) { return 0.5f * x * (1.0f + verf(x * 0.707106781f)); }
+HELPER vec op_gelu(vec x) { return op_relu(x) - 0.5f * vabs(x) * verfc(vabs(x) * 0.707106781f); }
 HELPER vec op_softplus(vec x) { return vmax(ZERO, x) + vlog(1.0f + vexp(-vabs(x))); }
 HELPER vec op_tanh(vec x) { return vtanh(x); }
 HELPER vec op_erf(vec x) { return verf(x); }

@@ -11,16 +11,27 @@ HELPER vec vsqrt(vec x) {
     return x;
 }
 
-/* e^x = 2^n e^r with |r| <= ln(2)/2. Adding 1.5 * 2^23 rounds n into the low bits of a float. The power is applied in
- * two halves, so that results overflow and vanish where they should. */
-HELPER vec vexp(vec x) {
-    x = vmin(splat(89.0f), vmax(splat(-104.0f), x));
+/* e^x = 2^n e^r with |r| <= ln(2)/2. Adding 1.5 * 2^23 rounds n into the low bits of a float. Returns e^r. */
+HELPER vec reduced_exp(vec x, mask *power) {
     vec shifted = x * 1.44269504f + 12582912.0f, n = shifted - 12582912.0f;
     vec r = x - n * 0.693145752f - n * 1.42860677e-6f;
-    vec series = r * (1.0f / 5040) + 1.0f / 720;
-    series = ((((series * r + 1.0f / 120) * r + 1.0f / 24) * r + 1.0f / 6) * r + 0.5f) * r + 1.0f;
-    mask power = (mask)shifted - 0x4b400000, half = power >> 1;
-    return (series * r + 1.0f) * (vec)((half + 127) << 23) * (vec)((power - half + 127) << 23);
+    *power = (mask)shifted;
+    return (((((r * (1.0f / 720) + 1.0f / 120) * r + 1.0f / 24) * r + 1.0f / 6) * r + 0.5f) * r + 1.0f) * r + 1.0f;
+}
+
+/* The power is applied in two halves, so that results overflow and vanish where they should. */
+HELPER vec vexp(vec x) {
+    mask power;
+    vec fraction = reduced_exp(vmin(splat(89.0f), vmax(splat(-104.0f), x)), &power);
+    mask whole = power - 0x4b400000, half = whole >> 1;
+    return fraction * (vec)((half + 127) << 23) * (vec)((whole - half + 127) << 23);
+}
+
+/* For activations, which need neither infinity nor zero: it stops at e^87 and e^-87, in two thirds of the time. */
+HELPER vec vexp_bounded(vec x) {
+    mask power;
+    vec fraction = reduced_exp(vmin(splat(87.0f), vmax(splat(-87.0f), x)), &power);
+    return fraction * (vec)((power << 23) + (127 << 23));
 }
 
 /* x = 2^n m with m in [1/sqrt 2, sqrt 2), and ln m = 2 atanh((m - 1) / (m + 1)). */
@@ -36,13 +47,17 @@ HELPER vec vlog(vec x) {
 /* Near zero the closed forms cancel, so tanh and erf use their series there. */
 HELPER vec vtanh(vec x) {
     vec q = x * x, series = (((q * (62.0f / 2835) - 17.0f / 315) * q + 2.0f / 15) * q - 1.0f / 3) * q * x + x;
-    return choose(q < 0.09f, series, 1.0f - 2.0f / (vexp(x + x) + 1.0f));
+    return choose(q < 0.09f, series, 1.0f - 2.0f / (vexp_bounded(x + x) + 1.0f));
 }
 
-/* Abramowitz and Stegun, formula 7.1.26. */
-HELPER vec verf(vec x) {
-    vec q = x * x, t = 1.0f / (vabs(x) * 0.3275911f + 1.0f);
+/* 1 - erf(x) for x >= 0: Abramowitz and Stegun, formula 7.1.26. */
+HELPER vec verfc(vec x) {
+    vec t = 1.0f / (x * 0.3275911f + 1.0f);
     vec tail = ((((t * 1.061405429f - 1.453152027f) * t + 1.421413741f) * t - 0.284496736f) * t + 0.254829592f) * t;
-    vec series = ((((q * (1.0f / 216) - 1.0f / 42) * q + 0.1f) * q - 1.0f / 3) * q + 1.0f) * x * 1.12837917f;
-    return choose(q < 0.09f, series, (vec)((mask)(1.0f - tail * vexp(-q)) | ((mask)x & ~0x7fffffff)));
+    return tail * vexp_bounded(-x * x);
+}
+
+HELPER vec verf(vec x) {
+    vec q = x * x, series = ((((q * (1.0f / 216) - 1.0f / 42) * q + 0.1f) * q - 1.0f / 3) * q + 1.0f) * x * 1.12837917f;
+    return choose(q < 0.09f, series, (vec)((mask)(1.0f - verfc(vabs(x))) | ((mask)x & ~0x7fffffff)));
 }

@@ -30,6 +30,8 @@ typedef VECTOR_TYPE vec;
 #define vabs fabs
 #define vsqrt sqrt
 #define vexp exp
+#define vexp_bounded exp
+#define verfc erfc
 #define vlog log
 #define vtanh tanh
 #define verf erf

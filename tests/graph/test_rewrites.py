@@ -114,6 +114,15 @@ def test_an_average_and_a_pointwise_convolution_take_the_cheaper_order():
     assert [p.op for p in rewritten(net.done(net.bias(net.conv(smooth, 4))))] == ["conv2d", "avg_pool2d"]
 
 
+@pytest.mark.parametrize("kernel", [6, 1280])
+def test_a_window_over_the_whole_image_is_a_reduction(kernel):
+    net, x = start()
+    pooled = net.add("avg_pool2d", x, kernel=kernel, ceil_mode=True)
+    assert [node.op for node in simplify(net.done(pooled)).nodes] == ["reduce"]
+    if kernel == 6:
+        assert [problem.text for problem in rewritten(net)] == ["reduce 1x8x6x6 axes=2,3"]
+
+
 def test_repeated_nodes_are_computed_once():
     net, x = start()
     first, second = (net.add("tanh", net.add("max_pool2d", x, kernel=2)) for _ in range(2))

@@ -3,11 +3,14 @@
 import os
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from contract import OPERATOR_PROBLEMS, PROBLEMS, draw_cases, failures
 
+from autotune import Picker
 from autotune.families import all_families, default_pick
 from autotune.graph.layers import lone_layer
+from autotune.ops import make_problem
 from autotune.tuning.bench import isolated
 
 DRAWS = int(os.environ.get("AUTOTUNE_CONTRACT_DRAWS", "1"))
@@ -41,6 +44,15 @@ def test_narrower_instruction_sets(instruction_set, cpu_machine, cache):
 @pytest.mark.parametrize("family", OPENCL_FAMILIES, ids=str)
 def test_opencl_family(family, opencl_machine, cache):
     assert failures(opencl_machine, draw_cases(family, opencl_machine.opencl, PROBLEMS, DRAWS), cache) == []
+
+
+@pytest.mark.parametrize("op", ["exp", "log", "tanh", "erf", "sigmoid", "silu", "gelu", "softplus", "elu"])
+def test_elementary_functions_over_their_range(op, cache):
+    x = np.concatenate([-np.geomspace(1e-6, 1e6, 500), [0, np.nan], np.geomspace(1e-6, 1e6, 500)]).astype(np.float32)
+    with np.errstate(over="ignore"):
+        expected = make_problem(op, x.shape).reference(x.astype(np.float64)).astype(np.float32)
+    found = Picker(cache, "cpu").choose(op, x.shape)(x)
+    np.testing.assert_allclose(found, expected, rtol=2e-6, atol=1e-36 if op in ("exp", "tanh", "erf") else 4e-7)
 
 
 @pytest.mark.parametrize("backend", ["cpu", "opencl"])

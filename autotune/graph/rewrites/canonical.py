@@ -115,7 +115,8 @@ def padding_into_window(graph: Editor, node: Node) -> str | None:
 def global_pool(graph: Editor, node: Node) -> str | None:
     if node.op not in ("avg_pool2d", "max_pool2d"):
         return None
-    if any(slide.kernel != slide.size or slide.before or slide.after for slide in slides(node.problem)):
+    covers = all(slide.kernel >= slide.size and slide.dilation == 1 for slide in slides(node.problem))
+    if not covers or any(node.problem["padding"]):  # with ceil_mode a window may be larger than the image
         return None
     return graph.add("reduce", node.inputs[0], axes=(2, 3), kind="mean" if node.op == "avg_pool2d" else "max")
 
