@@ -20,10 +20,12 @@ from autotune.tuning.task import Task
 from autotune.tuning.whole_model import Entrant, WholeModel
 
 PLAYOFF_ROUNDS = 7
-MODEL_ROUNDS = 61
+MODEL_ROUNDS = 81
 FLUSH_PERIODS = (0, 4, 16)
 TOLERANCE = 1e-4  # or a few times the error of the best plan, where the model itself loses more in fp32
 
+Fit = Callable[[Planned], Planned]
+"""Brings a plan within the memory limit."""
 Tasks = Mapping[str, Mapping[Problem, Task]]
 
 
@@ -34,8 +36,8 @@ class Outcome:
     latency_ms: dict[str, float]
 
 
-def with_picks(base: Planned, picks: Sequence[Pick], reason: str = "exact", flush_period: int = 0) -> Planned:
-    decisions = replace(base.decisions, picks=tuple(picks), reasons=(reason,) * len(picks), flush_period=flush_period)
+def with_picks(base: Planned, picks: Sequence[Pick], flush_period: int = 0) -> Planned:
+    decisions = replace(base.decisions, picks=tuple(picks), reasons=("exact",) * len(picks), flush_period=flush_period)
     return replace(base, decisions=decisions)
 
 
@@ -97,19 +99,11 @@ class Finals:
         picks = [sides[there][layer].winner for layer, there in enumerate(on_device)]
         return with_picks(self._base, list(filter(None, picks))) if any(on_device) else None
 
-    def decide(
-        self,
-        untuned: Planned,
-        earlier: Mapping[str, Sequence[Planned]],
-        fit: Callable[[Planned], Planned],
-        seconds: float,
-    ) -> Outcome:
+    def decide(self, untuned: Planned, earlier: Mapping[str, Sequence[Planned]], fit: Fit) -> Outcome:
         """Time the plans end to end. In each field the first is the incumbent, which a tie keeps."""
-        whole, seconds = self._whole, min(seconds, max(self._lab.clock.left, 0.2))
-        fields = {
-            backend: [*earlier.get(backend, ()), *filter(None, [self.winners(backend)])] for backend in self._tasks
-        }
-        fields[untuned.decisions.picks[0].backend if untuned.decisions.picks else next(iter(fields))].append(untuned)
+        whole, clock, first = self._whole, self._lab.clock, next(iter(self._tasks))
+        fields = {side: [*earlier.get(side, ()), *filter(None, [self.winners(side)])] for side in self._tasks}
+        fields[first].append(untuned)
         fields["auto"] = [*earlier.get("auto", ()), *filter(None, [self.mixed()])]
         entered = {side: whole.enter(list(map(fit, field))) for side, field in fields.items()}
         baseline = whole.enter([untuned])[0]
@@ -118,36 +112,48 @@ class Finals:
             raise CheckError("no plan of the whole model could be built and run; check the compiler and the driver")
         entered = {s: [e for e in field if e.error <= max(TOLERANCE, 3 * least)] for s, field in entered.items()}
         whole.keep([baseline, *(entrant for field in entered.values() for entrant in field)])
-        plans = {side: self._best(entered[side], seconds / 4) for side in self._tasks if entered[side]}
+        plans = {side: self._best(entered[side], clock.left / 3) for side in self._tasks if entered[side]}
         whole.keep([baseline, *plans.values(), *entered["auto"]])
-        if OPENCL in plans and self._lab.clock.left > seconds:
+        if OPENCL in plans and clock.left > 1:
             best = plans[OPENCL].planned
             variants = [with_picks(best, best.decisions.picks, flush_period=period) for period in FLUSH_PERIODS]
-            plans[OPENCL] = self._best([plans[OPENCL], *whole.enter(variants)], seconds / 8)
-        plans["auto"] = self._best([*plans.values(), *entered["auto"]], seconds / 4)
-        # Fresh samples, which picked nothing.
+            plans[OPENCL] = self._best([plans[OPENCL], *whole.enter(variants)], clock.left / 5)
+        plans["auto"] = self._best(
+            [*entered["auto"][: len(earlier.get("auto", ()))], *plans.values(), *entered["auto"]], clock.left / 3
+        )
+
+        times = self._fresh_times([plans["auto"], baseline, *plans.values()])
+        # A new plan that these samples do not bear out gives way. A stored one has proved itself before.
+        if baseline in entered[first] and not earlier.get(first) and times[baseline] < times[plans[first]]:
+            plans[first] = baseline
+        if not earlier.get("auto"):
+            plans["auto"] = min(plans.values(), key=times.__getitem__)
         shown = {"tuned": plans["auto"], "untuned": baseline} | {s: plans[s] for s in self._tasks if s in plans}
-        distinct = [entrant for entrant in dict.fromkeys(shown.values()) if entrant.error < math.inf]
-        samples = whole.time(distinct, whole.rounds_within(distinct, seconds / 4, MODEL_ROUNDS))
-        anchor = 1e3 * float(np.median(samples[:, 0]))
-        times = {e: anchor * paired_ratio(samples[:, i], samples[:, 0]).median for i, e in enumerate(distinct)}
         return Outcome(plans, {name: times[entrant] for name, entrant in shown.items() if entrant in times})
+
+    def _fresh_times(self, entrants: Sequence[Entrant]) -> dict[Entrant, float]:
+        """Milliseconds, each through its paired ratio to the first, so that they can be compared."""
+        field = [entrant for entrant in dict.fromkeys(entrants) if entrant.error < math.inf]
+        samples = self._whole.time(field, self._whole.rounds_within(field, 0.7 * self._lab.clock.left, MODEL_ROUNDS))
+        anchor = 1e3 * float(np.median(samples[:, 0]))
+        return {entrant: anchor * paired_ratio(samples[:, i], samples[:, 0]).median for i, entrant in enumerate(field)}
 
     def _best(self, field: Sequence[Entrant], seconds: float) -> Entrant:
         field = [entrant for entrant in dict.fromkeys(field) if entrant.error < math.inf]
         if len(field) == 1:
             return field[0]
-        rounds = max(self._whole.rounds_within(field, seconds / 2, MODEL_ROUNDS), 5)
-        return choose_plan(self._whole, field, rounds)
+        return choose_plan(self._whole, field, self._whole.rounds_within(field, seconds / 2, MODEL_ROUNDS))
 
 
 def choose_plan(whole: WholeModel, field: Sequence[Entrant], rounds: int) -> Entrant:
-    """The first, unless another is faster in the median of paired rounds."""
+    """The first, unless another leads and then beats it again on fresh samples."""
     samples = whole.time(field, rounds)
-    ratios = [paired_ratio(samples[:, index], samples[:, 0]) for index in range(len(field))]
-    best = min(range(len(field)), key=lambda index: ratios[index].median)
-    clear = ratios[best].high < 1 or ratios[best].median < 0.97
-    return field[best] if ratios[best].median < 1 - TIE and clear else field[0]
+    ratios = [paired_ratio(samples[:, index], samples[:, 0]).median for index in range(len(field))]
+    if min(ratios) > 1 - TIE:
+        return field[0]
+    leader = field[int(np.argmin(ratios))]
+    again = paired_ratio(*whole.time([leader, field[0]], max(rounds, 7)).T)
+    return leader if again.median < 1 - TIE and again.high < 1 else field[0]
 
 
 def _close_calls(task: Task) -> list[Pick]:

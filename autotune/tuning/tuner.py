@@ -26,7 +26,7 @@ from autotune.tuning import probes
 from autotune.tuning.arm import SearchSettings
 from autotune.tuning.bench import isolated
 from autotune.tuning.budget import Clock
-from autotune.tuning.finals import Finals, Outcome, choose_plan, playoff_seconds
+from autotune.tuning.finals import Finals, Outcome, choose_plan, playoff_seconds, with_picks
 from autotune.tuning.lab import COMPILE_SECONDS, Lab
 from autotune.tuning.report import Progress, Report
 from autotune.tuning.scheduler import Scheduler
@@ -122,7 +122,7 @@ class Tuner:
             worker.stop()
         if confirming and clock.left > last + confirming / 2:
             finals.confirm_in_model(timing)
-        outcome = finals.decide(untuned, earlier, self._fit, timing)
+        outcome = finals.decide(untuned, earlier, self._fit)
         self._store(outcome)
         if whole.overflows:
             self._note("on random input some outputs overflow fp32, so only the others were checked")
@@ -266,9 +266,11 @@ class Tuner:
         """The plans, and the binaries that let them start with no compiler."""
         request, lab = self._request, self._lab
         sides = [side for side in outcome.plans if side != "auto" or len(request.backends) > 1]
-        plans = {
-            request.model.key(request.machine, side): outcome.plans[side].planned.decisions.to_json() for side in sides
-        }
+        plans = {}
+        for side in sides:
+            won = outcome.plans[side].planned  # even if it is the defaults, they have now been measured here
+            measured = with_picks(won, won.decisions.picks, won.decisions.flush_period)
+            plans[request.model.key(request.machine, side)] = measured.decisions.to_json()
         request.store.save(records={task.key: task.records() for task in self._all_tasks if task.winner}, plans=plans)
         symbols = {k.symbol for entrant in outcome.plans.values() for k in entrant.plan.kernels if k.backend == CPU}
         binaries = [

@@ -50,6 +50,7 @@ def test_tune_then_choose_load_repeat_and_go_on(cache, cpu_machine):
     first = tune(graph, cache, budget=8)
     assert (first.problems, first.latency_ms.keys()) == (4, {"tuned", "untuned", "cpu"})
     assert first.trials > first.problems
+    assert first.latency_ms["tuned"] == first.latency_ms["cpu"] <= first.latency_ms["untuned"]
     assert first.max_error < 1e-5
     assert {picker.choose(problem.op, problem.shape_text).origin for problem in problems} == {"exact"}
     assert_runs(graph, cache, device="cpu")
@@ -162,7 +163,7 @@ def test_the_set_of_cores_is_searched_stored_and_applied(cache, monkeypatch):
     tune(graph, cache, budget=12)
     assert fields == [[(cores[1],), tuple(cores)]]
     assert {key.cores for key in Store(cache).read().records} == {f"2@{cores[0]},{cores[1]}"}
-    assert {layer.origin for layer in assert_runs(graph, cache, device="cpu").layers} <= {"exact", "default"}
+    assert {layer.origin for layer in assert_runs(graph, cache, device="cpu").layers} == {"exact"}
     assert os.sched_getaffinity(0) == before
 
 

@@ -32,7 +32,7 @@ def with_streaming(c: Columns, cycles: Array, weight_bytes: Any, moved_bytes: An
     channels the values that other cores wrote or will read."""
     pixel_parts, channel_parts = costs.thread_grid(c)
     loading = weight_bytes / channel_parts / costs.BYTES_PER_CYCLE
-    hidden = 1.01 * np.maximum(cycles, loading) + 0.4 * np.minimum(cycles, loading)
+    hidden = 1.004 * np.maximum(cycles, loading) + 0.4 * np.minimum(cycles, loading)
     crossing = (channel_parts > 1) * moved_bytes / pixel_parts / costs.BYTES_PER_CYCLE / 2
     return np.where(c.get("prefetch", 1), hidden, cycles + 0.7 * loading) + crossing
 
