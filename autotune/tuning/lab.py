@@ -128,7 +128,12 @@ class Lab:
 
     # Measuring
 
-    def verify(self, entries: Entries) -> dict[Task, list[Pick]]:
+    def measure(self, entries: Entries) -> None:
+        """Verify all the candidates, and only then race those that pass."""
+        for task, picks in self._verify(entries).items():
+            self._race(task, picks)
+
+    def _verify(self, entries: Entries) -> dict[Task, list[Pick]]:
         """Build and check candidates, note those that fail, and return the others. Each is one trial."""
         self.compile(task.launch(pick).kernel for task, pick in entries)
         by_worker = defaultdict(list)
@@ -186,7 +191,7 @@ class Lab:
             seconds = 3 * _run_deadline(task) + runs + COMPILE_SECONDS * (task.backend == OPENCL)
             return self._call(worker, seconds, method, task.layer, launches, *arguments)
 
-    def race(self, task: Task, picks: Sequence[Pick]) -> None:
+    def _race(self, task: Task, picks: Sequence[Pick]) -> None:
         """Time verified candidates against the task's winner, which the first becomes if there is none."""
         field = list(dict.fromkeys([task.winner, *picks] if task.winner else picks))
         try:
@@ -194,7 +199,7 @@ class Lab:
         except WorkerError as error:
             suspects = [pick for pick in field if pick != task.winner]
             for pick in suspects if len(suspects) > 1 else ():
-                self.race(task, [pick])
+                self._race(task, [pick])
             if len(suspects) == 1:
                 task.note(suspects[0], math.inf, str(error))
             return

@@ -41,17 +41,15 @@ class Scheduler:
     def run(self, time_left: Callable[[], float], after_round: Callable[[], None]) -> bool:
         """Search while there is time. Returns whether it stopped because nothing was left to gain."""
         clock, backends = self._lab.clock, list(self._kernel_seconds)
-        patience = min(1, 120 / clock.allowed)
+        patience, converged = 120 / max(clock.allowed, 120), True
         while backends:
             totals = {b: sum(t.total_seconds for t in self._tasks if t.backend == b and t.winner) for b in backends}
             leader = min(backends, key=totals.__getitem__)
             backend = min(backends, key=lambda b: self._spent[b] / (LEADER_SHARE if b == leader else 1))
             affordable = int(time_left() / self._kernel_seconds[backend] / 1.5)
             if affordable < 1:
-                if len(backends) == 1:
-                    return False
                 backends.remove(backend)
-                self._spent["unfinished"] = 1
+                converged = False
                 continue
             started = clock.elapsed
             # The first round runs whatever it may gain: a larger budget was asked for in order to go on.
@@ -67,10 +65,9 @@ class Scheduler:
             if kernels is None:
                 backends.remove(backend)
             elif kernels:
-                self._kernel_seconds[backend] += (
-                    (clock.elapsed - started) / kernels - self._kernel_seconds[backend]
-                ) / 2
-        return not self._spent["unfinished"]
+                each = (clock.elapsed - started) / kernels
+                self._kernel_seconds[backend] = (self._kernel_seconds[backend] + each) / 2
+        return converged
 
     def _arms_of(self, task: Task) -> list[Arm]:
         if task not in self._arms:
@@ -136,8 +133,7 @@ class Scheduler:
                 arm.open([other.results() for other in relatives if len(other.results()) > 3])
                 picks = arm.new_launches(launches) if arm.kernels_tried else []
                 entries += [(arm.task, pick) for pick in picks + arm.new_kernels(count, self._hints(arm, relatives))]
-        for task, picks in lab.verify(entries).items():
-            lab.race(task, picks)
+        lab.measure(entries)
         with lab.clock.phase("searching"):
             for arm in chosen:
                 arm.update()

@@ -6,37 +6,32 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from autotune.backends.device import CPU, OPENCL
 from autotune.backends.machine import Machine
 from autotune.cache import Job, Link, Store
 from autotune.cache.binaries import Binary, save_binaries
 from autotune.errors import CheckError, InputError
-from autotune.families import Pick, default_pick, families_for
 from autotune.families.space import Space
 from autotune.graph.rewrites import OPTIONAL
 from autotune.ops import Array, Problem
 from autotune.runtime.builder import Builder, toolchain
 from autotune.runtime.footprint import fit_memory
 from autotune.runtime.knowledge import Knowledge
-from autotune.runtime.plan import Decisions, Planned
+from autotune.runtime.plan import Planned
 from autotune.runtime.planner import Model, stored_plan, usually_declined
 from autotune.tuning import probes
 from autotune.tuning.arm import SearchSettings
-from autotune.tuning.bench import isolated
+from autotune.tuning.baseline import default_plan, make_tasks, measure_baseline
 from autotune.tuning.budget import Clock
-from autotune.tuning.finals import Finals, Outcome, choose_plan, playoff_seconds, with_picks
+from autotune.tuning.finals import Finals, Outcome, choose_plan, with_picks
 from autotune.tuning.lab import COMPILE_SECONDS, Lab
 from autotune.tuning.report import Progress, Report
+from autotune.tuning.reserve import Reserve
 from autotune.tuning.scheduler import Scheduler
 from autotune.tuning.station import Station
 from autotune.tuning.task import Task
 from autotune.tuning.whole_model import WholeModel
 from autotune.tuning.worker import WorkerError
-
-BASELINE_BATCH = 24
-SPARE_PICKS = 4
 
 
 @dataclass(frozen=True)
@@ -94,34 +89,23 @@ class Tuner:
         kernel_seconds = {backend: self._baseline(base, backend) for backend in request.backends}
         checked = lab.trials
 
-        # What the finals will take: building what only whole plans need, binding weights, and timing.
-        building = sum(self._unbuilt(base, backend) * seconds for backend, seconds in kernel_seconds.items())
-        weights = sum(value.size for value in base.network.constants.values())
-        binding = 0.1 + 0.002 * len(base.network.layers) + 2e-8 * weights
-        slowest = max(sum(t.total_seconds for t in tasks.values() if t.winner) for tasks in self._tasks.values())
-        timing = min(max(0.025 * clock.allowed, 80 * slowest), 0.1 + 2500 * slowest)
-        last = building + 2 * len(request.backends) * binding + timing
-        confirming = (2 * self._unbuilt(base, CPU) * kernel_seconds.get(CPU, 0) + 4 * binding + timing) * (
-            CPU in self._tasks
-        )
-        confirming *= confirming < 0.25 * (clock.left - last)
-        settling = min(sum(map(playoff_seconds, (t for t in self._all_tasks if t.winner))), 0.1 * clock.allowed)
+        reserve = Reserve.estimate(base, self._tasks, kernel_seconds, clock)
 
         self._stage = "searching"
         scheduler = Scheduler(lab, self._all_tasks, request.knowledge, request.spaces, request.settings, peak)
-        if converged := scheduler.run(lambda: clock.left - last - confirming - settling, self._save):
+        if converged := scheduler.run(lambda: clock.left - reserve.total, self._save):
             self._note("stopped before the budget: more trials are expected to gain nothing measurable")
         searched = lab.trials > checked
         self._stage = "timing the finalists"
         self._save()
         finals = Finals(lab, whole, base, self._tasks, link)
-        finals.settle_layers(reserve=last + confirming)
+        finals.settle_layers(reserve.deciding + reserve.confirming)
         self._stage = "timing the whole model"
         self._save(self._all_tasks)
         for worker in lab.workers[1:]:
             worker.stop()
-        if confirming and clock.left > last + confirming / 2:
-            finals.confirm_in_model(timing)
+        if reserve.confirming and clock.left > reserve.deciding + reserve.confirming / 2:
+            finals.confirm_in_model(reserve.timing)
         outcome = finals.decide(untuned, earlier, self._fit)
         self._store(outcome)
         if whole.overflows:
@@ -137,10 +121,8 @@ class Tuner:
         self._notes.append(message)
         self._progress.note(message)
 
-    def _defaults(self, declined: tuple[str, ...], machine: Machine, backend: str = "") -> Planned:
-        network, device = self._request.model.network(declined), machine.devices[backend or self._request.backends[0]]
-        picks = tuple(default_pick(layer.problem, device) for layer in network.layers)
-        return Planned(network, machine, Decisions(picks, ("default",) * len(picks), declined, machine.cpu.core_set))
+    def _defaults(self, declined: tuple[str, ...], machine: Machine) -> Planned:
+        return default_plan(self._request.model.network(declined), declined, machine, self._request.backends[0])
 
     def _fit(self, planned: Planned) -> Planned:
         limit = self._request.max_memory
@@ -195,61 +177,24 @@ class Tuner:
         return best
 
     def _baseline(self, base: Planned, backend: str) -> float:
-        """Verify and time one kernel for each problem: the stored winner, or else the default. Returns the seconds
-        that building a kernel takes."""
+        """Verify and time one kernel for each problem. Returns the seconds that building a kernel takes."""
         request, lab, device = self._request, self._lab, base.machine.devices[backend]
         trials = {} if request.fresh else request.store.trials(device.key, device.core_set)
-        # Whichever form wins, `choose` has a measured answer for the layers that `inspect` lists.
-        listed = {layer.problem: (layer, 0) for layer in request.model.layer_by_layer.layers}
-        listed |= {problem: (base.network.layers[at[0]], len(at)) for problem, at in base.network.distinct.items()}
-        tasks = [Task(isolated(layer), count, device) for layer, count in listed.values()]
+        tasks = make_tasks(request.model, base.network, device, len(lab.workers) if backend == OPENCL else 1)
         self._tasks[backend] = {task.problem: task for task in tasks}
-        entries: list[tuple[Task, Pick]] = []
-        for number, task in enumerate(
-            sorted(tasks, key=lambda task: -task.count * (task.problem.flops + task.problem.bytes))
-        ):
-            task.worker = number % len(lab.workers) if backend == OPENCL else 0
-            task.resume(trials.get(task.problem.text, ()))
-            picks = [known.pick for known in request.knowledge.stored(task.problem, device)][:1]
-            picks += [task.default] * (not picks or backend == CPU or picks[0] not in task.costs)
-            entries += [(task, pick) for pick in picks if task.twin(pick) == pick]
-        entries = list(dict.fromkeys(entries))
-        started = self._clock.elapsed
-        lab.compile((task.launch(pick).kernel for task, pick in entries), keep=True)
-        for first in range(0, len(entries), BASELINE_BATCH):
-            for task, picks in lab.verify(entries[first : first + BASELINE_BATCH]).items():
-                lab.race(task, picks)
-            self._save()
         for task in tasks:
-            self._rescue(task)
-        seconds = self._clock.phases["compiling"] if backend == CPU else self._clock.elapsed - started
-        return max(seconds / max(len(entries), 1), 0.04 if backend == CPU else 0.15) * (
-            1 if backend == CPU else len(lab.workers)
-        )
-
-    def _rescue(self, task: Task) -> None:
-        """Where the default fails, as on a faulty driver, another configuration has to be the baseline."""
-        generator = np.random.default_rng(0)
-        for family in families_for(task.problem, task.backend) * SPARE_PICKS:
-            if not task.winner and (points := family.points(task.problem, task.device)):
-                estimates = family.estimate(task.problem, task.device, points.columns)
-                index = generator.choice(np.argsort(estimates)[: len(points) // 4 + 1])
-                for picks in self._lab.verify([(task, Pick.of(family, points.config(index)))]).values():
-                    self._lab.race(task, picks)
-        if not task.winner:
-            message = f"no {task.backend} kernel for {task.problem} works ({next(iter(task.failures.values()))})"
-            if task.backend == self._request.backends[0]:
+            task.resume(trials.get(task.problem.text, ()))
+        started = self._clock.elapsed
+        kernels = measure_baseline(lab, tasks, request.knowledge, self._save)
+        for task in (task for task in tasks if not task.winner):
+            message = f"no {backend} kernel for {task.problem} works ({next(iter(task.failures.values()))})"
+            if backend == request.backends[0]:
                 raise CheckError(f"{message}; try another compiler or driver")
             self._note(f"{message}, so it stays on the CPU")
-
-    def _unbuilt(self, base: Planned, backend: str) -> int:
-        """Layers of one problem need a kernel each where their strides differ."""
-        if backend not in self._tasks:
-            return 0
-        plan = WholeModel.plan(self._defaults(base.decisions.declined, base.machine, backend))
-        return max(len(set(plan.kernels)) - len(base.network.distinct), 0) + len(self._tasks[backend]) // 8 * (
-            backend == OPENCL
-        )
+        # The floors are for kernels that were found on disk, and so took no time.
+        if backend == CPU:
+            return max(self._clock.phases["compiling"] / max(kernels, 1), 0.04)
+        return max((self._clock.elapsed - started) / max(kernels, 1), 0.15) * len(lab.workers)
 
     def _save(self, tasks: Sequence[Task] | None = None) -> None:
         request, changed = self._request, [task for task in self._all_tasks if task.unsaved]

@@ -15,6 +15,7 @@ from networks import small_network, worst_error
 import autotune
 from autotune.cache import Store
 from autotune.cli.app import run
+from autotune.models import read_model
 
 COMMAND = [sys.executable, str(Path(__file__).parents[2] / "cli.py")]
 
@@ -117,6 +118,16 @@ def test_bench(call, model, cache, tmp_path, monkeypatch):
     assert [(row["model"], row["status"]) for row in rows] == [("'=1+1.onnx", "ok")] * 2
     report = call("bench", "--model", "small.onnx", "--model", "=1+1.onnx", *common, "--format", "markdown")
     assert report.count("| small.onnx") == 2
+
+
+@pytest.mark.parametrize("name", ["espnetv2_seg", "shufflenet_v2", "crnn"])
+def test_the_eager_torch_peer_computes_the_same(name):
+    pytest.importorskip("torch")
+    from autotune.comparison.eager import eager_runner
+
+    graph = read_model(name, {None: "1x3x32x64"})
+    inputs = graph.random_inputs()
+    assert worst_error({"output": eager_runner(graph, 1)(inputs)[0]}, graph.reference(inputs)) < 1e-4
 
 
 def test_replay(call, tmp_path):

@@ -1,0 +1,60 @@
+"""The start of a tune: a task for each problem, and one verified, timed kernel for each task."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from autotune.backends.device import CPU, Device
+from autotune.backends.machine import Machine
+from autotune.families import Pick, default_pick, families_for
+from autotune.graph.layers import Network
+from autotune.runtime.knowledge import Knowledge
+from autotune.runtime.plan import Decisions, Planned
+from autotune.runtime.planner import Model
+from autotune.tuning.bench import isolated
+from autotune.tuning.lab import Lab
+from autotune.tuning.task import Task
+
+BATCH = 24
+SPARE_PICKS = 4
+
+
+def default_plan(network: Network, declined: tuple[str, ...], machine: Machine, backend: str) -> Planned:
+    picks = tuple(default_pick(layer.problem, machine.devices[backend]) for layer in network.layers)
+    return Planned(network, machine, Decisions(picks, ("default",) * len(picks), declined, machine.cpu.core_set))
+
+
+def make_tasks(model: Model, network: Network, device: Device, workers: int) -> list[Task]:
+    """The largest first, dealt out to the workers in turn."""
+    # Whichever form the network has, `choose` gets a measured answer for the layers that `inspect` lists.
+    listed = {layer.problem: (layer, 0) for layer in model.layer_by_layer.layers}
+    listed |= {problem: (network.layers[at[0]], len(at)) for problem, at in network.distinct.items()}
+    ranked = sorted(listed.values(), key=lambda entry: -entry[1] * (entry[0].problem.flops + entry[0].problem.bytes))
+    return [Task(isolated(layer), count, device, number % workers) for number, (layer, count) in enumerate(ranked)]
+
+
+def measure_baseline(lab: Lab, tasks: Sequence[Task], knowledge: Knowledge, after_batch: Callable[[], None]) -> int:
+    """The stored winner and the default of each task. Returns how many kernels that was."""
+    entries: list[tuple[Task, Pick]] = []
+    for task in tasks:
+        picks = [known.pick for known in knowledge.stored(task.problem, task.device)][:1]
+        # OpenCL builds are slow, so a winner that has already met the default does not meet it again.
+        picks += [task.default] * (not picks or task.backend == CPU or picks[0] not in task.costs)
+        entries += [(task, pick) for pick in dict.fromkeys(picks) if task.twin(pick) == pick]
+    lab.compile((task.launch(pick).kernel for task, pick in entries), keep=True)
+    for first in range(0, len(entries), BATCH):
+        lab.measure(entries[first : first + BATCH])
+        after_batch()
+    for task in tasks:
+        _rescue(lab, task)
+    return len(entries)
+
+
+def _rescue(lab: Lab, task: Task) -> None:
+    """Where the default fails, as on a faulty driver, another configuration has to be the baseline."""
+    generator = np.random.default_rng(0)
+    for family in families_for(task.problem, task.backend) * SPARE_PICKS:
+        if not task.winner and (points := family.points(task.problem, task.device)):
+            estimates = family.estimate(task.problem, task.device, points.columns)
+            index = generator.choice(np.argsort(estimates)[: len(points) // 4 + 1])
+            lab.measure([(task, Pick.of(family, points.config(index)))])
