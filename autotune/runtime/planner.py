@@ -13,7 +13,7 @@ from autotune.families import all_families
 from autotune.graph import Graph
 from autotune.graph.layers import Network
 from autotune.graph.lowering import lower
-from autotune.graph.rewrites import BANDS, fuse, simplify
+from autotune.graph.rewrites import BANDS, SIBLINGS, fuse, simplify
 from autotune.runtime import placement
 from autotune.runtime.knowledge import Knowledge
 from autotune.runtime.plan import Decisions, Planned
@@ -43,8 +43,8 @@ class Model:
 
     @property
     def layer_by_layer(self) -> Network:
-        """With every fusion, and no layer cut into bands: the model as `inspect` lists it."""
-        return self.network([BANDS])
+        """With no layer cut into bands or joined to its siblings: the model as `inspect` lists it."""
+        return self.network([BANDS, SIBLINGS])
 
     def key(self, machine: Machine, side: str) -> ModelKey:
         """A plan for the CPU alone is the same plan whatever device is beside it."""
@@ -77,8 +77,9 @@ def cost_tables(network: Network, host: Sequence[float], device: Sequence[float]
 
 
 def usually_declined(machine: Machine) -> tuple[str, ...]:
-    """Bands keep a few cores' caches warm. They are too small to share among many, or to fill a GPU."""
-    return (BANDS,) if machine.opencl or machine.cpu.threads > 4 else ()
+    """Bands keep a few cores' caches warm; they are too small to share among many, or to fill a GPU. Joining siblings
+    only saves reading an input again, so it waits for a measurement in its favour."""
+    return (BANDS, SIBLINGS) if machine.opencl or machine.cpu.threads > 4 else (SIBLINGS,)
 
 
 def machine_for(device: str, threads: int | None, side: str, knowledge: Knowledge) -> Machine:

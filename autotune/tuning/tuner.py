@@ -12,7 +12,7 @@ from autotune.cache import Job, Link, Store
 from autotune.cache.binaries import Binary, save_binaries
 from autotune.errors import CheckError, InputError
 from autotune.families.space import Space
-from autotune.graph.rewrites import OPTIONAL
+from autotune.graph.rewrites import BANDS, OPTIONAL
 from autotune.ops import Array, Problem
 from autotune.runtime.builder import Builder, toolchain
 from autotune.runtime.footprint import fit_memory
@@ -164,7 +164,9 @@ class Tuner:
             declined, machine = best.decisions.declined, best.machine
             if isinstance(change, Machine):
                 other = self._defaults(declined, change)
-            elif change in declined and machine.opencl:  # the device would have to run this form too
+            elif (
+                change == BANDS and change in declined and machine.opencl
+            ):  # the device would have to run this form too
                 continue
             else:
                 other = self._defaults(tuple(sorted({*declined} ^ {change})), machine)

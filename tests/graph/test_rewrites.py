@@ -103,6 +103,22 @@ def test_sibling_depthwise_branches_become_one_layer(cumulative):
     assert [problem.op for problem in rewritten(net, OPTIONAL)].count("conv2d") == 3
 
 
+def test_sibling_pointwise_convolutions_become_one():
+    net, x = start()
+    a, b, c = (net.add("relu", net.bias(net.conv(x, width))) for width in (3, 5, 2))
+    net.done(net.add("concat", net.depthwise(a), net.depthwise(b), c))
+    widths = [p["out_channels"] for p in rewritten(net) if p.op == "conv2d" and p["kernel"] == (1, 1)]
+    assert widths == [8, 2]
+
+
+@pytest.mark.parametrize("groups", [2, 3])
+def test_a_shuffle_before_a_convolution_moves_its_weights(groups):
+    net, x = start(1, 12, 4, 4)
+    net.done(net.depthwise(net.conv(net.add("shuffle", net.depthwise(x), groups=groups), 5)))
+    assert {problem.op for problem in rewritten(net)} <= {"conv2d", "slice", "concat"}
+    assert [layer.problem.op for layer in Model(net).network().layers[1:-1]] == ["conv2d"] * 3
+
+
 def test_an_average_and_a_pointwise_convolution_take_the_cheaper_order():
     net, x = start()
     assert [p.op for p in rewritten(net.done(net.add("avg_pool2d", net.conv(x, 4), kernel=2)))] == [

@@ -6,10 +6,11 @@ from autotune.graph.editor import Rule, pruned, rewrite, without_repeats
 from autotune.graph.graph import Graph
 from autotune.graph.rewrites import activations, affine, canonical, regions, tails
 from autotune.graph.rewrites.bands import in_bands
+from autotune.graph.rewrites.siblings import with_siblings_joined
 
 _REGIONS: dict[str, Rule] = {"depthwise_branches": regions.depthwise_branches, "preactivation": regions.preactivation}
-BANDS = "bands"
-OPTIONAL = (*_REGIONS, BANDS)
+BANDS, SIBLINGS = "bands", "siblings"
+OPTIONAL = (*_REGIONS, SIBLINGS, BANDS)
 """Fusions that are not a gain on every device. A tune measures the model with and without each."""
 
 
@@ -23,4 +24,5 @@ def fuse(graph: Graph, declined: Collection[str] = ()) -> Graph:
     """Fuse a simplified graph's regions, but for the `declined` kinds, and then its elementwise tails."""
     graph = rewrite(graph, [rule for name, rule in _REGIONS.items() if name not in declined])
     graph = rewrite(graph, tails.RULES)
+    graph = graph if SIBLINGS in declined else with_siblings_joined(graph)
     return graph if BANDS in declined else in_bands(graph)

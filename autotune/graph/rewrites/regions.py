@@ -10,7 +10,7 @@ from autotune.ops import Problem
 from autotune.ops.shapes import align
 
 
-def _is_plain_pointwise(problem: Problem) -> bool:
+def is_plain_pointwise(problem: Problem) -> bool:
     return (
         problem.op == "conv2d"
         and problem["kernel"] == problem["stride"] == (1, 1)
@@ -42,19 +42,30 @@ def interleave(graph: Editor, node: Node) -> str | None:
     return graph.add("interleave", *(graph.add("slice", x, start=start, size=half) for start in (0, half)))
 
 
+def shuffle_into_weights(graph: Editor, node: Node) -> str | None:
+    """A convolution of all the channels does not care about their order, so a shuffle before it moves its weights."""
+    is_whole = node.op == "conv2d" and node.problem["groups"] == 1 and node.inputs[1] in graph.constants
+    mixer = graph.private_maker(node.inputs[0], "shuffle", "interleave") if is_whole else None
+    if not mixer:
+        return None
+    groups = mixer.problem["groups"] if mixer.op == "shuffle" else 2
+    position = np.arange(mixer.problem.result[1]).reshape(-1, groups).T.ravel()  # where each channel would have gone
+    return graph.repeat(node, graph.add("concat", *mixer.inputs), graph.constants[node.inputs[1]][:, position])
+
+
 def pool_before_pointwise(graph: Editor, node: Node) -> str | None:
     """An average and a 1×1 convolution commute. Where the average shrinks the image, it goes first."""
     if node.op != "avg_pool2d" or node.problem["stride"] == (1, 1):
         return None
     conv = graph.private_maker(node.inputs[0], "conv2d")
-    if not conv or not _is_plain_pointwise(conv.problem):
+    if not conv or not is_plain_pointwise(conv.problem):
         return None
     return graph.repeat(conv, graph.repeat(node, conv.inputs[0]), conv.inputs[1])
 
 
 def pointwise_before_pool(graph: Editor, node: Node) -> str | None:
     """Where the average keeps the image's size and the convolution drops channels, the convolution goes first."""
-    pool = graph.private_maker(node.inputs[0], "avg_pool2d") if _is_plain_pointwise(node.problem) else None
+    pool = graph.private_maker(node.inputs[0], "avg_pool2d") if is_plain_pointwise(node.problem) else None
     if not pool or pool.problem["stride"] != (1, 1) or pool.problem.result != pool.problem.shapes[0]:
         return None
     if node.problem.result[1] >= pool.problem.result[1]:
@@ -105,7 +116,7 @@ def depthwise_branches(graph: Editor, node: Node) -> str | None:
 
 def preactivation(graph: Editor, node: Node) -> str | None:
     """Scale, shift and ReLU before a 1×1 convolution, on a tensor whose maker cannot apply them."""
-    relu = graph.private_maker(node.inputs[0], "relu") if _is_plain_pointwise(node.problem) else None
+    relu = graph.private_maker(node.inputs[0], "relu") if is_plain_pointwise(node.problem) else None
     shift = graph.private_maker(relu.inputs[0], "add") if relu else None
     scale = graph.private_maker(shift.inputs[0], "mul") if shift else None
     if not shift or not scale or node.inputs[1] not in graph.constants:
@@ -122,4 +133,4 @@ def preactivation(graph: Editor, node: Node) -> str | None:
     return graph.add("preact_conv2d", scale.inputs[0], node.inputs[1], *vectors)
 
 
-RULES = (shuffle, interleave, pool_before_pointwise, pointwise_before_pool)
+RULES = (shuffle, interleave, shuffle_into_weights, pool_before_pointwise, pointwise_before_pool)

@@ -1,0 +1,51 @@
+"""Makes one wider 1×1 convolution of several that read the same tensor, as an Inception block's do."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from autotune.graph.editor import pruned
+from autotune.graph.graph import Graph, Node
+from autotune.graph.rewrites.regions import is_plain_pointwise
+from autotune.ops import make_problem
+
+
+def _can_join(graph: Graph, node: Node, readers: list[Node]) -> bool:
+    """One that writes straight into a concat is left alone: as a part of a wider result it would have to be copied."""
+    problem = node.problem
+    if not is_plain_pointwise(problem) or not readers or any(reader.op == "concat" for reader in readers):
+        return False
+    per_channel = all(link.operand in (None, (1, problem.result[1], 1, 1)) for link in problem.post)
+    return per_channel and all(tensor in graph.constants for tensor in node.inputs[1:])
+
+
+def _add_joined(graph: Graph, siblings: list[Node]) -> None:
+    first, widths = siblings[0], [node.problem.result[1] for node in siblings]
+    per_channel = (1, sum(widths), 1, 1)
+    weights, *tail = (
+        [graph.constants[t] for t in tensors] for tensors in zip(*(n.inputs[1:] for n in siblings), strict=True)
+    )
+    operands = [np.concatenate(weights), *(np.concatenate(parts, axis=None).reshape(per_channel) for parts in tail)]
+    post = tuple(replace(link, operand=link.operand and per_channel) for link in first.problem.post)
+    problem = replace(make_problem("conv2d", first.problem.shapes[0], out_channels=sum(widths), kernel=1), post=post)
+    wide = graph.append(Node(first.name, problem, (first.inputs[0], *map(graph.constant, operands)), first.label))
+    for index, node in enumerate(siblings):
+        part = make_problem("slice", problem.result, start=sum(widths[:index]), size=widths[index])
+        graph.nodes.append(Node(node.name, part, (wide,)))
+
+
+def with_siblings_joined(graph: Graph) -> Graph:
+    readers = graph.readers()
+    alike: dict[object, list[Node]] = {}
+    for node in graph.nodes:
+        if _can_join(graph, node, readers[node.name]):
+            steps = tuple((link.operator, link.parameters) for link in node.problem.post)
+            alike.setdefault((node.inputs[0], steps), []).append(node)
+    siblings_of = {node.name: siblings for siblings in alike.values() if len(siblings) > 1 for node in siblings}
+    joined = replace(graph, nodes=[], shapes=dict(graph.shapes), constants=dict(graph.constants))
+    for node in graph.nodes:
+        if node.name not in siblings_of:
+            joined.nodes.append(node)
+        elif node is siblings_of[node.name][0]:
+            _add_joined(joined, siblings_of[node.name])
+    return pruned(joined)
