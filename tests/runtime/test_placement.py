@@ -38,7 +38,7 @@ def test_a_tie_stays_on_the_host():
     assert solve(Costs([1, 1], [1, 1], [])) == [False, False]
 
 
-# Milliseconds by operator type, as a user reported them to Tencent/TNN: Kirin 955 CPU and GPU, Snapdragon 845 CPU and GPU.
+# Milliseconds by operator type, as a user of Tencent/TNN published them: Kirin 955 CPU, GPU; Snapdragon 845 CPU, GPU.
 ESPNET = [
     (171.77, 162.58, 149.52, 23.41),
     (9.71, 7.95, 4.81, 1.60),
