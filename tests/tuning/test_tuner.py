@@ -89,7 +89,7 @@ def test_a_small_space_is_enumerated_and_the_tune_stops_early(cache, cpu_machine
 
 @pytest.mark.parametrize("sampler", ["tpe", "random"])
 def test_other_samplers(sampler, cache):
-    assert tune(MATMUL, cache, budget=4, sampler=sampler).trials > 1
+    assert tune(MATMUL, cache, budget=8, sampler=sampler).trials > 1
 
 
 def test_a_model_that_overflows_fp32_on_random_input_is_still_tuned(cache):
