@@ -14,8 +14,9 @@ from autotune.ops import Problem
 from autotune.runtime import placement
 from autotune.runtime.plan import Planned
 from autotune.runtime.planner import cost_tables
+from autotune.tuning.bench import SAMPLE_SECONDS
 from autotune.tuning.lab import Lab
-from autotune.tuning.race import TIE, paired_ratio
+from autotune.tuning.race import TIE, beats, paired_ratio
 from autotune.tuning.task import Task
 from autotune.tuning.whole_model import Entrant, WholeModel
 
@@ -42,7 +43,7 @@ def with_picks(base: Planned, picks: Sequence[Pick], flush_period: int = 0) -> P
 
 
 def playoff_seconds(task: Task) -> float:
-    sample = max(task.seconds, 1e-4 if task.backend == CPU else 6e-4)
+    sample = max(task.seconds, SAMPLE_SECONDS[task.backend])
     return 0.01 + 2.5 * PLAYOFF_ROUNDS * 4 * (sample + task.seconds)
 
 
@@ -86,7 +87,7 @@ class Finals:
             times = samples[:, :, layers].sum(axis=2)
             ratios = [paired_ratio(times[:, rank], times[:, 0]) for rank in range(len(fields[problem]))]
             best = min(range(len(ratios)), key=lambda rank: ratios[rank].median)
-            if ratios[best].median < 1 - TIE and ratios[best].high < 1:
+            if beats(times[:, best], times[:, 0]):
                 tasks[problem].crown(fields[problem][best])
 
     def mixed(self) -> Planned | None:
@@ -152,8 +153,7 @@ def choose_plan(whole: WholeModel, field: Sequence[Entrant], rounds: int) -> Ent
     if min(ratios) > 1 - TIE:
         return field[0]
     leader = field[int(np.argmin(ratios))]
-    again = paired_ratio(*whole.time([leader, field[0]], max(rounds, 7)).T)
-    return leader if again.median < 1 - TIE and again.high < 1 else field[0]
+    return leader if beats(*whole.time([leader, field[0]], max(rounds, 7)).T) else field[0]
 
 
 def _close_calls(task: Task) -> list[Pick]:

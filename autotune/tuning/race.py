@@ -73,7 +73,7 @@ def race(timer: Timer[K], incumbent: K, challengers: Sequence[K]) -> RaceResult[
         leader = min(close, key=ratios.__getitem__)
         if ratios[leader] < 1 - TIE:
             fresh = _sample(timer, [incumbent, leader], CONFIRM_ROUNDS)
-            if _beats(fresh[leader], fresh[incumbent]):
+            if beats(fresh[leader], fresh[incumbent]):
                 winner = leader
             samples = _join(samples, fresh)
             ratios |= _ratios(samples, incumbent)
@@ -93,7 +93,7 @@ def playoff(timer: Timer[K], incumbent: K, finalists: Sequence[K], rounds: int =
         leader = min(keys, key=ratios.__getitem__)
         if ratios[leader] < 1 - TIE:
             fresh = _sample(timer, [incumbent, leader], rounds)
-            if _beats(fresh[leader], fresh[incumbent]):
+            if beats(fresh[leader], fresh[incumbent]):
                 winner = leader
     samples = _sample(timer, keys, rounds)
     # Medians taken one by one could fall on different sides of a change of clock; ratios to one anchor cannot.
@@ -121,7 +121,8 @@ def _ratios(samples: dict[K, np.ndarray], reference: K) -> dict[K, float]:
     return dict(zip(samples, medians.tolist(), strict=True))
 
 
-def _beats(challenger: np.ndarray, incumbent: np.ndarray) -> bool:
+def beats(challenger: np.ndarray, incumbent: np.ndarray) -> bool:
+    """Whether paired samples show a gain that is more than a tie and more than chance."""
     ratio = paired_ratio(challenger, incumbent)
     return ratio.median < 1 - TIE and ratio.high < 1
 

@@ -24,6 +24,7 @@ from autotune.tuning import probes
 from autotune.tuning.bench import SAMPLE_SECONDS, Bench, ColdWeights
 from autotune.tuning.race import PlayoffResult, RaceResult, playoff, race
 
+PLAN_SAMPLE_SECONDS = max(SAMPLE_SECONDS.values())  # a whole plan may use either backend
 BENCH_BYTES = 192 << 20
 HOPELESS = 2.0  # a candidate this many times slower than the incumbent in a first probe is not raced
 
@@ -106,7 +107,7 @@ class Station:
 
     def time_plans(self, names: Sequence[str], rounds: int) -> Array:
         plans = [self._plans[name][0].steps for name in names]
-        repeats = [math.ceil(SAMPLE_SECONDS["opencl"] / max(steps.time(), 1e-6)) for steps in plans]
+        repeats = [math.ceil(PLAN_SAMPLE_SECONDS / max(steps.time(), 1e-6)) for steps in plans]
         return time_interleaved(self.engine, plans, repeats, rounds)
 
     def profile_plans(self, names: Sequence[str], rounds: int) -> Array:

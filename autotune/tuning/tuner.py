@@ -59,7 +59,7 @@ class Tuner:
         self._request, self._clock, self._progress = request, clock, progress
         weights = sum(value.size for value in request.model.graph.constants.values())
         # One layer run again and again does keep its weights in the cache, and so do models that fit in it.
-        is_cold = len(request.model.network().layers) > 1 and 4 * weights > request.machine.cpu.l2_bytes // 2
+        is_cold = len(request.model.layer_by_layer.layers) > 1 and 4 * weights > request.machine.cpu.l2_bytes // 2
         builder = Builder(request.machine, request.store.path)
         self._lab = Lab(request.machine.core_sets()[0], builder, clock, weights * is_cold)
         self._tasks: dict[str, dict[Problem, Task]] = {}

@@ -11,7 +11,7 @@ from autotune.ops import Array
 from autotune.runtime.plan import Plan, Planned, make_plan
 from autotune.tuning.expected import relative_error
 from autotune.tuning.lab import COMPILE_SECONDS, SLOWEST, Lab
-from autotune.tuning.station import Station
+from autotune.tuning.station import PLAN_SAMPLE_SECONDS, Station
 from autotune.tuning.worker import WorkerError
 
 
@@ -101,5 +101,5 @@ class WholeModel:
 
     def rounds_within(self, entrants: Sequence[Entrant], seconds: float, most: int) -> int:
         """How many rounds fit in this time; never so few that a median means nothing."""
-        one_round = 2 * float(self.time(entrants, 1).clip(6e-4).sum())
+        one_round = 2 * float(self.time(entrants, 1).clip(PLAN_SAMPLE_SECONDS).sum())
         return int(min(max(seconds / one_round, 3), most))
