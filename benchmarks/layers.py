@@ -12,7 +12,7 @@ from autotune.cache import Store
 from autotune.models import read_model
 from autotune.paths import cache_path
 from autotune.reports.tables import settings, table
-from autotune.runtime.binding import Bound
+from autotune.runtime.binding import BoundPlan
 from autotune.runtime.builder import Builder
 from autotune.runtime.knowledge import Knowledge
 from autotune.runtime.plan import make_plan
@@ -26,7 +26,7 @@ def profile(name: str, cache: str | None, threads: int | None, top: int) -> None
     network, cpu, picks = planned.network, planned.machine.cpu, planned.decisions.picks
     plan = make_plan(network, planned.machine, picks)
     engine = Builder(planned.machine, path).engine([*plan.kernels, probes.peak_kernel(cpu)])
-    bound, inputs = Bound(engine, plan, network.constants), list(graph.random_inputs().values())
+    bound, inputs = BoundPlan(engine, plan, network.constants), list(graph.random_inputs().values())
     outputs = [np.empty(shape, np.float32) for shape in graph.output_shapes.values()]
     bound.steps.run([*inputs, *outputs])  # the plan keeps pointing at them
     runs = int(np.clip(1 / bound.steps.time(3), 15, 300))

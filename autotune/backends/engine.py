@@ -52,6 +52,12 @@ class DeviceBuffer:
         self.handle = queue.own(self, queue.native.cl_buffer(queue.handle, 4 * floats))
         self._image = 0
 
+    @staticmethod
+    def holding(queue: Queue, values: Array) -> "DeviceBuffer":
+        buffer = DeviceBuffer(queue, values.size)
+        buffer.copy(values, to_device=True)
+        return buffer
+
     @property
     def image(self) -> int:
         """The same memory as an image."""

@@ -3,20 +3,17 @@
 import os
 import weakref
 from collections.abc import Sequence
-from ctypes import Structure, byref, c_int, c_size_t, c_void_p
+from ctypes import CFUNCTYPE, POINTER, Structure, byref, c_int, c_size_t, c_void_p
 from typing import Any
 
 import numpy as np
 
 from autotune.backends.engine import DeviceBuffer, Engine, Queue
-from autotune.backends.kernel import Kernel
-from autotune.backends.native import DeviceError, array
+from autotune.backends.native import array
+from autotune.backends.program import Address, Call, Copy, Enqueue, Handoff, Step
 from autotune.ops import Array
 
-HostAddress = tuple[int, int]
-"""A base, and an offset in floats."""
-DeviceAddress = tuple[DeviceBuffer, int]
-_KERNEL = 2  # AT_CL_KERNEL
+_KERNEL_FUNCTION = CFUNCTYPE(None, POINTER(c_void_p), c_void_p, c_void_p, c_int, c_int)  # at_kernel
 
 
 class Ring(Structure):
@@ -32,6 +29,7 @@ class Steps:
         self._engine, self._native, self._queue = engine, engine.native, queue
         self.handle = self._native.plan_create(pool, queue.handle if queue else None, bases, 4 * scratch, flush_period)
         self.count = 0
+        self._failures: list[BaseException] = []
         self._kept: list[Any] = []  # what the native plan points at
         weakref.finalize(self, _destroy, engine, self.handle, os.getpid()).atexit = False
 
@@ -43,55 +41,64 @@ class Steps:
         self._kept.append(ring)
         self._native.plan_rotate(self.handle, base, byref(ring), 4 * floats)
 
-    def add_call(
-        self, kernel: Kernel, operands: Sequence[HostAddress], integers: Sequence[int], threads: int, grain: int
+    def add(self, step: Step, buffers: Sequence[Any] = ()) -> None:
+        """`buffers` are what the step's device addresses count."""
+        if isinstance(step, Call):
+            function = self._engine.functions[step.symbol]
+            self._add_call(function, step.operands, step.integers, step.threads, step.grain)
+        elif isinstance(step, Enqueue):
+            self._add_launch(step, [buffers[number] for number, _ in step.operands])
+        elif isinstance(step, Copy):
+            self._add_copy(step, buffers[step.device[0]])
+        else:
+            self._add_call(self._callback(step), step.operands, (), threads=0, grain=1)
+        self.count += 1
+
+    def _add_call(
+        self, function: Any, operands: Sequence[Address], integers: Sequence[int], threads: int, grain: int
     ) -> None:
         bases = array(c_int, [base for base, _ in operands])
-        offsets = array(c_size_t, [4 * offset for _, offset in operands])
-        function, sizes = self._engine.functions[kernel.symbol], array(c_int, integers)
+        offsets, sizes = array(c_size_t, [4 * offset for _, offset in operands]), array(c_int, integers)
         self._native.plan_add_call(self.handle, function, bases, offsets, len(bases), sizes, len(sizes), threads, grain)
-        self.count += 1
 
-    def add_launch(
-        self,
-        kernel: Kernel,
-        operands: Sequence[DeviceAddress],
-        integers: Sequence[int],
-        grid: Sequence[int],
-        group: Sequence[int],
-        fixed_group: bool,
-    ) -> None:
+    def _callback(self, step: Handoff) -> Any:
+        function, failures = step.open(), self._failures
+
+        def kernel(operands: Any, *_: Any) -> None:
+            try:
+                if not failures:
+                    function(operands[: len(step.operands)])
+            except BaseException as error:  # it cannot pass through C, so it is raised after the run
+                failures.append(error)
+
+        self._kept.append(_KERNEL_FUNCTION(kernel))
+        return self._kept[-1]
+
+    def _add_launch(self, step: Enqueue, buffers: Sequence[DeviceBuffer]) -> None:
         assert self._queue
-        queue, kinds = self._queue.handle, (parameter.kind for parameter in kernel.parameters)
-        memory = [b.image if kind == "image" else b.handle for (b, _), kind in zip(operands, kinds, strict=True)]
-        numbers = array(c_int, [*(offset for _, offset in operands), *integers])
-        program, name = self._queue.programs[kernel.symbol], kernel.symbol.encode()
-        handle = self._native.cl_kernel(
-            queue, program, name, array(c_void_p, memory), len(memory), numbers, len(numbers)
+        memory = array(
+            c_void_p, [b.image if image else b.handle for b, image in zip(buffers, step.images, strict=True)]
         )
-        limit, local = self._native.cl_group_limit(queue, handle), list(group)
-        while np.prod(local) > limit:  # known only once the kernel is built
-            if fixed_group:
-                self._native.cl_release(queue, _KERNEL, handle)
-                raise DeviceError(f"this driver runs {kernel.symbol} in work-groups of at most {limit}; tune again")
-            local[int(np.argmax(local))] //= 2
-        whole = [-(-size // side) * side for size, side in zip(grid, local, strict=True)]
-        self._native.plan_add_launch(self.handle, handle, array(c_size_t, whole), array(c_size_t, local))
-        self._kept.append(operands)
-        self.count += 1
+        numbers = array(c_int, [*(offset for _, offset in step.operands), *step.integers])
+        program, name = self._queue.programs[step.symbol], step.symbol.encode()
+        kernel = self._native.cl_kernel(self._queue.handle, program, name, memory, len(memory), numbers, len(numbers))
+        grid, group = array(c_size_t, step.grid), array(c_size_t, step.group)
+        self._native.plan_add_launch(self.handle, kernel, grid, group, step.fixed_group)
+        self._kept.append(buffers)
 
-    def add_copy(self, host: HostAddress, device: DeviceAddress, rows: Sequence[int], *, to_device: bool) -> None:
-        """`rows` is the floats in a row, the number of rows, and the floats from one row to the next."""
-        region = array(c_size_t, (4 * device[1], 4 * rows[0], rows[1], 4 * rows[2]))
-        self._native.plan_add_copy(self.handle, to_device, device[0].handle, host[0], 4 * host[1], region)
-        self._kept.append(device)
-        self.count += 1
+    def _add_copy(self, step: Copy, buffer: DeviceBuffer) -> None:
+        (base, offset), (length, rows, pitch) = step.host, step.rows
+        region = array(c_size_t, (4 * step.device[1], 4 * length, rows, 4 * pitch))
+        self._native.plan_add_copy(self.handle, step.to_device, buffer.handle, base, 4 * offset, region)
+        self._kept.append(buffer)
 
     def run(self, arrays: Sequence[Array] = ()) -> None:
         """Run every step, with `arrays` as the first bases."""
         if self._queue:
             self._engine.queue(self._queue.device)  # refuses in a forked child, where the driver would hang
         self._native.plan_run(self.handle, array(c_void_p, [a.ctypes.data for a in arrays]), len(arrays))
+        if self._failures:
+            raise self._failures.pop()
 
     def time(self, repeats: int = 1) -> float:
         return float(self._native.plan_time(self.handle, repeats))

@@ -7,6 +7,7 @@ from typing import Any
 
 from autotune.backends.device import CPU, OPENCL, Device
 from autotune.errors import InputError
+from autotune.families.fallback import FALLBACK
 from autotune.families.family import Family, Pick
 from autotune.ops import Problem
 
@@ -39,6 +40,8 @@ def lowest_estimate(family: Family[Any], problem: Problem, device: Device) -> tu
 @lru_cache(maxsize=4096)
 def default_pick(problem: Problem, device: Device) -> Pick:
     """What runs untuned: the configuration with the lowest estimate, over all the families that apply."""
+    if problem.falls_back:
+        return FALLBACK
     best = [found for f in families_for(problem, device.backend) if (found := lowest_estimate(f, problem, device))]
     if not best:
         raise InputError(f"no {device.backend} kernel runs {problem}; use another device")

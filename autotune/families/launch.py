@@ -9,6 +9,7 @@ import numpy as np
 from autotune.backends.kernel import Kernel
 from autotune.graph.view import View
 from autotune.ops import Array
+from autotune.ops.fallback import Subgraph
 
 
 @dataclass(frozen=True)
@@ -48,3 +49,6 @@ class Launch:
     group: tuple[int, ...] = ()
     fixed_group: bool = False
     """The kernel's results depend on its group's size, so a driver's lower limit cannot be met by shrinking it."""
+
+    subgraph: Subgraph | None = None
+    """Runs in the kernel's place."""

@@ -44,6 +44,11 @@ class Graph:
     nodes: list[Node] = field(default_factory=list)
     shapes: dict[str, Shape] = field(default_factory=dict)
     constants: dict[str, Array] = field(default_factory=dict)
+    types: dict[str, str] = field(default_factory=dict)
+    """The numpy type of each input and output that the application sees as another than float32. Inside, whole
+    numbers are held in fp32, which is exact up to 2^24."""
+    notes: list[str] = field(default_factory=list)
+    """What the user should know of how the model was read, such as that its weights are random."""
 
     def input(self, name: str, shape: Shape) -> str:
         check_size(shape)
@@ -113,5 +118,8 @@ class Graph:
         return {name: np.asarray(values[tensor], np.float64) for name, tensor in self.outputs.items()}
 
     def random_inputs(self, seed: int = 0) -> dict[str, Array]:
+        """Normal noise; for an input of whole numbers 0 and 1, which are valid as indices and as a mask."""
         generator = np.random.default_rng(seed)
-        return {name: generator.standard_normal(shape, np.float32) for name, shape in self.input_shapes.items()}
+        noise = {name: generator.standard_normal(shape, np.float32) for name, shape in self.input_shapes.items()}
+        whole = {name for name, kind in self.types.items() if np.dtype(kind).kind != "f"}
+        return {name: np.asarray(x > -1, np.float32) if name in whole else x for name, x in noise.items()}

@@ -1,7 +1,7 @@
 """A graph as it runs: layers that read and write views of buffers."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from autotune.graph.view import View
@@ -26,6 +26,8 @@ class Network:
     outputs: dict[str, View]
     constants: dict[str, Array]
     """By buffer. Each is contiguous or is made so when it is used."""
+    types: dict[str, str] = field(default_factory=dict)
+    """As in the graph."""
 
     @cached_property
     def buffer_sizes(self) -> dict[str, int]:

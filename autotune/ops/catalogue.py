@@ -8,6 +8,7 @@ from typing import Any
 from autotune.errors import InputError, unknown_name
 from autotune.ops.attributes import REQUIRED, read_real
 from autotune.ops.elementwise import ELEMENTWISE, BatchNorm, Binary
+from autotune.ops.fallback import Fallback
 from autotune.ops.fused import DepthwiseBranches, Interleave, PreactivatedPointwise
 from autotune.ops.movement import Concat, Expand, Pad, Reshape, Shuffle, Slice, Transpose
 from autotune.ops.problem import Link, Operator, Problem, operand_shorthand
@@ -45,6 +46,7 @@ OPERATORS: dict[str, Operator] = {
         *ELEMENTWISE.values(),
     )
 }
+_FALLBACK = Fallback("fallback")
 
 
 def make_problem(op: str, shape: str | Iterable[Any], **attributes: Any) -> Problem:
@@ -79,7 +81,7 @@ def parse_problem(text: str) -> Problem:
 
 def problem_for(op: str, operands: Sequence[Shape], attributes: Mapping[str, Any]) -> Problem:
     """The problem of applying an operator to operands of these shapes."""
-    operator = _operator(op)
+    operator = _FALLBACK if op == _FALLBACK.name else _operator(op)
     shapes, implied = operator.given(operands)
     problem = _build(operator, shapes, {**attributes, **implied})
     expected = problem.operands
@@ -90,6 +92,8 @@ def problem_for(op: str, operands: Sequence[Shape], attributes: Mapping[str, Any
 
 
 def _operator(op: str) -> Operator:
+    if op == _FALLBACK.name:
+        raise InputError("a layer that falls back runs in another framework, so there is no kernel to choose or tune")
     if not isinstance(op, str) or op not in OPERATORS:
         raise unknown_name("operator", op, OPERATORS)
     return OPERATORS[op]

@@ -133,6 +133,11 @@ class Problem:
     def op(self) -> str:
         return self.operator.name
 
+    @property
+    def falls_back(self) -> bool:
+        """Whether another framework runs it."""
+        return self.op == "fallback"
+
     @cached_property
     def result(self) -> Shape:
         return self.operator.result(self)

@@ -1,35 +1,45 @@
-"""Gives a plan its memory, and hands its steps to the C runtime."""
+"""Turns a plan into a program, and packs the constants that it reads."""
 
 import itertools
-import math
-from collections.abc import Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+from ctypes import c_float
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from autotune.backends.bound import Bound, Placer
 from autotune.backends.device import CPU
-from autotune.backends.engine import DeviceBuffer, Engine, Queue
-from autotune.backends.memory import Heap
-from autotune.backends.steps import Steps
+from autotune.backends.engine import Engine
+from autotune.backends.program import Address, Call, Copy, Enqueue, Handoff, Program, Step
 from autotune.families import Launch, Packed
 from autotune.graph.view import View
 from autotune.ops import Array
 from autotune.runtime.plan import Plan, Run
 
-HUGE_PAGES_FROM = 1 << 18  # floats
+
+def step_of(launch: Launch, operands: Sequence[Address]) -> Step:
+    kernel, addresses = launch.kernel, tuple(operands)
+    if launch.subgraph:
+        return Handoff(partial(_open_subgraph, launch), addresses)
+    if kernel.backend == CPU:
+        return Call(kernel.symbol, addresses, launch.integers, launch.threads, launch.grain)
+    images = tuple(parameter.kind == "image" for parameter in kernel.parameters)
+    return Enqueue(kernel.symbol, addresses, images, launch.integers, launch.grid, launch.group, launch.fixed_group)
 
 
-def add_launch(steps: Steps, launch: Launch, addresses: Sequence[Any]) -> None:
-    if launch.kernel.backend == CPU:
-        steps.add_call(launch.kernel, addresses, launch.integers, launch.threads, launch.grain)
-    else:
-        steps.add_launch(launch.kernel, addresses, launch.integers, launch.grid, launch.group, launch.fixed_group)
+def _open_subgraph(launch: Launch) -> Callable[[list[int]], None]:
+    assert launch.subgraph
+    function = launch.subgraph.open(launch.threads)
+    views = [replace(view, offset=0) for view in launch.arguments if isinstance(view, View)]
 
+    def run(addresses: list[int]) -> None:
+        memory = ((c_float * view.end).from_address(at) for view, at in zip(views, addresses, strict=True))
+        *operands, result = (view.of(np.ctypeslib.as_array(m)) for view, m in zip(views, memory, strict=True))
+        result[...] = function(*operands)
 
-def on_device(queue: Queue, values: Array) -> DeviceBuffer:
-    buffer = DeviceBuffer(queue, values.size)
-    buffer.copy(values, to_device=True)
-    return buffer
+    return run
 
 
 def rectangles(view: View) -> Iterator[tuple[int, tuple[int, int, int]]]:
@@ -43,87 +53,74 @@ def rectangles(view: View) -> Iterator[tuple[int, tuple[int, int, int]]]:
         yield view.offset + sum(position), (length, rows, pitch)
 
 
-class Bound:
-    """A plan that is ready to run. Its kernels must be in the engine already.
+@dataclass(frozen=True)
+class Flat:
+    program: Program
+    packed: list[Packed]
+    """How each of the program's constants is made."""
+    layer_steps: list[int]
+    """Each layer's position among the program's steps."""
 
-    Plans of one model can share their packed weights through `shared`, which may hold them weakly.
-    """
+
+def flatten(plan: Plan, constants: Mapping[str, Array]) -> Flat:
+    bases = {view.buffer: base for base, view in enumerate((*plan.inputs.values(), *plan.outputs.values()))}
+    numbers: dict[tuple[bool, Packed], int] = {}
+
+    def host(buffer: str, offset: int) -> Address:
+        return (bases[buffer], offset) if buffer in bases else (len(bases), plan.arena[buffer] + offset)
+
+    def constant(packed: Packed, on_device: bool, offset: int = 0) -> Address:
+        number = numbers.setdefault((on_device, packed), len(numbers))
+        return number + (len(plan.slot_sizes) if on_device else len(bases) + 1), offset
+
+    def address(argument: View | Packed, on_device: bool) -> Address:
+        if isinstance(argument, Packed):
+            return constant(argument, on_device)
+        if argument.buffer in constants:
+            whole = View.dense(argument.buffer, constants[argument.buffer].shape)
+            return constant(Packed(np.ravel, (whole,), ()), on_device, argument.offset)
+        return (plan.slots[argument.buffer], argument.offset) if on_device else host(argument.buffer, argument.offset)
+
+    steps: list[Step] = []
+    layer_steps = []
+    for step in plan.steps:
+        if isinstance(step, Run):
+            layer_steps.append(len(steps))
+            on_device = step.launch.kernel.backend != CPU
+            steps.append(step_of(step.launch, [address(argument, on_device) for argument in step.launch.arguments]))
+        else:
+            buffer = step.view.buffer
+            for offset, rows in rectangles(step.view):
+                steps.append(Copy(host(buffer, offset), (plan.slots[buffer], offset), rows, step.to_device))
+    program = Program(
+        {name: view.shape for name, view in plan.inputs.items()},
+        {name: view.shape for name, view in plan.outputs.items()},
+        plan.arena_size,
+        max((launch.scratch for launch in plan.launches), default=0),
+        plan.slot_sizes,
+        tuple(on_device for on_device, _ in numbers),
+        plan.flush_period,
+        tuple(steps),
+    )
+    return Flat(program, [packed for _, packed in numbers], layer_steps)
+
+
+class BoundPlan(Bound):
+    """Plans of one model can share their packed weights through `shared`, which may hold them weakly."""
 
     def __init__(
         self,
         engine: Engine,
         plan: Plan,
         constants: Mapping[str, Array],
-        shared: MutableMapping[tuple[str, Packed], Any] | None = None,
+        shared: MutableMapping[tuple[bool, Packed], Any] | None = None,
     ) -> None:
-        self.plan = plan
-        self._queue = engine.queue(plan.machine.opencl) if plan.slots and plan.machine.opencl else None
-        self._constants = constants
-        self._packed = {} if shared is None else shared
-        self._heap = Heap(plan.arena_size + sum(value.size for value in constants.values()) >= HUGE_PAGES_FROM)
-        self._bases = {view.buffer: i for i, view in enumerate((*plan.inputs.values(), *plan.outputs.values()))}
-        self._next_base = itertools.count(len(self._bases) + 1)
-        self._slots = [DeviceBuffer(self._queue, size) for size in plan.slot_sizes] if self._queue else []
-        self.steps = Steps(
-            engine,
-            engine.pool(plan.machine.cpu),
-            self._queue,
-            bases=len(self._bases) + 1 + sum(len(launch.arguments) for launch in plan.launches),
-            scratch=max((launch.scratch for launch in plan.launches), default=0),
-            flush_period=plan.flush_period,
-        )
-        self.steps.bind(len(self._bases), self._heap.allocate(plan.arena_size))
-        self.layer_steps: dict[int, int] = {}
-        """Each layer's position among the native steps."""
-        for step in plan.steps:
-            if isinstance(step, Run):
-                self.layer_steps[step.layer] = self.steps.count
-                backend = step.launch.kernel.backend
-                add_launch(self.steps, step.launch, [self._address(a, backend) for a in step.launch.arguments])
-            else:
-                (base, start), buffer = self._host(step.view.buffer), self._slots[plan.slots[step.view.buffer]]
-                for offset, rows in rectangles(step.view):
-                    self.steps.add_copy((base, start + offset), (buffer, offset), rows, to_device=step.to_device)
-        del self._constants  # only their packed forms are needed from here on
-
-    def _host(self, buffer: str) -> tuple[int, int]:
-        return (self._bases[buffer], 0) if buffer in self._bases else (len(self._bases), self.plan.arena[buffer])
-
-    def _address(self, argument: View | Packed, backend: str) -> tuple[Any, int]:
-        if isinstance(argument, Packed):
-            return self._constant(argument, backend), 0
-        if argument.buffer in self._constants:
-            whole = View.dense(argument.buffer, self._constants[argument.buffer].shape)
-            return self._constant(Packed(np.ravel, (whole,), ()), backend), argument.offset
-        if backend != CPU:
-            return self._slots[self.plan.slots[argument.buffer]], argument.offset
-        base, start = self._host(argument.buffer)
-        return base, start + argument.offset
-
-    def _constant(self, packed: Packed, backend: str) -> int | DeviceBuffer:
-        memory = self._packed.get((backend, packed))
-        if memory is None:
-            values = packed.compute(self._constants)
-            memory = on_device(self._queue, values) if backend != CPU and self._queue else self._heap.copy(values)
-            self._packed[backend, packed] = memory
-        if isinstance(memory, DeviceBuffer):
-            return memory
-        base = next(self._next_base)
-        self.steps.bind(base, memory)
-        return base
-
-    def run(self, inputs: Sequence[Array]) -> list[Array]:
-        """The outputs for contiguous fp32 inputs, both in the plan's order."""
-        outputs = [_aligned_empty(view.shape) for view in self.plan.outputs.values()]
-        self.steps.run([*inputs, *outputs])
-        return outputs
-
-
-def _aligned_empty(shape: tuple[int, ...]) -> Array:
-    """A large output starts on a cache line, or each of its vectors would straddle two."""
-    size = math.prod(shape)
-    if size < 1 << 13:
-        return np.empty(shape, np.float32)
-    memory = np.empty(size + 16, np.float32)
-    start = -memory.ctypes.data % 64 // 4
-    return memory[start : start + size].reshape(shape)
+        flat, shared, placed = flatten(plan, constants), {} if shared is None else shared, []
+        placer = Placer(engine, plan.machine, flat.program, sum(value.size for value in constants.values()))
+        for on_device, packed in zip(flat.program.on_device, flat.packed, strict=True):
+            memory = shared.get((on_device, packed))
+            if memory is None:
+                memory = shared[on_device, packed] = placer.place(packed.compute(constants), on_device)
+            placed.append(memory)
+        super().__init__(engine, plan.machine, flat.program, placer, placed)
+        self.layer_steps = flat.layer_steps

@@ -28,6 +28,7 @@ def footprint(planned: Planned) -> int:
     weights = {  # bands of one layer share theirs
         (layer.operands[1:2], pick.family, floats := pick.family.weight_floats(layer.problem, pick.config)): floats
         for layer, pick in zip(network.layers, picks, strict=True)
+        if not layer.problem.falls_back
     }
     return 4 * (plan.arena_size + sum(plan.slot_sizes) + scratch + sum(weights.values()))
 

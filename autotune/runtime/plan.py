@@ -70,7 +70,7 @@ class Plan:
 
     @property
     def kernels(self) -> list[Kernel]:
-        return [launch.kernel for launch in self.launches]
+        return [launch.kernel for launch in self.launches if not launch.subgraph]
 
 
 def make_plan(network: Network, machine: Machine, picks: Sequence[Pick], flush_period: int = 0) -> Plan:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +11,7 @@ from autotune.backends.machine import Machine, find_machine
 from autotune.cache import Link, ModelKey
 from autotune.errors import InputError, unknown_name
 from autotune.families import all_families
+from autotune.families.fallback import FALLBACK
 from autotune.graph import Graph
 from autotune.graph.layers import Network
 from autotune.graph.lowering import lower
@@ -25,7 +27,7 @@ class Model:
     """A simplified graph, and its networks with and without the optional fusions."""
 
     def __init__(self, graph: Graph) -> None:
-        self.graph = simplify(graph)
+        self.graph = replace(simplify(graph), types=graph.types, notes=graph.notes)
         self._networks: dict[frozenset[str], Network] = {}
 
     @cached_property
@@ -38,7 +40,7 @@ class Model:
 
     def network(self, declined: Collection[str] = ()) -> Network:
         if frozenset(declined) not in self._networks:
-            self._networks[frozenset(declined)] = lower(fuse(self.graph, declined))
+            self._networks[frozenset(declined)] = replace(lower(fuse(self.graph, declined)), types=self.graph.types)
         return self._networks[frozenset(declined)]
 
     @property
@@ -103,8 +105,9 @@ def _from_json(stored: Mapping[str, Any], model: Model, machine: Machine) -> Pla
     machine = {option.cpu.core_set: option for option in machine.core_sets()}[stored["cores"]]
     picks = []
     for layer, (key, config, _) in zip(network.layers, stored["layers"], strict=True):
-        family = all_families()[key]
-        if not (pick := family.pick(layer.problem, machine.devices[family.backend], config)):
+        family = None if layer.problem.falls_back else all_families()[key]
+        pick = family.pick(layer.problem, machine.devices[family.backend], config) if family else FALLBACK
+        if not pick:
             return None
         picks.append(pick)
     reasons = tuple(str(reason) for _, _, reason in stored["layers"])

@@ -15,7 +15,7 @@ from autotune.graph import Graph
 from autotune.models import InputShapes, read_model
 from autotune.ops import Array, Shape, format_shape
 from autotune.paths import cache_path
-from autotune.runtime.binding import Bound
+from autotune.runtime.binding import BoundPlan
 from autotune.runtime.builder import Builder
 from autotune.runtime.footprint import fit_memory, parse_size
 from autotune.runtime.knowledge import Knowledge
@@ -54,8 +54,8 @@ class Session:
     def __init__(self, planned: Planned, cache: Path) -> None:
         network, decisions = planned.network, planned.decisions
         plan = make_plan(network, planned.machine, decisions.picks, decisions.flush_period)
-        self._bound = Bound(Builder(planned.machine, cache).engine(plan.kernels), plan, network.constants)
-        self._lock = threading.Lock()
+        self._bound = BoundPlan(Builder(planned.machine, cache).engine(plan.kernels), plan, network.constants)
+        self._lock, self._types = threading.Lock(), network.types
         self.inputs = {name: view.shape for name, view in network.inputs.items()}
         self.outputs = {name: view.shape for name, view in network.outputs.items()}
         self.layers = [
@@ -82,7 +82,10 @@ class Session:
             raise InputError(f"input {missing!r} is missing; give an array of {format_shape(self.inputs[missing])}")
         arrays = [as_operand(f"input {name!r}", inputs[name], shape) for name, shape in self.inputs.items()]
         with self._lock:
-            return dict(zip(self.outputs, self._bound.run(arrays), strict=True))
+            outputs = dict(zip(self.outputs, self._bound.run(arrays), strict=True))
+        for name in self._types.keys() & outputs.keys():
+            outputs[name] = outputs[name].astype(self._types[name])
+        return outputs
 
 
 def load(

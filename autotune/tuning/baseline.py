@@ -29,7 +29,8 @@ def make_tasks(model: Model, network: Network, device: Device, workers: int) -> 
     # Whichever form the network has, `choose` gets a measured answer for the layers that `inspect` lists.
     listed = {layer.problem: (layer, 0) for layer in model.layer_by_layer.layers}
     listed |= {problem: (network.layers[at[0]], len(at)) for problem, at in network.distinct.items()}
-    ranked = sorted(listed.values(), key=lambda entry: -entry[1] * (entry[0].problem.flops + entry[0].problem.bytes))
+    own = [entry for problem, entry in listed.items() if not problem.falls_back]
+    ranked = sorted(own, key=lambda entry: -entry[1] * (entry[0].problem.flops + entry[0].problem.bytes))
     return [Task(isolated(layer), count, device, number % workers) for number, (layer, count) in enumerate(ranked)]
 
 

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from autotune.families import Launch, Packed
 from autotune.graph.layers import Layer
 from autotune.graph.view import View
 from autotune.ops import Array
-from autotune.runtime.binding import add_launch, on_device
+from autotune.runtime.binding import step_of
 from autotune.tuning.expected import Expected, random_operands
 
 GUARD = 1024  # floats before and after each buffer
@@ -90,7 +89,9 @@ class Bench:
                 view.of(memory[GUARD:])[...] = operands[index]
                 operands[index] = view.of(memory[GUARD:])  # a broadcast view keeps one value for many places
         self._expected = Expected.of(layer.problem, operands)
-        self._device = {name: on_device(self._queue, memory) for name, memory in self._host.items() if self._queue}
+        self._device = {
+            name: DeviceBuffer.holding(self._queue, memory) for name, memory in self._host.items() if self._queue
+        }
         self._packed: dict[Packed, Array | DeviceBuffer] = {}
 
     @property
@@ -127,27 +128,29 @@ class Bench:
     def _steps(self, launch: Launch, *, cold: bool) -> Steps:
         pool = self._engine.pool(self._machine.cpu)
         steps = Steps(self._engine, pool, self._queue, bases=len(launch.arguments), scratch=launch.scratch)
-        addresses: list[tuple[Any, int]] = []
+        addresses, buffers = [], []
         for base, (parameter, argument) in enumerate(zip(launch.kernel.parameters, launch.arguments, strict=True)):
             offset = GUARD + argument.offset if isinstance(argument, View) else 0
             memory = (
                 (self._device or self._host)[argument.buffer] if isinstance(argument, View) else self._pack(argument)
             )
+            addresses.append((base, offset))
             if isinstance(memory, DeviceBuffer):
-                addresses.append((memory, offset))
+                buffers.append(memory)
                 continue
             steps.bind(base, memory)
-            addresses.append((base, offset))
             if cold and parameter.name == "w" and self._cold and self._cold.holds(memory.size):
                 steps.rotate(base, self._cold.ring, memory.size)
-        add_launch(steps, launch, addresses)
+        steps.add(step_of(launch, addresses), buffers)
         return steps
 
     def _pack(self, packed: Packed) -> Array | DeviceBuffer:
         memory = self._packed.pop(packed, None)
         if memory is None:
             values = packed.compute(self._constants)
-            memory = on_device(self._queue, values) if self._queue else Heap(values.nbytes > 1 << 20).copy(values)
+            memory = (
+                DeviceBuffer.holding(self._queue, values) if self._queue else Heap(values.nbytes > 1 << 20).copy(values)
+            )
         self._packed[packed] = memory
         if len(self._packed) > KEPT_PACKINGS:
             del self._packed[next(iter(self._packed))]

@@ -10,6 +10,7 @@ from autotune.backends.device import CPU, OPENCL
 from autotune.cache import Link
 from autotune.errors import CheckError
 from autotune.families import Pick
+from autotune.families.fallback import FALLBACK
 from autotune.ops import Problem
 from autotune.runtime import placement
 from autotune.runtime.plan import Planned
@@ -63,15 +64,20 @@ class Finals:
                 picks = task.finalists(built) + [task.default] * (task.default in built)
                 lab.playoff(task, list(dict.fromkeys(picks)), PLAYOFF_ROUNDS)
 
+    def _winner(self, backend: str, problem: Problem) -> Pick | None:
+        return FALLBACK if problem.falls_back else self._tasks[backend][problem].winner
+
     def winners(self, backend: str) -> Planned | None:
-        picks = [self._tasks[backend][layer.problem].winner for layer in self._base.network.layers]
+        picks = [self._winner(backend, layer.problem) for layer in self._base.network.layers]
         return with_picks(self._base, list(filter(None, picks))) if all(picks) else None
 
     def confirm_in_model(self, seconds: float) -> None:
         """Alone, a layer finds its input in every core's cache. In the model another core may just have written it,
         so the close calls are timed again there: plan k runs each problem's k-th finalist."""
         tasks, network = self._tasks[CPU], self._base.network
-        fields = {problem: _close_calls(task) for problem, task in tasks.items()}
+        fields = {
+            problem: _close_calls(tasks[problem]) if problem in tasks else [FALLBACK] for problem in network.distinct
+        }
         ranks = range(max(map(len, fields.values()), default=0))
         if len(ranks) < 2 or len(network.layers) < 2:
             return
@@ -87,17 +93,18 @@ class Finals:
             times = samples[:, :, layers].sum(axis=2)
             ratios = [paired_ratio(times[:, rank], times[:, 0]) for rank in range(len(fields[problem]))]
             best = min(range(len(ratios)), key=lambda rank: ratios[rank].median)
-            if beats(times[:, best], times[:, 0]):
+            if best and beats(times[:, best], times[:, 0]):
                 tasks[problem].crown(fields[problem][best])
 
     def mixed(self) -> Planned | None:
         """The placement that the measured costs favour."""
         if not self._link or len(self._tasks) < 2:
             return None
-        sides = [[self._tasks[side][layer.problem] for layer in self._base.network.layers] for side in (CPU, OPENCL)]
-        host, device = ([1e3 * task.seconds for task in tasks] for tasks in sides)
+        problems, on_cpu, on_opencl = [layer.problem for layer in self._base.network.layers], *self._tasks.values()
+        host = [0 if problem.falls_back else 1e3 * on_cpu[problem].seconds for problem in problems]
+        device = [math.inf if problem.falls_back else 1e3 * on_opencl[problem].seconds for problem in problems]
         on_device = placement.solve(cost_tables(self._base.network, host, device, self._link))
-        picks = [sides[there][layer].winner for layer, there in enumerate(on_device)]
+        picks = [self._winner((CPU, OPENCL)[there], p) for p, there in zip(problems, on_device, strict=True)]
         return with_picks(self._base, list(filter(None, picks))) if any(on_device) else None
 
     def decide(self, untuned: Planned, earlier: Mapping[str, Sequence[Planned]], fit: Fit) -> Outcome:

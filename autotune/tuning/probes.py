@@ -7,6 +7,7 @@ from autotune.backends.engine import DeviceBuffer, Engine
 from autotune.backends.kernel import Kernel, Parameter
 from autotune.backends.machine import Machine
 from autotune.backends.memory import Heap
+from autotune.backends.program import Call, Copy, Enqueue
 from autotune.backends.steps import Steps, time_interleaved
 from autotune.cache import Link
 from autotune.paths import DATA
@@ -27,7 +28,7 @@ def peak_steps(engine: Engine, cpu: CpuDevice) -> tuple[Steps, int]:
     """The peak kernel on one core, and its floating-point operations."""
     steps = Steps(engine, engine.pool(cpu), None, bases=1, scratch=cpu.lanes)
     steps.bind(0, np.full(16, 0.5, np.float32))
-    steps.add_call(peak_kernel(cpu), [(0, 0)], (), threads=1, grain=1)
+    steps.add(Call(peak_kernel(cpu).symbol, ((0, 0),), (), threads=1, grain=1))
     return steps, 2 * _SUMS * _STEPS * cpu.lanes
 
 
@@ -47,9 +48,9 @@ def measure_link(engine: Engine, machine: Machine) -> Link:
         steps = Steps(engine, engine.pool(machine.cpu), queue, bases=1)
         steps.bind(0, host)
         for _ in range(kernels):
-            steps.add_launch(IDLE_KERNEL, [(buffer, 0)], (), (1, 1, 1), (1, 1, 1), fixed_group=False)
+            steps.add(Enqueue(IDLE_KERNEL.symbol, ((0, 0),), (False,), (), (1, 1, 1), (1, 1, 1), False), [buffer])
         for _ in range(_BATCH if floats else 0):
-            steps.add_copy((0, 0), (buffer, 0), (floats, 1, 0), to_device=to_device)
+            steps.add(Copy((0, 0), (0, 0), (floats, 1, 0), to_device), [buffer])
         return steps
 
     plans = [plan(1), plan(1 + _BATCH), *(plan(1, floats, up) for up in (True, False) for floats in (_SMALL, _LARGE))]

@@ -18,7 +18,7 @@ from autotune.cache import Link
 from autotune.families import Launch
 from autotune.graph.layers import Layer
 from autotune.ops import Array
-from autotune.runtime.binding import Bound
+from autotune.runtime.binding import BoundPlan
 from autotune.runtime.plan import Plan
 from autotune.tuning import probes
 from autotune.tuning.bench import SAMPLE_SECONDS, Bench, ColdWeights
@@ -38,7 +38,7 @@ class Station:
         self._benches: dict[tuple[Layer, str], Bench] = {}
         self._constants: dict[Any, Mapping[str, Array]] = {}
         self._packed: dict[Any, weakref.WeakValueDictionary[Any, Any]] = {}
-        self._plans: dict[str, tuple[Bound, list[Array]]] = {}
+        self._plans: dict[str, tuple[BoundPlan, list[Array]]] = {}
 
     def use_cores(self, machine: Machine) -> None:
         self.machine, self._benches = machine, {}
@@ -93,7 +93,7 @@ class Station:
     def add_plan(self, name: str, form: Any, plan: Plan, inputs: Mapping[str, Array]) -> dict[str, Array]:
         """Bind a plan, run it once, and return its outputs."""
         self._benches.clear()
-        bound = Bound(self.engine, plan, self._constants[form], self._packed[form])
+        bound = BoundPlan(self.engine, plan, self._constants[form], self._packed[form])
         arrays = [np.full(view.end, np.nan, np.float32) for view in (*plan.inputs.values(), *plan.outputs.values())]
         for array, (tensor, view) in zip(arrays, plan.inputs.items(), strict=False):
             view.of(array)[...] = inputs[tensor]
@@ -117,7 +117,7 @@ class Station:
             for name in names:
                 bound = self._plans[name][0]
                 bound.steps.time()
-                samples.append(bound.steps.profile()[list(bound.layer_steps.values())])
+                samples.append(bound.steps.profile()[bound.layer_steps])
         return np.reshape(samples, (rounds, len(names), -1))
 
 

@@ -109,13 +109,28 @@ int at_plan_add_call(at_plan *plan, at_kernel kernel, const int *bases, const si
     return 0;
 }
 
-int at_plan_add_launch(at_plan *plan, void *kernel, const size_t *global, const size_t *local) {
-    step *s = append(plan, 0, 0);
-    if (!s) return at_fail("out of memory");
+static int fit_group(at_queue *queue, void *kernel, size_t *local, int is_fixed) {
+    long limit = at_cl_group_limit(queue, kernel); /* known only once the kernel is built */
+    if (limit < 1) return -1;
+    while (local[0] * local[1] * local[2] > (size_t)limit) {
+        if (is_fixed) return at_fail("this driver runs a kernel in work-groups of at most %ld; tune again", limit);
+        int longest = local[1] > local[0];
+        local[local[2] > local[longest] ? 2 : longest] /= 2;
+    }
+    return 0;
+}
+
+int at_plan_add_launch(at_plan *plan, void *kernel, const size_t *grid, const size_t *group, int group_is_fixed) {
+    size_t local[3] = {group[0], group[1], group[2]};
+    step *s = NULL;
+    if (!fit_group(plan->queue, kernel, local, group_is_fixed) && !(s = append(plan, 0, 0))) at_fail("out of memory");
+    if (!s) return at_cl_release(plan->queue, AT_CL_KERNEL, kernel), -1;
     s->kind = LAUNCH;
     s->object = kernel;
-    memcpy(s->global, global, sizeof s->global);
-    memcpy(s->local, local, sizeof s->local);
+    for (int i = 0; i < 3; i++) {
+        s->local[i] = local[i];
+        s->global[i] = (grid[i] + local[i] - 1) / local[i] * local[i];
+    }
     return 0;
 }
 

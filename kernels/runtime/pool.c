@@ -199,7 +199,8 @@ void at_pool_rest(at_pool *pool) {
 
 void at_pool_run(at_pool *pool, const at_job *job) {
     int threads = !pool ? 1 : job->threads < pool->threads ? job->threads : pool->threads;
-    if (threads == 1) {
+    if (!job->threads) at_pool_rest(pool);
+    if (threads <= 1) {
         job->kernel(job->operands, job->sizes, job->scratch, 0, 1);
         return;
     }

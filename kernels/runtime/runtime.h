@@ -25,7 +25,7 @@ typedef struct {
     int *sizes;
     char *scratch; /* scratch_bytes for each thread */
     size_t scratch_bytes;
-    int threads, pieces_per_thread;
+    int threads, pieces_per_thread; /* no threads: the kernel has its own, and the pool's make room for them */
 } at_job;
 
 /* `cores` confines the threads, the caller included, while a plan runs; with none they keep the process's affinity. */
@@ -78,8 +78,9 @@ void at_plan_destroy(at_plan *plan);
 void at_plan_bind(at_plan *plan, int base, void *memory);
 int at_plan_add_call(at_plan *plan, at_kernel kernel, const int *bases, const size_t *offsets, int operand_count,
                      const int *sizes, int size_count, int threads, int pieces_per_thread);
-/* The plan takes over the kernel. */
-int at_plan_add_launch(at_plan *plan, void *kernel, const size_t *global, const size_t *local);
+/* The plan takes over the kernel. A group past the kernel's limit shrinks, unless the results depend on its size.
+ * The grid is rounded up to whole groups. */
+int at_plan_add_launch(at_plan *plan, void *kernel, const size_t *grid, const size_t *group, int group_is_fixed);
 int at_plan_add_copy(at_plan *plan, int to_device, void *buffer, int base, size_t offset, const at_region *region);
 /* For timing a layer as it runs inside a model, where other layers' weights have pushed its own out of the cache:
  * before each run, `base` moves to the next `bytes` of a ring. Plans that share a ring share its cursor. */

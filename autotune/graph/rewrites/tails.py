@@ -9,7 +9,7 @@ from autotune.ops.elementwise import ELEMENTWISE, SWAPPED
 from autotune.ops.shapes import align
 
 LONGEST_TAIL = 8
-_WITHOUT_A_TAIL = ("reshape", "transpose", "slice", "expand", "concat", "shuffle", "lstm_steps")
+_WITHOUT_A_TAIL = ("reshape", "transpose", "slice", "expand", "concat", "shuffle", "lstm_steps", "fallback")
 
 
 def tail(graph: Editor, node: Node) -> str | None:
