@@ -68,6 +68,9 @@ pad 2x17x4x3 before=0,3,1,0 after=1,16,0,2 mode=reflect
 pad 3x33 before=1,2 after=0,5 mode=edge
 pad 1x3x5x5 before=0,0,2,2 after=0,0,2,2 mode=wrap layout=nchw
 interleave 1x1x2x3
+selected_conv2d 1x5x3x3 out_channels=3 runs=0,1,3,2 layout=nchw,nhwc
+selected_conv2d 2x40x5x3 out_channels=33 runs=2,7,20,17 post=add:c,relu
+selected_conv2d 1x96x7x7 out_channels=64 runs=0,16,48,48
 interleave 2x5x3x3 post=relu
 interleave 1x17x4x5
 interleave 1x32x3x3

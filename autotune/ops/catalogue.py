@@ -9,7 +9,7 @@ from autotune.errors import InputError, unknown_name
 from autotune.ops.attributes import REQUIRED, read_real
 from autotune.ops.elementwise import ELEMENTWISE, BatchNorm, Binary
 from autotune.ops.fallback import Fallback
-from autotune.ops.fused import DepthwiseBranches, Interleave, PreactivatedPointwise
+from autotune.ops.fused import DepthwiseBranches, Interleave, PreactivatedPointwise, SelectedPointwise
 from autotune.ops.movement import Concat, Expand, Pad, Reshape, Shuffle, Slice, Transpose
 from autotune.ops.problem import Link, Operator, Problem, operand_shorthand
 from autotune.ops.products import Dense, Matmul
@@ -27,6 +27,7 @@ OPERATORS: dict[str, Operator] = {
         AveragePool("avg_pool2d"),
         DepthwiseBranches("depthwise_branches"),
         PreactivatedPointwise("preact_conv2d"),
+        SelectedPointwise("selected_conv2d"),
         Interleave("interleave"),
         Matmul("matmul"),
         Dense("dense"),

@@ -100,6 +100,43 @@ class PreactivatedPointwise(_Image):
         return (w[:, :, 0, 0] @ np.maximum(x * scale + shift, 0).reshape(*x.shape[:2], -1)).reshape(problem.result)
 
 
+def selected_channels(runs: Sequence[int], stride: int = 1) -> Array:
+    return stride * np.concatenate([np.arange(a, a + count) for a, count in zip(runs[::2], runs[1::2], strict=True)])
+
+
+class SelectedPointwise(_Image):
+    """A 1×1 convolution of some of the input's channels. `runs` lists them, as a start and a count for each run."""
+
+    attributes = {"out_channels": integer(), "runs": integers(least=0)}
+    weights = (1,)
+    example = "1x116x28x28 out_channels=58 runs=0,29,87,29"
+
+    def canonical(self, shapes: tuple[Shape, ...], attributes: dict[str, Any]) -> tuple[Shape, ...]:
+        (shape,), starts, counts = super().canonical(shapes, attributes), *(attributes["runs"][i::2] for i in (0, 1))
+        self.require(len(starts) == len(counts) > 0 and min(counts), "takes a start and a count for each run")
+        self.require(max(map(sum, zip(starts, counts, strict=True))) <= shape[1], "has a run past the last channel")
+        return shapes
+
+    def given(self, operands: Sequence[Shape]) -> tuple[tuple[Shape, ...], dict[str, Any]]:
+        return (operands[0],), {"out_channels": operands[1][0]}
+
+    def operands(self, problem: Problem) -> tuple[Shape, ...]:
+        return problem.shapes[0], (problem["out_channels"], self.terms(problem), 1, 1)
+
+    def result(self, problem: Problem) -> Shape:
+        return (problem.shapes[0][0], problem["out_channels"], *problem.shapes[0][2:])
+
+    def terms(self, problem: Problem) -> int:
+        return sum(problem["runs"][1::2])
+
+    def flops(self, problem: Problem) -> int:
+        return 2 * math.prod(problem.result) * self.terms(problem)
+
+    def reference(self, problem: Problem, *operands: Array) -> Array:
+        x = operands[0][:, selected_channels(problem["runs"])]
+        return (operands[1][:, :, 0, 0] @ x.reshape(*x.shape[:2], -1)).reshape(problem.result)
+
+
 class Interleave(_Image):
     """The channels of two images in turn: a concat and a shuffle of two groups."""
 

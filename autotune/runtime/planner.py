@@ -15,7 +15,7 @@ from autotune.families.fallback import FALLBACK
 from autotune.graph import Graph
 from autotune.graph.layers import Network
 from autotune.graph.lowering import lower
-from autotune.graph.rewrites import BANDS, SIBLINGS, fuse, simplify
+from autotune.graph.rewrites import BANDS, SHUFFLES, SIBLINGS, fuse, simplify
 from autotune.runtime import placement
 from autotune.runtime.knowledge import Knowledge
 from autotune.runtime.plan import Decisions, Planned
@@ -45,8 +45,8 @@ class Model:
 
     @property
     def layer_by_layer(self) -> Network:
-        """With no layer cut into bands or joined to its siblings: the model as `inspect` lists it."""
-        return self.network([BANDS, SIBLINGS])
+        """With no layer cut into bands or runs, or joined to its siblings: the model as `inspect` lists it."""
+        return self.network([BANDS, SHUFFLES, SIBLINGS])
 
     def key(self, machine: Machine, side: str) -> ModelKey:
         """A plan for the CPU alone is the same plan whatever device is beside it."""

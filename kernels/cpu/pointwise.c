@@ -7,6 +7,9 @@
 #include "vector.h"
 #include "tile.h"
 
+#ifndef PLACES
+#define PLACES 0
+#endif
 #define DEPTH K
 #define BEGIN_BLOCK(first, end)
 
@@ -16,7 +19,7 @@ HELPER void tile(ARGUMENTS, idx p, idx origin, idx panel, const int vectors, con
     OPAQUE(first);
     UNROLL for (int m = 0; m < MR; m++) inputs[m] = first + (EVEN_ROWS ? X_AT(m) : X_AT(p + m) - X_AT(p));
     begin_tile(FORWARD, sums, p, PANEL_CHANNEL(panel), vectors, channels);
-    multiply(sums, vectors, inputs, X_STEP, w + panel * K * NR, K, ahead);
+    multiply_from(PLACES, sums, vectors, inputs, X_STEP, w + panel * K * NR, K, ahead);
     store_tile(FORWARD, sums, p, PANEL_CHANNEL(panel), vectors, channels);
 }
 

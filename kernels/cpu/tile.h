@@ -14,18 +14,21 @@ typedef struct {
     idx stride;
 } lookahead;
 
-HELPER void multiply(vec sums[MR][NV], const int vectors, const float *const inputs[MR], idx step, const float *weights,
-                     idx depth, lookahead *ahead) {
+/* Input k is `step` after input k - 1, or where `table` says, if there is one. */
+HELPER void multiply_from(const int *table, vec sums[MR][NV], const int vectors, const float *const inputs[MR], idx step,
+                          const float *weights, idx depth, lookahead *ahead) {
     ROLLED for (idx k = 0; k < depth; k++) {
         vec row[NV];
         UNROLL for (int v = 0; v < vectors; v++) row[v] = load(weights + k * NR + v * LANES, 1, LANES);
         if (PREFETCH) __builtin_prefetch(ahead->next, 0, 2), ahead->next += ahead->stride;
         UNROLL for (int m = 0; m < MR; m++) {
-            vec value = splat(inputs[m][k * step]);
+            vec value = splat(inputs[m][__builtin_constant_p(!table) && !table ? k * step : table[k]]);
             UNROLL for (int v = 0; v < vectors; v++) sums[m][v] += value * row[v];
         }
     }
 }
+
+#define multiply(...) multiply_from(0, __VA_ARGS__)
 
 /* Each of the GROUPS has N output channels, so its last panel may be narrower than NR. */
 #define GROUP_PANELS CEIL_DIV(N, NR)

@@ -23,6 +23,10 @@
 #define ACTIVATE4(value, k) (value)
 #endif
 
+#ifndef CHANNEL_AT
+#define CHANNEL_AT(k) (k) * X_STEP
+#endif
+
 #if STAGE
 #define STAGED(step, v) ((__local vec *)scratch)[((step) * NV + (v)) * GROUP_COLUMNS + LOCAL_COLUMN]
 #define WEIGHTS(k, v) STAGED((k) - first, v)
@@ -45,7 +49,7 @@ HELPER void multiply(ARGUMENTS, vec sums[MR][NV], const idx at[MR], idx weights,
         vec row[NV];
         UNROLL for (int v = 0; v < NV; v++) row[v] = WEIGHTS(k, v);
         UNROLL for (int m = 0; m < MR; m++) {
-            float value = PADDED && at[m] < 0 ? 0.0f : ACTIVATE(x[at[m] + k * X_STEP], k);
+            float value = PADDED && at[m] < 0 ? 0.0f : ACTIVATE(x[at[m] + CHANNEL_AT(k)], k);
             UNROLL for (int v = 0; v < NV; v++) sums[m][v] += value * row[v];
         }
 #endif

@@ -1,6 +1,7 @@
 import pytest
 from networks import Net, random_network, worst_error
 
+import autotune
 from autotune.graph.rewrites import OPTIONAL, fuse, simplify
 from autotune.models import read_model
 from autotune.runtime.planner import Model
@@ -117,6 +118,21 @@ def test_a_shuffle_before_a_convolution_moves_its_weights(groups):
     net.done(net.depthwise(net.conv(net.add("shuffle", net.depthwise(x), groups=groups), 5)))
     assert {problem.op for problem in rewritten(net)} <= {"conv2d", "slice", "concat"}
     assert [layer.problem.op for layer in Model(net).network().layers[1:-1]] == ["conv2d"] * 3
+
+
+@pytest.mark.parametrize(("half", "units"), [(8, 3), (5, 4), (18, 1)])
+def test_a_stage_of_shuffle_units_copies_nothing(half, units, cache):
+    net, x = start(1, 4, 6, 6)
+    left, right = (net.conv(x, half) for _ in range(2))
+    for _ in range(units + 1):
+        mixed = net.add("shuffle", net.add("concat", left, right), groups=2)
+        left, right = (net.add("slice", mixed, start=start, size=half) for start in (0, half))
+        right = net.add("relu", net.conv(net.depthwise(net.bias(net.conv(right, half))), half))
+    last = net.conv(net.add("relu", net.norm(net.depthwise(mixed, stride=2))), 8)
+    net.done(net.add("reduce", net.add("add", last, net.conv(net.conv(mixed, 8), 8, stride=2)), axes=(2, 3)))
+    session, inputs = autotune.load(net, cache, device="cpu"), net.random_inputs()
+    assert {layer.op for layer in session.layers} == {"conv2d", "selected_conv2d", "reduce"}
+    assert worst_error(session.run(inputs), net.reference(inputs)) < 1e-5
 
 
 def test_an_average_and_a_pointwise_convolution_take_the_cheaper_order():

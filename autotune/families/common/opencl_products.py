@@ -17,7 +17,7 @@ from autotune.ops import Array, Problem
 class OpenclProduct(Family[OpenclDevice]):
     def facts(self, problem: Problem) -> Facts:
         product = Product.of(problem)
-        adjacent = problem.orders[0][-1] == 1 and product.inputs > 1
+        adjacent = problem.orders[0][-1] == 1 and product.inputs > 1 and problem.op != "selected_conv2d"
         return {**product.facts, "taps": product.taps, "adjacent": adjacent}
 
     def estimate(self, problem: Problem, device: OpenclDevice, c: Columns) -> Array:

@@ -11,6 +11,7 @@ from autotune.families.common.images import CHANNELS, PIXELS, pixel_count
 from autotune.families.constraints import ceil_div
 from autotune.families.space import Facts
 from autotune.ops import Array, Problem
+from autotune.ops.fused import selected_channels
 from autotune.ops.window import slides
 
 
@@ -31,7 +32,7 @@ class Product:
             rows, depth, columns = problem.shapes[0]
             return Product(rows, 1, depth, columns, 1)
         outputs, inputs, *kernel = problem.own_operands[1]
-        groups = problem.shapes[0][1] // inputs
+        groups = problem["groups"] if problem.op == "conv2d" else 1
         return Product(pixel_count(problem), math.prod(kernel), inputs, outputs // groups, groups)
 
     def merged(self, count: Any) -> "Product":
@@ -119,6 +120,8 @@ def describe_product(call: Call, *, windowed: bool, order: str = "panels", start
     if problem.op == "preact_conv2d":
         for name, view in zip(("scale", "shift"), call.layer.operands[2:], strict=False):
             call.pack(name, np.ravel, view)
+    if problem.op == "selected_conv2d":
+        call.table("places", selected_channels, problem["runs"], x.strides[1])
     width = config["nv"] * config["lanes"]
     call.pack("w", pack_weights, weights, whole.groups, merge, width, order, image=config.get("weights") == "image")
     call.sizes(PIXELS=product.pixels, K=product.inputs, N=product.outputs, GROUPS=product.groups)
