@@ -79,6 +79,16 @@ resize 2x5x4x7 size=8,14 coordinates=align_corners post=add:t
 resize 1x17x9x5 size=4,11 mode=nearest coordinates=asymmetric
 resize 2x2x8x19 size=16,38 coordinates=align_corners post=mul:c layout=nchw
 resize 1x3x20x40 size=7,17 mode=nearest layout=nchw
+resize 1x17x4x5 size=9,7 mode=cubic exclude_outside=1
+resize 1x4x20x9 size=6,9 antialias=1
+gather 7x17 2x3 post=add:t
+gather 2x5x3 19 axis=2
+gather 3x4x32 scalar axis=1
+gather 2x5x9 2x3x9 axis=1 elements=1
+layer_norm 2x3x64 post=mul:c,add:c
+layer_norm 2x17x5x3 axes=2,3 post=mul:c,relu
+layer_norm 3x5x19 axes=1,2 centred=0 epsilon=0.1 post=mul:1x5x1
+layer_norm 2x4500
 reduce 2x17x7x7 axes=2,3 post=relu
 reduce 1x32x9x33 axes=1 kind=max
 reduce 3x5x1100 axes=2 kind=sum
@@ -93,7 +103,11 @@ matmul 3x1x8x4 2x4x33
 matmul 1x1x5 5x1
 lstm_steps 5x1x12 hidden=3
 lstm_steps 4x2x136 hidden=17 direction=bidirectional
-lstm_steps 3x1x256 hidden=64 direction=reverse
+lstm_steps 3x1x256 hidden=64 direction=reverse cells=1
+gru_steps 4x2x102 hidden=17 direction=bidirectional
+gru_steps 3x2x198 hidden=33 direction=bidirectional linear_before_reset=0
+rnn_steps 4x1x32 hidden=32 direction=reverse
+rnn_steps 3x2x5 hidden=5 activation=relu
 """
 _EVERY_OPERATOR = [
     f"{name} 3x17" + " min=-0.5 max=0.75" * (name == "clip") + " 1x17" * isinstance(operator, Binary)

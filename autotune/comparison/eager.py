@@ -26,8 +26,13 @@ _SAME_NAME = (
     "matmul",
 )
 _PLAIN: dict[str, Callable[..., Any]] = {name: getattr(torch, name) for name in _SAME_NAME}
-_PLAIN |= {name: getattr(functional, name) for name in ("silu", "gelu", "hardswish", "softplus")}
+_PLAIN |= {name: getattr(functional, name) for name in ("silu", "gelu", "hardswish", "softplus", "mish")}
+_PLAIN |= {name: getattr(torch, name) for name in ("sin", "cos", "sign", "round", "floor", "ceil", "trunc", "pow")}
+_PLAIN |= {"gelu_tanh": partial(functional.gelu, approximate="tanh"), "reciprocal": torch.reciprocal}
+_PLAIN |= {"keep_if": lambda x, y: x.masked_fill(y == 0, 0), "keep_unless": lambda x, y: x.masked_fill(y != 0, 0)}
 _PLAIN |= {"dense": functional.linear, "max": torch.maximum, "min": torch.minimum, "copy": torch.clone}
+_COMPARISONS: dict[str, Callable[..., Any]] = {"equal": torch.eq, "less": torch.lt, "less_equal": torch.le}
+_COMPARISONS |= {"greater": torch.gt, "greater_equal": torch.ge}
 
 
 def _window(node: Node, fill: float, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -39,16 +44,25 @@ def _window(node: Node, fill: float, function: Callable[..., Any]) -> Callable[.
     )
 
 
-def _lstm(node: Node, constants: Mapping[str, Any]) -> Callable[..., Any]:
-    weights, recurrent, bias = (constants[name] for name in node.inputs[1:4])
-    if node.problem["direction"] == "reverse":
-        raise NotImplementedError("torch has no LSTM that only runs backwards")
-    layer = torch.nn.LSTM(weights.shape[2], node.problem["hidden"], bidirectional=len(weights) == 2).eval()
+def _recurrent(node: Node, constants: Mapping[str, Any]) -> Callable[..., Any]:
+    (weights, recurrent, bias), options = (constants[name] for name in node.inputs[1:4]), dict(node.problem.attributes)
+    if options["direction"] == "reverse" or options.get("cells") or not options.get("linear_before_reset", True):
+        raise NotImplementedError(f"torch has no {node.op.upper()} of this form")
+    extra = {"nonlinearity": options["activation"]} if node.op == "rnn" else {}
+    kind, rows = getattr(torch.nn, node.op.upper()), weights.shape[1]
+    layer = kind(weights.shape[2], options["hidden"], bidirectional=len(weights) == 2, **extra).eval()
+    inner = functional.pad(bias[:, rows:], (2 * rows - bias.shape[1], 0))
     for direction, parameters in enumerate(layer.all_weights):
-        values = (weights[direction], recurrent[direction], bias[direction], 0 * bias[direction])
-        for parameter, value in zip(parameters, values, strict=True):
-            parameter.data.copy_(value)
-    return lambda x, *rest: layer(x, tuple(rest[-1]))[0]
+        for parameter, values in zip(parameters, (weights, recurrent, bias[:, :rows], inner), strict=True):
+            parameter.data.copy_(values[direction])
+    return lambda x, *rest: layer(x, tuple(rest[-1]) if node.op == "lstm" else rest[-1][0])[0]
+
+
+def _layer_norm(node: Node) -> Callable[..., Any]:
+    axes, shape, epsilon = node.problem["axes"], node.problem.result, node.problem["epsilon"]
+    last, sizes = tuple(range(-len(axes), 0)), [shape[axis] for axis in axes]
+    function = functional.layer_norm if node.problem["centred"] else functional.rms_norm
+    return lambda x: function(x.movedim(axes, last), sizes, eps=epsilon).movedim(last, axes)
 
 
 def _function(node: Node, constants: Mapping[str, Any]) -> Callable[..., Any]:
@@ -87,15 +101,25 @@ def _function(node: Node, constants: Mapping[str, Any]) -> Callable[..., Any]:
             return partial(functional.channel_shuffle, groups=p["groups"])
         case "resize":
             corners = p["coordinates"] == "align_corners"
-            how = {"mode": "bilinear", "align_corners": corners} if p["mode"] == "linear" else {"mode": "nearest"}
-            return partial(functional.interpolate, size=p["size"], **how)
+            how = {"mode": f"bi{p['mode']}", "align_corners": corners, "antialias": p["antialias"]}
+            return partial(functional.interpolate, size=p["size"], **({} if p["mode"] == "nearest" else how))
         case "reduce":
             reduction = getattr(torch, {"max": "amax", "min": "amin"}.get(p["kind"], p["kind"]))
             return partial(reduction, dim=p["axes"], keepdim=True)
         case "softmax":
             return partial(torch.softmax, dim=p["axis"])
-        case "lstm":
-            return _lstm(node, constants)
+        case "lstm" | "gru" | "rnn":
+            return _recurrent(node, constants)
+        case "layer_norm":
+            return _layer_norm(node)
+        case "gather" if p["elements"]:
+            return lambda x, indices: x.gather(p["axis"], indices.long() % x.shape[p["axis"]])
+        case "gather":
+            return lambda x, indices: x[(slice(None),) * p["axis"] + (indices.long(),)]
+        case "expand":
+            return lambda x: x.expand(p["to"])
+        case op if op in _COMPARISONS:
+            return lambda x, y: _COMPARISONS[op](x, y).float()
         case op if op in _PLAIN:
             return _PLAIN[op]
     raise NotImplementedError(f"there is no eager form of {node.op}")

@@ -10,6 +10,7 @@ import numpy as np
 from autotune.errors import InputError
 from autotune.ops import Array, Problem, Shape
 from autotune.ops.catalogue import problem_for
+from autotune.ops.fallback import Head
 from autotune.ops.shapes import check_size
 
 
@@ -49,6 +50,8 @@ class Graph:
     numbers are held in fp32, which is exact up to 2^24."""
     notes: list[str] = field(default_factory=list)
     """What the user should know of how the model was read, such as that its weights are random."""
+    head: Head | None = None
+    """What a session runs on the outputs before it returns them. The reference and the tuner stop short of it."""
 
     def input(self, name: str, shape: Shape) -> str:
         check_size(shape)

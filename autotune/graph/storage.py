@@ -7,6 +7,7 @@ import numpy as np
 from autotune.graph.graph import Graph, Node
 from autotune.graph.view import View, parts
 from autotune.ops.problem import Elementwise
+from autotune.ops.recurrent import STEPS
 from autotune.ops.shapes import CHANNELS_LAST, Order, plain_order
 
 FEW_CHANNELS = 4
@@ -66,7 +67,7 @@ class Storage:
         if node.op in ("reshape", "transpose", "expand", "slice"):
             view = derived_view(node, View.dense("", self._graph.shapes[first], self.orders[first]))
             return view.order if view else plain_order(len(shape))
-        if node.op in ("matmul", "lstm_steps", "fallback") or len(self.orders[first]) != len(shape):
+        if node.op in ("matmul", "gather", "fallback", *STEPS) or len(self.orders[first]) != len(shape):
             return plain_order(len(shape))
         if node.op == "concat" and any(self.orders[tensor] == CHANNELS_LAST for tensor in node.inputs):
             return CHANNELS_LAST

@@ -9,6 +9,7 @@ import numpy as np
 from autotune.errors import InputError
 from autotune.graph import Graph, Node
 from autotune.ops import Array, Shape, format_shape
+from autotune.ops.shapes import broadcast
 
 Value = str | Array
 """A tensor of the graph by name, or a constant in its own type, so that integers stay exact."""
@@ -100,12 +101,17 @@ class Builder:
         return parts[0] if len(parts) == 1 else self.add("concat", *parts, axis=axis)
 
     def expand(self, x: Value, to: Sequence[int]) -> Value:
+        if broadcast(self.shape(x), tuple(to)) == self.shape(x):
+            return x
         y = self.add("expand", x, to=to)
         return self.reshape(x, self.shape(y)) if math.prod(self.shape(y)) == math.prod(self.shape(x)) else y
 
     def pad(self, x: Value, before: Sequence[int], after: Sequence[int], mode: str, value: float) -> Value:
         """A negative amount crops, ahead of any padding."""
-        for axis, (size, first, last) in enumerate(zip(self.shape(x), before, after, strict=True)):
+        sides = list(zip(self.shape(x), before, after, strict=True))
+        if mode == "constant" and any(size + min(first, 0) + min(last, 0) <= 0 for size, first, last in sides):
+            return self.expand(np.asarray(value, np.float32), [sum(side) for side in sides])
+        for axis, (size, first, last) in enumerate(sides):
             x = self.take(x, axis, range(max(-first, 0), size + min(last, 0)))
         before, after = ([max(amount, 0) for amount in side] for side in (before, after))
         return self.add("pad", x, before=before, after=after, mode=mode, value=value) if any([*before, *after]) else x
@@ -113,17 +119,22 @@ class Builder:
     def reduce(self, x: Value, kind: str, axes: Sequence[int]) -> Value:
         return self.add("reduce", x, axes=axes, kind=kind) if axes else x
 
+    def where(self, condition: Value, a: Value, b: Value) -> Value:
+        """`a` where the condition is not 0, and `b` elsewhere."""
+        parts = [self.add(op, x, condition) for op, x in (("keep_if", a), ("keep_unless", b)) if not _is_zero(x)]
+        y = self.add("add", *parts) if len(parts) == 2 else parts[0] if parts else a
+        return self.expand(y, broadcast(*map(self.shape, (condition, a, b))))
+
     def per_channel(self, values: Value, like: Value) -> Value:
         """A vector shaped to broadcast along axis 1 of `like`."""
         return self.reshape(values, (1, -1, *[1] * (len(self.shape(like)) - 2)))
 
     def standardise(self, x: Value, axes: Sequence[int], epsilon: float) -> Value:
         """Mean 0 and variance 1 over `axes`: the core of layer, group and instance normalisation."""
-        return self.divide_by_rms(self.add("sub", x, self.reduce(x, "mean", axes)), axes, epsilon)
+        return self.add("layer_norm", x, axes=axes, epsilon=epsilon)
 
     def divide_by_rms(self, x: Value, axes: Sequence[int], epsilon: float) -> Value:
-        mean_square = self.reduce(self.add("mul", x, x), "mean", axes)
-        return self.add("div", x, self.add("sqrt", self.add("add", mean_square, epsilon)))
+        return self.add("layer_norm", x, axes=axes, epsilon=epsilon, centred=False)
 
     def _tensor(self, value: Value | float) -> str:
         if isinstance(value, str):
@@ -132,6 +143,10 @@ class Builder:
         if id(array) not in self._constants:
             self._constants[id(array)] = array, self.graph.constant(array, f"{self.layer}.constant")
         return self._constants[id(array)][1]
+
+
+def _is_zero(x: Value) -> bool:
+    return not isinstance(x, str) and not x.any()
 
 
 def _keeps_order(node: Node) -> bool:

@@ -10,11 +10,12 @@ from autotune.ops.attributes import REQUIRED, read_real
 from autotune.ops.elementwise import ELEMENTWISE, BatchNorm, Binary
 from autotune.ops.fallback import Fallback
 from autotune.ops.fused import DepthwiseBranches, Interleave, PreactivatedPointwise, SelectedPointwise
+from autotune.ops.gather import Gather
 from autotune.ops.movement import Concat, Expand, Pad, Reshape, Shuffle, Slice, Transpose
 from autotune.ops.problem import Link, Operator, Problem, operand_shorthand
 from autotune.ops.products import Dense, Matmul
-from autotune.ops.recurrent import Lstm, LstmSteps
-from autotune.ops.reductions import Reduce, Softmax
+from autotune.ops.recurrent import RECURRENT, STEPS
+from autotune.ops.reductions import LayerNorm, Reduce, Softmax
 from autotune.ops.resize import Resize
 from autotune.ops.shapes import Shape, align, broadcast, check_size, format_shape, parse_order, parse_shape
 from autotune.ops.window import AveragePool, Convolution, MaxPool
@@ -31,8 +32,8 @@ OPERATORS: dict[str, Operator] = {
         Interleave("interleave"),
         Matmul("matmul"),
         Dense("dense"),
-        Lstm("lstm"),
-        LstmSteps("lstm_steps"),
+        *RECURRENT,
+        *STEPS.values(),
         BatchNorm("batch_norm"),
         Reshape("reshape"),
         Expand("expand"),
@@ -41,9 +42,11 @@ OPERATORS: dict[str, Operator] = {
         Concat("concat"),
         Shuffle("shuffle"),
         Pad("pad"),
+        Gather("gather"),
         Resize("resize"),
         Reduce("reduce"),
         Softmax("softmax"),
+        LayerNorm("layer_norm"),
         *ELEMENTWISE.values(),
     )
 }

@@ -1,4 +1,4 @@
-"""Activations and broadcast arithmetic. `kernels/activations.h` has the same operators under the same names."""
+"""Activations and broadcast arithmetic. `common/activations.h` has the same operators under the same names."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -67,6 +67,10 @@ def _sigmoid(x: Array) -> Array:
     return 1 / (1 + np.exp(-x))
 
 
+def _truth(comparison: np.ufunc) -> Callable[[Array, Array], Array]:
+    return lambda x, y: comparison(x, y).astype(np.result_type(x, y))
+
+
 ELEMENTWISE: dict[str, Unary] = {
     operator.name: operator
     for operator in (
@@ -80,6 +84,8 @@ ELEMENTWISE: dict[str, Unary] = {
         Unary("hardsigmoid", lambda x, a, b: np.clip(a * x + b, 0, 1), alpha=real(1 / 6), beta=real(0.5)),
         Unary("hardswish", lambda x: x * np.clip(x / 6 + 0.5, 0, 1)),
         Unary("gelu", lambda x: x * (1 + _erf(x * math.sqrt(0.5))) / 2),
+        Unary("gelu_tanh", lambda x: x * _sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x))),
+        Unary("mish", lambda x: x * np.tanh(np.logaddexp(x, 0))),
         Unary("softplus", lambda x: np.logaddexp(x, 0)),
         Unary("tanh", np.tanh),
         Unary("erf", _erf),
@@ -89,6 +95,7 @@ ELEMENTWISE: dict[str, Unary] = {
         Unary("abs", np.abs),
         Unary("neg", np.negative),
         Unary("reciprocal", lambda x: 1 / x),
+        *(Unary(name, getattr(np, name)) for name in ("sin", "cos", "sign", "round", "floor", "ceil", "trunc")),
         Binary("add", np.add),
         Binary("sub", np.subtract),
         Binary("rsub", lambda x, y: y - x),
@@ -98,9 +105,16 @@ ELEMENTWISE: dict[str, Unary] = {
         Binary("max", np.maximum),
         Binary("min", np.minimum),
         Binary("prelu", lambda x, slope: np.where(x < 0, slope * x, x)),
+        Binary("pow", np.power),
+        Binary("rpow", lambda x, y: np.power(y, x)),
+        *(Binary(f.__name__, _truth(f)) for f in (np.equal, np.less, np.less_equal, np.greater, np.greater_equal)),
+        # Unlike a product with a mask, these leave no trace of an infinity or a NaN.
+        Binary("keep_if", lambda x, condition: np.where(condition, x, 0)),
+        Binary("keep_unless", lambda x, condition: np.where(condition, 0, x)),
     )
 }
 
-SWAPPED = {"add": "add", "mul": "mul", "max": "max", "min": "min"}
-SWAPPED |= {"sub": "rsub", "rsub": "sub", "div": "rdiv", "rdiv": "div"}
+SWAPPED = {"add": "add", "mul": "mul", "max": "max", "min": "min", "equal": "equal"}
+SWAPPED |= {"sub": "rsub", "div": "rdiv", "pow": "rpow", "less": "greater", "less_equal": "greater_equal"}
+SWAPPED |= {second: first for first, second in SWAPPED.items()}
 """The operator that gives the same result with its operands exchanged."""

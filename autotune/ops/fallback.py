@@ -1,6 +1,6 @@
 """A part of a model that has no kernel here, and runs in the framework that it came from."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,17 @@ class Subgraph:
 
     def open(self, threads: int) -> Callable[..., Array]:
         """The function. Its operands may have any strides, and must not be changed or kept."""
+        raise NotImplementedError
+
+
+class Head:
+    """The end of a model that no plan can hold, such as a list of detections whose length depends on the data."""
+
+    outputs: tuple[str, ...]
+    """The names of all the outputs that the application sees."""
+
+    def open(self, threads: int) -> Callable[[Mapping[str, Array]], dict[str, Any]]:
+        """The function from the graph's outputs to the model's."""
         raise NotImplementedError
 
 

@@ -1,14 +1,19 @@
-"""Long short-term memory. Gates are in torch's order: input, forget, cell, output."""
+"""Recurrent layers. Gates are in torch's order: an LSTM's input, forget, cell, output; a GRU's reset, update, new.
+
+Below, a sequence has T steps, a batch of B and I features; a layer has D directions, H hidden units and G gates.
+"""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from autotune.ops.attributes import integer, option
+from autotune.ops.attributes import Attribute, flag, integer, option
 from autotune.ops.problem import Array, Operator, Problem
 from autotune.ops.shapes import Shape
+
+_COMMON = {"hidden": integer(), "direction": option("forward", "reverse", "bidirectional")}
 
 
 def directions(problem: Problem) -> tuple[bool, ...]:
@@ -16,29 +21,23 @@ def directions(problem: Problem) -> tuple[bool, ...]:
     return {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}[problem["direction"]]
 
 
-def _recur(problem: Problem, gates: Array, recurrent: Array, states: Array) -> Array:
-    steps, batch, hidden = *gates.shape[:2], problem["hidden"]
-    gates = gates.reshape(steps, batch, -1, 4 * hidden)
-    result = np.empty((*gates.shape[:3], hidden), gates.dtype)
-    for direction, backwards in enumerate(directions(problem)):
-        h, c = states[:, direction]
-        for t in reversed(range(steps)) if backwards else range(steps):
-            i, f, g, o = np.split(gates[t, :, direction] + h @ recurrent[direction].T, 4, axis=-1)
-            c = c / (1 + np.exp(-f)) + np.tanh(g) / (1 + np.exp(-i))
-            h = result[t, :, direction] = np.tanh(c) / (1 + np.exp(-o))
-    return result.reshape(steps, batch, -1)
+def _sigmoid(x: Array) -> Array:
+    return 1 / (1 + np.exp(-x))
 
 
-class LstmSteps(Operator):
-    """The sequential part of an LSTM, after one product has made every step's input gates.
+class Steps(Operator):
+    """The sequential part of a layer, after one product has made every step's input gates.
 
-    With D directions and H hidden units, the operands are the gates (T, B, D·4H), the recurrent weights (D, 4H, H)
-    and the first hidden and cell states (2, D, B, H). The result is (T, B, D·H).
+    The operands are the gates (T, B, D·G·H), the recurrent weights (D, G·H, H), a GRU's inner bias (D, H), and the
+    first states (S, D, B, H). The result is (T, B, D·H).
     """
 
-    attributes = {"hidden": integer(), "direction": option("forward", "reverse", "bidirectional")}
+    attributes: Mapping[str, Attribute] = _COMMON
     weights: tuple[int, ...] = (1,)
-    example = "67x1x2048 hidden=256 direction=bidirectional"
+    gates = 1
+    states = 1
+    inner_biases = 0
+    """Biases that cannot be added to the input gates."""
 
     def canonical(self, shapes: tuple[Shape, ...], attributes: dict[str, Any]) -> tuple[Shape, ...]:
         self.require(len(shapes) == 1 and len(shapes[0]) == 3, "takes one shape: steps, batch and features")
@@ -49,40 +48,115 @@ class LstmSteps(Operator):
 
     def operands(self, problem: Problem) -> tuple[Shape, ...]:
         (_, batch, features), count, hidden = problem.shapes[0], len(directions(problem)), problem["hidden"]
-        self.require(features == count * 4 * hidden, f"needs {count * 4 * hidden} gates for each step")
-        return problem.shapes[0], (count, 4 * hidden, hidden), (2, count, batch, hidden)
+        rows = self.gates * hidden
+        self.require(features == count * rows, f"needs {count * rows} gates for each step")
+        inner = [(count, hidden)] * self.inner_biases
+        return problem.shapes[0], (count, rows, hidden), *inner, (self.states, count, batch, hidden)
+
+    def shown_states(self, problem: Problem) -> int:
+        """How many of the states are in the result."""
+        return 1
 
     def result(self, problem: Problem) -> Shape:
-        return (*problem.shapes[0][:2], len(directions(problem)) * problem["hidden"])
+        return (*problem.shapes[0][:2], self.shown_states(problem) * len(directions(problem)) * problem["hidden"])
 
     def terms(self, problem: Problem) -> int:
         return problem["hidden"]
 
     def flops(self, problem: Problem) -> int:
-        return 8 * math.prod(problem.result) * self.terms(problem)
+        return 2 * self.gates * math.prod(problem.result) // self.shown_states(problem) * self.terms(problem)
+
+    def advance(self, problem: Problem, gates: Array, states: Sequence[Array], *weights: Array) -> Sequence[Array]:
+        """The states after one step of one direction."""
+        raise NotImplementedError
 
     def reference(self, problem: Problem, *operands: Array) -> Array:
-        return _recur(problem, *operands)
+        gates, *weights, first = operands
+        steps, batch, hidden, shown = *gates.shape[:2], problem["hidden"], self.shown_states(problem)
+        gates = gates.reshape(steps, batch, -1, self.gates * hidden)
+        result = np.empty((steps, batch, shown, gates.shape[2], hidden), gates.dtype)
+        for direction, backwards in enumerate(directions(problem)):
+            states: Sequence[Array] = list(first[:, direction])
+            for t in reversed(range(steps)) if backwards else range(steps):
+                states = self.advance(problem, gates[t, :, direction], states, *(w[direction] for w in weights))
+                result[t, :, :, direction] = np.stack(states[:shown], axis=1)
+        return result.reshape(steps, batch, -1)
 
 
-class Lstm(LstmSteps):
-    """A whole LSTM layer.
+class LstmSteps(Steps):
+    """The states are the hidden one and the cell. With `cells`, a step's D·H cell states follow its hidden ones."""
 
-    The operands are x (T, B, I), the input weights (D, 4H, I), the recurrent weights (D, 4H, H), the summed biases
-    (D, 4H) and the first hidden and cell states (2, D, B, H). The result is (T, B, D·H).
+    attributes = _COMMON | {"cells": flag(False)}
+    gates, states = 4, 2
+    example = "67x1x2048 hidden=256 direction=bidirectional"
+
+    def shown_states(self, problem: Problem) -> int:
+        return 1 + problem["cells"]
+
+    def advance(self, problem: Problem, gates: Array, states: Sequence[Array], *weights: Array) -> Sequence[Array]:
+        i, f, g, o = np.split(gates + states[0] @ weights[0].T, 4, axis=-1)
+        cell = _sigmoid(f) * states[1] + _sigmoid(i) * np.tanh(g)
+        return _sigmoid(o) * np.tanh(cell), cell
+
+
+class GruSteps(Steps):
+    """With `linear_before_reset`, as in torch and ncnn, the reset gate scales the new gate's product and inner bias.
+    Without it, it scales the state that goes into the product."""
+
+    attributes = _COMMON | {"linear_before_reset": flag(True)}
+    weights = (1, 2)
+    gates, inner_biases = 3, 1
+    example = "67x1x1536 hidden=256 direction=bidirectional"
+
+    def advance(self, problem: Problem, gates: Array, states: Sequence[Array], *weights: Array) -> Sequence[Array]:
+        (h,), (recurrent, bias), split = states, weights, 2 * problem["hidden"]
+        reset, update = np.split(_sigmoid(gates[:, :split] + h @ recurrent[:split].T), 2, axis=-1)
+        matrix = recurrent[split:].T
+        inner = reset * (h @ matrix + bias) if problem["linear_before_reset"] else (reset * h) @ matrix + bias
+        return [(1 - update) * np.tanh(gates[:, split:] + inner) + update * h]
+
+
+class RnnSteps(Steps):
+    attributes = _COMMON | {"activation": option("tanh", "relu")}
+    example = "67x1x512 hidden=256 direction=bidirectional"
+
+    def advance(self, problem: Problem, gates: Array, states: Sequence[Array], *weights: Array) -> Sequence[Array]:
+        total = gates + states[0] @ weights[0].T
+        return [np.tanh(total) if problem["activation"] == "tanh" else np.maximum(total, 0)]
+
+
+class Recurrent(Steps):
+    """A whole layer.
+
+    The operands are x (T, B, I), the input weights (D, G·H, I), the recurrent weights (D, G·H, H), the summed biases
+    (D, G·H) and the first states (S, D, B, H). A GRU's biases are (D, 4H): the sums for reset and update, then the new
+    gate's input bias and its recurrent one.
     """
 
     weights = (1, 2, 3)
     example = "67x1x512 hidden=256 direction=bidirectional"
 
+    def __init__(self, name: str, steps: Steps) -> None:
+        super().__init__(name)
+        self.steps, self.attributes, self.gates = steps, steps.attributes, steps.gates
+
     def operands(self, problem: Problem) -> tuple[Shape, ...]:
         (_, batch, features), count, hidden = problem.shapes[0], len(directions(problem)), problem["hidden"]
-        gates = (count, 4 * hidden)
-        return problem.shapes[0], (*gates, features), (*gates, hidden), gates, (2, count, batch, hidden)
+        rows, biases = (count, self.gates * hidden), (count, (self.gates + self.steps.inner_biases) * hidden)
+        return problem.shapes[0], (*rows, features), (*rows, hidden), biases, (self.steps.states, count, batch, hidden)
+
+    def shown_states(self, problem: Problem) -> int:
+        return self.steps.shown_states(problem)
 
     def terms(self, problem: Problem) -> int:
         return problem["hidden"] + problem.shapes[0][2]
 
     def reference(self, problem: Problem, *operands: Array) -> Array:
-        x, weights, recurrent, bias, states = operands
-        return _recur(problem, x @ weights.reshape(-1, x.shape[2]).T + bias.reshape(-1), recurrent, states)
+        x, weights, recurrent, biases, states = operands
+        outer, inner = np.split(biases, [weights.shape[1]], axis=1)
+        gates = x @ weights.reshape(-1, x.shape[2]).T + outer.reshape(-1)
+        return self.steps.reference(problem, gates, recurrent, *[inner] * self.steps.inner_biases, states)
+
+
+STEPS = {steps.name: steps for steps in (LstmSteps("lstm_steps"), GruSteps("gru_steps"), RnnSteps("rnn_steps"))}
+RECURRENT = [Recurrent(name.removesuffix("_steps"), steps) for name, steps in STEPS.items()]

@@ -1,11 +1,11 @@
-"""Reductions and softmax."""
+"""Reductions, softmax and normalisation."""
 
 import math
 from typing import Any
 
 import numpy as np
 
-from autotune.ops.attributes import integer, integers, option
+from autotune.ops.attributes import flag, integer, integers, option, real
 from autotune.ops.problem import Array, Operator, Problem
 from autotune.ops.shapes import Shape
 
@@ -30,6 +30,22 @@ class Reduce(Operator):
 
     def reference(self, problem: Problem, *operands: Array) -> Array:
         return getattr(operands[0], problem["kind"])(axis=problem["axes"], keepdims=True)
+
+
+class LayerNorm(Reduce):
+    """Mean 0 and variance 1 over `axes`, which also makes it instance and group normalisation. A scale and a shift are
+    its tail. Without `centred` it only divides by the root mean square."""
+
+    attributes = {"axes": integers((-1,)), "epsilon": real(1e-5), "centred": flag(True)}
+    example = "1x197x384 axes=2"
+
+    def result(self, problem: Problem) -> Shape:
+        return problem.shapes[0]
+
+    def reference(self, problem: Problem, *operands: Array) -> Array:
+        x, axes = operands[0], problem["axes"]
+        x = x - x.mean(axis=axes, keepdims=True) if problem["centred"] else x
+        return x / np.sqrt((x * x).mean(axis=axes, keepdims=True) + problem["epsilon"])
 
 
 class Softmax(Operator):

@@ -1,74 +1,132 @@
 """Resizing images, with ONNX's conventions for coordinates and rounding."""
 
+import math
 from typing import Any
 
 import numpy as np
 
-from autotune.ops.attributes import option, read_real, reals, repeated
+from autotune.ops.attributes import flag, option, read_real, real, reals, repeated
 from autotune.ops.problem import Array, Operator, Problem
 from autotune.ops.shapes import Shape
 
+CUBIC_A = -0.75
 
-def _coordinates(convention: str, size: int, new_size: int, scale: float) -> Array:
+
+def crop_positions(size: int, new_size: int, start: float, end: float) -> Array:
+    """Evenly from `start` to `end`, which are fractions of the distance between the first pixel and the last."""
+    return (np.linspace(start, end, new_size) if new_size > 1 else np.array([(start + end) / 2])) * (size - 1)
+
+
+def _positions(problem: Problem, axis: int, scale: float) -> Array:
     """Where in the input each output lies."""
+    size, new_size, convention = problem.shapes[0][2 + axis], problem["size"][axis], problem["coordinates"]
     index = np.arange(new_size, dtype=np.float64)
     if convention == "asymmetric":
         return index / scale
     if convention == "align_corners":
         return index * (size - 1) / max(new_size - 1, 1)
+    if convention == "tf_crop_and_resize":
+        return crop_positions(size, new_size, *problem["region"][axis::2])
     if convention == "pytorch_half_pixel" and new_size == 1:
         return index
-    return (index + 0.5) / scale - 0.5
+    centring = (size - new_size / scale) / 2 if convention == "half_pixel_symmetric" else 0
+    return (index + 0.5) / scale - 0.5 + centring
+
+
+def _scale(problem: Problem, axis: int) -> float:
+    return problem["scales"][axis] if problem["scales"] else problem["size"][axis] / problem.shapes[0][2 + axis]
+
+
+def _narrowing(problem: Problem, axis: int) -> float:
+    """Antialiasing widens the filter by as much as the image shrinks."""
+    return min(_scale(problem, axis), 1) if problem["antialias"] else 1
+
+
+def tap_count(problem: Problem, axis: int) -> int:
+    kept = _scale(problem, axis) == 1 and problem["size"][axis] == problem.shapes[0][2 + axis] and not problem["region"]
+    if problem["mode"] == "nearest" or kept:
+        return 1
+    return 2 * math.ceil((2 if problem["mode"] == "cubic" else 1) / _narrowing(problem, axis))
+
+
+def _cubic(d: Array, a: float) -> Array:
+    """Keys' filter at the distances `d`."""
+    return np.select([d <= 1, d < 2], [((a + 2) * d - a - 3) * d * d + 1, a * (((d - 5) * d + 8) * d - 4)])
 
 
 def resize_taps(problem: Problem, axis: int) -> tuple[Array, Array]:
     """Along rows (0) or columns (1): the input indices that each output reads, and their weights."""
-    size, new_size = problem.shapes[0][2 + axis], problem["size"][axis]
-    scale = problem["scales"][axis] if problem["scales"] else new_size / size
-    position = np.round(_coordinates(problem["coordinates"], size, new_size, scale), 9)
-    if problem["mode"] == "nearest":
-        nearest = {
+    size, taps = problem.shapes[0][2 + axis], tap_count(problem, axis)
+    position = np.round(_positions(problem, axis, _scale(problem, axis)), 9)[:, None]
+    indices: Array
+    weights: Array
+    if taps == 1:
+        indices = {
             "floor": np.floor(position),
             "ceil": np.ceil(position),
             "round_prefer_floor": np.ceil(position - 0.5),
             "round_prefer_ceil": np.floor(position + 0.5),
         }[problem["rounding"]]
-        indices, weights = nearest[:, None], np.ones((new_size, 1))
+        weights = np.ones_like(position)
     else:
-        low = np.floor(position)
-        indices, weights = np.stack([low, low + 1], 1), np.stack([1 - (position - low), position - low], 1)
+        indices = np.floor(position) + np.arange(taps) + 1 - taps // 2
+        distance = np.abs(indices - position) * _narrowing(problem, axis)
+        weights = _cubic(distance, problem["cubic_a"]) if problem["mode"] == "cubic" else np.maximum(1 - distance, 0)
+        if problem["exclude_outside"]:
+            weights *= (indices >= 0) & (indices < size)
+        totals = weights.sum(axis=1, keepdims=True)
+        weights /= np.where(totals, totals, 1)
     return np.clip(indices, 0, size - 1).astype(np.int32), weights
 
 
 class Resize(Operator):
     attributes = {
         "size": repeated(2),
-        "mode": option("linear", "nearest"),
-        "coordinates": option("half_pixel", "align_corners", "asymmetric", "pytorch_half_pixel"),
+        "mode": option("linear", "nearest", "cubic"),
+        "coordinates": option(
+            "half_pixel",
+            "align_corners",
+            "asymmetric",
+            "pytorch_half_pixel",
+            "half_pixel_symmetric",
+            "tf_crop_and_resize",
+        ),
         "rounding": option("floor", "ceil", "round_prefer_floor", "round_prefer_ceil"),
         "scales": reals(()),  # only where they are not the ratios of the sizes
+        "antialias": flag(False),
+        "cubic_a": real(CUBIC_A),
+        "exclude_outside": flag(False),  # taps beyond the border get no weight, instead of the border's value
+        "region": reals(()),  # top, left, bottom and right, for tf_crop_and_resize
     }
     spatial = True
     example = "1x64x28x28 size=56 mode=linear coordinates=align_corners"
 
     def canonical(self, shapes: tuple[Shape, ...], attributes: dict[str, Any]) -> tuple[Shape, ...]:
         self.require(len(shapes) == 1 and len(shapes[0]) == 4, "takes one shape, NxCxHxW")
-        scales = attributes["scales"]
+        scales, region, coordinates, mode = (attributes[name] for name in ("scales", "region", "coordinates", "mode"))
         self.require(len(scales) in (0, 2) and all(scale > 0 for scale in scales), "takes two positive scales")
+        fits = len(region) == 4 * (coordinates == "tf_crop_and_resize") and all(map(math.isfinite, region))
+        self.require(fits, "takes a region of four numbers with tf_crop_and_resize, and only then")
         ratios = tuple(read_real(new / old) for new, old in zip(attributes["size"], shapes[0][2:], strict=True))
-        if scales == ratios or attributes["coordinates"] == "align_corners":
+        attributes["antialias"] &= mode != "nearest" and min(scales or ratios) < 1
+        if scales == ratios or (coordinates == "align_corners" and not attributes["antialias"]):
             attributes["scales"] = ()
-        if attributes["coordinates"] == "pytorch_half_pixel" and min(attributes["size"]) > 1:
+        if (coordinates == "pytorch_half_pixel" and min(attributes["size"]) > 1) or (
+            coordinates == "half_pixel_symmetric" and not attributes["scales"]
+        ):
             attributes["coordinates"] = "half_pixel"
-        if attributes["mode"] != "nearest":
+        if mode != "nearest":
             attributes["rounding"] = "floor"
+        if mode != "cubic":
+            attributes["cubic_a"] = CUBIC_A
+            attributes["exclude_outside"] &= attributes["antialias"]
         return shapes
 
     def result(self, problem: Problem) -> Shape:
         return (*problem.shapes[0][:2], *problem["size"])
 
     def terms(self, problem: Problem) -> int:
-        return 4
+        return max(tap_count(problem, 0) * tap_count(problem, 1), 4)
 
     def reference(self, problem: Problem, *operands: Array) -> Array:
         x = operands[0]

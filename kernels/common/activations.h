@@ -30,3 +30,29 @@ HELPER vec op_div(vec x, vec y) { return x / y; }
 HELPER vec op_rdiv(vec x, vec y) { return y / x; }
 HELPER vec op_max(vec x, vec y) { return vmax(y, x); }
 HELPER vec op_min(vec x, vec y) { return vmin(y, x); }
+HELPER vec op_pow(vec x, vec y) { return vpow(x, y); }
+HELPER vec op_rpow(vec x, vec y) { return vpow(y, x); }
+
+/* (1 + tanh u) / 2 is sigmoid 2u, and tanh softplus x is n / (n + 2) with n = e^x (e^x + 2). */
+HELPER vec op_gelu_tanh(vec x) { return x * op_sigmoid((x * x * 0.0713548163f + 1.59576912f) * x); }
+HELPER vec op_mish(vec x) {
+    vec power = vexp_bounded(vmin(splat(20.0f), x)), n = power * (power + 2.0f);
+    return x * (n / (n + 2.0f));
+}
+HELPER vec op_sin(vec x) { return vsin(x); }
+HELPER vec op_cos(vec x) { return vcos(x); }
+
+/* Truth is 1 and falsehood 0. */
+#define TRUTH(condition) choose(condition, splat(1.0f), ZERO)
+HELPER vec op_equal(vec x, vec y) { return TRUTH(x == y); }
+HELPER vec op_less(vec x, vec y) { return TRUTH(x < y); }
+HELPER vec op_less_equal(vec x, vec y) { return TRUTH(x <= y); }
+HELPER vec op_greater(vec x, vec y) { return TRUTH(x > y); }
+HELPER vec op_greater_equal(vec x, vec y) { return TRUTH(x >= y); }
+HELPER vec op_keep_if(vec x, vec y) { return choose(y == 0.0f, ZERO, x); }
+HELPER vec op_keep_unless(vec x, vec y) { return choose(y == 0.0f, x, ZERO); }
+HELPER vec op_sign(vec x) { return choose(x > 0.0f, splat(1.0f), choose(x < 0.0f, splat(-1.0f), x)); }
+HELPER vec op_round(vec x) { return vround(x); }
+HELPER vec op_floor(vec x) { return vround(x) - TRUTH(vround(x) > x); }
+HELPER vec op_ceil(vec x) { return vround(x) + TRUTH(vround(x) < x); }
+HELPER vec op_trunc(vec x) { return choose(x < 0.0f, op_ceil(x), op_floor(x)); }

@@ -1,4 +1,4 @@
-/* Folding many values into one, for reduce and softmax.
+/* Folding many values into one, for reduce, softmax and layer_norm.
  *
  * The folded values of a row are TERMS offsets TERM_AT(r). With ALONG_KEPT a vector holds different results, and c
  * selects them. With ALONG_FOLDED it holds WIDTH neighbouring values of one result, and its lanes are folded last.
@@ -17,9 +17,24 @@ HELPER vec first_lanes(vec value, int n, float neutral) {
     return n >= LANES ? value : choose(LOAD_PRIVATE(numbers) < (float)n, value, splat(neutral));
 }
 
+/* Leaves the fold of all the lanes in each. With shuffles, every step pairs lanes twice as far apart. */
+#ifdef PICK
+#define ONE_APART(l) ((l) ^ 1)
+#define TWO_APART(l) ((l) ^ 2)
+#define FOUR_APART(l) (((l) ^ 4) % LANES)
+#define EIGHT_APART(l) (((l) ^ 8) % LANES)
+#define FOLD_LANES(fold, value)                                              \
+    if (ALONG_FOLDED) {                                                      \
+        value = fold(value, PICK(value, value, ONE_APART));                  \
+        value = fold(value, PICK(value, value, TWO_APART));                  \
+        if (LANES > 4) value = fold(value, PICK(value, value, FOUR_APART));  \
+        if (LANES > 8) value = fold(value, PICK(value, value, EIGHT_APART)); \
+    }
+#else
 #define FOLD_LANES(fold, value)                                                   \
     if (ALONG_FOLDED) {                                                           \
         vec lanes = value;                                                        \
         value = splat(lane(lanes, 0));                                            \
         for (int l = 1; l < LANES; l++) value = fold(value, splat(lane(lanes, l))); \
     }
+#endif

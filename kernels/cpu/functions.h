@@ -61,3 +61,28 @@ HELPER vec verf(vec x) {
     vec q = x * x, series = ((((q * (1.0f / 216) - 1.0f / 42) * q + 0.1f) * q - 1.0f / 3) * q + 1.0f) * x * 1.12837917f;
     return choose(q < 0.09f, series, (vec)((mask)(1.0f - verfc(vabs(x))) | ((mask)x & ~0x7fffffff)));
 }
+
+/* To the nearest whole number, ties to even. From 2^23 on every float is one. */
+HELPER vec vround(vec x) {
+    vec shift = (vec)(((mask)x & ~0x7fffffff) | 0x4b000000);
+    return choose(vabs(x) < 8388608.0f, (x + shift) - shift, x);
+}
+
+/* (-1)^n sin(x - (n - phase) pi), with pi in four parts whose products with n are exact up to |x| = 10^4 or so. */
+HELPER vec shifted_sine(vec x, float phase) {
+    vec n = vround(x * 0.318309886f + phase), turns = n - phase;
+    vec r = x - turns * 3.140625f - turns * 9.67025757e-4f - turns * 6.27711415e-7f - turns * 1.21542013e-10f;
+    r = vmin(splat(1.6f), vmax(splat(-1.6f), r));
+    vec q = r * r, series = ((q * (1.0f / 6227020800) - 1.0f / 39916800) * q + 1.0f / 362880) * q - 1.0f / 5040;
+    vec sine = ((series * q + 1.0f / 120) * q - 1.0f / 6) * q * r + r;
+    return choose(vround(n * 0.5f) == n * 0.5f, sine, -sine);
+}
+HELPER vec vsin(vec x) { return shifted_sine(x, 0.0f); }
+HELPER vec vcos(vec x) { return shifted_sine(x, 0.5f); }
+
+/* A negative base has a power only for a whole exponent, whose parity gives the sign. */
+HELPER vec vpow(vec x, vec y) {
+    vec size = vexp(y * vlog(vabs(x)));
+    vec negative = choose(vround(y * 0.5f) == y * 0.5f, size, choose(vround(y) == y, -size, splat(__builtin_nanf(""))));
+    return choose((y == 0.0f) | (x == 1.0f), splat(1.0f), choose(x < 0.0f, negative, size));
+}

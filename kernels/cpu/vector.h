@@ -7,9 +7,11 @@
 #define OUTLINED static __attribute__((noinline, unused))
 #ifdef __clang__
 #define UNROLL _Pragma("unroll")
+#define UNROLL_FEW _Pragma("unroll 4")
 #define ROLLED _Pragma("nounroll")
 #else
 #define UNROLL _Pragma("GCC unroll 128")
+#define UNROLL_FEW _Pragma("GCC unroll 4")
 #define ROLLED _Pragma("GCC unroll 1")
 #endif
 #define LESSER(a, b) ((a) < (b) ? (a) : (b))
@@ -89,6 +91,7 @@ HELPER void store(float *p, idx step, vec value, int n) {
 }
 
 #define LOAD_PRIVATE(array) load(array, 1, LANES)
+#define STORE_PRIVATE(value, array) store(array, 1, value, LANES)
 HELPER float lane(vec value, int l) { return value[l]; }
 
 #define LOW_HALVES(l) ((l) / 2 + (l) % 2 * LANES)

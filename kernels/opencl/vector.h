@@ -1,6 +1,7 @@
 /* A vector of LANES floats in OpenCL C 1.2, with the same operations as cpu/vector.h. */
 #define HELPER static inline __attribute__((always_inline))
 #define UNROLL _Pragma("unroll")
+#define UNROLL_FEW _Pragma("unroll 4")
 #define ROLLED _Pragma("unroll 1")
 #define LESSER(a, b) ((a) < (b) ? (a) : (b))
 #define GREATER(a, b) ((a) > (b) ? (a) : (b))
@@ -20,6 +21,7 @@ typedef VECTOR_TYPE vec;
 #define VSTORE(value, p) JOIN(vstore, LANES)(value, 0, p)
 #endif
 #define LOAD_PRIVATE(array) VLOAD(array)
+#define STORE_PRIVATE(value, array) VSTORE(value, array)
 
 /* A work-item's place: one dimension follows the channels and the other the pixels. */
 #define COLUMN_DIMENSION ORDER_PIXELS
@@ -35,6 +37,10 @@ typedef VECTOR_TYPE vec;
 #define vlog log
 #define vtanh tanh
 #define verf erf
+#define vround rint
+#define vsin sin
+#define vcos cos
+#define vpow pow
 
 HELPER vec splat(float value) { return (vec)(value); }
 HELPER vec vmax(vec a, vec b) { return a > b ? a : b; }

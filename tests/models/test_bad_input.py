@@ -154,18 +154,8 @@ def test_a_broken_graph(body, message, tmp_path):
     assert message in refusal(saved(model, tmp_path))
 
 
-def test_every_unsupported_operator_is_listed_at_once(tmp_path):
-    text = """(float[1,2,4,4] x) => (float[] y) {
-        a = Sin(x)  b = Relu(a)  c = Cos(b)  d = vendor.Fused(c)
-        shape = Shape(d)  count = ReduceProd(shape)  e = Reshape(d, count)
-        f = Resize<mode="cubic">(x, "", s)  noise = RandomNormal<shape=[1]>()  y = Sum(e, f, noise)
-    }"""
-    message = refusal(saved(model_of(text, s=[1.0, 1, 2, 2]), tmp_path))
-    assert "operators: Cos, RandomNormal, Resize in mode 'cubic', Sin, vendor.Fused; " in message
-
-
-@pytest.mark.parametrize("kind", ["int64", "uint8", "float16"])
-def test_inputs_are_float32(kind, tmp_path):
+@pytest.mark.parametrize("kind", ["string", "complex64", "bfloat16"])
+def test_inputs_are_plain_numbers(kind, tmp_path):
     model = model_of(f"({kind}[2] x) => (float[] y) {{ y = Cast<to=1>(x) }}")
     assert f"input 'x' is of type {kind}" in refusal(saved(model, tmp_path))
 

@@ -1,39 +1,45 @@
-"""ONNX's own node tests, for each operator that has a converter. Run with -s to see the counts."""
+"""ONNX's own node tests, for each operator that has a converter. Run with -s to see the counts.
+
+They run on the numpy reference, and every 25th on the CPU's kernels too. AUTOTUNE_NODE_TESTS=cpu, or opencl, runs all
+of them on that backend.
+"""
 
 import importlib
+import os
 import pkgutil
 import warnings
 from collections import Counter
 
 import numpy as np
 import onnx
+import pytest
 from models.onnx_models import saved
 from onnx.backend.test.case import node as node_cases
 
-from autotune.errors import InputError
+import autotune
 from autotune.models import read_model
 from autotune.models.onnx.converters import CONVERTERS
-from autotune.models.onnx.file import OLDEST_OPSET
+from autotune.models.onnx.file import OLDEST_OPSET, OnnxFile
+from autotune.models.onnx.types import is_number
+from autotune.models.onnx.walk import Walk
 
-# Forms that are refused, by a part of the refusal. Any other refusal fails the test.
-REFUSED = (
+BACKEND = os.environ.get("AUTOTUNE_NODE_TESTS")
+
+# Forms that are left to onnxruntime. Any other fails the test.
+FALLS_BACK = (
     "in 3 dimensions",
     "in training mode",
-    "Dropout with its output 2",
-    "MaxPool with its output 2",
-    "LSTM with its output 3",
-    "LSTM with peepholes",
-    "Pow with several exponents",
-    "Resize in mode 'cubic'",
-    "Resize with antialiasing",
-    "Resize with the coordinates 'tf_crop_and_resize'",
-    "Resize with the coordinates 'half_pixel_symmetric'",
+    "MaxPool with its output 2 in use",
+    "with peepholes",
+    "of fractions",
+    "of integers",
+    "on integers past 2^24",
 )
 
 
 def cases():
     """Importing a module makes its cases. The public collector imports every operator's, which is slow."""
-    claimed = {op.lower() for op in CONVERTERS}
+    claimed = {op.lower() for op in CONVERTERS} | {"greaterequal", "lessequal"}
     with warnings.catch_warnings(action="ignore"):
         for module in pkgutil.iter_modules(node_cases.__path__):
             if module.name.replace("_", "") in claimed:
@@ -41,44 +47,60 @@ def cases():
     return [case for case in node_cases._NodeTestCases if "_expanded" not in case.name]
 
 
+def arrays(values):
+    return [onnx.numpy_helper.to_array(v) if isinstance(v, onnx.TensorProto) else v for v in values]
+
+
 def has_our_types(inputs, outputs):
-    """Tensors are fp32 and never empty, and shape arithmetic is in int32 or int64."""
-    if not all(isinstance(value, np.ndarray | np.generic) for value in (*inputs, *outputs)):
+    """Tensors are of numpy's real types, and never empty."""
+    if not all(isinstance(value, np.ndarray | np.generic) and is_number(value.dtype) for value in (*inputs, *outputs)):
         return False
-    return all(value.size and value.dtype.name in ("float32", "int32", "int64") for value in (*inputs[:1], outputs[0]))
+    return all(value.size for value in (*inputs[:1], *outputs))
 
 
-def run(case, folder, constant):
+def run(case, inputs, expected, folder, backend):
     """Inputs after the first become constants, as weights and settings are in a network."""
-    (inputs, expected), model = case.data_sets[0], onnx.ModelProto()
+    model = onnx.ModelProto()
     model.CopyFrom(case.model)
     model.opset_import[0].version = max(model.opset_import[0].version, OLDEST_OPSET)
     values = {value.name: np.asarray(array) for value, array in zip(model.graph.input, inputs, strict=True)}
-    for name in list(values)[0 if constant else 1 :]:
+    for name in list(values)[1:]:
         model.graph.initializer.append(onnx.numpy_helper.from_array(values.pop(name), name))
-    try:
-        graph = read_model(saved(model, folder))
-    except InputError as error:
-        assert any(form in str(error) for form in REFUSED), f"{case.name}: {error}"
-        return "refused"
-    for found, wanted in zip(graph.reference(values).values(), expected, strict=True):
-        assert found.shape == wanted.shape, case.name
-        np.testing.assert_allclose(found, wanted, rtol=1e-3, atol=1e-5, err_msg=case.name)
+    path = saved(model, folder)
+    walk = Walk(file := OnnxFile(path), {name: value.shape for name, value in values.items()})
+    walk.read(file.graph)
+    if walk.unsupported:
+        assert all(form.endswith(FALLS_BACK) for form in walk.unsupported), f"{case.name}: {walk.unsupported}"
+        return "fall back"
+    graph = read_model(path)
+    results = [graph.reference(values)]
+    if backend:
+        results.append(autotune.load(graph, folder / "none.atc", device=backend, placement=backend).run(values))
+    for result in results:
+        for (name, found), wanted in zip(result.items(), expected, strict=True):
+            assert (found.shape, graph.types.get(name, "float32")) == (wanted.shape, wanted.dtype.name), case.name
+            # The expected values of float16 cases are rounded at every step.
+            rounding = 4 * float(np.finfo("f2").eps) * any(value.dtype == "f2" for value in (*inputs, wanted))
+            np.testing.assert_allclose(found, wanted, rtol=1e-3 + rounding, atol=1e-5 + rounding, err_msg=case.name)
     return "passed"
 
 
 def test_node_cases(tmp_path):
-    counts, passed = Counter(), set()
-    for case in cases():
-        inputs, outputs = case.data_sets[0]
+    pytest.importorskip("onnxruntime")
+    counts, passed, failures = Counter(), set(), []
+    for number, case in enumerate(cases()):
+        inputs, outputs = map(arrays, case.data_sets[0])
         if not has_our_types(inputs, outputs):
             counts["of other types, or empty"] += 1
             continue
-        constant = not inputs or inputs[0].dtype != np.float32
-        outcome = run(case, tmp_path, constant)
-        counts[outcome + " as constants" * constant] += 1
+        try:
+            outcome = run(case, inputs, outputs, tmp_path, BACKEND or ("cpu" if number % 25 == 0 else None))
+        except (AssertionError, autotune.errors.InputError) as error:
+            failures.append(f"{case.name}: {' '.join(str(error).split())[:300]}")
+            continue
+        counts[outcome] += 1
         if outcome == "passed":
             passed.add(case.model.graph.node[0].op_type)
     print(dict(counts))
-    known = {op for op in CONVERTERS if onnx.defs.has(op)}
-    assert known - passed <= {"Cast", "CastLike", "ReduceLogSumExp"}  # none of whose cases is in fp32 alone
+    assert not failures, "\n".join(failures)
+    assert passed >= {op for op in CONVERTERS if onnx.defs.has(op)}

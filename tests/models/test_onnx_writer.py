@@ -11,6 +11,7 @@ from autotune.models import read_model, save_onnx
 from autotune.models.onnx.writer import to_onnx
 from autotune.ops import OPERATORS, make_problem
 from autotune.ops.elementwise import ELEMENTWISE, Binary
+from autotune.ops.recurrent import STEPS
 
 IMAGE = "2x6x7x9"
 PROBLEMS = [
@@ -27,6 +28,15 @@ PROBLEMS = [
     ("matmul", "2x1x3x4 5x4x2"),
     ("dense", "3x4x5"),
     *(("lstm", f"4x2x3 hidden=5 direction={direction}") for direction in ("forward", "reverse", "bidirectional")),
+    ("gru", "4x2x3 hidden=5 direction=bidirectional"),
+    ("gru", "4x2x3 hidden=5 linear_before_reset=0"),
+    ("rnn", "4x2x3 hidden=5 direction=bidirectional activation=relu"),
+    ("gather", f"{IMAGE} 2x3 axis=2"),
+    ("gather", "4x9 4x2 axis=1 elements=1"),
+    *(("layer_norm", f"{IMAGE} {options}") for options in ("axes=2,3", "axes=1 epsilon=0.1", "centred=0")),
+    ("resize", f"{IMAGE} size=10,13 mode=cubic cubic_a=-0.5 exclude_outside=1"),
+    ("resize", f"{IMAGE} size=3,4 antialias=1"),
+    ("resize", f"{IMAGE} size=5,4 coordinates=tf_crop_and_resize region=0.1,0.2,0.9,0.7"),
     ("batch_norm", f"{IMAGE} epsilon=0.1"),
     ("reshape", f"{IMAGE} to=12,63"),
     ("reshape", f"{IMAGE} to=2,378"),
@@ -57,8 +67,8 @@ def graph_of(problem):
             operands.append(generator.uniform(0 if problem.op == "batch_norm" else -1, 1, shape))
         else:
             operands.append(graph.input(f"x{index}", shape))
-    if problem.op in ("log", "sqrt"):
-        operands = [graph.add("abs", operands[0])]
+    if problem.op in ("log", "sqrt", "pow", "rpow"):
+        operands = [graph.add("abs", operand) for operand in operands]
     graph.outputs["y"] = graph.add(problem.op, *operands, **dict(problem.attributes))
     return graph
 
@@ -82,7 +92,7 @@ def test_operator(op, text, tmp_path):
 
 def test_every_operator_of_an_unfused_graph_is_tested():
     made_by_rewrites = {op for op, operator in OPERATORS.items() if "fused" in type(operator).__module__}
-    assert {op for op, _ in PROBLEMS} >= OPERATORS.keys() - made_by_rewrites - {"lstm_steps"}
+    assert {op for op, _ in PROBLEMS} >= OPERATORS.keys() - made_by_rewrites - STEPS.keys()
 
 
 @pytest.mark.parametrize(

@@ -85,10 +85,10 @@ def test_a_choice_runs_every_operator(op, cache):
         .replace("=26", "=256")
         .replace("1x26x", "1x256x")
     )
-    shape = OPERATORS[op].example if op.startswith("lstm") else shape
+    shape = OPERATORS[op].example if op.startswith(("lstm", "gru", "rnn")) else shape
     problem = make_problem(op, shape)
     operands = random_operands(problem)
-    if op in ("log", "sqrt", "batch_norm"):
+    if op in ("log", "sqrt", "pow", "rpow", "batch_norm"):
         operands = [np.abs(operand) for operand in operands]
     result = picker(cache).choose(op, shape)(*operands)
     assert result.shape == problem.result

@@ -8,7 +8,7 @@ from autotune.families.call import Call
 from autotune.families.common.items import Frame, Items
 from autotune.graph.layers import Layer
 from autotune.ops import Array, Problem
-from autotune.ops.resize import resize_taps
+from autotune.ops.resize import resize_taps, tap_count
 
 PIXELS, CHANNELS = (0, 2, 3), (1,)
 
@@ -29,16 +29,12 @@ class InterleaveItems(Items):
         call.write(PIXELS, CHANNELS, unit=frame.columns)
 
 
-def resize_offsets(problem: Problem, row_stride: int, column_stride: int) -> Array:
-    return np.concatenate([resize_taps(problem, 0)[0] * row_stride, resize_taps(problem, 1)[0] * column_stride])
+def resize_offsets(problem: Problem, *strides: int) -> Array:
+    return np.concatenate([resize_taps(problem, axis)[0] * stride for axis, stride in enumerate(strides)], axis=None)
 
 
 def resize_weights(problem: Problem) -> Array:
-    return np.concatenate([resize_taps(problem, axis)[1] for axis in (0, 1)])
-
-
-def resize_tap_count(problem: Problem) -> int:
-    return 1 if problem["mode"] == "nearest" else 2
+    return np.concatenate([resize_taps(problem, axis)[1] for axis in (0, 1)], axis=None)
 
 
 class ResizeItems(Items):
@@ -46,7 +42,7 @@ class ResizeItems(Items):
 
     def frame(self, layer: Layer, along: str) -> Frame:
         problem = layer.problem
-        taps = resize_tap_count(problem) ** 2
+        taps = tap_count(problem, 0) * tap_count(problem, 1)
         gathers = taps * (layer.operands[0].strides[1] > 1) + 2 * (layer.result.strides[1] > 1)
         return Frame(PIXELS, CHANNELS, pixel_count(problem), problem.result[1], 4 + 2 * taps, gathers)
 
@@ -55,6 +51,6 @@ class ResizeItems(Items):
         call.read_image(x)
         call.table("offsets", resize_offsets, problem.bare, *x.strides[2:])
         call.pack("weights", resize_weights, problem.bare)
-        call.define(TAPS=resize_tap_count(problem))
+        call.define(ROW_TAPS=tap_count(problem, 0), COLUMN_TAPS=tap_count(problem, 1))
         call.sizes(OH=problem.result[2], OW=problem.result[3])
         call.write(PIXELS, CHANNELS)

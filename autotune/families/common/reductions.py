@@ -1,8 +1,8 @@
-"""Reductions and softmax. Vectors run along a kept axis or along a folded one, as `reduction.h` describes."""
+"""Reductions, softmax and normalisation. Vectors run along a kept axis or a folded one, as `reduction.h` describes."""
 
 import math
 
-from autotune.families.call import Call
+from autotune.families.call import Call, literal
 from autotune.families.common.elementwise import frame_along, tail_views
 from autotune.families.common.items import Frame, Items
 from autotune.families.constraints import ceil_div
@@ -73,3 +73,23 @@ class SoftmaxItems(Items):
             call.write((*rows, axis), frame.column_axes)
         call.sizes(TERMS=size, WIDTH=size)
         call.define(KEPT_STEPS=steps if steps <= KEPT_STEPS else 0)
+
+
+class LayerNormItems(Items):
+    operators: tuple[str, ...] = ("layer_norm",)
+
+    def frame(self, layer: Layer, along: str) -> Frame:
+        return _frame(layer, layer.problem["axes"], along, cycles=6, lane_fold=80)
+
+    def operands(self, call: Call, frame: Frame) -> None:
+        problem, x = call.problem, call.layer.operands[0]
+        views = (x, call.layer.result, *tail_views(call.layer))
+        terms = [axis for axis in x.order if axis in problem["axes"]]
+        lanes: list[int] = []
+        while call.config["along"] == "folded" and terms and all(len(v.runs([terms[-1], *lanes])) <= 1 for v in views):
+            lanes.insert(0, terms.pop())
+        call.read("x", x, frame.row_axes, lanes or frame.column_axes)
+        call.index("TERM_AT", x, terms)
+        call.sizes(TERMS=math.prod(x.shape[a] for a in terms), WIDTH=math.prod(x.shape[a] for a in lanes))
+        call.define(CENTRED=problem["centred"], EPSILON=literal(problem["epsilon"]))
+        call.write((*frame.row_axes, *terms), lanes or frame.column_axes)

@@ -7,6 +7,7 @@ import numpy as np
 from autotune.graph.editor import Editor
 from autotune.graph.graph import Node
 from autotune.ops.elementwise import SWAPPED
+from autotune.ops.recurrent import Recurrent
 from autotune.ops.window import slides
 
 
@@ -48,15 +49,18 @@ def dense(graph: Editor, node: Node) -> str | None:
     return graph.add("matmul", node.inputs[0], graph.add("transpose", node.inputs[1], axes=(1, 0)))
 
 
-def lstm(graph: Editor, node: Node) -> str | None:
+def recurrent(graph: Editor, node: Node) -> str | None:
     """One product makes the input gates of all time steps, so their weights are read once."""
-    if node.op != "lstm":
+    operator = node.problem.operator
+    if not isinstance(operator, Recurrent):
         return None
-    x, weights, recurrent, bias, states = node.inputs
-    gates = math.prod(graph.shapes[bias])
-    matrix = graph.add("transpose", graph.add("reshape", weights, to=(gates, graph.shapes[x][2])), axes=(1, 0))
-    summed = graph.add("add", graph.add("matmul", x, matrix), graph.add("reshape", bias, to=(gates,)))
-    return graph.add("lstm_steps", summed, recurrent, states, direction=node.problem["direction"])
+    x, weights, recurrent, biases, states = node.inputs
+    count, rows, features = graph.shapes[weights]
+    matrix = graph.add("transpose", graph.add("reshape", weights, to=(count * rows, features)), axes=(1, 0))
+    outer = graph.add("reshape", graph.add("slice", biases, size=rows), to=(count * rows,))
+    gates = graph.add("add", graph.add("matmul", x, matrix), outer)
+    inner = [graph.add("slice", biases, start=rows, size=node.problem["hidden"])] if operator.steps.inner_biases else []
+    return graph.add(operator.steps.name, gates, recurrent, *inner, states, name=None, **dict(node.problem.attributes))
 
 
 def matmul_rank(graph: Editor, node: Node) -> str | None:
@@ -126,7 +130,7 @@ RULES = (
     without_empty_parts,
     batch_norm,
     dense,
-    lstm,
+    recurrent,
     matmul_rank,
     operand_order,
     constant_arithmetic,

@@ -6,10 +6,11 @@ from autotune.graph.editor import Editor
 from autotune.graph.graph import Node
 from autotune.ops import Link
 from autotune.ops.elementwise import ELEMENTWISE, SWAPPED
+from autotune.ops.recurrent import STEPS
 from autotune.ops.shapes import align
 
 LONGEST_TAIL = 8
-_WITHOUT_A_TAIL = ("reshape", "transpose", "slice", "expand", "concat", "shuffle", "lstm_steps", "fallback")
+_WITHOUT_A_TAIL = ("reshape", "transpose", "slice", "expand", "concat", "shuffle", "fallback", *STEPS)
 
 
 def tail(graph: Editor, node: Node) -> str | None:

@@ -8,10 +8,11 @@ import numpy as np
 
 from autotune.models.builder import Builder, Value
 from autotune.ops import Array
+from autotune.ops.gather import EXACT_INTEGERS
 
 
 class UnsupportedError(Exception):
-    """The operator cannot be read in this form. The message follows its name in a list: "with cubic mode"."""
+    """The operator cannot be read in this form. The message follows its name in a list: "with peepholes"."""
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Call:
     op: str
     opset: int
     inputs: Sequence[Value | None]
+    types: Sequence[np.dtype | None]
     attributes: dict[str, Any]
     wanted: Sequence[bool]
     """For each output, whether anything reads it."""
@@ -38,6 +40,22 @@ class Call:
 
     def optional(self, index: int) -> Value | None:
         return self.inputs[index] if index < len(self.inputs) else None
+
+    def type_of(self, index: int) -> np.dtype:
+        dtype = self.types[index]
+        if dtype is None:
+            raise ValueError(f"input {index} is missing")
+        return dtype
+
+    def require_exact_constants(self) -> None:
+        """For a node that works on its constant inputs in fp32."""
+        for value in self.inputs:
+            if not isinstance(value, np.ndarray) or value.dtype.kind in "bf" or not value.size:
+                continue
+            if value.dtype.kind not in "iu":
+                raise UnsupportedError(f"on {value.dtype}")
+            if max(int(value.max()), -int(value.min())) > EXACT_INTEGERS:
+                raise UnsupportedError("on integers past 2^24")
 
     def constant(self, index: int, role: str) -> Array | None:
         """An optional input that has to be known before the model runs."""

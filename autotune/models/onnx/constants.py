@@ -23,9 +23,14 @@ _NUMPY: dict[str, Callable[..., Any]] = {
 }
 
 
-def can_evaluate(op: str) -> bool:
-    """Random operators differ from run to run, and a loop may never end."""
-    return onnx.defs.has(op) and not op.startswith("Random") and op not in ("Bernoulli", "Multinomial", "Loop", "Scan")
+def can_evaluate(node: onnx.NodeProto) -> bool:
+    """Random operators differ from run to run, and a subgraph may read computed tensors or never end."""
+    op = node.op_type
+    return (
+        onnx.defs.has(op)
+        and not op.startswith("Random")
+        and op not in ("Bernoulli", "Multinomial", "If", "Loop", "Scan")
+    )
 
 
 def evaluate(node: onnx.NodeProto, call: Call) -> Sequence[Array]:
@@ -36,6 +41,7 @@ def evaluate(node: onnx.NodeProto, call: Call) -> Sequence[Array]:
         return [np.asarray(result)]
 
     from onnx.reference import ReferenceEvaluator
+    from onnx.reference.op_run import RuntimeImplementationError
 
     feeds = {name: array for name, array in zip(node.input, arrays, strict=True) if name}
     inputs, outputs = (
@@ -45,7 +51,7 @@ def evaluate(node: onnx.NodeProto, call: Call) -> Sequence[Array]:
     try:
         with np.errstate(all="ignore"):
             results = ReferenceEvaluator(graph, opsets={node.domain: call.opset}).run(None, feeds)
-    except (ImportError, NotImplementedError):
+    except (ImportError, NotImplementedError, RuntimeImplementationError):
         raise UnsupportedError from None
     if any(isinstance(result, list | dict) for result in results):
         raise UnsupportedError
@@ -68,9 +74,25 @@ def _directly(call: Call, arrays: list[Array]) -> Array | None:
             return np.broadcast_to(arrays[0], broadcast(arrays[0].shape, tuple(arrays[1].tolist())))
         case "Mod":
             return (np.fmod if call.get("fmod") else np.mod)(*arrays)
+        case "DequantizeLinear" if not call.get("block_size") and not call.get("output_dtype"):
+            x, scale, *zero = (_along(array, arrays[0], call.get("axis", 1)) for array in arrays)
+            return ((x.astype(np.float32) - np.float32(zero[0] if zero else 0)) * scale).astype(scale.dtype)
+        case "QuantizeLinear" if not call.get("block_size") and len(arrays) == 3 and arrays[2].dtype.kind in "iu":
+            x, scale, point = (_along(array, arrays[0], call.get("axis", 1)) for array in arrays)
+            limits = np.iinfo(point.dtype)
+            return np.clip(np.rint(x / scale) + point, limits.min, limits.max).astype(point.dtype)
+        case "Range":
+            return np.arange(*(array.item() for array in arrays), dtype=arrays[0].dtype)
         case "ConstantOfShape":
             return np.full(arrays[0].tolist(), np.ravel(call.get("value", np.float32(0)))[0])
     return None
+
+
+def _along(values: Array, like: Array, axis: int) -> Array:
+    """One value for each position along an axis, shaped to broadcast."""
+    if values.shape == like.shape or values.size == 1:
+        return values if values.shape == like.shape else values.reshape(())
+    return values.reshape(-1, *[1] * (like.ndim - 1 - axis % like.ndim))
 
 
 def _check_growth(op: str, arrays: list[Array]) -> None:

@@ -2,7 +2,7 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +12,7 @@ from onnx import numpy_helper
 
 from autotune.errors import InputError
 from autotune.models.files import check_file, check_node_count
+from autotune.models.onnx.types import is_number, numpy_type, type_name
 from autotune.models.sizes import Declared
 from autotune.ops import Array
 from autotune.ops.shapes import check_size
@@ -43,16 +44,23 @@ class OnnxFile:
                 f"{str(path)!r} uses opset {self.opset}, which is newer than onnx {onnx.__version__} knows; "
                 "run `pip install --upgrade onnx`, or export it with an older opset"
             )
-        self.graph = (self._inlined(model) if model.functions else model).graph
+        model = self._inlined(model) if model.functions else model
+        self.graph, self.opsets, self.ir_version = model.graph, list(model.opset_import), model.ir_version
         check_node_count(len(self.graph.node))
+        names = [value.name for value in (*self.graph.input, *self.graph.output)]
+        names += [name for node in self.graph.node for name in node.output]
+        if not all(isinstance(name, str) and "\n" not in name for name in names):
+            raise self.damaged("has names that are not one line of text")
+        # Old exporters list the weights among the inputs too.
+        weights = {tensor.name for tensor in self.graph.initializer}
+        self._inputs = [value for value in self.graph.input if value.name not in weights]
+        self.input_types = {value.name: _input_type(value) for value in self._inputs}
 
     def damaged(self, cause: str) -> InputError:
         return InputError(f"{str(self.path)!r} {cause}; download or export it again as ONNX")
 
     def inputs(self) -> dict[str, Declared]:
-        """Old exporters list the weights among the inputs too; those are left out."""
-        weights = {tensor.name for tensor in self.graph.initializer}
-        return {value.name: _declared(value) for value in self.graph.input if value.name not in weights}
+        return {value.name: _declared(value) for value in self._inputs}
 
     def array(self, tensor: onnx.TensorProto) -> Array:
         check_size(tuple(tensor.dims))
@@ -75,7 +83,23 @@ class OnnxFile:
         dense.put(indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape), values)
         return dense
 
-    def ordered(self, graph: onnx.GraphProto, known: Container[str]) -> list[onnx.NodeProto]:
+    def self_contained(self, node: onnx.NodeProto) -> onnx.NodeProto:
+        """The node, with the external data of its attributes and subgraphs read into it."""
+        tensors = [tensor for attribute in node.attribute for tensor in (attribute.t, *attribute.tensors)]
+        sparse = [
+            tensor for attribute in node.attribute for tensor in (attribute.sparse_tensor, *attribute.sparse_tensors)
+        ]
+        for graph in subgraphs(node):
+            tensors += graph.initializer
+            sparse += graph.sparse_initializer
+            for inner in graph.node:
+                self.self_contained(inner)
+        for tensor in (*tensors, *(part for pair in sparse for part in (pair.values, pair.indices))):
+            if tensor.data_location == onnx.TensorProto.EXTERNAL:
+                tensor.CopyFrom(numpy_helper.from_array(self.array(tensor), tensor.name))
+        return node
+
+    def ordered(self, graph: onnx.GraphProto, is_known: Callable[[str], bool]) -> list[onnx.NodeProto]:
         """The nodes that the outputs depend on, in the file's order as far as that can run."""
         nodes = list(graph.node)
         makers: dict[str, int] = {}
@@ -89,7 +113,7 @@ class OnnxFile:
         wanted = [output.name for output in graph.output]
         while wanted:
             name = wanted.pop()
-            if name not in makers and name not in known:
+            if name not in makers and not is_known(name):
                 raise self.damaged(f"reads a tensor {name!r} that nothing makes")
             if name in makers and (index := makers[name]) not in waiting:
                 names = list(reads(nodes[index]))
@@ -145,28 +169,56 @@ def node_name(node: onnx.NodeProto) -> str:
     return str(node.name or next(filter(None, node.output), node.op_type))
 
 
+def operator_label(node: onnx.NodeProto) -> str:
+    text = str(node.op_type) if node.domain in STANDARD_DOMAINS else f"{node.domain}.{node.op_type}"
+    return text if text.isprintable() and text.split() == [text] else repr(text).replace(" ", "_")
+
+
+def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
+    for attribute in node.attribute:
+        if attribute.type == onnx.AttributeProto.GRAPH:
+            yield attribute.g
+
+
+def _own_names(graph: onnx.GraphProto) -> set[str]:
+    names = {name for node in graph.node for name in node.output if name} | {value.name for value in graph.input}
+    return names | {tensor.name for tensor in (*graph.initializer, *(t.values for t in graph.sparse_initializer))}
+
+
 def reads(node: onnx.NodeProto) -> Iterator[str]:
     """A node's inputs, and the tensors that its subgraphs take from outside."""
     yield from filter(None, node.input)
-    for attribute in node.attribute:
-        if attribute.type == onnx.AttributeProto.GRAPH:
-            body = attribute.g
-            own = {name for inner in body.node for name in inner.output}
-            own |= {value.name for value in body.input} | {tensor.name for tensor in body.initializer}
-            used = [name for inner in body.node for name in reads(inner)] + [value.name for value in body.output]
-            yield from (name for name in used if name not in own)
+    for body in subgraphs(node):
+        own = _own_names(body)
+        used = [name for inner in body.node for name in reads(inner)] + [value.name for value in body.output]
+        yield from (name for name in used if name not in own)
 
 
-def type_name(element: int) -> str:
-    types = onnx.TensorProto.DataType
-    return types.Name(element).lower() if element in types.values() else "unknown"
+def with_prefix(graph: onnx.GraphProto, prefix: str) -> onnx.GraphProto:
+    """A copy of a subgraph whose own tensors cannot be taken for another's."""
+    names, copy = {name: prefix + name for name in _own_names(graph)}, onnx.GraphProto()
+    copy.CopyFrom(graph)
+    pending = [copy]
+    while pending:
+        body = pending.pop()
+        for value in (*body.input, *body.output, *body.initializer, *(t.values for t in body.sparse_initializer)):
+            value.name = names.get(value.name, value.name)
+        for node in body.node:
+            node.input[:], node.output[:] = ([names.get(n, n) for n in side] for side in (node.input, node.output))
+            pending += subgraphs(node)
+    return copy
+
+
+def _input_type(value: onnx.ValueInfoProto) -> np.dtype:
+    element = value.type.tensor_type.elem_type
+    if element in onnx.helper.get_all_tensor_dtypes() and is_number(dtype := numpy_type(element)):
+        return dtype
+    kind = f"of type {type_name(element)}" if value.type.HasField("tensor_type") else "not a tensor"
+    raise InputError(f"input {value.name!r} is {kind}; export the model with inputs of floats, integers or booleans")
 
 
 def _declared(value: onnx.ValueInfoProto) -> Declared:
     tensor = value.type.tensor_type
-    if tensor.elem_type != onnx.TensorProto.FLOAT:
-        kind = f"of type {type_name(tensor.elem_type)}" if value.type.HasField("tensor_type") else "not a tensor"
-        raise InputError(f"input {value.name!r} is {kind}; export the model with float32 inputs only")
     if not tensor.HasField("shape"):
         return None
     return tuple(size.dim_value if size.dim_value > 0 else None for size in tensor.shape.dim)

@@ -1,151 +1,109 @@
-"""Walks an ONNX graph: constant nodes are evaluated, and the others are converted to our operators."""
+"""Reads an ONNX file into a graph. What has no kernel here becomes layers, and a head, that onnxruntime runs."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import onnx
 
 from autotune.errors import InputError
 from autotune.graph import Graph
 from autotune.models.builder import Builder, Value
-from autotune.models.files import check_node_count
-from autotune.models.onnx.call import ANY_TYPE, Call, UnsupportedError
-from autotune.models.onnx.constants import can_evaluate, evaluate
-from autotune.models.onnx.converters import CONVERTERS
-from autotune.models.onnx.file import STANDARD_DOMAINS, OnnxFile, node_name, reads
+from autotune.models.onnx.conversion import call_of, convert
+from autotune.models.onnx.file import OnnxFile
+from autotune.models.onnx.flow import Flow, Step
+from autotune.models.onnx.onnxruntime_parts import INSTALL, OnnxHead, Part, Region, is_installed
+from autotune.models.onnx.partition import partition
+from autotune.models.onnx.types import is_number
+from autotune.models.onnx.walk import Walk
 from autotune.models.sizes import InputShapes, resolve_shapes
-
-_ALWAYS_CONSTANT = ("Constant", "Shape", "Size")
-_MALFORMED = (ArithmeticError, AssertionError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
-"""What a converter, or ONNX's evaluator, raises on a node that breaks its operator's specification."""
+from autotune.ops import Shape
 
 
 def read_onnx(path: Path, input_shapes: InputShapes | None = None) -> Graph:
     file = OnnxFile(path)
-    reader = _Reader(file)
-    for name, shape in resolve_shapes(file.inputs(), input_shapes).items():
-        reader.values[name] = reader.build.graph.input(name, shape)
+    shapes = resolve_shapes(file.inputs(), input_shapes)
+    walk = Walk(file, shapes)
     try:
-        reader.read(file.graph)
-    except InputError:
-        if not reader.unsupported:  # otherwise that list is the more useful of the two
-            raise
-    if reader.unsupported:
-        raise InputError(
-            f"{str(path)!r} has unsupported operators: {', '.join(sorted(reader.unsupported))}; "
-            "export the model without them, or cut them off with onnx.utils.extract_model"
-        )
-    return reader.build.finish({output.name: reader.output(output.name) for output in file.graph.output})
+        walk.read(file.graph)
+    finally:  # if the walk failed too, this list is the more useful of the two
+        _require_a_way_to_run(walk)
+    outputs = [output.name for output in file.graph.output]
+    if walk.unsupported:
+        return _with_fallback(walk, shapes, outputs)
+    return _finish(walk.flow, walk.build, walk.tensors, outputs)
 
 
-class _Reader:
-    def __init__(self, file: OnnxFile) -> None:
-        self.file = file
-        self.build = Builder(file.path.stem)
-        self.values: dict[str, Value] = {}
-        self.unsupported: set[str] = set()
-        self._lost: dict[str, bool] = {}
-        """The tensors downstream of an unsupported node, and whether each would have been a constant."""
+def _require_a_way_to_run(walk: Walk) -> None:
+    subject = repr(str(walk.flow.file.path))
+    if walk.unsupported and not is_installed():
+        raise InputError(f"{subject} needs onnxruntime for {_listed(walk.unsupported)}; {INSTALL}")
+    if walk.refused:
+        first = next(iter(walk.refused.values()))
+        raise InputError(f"{subject} has operators that nothing here runs ({_listed(walk.refused)}): {first}")
 
-    def read(self, graph: onnx.GraphProto) -> None:
-        self.values |= {tensor.name: self.file.array(tensor) for tensor in graph.initializer}
-        self.values |= {tensor.values.name: self.file.sparse_array(tensor) for tensor in graph.sparse_initializer}
-        nodes = self.file.ordered(graph, self.values.keys() | self._lost.keys())
-        wanted = {name for node in nodes for name in reads(node)} | {output.name for output in graph.output}
-        for node in nodes:
-            self.build.layer = node_name(node)
-            if any(name in self._lost for name in node.input):
-                self._pass_over(node)
-                continue
-            try:
-                self._read_node(node, [name in wanted for name in node.output])
-            except UnsupportedError as error:
-                self.unsupported.add(f"{_label(node)} {error}".strip())
-                self._lost |= dict.fromkeys(filter(None, node.output), False)
-            except InputError:
-                raise
-            except _MALFORMED as error:
-                raise self._malformed(node, error) from error
-            check_node_count(len(self.build.graph.nodes))
 
-    def output(self, name: str) -> Value:
-        value = self.values[name]
-        if not isinstance(value, str) and value.dtype.kind in "OSUc":
+def _listed(names: Iterable[str]) -> str:
+    return ", ".join(sorted(names))
+
+
+def _finish(flow: Flow, build: Builder, tensors: Mapping[str, Value], outputs: list[str]) -> Graph:
+    types = {name: flow.types[name] for name in build.graph.inputs}
+    for name in outputs:
+        types[name] = flow.types[name] if name in tensors else flow.constants[name].dtype
+        if types[name].kind in "OSUc":
             raise InputError(f"output {name!r} does not hold real numbers; export the model without it")
-        return value
+    graph = build.finish({name: tensors[name] if name in tensors else flow.constants[name] for name in outputs})
+    graph.types = {name: dtype.name for name, dtype in types.items() if dtype != np.float32 and is_number(dtype)}
+    return graph
 
-    def _read_node(self, node: onnx.NodeProto, wanted: list[bool]) -> None:
-        if node.domain not in STANDARD_DOMAINS:
-            raise UnsupportedError
-        inputs = [self.values[name] if name else None for name in node.input]
-        attributes = {attribute.name: self._attribute(attribute) for attribute in node.attribute}
-        call = Call(node.op_type, self.file.opset, inputs, attributes, wanted)
-        if call.op == "If":
-            self._read_branch(node, call)
-            return
-        results = self._results(node, call)
-        if any(wanted[len(results) :]):
-            raise UnsupportedError(f"with its output {wanted.index(True, len(results)) + 1} in use")
-        self.values.update(zip(node.output, results, strict=False))
 
-    def _results(self, node: onnx.NodeProto, call: Call) -> Sequence[Value]:
-        constant = not any(isinstance(value, str) for value in call.inputs) and can_evaluate(call.op)
-        first = call.optional(0)
-        is_fp32 = not isinstance(first, np.ndarray) or (first.dtype == np.float32 and first.size > 0)
-        if call.op in ANY_TYPE or (call.op in CONVERTERS and (is_fp32 or not constant)):
-            try:
-                results = CONVERTERS[call.op](self.build, call)
-                return [results] if isinstance(results, str | np.ndarray) else results
-            except UnsupportedError:
-                if not constant:
-                    raise
-        if not constant:
-            raise UnsupportedError
-        return evaluate(node, call)
-
-    def _read_branch(self, node: onnx.NodeProto, call: Call) -> None:
-        """Exporters guard a squeeze or a resize with a test of a shape, which is known here."""
-        branch = call.attributes["then_branch" if call.numbers("condition", 0)[0] else "else_branch"]
-        self.read(branch)
-        for name, output in zip(node.output, branch.output, strict=True):
-            if output.name in self._lost:
-                self._lost[name] = self._lost[output.name]
-            else:
-                self.values[name] = self.values[output.name]
-
-    def _pass_over(self, node: onnx.NodeProto) -> None:
-        """With its inputs unknown, a node can still be found unsupported by name."""
-        constant = node.op_type in _ALWAYS_CONSTANT or all(
-            self._lost[name] if name in self._lost else not isinstance(self.values[name], str)
-            for name in filter(None, node.input)
+def _with_fallback(walk: Walk, shapes: Mapping[str, Shape], outputs: list[str]) -> Graph:
+    """Builds the graph again, now that it is known which nodes go together."""
+    flow, build = walk.flow, Builder(walk.build.graph.name)
+    if not shapes:
+        raise InputError(f"{str(flow.file.path)!r} has no inputs; export it with at least one")
+    tensors: dict[str, Value] = {name: build.graph.input(name, shape) for name, shape in shapes.items()}
+    ours, head = [name for name in outputs if name not in flow.opaque], None
+    if late := [name for name in outputs if name in flow.opaque]:
+        head = OnnxHead(flow.part(flow.upstream(late, flow.opaque.__contains__), late), tuple(outputs))
+        ours = list(dict.fromkeys([*ours, *(name for name, _ in head.part.inputs)])) or list(shapes)[:1]
+    parts = []
+    for work in partition(flow, ours):
+        if isinstance(work, Step):
+            results = convert(build, work.node, call_of(flow, work, tensors))
+            tensors.update(zip(work.node.output, results, strict=False))
+        else:
+            parts.append(work)
+            tensors |= _add_region(build, flow, work, [tensors[name] for name, _ in work.inputs])
+    graph = _finish(flow, build, tensors, ours)
+    graph.head = head
+    if parts:
+        inside = {operator for part in parts for operator in part.operators}
+        causes = {cause for cause in walk.unsupported if cause.split()[0] in inside}
+        others = inside - {cause.split()[0] for cause in causes}
+        graph.notes.append(
+            f"onnxruntime runs {len(parts)} layer{'s' * (len(parts) > 1)}, untuned, for {_listed(causes)}"
+            + (f", with the {_listed(others)} nodes among them" if others else "")
         )
-        readable = node.op_type in CONVERTERS or (constant and can_evaluate(node.op_type))
-        if node.domain not in STANDARD_DOMAINS or not readable:
-            self.unsupported.add(_label(node))
-        self._lost |= dict.fromkeys(filter(None, node.output), constant)
-
-    def _attribute(self, attribute: onnx.AttributeProto) -> Any:
-        match attribute.type:
-            case onnx.AttributeProto.TENSOR:
-                return self.file.array(attribute.t)
-            case onnx.AttributeProto.SPARSE_TENSOR:
-                return self.file.sparse_array(attribute.sparse_tensor)
-            case onnx.AttributeProto.STRING:
-                return attribute.s.decode(errors="replace")
-            case onnx.AttributeProto.STRINGS:
-                return [text.decode(errors="replace") for text in attribute.strings]
-        return onnx.helper.get_attribute_value(attribute)
-
-    def _malformed(self, node: onnx.NodeProto, error: Exception) -> InputError:
-        cause = f"it has no {error}" if isinstance(error, KeyError) else " ".join(str(error).split())[:200]
-        return InputError(
-            f"layer {node_name(node)!r} ({_label(node)}) is malformed or does not fit its input: {cause}; "
-            "check the input shape, or export the model again"
+    if head:
+        graph.notes.append(
+            f"onnxruntime makes {', '.join(map(repr, late))} after each run ({_listed(head.part.operators)}), "
+            "as no fp32 tensor of a fixed size holds the result; tuning and timings leave that part out"
         )
+    return graph
 
 
-def _label(node: onnx.NodeProto) -> str:
-    text = str(node.op_type) if node.domain in STANDARD_DOMAINS else f"{node.domain}.{node.op_type}"
-    return text if text.isprintable() else repr(text)
+def _add_region(build: Builder, flow: Flow, part: Part, operands: list[Value]) -> dict[str, Value]:
+    shapes = tuple(flow.shapes[name] for name in part.outputs)
+    result = shapes[0] if len(shapes) == 1 else (sum(map(math.prod, shapes)),)
+    build.layer = part.outputs[0]
+    # A layer with no operand would be taken for a constant, which a random one is not.
+    y = build.add("fallback", *operands or build.graph.inputs[:1], runs=Region(part, shapes, part.operators, result))
+    if len(shapes) == 1:
+        return {part.outputs[0]: y}
+    values, start = {}, 0
+    for name, shape in zip(part.outputs, shapes, strict=True):
+        values[name] = build.reshape(build.take(y, 0, range(start, start + math.prod(shape))), shape)
+        start += math.prod(shape)
+    return values

@@ -10,6 +10,7 @@ from onnx import helper, numpy_helper
 
 from autotune.errors import InputError
 from autotune.graph import Graph, Node
+from autotune.models.onnx.converters.recurrent import GATE_ORDERS
 from autotune.ops import Array, Shape
 
 _PLAIN = {
@@ -29,6 +30,7 @@ _PLAIN = {
     "abs": "Abs",
     "neg": "Neg",
     "reciprocal": "Reciprocal",
+    **{op: op.title() for op in ("sin", "cos", "sign", "round", "floor", "ceil", "pow")},
     "add": "Add",
     "sub": "Sub",
     "mul": "Mul",
@@ -41,6 +43,9 @@ _PLAIN = {
     "softmax": "Softmax",
 }
 """Operators whose operands and attributes are the same in ONNX."""
+
+_COMPARISONS = {op: op.title().replace("_", "Or") for op in ("equal", "less", "less_equal", "greater", "greater_equal")}
+_OPSET = 17
 
 
 def to_onnx(graph: Graph) -> onnx.ModelProto:
@@ -70,7 +75,7 @@ class _Writer:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.readers = graph.readers()
-        self.opset = 19 if any(map(_needs_opset_19, graph.nodes)) else 17
+        self.opset = max(map(_least_opset, graph.nodes), default=_OPSET)
         self.nodes: list[onnx.NodeProto] = []
         self.initializers: dict[str, Array] = {}
         self.written: set[str] = set()
@@ -128,10 +133,18 @@ class _Writer:
         return name
 
 
-def _needs_opset_19(node: Node) -> bool:
-    if node.op == "avg_pool2d":
-        return node.problem["dilation"] != (1, 1)
-    return node.op == "pad" and node.problem["mode"] == "wrap"
+def _least_opset(node: Node) -> int:
+    problem = node.problem
+    match node.op:
+        case "gelu_tanh":
+            return 20
+        case "avg_pool2d" if problem["dilation"] != (1, 1):
+            return 19
+        case "pad" if problem["mode"] == "wrap":
+            return 19
+        case "resize" if problem["antialias"] or problem["coordinates"] == "half_pixel_symmetric":
+            return 19
+    return _OPSET
 
 
 def _is_per_channel(shape: Shape, result: Shape) -> bool:
@@ -160,6 +173,59 @@ def _gelu(writer: _Writer, node: Node) -> None:
     (x,) = writer.operands(node)
     erf = writer.step("Erf", writer.step("Div", x, writer.array(math.sqrt(2))))
     writer.finish(node, "Mul", writer.step("Mul", x, writer.step("Add", erf, writer.array(1))), writer.array(0.5))
+
+
+def _gelu_tanh(writer: _Writer, node: Node) -> None:
+    writer.finish(node, "Gelu", *writer.operands(node), approximate="tanh")
+
+
+def _mish(writer: _Writer, node: Node) -> None:
+    (x,) = writer.operands(node)
+    writer.finish(node, "Mul", x, writer.step("Tanh", writer.step("Softplus", x)))
+
+
+def _trunc(writer: _Writer, node: Node) -> None:
+    (x,) = writer.operands(node)
+    writer.finish(node, "Mul", writer.step("Sign", x), writer.step("Floor", writer.step("Abs", x)))
+
+
+def _comparison(writer: _Writer, node: Node) -> None:
+    writer.finish(node, "Cast", writer.step(_COMPARISONS[node.op], *writer.operands(node)), to=onnx.TensorProto.FLOAT)
+
+
+def _keep(writer: _Writer, node: Node) -> None:
+    x, condition = writer.operands(node)
+    choices = (x, writer.array(0)) if node.op == "keep_if" else (writer.array(0), x)
+    writer.finish(node, "Where", writer.step("Cast", condition, to=onnx.TensorProto.BOOL), *choices)
+
+
+def _gather(writer: _Writer, node: Node) -> None:
+    x, indices = writer.operands(node)
+    op = "GatherElements" if node.problem["elements"] else "Gather"
+    writer.finish(node, op, x, writer.step("Cast", indices, to=onnx.TensorProto.INT64), axis=node.problem["axis"])
+
+
+def _layer_norm(writer: _Writer, node: Node) -> None:
+    (x,), shape, axes, epsilon = (
+        writer.operands(node),
+        node.problem.result,
+        node.problem["axes"],
+        node.problem["epsilon"],
+    )
+    if node.problem["centred"] and axes == tuple(range(axes[0], len(shape))):
+        writer.finish(
+            node, "LayerNormalization", x, writer.array(np.ones(shape[axes[0] :])), axis=axes[0], epsilon=epsilon
+        )
+        return
+
+    def mean(value: str) -> str:
+        if writer.opset >= 18:
+            return writer.step("ReduceMean", value, writer.integers(*axes))
+        return writer.step("ReduceMean", value, axes=axes)
+
+    x = writer.step("Sub", x, mean(x)) if node.problem["centred"] else x
+    variance = mean(writer.step("Pow", x, writer.array(2)))
+    writer.finish(node, "Div", x, writer.step("Sqrt", writer.step("Add", variance, writer.array(epsilon))))
 
 
 def _prelu(writer: _Writer, node: Node) -> None:
@@ -253,7 +319,10 @@ def _resize(writer: _Writer, node: Node) -> None:
     else:
         target = ["", writer.integers(*problem.result)]
     modes = {"coordinate_transformation_mode": problem["coordinates"], "nearest_mode": problem["rounding"]}
-    writer.finish(node, "Resize", *writer.operands(node), "", *target, mode=problem["mode"], **modes)
+    options = {"antialias": 1} if problem["antialias"] else {}
+    options |= {"cubic_coeff_a": problem["cubic_a"], "exclude_outside": int(problem["exclude_outside"])}
+    region = writer.array((0, 0, *problem["region"][:2], 1, 1, *problem["region"][2:])) if problem["region"] else ""
+    writer.finish(node, "Resize", *writer.operands(node), region, *target, mode=problem["mode"], **modes, **options)
 
 
 def _reduce(writer: _Writer, node: Node) -> None:
@@ -266,29 +335,43 @@ def _reduce(writer: _Writer, node: Node) -> None:
         writer.finish(node, f"Reduce{kind.title()}", x, axes=axes)
 
 
-def _lstm(writer: _Writer, node: Node) -> None:
+def _recurrent(writer: _Writer, node: Node) -> None:
     x, *parameters, states = node.inputs
-    constants, hidden = writer.graph.constants, node.problem["hidden"]
+    constants, options, order = writer.graph.constants, dict(node.problem.attributes), GATE_ORDERS[node.op]
+    hidden, (steps, batch, width) = options.pop("hidden"), node.problem.result
     if not all(tensor in constants for tensor in parameters):
-        raise InputError(f"layer {node.name!r} computes its LSTM weights, which cannot be saved; make them constants")
-    order = np.arange(4 * hidden).reshape(4, hidden)[[0, 3, 1, 2]].ravel()  # ONNX's: input, output, forget, cell
-    weights, recurrent, bias = (constants[tensor][:, order] for tensor in parameters)
-    values = weights, recurrent, np.concatenate([bias, np.zeros_like(bias)], axis=1)
+        raise InputError(f"layer {node.name!r} computes its weights, which cannot be saved; make them constants")
+    rows = np.arange(len(order) * hidden).reshape(-1, hidden)[list(order)].ravel()
+    weights, recurrent, bias = (constants[tensor][:, rows] for tensor in parameters)
+    inner = constants[parameters[2]][:, len(rows) :]
+    values = weights, recurrent, np.concatenate([bias, np.zeros_like(bias[:, inner.shape[1] :]), inner], axis=1)
     inputs = [writer.tensor(x), *(writer.array(*pair) for pair in zip(values, parameters, strict=True))]
     if states not in constants:
-        inputs += ["", *(writer.step("Gather", writer.tensor(states), writer.array(i, dtype=np.int64)) for i in (0, 1))]
+        indices = (writer.array(i, dtype=np.int64) for i in range(writer.graph.shapes[states][0]))
+        inputs += ["", *(writer.step("Gather", writer.tensor(states), index) for index in indices)]
     elif constants[states].any():
         inputs += ["", *(writer.array(state, states) for state in constants[states])]
-    y = writer.step("LSTM", *inputs, hidden_size=hidden, direction=node.problem["direction"])
-    writer.finish(
-        node, "Reshape", writer.step("Transpose", y, perm=(0, 2, 1, 3)), writer.integers(*node.problem.result)
-    )
+    if options.pop("cells", False):
+        raise InputError(f"layer {node.name!r} gives every cell state, which ONNX cannot; use the model's own file")
+    if "activation" in options:
+        options["activations"] = [options.pop("activation").title()] * len(weights)
+    y = writer.step(node.op.upper(), *inputs, hidden_size=hidden, **options)
+    writer.finish(node, "Reshape", writer.step("Transpose", y, perm=(0, 2, 1, 3)), writer.integers(steps, batch, width))
 
 
 _WRITERS: dict[str, Callable[[_Writer, Node], None]] = {
     "rsub": _reversed,
     "rdiv": _reversed,
     "clip": _clip,
+    "rpow": _reversed,
+    **dict.fromkeys(_COMPARISONS, _comparison),
+    "keep_if": _keep,
+    "keep_unless": _keep,
+    "trunc": _trunc,
+    "mish": _mish,
+    "gelu_tanh": _gelu_tanh,
+    "gather": _gather,
+    "layer_norm": _layer_norm,
     "silu": _silu,
     "gelu": _gelu,
     "prelu": _prelu,
@@ -304,5 +387,5 @@ _WRITERS: dict[str, Callable[[_Writer, Node], None]] = {
     "pad": _pad,
     "resize": _resize,
     "reduce": _reduce,
-    "lstm": _lstm,
+    **dict.fromkeys(GATE_ORDERS, _recurrent),
 }

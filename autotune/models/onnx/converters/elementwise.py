@@ -1,12 +1,11 @@
 """Activations and broadcast arithmetic."""
 
-import math
 from functools import reduce
-
-import numpy as np
 
 from autotune.models.builder import Builder, Value
 from autotune.models.onnx.call import Call, UnsupportedError, converts
+from autotune.models.onnx.converters.values import wrapped
+from autotune.models.onnx.types import is_whole
 
 _UNARY: dict[str, tuple[str, dict[str, float]]] = {
     "LeakyRelu": ("leaky_relu", {"alpha": 0.01}),
@@ -27,6 +26,13 @@ _UNARY: dict[str, tuple[str, dict[str, float]]] = {
             "Abs",
             "Neg",
             "Reciprocal",
+            "Mish",
+            "Sin",
+            "Cos",
+            "Sign",
+            "Round",
+            "Floor",
+            "Ceil",
         )
     },
 }
@@ -43,7 +49,32 @@ def _unary(build: Builder, call: Call) -> Value:
 
 @converts("Add", "Sub", "Mul", "Div", "PRelu")
 def _binary(build: Builder, call: Call) -> Value:
-    return build.add(call.op.lower(), call[0], call[1])
+    a, b = call.operands
+    if not _is_integer(call):
+        return build.add(call.op.lower(), a, b)
+    if call.op == "Div":
+        return build.add("trunc", build.add("div", _nudged(build, a, a), b))
+    return wrapped(build, build.add(call.op.lower(), a, b), call.type_of(0))
+
+
+@converts("Mod")
+def _remainder(build: Builder, call: Call) -> Value:
+    a, b = call.operands
+    if not _is_integer(call):
+        raise UnsupportedError("of fractions")
+    rounding, towards = ("trunc", a) if call.get("fmod") else ("floor", b)
+    quotient = build.add(rounding, build.add("div", _nudged(build, a, towards), b))
+    return build.add("sub", a, build.add("mul", quotient, b))
+
+
+def _is_integer(call: Call) -> bool:
+    call.require_exact_constants()
+    return is_whole(call.type_of(0))
+
+
+def _nudged(build: Builder, x: Value, towards: Value) -> Value:
+    """A dividend moved by a half, so that a quotient which is whole does not round to just below itself."""
+    return build.add("add", x, build.add("mul", build.add("sign", towards), 0.5))
 
 
 @converts("Sum", "Mean", "Max", "Min")
@@ -66,28 +97,23 @@ def _clip(build: Builder, call: Call) -> Value:
 @converts("Pow")
 def _power(build: Builder, call: Call) -> Value:
     x, exponent = call.operands
-    if isinstance(exponent, str):
-        if isinstance(x, str) or x.dtype.kind != "f" or not (x > 0).all():
-            raise UnsupportedError("with a computed exponent")
-        return build.add("exp", build.add("mul", exponent, np.log(x)))
-    if (exponent != exponent.flat[0]).any():
-        raise UnsupportedError("with several exponents")
+    if _is_integer(call):
+        raise UnsupportedError("of integers")
+    if isinstance(exponent, str) or (exponent != exponent.flat[0]).any():
+        return build.add("pow", x, exponent)
     return build.expand(_raised(build, x, float(exponent.flat[0])), exponent.shape)
 
 
 def _raised(build: Builder, x: Value, exponent: float) -> Value:
-    if exponent == 0:
-        return np.ones(build.shape(x), np.float32)
+    """Products and roots are quicker than the general power, and closer."""
+    if abs(exponent) != 0.5 and not (exponent.is_integer() and 0 < abs(exponent) <= _MAX_POWER):
+        return build.add("pow", x, exponent)
     if exponent == 1:
         return x
     if exponent < 0:
         return build.add("reciprocal", _raised(build, x, -exponent))
     if exponent == 0.5:
         return build.add("sqrt", x)
-    if not exponent.is_integer():  # defined only where x is not negative, like the logarithm
-        return build.add("exp", build.add("mul", build.add("log", x), exponent))
-    if exponent > _MAX_POWER:
-        raise UnsupportedError(f"with an exponent past {_MAX_POWER}")
     if exponent % 2:
         return build.add("mul", _raised(build, x, exponent - 1), x)
     root = _raised(build, x, exponent / 2)
@@ -96,24 +122,13 @@ def _raised(build: Builder, x: Value, exponent: float) -> Value:
 
 @converts("Gelu")
 def _gelu(build: Builder, call: Call) -> Value:
-    x = call[0]
-    if call.get("approximate") != "tanh":
-        return build.add("gelu", x)
-    # (1 + tanh(u)) / 2 is sigmoid(2u).
-    scale = 2 * math.sqrt(2 / math.pi)
-    factor = build.add("add", build.add("mul", build.add("mul", x, x), 0.044715 * scale), scale)
-    return build.add("mul", x, build.add("sigmoid", build.add("mul", factor, x)))
+    return build.add("gelu_tanh" if call.get("approximate") == "tanh" else "gelu", call[0])
 
 
 @converts("Swish")
 def _swish(build: Builder, call: Call) -> Value:
     x, alpha = call[0], call.get("alpha", 1)
     return build.add("silu", x) if alpha == 1 else build.add("mul", x, build.add("sigmoid", build.add("mul", x, alpha)))
-
-
-@converts("Mish")
-def _mish(build: Builder, call: Call) -> Value:
-    return build.add("mul", call[0], build.add("tanh", build.add("softplus", call[0])))
 
 
 @converts("Selu")
@@ -130,3 +145,8 @@ def _celu(build: Builder, call: Call) -> Value:
 @converts("Softsign")
 def _softsign(build: Builder, call: Call) -> Value:
     return build.add("div", call[0], build.add("add", build.add("abs", call[0]), 1))
+
+
+@converts("Tan")
+def _tan(build: Builder, call: Call) -> Value:
+    return build.add("div", build.add("sin", call[0]), build.add("cos", call[0]))

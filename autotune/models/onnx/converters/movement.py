@@ -4,13 +4,9 @@ import math
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
-import numpy as np
-
 from autotune.models.builder import Builder, Value
-from autotune.models.onnx.call import Call, UnsupportedError, converts
+from autotune.models.onnx.call import Call, converts
 from autotune.models.subpixel import depth_to_space
-
-_MAX_GATHER_SLICES = 64
 
 
 @converts("Reshape", any_type=True)
@@ -69,6 +65,8 @@ def _tile(build: Builder, call: Call) -> Value:
 
 @converts("Concat", any_type=True)
 def _concat(build: Builder, call: Call) -> Value:
+    if any(isinstance(part, str) for part in call.operands):
+        call.require_exact_constants()
     return build.concat(call.operands, call.attributes["axis"])
 
 
@@ -96,30 +94,6 @@ def _slice(build: Builder, call: Call) -> Value:
         # Going backwards, ONNX moves a start that is before the axis onto it, where Python takes nothing.
         x = build.take(x, axis, range(shape[axis])[max(start, -shape[axis]) : end : step])
     return x
-
-
-@converts("Gather")
-def _gather(build: Builder, call: Call) -> Value:
-    x, indices, shape = call[0], np.array(call.numbers("indices", 1), np.int64), build.shape(call[0])
-    axis = build.axis(call.get("axis", 0), len(shape))
-    if ((indices < -shape[axis]) | (indices >= shape[axis])).any():
-        raise build.misfit(f"an index is outside an axis of {shape[axis]}")
-    runs = _runs((indices % shape[axis]).tolist())
-    if len(runs) > _MAX_GATHER_SLICES or not isinstance(x, str):
-        raise UnsupportedError("with scattered indices")
-    y = build.concat([build.take(x, axis, run) for run in runs or [range(0)]], axis)
-    return build.reshape(y, (*shape[:axis], *build.shape(call[1]), *shape[axis + 1 :]))
-
-
-def _runs(indices: list[int]) -> list[range]:
-    """The indices as ranges, each as long as it can be."""
-    runs: list[range] = []
-    for index in indices:
-        if runs and (step := index - runs[-1][-1]) and (len(runs[-1]) == 1 or step == runs[-1].step):
-            runs[-1] = range(runs[-1].start, index + step, step)
-        else:
-            runs.append(range(index, index + 1))
-    return runs
 
 
 @converts("Pad")

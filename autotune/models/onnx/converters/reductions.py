@@ -7,6 +7,7 @@ import numpy as np
 
 from autotune.models.builder import Builder, Value
 from autotune.models.onnx.call import Call, UnsupportedError, converts
+from autotune.models.onnx.types import is_whole
 
 _REDUCTIONS = {
     "ReduceMean": (None, "mean", None),
@@ -46,6 +47,8 @@ def _reduce(build: Builder, call: Call) -> Value:
     shape = build.shape(call[0])
     stated = call.setting("axes", 1) or ([] if call.get("noop_with_empty_axes") else range(len(shape)))
     axes = [build.axis(axis, len(shape)) for axis in stated]
+    if is_whole(call.type_of(0)) and call.op not in ("ReduceSum", "ReduceMax", "ReduceMin", "ReduceL1"):
+        raise UnsupportedError("of integers")
     y = _reduced(build, call.op, call[0], axes)
     if call.get("keepdims", 1):
         return y

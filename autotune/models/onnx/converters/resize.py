@@ -7,28 +7,68 @@ import numpy as np
 
 from autotune.models.builder import Builder, Value
 from autotune.models.onnx.call import Call, UnsupportedError, converts
+from autotune.ops.resize import CUBIC_A, crop_positions
+
+_CROP = "tf_crop_and_resize"
+_WHOLE = (0.0, 1.0)
 
 
 @converts("Resize", "Upsample")
 def _resize(build: Builder, call: Call) -> Value:
     x, shape = call[0], build.shape(call[0])
-    sizes, scales = _target(build, call)
-    changed = {axis for axis, scale in enumerate(scales) if scale != 1}
+    (sizes, scales), spans = _target(build, call), _spans(call, len(shape))
+    changed = {axis for axis, scale in enumerate(scales) if scale != 1 or spans[axis] != _WHOLE}
     if not changed:
         return x
     if min(sizes) < 1:
         raise build.misfit("it leaves no output")
-    method = _method(call, scales, exact=all(old * s == new for old, s, new in zip(shape, scales, sizes, strict=True)))
+    method = _method(call, scales)
+
+    def resized(image: Value, *axes: int | None) -> Value:
+        """Its rows and columns become as these axes of the result; None keeps one as it is."""
+        plans = [
+            (size, 1, *_WHOLE) if axis is None else (sizes[axis], scales[axis], *spans[axis])
+            for axis, size in zip(axes, build.shape(image)[2:], strict=True)
+        ]
+        size, scale, starts, ends = zip(*plans, strict=True)
+        region = starts + ends if method["coordinates"] == _CROP else ()
+        return build.add("resize", image, size=size, scales=scale, region=region, **method)
+
+    def as_image(image: Value, rows: int, columns: int) -> Value:
+        if call.get("antialias") and min(scales) < 1 and len(changed) > 1:  # two short filters for one large one
+            return resized(resized(image, rows, None), None, columns)
+        return resized(image, rows, columns)
+
     if len(shape) == 4 and changed <= {2, 3}:
-        return build.add("resize", x, size=sizes[2:], scales=scales[2:], **method)
-    if len(shape) == 4 and changed <= {1, 2}:  # channels last, as TensorFlow has them
-        y = build.add("resize", build.transpose(x, (0, 3, 1, 2)), size=sizes[1:3], scales=scales[1:3], **method)
-        return build.transpose(y, (0, 2, 3, 1))
-    for axis in sorted(changed):  # both modes are separable
-        inner = math.prod(shape[axis + 1 :])
-        x = build.reshape(x, (1, -1, shape[axis], inner))
-        x = build.add("resize", x, size=(sizes[axis], inner), scales=(scales[axis], 1), **method)
-    return build.reshape(x, sizes)
+        x = as_image(x, 2, 3)
+    elif len(shape) == 4 and changed <= {1, 2}:  # channels last, as TensorFlow has them
+        x = build.transpose(as_image(build.transpose(x, (0, 3, 1, 2)), 1, 2), (0, 2, 3, 1))
+    elif len(shape) == 3 and changed == {2}:
+        x = resized(build.reshape(x, (*shape[:2], 1, -1)), None, 2)
+    else:
+        for axis in sorted(changed):  # every mode is separable
+            x = resized(build.reshape(x, (1, -1, shape[axis], math.prod(shape[axis + 1 :]))), axis, None)
+    return _extrapolated(build, call, build.reshape(x, sizes), spans)
+
+
+def _spans(call: Call, rank: int) -> list[tuple[float, float]]:
+    """For every axis, the part of it that is resized."""
+    spans = [_WHOLE] * rank
+    if call.get("coordinate_transformation_mode") == _CROP:
+        axes, region = call.get("axes") or range(rank), call.numbers("roi", 1)
+        for axis, start, end in zip(axes, region[: len(axes)], region[len(axes) :], strict=True):
+            spans[axis] = start, end
+    return spans
+
+
+def _extrapolated(build: Builder, call: Call, y: Value, spans: list[tuple[float, float]]) -> Value:
+    """A crop may reach outside the input, where it takes a stated value."""
+    inside = np.ones((), bool)
+    for size, new_size, span in zip(build.shape(call[0]), build.shape(y), spans, strict=True):
+        positions = np.round(crop_positions(size, new_size, *span), 9)
+        within = (positions >= 0) & (positions <= size - 1)
+        inside = inside[..., None] & (True if within.all() else within)
+    return y if inside.all() else build.where(inside, y, np.asarray(call.get("extrapolation_value", 0.0)))
 
 
 def _target(build: Builder, call: Call) -> tuple[list[int], list[float]]:
@@ -50,12 +90,8 @@ def _target(build: Builder, call: Call) -> tuple[list[int], list[float]]:
     return sizes, scales
 
 
-def _method(call: Call, scales: list[float], exact: bool) -> dict[str, Any]:
+def _method(call: Call, scales: list[float]) -> dict[str, Any]:
     mode, shrinks = call.get("mode", "nearest").replace("bilinear", "linear"), min(scales) < 1
-    if mode not in ("nearest", "linear"):
-        raise UnsupportedError(f"in mode {mode!r}")
-    if call.get("antialias") and shrinks and mode == "linear":
-        raise UnsupportedError("with antialiasing")
     if call.op == "Upsample" or call.opset < 11:
         # These opsets leave rounding open; this is what onnxruntime does.
         if mode == "nearest" and shrinks and max(scales) > 1:
@@ -63,10 +99,14 @@ def _method(call: Call, scales: list[float], exact: bool) -> dict[str, Any]:
         return {"mode": mode, "coordinates": "asymmetric", "rounding": "ceil" if shrinks else "floor"}
     coordinates = call.get("coordinate_transformation_mode", "half_pixel")
     rounding = call.get("nearest_mode", "round_prefer_floor")
-    if coordinates == "half_pixel_symmetric" and exact:
-        coordinates = "half_pixel"
-    if (coordinates, mode, rounding) == ("tf_half_pixel_for_nn", "nearest", "floor"):
+    if coordinates == "tf_half_pixel_for_nn":
+        if (mode, rounding) != ("nearest", "floor"):
+            raise UnsupportedError(f"with the coordinates {coordinates!r}")
         coordinates, rounding = "half_pixel", "round_prefer_ceil"
-    if coordinates not in ("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"):
-        raise UnsupportedError(f"with the coordinates {coordinates!r}")
-    return {"mode": mode, "coordinates": coordinates, "rounding": rounding}
+    flags = {name: bool(call.get(name)) for name in ("antialias", "exclude_outside")}
+    return {
+        "mode": mode,
+        "coordinates": coordinates,
+        "rounding": rounding,
+        "cubic_a": call.get("cubic_coeff_a", CUBIC_A),
+    } | flags

@@ -1,16 +1,12 @@
-"""Operators that compute nothing at run time: constants, shapes, casts and identities."""
+"""Constants, shapes, casts and identities."""
 
 import math
 
 import numpy as np
-from onnx import TensorProto
 
 from autotune.models.builder import Builder, Value
 from autotune.models.onnx.call import Call, UnsupportedError, converts
-from autotune.models.onnx.file import type_name
-
-_FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16)
-_PLAIN_TYPES = {TensorProto.FLOAT: np.float32, TensorProto.INT32: np.int32, TensorProto.INT64: np.int64}
+from autotune.models.onnx.types import is_number, is_whole, result_type
 
 
 @converts("Constant", any_type=True)
@@ -35,30 +31,32 @@ def _identity(build: Builder, call: Call) -> Value:
 
 
 @converts("Dropout")
-def _dropout(build: Builder, call: Call) -> Value:
+def _dropout(build: Builder, call: Call) -> list[Value]:
     if any(call.setting("training_mode", 2) or ()):
         raise UnsupportedError("in training mode")
-    return call[0]
+    return [call[0], *(np.ones(build.shape(call[0]), bool) for wanted in call.wanted[1:] if wanted)]
 
 
-@converts("Cast", any_type=True)
+@converts("Cast", "CastLike", any_type=True)
 def _cast(build: Builder, call: Call) -> Value:
-    """A tensor stays in fp32 whichever float type is asked for."""
-    x, to = call[0], call.attributes["to"]
-    if isinstance(x, str) and to in _FLOATS:
-        return x
-    if not isinstance(x, str) and x.dtype.kind in "biuf" and to in _PLAIN_TYPES:
+    """A tensor stays in fp32 whichever type is asked for, so a cast to a narrower float does not round."""
+    x, source, target = call[0], call.type_of(0), result_type(call, 0)
+    if not isinstance(x, str) and is_number(source) and is_number(target):
         with np.errstate(all="ignore"):
-            return x.astype(_PLAIN_TYPES[to], copy=False)
-    raise UnsupportedError(f"to {type_name(to)}")
+            return x.astype(target, copy=False)
+    if not isinstance(x, str) or not (is_number(target) or target.name == "bfloat16"):
+        raise UnsupportedError(f"to {target.name}")
+    if not is_whole(target) or np.can_cast(source, target):
+        return x
+    if target.kind == "b":
+        return build.add("equal", build.add("equal", x, 0), 0)
+    return wrapped(build, x if is_whole(source) else build.add("trunc", x), target)
 
 
-@converts("CastLike", any_type=True)
-def _cast_like(build: Builder, call: Call) -> Value:
-    x, like = call.operands
-    dtype = np.dtype(np.float32) if isinstance(like, str) else like.dtype
-    if not isinstance(x, str):
-        return x.astype(dtype)
-    if dtype.kind != "f":
-        raise UnsupportedError(f"to {dtype}")
-    return x
+def wrapped(build: Builder, x: Value, dtype: np.dtype) -> Value:
+    """Whole numbers brought into the range of a type of 8 or 16 bits, as its overflow does."""
+    if dtype.itemsize > 2:
+        return x
+    span = 256**dtype.itemsize
+    turns = build.add("floor", build.add("mul", build.add("sub", x, np.iinfo(dtype).min), 1 / span))
+    return build.add("add", build.add("mul", turns, -span), x)

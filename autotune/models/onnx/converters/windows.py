@@ -58,6 +58,8 @@ def _geometry(call: Call, image: Sequence[int], kernel: Sequence[int]) -> dict[s
 @converts("Conv")
 def _conv(build: Builder, call: Call) -> Value:
     x, weights, bias = _as_image(build, call[0]), _as_image(build, call[1]), call.optional(2)
+    if isinstance(weights, str):
+        raise UnsupportedError("with computed weights")
     geometry = _geometry(call, build.shape(x)[2:], build.shape(weights)[2:])
     y = build.add("conv2d", x, weights, groups=call.get("group", 1), **geometry)
     return _as_before(build, call, y if bias is None else build.add("add", y, build.per_channel(bias, y)))

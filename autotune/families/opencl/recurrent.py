@@ -1,21 +1,22 @@
-"""The sequential part of an LSTM, one work-group for each direction of each sequence."""
+"""The sequential part of a recurrent layer, one work-group for each direction of each sequence."""
 
 from autotune.backends.device import OpenclDevice
 from autotune.families.call import Call
 from autotune.families.common import costs
-from autotune.families.common.recurrent import describe_lstm, lstm_facts
+from autotune.families.common.recurrent import SCRATCH_ROWS, describe_steps, recurrent_facts
 from autotune.families.constraints import ceil_div
 from autotune.families.family import Family
 from autotune.families.launch import Launch
 from autotune.families.space import Columns, Facts
 from autotune.ops import Array, Problem
+from autotune.ops.recurrent import STEPS
 
 
-class Lstm(Family[OpenclDevice]):
-    operators = ("lstm_steps",)
+class Recurrent(Family[OpenclDevice]):
+    operators = tuple(STEPS)
 
     def facts(self, problem: Problem) -> Facts:
-        return lstm_facts(problem)
+        return recurrent_facts(problem)
 
     def estimate(self, problem: Problem, device: OpenclDevice, c: Columns) -> Array:
         vectors = ceil_div(problem["hidden"], c["lanes"])
@@ -26,5 +27,7 @@ class Lstm(Family[OpenclDevice]):
 
     def describe(self, call: Call, device: OpenclDevice) -> Launch:
         padded = ceil_div(call.problem["hidden"], call.config["lanes"]) * call.config["lanes"]
-        describe_lstm(call, padded)
-        return call.on_grid(call.config["group_columns"], lstm_facts(call.problem)["sequences"], 3 * padded)
+        describe_steps(call, padded)
+        return call.on_grid(
+            call.config["group_columns"], recurrent_facts(call.problem)["sequences"], SCRATCH_ROWS * padded
+        )

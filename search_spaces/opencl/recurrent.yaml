@@ -5,4 +5,4 @@ launched:
 constraints:
   - group_rows == 1
   - group_columns < 2 * ceil_div(hidden, lanes)
-  - 3 * (hidden + lanes) <= local_floats
+  - 4 * (hidden + lanes) <= local_floats

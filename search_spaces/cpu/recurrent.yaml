@@ -1,8 +1,8 @@
 include: [_lanes, _threads]
 compiled:
   lanes: [native_lanes]
-  nv: [1, 2, 4]  # vectors of hidden units in a tile, each with four gates
+  nv: [1, 2, 4]  # vectors of hidden units in a tile, each with all its gates
 constraints:
-  - 4 * nv + 2 <= registers
+  - gates * nv + 2 <= registers
   - (nv - 1) * lanes < hidden
   - threads * grain <= sequences

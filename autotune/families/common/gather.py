@@ -1,0 +1,35 @@
+"""Gather: an elementwise copy whose input moves along one axis."""
+
+from dataclasses import replace
+
+from autotune.families.call import Call
+from autotune.families.common.elementwise import frame_along, tail_views
+from autotune.families.common.items import Frame, Items
+from autotune.graph.layers import Layer
+from autotune.graph.view import View
+
+
+def _spread(layer: Layer) -> tuple[View, View]:
+    """The tensor at index 0 and the indices, both in the result's shape."""
+    (x, indices, *_), axis, shape = layer.operands, layer.problem["axis"], layer.result.shape
+    before, after = x.strides[:axis], x.strides[axis + 1 :]
+    x = replace(x, shape=shape, strides=(*before, *[0] * (len(shape) - len(before) - len(after)), *after))
+    if layer.problem["elements"]:
+        return x, indices
+    return x, replace(indices, shape=shape, strides=(*[0] * len(before), *indices.strides, *[0] * len(after)))
+
+
+class GatherItems(Items):
+    operators: tuple[str, ...] = ("gather",)
+
+    def frame(self, layer: Layer, along: str) -> Frame:
+        (x, indices), axis = _spread(layer), layer.result.fastest_axis
+        frame = frame_along(axis, layer.result, [x, indices, *tail_views(layer)], 6)
+        return replace(frame, gathers=frame.gathers + 3 * (axis is not None and indices.strides[axis] != 0))
+
+    def operands(self, call: Call, frame: Frame) -> None:
+        for name, view in zip(("x", "indices"), _spread(call.layer), strict=True):
+            call.read(name, view, frame.row_axes, frame.column_axes)
+        x, axis = call.layer.operands[0], call.problem["axis"]
+        call.sizes(SIZE=x.shape[axis], STRIDE=x.strides[axis])
+        call.write(frame.row_axes, frame.column_axes)

@@ -1,0 +1,71 @@
+"""Turns one ONNX node into a constant or into our operators."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+
+from autotune.models.builder import Builder, Value
+from autotune.models.onnx.call import ANY_TYPE, Call, UnsupportedError
+from autotune.models.onnx.constants import can_evaluate, evaluate
+from autotune.models.onnx.converters import CONVERTERS
+from autotune.models.onnx.file import STANDARD_DOMAINS, OnnxFile, node_name
+from autotune.models.onnx.flow import Flow, Step
+from autotune.models.onnx.types import result_type
+
+
+def call_of(flow: Flow, step: Step, tensors: Mapping[str, Value]) -> Call:
+    """`tensors` has the builder's value for each of the model's computed tensors."""
+    node = step.node
+    inputs = [None if not name else tensors[name] if name in tensors else flow.constants[name] for name in node.input]
+    types = [
+        x.dtype if isinstance(x, np.ndarray) else flow.types.get(n) for n, x in zip(node.input, inputs, strict=True)
+    ]
+    attributes = {attribute.name: _attribute(flow.file, attribute) for attribute in node.attribute}
+    return Call(node.op_type, flow.file.opset, inputs, types, attributes, step.wanted)
+
+
+def convert(build: Builder, node: onnx.NodeProto, call: Call) -> Sequence[Value]:
+    """The node's outputs, up to the last that is wanted."""
+    if node.domain not in STANDARD_DOMAINS:
+        raise UnsupportedError
+    build.layer = node_name(node)
+    results = _results(build, node, call)
+    if any(call.wanted[len(results) :]):
+        raise UnsupportedError(f"with its output {call.wanted.index(True, len(results)) + 1} in use")
+    return results
+
+
+def _results(build: Builder, node: onnx.NodeProto, call: Call) -> Sequence[Value]:
+    constant = not any(isinstance(value, str) for value in call.inputs) and can_evaluate(node)
+    first = call.optional(0)
+    is_fp32 = not isinstance(first, np.ndarray) or (first.dtype == np.float32 and first.size > 0)
+    if call.op in ANY_TYPE or (call.op in CONVERTERS and (is_fp32 or not constant)):
+        try:
+            made = CONVERTERS[call.op](build, call)
+        except UnsupportedError:
+            if not constant:
+                raise
+        else:
+            results = [made] if isinstance(made, str | np.ndarray) else made
+            return [
+                x if isinstance(x, str) or call.op in ANY_TYPE else x.astype(result_type(call, index), copy=False)
+                for index, x in enumerate(results)
+            ]
+    if not constant:
+        raise UnsupportedError
+    return evaluate(node, call)
+
+
+def _attribute(file: OnnxFile, attribute: onnx.AttributeProto) -> Any:
+    match attribute.type:
+        case onnx.AttributeProto.TENSOR:
+            return file.array(attribute.t)
+        case onnx.AttributeProto.SPARSE_TENSOR:
+            return file.sparse_array(attribute.sparse_tensor)
+        case onnx.AttributeProto.STRING:
+            return attribute.s.decode(errors="replace")
+        case onnx.AttributeProto.STRINGS:
+            return [text.decode(errors="replace") for text in attribute.strings]
+    return onnx.helper.get_attribute_value(attribute)

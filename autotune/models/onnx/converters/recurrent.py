@@ -1,0 +1,81 @@
+"""LSTM, GRU and RNN."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from autotune.models.builder import Builder, Value
+from autotune.models.onnx.call import Call, UnsupportedError, converts
+from autotune.ops import Array
+
+GATE_ORDERS = {"lstm": (0, 3, 1, 2), "gru": (1, 0, 2), "rnn": (0,)}
+"""Our gate for each of ONNX's, which are input, output, forget, cell; and update, reset, new."""
+
+_ACTIVATIONS = {"LSTM": ["sigmoid", "tanh", "tanh"], "GRU": ["sigmoid", "tanh"], "RNN": ["tanh"]}
+
+
+@converts("LSTM", "GRU", "RNN")
+def _recurrent(build: Builder, call: Call) -> Sequence[Value]:
+    batch_first, direction = call.get("layout"), call.get("direction", "forward")
+    x = build.transpose(call[0], (1, 0, 2)) if batch_first else call[0]
+    steps, batch, _ = build.shape(x)
+    options = _options(call, steps)
+    weights, recurrent = (_gates(call, call.constant(index, "weights")) for index in (1, 2))
+    count, rows, hidden = recurrent.shape
+
+    states: list[Value] = []
+    for state in map(call.optional, (5, 6) if call.op == "LSTM" else (5,)):
+        if state is None:
+            state = np.zeros((count, batch, hidden), np.float32)
+        elif batch_first:
+            state = build.transpose(state, (1, 0, 2))
+        states.append(build.reshape(state, (1, count, batch, hidden)))
+    operands = weights, recurrent, _biases(call, count, rows), build.concat(states, 0)
+    y = build.add(call.op.lower(), x, *operands, direction=direction, **options)
+
+    def last(state: int) -> Value:
+        ends = {"forward": [steps - 1], "reverse": [0], "bidirectional": [steps - 1, 0]}[direction]
+        parts = [
+            build.take(build.take(y, 0, range(step, step + 1)), 2, range(index * hidden, (index + 1) * hidden))
+            for index, step in enumerate(ends, start=state * count)
+        ]
+        return build.transpose(build.concat(parts, 0), (1, 0, 2) if batch_first else (0, 1, 2))
+
+    every = build.reshape(build.take(y, 2, range(count * hidden)), (steps, batch, count, hidden))
+    every = build.transpose(every, (1, 0, 2, 3) if batch_first else (0, 2, 1, 3))
+    return every, *map(last, range(1 + options.get("cells", 0)))
+
+
+def _options(call: Call, steps: int) -> dict[str, Any]:
+    activations, usual = [name.lower() for name in call.get("activations", [])], _ACTIVATIONS[call.op]
+    rectified = call.op == "RNN" and set(activations) == {"relu"}
+    if activations != usual * (len(activations) // len(usual)) and not rectified:
+        raise UnsupportedError("with unusual activations")
+    if call.get("clip") or call.get("input_forget"):
+        raise UnsupportedError("with clipping or coupled gates")
+    if any(length != steps for length in call.setting("sequence_lens", 4) or ()):
+        raise UnsupportedError("with sequences of several lengths")
+    if any(call.setting("peepholes", 7) or ()):
+        raise UnsupportedError("with peepholes")
+    if call.op == "LSTM":
+        return {"cells": any(call.wanted[2:])}
+    if call.op == "GRU":
+        return {"linear_before_reset": bool(call.get("linear_before_reset"))}
+    return {"activation": "relu" if rectified else "tanh"}
+
+
+def _biases(call: Call, count: int, rows: int) -> Array:
+    stated = call.constant(3, "bias")
+    both = np.zeros((count, 2 * rows)) if stated is None else stated.astype(np.float64)
+    outer, inner = (_gates(call, half) for half in np.split(both, 2, axis=1))
+    summed = rows * 2 // 3 if call.op == "GRU" else rows
+    return np.concatenate([(outer + inner)[:, :summed], outer[:, summed:], inner[:, summed:]], axis=1)
+
+
+def _gates(call: Call, values: Array | None) -> Array:
+    """From ONNX's order along axis 1 to ours."""
+    if values is None:
+        raise KeyError("weights")
+    order = np.argsort(GATE_ORDERS[call.op.lower()])
+    return values.reshape(len(values), len(order), -1)[:, order].reshape(values.shape)

@@ -1,0 +1,94 @@
+"""What a walk of a model found: its computed nodes in order, and what is known of each tensor."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import onnx
+from google.protobuf.message import EncodeError
+from onnx import helper, numpy_helper
+
+from autotune.errors import InputError
+from autotune.models.onnx.file import OnnxFile, operator_label
+from autotune.models.onnx.onnxruntime_parts import Part
+from autotune.ops import Array, Shape
+
+_IR_VERSIONS = range(4, 11)  # from 4, weights need not be inputs; the later ones add only types
+
+
+@dataclass(eq=False)
+class Step:
+    node: onnx.NodeProto
+    reads: list[str]
+    wanted: list[bool]
+    """For each output, whether anything reads it."""
+    native: bool = True
+    """Whether our operators can express it."""
+    multiplies: bool = False
+    """Whether it is a product or a convolution, where our kernels gain the most."""
+
+    @property
+    def makes(self) -> list[str]:
+        return [name for name, wanted in zip(self.node.output, self.wanted, strict=True) if wanted]
+
+
+@dataclass
+class Flow:
+    file: OnnxFile
+    steps: list[Step] = field(default_factory=list)
+    constants: dict[str, Array] = field(default_factory=dict)
+    dequantised: dict[str, onnx.NodeProto] = field(default_factory=dict)
+    """The constants that came from quantised weights. onnxruntime needs the node to choose an integer kernel."""
+    shapes: dict[str, Shape] = field(default_factory=dict)
+    types: dict[str, np.dtype] = field(default_factory=dict)
+    """Of the computed tensors whose size is fixed."""
+    opaque: set[str] = field(default_factory=set)
+    """Values that an fp32 tensor of a fixed size cannot hold, so that they must stay inside onnxruntime."""
+    varying: set[str] = field(default_factory=set)
+    """Those of them whose size depends on the data, and all that follows from them."""
+    _makers: dict[str, int] = field(default_factory=dict)
+
+    def record(self, step: Step) -> None:
+        self._makers |= dict.fromkeys(step.makes, len(self.steps))
+        self.steps.append(step)
+
+    def maker(self, name: str) -> Step | None:
+        return self.steps[self._makers[name]] if name in self._makers else None
+
+    def upstream(self, names: Iterable[str], inside: Callable[[str], bool]) -> list[Step]:
+        """In order, the makers of `names`, and of whatever those read for which `inside` holds."""
+        found: set[int] = set()
+        pending = list(names)
+        while pending:
+            index = self._makers.get(pending.pop())
+            if index is not None and index not in found:
+                found.add(index)
+                pending += filter(inside, self.steps[index].reads)
+        return [self.steps[index] for index in sorted(found)]
+
+    def part(self, steps: Sequence[Step], outputs: Sequence[str]) -> Part:
+        made = {name for step in steps for name in step.node.output}
+        outside = list(dict.fromkeys(name for step in steps for name in step.reads if name not in made))
+        weights = [self.dequantised[name] for name in outside if name in self.dequantised]
+        outside = [name for name in outside if name not in self.dequantised]
+        outside = list(dict.fromkeys([*outside, *(name for node in weights for name in node.input if name)]))
+        inputs = [name for name in outside if name not in self.constants]
+        graph = helper.make_graph(
+            [*weights, *(self.file.self_contained(step.node) for step in steps)],
+            "part",
+            [helper.make_value_info(name, self.type_proto(name)) for name in inputs],
+            [helper.make_empty_tensor_value_info(name) for name in outputs],
+            [numpy_helper.from_array(self.constants[name], name) for name in outside if name in self.constants],
+        )
+        version = min(max(self.file.ir_version, _IR_VERSIONS[0]), _IR_VERSIONS[-1])
+        try:
+            model = helper.make_model(graph, opset_imports=self.file.opsets, ir_version=version).SerializeToString()
+        except (ValueError, EncodeError):
+            raise InputError("the layers that run in onnxruntime hold more than 2 GiB; split the model") from None
+        operators = tuple(sorted({operator_label(step.node) for step in steps}))
+        return Part(model, tuple((name, self.types[name].name) for name in inputs), tuple(outputs), operators)
+
+    def type_proto(self, name: str) -> onnx.TypeProto:
+        value = self.constants.get(name)
+        dtype, shape = (self.types[name], self.shapes[name]) if value is None else (value.dtype, value.shape)
+        return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(dtype), shape)

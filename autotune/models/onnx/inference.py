@@ -1,0 +1,111 @@
+"""The shapes and types that a node without a converter makes: by ONNX's rules, or else by running it."""
+
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+from autotune.models.onnx.file import STANDARD_DOMAINS, subgraphs
+from autotune.models.onnx.flow import Flow, Step
+from autotune.models.onnx.onnxruntime_parts import OnnxruntimeError, is_installed
+from autotune.models.onnx.types import numpy_type
+from autotune.ops import Shape
+from autotune.ops.shapes import check_size
+
+Result = tuple[Shape, np.dtype] | None
+"""None is a sequence, a map or another value that is no tensor."""
+
+_SIZED_BY_DATA = {"NonZero", "NonMaxSuppression", "Unique", "Compress", "StringSplit", "StringNormalizer"}
+_SIZED_BY_DATA |= {"ImageDecoder", "Tokenizer", "BeamSearch", "GreedySearch", "Sampling"}
+_SETTING_SIZE = 64  # constants up to this size may be shapes, axes or counts, whose values the rules need
+_TRIAL_SECONDS = 20
+
+
+def results_of(flow: Flow, step: Step) -> list[Result] | None:
+    """One for each of `step.makes`, or None if the sizes depend on the data or cannot be found."""
+    if any(node.op_type in _SIZED_BY_DATA for node in _nested(step.node)) or _may_stop_early(flow, step.node):
+        return None
+    results = _by_rule(flow, step) or (_by_trial(flow, step) if is_installed() else None)
+    for result in filter(None, results or ()):
+        check_size(result[0])
+    return results
+
+
+def _nested(node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
+    yield node
+    for graph in subgraphs(node):
+        for inner in graph.node:
+            yield from _nested(inner)
+
+
+def _may_stop_early(flow: Flow, node: onnx.NodeProto) -> bool:
+    """Whether it is a loop whose number of turns depends on the data."""
+    if node.op_type != "Loop":
+        return False
+    if not node.input[0] or any(name and name not in flow.constants for name in node.input[:2]):
+        return True
+    (body,) = subgraphs(node)
+    makers, condition = {inner.output[0]: inner for inner in body.node}, body.output[0].name
+    while (maker := makers.pop(condition, None)) and maker.op_type in ("Identity", "Cast"):
+        condition = maker.input[0]
+    fixed = {body.input[1].name, *(tensor.name for tensor in body.initializer)}
+    return maker.op_type != "Constant" if maker else condition not in fixed and condition not in flow.constants
+
+
+def _by_rule(flow: Flow, step: Step) -> list[Result] | None:
+    """Subgraphs state shapes that may be for another input size, so their rules are not trusted."""
+    node = step.node
+    known = all(name in flow.constants or name in flow.shapes for name in step.reads)
+    if node.domain not in STANDARD_DOMAINS or not known or any(True for _ in subgraphs(node)):
+        return None
+    settings = {name: flow.constants[name] for name in step.reads if name in flow.constants}
+    try:
+        types = onnx.shape_inference.infer_node_outputs(
+            onnx.defs.get_schema(node.op_type, flow.file.opset),
+            node,
+            {name: flow.type_proto(name) for name in step.reads},
+            {name: numpy_helper.from_array(v, name) for name, v in settings.items() if v.size <= _SETTING_SIZE},
+            opset_imports=flow.file.opsets,
+        )
+    except (onnx.defs.SchemaError, onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
+        return None
+    results: list[Result] = []
+    for name in step.makes:
+        tensor = types.get(name, onnx.TypeProto()).tensor_type
+        if not tensor.elem_type or not tensor.HasField("shape") or any(d.dim_value < 1 for d in tensor.shape.dim):
+            return None
+        results.append((tuple(size.dim_value for size in tensor.shape.dim), numpy_type(tensor.elem_type)))
+    return results
+
+
+def _by_trial(flow: Flow, step: Step) -> list[Result] | None:
+    """Runs the node on ones and on zeros, which takes both branches of an If, and changes any computed size."""
+
+    def is_no_tensor(name: str) -> bool:
+        return name in flow.opaque and name not in flow.shapes
+
+    part = flow.part([*flow.upstream(filter(is_no_tensor, step.reads), is_no_tensor), step], step.makes)
+    runner = part.open(1)
+    deadline = threading.Timer(_TRIAL_SECONDS, runner.stop)
+    deadline.start()
+    try:
+        trials = [runner(*(_filled(flow, name, fill) for name, _ in part.inputs)) for fill in (1, 0)]
+    except OnnxruntimeError:
+        return None
+    finally:
+        deadline.cancel()
+    first, second = ([_outline(value) for value in values] for values in trials)
+    if first != second or any(isinstance(value, np.ndarray) and not value.size for value in trials[0]):
+        return None
+    return [(value.shape, value.dtype) if isinstance(value, np.ndarray) else None for value in trials[0]]
+
+
+def _filled(flow: Flow, name: str, fill: int) -> Any:
+    return np.full(flow.shapes[name], str(fill) if flow.types[name].kind == "O" else fill, flow.types[name])
+
+
+def _outline(value: Any) -> Any:
+    return [_outline(item) for item in value] if isinstance(value, list) else getattr(value, "shape", None)

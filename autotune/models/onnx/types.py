@@ -1,0 +1,42 @@
+"""ONNX's element types. Our tensors are all fp32, so the reader keeps track of what each one stands for."""
+
+import numpy as np
+import onnx
+
+from autotune.models.onnx.call import Call
+
+BOOL, INT64, FLOAT32 = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float32)
+
+_TESTS = ("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "IsNaN", "IsInf")
+_FIXED: dict[str, np.dtype] = dict.fromkeys(_TESTS, BOOL)
+_FIXED |= dict.fromkeys(("ArgMax", "ArgMin", "Shape", "Size"), INT64)
+
+
+def type_name(element: int) -> str:
+    types = onnx.TensorProto.DataType
+    return types.Name(element).lower() if element in types.values() else "unknown"
+
+
+def numpy_type(element: int) -> np.dtype:
+    return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(element))
+
+
+def is_number(dtype: np.dtype) -> bool:
+    """One of numpy's own real types: not text, complex, bfloat16 or a type of 8 bits or fewer from ml_dtypes."""
+    return dtype.kind in "biuf" and dtype.type.__module__ == "numpy"
+
+
+def is_whole(dtype: np.dtype) -> bool:
+    return dtype.kind in "biu"
+
+
+def result_type(call: Call, index: int) -> np.dtype:
+    """The type of an output of a node that has a converter."""
+    match call.op:
+        case "Cast":
+            return numpy_type(call.attributes["to"])
+        case "CastLike" | "Where":
+            return call.type_of(1)
+        case "Dropout" if index:
+            return BOOL
+    return _FIXED.get(call.op) or call.type_of(0)

@@ -1,0 +1,148 @@
+"""Walks an ONNX graph: constant nodes are evaluated, others are converted, and the rest are noted for onnxruntime."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import onnx
+
+from autotune.errors import InputError
+from autotune.models.builder import Builder, Value
+from autotune.models.files import check_node_count
+from autotune.models.onnx.call import UnsupportedError
+from autotune.models.onnx.constants import can_evaluate
+from autotune.models.onnx.conversion import call_of, convert
+from autotune.models.onnx.converters import CONVERTERS
+from autotune.models.onnx.file import STANDARD_DOMAINS, OnnxFile, node_name, operator_label, reads, with_prefix
+from autotune.models.onnx.flow import Flow, Step
+from autotune.models.onnx.inference import results_of
+from autotune.models.onnx.onnxruntime_parts import OnnxruntimeError
+from autotune.models.onnx.types import is_number, result_type
+from autotune.ops import Array, Shape
+
+_SHAPE_ONLY = ("Shape", "Size")
+_MAKE_INDICES = ("ArgMax", "ArgMin", "TopK")
+"""Their integers are positions along one axis. Those of any other node may be past what fp32 holds."""
+_MALFORMED = (ArithmeticError, AssertionError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
+"""What a converter, or ONNX's evaluator, raises on a node that breaks its operator's specification."""
+
+
+class Walk:
+    """If every step is native, `build` holds the whole model. Otherwise the others' results are inputs of it."""
+
+    def __init__(self, file: OnnxFile, input_shapes: Mapping[str, Shape]) -> None:
+        self.flow, self.build = Flow(file), Builder(file.path.stem)
+        self.tensors: dict[str, Value] = {}
+        self.unsupported: set[str] = set()
+        """The operators that we cannot run, each with the form that is the reason."""
+        self.refused: dict[str, OnnxruntimeError] = {}
+        """Those that onnxruntime cannot run either."""
+        self._sizes: set[str] = set()
+        """The varying values that follow from shapes alone, and would be constants if those were known."""
+        for name, shape in input_shapes.items():
+            self._hold(name, self.build.graph.input(name, shape), file.input_types[name])
+
+    def read(self, graph: onnx.GraphProto) -> None:
+        flow, file = self.flow, self.flow.file
+        flow.constants |= {tensor.name: file.array(tensor) for tensor in graph.initializer}
+        flow.constants |= {tensor.values.name: file.sparse_array(tensor) for tensor in graph.sparse_initializer}
+        nodes = file.ordered(graph, lambda name: name in flow.constants or name in self.tensors or name in flow.opaque)
+        names = [list(reads(node)) for node in nodes]
+        wanted = {name for read in names for name in read} | {output.name for output in graph.output}
+        for node, read in zip(nodes, names, strict=True):
+            self._visit(Step(node, read, [name in wanted for name in node.output]))
+
+    def _visit(self, step: Step) -> None:
+        node, flow = step.node, self.flow
+        try:
+            if not flow.varying.isdisjoint(step.reads):
+                self._pass_over(step)
+            elif node.op_type == "If" and node.input[0] in flow.constants:
+                self._read_branch(step)
+            elif flow.opaque.isdisjoint(step.reads) or (node.op_type in _SHAPE_ONLY and step.reads[0] in flow.shapes):
+                self._convert(step)
+            else:
+                self._note_by_name(node)
+                self._hand_over(step)
+        except InputError:
+            raise
+        except _MALFORMED as error:
+            cause = f"it has no {error}" if isinstance(error, KeyError) else " ".join(str(error).split())[:200]
+            raise InputError(
+                f"layer {node_name(node)!r} ({operator_label(node)}) is malformed or does not fit its input: {cause}; "
+                "check the input shape, or export the model again"
+            ) from error
+        check_node_count(len(self.build.graph.nodes))
+
+    def _convert(self, step: Step) -> None:
+        node, flow, count = step.node, self.flow, len(self.build.graph.nodes)
+        call = call_of(flow, step, self.tensors)
+        try:
+            results = convert(self.build, node, call)
+        except UnsupportedError as error:
+            self.unsupported.add(f"{operator_label(node)} {error}".strip())
+            self._hand_over(step)
+            return
+        for index, (name, value) in enumerate(zip(node.output, results, strict=False)):
+            if isinstance(value, str):
+                self._hold(name, value, result_type(call, index))
+            else:
+                self._keep(name, value, node)
+        if any(isinstance(value, str) for value in results):
+            step.multiplies = any(added.problem.flops for added in self.build.graph.nodes[count:])
+            flow.record(step)
+
+    def _hold(self, name: str, tensor: str, dtype: np.dtype) -> None:
+        self.tensors[name], self.flow.shapes[name], self.flow.types[name] = tensor, self.build.shape(tensor), dtype
+
+    def _keep(self, name: str, value: Array, node: onnx.NodeProto) -> None:
+        self.flow.constants[name] = value
+        if node.op_type == "DequantizeLinear":
+            self.flow.dequantised[name] = node
+
+    def _hand_over(self, step: Step) -> None:
+        flow, graph = self.flow, self.build.graph
+        step.native = False
+        try:
+            results = results_of(flow, step)
+        except OnnxruntimeError as error:
+            results = None
+            self.refused[operator_label(step.node)] = error
+        flow.record(step)
+        if results is None:
+            flow.varying.update(step.makes)
+            flow.opaque.update(step.makes)
+        for name, result in zip(step.makes, results or (), strict=False):
+            if result:
+                self._hold(name, graph.input(graph.fresh_name(name), result[0]), result[1])
+            if not result or not _fits_fp32(result[1], step.node.op_type):
+                flow.opaque.add(name)
+
+    def _pass_over(self, step: Step) -> None:
+        flow = self.flow
+        step.native = False
+        flow.record(step)
+        flow.varying.update(step.makes)
+        flow.opaque.update(step.makes)
+        from_sizes = all(name in self._sizes or name in flow.constants for name in step.reads)
+        if step.node.op_type in _SHAPE_ONLY or (from_sizes and can_evaluate(step.node)):
+            self._sizes.update(step.makes)
+        else:
+            self._note_by_name(step.node)
+
+    def _note_by_name(self, node: onnx.NodeProto) -> None:
+        """With its inputs out of reach, a node can still be found unsupported by name."""
+        if node.domain not in STANDARD_DOMAINS or node.op_type not in CONVERTERS:
+            self.unsupported.add(operator_label(node))
+
+    def _read_branch(self, step: Step) -> None:
+        """Exporters guard a squeeze or a resize with a test of a shape, which is known here."""
+        node = step.node
+        chosen = "then_branch" if self.flow.constants[node.input[0]].item() else "else_branch"
+        branch = with_prefix({attribute.name: attribute.g for attribute in node.attribute}[chosen], f"{step.makes[0]}/")
+        self.read(branch)
+        for name, output in zip(node.output, branch.output, strict=True):
+            self._visit(Step(onnx.helper.make_node("Identity", [output.name], [name]), [output.name], [True]))
+
+
+def _fits_fp32(dtype: np.dtype, op: str) -> bool:
+    return is_number(dtype) and (dtype.kind == "f" or dtype.itemsize <= 2 or op in _MAKE_INDICES)

@@ -1,0 +1,4 @@
+/* Gather. */
+#include "vector.h"
+#include "../common/gather.h"
+#include "items.h"

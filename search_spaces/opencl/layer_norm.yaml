@@ -1,0 +1,3 @@
+include: [_items]
+compiled:
+  along: [kept, folded]  # the kind of axis that vectors follow
