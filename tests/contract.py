@@ -74,6 +74,9 @@ selected_conv2d 1x96x7x7 out_channels=64 runs=0,16,48,48
 interleave 2x5x3x3 post=relu
 interleave 1x17x4x5
 interleave 1x32x3x3
+depth_to_space 1x64x3x4 block=2 size=6,8 post=add:t
+depth_to_space 2x102x3x3 block=3,2 start=1,2 size=7,3
+depth_to_space 1x20x2x5 block=1,4 size=2,19 channels_first=1 post=relu
 resize 1x1x3x3 size=1,5
 resize 2x5x4x7 size=8,14 coordinates=align_corners post=add:t
 resize 1x17x9x5 size=4,11 mode=nearest coordinates=asymmetric
@@ -97,9 +100,12 @@ reduce 1x1x3x3 axes=0,1,2,3
 softmax 1x1000 axis=1
 softmax 1x2x9x17 axis=1 layout=nhwc,nchw
 softmax 3x17x5 axis=1 post=log
+softmax 3x197
+softmax 2x512
 softmax 1x33x3 axis=2
 matmul 2x3x5x17 2x3x17x9 post=mul:s
 matmul 3x1x8x4 2x4x33
+matmul 2x15x9 2x9x70 post=add:c,relu layout=acb,abc
 matmul 1x1x5 5x1
 lstm_steps 5x1x12 hidden=3
 lstm_steps 4x2x136 hidden=17 direction=bidirectional

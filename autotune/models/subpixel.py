@@ -44,10 +44,12 @@ def conv_transpose(
         before.append(max(taps - 1 - first // step, 0))
         after.append(max((first + count - 1) // step - (length - 1), 0))
         starts.append(first - (taps - 1 - before[-1]) * step)
-    y = build.add("conv2d", x, filters, padding=(*before, *after), groups=groups)
+    # A sub-pixel's channels are best kept together, to move as whole vectors, but a group's outputs have to be.
+    order = np.arange(len(filters)).reshape(-1, stride[0] * stride[1] if groups == 1 else 1).T.ravel()
+    y = build.add("conv2d", x, filters[order], padding=(*before, *after), groups=groups)
     if bias is not None:
-        y = build.add("add", y, build.per_channel(np.repeat(bias, stride[0] * stride[1]), y))
-    y = depth_to_space(build, y, stride[0], stride[1], channels_first=True)
+        y = build.add("add", y, build.per_channel(np.repeat(bias, stride[0] * stride[1])[order], y))
+    y = depth_to_space(build, y, stride[0], stride[1], channels_first=groups > 1)
     for axis, (start, count) in enumerate(zip(starts, size, strict=True), start=2):
         y = build.take(y, axis, range(start, start + count))
     return y

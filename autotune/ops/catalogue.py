@@ -9,7 +9,7 @@ from autotune.errors import InputError, unknown_name
 from autotune.ops.attributes import REQUIRED, read_real
 from autotune.ops.elementwise import ELEMENTWISE, BatchNorm, Binary
 from autotune.ops.fallback import Fallback
-from autotune.ops.fused import DepthwiseBranches, Interleave, PreactivatedPointwise, SelectedPointwise
+from autotune.ops.fused import DepthToSpace, DepthwiseBranches, Interleave, PreactivatedPointwise, SelectedPointwise
 from autotune.ops.gather import Gather
 from autotune.ops.movement import Concat, Expand, Pad, Reshape, Shuffle, Slice, Transpose
 from autotune.ops.problem import Link, Operator, Problem, operand_shorthand
@@ -30,6 +30,7 @@ OPERATORS: dict[str, Operator] = {
         PreactivatedPointwise("preact_conv2d"),
         SelectedPointwise("selected_conv2d"),
         Interleave("interleave"),
+        DepthToSpace("depth_to_space"),
         Matmul("matmul"),
         Dense("dense"),
         *RECURRENT,

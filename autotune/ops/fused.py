@@ -150,3 +150,37 @@ class Interleave(_Image):
 
     def reference(self, problem: Problem, *operands: Array) -> Array:
         return np.stack(operands, axis=2).reshape(problem.result)
+
+
+class DepthToSpace(_Image):
+    """Each pixel's channels spread over a `block` of pixels, then `size` rows and columns from `start`.
+
+    A sub-pixel's channels are neighbours in the input; with `channels_first`, a channel's sub-pixels are.
+    """
+
+    attributes = {
+        "block": repeated(2),
+        "start": repeated(2, (0, 0), least=0),
+        "size": repeated(2),
+        "channels_first": flag(False),
+    }
+    example = "1x64x4x4 block=2 size=8"
+
+    def canonical(self, shapes: tuple[Shape, ...], attributes: dict[str, Any]) -> tuple[Shape, ...]:
+        (_, channels, *image), block = super().canonical(shapes, attributes)[0], attributes["block"]
+        self.require(channels % math.prod(block) == 0, "needs a channel count that its block divides")
+        inside = np.add(attributes["start"], attributes["size"]) <= np.multiply(image, block)
+        self.require(inside.all(), "reaches outside its input")
+        return shapes
+
+    def result(self, problem: Problem) -> Shape:
+        return (problem.shapes[0][0], problem.shapes[0][1] // math.prod(problem["block"]), *problem["size"])
+
+    def reference(self, problem: Problem, *operands: Array) -> Array:
+        (batch, _, height, width), (rows, columns), (top, left) = problem.shapes[0], problem["block"], problem["start"]
+        if problem["channels_first"]:
+            y = operands[0].reshape(batch, -1, rows, columns, height, width).transpose(0, 1, 4, 2, 5, 3)
+        else:
+            y = operands[0].reshape(batch, rows, columns, -1, height, width).transpose(0, 3, 4, 1, 5, 2)
+        y = y.reshape(batch, -1, height * rows, width * columns)
+        return y[:, :, top : top + problem["size"][0], left : left + problem["size"][1]]

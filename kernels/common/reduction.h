@@ -11,6 +11,16 @@
 #define CHUNKS 1
 #endif
 
+/* Runs a statement for each vector of one term: from column `at`, with n lanes. The last vector of a
+ * run has its own copy, so that the others need no masks. */
+#define EACH_VECTOR(statement)                                                             \
+    if (ALONG_FOLDED) {                                                                    \
+        UNROLL_FEW for (idx at = 0; at + LANES <= WIDTH; at += LANES) { const int n = LANES; statement; } \
+        if (WIDTH % LANES) { const idx at = WIDTH / LANES * LANES; const int n = WIDTH % LANES; statement; } \
+    } else {                                                                               \
+        const idx at = c; const int n = USED; statement;                                   \
+    }
+
 /* The first n lanes of a vector, and `neutral` in the others. */
 HELPER vec first_lanes(vec value, int n, float neutral) {
     const float numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};

@@ -2,12 +2,12 @@
 #include "reduction.h"
 
 #if ALONG_FOLDED
-#define STEPS CHUNKS
+#define ROUND_AT(r) 0
 #define LANES_AT(r) (WIDTH % LANES ? LESSER(LANES, WIDTH - (r) * LANES) : LANES)
 #define VALUE(r) first_lanes(READ_X(X_AT(p) + (r) * LANES * X_STEP, LANES_AT(r)), LANES_AT(r), -INFINITY)
 #define FINISH(value, r) STORE(value, p, (r) * LANES, LANES_AT(r))
 #else
-#define STEPS TERMS
+#define ROUND_AT(r) TERM_AT(r)
 #define VALUE(r) READ_X(X_AT(p) + TERM_AT(r) + c * X_STEP, USED)
 #define FINISH(value, r) STORE(value, p * TERMS + (r), c, USED)
 #endif
@@ -24,11 +24,13 @@ HELPER void item(ARGUMENTS, idx p, idx c) {
     vec scale = 1.0f / sum;
     UNROLL for (int r = 0; r < KEPT_STEPS; r++) FINISH(values[r] * scale, r);
 #else
-    for (idx r = 0; r < STEPS; r++) largest = op_max(VALUE(r), largest);
+#define ROUNDS (ALONG_FOLDED ? 1 : TERMS)
+#define VECTOR first_lanes(READ_X(X_AT(p) + ROUND_AT(r) + at * X_STEP, n), ALONG_FOLDED ? n : LANES, -INFINITY)
+    for (idx r = 0; r < ROUNDS; r++) { EACH_VECTOR(largest = op_max(VECTOR, largest)) }
     FOLD_LANES(op_max, largest)
-    for (idx r = 0; r < STEPS; r++) sum += vexp(VALUE(r) - largest);
+    for (idx r = 0; r < ROUNDS; r++) { EACH_VECTOR(sum += vexp(VECTOR - largest)) }
     FOLD_LANES(op_add, sum)
     vec scale = 1.0f / sum;
-    for (idx r = 0; r < STEPS; r++) FINISH(vexp(VALUE(r) - largest) * scale, r);
+    for (idx r = 0; r < ROUNDS; r++) { EACH_VECTOR(STORE(vexp(VECTOR - largest) * scale, p * ROUNDS + r, at, n)) }
 #endif
 }

@@ -29,6 +29,23 @@ class InterleaveItems(Items):
         call.write(PIXELS, CHANNELS, unit=frame.columns)
 
 
+class DepthToSpaceItems(Items):
+    operators: tuple[str, ...] = ("depth_to_space",)
+
+    def frame(self, layer: Layer, along: str) -> Frame:
+        problem = layer.problem
+        return Frame(PIXELS, CHANNELS, pixel_count(problem), problem.result[1], 4, problem["channels_first"])
+
+    def operands(self, call: Call, frame: Frame) -> None:
+        problem, x = call.problem, call.layer.operands[0]
+        (rows, columns), (top, left) = problem["block"], problem["start"]
+        channel_step, phase_step = (rows * columns, 1) if problem["channels_first"] else (1, frame.columns)
+        call.read_image(x.sliced(1, 0, frame.columns, channel_step), unit=phase_step)
+        call.define(BLOCK_ROWS=rows, BLOCK_COLUMNS=columns, TOP=top, LEFT=left)
+        call.sizes(OH=problem.result[2], OW=problem.result[3], PHASE_STEP=phase_step * x.strides[1])
+        call.write(PIXELS, CHANNELS)
+
+
 def resize_offsets(problem: Problem, *strides: int) -> Array:
     return np.concatenate([resize_taps(problem, axis)[0] * stride for axis, stride in enumerate(strides)], axis=None)
 

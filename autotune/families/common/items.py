@@ -29,8 +29,12 @@ class Frame:
     gathers: float = 0
     """Those of them that go lane by lane, because their operand's columns are not adjacent."""
 
+    folded: tuple[float, int] = (0, 1)
+    """Where an item walks runs of its own values: the operations for each vector of a run, and its length."""
+
     def item_cycles(self, lanes: Array) -> Array:
-        return self.operations + self.gathers * np.minimum(lanes, self.columns)
+        walking = self.folded[0] * ceil_div(self.folded[1], lanes)
+        return self.operations + walking + self.gathers * np.minimum(lanes, self.columns)
 
 
 class Items:

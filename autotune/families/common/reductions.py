@@ -11,7 +11,7 @@ from autotune.graph.view import View
 
 _FOLDS = {"mean": ("op_add", "0.0f"), "sum": ("op_add", "0.0f"), "max": ("op_max", "-INFINITY")}
 _FOLDS |= {"min": ("op_min", "INFINITY")}
-KEPT_STEPS = 8  # a softmax over no more vectors than this keeps them in registers
+KEPT_STEPS = 16  # a softmax over no more vectors than this keeps them in registers
 
 
 def _first_of(view: View, axes: tuple[int, ...]) -> View:
@@ -30,8 +30,8 @@ def _frame(layer: Layer, folded: tuple[int, ...], along: str, cycles: float, lan
             frame.row_axes, frame.column_axes, frame.rows, frame.columns, frame.operations, frame.gathers * terms
         )
     width, step = (x.runs(a for a in x.order if a in folded) or [(1, 1)])[-1]
-    work = terms / width * ceil_div(width, 8) * (cycles + 8 * (step > 1)) + lane_fold
-    return Frame(tuple(axis for axis in result.order if axis not in folded), (), result.size, 1, work)
+    rows = tuple(axis for axis in result.order if axis not in folded)
+    return Frame(rows, (), result.size, 1, lane_fold + terms * (step > 1), folded=(terms / width * cycles, width))
 
 
 class ReduceItems(Items):

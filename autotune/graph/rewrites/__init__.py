@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from autotune.graph.editor import Rule, pruned, rewrite, without_repeats
 from autotune.graph.graph import Graph
-from autotune.graph.rewrites import activations, affine, canonical, norms, regions, tails
+from autotune.graph.rewrites import activations, affine, canonical, norms, regions, tails, views
 from autotune.graph.rewrites.bands import in_bands
 from autotune.graph.rewrites.shuffles import without_shuffles
 from autotune.graph.rewrites.siblings import with_siblings_joined
@@ -18,7 +18,9 @@ OPTIONAL = (*_REGIONS, SHUFFLES, SIBLINGS, BANDS)
 def simplify(graph: Graph) -> Graph:
     """The rewrites that always pay."""
     graph = rewrite(without_repeats(pruned(graph)), canonical.RULES)
-    return rewrite(graph, (*canonical.RULES, *activations.RULES, *norms.RULES, *affine.RULES, *regions.RULES))
+    return rewrite(
+        graph, (*canonical.RULES, *activations.RULES, *norms.RULES, *affine.RULES, *views.RULES, *regions.RULES)
+    )
 
 
 def fuse(graph: Graph, declined: Collection[str] = ()) -> Graph:

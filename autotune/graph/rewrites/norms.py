@@ -68,4 +68,18 @@ def with_shared_gain(graph: Editor, node: Node) -> str | None:
     return None
 
 
-RULES = (divided_by_rms, centred, with_shared_gain)
+def in_groups(graph: Editor, node: Node) -> str | None:
+    """Group normalisation flattens each group, which copies an image that is stored channels last. Splitting the
+    channels does not."""
+    is_last_axis = node.op == "layer_norm" and len(node.problem.result) == 3 and node.problem["axes"] == (2,)
+    flattened = graph.maker(node.inputs[0], "reshape") if is_last_axis else None
+    if not flattened or len(shape := flattened.problem.shapes[0]) != 4:
+        return None
+    batch, groups, _ = node.problem.result
+    if batch != shape[0] or shape[1] % groups:
+        return None
+    split = graph.add("reshape", flattened.inputs[0], to=(batch, groups, shape[1] // groups, *shape[2:]))
+    return graph.add("reshape", graph.repeat(node, split, axes=(2, 3, 4)), to=node.problem.result)
+
+
+RULES = (divided_by_rms, centred, with_shared_gain, in_groups)

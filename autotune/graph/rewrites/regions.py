@@ -6,6 +6,7 @@ import numpy as np
 
 from autotune.graph.editor import Editor
 from autotune.graph.graph import Node
+from autotune.graph.storage import FEW_CHANNELS
 from autotune.ops import Problem
 from autotune.ops.shapes import align
 
@@ -29,6 +30,30 @@ def shuffle(graph: Editor, node: Node) -> str | None:
         return None
     batch, groups, members = split.problem.result[:3]
     return graph.add("shuffle", split.inputs[0], groups=groups) if (batch, groups * members) == shape[:2] else None
+
+
+def pixel_shuffle(graph: Editor, node: Node) -> str | None:
+    """Reshape the channels into blocks, move those next to the rows and columns, reshape back."""
+    moved = graph.maker(node.inputs[0], "transpose") if node.op == "reshape" else None
+    split = graph.maker(moved.inputs[0], "reshape") if moved else None
+    if not moved or not split or moved.problem["axes"] not in ((0, 1, 4, 2, 5, 3), (0, 3, 4, 1, 5, 2)):
+        return None
+    batch, channels, height, rows, width, columns = moved.problem.result
+    shapes = (batch, channels * rows * columns, height, width), (batch, channels, height * rows, width * columns)
+    if (split.problem.shapes[0], node.problem.result) != shapes or channels <= FEW_CHANNELS:
+        return None
+    first = moved.problem["axes"][1] == 1
+    return graph.add("depth_to_space", split.inputs[0], block=(rows, columns), size=shapes[1][2:], channels_first=first)
+
+
+def cropped_pixel_shuffle(graph: Editor, node: Node) -> str | None:
+    crops = node.op == "slice" and node.problem["axis"] >= 2 and node.problem["step"] == 1 and node.problem["size"]
+    spread = graph.private_maker(node.inputs[0], "depth_to_space") if crops else None
+    if not spread:
+        return None
+    start = list(spread.problem["start"])
+    start[node.problem["axis"] - 2] += node.problem["start"]
+    return graph.repeat(spread, *spread.inputs, start=start, size=node.problem.result[2:])
 
 
 def interleave(graph: Editor, node: Node) -> str | None:
@@ -133,4 +158,12 @@ def preactivation(graph: Editor, node: Node) -> str | None:
     return graph.add("preact_conv2d", scale.inputs[0], node.inputs[1], *vectors)
 
 
-RULES = (shuffle, interleave, shuffle_into_weights, pool_before_pointwise, pointwise_before_pool)
+RULES = (
+    shuffle,
+    pixel_shuffle,
+    cropped_pixel_shuffle,
+    interleave,
+    shuffle_into_weights,
+    pool_before_pointwise,
+    pointwise_before_pool,
+)

@@ -16,16 +16,17 @@ _WITHOUT_A_TAIL = ("reshape", "transpose", "slice", "expand", "concat", "shuffle
 def tail(graph: Editor, node: Node) -> str | None:
     if node.op not in ELEMENTWISE:
         return None
-    orders = [(node.op, node.inputs), *([(SWAPPED[node.op], node.inputs[::-1])] if node.op in SWAPPED else [])]
-    for op, (x, *operand) in orders:
+    count = len(node.problem.own_operands)
+    own, later = node.inputs[:count], node.inputs[count:]  # the node may have gained a tail of its own
+    for op, (x, *operand) in [(node.op, own), *([(SWAPPED[node.op], own[::-1])] if node.op in SWAPPED else [])]:
         host = graph.private_maker(x)
         if not host or host.op in _WITHOUT_A_TAIL or host.problem.result != node.problem.result:
             continue
-        if len(host.problem.post) < LONGEST_TAIL:
+        if len(host.problem.post) + len(node.problem.post) < LONGEST_TAIL:
             shape = align(graph.shapes[operand[0]], len(node.problem.result)) if operand else None
             link = Link(ELEMENTWISE[op], shape, tuple(value for _, value in node.problem.attributes))
-            problem = replace(host.problem, post=(*host.problem.post, link))
-            return graph.append(Node(host.name, problem, (*host.inputs, *operand), host.label or host.name))
+            problem = replace(host.problem, post=(*host.problem.post, link, *node.problem.post))
+            return graph.append(Node(host.name, problem, (*host.inputs, *operand, *later), host.label or host.name))
     return None
 
 

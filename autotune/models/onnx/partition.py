@@ -69,7 +69,11 @@ def _levels(steps: Sequence[Step]) -> dict[Step, int]:
 
 
 def _between_quantised(steps: Sequence[Step]) -> set[Step]:
-    """onnxruntime fuses these with the quantised nodes around them into integer kernels, so it has to see them all."""
+    """onnxruntime fuses these with the quantised nodes around them into integer kernels, so it has to see them all.
+
+    It also takes what leads up to them and multiplies nothing. Quantising turns the least difference in rounding into
+    a whole step, and this way there is none.
+    """
     after: set[Step] = set()
     before: set[Step] = set()
     reached: set[str] = set()
@@ -82,4 +86,8 @@ def _between_quantised(steps: Sequence[Step]) -> set[Step]:
         if step.node.op_type.startswith(_QUANTISED) or not reached.isdisjoint(step.makes):
             before.add(step)
             reached.update(step.reads)
-    return after & before
+    costly: set[str] = set()
+    for step in steps:
+        if step.multiplies or not costly.isdisjoint(step.reads):
+            costly.update(step.makes)
+    return {step for step in before if step in after or costly.isdisjoint(step.makes)}

@@ -1,0 +1,47 @@
+"""Products of two computed operands, with the right one packed as it is needed."""
+
+import math
+
+from autotune.backends.device import CpuDevice
+from autotune.families.call import Call
+from autotune.families.common import costs
+from autotune.families.common.cpu_products import step_cycles
+from autotune.families.constraints import ceil_div
+from autotune.families.family import Family
+from autotune.families.launch import Launch
+from autotune.families.space import Columns, Facts
+from autotune.ops import Array, Problem
+
+FEWEST_ROWS = 4  # to repay the copy
+DEEPEST = 8192  # a panel of this depth is up to 2 MiB for each thread
+
+
+class Packing(Family[CpuDevice]):
+    has_generic_kernels = False
+
+    def applies(self, problem: Problem) -> bool:
+        if problem.op != "matmul" or len(problem.shapes) != 2:
+            return False
+        return problem.result[-2] >= FEWEST_ROWS and problem.shapes[0][-1] <= DEEPEST
+
+    def facts(self, problem: Problem) -> Facts:
+        return {"rows": problem.result[-2], "columns": problem.result[-1]}
+
+    def estimate(self, problem: Problem, device: CpuDevice, c: Columns) -> Array:
+        (*batch, rows, columns), depth = problem.result, problem.shapes[0][-1]
+        panels, tiles = ceil_div(columns, c["nv"] * c["lanes"]), ceil_div(rows, c["mr"])
+        vectors, pieces = ceil_div(columns, c["lanes"]) / panels, c["threads"] * c["grain"]
+        tile = depth * step_cycles(c["mr"], vectors) + c["mr"] * vectors * (1 + 0.5 * len(problem.post)) + 15
+        jobs = math.prod(batch) * panels
+        return costs.on_threads(c, ceil_div(jobs * tiles, pieces) * tile + ceil_div(jobs, pieces) * depth * vectors * 2)
+
+    def describe(self, call: Call, device: CpuDevice) -> Launch:
+        *batch, rows, columns = call.problem.result
+        left, right = (view.expanded((*batch, *view.shape[-2:])) for view in call.layer.operands[:2])
+        *row_axes, column_axis = range(len(batch) + 2)
+        call.read("x", left, row_axes, (column_axis,))
+        call.read("z", right, row_axes[:-1], (column_axis,))
+        call.sizes(BATCH=math.prod(batch), M=rows, K=left.shape[-1], N=columns)
+        call.sizes(X_M=left.strides[-2], Z_K=right.strides[-2])
+        call.write(row_axes, (column_axis,), start=True)
+        return call.on_threads(scratch=left.shape[-1] * call.config["nv"] * call.config["lanes"])
