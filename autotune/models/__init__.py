@@ -7,6 +7,7 @@ from autotune.errors import InputError, unknown_name
 from autotune.graph import Graph
 from autotune.models import zoo
 from autotune.models.files import check_file
+from autotune.models.formats import format_of
 from autotune.models.sizes import InputShapes, resolve_shapes
 from autotune.ops import format_shape
 
@@ -20,6 +21,7 @@ def read_model(model: str | os.PathLike[str] | Graph, input_shapes: InputShapes 
 
     read_model("resnet18", {None: "4x3x224x224"})
     read_model("model.onnx", {"x": (1, 3, 48, 192)})
+    read_model("model.param", {None: "3x224x224"})
     """
     if isinstance(model, Graph):
         for name, shape in resolve_shapes(model.input_shapes, input_shapes).items():
@@ -36,6 +38,15 @@ def read_model(model: str | os.PathLike[str] | Graph, input_shapes: InputShapes 
             raise unknown_name("model", model, ZOO)
     path = Path(model)
     check_file(path)
+    match format_of(path):
+        case "ncnn":
+            from autotune.models.ncnn.reader import read_ncnn
+
+            return read_ncnn(path, input_shapes)
+        case "tnn":
+            from autotune.models.tnn.reader import read_tnn
+
+            return read_tnn(path, input_shapes)
 
     from autotune.models.onnx.reader import read_onnx
 

@@ -1,5 +1,6 @@
 """The checks that a model file gets whatever its format, and the limits on what it may hold."""
 
+import codecs
 import difflib
 import stat
 from contextlib import suppress
@@ -8,6 +9,7 @@ from pathlib import Path
 from autotune.errors import InputError
 
 MAX_NODES = 100_000
+MAX_TEXT_BYTES = 32 << 20
 
 _LFS_POINTER = b"version https://git-lfs"
 
@@ -30,6 +32,27 @@ def check_file(path: Path, role: str = "model file") -> None:
         raise InputError(f"{subject} is empty; download or export it again")
     if start == _LFS_POINTER:
         raise InputError(f"{subject} is a Git LFS pointer; fetch the real file with `git lfs pull`")
+
+
+def read_text(path: Path) -> str:
+    """The text of a file that `check_file` passed, however an editor saved it."""
+    if path.stat().st_size > MAX_TEXT_BYTES:
+        raise InputError(f"{str(path)!r} is past the limit of 32 MiB for a graph in text; check that it is the graph")
+    return decode(path.read_bytes())
+
+
+def decode(data: bytes) -> str:
+    """UTF-8 or UTF-16, with or without a byte order mark, or else a legacy code page, taken as Latin-1."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        text = data.decode("utf-16", errors="replace")
+    elif data[:4].count(0) == 2:
+        text = data.decode("utf-16-le" if data[0] else "utf-16-be", errors="replace")
+    else:
+        try:
+            text = data.decode()
+        except UnicodeDecodeError:
+            text = data.removeprefix(codecs.BOM_UTF8).decode("latin-1")
+    return text.replace("\ufeff", "").rstrip("\x1a")  # DOS ends a file with that character
 
 
 def check_node_count(count: int) -> None:

@@ -1,0 +1,101 @@
+"""One layer as its converter sees it."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from autotune.errors import InputError
+from autotune.models.builder import Builder, Value
+from autotune.models.layered.layer import Layer
+from autotune.models.layered.weights import MAX_MADE_UP, Weights
+from autotune.ops.catalogue import problem_for
+
+
+class UnsupportedError(Exception):
+    """The layer cannot be read in this form. The message follows its kind in a list: "with computed weights"."""
+
+
+class LayerBuilder(Builder):
+    """A builder that bounds the work on constants, since a few bytes of text can ask for any amount of it."""
+
+    _folded = 0
+
+    def add(self, op: str, *operands: Value | float, **attributes: Any) -> Value:
+        if not any(isinstance(operand, str) for operand in operands):
+            try:
+                problem = problem_for(op, [np.shape(operand) for operand in operands], attributes)
+            except InputError:
+                return super().add(op, *operands, **attributes)  # which names the layer
+            self._charge(math.prod(problem.result) * max(problem.operator.terms(problem) // 16, 1))
+        return super().add(op, *operands, **attributes)
+
+    def concat(self, parts: Sequence[Value], axis: int) -> Value:
+        if not any(isinstance(part, str) for part in parts):
+            self._charge(sum(math.prod(self.shape(part)) for part in parts))
+        return super().concat(parts, axis)
+
+    def before_reshape(self, x: Value) -> Value:
+        """The tensor that `x` is a reshape of, or else `x`. An activation applied there fuses with what made it."""
+        maker = self._makers.get(x) if isinstance(x, str) else None
+        return maker.inputs[0] if maker and maker.op == "reshape" else x
+
+    def _charge(self, values: int) -> None:
+        self._folded += values
+        if self._folded > MAX_MADE_UP:
+            raise InputError(f"layer {self.layer!r} is past the limit of 2^28 computed constants; check its sizes")
+
+
+@dataclass(frozen=True)
+class Call:
+    layer: Layer
+    inputs: Sequence[Value | None]
+    """None stands for a constant of unknown shape in a weights file."""
+    weights: Weights
+    wanted: Sequence[bool]
+    """For each output, whether anything reads it."""
+    readers: frozenset[str]
+    """The kinds of the layers that read its outputs."""
+    activated: bool
+    """Whether one of those is an activation."""
+
+    def __getitem__(self, index: int) -> Value:
+        if not -len(self.inputs) <= index < len(self.inputs):
+            raise self.layer.malformed(f"it has too few inputs ({len(self.inputs)})")
+        value = self.inputs[index]
+        if value is None:
+            raise UnsupportedError("with an operand whose shape only the weights file has")
+        return value
+
+    @property
+    def operands(self) -> list[Value]:
+        return [self[index] for index in range(max(len(self.inputs), 1))]
+
+    def choice(self, key: int, options: Sequence[Any], role: str, default: int = 0) -> Any:
+        """The option that a parameter picks by number. A place that holds None is not supported."""
+        number = self.layer.integer(key, default)
+        if not 0 <= number < len(options) or options[number] is None:
+            raise UnsupportedError(f"with {role} {number}")
+        return options[number]
+
+
+Converter = Callable[[LayerBuilder, Call], Value | Sequence[Value]]
+"""Returns the layer's outputs in order. It may leave off the later ones if they are not wanted."""
+
+
+class Converters(dict[str, Converter]):
+    """A format's converters by the kind of layer. Calling it gives a decorator that adds one."""
+
+    def __init__(self, activations: Sequence[str]) -> None:
+        super().__init__()
+        self.activations = frozenset(activations)
+        """The kinds that cut off negative values."""
+
+    def __call__(self, *kinds: str) -> Callable[[Converter], Converter]:
+        def register(converter: Converter) -> Converter:
+            self.update(dict.fromkeys(kinds, converter))
+            return converter
+
+        return register

@@ -1,0 +1,159 @@
+"""Layers that have no operator of their own, in the spelling that the ONNX reader gives them, so that keys agree."""
+
+import math
+from collections.abc import Sequence
+
+from autotune.models.builder import Builder, Value
+
+_MAX_POWER = 16
+_HUGE = 3.4e38
+
+REDUCTIONS = {
+    "sum": (None, "sum", None),
+    "mean": (None, "mean", None),
+    "max": (None, "max", None),
+    "min": (None, "min", None),
+    "l1": ("abs", "sum", None),
+    "l2": ("square", "sum", "sqrt"),
+    "sum_square": ("square", "sum", None),
+    "log_sum": (None, "sum", "log"),
+}
+"""What is applied before, the kind of reduction, and what is applied after."""
+
+
+def affine(build: Builder, x: Value, scale: float, shift: float = 0) -> Value:
+    x = x if scale == 1 else build.add("mul", x, scale)
+    return build.add("add", x, shift) if shift else x
+
+
+def unary(build: Builder, op: str, x: Value) -> Value:
+    """One of our operators, or a function with no parameters that is spelled in them."""
+    match op:
+        case "square":
+            return build.add("mul", x, x)
+        case "rsqrt":
+            return build.add("reciprocal", build.add("sqrt", x))
+        case "tan":
+            return build.add("div", build.add("sin", x), build.add("cos", x))
+        case "log10":
+            return affine(build, build.add("log", x), 1 / math.log(10))
+        case "relu6":
+            return clip(build, x, 0, 6)
+        case "softsign":
+            return build.add("div", x, build.add("add", build.add("abs", x), 1))
+        case "log_sigmoid":
+            return build.add("neg", build.add("softplus", build.add("neg", x)))
+    return build.add(op, x)
+
+
+def leaky_relu(build: Builder, x: Value, slope: float) -> Value:
+    return build.add("leaky_relu", x, alpha=slope) if slope else build.add("relu", x)
+
+
+def clip(build: Builder, x: Value, low: float, high: float) -> Value:
+    """Both formats write the largest float for no bound."""
+    return build.add("clip", x, min=-math.inf if low <= -_HUGE else low, max=math.inf if high >= _HUGE else high)
+
+
+def hard_sigmoid(build: Builder, x: Value, alpha: float, beta: float) -> Value:
+    """Files print 1/6 with too few digits to read back as the same float."""
+    return build.add("hardsigmoid", x, alpha=1 / 6 if abs(alpha - 1 / 6) < 1e-6 else alpha, beta=beta)
+
+
+def hard_swish(build: Builder, x: Value, alpha: float, beta: float) -> Value:
+    if abs(alpha - 1 / 6) < 1e-6 and beta == 0.5:
+        return build.add("hardswish", x)
+    return build.add("mul", x, hard_sigmoid(build, x, alpha, beta))
+
+
+def power(build: Builder, x: Value, exponent: float) -> Value:
+    if exponent == 0:  # not a constant, or all the layers that follow would be computed at import
+        return build.add("clip", x, min=1, max=1)
+    if exponent == 1:
+        return x
+    if exponent < 0:
+        return build.add("reciprocal", power(build, x, -exponent))
+    if exponent == 0.5:
+        return build.add("sqrt", x)
+    if not float(exponent).is_integer() or exponent > _MAX_POWER:
+        return build.add("pow", x, exponent)
+    if exponent % 2:
+        return build.add("mul", power(build, x, exponent - 1), x)
+    return unary(build, "square", power(build, x, exponent / 2))
+
+
+def reduction(build: Builder, name: str, x: Value, axes: Sequence[int]) -> Value:
+    """One of `REDUCTIONS`, or "log_sum_exp". The axes stay."""
+    if name == "log_sum_exp":
+        largest = build.reduce(x, "max", axes)
+        powers = build.add("exp", build.add("sub", x, largest))
+        return build.add("add", reduction(build, "log_sum", powers, axes), largest)
+    before, kind, after = REDUCTIONS[name]
+    y = build.reduce(unary(build, before, x) if before else x, kind, axes)
+    return build.add(after, y) if after else y
+
+
+def log_softmax(build: Builder, x: Value, axis: int) -> Value:
+    x = build.add("sub", x, build.reduce(x, "max", [axis]))
+    return build.add("sub", x, reduction(build, "log_sum", build.add("exp", x), [axis]))
+
+
+def response_norm(build: Builder, x: Value, size: int, alpha: float, beta: float, bias: float, across: bool) -> Value:
+    """Local response normalisation. Across channels, those become the rows of an image for the window to slide on."""
+    shape, squares, first = build.shape(x), build.add("mul", x, x), size // 2
+    if across:
+        squares = build.reshape(squares, (shape[0], 1, shape[1], -1))
+        taps = 2 * first + 1  # an even size still reaches as far both ways
+        means = build.add("avg_pool2d", squares, kernel=(taps, 1), stride=1, padding=(first, 0))
+        alpha *= taps / size
+    else:
+        last = size - 1 - first
+        means = build.add("avg_pool2d", squares, kernel=size, stride=1, padding=(first, first, last, last))
+    base = build.add("add", build.add("mul", means, alpha), bias)
+    factor = build.add("exp", build.add("mul", build.add("log", base), -beta))
+    return build.add("mul", x, build.reshape(factor, shape))
+
+
+def group_standardise(build: Builder, x: Value, groups: int, epsilon: float) -> Value:
+    shape = build.shape(x)
+    return build.reshape(build.standardise(build.reshape(x, (shape[0], groups, -1)), [2], epsilon), shape)
+
+
+def space_to_depth(build: Builder, x: Value, block: int, order: Sequence[int]) -> Value:
+    """`order` arranges the new channels, from the slowest part: 1 is the old channel, 3 the row and 5 the column."""
+    batch, channels, height, width = build.shape(x)
+    rows, columns = height // block, width // block
+    x = build.take(build.take(x, 2, range(rows * block)), 3, range(columns * block))
+    y = build.transpose(build.reshape(x, (batch, channels, rows, block, columns, block)), (0, *order, 2, 4))
+    return build.reshape(y, (batch, channels * block * block, rows, columns))
+
+
+def repeat(build: Builder, x: Value, axis: int, count: int) -> Value:
+    """`count` copies of `x`, one after another along the axis."""
+    shape = build.shape(x)
+    outer, inner = math.prod(shape[:axis]), math.prod(shape[axis:])
+    to = (*shape[:axis], shape[axis] * count, *shape[axis + 1 :])
+    if count == 1:
+        return x
+    if shape[axis] == 1:
+        return build.expand(x, to)
+    return build.reshape(build.expand(build.reshape(x, (outer, 1, inner)), (outer, count, inner)), to)
+
+
+def dense(build: Builder, x: Value, weights: Value) -> Value:
+    """Each row of `x`, along its last axis, times weights of outputs × inputs."""
+    *leading, depth = build.shape(x)
+    return build.reshape(build.add("dense", build.reshape(x, (-1, depth)), weights), (*leading, -1))
+
+
+def recurrent_results(build: Builder, y: Value, hidden: int, direction: str) -> list[Value]:
+    """From a recurrent operator's result: the sequence (T, B, D·H), then the last (D, B, H) of each state it shows."""
+    steps, _, total = build.shape(y)
+    ends = {"forward": [steps - 1], "reverse": [0], "bidirectional": [steps - 1, 0]}[direction]
+    width = len(ends) * hidden
+    results = [build.take(y, 2, range(width))]
+    for start in range(0, total, width):
+        columns = [range(first, first + hidden) for first in range(start, start + width, hidden)]
+        lasts = [build.take(y, 0, range(end, end + 1)) for end in ends]
+        results.append(build.concat([build.take(last, 2, part) for last, part in zip(lasts, columns, strict=True)], 0))
+    return results

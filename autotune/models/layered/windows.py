@@ -1,0 +1,92 @@
+"""Windows over images, once a format's own rules have given the padding and the size of the result."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from autotune.models.builder import Builder, Value
+from autotune.models.layered.call import UnsupportedError
+from autotune.ops.window import Slide
+
+_LOWEST = float(np.finfo(np.float32).min)
+_MOST_BINS = 256
+
+
+class Padding(NamedTuple):
+    """For rows and columns."""
+
+    before: Sequence[int]
+    after: Sequence[int]
+
+
+def spans(kernel: Sequence[int], dilation: Sequence[int]) -> list[int]:
+    return [(taps - 1) * gap + 1 for taps, gap in zip(kernel, dilation, strict=True)]
+
+
+def same_totals(image: Sequence[int], span: Sequence[int], stride: Sequence[int]) -> list[int]:
+    """The padding that makes the result ceil(size / stride) long. It is negative where the stride skips the end."""
+    return [(size - 1) // step * step + reach - size for size, reach, step in zip(image, span, stride, strict=True)]
+
+
+def halved(totals: Sequence[int], *, odd_after: bool) -> Padding:
+    smaller, larger = [total // 2 for total in totals], [total - total // 2 for total in totals]
+    return Padding(smaller, larger) if odd_after else Padding(larger, smaller)
+
+
+def pool(
+    build: Builder,
+    x: Value,
+    kind: str,
+    kernel: Sequence[int],
+    stride: Sequence[int],
+    padding: Padding,
+    *,
+    round_up: bool,
+    count_padding: bool,
+) -> Value:
+    """A pool of the kind "max" or "mean". Unlike torch, `round_up` keeps a last window that starts past the input.
+
+    Such a window's maximum is the lowest float, as in ncnn and TNN, and its mean is 0. With `count_padding` a mean
+    also counts the cells that rounding up adds. Where torch's rule gives the same, the problem is the one torch poses.
+    """
+    image, (before, after) = build.shape(x)[2:], padding
+    slides = [Slide(image[i], kernel[i], stride[i], before[i], after[i], 1, True) for i in (0, 1)]
+    rooms = [slide.size + slide.before + slide.after - slide.kernel for slide in slides]
+    tails = [-room % step if round_up else 0 for room, step in zip(rooms, stride, strict=True)]
+    steps = [(room + tail) // step + 1 for room, tail, step in zip(rooms, tails, stride, strict=True)]
+    ceil_mode = any(tails) and steps == [slide.steps for slide in slides] and not (kind == "mean" and count_padding)
+    if not ceil_mode:
+        after = [amount + tail for amount, tail in zip(after, tails, strict=True)]
+    geometry = {"kernel": kernel, "stride": stride, "ceil_mode": ceil_mode}
+    if kind == "mean":
+        return build.add("avg_pool2d", x, padding=(*before, *after), count_include_pad=count_padding, **geometry)
+    y = build.add("max_pool2d", x, padding=(*before, *after), **geometry)
+    empty = any(
+        s.before >= s.kernel or (count - 1) * s.stride >= s.size + s.before
+        for s, count in zip(slides, steps, strict=True)
+    )
+    return build.add("clip", y, min=_LOWEST) if empty else y
+
+
+def adaptive_pool(build: Builder, x: Value, kind: str, size: Sequence[int]) -> Value:
+    """Bin i of n covers floor(i · length / n) to ceil((i + 1) · length / n), as in torch."""
+    image = build.shape(x)[2:]
+    if min(size) < 1:
+        raise build.misfit("it leaves no output")
+    if not any(length % count for length, count in zip(image, size, strict=True)):
+        kernel = [length // count for length, count in zip(image, size, strict=True)]
+        return x if kernel == [1, 1] else build.add("max_pool2d" if kind == "max" else "avg_pool2d", x, kernel=kernel)
+    for axis, (length, count) in enumerate(zip(image, size, strict=True), start=2):
+        if count == length:
+            continue
+        if count > _MOST_BINS:
+            raise UnsupportedError(f"with more than {_MOST_BINS} uneven bins")
+        bins = [range(index * length // count, -(-(index + 1) * length // count)) for index in range(count)]
+        x = build.concat([build.reduce(build.take(x, axis, cells), kind, [axis]) for cells in bins], axis)
+    return x
+
+
+def scaled_length(length: int, scale: float) -> int:
+    """Rounded down from a product in fp32, where 10 · 0.7 is 7."""
+    return int(np.float32(length) * np.float32(scale))

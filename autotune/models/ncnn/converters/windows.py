@@ -1,0 +1,167 @@
+"""Convolutions, pools and resizing. A window over a line is read as one over an image of a single row."""
+
+import math
+from collections.abc import Sequence
+
+from autotune.models.builder import Value
+from autotune.models.layered import windows
+from autotune.models.layered.call import Call, LayerBuilder, UnsupportedError
+from autotune.models.layered.layer import Layer
+from autotune.models.layered.windows import Padding
+from autotune.models.ncnn.converters.elementwise import add_bias, fused_activation
+from autotune.models.ncnn.converters.table import converts, with_rank
+from autotune.models.ncnn.expressions import evaluate
+from autotune.models.ncnn.layout import CONVOLUTIONS, DECONVOLUTIONS, OPEN
+from autotune.models.subpixel import conv_transpose
+from autotune.ops import Shape
+
+_SAME_UPPER, _SAME_LOWER = -233, -234
+
+
+def _is_line(layer: Layer) -> bool:
+    return layer.kind.endswith("1D")
+
+
+def _pair(layer: Layer, key: int, default: int) -> tuple[int, int]:
+    """For rows and columns. The rows' parameter is the columns' plus ten, and defaults to it."""
+    columns = layer.positive(key, default)
+    return 1 if _is_line(layer) else layer.positive(key + 10, columns), columns
+
+
+def _written_padding(layer: Layer, *keys: int) -> Padding:
+    """The keys are those of left, top, right and bottom."""
+    left = layer.integer(keys[0])
+    top, right = layer.integer(keys[1], left), layer.integer(keys[2], left)
+    if _is_line(layer):
+        return Padding((0, left), (0, right))
+    return Padding((top, left), (layer.integer(keys[3], top), right))
+
+
+def _as_image(build: LayerBuilder, call: Call) -> Value:
+    shape = build.shape(call[0])
+    if _is_line(call.layer):
+        batch, channels, width = build.shape(with_rank(build, call[0], 3))
+        return build.reshape(call[0], (batch, channels, 1, width))
+    if len(shape) == 2:  # the result of a global pool, whose values are channels
+        return build.reshape(call[0], (*shape, 1, 1))
+    return with_rank(build, call[0], 4)
+
+
+def _as_before(build: LayerBuilder, call: Call, y: Value) -> Value:
+    batch, channels, *image = build.shape(y)
+    if _is_line(call.layer):
+        return build.reshape(y, (batch, channels, -1))
+    is_vector = len(build.shape(call[0])) == 2 and image == [1, 1] and call.layer.kind == "Convolution"
+    return build.reshape(y, (batch, channels)) if is_vector else y
+
+
+def _filter_shape(build: LayerBuilder, layer: Layer, x: Value) -> tuple[int, Shape]:
+    """The groups, and the weights' shape: outputs, inputs of a group, rows, columns."""
+    groups = layer.positive(7, 1) if "DepthWise" in layer.kind else 1
+    outputs, kernel, channels = layer.positive(0), _pair(layer, 1, 0), build.shape(x)[1]
+    depth, rest = divmod(layer.positive(6), outputs * math.prod(kernel))
+    if rest or outputs % groups:
+        raise layer.malformed(f"{layer.integer(6)} weights do not make {outputs} filters of {kernel[0]}x{kernel[1]}")
+    if depth * groups != channels:
+        raise build.misfit(f"its weights take {depth * groups} channels, not {channels}")
+    return groups, (outputs, depth, *kernel)
+
+
+def _same(totals: Sequence[int], odd_after: bool) -> Padding:
+    return windows.halved([max(total, 0) for total in totals], odd_after=odd_after)
+
+
+@converts(*CONVOLUTIONS)
+def _convolution(build: LayerBuilder, call: Call) -> Value:
+    layer, x = call.layer, _as_image(build, call)
+    if layer.integer(19):
+        raise UnsupportedError("with computed weights")
+    groups, shape = _filter_shape(build, layer, x)
+    dilation, stride = _pair(layer, 2, 1), _pair(layer, 3, 1)
+    before, after = _written_padding(layer, 4, 14, 15, 16)
+    if layer.integer(4) in (_SAME_UPPER, _SAME_LOWER):
+        totals = windows.same_totals(build.shape(x)[2:], windows.spans(shape[2:], dilation), stride)
+        before, after = _same(totals, layer.integer(4) == _SAME_UPPER)
+    if value := layer.real(18):
+        x, before, after = build.pad(x, (0, 0, *before), (0, 0, *after), "constant", value), (0, 0), (0, 0)
+    weights = call.weights.filters("weights", shape, x)
+    y = build.add("conv2d", x, weights, stride=stride, dilation=dilation, padding=(*before, *after), groups=groups)
+    y = add_bias(build, call, y, shape[0]) if layer.integer(5) else y
+    return _as_before(build, call, fused_activation(build, call, y))
+
+
+@converts(*DECONVOLUTIONS)
+def _deconvolution(build: LayerBuilder, call: Call) -> Value:
+    layer, x = call.layer, _as_image(build, call)
+    if layer.integer(28):
+        raise UnsupportedError("with computed weights")
+    groups, (outputs, depth, *kernel) = _filter_shape(build, layer, x)
+    dilation, stride = _pair(layer, 2, 1), _pair(layer, 3, 1)
+    extra = 0 if _is_line(layer) else layer.integer(19, layer.integer(18)), layer.integer(18)
+    stated = 1 if _is_line(layer) else layer.integer(21, layer.integer(20)), layer.integer(20)
+    spans, image = windows.spans(kernel, dilation), build.shape(x)[2:]
+    full = [(image[i] - 1) * stride[i] + spans[i] + extra[i] for i in (0, 1)]
+    before, after = _written_padding(layer, 4, 14, 15, 16)
+    if max(*before, *after) <= 0:
+        totals = [full[i] - stated[i] for i in (0, 1)] if min(stated) > 0 else [0, 0]
+        before, after = _same(totals, _SAME_LOWER not in (*before, *after))
+    size = [full[i] - before[i] - after[i] for i in (0, 1)]
+    if min(size) < 1 or min(*before, *after) < 0:
+        raise build.misfit("its padding leaves no output")
+
+    terms = depth * max(math.prod(kernel) / math.prod(stride), 1)
+    weights = call.weights.filters("weights", (groups, outputs // groups, depth, *kernel), x, terms=terms)
+    weights = weights.swapaxes(1, 2).reshape(groups * depth, outputs // groups, *kernel)
+    activated = call.activated or bool(layer.integer(9))
+    bias = call.weights.shifts("bias", (outputs,), None, activated=activated) if layer.integer(5) else None
+    y = conv_transpose(build, x, weights, bias, stride=stride, dilation=dilation, groups=groups, crop=before, size=size)
+    return _as_before(build, call, fused_activation(build, call, y))
+
+
+@converts("Pooling", "Pooling1D")
+def _pooling(build: LayerBuilder, call: Call) -> Value:
+    layer, x, kind = call.layer, _as_image(build, call), call.choice(0, ("max", "mean"), "pooling type")
+    batch, channels, *image = build.shape(x)
+    if layer.integer(4):
+        return build.reshape(build.reduce(x, kind, (2, 3)), (batch, channels))
+    if layer.integer(7):
+        stated = 1 if _is_line(layer) else layer.integer(18, layer.integer(8)), layer.integer(8)
+        size = [old if new == OPEN else new for old, new in zip(image, stated, strict=True)]
+        return _as_before(build, call, call.weights.equate(windows.adaptive_pool(build, x, kind, size), x))
+    kernel, stride, padding = _pair(layer, 1, 0), _pair(layer, 2, 1), _written_padding(layer, 3, 13, 14, 15)
+    mode, counted = call.choice(5, ("full", "valid", "upper", "lower"), "pad mode"), bool(layer.integer(6))
+    if mode in ("upper", "lower"):  # ncnn's average leaves out only the padding that the file writes
+        padding, counted = _same(windows.same_totals(image, kernel, stride), mode == "upper"), True
+    y = windows.pool(build, x, kind, kernel, stride, padding, round_up=mode == "full", count_padding=counted)
+    return _as_before(build, call, y)
+
+
+@converts("Interp")
+def _interp(build: LayerBuilder, call: Call) -> Value:
+    layer, shape = call.layer, build.shape(call[0])
+    mode = call.choice(0, (None, "nearest", "linear", "cubic"), "resize type")
+    x = build.reshape(call[0], (*shape, 1, 1)) if len(shape) == 2 else with_rank(build, call[0], 4)
+    image, scales = build.shape(x)[2:], [layer.real(1, 1), layer.real(2, 1)]
+    size = [layer.integer(3), layer.integer(4)]
+    if 9 in layer.settings:
+        size = [image[0], *evaluate(layer.settings[9], list(map(build.shape, call.operands)))[::-1]][-2:]
+    elif layer.integer(5):
+        size = [1, *build.shape(call[1])[1:]][-2:]
+    if len(shape) == 3:  # each row is resized by itself
+        size[0], scales[0] = image[0], 1
+    is_scaled = 0 in size
+    if is_scaled:
+        size = [windows.scaled_length(length, scale) for length, scale in zip(image, scales, strict=True)]
+    if min(size) < 1:
+        raise build.misfit("it leaves no output")
+    if tuple(size) == image:
+        y = x
+    elif len(shape) == 2:
+        y = build.expand(x, (*shape, *size))
+    elif mode == "nearest":
+        y = build.add("resize", x, size=size, mode=mode, coordinates="asymmetric", scales=scales if is_scaled else ())
+    else:
+        y = build.add(
+            "resize", x, size=size, mode=mode, coordinates="align_corners" if layer.integer(6) else "half_pixel"
+        )
+    return build.reshape(y, (shape[0], *size)) if len(shape) == 3 else y

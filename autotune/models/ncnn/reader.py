@@ -1,0 +1,77 @@
+"""From a `.param` file, and the `.bin` beside it, to a graph."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from autotune.errors import InputError
+from autotune.graph import Graph
+from autotune.models.files import check_file
+from autotune.models.layered.layer import Layer, quoted
+from autotune.models.layered.net import Net, in_order, pruned, without_head
+from autotune.models.layered.walk import UnsupportedLayersError, Walk, unknown_kinds
+from autotune.models.ncnn.converters import CONVERTERS
+from autotune.models.ncnn.inputs import input_sizes
+from autotune.models.ncnn.layout import int8_term, slots
+from autotune.models.ncnn.param import parse_param
+from autotune.models.ncnn.weights_file import WeightsFile
+from autotune.models.sizes import InputShapes
+
+_ANCHORS = ("PriorBox",)
+_HEADS = {"DetectionOutput", "YoloDetectionOutput", "Yolov3DetectionOutput"}
+_HEADS |= {"Proposal", "ROIPooling", "ROIAlign", "PSROIPooling"}
+
+
+def read_ncnn(path: Path, input_shapes: InputShapes | None = None) -> Graph:
+    layers = parse_param(path)
+    inputs = [layer for layer in layers if layer.kind == "Input" and layer.outputs]
+    if not inputs:
+        raise InputError(f"{str(path)!r} has no Input layer; convert the model again")
+    net = _net(path.stem, layers)
+    unknown = unknown_kinds(net, CONVERTERS)
+    try:
+        shapes, notes = input_sizes(net, inputs, input_shapes)
+    except InputError as error:
+        if unknown and not isinstance(error, UnsupportedLayersError):
+            raise UnsupportedLayersError(net, unknown) from None
+        raise
+
+    weights_path = path.with_suffix(".bin")
+    is_int8 = any(int8_term(layer) or layer.kind.lower().endswith("quantize") for layer in layers)
+    has_weights = any(map(slots, layers))
+    if has_weights and not unknown and os.path.lexists(weights_path):  # an unknown layer's share is unknown too
+        check_file(weights_path, "weights file")
+        with weights_path.open("rb") as file:
+            weights = WeightsFile(weights_path, file, layers)
+            graph = Walk(net, CONVERTERS, shapes, weights.array).run()
+        is_int8 |= weights.has_int8
+    else:
+        graph = Walk(net, CONVERTERS, shapes).run()
+        if has_weights:
+            notes.append(f"There is no {weights_path.name!r} beside the model, so its weights are random")
+    if is_int8:
+        notes.append("Warning: the model is int8 and is read as its float equivalent, so times and results are fp32's")
+    graph.notes[:0] = notes
+    for blob in {blob for layer in net.layers if layer.kind == "Embed" for blob in layer.inputs} & shapes.keys():
+        graph.types[blob] = "int32"
+    return graph
+
+
+def _net(name: str, layers: Sequence[Layer]) -> Net:
+    """The outputs are the blobs that nothing reads. Benchmark files gather theirs in a Noop, to name them as one."""
+    made = {blob for layer in layers for blob in layer.outputs}
+    read = {blob for layer in layers for blob in layer.inputs}
+    for layer in layers:
+        for blob in (blob for blob in layer.inputs if blob not in made):
+            raise InputError(
+                f"layer {quoted(layer.name)} reads blob {quoted(blob)}, which no layer makes; correct the name"
+            )
+    ordered = [layer for layer in in_order(layers, ()) if layer.kind != "Input"]
+    outputs: list[str] = []
+    for layer in ordered:
+        unread = [blob for blob in layer.outputs if blob not in read]
+        if layer.kind == "Noop" and len(layer.inputs) > len(layer.outputs) == len(unread):
+            outputs += layer.inputs
+        else:
+            outputs += unread
+    return pruned(without_head(Net(name, ordered, outputs), _HEADS, _ANCHORS))
