@@ -29,12 +29,12 @@ class LayerBuilder(Builder):
                 problem = problem_for(op, [np.shape(operand) for operand in operands], attributes)
             except InputError:
                 return super().add(op, *operands, **attributes)  # which names the layer
-            self._charge(math.prod(problem.result) * max(problem.operator.terms(problem) // 16, 1))
+            self.charge(math.prod(problem.result) * max(problem.operator.terms(problem) // 16, 1))
         return super().add(op, *operands, **attributes)
 
     def concat(self, parts: Sequence[Value], axis: int) -> Value:
         if not any(isinstance(part, str) for part in parts):
-            self._charge(sum(math.prod(self.shape(part)) for part in parts))
+            self.charge(sum(math.prod(self.shape(part)) for part in parts))
         return super().concat(parts, axis)
 
     def before_reshape(self, x: Value) -> Value:
@@ -42,7 +42,8 @@ class LayerBuilder(Builder):
         maker = self._makers.get(x) if isinstance(x, str) else None
         return maker.inputs[0] if maker and maker.op == "reshape" else x
 
-    def _charge(self, values: int) -> None:
+    def charge(self, values: int) -> None:
+        """Count values that are about to be computed at import."""
         self._folded += values
         if self._folded > MAX_MADE_UP:
             raise InputError(f"layer {self.layer!r} is past the limit of 2^28 computed constants; check its sizes")

@@ -100,14 +100,11 @@ def log_softmax(build: Builder, x: Value, axis: int) -> Value:
 
 def response_norm(build: Builder, x: Value, size: int, alpha: float, beta: float, bias: float, across: bool) -> Value:
     """Local response normalisation. Across channels, those become the rows of an image for the window to slide on."""
-    shape, squares, first = build.shape(x), build.add("mul", x, x), size // 2
+    shape, squares, first, last = build.shape(x), build.add("mul", x, x), size // 2, (size - 1) // 2
     if across:
         squares = build.reshape(squares, (shape[0], 1, shape[1], -1))
-        taps = 2 * first + 1  # an even size still reaches as far both ways
-        means = build.add("avg_pool2d", squares, kernel=(taps, 1), stride=1, padding=(first, 0))
-        alpha *= taps / size
+        means = build.add("avg_pool2d", squares, kernel=(size, 1), stride=1, padding=(first, 0, last, 0))
     else:
-        last = size - 1 - first
         means = build.add("avg_pool2d", squares, kernel=size, stride=1, padding=(first, first, last, last))
     base = build.add("add", build.add("mul", means, alpha), bias)
     factor = build.add("exp", build.add("mul", build.add("log", base), -beta))

@@ -25,8 +25,8 @@ class Layer:
 
     def positive(self, key: int, default: int = 0) -> int:
         value = self.integer(key, default)
-        if value < 1:
-            raise self.malformed(f"parameter {key} is {value}, where at least 1 is needed")
+        if not 0 < value < 2**31:
+            raise self.malformed(f"parameter {key} is {value}, outside the limits of 1 and 2^31")
         return value
 
     def real(self, key: int, default: float = 0) -> float:

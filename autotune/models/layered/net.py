@@ -46,6 +46,10 @@ def in_order(layers: Sequence[Layer], inputs: Collection[str]) -> list[Layer]:
         raise InputError(f"the graph has a cycle through the layers {names}; correct their input blobs") from None
 
 
+def missing_blob(layer: Layer, blob: str) -> InputError:
+    return InputError(f"layer {quoted(layer.name)} reads blob {quoted(blob)}, which no layer makes; correct the name")
+
+
 def without_head(net: Net, heads: Collection[str], anchors: Collection[str]) -> Net:
     """Cut off layers of the `heads` kinds with all that follows them, and make outputs of the blobs that fed them.
 

@@ -10,11 +10,14 @@ from autotune.graph import Graph
 from autotune.models.builder import Value
 from autotune.models.layered.layer import Layer, quoted
 from autotune.models.layered.spread import Spread, Spreads
-from autotune.models.zoo.layers import ACTIVE_SHIFT
 from autotune.ops import Array, Shape, format_shape
 
 MAX_MADE_UP = 2**28
 """The most values that a reader may allocate on the word of a text alone: 1 GiB."""
+
+_ACTIVE_SHIFT = 1.2
+"""The mean ahead of an activation, in deviations. At 0, each ReLU magnifies the relative rounding error 1.21 times,
+which is 10⁸ times over a hundred layers. Here that is 1.04, or 50 times, and a ninth of the values are still cut."""
 
 Stored = Callable[[Layer, str], Array]
 """The flat array that a layer has under a name."""
@@ -69,8 +72,8 @@ class Weights:
         return self.around(name, shape, centre, 0.2 * centre)
 
     def shifts(self, name: str, shape: Shape, x: Value | None, *, activated: bool) -> Array:
-        """Addends that bring the mean of `x` to 0, or ahead of an activation to where it cuts a fifth of the values."""
-        return self.around(name, shape, ACTIVE_SHIFT * activated - self.spread(x).mean, 0.2)
+        """Addends that bring the mean of `x` to 0, or ahead of an activation to where it cuts few of the values."""
+        return self.around(name, shape, _ACTIVE_SHIFT * activated - self.spread(x).mean, 0.2)
 
     def _take(self, name: str, shape: Shape) -> Array:
         """The stored values, or fresh ones between 0 and 1."""

@@ -1,12 +1,16 @@
 """Windows over images, once a format's own rules have given the padding and the size of the result."""
 
+import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from autotune.models.builder import Builder, Value
-from autotune.models.layered.call import UnsupportedError
+from autotune.models.layered.call import LayerBuilder, UnsupportedError
+from autotune.models.subpixel import conv_transpose
+from autotune.ops import Array
+from autotune.ops.shapes import check_size
 from autotune.ops.window import Slide
 
 _LOWEST = float(np.finfo(np.float32).min)
@@ -34,6 +38,27 @@ def halved(totals: Sequence[int], *, odd_after: bool) -> Padding:
     return Padding(smaller, larger) if odd_after else Padding(larger, smaller)
 
 
+def _check_padded(build: Builder, x: Value, padding: Padding) -> None:
+    """A large stride can hide a vast padding behind a small result."""
+    batch, channels, *image = build.shape(x)
+    check_size((batch, channels, *map(sum, zip(image, *padding, strict=True))))
+
+
+def convolve(
+    build: Builder, x: Value, weights: Array, stride: Sequence[int], dilation: Sequence[int], padding: Padding
+) -> Value:
+    _check_padded(build, x, padding)
+    groups, amounts = build.shape(x)[1] // weights.shape[1], (*padding.before, *padding.after)
+    return build.add("conv2d", x, weights, stride=stride, dilation=dilation, padding=amounts, groups=groups)
+
+
+def deconvolve(build: LayerBuilder, x: Value, weights: Array, bias: Array | None, **geometry: Any) -> Value:
+    """`conv_transpose`, whose filters grow with the stride and the dilation."""
+    reach = map(sum, zip(spans(weights.shape[2:], geometry["dilation"]), geometry["stride"], strict=True))
+    build.charge(math.prod((*weights.shape[:2], *reach)))
+    return conv_transpose(build, x, weights, bias, **geometry)
+
+
 def pool(
     build: Builder,
     x: Value,
@@ -50,6 +75,7 @@ def pool(
     Such a window's maximum is the lowest float, as in ncnn and TNN, and its mean is 0. With `count_padding` a mean
     also counts the cells that rounding up adds. Where torch's rule gives the same, the problem is the one torch poses.
     """
+    _check_padded(build, x, padding)
     image, (before, after) = build.shape(x)[2:], padding
     slides = [Slide(image[i], kernel[i], stride[i], before[i], after[i], 1, True) for i in (0, 1)]
     rooms = [slide.size + slide.before + slide.after - slide.kernel for slide in slides]

@@ -22,15 +22,18 @@ _MOST_LAYERS_TO_SEARCH = 1000
 def input_sizes(net: Net, inputs: Sequence[Layer], given: InputShapes | None) -> tuple[dict[str, Shape], list[str]]:
     """The shape of each input, batch first, and a note if one had to be worked out."""
     declared = {blob: _declared(net, layer, blob) for layer in inputs for blob in layer.outputs}
-    if given:
-        return resolve_shapes(declared, _with_batch(given, declared)), []
+    if given and isinstance(given, Mapping):
+        chosen = _with_batch(given, declared)
+        # ncnn holds no input to its stated rank, and neither does this.
+        declared = {name: None if {name, None} & chosen.keys() else shape for name, shape in declared.items()}
+        return resolve_shapes(declared, chosen), []
     try:
         return resolve_shapes(declared, given), []
     except InputError as open_size:
-        if len(declared) > 1 or len(net.layers) > _MOST_LAYERS_TO_SEARCH:
+        if given or len(declared) > 1 or len(net.layers) > _MOST_LAYERS_TO_SEARCH:
             raise
         ((name, stated),) = declared.items()
-        shape = _only_square(net, name, stated or (None, 3, None, None), open_size)
+        shape = _only_square(net, name, stated or (1, 3, None, None), open_size)
     note = (
         f"The file states no size for input {quoted(name)}, so it is read at {format_shape(shape)}, "
         "the only square of a multiple of 32 that its layers fit; --input-shape sets another"
@@ -50,7 +53,7 @@ def _declared(net: Net, layer: Layer, blob: str) -> Declared:
             stated = (implied[0], *(None, *stated)[-2:])
         elif stated[0] != implied[0] == stated[-1]:  # early files list the channels first
             stated = stated[::-1]
-    return (None, *found) if (found := stated or implied) else None
+    return (1, *found) if (found := stated or implied) else None
 
 
 def _implied(net: Net, blob: str) -> Declared:
@@ -73,10 +76,8 @@ def _implied(net: Net, blob: str) -> Declared:
     return None
 
 
-def _with_batch(given: Any, declared: Mapping[str, Declared]) -> Any:
+def _with_batch(given: Mapping[Any, Any], declared: Mapping[str, Declared]) -> dict[str | None, Shape]:
     """A shape may be given as ncnn has it, with no batch axis."""
-    if not isinstance(given, Mapping):
-        return given
     shapes = {}
     for name, text in given.items():
         shape = parse_shape(text)

@@ -47,14 +47,13 @@ def slots(layer: Layer) -> list[Slot]:
     for slot in found:
         if slot.length < 0:
             raise layer.malformed(f"it states {slot.length} values for its {slot.name}")
-    return [slot for slot in found if slot.length]
+    return [slot._replace(length=int(slot.length)) for slot in found if slot.length]
 
 
 def _slots(layer: Layer) -> Iterator[Slot]:
     number = layer.integer
-    if layer.kind in CONVOLUTIONS or layer.kind in DECONVOLUTIONS:
-        if not number(19 if layer.kind in CONVOLUTIONS else 28):
-            yield from _product(layer, number(6), bool(number(5)))
+    if (layer.kind in CONVOLUTIONS and not number(19)) or (layer.kind in DECONVOLUTIONS and not number(28)):
+        yield from _product(layer, number(6), bool(number(5)))
     match layer.kind:
         case "InnerProduct":
             yield from _product(layer, number(2), bool(number(1)))

@@ -14,7 +14,8 @@ _WORD = re.compile(r'\d{1,2}="[^"\n]{0,1024}"|\S+')
 _KEY = re.compile(r"-?[0-9]{1,5}")
 
 
-def parse_param(path: Path) -> list[Layer]:
+def parse_param(path: Path) -> tuple[list[Layer], list[str]]:
+    """The layers, and a note if there are more than the header counts: ncnn stops there, and so does this."""
     subject = repr(str(path))
     words = (match[0] for match in _WORD.finditer(read_text(path)))
     cut_off = "the file is cut off, so download or convert it again"
@@ -30,12 +31,7 @@ def parse_param(path: Path) -> list[Layer]:
 
     layers: list[Layer] = []
     kind = next(words, "")
-    while kind:
-        if len(layers) == expected:
-            raise InputError(
-                f"{subject} goes on with {quoted(kind)} after the {expected} layers that its header states; "
-                f"correct the first count after {NCNN_MAGIC}"
-            )
+    while kind and len(layers) < expected:
         name, reads, makes = next(words, ""), next(words, ""), next(words, "")
         if makes and not (is_count(reads) and is_count(makes)):
             raise InputError(
@@ -59,7 +55,8 @@ def parse_param(path: Path) -> list[Layer]:
         layers.append(layer)
     if len(layers) < expected:
         raise InputError(f"{subject} ends after {len(layers)} of its {expected} layers; {cut_off}")
-    return layers
+    note = f"As in ncnn, the text from {quoted(kind)} on is ignored, because the header counts only {expected} layers"
+    return layers, [note] if kind else []
 
 
 def _setting(word: str) -> tuple[int, str] | None:

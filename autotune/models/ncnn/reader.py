@@ -7,8 +7,8 @@ from pathlib import Path
 from autotune.errors import InputError
 from autotune.graph import Graph
 from autotune.models.files import check_file
-from autotune.models.layered.layer import Layer, quoted
-from autotune.models.layered.net import Net, in_order, pruned, without_head
+from autotune.models.layered.layer import Layer
+from autotune.models.layered.net import Net, in_order, missing_blob, pruned, without_head
 from autotune.models.layered.walk import UnsupportedLayersError, Walk, unknown_kinds
 from autotune.models.ncnn.converters import CONVERTERS
 from autotune.models.ncnn.inputs import input_sizes
@@ -23,19 +23,20 @@ _HEADS |= {"Proposal", "ROIPooling", "ROIAlign", "PSROIPooling"}
 
 
 def read_ncnn(path: Path, input_shapes: InputShapes | None = None) -> Graph:
-    layers = parse_param(path)
+    layers, notes = parse_param(path)
     inputs = [layer for layer in layers if layer.kind == "Input" and layer.outputs]
     if not inputs:
         raise InputError(f"{str(path)!r} has no Input layer; convert the model again")
-    net = _net(path.stem, layers)
+    net = wired(path.stem, layers)
     unknown = unknown_kinds(net, CONVERTERS)
     try:
-        shapes, notes = input_sizes(net, inputs, input_shapes)
+        shapes, size_notes = input_sizes(net, inputs, input_shapes)
     except InputError as error:
         if unknown and not isinstance(error, UnsupportedLayersError):
             raise UnsupportedLayersError(net, unknown) from None
         raise
 
+    notes += size_notes
     weights_path = path.with_suffix(".bin")
     is_int8 = any(int8_term(layer) or layer.kind.lower().endswith("quantize") for layer in layers)
     has_weights = any(map(slots, layers))
@@ -57,15 +58,13 @@ def read_ncnn(path: Path, input_shapes: InputShapes | None = None) -> Graph:
     return graph
 
 
-def _net(name: str, layers: Sequence[Layer]) -> Net:
+def wired(name: str, layers: Sequence[Layer]) -> Net:
     """The outputs are the blobs that nothing reads. Benchmark files gather theirs in a Noop, to name them as one."""
     made = {blob for layer in layers for blob in layer.outputs}
     read = {blob for layer in layers for blob in layer.inputs}
     for layer in layers:
         for blob in (blob for blob in layer.inputs if blob not in made):
-            raise InputError(
-                f"layer {quoted(layer.name)} reads blob {quoted(blob)}, which no layer makes; correct the name"
-            )
+            raise missing_blob(layer, blob)
     ordered = [layer for layer in in_order(layers, ()) if layer.kind != "Input"]
     outputs: list[str] = []
     for layer in ordered:

@@ -37,7 +37,7 @@ class WeightsFile:
                 file.seek(offset)
                 dtype = _TYPES.get(int.from_bytes(file.read(4), "little"), "u1") if tagged else "<f4"
                 offset += 4 * tagged + _TABLE_BYTES * (dtype == "u1")
-                self._entries[layer.index, name] = _Entry(offset, int(length), dtype)
+                self._entries[layer.index, name] = _Entry(offset, length, dtype)
                 offset += -(-length * np.dtype(dtype).itemsize // 4) * 4
                 if offset > size:
                     raise InputError(f"{misfit}: it ends inside the {name} of layer {quoted(layer.name)}; {remedy}")

@@ -7,7 +7,7 @@ from pathlib import Path
 from autotune.errors import InputError
 from autotune.graph import Graph
 from autotune.models.layered.layer import Layer, quoted
-from autotune.models.layered.net import Net, in_order, pruned, without_head
+from autotune.models.layered.net import Net, in_order, missing_blob, pruned, without_head
 from autotune.models.layered.walk import Walk
 from autotune.models.sizes import InputShapes, resolve_shapes
 from autotune.models.tnn.converters import CONVERTERS
@@ -43,9 +43,7 @@ def _check_blobs(path: Path, proto: Proto) -> None:
         )
     for layer in proto.layers:
         if layer.kind in ("Convolution", "Pooling", "ReLU") and layer.inputs and layer.inputs[0] not in made:
-            raise InputError(
-                f"layer {quoted(layer.name)} reads blob {quoted(layer.inputs[0])}, which no layer makes; correct the name"
-            )
+            raise missing_blob(layer, layer.inputs[0])
 
 
 def _without_hidden_sizes(layers: Sequence[Layer], proto: Proto) -> list[Layer]:

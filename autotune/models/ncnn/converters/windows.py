@@ -12,7 +12,6 @@ from autotune.models.ncnn.converters.elementwise import add_bias, fused_activati
 from autotune.models.ncnn.converters.table import converts, with_rank
 from autotune.models.ncnn.expressions import evaluate
 from autotune.models.ncnn.layout import CONVOLUTIONS, DECONVOLUTIONS, OPEN
-from autotune.models.subpixel import conv_transpose
 from autotune.ops import Shape
 
 _SAME_UPPER, _SAME_LOWER = -233, -234
@@ -76,7 +75,7 @@ def _convolution(build: LayerBuilder, call: Call) -> Value:
     layer, x = call.layer, _as_image(build, call)
     if layer.integer(19):
         raise UnsupportedError("with computed weights")
-    groups, shape = _filter_shape(build, layer, x)
+    _, shape = _filter_shape(build, layer, x)
     dilation, stride = _pair(layer, 2, 1), _pair(layer, 3, 1)
     before, after = _written_padding(layer, 4, 14, 15, 16)
     if layer.integer(4) in (_SAME_UPPER, _SAME_LOWER):
@@ -85,7 +84,7 @@ def _convolution(build: LayerBuilder, call: Call) -> Value:
     if value := layer.real(18):
         x, before, after = build.pad(x, (0, 0, *before), (0, 0, *after), "constant", value), (0, 0), (0, 0)
     weights = call.weights.filters("weights", shape, x)
-    y = build.add("conv2d", x, weights, stride=stride, dilation=dilation, padding=(*before, *after), groups=groups)
+    y = windows.convolve(build, x, weights, stride, dilation, Padding(before, after))
     y = add_bias(build, call, y, shape[0]) if layer.integer(5) else y
     return _as_before(build, call, fused_activation(build, call, y))
 
@@ -114,7 +113,9 @@ def _deconvolution(build: LayerBuilder, call: Call) -> Value:
     weights = weights.swapaxes(1, 2).reshape(groups * depth, outputs // groups, *kernel)
     activated = call.activated or bool(layer.integer(9))
     bias = call.weights.shifts("bias", (outputs,), None, activated=activated) if layer.integer(5) else None
-    y = conv_transpose(build, x, weights, bias, stride=stride, dilation=dilation, groups=groups, crop=before, size=size)
+    y = windows.deconvolve(
+        build, x, weights, bias, stride=stride, dilation=dilation, groups=groups, crop=before, size=size
+    )
     return _as_before(build, call, fused_activation(build, call, y))
 
 
@@ -158,10 +159,7 @@ def _interp(build: LayerBuilder, call: Call) -> Value:
         y = x
     elif len(shape) == 2:
         y = build.expand(x, (*shape, *size))
-    elif mode == "nearest":
-        y = build.add("resize", x, size=size, mode=mode, coordinates="asymmetric", scales=scales if is_scaled else ())
     else:
-        y = build.add(
-            "resize", x, size=size, mode=mode, coordinates="align_corners" if layer.integer(6) else "half_pixel"
-        )
+        coordinates = "asymmetric" if mode == "nearest" else "align_corners" if layer.integer(6) else "half_pixel"
+        y = build.add("resize", x, size=size, mode=mode, coordinates=coordinates, scales=scales if is_scaled else ())
     return build.reshape(y, (shape[0], *size)) if len(shape) == 3 else y

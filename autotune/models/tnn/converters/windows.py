@@ -9,7 +9,6 @@ from autotune.models.layered import formulas, windows
 from autotune.models.layered.call import Call, LayerBuilder, UnsupportedError
 from autotune.models.layered.layer import Layer
 from autotune.models.layered.windows import Padding
-from autotune.models.subpixel import conv_transpose
 from autotune.models.tnn.converters.table import converts, numbers, with_rank
 
 _WRITTEN, _SAME, _VALID, _FULL, _TORCH = -1, 0, 1, 2, 3
@@ -42,21 +41,19 @@ def _activated(build: LayerBuilder, layer: Layer, x: Value) -> Value:
 
 
 def _groups(build: LayerBuilder, layer: Layer, x: Value) -> tuple[int, int, int]:
-    """The groups, the inputs of each, and all outputs. Files disagree on what their count of inputs means."""
+    """The groups, the inputs of each, and all outputs. A file's own count of inputs is not reliable."""
     groups, outputs, channels = layer.positive(0), layer.positive(2), build.shape(x)[1]
     if channels % groups or outputs % groups:
         raise build.misfit(f"{groups} groups do not divide its {channels} inputs and {outputs} outputs")
-    if groups == 1 and layer.integer(1) > 1 and layer.integer(1) != channels:
-        raise build.misfit(f"its weights take {layer.integer(1)} channels, not {channels}")
     return groups, channels // groups, outputs
 
 
 def _convolve(build: LayerBuilder, call: Call, layer: Layer, x: Value, written: Padding) -> Value:
-    (groups, depth, outputs), kernel = _groups(build, layer, x), _pair(layer, 3)
+    (_, depth, outputs), kernel = _groups(build, layer, x), _pair(layer, 3)
     stride, dilation = _pair(layer, 5), _pair(layer, 11, 1)
-    x, (before, after) = _padding(build, x, layer.integer(10), written, windows.spans(kernel, dilation), stride)
+    x, padding = _padding(build, x, layer.integer(10), written, windows.spans(kernel, dilation), stride)
     weights = call.weights.filters("weights", (outputs, depth, *kernel), x)
-    y = build.add("conv2d", x, weights, stride=stride, dilation=dilation, padding=(*before, *after), groups=groups)
+    y = windows.convolve(build, x, weights, stride, dilation, padding)
     if layer.integer(9):
         bias = call.weights.shifts("bias", (outputs,), None, activated=call.activated or bool(layer.integer(13)))
         y = build.add("add", y, build.per_channel(bias, y))
@@ -105,7 +102,9 @@ def _deconvolution(build: LayerBuilder, call: Call) -> Value:
     weights = call.weights.filters("weights", (groups * depth, outputs // groups, *kernel), x, terms=terms)
     activated = call.activated or bool(layer.integer(13))
     bias = call.weights.shifts("bias", (outputs,), None, activated=activated) if layer.integer(9) else None
-    y = conv_transpose(build, x, weights, bias, stride=stride, dilation=dilation, groups=groups, crop=crop, size=size)
+    y = windows.deconvolve(
+        build, x, weights, bias, stride=stride, dilation=dilation, groups=groups, crop=crop, size=size
+    )
     return _activated(build, layer, y)
 
 
