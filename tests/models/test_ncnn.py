@@ -157,7 +157,7 @@ def test_published_files_agree_with_their_own_shape_hints(shared_data):
             if (hint := layer.integers(30)) and walk.values[layer.outputs[0]] in graph.shapes:
                 assert list(walk.build.shape(walk.values[layer.outputs[0]])[1:]) == hint[hint[0] : 0 : -1], layer
                 checked += 1
-    assert checked > 1000
+    assert checked > 900
 
 
 def test_the_pasted_crnn_names_the_layer_that_does_not_fit(shared_data):

@@ -22,14 +22,14 @@ class Classifier(nn.Module):
         self.stem = nn.Sequential(nn.Conv2d(3, 8, 3, 2, 1), nn.BatchNorm2d(8), nn.Hardswish())
         self.pool = nn.MaxPool2d(3, 2, ceil_mode=True)
         self.block = nn.Sequential(nn.Conv2d(8, 8, 3, 1, 2, 2, 8), nn.ReLU6(), nn.Conv2d(8, 8, 1), nn.LeakyReLU(0.1))
-        self.gate = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Conv2d(8, 4, 1), nn.ReLU(), nn.Conv2d(4, 8, 1))
+        self.gate = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, 4), nn.ReLU(), nn.Linear(4, 8))
         self.tail = nn.Sequential(nn.Conv2d(16, 8, (1, 3)), nn.SiLU(), nn.AvgPool2d(3, 2, 1), nn.Conv2d(8, 8, 1))
         self.head = nn.Sequential(nn.PReLU(8), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, 5), nn.Softmax(1))
 
     def forward(self, x):
         x = self.pool(self.stem(x))
         y = self.block(x) + x
-        return self.head(self.tail(torch.cat([x, y * F.hardsigmoid(self.gate(y))], 1)))
+        return self.head(self.tail(torch.cat([x, y * F.hardsigmoid(self.gate(y)).view(1, 8, 1, 1)], 1)))
 
 
 class Ocr(nn.Module):

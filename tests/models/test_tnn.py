@@ -125,13 +125,17 @@ def test_an_ocr_head_needs_none_of_the_constants_in_the_tnnmodel(tmp_path):
 
 
 def test_a_size_taken_from_another_blob_is_followed(tmp_path):
-    lines = "Shape s 1 1 x s\nPooling p 1 1 x p 0 2 2 2 2 0 0 -1 -1 -1 0\nUpsample u 2 1 p s u 2 0 0 0\nSplitV v 1 2 u y z 1 2 1 3"
+    lines = """
+        Shape s 1 1 x s
+        Pooling p 1 1 x p 0 2 2 2 2 0 0 -1 -1 -1 0
+        Upsample u 2 1 p s u 2 0 0 0
+        SplitV v 1 2 u y z 1 2 1 3"""
     assert read_model(write_proto(tmp_path, lines)).output_shapes == {"y": (1, 1, 9, 10)}
 
 
 def test_all_unsupported_layers_are_listed_at_once(tmp_path):
     lines = "MatMul m 1 1 x m 1\nTopK t 1 1 x t\nEinsum e 2 1 m t y"
-    with pytest.raises(InputError, match="unsupported layers: Einsum, MatMul with weights .*, TopK;"):
+    with pytest.raises(InputError, match=r"unsupported layers: Einsum, MatMul with weights .*, TopK;"):
         read_model(write_proto(tmp_path, lines))
 
 

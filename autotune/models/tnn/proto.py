@@ -34,7 +34,8 @@ def parse_proto(path: Path) -> Proto:
     if rest or len(records) <= _HEADER:
         raise InputError(f"{subject} ends inside a record or before any layer; it is cut off, so download it again")
 
-    inputs, types = {}, {}
+    inputs: dict[str, Declared] = {}
+    types: dict[str, str] = {}
     for words in _parts(records[1]):
         name, *sizes = words
         if TNN_VERSIONS[int(magic[0])] == 2 and sizes[:1] == [str(len(sizes) - 2)]:
