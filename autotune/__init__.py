@@ -14,8 +14,9 @@ from autotune.errors import AutotuneError
 if TYPE_CHECKING:
     from autotune.models import save_onnx
     from autotune.runtime.choice import Choice
+    from autotune.runtime.loading import load
     from autotune.runtime.picker import Picker, picker
-    from autotune.runtime.session import Session, load
+    from autotune.runtime.session import Session
     from autotune.tuning.api import tune
     from autotune.tuning.search import search
 
@@ -28,7 +29,7 @@ _MODULES = {
     "Picker": "runtime.picker",
     "picker": "runtime.picker",
     "Session": "runtime.session",
-    "load": "runtime.session",
+    "load": "runtime.loading",
     "save_onnx": "models",
     "search": "tuning.search",
     "tune": "tuning.api",

@@ -1,6 +1,7 @@
 """The errors that a user can act on. Each message is one line: the cause, then the remedy."""
 
 import difflib
+import warnings
 from collections.abc import Iterable
 
 
@@ -14,6 +15,20 @@ class InputError(AutotuneError, ValueError):
 
 class CheckError(AutotuneError):
     """A result failed its check. The command line exits with status 1."""
+
+
+class AutotuneWarning(RuntimeWarning):
+    """Something went wrong that costs speed, and no more."""
+
+
+_warned: set[str] = set()
+
+
+def warn(message: str) -> None:
+    """Once in a process, whatever the application's warning filters."""
+    if message not in _warned:
+        _warned.add(message)
+        warnings.warn(message, AutotuneWarning, stacklevel=2)
 
 
 def unknown_name(kind: str, name: object, known: Iterable[str]) -> InputError:

@@ -1,6 +1,7 @@
 """Where the package's data and the user's files are."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
@@ -11,9 +12,17 @@ DATA = _PACKAGE / "data" if (_PACKAGE / "data").is_dir() else _PACKAGE.parent
 
 
 def user_folder() -> Path:
-    return platformdirs.user_cache_path("autotune")
+    """For a user who has no home, a folder that does not exist and cannot be made."""
+    with suppress(RuntimeError, KeyError):
+        if (folder := platformdirs.user_cache_path("autotune")).is_absolute():
+            return folder
+    return Path(os.devnull, "no home folder")
 
 
 def cache_path(given: str | os.PathLike[str] | None = None) -> Path:
     """The cache file: the one given, else AUTOTUNE_CACHE, else the one in the user's cache folder."""
-    return Path(given or os.environ.get("AUTOTUNE_CACHE") or user_folder() / "cache.atc").expanduser().absolute()
+    return absolute(given or os.environ.get("AUTOTUNE_CACHE") or user_folder() / "cache.atc")
+
+
+def absolute(given: str | os.PathLike[str]) -> Path:
+    return Path(os.path.expanduser(given)).absolute()  # noqa: PTH111  (pathlib's raises where there is no home)

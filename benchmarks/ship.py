@@ -5,19 +5,25 @@ python benchmarks/ship.py FILE.atc [FILE.atc ...]
 
 import re
 import sys
+from dataclasses import replace
 from pathlib import Path
 
-from autotune.cache import Store
-from autotune.cache.shipped import shipped_contents, to_text
+from autotune.cache import Contents, Store
+from autotune.cache.shipped import shipped_contents
+from autotune.cache.text import to_text
 from autotune.paths import DATA
 
 if __name__ == "__main__":
     merged = shipped_contents()
     for path in sys.argv[1:]:
-        contents = Store(Path(path).absolute()).read()
-        merged.devices |= contents.devices
-        merged.records |= contents.records
+        merged = merged.under(Store(Path(path).absolute()).read_whole())
     for device in {key.device for key in merged.records}:
+        own = Contents()
+        own.devices[device] = merged.devices[device]
+        own.losses.update({key: loss for key, loss in merged.losses.items() if key.device == device})
+        for key, (winner, *_) in merged.records.items():
+            if key.device == device:  # they serve as hints, which are never stale
+                own.records[key] = [replace(winner, spread=0, source="-", date="-")]
         name = re.sub(r"\W+", "-", merged.devices[device]["name"]).strip("-").lower()
         backend, _, identity = device.partition("-")
-        (DATA / "cache" / f"{backend}-{name}-{identity[:6]}.tsv").write_text(to_text(merged, device), encoding="utf-8")
+        (DATA / "cache" / f"{backend}-{name}-{identity[:6]}.tsv").write_text(to_text(own), encoding="utf-8")

@@ -10,12 +10,18 @@ import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 
-from autotune.backends.device import INSTRUCTION_SETS
+from autotune.backends.device import HOST_TARGET, INSTRUCTION_SETS
 from autotune.errors import AutotuneError, InputError
 
 COMPILE_SECONDS = 120
+GLIBC_FLOOR = "2.17"
+
+
+class NoCompilerError(InputError):
+    pass
 
 
 class BuildError(AutotuneError):
@@ -31,21 +37,27 @@ class BuildError(AutotuneError):
         return f"the compiler failed ({cause.strip()}); check it, or name another in CC"
 
 
-def _find() -> list[str]:
+def _find(target: str) -> list[str]:
+    if target != HOST_TARGET:
+        # The oldest glibc that zig has for 64-bit Arm, so that a library runs on any board.
+        triple = f"{target}.{GLIBC_FLOOR}" if target.endswith("-gnu") else target
+        return [sys.executable, "-m", "ziglang", "cc", "-target", triple] if find_spec("ziglang") else []
     names = [shlex.split(os.environ["CC"])] if os.environ.get("CC", "").strip() else [["cc"], ["gcc"], ["clang"]]
     return next(([path, *name[1:]] for name in names if (path := shutil.which(name[0]))), [])
 
 
-def require_compiler() -> list[str]:
-    if command := _find():
+def require_compiler(target: str = HOST_TARGET) -> list[str]:
+    if command := _find(target):
         return command
+    if target != HOST_TARGET:
+        raise NoCompilerError(f'compiling for {target} needs the cross extra; pip install ".[cross]", or ziglang')
     missing = f"the C compiler {os.environ['CC']!r} named in CC" if os.environ.get("CC") else "a C compiler"
-    raise InputError(f"cannot find {missing}; install gcc or clang (apt install gcc), or name one in CC")
+    raise NoCompilerError(f"cannot find {missing}; install gcc or clang (apt install gcc), or name one in CC")
 
 
-def compiler_identity() -> str:
+def compiler_identity(target: str = HOST_TARGET) -> str:
     """The compiler's version line; empty where there is none."""
-    return _version(tuple(_find()))
+    return _version(tuple(_find(target)))
 
 
 @cache
@@ -67,11 +79,20 @@ def kernel_flags(instruction_set: str) -> tuple[str, ...]:
     return (*common, *standalone, *INSTRUCTION_SETS[instruction_set][2])
 
 
-def compile_library(source: str, flags: Sequence[str], seconds: float = COMPILE_SECONDS) -> bytes:
+def compile_library(
+    source: str, flags: Sequence[str], target: str = HOST_TARGET, seconds: float = COMPILE_SECONDS
+) -> bytes:
     """The shared library that `source` compiles to."""
+    try:
+        return _compile(source, [*require_compiler(target), "-pipe", "-fPIC", "-shared"], flags, seconds)
+    except OSError as error:  # no temporary folder, or a full one
+        raise BuildError(error.strerror or str(error)) from None
+
+
+def _compile(source: str, compiler: Sequence[str], flags: Sequence[str], seconds: float) -> bytes:
     with tempfile.TemporaryDirectory(prefix="autotune-") as folder:
         Path(folder, "unit.c").write_text(source, encoding="utf-8")
-        command = [*require_compiler(), "-pipe", "-fPIC", "-shared", "unit.c", "-o", "unit.so", *flags]
+        command = [*compiler, "unit.c", "-o", "unit.so", *flags]
         # A session of its own, so that the deadline also ends the programs that the compiler started.
         with subprocess.Popen(
             command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, start_new_session=True

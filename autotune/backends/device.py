@@ -1,11 +1,17 @@
 """A device's identity and limits, as plain data."""
 
 import hashlib
-from dataclasses import dataclass, field
+import platform
+import sys
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property
+from typing import Any
 
 CPU = "cpu"
 OPENCL = "opencl"
+_LIBC = "musl" if "musl" in getattr(sys.implementation, "_multiarch", "") else "gnu"
+HOST_TARGET = f"{platform.machine().lower()}-{sys.platform}" + f"-{_LIBC}" * (sys.platform == "linux")
 
 # name: (fp32 lanes, vector registers, compiler flags)
 INSTRUCTION_SETS = {
@@ -18,6 +24,10 @@ INSTRUCTION_SETS = {
 
 def digest(*parts: object) -> str:
     return hashlib.sha256("\0".join(map(str, parts)).encode()).hexdigest()[:16]
+
+
+def driver_digest(driver: str) -> str:
+    return digest(driver)[:8]
 
 
 @dataclass(frozen=True)
@@ -35,7 +45,9 @@ class CpuDevice:
     cores: tuple[int, ...] = ()
     """The cores that the threads are confined to; none means any."""
     driver: str = field(default="", compare=False)
-    """The compiler."""
+    """The compiler; empty where there is none, or where it does not matter."""
+    target: str = HOST_TARGET
+    """Architecture, system and C library, as compilers name them."""
 
     backend = CPU
     kind = "CPU"
@@ -56,6 +68,10 @@ class CpuDevice:
     def core_set(self) -> str:
         """Part of a decision's key, since the best split depends on the cores that share the work."""
         return f"{self.threads}@{','.join(map(str, self.cores))}" if self.cores else str(self.threads)
+
+    def on_cores(self, core_set: str) -> "CpuDevice":
+        threads, _, cores = core_set.partition("@")
+        return replace(self, threads=int(threads), cores=tuple(map(int, cores.split(","))) if cores else ())
 
     @property
     def summary(self) -> str:
@@ -106,3 +122,20 @@ class OpenclDevice:
 
 
 Device = CpuDevice | OpenclDevice
+
+
+def description_of(device: Device) -> dict[str, Any]:
+    """What a cache keeps, which is enough to plan and compile for the device when it is not attached."""
+    local = ("library", "position")
+    return {"backend": device.backend, "kind": device.kind} | {
+        k: v for k, v in asdict(device).items() if k not in local
+    }
+
+
+def described_device(description: Mapping[str, Any]) -> Device:
+    def frozen(value: Any) -> Any:
+        return tuple(map(frozen, value)) if isinstance(value, list) else value
+
+    kind: Any = CpuDevice if description["backend"] == CPU else OpenclDevice
+    device: Device = kind(**{f.name: frozen(description[f.name]) for f in fields(kind) if f.name in description})
+    return device

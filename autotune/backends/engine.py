@@ -2,13 +2,14 @@
 
 import ctypes
 import os
-import threading
 import weakref
 from collections.abc import Iterable
+from contextlib import suppress
 from ctypes import c_int, c_size_t
 
 from autotune.backends.device import CpuDevice, OpenclDevice
 from autotune.backends.native import DeviceError, Native, array, load_library
+from autotune.locks import ForkSafeLock
 from autotune.ops import Array
 
 OPENCL_OPTIONS = "-cl-std=CL1.2 -cl-mad-enable -cl-denorms-are-zero -w"
@@ -79,12 +80,13 @@ class Engine:
         """The address of each loaded CPU kernel, by symbol."""
         self._pools: dict[str, int] = {}
         self._queues: dict[OpenclDevice, Queue] = {}
-        self._lock = threading.Lock()
+        self._lock = ForkSafeLock()
 
     def load(self, library: bytes, symbols: Iterable[str]) -> None:
         loaded = load_library(library)
         for symbol in symbols:
-            self.functions[symbol] = ctypes.cast(loaded[symbol], ctypes.c_void_p).value or 0
+            with suppress(AttributeError):  # the index of a damaged file may name the wrong library
+                self.functions[symbol] = ctypes.cast(loaded[symbol], ctypes.c_void_p).value or 0
 
     def pool(self, cpu: CpuDevice) -> int:
         """Sessions on the same cores share their threads, so that one's spinning never slows another."""

@@ -22,7 +22,7 @@ _PRIVATE_NAME = re.compile(r"^(?:HELPER|OUTLINED|typedef|\}) [^(;\n]*?(\w+)\s*(?
 class Parameter:
     name: str
     kind: str
-    """`in`, `out`, `table` (integers) or `image`."""
+    """`in`, `out`, `table` (integers), `image`, or on the CPU `rest`: the addresses of all further operands."""
 
 
 @dataclass(frozen=True)
@@ -89,11 +89,12 @@ def file_digest(file: Path) -> str:
 
 
 _POINTERS = {"in": "const float *restrict", "out": "float *restrict", "table": "const int *restrict"}
+_POINTERS["rest"] = "void *const *"
 
 
 def _c_entry(kernel: Kernel) -> tuple[list[str], list[str], str]:
     declarations = [f"{_POINTERS[p.kind]} {p.name}" for p in kernel.parameters]
-    operands = "".join(f"operands[{i}], " for i in range(len(kernel.parameters)))
+    operands = "".join(f"{'&' * (p.kind == 'rest')}operands[{i}], " for i, p in enumerate(kernel.parameters))
     entry = (
         f"void {kernel.symbol}(void *const *operands, const int *sizes, void *scratch, int piece, int pieces) "
         f"{{ run({operands}sizes, scratch, piece, pieces); }}"

@@ -1,13 +1,16 @@
 """Turns a device name into the devices that a plan may use."""
 
 from dataclasses import dataclass, replace
-from functools import cache
 
 from autotune.backends.compiler import compiler_identity
 from autotune.backends.cpu_discovery import core_sets, find_cpu
 from autotune.backends.device import CPU, OPENCL, CpuDevice, Device, OpenclDevice
 from autotune.backends.opencl_discovery import GPU_DRIVER_HELP, find_opencl
 from autotune.errors import InputError, unknown_name
+
+
+class NoDeviceError(InputError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -30,12 +33,11 @@ class Machine:
         return [replace(self, cpu=cpu) for cpu in core_sets(self.cpu)]
 
 
-@cache
 def opencl_devices() -> list[OpenclDevice]:
-    return find_opencl()
+    return list(find_opencl())
 
 
-def find_machine(device: str = "auto", threads: int | None = None) -> Machine:
+def find_machine(device: str = "auto", threads: int | None = None, name_compiler: bool = True) -> Machine:
     """`cpu`, `opencl`, `opencl:N`, or `auto`: a real GPU beside the CPU, else the CPU alone."""
     if threads is not None and (not isinstance(threads, int) or threads < 1):
         raise InputError(f"threads is {threads!r}; give a whole number of at least 1")
@@ -43,16 +45,18 @@ def find_machine(device: str = "auto", threads: int | None = None) -> Machine:
     if name not in ("auto", CPU, OPENCL) or (colon and name != OPENCL):
         raise unknown_name("device", device, ("auto", CPU, OPENCL) if name not in ("gpu", "cuda") else (OPENCL, CPU))
     cpu = find_cpu()
-    cpu = replace(cpu, threads=min(threads or cpu.threads, cpu.threads), driver=compiler_identity())
+    driver = compiler_identity() if name_compiler else ""
+    cpu = replace(cpu, threads=min(threads or cpu.threads, cpu.threads), driver=driver)
     if name == CPU:
         return Machine(cpu)
-    devices = opencl_devices()
+    first = next(find_opencl(), None)  # a GPU, if there is one
     if name == "auto":
-        return Machine(cpu, next((device for device in devices if device.kind == "GPU"), None))
-    if not devices:
-        raise InputError(f"no OpenCL device was found; for a GPU, {GPU_DRIVER_HELP}, or use --device cpu")
-    if colon and not (index.isdecimal() and int(index) < len(devices)):
-        raise InputError(
-            f"there is no device {device!r}; `autotune devices` lists opencl:0 to opencl:{len(devices) - 1}"
-        )
-    return Machine(cpu, devices[int(index or 0)])
+        return Machine(cpu, first if first and first.kind == "GPU" else None)
+    if not first:
+        raise NoDeviceError(f"no OpenCL device was found; for a GPU, {GPU_DRIVER_HELP}, or use --device cpu")
+    if not colon:
+        return Machine(cpu, first)
+    for number, found in enumerate(find_opencl()):
+        if index.isdecimal() and number == int(index):
+            return Machine(cpu, found)
+    raise InputError(f"there is no device {device!r}; `autotune devices` lists opencl:0 to opencl:{number}")

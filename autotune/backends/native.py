@@ -12,6 +12,8 @@ from autotune.errors import AutotuneError
 from autotune.paths import DATA
 
 RUNTIME_FLAGS = ("-O2", "-pthread", "-ldl")
+RUNTIME_INTERFACE = 1
+"""Goes up when Python can no longer drive the runtime that an older bundle holds."""
 
 _P = c_void_p
 _SIGNATURES: dict[str, tuple[Any, ...]] = {

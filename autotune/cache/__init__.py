@@ -1,6 +1,7 @@
-"""What tuning found, and the file that holds it."""
+"""What tuning found, and the files that hold it."""
 
-from autotune.cache.records import Job, Key, Link, Record, Trial
-from autotune.cache.store import Contents, ModelKey, Store
+from autotune.cache.contents import Contents
+from autotune.cache.records import Job, Key, Link, ModelKey, Pin, Record, StoredLayer, StoredPlan, Trial
+from autotune.cache.store import Store
 
-__all__ = ["Contents", "Job", "Key", "Link", "ModelKey", "Record", "Store", "Trial"]
+__all__ = ["Contents", "Job", "Key", "Link", "ModelKey", "Pin", "Record", "Store", "StoredLayer", "StoredPlan", "Trial"]

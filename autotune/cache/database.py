@@ -1,30 +1,32 @@
-"""The SQLite file behind a cache: its format, and the checks that keep other files from being touched."""
+"""The SQLite file behind a cache or a bundle: its format, and the checks that keep other files from being touched."""
 
+import os
+import secrets
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
+from autotune.cache.codecs import TABLES, TRIALS
 from autotune.errors import InputError
 
-APPLICATION_ID = 0x41544331  # "ATC1"
+CACHE_ID, BUNDLE_ID = 0x41544331, 0x41544231  # "ATC1", "ATB1"
 VERSION = 1
 WRITER_PATIENCE = 60.0
 READER_PATIENCE = 0.2  # a commit holds the file for milliseconds
 
-_TABLES = {
-    "devices": "device TEXT PRIMARY KEY, description TEXT NOT NULL",
-    "records": "device TEXT, cores TEXT, problem TEXT, rank INTEGER, family TEXT NOT NULL, config TEXT NOT NULL, "
-    "time_ms REAL NOT NULL, spread REAL NOT NULL, source TEXT NOT NULL, PRIMARY KEY (device, cores, problem, rank)",
-    "trials": "device TEXT, cores TEXT, problem TEXT, family TEXT, config TEXT, cost REAL, failure TEXT NOT NULL, "
-    "source TEXT NOT NULL, PRIMARY KEY (device, cores, problem, family, config)",
-    "links": "device TEXT PRIMARY KEY, costs TEXT NOT NULL",
-    "plans": "model TEXT, machine TEXT, threads INTEGER, placement TEXT, decisions TEXT NOT NULL, "
-    "PRIMARY KEY (model, machine, threads, placement)",
-    "jobs": "model TEXT, machine TEXT, threads INTEGER, placement TEXT, state TEXT NOT NULL, "
-    "PRIMARY KEY (model, machine, threads, placement)",
-    "binaries": "id INTEGER PRIMARY KEY AUTOINCREMENT, checksum TEXT NOT NULL, content BLOB NOT NULL",
-    "symbols": "toolchain TEXT, symbol TEXT, binary INTEGER NOT NULL, PRIMARY KEY (toolchain, symbol)",
+
+def _entries(columns: tuple[str, ...]) -> str:
+    return f"({' TEXT, '.join(columns)} TEXT, value TEXT NOT NULL, PRIMARY KEY ({', '.join(columns)})) WITHOUT ROWID"
+
+
+_COMMON = {name: _entries(codec.columns) for name, codec in TABLES.items()} | {
+    "binaries": "(id INTEGER PRIMARY KEY AUTOINCREMENT, checksum TEXT NOT NULL UNIQUE, content BLOB NOT NULL)",
+    "symbols": "(toolchain TEXT, symbol TEXT, binary INTEGER NOT NULL, PRIMARY KEY (toolchain, symbol)) WITHOUT ROWID",
+}
+_SCHEMAS = {
+    CACHE_ID: _COMMON | {"trials": _entries(TRIALS.columns)},
+    BUNDLE_ID: _COMMON | {"manifest": _entries(("name",)), "arrays": "(checksum TEXT PRIMARY KEY, content BLOB)"},
 }
 
 
@@ -32,7 +34,19 @@ class BusyError(InputError):
     """Another process holds the file."""
 
 
+def is_bundle(path: Path) -> bool:
+    # Not through open(): closing any descriptor of a file drops the locks that this process holds on it.
+    with suppress(sqlite3.Error, OSError, ValueError):
+        if path.is_file():
+            with closing(sqlite3.connect(f"{path.as_uri()}?immutable=1", uri=True)) as db:
+                db.execute("PRAGMA writable_schema = ON")  # so that a file which is cut off still names its kind
+                return bool(db.execute("PRAGMA application_id").fetchone()[0] == BUNDLE_ID)
+    return False
+
+
 def damaged(path: Path, cause: object) -> InputError:
+    if is_bundle(path):
+        return InputError(f"the bundle {path} is damaged ({cause}); copy or export it again")
     return InputError(
         f"the cache {path} is damaged ({cause}); move it away and tune again, or name another with --cache"
     )
@@ -44,34 +58,38 @@ def _explain(path: Path, error: sqlite3.Error) -> InputError:
         return BusyError(f"the cache {path} is locked by another process; wait for it, or name another with --cache")
     if name == "SQLITE_NOTADB":
         return InputError(f"{path} is not an autotune cache; name another file with --cache")
-    if name.startswith(("SQLITE_CANTOPEN", "SQLITE_READONLY", "SQLITE_FULL", "SQLITE_IOERR", "SQLITE_PERM")):
+    if name.startswith(("SQLITE_FULL", "SQLITE_IOERR_WRITE")):
+        return InputError(f"cannot write {path} ({error}); what it held is intact, so free some space and try again")
+    if name.startswith(("SQLITE_CANTOPEN", "SQLITE_READONLY", "SQLITE_IOERR", "SQLITE_PERM")):
         return InputError(f"cannot use the cache {path} ({error}); check its folder, or name another with --cache")
     return damaged(path, error)
 
 
-def _is_new(path: Path, connection: sqlite3.Connection) -> bool:
-    """Whether the file holds nothing yet. Anything that is neither new nor a cache of this version is refused."""
+def _identity(path: Path, connection: sqlite3.Connection) -> int:
+    """0 where the file holds nothing yet. Anything that is neither new nor ours, of this version, is refused."""
     identity, version = (connection.execute(f"PRAGMA {p}").fetchone()[0] for p in ("application_id", "user_version"))
     if (identity, version) == (0, 0) and not connection.execute("SELECT 1 FROM sqlite_master").fetchone():
-        return True
-    if identity != APPLICATION_ID:
+        return 0
+    if identity not in _SCHEMAS:
         raise InputError(f"{path} is another program's database, not an autotune cache; name another file with --cache")
     if version > VERSION:
         raise InputError(f"the cache {path} is from a newer autotune (format {version}); upgrade, or name another file")
     if version < 1:
         raise damaged(path, f"format {version}")
-    return False
+    return int(identity)
 
 
 @contextmanager
 def _connect(path: Path, options: str, patience: float, begin: str) -> Iterator[sqlite3.Connection]:
     if path.is_dir():
         raise InputError(f"the cache {path} is a folder; name a file, such as {path / 'app.atc'}")
-    if path.is_file() and path.stat().st_size == 1:  # SQLite would take it for an empty database
+    # SQLite would take one byte for an empty database, and wait for ever on a pipe.
+    if path.exists() and (not path.is_file() or path.stat().st_size == 1):
         raise InputError(f"{path} is not an autotune cache; name another file with --cache")
     try:
         with closing(sqlite3.connect(f"{path.as_uri()}?{options}", patience, isolation_level=None, uri=True)) as db:
             db.execute("PRAGMA trusted_schema = OFF")
+            db.execute("PRAGMA cell_size_check = ON")
             db.execute(begin)
             yield db
             db.execute("COMMIT")
@@ -86,25 +104,69 @@ def reading(
     path: Path, *, locks: bool = True, patience: float = READER_PATIENCE
 ) -> Iterator[sqlite3.Connection | None]:
     """One consistent view of the file, or None where nothing has been stored. It is never created."""
-    if not path.exists():
+    try:
+        path.stat()
+    except (FileNotFoundError, NotADirectoryError):
         yield None
         return
-    # Not mode=ro: after a writer was killed, whoever comes next has to roll its journal back.
-    with _connect(path, "mode=rw" if locks else "immutable=1", patience, "BEGIN") as db:
-        yield None if _is_new(path, db) else db
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}; check its permissions") from None
+    # A bundle is only ever replaced whole. For a cache not mode=ro: after a writer was killed, whoever comes next has
+    # to roll its journal back.
+    with _connect(path, "mode=rw" if locks and not is_bundle(path) else "immutable=1", patience, "BEGIN") as db:
+        yield db if _identity(path, db) else None
+
+
+def _create(db: sqlite3.Connection, identity: int) -> None:
+    db.execute(f"PRAGMA application_id = {identity}")
+    db.execute(f"PRAGMA user_version = {VERSION}")
+    for table, columns in _SCHEMAS[identity].items():
+        db.execute(f"CREATE TABLE {table} {columns}")
+
+
+def _make_folder(path: Path) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot make the folder of {path}: {error.strerror}; name another file") from None
 
 
 @contextmanager
 def writing(path: Path, patience: float = WRITER_PATIENCE) -> Iterator[sqlite3.Connection]:
-    """One transaction, in a file that is created if it is missing."""
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"cannot make the folder of {path}: {error.strerror}; name another with --cache") from None
+    """One transaction, in a cache that is created if it is missing."""
+    _make_folder(path)
+    if is_bundle(path):
+        remedy = "tune into an --overlay, or `autotune cache import` it into a cache"
+        raise InputError(f"{path} is a bundle, which is never changed; {remedy}")
     with _connect(path, "mode=rwc", patience, "BEGIN IMMEDIATE") as db:
-        if _is_new(path, db):
-            db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
-            db.execute(f"PRAGMA user_version = {VERSION}")
-            for table, columns in _TABLES.items():
-                db.execute(f"CREATE TABLE {table} ({columns})")
+        if not _identity(path, db):
+            _create(db, CACHE_ID)
+        yield db
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A new file beside `path`, which takes its place only once it is whole and on the disk."""
+    _make_folder(path)
+    draft = path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}")
+    try:
+        draft.touch(exist_ok=False)
+        yield draft
+        with draft.open("rb") as file:
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}; check its folder and the free space") from None
+    except InputError as error:
+        raise InputError(str(error).replace(str(draft), str(path))) from None
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+@contextmanager
+def new_bundle(path: Path) -> Iterator[sqlite3.Connection]:
+    with replacing(path) as draft, _connect(draft, "mode=rw", 0, "PRAGMA journal_mode = OFF") as db:
+        db.execute("BEGIN")
+        _create(db, BUNDLE_ID)
         yield db

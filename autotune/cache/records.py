@@ -1,7 +1,13 @@
 """The things that a cache holds. Data only."""
 
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import Any, NamedTuple
+
+
+def now() -> str:
+    """As text that sorts by time."""
+    return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 class Key(NamedTuple):
@@ -10,6 +16,23 @@ class Key(NamedTuple):
     device: str
     cores: str
     problem: str
+
+
+class ModelKey(NamedTuple):
+    model: str
+    """A digest of the graph without its weights and names."""
+    machine: str
+    threads: int
+    placement: str
+
+
+class LossKey(NamedTuple):
+    """What `choose` would have answered for a problem, had the cache not held it."""
+
+    device: str
+    cores: str
+    problem: str
+    origin: str
 
 
 @dataclass(frozen=True)
@@ -21,7 +44,37 @@ class Record:
     time_ms: float
     spread: float
     source: str
-    """A digest of the kernel's source and the compiler or driver. Where it differs today, the record is stale."""
+    """Digests of the kernel's source and of the compiler or driver. Where one differs today, the record is stale."""
+    place: int = field(default=0, compare=False)
+    """In the ranking that it was measured for. Only places compare fairly: times drift from one tune to the next."""
+    date: str = field(default="", compare=False)
+
+
+@dataclass(frozen=True)
+class Pin:
+    """A user's decision, which no measurement overrules. A removed pin stays, with no family, so that merging an
+    older file cannot bring it back."""
+
+    family: str
+    config: dict[str, Any]
+    date: str = field(default_factory=now)
+
+
+@dataclass(frozen=True)
+class StoredLayer:
+    family: str
+    """With its backend, as in `cpu/pointwise`."""
+    config: dict[str, Any]
+    source: str
+
+
+@dataclass(frozen=True)
+class StoredPlan:
+    layers: tuple[StoredLayer, ...]
+    declined: tuple[str, ...]
+    cores: str
+    flush_period: int
+    date: str = field(default_factory=now)
 
 
 @dataclass(frozen=True)
@@ -48,6 +101,7 @@ class Link:
     """Of one more queued kernel. Kernels' own records include it."""
     wait_ms: float
     """Of waiting for the queue, which the host must do before it reads a result."""
+    date: str = field(default_factory=now, compare=False)
 
     def upload(self, floats: int) -> float:
         return self.upload_ms + self.upload_ms_per_mib * floats / 2**18
@@ -65,5 +119,8 @@ class Job:
     finished_budget: float | None = None
     """The budget of the last run if it finished; None if it was interrupted."""
     sources: str = ""
-    """A digest of the kernels, the toolchain and the spaces that it finished with."""
+    """A digest of the kernels and the toolchain that it ran with."""
+    request: str = ""
+    """A digest of the user's spaces, limits and pins."""
     report: dict[str, Any] = field(default_factory=dict)
+    date: str = field(default="", compare=False)

@@ -1,62 +1,63 @@
 """Decisions in a cache file. Every write is one transaction, so several tuners can share a file."""
 
-import json
+import hashlib
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import replace
+from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from autotune.cache import database
-from autotune.cache.records import Job, Key, Link, Record, Trial
+from autotune.cache.codecs import TABLES, TRIALS, config_text, json_line
+from autotune.cache.contents import UNREADABLE, Contents, Rows, Table, row_key
+from autotune.cache.records import Key, Record, Trial, now
 from autotune.errors import InputError
 
 KEPT_RECORDS = 6
 
 
-class ModelKey(NamedTuple):
-    model: str
-    """A digest of the graph without its weights and names."""
-    machine: str
-    threads: int
-    placement: str
+def get_rows(db: sqlite3.Connection, table: str) -> Rows:
+    return {row[:-1]: row[-1] for row in db.execute(f"SELECT * FROM {table}")}
 
 
-@dataclass
-class Contents:
-    """All the decisions of a cache, in memory."""
-
-    devices: dict[str, dict[str, Any]] = field(default_factory=dict)
-    records: dict[Key, list[Record]] = field(default_factory=dict)
-    links: dict[str, Link] = field(default_factory=dict)
-    plans: dict[ModelKey, dict[str, Any]] = field(default_factory=dict)
-    jobs: dict[ModelKey, Job] = field(default_factory=dict)
+def put_rows(db: sqlite3.Connection, table: str, rows: Rows) -> None:
+    if rows:
+        marks = ", ".join("?" * (len(next(iter(rows))) + 1))
+        db.executemany(f"REPLACE INTO {table} VALUES ({marks})", sorted((*key, text) for key, text in rows.items()))
 
 
-def _text(value: Any) -> str:
-    return json.dumps(value, sort_keys=True, separators=(",", ":"))
+def checksum(tables: Mapping[str, Rows]) -> str:
+    """Of entries in the order of their keys, which is how SQLite returns them."""
+    total = hashlib.sha256()
+    for name, rows in sorted(tables.items()):
+        for part in ([name], chain.from_iterable(rows), rows.values()):
+            total.update("\0".join(part).encode() + b"\1")
+    return total.hexdigest()
 
 
-def _mapping(text: str) -> dict[str, Any]:
-    value = json.loads(text)
-    if not isinstance(value, dict):
-        raise TypeError("an entry is not a mapping")
-    return value
+def read_checked(path: Path, db: sqlite3.Connection) -> tuple[Contents, Rows]:
+    """The decisions, and a bundle's manifest. All but the records are decoded: they may be many, and can be lacking."""
+    tables, manifest = {name: get_rows(db, name) for name in TABLES}, {}
+    try:
+        if db.execute("PRAGMA application_id").fetchone()[0] == database.BUNDLE_ID:
+            manifest = get_rows(db, "manifest")
+            if manifest.pop(("checksum",), None) != checksum(tables | {"manifest": manifest}):
+                raise InputError("its checksum does not match")
+            return Contents(tables), manifest
+        "".join(chain.from_iterable(tables["records"]))
+        (contents := Contents(tables)).check(but="records")
+    except InputError as error:
+        raise database.damaged(path, error) from None
+    except TypeError:
+        raise database.damaged(path, "an entry is not text") from None
+    return contents, manifest
 
 
 class Store:
     def __init__(self, path: Path) -> None:
         self.path = path
-
-    @contextmanager
-    def _decoding(self) -> Iterator[None]:
-        try:
-            yield
-        except InputError:
-            raise
-        except (ValueError, TypeError) as error:
-            raise database.damaged(self.path, "an entry cannot be read") from error
 
     def read(self) -> Contents:
         """Never waits long: past a lock that is held, it reads what the file has."""
@@ -69,26 +70,59 @@ class Store:
                 return Contents()
 
     def _read(self, *, locks: bool) -> Contents:
-        with self._decoding(), database.reading(self.path, locks=locks) as db:
-            return _contents(db) if db else Contents()
+        with database.reading(self.path, locks=locks) as db:
+            return read_checked(self.path, db)[0] if db else Contents()
+
+    def read_whole(self) -> Contents:
+        """For commands that look after a cache: the file must exist, a lock is waited for, and all is checked."""
+        if not self.path.exists():
+            raise InputError(f"there is no cache at {self.path}; check the path, or make it with `autotune tune`")
+        with database.reading(self.path, patience=database.WRITER_PATIENCE) as db:
+            return self._whole(db) if db else Contents()
+
+    def _whole(self, db: sqlite3.Connection) -> Contents:
+        if (verdict := str(db.execute("PRAGMA quick_check(1)").fetchone()[0])) != "ok":
+            raise database.damaged(self.path, verdict.splitlines()[-1])
+        contents = read_checked(self.path, db)[0]
+        try:
+            contents.check()
+        except InputError as error:
+            raise database.damaged(self.path, error) from None
+        return contents
+
+    @contextmanager
+    def editing(self) -> Iterator[tuple[Contents, sqlite3.Connection]]:
+        """Check the whole file, and then write back what the caller changed, all in one transaction."""
+        with database.writing(self.path) as db:
+            contents = self._whole(db)
+            before = {name: dict(rows) for name, rows in contents.rows.items()}
+            yield contents, db
+            for name, rows in contents.rows.items():
+                where = " AND ".join(f"{column} = ?" for column in TABLES[name].columns)
+                db.executemany(f"DELETE FROM {name} WHERE {where}", before[name].keys() - rows.keys())
+                put_rows(db, name, {key: text for key, text in rows.items() if before[name].get(key) != text})
 
     def open_for_tuning(self, devices: Mapping[str, Mapping[str, Any]]) -> Contents:
         """Check the whole file before anything is written to it, note the devices, and read it."""
-        with self._decoding(), database.writing(self.path) as db:
-            if (verdict := db.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
-                raise database.damaged(self.path, verdict.splitlines()[-1])
-            contents = _contents(db)
-            changed = [(key, _text(d)) for key, d in devices.items() if _text(d) != _text(contents.devices.get(key))]
-            db.executemany("REPLACE INTO devices VALUES (?, ?)", changed)
+        with self.editing() as (contents, _):
+            for key, description in devices.items():
+                held = contents.devices.get(key, {})
+                if json_line({**description, "date": held.get("date")}) != json_line(held):
+                    contents.devices[key] = {**description, "date": now()}
             return contents
 
     def trials(self, device: str, cores: str) -> dict[str, list[Trial]]:
         """By problem."""
         found: dict[str, list[Trial]] = {}
-        query = "SELECT problem, family, config, cost, failure, source FROM trials WHERE device = ? AND cores = ?"
-        with self._decoding(), database.reading(self.path, patience=database.WRITER_PATIENCE) as db:
-            for problem, family, config, *rest in db.execute(query, (device, cores)) if db else ():
-                found.setdefault(problem, []).append(Trial(family, _mapping(config), *rest))
+        query = "SELECT problem, value FROM trials WHERE device = ? AND cores = ?"
+        with database.reading(self.path, patience=database.WRITER_PATIENCE) as db:
+            try:
+                for problem, text in (
+                    db.execute(query, (device, cores)) if db and not database.is_bundle(self.path) else ()
+                ):
+                    found.setdefault(problem, []).append(TRIALS.decode(text))
+            except UNREADABLE:
+                raise database.damaged(self.path, "a trial cannot be read") from None
         return found
 
     def save(
@@ -96,49 +130,22 @@ class Store:
         *,
         records: Mapping[Key, Sequence[Record]] | None = None,
         trials: Iterable[tuple[Key, Trial]] = (),
-        links: Mapping[str, Link] | None = None,
-        plans: Mapping[ModelKey, Mapping[str, Any]] | None = None,
-        jobs: Mapping[ModelKey, Job] | None = None,
+        **tables: Mapping[Any, Any],
     ) -> None:
-        with self._decoding(), database.writing(self.path) as db:
-            for key, ranked in (records or {}).items():
-                _put_records(db, key, ranked)
-            rows = [(*key, t.family, _text(t.config), t.cost, t.failure, t.source) for key, t in trials]
-            db.executemany("REPLACE INTO trials VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
-            db.executemany(
-                "REPLACE INTO links VALUES (?, ?)", [(d, _text(asdict(c))) for d, c in (links or {}).items()]
-            )
-            db.executemany(
-                "REPLACE INTO plans VALUES (?, ?, ?, ?, ?)", [(*k, _text(p)) for k, p in (plans or {}).items()]
-            )
-            states = [(*key, _text(asdict(job))) for key, job in (jobs or {}).items()]
-            db.executemany("REPLACE INTO jobs VALUES (?, ?, ?, ?, ?)", states)
+        """Each other keyword is a table, with entries that replace its own."""
+        with database.writing(self.path) as db:
+            ranked = {key: _ranking(db, key, new) for key, new in (records or {}).items() if new}
+            for name, entries in {**tables, "records": ranked}.items():
+                put_rows(db, name, {row_key(key): TABLES[name].encode(value) for key, value in entries.items()})
+            put_rows(db, "trials", {(*k, f"{t.family} {config_text(t.config)}"): TRIALS.encode(t) for k, t in trials})
 
 
-def _put_records(db: sqlite3.Connection, key: Key, ranked: Sequence[Record]) -> None:
+def _ranking(db: sqlite3.Connection, key: Key, ranked: Sequence[Record]) -> list[Record]:
     """The new ranking goes first. What the key held besides, perhaps from another tuner, stays behind it."""
-    where = "FROM records WHERE device = ? AND cores = ? AND problem = ?"
-    rows = {(r.family, _text(r.config)): (r.time_ms, r.spread, r.source) for r in ranked}
-    held = db.execute(f"SELECT family, config, time_ms, spread, source {where} ORDER BY rank", key).fetchall()
-    for family, config, *rest in held:
-        rows.setdefault((family, config), tuple(rest))
-    db.execute(f"DELETE {where}", key)
-    kept = [(*key, rank, *what, *rest) for rank, (what, rest) in enumerate(list(rows.items())[:KEPT_RECORDS])]
-    db.executemany("INSERT INTO records VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", kept)
-
-
-def _contents(db: sqlite3.Connection) -> Contents:
-    contents = Contents(
-        devices={key: _mapping(text) for key, text in db.execute("SELECT * FROM devices")},
-        links={key: Link(**_mapping(text)) for key, text in db.execute("SELECT * FROM links")},
-        plans={ModelKey(*key): _mapping(text) for *key, text in db.execute("SELECT * FROM plans")},
-        jobs={ModelKey(*key): Job(**_mapping(text)) for *key, text in db.execute("SELECT * FROM jobs")},
-    )
-    configs: dict[str, dict[str, Any]] = {}  # winners repeat, and parsing them is most of the time
-    for row in db.execute("SELECT * FROM records ORDER BY device, cores, problem, rank"):
-        device, cores, problem, _, family, config, time_ms, spread, source = row
-        if config not in configs:
-            configs[config] = _mapping(config)
-        record = Record(str(family), configs[config], float(time_ms), float(spread), source)
-        contents.records.setdefault(Key(str(device), str(cores), str(problem)), []).append(record)
-    return contents
+    rows = db.execute("SELECT * FROM records WHERE device = ? AND cores = ? AND problem = ?", key)
+    held: Table[Key, list[Record]] = Table(TABLES["records"], {row[:-1]: row[-1] for row in rows})
+    distinct: dict[tuple[str, str], Record] = {}
+    for record in (*ranked, *held.get(key, ())):
+        distinct.setdefault((record.family, config_text(record.config)), record)
+    date = now()
+    return [replace(r, place=place, date=date) for place, r in enumerate(list(distinct.values())[:KEPT_RECORDS])]

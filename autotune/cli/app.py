@@ -2,12 +2,13 @@
 
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 
 import click
 
 import autotune
-from autotune.cli import bench, cache, devices, inspect, replay, tune
+from autotune.cli import bench, cache, devices, inspect, options, replay, tune
 from autotune.cli import run as run_command
 from autotune.errors import AutotuneError, CheckError
 
@@ -30,7 +31,9 @@ def _fail(message: object, status: int) -> int:
 
 def run(arguments: Sequence[str] | None = None) -> int:
     try:
-        return int(app.main(arguments, "autotune", standalone_mode=False) or 0)
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: options.note(str(message))
+            return int(app.main(arguments, "autotune", standalone_mode=False) or 0)
     except click.exceptions.NoArgsIsHelpError as error:
         click.echo(error.format_message())
         return 0

@@ -12,7 +12,7 @@ from autotune.errors import CheckError
 
 
 @click.command()
-@click.option("--model", "models", multiple=True, required=True, metavar="NAME|FILE", help="Repeat it for several.")
+@options.models()
 @click.option("--against", metavar="ENGINES", help="Some of onnxruntime,openvino,ncnn,torch. Default: all installed.")
 @options.input_shapes
 @options.device
@@ -45,7 +45,8 @@ def bench(
     from autotune.models import read_model
     from autotune.paths import cache_path
     from autotune.reports import comparison
-    from autotune.runtime.planner import Model, check_placement
+    from autotune.runtime.plan_keys import check_placement
+    from autotune.runtime.planner import Model
 
     machine, peers = (
         find_machine(check_placement(settings["placement"], settings["device"]), threads),

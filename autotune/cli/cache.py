@@ -1,15 +1,22 @@
-"""`autotune cache`"""
+"""`autotune cache`, and those of its commands that only read."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
+from typing import Any
 
 import click
 
-from autotune.cli import options
+from autotune.cli import cache_edits, options
+from autotune.errors import CheckError, InputError
 
 
 @click.group()
 def cache() -> None:
-    """Look into a cache."""
+    """Look into a cache, look after it, and make a bundle of it."""
+
+
+for command in (cache_edits.export, cache_edits.import_, cache_edits.merge, cache_edits.pin, cache_edits.prune):
+    cache.add_command(command)
 
 
 @cache.command()
@@ -18,15 +25,12 @@ def cache() -> None:
 @options.as_json
 def show(cache: str | None, failures: bool, as_json: bool) -> None:
     """List the tuned models, and each problem's winner on each device."""
-    from autotune.cache import Store
-    from autotune.errors import InputError
+    from autotune.cache import Contents, Store
     from autotune.paths import cache_path
     from autotune.reports.cache import describe_cache, describe_failures
 
     store = Store(cache_path(cache))
-    if cache and not store.path.exists():
-        raise InputError(f"there is no cache at {store.path}; check the path, or make it with `autotune tune --cache`")
-    contents = store.read()
+    contents = store.read_whole() if cache or store.path.exists() else Contents()
     places = sorted({key[:2] for key in contents.records}) if failures else []
     failed = [
         {"device": device, "cores": cores, "problem": problem, **asdict(trial)}
@@ -45,5 +49,72 @@ def show(cache: str | None, failures: bool, as_json: bool) -> None:
     ]
     models = [{**key._asdict(), **asdict(job)} for key, job in contents.jobs.items()]
     links = {device: asdict(link) for device, link in contents.links.items()}
-    document = {"cache": str(store.path), "devices": contents.devices, "links": links, "models": models}
+    document: dict[str, Any] = {
+        "cache": str(store.path),
+        "devices": dict(contents.devices),
+        "links": links,
+        "models": models,
+    }
+    document["pins"] = [{**key._asdict(), **asdict(pin)} for key, pin in contents.pins.items() if pin.family]
     options.print_json(document | ({"failures": failed} if failures else {"records": records}))
+
+
+@cache.command()
+@options.models()
+@options.input_shapes
+@options.device
+@options.placement
+@options.threads
+@click.option("--all-devices", is_flag=True, help="Check every device that the cache was tuned on, attached or not.")
+@options.cache
+@options.overlay
+@options.as_json
+def check(
+    models: Sequence[str], input_shapes: dict[str | None, str], all_devices: bool, as_json: bool, **settings: Any
+) -> None:
+    """Exit with 1 unless every layer has a measured, current winner, and every checksum matches. For CI."""
+    from autotune.reports.cache import describe_coverage
+    from autotune.runtime.checking import check_intact, coverage, tuned_machines
+    from autotune.runtime.knowledge import Knowledge
+    from autotune.runtime.plan_keys import machine_for
+    from autotune.runtime.sources import Sources
+
+    sources = Sources.of(settings["cache"], settings["overlay"])
+    if settings["cache"] and not sources.cache.exists():
+        raise InputError(f"there is no cache at {sources.cache}; check the path, or make it with `autotune tune`")
+    contents, side = sources.read(), settings["placement"]
+    check_intact(sources)
+    here = machine_for(settings["device"], settings["threads"], side, contents, sources.brings_code)
+    machines = (tuned_machines(contents) if all_devices else []) or [(here, side)]
+    knowledge = Knowledge(contents)
+    results = [
+        coverage(model, machine, side, knowledge, sources)
+        for model in options.read_models(models, input_shapes)
+        for machine, side in machines
+    ]
+    if as_json:
+        options.print_json({"cache": str(sources.cache), "results": list(map(asdict, results))})
+    else:
+        click.echo("\n\n".join(map(describe_coverage, results)))
+    if count := sum(len(result.gaps) for result in results):
+        elsewhere = not all_devices and contents.devices and here.cpu.key not in contents.devices
+        remedy = "check its own devices with --all-devices" if elsewhere else "`autotune tune` fills them"
+        raise CheckError(f"the cache has {count} gap{'s' * (count > 1)}; {remedy}")
+
+
+@cache.command()
+@click.argument("old")
+@click.argument("new", required=False)
+@options.cache
+@options.as_json
+def diff(old: str, new: str | None, cache: str | None, as_json: bool) -> None:
+    """List the winners, pins and plans that differ between two files of any form. NEW defaults to --cache."""
+    from autotune.cache.merging import read_any
+    from autotune.paths import absolute, cache_path
+    from autotune.reports.cache_diff import describe_changes, differences
+
+    changes = differences(read_any(absolute(old)), read_any(cache_path(new or cache)))
+    if as_json:
+        options.print_json({"changes": list(map(asdict, changes))})
+    else:
+        click.echo(describe_changes(changes))

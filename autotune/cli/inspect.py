@@ -29,9 +29,13 @@ def inspect(model: str, input_shapes: dict[str | None, str], as_json: bool) -> N
         }
         for layer in network.layers
     ]
+    for note in graph.notes:
+        options.note(note)
     if as_json:
         shapes = {"inputs": graph.input_shapes, "outputs": graph.output_shapes}
-        options.print_json({"model": graph.name, **shapes, "flops": graph.flops, "layers": layers})
+        options.print_json(
+            {"model": graph.name, **shapes, "flops": graph.flops, "layers": layers, "notes": graph.notes}
+        )
         return
     rows = [
         [layer.name, layer.problem.op, f"{layer.problem.flops / 1e6:.2f}", layer.problem.shape_text]

@@ -2,15 +2,35 @@
 
 import json
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from autotune.errors import InputError
 
+if TYPE_CHECKING:
+    from autotune.runtime.planner import Model
+
 
 def model(required: bool = True) -> Callable[[Any], Any]:
-    return click.option("--model", required=required, metavar="NAME|FILE", help="A zoo model, or an ONNX file.")
+    return click.option("--model", required=required, metavar="NAME|FILE", help="A zoo model, or a model file.")
+
+
+def models(required: bool = True, help: str = "Repeat it for several.") -> Callable[[Any], Any]:
+    return click.option("--model", "models", multiple=True, required=required, metavar="NAME|FILE", help=help)
+
+
+def read_models(names: Sequence[str], input_shapes: dict[str | None, str]) -> list["Model"]:
+    from autotune.models import read_model
+    from autotune.runtime.planner import Model
+
+    return [Model(read_model(name, input_shapes)) for name in dict.fromkeys(names)]
+
+
+def note(message: str) -> None:
+    from autotune.reports.tables import printable
+
+    click.echo(f"Note: {printable(message)}.", err=True)
 
 
 def _input_shapes(context: click.Context, parameter: click.Parameter, texts: Sequence[str]) -> dict[str | None, str]:
@@ -42,6 +62,7 @@ placement = click.option(
 )
 threads = click.option("--threads", type=int, metavar="N", help="The most threads that the CPU backend uses.")
 cache = click.option("--cache", metavar="FILE", help="The cache file. Default: AUTOTUNE_CACHE, else the user's own.")
+overlay = click.option("--overlay", metavar="FILE", help="A cache for local tuning, which goes before --cache.")
 max_memory = click.option(
     "--max-memory", metavar="SIZE", help="Trade speed to hold weights and tensors in this, such as 64MB."
 )

@@ -6,6 +6,7 @@ from typing import Any
 from tqdm import tqdm
 
 from autotune import cli
+from autotune.reports.tables import printable
 from autotune.tuning.report import Progress
 
 LOG_SECONDS = 10
@@ -19,7 +20,7 @@ class Display(Progress):
         self._logged = ("", 0.0)
 
     def note(self, message: str) -> None:
-        tqdm.write(f"Note: {message}.", file=sys.stderr)
+        tqdm.write(f"Note: {printable(message)}.", file=sys.stderr)
 
     def update(self, stage: str, elapsed: float, allowed: float, trials: int) -> None:
         text = f"{stage}, {trials} trials, {max(allowed - elapsed, 0):.0f} s left"

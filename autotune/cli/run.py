@@ -26,6 +26,8 @@ TIMED_SECONDS = 0.3
 @options.threads
 @options.max_memory
 @options.cache
+@options.overlay
+@click.option("--binaries/--no-binaries", default=True, help="Whether to run the code that the cache holds.")
 @options.no_shipped
 @options.as_json
 def run(
@@ -42,18 +44,19 @@ def run(
     from statistics import median
 
     from autotune.cli.arrays import read_inputs, write_outputs
-    from autotune.models import read_model
     from autotune.ops import format_shape
     from autotune.reports.tables import milliseconds, table
-    from autotune.runtime.session import load
+    from autotune.runtime.loading import load
 
     for kept in (Path(model), cache_path(settings["cache"])) if output and Path(output).exists() else ():
         if kept.exists() and kept.samefile(output or ""):
             raise InputError(f"--output would overwrite {kept}; name an .npz file")
     given = read_inputs(files)
-    graph = read_model(model, {name: array.shape for name, array in given.items()} | input_shapes)
-    inputs = graph.random_inputs() | {name or graph.inputs[0]: array for name, array in given.items()}
-    session = load(graph, shipped=not no_shipped, **settings)
+    shapes = {name: array.shape for name, array in given.items()} | input_shapes
+    session = load(model, input_shapes=shapes, shipped=not no_shipped, **settings)
+    inputs = session.random_inputs() | {name or next(iter(session.inputs)): array for name, array in given.items()}
+    for note in session.notes:
+        options.note(note)
     outputs = session.run(inputs)
     if output:
         write_outputs(output, outputs)

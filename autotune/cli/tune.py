@@ -16,6 +16,8 @@ LARGEST_ERROR = 1e-3
 @options.model(required=False)
 @click.option("--op", metavar="OPERATOR", help="Tune one operator instead of a model.")
 @click.option("--shape", metavar="TEXT", help="Its shape: 67x512x8691, or the text that `inspect` prints.")
+@click.option("--from-misses", "misses", metavar="FILE", help="Tune the problems that an application logged.")
+@click.option("--stale", is_flag=True, help="Time again every entry that a new driver, compiler or kernel made stale.")
 @options.input_shapes
 @options.device
 @options.placement
@@ -23,6 +25,7 @@ LARGEST_ERROR = 1e-3
 @options.max_memory
 @click.option("--budget", default="120s", show_default=True, metavar="TIME", help="The most wall time to take.")
 @options.cache
+@options.overlay
 @click.option("--retune", is_flag=True, help="Search again. Stored winners stay unless they are beaten.")
 @options.no_shipped
 @click.option("--spaces", metavar="FILE", help="A YAML file that overrides the search spaces.")
@@ -33,7 +36,14 @@ LARGEST_ERROR = 1e-3
 @click.option("--storage", metavar="URL", help="Also write the trials to this optuna storage.")
 @options.as_json
 def tune(
-    model: str | None, op: str | None, shape: str | None, no_shipped: bool, as_json: bool, **settings: Any
+    model: str | None,
+    op: str | None,
+    shape: str | None,
+    misses: str | None,
+    stale: bool,
+    no_shipped: bool,
+    as_json: bool,
+    **settings: Any,
 ) -> None:
     """Search the fastest way to run each layer, and store it in the cache.
 
@@ -43,8 +53,11 @@ def tune(
     from autotune.ops import OPERATORS, make_problem
     from autotune.reports.tuning import summary
     from autotune.tuning.api import tune
+    from autotune.tuning.backlog import tune_backlog
 
-    if (model is None) == (op is None):
+    if (misses is not None or stale) and (model is not None or op is not None or settings["input_shapes"]):
+        raise InputError("--from-misses and --stale name their own problems; leave out --model, --op and their shapes")
+    if (model is None) == (op is None) and misses is None and not stale:
         raise InputError("give either --model, such as espnetv2, or --op with --shape, such as matmul and 67x512x8691")
     if op is None and shape is not None:
         raise InputError("--shape belongs to --op; set a model's size with --input-shape")
@@ -52,9 +65,12 @@ def tune(
         raise InputError("--input-shape belongs to --model; set an operator's size with --shape")
     if op in OPERATORS and shape is None:
         raise InputError(f"--op needs a shape; for example: --shape '{OPERATORS[op].example}'")
-    subject = make_problem(op or "", shape or "") if model is None else model
     with closing(Display()) as display:
-        report = tune(subject, shipped=not no_shipped, progress=display, **settings)
+        if model is None and op is None:
+            report = tune_backlog(misses, stale, shipped=not no_shipped, progress=display, **settings)
+        else:
+            subject = make_problem(op or "", shape or "") if model is None else model
+            report = tune(subject, shipped=not no_shipped, progress=display, **settings)
     if as_json:
         options.print_json(asdict(report))
     else:

@@ -25,6 +25,9 @@ from autotune.graph.view import View
 from autotune.ops import Array, Link
 from autotune.ops.problem import Elementwise
 
+OpenSizes = bool | frozenset[str]
+"""Which dimensions are launch arguments: none, all, or those of these names."""
+
 
 def literal(value: float) -> str:
     if math.isfinite(value):
@@ -33,8 +36,10 @@ def literal(value: float) -> str:
 
 
 class Call:
+    generic = False
+
     def __init__(
-        self, file: Path, space: Space, config: Config, layer: Layer, device: Device, open_sizes: bool
+        self, file: Path, space: Space, config: Config, layer: Layer, device: Device, open_sizes: OpenSizes
     ) -> None:
         self.layer, self.problem, self.config, self.device = layer, layer.problem, config, device
         self._file, self._backend, self._open, self._words = file, device.backend, open_sizes, words_in(file)
@@ -43,14 +48,21 @@ class Call:
         self._parameters: dict[Parameter, View | Packed] = {}
         for name, value in config.items():
             if space.takes_text(name):
-                self.define(**{f"{name}_{option}".upper(): option == value for option in space.parameters[name]})
+                self.fix(**{f"{name}_{option}".upper(): option == value for option in space.parameters[name]})
             else:
-                (self.define if name in space.compiled else self.pass_at_launch)(**{name.upper(): value})
+                (self.fix if name in space.compiled else self.pass_at_launch)(**{name.upper(): value})
 
-    def define(self, **constants: int | str) -> None:
+    def fix(self, **constants: int | str) -> None:
         """Constants of the source. Those that it does not use are left out, so they cannot cause a rebuild."""
         for name in self._words.intersection(constants):
             self._constants[name] = str(constants[name] if isinstance(constants[name], str) else int(constants[name]))
+
+    def define(self, **constants: int | str) -> None:
+        """Attributes of the problem: constants, except in a generic kernel."""
+        self.fix(**constants)
+
+    def define_number(self, name: str, value: float) -> None:
+        self.fix(**{name: literal(value)})
 
     def macro(self, head: str, body: str) -> None:
         self._constants[head] = body
@@ -60,13 +72,21 @@ class Call:
 
     def sizes(self, **sizes: int) -> None:
         """Dimensions: constants for speed, or launch arguments where one binary must serve many shapes."""
-        (self.pass_at_launch if self._open else self.define)(**sizes)
+        for name, value in sizes.items():
+            if name in self._words:
+                self._size(name, value, named=True)
 
-    def _size(self, name: str, value: int) -> str:
-        if not self._open:
+    def _size(self, name: str, value: int, *, named: bool = False) -> str:
+        if self._open is True or (self._open and name in self._open):
+            self._integers[name] = int(value)
+        elif named:
+            self.fix(**{name: value})
+        else:
             return f"({value})"
-        self._integers[name] = value
         return name
+
+    def _step(self, name: str, step: int) -> str:
+        return str(step) if step in (0, 1) else self._size(name, step)
 
     def index(self, name: str, view: View, axes: Sequence[int]) -> None:
         """Defines NAME(p), the offset of the p-th position along `axes`, slowest first."""
@@ -86,7 +106,7 @@ class Call:
         (width, step), *others = view.runs(columns) or [(1, 1)]
         assert not others, "the columns must be one run of memory"
         self.index(f"{name}_AT", view, rows)
-        self.macro(f"{name}_STEP", str(step) if step in (0, 1) else self._size(f"{name}_COLUMN", step))
+        self.macro(f"{name}_STEP", self._step(f"{name}_COLUMN", step))
         strides = (stride for axis, stride in enumerate(view.strides) if axis not in columns)
         return self._is_aligned(view.offset, width, *strides) and step == 1
 
@@ -168,8 +188,9 @@ class Call:
 
     def _launch(self, local_floats: int = 0, **how: Any) -> Launch:
         constants, parameters = tuple(sorted(self._constants.items())), tuple(self._parameters)
-        kernel = Kernel(self._backend, self._file, constants, parameters, tuple(self._integers), local_floats)
-        return Launch(kernel, tuple(self._parameters.values()), tuple(self._integers.values()), **how)
+        integers = dict(sorted(self._integers.items()))
+        kernel = Kernel(self._backend, self._file, constants, parameters, tuple(integers), local_floats)
+        return Launch(kernel, tuple(self._parameters.values()), tuple(integers.values()), **how)
 
     def on_threads(self, scratch: int = 0) -> Launch:
         threads, split = self.config["threads"], self.config.get("split")

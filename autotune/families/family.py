@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from autotune.backends.device import CPU, CpuDevice, Device, OpenclDevice, digest
+from autotune.backends.device import CPU, CpuDevice, Device, OpenclDevice, driver_digest
 from autotune.backends.kernel import file_digest
-from autotune.families.call import Call
+from autotune.families.call import Call, OpenSizes
 from autotune.families.launch import Launch
 from autotune.families.space import Columns, Config, Facts, Points, Space
 from autotune.families.space_files import shipped_space
@@ -20,6 +20,7 @@ from autotune.ops import Array, Problem
 from autotune.paths import DATA
 
 D = TypeVar("D", CpuDevice, OpenclDevice)
+_SHARING = {"threads", "grain", "split"}
 
 
 class Family(Generic[D]):
@@ -28,6 +29,10 @@ class Family(Generic[D]):
     operators: tuple[str, ...] = ()
     does_every_multiplication = True
     """False where the algorithm saves some, and so may pass the multiply-add peak."""
+    has_generic_kernels = True
+    """False where another family runs all its problems too, if more slowly."""
+    example = ""
+    """A problem that it applies to, where no operator's own example is one."""
 
     def __init__(self, backend: str, name: str) -> None:
         self.backend, self.name = backend, name
@@ -71,7 +76,7 @@ class Family(Generic[D]):
 
     def source_digest(self, device: Device) -> str:
         """Changes when a time that was measured no longer describes what would run."""
-        return digest(file_digest(self.file), device.driver)
+        return f"{file_digest(self.file)[:8]}/{driver_digest(device.driver)}"
 
     def all_facts(self, problem: Problem, device: Device) -> Facts:
         return {**_device_facts(device), **self.facts(problem)}
@@ -116,9 +121,22 @@ class Pick:
     def config(self) -> Config:
         return dict(self.items)
 
-    def launch(self, layer: Layer, device: Device, open_sizes: bool = False) -> Launch:
+    def launch(self, layer: Layer, device: Device, open_sizes: OpenSizes = False) -> Launch:
         family = self.family
         return family.describe(Call(family.file, family.space, self.config, layer, device, open_sizes), device)
+
+    def relaunched(self, problem: Problem, device: Device) -> "Pick | None":
+        """The same kernel, with the work shared out as suits this problem on this device."""
+        space, config = self.family.space, self.config
+        fixed = {name: (config[name],) for name in space.parameters.keys() & config.keys() - _SHARING}
+        compiled, launched = (
+            {k: fixed.get(k, v) for k, v in part.items()} for part in (space.compiled, space.launched)
+        )
+        if not all(space.accepts(name, value) for name, (value,) in fixed.items()) or not self.family.applies(problem):
+            return None
+        points = self.family.points(problem, device, replace(space, compiled=compiled, launched=launched))
+        costs = self.family.estimate(problem, device, points.columns) if points else None
+        return None if costs is None else Pick.of(self.family, points.config(int(costs.argmin())))
 
     def estimate(self, problem: Problem, device: Device) -> float:
         return float(self.family.estimate(problem, device, {k: np.array([v]) for k, v in self.items})[0])

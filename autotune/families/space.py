@@ -50,6 +50,8 @@ class Space:
     launched: Mapping[str, tuple[Value, ...]]
     """Parameters that change without a rebuild."""
     constraints: tuple[Constraint, ...]
+    generic: "Space | None" = None
+    """The compiled values of the generic kernels, and the constraints that choose among them."""
 
     @cached_property
     def parameters(self) -> dict[str, tuple[Value, ...]]:

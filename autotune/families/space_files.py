@@ -25,12 +25,16 @@ def shipped_space(name: str) -> Space:
     content = yaml.load((DATA / "search_spaces" / f"{name}.yaml").read_bytes(), _LOADER)
     compiled, launched = ({k: tuple(v) for k, v in content.get(part, {}).items()} for part in ("compiled", "launched"))
     constraints = tuple(map(parse_constraint, content.get("constraints", ())))
+    generic = None
+    if kernels := content.get("generic"):
+        choice = tuple(map(parse_constraint, kernels.pop("constraints")))
+        generic = Space(name, {k: tuple(v) for k, v in kernels.items()}, {}, choice)
     for included in content.get("include", ()):
         part = shipped_space(f"{name.partition('/')[0]}/{included}")
         compiled |= {k: v for k, v in part.compiled.items() if k not in compiled}
         launched |= {k: v for k, v in part.launched.items() if k not in launched}
-        constraints += part.constraints
-    return Space(name, compiled, launched, constraints)
+        constraints, generic = constraints + part.constraints, generic or part.generic
+    return Space(name, compiled, launched, constraints, generic)
 
 
 def read_overrides(path: str | os.PathLike[str], spaces: Mapping[str, Space]) -> dict[str, Space]:

@@ -11,6 +11,7 @@ from autotune.errors import InputError
 from autotune.ops import Array, Problem, Shape
 from autotune.ops.catalogue import problem_for
 from autotune.ops.fallback import Head
+from autotune.ops.noise import noise
 from autotune.ops.shapes import check_size
 
 
@@ -121,8 +122,4 @@ class Graph:
         return {name: np.asarray(values[tensor], np.float64) for name, tensor in self.outputs.items()}
 
     def random_inputs(self, seed: int = 0) -> dict[str, Array]:
-        """Normal noise; for an input of whole numbers 0 and 1, which are valid as indices and as a mask."""
-        generator = np.random.default_rng(seed)
-        noise = {name: generator.standard_normal(shape, np.float32) for name, shape in self.input_shapes.items()}
-        whole = {name for name, kind in self.types.items() if np.dtype(kind).kind != "f"}
-        return {name: np.asarray(x > -1, np.float32) if name in whole else x for name, x in noise.items()}
+        return noise(self.input_shapes, self.types, seed)

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from autotune.graph.view import View
 from autotune.ops import Array, Problem
+from autotune.ops.fallback import Head
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,9 @@ class Network:
     constants: dict[str, Array]
     """By buffer. Each is contiguous or is made so when it is used."""
     types: dict[str, str] = field(default_factory=dict)
-    """As in the graph."""
+    notes: list[str] = field(default_factory=list)
+    head: Head | None = None
+    """These three as in the graph."""
 
     @cached_property
     def buffer_sizes(self) -> dict[str, int]:

@@ -6,11 +6,18 @@ from pathlib import Path
 from typing import Any
 
 from autotune.cache import Contents
+from autotune.ops import format_shape
 from autotune.reports.tables import milliseconds, printable, settings, table
+from autotune.runtime.checking import Coverage
 
 
 def describe_cache(path: Path, contents: Contents) -> str:
-    if not contents.records:
+    pins = [
+        [key.device, key.cores, key.problem, p.family, settings(p.config)]
+        for key, p in contents.pins.items()
+        if p.family
+    ]
+    if not contents.records and not pins:
         return f"The cache {path} is empty. `autotune tune` fills it."
     models = [
         [
@@ -29,7 +36,19 @@ def describe_cache(path: Path, contents: Contents) -> str:
         name = contents.devices.get(device, {}).get("name", "")
         heading = printable(f"{name} ({device})" + (f", threads: {cores}" if cores else ""))
         parts.append(heading + "\n" + table(["ms", "Problem", "Family", "Configuration"], rows, right=[0]))
+    if pins:
+        parts.append("Pinned\n" + table(["Device", "Threads", "Problem", "Family", "Configuration"], pins))
     return "\n\n".join(parts)
+
+
+def describe_coverage(result: Coverage) -> str:
+    sizes = ", ".join(map(format_shape, result.inputs.values()))
+    where = f"{result.model} ({sizes}) on {result.machine}, {result.threads} thread{'s' * (result.threads > 1)}"
+    heading = printable(
+        f"{where}: {result.covered} of {result.layers} layers covered ({result.covered / max(result.layers, 1):.0%})"
+    )
+    rows = [[gap.layers or "", gap.backend, gap.origin, gap.reason, gap.problem] for gap in result.gaps]
+    return heading + ("\n\n" + table(["Layers", "Backend", "Origin", "Why", "Problem"], rows, [0]) if rows else "")
 
 
 def describe_failures(trials: Sequence[Mapping[str, Any]]) -> str:

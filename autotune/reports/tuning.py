@@ -42,6 +42,8 @@ def _effort(report: Report) -> str:
 
 
 def summary(report: Report) -> str:
+    if not report.latency_ms:
+        return f"Nothing to tune.\nCache: {report.cache}"
     devices = " and ".join(f"{name} ({_NAMES[backend]})" for backend, name in report.devices.items())
     closing = f"Relative error against float64: {report.max_error:.1e}.\n{_effort(report)}\nCache: {report.cache}"
     return "\n\n".join([printable(f"{report.model} on {devices}"), _by_operator(report), _end_to_end(report), closing])

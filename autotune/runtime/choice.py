@@ -5,7 +5,6 @@ import math
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,13 +12,16 @@ import numpy as np
 from autotune.backends.machine import Machine
 from autotune.errors import InputError
 from autotune.families import Pick, default_pick
+from autotune.graph import Graph
 from autotune.graph.layers import Layer, Network
 from autotune.graph.single import single_graph
 from autotune.ops import Array, Problem, make_problem
 from autotune.ops.shapes import align
 from autotune.runtime.plan import Decisions, Planned
 from autotune.runtime.planner import Model
-from autotune.runtime.session import Session, as_operand
+from autotune.runtime.session import as_operand
+from autotune.runtime.sources import Sources
+from autotune.runtime.starting import start
 
 _LIBC = ctypes.CDLL("msvcrt" if os.name == "nt" else None)
 
@@ -27,6 +29,17 @@ _LIBC = ctypes.CDLL("msvcrt" if os.name == "nt" else None)
 def main_layer(network: Network) -> Layer | None:
     """Of the layers that one operator becomes, the one that is not just a change of layout."""
     return max(network.layers, key=lambda layer: (layer.problem.op != "copy", layer.problem.flops), default=None)
+
+
+def planned_alone(graph: Graph, pick: Pick, machine: Machine) -> Planned:
+    """One operator on a caller's arrays: the pick, and default kernels for the changes of layout around it."""
+    network = Model(graph).network()
+    main, device = main_layer(network), machine.devices[pick.backend]
+    picks = tuple(
+        (layer is main and pick.family.pick(layer.problem, device, pick.config)) or default_pick(layer.problem, device)
+        for layer in network.layers
+    )
+    return Planned(network, machine, Decisions(picks, ("default",) * len(picks)))
 
 
 @dataclass(frozen=True)
@@ -38,12 +51,18 @@ class Choice:
     """Measured, or scaled from the nearest shape; None where this device has measured nothing like it."""
     origin: str
     """`exact`, `stale`, `near-shape`, `near-device` or `default`."""
+    expected_loss: float | None
+    """The share by which such a pick has been slower than the tuned one: 0 if it is exact, None with no evidence."""
+    pinned: bool
 
     _problem: Problem = field(repr=False, compare=False)
     _pick: Pick = field(repr=False, compare=False)
     _machine: Machine = field(repr=False, compare=False)
-    _cache: Path = field(repr=False, compare=False)
+    _sources: Sources = field(repr=False, compare=False)
     _last: list[tuple[list[Array], Callable[..., Array]]] = field(default_factory=list, repr=False, compare=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_last": []}
 
     def __call__(self, *operands: Any) -> Array:
         """Run on numpy arrays, in torch's order and layout. A convolution or a product may be given a bias last.
@@ -71,14 +90,8 @@ class Choice:
         if not len(problem.weights) <= len(weights) < len(problem.operands):
             least, most = len(problem.weights), len(problem.operands) - 1
             raise InputError(f"{problem} binds {least} to {most} operands, not {len(weights)}; check the call")
-        network = Model(single_graph(problem, dict(enumerate(_checked(problem, weights, first=1), start=1)))).network()
-        main, device = main_layer(network), self._machine.devices[self.backend]
-        picks = tuple(
-            (layer is main and self._pick.family.pick(layer.problem, device, self._pick.config))
-            or default_pick(layer.problem, device)
-            for layer in network.layers
-        )
-        session = Session(Planned(network, self._machine, Decisions(picks, (self.origin,) * len(picks))), self._cache)
+        graph = single_graph(problem, dict(enumerate(_checked(problem, weights, first=1), start=1)))
+        session = start(planned_alone(graph, self._pick, self._machine), self._sources)
 
         def run(x: Any, *rest: Any) -> Array:
             if len(rest) + 1 != len(session.inputs):

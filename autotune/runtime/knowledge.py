@@ -1,25 +1,31 @@
-"""The best known way to run a problem on a device: exact, stale, nearest shape, nearest device, or the default."""
+"""The best known way to run a problem on a device: pinned, exact, stale, nearest shape, nearest device, default."""
 
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
+from statistics import fmean
+from typing import Any
 
 import numpy as np
 
 from autotune.backends.device import CPU, CpuDevice, Device
 from autotune.cache import Contents, Key, Record
 from autotune.cache.shipped import shipped_contents
-from autotune.errors import InputError
-from autotune.families import Pick, all_families, default_pick
+from autotune.families import Family, Pick, all_families, default_pick
 from autotune.ops import Problem
-from autotune.ops.catalogue import parse_problem
+from autotune.runtime.similarity import Shelf, distance
 
 NEIGHBOURS = 3
+NEAR_PLACES = 6  # devices, or sets of their cores, to borrow from
+FEWEST_SAMPLES = 3  # of an operator's own, before the other operators' losses are left out
 # What a borrowed value is worth beside the family's estimate, as a share of the time. The CPU's estimates know about
 # remainders of tiles, which do not carry over from another shape; those for GPUs know too little to overrule much.
 _TRUST = {CPU: 0.02, "opencl": 0.3}
+
+_Place = tuple[str, str, bool]
+"""A device, its cores, and whether this cache measured it, rather than the package's own."""
 
 
 @dataclass(frozen=True)
@@ -28,40 +34,29 @@ class Known:
     origin: str
     time_ms: float | None
     """Measured, or scaled from a neighbour on this device; None where this device has measured nothing like it."""
+    pinned: bool = False
+    stale_because: str = ""
 
 
 def key_of(problem: Problem, device: Device) -> Key:
     return Key(device.key, device.core_set, problem.text)
 
 
-def _bare_text(text: str) -> str:
+def bare_text(text: str) -> str:
     return text.partition(" post=")[0].partition(" layout=")[0]
 
 
-@lru_cache(maxsize=8192)
-def _parsed(text: str) -> Problem | None:
-    try:
-        return parse_problem(text)
-    except InputError:  # an operator of a later version
-        return None
-
-
-@lru_cache(maxsize=8192)
-def _traits(problem: Problem) -> tuple[tuple[float, ...], tuple[object, ...]]:
-    """Sizes on a log scale, and the attributes that change which algorithm suits."""
-    first, result = problem.operands[0], problem.result
-    channels = first[1] if len(first) == 4 else first[-1] if first else 1
-    outputs = result[problem.channel_axis] if result else 1
-    sizes = (math.prod(result) / outputs, outputs, channels, problem.operator.terms(problem))
-    kinds = [value for name, value in problem.attributes if name in ("kernel", "stride", "mode", "axis", "axes")]
-    depthwise = problem.op == "conv2d" and problem["groups"] == channels > 1
-    return tuple(map(math.log2, sizes)), (depthwise, len(problem.shapes), problem.layout, *kinds)
-
-
-def distance(a: Problem, b: Problem) -> float:
-    (sizes, kinds), (other_sizes, other_kinds) = _traits(a), _traits(b)
-    differing = sum(x != y for x, y in zip(kinds, other_kinds, strict=True))
-    return math.dist(sizes, other_sizes) + 3 * differing + 0.01 * (a.post != b.post) + 0.01 * (a.bare != b.bare)
+def staleness(source: str, family: Family[Any], device: Device) -> str:
+    """Why a time that was measured with this source no longer holds, or nothing."""
+    (kernel, _, driver), (kernel_now, _, driver_now) = (
+        source.partition("/"),
+        family.source_digest(device).partition("/"),
+    )
+    if kernel != kernel_now:
+        return "the kernel's source has changed"
+    if driver != driver_now and device.driver:
+        return f"the {'compiler' if device.backend == CPU else 'driver'} has changed to {device.driver}"
+    return ""
 
 
 def _work(problem: Problem) -> float:
@@ -72,67 +67,145 @@ class Knowledge:
     def __init__(self, contents: Contents, shipped: bool = True) -> None:
         self.contents, self._shipped = contents, shipped
 
-    @cached_property
-    def _by_operator(self) -> dict[str, list[tuple[Key, Record, bool]]]:
-        """Each key's winner, and whether it was measured by this cache rather than shipped with the package."""
-        index = defaultdict(list)
-        for contents in (self.contents, *([shipped_contents()] if self._shipped else [])):
-            for key, records in contents.records.items():
-                index[key.problem.partition(" ")[0]].append((key, records[0], contents is self.contents))
-        return index
+    def under(self, overlay: Contents) -> "Knowledge":
+        return Knowledge(self.contents.under(overlay), self._shipped)
+
+    def _of(self, is_own: bool) -> Contents:
+        return self.contents if is_own else shipped_contents()
+
+    def _shelve(self, is_own: bool) -> dict[str, dict[_Place, Shelf]]:
+        shelves: defaultdict[str, defaultdict[_Place, Shelf]] = defaultdict(lambda: defaultdict(Shelf))
+        for device, cores, problem in self._of(is_own).records.rows:
+            shelves[problem.partition(" ")[0]][device, cores, is_own].texts.append(problem)
+        return dict(shelves)
 
     @cached_property
-    def _by_bare_problem(self) -> dict[Key, list[Key]]:
+    def _own_shelves(self) -> dict[str, dict[_Place, Shelf]]:
+        return self._shelve(True)
+
+    @cached_property
+    def _shipped_shelves(self) -> dict[str, dict[_Place, Shelf]]:
+        return self._shelve(False) if self._shipped else {}
+
+    @cached_property
+    def _relatives(self) -> dict[tuple[str, str, str], list[str]]:
+        """The problems that have a fused tail or a layout, by their bare form."""
         index = defaultdict(list)
-        for key in self.contents.records:
-            index[key._replace(problem=_bare_text(key.problem))].append(key)
+        for device, cores, problem in self.contents.records.rows:
+            if (bare := bare_text(problem)) != problem:
+                index[device, cores, bare].append(problem)
         return index
 
     def stored(self, problem: Problem, device: Device, key: Key | None = None) -> Iterator[Known]:
-        """The problem's own records that are valid on this device, best first."""
+        """The problem's own records that are valid on this device: best first, and the stale ones last."""
+        stale = []
         for record in self.contents.records.get(key or key_of(problem, device), ()):
             family = all_families().get(f"{device.backend}/{record.family}")
             if family and (pick := family.pick(problem, device, record.config)):
-                yield Known(pick, "exact" if record.source == family.source_digest(device) else "stale", record.time_ms)
+                because = staleness(record.source, family, device)
+                if because:
+                    stale.append(Known(pick, "stale", record.time_ms, stale_because=because))
+                else:
+                    yield Known(pick, "exact", record.time_ms)
+        yield from stale
+
+    def pinned(self, problem: Problem, device: Device) -> Known | None:
+        """A pin on a plain problem also holds for it with any tail or layout."""
+        for pinned in (problem, problem.bare) if self.contents.pins else ():
+            pin = self.contents.pins.get(key_of(pinned, device))
+            family = all_families().get(f"{device.backend}/{pin.family}") if pin else None
+            if pin and family and (pick := family.pick(problem, device, pin.config)):
+                times = (known.time_ms for known in self.stored(problem, device) if known.pick == pick)
+                return Known(pick, "exact", next(times, None), pinned=True)
+        return None
 
     def best(self, problem: Problem, device: Device) -> Known:
-        own = key_of(problem, device)
+        if known := self.pinned(problem, device) or next(self.stored(problem, device), None):
+            return known
         # The same layer with another fused tail or layout has the same best tile.
-        relatives = sorted(self._by_bare_problem.get(key_of(problem.bare, device), ()), key=lambda k: len(k.problem))
-        for key in (own, *relatives):
-            for known in self.stored(problem, device, key):
-                exact = key == own or problem == problem.bare
-                return known if exact else Known(known.pick, "near-shape", known.time_ms)
+        bare = key_of(problem.bare, device)
+        for text in (bare.problem, *sorted(self._relatives.get(bare, ()), key=len)):
+            for known in self.stored(problem, device, bare._replace(problem=text)):
+                return known if problem == problem.bare else Known(known.pick, "near-shape", known.time_ms)
+        return self.borrowed(problem, device)
+
+    def borrowed(self, problem: Problem, device: Device, *, leave_out: bool = False) -> Known:
+        """With `leave_out`, as if no device had ever tuned this problem, with any tail."""
         for origin in ("near-shape", "near-device"):
-            neighbours = self.neighbours(problem, device, origin)
+            neighbours = self.neighbours(problem, device, origin, leave_out=leave_out)
             if neighbours and (pick := adapt(problem, device, [record for _, record in neighbours])):
                 nearest, record = neighbours[0]
                 time_ms = record.time_ms * _work(problem) / _work(nearest) if origin == "near-shape" else None
                 return Known(pick, origin, time_ms)
         return Known(default_pick(problem, device), "default", None)
 
-    def neighbours(self, problem: Problem, device: Device, origin: str) -> list[tuple[Problem, Record]]:
+    def neighbours(
+        self, problem: Problem, device: Device, origin: str, *, leave_out: bool = False
+    ) -> list[tuple[Problem, Record]]:
         """The winners of the most similar problems, on this very device or else on the most similar others."""
-        scored = []
-        for key, record, is_own in self._by_operator.get(problem.op, ()):
-            here = is_own and key[:2] == (device.key, device.core_set)
-            if here != (origin == "near-shape") or not key.device.startswith(device.backend):
-                continue
-            family, other = all_families().get(f"{device.backend}/{record.family}"), _parsed(key.problem)
-            gap = 0 if here else self._device_gap(device, key, is_own)
-            if family and other and family.applies(problem) and gap < math.inf:
-                scored.append((gap + distance(problem, other), other, record))
-        scored.sort(key=lambda entry: entry[0])
-        return [(other, record) for gap, other, record in scored[:NEIGHBOURS] if gap <= 1.5 * scored[0][0] + 0.02]
+        here, shelves = (device.key, device.core_set, True), self._own_shelves.get(problem.op, {})
+        gaps = {here: 0.0} if here in shelves else {}
+        if origin != "near-shape":
+            shelves = {**shelves, **self._shipped_shelves.get(problem.op, {})}
+            gaps = {place: gap for place in shelves if place != here and (gap := self._gap(device, place)) < math.inf}
+        similar = [
+            (gaps[place] + distance(problem, other), place, other)
+            for place in sorted(gaps, key=gaps.__getitem__)[:NEAR_PLACES]
+            for other in shelves[place].near(problem)
+            if not (leave_out and other.bare == problem.bare)
+        ]
+        found: list[tuple[float, Problem, Record]] = []
+        for gap, (key, cores, is_own), other in sorted(similar, key=lambda entry: entry[0]):
+            if len(found) == NEIGHBOURS or (found and gap > 1.5 * found[0][0] + 0.02):
+                break
+            for record in self._of(is_own).records.get(Key(key, cores, other.text), ())[:1]:
+                family = all_families().get(f"{device.backend}/{record.family}")
+                found += [(gap, other, record)] if family and family.applies(problem) else []
+        return [(other, record) for _, other, record in found]
 
-    def _device_gap(self, device: Device, key: Key, is_own: bool) -> float:
+    def _gap(self, device: Device, place: _Place) -> float:
         """Infinite where the other device's winners would be worse than the defaults."""
-        other = (self.contents if is_own else shipped_contents()).devices.get(key.device, {})
-        if isinstance(device, CpuDevice):
-            alike = other.get("instruction_set") == device.instruction_set
-        else:
-            alike = other.get("kind") == device.kind
-        return 0.5 * (key.cores != device.core_set) + (key.device != device.key) if alike else math.inf
+        key, cores, is_own = place
+        other = self._of(is_own).devices.get(key, {})
+        trait = "instruction_set" if isinstance(device, CpuDevice) else "kind"
+        alike = key.startswith(device.backend) and other.get(trait) == getattr(device, trait)
+        return 0.5 * (cores != device.core_set) + (key != device.key) if alike else math.inf
+
+    def miss_reason(self, problem: Problem, device: Device, known: Known) -> str:
+        if known.origin == "exact" or known.stale_because:
+            return known.stale_because
+        places = {place[:2] for shelves in self._own_shelves.values() for place in shelves}
+        if key_of(problem, device) in self.contents.records.rows:
+            return "the stored configurations are not valid on this device"
+        if (device.key, device.core_set) in places:
+            return "this shape is not tuned" if known.origin == "near-shape" else "this operator is not tuned"
+        if others := sorted(cores for key, cores in places if key == device.key):
+            return f"tuned for {' and '.join(others)} threads, not {device.core_set}"
+        return "this device is not in the cache" if places else "the cache is missing or empty"
+
+    def _losses(self, is_own: bool) -> dict[tuple[str, str, str], list[float]]:
+        samples = defaultdict(list)
+        for key in (losses := self._of(is_own).losses):
+            for where in (key.device, key.device.partition("-")[0]):
+                for op in (key.problem.partition(" ")[0], ""):
+                    samples[where, key.origin, op].append(losses.get(key, 0))
+        return samples
+
+    @cached_property
+    def _loss_samples(self) -> list[dict[tuple[str, str, str], list[float]]]:
+        return [self._losses(True), *([self._losses(False)] if self._shipped else [])]
+
+    def expected_loss(self, problem: Problem, device: Device, origin: str) -> float | None:
+        """The mean of what such answers were measured to lose: on this device and operator, if there are enough."""
+        if origin == "exact":
+            return 0
+        for kind in dict.fromkeys((origin, "near-shape", "near-device", "default")):
+            for samples in self._loss_samples:
+                for where in (device.key, device.backend):
+                    if every := samples.get((where, kind, "")):
+                        own = samples.get((where, kind, problem.op), [])
+                        return fmean(own if len(own) >= FEWEST_SAMPLES else every)
+        return None
 
 
 def adapt(problem: Problem, device: Device, records: Sequence[Record]) -> Pick | None:

@@ -1,25 +1,29 @@
 """Answers which backend and configuration run an operator fastest."""
 
 import math
-import os
-import threading
 import weakref
+from collections import Counter
 from collections.abc import Iterable
-from pathlib import Path
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 from autotune.backends.device import CPU
 from autotune.backends.machine import Machine
-from autotune.cache import Store
+from autotune.cache.misses import MissLog
 from autotune.families import families_for
 from autotune.graph.single import single_graph
+from autotune.locks import ForkSafeLock
 from autotune.ops import Problem, make_problem
-from autotune.paths import cache_path
 from autotune.runtime.choice import Choice, main_layer
+from autotune.runtime.coverage import miss_log
 from autotune.runtime.knowledge import Knowledge, Known
-from autotune.runtime.planner import Model, machine_for, tuned_cores
+from autotune.runtime.plan_keys import machine_for
+from autotune.runtime.planner import Model, tuned_cores
+from autotune.runtime.sources import PathLike, Sources
 
 REMEMBERED = 65536
+LISTED_MISSES = 1000
 
 _pickers: "weakref.WeakSet[Picker]" = weakref.WeakSet()
 
@@ -30,8 +34,25 @@ def reload_pickers() -> None:
         picker.reload()
 
 
+@dataclass(slots=True)
+class _Answer:
+    choice: Choice
+    problem: str
+    reason: str
+    """Why it is a miss; empty for a hit."""
+    calls: int = 0
+
+
+@dataclass(frozen=True)
+class _State:
+    sources: Sources
+    machine: Machine
+    knowledge: Knowledge
+    log: MissLog | None
+
+
 class Picker:
-    """Reads a cache into memory when it is first used. It never tunes, compiles or waits for a lock.
+    """Reads a cache or a bundle into memory when it is first used. It never tunes, compiles or waits for a lock.
 
     choice = Picker("app.atc").choose("conv2d", (1, 64, 56, 56), out_channels=128, kernel=3, padding=1)
     y = choice(x, w)
@@ -39,18 +60,23 @@ class Picker:
 
     def __init__(
         self,
-        cache: str | os.PathLike[str] | None = None,
+        cache: PathLike | None = None,
         device: str = "auto",
         threads: int | None = None,
         *,
         shipped: bool = True,
+        overlay: PathLike | None = None,
+        binaries: bool = True,
+        misses: PathLike | None = None,
     ) -> None:
-        self._cache, self._device, self._threads, self._shipped = cache, device, threads, shipped
-        self._state: tuple[Path, Machine, Knowledge] | None = None
-        self._answers: dict[Any, Choice] = {}
-        self._lock = threading.Lock()
+        self._files, self._misses = (cache, overlay, binaries), misses
+        self._device, self._threads, self._shipped = device, threads, shipped
+        self._state: _State | None = None
+        self._answers: dict[Any, _Answer] = {}
+        self._earlier_calls: Counter[tuple[str, str, str]] = Counter()
+        self._lock = ForkSafeLock()
         _pickers.add(self)
-        if cache is not None or device != "auto":
+        if cache is not None or overlay is not None or device != "auto":
             self._open()  # a bad name or file is reported where it was given
 
     def choose(self, op: str, shape: str | Iterable[Any], **attributes: Any) -> Choice:
@@ -61,53 +87,99 @@ class Picker:
         if type(shape) is list:
             shape = tuple(shape)
         try:
-            return self._answers[(op, shape, *attributes.items()) if attributes else (op, shape)]
+            answer = self._answers[(op, shape, *attributes.items()) if attributes else (op, shape)]
         except (KeyError, TypeError):
-            return self._choose(op, shape, attributes)
+            answer = self._choose(op, shape, attributes)
+        answer.calls += 1
+        return answer.choice
+
+    def stats(self) -> dict[str, Any]:
+        """Counts of calls: `hits`, `misses`, and the misses by their `reasons`. `missed` lists the problems that were
+        missed most, each with its `problem`, `origin`, `reason` and `calls`."""
+        with self._lock:
+            calls = self._calls()
+        reasons: Counter[str] = Counter()
+        for (_, _, reason), count in calls.items():
+            reasons[reason] += count
+        hits, fields = reasons.pop("", 0), ("problem", "origin", "reason", "calls")
+        missed = [dict(zip(fields, (*what, count), strict=True)) for what, count in calls.most_common() if what[0]]
+        return {"hits": hits, "misses": reasons.total(), "reasons": dict(reasons), "missed": missed[:LISTED_MISSES]}
 
     def reload(self) -> None:
         """Read the cache again at the next `choose`."""
-        self._state, self._answers = None, {}
+        with self._lock:
+            self._forget_answers()
+            self._state = None
 
-    def _open(self) -> tuple[Path, Machine, Knowledge]:
+    def _calls(self) -> Counter[tuple[str, str, str]]:
+        """By problem, origin and reason. Only misses have a problem."""
+        calls = self._earlier_calls.copy()
+        for answer in self._answers.values():
+            calls[answer.problem if answer.reason else "", answer.choice.origin, answer.reason] += answer.calls
+        return calls
+
+    def _forget_answers(self) -> None:
+        calls, self._earlier_calls, self._answers = self._calls(), Counter(), {}
+        for rank, ((problem, *why), count) in enumerate(calls.most_common()):
+            self._earlier_calls[problem if rank <= LISTED_MISSES else "", why[0], why[1]] += count
+
+    def _open(self) -> _State:
         with self._lock:
             if self._state is None:
-                path = cache_path(self._cache)
-                knowledge = Knowledge(Store(path).read(), self._shipped)
-                machine = machine_for(self._device, self._threads, "auto", knowledge)
-                self._state = path, tuned_cores(machine, knowledge), knowledge
+                sources = Sources.of(*self._files)
+                knowledge = Knowledge(sources.read(), self._shipped)
+                machine = machine_for(self._device, self._threads, "auto", knowledge.contents, sources.brings_code)
+                self._state = _State(sources, tuned_cores(machine, knowledge), knowledge, miss_log(self._misses))
             return self._state
 
-    def _choose(self, op: str, shape: Any, attributes: dict[str, Any]) -> Choice:
-        answers = self._answers
+    def _choose(self, op: str, shape: Any, attributes: dict[str, Any]) -> _Answer:
         key = (_frozen(op), _frozen(shape), *((name, _frozen(value)) for name, value in attributes.items()))
-        if key not in answers:
-            resident = bool(attributes.pop("resident", False))
-            choice = self._answer(make_problem(op, shape, **attributes), resident)
-            if len(answers) >= REMEMBERED:
-                answers.clear()
-            answers[key] = choice
-            return choice
-        return answers[key]
+        if known := self._answers.get(key):
+            return known
+        resident, state = bool(attributes.pop("resident", False)), self._state or self._open()
+        answer = _answer(state, make_problem(op, shape, **attributes), resident)
+        with self._lock:
+            if answer.reason and state.log:
+                state.log.add(answer.problem, answer.reason)
+            if len(self._answers) >= REMEMBERED:
+                self._forget_answers()
+            return self._answers.setdefault(key, answer) if state is self._state else answer
 
-    def _answer(self, problem: Problem, resident: bool) -> Choice:
-        path, machine, knowledge = self._state or self._open()
-        layer = None if families_for(problem, CPU) else main_layer(Model(single_graph(problem)).network())
-        tuned_as = layer.problem if layer else problem
-        best = knowledge.best(tuned_as, machine.cpu)
-        if machine.opencl:
-            known = knowledge.best(tuned_as, machine.opencl)
-            link = knowledge.contents.links.get(machine.opencl.key)
-            if known.time_ms is not None and link and not resident:
-                sent = (math.prod(shape) for i, shape in enumerate(problem.operands) if i not in problem.weights)
-                copies = sum(map(link.upload, sent)) + link.download(math.prod(problem.result))
-                known = Known(known.pick, known.origin, known.time_ms + copies)
-            # Without a time for either side, the CPU keeps it.
-            best = min(best, known, key=lambda option: math.inf if option.time_ms is None else option.time_ms)
-        pick = best.pick
-        return Choice(
-            pick.backend, pick.family.name, pick.config, best.time_ms, best.origin, problem, pick, machine, path
-        )
+
+@lru_cache(maxsize=16)
+def tuned_form(problem: Problem) -> Problem:
+    """The problem that a cache holds for a query: a `dense` is tuned as its matmul, for one."""
+    layer = None if families_for(problem, CPU) else main_layer(Model(single_graph(problem)).network())
+    return layer.problem if layer else problem
+
+
+def best_known(problem: Problem, machine: Machine, knowledge: Knowledge, resident: bool = False) -> Known:
+    tuned_as = tuned_form(problem)
+    best = knowledge.best(tuned_as, machine.cpu)
+    if machine.opencl:
+        known = knowledge.best(tuned_as, machine.opencl)
+        link = knowledge.contents.links.get(machine.opencl.key)
+        if known.time_ms is not None and link and not resident:
+            sent = (math.prod(shape) for i, shape in enumerate(problem.operands) if i not in problem.weights)
+            copies = sum(map(link.upload, sent)) + link.download(math.prod(problem.result))
+            known = replace(known, time_ms=known.time_ms + copies)
+        best = min(best, known, key=_rank)
+    return best
+
+
+def _answer(state: _State, problem: Problem, resident: bool) -> _Answer:
+    machine, knowledge = state.machine, state.knowledge
+    tuned_as, best = tuned_form(problem), best_known(problem, machine, knowledge, resident)
+    pick, device = best.pick, machine.devices[best.pick.backend]
+    loss = knowledge.expected_loss(tuned_as, device, best.origin)
+    how = (pick.backend, pick.family.name, pick.config, best.time_ms, best.origin, loss, best.pinned)
+    choice = Choice(*how, problem, pick, machine, state.sources)
+    return _Answer(choice, tuned_as.text, knowledge.miss_reason(tuned_as, device, best))
+
+
+def _rank(known: Known) -> tuple[bool, float]:
+    """Without a time for either side, the CPU keeps it."""
+    return not known.pinned, math.inf if known.time_ms is None else known.time_ms
 
 
 def _frozen(value: Any) -> Any:

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from autotune.backends.device import CPU, OPENCL
 from autotune.backends.kernel import Kernel
 from autotune.backends.machine import Machine
+from autotune.cache import StoredLayer, StoredPlan
 from autotune.families import Launch, Pick
 from autotune.graph.layers import Network
 from autotune.graph.memory import Lifetime, arena_offsets, shared_slots
@@ -15,8 +15,6 @@ from autotune.graph.view import View
 
 @dataclass(frozen=True)
 class Decisions:
-    """All that a cache needs to hold of a plan."""
-
     picks: tuple[Pick, ...]
     reasons: tuple[str, ...]
     """For each layer, where its pick came from."""
@@ -25,10 +23,6 @@ class Decisions:
     cores: str = ""
     flush_period: int = 0
 
-    def to_json(self) -> dict[str, Any]:
-        layers = [[pick.family.key, pick.config, reason] for pick, reason in zip(self.picks, self.reasons, strict=True)]
-        return {"layers": layers, "declined": self.declined, "cores": self.cores, "flush_period": self.flush_period}
-
 
 @dataclass(frozen=True)
 class Planned:
@@ -36,6 +30,16 @@ class Planned:
     machine: Machine
     """With the set of cores to run on."""
     decisions: Decisions
+
+    def plan(self) -> "Plan":
+        return make_plan(self.network, self.machine, self.decisions.picks, self.decisions.flush_period)
+
+    def stored(self) -> StoredPlan:
+        decisions, layers = self.decisions, []
+        for layer, pick in zip(self.network.layers, decisions.picks, strict=True):
+            source = "-" if layer.problem.falls_back else pick.family.source_digest(self.machine.devices[pick.backend])
+            layers.append(StoredLayer(pick.family.key, pick.config, source))
+        return StoredPlan(tuple(layers), decisions.declined, decisions.cores, decisions.flush_period)
 
 
 @dataclass(frozen=True)

@@ -1,33 +1,39 @@
 """Decides how a model runs, from what a cache knows. It never measures."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 from autotune.backends.device import CPU, OPENCL, digest
-from autotune.backends.machine import Machine, find_machine
-from autotune.cache import Link, ModelKey
-from autotune.errors import InputError, unknown_name
-from autotune.families import all_families
+from autotune.backends.machine import Machine
+from autotune.cache import Link, ModelKey, StoredPlan
+from autotune.families import Pick, all_families
 from autotune.families.fallback import FALLBACK
 from autotune.graph import Graph
 from autotune.graph.layers import Network
 from autotune.graph.lowering import lower
 from autotune.graph.rewrites import BANDS, SHUFFLES, SIBLINGS, fuse, simplify
+from autotune.ops import Problem
 from autotune.runtime import placement
-from autotune.runtime.knowledge import Knowledge
+from autotune.runtime.knowledge import Knowledge, staleness
 from autotune.runtime.plan import Decisions, Planned
+from autotune.runtime.plan_keys import nearest_keys, plan_key
 
-PLACEMENTS = ("auto", CPU, OPENCL)
+
+def _interface(graph: Graph) -> dict[str, Any]:
+    """What rewrites neither read nor keep."""
+    return {"types": graph.types, "notes": graph.notes, "head": graph.head}
 
 
 class Model:
     """A simplified graph, and its networks with and without the optional fusions."""
 
-    def __init__(self, graph: Graph) -> None:
-        self.graph = replace(simplify(graph), types=graph.types, notes=graph.notes)
+    usual_forms = ((SIBLINGS,), (BANDS, SIBLINGS))
+
+    def __init__(self, graph: Graph, *, simplified: bool = False) -> None:
+        self.graph = graph if simplified else replace(simplify(graph), **_interface(graph))
         self._networks: dict[frozenset[str], Network] = {}
 
     @cached_property
@@ -40,7 +46,8 @@ class Model:
 
     def network(self, declined: Collection[str] = ()) -> Network:
         if frozenset(declined) not in self._networks:
-            self._networks[frozenset(declined)] = replace(lower(fuse(self.graph, declined)), types=self.graph.types)
+            network = lower(fuse(self.graph, declined))
+            self._networks[frozenset(declined)] = replace(network, **_interface(self.graph))
         return self._networks[frozenset(declined)]
 
     @property
@@ -49,20 +56,7 @@ class Model:
         return self.network([BANDS, SHUFFLES, SIBLINGS])
 
     def key(self, machine: Machine, side: str) -> ModelKey:
-        """A plan for the CPU alone is the same plan whatever device is beside it."""
-        alone = side == CPU or machine.opencl is None
-        return ModelKey(
-            self.digest, machine.cpu.key if alone else machine.key, machine.cpu.threads, CPU if alone else side
-        )
-
-
-def check_placement(side: str, device: str) -> str:
-    """The device to look for, given the placement that is asked for."""
-    if side not in PLACEMENTS:
-        raise unknown_name("placement", side, PLACEMENTS)
-    if side == OPENCL and device == CPU:
-        raise InputError("placement opencl needs an OpenCL device; use --device opencl")
-    return OPENCL if side == OPENCL and device == "auto" else device
+        return plan_key(self.digest, machine, side)
 
 
 def cost_tables(network: Network, host: Sequence[float], device: Sequence[float], link: Link) -> placement.Costs:
@@ -81,40 +75,48 @@ def cost_tables(network: Network, host: Sequence[float], device: Sequence[float]
 def usually_declined(machine: Machine) -> tuple[str, ...]:
     """Bands keep a few cores' caches warm; they are too small to share among many, or to fill a GPU. Joining siblings
     only saves reading an input again, so it waits for a measurement in its favour."""
-    return (BANDS, SIBLINGS) if machine.opencl or machine.cpu.threads > 4 else (SIBLINGS,)
-
-
-def machine_for(device: str, threads: int | None, side: str, knowledge: Knowledge) -> Machine:
-    """Only measurements move a layer off the CPU, so with none of a GPU, `auto` need not load any driver."""
-    has_gpu = any(description.get("kind") == "GPU" for description in knowledge.contents.devices.values())
-    device = check_placement(side, device)
-    return find_machine(CPU if device == "auto" and not has_gpu else device, threads)
+    return Model.usual_forms[bool(machine.opencl or machine.cpu.threads > 4)]
 
 
 def stored_plan(model: Model, machine: Machine, side: str, knowledge: Knowledge) -> Planned | None:
-    """The plan that a tune stored, if every part of it is still valid here."""
-    stored = knowledge.contents.plans.get(model.key(machine, side))
-    try:
-        return _from_json(stored, model, machine) if stored else None
-    except (KeyError, TypeError, ValueError, AttributeError):  # a plan is a shortcut; the records still serve
+    """The plan that a tune stored for this very machine, if every part of it is still valid here."""
+    return _restored(knowledge.contents.plans.get(model.key(machine, side)), model, machine, borrowed=False)
+
+
+def _restored(stored: StoredPlan | None, model: Model, machine: Machine, *, borrowed: bool) -> Planned | None:
+    """A borrowed plan keeps its kernels, so the binaries that came with it serve, and shares their work out anew."""
+    options = {option.cpu.core_set: option for option in machine.core_sets()}
+    if not stored or not (borrowed or stored.cores in options):
+        return None
+    network, machine = model.network(stored.declined), options.get(stored.cores, machine.core_sets()[0])
+    if len(network.layers) != len(stored.layers):
         return None
 
+    @cache
+    def restore(problem: Problem, key: str, items: tuple[tuple[str, Any], ...], source: str) -> tuple[Pick | None, str]:
+        family = all_families().get(key)
+        if problem.falls_back or not family or not (device := machine.devices.get(family.backend)):
+            return FALLBACK if problem.falls_back else None, "exact"
+        if borrowed and device.backend == CPU:
+            return Pick(family, items).relaunched(problem, device), "near-device"
+        return family.pick(problem, device, dict(items)), "stale" if staleness(source, family, device) else "exact"
 
-def _from_json(stored: Mapping[str, Any], model: Model, machine: Machine) -> Planned | None:
-    network = model.network(stored["declined"])
-    machine = {option.cpu.core_set: option for option in machine.core_sets()}[stored["cores"]]
-    picks = []
-    for layer, (key, config, _) in zip(network.layers, stored["layers"], strict=True):
-        family = None if layer.problem.falls_back else all_families()[key]
-        pick = family.pick(layer.problem, machine.devices[family.backend], config) if family else FALLBACK
-        if not pick:
-            return None
-        picks.append(pick)
-    reasons = tuple(str(reason) for _, _, reason in stored["layers"])
-    decisions = Decisions(
-        tuple(picks), reasons, tuple(stored["declined"]), stored["cores"], int(stored["flush_period"])
-    )
-    return Planned(network, machine, decisions)
+    pairs = zip(network.layers, stored.layers, strict=True)
+    found = [restore(layer.problem, kept.family, tuple(kept.config.items()), kept.source) for layer, kept in pairs]
+    picks, reasons = tuple(pick for pick, _ in found if pick), tuple(reason for _, reason in found)
+    decisions = Decisions(picks, reasons, stored.declined, machine.cpu.core_set, stored.flush_period)
+    return Planned(network, machine, decisions) if len(picks) == len(found) else None
+
+
+def with_pins(planned: Planned, side: str, knowledge: Knowledge) -> Planned:
+    """A pin also decides the backend, unless the placement is forced."""
+    picks, reasons = list(planned.decisions.picks), list(planned.decisions.reasons)
+    devices = [device for backend, device in planned.machine.devices.items() if side in ("auto", backend)]
+    for problem, layers in planned.network.distinct.items() if knowledge.contents.pins else ():
+        for known in filter(None, (knowledge.pinned(problem, device) for device in devices)):
+            for index in layers:
+                picks[index], reasons[index] = known.pick, known.origin
+    return replace(planned, decisions=replace(planned.decisions, picks=tuple(picks), reasons=tuple(reasons)))
 
 
 def tuned_cores(machine: Machine, knowledge: Knowledge) -> Machine:
@@ -122,17 +124,33 @@ def tuned_cores(machine: Machine, knowledge: Knowledge) -> Machine:
     options = machine.core_sets()
     if len(options) == 1:
         return options[0]
-    keys = [key[:2] for key in knowledge.contents.records]
+    keys = [key[:2] for key in knowledge.contents.records.rows]
     return max(options, key=lambda option: keys.count((option.cpu.key, option.cpu.core_set)))
 
 
 def decide(model: Model, machine: Machine, side: str, knowledge: Knowledge) -> Planned:
-    """The stored plan, or else one made layer by layer. A layer leaves the CPU only on the strength of measurements."""
-    if planned := stored_plan(model, machine, side, knowledge):
-        return planned
+    """The nearest stored plan, or else one made layer by layer."""
+    own, plans = model.key(machine, side), knowledge.contents.plans
+    for key in nearest_keys(plans, own, machine, knowledge.contents):
+        borrowed = key.threads != own.threads or not key.machine.startswith(machine.cpu.key)
+        if planned := _restored(plans.get(key), model, machine, borrowed=borrowed):
+            return with_pins(_with_own_winners(planned, knowledge) if borrowed else planned, side, knowledge)
+    return with_pins(_layer_by_layer(model, machine, side, knowledge), side, knowledge)
+
+
+def _with_own_winners(borrowed: Planned, knowledge: Knowledge) -> Planned:
+    """What this machine has measured itself, in another model or from a log of misses, goes before a borrowed pick."""
+    picks, reasons = list(borrowed.decisions.picks), list(borrowed.decisions.reasons)
+    for problem, layers in borrowed.network.distinct.items():
+        if known := next(knowledge.stored(problem, borrowed.machine.cpu), None):
+            for index in (index for index in layers if picks[index].backend == CPU):
+                picks[index], reasons[index] = known.pick, known.origin
+    return replace(borrowed, decisions=replace(borrowed.decisions, picks=tuple(picks), reasons=tuple(reasons)))
+
+
+def _layer_by_layer(model: Model, machine: Machine, side: str, knowledge: Knowledge) -> Planned:
+    """A layer leaves the CPU only on the strength of measurements."""
     link = knowledge.contents.links.get(machine.opencl.key) if machine.opencl else None
-    if side == "auto" and link is None and (planned := stored_plan(model, machine, CPU, knowledge)):
-        return planned
     declined = usually_declined(machine)
     network, machine = model.network(declined), tuned_cores(machine, knowledge)
     backends = [CPU, OPENCL] if side == "auto" and link else [OPENCL if side == OPENCL else CPU]

@@ -1,26 +1,19 @@
 """A model that is ready to run."""
 
-import os
-import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from autotune.cache import Store
+from autotune.backends.bound import Bound
 from autotune.errors import InputError, unknown_name
-from autotune.graph import Graph
-from autotune.models import InputShapes, read_model
+from autotune.locks import ForkSafeLock
 from autotune.ops import Array, Shape, format_shape
-from autotune.paths import cache_path
-from autotune.runtime.binding import BoundPlan
-from autotune.runtime.builder import Builder
-from autotune.runtime.footprint import fit_memory, parse_size
-from autotune.runtime.knowledge import Knowledge
-from autotune.runtime.plan import Planned, make_plan
-from autotune.runtime.planner import Model, decide, machine_for
+from autotune.ops.noise import noise
+
+Finish = Callable[[Mapping[str, Array]], dict[str, Any]]
+"""From the outputs of a plan to those of its model."""
 
 
 @dataclass(frozen=True)
@@ -32,17 +25,20 @@ class PlannedLayer:
     family: str
     config: dict[str, Any]
     origin: str
+    generic: bool = False
+    """Whether it runs a generic kernel, for want of a compiler."""
 
 
-def as_operand(name: str, value: Any, shape: Shape) -> Array:
+def as_operand(name: str, value: Any, shape: Shape | None) -> Array:
     """The value as a contiguous fp32 array of this shape; the very same array if it is one."""
     try:
         array = np.asarray(value)
     except (TypeError, ValueError):
-        raise InputError(f"{name} is not an array; give a numpy array of shape {format_shape(shape)}") from None
+        wanted = "" if shape is None else f" of shape {format_shape(shape)}"
+        raise InputError(f"{name} is not an array; give a numpy array{wanted}") from None
     if array.dtype.kind not in "fiub":
         raise InputError(f"{name} holds {array.dtype} values; give real numbers")
-    if array.shape != shape:
+    if shape is not None and array.shape != shape:
         raise InputError(f"{name} has the shape {format_shape(array.shape)}; give {format_shape(shape)}")
     ready = array.dtype == np.float32 and array.flags.c_contiguous and array.flags.aligned
     return array if ready else np.array(array, np.float32, order="C")
@@ -51,25 +47,17 @@ def as_operand(name: str, value: Any, shape: Shape) -> Array:
 class Session:
     """Made by `autotune.load`. Threads may share one; their runs take turns."""
 
-    def __init__(self, planned: Planned, cache: Path) -> None:
-        network, decisions = planned.network, planned.decisions
-        plan = make_plan(network, planned.machine, decisions.picks, decisions.flush_period)
-        self._bound = BoundPlan(Builder(planned.machine, cache).engine(plan.kernels), plan, network.constants)
-        self._lock, self._types = threading.Lock(), network.types
-        self.inputs = {name: view.shape for name, view in network.inputs.items()}
-        self.outputs = {name: view.shape for name, view in network.outputs.items()}
-        self.layers = [
-            PlannedLayer(
-                layer.name,
-                layer.problem.op,
-                layer.problem.shape_text,
-                pick.backend,
-                pick.family.name,
-                pick.config,
-                origin,
-            )
-            for layer, pick, origin in zip(network.layers, decisions.picks, decisions.reasons, strict=True)
-        ]
+    def __init__(
+        self,
+        bound: Bound,
+        layers: Sequence[PlannedLayer],
+        types: Mapping[str, str],
+        notes: Sequence[str],
+        head: Finish | None = None,
+    ) -> None:
+        self._bound, self._types, self._lock = bound, types, ForkSafeLock()
+        self.inputs, self.outputs = dict(bound.program.inputs), dict(bound.program.outputs)
+        self.layers, self.notes, self._head = list(layers), list(notes), head
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
         """The outputs by name, as new arrays."""
@@ -80,32 +68,16 @@ class Session:
                 raise unknown_name("input", name, self.inputs)
             missing = next(name for name in self.inputs if name not in inputs)
             raise InputError(f"input {missing!r} is missing; give an array of {format_shape(self.inputs[missing])}")
-        arrays = [as_operand(f"input {name!r}", inputs[name], shape) for name, shape in self.inputs.items()]
-        with self._lock:
-            outputs = dict(zip(self.outputs, self._bound.run(arrays), strict=True))
+        outputs = dict(zip(self.outputs, self._run(inputs), strict=True))
         for name in self._types.keys() & outputs.keys():
             outputs[name] = outputs[name].astype(self._types[name])
-        return outputs
+        return self._head(outputs) if self._head else outputs
 
+    def random_inputs(self, seed: int = 0) -> dict[str, Array]:
+        """For timing."""
+        return noise(self.inputs, self._types, seed)
 
-def load(
-    model: str | os.PathLike[str] | Graph,
-    cache: str | os.PathLike[str] | None = None,
-    device: str = "auto",
-    threads: int | None = None,
-    input_shapes: InputShapes | None = None,
-    placement: str = "auto",
-    *,
-    shipped: bool = True,
-    max_memory: int | str | None = None,
-) -> Session:
-    """Make a zoo model or a model file ready to run, with the best that the cache knows. Nothing is tuned.
-
-    session = autotune.load("model.onnx", cache="app.atc")
-    outputs = session.run({"x": x})
-    """
-    path, limit = cache_path(cache), None if max_memory is None else parse_size(max_memory)
-    knowledge = Knowledge(Store(path).read(), shipped)
-    machine = machine_for(device, threads, placement, knowledge)
-    planned = decide(Model(read_model(model, input_shapes)), machine, placement, knowledge)
-    return Session(fit_memory(planned, limit, knowledge) if limit else planned, path)
+    def _run(self, inputs: Mapping[str, Any]) -> list[Array]:
+        arrays = [as_operand(f"input {name!r}", inputs[name], shape) for name, shape in self.inputs.items()]
+        with self._lock:
+            return self._bound.run(arrays)

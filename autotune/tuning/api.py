@@ -2,14 +2,16 @@
 
 import os
 import time
-from collections.abc import Mapping
-from dataclasses import asdict, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
 from autotune.backends.compiler import require_compiler
-from autotune.backends.device import digest
+from autotune.backends.device import description_of, digest
 from autotune.backends.machine import Machine, find_machine
 from autotune.backends.opencl_discovery import GPU_DRIVER_HELP
-from autotune.cache import Job, Store
+from autotune.cache import Contents, Job, Store
+from autotune.cache.records import now
 from autotune.errors import InputError, unknown_name
 from autotune.families import all_families
 from autotune.families.space import Space
@@ -17,11 +19,12 @@ from autotune.families.space_files import read_overrides
 from autotune.graph import Graph
 from autotune.models import InputShapes, read_model
 from autotune.ops import Problem
-from autotune.paths import cache_path
 from autotune.runtime.footprint import parse_size
 from autotune.runtime.knowledge import Knowledge
 from autotune.runtime.picker import reload_pickers
-from autotune.runtime.planner import Model, check_placement, stored_plan
+from autotune.runtime.plan_keys import check_placement
+from autotune.runtime.planner import Model, stored_plan
+from autotune.runtime.sources import Sources
 from autotune.tuning.budget import Clock, parse_budget
 from autotune.tuning.lone import lone_model
 from autotune.tuning.report import Progress, Report
@@ -31,7 +34,7 @@ SAMPLERS = ("model", "tpe", "random")
 
 
 def tune(
-    model: str | os.PathLike[str] | Graph | Problem,
+    model: str | os.PathLike[str] | Graph | Problem | Sequence[Problem],
     device: str = "auto",
     budget: float | str = DEFAULT_BUDGET,
     cache: str | os.PathLike[str] | None = None,
@@ -42,15 +45,19 @@ def tune(
     retune: bool = False,
     shipped: bool = True,
     max_memory: int | str | None = None,
+    overlay: str | os.PathLike[str] | None = None,
     spaces: str | os.PathLike[str] | None = None,
     sampler: str = "model",
     seed: int = 0,
     storage: str | None = None,
     progress: Progress | None = None,
+    only_retime: bool = False,
 ) -> Report:
     """Search the fastest way to run each layer of a zoo model or a model file, and store it in the cache.
 
     The same call resumes an interrupted one and does nothing after a finished one; a larger `budget` goes on.
+    After a change of driver, compiler or kernel, it times the stored best few again. With an `overlay`, the results go
+    there, and `cache` is only read. `only_retime` never searches.
 
     report = autotune.tune("model.onnx", device="opencl", budget=60, cache="app.atc")
     report.latency_ms["tuned"]
@@ -62,32 +69,28 @@ def tune(
         raise unknown_name("sampler", sampler, SAMPLERS)
     machine = find_machine(check_placement(placement, device), threads)
     overrides = read_overrides(spaces, {key: f.space for key, f in all_families().items()}) if spaces else {}
-    graph, simplified = lone_model(model) if isinstance(model, Problem) else (read_model(model, input_shapes), None)
-    simplified = simplified or Model(graph)
+    graph, simplified = _read(model, input_shapes)
     _check_spaces(simplified, machine, overrides, str(spaces))
     require_compiler()
     if storage:
         from autotune.tuning.study import open_storage
 
         open_storage(storage)  # a bad URL is reported before any work
-    store = Store(cache_path(cache))
-    contents = store.open_for_tuning(
-        {d.key: {"backend": d.backend, "kind": d.kind, **asdict(d)} for d in machine.devices.values()}
-    )
-    notes = []
+    files = Sources.of(cache, overlay)
+    below, store = Store(files.cache).read_whole() if overlay else Contents(), Store(files.overlay or files.cache)
+    contents = below.under(store.open_for_tuning({d.key: description_of(d) for d in machine.devices.values()}))
+    notes = list(graph.notes)
     if machine.opencl and machine.opencl.is_cpu and placement != "cpu":
-        notes.append(f"{machine.opencl.name} is OpenCL on the CPU, not a GPU; to tune a GPU, {GPU_DRIVER_HELP}")
-        progress.note(notes[0])
+        notes.insert(0, f"{machine.opencl.name} is OpenCL on the CPU, not a GPU; to tune a GPU, {GPU_DRIVER_HELP}")
+    for note in notes:
+        progress.note(note)
 
-    knowledge, key, sources = (
-        Knowledge(contents, shipped),
-        simplified.key(machine, placement),
-        _sources(machine, overrides, limit),
-    )
-    job = contents.jobs.get(key)
-    if retune or job is None or job.sources != sources:
-        job = Job(graph.name, sources=sources)
-    if (job.finished_budget or 0) >= seconds and stored_plan(simplified, machine, placement, knowledge):
+    knowledge, key = Knowledge(contents, shipped), simplified.key(machine, placement)
+    new = Job(graph.name, sources=_sources(machine), request=_request(simplified, machine, knowledge, overrides, limit))
+    earlier = contents.jobs.get(key, new) if not retune else new
+    finished = (earlier.finished_budget or 0) >= seconds and earlier.request == new.request
+    job = earlier if (earlier.sources, earlier.request) == (new.sources, new.request) else new
+    if finished and job is earlier and stored_plan(simplified, machine, placement, knowledge):
         note = "nothing to do: this is already tuned; give a larger --budget to go on, or --retune to search again"
         progress.note(note)
         stored = {**job.report, "model": graph.name, "cache": str(store.path), "notes": [*notes, note]}
@@ -102,8 +105,24 @@ def tune(
     clock.allowed = seconds - job.spent_seconds
     if job.spent_seconds:
         progress.note(f"going on from {job.spent_seconds:.0f} s of earlier tuning")
+    if repair := finished and job is new:
+        notes.append("the driver, the compiler or a kernel has changed, so the stored best few are timed again")
+        progress.note(notes[-1])
     settings = SearchSettings(sampler, seed + retune * int(time.time()), storage)
-    request = Request(simplified, machine, placement, store, knowledge, overrides, settings, job, limit, fresh=retune)
+    request = Request(
+        simplified,
+        machine,
+        placement,
+        store,
+        knowledge,
+        overrides,
+        settings,
+        job,
+        limit,
+        retune,
+        files,
+        repair or only_retime,
+    )
     inputs = graph.random_inputs()
     with clock.phase("whole model"):
         expected = graph.reference(inputs)
@@ -115,16 +134,32 @@ def tune(
         reload_pickers()
     kept = {name: getattr(report, name) for name in ("devices", "problems", "latency_ms", "max_error", "operators")}
     spent = min(job.spent_seconds + clock.elapsed, seconds)
-    store.save(jobs={key: replace(job, spent_seconds=spent, finished_budget=seconds, report=kept)})
+    effort = (earlier.spent_seconds, earlier.finished_budget) if repair else (spent, seconds)
+    store.save(jobs={key: replace(job, spent_seconds=effort[0], finished_budget=effort[1], report=kept, date=now())})
     return replace(report, seconds=clock.elapsed, phases=dict(clock.phases), notes=[*notes, *report.notes])
 
 
-def _sources(machine: Machine, overrides: Mapping[str, Space], limit: int | None) -> str:
-    """Changes with anything that makes a finished tune worth repeating."""
+def _read(model: Any, input_shapes: InputShapes | None) -> tuple[Graph, Model]:
+    problems = [model] if isinstance(model, Problem) else model
+    if isinstance(problems, list | tuple) and problems and all(isinstance(problem, Problem) for problem in problems):
+        return lone_model(problems)
+    graph = read_model(model, input_shapes)
+    return graph, Model(graph)
+
+
+def _sources(machine: Machine) -> str:
     families = [family for family in all_families().values() if family.backend in machine.devices]
-    kernels = [family.source_digest(machine.devices[family.backend]) for family in families]
-    spaces = [(key, s.parameters, [c.text for c in s.constraints]) for key, s in sorted(overrides.items())]
-    return digest(kernels, spaces, limit)
+    return digest([family.source_digest(machine.devices[family.backend]) for family in families])
+
+
+def _request(
+    model: Model, machine: Machine, knowledge: Knowledge, spaces: Mapping[str, Space], limit: int | None
+) -> str:
+    """Changes with anything of the user's that makes a finished search worth repeating."""
+    problems = model.layer_by_layer.distinct if knowledge.contents.pins else ()
+    pins = (knowledge.pinned(problem, device) for problem in problems for device in machine.devices.values())
+    lists = [(key, s.parameters, [c.text for c in s.constraints]) for key, s in sorted(spaces.items())]
+    return digest(lists, limit, [known.pick for known in pins if known])
 
 
 def _check_spaces(model: Model, machine: Machine, overrides: Mapping[str, Space], path: str) -> None:

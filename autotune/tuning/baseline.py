@@ -17,6 +17,7 @@ from autotune.tuning.task import Task
 
 BATCH = 24
 SPARE_PICKS = 4
+RETIMED = 3  # of a problem's stale records
 
 
 def default_plan(network: Network, declined: tuple[str, ...], machine: Machine, backend: str) -> Planned:
@@ -35,10 +36,14 @@ def make_tasks(model: Model, network: Network, device: Device, workers: int) -> 
 
 
 def measure_baseline(lab: Lab, tasks: Sequence[Task], knowledge: Knowledge, after_batch: Callable[[], None]) -> int:
-    """The stored winner and the default of each task. Returns how many kernels that was."""
+    """The stored winner, or the best few where they are stale, and the default of each task. Returns how
+    many kernels that was."""
     entries: list[tuple[Task, Pick]] = []
     for task in tasks:
-        picks = [known.pick for known in knowledge.stored(task.problem, task.device)][:1]
+        stored, pinned = list(knowledge.stored(task.problem, task.device)), knowledge.pinned(task.problem, task.device)
+        task.pin = pinned.pick if pinned else None
+        wanted = 0 if pinned else RETIMED if stored and stored[0].origin == "stale" else 1
+        picks = [known.pick for known in stored[:wanted]]
         # OpenCL builds are slow, so a winner that has already met the default does not meet it again.
         picks += [task.default] * (not picks or task.backend == CPU or picks[0] not in task.costs)
         entries += [(task, pick) for pick in dict.fromkeys(picks) if task.twin(pick) == pick]

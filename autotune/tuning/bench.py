@@ -129,7 +129,8 @@ class Bench:
         pool = self._engine.pool(self._machine.cpu)
         steps = Steps(self._engine, pool, self._queue, bases=len(launch.arguments), scratch=launch.scratch)
         addresses, buffers = [], []
-        for base, (parameter, argument) in enumerate(zip(launch.kernel.parameters, launch.arguments, strict=True)):
+        weights = [base for base, parameter in enumerate(launch.kernel.parameters) if parameter.name == "w"]
+        for base, argument in enumerate(launch.arguments):
             offset = GUARD + argument.offset if isinstance(argument, View) else 0
             memory = (
                 (self._device or self._host)[argument.buffer] if isinstance(argument, View) else self._pack(argument)
@@ -139,7 +140,7 @@ class Bench:
                 buffers.append(memory)
                 continue
             steps.bind(base, memory)
-            if cold and parameter.name == "w" and self._cold and self._cold.holds(memory.size):
+            if cold and base in weights and self._cold and self._cold.holds(memory.size):
                 steps.rotate(base, self._cold.ring, memory.size)
         steps.add(step_of(launch, addresses), buffers)
         return steps

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -13,8 +13,9 @@ from autotune.backends.compiler import BuildError
 from autotune.backends.device import CPU, OPENCL
 from autotune.backends.kernel import Kernel, unit_source
 from autotune.backends.machine import Machine
+from autotune.cache.binaries import Binary
 from autotune.families import Pick
-from autotune.runtime.builder import Builder, compile_unit, units
+from autotune.runtime.builder import Builder, compile_unit, toolchain, units
 from autotune.tuning.budget import Clock, OutOfTimeError
 from autotune.tuning.station import Station
 from autotune.tuning.task import Task
@@ -125,6 +126,20 @@ class Lab:
     def _load_unit(self, worker: Worker, unit: Unit) -> None:
         self._call(worker, COMPILE_SECONDS + 3 * len(unit.symbols), Station.load, unit.code, unit.symbols)
         worker.holds.update(unit.symbols)
+
+    def binaries(self, kernels: Sequence[Kernel]) -> list[Binary]:
+        """The code of kernels that have been built. PoCL would compile all again to make a binary, so it gives none."""
+        symbols, found, device = {kernel.symbol for kernel in kernels}, [], self.machine.opencl
+        for unit in dict.fromkeys(self.units[kernel.symbol] for kernel in kernels):
+            held = tuple(symbol for symbol in unit.symbols if symbol in symbols)
+            if isinstance(unit.code, bytes):
+                found.append(Binary(toolchain(self.machine.cpu), held, unit.code))
+            elif device and not device.is_cpu:
+                with suppress(WorkerError):  # the source still serves
+                    self.load(self.workers[0], [kernel for kernel in kernels if kernel.symbol in held])
+                    content = self.workers[0].call(COMPILE_SECONDS, Station.binary, held[0])
+                    found.append(Binary(toolchain(device), held, content))
+        return found
 
     # Measuring
 

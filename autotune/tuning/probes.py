@@ -1,5 +1,7 @@
 """Measures the machine rather than a layer: the CPU's multiply-add peak, and what it costs to use a device."""
 
+from typing import Any
+
 import numpy as np
 
 from autotune.backends.device import CPU, OPENCL, CpuDevice
@@ -58,4 +60,5 @@ def measure_link(engine: Engine, machine: Machine) -> Link:
     alone = float(np.median(samples[:, 0]))
     launch, up, large_up, down, large_down = np.median(samples[:, 1:] - samples[:, :1], axis=0).clip(0) / _BATCH
     costs = (up, down, large_up - up, large_down - down, launch, alone - launch)
-    return Link(*(max(float(cost), 0) for cost in costs))
+    floored: list[Any] = [max(float(cost), 0) for cost in costs]
+    return Link(*floored)

@@ -8,7 +8,6 @@ from autotune.runtime.plan import Planned
 from autotune.tuning.baseline import default_plan
 from autotune.tuning.budget import Clock
 from autotune.tuning.finals import Tasks, playoff_seconds
-from autotune.tuning.whole_model import WholeModel
 
 
 @dataclass(frozen=True)
@@ -44,5 +43,5 @@ class Reserve:
 def _unbuilt(base: Planned, backend: str, tasks: int) -> int:
     """Layers of one problem need a kernel each where their strides differ. Loading the programs of another OpenCL
     worker costs about an eighth of building them."""
-    plan = WholeModel.plan(default_plan(base.network, base.decisions.declined, base.machine, backend))
+    plan = default_plan(base.network, base.decisions.declined, base.machine, backend).plan()
     return max(len(set(plan.kernels)) - len(base.network.distinct), 0) + (tasks // 8 if backend == OPENCL else 0)

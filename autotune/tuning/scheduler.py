@@ -7,7 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from autotune.backends.device import CPU
 from autotune.families import Config, Pick, families_for
 from autotune.families.space import Space
-from autotune.runtime.knowledge import Knowledge, adapt, distance
+from autotune.runtime.knowledge import Knowledge, adapt
+from autotune.runtime.similarity import distance
 from autotune.tuning.arm import Arm, SearchSettings
 from autotune.tuning.budget import OutOfTimeError
 from autotune.tuning.lab import Lab
@@ -112,7 +113,10 @@ class Scheduler:
 
     def _round(self, backend: str, affordable: int, total: float, least: float) -> int | None:
         """One batch. Returns how many kernels each compiler built, or None if no task is worth another."""
-        lab, tasks = self._lab, [task for task in self._tasks if task.backend == backend and task.winner and task.count]
+        lab, tasks = (
+            self._lab,
+            [task for task in self._tasks if task.backend == backend and task.winner and task.is_open],
+        )
         with lab.clock.phase("searching"):
             chosen: dict[Arm, int] = {}
             if backend == CPU:

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from autotune.backends.engine import Engine
-from autotune.backends.machine import Machine, opencl_devices
+from autotune.backends.machine import Machine
+from autotune.backends.opencl_discovery import find_opencl
 from autotune.backends.steps import time_interleaved
 from autotune.cache import Link
 from autotune.families import Launch
@@ -32,7 +33,7 @@ HOPELESS = 2.0  # a candidate this many times slower than the incumbent in a fir
 class Station:
     def __init__(self, machine: Machine, runtime: bytes, cold_floats: int) -> None:
         if machine.opencl:
-            opencl_devices()  # importing pyopencl is what makes its loader find the PoCL that comes with it
+            next(device for device in find_opencl() if device == machine.opencl)  # which readies its loader
         self.machine, self.engine = machine, Engine(runtime)
         self._cold = ColdWeights(cold_floats) if cold_floats else None
         self._benches: dict[tuple[Layer, str], Bench] = {}
@@ -49,6 +50,12 @@ class Station:
             self.engine.load(code, symbols)
         elif self.machine.opencl:
             self.engine.queue(self.machine.opencl).build(code, symbols)
+
+    def binary(self, symbol: str) -> bytes:
+        """Of the OpenCL program that holds a kernel."""
+        assert self.machine.opencl
+        queue = self.engine.queue(self.machine.opencl)
+        return queue.binary(queue.programs[symbol])
 
     def peak(self) -> float:
         return probes.measure_peak(self.engine, self.machine.cpu)

@@ -23,6 +23,7 @@ class Task:
     """How many layers of the plan pose it."""
     device: Device
     worker: int = 0
+    pin: Pick | None = None
     winner: Pick | None = None
     seconds: float = math.inf
     costs: dict[Pick, float] = field(default_factory=dict)
@@ -49,8 +50,13 @@ class Task:
         return key_of(self.problem, self.device)
 
     @property
+    def is_open(self) -> bool:
+        """Whether a search could make the model faster."""
+        return bool(self.count) and not self.pin
+
+    @property
     def default(self) -> Pick:
-        return default_pick(self.problem, self.device)
+        return self.pin or default_pick(self.problem, self.device)
 
     @property
     def total_seconds(self) -> float:

@@ -9,22 +9,28 @@ from typing import Any
 from autotune.backends.device import CPU, OPENCL
 from autotune.backends.machine import Machine
 from autotune.cache import Job, Link, Store
-from autotune.cache.binaries import Binary, save_binaries
+from autotune.cache.binaries import save_binaries
+from autotune.cache.records import now
 from autotune.errors import CheckError, InputError
+from autotune.families import Pick
 from autotune.families.space import Space
+from autotune.graph.outline import to_outline
 from autotune.graph.rewrites import BANDS, OPTIONAL
 from autotune.ops import Array, Problem
-from autotune.runtime.builder import Builder, toolchain
+from autotune.runtime.builder import Builder
 from autotune.runtime.footprint import fit_memory
 from autotune.runtime.knowledge import Knowledge
 from autotune.runtime.plan import Planned
-from autotune.runtime.planner import Model, stored_plan, usually_declined
+from autotune.runtime.planner import Model, stored_plan, usually_declined, with_pins
+from autotune.runtime.sources import Sources
 from autotune.tuning import probes
 from autotune.tuning.arm import SearchSettings
 from autotune.tuning.baseline import default_plan, make_tasks, measure_baseline
 from autotune.tuning.budget import Clock
-from autotune.tuning.finals import Finals, Outcome, choose_plan, with_picks
+from autotune.tuning.finals import Finals, Outcome, choose_plan
 from autotune.tuning.lab import COMPILE_SECONDS, Lab
+from autotune.tuning.lone import LoneModel
+from autotune.tuning.losses import Answers, left_out_answers, losses, measure_answers
 from autotune.tuning.report import Progress, Report
 from autotune.tuning.reserve import Reserve
 from autotune.tuning.scheduler import Scheduler
@@ -32,6 +38,8 @@ from autotune.tuning.station import Station
 from autotune.tuning.task import Task
 from autotune.tuning.whole_model import WholeModel
 from autotune.tuning.worker import WorkerError
+
+LOSSES_SHARE = 0.04  # of the search's time
 
 
 @dataclass(frozen=True)
@@ -48,6 +56,9 @@ class Request:
     max_memory: int | None
     fresh: bool
     """Earlier trials are ignored; the stored winners still compete."""
+    sources: Sources
+    repair: bool = False
+    """Only the stored best few are timed again."""
 
     @property
     def backends(self) -> list[str]:
@@ -60,7 +71,7 @@ class Tuner:
         weights = sum(value.size for value in request.model.graph.constants.values())
         # One layer run again and again does keep its weights in the cache, and so do models that fit in it.
         is_cold = len(request.model.layer_by_layer.layers) > 1 and 4 * weights > request.machine.cpu.l2_bytes // 2
-        builder = Builder(request.machine, request.store.path)
+        builder = Builder(request.machine, request.sources)
         self._lab = Lab(request.machine.core_sets()[0], builder, clock, weights * is_cold)
         self._tasks: dict[str, dict[Problem, Task]] = {}
         self._notes: list[str] = []
@@ -92,9 +103,9 @@ class Tuner:
         reserve = Reserve.estimate(base, self._tasks, kernel_seconds, clock)
 
         self._stage = "searching"
-        scheduler = Scheduler(lab, self._all_tasks, request.knowledge, request.spaces, request.settings, peak)
-        if converged := scheduler.run(lambda: clock.left - reserve.total, self._save):
-            self._note("stopped before the budget: more trials are expected to gain nothing measurable")
+        converged, answers = (
+            (True, self._stale_winners()) if request.repair else self._search(reserve, kernel_seconds, peak)
+        )
         searched = lab.trials > checked
         self._stage = "timing the finalists"
         self._save()
@@ -107,7 +118,7 @@ class Tuner:
         if reserve.confirming and clock.left > reserve.deciding + reserve.confirming / 2:
             finals.confirm_in_model(reserve.timing)
         outcome = finals.decide(untuned, earlier, self._fit)
-        self._store(outcome)
+        self._store(outcome, answers)
         if whole.overflows:
             self._note("on random input some outputs overflow fp32, so only the others were checked")
         if not searched and not converged:
@@ -117,6 +128,27 @@ class Tuner:
             self._note(f"{had} {verdict} {took}; give a larger --budget to search")
         return self._report(outcome)
 
+    def _search(self, reserve: Reserve, kernel_seconds: Mapping[str, float], peak: float) -> tuple[bool, Answers]:
+        """Returns whether nothing was left to gain, and the answers that show what a borrowed pick loses."""
+        request, clock, lab, checked = self._request, self._clock, self._lab, self._lab.trials
+        share = LOSSES_SHARE * max(clock.left - reserve.total, 0) / len(self._tasks)
+        scheduler = Scheduler(lab, self._all_tasks, request.knowledge, request.spaces, request.settings, peak)
+        if converged := scheduler.run(lambda: clock.left - reserve.total - share * len(self._tasks), self._save):
+            self._note("stopped before the budget: more trials are expected to gain nothing measurable")
+        answers: list[tuple[Task, str, Pick]] = []
+        for backend, tasks in self._tasks.items() if lab.trials > checked else ():
+            searched = [task for task in tasks.values() if task.winner and task.is_open]
+            answers += [(task, "default", task.default) for task in searched]
+            if not request.spaces:  # a borrowed pick may lie outside them, and must not win
+                left_out = left_out_answers(searched, request.knowledge, math.ceil(share / kernel_seconds[backend]))
+                measure_answers(lab, left_out, clock.left - reserve.total + 0.03 * clock.allowed)
+                answers += left_out
+        return converged, answers
+
+    def _stale_winners(self) -> Answers:
+        best = ((task, self._request.knowledge.best(task.problem, task.device)) for task in self._all_tasks)
+        return [(task, known.origin, known.pick) for task, known in best if known.origin == "stale"]
+
     def _note(self, message: str) -> None:
         self._notes.append(message)
         self._progress.note(message)
@@ -125,7 +157,9 @@ class Tuner:
         return default_plan(self._request.model.network(declined), declined, machine, self._request.backends[0])
 
     def _fit(self, planned: Planned) -> Planned:
-        limit = self._request.max_memory
+        """A plan is timed as it would be served: with the pins on its backends, and within the memory limit."""
+        limit, sides = self._request.max_memory, {pick.backend for pick in planned.decisions.picks}
+        planned = with_pins(planned, sides.pop() if len(sides) == 1 else "auto", self._request.knowledge)
         return fit_memory(planned, limit, self._request.knowledge) if limit else planned
 
     def _earlier(self, side: str) -> list[Planned]:
@@ -136,7 +170,7 @@ class Tuner:
         """The CPU's peak, and the device's link. The device is not trusted before a worker has run a kernel on it."""
         lab, worker, machine = self._lab, self._lab.workers[0], self._lab.machine
         peak_kernel = probes.peak_kernel(machine.cpu)
-        lab.compile([peak_kernel, *whole.plan(untuned).kernels], keep=True, meanwhile=worker.start)
+        lab.compile([peak_kernel, *untuned.plan().kernels], keep=True, meanwhile=worker.start)
         if failure := lab.broken.get(peak_kernel.symbol):
             raise InputError(failure)
         lab.load(worker, [peak_kernel])
@@ -200,7 +234,9 @@ class Tuner:
 
     def _save(self, tasks: Sequence[Task] | None = None) -> None:
         request, changed = self._request, [task for task in self._all_tasks if task.unsaved]
-        job = replace(request.job, spent_seconds=request.job.spent_seconds + self._clock.elapsed, finished_budget=None)
+        job = replace(
+            request.job, spent_seconds=request.job.spent_seconds + self._clock.elapsed, finished_budget=None, date=now()
+        )
         with self._clock.phase("saving"):
             request.store.save(
                 records={task.key: task.records() for task in tasks or changed if task.winner},
@@ -209,23 +245,19 @@ class Tuner:
             )
         self._progress.update(self._stage, self._clock.elapsed, self._clock.allowed, self._lab.trials)
 
-    def _store(self, outcome: Outcome) -> None:
+    def _store(self, outcome: Outcome, answers: Answers) -> None:
         """The plans, and the binaries that let them start with no compiler."""
         request, lab = self._request, self._lab
         sides = [side for side in outcome.plans if side != "auto" or len(request.backends) > 1]
-        plans = {}
-        for side in sides:
-            won = outcome.plans[side].planned  # even if it is the defaults, they have now been measured here
-            measured = with_picks(won, won.decisions.picks, won.decisions.flush_period)
-            plans[request.model.key(request.machine, side)] = measured.decisions.to_json()
-        request.store.save(records={task.key: task.records() for task in self._all_tasks if task.winner}, plans=plans)
-        symbols = {k.symbol for entrant in outcome.plans.values() for k in entrant.plan.kernels if k.backend == CPU}
-        binaries = [
-            Binary(toolchain(lab.machine.cpu), tuple(symbols.intersection(unit.symbols)), unit.code)
-            for unit in {lab.units[symbol] for symbol in symbols}
-            if isinstance(unit.code, bytes)
-        ]
-        save_binaries(request.store.path, [lab.runtime, *binaries])
+        model = request.model
+        request.store.save(
+            records={task.key: task.records() for task in self._all_tasks if task.winner},
+            plans={model.key(request.machine, side): outcome.plans[side].planned.stored() for side in sides},
+            graphs={} if isinstance(model, LoneModel) else {model.digest: to_outline(model.graph)},
+            losses=losses(answers),
+        )
+        kernels = [kernel for entrant in outcome.plans.values() for kernel in entrant.plan.kernels]
+        save_binaries(request.store.path, [lab.runtime, *lab.binaries(kernels)])
 
     def _report(self, outcome: Outcome) -> Report:
         request, tuned = self._request, outcome.plans["auto"]

@@ -8,7 +8,7 @@ import numpy as np
 
 from autotune.errors import CheckError
 from autotune.ops import Array
-from autotune.runtime.plan import Plan, Planned, make_plan
+from autotune.runtime.plan import Plan, Planned
 from autotune.tuning.expected import relative_error
 from autotune.tuning.lab import COMPILE_SECONDS, SLOWEST, Lab
 from autotune.tuning.station import PLAN_SAMPLE_SECONDS, Station
@@ -34,14 +34,10 @@ class WholeModel:
         self.overflows: bool | None = None
         """Whether fp32 leaves the finite numbers where float64 does not. The first plan that runs shows where."""
 
-    @staticmethod
-    def plan(planned: Planned) -> Plan:
-        return make_plan(planned.network, planned.machine, planned.decisions.picks, planned.decisions.flush_period)
-
     def enter(self, candidates: Sequence[Planned], *, keep: bool = False) -> list[Entrant]:
         """Build plans and run each once. Equal ones become one entrant, and one that fails has an infinite error."""
         with self._lab.clock.phase("whole model"):
-            plans = [self.plan(planned) for planned in candidates]
+            plans = [planned.plan() for planned in candidates]
             self._lab.compile((kernel for plan in plans for kernel in plan.kernels), keep=keep)
             entrants = []
             for planned, plan in zip(candidates, plans, strict=True):

@@ -1,6 +1,9 @@
 /* Sum, mean, maximum or minimum. FOLD is the operator and NEUTRAL its identity. */
 #include "reduction.h"
 
+#define FOLD(a, b) (MAXIMUM ? op_max(a, b) : MINIMUM ? op_min(a, b) : op_add(a, b))
+#define NEUTRAL (MAXIMUM ? -INFINITY : MINIMUM ? INFINITY : 0.0f)
+
 HELPER vec term(ARGUMENTS, idx at, idx r) {
     if (!ALONG_FOLDED) return READ_X(at + TERM_AT(r), USED);
     idx c = (unsigned)r % CHUNKS * LANES;

@@ -27,6 +27,15 @@ HELPER void branch(ARGUMENTS, vec *sums, const int b, idx row, idx ox, idx c, co
         idx iy = oy * SH - TOP(b) + ky * DH(b), at = (unsigned)row / OH * X_N + iy * X_H + left * X_W + c * X_STEP;
         if (iy < 0 || iy >= H) continue;
         FROM_INPUT(at);
+#ifdef GENERIC
+        ROLLED for (int kx = 0; kx < KW; kx++) {
+            vec weight = WEIGHT((b * KH + ky) * KW + kx, c);
+            UNROLL for (int m = 0; m < MR; m++) {
+                idx j = m * SW + kx * DW(b);
+                if (!at_border || (left + j >= 0 && left + j < W)) sums[m] = COMBINE(sums[m], INPUT(at, j * X_W), weight);
+            }
+        }
+#else
         vec weights[KW];
         UNROLL for (int kx = 0; kx < KW; kx++) weights[kx] = WEIGHT((b * KH + ky) * KW + kx, c);
         UNROLL for (int j = 0; j <= (MR - 1) * SW + (KW - 1) * WIDEST_DW; j++) {
@@ -37,11 +46,12 @@ HELPER void branch(ARGUMENTS, vec *sums, const int b, idx row, idx ox, idx c, co
                 if (shift >= 0 && shift % SW == 0 && m < MR) sums[m] = COMBINE(sums[m], value, weights[kx]);
             }
         }
+#endif
     }
     UNROLL for (int m = 0; m < MR; m++) STORE(END(sums[m], oy, ox + m), p + m, column, USED);
 }
 
 HELPER void tile(ARGUMENTS, idx row, idx ox, idx c, const int at_border) {
     vec sums[MR];
-    UNROLL for (int b = 0; b < BRANCHES; b++) branch(FORWARD, sums, b, row, ox, c, at_border);
+    UNROLL_IF_FIXED for (int b = 0; b < BRANCHES; b++) branch(FORWARD, sums, b, row, ox, c, at_border);
 }

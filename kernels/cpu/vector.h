@@ -107,3 +107,10 @@ HELPER int channel_parts(int wanted, int pieces) { return !wanted ? pieces : pie
 
 #include "functions.h"
 #include "../common/activations.h"
+#ifdef TAIL_CASES
+#define GENERIC 1
+#define UNROLL_IF_FIXED ROLLED /* for a loop whose count is an attribute of the problem */
+#include "generic.h"
+#else
+#define UNROLL_IF_FIXED UNROLL
+#endif

@@ -2,6 +2,7 @@
 #define HELPER static inline __attribute__((always_inline))
 #define UNROLL _Pragma("unroll")
 #define UNROLL_FEW _Pragma("unroll 4")
+#define UNROLL_IF_FIXED UNROLL
 #define ROLLED _Pragma("unroll 1")
 #define LESSER(a, b) ((a) < (b) ? (a) : (b))
 #define GREATER(a, b) ((a) > (b) ? (a) : (b))

@@ -173,8 +173,9 @@ static _Thread_local uint64_t caller_mode;
 
 at_pool *at_pool_acquire(at_pool *pool) {
     caller_mode = flush_denormals();
-    if (atomic_exchange(&pool->taken, 1)) return NULL;
-    if (pool->process != getpid()) start_workers(pool);
+    pid_t process = getpid(); /* a forked child may find the pool taken by a thread that it does not have */
+    if (atomic_exchange(&pool->taken, process) == process) return NULL;
+    if (pool->process != process) start_workers(pool);
 #ifdef __linux__
     if (pool->confined) {
         sched_getaffinity(0, sizeof pool->caller_cores, &pool->caller_cores);

@@ -16,3 +16,7 @@ constraints:
   - (nv - 1) * lanes < outputs * merge
   - lanes == native_lanes or outputs * merge <= lanes or outputs % native_lanes != 0 and outputs % lanes == 0
   - prefetch == 0 or inputs * outputs * groups >= 1024 and prefetch == 1
+generic:
+  mr: [6, 1]
+  nv: [2]
+  constraints: [mr <= pixels]

@@ -6,3 +6,6 @@ constraints:
   - mr <= width and mr + 4 <= registers
   - mr >= min(width, 2)
   - lanes == native_lanes or channels <= lanes or channels % native_lanes != 0
+generic:
+  mr: [4, 1]
+  constraints: [mr <= width]

@@ -1,12 +1,13 @@
+import os
 import sqlite3
 import subprocess
 import sys
 
 import pytest
 
-from autotune.cache import Contents, Key, Record, Store
+from autotune.cache import Key, Record, Store
 from autotune.cache.binaries import Binary, find_binaries, save_binaries
-from autotune.cache.shipped import from_text, shipped_contents, to_text
+from autotune.cache.shipped import shipped_contents
 from autotune.errors import InputError
 from autotune.families import all_families
 from autotune.ops.catalogue import parse_problem
@@ -15,7 +16,7 @@ KEY = Key("cpu-1", "2", "matmul 4x4x4")
 
 
 def record(mr, time_ms=1.0):
-    return Record("pointwise", {"mr": mr, "order": "pixels"}, time_ms, 0, "")
+    return Record("pointwise", {"mr": mr, "order": "pixels"}, time_ms, 0, "-")
 
 
 def sql(path, *statements):
@@ -59,7 +60,7 @@ def scrambled(path):
         (lambda path: (path.unlink(), sql(path, "CREATE TABLE mine (x)")), "another program's"),
         (lambda path: sql(path, "PRAGMA user_version = 99"), "newer autotune"),
         (lambda path: sql(path, "DROP TABLE records"), "damaged"),
-        (lambda path: sql(path, "UPDATE records SET config = '{'"), "damaged"),
+        (lambda path: sql(path, "INSERT INTO links VALUES ('cpu-1', '{')"), "damaged"),
         (cut_off, "damaged"),
         (scrambled, "damaged"),
     ],
@@ -103,14 +104,8 @@ def test_a_new_compiler_drops_the_old_ones_binaries_and_no_compiler_takes_any(ca
 
 def test_a_limit_evicts_the_oldest_binaries(cache):
     for symbol in "abc":
-        save_binaries(cache, [Binary("t/c", (symbol,), bytes(100))], limit=250)
+        save_binaries(cache, [Binary("t/c", (symbol,), os.urandom(100))], limit=250)
     assert sorted(binary.symbols for binary in find_binaries(cache, "t/c", "abc")) == [("b",), ("c",)]
-
-
-def test_the_text_form_reads_back():
-    contents, copy = Contents({"cpu-1": {"name": "chip"}}, {KEY: [record(4, 0.25)]}), Contents()
-    from_text(to_text(contents, "cpu-1"), copy)
-    assert copy == contents
 
 
 def test_shipped_tunings_name_todays_problems_and_parameters():

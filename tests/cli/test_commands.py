@@ -189,7 +189,7 @@ def test_bad_input_gets_one_line_and_status_2(arguments, message, call, model, t
     [
         ("", {"PATH": "", "CC": ""}, "install gcc or clang"),
         ("", {"CC": "false"}, "the compiler failed"),
-        ("sys.modules['pyopencl'] = None", {}, "no OpenCL device was found"),
+        ("sys.modules['pyopencl'] = None", {"OCL_ICD_VENDORS": os.devnull}, "no OpenCL device was found"),
     ],
 )
 def test_a_missing_prerequisite_gets_one_line(prelude, environment, message, tmp_path):

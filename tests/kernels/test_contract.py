@@ -5,12 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from contract import OPERATOR_PROBLEMS, PROBLEMS, draw_cases, failures
+from contract import OPERATOR_PROBLEMS, PROBLEMS, draw_cases, failures, inside_a_larger_buffer
 
 from autotune import Picker
 from autotune.families import all_families, default_pick
+from autotune.families.generic import generic_kernels, generic_pick
 from autotune.graph.layers import lone_layer
 from autotune.ops import make_problem
+from autotune.runtime.builder import Builder
 from autotune.tuning.bench import isolated
 
 DRAWS = int(os.environ.get("AUTOTUNE_CONTRACT_DRAWS", "1"))
@@ -38,6 +40,18 @@ def test_narrower_instruction_sets(instruction_set, cpu_machine, cache):
         pytest.skip(f"this processor's own instruction set is {cpu_machine.cpu.instruction_set}")
     machine = replace(cpu_machine, cpu=replace(cpu_machine.cpu, instruction_set=instruction_set))
     cases = [case for f in CPU_FAMILIES for case in draw_cases(f, machine.cpu, PROBLEMS + OPERATOR_PROBLEMS, DRAWS, 1)]
+    assert failures(machine, cases, cache) == []
+
+
+def test_a_few_generic_kernels_run_every_problem(cpu_machine, cache):
+    machine = replace(cpu_machine, cpu=replace(cpu_machine.cpu, threads=4))
+    kernels, cases = generic_kernels(machine.cpu), []
+    for problem in PROBLEMS + OPERATOR_PROBLEMS:
+        for layer in map(isolated, (lone_layer(problem), inside_a_larger_buffer(lone_layer(problem), 3))):
+            pick = generic_pick(problem, machine.cpu)
+            cases.append((layer, pick, pick.launch(layer, machine.cpu)))
+    assert [str(layer.problem) for layer, _, launch in cases if launch.kernel not in kernels] == []
+    Builder(machine, cache).cpu_binaries(kernels, per_unit=False)
     assert failures(machine, cases, cache) == []
 
 

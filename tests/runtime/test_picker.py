@@ -1,13 +1,14 @@
 import sqlite3
 import subprocess
 import sys
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from contract import relative_error
 
 from autotune import Picker
+from autotune.backends.device import description_of
 from autotune.cache import Link, Record, Store
 from autotune.errors import InputError
 from autotune.families import default_pick
@@ -21,7 +22,7 @@ MATMUL = make_problem("matmul", (64, 48, 96))
 def plant(cache, problem, device, time_ms=1.0, source=None, **changes):
     pick = default_pick(problem, device)
     record = Record(pick.family.name, pick.config | changes, time_ms, 0, source or pick.family.source_digest(device))
-    Store(cache).open_for_tuning({device.key: {"kind": device.kind, **asdict(device)}})
+    Store(cache).open_for_tuning({device.key: description_of(device)})
     Store(cache).save(records={key_of(problem, device): [record]})
 
 

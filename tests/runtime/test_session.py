@@ -18,13 +18,14 @@ from autotune.models import read_model
 from autotune.runtime.builder import Builder
 from autotune.runtime.plan import Decisions, Planned, Transfer, make_plan
 from autotune.runtime.planner import Model
-from autotune.runtime.session import Session
+from autotune.runtime.sources import Sources
+from autotune.runtime.starting import start
 
 
 def forced(graph, machine, sides, cache):
     network = Model(graph).network()
     picks = tuple(default_pick(layer.problem, machine.devices[next(sides)]) for layer in network.layers)
-    return Session(Planned(network, machine, Decisions(picks, ("default",) * len(picks))), cache)
+    return start(Planned(network, machine, Decisions(picks, ("default",) * len(picks))), Sources(cache))
 
 
 def assert_matches_onnxruntime(model, path, placement, cache, shapes=None):

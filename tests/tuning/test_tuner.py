@@ -12,6 +12,7 @@ from autotune.cache import Store
 from autotune.errors import InputError
 from autotune.families import default_pick
 from autotune.ops import make_problem
+from autotune.runtime import plan_keys
 from autotune.runtime.planner import Model
 from autotune.tuning import api, lab
 from autotune.tuning.budget import parse_budget
@@ -150,7 +151,7 @@ def test_the_set_of_cores_is_searched_stored_and_applied(cache, monkeypatch):
         pytest.skip("one core cannot pose as two kinds")
     machine = find_machine("cpu", 2)
     machine = replace(machine, cpu=replace(machine.cpu, clusters=((cores[1],), (cores[0],))))
-    for module in (api, autotune.runtime.planner):
+    for module in (api, plan_keys):
         monkeypatch.setattr(module, "find_machine", lambda *_: machine)
     fields = []
 

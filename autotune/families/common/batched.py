@@ -11,6 +11,8 @@ from autotune.ops import Array, Problem
 
 
 class BatchedItems(Items):
+    example = "matmul 2x8x8 2x8x8"
+
     def applies(self, problem: Problem) -> bool:
         return problem.op == "matmul" and len(problem.shapes) == 2
 

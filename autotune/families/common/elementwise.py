@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from autotune.families.call import Call, literal
+from autotune.families.call import Call
 from autotune.families.common.items import Frame, Items
 from autotune.graph.layers import Layer
 from autotune.graph.view import View
@@ -72,5 +72,5 @@ class PadItems(Items):
         call.table("column_offsets", _pad_offsets, problem.bare, x.strides, frame.column_axes)
         first = sum(problem["before"][axis] for axis in frame.column_axes)
         call.sizes(INNER_FIRST=first, INNER_END=first + math.prod(x.shape[axis] for axis in frame.column_axes))
-        call.define(FILL=literal(problem["value"]))
+        call.define_number("FILL", problem["value"])
         call.write(frame.row_axes, frame.column_axes)

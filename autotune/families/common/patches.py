@@ -25,7 +25,7 @@ def _patches(problem: Problem, c: Any) -> Any:
 
 
 class Patches(Family[CpuDevice]):
-    does_every_multiplication = False
+    does_every_multiplication = has_generic_kernels = False
 
     def tile_cycles(self, product: Product, c: Columns) -> Array:
         """All the points of MR patches, for one panel."""

@@ -2,15 +2,13 @@
 
 import math
 
-from autotune.families.call import Call, literal
+from autotune.families.call import Call
 from autotune.families.common.elementwise import frame_along, tail_views
 from autotune.families.common.items import Frame, Items
 from autotune.families.constraints import ceil_div
 from autotune.graph.layers import Layer
 from autotune.graph.view import View
 
-_FOLDS = {"mean": ("op_add", "0.0f"), "sum": ("op_add", "0.0f"), "max": ("op_max", "-INFINITY")}
-_FOLDS |= {"min": ("op_min", "INFINITY")}
 KEPT_STEPS = 16  # a softmax over no more vectors than this keeps them in registers
 
 
@@ -49,7 +47,7 @@ class ReduceItems(Items):
         call.read("x", x, frame.row_axes, lanes or frame.column_axes)
         call.index("TERM_AT", x, terms)
         call.sizes(TERMS=math.prod(x.shape[a] for a in terms), WIDTH=math.prod(x.shape[a] for a in lanes))
-        call.define(FOLD=_FOLDS[kind][0], NEUTRAL=_FOLDS[kind][1], MEAN=kind == "mean")
+        call.define(MAXIMUM=kind == "max", MINIMUM=kind == "min", MEAN=kind == "mean")
         call.write(frame.row_axes, frame.column_axes)
 
 
@@ -72,7 +70,7 @@ class SoftmaxItems(Items):
             call.index("TERM_AT", x, (axis,))
             call.write((*rows, axis), frame.column_axes)
         call.sizes(TERMS=size, WIDTH=size)
-        call.define(KEPT_STEPS=steps if steps <= KEPT_STEPS else 0)
+        call.fix(KEPT_STEPS=steps if steps <= KEPT_STEPS and not call.generic else 0)
 
 
 class LayerNormItems(Items):
@@ -91,5 +89,6 @@ class LayerNormItems(Items):
         call.read("x", x, frame.row_axes, lanes or frame.column_axes)
         call.index("TERM_AT", x, terms)
         call.sizes(TERMS=math.prod(x.shape[a] for a in terms), WIDTH=math.prod(x.shape[a] for a in lanes))
-        call.define(CENTRED=problem["centred"], EPSILON=literal(problem["epsilon"]))
+        call.define(CENTRED=problem["centred"])
+        call.define_number("EPSILON", problem["epsilon"])
         call.write((*frame.row_axes, *terms), lanes or frame.column_axes)

@@ -21,8 +21,13 @@ def _branches(problem: Problem) -> list[tuple[Slide, Slide]]:
     return [slides(problem)]
 
 
-def _by_branch(values: list[int]) -> str:
-    return "(" + "".join(f"(b) == {b} ? {value} : " for b, value in enumerate(values[:-1])) + f"{values[-1]})"
+def _by_branch(call: Call, name: str, values: list[int]) -> None:
+    if call.generic:
+        call.table(name.lower() + "_by_branch", np.array, tuple(values))
+        call.macro(f"{name}(b)", name.lower() + "_by_branch[b]")
+    else:
+        choices = "".join(f"(b) == {b} ? {value} : " for b, value in enumerate(values[:-1]))
+        call.macro(f"{name}(b)", f"({choices}{values[-1]})")
 
 
 class Windows:
@@ -56,9 +61,9 @@ class Windows:
         call.define(WIDEST_DW=max(slide.dilation for _, slide in branches))
         cumulative = problem.op == "depthwise_branches" and problem["cumulative"]
         call.define(CUMULATIVE=cumulative)
-        for axis, (padding, dilation) in enumerate([("TOP", "DH"), ("LEFT", "DW")]):
-            call.macro(f"{padding}(b)", _by_branch([branch[axis].before for branch in branches]))
-            call.macro(f"{dilation}(b)", _by_branch([branch[axis].dilation for branch in branches]))
+        settings = {"TOP": (0, "before"), "DH": (0, "dilation"), "LEFT": (1, "before"), "DW": (1, "dilation")}
+        for name, (axis, field) in settings.items():
+            _by_branch(call, name, [getattr(branch[axis], field) for branch in branches])
         call.read_image(call.layer.operands[0], image=call.can_read_as_image(channels))
         self.weights(call)
         call.write(PIXELS, CHANNELS, unit=channels, start=problem.op == "conv2d")
@@ -83,6 +88,8 @@ class DepthwiseWindows(Windows):
 
 
 def pool_shares(problem: Problem) -> Array:
+    if problem.op == "max_pool2d":
+        return np.ones(sum(problem.result[2:]))
     return 1 / np.concatenate([counted_taps(slide, problem["count_include_pad"]) for slide in slides(problem)])
 
 
@@ -90,8 +97,9 @@ def describe_pool(call: Call) -> None:
     problem = call.problem
     average = problem.op == "avg_pool2d"
     uneven = average and (problem["ceil_mode"] or not problem["count_include_pad"])
-    call.define(AVERAGE=average, UNEVEN=uneven)
-    if uneven:
+    call.define(AVERAGE=average)
+    call.fix(UNEVEN=uneven or call.generic)
+    if uneven or call.generic:
         call.pack("shares", pool_shares, problem.bare)
 
 

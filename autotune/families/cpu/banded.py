@@ -18,6 +18,8 @@ MOST_INPUTS = 64  # beyond this, finding a tap's input by pointer costs nothing 
 
 
 class Banded(Family[CpuDevice]):
+    has_generic_kernels = False
+
     def applies(self, problem: Problem) -> bool:
         return is_windowed(problem) and problem["groups"] == 1 and problem.shapes[0][1] <= MOST_INPUTS
 

@@ -1,0 +1,48 @@
+"""A log of the problems that an application asked for and its cache lacked: on each line a problem, a tab and why."""
+
+import os
+from collections import Counter
+from pathlib import Path
+
+from autotune.errors import InputError, warn
+
+LARGEST_LOG = 1 << 20
+LARGEST_FILE = 64 << 20  # logs of many devices may be joined
+
+
+class MissLog:
+    """Processes may share a file, since each line is one append. None logs a problem twice, and a full log is left."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._open = path, True
+        self._logged: set[str] = set()
+
+    def add(self, problem: str, reason: str) -> None:
+        if not self._open or problem in self._logged:
+            return
+        self._logged.add(problem)
+        line = f"{problem}\t{reason}\n".encode()
+        try:
+            descriptor = os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK, 0o666)
+            with os.fdopen(descriptor, "wb", buffering=0) as file:
+                if (size := os.fstat(descriptor).st_size) + len(line) > LARGEST_LOG:
+                    raise OSError(0, "it has reached its limit of 1 MiB")
+                if file.write(line) != len(line):
+                    file.truncate(size)
+                    raise OSError(0, "the disk is full")
+        except OSError as error:
+            self._open = False
+            warn(f"no more misses are logged to {self._path}: {error.strerror}")
+
+
+def read_misses(path: Path) -> list[str]:
+    """The problems of a log, the most frequent first. A line that is only a problem will do."""
+    try:
+        if path.stat().st_size > LARGEST_FILE:
+            raise InputError(f"{path} is past the limit of 64 MiB for a log of misses; check the path")
+        data = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}; check the path") from None
+    text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors="replace")
+    problems = (line.strip().partition("\t")[0].strip() for line in text.splitlines())
+    return [problem for problem, _ in Counter(p for p in problems if p and not p.startswith("#")).most_common()]

@@ -1,0 +1,220 @@
+"""The commands of `autotune cache` that write a file."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from autotune.cli import options
+from autotune.errors import InputError, unknown_name
+from autotune.paths import absolute, cache_path
+
+TEXT_SUFFIXES = (".tsv", ".txt")
+no_binaries = click.option("--no-binaries", is_flag=True, help="Leave compiled code out.")
+
+
+def _done(as_json: bool, message: str, **fields: Any) -> None:
+    if as_json:
+        options.print_json(fields)
+    else:
+        click.echo(message)
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+@click.command()
+@click.option("--output", required=True, metavar="FILE", help="A bundle; or the text form, for .tsv, .txt or -.")
+@options.models(required=False, help="Only what this model needs. Repeat it for several.")
+@options.input_shapes
+@no_binaries
+@click.option("--with-weights", is_flag=True, help="Add the model, so that `autotune.load` needs no other file.")
+@click.option("--text", is_flag=True, help="Write the text form, whatever the file's suffix.")
+@options.cache
+@options.as_json
+def export(
+    output: str,
+    models: Sequence[str],
+    input_shapes: dict[str | None, str],
+    no_binaries: bool,
+    with_weights: bool,
+    text: bool,
+    cache: str | None,
+    as_json: bool,
+) -> None:
+    """Write the one file that an application ships with, or sorted text for review in git."""
+    from autotune.cache import Contents, Store, database
+    from autotune.cache.text import to_text
+    from autotune.runtime.bundling import write_bundle
+    from autotune.runtime.stored import only_for
+
+    source, path = cache_path(cache), absolute(output)
+    text = text or output == "-" or path.suffix.lower() in TEXT_SUFFIXES
+    if with_weights and (text or len(set(models)) != 1):
+        raise InputError(
+            "--with-weights makes a bundle of one model; give --model once, and an --output such as app.atc"
+        )
+    if output != "-":
+        _check_replaceable(path, text)
+    contents = Store(source).read_whole() if cache or not models or source.exists() else Contents()
+    read = options.read_models(models, input_shapes)
+    contents = only_for(contents, read) if read else contents
+    held = {"output": str(path), "devices": len(contents.devices), "problems": len(contents.records)}
+    what = f"{_count(len(contents.records), 'problem')} on {_count(len(contents.devices), 'device')}"
+    if output == "-":
+        click.echo(to_text(contents), nl=False)
+    elif text:
+        with database.replacing(path) as draft:
+            draft.write_text(to_text(contents), encoding="utf-8", newline="\n")
+        _done(as_json, f"Wrote {path}: {what}.", **held)
+    else:
+        made = write_bundle(path, source, contents, read, binaries=not no_binaries, weights=with_weights)
+        for note in made.notes:
+            options.note(note)
+        size = path.stat().st_size
+        parts = f"{what}, {_count(made.plans, 'plan')}, {_count(made.kernels, 'kernel')}{', weights' * with_weights}"
+        _done(as_json, f"Wrote {path} ({size / 1e6:.1f} MB): {parts}.", **held, **vars(made), bytes=size)
+
+
+def _check_replaceable(path: Path, text: bool) -> None:
+    """An earlier export may be replaced. A cache holds hours of tuning, and any other file is not ours."""
+    from autotune.cache import database
+    from autotune.cache.text import HEADER
+
+    if path.is_dir():
+        raise InputError(f"{path} is a folder; name a file, such as {path / 'app.atc'}")
+    if not path.exists() or database.is_bundle(path):
+        return
+    with path.open("rb") as file:
+        start = file.read(256) if path.is_file() else b"?"
+    if start and HEADER.encode() not in start:
+        kind = "a cache or another database" if start.startswith(b"SQLite") else "not an earlier export"
+        raise InputError(f"{path} is {kind}, and would be lost; name another --output, or remove it first")
+
+
+def _merge(files: Sequence[str], target: Path, no_binaries: bool, as_json: bool) -> None:
+    from autotune.cache.merging import merge_into
+
+    merged, changed = merge_into(target, list(map(absolute, files)), binaries=not no_binaries)
+    what = f"{_count(len(merged.records), 'problem')} on {_count(len(merged.devices), 'device')}"
+    message = f"{target} holds {what}; {changed:,} of its entries are new or changed."
+    _done(as_json, message, cache=str(target), problems=len(merged.records), changed=changed)
+
+
+@click.command()
+@click.argument("files", nargs=-1, required=True)
+@click.option("--output", metavar="FILE", help="The cache to merge them into, made if it is missing. Default: --cache.")
+@no_binaries
+@options.cache
+@options.as_json
+def merge(files: Sequence[str], output: str | None, no_binaries: bool, cache: str | None, as_json: bool) -> None:
+    """Bring caches, bundles or text forms together. The order does not matter, and a second time changes nothing."""
+    _merge(files, cache_path(output or cache), no_binaries, as_json)
+
+
+@click.command("import")
+@click.argument("files", nargs=-1, required=True)
+@no_binaries
+@options.cache
+@options.as_json
+def import_(files: Sequence[str], no_binaries: bool, cache: str | None, as_json: bool) -> None:
+    """Add a text form or a bundle to the cache."""
+    _merge(files, cache_path(cache), no_binaries, as_json)
+
+
+@click.command()
+@options.model(required=False)
+@click.option("--layer", metavar="NAME", help="Only this layer of the model, and those equal to it.")
+@click.option("--op", metavar="OPERATOR", help="One operator instead of a model.")
+@click.option("--shape", metavar="TEXT", help="Its shape, as for `tune`.")
+@click.option("--backend", type=click.Choice(["cpu", "opencl"]), help="Default: the one that it runs on now.")
+@click.option("--family", metavar="NAME", help="Default: the winner's.")
+@click.option("--config", metavar="TEXT", help="Parameters to change, such as 'mr=4 threads=1'.")
+@click.option("--remove", is_flag=True, help="Take the pins off.")
+@options.input_shapes
+@options.device
+@options.threads
+@options.cache
+@options.as_json
+def pin(
+    backend: str | None, family: str | None, config: str | None, remove: bool, as_json: bool, **settings: Any
+) -> None:
+    """Fix how a layer runs on this machine. Tuning, merging and pruning then leave it alone."""
+    from autotune.backends.device import description_of
+    from autotune.cache import Store
+    from autotune.cache.codecs import config_text, parse_config
+    from autotune.runtime.knowledge import Knowledge
+    from autotune.runtime.pinning import chosen_pick, set_pin
+    from autotune.runtime.plan_keys import machine_for
+    from autotune.runtime.planner import tuned_cores
+
+    words = (config or "").replace(",", " ").split()
+    if len(changes := parse_config(" ".join(words))) != len(words):
+        raise InputError(f"malformed configuration {config!r}; write it as 'mr=4 threads=1'")
+    store = Store(cache_path(settings["cache"]))
+    knowledge = Knowledge(store.read())
+    side = "opencl" if backend == "opencl" else "auto"
+    machine = tuned_cores(machine_for(settings["device"], settings["threads"], side, knowledge.contents), knowledge)
+    picks = _running(machine, knowledge, settings)
+    for problem, now in picks.items() if backend or family or changes else ():
+        picks[problem] = chosen_pick(problem, machine.devices[backend or now.backend], knowledge, family, changes)
+    with store.editing() as (contents, _):
+        for device in machine.devices.values():
+            contents.devices.setdefault(device.key, description_of(device))
+        changed = sum(set_pin(contents, machine, problem, None if remove else pick) for problem, pick in picks.items())
+    lines = [
+        f"{problem}: {pick.family.key} {config_text(pick.config)}" for problem, pick in picks.items() if not remove
+    ]
+    summary = f"{'Removed' if remove else 'Set'} {_count(changed, 'pin')} in {store.path}."
+    _done(as_json, "\n".join([*lines, summary]), cache=str(store.path), changed=changed, pins=lines)
+
+
+def _running(machine: Any, knowledge: Any, settings: dict[str, Any]) -> dict[Any, Any]:
+    """The problems that the options name, each with the pick that it has now."""
+    from autotune.ops import make_problem
+    from autotune.runtime.picker import best_known, tuned_form
+    from autotune.runtime.planner import decide
+
+    if (settings["model"] is None) == (settings["op"] is None or settings["shape"] is None):
+        raise InputError("give either --model, perhaps with --layer, or --op with --shape")
+    if settings["model"] is None:
+        problem = make_problem(settings["op"], settings["shape"])
+        return {tuned_form(problem): best_known(problem, machine, knowledge).pick}
+    (model,) = options.read_models([settings["model"]], settings["input_shapes"])
+    planned = decide(model, machine, "auto", knowledge)
+    layers = [
+        pair
+        for pair in zip(planned.network.layers, planned.decisions.picks, strict=True)
+        if not pair[0].problem.falls_back
+    ]
+    if settings["layer"] not in (None, *(names := {layer.name for layer, _ in layers})):
+        raise unknown_name("layer", settings["layer"], names)
+    return {layer.problem: pick for layer, pick in layers if settings["layer"] in (None, layer.name)}
+
+
+@click.command()
+@options.models(required=False, help="Keep only what this model needs. Repeat it for several.")
+@options.input_shapes
+@click.option("--drop-device", "devices", multiple=True, metavar="KEY", help="A device, by its key in `cache show`.")
+@click.option("--dry-run", is_flag=True, help="Only count what would go.")
+@options.cache
+@options.as_json
+def prune(
+    models: Sequence[str],
+    input_shapes: dict[str | None, str],
+    devices: Sequence[str],
+    dry_run: bool,
+    cache: str | None,
+    as_json: bool,
+) -> None:
+    """Drop stale entries, and code that no plan needs. Pins stay."""
+    from autotune.cache import Store
+    from autotune.runtime.pruning import prune
+
+    store = Store(cache_path(cache))
+    store.read_whole()  # a missing file is named, not made
+    gone = prune(store, options.read_models(models, input_shapes), devices, dry_run)
+    counts = ", ".join(f"{count:,} of its {table}" for table, count in sorted(gone.items())) or "nothing"
+    _done(as_json, f"{store.path} {'would lose' if dry_run else 'lost'} {counts}.", cache=str(store.path), removed=gone)

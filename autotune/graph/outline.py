@@ -1,0 +1,85 @@
+"""A graph as lines of JSON, with its constants' shapes but not their values."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from autotune.errors import InputError
+from autotune.graph.graph import Graph, Node
+from autotune.ops import Array, Shape
+from autotune.ops.catalogue import parse_problem, problem_for
+from autotune.ops.fallback import Subgraph
+from autotune.ops.shapes import align, check_size
+
+
+@dataclass(frozen=True, eq=False)
+class _Absent(Subgraph):
+    """Stands for nodes of another framework, which an outline only names."""
+
+    framework: str
+    operators: tuple[str, ...]
+    result: Shape
+
+    def open(self, threads: int) -> Callable[..., Array]:
+        raise InputError(f"{', '.join(self.operators)} runs in {self.framework}; load the model's own file")
+
+
+def to_outline(graph: Graph) -> list[str]:
+    header = {"name": graph.name, "outputs": list(graph.outputs.items()), "types": graph.types, "notes": graph.notes}
+    lines: list[Any] = [header]
+    lines += [["input", name, graph.shapes[name]] for name in graph.inputs]
+    lines += [["constant", name, graph.shapes[name]] for name in graph.constants]
+    for node in graph.nodes:
+        runs = node.problem["runs"] if node.problem.falls_back else None
+        what = [runs.framework, runs.operators, runs.result] if runs else node.problem.text
+        lines.append(["node", node.name, [node.label, what, node.inputs]])
+    return [json.dumps(line, separators=(",", ":")) for line in lines]
+
+
+def from_outline(lines: Sequence[str], values: Callable[[str], Array] | None = None) -> Graph:
+    """Without `values`, each constant is ones that take no memory: enough to plan a model, and to build its kernels.
+
+    Every shape is checked, so an outline from anywhere gives a graph whose kernels stay inside their tensors.
+    """
+    try:
+        header, *entries = map(json.loads, lines)
+        types = {name: np.dtype(kind).name for name, kind in header["types"].items()}
+        graph = Graph(str(header["name"]), outputs=dict(header["outputs"]), types=types, notes=list(header["notes"]))
+        for kind, name, details in entries:
+            if name in graph.shapes or not isinstance(name, str):
+                raise ValueError(name)
+            if kind == "node":
+                _add_node(graph, name, *details)
+            elif kind == "input":
+                graph.input(name, _shape(details))
+            else:
+                shape = graph.shapes[name] = _shape(details)
+                graph.constants[name] = values(name).reshape(shape) if values else np.broadcast_to(np.float32(1), shape)
+        graph.output_shapes  # noqa: B018  (each output exists)
+    except InputError:
+        raise
+    except (ValueError, TypeError, KeyError, AttributeError) as error:
+        raise InputError(f"a stored graph cannot be read ({error!r}); tune or export the model again") from None
+    return graph
+
+
+def _shape(sizes: Sequence[int]) -> Shape:
+    if not all(type(size) is int and size >= 0 for size in sizes):
+        raise ValueError(sizes)
+    check_size(tuple(sizes))
+    return tuple(sizes)
+
+
+def _add_node(graph: Graph, name: str, label: str, what: Any, inputs: Sequence[str]) -> None:
+    shapes = [graph.shapes[tensor] for tensor in inputs]
+    if isinstance(what, str):
+        problem = parse_problem(what)
+    else:
+        problem = problem_for("fallback", shapes, {"runs": _Absent(what[0], tuple(what[1]), _shape(what[2]))})
+    if any(align(given, len(wanted)) != wanted for given, wanted in zip(shapes, problem.operands, strict=True)):
+        raise ValueError(name)
+    graph.nodes.append(Node(name, problem, tuple(inputs), str(label)))
+    graph.shapes[name] = problem.result

@@ -1,0 +1,81 @@
+"""Makes a bundle of a cache."""
+
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass
+from pathlib import Path
+
+from autotune.backends.machine import find_machine
+from autotune.cache import Contents, ModelKey
+from autotune.cache.bundle import BundleWriter, writing_bundle
+from autotune.errors import InputError
+from autotune.graph.outline import to_outline
+from autotune.runtime.binding import flatten
+from autotune.runtime.bundle_code import Gatherer
+from autotune.runtime.frozen import program_entry
+from autotune.runtime.knowledge import Knowledge
+from autotune.runtime.plan import Planned
+from autotune.runtime.planner import Model, decide
+from autotune.runtime.starting import planned_layers
+from autotune.runtime.stored import stored_models, stored_plans
+
+
+@dataclass(frozen=True)
+class Bundled:
+    plans: int
+    kernels: int
+    notes: list[str]
+
+
+def write_bundle(
+    path: Path, cache: Path, contents: Contents, models: Sequence[Model], *, binaries: bool, weights: bool
+) -> Bundled:
+    """`contents` are the decisions that it gets. With `weights`, `models` are the sizes of one model."""
+    for model in models if weights else ():
+        refuse_fallback(model, "a bundle cannot hold")
+    found = list(stored_plans(contents, models or stored_models(contents)))
+    plans, notes = [planned for _, _, planned in found], []
+    for model in (model for model in models if all(model is not tuned for _, tuned, _ in found)):
+        notes.append(f"{model.graph.name} has no plan in this cache, so it gets what this machine would run untuned")
+        plans.append(decide(model, find_machine("cpu"), "cpu", Knowledge(contents)))
+    gatherer = Gatherer(cache, contents)
+    code = gatherer.binaries(plans) if binaries else []
+    with writing_bundle(path, contents) as bundle:
+        bundle.add_binaries(code)
+        for model in models if weights else ():
+            _add_graph(bundle, model)
+        for key, _, planned in found if weights and binaries else ():
+            _add_program(bundle, key, planned)
+    return Bundled(len(found), sum(len(binary.symbols) for binary in code), notes + gatherer.notes)
+
+
+def refuse_fallback(model: Model, refusal: str) -> None:
+    if model.graph.head:
+        outputs = ", ".join(map(repr, model.graph.head.outputs))
+        raise InputError(f"{refusal} the head that makes {outputs} in onnxruntime; cut it off with --outputs")
+    for node in (node for node in model.graph.nodes if node.problem.falls_back):
+        runs = node.problem["runs"]
+        what = f"layer {node.label or node.name!r} ({', '.join(runs.operators)}), which runs in {runs.framework}"
+        raise InputError(f"{refusal} {what}; cut the graph before it with --outputs")
+
+
+def _add_graph(bundle: BundleWriter, model: Model) -> None:
+    graph = model.graph
+    bundle.manifest.setdefault("models", []).append(
+        {"digest": model.digest, "inputs": list(graph.input_shapes.items())}
+    )
+    constants = {name: bundle.add_array(values) for name, values in graph.constants.items()}
+    bundle.manifest[f"graph {model.digest}"] = {"outline": to_outline(graph), "constants": constants}
+
+
+def _add_program(bundle: BundleWriter, key: ModelKey, planned: Planned) -> None:
+    network = planned.network
+    flat = flatten(planned.plan(), network.constants)
+    bundle.manifest[program_entry(key)] = {
+        "program": flat.program.to_json(),
+        "cores": planned.decisions.cores,
+        "constants": [bundle.add_array(packed.compute(network.constants)) for packed in flat.packed],
+        "floats": sum(values.size for values in network.constants.values()),
+        "layers": list(map(astuple, planned_layers(planned))),
+        "types": network.types,
+        "notes": network.notes,
+    }

@@ -1,0 +1,82 @@
+"""Tunes what a cache lacks: the problems in a log of misses, and its own stale entries."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from autotune.backends.machine import Machine, find_machine
+from autotune.cache.misses import read_misses
+from autotune.errors import InputError
+from autotune.ops import Problem
+from autotune.paths import absolute
+from autotune.runtime.knowledge import Knowledge
+from autotune.runtime.plan_keys import check_placement
+from autotune.runtime.planner import tuned_cores
+from autotune.runtime.similarity import parsed
+from autotune.runtime.sources import Sources
+from autotune.tuning.api import tune
+from autotune.tuning.budget import parse_budget
+from autotune.tuning.report import Progress, Report
+from autotune.tuning.series import combined, in_series
+
+BATCH_PROBLEMS = 32
+BATCH_BYTES = 256 << 20
+
+
+def tune_backlog(misses: str | None, stale: bool, *, budget: str, progress: Progress, **settings: Any) -> Report:
+    """The most frequent misses go first. What the budget cannot serve is left for the same command to go on with."""
+    seconds, sources, side = (
+        parse_budget(budget),
+        Sources.of(settings["cache"], settings["overlay"]),
+        settings["placement"],
+    )
+    knowledge = Knowledge(sources.read(), shipped=False)
+    machine = tuned_cores(find_machine(check_placement(side, settings["device"]), settings["threads"]), knowledge)
+    devices = [device for backend, device in machine.devices.items() if side in ("auto", backend)]
+    listed = [*(_logged(absolute(misses), progress) if misses is not None else ()), *_own(knowledge, machine) * stale]
+    groups: dict[bool, list[Problem]] = {False: [], True: []}
+    for problem in dict.fromkeys(listed):
+        origins = {next((k.origin for k in knowledge.stored(problem, device)), "missing") for device in devices}
+        if origins != {"exact"} or settings["retune"]:
+            groups["missing" not in origins and not settings["retune"]].append(problem)
+
+    def one(problems: list[Problem], only_retime: bool, share: float, part: Progress) -> Report:
+        return tune(problems, budget=share, progress=part, only_retime=only_retime, **settings)
+
+    parts = [(batch, only_retime) for only_retime, problems in groups.items() for batch in _batches(problems)]
+    if not parts:
+        note = "nothing to do: none of these problems is missing or stale on this machine"
+        progress.note(note)
+        return Report("0 problems", str(sources.overlay or sources.cache), {}, 0, {}, 0, [], notes=[note])
+    reports = in_series([partial(one, *part) for part in parts], seconds, progress, optional=True)
+    if left := sum(len(batch) for batch, _ in parts[len(reports) :]):
+        reports[-1].notes.append(f"the budget ran out with {left} problems left; the same command goes on with them")
+        progress.note(reports[-1].notes[-1])
+    return combined(reports, f"{sum(report.problems for report in reports)} problems")
+
+
+def _logged(path: Path, progress: Progress) -> list[Problem]:
+    found = list(map(parsed, read_misses(path)))
+    if found and not any(found):
+        raise InputError(
+            f"{path} lists no problem, such as `matmul 67x512x8691`; name the file that a picker logged to"
+        )
+    if skipped := found.count(None):
+        progress.note(f"{skipped} of the lines of {path} name no problem that this version knows, and are skipped")
+    return list(filter(None, found))
+
+
+def _own(knowledge: Knowledge, machine: Machine) -> list[Problem]:
+    """Those that are stale on some device of this machine."""
+    devices = {(device.key, device.core_set): device for device in machine.devices.values()}
+    held = ((parsed(key.problem), devices[key[:2]]) for key in knowledge.contents.records if key[:2] in devices)
+    return [problem for problem, device in held if problem and knowledge.best(problem, device).origin == "stale"]
+
+
+def _batches(problems: list[Problem]) -> list[list[Problem]]:
+    found: list[list[Problem]] = []
+    for problem in problems:
+        if not found or len(found[-1]) == BATCH_PROBLEMS or sum(p.bytes for p in (*found[-1], problem)) > BATCH_BYTES:
+            found.append([])
+        found[-1].append(problem)
+    return found

@@ -1,0 +1,71 @@
+"""Several tunes within one budget: the batches of a log of misses, or the sizes of a model."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from autotune.tuning.report import Progress, Report
+
+LEAST_SECONDS = 5  # a tune with less does little but start
+
+
+class _Part(Progress):
+    """Shows one tune as a stretch of the whole."""
+
+    def __init__(self, whole: Progress, offset: float, allowed: float, trials: int, said: set[str]) -> None:
+        self._whole, self._offset, self._allowed, self._trials, self._said = whole, offset, allowed, trials, said
+
+    def note(self, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            self._whole.note(message)
+
+    def update(self, stage: str, elapsed: float, allowed: float, trials: int) -> None:
+        self._whole.update(stage, self._offset + elapsed, self._allowed, self._trials + trials)
+
+
+def in_series(
+    tunes: Sequence[Callable[[float, Progress], Report]], seconds: float, progress: Progress, *, optional: bool
+) -> list[Report]:
+    """Each gets an equal share, so that the same command finds the same jobs again. `optional` ones that the budget
+    cannot serve are left for the next run."""
+    started, reports, said = progress.started or time.monotonic(), list[Report](), set[str]()
+    share = max(seconds / len(tunes), min(LEAST_SECONDS, seconds) * optional)
+    for tune in tunes:
+        elapsed = time.monotonic() - started
+        if optional and elapsed + 0.8 * share > seconds and any(report.trials for report in reports):
+            break
+        part = _Part(progress, elapsed * bool(reports), seconds, sum(report.trials for report in reports), said)
+        part.started = None if reports else started
+        reports.append(tune(share, part))
+    return reports
+
+
+def combined(reports: Sequence[Report], name: str) -> Report:
+    """Times are summed over the parts."""
+    sums: defaultdict[str, defaultdict[str, float]] = defaultdict(lambda: defaultdict(float))
+    operators: dict[str, dict[str, Any]] = {}
+    for report in reports:
+        for field in ("latency_ms", "phases"):
+            for key, value in getattr(report, field).items():
+                sums[field][key] += value
+        for row in report.operators:
+            total = operators.setdefault(row["op"], {"op": row["op"], "layers": 0, "ms": {}, "placed": {}})
+            total["layers"] += row["layers"]
+            for part in ("ms", "placed"):
+                total[part] |= {key: total[part].get(key, 0) + (value or 0) for key, value in row[part].items()}
+    totals: dict[str, Any] = {
+        field: sum(getattr(r, field) for r in reports) for field in ("problems", "trials", "failed", "seconds")
+    }
+    return replace(
+        reports[0],
+        model=name,
+        latency_ms=dict(sums["latency_ms"]),
+        phases=dict(sums["phases"]),
+        max_error=max(report.max_error for report in reports),
+        operators=list(operators.values()),
+        notes=list(dict.fromkeys(note for report in reports for note in report.notes)),
+        **totals,
+    )
