@@ -137,6 +137,7 @@ LAYERS = [
     *cases("Crop", [[IMAGE, (2, 4, 5)], [IMAGE, (4, 5)]], "0=2 1=1"),
     *cases("Padding", [MATRIX, IMAGE, VOLUME], *(f"0=1 1=2 2=3 3=0 4={kind} 5=0.5" for kind in range(3))),
     *cases("Padding", [IMAGE, VOLUME], "7=1 8=2"),
+    *cases("CopyTo", [[IMAGE, (2, 9, 3)], [VOLUME, (2, 3, 5, 1)]], "0=4 2=1", "-23309=2,2,-3 -23311=2,0,-1"),
     *cases("Padding", [IMAGE], "0=1 3=2 6=4"),
     *cases("ShuffleChannel", [(6, 3, 4)], "0=2", "0=2 1=1"),
     *(case for kind in ("PixelShuffle", "Reorg") for case in cases(kind, [(8, 4, 7)], "0=2", "0=2 1=1")),

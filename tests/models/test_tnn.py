@@ -79,6 +79,8 @@ VALUES = {
     "ShuffleChannel 2": lambda x: x[:, [0, 2, 1, 3]],
     "StridedSlice 4 0 1 0 2 4 0 3 0 -1 4 1 1 2 1": lambda x: x[:, 1:3, ::2, 2:-1],
     "StridedSliceV2 1 1 1 2147483647 1 3 1 2": lambda x: x[..., 1::2],
+    "ArgMaxOrMin 1 1 1 0": lambda x: x.argmax(1, keepdims=True) * 1.0,
+    "ArgMaxOrMin 0 -1 0 1": lambda x: x.argmin(3) * 1.0,
     "Squeeze 1 0": lambda x: x[0],
 }
 
@@ -89,6 +91,11 @@ def test_layers_without_weights_match_numpy(tmp_path, text):
     x = graph.random_inputs()["x"].astype(float)
     np.testing.assert_allclose(graph.reference({"x": x})["y"], VALUES[text](x), atol=1e-6, strict=True)
     assert graph.notes == []
+
+
+def test_a_stored_index_is_guessed_and_told(tmp_path):
+    graph = one_layer(tmp_path, "Gather 2 0 1")
+    assert graph.output_shapes == {"y": (1, 4, 10)} and "index 0" in graph.notes[0]
 
 
 def test_version_two_has_several_typed_inputs(tmp_path):

@@ -15,6 +15,8 @@ from autotune.ops import Array, Shape, format_shape
 MAX_MADE_UP = 2**28
 """The most values that a reader may allocate on the word of a text alone: 1 GiB."""
 
+INT8_WARNING = "Warning: the model is int8 and is read as its float equivalent, so times and results are those of fp32"
+
 _ACTIVE_SHIFT = 1.2
 """The mean ahead of an activation, in deviations. At 0, each ReLU magnifies the relative rounding error 1.21 times,
 which is 10⁸ times over a hundred layers. Here that is 1.04, or 50 times, and a ninth of the values are still cut."""

@@ -10,6 +10,7 @@ from autotune.models.files import check_file
 from autotune.models.layered.layer import Layer
 from autotune.models.layered.net import Net, in_order, missing_blob, pruned, without_head
 from autotune.models.layered.walk import UnsupportedLayersError, Walk, unknown_kinds
+from autotune.models.layered.weights import INT8_WARNING
 from autotune.models.ncnn.converters import CONVERTERS
 from autotune.models.ncnn.inputs import input_sizes
 from autotune.models.ncnn.layout import int8_term, slots
@@ -51,7 +52,7 @@ def read_ncnn(path: Path, input_shapes: InputShapes | None = None) -> Graph:
         if has_weights:
             notes.append(f"There is no {weights_path.name!r} beside the model, so its weights are random")
     if is_int8:
-        notes.append("Warning: the model is int8 and is read as its float equivalent, so times and results are fp32's")
+        notes.append(INT8_WARNING)
     graph.notes[:0] = notes
     for blob in {blob for layer in net.layers if layer.kind == "Embed" for blob in layer.inputs} & shapes.keys():
         graph.types[blob] = "int32"

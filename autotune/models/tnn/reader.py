@@ -9,12 +9,13 @@ from autotune.graph import Graph
 from autotune.models.layered.layer import Layer, quoted
 from autotune.models.layered.net import Net, in_order, missing_blob, pruned, without_head
 from autotune.models.layered.walk import Walk
+from autotune.models.layered.weights import INT8_WARNING
 from autotune.models.sizes import InputShapes, resolve_shapes
 from autotune.models.tnn.converters import CONVERTERS
 from autotune.models.tnn.proto import Proto, parse_proto
 
 _ANCHORS = ("PriorBox",)
-_HEADS = ("DetectionOutput", "DetectionPostProcess", "NonMaxSuppression", "RoiPooling", "RoiAlign")
+_HEADS = ("DetectionOutput", "DetectionPostProcess", "NonMaxSuppression", "Proposal", "ROIPooling", "RoiAlign")
 _TAKE_CONSTANTS = {"Add", "Sub", "Mul", "Div", "Maximum", "Minimum", "SquaredDifference", "Greater", "Less", "Equal"}
 
 
@@ -29,7 +30,7 @@ def read_tnn(path: Path, input_shapes: InputShapes | None = None) -> Graph:
     notes = ["A .tnnproto holds no weights and its .tnnmodel is not read, so the weights are random"]
     notes = notes if walk.weights.made_up else []
     if proto.is_int8:
-        notes.append("Warning: the model is int8 and is read as its float equivalent, so times and results are fp32's")
+        notes.append(INT8_WARNING)
     graph.notes[:0] = notes
     return graph
 
@@ -55,7 +56,7 @@ def _without_hidden_sizes(layers: Sequence[Layer], proto: Proto) -> list[Layer]:
     data, known = set(proto.inputs), set(proto.inputs)
     result = []
     for layer in layers:
-        hidden = [blob for blob in layer.inputs[1:] if blob not in known]
+        hidden = [blob for blob in layer.inputs[1:] if blob not in known or blob in data]
         if layer.kind == "LSTMONNX":
             layer = replace(layer, inputs=layer.inputs[:1] + layer.inputs[4:] * data.issuperset(layer.inputs[4:]))
         elif hidden and _states_its_target(layer):

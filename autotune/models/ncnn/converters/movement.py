@@ -161,6 +161,28 @@ def _crop(build: LayerBuilder, call: Call) -> Value:
     return x
 
 
+@converts("CopyTo")
+def _copy_to(build: LayerBuilder, call: Call) -> Value:
+    """The first blob, with the second written into it."""
+    layer, shape = call.layer, build.shape(call[0])
+    offsets = {axis: layer.integer(_CROP_KEYS[name][0]) for axis, name in enumerate(letters(shape)) if axis}
+    starts = layer.integers(9)
+    for axis, start in zip(layer.integers(11) or range(len(starts)), starts, strict=True):
+        axis = blob_axis(build, call[0], axis)
+        offsets[axis] = 0 if start == OPEN else start % shape[axis]
+
+    def pasted(x: Value, patch: Value, axis: int) -> Value:
+        if axis == len(shape):
+            return patch
+        start, end = offsets[axis], offsets[axis] + build.shape(patch)[axis]
+        middle = pasted(build.take(x, axis, range(start, end)), patch, axis + 1)
+        return build.concat(
+            [build.take(x, axis, range(start)), middle, build.take(x, axis, range(end, shape[axis]))], axis
+        )
+
+    return pasted(call[0], build.expand(with_rank(build, call[1], len(shape)), (shape[0], *[1] * (len(shape) - 1))), 1)
+
+
 @converts("Padding")
 def _padding(build: LayerBuilder, call: Call) -> Value:
     layer, x, rank = call.layer, call[0], len(build.shape(call[0]))

@@ -10,7 +10,7 @@ from autotune.models.tnn.converters.table import converts, with_rank
 _UNARY = {kind: kind.lower() for kind in ("Abs", "Neg", "Exp", "Log", "Sqrt", "Rsqrt", "Reciprocal", "Sign", "Erf")}
 _UNARY |= {kind: kind.lower() for kind in ("Sin", "Cos", "Tan", "Floor", "Ceil", "Square", "Softplus", "Softsign")}
 _UNARY |= {kind: kind.lower() for kind in ("ReLU", "ReLU6", "Sigmoid", "Tanh", "GELU")}
-_UNARY |= {"Swish": "silu", "LogSigmoid": "log_sigmoid"}
+_UNARY |= {"Swish": "silu", "LogSigmoid": "log_sigmoid", "Relu": "relu", "Relu6": "relu6"}
 _BINARY = {kind: kind.lower() for kind in ("Add", "Sub", "Mul", "Div", "Greater", "Less", "Equal")}
 _BINARY |= {"Maximum": "max", "Minimum": "min", "SquaredDifference": "sub", "BiasAdd": "add"}
 _FLOAT_TYPES = (0, 1, 4)

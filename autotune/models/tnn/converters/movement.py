@@ -13,6 +13,7 @@ from autotune.models.subpixel import depth_to_space
 from autotune.models.tnn.converters.table import converts, lists, numbers, rest, with_rank
 
 _PAD_MODES = ("constant", "reflect", "edge")
+_GUESSED_INDEX = "The indices of Gather layers are in the .tnnmodel, so each is taken to be the single index 0"
 
 
 @converts("Reformat", "Dropout", "Identity")
@@ -106,9 +107,15 @@ def _slice(build: LayerBuilder, call: Call) -> Value:
 
 @converts("Gather")
 def _gather(build: LayerBuilder, call: Call) -> Value:
-    if call.layer.integer(1) or call.layer.integer(2, 1):
+    layer, x, shape = call.layer, call[0], build.shape(call[0])
+    if not layer.integer(1) and not layer.integer(2, 1):
+        return build.add("gather", x, call[1], axis=layer.integer(0))
+    if layer.integer(1) or not isinstance(x, str):
         raise UnsupportedError("with an operand that only the .tnnmodel has")
-    return build.add("gather", call[0], call[1], axis=call.layer.integer(0))
+    if _GUESSED_INDEX not in build.graph.notes:
+        build.graph.notes.append(_GUESSED_INDEX)
+    axis = build.axis(layer.integer(0), len(shape))
+    return build.reshape(build.take(x, axis, range(1)), shape[:axis] + shape[axis + 1 :] or (1,))
 
 
 @converts("Pad")

@@ -1,5 +1,7 @@
 """Normalisations, reductions and softmax."""
 
+import numpy as np
+
 from autotune.models.builder import Value
 from autotune.models.layered import formulas
 from autotune.models.layered.call import Call, LayerBuilder
@@ -17,7 +19,7 @@ def _affine(build: LayerBuilder, call: Call, x: Value, shape: Shape | None = Non
     return build.add("add", y, call.weights.shifts("bias", shape, y, activated=call.activated)) if shifted else y
 
 
-@converts("BatchNormCxx", "BatchNorm")
+@converts("BatchNormCxx", "BatchNorm", "BatchNormalization")
 def _batch_norm(build: LayerBuilder, call: Call) -> Value:
     return _affine(build, call, call[0])
 
@@ -78,3 +80,17 @@ def _reduce(build: LayerBuilder, call: Call) -> Value:
     return (
         y if call.layer.integer(0) else build.reshape(y, [n for axis, n in enumerate(shape) if axis not in axes] or [1])
     )
+
+
+@converts("ArgMaxOrMin")
+def _place_of_extreme(build: LayerBuilder, call: Call) -> Value:
+    """The first place that holds it, or the last."""
+    layer, x, shape = call.layer, call[0], build.shape(call[0])
+    axis, is_last = build.axis(layer.integer(1), len(shape)), bool(layer.integer(3))
+    is_extreme = build.add("equal", x, build.reduce(x, call.choice(0, ("min", "max"), "mode"), [axis]))
+    build.charge(shape[axis])
+    offset = 0 if is_last else shape[axis]  # the places that are not chosen count as 0, so they must lose
+    places = np.arange(-offset, shape[axis] - offset, dtype=np.float32).reshape(-1, *[1] * (len(shape) - 1 - axis))
+    y = build.reduce(build.add("mul", is_extreme, places), "max" if is_last else "min", [axis])
+    y = formulas.affine(build, y, 1, offset)
+    return y if layer.integer(2, 1) else build.reshape(y, shape[:axis] + shape[axis + 1 :] or (1,))

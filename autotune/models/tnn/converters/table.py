@@ -4,7 +4,7 @@ from autotune.models.builder import Builder, Value
 from autotune.models.layered.call import Call, Converters, UnsupportedError
 from autotune.models.layered.layer import Layer
 
-converts = Converters(("ReLU", "ReLU6", "PReLU", "Clip", "Elu", "Selu", "GELU", "Swish", "HardSwish"))
+converts = Converters(("ReLU", "Relu", "ReLU6", "Relu6", "PReLU", "Clip", "Elu", "Selu", "GELU", "Swish", "HardSwish"))
 
 
 def lists(layer: Layer, position: int, count: int) -> list[list[int]]:
