@@ -98,6 +98,14 @@ def test_a_stored_index_is_guessed_and_told(tmp_path):
     assert graph.output_shapes == {"y": (1, 4, 10)} and "index 0" in graph.notes[0]
 
 
+def test_random_filters_sum_a_constant_image_exactly(tmp_path):
+    """Or a comparison after them would differ between fp32 and float64 wherever it is close."""
+    graph = read_model(write_proto(tmp_path, "Power p 1 1 x p 0 1 0\nConvolution c 1 1 p y 1 4 2 9 9 1 1 0 0 0 -1"))
+    (weights,) = graph.constants.values()
+    y = graph.reference(graph.random_inputs())["y"]
+    assert y.all() and (y[0, :, 0, 0] == weights.sum((1, 2, 3))).all()
+
+
 def test_version_two_has_several_typed_inputs(tmp_path):
     inputs = "a:0 2 3 4 0 : b 2 3 1 3"
     graph = read_model(write_proto(tmp_path, "Greater g 2 1 a:0 b y 1", inputs=inputs, magic=4206624772))

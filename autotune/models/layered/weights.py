@@ -61,7 +61,13 @@ class Weights:
         """
         (mean, deviation), row = self.spread(x), math.prod(shape[1:])
         if not self._spreads or terms or row < 4 or deviation <= 0.01 * abs(mean):
-            return self.around(name, shape, 0, math.sqrt(3 / (terms or row or 1)) / (math.hypot(mean, deviation) or 1))
+            reach = math.sqrt(3 / (terms or row or 1)) / (math.hypot(mean, deviation) or 1)
+            values = self.around(name, shape, 0, reach)
+            if deviation:
+                return values
+            # A constant input gives every output the same rounding error. On a binary grid there is none.
+            step = 2.0 ** (math.floor(math.log2(reach)) - 8)
+            return np.round(values / step) * step
         values = self._take(name, shape).reshape(-1, row)
         values -= values.mean(axis=1, keepdims=True)
         values *= math.sqrt(12 / (row - 1)) / deviation
