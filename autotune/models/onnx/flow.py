@@ -80,13 +80,40 @@ class Flow:
             [helper.make_empty_tensor_value_info(name) for name in outputs],
             [numpy_helper.from_array(self.constants[name], name) for name in outside if name in self.constants],
         )
+        return self._part_of(graph, inputs, outputs, {operator_label(step.node) for step in steps})
+
+    def as_stated(self, part: Part) -> Part:
+        """For a part that is the whole model: the file's own graph, with its arithmetic on shapes.
+
+        onnxruntime fuses by what it knows of shapes, so only this gives its results for the file to the last bit.
+        """
+        declared, original = self.file.inputs(), self.file.graph
+        if original.sparse_initializer:
+            return part
+        for name, sizes in declared.items():
+            if any(size not in (None, given) for size, given in zip(sizes or (), self.shapes[name], strict=False)):
+                return part
+        graph = helper.make_graph(
+            [self.file.self_contained(node) for node in original.node],
+            "whole",
+            [value for value in original.input if value.name in declared],
+            original.output,
+            [numpy_helper.from_array(self.constants[tensor.name], tensor.name) for tensor in original.initializer],
+            value_info=original.value_info,
+        )
+        return self._part_of(graph, list(declared), part.outputs, part.operators)
+
+    def _part_of(
+        self, graph: onnx.GraphProto, inputs: Sequence[str], outputs: Sequence[str], operators: Iterable[str]
+    ) -> Part:
         version = min(max(self.file.ir_version, _IR_VERSIONS[0]), _IR_VERSIONS[-1])
         try:
             model = helper.make_model(graph, opset_imports=self.file.opsets, ir_version=version).SerializeToString()
         except (ValueError, EncodeError):
             raise InputError("the layers that run in onnxruntime hold more than 2 GiB; split the model") from None
-        operators = tuple(sorted({operator_label(step.node) for step in steps}))
-        return Part(model, tuple((name, self.types[name].name) for name in inputs), tuple(outputs), operators)
+        return Part(
+            model, tuple((name, self.types[name].name) for name in inputs), tuple(outputs), tuple(sorted(operators))
+        )
 
     def type_proto(self, name: str) -> onnx.TypeProto:
         value = self.constants.get(name)

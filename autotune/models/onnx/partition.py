@@ -58,10 +58,12 @@ def _levels(steps: Sequence[Step]) -> dict[Step, int]:
         level = max((ready.get(name, 0) for name in step.reads), default=0)
         levels[step] = level | 1 if step in foreign else level + level % 2 * step.multiplies
         ready |= dict.fromkeys(step.makes, levels[step])
+    # What follows an integer product is its scale and bias, which onnxruntime fuses with it.
+    quantised = {level for step, level in levels.items() if step.node.op_type.startswith(_QUANTISED)}
     read_inside: set[tuple[str, int]] = set()
     for step in reversed(steps):
         level = levels[step]
-        if step in foreign or any((name, level) in read_inside for name in step.makes):
+        if step in foreign or level in quantised or any((name, level) in read_inside for name in step.makes):
             read_inside.update((name, level) for name in step.reads)
         else:
             levels[step] += level % 2

@@ -1,7 +1,7 @@
 """Reads an ONNX file into a graph. What has no kernel here becomes layers, and a head, that onnxruntime runs."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -68,8 +68,10 @@ def _with_fallback(walk: Walk, shapes: Mapping[str, Shape], outputs: list[str]) 
     if late := [name for name in outputs if name in flow.opaque]:
         head = OnnxHead(flow.part(flow.upstream(late, flow.opaque.__contains__), late), tuple(outputs))
         ours = list(dict.fromkeys([*ours, *(name for name, _ in head.part.inputs)])) or list(shapes)[:1]
-    parts = []
-    for work in partition(flow, ours):
+    parts, works = [], partition(flow, ours)
+    if not head and len(works) == 1 and isinstance(works[0], Part):
+        works = [flow.as_stated(works[0])]
+    for work in works:
         if isinstance(work, Step):
             results = convert(build, work.node, call_of(flow, work, tensors))
             tensors.update(zip(work.node.output, results, strict=False))
@@ -78,20 +80,24 @@ def _with_fallback(walk: Walk, shapes: Mapping[str, Shape], outputs: list[str]) 
             tensors |= _add_region(build, flow, work, [tensors[name] for name, _ in work.inputs])
     graph = _finish(flow, build, tensors, ours)
     graph.head = head
+    graph.notes += _notes(walk, parts, head)
+    return graph
+
+
+def _notes(walk: Walk, parts: list[Part], head: OnnxHead | None) -> Iterator[str]:
+    def reasons(operators: set[str]) -> str:
+        causes = {cause for cause in walk.unsupported if cause.split()[0] in operators}
+        others = len(operators - {cause.split()[0] for cause in causes})
+        return _listed(causes) + f" and {others} other operator{'s' * (others > 1)} next to that" * (others > 0)
+
     if parts:
         inside = {operator for part in parts for operator in part.operators}
-        causes = {cause for cause in walk.unsupported if cause.split()[0] in inside}
-        others = inside - {cause.split()[0] for cause in causes}
-        graph.notes.append(
-            f"onnxruntime runs {len(parts)} layer{'s' * (len(parts) > 1)}, untuned, for {_listed(causes)}"
-            + (f", with the {_listed(others)} nodes among them" if others else "")
-        )
+        yield f"onnxruntime runs {len(parts)} layer{'s' * (len(parts) > 1)} that cannot be tuned: {reasons(inside)}"
     if head:
-        graph.notes.append(
-            f"onnxruntime makes {', '.join(map(repr, late))} after each run ({_listed(head.part.operators)}), "
-            "as no fp32 tensor of a fixed size holds the result; tuning and timings leave that part out"
+        yield (
+            f"onnxruntime makes {', '.join(map(repr, head.part.outputs))} after each run, outside the plan, since "
+            f"no fp32 tensor of a fixed size can hold what it computes: {reasons(set(head.part.operators))}"
         )
-    return graph
 
 
 def _add_region(build: Builder, flow: Flow, part: Part, operands: list[Value]) -> dict[str, Value]:
