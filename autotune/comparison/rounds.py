@@ -116,12 +116,13 @@ def _stage(folder: Path, model: str, shapes: InputShapes | None, machine: Machin
         save_onnx(graph, onnx)
     else:  # peers get the user's own file; only the converter's output goes beside the link
         onnx.symlink_to(Path(model).resolve())
-    inputs = graph.random_inputs()
+    inputs = {name: x.astype(graph.types.get(name, x.dtype)) for name, x in graph.random_inputs().items()}
     for index, array in enumerate(inputs.values()):
         np.save(folder / f"input{index}.npy", array)
     setup = Setup(model, str(onnx), {name: list(a.shape) for name, a in inputs.items()}, machine.cpu.threads, options)
     (folder / "setup.json").write_text(json.dumps(asdict(setup)))
-    return setup, graph.reference(inputs), graph.flops
+    expected = graph.reference(inputs)
+    return setup, graph.head.open(1)(expected) if graph.head else expected, graph.flops
 
 
 def _summarise(model: str, engine: str, times: Mapping[str, Array], error: float) -> Result:

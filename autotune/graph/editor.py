@@ -18,6 +18,8 @@ class Editor(Graph):
         super().__init__(source.name, list(source.inputs), shapes=dict(source.shapes), constants=dict(source.constants))
         self._makers: dict[str, Node] = {}
         self._uses = Counter([*source.outputs.values(), *(t for node in source.nodes for t in node.inputs)])
+        self.rounded = {node.inputs[0] for node in source.nodes if node.op in ("floor", "ceil", "trunc", "round")}
+        """The tensors whose last bit can decide a whole number."""
         self.label = ""
         """Given to the nodes that a rule adds. A rule that absorbs a node into an earlier one sets that one's."""
 

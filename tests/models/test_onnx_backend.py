@@ -32,6 +32,8 @@ FALLS_BACK = (
     "MaxPool with its output 2 in use",
     "with peepholes",
     "of fractions",
+    "ScatterND with a reduction",
+    "with a diagonal or three operands",
     "of integers",
     "on integers past 2^24",
 )

@@ -91,7 +91,7 @@ def operand_order(graph: Editor, node: Node) -> str | None:
 def constant_arithmetic(graph: Editor, node: Node) -> str | None:
     """Subtracting or dividing by a constant is adding or multiplying, which fold into weights."""
     value = graph.constant_operand(node) if node.op in ("sub", "div") else None
-    if value is None:
+    if value is None or node.name in graph.rounded:  # 41 · (1 / 41) is less than 1
         return None
     if node.op == "sub":
         return graph.add("add", node.inputs[0], -value)

@@ -1,6 +1,6 @@
 """What a walk of a model found: its computed nodes in order, and what is known of each tensor."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -55,15 +55,15 @@ class Flow:
     def maker(self, name: str) -> Step | None:
         return self.steps[self._makers[name]] if name in self._makers else None
 
-    def upstream(self, names: Iterable[str], inside: Callable[[str], bool]) -> list[Step]:
-        """In order, the makers of `names`, and of whatever those read for which `inside` holds."""
+    def upstream(self, names: Iterable[str], inside: Container[str] = ()) -> list[Step]:
+        """In order, the makers of `names`, and of whatever those read that is `inside` or opaque."""
         found: set[int] = set()
         pending = list(names)
         while pending:
             index = self._makers.get(pending.pop())
             if index is not None and index not in found:
                 found.add(index)
-                pending += filter(inside, self.steps[index].reads)
+                pending += (name for name in self.steps[index].reads if name in inside or name in self.opaque)
         return [self.steps[index] for index in sorted(found)]
 
     def part(self, steps: Sequence[Step], outputs: Sequence[str]) -> Part:

@@ -83,11 +83,8 @@ def _by_rule(flow: Flow, step: Step) -> list[Result] | None:
 
 def _by_trial(flow: Flow, step: Step) -> list[Result] | None:
     """Runs the node on ones and on zeros, which takes both branches of an If, and changes any computed size."""
-
-    def is_no_tensor(name: str) -> bool:
-        return name in flow.opaque and name not in flow.shapes
-
-    part = flow.part([*flow.upstream(filter(is_no_tensor, step.reads), is_no_tensor), step], step.makes)
+    unshaped = [name for name in step.reads if name in flow.opaque and name not in flow.shapes]
+    part = flow.part([*flow.upstream(unshaped), step], step.makes)
     runner = part.open(1)
     deadline = threading.Timer(_TRIAL_SECONDS, runner.stop)
     deadline.start()

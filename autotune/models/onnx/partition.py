@@ -39,8 +39,7 @@ def partition(flow: Flow, outputs: Iterable[str]) -> list[Step | Part]:
         made = dict.fromkeys(name for step in steps for name in step.makes)
         if results := [name for name in made if name in needed and name not in flow.opaque]:
             # A value that cannot cross from an earlier part is computed again in this one.
-            inside = {*made, *flow.opaque}
-            work.append(part := flow.part(flow.upstream(results, inside.__contains__), results))
+            work.append(part := flow.part(flow.upstream(results, made), results))
             needed.update(name for name, _ in part.inputs)
     return work[::-1]
 

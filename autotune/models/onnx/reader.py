@@ -66,7 +66,7 @@ def _with_fallback(walk: Walk, shapes: Mapping[str, Shape], outputs: list[str]) 
     tensors: dict[str, Value] = {name: build.graph.input(name, shape) for name, shape in shapes.items()}
     ours, head = [name for name in outputs if name not in flow.opaque], None
     if late := [name for name in outputs if name in flow.opaque]:
-        head = OnnxHead(flow.part(flow.upstream(late, flow.opaque.__contains__), late), tuple(outputs))
+        head = OnnxHead(flow.part(flow.upstream(late), late), tuple(outputs))
         ours = list(dict.fromkeys([*ours, *(name for name, _ in head.part.inputs)])) or list(shapes)[:1]
     parts, works = [], partition(flow, ours)
     if not head and len(works) == 1 and isinstance(works[0], Part):

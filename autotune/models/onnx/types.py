@@ -37,6 +37,8 @@ def result_type(call: Call, index: int) -> np.dtype:
             return numpy_type(call.attributes["to"])
         case "CastLike" | "Where":
             return call.type_of(1)
+        case "OneHot":
+            return call.type_of(2)
         case "Dropout" if index:
             return BOOL
     return _FIXED.get(call.op) or call.type_of(0)

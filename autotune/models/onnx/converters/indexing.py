@@ -1,4 +1,4 @@
-"""Reading at indices."""
+"""Reading and writing at indices."""
 
 import math
 
@@ -6,6 +6,7 @@ import numpy as np
 
 from autotune.models.builder import Builder, Value
 from autotune.models.onnx.call import Call, UnsupportedError, converts
+from autotune.models.onnx.types import is_whole
 from autotune.ops import Array
 from autotune.ops.gather import EXACT_INTEGERS
 
@@ -67,3 +68,33 @@ def _gather_nd(build: Builder, call: Call) -> Value:
         starts = np.arange(0, rows, sizes.prod()).reshape(*shape[:batch], *[1] * (len(leading) + 1 - batch))
         flat = build.add("add", flat, starts)
     return build.add("gather", build.reshape(x, (rows, *shape[batch + depth :])), build.reshape(flat, leading))
+
+
+@converts("ScatterND")
+def _scatter_nd(build: Builder, call: Call) -> Value:
+    """Exporters write an assignment to a slice so. With the places known, it is a gather from both operands."""
+    x, indices, updates = call[0], call.constant(1, "indices"), call[2]
+    if indices is None or call.get("reduction", "none") != "none":
+        raise UnsupportedError("with a reduction")
+    shape, depth = build.shape(x), indices.shape[-1]
+    places = indices.reshape(-1, depth)
+    if ((places < np.negative(shape[:depth])) | (places >= shape[:depth])).any():
+        raise build.misfit("an index is outside its axis")
+    rows = math.prod(shape[:depth])
+    _require_exact(call, rows + len(places))
+    sources = np.arange(rows).reshape(shape[:depth])
+    sources[tuple(places.T)] = rows + np.arange(len(places))
+    both = build.concat([build.reshape(part, (-1, *shape[depth:])) for part in (x, updates)], 0)
+    return build.add("gather", both, sources)
+
+
+@converts("OneHot")
+def _one_hot(build: Builder, call: Call) -> Value:
+    (depth,), (off, on), shape = call.numbers("depth", 1), call.numbers("values", 2), build.shape(call[0])
+    _require_exact(call, depth)
+    axis = build.axis(call.get("axis", -1), len(shape) + 1)
+    x = build.reshape(call[0], (*shape[:axis], 1, *shape[axis:]))
+    x = x if is_whole(call.type_of(0)) else build.add("trunc", x)
+    positive = build.add("add", build.add("mul", build.add("less", x, 0), int(depth)), x)
+    hot = build.add("equal", positive, np.arange(int(depth)).reshape(-1, *[1] * (len(shape) - axis)))
+    return build.where(hot, np.asarray(on), np.asarray(off))

@@ -21,6 +21,8 @@ _REDUCTIONS = {
 }
 """What is applied before, the kind of reduction, and what is applied after."""
 
+_LONGEST_RUNNING_SUM = 1024
+
 
 def _reduced(build: Builder, op: str, x: Value, axes: Sequence[int]) -> Value:
     if op == "ReduceLogSumExp":
@@ -128,3 +130,17 @@ def _group_norm(build: Builder, call: Call) -> Value:
 def _lp_norm(build: Builder, call: Call) -> Value:
     norm = _reduced(build, "ReduceL1" if call.get("p") == 1 else "ReduceL2", call[0], [call.get("axis", -1)])
     return build.add("div", call[0], build.add("clip", norm, min=np.finfo(np.float32).tiny))  # zeros stay zeros
+
+
+@converts("CumSum")
+def _running_sum(build: Builder, call: Call) -> Value:
+    """As a product with a triangle of ones, which suits the short axes of masks and positions."""
+    rank = len(shape := build.shape(call[0]))
+    axis = build.axis(call.numbers("axis", 1)[0], rank)
+    if shape[axis] > _LONGEST_RUNNING_SUM:
+        raise UnsupportedError(f"of more than {_LONGEST_RUNNING_SUM} values")
+    triangle = np.triu(np.ones((shape[axis],) * 2, np.float32), call.get("exclusive", 0))
+    order = [*range(axis), *range(axis + 1, rank), axis]
+    x = build.transpose(call[0], order)
+    y = build.add("matmul", build.reshape(x, (-1, shape[axis])), triangle.T if call.get("reverse") else triangle)
+    return build.transpose(build.reshape(y, build.shape(x)), np.argsort(order).tolist())
