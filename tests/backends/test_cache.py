@@ -91,7 +91,8 @@ def test_a_damaged_binary_is_never_returned(cache):
     save_binaries(cache, [Binary("x86/gcc 12", ("a", "b"), b"code")])
     assert [(b.symbols, b.content) for b in find_binaries(cache, "x86/gcc 12", ["a", "c"])] == [(("a",), b"code")]
     sql(cache, "UPDATE binaries SET content = X'636f6466'")
-    assert find_binaries(cache, "x86/gcc 12", ["a"]) == []
+    with pytest.warns(RuntimeWarning, match="damaged"):
+        assert find_binaries(cache, "x86/gcc 12", ["a"]) == []
 
 
 def test_a_new_compiler_drops_the_old_ones_binaries_and_no_compiler_takes_any(cache):

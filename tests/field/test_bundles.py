@@ -1,0 +1,228 @@
+import os
+import random
+import shutil
+import sqlite3
+import warnings
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from networks import small_network, worst_error
+
+import autotune
+from autotune.backends import engine as engine_module
+from autotune.cache import Store
+from autotune.cache.binaries import Binary, all_binaries, save_binaries
+from autotune.cache.text import to_text
+from autotune.errors import InputError
+from autotune.runtime import builder
+
+FORMATS = Path(__file__).parent / "formats"
+
+
+def test_a_start_with_no_home_no_compiler_and_a_read_only_folder(tuned, application, tmp_path):
+    folder = tmp_path / "my app ?#%41"
+    folder.mkdir()
+    bundle = Path(shutil.copy(tuned.bundle, folder / "app.atc"))
+    bundle.chmod(0o444)
+    folder.chmod(0o555)
+    found = application(
+        """
+        warnings.simplefilter("error")
+        started = []
+        sys.addaudithook(lambda event, _: started.append(event) if event == "subprocess.Popen" else None)
+        session = autotune.load(sys.argv[1])
+        right, imported = is_right(session), {"onnx", "yaml", "optuna"} & set(sys.modules)
+        choice = autotune.Picker(sys.argv[1]).choose("conv2d", (2, 5, 9, 11), out_channels=7, kernel=(2, 3), stride=2)
+        chosen = choice(np.ones((2, 5, 9, 11)), np.ones((7, 5, 2, 3)), np.arange(7.0))
+        from_file = autotune.load(sys.argv[2], sys.argv[1])
+        layers = {(layer.origin, layer.generic) for layer in (*session.layers, *from_file.layers)}
+        say([right, is_right(from_file), list(imported), started, list(layers), chosen[1, :, 3, 4].tolist()])
+        """,
+        bundle,
+        tuned.model,
+    )
+    assert found == [True, True, [], [], [["exact", False]], [30, 31, 32, 33, 34, 35, 36]]
+    assert (list(folder.iterdir()), bundle.read_bytes()) == ([bundle], tuned.bundle.read_bytes())
+
+
+def test_another_model_runs_on_generic_kernels_and_fewer_cores_on_the_tuned_ones(tuned, application):
+    found = application(
+        """
+        other = autotune.load("mobilenet_v2", sys.argv[1], input_shapes={"input": (1, 3, 32, 32)})
+        from autotune.models import read_model
+        graph = read_model("mobilenet_v2", {"input": (1, 3, 32, 32)})
+        inputs = graph.random_inputs()
+        close = np.allclose(other.run(inputs)["output"], graph.reference(inputs)["output"], atol=1e-3)
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        alone = autotune.load(sys.argv[1])
+        layers = {(layer.config["threads"], layer.generic) for layer in alone.layers}
+        say([bool(close), all(layer.generic for layer in other.layers), is_right(alone), list(layers)])
+        """,
+        tuned.bundle,
+    )
+    assert found == [True, True, True, [[1, False]]]
+
+
+def test_opencl_starts_from_a_bundle_without_a_build_from_source(tuned, opencl_machine, call, application, tmp_path):
+    cache, bundle = tmp_path / "both.atc", tmp_path / "both-bundle.atc"
+    autotune.tune(tuned.model, "opencl", budget=0.1, cache=cache, placement="opencl")
+    call("cache", "export", "--cache", cache, "--output", bundle)
+    program = """
+        from autotune.backends.engine import Queue
+        build, kinds = Queue.build, []
+        Queue.build = lambda self, code, symbols: kinds.append(type(code).__name__) or build(self, code, symbols)
+        session = autotune.load(sys.argv[1], sys.argv[2], device="opencl", placement="opencl")
+        say([is_right(session), sorted(set(kinds)), list({layer.backend for layer in session.layers})])
+        """
+    # Without a linker on the path, PoCL cannot make machine code either.
+    path = {"PATH": os.environ["PATH"]} if "3.0" in opencl_machine.opencl.driver else {}
+    assert application(program, tuned.model, bundle, **path) == [True, ["bytes"], ["opencl"]]
+
+
+@pytest.fixture
+def loaded_code(monkeypatch):
+    """All the libraries that a new engine is given."""
+    loaded, load = [], engine_module.Engine.load
+    monkeypatch.setattr(
+        builder, "_engine", builder.Builder(autotune.Picker(None, "cpu")._state.machine, Path()).engine()
+    )
+    monkeypatch.setattr(builder._engine, "functions", {})
+    monkeypatch.setattr(
+        engine_module.Engine, "load", lambda self, code, names: loaded.append(code) or load(self, code, names)
+    )
+    return loaded
+
+
+def test_damage_never_gives_a_wrong_output_or_loads_a_damaged_binary(tuned, loaded_code, tmp_path):
+    """AUTOTUNE_CORRUPTIONS asks for more."""
+    whole, path, generator = tuned.bundle.read_bytes(), tmp_path / "damaged.atc", random.Random(0)
+    outcomes = {"right": 0, "refused": 0}
+    for turn in range(int(os.environ.get("AUTOTUNE_CORRUPTIONS", "150"))):
+        data, start = bytearray(whole), generator.randrange(generator.choice([100, 50_000, len(whole), len(whole)]))
+        if turn % 4 == 0:
+            del data[start:]
+        elif turn % 4 == 1:
+            data[start : start + 512] = generator.randbytes(len(data[start : start + 512]))
+        for _ in range(generator.choice([1, 1, 30]) * (turn % 4 > 1)):
+            data[start] ^= 1 << generator.randrange(8)
+            start = generator.randrange(len(whole))
+        path.write_bytes(data)
+        builder._engine.functions.clear()
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                assert worst_error(autotune.load(path, device="cpu").run(tuned.inputs), tuned.expected) < 1e-5
+                assert autotune.Picker(path, "cpu").choose("matmul", (8, 8, 8)).backend == "cpu"
+            outcomes["right"] += 1
+        except autotune.AutotuneError as error:
+            assert "\n" not in str(error)
+            outcomes["refused"] += 1
+    built = all_binaries(autotune.runtime.sources.Sources(path).built)
+    assert set(loaded_code) <= {binary.content for binary in (*all_binaries(tuned.bundle), *built)}
+    assert min(outcomes.values()) > 10, outcomes
+
+
+def test_damaged_code_is_named_once_and_replaced(tuned, application, call, tmp_path):
+    bundle = Path(shutil.copy(tuned.bundle, tmp_path / "app.atc"))
+    with closing(sqlite3.connect(bundle)) as db, db:
+        holding = "SELECT binary FROM symbols WHERE symbol LIKE"
+        tuned_code = f"{holding} 'depthwise%' EXCEPT {holding} 'softmax%'"  # the generic library has both
+        db.execute(f"UPDATE binaries SET content = zeroblob(length(content)) WHERE id IN ({tuned_code})")
+    program = """
+        with warnings.catch_warnings(record=True) as caught:
+            sessions = [autotune.load(sys.argv[1]) for _ in range(2)]
+        say([is_right(sessions[1]), any(layer.generic for layer in sessions[1].layers), len(caught)])
+        """
+    assert application(program, bundle) == [True, True, 2]  # that it is damaged, and that generic kernels stand in
+    assert "checksums" in call("cache", "check", "--model", tuned.model, "--cache", bundle, status=1)
+
+
+def test_code_that_is_not_trusted_is_not_loaded(tuned, own_cache, loaded_code):
+    planted = [Binary(b.toolchain, b.symbols, b.content + b"planted") for b in all_binaries(own_cache)]
+    save_binaries(own_cache, planted)
+    for model, cache in ((tuned.model, own_cache), (tuned.bundle, None)):
+        session = autotune.load(model, cache, device="cpu", binaries=False)
+        assert worst_error(session.run(tuned.inputs), tuned.expected) < 1e-5
+    assert not [code for code in loaded_code if code.endswith(b"planted")]
+    builder._engine.functions.clear()
+    autotune.load(tuned.model, own_cache, device="cpu")
+    assert [code for code in loaded_code if code.endswith(b"planted")]
+
+
+def test_an_overlay_takes_local_tuning_and_the_bundle_stays(tuned, call, tmp_path):
+    before, overlay = tuned.bundle.read_bytes(), tmp_path / "local.atc"
+    tune = (
+        "tune",
+        "--device",
+        "cpu",
+        "--op",
+        "matmul",
+        "--shape",
+        "9x10x11",
+        "--budget",
+        "0.1",
+        "--cache",
+        tuned.bundle,
+    )
+    assert "is a bundle" in call(*tune, status=2)
+    call(*tune, "--overlay", overlay)
+    picker = autotune.Picker(tuned.bundle, "cpu", overlay=overlay)
+    session = autotune.load(tuned.bundle, device="cpu", overlay=overlay)
+    assert {picker.choose(layer.op, layer.shape).origin for layer in session.layers} == {"exact"}
+    assert picker.choose("matmul", (9, 10, 11)).origin == "exact"
+    assert tuned.bundle.read_bytes() == before
+
+
+def test_a_bundle_is_replaced_whole_or_not_at_all(tuned, call, tmp_path, monkeypatch):
+    folder = tmp_path / "app"
+    export = ("cache", "export", "--cache", tuned.cache, "--no-binaries", "--output", folder / "app.atc")
+    call(*export)
+    before = (folder / "app.atc").read_bytes()
+    assert all_binaries(folder / "app.atc") == []
+
+    def full(_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full)
+    assert "No space left" in call(*export, "--model", tuned.model, "--with-weights", status=2)
+    assert {path.name: path.read_bytes() for path in folder.iterdir()} == {"app.atc": before}
+
+
+def test_only_the_named_models_are_exported(tuned, own_cache, call, tmp_path):
+    autotune.tune(small_network(size=5), "cpu", budget=0.1, cache=own_cache)
+    call(
+        "cache", "export", "--cache", own_cache, "--model", tuned.model, "--no-binaries", "--output", tmp_path / "a.atc"
+    )
+    kept, first = Store(tmp_path / "a.atc").read(), Store(tuned.cache).read()
+    assert (kept.records.rows, kept.plans.rows) == (first.records.rows, first.plans.rows)
+
+
+def test_a_processor_that_was_not_tuned_borrows_the_plan_of_its_like(tuned, call, cpu_machine, tmp_path):
+    text = to_text(Store(tuned.cache).read()).replace(cpu_machine.cpu.key, "cpu-0123456789abcdef")
+    (tmp_path / "other.tsv").write_text(text)
+    call("cache", "import", tmp_path / "other.tsv", "--cache", tmp_path / "other.atc")
+    own, borrowed = (autotune.load(tuned.model, cache, "cpu") for cache in (tuned.cache, tmp_path / "other.atc"))
+    assert {layer.origin for layer in borrowed.layers} == {"near-device"}
+    assert [layer.config.get("mr") for layer in borrowed.layers] == [layer.config.get("mr") for layer in own.layers]
+
+
+def test_what_is_not_a_bundle_with_weights_is_named(tuned, call, tmp_path):
+    call("cache", "export", "--cache", tuned.cache, "--no-binaries", "--output", tmp_path / "bare.atc")
+    shutil.copy(tuned.cache, tmp_path / "cache.atc")
+    for path, message in ((tmp_path / "bare.atc", "holds no weights"), (tmp_path / "cache.atc", "holds no model")):
+        with pytest.raises(InputError, match=message):
+            autotune.load(path)
+    with pytest.raises(InputError, match="for inputs of 1x3x20x20"):
+        autotune.load(tuned.bundle, input_shapes={"x": (1, 3, 8, 8)})
+
+
+@pytest.mark.parametrize("path", sorted(FORMATS.glob("*-[0-9]*.*")), ids=lambda path: path.name)
+def test_every_format_version_opens_whole(path, call, tmp_path):
+    copy = Path(shutil.copy(path, tmp_path))
+    call("cache", "import", copy, "--cache", tmp_path / "new.atc")
+    contents = Store(tmp_path / "new.atc").read_whole()
+    assert {name for name, rows in contents.rows.items() if not rows} == set()
+    assert to_text(contents).partition("\n")[2] == (FORMATS / "text-1.tsv").read_text().partition("\n")[2]
+    if path.name.startswith("bundle"):
+        session = autotune.load(copy, device="cpu")
+        assert session.run({"x": [[1, 2, 3]]})["y"].tolist() == [[11, 0]]
