@@ -14,6 +14,7 @@ from pathlib import Path
 from autotune.cache import database
 from autotune.errors import warn
 
+_SOURCE = b"source:"
 _AFTER = "\U0010ffff"
 
 
@@ -22,6 +23,15 @@ class Binary:
     toolchain: str
     symbols: tuple[str, ...]
     content: bytes
+
+    @staticmethod
+    def of_source(toolchain: str, symbols: tuple[str, ...], source: str) -> "Binary":
+        return Binary(toolchain, symbols, _SOURCE + source.encode())
+
+    @property
+    def code(self) -> bytes | str:
+        """For a driver that keeps its own cache, the very text that it has built stands for the binary."""
+        return self.content.removeprefix(_SOURCE).decode() if self.content.startswith(_SOURCE) else self.content
 
 
 def _checksum(toolchain: str, stored: bytes) -> str:

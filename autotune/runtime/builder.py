@@ -134,7 +134,10 @@ class Builder:
             loaded = queue.programs if queue else engine.functions
             for binary in self.stored(device, (symbol for symbol in symbols if symbol not in loaded)):
                 with suppress(DeviceError):  # a driver may refuse even its own binary
-                    (queue.build if queue else engine.load)(binary.content, binary.symbols)
+                    if queue:
+                        queue.build(binary.code, binary.symbols)
+                    else:
+                        engine.load(binary.content, binary.symbols)
             return set(symbols) - loaded.keys()
 
     def holds(self, program: Program) -> bool:

@@ -90,13 +90,14 @@ class Gatherer:
         here = attached(device)
         builder = Builder(Machine(find_machine(CPU).cpu, here or device), self._cache)
         kernels = {k.symbol: k for planned in plans for k in planned.plan().kernels if k.backend != CPU}
-        binaries = builder.stored(here or device, kernels)
+        binaries = [binary for binary in builder.stored(here or device, kernels) if isinstance(binary.code, bytes)]
         lacking = sorted(kernels.keys() - {symbol for binary in binaries for symbol in binary.symbols})
         if lacking and not here:
             self.notes.append(f"{device.name} is not attached, so it builds {len(lacking)} kernels at its first start")
         elif lacking and here:
             engine = builder.engine()
-            builder.lacking(kernels, here)
+            for binary in binaries:
+                engine.queue(here).build(binary.content, binary.symbols)
             program = engine.queue(here).build(unit_source(kernels[symbol] for symbol in lacking), lacking)
             for planned in plans if here.is_cpu else ():
                 _launch_once(engine, replace(planned, machine=builder.machine))

@@ -128,13 +128,15 @@ class Lab:
         worker.holds.update(unit.symbols)
 
     def binaries(self, kernels: Sequence[Kernel]) -> list[Binary]:
-        """The code of kernels that have been built. PoCL would compile all again to make a binary, so it gives none."""
+        """The code of kernels that have been built. PoCL would compile all again to make a binary, and has a cache."""
         symbols, found, device = {kernel.symbol for kernel in kernels}, [], self.machine.opencl
         for unit in dict.fromkeys(self.units[kernel.symbol] for kernel in kernels):
             held = tuple(symbol for symbol in unit.symbols if symbol in symbols)
             if isinstance(unit.code, bytes):
                 found.append(Binary(toolchain(self.machine.cpu), held, unit.code))
-            elif device and not device.is_cpu:
+            elif device and device.is_cpu:
+                found.append(Binary.of_source(toolchain(device), held, unit.code))
+            elif device:
                 with suppress(WorkerError):  # the source still serves
                     self.load(self.workers[0], [kernel for kernel in kernels if kernel.symbol in held])
                     content = self.workers[0].call(COMPILE_SECONDS, Station.binary, held[0])
