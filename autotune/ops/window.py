@@ -126,12 +126,25 @@ class Convolution(_Window):
     def reference(self, problem: Problem, *operands: Array) -> Array:
         x, w = operands
         batch, groups, depth = x.shape[0], problem["groups"], w.shape[1]
+        if depth == 1 and math.prod(problem["kernel"]) > 200 and np.isfinite(x).all():
+            return _by_transform(problem, x, w)
         product = np.multiply if depth == 1 else np.matmul
         total: Any = 0
         for i, j, tap in taps(x, *slides(problem), fill=0):
             weights = np.ascontiguousarray(w[:, :, i, j]).reshape(groups, -1, depth)
             total += product(weights, tap.reshape(batch, groups, depth, -1))
         return total.reshape(problem.result)
+
+
+def _by_transform(problem: Problem, x: Array, w: Array) -> Array:
+    """A depthwise convolution whose cost does not grow with its window."""
+    rows, columns = slides(problem)
+    padded = np.pad(x.astype(np.float64), ((0, 0), (0, 0), (rows.before, rows.reach), (columns.before, columns.reach)))
+    spread, size = np.zeros((len(w), rows.span, columns.span)), [-(-n // 64) * 64 for n in padded.shape[2:]]
+    spread[:, :: rows.dilation, :: columns.dilation] = w[:, 0]
+    spectrum = np.fft.rfft2(padded, size).repeat(len(w) // x.shape[1], axis=1) * np.fft.rfft2(spread, size).conj()
+    y = np.fft.irfft2(spectrum, size)[:, :, :: rows.stride, :: columns.stride]
+    return y[:, :, : rows.steps, : columns.steps].astype(x.dtype)
 
 
 class _Pool(_Window):

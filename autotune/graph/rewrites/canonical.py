@@ -125,6 +125,29 @@ def global_pool(graph: Editor, node: Node) -> str | None:
     return graph.add("reduce", node.inputs[0], axes=(2, 3), kind="mean" if node.op == "avg_pool2d" else "max")
 
 
+def wide_filter(graph: Editor, node: Node) -> str | None:
+    """Kernels fill their vectors with channels. A wide filter of a single one takes 16 adjacent columns as those."""
+    weights, lanes = graph.constants.get(node.inputs[1]) if node.op == "conv2d" else None, 16
+    if weights is None or weights.shape[:2] != (1, 1) or weights.shape[3] < 9:
+        return None
+    if not node.problem["stride"] == node.problem["dilation"] == (1, 1):
+        return None
+    (rows, columns), (batch, _, height, width) = slides(node.problem), node.problem.result
+    blocks, taps = -(-width // lanes), -(-(columns.kernel - 1) // lanes) + 1
+    right = (blocks + taps - 1) * lanes - columns.before - columns.size
+    x = graph.add("pad", node.inputs[0], before=(0, 0, 0, columns.before), after=(0, 0, 0, right))
+    x = graph.add(
+        "transpose", graph.add("reshape", x, to=(batch, rows.size, blocks + taps - 1, lanes)), axes=(0, 3, 1, 2)
+    )
+    shifted = np.zeros((lanes, rows.kernel, taps * lanes), np.float32)
+    for lane in range(lanes):
+        shifted[lane, :, lane : lane + columns.kernel] = weights[0, 0]
+    filters = np.ascontiguousarray(shifted.reshape(lanes, rows.kernel, taps, lanes).transpose(0, 3, 1, 2))
+    y = graph.add("conv2d", x, filters, padding=(rows.before, 0, rows.after, 0))
+    y = graph.add("reshape", graph.add("transpose", y, axes=(0, 2, 3, 1)), to=(batch, 1, height, blocks * lanes))
+    return graph.add("slice", y, axis=3, size=width)
+
+
 RULES = (
     identity,
     without_empty_parts,
@@ -137,4 +160,5 @@ RULES = (
     chained_reshapes,
     padding_into_window,
     global_pool,
+    wide_filter,
 )
