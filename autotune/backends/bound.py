@@ -24,6 +24,9 @@ class Placer:
         self.queue: Queue | None = engine.queue(machine.opencl) if program.slots and machine.opencl else None
         self.heap = Heap(program.arena + floats >= HUGE_PAGES_FROM)
 
+    def arena(self, floats: int) -> Array:
+        return self.heap.allocate(floats)
+
     def place(self, values: Array, on_device: bool) -> Memory:
         return DeviceBuffer.holding(self.queue, values) if on_device and self.queue else self.heap.copy(values)
 
@@ -35,7 +38,7 @@ class Bound:
         self, engine: Engine, machine: Machine, program: Program, placer: Placer, constants: Sequence[Memory]
     ) -> None:
         self.program, queue = program, placer.queue
-        host = [placer.heap.allocate(program.arena), *constants]
+        host = [placer.arena(program.arena), *constants]
         buffers = [*(DeviceBuffer(queue, size) for size in program.slots if queue), *constants]
         self.steps = Steps(
             engine,

@@ -182,7 +182,7 @@ def _running(machine: Any, knowledge: Any, settings: dict[str, Any]) -> dict[Any
     if settings["model"] is None:
         problem = make_problem(settings["op"], settings["shape"])
         return {tuned_form(problem): best_known(problem, machine, knowledge).pick}
-    (model,) = options.read_models([settings["model"]], settings["input_shapes"])
+    model, *_ = options.read_models([settings["model"]], settings["input_shapes"])
     planned = decide(model, machine, "auto", knowledge)
     layers = [
         pair

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from autotune.errors import InputError
-
 if TYPE_CHECKING:
     from autotune.runtime.planner import Model
 
 
 def model(required: bool = True) -> Callable[[Any], Any]:
-    return click.option("--model", required=required, metavar="NAME|FILE", help="A zoo model, or a model file.")
+    return click.option(
+        "--model", required=required, metavar="NAME|FILE", help="A zoo model, or an ONNX, ncnn or TNN file."
+    )
 
 
 def models(required: bool = True, help: str = "Repeat it for several.") -> Callable[[Any], Any]:
@@ -21,10 +21,10 @@ def models(required: bool = True, help: str = "Repeat it for several.") -> Calla
 
 
 def read_models(names: Sequence[str], input_shapes: dict[str | None, str]) -> list["Model"]:
-    from autotune.models import read_model
-    from autotune.runtime.planner import Model
+    """Each at each of the given sizes."""
+    from autotune.runtime.reading import Reader
 
-    return [Model(read_model(name, input_shapes)) for name in dict.fromkeys(names)]
+    return [model for name in dict.fromkeys(names) for model in Reader(name).sizes(input_shapes)]
 
 
 def note(message: str) -> None:
@@ -37,9 +37,7 @@ def _input_shapes(context: click.Context, parameter: click.Parameter, texts: Seq
     shapes: dict[str | None, str] = {}
     for text in texts:
         name, _, shape = text.rpartition("=")
-        if (name or None) in shapes:
-            raise InputError(f"--input-shape is given twice for {name or 'the input'}; write NAME=SHAPE once for each")
-        shapes[name or None] = shape
+        shapes[name or None] = f"{shapes[name or None]};{shape}" if (name or None) in shapes else shape
     return shapes
 
 
@@ -49,7 +47,7 @@ input_shapes = click.option(
     multiple=True,
     callback=_input_shapes,
     metavar="[NAME=]SHAPE",
-    help="Set or override an input's size, such as 1x3x224x224.",
+    help="Set or override an input's size, such as 1x3x224x224; or several, or a range: 1x3x32x100..400.",
 )
 device = click.option(
     "--device",

@@ -55,6 +55,8 @@ def run(
     shapes = {name: array.shape for name, array in given.items()} | input_shapes
     session = load(model, input_shapes=shapes, shipped=not no_shipped, **settings)
     inputs = session.random_inputs() | {name or next(iter(session.inputs)): array for name, array in given.items()}
+    for name, shape in session.inputs.items():  # ncnn's inputs have no batch axis
+        inputs[name] = inputs[name][None] if (1, *inputs[name].shape) == shape else inputs[name]
     for note in session.notes:
         options.note(note)
     outputs = session.run(inputs)
@@ -72,7 +74,12 @@ def run(
         click.echo("Note: not every layer is tuned for this machine; `autotune tune` does that.", err=True)
     if as_json:
         options.print_json(
-            {"outputs": session.outputs, "latency_ms": 1e3 * median(times), "backends": backends, "origins": origins}
+            {
+                "outputs": {name: array.shape for name, array in outputs.items()},
+                "latency_ms": 1e3 * median(times),
+                "backends": backends,
+                "origins": origins,
+            }
         )
         return
     rows = [

@@ -76,8 +76,11 @@ class Call:
             if name in self._words:
                 self._size(name, value, named=True)
 
+    def is_open(self, name: str) -> bool:
+        return self._open if isinstance(self._open, bool) else name in self._open
+
     def _size(self, name: str, value: int, *, named: bool = False) -> str:
-        if self._open is True or (self._open and name in self._open):
+        if self.is_open(name):
             self._integers[name] = int(value)
         elif named:
             self.fix(**{name: value})

@@ -51,6 +51,8 @@ class Graph:
     numbers are held in fp32, which is exact up to 2^24."""
     notes: list[str] = field(default_factory=list)
     """What the user should know of how the model was read, such as that its weights are random."""
+    open_axes: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    """The axes of each input whose size the model's file leaves open."""
     head: Head | None = None
     """What a session runs on the outputs before it returns them. The reference and the tuner stop short of it."""
 

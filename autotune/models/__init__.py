@@ -8,6 +8,7 @@ from autotune.graph import Graph
 from autotune.models import zoo
 from autotune.models.files import check_file
 from autotune.models.formats import format_of
+from autotune.models.ranges import several_sizes
 from autotune.models.sizes import InputShapes, resolve_shapes
 from autotune.ops import format_shape
 
@@ -18,11 +19,13 @@ ZOO = tuple(zoo.NETWORKS)
 
 def read_model(model: str | os.PathLike[str] | Graph, input_shapes: InputShapes | None = None) -> Graph:
     """The graph of a zoo name or a file, with every size fixed. The key None stands for the only input.
+    Of several sizes it takes the first.
 
     read_model("resnet18", {None: "4x3x224x224"})
     read_model("model.onnx", {"x": (1, 3, 48, 192)})
     read_model("model.param", {None: "3x224x224"})
     """
+    input_shapes = several_sizes(input_shapes)[0]
     if isinstance(model, Graph):
         for name, shape in resolve_shapes(model.input_shapes, input_shapes).items():
             if shape != model.shapes[name]:

@@ -7,7 +7,7 @@ from typing import Any
 from autotune.errors import InputError, unknown_name
 from autotune.ops import Shape, format_shape, parse_shape
 
-InputShapes = Mapping[str | None, str | Iterable[int]] | Mapping[str, str | Iterable[int]]
+InputShapes = Mapping[str | None, str | Iterable[Any]] | Mapping[str, str | Iterable[Any]]
 Declared = tuple[int | None, ...] | None
 """A shape as a model states it. None is an open size, or a shape of which even the rank is unknown."""
 
@@ -58,3 +58,10 @@ def _flag(name: str, declared: Declared) -> str:
         declared = (1, 3, None, None)
     example = tuple(size or (224 if axis else 1) for axis, size in enumerate(declared))
     return "--input-shape " + shlex.quote(f"{name}={format_shape(example)}")
+
+
+def declared_open(declared: Mapping[str, Declared], shapes: Mapping[str, Shape]) -> dict[str, tuple[int, ...]]:
+    return {
+        name: tuple(axis for axis in range(len(shape)) if (stated := declared[name]) is None or stated[axis] is None)
+        for name, shape in shapes.items()
+    }

@@ -1,5 +1,6 @@
 """The summary that ends a tune."""
 
+from autotune.ops import format_shape
 from autotune.reports.tables import milliseconds, printable, table
 from autotune.tuning.report import Report
 
@@ -17,6 +18,16 @@ def _by_operator(report: Report) -> str:
 
 
 def _end_to_end(report: Report) -> str:
+    if report.sizes:
+        columns = [name for name in ("untuned", *report.devices, "tuned") if name in report.latency_ms]
+        rows = [
+            [
+                ", ".join(map(format_shape, size["inputs"].values())),
+                *(milliseconds(size["latency_ms"].get(c)) for c in columns),
+            ]
+            for size in report.sizes
+        ]
+        return table(["Size", *(f"{_NAMES.get(c, c.title())} ms" for c in columns)], rows, range(1, 1 + len(columns)))
     times = report.latency_ms
     labels = {"untuned": "untuned", **{b: f"{_NAMES[b]} alone" for b in report.devices}, "tuned": "tuned"}
     rows = [

@@ -1,9 +1,10 @@
 """Makes a bundle of a cache."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import astuple, dataclass
 from pathlib import Path
 
+from autotune.backends.device import digest
 from autotune.backends.machine import find_machine
 from autotune.cache import Contents, ModelKey
 from autotune.cache.bundle import BundleWriter, writing_bundle
@@ -17,6 +18,7 @@ from autotune.runtime.plan import Planned
 from autotune.runtime.planner import Model, decide
 from autotune.runtime.starting import planned_layers
 from autotune.runtime.stored import stored_models, stored_plans
+from autotune.runtime.varying import open_forms
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ def write_bundle(
         notes.append(f"{model.graph.name} has no plan in this cache, so it gets what this machine would run untuned")
         plans.append(decide(model, find_machine("cpu"), "cpu", Knowledge(contents)))
     gatherer = Gatherer(cache, contents)
-    code = gatherer.binaries(plans) if binaries else []
+    code = gatherer.binaries([*plans, *_between_sizes(models, found)]) if binaries else []
     with writing_bundle(path, contents) as bundle:
         bundle.add_binaries(code)
         for model in models if weights else ():
@@ -46,6 +48,16 @@ def write_bundle(
         for key, _, planned in found if weights and binaries else ():
             _add_program(bundle, key, planned)
     return Bundled(len(found), sum(len(binary.symbols) for binary in code), notes + gatherer.notes)
+
+
+def _between_sizes(models: Sequence[Model], found: Sequence[tuple[ModelKey, Model, Planned]]) -> Iterator[Planned]:
+    """The plans whose kernels serve the other sizes of a model that is given at several."""
+    plans = {(model, *key[1:]): planned for key, model, planned in found}
+    for read in dict.fromkeys(model.at_size for model in models):
+        sizes = [model for model in models if model.at_size is read]
+        for place in dict.fromkeys(key[1:] for key in plans):
+            if read and len(sizes) > 1 and all((model, *place) in plans for model in sizes):
+                yield from open_forms([plans[model, *place] for model in sizes], sizes, read)[1]
 
 
 def refuse_fallback(model: Model, refusal: str) -> None:
@@ -60,10 +72,10 @@ def refuse_fallback(model: Model, refusal: str) -> None:
 
 def _add_graph(bundle: BundleWriter, model: Model) -> None:
     graph = model.graph
-    bundle.manifest.setdefault("models", []).append(
-        {"digest": model.digest, "inputs": list(graph.input_shapes.items())}
-    )
     constants = {name: bundle.add_array(values) for name, values in graph.constants.items()}
+    # With its weights' checksum, by which a running session knows the file from one that has replaced it.
+    entry = {"digest": model.digest, "inputs": list(graph.input_shapes.items()), "weights": digest(constants)}
+    bundle.manifest.setdefault("models", []).append(entry)
     bundle.manifest[f"graph {model.digest}"] = {"outline": to_outline(graph), "constants": constants}
 
 

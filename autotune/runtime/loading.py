@@ -1,20 +1,22 @@
 """`autotune.load`. The planner and the readers are imported only if they are needed, which a bundle's start is not."""
 
+import functools
 import os
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from autotune.backends.device import CPU, OPENCL
 from autotune.backends.machine import Machine
 from autotune.backends.native import DeviceError
 from autotune.cache import Contents, database
 from autotune.cache.bundle import Bundle, reading_bundle
-from autotune.errors import InputError, warn
-from autotune.ops import format_shape
+from autotune.errors import InputError
+from autotune.ops import Shape, format_shape
 from autotune.paths import absolute
 from autotune.runtime.frozen import frozen_session
 from autotune.runtime.plan_keys import machine_for
-from autotune.runtime.session import Session
+from autotune.runtime.session import Session, open_axes, with_open_axes
 from autotune.runtime.sources import PathLike, Sources
 
 if TYPE_CHECKING:
@@ -43,37 +45,61 @@ def load(
     session = autotune.load("app.atc")  # a bundle that was exported with its weights
     outputs = session.run({"x": x})
     """
-    options: dict[str, Any] = {"shipped": shipped, "max_memory": max_memory, "misses": misses}
-    if not (isinstance(model, str | os.PathLike) and holds_model(absolute(model))):
-        from autotune.models import read_model
-        from autotune.runtime.planner import Model
-
-        sources = Sources.of(cache, overlay, binaries)
-        contents = sources.read()
-        machine = machine_for(device, threads, placement, contents, sources.brings_code)
-        return _planned(Model(read_model(model, input_shapes)), machine, placement, sources, contents, **options)
-
-    if cache and absolute(cache) != absolute(model):
+    sources = Sources.of(model if (is_bundle := holds_model(model)) else cache, overlay, binaries)  # type: ignore[arg-type]
+    if is_bundle and cache and absolute(cache) != sources.cache:
         raise InputError(f"{model} is a bundle, and so its own cache; give the other file as the overlay")
-    sources = Sources.of(model, overlay, binaries)
-    with reading_bundle(sources.cache) as bundle:
-        held = bundled_model(bundle, input_shapes)
+
+    def find(contents: Contents) -> Machine:
+        return machine_for(device, threads, placement, contents, sources.brings_code)
+
+    def planned(models: "Sequence[Model]", contents: Contents, machine: Machine) -> Session:
+        from autotune.runtime.knowledge import Knowledge
+        from autotune.runtime.loader import Loader
+
+        return Loader(machine, placement, sources, Knowledge(contents, shipped), max_memory, misses).session(models)
+
+    def from_bundle(bundle: Bundle, held: dict[str, Any]) -> Session:
         contents = sources.read() if overlay else bundle.contents
-        machine = machine_for(device, threads, placement, contents, sources.brings_code)
-        unchanged = (contents.plans.rows, contents.pins.rows) == (bundle.contents.plans.rows, bundle.contents.pins.rows)
-        try:
-            if sources.brings_code and unchanged and not max_memory:
-                return frozen_session(bundle, held["digest"], machine, placement, sources) or _replanned(
-                    bundle, held, machine, placement, sources, contents, **options
-                )
-        except DeviceError:
-            pass  # the planner can do without the device
-        return _replanned(bundle, held, machine, placement, sources, contents, **options)
+        machine, own = find(contents), bundle.contents
+        if (
+            sources.brings_code
+            and not max_memory
+            and (contents.plans.rows, contents.pins.rows) == (own.plans.rows, own.pins.rows)
+        ):
+            with suppress(DeviceError):  # the planner can do without the device
+                if session := frozen_session(bundle, held["digest"], machine, placement, sources):
+                    return session
+        return planned([bundled_model(bundle, held)], contents, machine)
+
+    if is_bundle:
+        return _of_bundle(sources.cache, input_shapes, from_bundle)
+    from autotune.runtime.reading import Reader
+
+    machine = find(contents := sources.read())
+    return planned(Reader(model).sizes(input_shapes), contents, machine)
 
 
-def holds_model(path: Path) -> bool:
-    """Whether a file that is given as a model is meant as a bundle."""
-    if database.is_bundle(path):
+def _of_bundle(path: Path, input_shapes: Any, start: Callable[[Bundle, dict[str, Any]], Session]) -> Session:
+    """A bundle that was exported at several sizes serves each of them."""
+    with reading_bundle(path) as bundle:
+        first, models = start(bundle, held_entry(bundle, input_shapes)), bundle.entry("models")
+
+    @functools.cache
+    def at(shapes: tuple[tuple[str, Shape], ...]) -> Session:
+        with reading_bundle(path) as bundle:
+            if bundle.entry("models") != models:
+                raise InputError(f"{path} has been replaced since it was loaded; load it again")
+            return start(bundle, held_entry(bundle, dict(shapes)))
+
+    axes = open_axes([{name: tuple(shape) for name, shape in model["inputs"]} for model in models], {})
+    return with_open_axes(first, axes, lambda shapes: (at(tuple(shapes.items()))._bound, None))
+
+
+def holds_model(model: object) -> bool:
+    """Whether what is given as a model is meant as a bundle."""
+    if not isinstance(model, str | os.PathLike):
+        return False
+    if database.is_bundle(path := absolute(model)):
         return True
     if path.suffix == ".atc" and path.is_file():
         with database.reading(path):
@@ -81,64 +107,27 @@ def holds_model(path: Path) -> bool:
     return False
 
 
-def bundled_model(bundle: Bundle, input_shapes: "InputShapes | None") -> dict[str, Any]:
+def held_entry(bundle: Bundle, input_shapes: "InputShapes | None") -> dict[str, Any]:
     """The manifest's entry for the model, at the size that is asked for."""
     models: list[dict[str, Any]] = bundle.entry("models")
     if not models:
         raise InputError(f"{bundle.path} holds no weights; give it as the cache, or export it again --with-weights")
     if not input_shapes:
         return models[0]
+    from autotune.models.ranges import several_sizes
     from autotune.models.sizes import resolve_shapes
 
     for model in models:
         shapes = {name: tuple(shape) for name, shape in model["inputs"]}
-        if resolve_shapes(shapes, input_shapes) == shapes:
+        if resolve_shapes(shapes, several_sizes(input_shapes)[0]) == shapes:
             return model
     sizes = " or ".join(", ".join(format_shape(shape) for _, shape in model["inputs"]) for model in models)
     raise InputError(f"{bundle.path} holds the model for inputs of {sizes}; for others, load the model's own file")
 
 
-def _replanned(bundle: Bundle, held: dict[str, Any], *arguments: Any, **options: Any) -> Session:
+def bundled_model(bundle: Bundle, held: dict[str, Any]) -> "Model":
+    from autotune.graph.outline import from_outline
     from autotune.runtime.planner import Model
 
-    return _planned(Model(bundled_graph(bundle, held), simplified=True), *arguments, **options)
-
-
-def bundled_graph(bundle: Bundle, held: dict[str, Any]) -> "Graph":
-    from autotune.graph.outline import from_outline
-
     stored = bundle.entry(f"graph {held['digest']}")
-    return from_outline(stored["outline"], lambda name: bundle.array(stored["constants"][name]))
-
-
-def _planned(
-    model: "Model",
-    machine: Machine,
-    side: str,
-    sources: Sources,
-    contents: Contents,
-    *,
-    shipped: bool,
-    max_memory: int | str | None,
-    misses: PathLike | None,
-) -> Session:
-    from autotune.runtime.coverage import log_misses
-    from autotune.runtime.footprint import fit_memory, parse_size
-    from autotune.runtime.knowledge import Knowledge
-    from autotune.runtime.planner import decide
-    from autotune.runtime.starting import start
-
-    knowledge = Knowledge(contents, shipped)
-
-    def session(side: str) -> Session:
-        planned = decide(model, machine, side, knowledge)
-        log_misses(planned, knowledge, misses)
-        return start(planned if max_memory is None else fit_memory(planned, parse_size(max_memory), knowledge), sources)
-
-    try:
-        return session(side)
-    except DeviceError as error:
-        if side == OPENCL or not machine.opencl:
-            raise
-        warn(f"the model runs on the CPU, since {machine.opencl.name} refused its plan: {str(error).splitlines()[0]}")
-        return session(CPU)
+    return Model(from_outline(stored["outline"], lambda name: bundle.array(stored["constants"][name])), simplified=True)

@@ -1,7 +1,7 @@
 """Decides how a model runs, from what a cache knows. It never measures."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, cached_property
 from typing import Any
@@ -15,7 +15,7 @@ from autotune.graph import Graph
 from autotune.graph.layers import Network
 from autotune.graph.lowering import lower
 from autotune.graph.rewrites import BANDS, SHUFFLES, SIBLINGS, fuse, simplify
-from autotune.ops import Problem
+from autotune.ops import Problem, Shape
 from autotune.runtime import placement
 from autotune.runtime.knowledge import Knowledge, staleness
 from autotune.runtime.plan import Decisions, Planned
@@ -30,10 +30,12 @@ def _interface(graph: Graph) -> dict[str, Any]:
 class Model:
     """A simplified graph, and its networks with and without the optional fusions."""
 
+    at_size: "Callable[[Mapping[str, Shape]], Model] | None" = None
+    """Reads the same model at other sizes."""
     usual_forms = ((SIBLINGS,), (BANDS, SIBLINGS))
 
     def __init__(self, graph: Graph, *, simplified: bool = False) -> None:
-        self.graph = graph if simplified else replace(simplify(graph), **_interface(graph))
+        self.graph = graph if simplified else replace(simplify(graph), open_axes=graph.open_axes, **_interface(graph))
         self._networks: dict[frozenset[str], Network] = {}
 
     @cached_property

@@ -1,6 +1,6 @@
 """A model that is ready to run."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,9 +9,10 @@ import numpy as np
 from autotune.backends.bound import Bound
 from autotune.errors import InputError, unknown_name
 from autotune.locks import ForkSafeLock
-from autotune.ops import Array, Shape, format_shape
+from autotune.ops import Array, Shape, format_shape, parse_shape
 from autotune.ops.noise import noise
 
+Shapes = dict[str, Shape]
 Finish = Callable[[Mapping[str, Array]], dict[str, Any]]
 """From the outputs of a plan to those of its model."""
 
@@ -45,7 +46,12 @@ def as_operand(name: str, value: Any, shape: Shape | None) -> Array:
 
 
 class Session:
-    """Made by `autotune.load`. Threads may share one; their runs take turns."""
+    """Made by `autotune.load`. Threads may share one; their runs take turns.
+
+    It takes any size along its `open_axes`. `inputs`, `outputs` and `layers` describe the first size that was given.
+    """
+
+    _other_size: Callable[[Shapes], tuple[Bound, Finish | None]]
 
     def __init__(
         self,
@@ -57,6 +63,7 @@ class Session:
     ) -> None:
         self._bound, self._types, self._lock = bound, types, ForkSafeLock()
         self.inputs, self.outputs = dict(bound.program.inputs), dict(bound.program.outputs)
+        self.open_axes: dict[str, tuple[int, ...]] = dict.fromkeys(self.inputs, ())
         self.layers, self.notes, self._head = list(layers), list(notes), head
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
@@ -68,16 +75,50 @@ class Session:
                 raise unknown_name("input", name, self.inputs)
             missing = next(name for name in self.inputs if name not in inputs)
             raise InputError(f"input {missing!r} is missing; give an array of {format_shape(self.inputs[missing])}")
-        outputs = dict(zip(self.outputs, self._run(inputs), strict=True))
+        arrays = {name: as_operand(f"input {name!r}", inputs[name], None) for name in self.inputs}
+        with self._lock:
+            bound, head = self._for({name: array.shape for name, array in arrays.items()})
+            outputs = dict(zip(self.outputs, bound.run(list(arrays.values())), strict=True))
         for name in self._types.keys() & outputs.keys():
             outputs[name] = outputs[name].astype(self._types[name])
-        return self._head(outputs) if self._head else outputs
+        return head(outputs) if head else outputs
+
+    def prepare(self, input_shapes: Mapping[str, Shape]) -> None:
+        """Do now what the first run at this size would have to."""
+        for name in input_shapes.keys() - self.inputs.keys():
+            raise unknown_name("input", name, self.inputs)
+        with self._lock:
+            self._for({name: parse_shape(input_shapes.get(name, shape)) for name, shape in self.inputs.items()})
 
     def random_inputs(self, seed: int = 0) -> dict[str, Array]:
         """For timing."""
         return noise(self.inputs, self._types, seed)
 
-    def _run(self, inputs: Mapping[str, Any]) -> list[Array]:
-        arrays = [as_operand(f"input {name!r}", inputs[name], shape) for name, shape in self.inputs.items()]
-        with self._lock:
-            return self._bound.run(arrays)
+    def _for(self, shapes: Shapes) -> tuple[Bound, Finish | None]:
+        if shapes == self.inputs:
+            return self._bound, self._head
+        for name, shape in shapes.items():
+            usual = [None if axis in self.open_axes[name] else size for axis, size in enumerate(self.inputs[name])]
+            if len(shape) != len(usual) or any(a != b for a, b in zip(shape, usual, strict=True) if b):
+                pattern = "x".join(str(size or "?") for size in usual) or "scalar"
+                raise InputError(f"input {name!r} has the shape {format_shape(shape)}; give {pattern}")
+            if 0 in shape:
+                raise InputError(f"input {name!r} is empty ({format_shape(shape)}); give at least 1 along each axis")
+        return self._other_size(shapes)
+
+
+def with_open_axes(
+    session: Session, axes: Mapping[str, Iterable[int]], other_size: Callable[[Shapes], tuple[Bound, Finish | None]]
+) -> Session:
+    session.open_axes, session._other_size = {name: tuple(sorted(own)) for name, own in axes.items()}, other_size
+    return session
+
+
+def open_axes(sizes: Sequence[Shapes], declared: Mapping[str, Iterable[int]]) -> dict[str, set[int]]:
+    """Those that the model leaves open, and those that differ between the given sizes."""
+    if any(len(size[name]) != len(shape) for size in sizes for name, shape in sizes[0].items()):
+        raise InputError("the sizes of an input differ in their number of axes; give them all the same")
+    return {
+        name: {*declared.get(name, ()), *(a for a in range(len(shape)) if any(s[name][a] != shape[a] for s in sizes))}
+        for name, shape in sizes[0].items()
+    }

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from autotune.backends.compiler import require_compiler
@@ -18,6 +19,7 @@ from autotune.families.space import Space
 from autotune.families.space_files import read_overrides
 from autotune.graph import Graph
 from autotune.models import InputShapes, read_model
+from autotune.models.ranges import several_sizes
 from autotune.ops import Problem
 from autotune.runtime.footprint import parse_size
 from autotune.runtime.knowledge import Knowledge
@@ -28,6 +30,7 @@ from autotune.runtime.sources import Sources
 from autotune.tuning.budget import Clock, parse_budget
 from autotune.tuning.lone import lone_model
 from autotune.tuning.report import Progress, Report
+from autotune.tuning.series import combined, in_series
 
 DEFAULT_BUDGET = 120.0
 SAMPLERS = ("model", "tpe", "random")
@@ -62,6 +65,8 @@ def tune(
     report = autotune.tune("model.onnx", device="opencl", budget=60, cache="app.atc")
     report.latency_ms["tuned"]
     """
+    if len(several_sizes(input_shapes)) > 1:
+        return _tune_sizes(**locals())
     progress = progress or Progress()
     clock, seconds = Clock(progress.started or time.monotonic()), parse_budget(budget)
     limit = None if max_memory is None else parse_size(max_memory)
@@ -137,6 +142,24 @@ def tune(
     effort = (earlier.spent_seconds, earlier.finished_budget) if repair else (spent, seconds)
     store.save(jobs={key: replace(job, spent_seconds=effort[0], finished_budget=effort[1], report=kept, date=now())})
     return replace(report, seconds=clock.elapsed, phases=dict(clock.phases), notes=[*notes, *report.notes])
+
+
+def _tune_sizes(
+    model: Any, input_shapes: InputShapes, budget: float | str, progress: Progress | None, **settings: Any
+) -> Report:
+    """Each size gets an equal share of the budget. Times in the report are means over the sizes."""
+    progress, seconds, sizes = progress or Progress(), parse_budget(budget), several_sizes(input_shapes)
+    progress.started = progress.started or time.monotonic()
+    shapes = [read_model(model, size).input_shapes for size in sizes]  # a bad size is named before any is tuned
+
+    def one(size: Any, share: float, part: Progress) -> Report:
+        return tune(model, budget=share, input_shapes=size, progress=part, **settings)
+
+    reports = in_series([partial(one, size) for size in sizes], seconds, progress, optional=False)
+    report = combined(reports, reports[0].model, mean=True)
+    return replace(
+        report, sizes=[{"inputs": s, "latency_ms": r.latency_ms} for s, r in zip(shapes, reports, strict=True)]
+    )
 
 
 def _read(model: Any, input_shapes: InputShapes | None) -> tuple[Graph, Model]:

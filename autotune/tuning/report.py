@@ -25,6 +25,8 @@ class Report:
     phases: dict[str, float] = field(default_factory=dict)
     """Where those seconds went."""
     notes: list[str] = field(default_factory=list)
+    sizes: list[dict[str, Any]] = field(default_factory=list)
+    """Where several were tuned, the `inputs` and `latency_ms` of each. The times above are then their means."""
 
 
 class Progress:

@@ -1,7 +1,7 @@
 """Several tunes within one budget: the batches of a log of misses, or the sizes of a model."""
 
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -43,19 +43,21 @@ def in_series(
     return reports
 
 
-def combined(reports: Sequence[Report], name: str) -> Report:
-    """Times are summed over the parts."""
+def combined(reports: Sequence[Report], name: str, *, mean: bool = False) -> Report:
+    """Latencies are the sum over the parts, or their mean."""
+    weight = 1 / len(reports) if mean else 1
     sums: defaultdict[str, defaultdict[str, float]] = defaultdict(lambda: defaultdict(float))
     operators: dict[str, dict[str, Any]] = {}
     for report in reports:
         for field in ("latency_ms", "phases"):
             for key, value in getattr(report, field).items():
-                sums[field][key] += value
+                sums[field][key] += value * (weight if field == "latency_ms" else 1)
         for row in report.operators:
             total = operators.setdefault(row["op"], {"op": row["op"], "layers": 0, "ms": {}, "placed": {}})
-            total["layers"] += row["layers"]
-            for part in ("ms", "placed"):
-                total[part] |= {key: total[part].get(key, 0) + (value or 0) for key, value in row[part].items()}
+            total["ms"] |= {side: total["ms"].get(side, 0) + weight * (ms or 0) for side, ms in row["ms"].items()}
+            if not (mean and total["layers"]):
+                total["layers"] += row["layers"]
+                total["placed"] = dict(Counter(total["placed"]) + Counter(row["placed"]))
     totals: dict[str, Any] = {
         field: sum(getattr(r, field) for r in reports) for field in ("problems", "trials", "failed", "seconds")
     }

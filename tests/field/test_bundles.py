@@ -226,3 +226,24 @@ def test_every_format_version_opens_whole(path, call, tmp_path):
     if path.name.startswith("bundle"):
         session = autotune.load(copy, device="cpu")
         assert session.run({"x": [[1, 2, 3]]})["y"].tolist() == [[11, 0]]
+
+
+def test_a_bundle_serves_the_sizes_of_a_range_with_no_compiler(tuned, application, call, tmp_path):
+    sizes = ("--model", tuned.model, "--input-shape", "1x3x20x20..40", "--cache", tmp_path / "sizes.atc")
+    call("tune", *sizes, "--device", "cpu", "--budget", "0.1")
+    call("cache", "export", *sizes, "--with-weights", "--output", tmp_path / "app.atc")
+    program = """
+        from autotune.runtime import starting
+        starting.generic_pick = None  # the tuned kernels have to do
+        session = autotune.load(sys.argv[1], sys.argv[2], input_shapes={"x": "1x3x20x20..40"})
+        held, wide = autotune.load(sys.argv[2]), np.concatenate([x, x], axis=3)
+        try:
+            held.run({"x": wide[..., :33]})
+        except autotune.AutotuneError as error:
+            refusal = str(error)
+        results = [session.run({"x": wide[..., :33]}), held.run({"x": wide})]
+        say([is_right(held), [bool(np.allclose(r["y"][..., :18], y[..., :18], atol=1e-4)) for r in results], refusal])
+        """
+    *right, refusal = application(program, tuned.model, tmp_path / "app.atc")
+    assert right == [True, [True, True]]
+    assert "load the model's own file" in refusal

@@ -70,7 +70,7 @@ class SoftmaxItems(Items):
             call.index("TERM_AT", x, (axis,))
             call.write((*rows, axis), frame.column_axes)
         call.sizes(TERMS=size, WIDTH=size)
-        call.fix(KEPT_STEPS=steps if steps <= KEPT_STEPS and not call.generic else 0)
+        call.fix(KEPT_STEPS=steps if steps <= KEPT_STEPS and not call.is_open("TERMS") else 0)
 
 
 class LayerNormItems(Items):

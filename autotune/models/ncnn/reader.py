@@ -54,6 +54,7 @@ def read_ncnn(path: Path, input_shapes: InputShapes | None = None) -> Graph:
     if is_int8:
         notes.append(INT8_WARNING)
     graph.notes[:0] = notes
+    graph.open_axes = {name: (2, 3) for name, shape in shapes.items() if len(shape) == 4}  # as in ncnn itself
     for blob in {blob for layer in net.layers if layer.kind == "Embed" for blob in layer.inputs} & shapes.keys():
         graph.types[blob] = "int32"
     return graph

@@ -16,7 +16,7 @@ from autotune.models.onnx.onnxruntime_parts import INSTALL, OnnxHead, Part, Regi
 from autotune.models.onnx.partition import partition
 from autotune.models.onnx.types import is_number
 from autotune.models.onnx.walk import Walk
-from autotune.models.sizes import InputShapes, resolve_shapes
+from autotune.models.sizes import InputShapes, declared_open, resolve_shapes
 from autotune.ops import Shape
 
 
@@ -29,9 +29,13 @@ def read_onnx(path: Path, input_shapes: InputShapes | None = None) -> Graph:
     finally:  # if the walk failed too, this list is the more useful of the two
         _require_a_way_to_run(walk)
     outputs = [output.name for output in file.graph.output]
-    if walk.unsupported:
-        return _with_fallback(walk, shapes, outputs)
-    return _finish(walk.flow, walk.build, walk.tensors, outputs)
+    graph = (
+        _with_fallback(walk, shapes, outputs)
+        if walk.unsupported
+        else _finish(walk.flow, walk.build, walk.tensors, outputs)
+    )
+    graph.open_axes = declared_open(file.inputs(), shapes)
+    return graph
 
 
 def _require_a_way_to_run(walk: Walk) -> None:

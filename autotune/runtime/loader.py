@@ -1,0 +1,60 @@
+"""Plans a model from what a cache knows, and starts a session of it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from autotune.backends.device import CPU, OPENCL
+from autotune.backends.machine import Machine
+from autotune.backends.native import DeviceError
+from autotune.errors import warn
+from autotune.runtime.coverage import log_misses
+from autotune.runtime.footprint import fit_memory, parse_size
+from autotune.runtime.knowledge import Knowledge
+from autotune.runtime.plan import Planned
+from autotune.runtime.planner import Model, decide
+from autotune.runtime.session import Session, open_axes, with_open_axes
+from autotune.runtime.sources import PathLike, Sources
+from autotune.runtime.starting import planned_layers, start
+from autotune.runtime.varying import Sizes
+
+
+@dataclass(frozen=True)
+class Loader:
+    machine: Machine
+    side: str
+    sources: Sources
+    knowledge: Knowledge
+    max_memory: int | str | None
+    misses: PathLike | None
+
+    def session(self, models: Sequence[Model]) -> Session:
+        """`models` are the sizes of one model."""
+        try:
+            return self._session(models)
+        except DeviceError as error:
+            if self.side == OPENCL or not self.machine.opencl:
+                raise
+            cause = str(error).splitlines()[0]
+            warn(f"the model runs on the CPU, since {self.machine.opencl.name} refused its plan: {cause}")
+            return replace(self, side=CPU)._session(models)
+
+    def _session(self, models: Sequence[Model]) -> Session:
+        first, shapes = models[0], [model.graph.input_shapes for model in models]
+        axes = open_axes(shapes, first.graph.open_axes)
+        if not first.at_size or not any(axes.values()):
+            return start(self._decide(first), self.sources)
+        sizes = Sizes(first.at_size, self._tuned, self._decide, shapes, self.sources)
+        if len(models) == 1:  # most such models only ever see this size, and pay nothing for the others
+            return with_open_axes(start(self._decide(first), self.sources), axes, sizes.bound)
+        planned, (bound, head) = sizes.warm(models)[0], sizes.bound(shapes[0])
+        return with_open_axes(
+            Session(bound, planned_layers(planned), first.graph.types, first.graph.notes, head), axes, sizes.bound
+        )
+
+    def _decide(self, model: Model) -> Planned:
+        planned = decide(model, self.machine, self.side, self.knowledge)
+        log_misses(planned, self.knowledge, self.misses)
+        return planned if self.max_memory is None else fit_memory(planned, parse_size(self.max_memory), self.knowledge)
+
+    def _tuned(self, model: Model) -> Planned | None:
+        return self._decide(model) if (model.digest,) in self.knowledge.contents.graphs.rows else None

@@ -1,0 +1,184 @@
+"""Serves any size of a model's open axes.
+
+The model is read again for each new size, since only its own file says how sizes follow from one another. What comes
+of that is a small program. Sizes share their packed weights and one arena, and the least recently used programs go.
+"""
+
+import hashlib
+import weakref
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from autotune.backends.bound import Bound, Memory, Placer
+from autotune.backends.compiler import BuildError, NoCompilerError
+from autotune.backends.machine import Machine
+from autotune.backends.memory import Heap
+from autotune.backends.program import Handoff, Program
+from autotune.errors import InputError
+from autotune.families import Packed
+from autotune.graph.layers import Network
+from autotune.ops import Array, Shape
+from autotune.runtime.binding import flatten
+from autotune.runtime.builder import Builder
+from autotune.runtime.open_plans import OpenPlanner
+from autotune.runtime.plan import Planned
+from autotune.runtime.planner import Model
+from autotune.runtime.session import Finish, Shapes, open_axes
+from autotune.runtime.sources import Sources
+from autotune.runtime.starting import built
+
+KEPT_BYTES = 48 << 20  # of programs, and of the constants that only one size reads
+KEPT_BOUND = 4
+KEPT_WITH_FALLBACK = 8  # each holds sessions of the other framework
+STEP_BYTES = 1000
+
+_Size = tuple[Shape, ...]
+
+
+def between(sizes: Sequence[Shapes]) -> list[Shapes]:
+    """Sizes next to the given ones, which show the dimensions that round numbers hide."""
+    axes, middle = open_axes(sizes, {}), sizes[len(sizes) // 2]
+    return [
+        {name: tuple(size + step * (a in axes[name]) for a, size in enumerate(shape)) for name, shape in middle.items()}
+        for step in (1, 2)
+    ]
+
+
+def open_forms(
+    anchors: Sequence[Planned], models: Sequence[Model], read: Callable[[Shapes], Model]
+) -> tuple[OpenPlanner, list[Planned]]:
+    planner, probes = OpenPlanner(anchors), list(models)
+    for shapes in between([model.graph.input_shapes for model in models]) if len(models) > 1 else ():
+        with suppress(InputError):  # the model takes only some sizes
+            probes.append(read(shapes))
+    return planner, planner.all_forms(probes)
+
+
+@dataclass(frozen=True)
+class _Prepared:
+    machine: Machine
+    program: Program
+    constants: Sequence[Memory]
+    head: Finish | None
+    bytes: int
+
+
+class _SharedPlacer(Placer):
+    """One arena for all sizes. A small constant is by itself, so that it is freed with its size."""
+
+    _arena: Array = np.empty(0, np.float32)
+
+    def arena(self, floats: int) -> Array:
+        if floats > self._arena.size or not self._arena.size:
+            self._arena = Heap().allocate(floats + floats // 4)
+        return self._arena
+
+    def place(self, values: Array, on_device: bool) -> Memory:
+        if on_device or values.size >= 1 << 12:
+            return super().place(values, on_device) if on_device else Heap(values.nbytes > 1 << 20).copy(values)
+        memory = np.empty(values.size + 16, np.float32)
+        placed = memory[-memory.ctypes.data % 64 // 4 :][: values.size]
+        placed[:] = values
+        return placed
+
+
+class Sizes:
+    """Plans, builds and binds a model's sizes. Not for several threads at once."""
+
+    def __init__(
+        self,
+        read: Callable[[Shapes], Model],
+        tuned: Callable[[Model], Planned | None],
+        decide: Callable[[Model], Planned],
+        sizes: Sequence[Shapes],
+        sources: Sources,
+    ) -> None:
+        self._read, self._tuned, self._decide, self._sizes, self._sources = read, tuned, decide, sizes, sources
+        self._planner: OpenPlanner | None = None
+        self._placers: dict[bool, _SharedPlacer] = {}
+        self._shared: weakref.WeakValueDictionary[Any, Memory] = weakref.WeakValueDictionary()
+        self._prepared: OrderedDict[_Size, _Prepared] = OrderedDict()
+        self._bound: OrderedDict[_Size, Bound] = OrderedDict()
+        self._pinned: list[_Prepared] = []
+
+    def warm(self, models: Sequence[Model] = ()) -> list[Planned]:
+        """Build the kernels of the given sizes, and those that serve the sizes between. Returns the former's plans."""
+        models = models or [self._read(shapes) for shapes in self._sizes]
+        anchors = list(map(self._decide, models))
+        planner, forms = open_forms(anchors, models, self._read)
+        with suppress(NoCompilerError, BuildError):  # generic kernels may still serve
+            for planned in forms[:1] if len(models) > 1 else ():
+                kernels = [kernel for form in (*anchors, *forms) for kernel in form.plan().kernels]
+                Builder(planned.machine, self._sources).engine(kernels)
+        for planned in anchors:
+            size = tuple(view.shape for view in planned.network.inputs.values())
+            self._prepared[size] = self._prepare(planned)
+            self._pinned.append(self._prepared[size])  # so that the packed weights never go
+        self._planner = planner
+        return anchors
+
+    def bound(self, shapes: Shapes) -> tuple[Bound, Finish | None]:
+        size = tuple(shapes.values())
+        if size not in self._prepared:
+            if not self._planner:
+                self.warm()
+            assert self._planner
+            model = self._read(shapes)
+            self._prepared[size] = self._prepare(self._tuned(model) or self._planner.plan(model))
+        self._prepared.move_to_end(size)
+        prepared = self._prepared[size]
+        if size not in self._bound:
+            engine = Builder(prepared.machine, self._sources).engine()
+            placer = self._placers[bool(prepared.program.slots)]
+            self._bound[size] = Bound(engine, prepared.machine, prepared.program, placer, prepared.constants)
+            self._trim()
+        self._bound.move_to_end(size)
+        return self._bound[size], prepared.head
+
+    def _trim(self) -> None:
+        while len(self._bound) > KEPT_BOUND:
+            self._bound.popitem(last=False)
+        excess = sum(prepared.bytes for prepared in self._prepared.values()) - KEPT_BYTES
+        while excess > 0 and len(self._prepared) > KEPT_BOUND:
+            excess -= self._prepared.popitem(last=False)[1].bytes
+
+    def _prepare(self, planned: Planned) -> _Prepared:
+        engine, planned, plan = built(planned, planned.plan(), Builder(planned.machine, self._sources))
+        network, machine = planned.network, planned.machine
+        flat = flatten(plan, network.constants)
+        placer = self._placers.setdefault(bool(plan.slots), _SharedPlacer(engine, machine, flat.program, 0))
+        identity, constants, own = _Identities(network), [], STEP_BYTES * len(flat.program.steps)
+        for on_device, packed in zip(flat.program.on_device, flat.packed, strict=True):
+            key = on_device, identity.of(packed)
+            if (memory := self._shared.get(key)) is None:
+                values = packed.compute(network.constants)
+                memory = self._shared[key] = placer.place(values, on_device)
+                own += values.nbytes * bool(self._planner)
+            constants.append(memory)
+        steps = tuple(replace(s, open=cache(s.open)) if isinstance(s, Handoff) else s for s in flat.program.steps)
+        head = network.head.open(machine.cpu.threads) if network.head else None
+        if head or steps != flat.program.steps:
+            own += KEPT_BYTES // KEPT_WITH_FALLBACK
+        return _Prepared(machine, replace(flat.program, steps=steps), constants, head, own)
+
+
+def _digest(values: Array) -> Any:
+    """In the order of memory, since transposing a matrix of weights takes longer than hashing it."""
+    order = np.argsort(values.strides, kind="stable")[::-1]
+    return (*order, hashlib.sha256(np.ascontiguousarray(values.transpose(order)).data).digest())
+
+
+class _Identities:
+    """Constants are named anew at each size, and a few change with it, so packed ones are known by their content."""
+
+    def __init__(self, network: Network) -> None:
+        self._digest = cache(lambda name: _digest(network.constants[name]))
+
+    def of(self, packed: Packed) -> Any:
+        return packed.function, tuple((self._digest(v.buffer), v.shape) for v in packed.operands), packed.arguments
