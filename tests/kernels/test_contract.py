@@ -69,6 +69,14 @@ def test_elementary_functions_over_their_range(op, cache):
     np.testing.assert_allclose(found, expected, rtol=2e-6, atol=1e-36 if op in ("exp", "tanh", "erf") else 4e-7)
 
 
+@pytest.mark.parametrize("op", ["sin", "cos", "mish", "gelu_tanh", "round", "floor", "ceil", "trunc", "sign"])
+def test_periodic_and_stepped_functions(op, cache):
+    sizes = np.concatenate([np.geomspace(1e-6, 1e4, 500), np.arange(0, 9, 0.5), [np.nan]])
+    x = np.concatenate([sizes, -sizes]).astype(np.float32)
+    found = Picker(cache, "cpu").choose(op, x.shape)(x)
+    np.testing.assert_allclose(found, make_problem(op, x.shape).reference(x.astype(np.float64)), rtol=4e-7, atol=6e-7)
+
+
 @pytest.mark.parametrize("backend", ["cpu", "opencl"])
 def test_every_elementwise_operator(backend, request, cache):
     machine = request.getfixturevalue(f"{backend}_machine")

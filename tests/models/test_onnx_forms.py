@@ -5,6 +5,7 @@ import pytest
 from models.onnx_models import model_of, relative_error, run_onnxruntime, saved
 
 import autotune
+from autotune.families import default_pick
 from autotune.models import read_model
 from autotune.runtime.planner import Model
 
@@ -126,8 +127,6 @@ def test_an_index_out_of_range_reads_the_nearer_end(tmp_path, cache):
 
 
 def test_names_never_reach_source(tmp_path, cpu_machine):
-    from autotune.families import default_pick
-
     model = model_of(
         "(float[2,3] x) => (float[] y) { m = MatMul(x, w)  g = Gather(m, i)  y = Relu(g) }", w=(3, 4), i=[1, 1]
     )

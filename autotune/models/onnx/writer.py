@@ -49,6 +49,10 @@ _OPSET = 17
 
 
 def to_onnx(graph: Graph) -> onnx.ModelProto:
+    if graph.head:
+        raise InputError(
+            f"the head of {graph.name!r} runs in onnxruntime, and cannot be saved; use the model's own file"
+        )
     writer = _Writer(graph)
     for node in graph.nodes:
         if node.problem.post or (node.op not in _PLAIN and node.op not in _WRITERS):
