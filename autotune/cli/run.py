@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+import numpy as np
 
 from autotune.cli import options
 from autotune.errors import InputError
@@ -84,6 +85,14 @@ def run(
         return
     rows = [
         [name, format_shape(a.shape), *(f"{v:.4g}" for v in (a.min(), a.mean(), a.max()))]
+        if isinstance(a, np.ndarray) and a.size and a.dtype.kind in "biuf"
+        else [
+            name,
+            format_shape(getattr(a, "shape", (len(a),))),
+            "",
+            "",
+            "",
+        ]  # a head may give no detections, text or a sequence
         for name, a in outputs.items()
     ]
     placed = ", ".join(f"{count} on {backend}" for backend, count in backends.items()) or "none"

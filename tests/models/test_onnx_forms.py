@@ -138,3 +138,11 @@ def test_names_never_reach_source(tmp_path, cpu_machine):
     sources = [default_pick(layer.problem, cpu).launch(layer, cpu).kernel.source() for layer in network.layers]
     assert len(sources) == 2
     assert not any("marker" in source for source in sources)
+
+
+@pytest.mark.parametrize("move", ["Transpose<perm=[0,1,3,2]>(a)", "Reshape(a, same)"])
+def test_a_sum_of_two_products_settles_beside_one(move, tmp_path):
+    text = f"""(float[1,4,1,6] x) => (float[] y) {{
+        a = Conv(x, w)  m = {move}  t = Transpose<perm=[0,1,3,2]>(x)  b = Conv(t, w)  y = Add(m, b)
+    }}"""
+    assert sum("post=add:t" in layer for layer in layers(text, tmp_path, w=(4, 4, 1, 1), same=[1, 4, 6, 1])) == 1

@@ -53,20 +53,28 @@ def _before_depth_to_space(graph: Editor, tensor: str, spread: Node) -> Move | N
 _MOVES = {"reshape": _before_reshape, "transpose": _before_transpose, "depth_to_space": _before_depth_to_space}
 
 
-def _follows_a_host(graph: Editor, tensor: str) -> bool:
+def _moves_since_host(graph: Editor, tensor: str) -> float:
+    """How many movements lie between the tensor and a layer that could fuse its reader; infinity if none could."""
+    count = 0
     while (node := graph.private_maker(tensor)) and node.op not in _HOSTS:
         if node.op not in _MOVES and not isinstance(node.problem.operator, Elementwise):
-            return False
-        tensor = node.inputs[0]
-    return node is not None
+            return math.inf
+        tensor, count = node.inputs[0], count + (node.op in _MOVES)
+    return count if node else math.inf
 
 
 def elementwise_before_view(graph: Editor, node: Node) -> str | None:
     if not isinstance(node.problem.operator, Elementwise):
         return None
-    for x, *others in (node.inputs, node.inputs[::-1]) if node.op in ("add", "mul") else (node.inputs,):
+    orders = (node.inputs, node.inputs[::-1]) if node.op in ("add", "mul") else (node.inputs,)
+    for x, *others in orders:
         view = graph.private_maker(x, *_MOVES)
-        if not view or view.problem.result != node.problem.result or not _follows_a_host(graph, x):
+        if not view or view.problem.result != node.problem.result:
+            continue
+        # Only towards the nearer host: each step takes the other operand further from its own, and would be undone.
+        distance = _moves_since_host(graph, x)
+        rivals = [first for first, *_ in orders if graph.shapes[first] == node.problem.result]
+        if distance == math.inf or any(_moves_since_host(graph, rival) < distance for rival in rivals):
             continue
         moves = [move for tensor in others if (move := _MOVES[view.op](graph, tensor, view))]
         if len(moves) == len(others):
