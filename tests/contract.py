@@ -149,6 +149,10 @@ def draw_cases(family, device, problems, per_problem, seed=0):
             seen |= config.items()
             layer, style = lone_layer(problem), len(cases) % 5
             layer = isolated(inside_a_larger_buffer(layer, (3, 16)[style - 1]) if style in (1, 2) else layer)
+            if getattr(device, "precision", "") == "fp16":  # most tensors are halves, and those at a plan's edges not
+                plain = {layer.operands[index].buffer for index in problem.weights}
+                buffers = [view.buffer for view in (*layer.operands, layer.result) if view.buffer not in plain]
+                layer = replace(layer, halves=frozenset(b for b in buffers if generator.random() < 0.8), in_fp16=True)
             pick = Pick.of(family, config)
             cases.append((layer, pick, pick.launch(layer, device, open_sizes=style == 3)))
     return cases

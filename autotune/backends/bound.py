@@ -40,6 +40,7 @@ class Bound:
         self.program, queue = program, placer.queue
         host = [placer.arena(program.arena), *constants]
         buffers = [*(DeviceBuffer(queue, size) for size in program.slots if queue), *constants]
+        self.device_bytes = sum(4 * buffer.floats for buffer in buffers if isinstance(buffer, DeviceBuffer))
         self.steps = Steps(
             engine,
             engine.pool(machine.cpu),

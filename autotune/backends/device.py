@@ -100,9 +100,17 @@ class OpenclDevice:
     library: str = field(default="", compare=False)
     position: tuple[int, int] = field(default=(0, 0), compare=False)
     """The platform's and the device's index in `library`."""
+    half_math: bool = False
+    """Whether it computes in halves. Every device can store them."""
+    precision: str = "fp32"
+    """What the user has asked for."""
 
     backend = OPENCL
-    core_set = ""
+
+    @property
+    def core_set(self) -> str:
+        """Part of a decision's key, which keeps those for fp16 apart."""
+        return "" if self.precision == "fp32" else self.precision
 
     @cached_property
     def key(self) -> str:
@@ -124,9 +132,13 @@ class OpenclDevice:
 Device = CpuDevice | OpenclDevice
 
 
+def in_precision(device: OpenclDevice, precision: str) -> OpenclDevice:
+    return device if device.precision == precision else replace(device, precision=precision)
+
+
 def description_of(device: Device) -> dict[str, Any]:
     """What a cache keeps, which is enough to plan and compile for the device when it is not attached."""
-    local = ("library", "position")
+    local = ("library", "position", "precision")
     return {"backend": device.backend, "kind": device.kind} | {
         k: v for k, v in asdict(device).items() if k not in local
     }

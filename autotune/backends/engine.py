@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from ctypes import c_int, c_size_t
 
-from autotune.backends.device import CpuDevice, OpenclDevice
+from autotune.backends.device import CpuDevice, OpenclDevice, in_precision
 from autotune.backends.native import DeviceError, Native, array, load_library
 from autotune.locks import ForkSafeLock
 from autotune.ops import Array
@@ -51,7 +51,7 @@ class DeviceBuffer:
     def __init__(self, queue: Queue, floats: int) -> None:
         self.queue, self.floats = queue, floats
         self.handle = queue.own(self, queue.native.cl_buffer(queue.handle, 4 * floats))
-        self._image = 0
+        self._images: dict[int, int] = {}
 
     @staticmethod
     def holding(queue: Queue, values: Array) -> "DeviceBuffer":
@@ -59,13 +59,14 @@ class DeviceBuffer:
         buffer.copy(values, to_device=True)
         return buffer
 
-    @property
-    def image(self) -> int:
-        """The same memory as an image."""
-        if not self._image:
-            texels = min(self.floats // 4, self.queue.device.image_texels)
-            self._image = self.queue.own(self, self.queue.native.cl_image(self.queue.handle, self.handle, texels))
-        return self._image
+    def image(self, value_bytes: int) -> int:
+        """The same memory as an image of floats or of halves."""
+        if value_bytes not in self._images:
+            queue, texels = self.queue, min(self.floats // value_bytes, self.queue.device.image_texels)
+            self._images[value_bytes] = queue.own(
+                self, queue.native.cl_image(queue.handle, self.handle, texels, value_bytes)
+            )
+        return self._images[value_bytes]
 
     def copy(self, host: Array, *, to_device: bool) -> None:
         queue, region = self.queue, array(c_size_t, (0, host.nbytes, 1, 0))
@@ -98,6 +99,7 @@ class Engine:
             return self._pools[cpu.core_set]
 
     def queue(self, device: OpenclDevice) -> Queue:
+        device = in_precision(device, "fp32")
         with self._lock:
             if device not in self._queues:
                 self._queues[device] = Queue(self.native, device)

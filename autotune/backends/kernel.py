@@ -23,6 +23,8 @@ class Parameter:
     name: str
     kind: str
     """`in`, `out`, `table` (integers), `image`, or on the CPU `rest`: the addresses of all further operands."""
+    half: bool = False
+    """Whether its values are stored as halves, which only OpenCL does."""
 
 
 @dataclass(frozen=True)
@@ -114,7 +116,7 @@ def _opencl_entry(kernel: Kernel) -> tuple[list[str], list[str], str]:
             forwarded += [p.name, f"{p.name}_offset"]
             passed += forwarded[-2:]
         else:
-            memory.append(f"__global {_POINTERS[p.kind]} {p.name}")
+            memory.append(f"__global {_POINTERS[p.kind].replace('float', 'half' if p.half else 'float')} {p.name}")
             declarations.append(memory[-1].replace("restrict", ""))  # Oclgrind cannot run an inlined `restrict`
             forwarded.append(p.name)
             passed.append(f"{p.name} + {p.name}_offset")

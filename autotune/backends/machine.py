@@ -4,9 +4,11 @@ from dataclasses import dataclass, replace
 
 from autotune.backends.compiler import compiler_identity
 from autotune.backends.cpu_discovery import core_sets, find_cpu
-from autotune.backends.device import CPU, OPENCL, CpuDevice, Device, OpenclDevice
+from autotune.backends.device import CPU, OPENCL, CpuDevice, Device, OpenclDevice, in_precision
 from autotune.backends.opencl_discovery import GPU_DRIVER_HELP, find_opencl
 from autotune.errors import InputError, unknown_name
+
+PRECISIONS = ("fp32", "fp16")
 
 
 class NoDeviceError(InputError):
@@ -27,7 +29,17 @@ class Machine:
     @property
     def key(self) -> str:
         """Names the machine whichever set of its cores is in use."""
-        return "+".join(device.key for device in self.devices.values())
+        return "+".join([*(device.key for device in self.devices.values()), *["fp16"] * self.in_fp16])
+
+    @property
+    def in_fp16(self) -> bool:
+        return bool(self.opencl and self.opencl.precision == "fp16")
+
+    def in_precision(self, precision: str) -> "Machine":
+        """Only OpenCL has halves; the CPU goes on in fp32."""
+        if precision not in PRECISIONS:
+            raise unknown_name("precision", precision, PRECISIONS)
+        return replace(self, opencl=in_precision(self.opencl, precision)) if self.opencl else self
 
     def core_sets(self) -> list["Machine"]:
         return [replace(self, cpu=cpu) for cpu in core_sets(self.cpu)]

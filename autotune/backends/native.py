@@ -22,7 +22,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "cl_build": (_P, _P, c_char_p, c_size_t, c_int, c_char_p),
     "cl_binary": (c_long, _P, _P, _P),
     "cl_buffer": (_P, _P, c_size_t),
-    "cl_image": (_P, _P, _P, c_size_t),
+    "cl_image": (_P, _P, _P, c_size_t, c_int),
     "cl_kernel": (_P, _P, _P, c_char_p, _P, c_int, _P, c_int),
     "cl_release": (None, _P, c_int, _P),
     "cl_copy": (c_int, _P, c_int, _P, _P, _P, _P),

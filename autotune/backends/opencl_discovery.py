@@ -25,7 +25,7 @@ SYSTEM_LOADER = "libOpenCL.so.1"
 _PLATFORM_VERSION, _ALL_TYPES = 0x0901, 0xFFFFFFFF
 _TYPE, _COMPUTE_UNITS, _MAX_GROUP, _MAX_GROUP_SIZES, _LANES = 0x1000, 0x1002, 0x1004, 0x1005, 0x100A
 _IMAGES, _LOCAL_BYTES, _AVAILABLE, _COMPILER, _IMAGE_TEXELS = 0x1016, 0x1023, 0x1027, 0x1028, 0x1040
-_NAME, _VENDOR, _DRIVER, _VERSION = 0x102B, 0x102C, 0x102D, 0x102F
+_NAME, _VENDOR, _DRIVER, _VERSION, _EXTENSIONS = 0x102B, 0x102C, 0x102D, 0x102F, 0x1030
 
 
 def _handles(function: Any, *arguments: Any) -> list[c_void_p]:
@@ -66,6 +66,7 @@ def _describe(cl: ctypes.CDLL, device: c_void_p, library: str, position: tuple[i
         driver=_text(info(_DRIVER)),
         library=library,
         position=position,
+        half_math="cl_khr_fp16" in _text(info(_EXTENSIONS)).split(),
     )
 
 

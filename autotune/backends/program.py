@@ -29,8 +29,8 @@ class Enqueue:
 
     symbol: str
     operands: tuple[Address, ...]
-    images: tuple[bool, ...]
-    """Which operands it reads as images."""
+    images: tuple[int, ...]
+    """For each operand that it reads as an image, the bytes of a value: 4, or 2 for halves. For a buffer, 0."""
     integers: tuple[int, ...]
     grid: tuple[int, ...]
     group: tuple[int, ...]

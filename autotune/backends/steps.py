@@ -77,7 +77,7 @@ class Steps:
     def _add_launch(self, step: Enqueue, buffers: Sequence[DeviceBuffer]) -> None:
         assert self._queue
         memory = array(
-            c_void_p, [b.image if image else b.handle for b, image in zip(buffers, step.images, strict=True)]
+            c_void_p, [b.image(image) if image else b.handle for b, image in zip(buffers, step.images, strict=True)]
         )
         numbers = array(c_int, [*(offset for _, offset in step.operands), *step.integers])
         program, name = self._queue.programs[step.symbol], step.symbol.encode()

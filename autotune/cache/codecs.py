@@ -86,7 +86,8 @@ def _plan(text: str) -> StoredPlan:
     fields = (line.split("\t") for line in lines)
     layers = tuple(StoredLayer(family, parse_config(config), source) for family, config, source in fields)
     plan = StoredPlan(layers, **_mapping(header))
-    return replace(plan, declined=tuple(map(str, plan.declined)), flush_period=int(_amount(plan.flush_period)))
+    declined, kept = tuple(map(str, plan.declined)), tuple(map(int, plan.in_fp32))
+    return replace(plan, declined=declined, flush_period=int(_amount(plan.flush_period)), in_fp32=kept)
 
 
 def _link(text: str) -> Link:

@@ -75,6 +75,8 @@ class StoredPlan:
     cores: str
     flush_period: int
     date: str = field(default_factory=now)
+    in_fp32: tuple[int, ...] = ()
+    """Of a plan in fp16, the layers that keep full precision."""
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,16 @@ def read_inputs(texts: Sequence[str]) -> dict[str | None, Array]:
     return arrays
 
 
+def read_samples(texts: Sequence[str]) -> list[dict[str | None, Array]]:
+    """An input that is given a second time begins the next sample."""
+    samples: list[dict[str | None, Array]] = []
+    for arrays in (read_inputs([text]) for text in texts):
+        if not samples or samples[-1].keys() & arrays.keys():
+            samples.append({})
+        samples[-1] |= arrays
+    return samples
+
+
 def write_outputs(path: str, outputs: Mapping[str, Array]) -> None:
     """Not `numpy.savez`, whose keywords an output named `file` would collide with."""
     try:

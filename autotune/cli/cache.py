@@ -64,6 +64,7 @@ def show(cache: str | None, failures: bool, as_json: bool) -> None:
 @options.input_shapes
 @options.device
 @options.placement
+@options.precision
 @options.threads
 @click.option("--all-devices", is_flag=True, help="Check every device that the cache was tuned on, attached or not.")
 @options.cache
@@ -85,6 +86,7 @@ def check(
     contents, side = sources.read(), settings["placement"]
     check_intact(sources)
     here = machine_for(settings["device"], settings["threads"], side, contents, sources.brings_code)
+    here = here.in_precision(settings["precision"])
     machines = (tuned_machines(contents) if all_devices else []) or [(here, side)]
     knowledge = Knowledge(contents)
     results = [

@@ -135,6 +135,7 @@ def import_(files: Sequence[str], no_binaries: bool, cache: str | None, as_json:
 @click.option("--remove", is_flag=True, help="Take the pins off.")
 @options.input_shapes
 @options.device
+@options.precision
 @options.threads
 @options.cache
 @options.as_json
@@ -157,6 +158,7 @@ def pin(
     knowledge = Knowledge(store.read())
     side = "opencl" if backend == "opencl" else "auto"
     machine = tuned_cores(machine_for(settings["device"], settings["threads"], side, knowledge.contents), knowledge)
+    machine = machine.in_precision(settings["precision"])
     picks = _running(machine, knowledge, settings)
     for problem, now in picks.items() if backend or family or changes else ():
         picks[problem] = chosen_pick(problem, machine.devices[backend or now.backend], knowledge, family, changes)

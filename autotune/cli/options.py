@@ -58,6 +58,7 @@ device = click.option(
 placement = click.option(
     "--placement", default="auto", metavar="auto|cpu|opencl", help="Force every layer to one side."
 )
+precision = click.option("--precision", default="fp32", metavar="fp32|fp16", help="fp16 stores halves on OpenCL.")
 threads = click.option("--threads", type=int, metavar="N", help="The most threads that the CPU backend uses.")
 cache = click.option("--cache", metavar="FILE", help="The cache file. Default: AUTOTUNE_CACHE, else the user's own.")
 overlay = click.option("--overlay", metavar="FILE", help="A cache for local tuning, which goes before --cache.")

@@ -24,6 +24,7 @@ TIMED_SECONDS = 0.3
 @options.input_shapes
 @options.device
 @options.placement
+@options.precision
 @options.threads
 @options.max_memory
 @options.cache
@@ -78,6 +79,7 @@ def run(
             {
                 "outputs": {name: array.shape for name, array in outputs.items()},
                 "latency_ms": 1e3 * median(times),
+                "device_bytes": session.device_bytes,
                 "backends": backends,
                 "origins": origins,
             }

@@ -1,5 +1,6 @@
 """`autotune tune`"""
 
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import asdict
 from typing import Any
@@ -21,6 +22,15 @@ LARGEST_ERROR = 1e-3
 @options.input_shapes
 @options.device
 @options.placement
+@options.precision
+@click.option(
+    "--input",
+    "files",
+    multiple=True,
+    metavar="[NAME=]FILE",
+    help="A sample to check on, as .npy or .npz. Repeat it for more.",
+)
+@click.option("--tolerance", type=float, metavar="ERROR", help="The relative error that fp16 may add. Default: 0.01.")
 @options.threads
 @options.max_memory
 @click.option("--budget", default="120s", show_default=True, metavar="TIME", help="The most wall time to take.")
@@ -41,6 +51,7 @@ def tune(
     shape: str | None,
     misses: str | None,
     stale: bool,
+    files: Sequence[str],
     no_shipped: bool,
     as_json: bool,
     **settings: Any,
@@ -49,11 +60,13 @@ def tune(
 
     The same command resumes an interrupted run, and a larger budget goes on from a finished one.
     """
+    from autotune.cli.arrays import read_samples
     from autotune.cli.progress import Display
     from autotune.ops import OPERATORS, make_problem
     from autotune.reports.tuning import summary
     from autotune.tuning.api import tune
     from autotune.tuning.backlog import tune_backlog
+    from autotune.tuning.samples import DEFAULT_TOLERANCE
 
     if (misses is not None or stale) and (model is not None or op is not None or settings["input_shapes"]):
         raise InputError("--from-misses and --stale name their own problems; leave out --model, --op and their shapes")
@@ -65,6 +78,7 @@ def tune(
         raise InputError("--input-shape belongs to --model; set an operator's size with --shape")
     if op in OPERATORS and shape is None:
         raise InputError(f"--op needs a shape; for example: --shape '{OPERATORS[op].example}'")
+    settings["inputs"] = read_samples(files)
     with closing(Display()) as display:
         if model is None and op is None:
             report = tune_backlog(misses, stale, shipped=not no_shipped, progress=display, **settings)
@@ -75,5 +89,5 @@ def tune(
         options.print_json(asdict(report))
     else:
         click.echo(summary(report))
-    if report.max_error > LARGEST_ERROR:
+    if report.max_error > (settings["tolerance"] or DEFAULT_TOLERANCE if report.precision == "fp16" else LARGEST_ERROR):
         raise CheckError(f"the outputs differ from float64 by {report.max_error:.1e}; check them on real inputs")

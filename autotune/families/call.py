@@ -4,6 +4,9 @@ A kernel sees each tensor as rows `p` and columns `c`, and its vectors run along
 
     X_AT(p)           the offset of row p          X_STEP   the distance between columns
     READ_X(at, n)     n lanes from offset `at`     STORE(value, p, c, n)   applies the tail and writes the result
+    X_LANES(at, n)    the same, never aligned      X_VALUE(at)             one value
+
+On OpenCL a tensor may hold halves, so a kernel reads it through these alone.
 
 MOVE_TO(p, c) moves the result's and the tail's pointers to a tile's corner, and takes the distance off `p` and `c`.
 The tile's addresses are then one register and a constant each, which compilers do not work out for themselves.
@@ -118,12 +121,16 @@ class Call:
         return self._backend == OPENCL and not self._open and all(offset % lanes == 0 for offset in offsets)
 
     def _reader(self, name: str, argument: View | Packed, aligned: bool, step: str, image: bool = False) -> None:
-        self._parameters[Parameter(name, "image" if image else "in")] = argument
-        if image:
-            read = f"READ_IMAGE({name}, {name}_offset + (at))"
-        else:
-            read = f"load_aligned({name} + (at))" if aligned else f"load({name} + (at), {step}, n)"
-        self.macro(f"READ_{name.upper()}(at, n)", read)
+        half = argument.half if isinstance(argument, Packed) else argument.buffer in self.layer.halves
+        self._parameters[Parameter(name, "image" if image else "in", half)] = argument
+        load, upper = "load_half" if half else "load", name.upper()
+        lanes = f"{load}({name} + (at), {step}, n)"
+        read = f"{load}_aligned({name} + (at))" if aligned else lanes
+        self.macro(f"READ_{upper}(at, n)", f"READ_IMAGE({name}, {name}_offset + (at))" if image else read)
+        if f"{upper}_LANES" in self._words:
+            self.macro(f"{upper}_LANES(at, n)", lanes)
+        if f"{upper}_VALUE" in self._words:
+            self.macro(f"{upper}_VALUE(at)", f"vload_half(0, {name} + (at))" if half else f"{name}[at]")
 
     def read(
         self, name: str, view: View, rows: Sequence[int], columns: Sequence[int], *, unit: int = 0, image: bool = False
@@ -148,9 +155,11 @@ class Call:
     def pack(
         self, name: str, function: Callable[..., Array], *arguments: Any, unit: int = 0, image: bool = False
     ) -> None:
-        """A constant made by `function`. The leading `arguments` that are views stand for their values."""
+        """A constant made by `function`. The leading `arguments` that are views stand for their values.
+        `w` is the weights, which a layer in fp16 stores as halves."""
         views = tuple(argument for argument in arguments if isinstance(argument, View))
-        self._reader(name, Packed(function, views, arguments[len(views) :]), self._is_aligned(unit), "1", image)
+        packed = Packed(function, views, arguments[len(views) :], half=name == "w" and self.layer.in_fp16)
+        self._reader(name, packed, self._is_aligned(unit), "1", image)
 
     def table(self, name: str, function: Callable[..., Array], *arguments: Any) -> None:
         self._parameters[Parameter(name, "table")] = Packed(function, (), arguments)
@@ -179,9 +188,10 @@ class Call:
             else:
                 value = f"op_{link.operator.name}({', '.join([value, *arguments])})"
         aligned = self._tensor("Y", self.layer.result, rows, columns) and whole
-        self._parameters[Parameter("y", "out")] = self.layer.result
-        address = "y + Y_AT(p) + (c) * Y_STEP"
-        store = f"store_aligned({address}, {value})" if aligned else f"store({address}, Y_STEP, {value}, n)"
+        half = self.layer.result.buffer in self.layer.halves
+        self._parameters[Parameter("y", "out", half)] = self.layer.result
+        address, store = "y + Y_AT(p) + (c) * Y_STEP", "store_half" if half else "store"
+        store += f"_aligned({address}, {value})" if aligned else f"({address}, Y_STEP, {value}, n)"
         self.macro("START(p, c, n)", initial)
         views = {f"e{number}": view for number, (_, view) in enumerate(self.tail()) if view} | {"y": self.layer.result}
         even = all(len(view.runs(rows)) <= 1 for view in views.values())

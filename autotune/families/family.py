@@ -98,6 +98,7 @@ def _device_facts(device: Device) -> Facts:
         "max_side": min(device.max_group_sizes[:2]),
         "max_depth": device.max_group_sizes[2],
         "local_floats": device.local_bytes // 4,
+        "half_math": device.half_math and device.precision == "fp16",
         "image_floats": device.image_texels * 4,
     }
 

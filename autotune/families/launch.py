@@ -10,6 +10,7 @@ from autotune.backends.kernel import Kernel
 from autotune.graph.view import View
 from autotune.ops import Array
 from autotune.ops.fallback import Subgraph
+from autotune.ops.halves import as_words
 
 
 @dataclass(frozen=True)
@@ -19,11 +20,14 @@ class Packed:
     function: Callable[..., Array]
     operands: tuple[View, ...]
     arguments: tuple[Any, ...]
+    half: bool = False
 
     def compute(self, constants: Mapping[str, Array]) -> Array:
         """The values as 32-bit words; a table of integers keeps its bits."""
         operands = (constants[view.buffer].reshape(view.shape) for view in self.operands)
         values = np.asarray(self.function(*operands, *self.arguments))
+        if self.half:
+            return as_words(values)
         return (
             np.ascontiguousarray(values, np.int32 if values.dtype.kind == "i" else np.float32).ravel().view(np.float32)
         )

@@ -57,4 +57,8 @@ def summary(report: Report) -> str:
         return f"Nothing to tune.\nCache: {report.cache}"
     devices = " and ".join(f"{name} ({_NAMES[backend]})" for backend, name in report.devices.items())
     closing = f"Relative error against float64: {report.max_error:.1e}.\n{_effort(report)}\nCache: {report.cache}"
-    return "\n\n".join([printable(f"{report.model} on {devices}"), _by_operator(report), _end_to_end(report), closing])
+    parts = [printable(f"{report.model} on {devices}"), _by_operator(report), _end_to_end(report)]
+    if report.precision == "fp16":
+        kept = table(["Stays in fp32", "Because"], report.kept_in_fp32.items())
+        parts.append(kept if report.kept_in_fp32 else "On OpenCL, every layer meets the tolerance in fp16.")
+    return "\n\n".join([*parts, closing])

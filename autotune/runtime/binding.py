@@ -25,7 +25,7 @@ def step_of(launch: Launch, operands: Sequence[Address]) -> Step:
         return Handoff(partial(_open_subgraph, launch), addresses)
     if kernel.backend == CPU:
         return Call(kernel.symbol, addresses, launch.integers, launch.threads, launch.grain)
-    images = tuple(parameter.kind == "image" for parameter in kernel.parameters)
+    images = tuple((2 if p.half else 4) * (p.kind == "image") for p in kernel.parameters)
     return Enqueue(kernel.symbol, addresses, images, launch.integers, launch.grid, launch.group, launch.fixed_group)
 
 

@@ -7,7 +7,7 @@ from autotune.errors import InputError
 from autotune.families import Pick, families_for
 from autotune.families.catalogue import lowest_estimate
 from autotune.runtime.knowledge import Knowledge
-from autotune.runtime.plan import Planned, make_plan
+from autotune.runtime.plan import Planned
 
 _SIZE = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*(?:([kmg])(i?))?b?\s*", re.IGNORECASE)
 
@@ -23,7 +23,7 @@ def parse_size(size: int | str) -> int:
 def footprint(planned: Planned) -> int:
     """The bytes of its packed weights, its intermediate tensors on both sides, and its threads' scratch."""
     network, picks = planned.network, planned.decisions.picks
-    plan = make_plan(network, planned.machine, picks)
+    plan = planned.plan()
     scratch = planned.machine.cpu.threads * max((launch.scratch for launch in plan.launches), default=0)
     weights = {  # bands of one layer share theirs
         (layer.operands[1:2], pick.family, floats := pick.family.weight_floats(layer.problem, pick.config)): floats

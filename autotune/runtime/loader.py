@@ -53,6 +53,14 @@ class Loader:
 
     def _decide(self, model: Model) -> Planned:
         planned = decide(model, self.machine, self.side, self.knowledge)
+        if (
+            {pick.backend for pick in planned.decisions.picks} - {CPU}
+            and self.machine.in_fp16
+            and not any(
+                key.machine == self.machine.key and key.model == model.digest for key in self.knowledge.contents.plans
+            )
+        ):
+            warn(f"{model.graph.name} has not been checked in fp16; `autotune tune --precision fp16` does that")
         log_misses(planned, self.knowledge, self.misses)
         return planned if self.max_memory is None else fit_memory(planned, parse_size(self.max_memory), self.knowledge)
 

@@ -33,6 +33,7 @@ def load(
     input_shapes: "InputShapes | None" = None,
     placement: str = "auto",
     *,
+    precision: str = "fp32",
     shipped: bool = True,
     max_memory: int | str | None = None,
     overlay: PathLike | None = None,
@@ -50,7 +51,7 @@ def load(
         raise InputError(f"{model} is a bundle, and so its own cache; give the other file as the overlay")
 
     def find(contents: Contents) -> Machine:
-        return machine_for(device, threads, placement, contents, sources.brings_code)
+        return machine_for(device, threads, placement, contents, sources.brings_code).in_precision(precision)
 
     def planned(models: "Sequence[Model]", contents: Contents, machine: Machine) -> Session:
         from autotune.runtime.knowledge import Knowledge

@@ -64,13 +64,14 @@ class Picker:
         device: str = "auto",
         threads: int | None = None,
         *,
+        precision: str = "fp32",
         shipped: bool = True,
         overlay: PathLike | None = None,
         binaries: bool = True,
         misses: PathLike | None = None,
     ) -> None:
         self._files, self._misses = (cache, overlay, binaries), misses
-        self._device, self._threads, self._shipped = device, threads, shipped
+        self._device, self._threads, self._precision, self._shipped = device, threads, precision, shipped
         self._state: _State | None = None
         self._answers: dict[Any, _Answer] = {}
         self._earlier_calls: Counter[tuple[str, str, str]] = Counter()
@@ -129,7 +130,12 @@ class Picker:
                 sources = Sources.of(*self._files)
                 knowledge = Knowledge(sources.read(), self._shipped)
                 machine = machine_for(self._device, self._threads, "auto", knowledge.contents, sources.brings_code)
-                self._state = _State(sources, tuned_cores(machine, knowledge), knowledge, miss_log(self._misses))
+                self._state = _State(
+                    sources,
+                    tuned_cores(machine.in_precision(self._precision), knowledge),
+                    knowledge,
+                    miss_log(self._misses),
+                )
             return self._state
 
     def _choose(self, op: str, shape: Any, attributes: dict[str, Any]) -> _Answer:

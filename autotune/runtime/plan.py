@@ -1,7 +1,7 @@
 """A plan: the decisions for a model, and the steps, transfers and buffer offsets that follow from them."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from autotune.backends.device import CPU, OPENCL
 from autotune.backends.kernel import Kernel
@@ -11,6 +11,7 @@ from autotune.families import Launch, Pick
 from autotune.graph.layers import Network
 from autotune.graph.memory import Lifetime, arena_offsets, shared_slots
 from autotune.graph.view import View
+from autotune.runtime.precision import in_halves
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,8 @@ class Decisions:
     """The optional fusions that are left out."""
     cores: str = ""
     flush_period: int = 0
+    in_fp32: frozenset[str] = frozenset()
+    """On a device in fp16, the names of the layers that keep full precision."""
 
 
 @dataclass(frozen=True)
@@ -32,14 +35,17 @@ class Planned:
     decisions: Decisions
 
     def plan(self) -> "Plan":
-        return make_plan(self.network, self.machine, self.decisions.picks, self.decisions.flush_period)
+        return make_plan(
+            self.network, self.machine, self.decisions.picks, self.decisions.flush_period, self.decisions.in_fp32
+        )
 
     def stored(self) -> StoredPlan:
         decisions, layers = self.decisions, []
         for layer, pick in zip(self.network.layers, decisions.picks, strict=True):
             source = "-" if layer.problem.falls_back else pick.family.source_digest(self.machine.devices[pick.backend])
             layers.append(StoredLayer(pick.family.key, pick.config, source))
-        return StoredPlan(tuple(layers), decisions.declined, decisions.cores, decisions.flush_period)
+        kept = tuple(index for index, layer in enumerate(self.network.layers) if layer.name in decisions.in_fp32)
+        return StoredPlan(tuple(layers), decisions.declined, decisions.cores, decisions.flush_period, in_fp32=kept)
 
 
 @dataclass(frozen=True)
@@ -77,7 +83,11 @@ class Plan:
         return [launch.kernel for launch in self.launches if not launch.subgraph]
 
 
-def make_plan(network: Network, machine: Machine, picks: Sequence[Pick], flush_period: int = 0) -> Plan:
+def make_plan(
+    network: Network, machine: Machine, picks: Sequence[Pick], flush_period: int = 0, in_fp32: Collection[str] = ()
+) -> Plan:
+    on_device = [pick.backend != CPU for pick in picks]
+    layers = in_halves(network, on_device, in_fp32) if machine.in_fp16 else network.layers
     steps: list[Run | Transfer] = []
     sides: dict[int | str, set[str]] = {name: {CPU} for name in network.inputs}
 
@@ -86,7 +96,7 @@ def make_plan(network: Network, machine: Machine, picks: Sequence[Pick], flush_p
             sides[source].add(side)
             steps.append(Transfer(network.made_by(source), to_device=side == OPENCL))
 
-    for index, (layer, pick) in enumerate(zip(network.layers, picks, strict=True)):
+    for index, (layer, pick) in enumerate(zip(layers, picks, strict=True)):
         for source in layer.sources:
             bring(source, pick.backend)
         steps.append(Run(index, pick.launch(layer, machine.devices[pick.backend])))
@@ -97,6 +107,8 @@ def make_plan(network: Network, machine: Machine, picks: Sequence[Pick], flush_p
     host, device = (_lifetimes(network, steps, side) for side in (CPU, OPENCL))
     bound = {view.buffer for view in (*network.inputs.values(), *network.outputs.values())}
     arena, arena_size = arena_offsets({name: lifetime for name, lifetime in host.items() if name not in bound})
+    for name in {name for layer in layers for name in layer.halves}:
+        device[name] = replace(device[name], size=-(-device[name].size // 2))
     slots, sizes = shared_slots(device)
     return Plan(
         machine, network.inputs, network.outputs, tuple(steps), arena, arena_size, slots, (*sizes,), flush_period

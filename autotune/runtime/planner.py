@@ -20,6 +20,7 @@ from autotune.runtime import placement
 from autotune.runtime.knowledge import Knowledge, staleness
 from autotune.runtime.plan import Decisions, Planned
 from autotune.runtime.plan_keys import nearest_keys, plan_key
+from autotune.runtime.precision import needing_fp32
 
 
 def _interface(graph: Graph) -> dict[str, Any]:
@@ -106,7 +107,8 @@ def _restored(stored: StoredPlan | None, model: Model, machine: Machine, *, borr
     pairs = zip(network.layers, stored.layers, strict=True)
     found = [restore(layer.problem, kept.family, tuple(kept.config.items()), kept.source) for layer, kept in pairs]
     picks, reasons = tuple(pick for pick, _ in found if pick), tuple(reason for _, reason in found)
-    decisions = Decisions(picks, reasons, stored.declined, machine.cpu.core_set, stored.flush_period)
+    kept = frozenset(layer.name for index, layer in enumerate(network.layers) if index in stored.in_fp32)
+    decisions = Decisions(picks, reasons, stored.declined, machine.cpu.core_set, stored.flush_period, kept)
     return Planned(network, machine, decisions) if len(picks) == len(found) else None
 
 
@@ -170,4 +172,5 @@ def _layer_by_layer(model: Model, machine: Machine, side: str, knowledge: Knowle
     decisions = Decisions(
         tuple(k.pick for k in chosen), tuple(k.origin for k in chosen), declined, machine.cpu.core_set
     )
-    return Planned(network, machine, decisions)
+    kept = frozenset(needing_fp32(network) if machine.in_fp16 else ())
+    return Planned(network, machine, replace(decisions, in_fp32=kept))

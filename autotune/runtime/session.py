@@ -28,6 +28,7 @@ class PlannedLayer:
     origin: str
     generic: bool = False
     """Whether it runs a generic kernel, for want of a compiler."""
+    precision: str = "fp32"
 
 
 def as_operand(name: str, value: Any, shape: Shape | None) -> Array:
@@ -64,6 +65,7 @@ class Session:
         self._bound, self._types, self._lock = bound, types, ForkSafeLock()
         self.inputs, self.outputs = dict(bound.program.inputs), dict(bound.program.outputs)
         self.open_axes: dict[str, tuple[int, ...]] = dict.fromkeys(self.inputs, ())
+        self.device_bytes = bound.device_bytes
         self.layers, self.notes, self._head = list(layers), list(notes), head
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:

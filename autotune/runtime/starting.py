@@ -19,7 +19,8 @@ def planned_layers(planned: Planned) -> list[PlannedLayer]:
     for layer, pick, origin in zip(planned.network.layers, decisions.picks, decisions.reasons, strict=True):
         what = (layer.name, layer.problem.op, layer.problem.shape_text)
         how = (pick.backend, pick.family.name, pick.config)
-        layers.append(PlannedLayer(*what, *how, origin, isinstance(pick, GenericPick)))
+        half = planned.machine.in_fp16 and pick.backend != CPU and layer.name not in decisions.in_fp32
+        layers.append(PlannedLayer(*what, *how, origin, isinstance(pick, GenericPick), "fp16" if half else "fp32"))
     return layers
 
 

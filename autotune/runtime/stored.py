@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from autotune.backends.device import CpuDevice, Device, OpenclDevice, described_device
+from autotune.backends.device import CpuDevice, Device, OpenclDevice, described_device, in_precision
 from autotune.backends.machine import Machine
 from autotune.backends.opencl_discovery import find_opencl
 from autotune.cache import Contents, ModelKey
@@ -18,21 +18,24 @@ def stored_device(contents: Contents, key: str, cores: str = "") -> Device | Non
     """None where the cache does not describe it."""
     try:
         device = described_device(contents.devices[key])
-        return device.on_cores(cores) if cores and isinstance(device, CpuDevice) else device
+        if isinstance(device, CpuDevice):
+            return device.on_cores(cores) if cores else device
+        return in_precision(device, cores or "fp32")
     except (KeyError, TypeError, ValueError):
         return None
 
 
 def stored_machine(contents: Contents, key: ModelKey) -> Machine | None:
-    cpu, *others = (stored_device(contents, device) for device in key.machine.split("+"))
-    beside = [device for device in others if isinstance(device, OpenclDevice)]
+    cpu, *others = (stored_device(contents, device) for device in key.machine.removesuffix("+fp16").split("+"))
+    precision = "fp16" if key.machine.endswith("+fp16") else "fp32"
+    beside = [in_precision(device, precision) for device in others if isinstance(device, OpenclDevice)]
     whole = isinstance(cpu, CpuDevice) and len(beside) == len(others)
     return Machine(replace(cpu, threads=key.threads), *beside[:1]) if whole and isinstance(cpu, CpuDevice) else None
 
 
 def attached(device: OpenclDevice) -> OpenclDevice | None:
     """The same hardware on this machine, with today's driver."""
-    here = (found for found in find_opencl() if found.key == device.key)
+    here = (in_precision(found, device.precision) for found in find_opencl() if found.key == device.key)
     first = next(here, None)
     return first if first == device else next((found for found in here if found == device), first)
 

@@ -181,4 +181,9 @@ class _Identities:
         self._digest = cache(lambda name: _digest(network.constants[name]))
 
     def of(self, packed: Packed) -> Any:
-        return packed.function, tuple((self._digest(v.buffer), v.shape) for v in packed.operands), packed.arguments
+        return (
+            packed.function,
+            tuple((self._digest(v.buffer), v.shape) for v in packed.operands),
+            packed.arguments,
+            packed.half,
+        )

@@ -30,10 +30,12 @@ from autotune.runtime.sources import Sources
 from autotune.tuning.budget import Clock, parse_budget
 from autotune.tuning.lone import lone_model
 from autotune.tuning.report import Progress, Report
+from autotune.tuning.samples import Inputs, checked_samples, checked_tolerance, shapes_of, values_digest
 from autotune.tuning.series import combined, in_series
 
 DEFAULT_BUDGET = 120.0
 SAMPLERS = ("model", "tpe", "random")
+_REMEMBERED = ("devices", "problems", "latency_ms", "max_error", "operators", "precision", "kept_in_fp32")
 
 
 def tune(
@@ -45,6 +47,9 @@ def tune(
     input_shapes: InputShapes | None = None,
     placement: str = "auto",
     *,
+    precision: str = "fp32",
+    inputs: Inputs | Sequence[Inputs] | None = None,
+    tolerance: float | None = None,
     retune: bool = False,
     shipped: bool = True,
     max_memory: int | str | None = None,
@@ -62,6 +67,9 @@ def tune(
     After a change of driver, compiler or kernel, it times the stored best few again. With an `overlay`, the results go
     there, and `cache` is only read. `only_retime` never searches.
 
+    `inputs` are samples to check the plan on. With `precision="fp16"`, OpenCL stores halves, but for the layers
+    that would take the outputs' relative error on those samples past `tolerance`.
+
     report = autotune.tune("model.onnx", device="opencl", budget=60, cache="app.atc")
     report.latency_ms["tuned"]
     """
@@ -72,9 +80,12 @@ def tune(
     limit = None if max_memory is None else parse_size(max_memory)
     if sampler not in SAMPLERS:
         raise unknown_name("sampler", sampler, SAMPLERS)
-    machine = find_machine(check_placement(placement, device), threads)
+    machine = find_machine(check_placement(placement, device), threads).in_precision(precision)
+    tolerance = checked_tolerance(precision, tolerance, machine, placement)
+    given = [inputs] if isinstance(inputs, Mapping) else list(inputs or ())
     overrides = read_overrides(spaces, {key: f.space for key, f in all_families().items()}) if spaces else {}
-    graph, simplified = _read(model, input_shapes)
+    graph, simplified = _read(model, input_shapes or shapes_of(given))
+    samples = checked_samples(graph, given)
     _check_spaces(simplified, machine, overrides, str(spaces))
     require_compiler()
     if storage:
@@ -87,11 +98,18 @@ def tune(
     notes = list(graph.notes)
     if machine.opencl and machine.opencl.is_cpu and placement != "cpu":
         notes.insert(0, f"{machine.opencl.name} is OpenCL on the CPU, not a GPU; to tune a GPU, {GPU_DRIVER_HELP}")
+    if tolerance and not samples:
+        notes.append("fp16 is checked on random noise, which may hide an overflow; give real samples with --input")
     for note in notes:
         progress.note(note)
 
+    precise = (tolerance, values_digest(graph, samples)) if tolerance else None  # other weights may overflow
     knowledge, key = Knowledge(contents, shipped), simplified.key(machine, placement)
-    new = Job(graph.name, sources=_sources(machine), request=_request(simplified, machine, knowledge, overrides, limit))
+    new = Job(
+        graph.name,
+        sources=_sources(machine),
+        request=_request(simplified, machine, knowledge, overrides, (limit, precise)),
+    )
     earlier = contents.jobs.get(key, new) if not retune else new
     finished = (earlier.finished_budget or 0) >= seconds and earlier.request == new.request
     job = earlier if (earlier.sources, earlier.request) == (new.sources, new.request) else new
@@ -127,17 +145,17 @@ def tune(
         retune,
         files,
         repair or only_retime,
+        tolerance,
     )
-    inputs = graph.random_inputs()
     with clock.phase("whole model"):
-        expected = graph.reference(inputs)
+        checks = [(x, graph.reference(x)) for x in samples or [graph.random_inputs()]]
     del graph  # its weights have been folded into others
     try:
         with threadpool_limits(1), clock.phase("other"):  # BLAS threads would spin on while the worker is timing
-            report = Tuner(request, clock, progress).run(inputs, expected)
+            report = Tuner(request, clock, progress).run(checks)
     finally:
         reload_pickers()
-    kept = {name: getattr(report, name) for name in ("devices", "problems", "latency_ms", "max_error", "operators")}
+    kept = {name: getattr(report, name) for name in _REMEMBERED}
     spent = min(job.spent_seconds + clock.elapsed, seconds)
     effort = (earlier.spent_seconds, earlier.finished_budget) if repair else (spent, seconds)
     store.save(jobs={key: replace(job, spent_seconds=effort[0], finished_budget=effort[1], report=kept, date=now())})
@@ -152,7 +170,12 @@ def _tune_sizes(
     progress.started = progress.started or time.monotonic()
     shapes = [read_model(model, size).input_shapes for size in sizes]  # a bad size is named before any is tuned
 
+    given = [settings["inputs"]] if isinstance(settings["inputs"], Mapping) else list(settings["inputs"] or ())
+    if any(list(shapes_of([x]).values()) not in [list(size.values()) for size in sizes] for x in given):
+        raise InputError("a sample has none of the sizes that are tuned; add its shape with --input-shape")
+
     def one(size: Any, share: float, part: Progress) -> Report:
+        settings["inputs"] = [x for x in given if list(shapes_of([x]).values()) == list(size.values())]
         return tune(model, budget=share, input_shapes=size, progress=part, **settings)
 
     reports = in_series([partial(one, size) for size in sizes], seconds, progress, optional=False)
@@ -175,14 +198,12 @@ def _sources(machine: Machine) -> str:
     return digest([family.source_digest(machine.devices[family.backend]) for family in families])
 
 
-def _request(
-    model: Model, machine: Machine, knowledge: Knowledge, spaces: Mapping[str, Space], limit: int | None
-) -> str:
+def _request(model: Model, machine: Machine, knowledge: Knowledge, spaces: Mapping[str, Space], limits: object) -> str:
     """Changes with anything of the user's that makes a finished search worth repeating."""
     problems = model.layer_by_layer.distinct if knowledge.contents.pins else ()
     pins = (knowledge.pinned(problem, device) for problem in problems for device in machine.devices.values())
     lists = [(key, s.parameters, [c.text for c in s.constraints]) for key, s in sorted(spaces.items())]
-    return digest(lists, limit, [known.pick for known in pins if known])
+    return digest(lists, limits, [known.pick for known in pins if known])
 
 
 def _check_spaces(model: Model, machine: Machine, overrides: Mapping[str, Space], path: str) -> None:

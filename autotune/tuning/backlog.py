@@ -32,6 +32,7 @@ def tune_backlog(misses: str | None, stale: bool, *, budget: str, progress: Prog
     )
     knowledge = Knowledge(sources.read(), shipped=False)
     machine = tuned_cores(find_machine(check_placement(side, settings["device"]), settings["threads"]), knowledge)
+    machine = machine.in_precision(settings["precision"])
     devices = [device for backend, device in machine.devices.items() if side in ("auto", backend)]
     listed = [*(_logged(absolute(misses), progress) if misses is not None else ()), *_own(knowledge, machine) * stale]
     groups: dict[bool, list[Problem]] = {False: [], True: []}

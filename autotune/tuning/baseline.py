@@ -1,16 +1,17 @@
 """The start of a tune: a task for each problem, and one verified, timed kernel for each task."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 
-from autotune.backends.device import CPU, Device
+from autotune.backends.device import CPU, Device, OpenclDevice
 from autotune.backends.machine import Machine
 from autotune.families import Pick, default_pick, families_for
-from autotune.graph.layers import Network
+from autotune.graph.layers import Layer, Network
 from autotune.runtime.knowledge import Knowledge
 from autotune.runtime.plan import Decisions, Planned
 from autotune.runtime.planner import Model
+from autotune.runtime.precision import in_halves
 from autotune.tuning.bench import isolated
 from autotune.tuning.lab import Lab
 from autotune.tuning.task import Task
@@ -25,14 +26,23 @@ def default_plan(network: Network, declined: tuple[str, ...], machine: Machine, 
     return Planned(network, machine, Decisions(picks, ("default",) * len(picks), declined, machine.cpu.core_set))
 
 
-def make_tasks(model: Model, network: Network, device: Device, workers: int) -> list[Task]:
+def make_tasks(
+    model: Model, network: Network, device: Device, workers: int, in_fp32: Collection[str] = ()
+) -> list[Task]:
     """The largest first, dealt out to the workers in turn."""
     # Whichever form the network has, `choose` gets a measured answer for the layers that `inspect` lists.
-    listed = {layer.problem: (layer, 0) for layer in model.layer_by_layer.layers}
-    listed |= {problem: (network.layers[at[0]], len(at)) for problem, at in network.distinct.items()}
+    plain, layers = (_as_stored(form, device, in_fp32) for form in (model.layer_by_layer, network))
+    listed = {layer.problem: (layer, 0) for layer in plain}
+    listed |= {problem: (layers[at[0]], len(at)) for problem, at in network.distinct.items()}
     own = [entry for problem, entry in listed.items() if not problem.falls_back]
     ranked = sorted(own, key=lambda entry: -entry[1] * (entry[0].problem.flops + entry[0].problem.bytes))
     return [Task(isolated(layer), count, device, number % workers) for number, (layer, count) in enumerate(ranked)]
+
+
+def _as_stored(network: Network, device: Device, in_fp32: Collection[str]) -> Sequence[Layer]:
+    if not isinstance(device, OpenclDevice) or device.precision == "fp32":
+        return network.layers
+    return in_halves(network, [not layer.problem.falls_back for layer in network.layers], in_fp32)
 
 
 def measure_baseline(lab: Lab, tasks: Sequence[Task], knowledge: Knowledge, after_batch: Callable[[], None]) -> int:

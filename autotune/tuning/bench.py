@@ -15,11 +15,13 @@ from autotune.families import Launch, Packed
 from autotune.graph.layers import Layer
 from autotune.graph.view import View
 from autotune.ops import Array
+from autotune.ops.halves import as_words, rounded
 from autotune.runtime.binding import step_of
 from autotune.tuning.expected import Expected, random_operands
 
 GUARD = 1024  # floats before and after each buffer
 UNTOUCHED = 0x7FC0DEAD  # a NaN that no arithmetic makes
+UNTOUCHED_HALF = 0x7E06  # what that becomes in fp16
 SAMPLE_SECONDS = {"cpu": 100e-6, "opencl": 600e-6}  # long beside the clock, and beside the one wait at the end
 LONG_SECONDS = 0.01
 KEPT_PACKINGS = 6
@@ -31,7 +33,8 @@ def isolated(layer: Layer) -> Layer:
         replace(view, buffer=str(index), offset=view.offset % 64)
         for index, view in enumerate((*layer.operands, layer.result))
     )
-    return Layer(layer.problem.op, layer.problem, tuple(operands), result)
+    halves = (str(i) for i, view in enumerate((*layer.operands, layer.result)) if view.buffer in layer.halves)
+    return Layer(layer.problem.op, layer.problem, tuple(operands), result, (), frozenset(halves), layer.in_fp16)
 
 
 class ColdWeights:
@@ -79,7 +82,8 @@ class Bench:
         self._engine, self._machine, self._layer, self._backend, self._cold = engine, machine, layer, backend, cold
         self._queue = engine.queue(machine.opencl) if backend != CPU and machine.opencl else None
         self._heap = Heap(layer.problem.bytes > 1 << 20)
-        operands = random_operands(layer.problem)
+        in_halves = layer.in_fp16 or bool(layer.halves)
+        operands = [rounded(values) if in_halves else values for values in random_operands(layer.problem)]
         self._host: dict[str, Array] = {}
         self._constants = {view.buffer: values for view, values in zip(layer.operands, operands, strict=True)}
         for index, view in enumerate((*layer.operands, layer.result)):
@@ -88,9 +92,9 @@ class Bench:
             if index < len(operands):
                 view.of(memory[GUARD:])[...] = operands[index]
                 operands[index] = view.of(memory[GUARD:])  # a broadcast view keeps one value for many places
-        self._expected = Expected.of(layer.problem, operands)
+        self._expected = Expected.of(layer.problem, operands, in_halves)
         self._device = {
-            name: DeviceBuffer.holding(self._queue, memory) for name, memory in self._host.items() if self._queue
+            name: DeviceBuffer.holding(self._queue, self._stored(name)) for name in self._host if self._queue
         }
         self._packed: dict[Packed, Array | DeviceBuffer] = {}
 
@@ -102,6 +106,10 @@ class Bench:
         )
         return 3 * sum(memory.nbytes for memory in self._host.values()) + sum(packed)
 
+    def _stored(self, buffer: str) -> Array:
+        """A buffer as the device holds it."""
+        return as_words(self._host[buffer]) if buffer in self._layer.halves else self._host[buffer]
+
     def verify(self, launch: Launch, error_factor: float = 1) -> str:
         """Run once into NaN between guard bands. Returns what is wrong, or nothing."""
         result = self._layer.result
@@ -109,10 +117,13 @@ class Bench:
         bits[:] = UNTOUCHED
         steps = self._steps(launch, cold=False)
         if self._queue:
-            self._device[result.buffer].copy(memory, to_device=True)
+            self._device[result.buffer].copy(stored := self._stored(result.buffer), to_device=True)
         steps.run()
         if self._queue:
-            self._device[result.buffer].copy(memory, to_device=False)
+            self._device[result.buffer].copy(stored, to_device=False)
+            if stored is not memory:
+                halves = stored.view(np.float16)[: memory.size]
+                np.copyto(memory, halves, where=halves.view(np.uint16) != UNTOUCHED_HALF)
         values = result.of(memory[GUARD:])
         written = np.count_nonzero(values.view(np.int32) != UNTOUCHED)
         if (stray := np.count_nonzero(bits != UNTOUCHED) - written) > 0:

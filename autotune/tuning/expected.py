@@ -7,8 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from autotune.ops import Array, Problem
+from autotune.ops.halves import HALF_ROUNDING, LARGEST_HALF
 
 ROUNDING = 2e-6  # sixteen units in the last place of fp32
+
+Sample = tuple[Mapping[str, Array], Mapping[str, Array]]
+"""Inputs, and the outputs that they should give."""
 
 
 def random_operands(problem: Problem, seed: int = 0) -> list[Array]:
@@ -31,7 +35,8 @@ class Expected:
     slack: Array
 
     @staticmethod
-    def of(problem: Problem, operands: list[Array]) -> "Expected":
+    def of(problem: Problem, operands: list[Array], halves: bool = False) -> "Expected":
+        """With `halves`, the operands are exact in fp16, and the result is rounded to it."""
         own = len(problem.own_operands)
         wide = [operand.astype(np.float64) for operand in operands]
         with np.errstate(all="ignore"):
@@ -41,8 +46,8 @@ class Expected:
             error = ROUNDING * (4 + problem.operator.terms(problem) ** 0.5) * (np.abs(core) + _typical(core))
             values, low, high = (problem.apply_tail(core + shift, wide[own:]) for shift in (0, -error, error))
             slack = np.maximum(np.abs(low - values), np.abs(high - values))
-            slack += 4 * ROUNDING * (np.abs(values) + _typical(values))
-            judged = np.isfinite(slack) & (np.abs(values) < 1e30)
+            slack += (2 * HALF_ROUNDING if halves else 4 * ROUNDING) * (np.abs(values) + _typical(values))
+            judged = np.isfinite(slack) & (np.abs(values) < (LARGEST_HALF if halves else 1e30))
             return Expected(
                 np.where(judged, values, 0).astype(np.float32), np.where(judged, slack, np.nan).astype(np.float32)
             )

@@ -27,7 +27,7 @@ FLUSH_PERIODS = (0, 4, 16)
 TOLERANCE = 1e-4  # or a few times the error of the best plan, where the model itself loses more in fp32
 
 Fit = Callable[[Planned], Planned]
-"""Brings a plan within the memory limit."""
+"""Brings a plan within the memory limit and the tolerance."""
 Tasks = Mapping[str, Mapping[Problem, Task]]
 
 
@@ -107,7 +107,9 @@ class Finals:
         picks = [self._winner((CPU, OPENCL)[there], p) for p, there in zip(problems, on_device, strict=True)]
         return with_picks(self._base, list(filter(None, picks))) if any(on_device) else None
 
-    def decide(self, untuned: Planned, earlier: Mapping[str, Sequence[Planned]], fit: Fit) -> Outcome:
+    def decide(
+        self, untuned: Planned, earlier: Mapping[str, Sequence[Planned]], fit: Fit, tolerance: float | None = None
+    ) -> Outcome:
         """Time the plans end to end. In each field the first is the incumbent, which a tie keeps."""
         whole, clock, first = self._whole, self._lab.clock, next(iter(self._tasks))
         fields = {side: [*earlier.get(side, ()), *filter(None, [self.winners(side)])] for side in self._tasks}
@@ -118,7 +120,8 @@ class Finals:
         least = min(entrant.error for field in entered.values() for entrant in field)
         if least == math.inf:
             raise CheckError("no plan of the whole model could be built and run; check the compiler and the driver")
-        entered = {s: [e for e in field if e.error <= max(TOLERANCE, 3 * least)] for s, field in entered.items()}
+        allowed = max(TOLERANCE, 3 * least) if tolerance is None else max(tolerance, least)
+        entered = {s: [e for e in field if e.error <= allowed] for s, field in entered.items()}
         whole.keep([baseline, *(entrant for field in entered.values() for entrant in field)])
         plans = {side: self._best(entered[side], clock.left / 3) for side in self._tasks if entered[side]}
         whole.keep([baseline, *plans.values(), *entered["auto"]])

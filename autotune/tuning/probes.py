@@ -50,7 +50,7 @@ def measure_link(engine: Engine, machine: Machine) -> Link:
         steps = Steps(engine, engine.pool(machine.cpu), queue, bases=1)
         steps.bind(0, host)
         for _ in range(kernels):
-            steps.add(Enqueue(IDLE_KERNEL.symbol, ((0, 0),), (False,), (), (1, 1, 1), (1, 1, 1), False), [buffer])
+            steps.add(Enqueue(IDLE_KERNEL.symbol, ((0, 0),), (0,), (), (1, 1, 1), (1, 1, 1), False), [buffer])
         for _ in range(_BATCH if floats else 0):
             steps.add(Copy((0, 0), (0, 0), (floats, 1, 0), to_device), [buffer])
         return steps

@@ -25,6 +25,9 @@ class Report:
     phases: dict[str, float] = field(default_factory=dict)
     """Where those seconds went."""
     notes: list[str] = field(default_factory=list)
+    precision: str = "fp32"
+    kept_in_fp32: dict[str, str] = field(default_factory=dict)
+    """In fp16, the layers that keep full precision on OpenCL, each with the reason."""
     sizes: list[dict[str, Any]] = field(default_factory=list)
     """Where several were tuned, the `inputs` and `latency_ms` of each. The times above are then their means."""
 

@@ -67,6 +67,7 @@ def combined(reports: Sequence[Report], name: str, *, mean: bool = False) -> Rep
         latency_ms=dict(sums["latency_ms"]),
         phases=dict(sums["phases"]),
         max_error=max(report.max_error for report in reports),
+        kept_in_fp32={name: why for report in reports for name, why in report.kept_in_fp32.items()},
         operators=list(operators.values()),
         notes=list(dict.fromkeys(note for report in reports for note in report.notes)),
         **totals,

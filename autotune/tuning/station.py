@@ -33,7 +33,9 @@ HOPELESS = 2.0  # a candidate this many times slower than the incumbent in a fir
 class Station:
     def __init__(self, machine: Machine, runtime: bytes, cold_floats: int) -> None:
         if machine.opencl:
-            next(device for device in find_opencl() if device == machine.opencl)  # which readies its loader
+            next(
+                device for device in find_opencl() if device == machine.in_precision("fp32").opencl
+            )  # which readies its loader
         self.machine, self.engine = machine, Engine(runtime)
         self._cold = ColdWeights(cold_floats) if cold_floats else None
         self._benches: dict[tuple[Layer, str], Bench] = {}

@@ -16,7 +16,7 @@ from autotune.families import Pick
 from autotune.families.space import Space
 from autotune.graph.outline import to_outline
 from autotune.graph.rewrites import BANDS, OPTIONAL
-from autotune.ops import Array, Problem
+from autotune.ops import Problem
 from autotune.runtime.builder import Builder
 from autotune.runtime.footprint import fit_memory
 from autotune.runtime.knowledge import Knowledge
@@ -27,13 +27,15 @@ from autotune.tuning import probes
 from autotune.tuning.arm import SearchSettings
 from autotune.tuning.baseline import default_plan, make_tasks, measure_baseline
 from autotune.tuning.budget import Clock
-from autotune.tuning.finals import Finals, Outcome, choose_plan
+from autotune.tuning.expected import Sample
+from autotune.tuning.finals import Finals, Outcome, choose_plan, with_picks
 from autotune.tuning.lab import COMPILE_SECONDS, Lab
 from autotune.tuning.lone import LoneModel
 from autotune.tuning.losses import Answers, left_out_answers, losses, measure_answers
 from autotune.tuning.report import Progress, Report
 from autotune.tuning.reserve import Reserve
 from autotune.tuning.scheduler import Scheduler
+from autotune.tuning.sensitivity import Sensitivity
 from autotune.tuning.station import Station
 from autotune.tuning.task import Task
 from autotune.tuning.whole_model import WholeModel
@@ -59,6 +61,8 @@ class Request:
     sources: Sources
     repair: bool = False
     """Only the stored best few are timed again."""
+    tolerance: float | None = None
+    """For fp16."""
 
     @property
     def backends(self) -> list[str]:
@@ -75,15 +79,23 @@ class Tuner:
         self._lab = Lab(request.machine.core_sets()[0], builder, clock, weights * is_cold)
         self._tasks: dict[str, dict[Problem, Task]] = {}
         self._notes: list[str] = []
+        self._halves: Sensitivity | None = None
         self._stage = "checking the defaults"
 
     @property
     def _all_tasks(self) -> list[Task]:
         return [task for tasks in self._tasks.values() for task in tasks.values()]
 
-    def run(self, inputs: Mapping[str, Array], expected: Mapping[str, Array]) -> Report:
+    def run(self, samples: Sequence[Sample]) -> Report:
+        request, clock = self._request, self._clock
         try:
-            return self._run(WholeModel(self._lab, inputs, expected))
+            if request.tolerance:
+                with clock.phase("checking fp16"):
+                    network, until = request.model.layer_by_layer, 0.25 * clock.allowed
+                    self._halves = Sensitivity(
+                        network, samples, request.tolerance, lambda: clock.elapsed < max(until, 5)
+                    )
+            return self._run(WholeModel(self._lab, samples))
         finally:
             self._lab.close()
             self._save()
@@ -117,7 +129,9 @@ class Tuner:
             worker.stop()
         if reserve.confirming and clock.left > reserve.deciding + reserve.confirming / 2:
             finals.confirm_in_model(reserve.timing)
-        outcome = finals.decide(untuned, earlier, self._fit)
+        outcome = finals.decide(
+            untuned, earlier, lambda planned: self._precise(self._fit(planned), whole), request.tolerance
+        )
         self._store(outcome, answers)
         if whole.overflows:
             self._note("on random input some outputs overflow fp32, so only the others were checked")
@@ -154,7 +168,27 @@ class Tuner:
         self._progress.note(message)
 
     def _defaults(self, declined: tuple[str, ...], machine: Machine) -> Planned:
-        return default_plan(self._request.model.network(declined), declined, machine, self._request.backends[0])
+        network = self._request.model.network(declined)
+        return self._keeping_fp32(default_plan(network, declined, machine, self._request.backends[0]))
+
+    def _keeping_fp32(self, planned: Planned) -> Planned:
+        names = frozenset(self._halves.reasons if self._halves else ())
+        return replace(planned, decisions=replace(planned.decisions, in_fp32=names))
+
+    def _precise(self, planned: Planned, whole: WholeModel) -> Planned:
+        """The device has the last word on the tolerance. Half arithmetic goes first, and then the worst layers."""
+        planned, tolerance = self._keeping_fp32(planned), self._request.tolerance
+        if not self._halves or not tolerance or all(pick.backend == CPU for pick in planned.decisions.picks):
+            return planned
+        while whole.enter([planned])[0].error > tolerance:
+            picks = [
+                replace(p, items=tuple((k, "single" if k == "math" else v) for k, v in p.items))
+                for p in planned.decisions.picks
+            ]
+            if tuple(picks) == planned.decisions.picks and not self._halves.tighten():
+                break
+            planned = self._keeping_fp32(with_picks(planned, picks, planned.decisions.flush_period))
+        return planned
 
     def _fit(self, planned: Planned) -> Planned:
         """A plan is timed as it would be served: with the pins on its backends, and within the memory limit."""
@@ -216,7 +250,9 @@ class Tuner:
         """Verify and time one kernel for each problem. Returns the seconds that building a kernel takes."""
         request, lab, device = self._request, self._lab, base.machine.devices[backend]
         trials = {} if request.fresh else request.store.trials(device.key, device.core_set)
-        tasks = make_tasks(request.model, base.network, device, len(lab.workers) if backend == OPENCL else 1)
+        tasks = make_tasks(
+            request.model, base.network, device, len(lab.workers) if backend == OPENCL else 1, base.decisions.in_fp32
+        )
         self._tasks[backend] = {task.problem: task for task in tasks}
         for task in tasks:
             task.resume(trials.get(task.problem.text, ()))
@@ -259,6 +295,10 @@ class Tuner:
         kernels = [kernel for entrant in outcome.plans.values() for kernel in entrant.plan.kernels]
         save_binaries(request.store.path, [lab.runtime, *lab.binaries(kernels)])
 
+    def _kept(self, planned: Planned) -> dict[str, str]:
+        reasons, kept = self._halves.reasons if self._halves else {}, planned.decisions.in_fp32
+        return {layer.name: reasons[layer.name] for layer in planned.network.layers if layer.name in kept}
+
     def _report(self, outcome: Outcome) -> Report:
         request, tuned = self._request, outcome.plans["auto"]
         operators: dict[str, dict[str, Any]] = {}
@@ -284,4 +324,6 @@ class Tuner:
             trials=self._lab.trials,
             failed=sum(len(task.failures) for task in self._all_tasks),
             notes=self._notes,
+            precision="fp16" if self._halves else "fp32",
+            kept_in_fp32=self._kept(outcome.plans.get(OPENCL, tuned).planned),
         )

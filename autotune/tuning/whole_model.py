@@ -1,7 +1,7 @@
 """Runs whole plans in the worker: checks their outputs against the float64 reference, and times them in turns."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from autotune.errors import CheckError
 from autotune.ops import Array
 from autotune.runtime.plan import Plan, Planned
-from autotune.tuning.expected import relative_error
+from autotune.tuning.expected import Sample, relative_error
 from autotune.tuning.lab import COMPILE_SECONDS, SLOWEST, Lab
 from autotune.tuning.station import PLAN_SAMPLE_SECONDS, Station
 from autotune.tuning.worker import WorkerError
@@ -27,8 +27,8 @@ class Entrant:
 
 
 class WholeModel:
-    def __init__(self, lab: Lab, inputs: Mapping[str, Array], expected: Mapping[str, Array]) -> None:
-        self._lab, self._inputs, self._expected = lab, inputs, expected
+    def __init__(self, lab: Lab, samples: Sequence[Sample]) -> None:
+        self._lab, self._samples = lab, list(samples)
         self._worker = lab.workers[0]
         self._entrants: dict[object, Entrant] = {}
         self.overflows: bool | None = None
@@ -69,15 +69,20 @@ class WholeModel:
                 return math.inf
             if form not in worker.holds:
                 worker.call(seconds, Station.set_constants, form, entrant.planned.network.constants)
-            outputs = worker.call(seconds, Station.add_plan, entrant.name, form, entrant.plan, self._inputs)
+            found = [
+                worker.call(seconds, Station.add_plan, entrant.name, form, entrant.plan, x) for x, _ in self._samples
+            ]
         except WorkerError:
             return math.inf
         worker.holds |= {form, entrant.name}
-        if self.overflows is None:
-            lost = {name: ~np.isfinite(outputs[name]) & np.isfinite(y) for name, y in self._expected.items()}
-            self.overflows = any(where.any() for where in lost.values())
-            self._expected = {name: np.where(lost[name], np.nan, y) for name, y in self._expected.items()}
-        return relative_error(outputs, self._expected)
+        in_fp32 = not any(parameter.half for kernel in entrant.plan.kernels for parameter in kernel.parameters)
+        if self.overflows is None and in_fp32:
+            self.overflows = False
+            for number, (outputs, (inputs, expected)) in enumerate(zip(found, self._samples, strict=True)):
+                lost = {name: ~np.isfinite(outputs[name]) & np.isfinite(y) for name, y in expected.items()}
+                self.overflows |= any(where.any() for where in lost.values())
+                self._samples[number] = inputs, {name: np.where(lost[name], np.nan, y) for name, y in expected.items()}
+        return max(relative_error(outputs, y) for outputs, (_, y) in zip(found, self._samples, strict=True))
 
     def _measure(self, method: Callable[..., Array], entrants: Sequence[Entrant], rounds: int) -> Array:
         with self._lab.clock.phase("whole model"):

@@ -9,7 +9,7 @@ HELPER void item(ARGUMENTS, idx row, idx c) {
     UNROLL for (int m = 0; m < MR; m++) sums[m] = ZERO;
     for (idx k = 0; k < K; k++) {
         vec column = READ_Z(right + k * Z_K, USED);
-        UNROLL for (int m = 0; m < MR; m++) sums[m] += x[left + m * X_M + k * X_STEP] * column;
+        UNROLL for (int m = 0; m < MR; m++) sums[m] += X_VALUE(left + m * X_M + k * X_STEP) * column;
     }
     UNROLL for (int m = 0; m < MR; m++) STORE(sums[m], p + m, c, USED);
 }

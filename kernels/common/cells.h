@@ -11,8 +11,8 @@
 #define ROW_OF(job, step) (((job) / BATCH == BACKWARD ? STEPS - 1 - (step) : (step)) * BATCH + (job) % BATCH)
 
 HELPER void begin_unit(ARGUMENTS, idx job, idx u) {
-    STATE(0)[u] = u < HIDDEN ? states[STATES_AT(job) + u * STATES_STEP] : 0.0f;
-    CELL[u] = GATES == 4 && u < HIDDEN ? states[STATES_AT(DIRECTIONS * BATCH + job) + u * STATES_STEP] : 0.0f;
+    STATE(0)[u] = u < HIDDEN ? STATES_VALUE(STATES_AT(job) + u * STATES_STEP) : 0.0f;
+    CELL[u] = GATES == 4 && u < HIDDEN ? STATES_VALUE(STATES_AT(DIRECTIONS * BATCH + job) + u * STATES_STEP) : 0.0f;
 }
 
 /* `sums` are the recurrent products of the gates in this pass, for the n units from u on. */

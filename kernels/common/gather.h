@@ -13,11 +13,11 @@ HELPER void item(ARGUMENTS, idx p, idx c) {
     idx at = X_AT(p) + c * X_STEP, first = INDICES_AT(p) + c * INDICES_STEP;
     vec value;
     if (INDICES_STEP == 0) {
-        value = load(x + at + offset_of(FORWARD, indices[first]), X_STEP, USED);
+        value = X_LANES(at + offset_of(FORWARD, INDICES_VALUE(first)), USED);
     } else {
         float lanes[LANES];
         for (int l = 0; l < LANES; l++)
-            lanes[l] = l < USED ? x[at + l * X_STEP + offset_of(FORWARD, indices[first + l * INDICES_STEP])] : 0.0f;
+            lanes[l] = l < USED ? X_VALUE(at + l * X_STEP + offset_of(FORWARD, INDICES_VALUE(first + l * INDICES_STEP))) : 0.0f;
         value = LOAD_PRIVATE(lanes);
     }
     STORE(value, p, c, USED);

@@ -4,6 +4,7 @@
  *   SPLIT_K  work-items of a group (its third dimension) that share one tile's sum and meet in local memory; late
  *            layers have too few outputs to fill a GPU otherwise
  *   STAGE    steps of weights that the work-group copies to local memory at a time; 0 reads them where they are
+ *   MATH     single, or half: products and short sums in halves, which mobile GPUs do twice as fast
  *   storage  x and w are buffers or images, behind READ_X4 and READ_W
  *
  * Weights are at panel * W_PANEL + step * W_DEPTH. The including file defines locate(), which gives the offset of what
@@ -34,26 +35,51 @@
 #define WEIGHTS(k, v) READ_W(weights + (k) * W_DEPTH + (v) * LANES, LANES)
 #endif
 
-HELPER void multiply(ARGUMENTS, vec sums[MR][NV], const idx at[MR], idx weights, idx first, idx end, idx stride) {
+#if MATH_HALF
+#pragma OPENCL EXTENSION cl_khr_fp16 : enable
+#define TERMS JOIN(half, LANES)
+#define AS_TERMS JOIN(convert_half, LANES)
+#define AS_TERM(value) (half)(value)
+#else
+#define TERMS vec
+#define AS_TERMS(value) (value)
+#define AS_TERM(value) (value)
+#endif
+
+HELPER void add_products(ARGUMENTS, TERMS sums[MR][NV], const idx at[MR], idx weights, idx first, idx end, idx stride) {
     ROLLED for (idx k = first; k < end; k += stride) {
 #if KV == 4
         float4 inputs[MR];
         UNROLL for (int m = 0; m < MR; m++) inputs[m] = PADDED && at[m] < 0 ? (float4)(0.0f) : ACTIVATE4(READ_X4(at[m] + k), k);
 #define STEP(i, component)                                                             \
     UNROLL for (int v = 0; v < NV; v++) {                                              \
-        vec row = WEIGHTS(k + i, v);                                                   \
-        UNROLL for (int m = 0; m < MR; m++) sums[m][v] += inputs[m].component * row; \
+        TERMS row = AS_TERMS(WEIGHTS(k + i, v));                                       \
+        UNROLL for (int m = 0; m < MR; m++) sums[m][v] += AS_TERM(inputs[m].component) * row; \
     }
         STEP(0, s0) STEP(1, s1) STEP(2, s2) STEP(3, s3)
 #else
-        vec row[NV];
-        UNROLL for (int v = 0; v < NV; v++) row[v] = WEIGHTS(k, v);
+        TERMS row[NV];
+        UNROLL for (int v = 0; v < NV; v++) row[v] = AS_TERMS(WEIGHTS(k, v));
         UNROLL for (int m = 0; m < MR; m++) {
-            float value = PADDED && at[m] < 0 ? 0.0f : ACTIVATE(x[at[m] + CHANNEL_AT(k)], k);
-            UNROLL for (int v = 0; v < NV; v++) sums[m][v] += value * row[v];
+            float value = PADDED && at[m] < 0 ? 0.0f : ACTIVATE(X_VALUE(at[m] + CHANNEL_AT(k)), k);
+            UNROLL for (int v = 0; v < NV; v++) sums[m][v] += AS_TERM(value) * row[v];
         }
 #endif
     }
+}
+
+HELPER void multiply(ARGUMENTS, vec sums[MR][NV], const idx at[MR], idx weights, idx first, idx end, idx stride) {
+#if MATH_HALF
+    /* A long sum of halves stops growing, so each 64 terms go to the sums in floats. A stage is never longer. */
+    for (; first < end; first += 64 / KV * stride) {
+        TERMS part[MR][NV];
+        EACH_SUM part[m][v] = (TERMS)0;
+        add_products(FORWARD, part, at, weights, first, LESSER(first + 64 / KV * stride, end), stride);
+        EACH_SUM sums[m][v] += JOIN(convert_float, LANES)(part[m][v]);
+    }
+#else
+    add_products(FORWARD, sums, at, weights, first, end, stride);
+#endif
 }
 
 HELPER void run(ARGUMENTS) {

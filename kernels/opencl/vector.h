@@ -69,7 +69,9 @@ HELPER void store(__global float *p, idx step, vec value, int n) {
 HELPER vec load_aligned(__global const float *p) { return *(__global const vec *)p; }
 HELPER void store_aligned(__global float *p, vec value) { *(__global vec *)p = value; }
 
-/* A vector from an image of RGBA floats, `at` floats in. */
+#include "halves.h"
+
+/* A vector from an RGBA image, `at` values in. */
 #define TEXEL(image, at, i) read_imagef(image, (int)((at) >> 2) + (i))
 #if LANES == 4
 #define READ_IMAGE(image, at) TEXEL(image, at, 0)

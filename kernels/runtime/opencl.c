@@ -12,6 +12,7 @@ enum {
     CL_MEM_READ_WRITE = 1,
     CL_MEM_READ_ONLY = 4,
     CL_RGBA = 0x10B5,
+    CL_HALF_FLOAT = 0x10DD,
     CL_FLOAT = 0x10DE,
     CL_MEM_OBJECT_IMAGE1D_BUFFER = 0x10F6,
     CL_PROGRAM_BINARY_SIZES = 0x1165,
@@ -139,8 +140,8 @@ void *at_cl_buffer(at_queue *cl, size_t bytes) {
     return check(status, "allocating a buffer") ? NULL : buffer;
 }
 
-void *at_cl_image(at_queue *cl, void *buffer, size_t texels) {
-    const unsigned format[] = {CL_RGBA, CL_FLOAT};
+void *at_cl_image(at_queue *cl, void *buffer, size_t texels, int value_bytes) {
+    const unsigned format[] = {CL_RGBA, value_bytes == 2 ? CL_HALF_FLOAT : CL_FLOAT};
     image_description description = {.type = CL_MEM_OBJECT_IMAGE1D_BUFFER, .width = texels, .buffer = buffer};
     int status;
     void *image = cl->CreateImage(cl->context, CL_MEM_READ_ONLY, format, &description, NULL, &status);

@@ -52,8 +52,8 @@ void *at_cl_build(at_queue *queue, const char *text, size_t length, int is_binar
 /* Returns the size of the program's binary, and copies it if `binary` is given. */
 long at_cl_binary(at_queue *queue, void *program, unsigned char *binary);
 void *at_cl_buffer(at_queue *queue, size_t bytes);
-/* The buffer's memory as a read-only image of RGBA floats. */
-void *at_cl_image(at_queue *queue, void *buffer, size_t texels);
+/* The buffer's memory as a read-only image of RGBA floats, or with `value_bytes` 2 of halves. */
+void *at_cl_image(at_queue *queue, void *buffer, size_t texels, int value_bytes);
 /* A kernel whose arguments are the memory objects and then the integers. */
 void *at_cl_kernel(at_queue *queue, void *program, const char *name, void *const *memory, int memory_count,
                    const int *integers, int integer_count);

@@ -1,5 +1,6 @@
 # The tunables of product.h.
 compiled:
+  math: [single, half]
   lanes: [4, 1, 8, 16]
   mr: [1, 2, 3, 4, 6, 7, 8]  # pixels per work-item
   nv: [1, 2, 3, 4]  # vectors of output channels per work-item
@@ -15,6 +16,8 @@ launched:
   group_rows: [1, 2, 4, 8, 16, 32]
 include: [_group]
 constraints:
+  - math == "single" or half_math and lanes > 1 and stage <= 64
+  - math == "single" or half_math
   - mr <= pixels
   - (nv - 1) * lanes < outputs * merge and (lanes < 2 * outputs * merge or lanes <= 4)
   - groups % merge == 0 and (merge == 1 or outputs * merge <= lanes)

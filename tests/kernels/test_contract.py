@@ -60,6 +60,13 @@ def test_opencl_family(family, opencl_machine, cache):
     assert failures(opencl_machine, draw_cases(family, opencl_machine.opencl, PROBLEMS, DRAWS), cache) == []
 
 
+@pytest.mark.parametrize("family", OPENCL_FAMILIES, ids=str)
+def test_opencl_family_in_fp16(family, opencl_machine, cache):
+    """With half arithmetic too, on a device that has it."""
+    machine, problems = opencl_machine.in_precision("fp16"), list(filter(family.applies, PROBLEMS))
+    assert failures(machine, draw_cases(family, machine.opencl, problems[:: 1 if DRAWS > 1 else 2], DRAWS), cache) == []
+
+
 @pytest.mark.parametrize("op", ["exp", "log", "tanh", "erf", "sigmoid", "silu", "gelu", "softplus", "elu"])
 def test_elementary_functions_over_their_range(op, cache):
     x = np.concatenate([-np.geomspace(1e-6, 1e6, 500), [0, np.nan], np.geomspace(1e-6, 1e6, 500)]).astype(np.float32)

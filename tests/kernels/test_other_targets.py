@@ -11,7 +11,7 @@ import pytest
 from contract import OPERATOR_PROBLEMS, PROBLEMS, draw_cases, failures
 
 from autotune.backends.compiler import compile_library, kernel_flags
-from autotune.backends.device import CpuDevice
+from autotune.backends.device import CpuDevice, OpenclDevice
 from autotune.backends.kernel import unit_source
 from autotune.backends.machine import find_machine
 from autotune.backends.native import runtime_source
@@ -88,6 +88,19 @@ def test_avx512_kernels_compile_whatever_this_processor_has(compiler, monkeypatc
     assert all(kernel.symbol.encode() in library for kernel in kernels)
 
 
+def test_half_arithmetic_compiles_for_a_device_that_has_it():
+    require("clang")
+    mali = OpenclDevice(
+        "GPU", "", "", "GPU", 4, 256, (256,) * 3, 32768, 4, 1 << 16, "", half_math=True, precision="fp16"
+    )
+    families = [all_families()[f"opencl/{name}"] for name in ("pointwise", "direct", "preactivated", "selected")]
+    kernels = {launch.kernel for family in families for _, _, launch in draw_cases(family, mali, PROBLEMS, 2)}
+    assert sum(("MATH_HALF", "1") in kernel.constants for kernel in kernels) > 10
+    command = ["clang", "-x", "cl", "-cl-std=CL1.2", "-target", "spir64", "-fsyntax-only", "-w", "-"]
+    finished = subprocess.run(command, input=unit_source(kernels), capture_output=True, text=True, check=False)
+    assert (finished.returncode, finished.stderr) == (0, "")
+
+
 @pytest.mark.parametrize("key", OPENCL_FAMILIES)
 def test_opencl_family_under_oclgrind(key, tmp_path):
     require("oclgrind")
@@ -103,4 +116,5 @@ if __name__ == "__main__":
     small = [problem for problem in PROBLEMS if problem.flops < 400_000]
     draws = int(os.environ.get("AUTOTUNE_CONTRACT_DRAWS", "1")) + 1
     drawn = draw_cases(all_families()[sys.argv[1]], simulated.opencl, small, draws, seed=3)
+    drawn += draw_cases(all_families()[sys.argv[1]], simulated.in_precision("fp16").opencl, small, draws - 1, seed=4)
     print(simulated.opencl.name, failures(simulated, drawn, Path(sys.argv[2], "none.atc")))

@@ -10,7 +10,7 @@ from autotune.families.common.products import Product, describe_product, is_wind
 from autotune.families.constraints import ceil_div
 from autotune.families.family import Family
 from autotune.families.launch import Launch
-from autotune.families.space import Columns, Facts
+from autotune.families.space import Columns, Config, Facts
 from autotune.ops import Array, Problem
 
 
@@ -33,10 +33,14 @@ class OpenclProduct(Family[OpenclDevice]):
             loads = c["mr"] * np.where(c["kv"] == 4, 1.5, 4) + c["nv"] * c["lanes"] * 1.5
             step = (sums * costs.vector_cycles(c, device) + loads) * np.maximum(sums * c["lanes"] / 32, 1)
             step *= np.where(c["weights"] == "steps", 1, 1.1) * np.where(c["stage"], 1.1, 1)
+        step *= np.where(c["math"] == "half", 2 if device.is_cpu else 0.7, 1)
         step *= np.where(c["input"] == "image", 1.05, 1) * np.where(c["order"] == "pixels", 1.02, 1)
         cycles = product.depth / c["split_k"] * step + sums * 4 * c["split_k"] + 20
         columns, rows = product.panels(c["nv"] * c["lanes"]), ceil_div(product.pixels, c["mr"])
         return costs.on_grid(c, device, columns, rows, cycles)
+
+    def error_factor(self, config: Config) -> float:
+        return 12 if config.get("math") == "half" else 1
 
     def describe(self, call: Call, device: OpenclDevice) -> Launch:
         config, x = call.config, call.layer.operands[0]
@@ -50,8 +54,12 @@ class OpenclProduct(Family[OpenclDevice]):
             call.sizes(W_PANEL=width, W_DEPTH=panels * width)
         if x.strides[1] != 1:
             call.define(KV=1)
+        if not call.layer.in_fp16:
+            call.fix(MATH_HALF=False)
         if call.can_read_as_image(product.inputs):
             call.macro("READ_X4(at)", "TEXEL(x, x_offset + (at), 0)")
+        elif x.buffer in call.layer.halves:
+            call.macro("READ_X4(at)", "vload_half4(0, x + (at))")
         elif all(offset % 4 == 0 for offset in (x.offset, x.strides[0], *x.strides[2:])):
             call.macro("READ_X4(at)", "(*(__global const float4 *)(x + (at)))")
         else:

@@ -1,0 +1,67 @@
+"""The user's own inputs, which a tuned plan is checked on, and the error that fp16 may add to their outputs."""
+
+import hashlib
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from autotune.backends.device import CPU
+from autotune.backends.machine import Machine
+from autotune.errors import InputError, unknown_name
+from autotune.graph import Graph
+from autotune.ops import Array, Shape
+from autotune.runtime.session import as_operand
+
+DEFAULT_TOLERANCE = 1e-2
+MOST_SAMPLES = 64
+
+Inputs = Mapping[Any, Any]
+"""Arrays by name. None stands for a model's only input."""
+
+
+def checked_tolerance(precision: str, tolerance: float | None, machine: Machine, side: str) -> float | None:
+    """None in fp32."""
+    if precision == "fp32":
+        if tolerance is not None:
+            raise InputError("a tolerance is for fp16; add --precision fp16, or leave it out")
+        return None
+    if not machine.opencl or side == CPU:
+        raise InputError("fp16 is for OpenCL, and this tune has only the CPU; use --device opencl, or leave it out")
+    if tolerance is not None and not (isinstance(tolerance, int | float) and 0 < tolerance < math.inf):
+        raise InputError(f"the tolerance is {tolerance!r}; give a positive relative error, such as 0.01")
+    return tolerance or DEFAULT_TOLERANCE
+
+
+def shapes_of(given: Sequence[Inputs]) -> dict[Any, Shape]:
+    return {name: as_operand("a sample", value, None).shape for sample in given[:1] for name, value in sample.items()}
+
+
+def checked_samples(graph: Graph, given: Sequence[Inputs]) -> list[dict[str, Array]]:
+    if len(given) > MOST_SAMPLES:
+        raise InputError(f"{len(given)} samples are past the limit of {MOST_SAMPLES}; give fewer")
+    samples = []
+    for sample in given:
+        named = {graph.inputs[0] if name is None else name: value for name, value in sample.items()}
+        for name in named.keys() - graph.inputs:
+            raise unknown_name("input", name, graph.inputs)
+        for name in (name for name in graph.inputs if name not in named):
+            raise InputError(f"a sample lacks the input {name!r}; give it as --input {name}=FILE")
+        samples.append({name: _fitted(name, named[name], shape) for name, shape in graph.input_shapes.items()})
+    return samples
+
+
+def _fitted(name: str, value: Any, shape: Shape) -> Array:
+    array = as_operand(f"the sample of {name!r}", value, None)
+    array = as_operand(f"the sample of {name!r}", array[None] if (1, *array.shape) == shape else array, shape)
+    if not np.isfinite(array).all():
+        raise InputError(f"the sample of {name!r} holds an infinity or a NaN, so it would check nothing; give another")
+    return array
+
+
+def values_digest(graph: Graph, samples: Sequence[Mapping[str, Array]]) -> str:
+    total = hashlib.sha256()
+    for values in (*graph.constants.values(), *(array for sample in samples for array in sample.values())):
+        total.update(np.ascontiguousarray(values).data)
+    return total.hexdigest()
