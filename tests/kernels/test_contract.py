@@ -8,6 +8,7 @@ import pytest
 from contract import OPERATOR_PROBLEMS, PROBLEMS, draw_cases, failures, inside_a_larger_buffer
 
 from autotune import Picker
+from autotune.backends.kernel import unit_source
 from autotune.families import all_families, default_pick
 from autotune.families.generic import generic_kernels, generic_pick
 from autotune.graph.layers import lone_layer
@@ -65,6 +66,19 @@ def test_opencl_family_in_fp16(family, opencl_machine, cache):
     """With half arithmetic too, on a device that has it."""
     machine, problems = opencl_machine.in_precision("fp16"), list(filter(family.applies, PROBLEMS))
     assert failures(machine, draw_cases(family, machine.opencl, problems[:: 1 if DRAWS > 1 else 2], DRAWS), cache) == []
+
+
+def test_the_loops_of_half_arithmetic_with_floats_standing_in(opencl_machine, cache, monkeypatch):
+    def with_floats(kernels):
+        source = unit_source(kernels).replace("#pragma OPENCL EXTENSION cl_khr_fp16 : enable", "")
+        return source.replace("half, LANES)\n#define AS_TERM", "float, LANES)\n#define AS_TERM").replace("(half)(", "(")
+
+    monkeypatch.setattr("autotune.runtime.builder.unit_source", with_floats)
+    device = replace(opencl_machine.opencl, half_math=True, precision="fp16")
+    cases = draw_cases(all_families()["opencl/pointwise"], device, [make_problem("matmul", (9, 200, 40))], 8)
+    halved = [case for case in cases if case[1].config["math"] == "half"]
+    assert halved
+    assert failures(opencl_machine, halved, cache) == []
 
 
 @pytest.mark.parametrize("op", ["exp", "log", "tanh", "erf", "sigmoid", "silu", "gelu", "softplus", "elu"])
