@@ -17,7 +17,10 @@ from autotune.backends.device import HOST_TARGET, INSTRUCTION_SETS
 from autotune.errors import AutotuneError, InputError
 
 COMPILE_SECONDS = 120
-GLIBC_FLOOR = "2.17"
+FIRST_CROSS_SECONDS = 600  # zig builds its C library for a target on first use
+GLIBC_FLOOR = "2.17"  # the oldest for 64-bit Arm, so that a library runs on any board
+ANDROID_API = 24
+NDK_VARIABLES = ("ANDROID_NDK_HOME", "ANDROID_NDK_ROOT", "ANDROID_NDK")
 
 
 class NoCompilerError(InputError):
@@ -37,11 +40,41 @@ class BuildError(AutotuneError):
         return f"the compiler failed ({cause.strip()}); check it, or name another in CC"
 
 
+def _zig() -> str | None:
+    """The program inside the package, whose own launcher would start an interpreter for each call."""
+    package = find_spec("ziglang")
+    return shutil.which("zig", path=Path(package.origin).parent) if package and package.origin else None
+
+
+def _ndk_clang() -> str | None:
+    """Of the NDK that the environment names, or else the newest in the Android SDK."""
+    named = [Path(os.environ[name]) for name in NDK_VARIABLES if os.environ.get(name)]
+    sdks = [os.environ[name] for name in ("ANDROID_HOME", "ANDROID_SDK_ROOT") if os.environ.get(name)]
+    sdks.append(os.path.expanduser("~/Android/Sdk"))  # noqa: PTH111  (pathlib's raises where there is no home)
+    installed = (ndk for sdk in sdks for ndk in sorted(Path(sdk).glob("ndk/*"), reverse=True))
+    found = (clang for ndk in (*named, *installed) for clang in ndk.glob("toolchains/llvm/prebuilt/*/bin/clang"))
+    return next(map(str, found), None)
+
+
+def cross_compiler(target: str) -> list[str]:
+    """For programs that run on another system, even one of this machine's architecture. Empty where there is none."""
+    if target.endswith("-android"):
+        return [clang, f"--target={target}{ANDROID_API}"] if (clang := _ndk_clang()) else []
+    triple = f"{target}.{GLIBC_FLOOR}" if target.endswith("-gnu") else target
+    return [zig, "cc", "-target", triple, "-g0"] if (zig := _zig()) else []
+
+
+def require_cross_compiler(target: str) -> list[str]:
+    if command := cross_compiler(target):
+        return command
+    if target.endswith("-android"):
+        raise NoCompilerError(f"compiling for {target} needs the Android NDK; install it, and set {NDK_VARIABLES[0]}")
+    raise NoCompilerError(f"compiling for {target} needs the cross extra; run: pip install 'autotune[cross]'")
+
+
 def _find(target: str) -> list[str]:
     if target != HOST_TARGET:
-        # The oldest glibc that zig has for 64-bit Arm, so that a library runs on any board.
-        triple = f"{target}.{GLIBC_FLOOR}" if target.endswith("-gnu") else target
-        return [sys.executable, "-m", "ziglang", "cc", "-target", triple] if find_spec("ziglang") else []
+        return cross_compiler(target)
     names = [shlex.split(os.environ["CC"])] if os.environ.get("CC", "").strip() else [["cc"], ["gcc"], ["clang"]]
     return next(([path, *name[1:]] for name in names if (path := shutil.which(name[0]))), [])
 
@@ -50,7 +83,7 @@ def require_compiler(target: str = HOST_TARGET) -> list[str]:
     if command := _find(target):
         return command
     if target != HOST_TARGET:
-        raise NoCompilerError(f'compiling for {target} needs the cross extra; pip install ".[cross]", or ziglang')
+        return require_cross_compiler(target)
     missing = f"the C compiler {os.environ['CC']!r} named in CC" if os.environ.get("CC") else "a C compiler"
     raise NoCompilerError(f"cannot find {missing}; install gcc or clang (apt install gcc), or name one in CC")
 
@@ -83,28 +116,37 @@ def compile_library(
     source: str, flags: Sequence[str], target: str = HOST_TARGET, seconds: float = COMPILE_SECONDS
 ) -> bytes:
     """The shared library that `source` compiles to."""
+    return compile_source(source, [*require_compiler(target), "-fPIC", "-shared"], flags, seconds)
+
+
+def compile_source(source: str, compiler: Sequence[str], flags: Sequence[str], seconds: float) -> bytes:
     try:
-        return _compile(source, [*require_compiler(target), "-pipe", "-fPIC", "-shared"], flags, seconds)
+        with tempfile.TemporaryDirectory(prefix="autotune-") as folder:
+            Path(folder, "unit.c").write_text(source, encoding="utf-8")
+            log = run_compiler([*compiler, "-pipe", "unit.c", "-o", "unit.so", *flags], Path(folder), seconds)
+            if not Path(folder, "unit.so").exists():
+                raise BuildError(log)
+            return Path(folder, "unit.so").read_bytes()
     except OSError as error:  # no temporary folder, or a full one
         raise BuildError(error.strerror or str(error)) from None
 
 
-def _compile(source: str, compiler: Sequence[str], flags: Sequence[str], seconds: float) -> bytes:
-    with tempfile.TemporaryDirectory(prefix="autotune-") as folder:
-        Path(folder, "unit.c").write_text(source, encoding="utf-8")
-        command = [*compiler, "unit.c", "-o", "unit.so", *flags]
-        # A session of its own, so that the deadline also ends the programs that the compiler started.
-        with subprocess.Popen(
-            command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, start_new_session=True
-        ) as process:
-            try:
-                log = process.communicate(timeout=seconds)[0].decode(errors="replace")
-            except subprocess.TimeoutExpired:
-                raise BuildError(f"it did not finish within {seconds:g} s") from None
-            finally:
-                if process.poll() is None:
-                    with suppress(ProcessLookupError):
-                        os.killpg(process.pid, signal.SIGKILL)
-        if process.returncode or not Path(folder, "unit.so").exists():
-            raise BuildError(log)
-        return Path(folder, "unit.so").read_bytes()
+def run_compiler(command: Sequence[str], folder: Path, seconds: float) -> str:
+    """Run it in a temporary folder, and return what it said."""
+    # zig would otherwise keep every object that it ever made under the user's home.
+    environment = os.environ | {"ZIG_LOCAL_CACHE_DIR": str(folder / ".zig")}
+    # A session of its own, so that the deadline also ends the programs that the compiler started.
+    with subprocess.Popen(
+        command, cwd=folder, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, start_new_session=True
+    ) as process:
+        try:
+            log = process.communicate(timeout=seconds)[0].decode(errors="replace")
+        except subprocess.TimeoutExpired:
+            raise BuildError(f"it did not finish within {seconds:g} s") from None
+        finally:
+            if process.poll() is None:
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+    if process.returncode:
+        raise BuildError(log)
+    return log

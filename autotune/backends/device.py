@@ -112,13 +112,16 @@ class OpenclDevice:
         """Part of a decision's key, which keeps those for fp16 apart."""
         return "" if self.precision == "fp32" else self.precision
 
+    @property
+    def generation(self) -> list[str]:
+        """Of the version string only the words that name hardware: "OpenCL 2.0 Adreno(TM) 630". Builds and API levels
+        change with the driver, which must leave decisions findable."""
+        words = self.version.split()[2:]
+        return words[:2] if words[:1] and words[0].startswith("Adreno") else []
+
     @cached_property
     def key(self) -> str:
-        # Of the version string only the words that name hardware: "OpenCL 2.0 Adreno(TM) 630". Builds and API levels
-        # change with the driver, which must leave decisions findable.
-        words = self.version.split()[2:]
-        generation = words[:2] if words[:1] and words[0].startswith("Adreno") else []
-        return f"{OPENCL}-{digest(self.name, self.vendor, *generation, self.kind, self.compute_units)}"
+        return f"{OPENCL}-{digest(self.name, self.vendor, *self.generation, self.kind, self.compute_units)}"
 
     @property
     def is_cpu(self) -> bool:

@@ -11,6 +11,7 @@ from typing import Any
 from autotune.errors import AutotuneError
 from autotune.paths import DATA
 
+RUNTIME_FOLDER = DATA / "kernels" / "runtime"
 RUNTIME_FLAGS = ("-O2", "-pthread", "-ldl")
 RUNTIME_INTERFACE = 1
 """Goes up when Python can no longer drive the runtime that an older bundle holds."""
@@ -47,8 +48,8 @@ class DeviceError(AutotuneError):
 
 @cache
 def runtime_source() -> str:
-    folder = DATA / "kernels" / "runtime"
-    parts = [path.read_text(encoding="utf-8") for path in (folder / "runtime.h", *sorted(folder.glob("*.c")))]
+    paths = (RUNTIME_FOLDER / "runtime.h", *sorted(RUNTIME_FOLDER.glob("*.c")))
+    parts = [path.read_text(encoding="utf-8") for path in paths]
     return "#define _GNU_SOURCE\n" + re.sub(r'#include "runtime.h"|#define _GNU_SOURCE', "", "\n".join(parts))
 
 

@@ -62,6 +62,7 @@ def show(cache: str | None, failures: bool, as_json: bool) -> None:
 @cache.command()
 @options.models()
 @options.input_shapes
+@options.outputs
 @options.device
 @options.placement
 @options.precision
@@ -91,7 +92,7 @@ def check(
     knowledge = Knowledge(contents)
     results = [
         coverage(model, machine, side, knowledge, sources)
-        for model in options.read_models(models, input_shapes)
+        for model in options.read_models(models, input_shapes, settings["outputs"])
         for machine, side in machines
     ]
     if as_json:

@@ -29,6 +29,7 @@ def _count(number: int, noun: str) -> str:
 @click.option("--output", required=True, metavar="FILE", help="A bundle; or the text form, for .tsv, .txt or -.")
 @options.models(required=False, help="Only what this model needs. Repeat it for several.")
 @options.input_shapes
+@options.outputs
 @no_binaries
 @click.option("--with-weights", is_flag=True, help="Add the model, so that `autotune.load` needs no other file.")
 @click.option("--text", is_flag=True, help="Write the text form, whatever the file's suffix.")
@@ -38,6 +39,7 @@ def export(
     output: str,
     models: Sequence[str],
     input_shapes: dict[str | None, str],
+    outputs: Sequence[str],
     no_binaries: bool,
     with_weights: bool,
     text: bool,
@@ -56,10 +58,12 @@ def export(
         raise InputError(
             "--with-weights makes a bundle of one model; give --model once, and an --output such as app.atc"
         )
+    if outputs and not models:
+        raise InputError("--outputs cuts a model; give --model too")
     if output != "-":
         _check_replaceable(path, text)
     contents = Store(source).read_whole() if cache or not models or source.exists() else Contents()
-    read = options.read_models(models, input_shapes)
+    read = options.read_models(models, input_shapes, outputs)
     contents = only_for(contents, read) if read else contents
     held = {"output": str(path), "devices": len(contents.devices), "problems": len(contents.records)}
     what = f"{_count(len(contents.records), 'problem')} on {_count(len(contents.devices), 'device')}"

@@ -8,8 +8,9 @@ from autotune.cli import options
 @click.command()
 @options.model()
 @options.input_shapes
+@options.outputs
 @options.as_json
-def inspect(model: str, input_shapes: dict[str | None, str], as_json: bool) -> None:
+def inspect(model: str, input_shapes: dict[str | None, str], outputs: list[str], as_json: bool) -> None:
     """Show a model's layers as they run, after folding and fusion."""
     from autotune.families import families_for
     from autotune.models import read_model
@@ -17,7 +18,7 @@ def inspect(model: str, input_shapes: dict[str | None, str], as_json: bool) -> N
     from autotune.reports.tables import printable, table
     from autotune.runtime.planner import Model
 
-    graph = read_model(model, input_shapes)
+    graph = read_model(model, input_shapes, outputs)
     network = Model(graph).layer_by_layer
     layers = [
         {

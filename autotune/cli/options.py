@@ -20,11 +20,13 @@ def models(required: bool = True, help: str = "Repeat it for several.") -> Calla
     return click.option("--model", "models", multiple=True, required=required, metavar="NAME|FILE", help=help)
 
 
-def read_models(names: Sequence[str], input_shapes: dict[str | None, str]) -> list["Model"]:
+def read_models(
+    names: Sequence[str], input_shapes: dict[str | None, str], outputs: Sequence[str] = ()
+) -> list["Model"]:
     """Each at each of the given sizes."""
     from autotune.runtime.reading import Reader
 
-    return [model for name in dict.fromkeys(names) for model in Reader(name).sizes(input_shapes)]
+    return [model for name in dict.fromkeys(names) for model in Reader(name, outputs=outputs).sizes(input_shapes)]
 
 
 def note(message: str) -> None:
@@ -48,6 +50,13 @@ input_shapes = click.option(
     callback=_input_shapes,
     metavar="[NAME=]SHAPE",
     help="Set or override an input's size, such as 1x3x224x224; or several, or a range: 1x3x32x100..400.",
+)
+outputs = click.option(
+    "--outputs",
+    multiple=True,
+    callback=lambda context, parameter, texts: [name.strip() for text in texts for name in text.split(",")],
+    metavar="NAME,...",
+    help="Cut the model at these tensors, or at layers as `inspect` lists them.",
 )
 device = click.option(
     "--device",

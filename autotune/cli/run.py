@@ -22,6 +22,7 @@ TIMED_SECONDS = 0.3
 )
 @click.option("--output", metavar="FILE", help="Write the outputs to this .npz file.")
 @options.input_shapes
+@options.outputs
 @options.device
 @options.placement
 @options.precision

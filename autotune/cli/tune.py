@@ -20,6 +20,7 @@ LARGEST_ERROR = 1e-3
 @click.option("--from-misses", "misses", metavar="FILE", help="Tune the problems that an application logged.")
 @click.option("--stale", is_flag=True, help="Time again every entry that a new driver, compiler or kernel made stale.")
 @options.input_shapes
+@options.outputs
 @options.device
 @options.placement
 @options.precision

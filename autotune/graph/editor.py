@@ -82,7 +82,9 @@ class Editor(Graph):
         if not renamed:
             return None
         outputs = {name: renamed.get(tensor, tensor) for name, tensor in source.outputs.items()}
-        return pruned(Graph(self.name, self.inputs, outputs, list(self._makers.values()), self.shapes, self.constants))
+        origins = {renamed.get(tensor, tensor): origin for tensor, origin in source.origins.items()}
+        nodes = list(self._makers.values())
+        return pruned(Graph(self.name, self.inputs, outputs, nodes, self.shapes, self.constants, origins=origins))
 
 
 def pruned(graph: Graph) -> Graph:
@@ -94,7 +96,8 @@ def pruned(graph: Graph) -> Graph:
             needed.update(node.inputs)
     shapes = {name: shape for name, shape in graph.shapes.items() if name in needed}
     constants = {name: value for name, value in graph.constants.items() if name in needed}
-    return Graph(graph.name, graph.inputs, graph.outputs, nodes[::-1], shapes, constants)
+    origins = {name: origin for name, origin in graph.origins.items() if name in needed}
+    return Graph(graph.name, graph.inputs, graph.outputs, nodes[::-1], shapes, constants, origins=origins)
 
 
 def without_repeats(graph: Graph) -> Graph:

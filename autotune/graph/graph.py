@@ -55,6 +55,8 @@ class Graph:
     """The axes of each input whose size the model's file leaves open."""
     head: Head | None = None
     """What a session runs on the outputs before it returns them. The reference and the tuner stop short of it."""
+    origins: dict[str, str] = field(default_factory=dict)
+    """Names that follow their tensors through rewrites, for tracing a layer back to the graph that was read."""
 
     def input(self, name: str, shape: Shape) -> str:
         check_size(shape)

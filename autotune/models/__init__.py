@@ -1,10 +1,12 @@
 """Where graphs come from: the zoo and model files. A format's library is imported only when a file needs it."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from autotune.errors import InputError, unknown_name
 from autotune.graph import Graph
+from autotune.graph.cut import cut
 from autotune.models import zoo
 from autotune.models.files import check_file
 from autotune.models.formats import format_of
@@ -17,15 +19,24 @@ __all__ = ["ZOO", "InputShapes", "read_model", "save_onnx"]
 ZOO = tuple(zoo.NETWORKS)
 
 
-def read_model(model: str | os.PathLike[str] | Graph, input_shapes: InputShapes | None = None) -> Graph:
+def read_model(
+    model: str | os.PathLike[str] | Graph, input_shapes: InputShapes | None = None, outputs: Sequence[str] | None = None
+) -> Graph:
     """The graph of a zoo name or a file, with every size fixed. The key None stands for the only input.
     Of several sizes it takes the first.
 
     read_model("resnet18", {None: "4x3x224x224"})
     read_model("model.onnx", {"x": (1, 3, 48, 192)})
     read_model("model.param", {None: "3x224x224"})
+    read_model("model.onnx", outputs=["logits"])  # cut at the file's tensors, or at layers as `inspect` lists them
     """
     input_shapes = several_sizes(input_shapes)[0]
+    names = [outputs] if isinstance(outputs, str) else list(dict.fromkeys(outputs or ()))
+    graph = _read(model, input_shapes, names)
+    return cut(graph, names) if names else graph
+
+
+def _read(model: str | os.PathLike[str] | Graph, input_shapes: InputShapes | None, outputs: Sequence[str]) -> Graph:
     if isinstance(model, Graph):
         for name, shape in resolve_shapes(model.input_shapes, input_shapes).items():
             if shape != model.shapes[name]:
@@ -45,15 +56,15 @@ def read_model(model: str | os.PathLike[str] | Graph, input_shapes: InputShapes 
         case "ncnn":
             from autotune.models.ncnn.reader import read_ncnn
 
-            return read_ncnn(path, input_shapes)
+            return read_ncnn(path, input_shapes, outputs)
         case "tnn":
             from autotune.models.tnn.reader import read_tnn
 
-            return read_tnn(path, input_shapes)
+            return read_tnn(path, input_shapes, outputs)
 
     from autotune.models.onnx.reader import read_onnx
 
-    return read_onnx(path, input_shapes)
+    return read_onnx(path, input_shapes, outputs)
 
 
 def save_onnx(model: str | Graph, path: str | os.PathLike[str]) -> None:

@@ -51,7 +51,7 @@ class Gatherer:
                 on_devices[planned.machine.opencl].append(planned)
         with ThreadPoolExecutor() as pool:
             found = list(pool.map(lambda kind: self._for_cpu(kind[0], kind[1], kernels[kind]), sorted(kernels)))
-        found += [self._for_opencl(device, own) for device, own in on_devices.items()]
+        found += [self.for_opencl(device, own) for device, own in on_devices.items()]
         return [binary for binaries in found for binary in binaries]
 
     def _choices(self, plans: Sequence[Planned]) -> Iterator[Planned]:
@@ -85,7 +85,7 @@ class Gatherer:
             symbols = [*builder.runtime_symbols, *(kernel.symbol for kernel in (*kernels, *generic_kernels(cpu)))]
             return builder.stored(cpu, symbols)
 
-    def _for_opencl(self, device: OpenclDevice, plans: Sequence[Planned]) -> list[Binary]:
+    def for_opencl(self, device: OpenclDevice, plans: Sequence[Planned]) -> list[Binary]:
         """Only a driver can make its binaries: for a device that is not attached, those of its tune have to do."""
         here = attached(device)
         builder = Builder(Machine(find_machine(CPU).cpu, here or device), self._cache)

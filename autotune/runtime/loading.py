@@ -33,6 +33,7 @@ def load(
     input_shapes: "InputShapes | None" = None,
     placement: str = "auto",
     *,
+    outputs: Sequence[str] | None = None,
     precision: str = "fp32",
     shipped: bool = True,
     max_memory: int | str | None = None,
@@ -47,6 +48,8 @@ def load(
     outputs = session.run({"x": x})
     """
     sources = Sources.of(model if (is_bundle := holds_model(model)) else cache, overlay, binaries)  # type: ignore[arg-type]
+    if is_bundle and outputs:
+        raise InputError(f"{model} is a bundle, whose outputs are fixed; give --outputs to `autotune cache export`")
     if is_bundle and cache and absolute(cache) != sources.cache:
         raise InputError(f"{model} is a bundle, and so its own cache; give the other file as the overlay")
 
@@ -77,7 +80,7 @@ def load(
     from autotune.runtime.reading import Reader
 
     machine = find(contents := sources.read())
-    return planned(Reader(model).sizes(input_shapes), contents, machine)
+    return planned(Reader(model, outputs=outputs).sizes(input_shapes), contents, machine)
 
 
 def _of_bundle(path: Path, input_shapes: Any, start: Callable[[Bundle, dict[str, Any]], Session]) -> Session:

@@ -17,7 +17,7 @@ from autotune.graph.lowering import lower
 from autotune.graph.rewrites import BANDS, SHUFFLES, SIBLINGS, fuse, simplify
 from autotune.ops import Problem, Shape
 from autotune.runtime import placement
-from autotune.runtime.knowledge import Knowledge, staleness
+from autotune.runtime.knowledge import Knowledge, key_of, staleness
 from autotune.runtime.plan import Decisions, Planned
 from autotune.runtime.plan_keys import nearest_keys, plan_key
 from autotune.runtime.precision import needing_fp32
@@ -152,11 +152,25 @@ def _with_own_winners(borrowed: Planned, knowledge: Knowledge) -> Planned:
     return replace(borrowed, decisions=replace(borrowed.decisions, picks=tuple(picks), reasons=tuple(reasons)))
 
 
+def _best_known_form(model: Model, machine: Machine, side: str, knowledge: Knowledge) -> tuple[str, ...]:
+    """A part of a tuned model finds its layers' winners only if it is fused as the whole was."""
+    device, contents = machine.devices[OPENCL if side == OPENCL else CPU], knowledge.contents
+
+    def known(declined: tuple[str, ...]) -> float:
+        problems = [problem for problem in model.network(declined).distinct if not problem.falls_back]
+        return sum(key_of(problem, device) in contents.records.rows for problem in problems) / max(len(problems), 1)
+
+    usual = usually_declined(machine)
+    tuned = sorted({contents.plans[key].declined for key in contents.plans if device.key in key.machine})
+    return max([usual, *tuned], key=known) if tuned and 0 < known(usual) < 1 else usual
+
+
 def _layer_by_layer(model: Model, machine: Machine, side: str, knowledge: Knowledge) -> Planned:
     """A layer leaves the CPU only on the strength of measurements."""
     link = knowledge.contents.links.get(machine.opencl.key) if machine.opencl else None
-    declined = usually_declined(machine)
-    network, machine = model.network(declined), tuned_cores(machine, knowledge)
+    machine = tuned_cores(machine, knowledge)
+    declined = _best_known_form(model, machine, side, knowledge)
+    network = model.network(declined)
     backends = [CPU, OPENCL] if side == "auto" and link else [OPENCL if side == OPENCL else CPU]
     known = []
     for backend in backends:

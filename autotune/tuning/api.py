@@ -47,6 +47,7 @@ def tune(
     input_shapes: InputShapes | None = None,
     placement: str = "auto",
     *,
+    outputs: Sequence[str] | None = None,
     precision: str = "fp32",
     inputs: Inputs | Sequence[Inputs] | None = None,
     tolerance: float | None = None,
@@ -84,7 +85,7 @@ def tune(
     tolerance = checked_tolerance(precision, tolerance, machine, placement)
     given = [inputs] if isinstance(inputs, Mapping) else list(inputs or ())
     overrides = read_overrides(spaces, {key: f.space for key, f in all_families().items()}) if spaces else {}
-    graph, simplified = _read(model, input_shapes or shapes_of(given))
+    graph, simplified = _read(model, input_shapes or shapes_of(given), outputs)
     samples = checked_samples(graph, given)
     _check_spaces(simplified, machine, overrides, str(spaces))
     require_compiler()
@@ -168,7 +169,9 @@ def _tune_sizes(
     """Each size gets an equal share of the budget. Times in the report are means over the sizes."""
     progress, seconds, sizes = progress or Progress(), parse_budget(budget), several_sizes(input_shapes)
     progress.started = progress.started or time.monotonic()
-    shapes = [read_model(model, size).input_shapes for size in sizes]  # a bad size is named before any is tuned
+    shapes = [
+        read_model(model, size, settings["outputs"]).input_shapes for size in sizes
+    ]  # a bad size is named before any is tuned
 
     given = [settings["inputs"]] if isinstance(settings["inputs"], Mapping) else list(settings["inputs"] or ())
     if any(list(shapes_of([x]).values()) not in [list(size.values()) for size in sizes] for x in given):
@@ -185,11 +188,13 @@ def _tune_sizes(
     )
 
 
-def _read(model: Any, input_shapes: InputShapes | None) -> tuple[Graph, Model]:
+def _read(model: Any, input_shapes: InputShapes | None, outputs: Sequence[str] | None) -> tuple[Graph, Model]:
     problems = [model] if isinstance(model, Problem) else model
     if isinstance(problems, list | tuple) and problems and all(isinstance(problem, Problem) for problem in problems):
+        if outputs:
+            raise InputError("only a model can be cut at outputs; give --model, or leave out --outputs")
         return lone_model(problems)
-    graph = read_model(model, input_shapes)
+    graph = read_model(model, input_shapes, outputs)
     return graph, Model(graph)
 
 

@@ -1,6 +1,7 @@
 /* OpenCL 1.2 through a library that is opened at run time, so that nothing links against a driver. */
 #include <dlfcn.h>
 #include <stdint.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -11,6 +12,23 @@ enum {
     CL_QUEUE_PROFILING_ENABLE = 2,
     CL_MEM_READ_WRITE = 1,
     CL_MEM_READ_ONLY = 4,
+    CL_DEVICE_TYPE_CPU = 2,
+    CL_DEVICE_TYPE_GPU = 4,
+    CL_DEVICE_TYPE = 0x1000,
+    CL_DEVICE_MAX_COMPUTE_UNITS = 0x1002,
+    CL_DEVICE_MAX_WORK_GROUP_SIZE = 0x1004,
+    CL_DEVICE_MAX_WORK_ITEM_SIZES = 0x1005,
+    CL_DEVICE_PREFERRED_VECTOR_WIDTH_FLOAT = 0x100A,
+    CL_DEVICE_IMAGE_SUPPORT = 0x1016,
+    CL_DEVICE_LOCAL_MEM_SIZE = 0x1023,
+    CL_DEVICE_AVAILABLE = 0x1027,
+    CL_DEVICE_COMPILER_AVAILABLE = 0x1028,
+    CL_DEVICE_NAME = 0x102B,
+    CL_DEVICE_VENDOR = 0x102C,
+    CL_DRIVER_VERSION = 0x102D,
+    CL_DEVICE_VERSION = 0x102F,
+    CL_DEVICE_EXTENSIONS = 0x1030,
+    CL_DEVICE_IMAGE_MAX_BUFFER_SIZE = 0x1040,
     CL_RGBA = 0x10B5,
     CL_HALF_FLOAT = 0x10DD,
     CL_FLOAT = 0x10DE,
@@ -38,6 +56,7 @@ typedef struct {
 #define FUNCTIONS(F)                                                                                             \
     F(int, GetPlatformIDs, (unsigned, void **, unsigned *))                                                      \
     F(int, GetDeviceIDs, (void *, uint64_t, unsigned, void **, unsigned *))                                      \
+    F(int, GetDeviceInfo, (void *, unsigned, size_t, void *, size_t *))                                          \
     F(void *, CreateContext, (const intptr_t *, unsigned, void *const *, void *, void *, int *))                 \
     F(void *, CreateCommandQueue, (void *, void *, uint64_t, int *))                                             \
     F(void *, CreateProgramWithSource, (void *, unsigned, const char **, const size_t *, int *))                 \
@@ -61,6 +80,8 @@ typedef struct {
     F(int, Flush, (void *))                                                                                      \
     F(int, Finish, (void *))                                                                                     \
     F(int, GetEventProfilingInfo, (void *, unsigned, size_t, void *, size_t *))                                  \
+    F(int, ReleaseCommandQueue, (void *))                                                                        \
+    F(int, ReleaseContext, (void *))                                                                             \
     F(int, ReleaseEvent, (void *))                                                                               \
     F(int, ReleaseKernel, (void *))                                                                              \
     F(int, ReleaseMemObject, (void *))                                                                           \
@@ -78,14 +99,115 @@ static int check(int status, const char *action) {
     return status ? at_fail("OpenCL error %d while %s", status, action) : 0;
 }
 
-static int connect_device(at_queue *cl, const char *library, unsigned platform, unsigned device) {
+/* A driver stays loaded for good, since its threads may outlive its contexts. */
+static int load_driver(at_queue *cl, const char *library) {
     void *handle = dlopen(library, RTLD_NOW | RTLD_LOCAL);
     if (!handle) return at_fail("%s", dlerror());
 #define RESOLVE(result, name, parameters) \
     if (!(*(void **)&cl->name = dlsym(handle, "cl" #name))) return at_fail("%s has no cl" #name, library);
     FUNCTIONS(RESOLVE)
+    return 0;
+}
 
-    enum { MOST = 64 };
+enum { MOST = 64 }; /* platforms, and devices of each */
+
+static uint64_t device_number(at_queue *cl, unsigned what) {
+    uint64_t value = 0; /* a narrower one fills its low bytes */
+    return cl->GetDeviceInfo(cl->device, what, sizeof value, &value, NULL) ? 0 : value;
+}
+
+/* With single spaces between its words. */
+static void device_text(at_queue *cl, unsigned what, char *text) {
+    char raw[4 * AT_TEXT] = "", *rest;
+    size_t used = *text = 0;
+    cl->GetDeviceInfo(cl->device, what, sizeof raw - 1, raw, NULL);
+    for (char *word = strtok_r(raw, " \t\r\n", &rest); word && used < AT_TEXT; word = strtok_r(NULL, " \t\r\n", &rest))
+        used += snprintf(text + used, AT_TEXT - used, "%s%s", used ? " " : "", word);
+}
+
+static int has_extension(at_queue *cl, const char *name) {
+    char text[1 << 14] = "", *rest;
+    cl->GetDeviceInfo(cl->device, CL_DEVICE_EXTENSIONS, sizeof text - 1, text, NULL);
+    for (char *word = strtok_r(text, " ", &rest); word; word = strtok_r(NULL, " ", &rest))
+        if (!strcmp(word, name)) return 1;
+    return 0;
+}
+
+static void describe_device(at_queue *cl, at_cl_device *device) {
+    uint64_t type = device_number(cl, CL_DEVICE_TYPE); /* a simulator claims every type at once */
+    size_t sizes[16] = {0};
+    device->kind = type & CL_DEVICE_TYPE_CPU ? "CPU" : type & CL_DEVICE_TYPE_GPU ? "GPU" : "accelerator";
+    device_text(cl, CL_DEVICE_NAME, device->name);
+    device_text(cl, CL_DEVICE_VENDOR, device->vendor);
+    device_text(cl, CL_DEVICE_VERSION, device->version);
+    device_text(cl, CL_DRIVER_VERSION, device->driver);
+    device->compute_units = device_number(cl, CL_DEVICE_MAX_COMPUTE_UNITS);
+    device->max_group = device_number(cl, CL_DEVICE_MAX_WORK_GROUP_SIZE);
+    cl->GetDeviceInfo(cl->device, CL_DEVICE_MAX_WORK_ITEM_SIZES, sizeof sizes, sizes, NULL);
+    for (int i = 0; i < 3; i++) device->max_group_sizes[i] = sizes[i];
+    device->local_bytes = device_number(cl, CL_DEVICE_LOCAL_MEM_SIZE);
+    device->lanes = device_number(cl, CL_DEVICE_PREFERRED_VECTOR_WIDTH_FLOAT);
+    device->half_math = has_extension(cl, "cl_khr_fp16");
+    if (device_number(cl, CL_DEVICE_IMAGE_SUPPORT))
+        device->image_texels = device_number(cl, CL_DEVICE_IMAGE_MAX_BUFFER_SIZE);
+}
+
+static int list_library(at_queue *cl, const char *library, at_cl_device *found, int most) {
+    void *platforms[MOST], *devices[MOST];
+    unsigned platform_count = 0, device_count = 0;
+    int count = 0;
+    if (cl->GetPlatformIDs(MOST, platforms, &platform_count)) return 0;
+    for (unsigned platform = 0; platform < platform_count && platform < MOST; platform++) {
+        if (cl->GetDeviceIDs(platforms[platform], CL_DEVICE_TYPE_ALL, MOST, devices, &device_count)) continue;
+        for (unsigned index = 0; index < device_count && index < MOST && count < most; index++) {
+            cl->device = devices[index];
+            if (!device_number(cl, CL_DEVICE_AVAILABLE) || !device_number(cl, CL_DEVICE_COMPILER_AVAILABLE)) continue;
+            found[count] = (at_cl_device){.platform = (int)platform, .index = (int)index};
+            snprintf(found[count].library, sizeof found[count].library, "%s", library);
+            describe_device(cl, &found[count++]);
+        }
+    }
+    return count;
+}
+
+/* The system's loader first. Boards often have a Mali or PowerVR library that no loader has been told about. */
+static const char *const USUAL_LIBRARIES[] = {
+    "libOpenCL.so.1",
+    "libOpenCL.so",
+#ifdef __ANDROID__
+    "/vendor/lib64/libOpenCL.so",
+    "/system/vendor/lib64/libOpenCL.so",
+    "/system/lib64/libOpenCL.so",
+    "libGLES_mali.so",
+    "/vendor/lib64/egl/libGLES_mali.so",
+    "/system/vendor/lib64/egl/libGLES_mali.so",
+    "/vendor/lib64/libPVROCL.so",
+#else
+    "libmali.so.1",
+    "libmali.so",
+    "libMali.so",
+    "/usr/lib/aarch64-linux-gnu/mali/libOpenCL.so.1",
+    "/usr/lib/aarch64-linux-gnu/mali/libmali.so",
+    "libPVROCL.so.1",
+#endif
+};
+
+int at_cl_list(const char *library, at_cl_device *found, int most) {
+    at_queue cl = {0}, last = {0};
+    if (library) return load_driver(&cl, library) ? -1 : list_library(&cl, library, found, most);
+    int count = 0;
+    for (size_t i = 0; i < sizeof USUAL_LIBRARIES / sizeof *USUAL_LIBRARIES; i++) {
+        if (load_driver(&cl, USUAL_LIBRARIES[i]) || cl.GetPlatformIDs == last.GetPlatformIDs) continue;
+        last = cl;
+        count += list_library(&cl, USUAL_LIBRARIES[i], found + count, most - count);
+        for (int k = 0; k < count; k++)
+            if (!strcmp(found[k].kind, "GPU")) return count;
+    }
+    return count;
+}
+
+static int connect_device(at_queue *cl, const char *library, unsigned platform, unsigned device) {
+    if (load_driver(cl, library)) return -1;
     void *found[MOST];
     unsigned count = 0;
     int status;
@@ -106,8 +228,16 @@ at_queue *at_cl_open(const char *library, int platform, int device) {
     at_queue *cl = calloc(1, sizeof *cl);
     if (!cl) return at_fail("out of memory"), NULL;
     if (connect_device(cl, library, platform, device) == 0) return cl;
-    free(cl);
+    at_cl_close(cl);
     return NULL;
+}
+
+void at_cl_close(at_queue *cl) {
+    if (!cl) return;
+    if (cl->profiled) cl->ReleaseCommandQueue(cl->profiled);
+    if (cl->plain) cl->ReleaseCommandQueue(cl->plain);
+    if (cl->context) cl->ReleaseContext(cl->context);
+    free(cl);
 }
 
 void *at_cl_build(at_queue *cl, const char *text, size_t length, int is_binary, const char *options) {
@@ -142,6 +272,8 @@ void *at_cl_buffer(at_queue *cl, size_t bytes) {
 
 void *at_cl_image(at_queue *cl, void *buffer, size_t texels, int value_bytes) {
     const unsigned format[] = {CL_RGBA, value_bytes == 2 ? CL_HALF_FLOAT : CL_FLOAT};
+    size_t most = device_number(cl, CL_DEVICE_IMAGE_MAX_BUFFER_SIZE);
+    if (texels > most) texels = most;
     image_description description = {.type = CL_MEM_OBJECT_IMAGE1D_BUFFER, .width = texels, .buffer = buffer};
     int status;
     void *image = cl->CreateImage(cl->context, CL_MEM_READ_ONLY, format, &description, NULL, &status);

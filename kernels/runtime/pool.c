@@ -28,13 +28,15 @@ static const double SPIN_AFTER_RUN = 0.0005, SPIN_IN_RUN = 0.02;
 typedef struct {
     _Alignas(LINE) _Atomic uint64_t claimed[MAX_PIECES_PER_THREAD]; /* the last job that took each piece */
     at_pool *pool;
+    pthread_t thread;
+    int started;
 } share;
 
 struct at_pool {
     _Alignas(LINE) _Atomic uint64_t order;
     const at_job *job;
     _Alignas(LINE) atomic_int finished;
-    _Alignas(LINE) atomic_int taken, resting, sleepers;
+    _Alignas(LINE) atomic_int taken, resting, sleepers, ending;
     int threads;
     pid_t process; /* where the workers live: a forked child starts its own */
     pthread_mutex_t mutex;
@@ -129,9 +131,9 @@ static void *work(void *argument) {
     flush_denormals();
     for (uint64_t order = 0;;) {
         order = await_order(pool, order);
+        if (pool->ending) return NULL;
         take_part(pool, order, (int)(own - pool->shares));
     }
-    return NULL;
 }
 
 static void start_workers(at_pool *pool) {
@@ -144,10 +146,9 @@ static void start_workers(at_pool *pool) {
     sigdelset(&all, SIGSEGV);
     sigdelset(&all, SIGBUS);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    for (int i = 1; i < pool->threads; i++) {
-        pthread_t thread; /* if it cannot start, the others take its pieces */
-        if (pthread_create(&thread, NULL, work, &pool->shares[i]) == 0) pthread_detach(thread);
-    }
+    /* If one cannot start, the others take its pieces. */
+    for (share *own = pool->shares + 1; own < pool->shares + pool->threads; own++)
+        own->started = pthread_create(&own->thread, NULL, work, own) == 0;
     pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
@@ -165,6 +166,21 @@ at_pool *at_pool_create(int threads, const int *cores, int core_count) {
     for (int i = 0; i < core_count; i++) CPU_SET(cores[i], &pool->cores);
 #endif
     return pool;
+}
+
+void at_pool_destroy(at_pool *pool) {
+    if (pool && pool->process == getpid()) {
+        pool->ending = 1;
+        pthread_mutex_lock(&pool->mutex);
+        pool->order = ORDER(NUMBER(pool->order) + 1, 0, 0);
+        pthread_cond_broadcast(&pool->wake);
+        pthread_mutex_unlock(&pool->mutex);
+        for (int i = 1; i < pool->threads; i++)
+            if (pool->shares[i].started) pthread_join(pool->shares[i].thread, NULL);
+        pthread_cond_destroy(&pool->wake);
+        pthread_mutex_destroy(&pool->mutex);
+    }
+    free(pool);
 }
 
 int at_pool_threads(const at_pool *pool) { return pool->threads; }

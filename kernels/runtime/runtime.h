@@ -7,10 +7,41 @@
 #define AUTOTUNE_RUNTIME_H
 
 #include <stddef.h>
+#include <stdint.h>
 
-const char *at_error(void);
-int at_fail(const char *format, ...);
-double at_now(void);
+/* A program that includes the runtime's sources may make this `static`, to keep its names to itself. */
+#ifndef AT_API
+#define AT_API
+#endif
+
+AT_API const char *at_error(void);
+AT_API int at_fail(const char *format, ...);
+AT_API double at_now(void);
+
+/* ---- The processor (processor.c) ---- */
+
+enum { AT_MOST_CORES = 256, AT_TEXT = 256 };
+
+/* The same facts as `autotune.backends.cpu_discovery` finds, so that both name a chip alike. */
+typedef struct {
+    char name[AT_TEXT], chip[AT_TEXT];
+    const char *instruction_set;
+    long l1_bytes, l2_bytes;
+    int threads; /* within the affinity mask and the container's quota */
+    int core_count, cores[AT_MOST_CORES];
+    long capacities[AT_MOST_CORES], clocks[AT_MOST_CORES]; /* of each usable core; 0 where the system does not say */
+} at_processor;
+
+/* `root` goes before the paths in /proc and /sys; it is "" but in tests. */
+AT_API void at_processor_find(const char *root, at_processor *found);
+/* Asks the processor itself, and whether the system saves the registers. */
+AT_API int at_processor_has(const char *instruction_set);
+
+/* ---- Host memory (memory.c) ---- */
+
+/* Zeroed, and on huge pages where it is large and the system has them. */
+AT_API void *at_memory_create(size_t bytes);
+AT_API void at_memory_destroy(void *memory, size_t bytes);
 
 /* ---- Threads (pool.c) ---- */
 
@@ -29,14 +60,15 @@ typedef struct {
 } at_job;
 
 /* `cores` confines the threads, the caller included, while a plan runs; with none they keep the process's affinity. */
-at_pool *at_pool_create(int threads, const int *cores, int core_count);
-int at_pool_threads(const at_pool *pool);
+AT_API at_pool *at_pool_create(int threads, const int *cores, int core_count);
+AT_API void at_pool_destroy(at_pool *pool);
+AT_API int at_pool_threads(const at_pool *pool);
 /* Returns the pool, or NULL while another thread has it: at_pool_run(NULL, job) works on the calling thread. */
-at_pool *at_pool_acquire(at_pool *pool);
-void at_pool_release(at_pool *pool);
-void at_pool_run(at_pool *pool, const at_job *job);
+AT_API at_pool *at_pool_acquire(at_pool *pool);
+AT_API void at_pool_release(at_pool *pool);
+AT_API void at_pool_run(at_pool *pool, const at_job *job);
 /* Sends the workers to sleep now rather than after their spin. */
-void at_pool_rest(at_pool *pool);
+AT_API void at_pool_rest(at_pool *pool);
 
 /* ---- OpenCL (opencl.c) ---- */
 
@@ -47,59 +79,99 @@ typedef struct {
     size_t device_offset, row_bytes, rows, pitch;
 } at_region;
 
-at_queue *at_cl_open(const char *library, int platform, int device);
-void *at_cl_build(at_queue *queue, const char *text, size_t length, int is_binary, const char *options);
+typedef struct {
+    char library[4 * AT_TEXT], name[AT_TEXT], vendor[AT_TEXT], version[AT_TEXT], driver[AT_TEXT];
+    const char *kind; /* "GPU", "CPU" or "accelerator" */
+    int platform, index;
+    uint64_t compute_units, max_group, max_group_sizes[3], local_bytes, lanes, image_texels, half_math;
+} at_cl_device;
+
+/* Returns how many devices can build programs. With no library, it looks where vendors put theirs until one has a GPU. */
+AT_API int at_cl_list(const char *library, at_cl_device *found, int most);
+AT_API at_queue *at_cl_open(const char *library, int platform, int device);
+AT_API void at_cl_close(at_queue *queue);
+AT_API void *at_cl_build(at_queue *queue, const char *text, size_t length, int is_binary, const char *options);
 /* Returns the size of the program's binary, and copies it if `binary` is given. */
-long at_cl_binary(at_queue *queue, void *program, unsigned char *binary);
-void *at_cl_buffer(at_queue *queue, size_t bytes);
-/* The buffer's memory as a read-only image of RGBA floats, or with `value_bytes` 2 of halves. */
-void *at_cl_image(at_queue *queue, void *buffer, size_t texels, int value_bytes);
+AT_API long at_cl_binary(at_queue *queue, void *program, unsigned char *binary);
+AT_API void *at_cl_buffer(at_queue *queue, size_t bytes);
+/* The buffer's memory as a read-only image of RGBA floats, or with `value_bytes` 2 of halves: as many as the device allows. */
+AT_API void *at_cl_image(at_queue *queue, void *buffer, size_t texels, int value_bytes);
 /* A kernel whose arguments are the memory objects and then the integers. */
-void *at_cl_kernel(at_queue *queue, void *program, const char *name, void *const *memory, int memory_count,
-                   const int *integers, int integer_count);
+AT_API void *at_cl_kernel(at_queue *queue, void *program, const char *name, void *const *memory, int memory_count,
+                          const int *integers, int integer_count);
 /* The largest work-group that this compiled kernel can run in. */
-long at_cl_group_limit(at_queue *queue, void *kernel);
+AT_API long at_cl_group_limit(at_queue *queue, void *kernel);
 enum { AT_CL_PROGRAM, AT_CL_MEMORY, AT_CL_KERNEL };
-void at_cl_release(at_queue *queue, int kind, void *object);
-int at_cl_launch(at_queue *queue, void *kernel, const size_t *global, const size_t *local, void **event);
-int at_cl_copy(at_queue *queue, int to_device, void *buffer, void *host, const at_region *region, void **event);
-int at_cl_flush(at_queue *queue);
-int at_cl_finish(at_queue *queue);
+AT_API void at_cl_release(at_queue *queue, int kind, void *object);
+AT_API int at_cl_launch(at_queue *queue, void *kernel, const size_t *global, const size_t *local, void **event);
+AT_API int at_cl_copy(at_queue *queue, int to_device, void *buffer, void *host, const at_region *region, void **event);
+AT_API int at_cl_flush(at_queue *queue);
+AT_API int at_cl_finish(at_queue *queue);
 /* The device's own time for a finished command. Releases the event. */
-double at_cl_event_seconds(at_queue *queue, void *event);
+AT_API double at_cl_event_seconds(at_queue *queue, void *event);
 
 /* ---- Plans (plan.c) ---- */
 
 typedef struct at_plan at_plan;
 
 /* Host memory is addressed as (base, offset), so that inputs and outputs are bound per run and never copied. */
-at_plan *at_plan_create(at_pool *pool, at_queue *queue, int bases, size_t scratch_bytes, int flush_period);
-void at_plan_destroy(at_plan *plan);
-void at_plan_bind(at_plan *plan, int base, void *memory);
-int at_plan_add_call(at_plan *plan, at_kernel kernel, const int *bases, const size_t *offsets, int operand_count,
-                     const int *sizes, int size_count, int threads, int pieces_per_thread);
+AT_API at_plan *at_plan_create(at_pool *pool, at_queue *queue, int bases, size_t scratch_bytes, int flush_period);
+AT_API void at_plan_destroy(at_plan *plan);
+AT_API void at_plan_bind(at_plan *plan, int base, void *memory);
+AT_API int at_plan_add_call(at_plan *plan, at_kernel kernel, const int *bases, const size_t *offsets, int operand_count,
+                            const int *sizes, int size_count, int threads, int pieces_per_thread);
 /* The plan takes over the kernel. A group past the kernel's limit shrinks, unless the results depend on its size.
  * The grid is rounded up to whole groups. */
-int at_plan_add_launch(at_plan *plan, void *kernel, const size_t *grid, const size_t *group, int group_is_fixed);
-int at_plan_add_copy(at_plan *plan, int to_device, void *buffer, int base, size_t offset, const at_region *region);
+AT_API int at_plan_add_launch(at_plan *plan, void *kernel, const size_t *grid, const size_t *group, int group_is_fixed);
+AT_API int at_plan_add_copy(at_plan *plan, int to_device, void *buffer, int base, size_t offset, const at_region *region);
 /* For timing a layer as it runs inside a model, where other layers' weights have pushed its own out of the cache:
  * before each run, `base` moves to the next `bytes` of a ring. Plans that share a ring share its cursor. */
 typedef struct {
     char *memory;
     size_t bytes, cursor;
 } at_ring;
-void at_plan_rotate(at_plan *plan, int base, at_ring *ring, size_t bytes);
+AT_API void at_plan_rotate(at_plan *plan, int base, at_ring *ring, size_t bytes);
 /* Binds the first `count` bases, then runs every step and waits. */
-int at_plan_run(at_plan *plan, void *const *bases, int count);
+AT_API int at_plan_run(at_plan *plan, void *const *bases, int count);
 /* Runs the plan `repeats` times with one wait at the end, and returns the wall seconds of one run. */
-double at_plan_time(at_plan *plan, int repeats);
+AT_API double at_plan_time(at_plan *plan, int repeats);
 /* Runs the plan once. A CPU step's seconds are wall time, an OpenCL step's are its event's. */
-int at_plan_profile(at_plan *plan, double *seconds);
+AT_API int at_plan_profile(at_plan *plan, double *seconds);
+
+/* ---- Steps as data (steps.c) ---- */
+
+/* A CPU function, or a kernel of an OpenCL program. */
+typedef struct {
+    at_kernel function;
+    void *program;
+    const char *name;
+} at_code;
+
+typedef struct {
+    void *memory, *images[2]; /* of halves and of floats, each made when a step first needs it */
+    size_t bytes;
+} at_buffer;
+
+/* Each step is a run of words, as `autotune.backends.words` writes them. An address is a number and an offset.
+ *
+ *   AT_CALL    code, threads, pieces per thread, operands, sizes; each operand's address; the sizes
+ *   AT_LAUNCH  code, grid[3], group[3], fixed, operands, integers; each operand's buffer, and for an image the
+ *              bytes of its values; the integers
+ *   AT_COPY    to the device, the host address, the buffer, and an at_region
+ */
+enum { AT_CALL, AT_LAUNCH, AT_COPY };
+AT_API int at_plan_add_steps(at_plan *plan, at_queue *queue, const int64_t *words, size_t count, const at_code *codes,
+                             at_buffer *buffers);
+/* Creates the buffer, with these contents if there are any. */
+AT_API int at_buffer_create(at_queue *queue, at_buffer *buffer, size_t bytes, void *contents);
+/* Copies all of it, and waits. */
+AT_API int at_buffer_copy(at_queue *queue, int to_device, const at_buffer *buffer, void *host);
+AT_API void at_buffer_destroy(at_queue *queue, at_buffer *buffer);
 
 /* ---- Timing (timing.c) ---- */
 
 /* Fills seconds[round * count + i]. Each round visits every plan once, starting from a different one. A visit is one
  * warm-up run, then repeats[i] timed ones. */
-int at_time_plans(at_plan *const *plans, const int *repeats, int count, int rounds, double *seconds);
+AT_API int at_time_plans(at_plan *const *plans, const int *repeats, int count, int rounds, double *seconds);
 
 #endif

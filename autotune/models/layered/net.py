@@ -7,6 +7,7 @@ from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 
 from autotune.errors import InputError
+from autotune.graph.cut import outputs_to_read
 from autotune.models.layered.layer import Layer, printable, quoted
 
 _MOST_NAMED = 6
@@ -75,6 +76,11 @@ def without_head(net: Net, heads: Collection[str], anchors: Collection[str]) -> 
     note = f"The detection head is cut off ({named}), so the outputs are {listed(map(quoted, outputs))}"
     gone = {layer.index for layer in cut}
     return Net(net.name, [layer for layer in net.layers if layer.index not in gone], outputs, [*net.notes, note])
+
+
+def ending_at(net: Net, wanted: Sequence[str]) -> Net:
+    made = {blob for layer in net.layers for blob in layer.outputs}
+    return pruned(Net(net.name, net.layers, outputs_to_read(wanted, made, net.outputs), net.notes)) if wanted else net
 
 
 def pruned(net: Net) -> Net:

@@ -8,7 +8,7 @@ from autotune.errors import InputError
 from autotune.graph import Graph
 from autotune.models.files import check_file
 from autotune.models.layered.layer import Layer
-from autotune.models.layered.net import Net, in_order, missing_blob, pruned, without_head
+from autotune.models.layered.net import Net, ending_at, in_order, missing_blob, pruned, without_head
 from autotune.models.layered.walk import UnsupportedLayersError, Walk, unknown_kinds
 from autotune.models.layered.weights import INT8_WARNING
 from autotune.models.ncnn.converters import CONVERTERS
@@ -23,12 +23,12 @@ _HEADS = {"DetectionOutput", "YoloDetectionOutput", "Yolov3DetectionOutput"}
 _HEADS |= {"Proposal", "ROIPooling", "ROIAlign", "PSROIPooling"}
 
 
-def read_ncnn(path: Path, input_shapes: InputShapes | None = None) -> Graph:
+def read_ncnn(path: Path, input_shapes: InputShapes | None = None, wanted: Sequence[str] = ()) -> Graph:
     layers, notes = parse_param(path)
     inputs = [layer for layer in layers if layer.kind == "Input" and layer.outputs]
     if not inputs:
         raise InputError(f"{str(path)!r} has no Input layer; convert the model again")
-    net = wired(path.stem, layers)
+    net = wired(path.stem, layers, wanted)
     unknown = unknown_kinds(net, CONVERTERS)
     try:
         shapes, size_notes = input_sizes(net, inputs, input_shapes)
@@ -60,7 +60,7 @@ def read_ncnn(path: Path, input_shapes: InputShapes | None = None) -> Graph:
     return graph
 
 
-def wired(name: str, layers: Sequence[Layer]) -> Net:
+def wired(name: str, layers: Sequence[Layer], wanted: Sequence[str] = ()) -> Net:
     """The outputs are the blobs that nothing reads. Benchmark files gather theirs in a Noop, to name them as one."""
     made = {blob for layer in layers for blob in layer.outputs}
     read = {blob for layer in layers for blob in layer.inputs}
@@ -75,4 +75,4 @@ def wired(name: str, layers: Sequence[Layer]) -> Net:
             outputs += layer.inputs
         else:
             outputs += unread
-    return pruned(without_head(Net(name, ordered, outputs), _HEADS, _ANCHORS))
+    return pruned(without_head(ending_at(Net(name, ordered, outputs), wanted), _HEADS, _ANCHORS))

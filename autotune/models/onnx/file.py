@@ -2,7 +2,7 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +11,7 @@ from google.protobuf.message import DecodeError
 from onnx import numpy_helper
 
 from autotune.errors import InputError
+from autotune.graph.cut import outputs_to_read
 from autotune.models.files import check_file, check_node_count
 from autotune.models.onnx.types import is_number, numpy_type, type_name
 from autotune.models.sizes import Declared
@@ -58,6 +59,12 @@ class OnnxFile:
 
     def damaged(self, cause: str) -> InputError:
         return InputError(f"{str(self.path)!r} {cause}; download or export it again as ONNX")
+
+    def end_at(self, wanted: Sequence[str]) -> None:
+        made = {name for node in self.graph.node for name in node.output if name}
+        names = outputs_to_read(wanted, made, [output.name for output in self.graph.output])
+        del self.graph.output[:]
+        self.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
 
     def inputs(self) -> dict[str, Declared]:
         return {value.name: _declared(value) for value in self._inputs}

@@ -1,7 +1,7 @@
 """Reads an ONNX file into a graph. What has no kernel here becomes layers, and a head, that onnxruntime runs."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -20,8 +20,10 @@ from autotune.models.sizes import InputShapes, declared_open, resolve_shapes
 from autotune.ops import Shape
 
 
-def read_onnx(path: Path, input_shapes: InputShapes | None = None) -> Graph:
+def read_onnx(path: Path, input_shapes: InputShapes | None = None, wanted: Sequence[str] = ()) -> Graph:
     file = OnnxFile(path)
+    if wanted:
+        file.end_at(wanted)
     shapes = resolve_shapes(file.inputs(), input_shapes)
     walk = Walk(file, shapes)
     try:

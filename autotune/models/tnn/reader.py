@@ -7,7 +7,7 @@ from pathlib import Path
 from autotune.errors import InputError
 from autotune.graph import Graph
 from autotune.models.layered.layer import Layer, quoted
-from autotune.models.layered.net import Net, in_order, missing_blob, pruned, without_head
+from autotune.models.layered.net import Net, ending_at, in_order, missing_blob, pruned, without_head
 from autotune.models.layered.walk import Walk
 from autotune.models.layered.weights import INT8_WARNING
 from autotune.models.sizes import InputShapes, resolve_shapes
@@ -19,11 +19,11 @@ _HEADS = ("DetectionOutput", "DetectionPostProcess", "NonMaxSuppression", "Propo
 _TAKE_CONSTANTS = {"Add", "Sub", "Mul", "Div", "Maximum", "Minimum", "SquaredDifference", "Greater", "Less", "Equal"}
 
 
-def read_tnn(path: Path, input_shapes: InputShapes | None = None) -> Graph:
+def read_tnn(path: Path, input_shapes: InputShapes | None = None, wanted: Sequence[str] = ()) -> Graph:
     proto = parse_proto(path)
     _check_blobs(path, proto)
     layers = _without_hidden_sizes(in_order(proto.layers, proto.inputs), proto)
-    net = pruned(without_head(Net(path.stem, layers, proto.outputs), _HEADS, _ANCHORS))
+    net = pruned(without_head(ending_at(Net(path.stem, layers, proto.outputs), wanted), _HEADS, _ANCHORS))
     walk = Walk(net, CONVERTERS, resolve_shapes(proto.inputs, input_shapes))
     graph = walk.run()
     graph.types |= proto.types

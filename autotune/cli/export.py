@@ -1,0 +1,69 @@
+"""`autotune export`"""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+import click
+
+from autotune.cli import options
+from autotune.errors import InputError
+from autotune.paths import absolute
+
+
+@click.command()
+@options.model()
+@click.option("--output", required=True, metavar="DIR", help="The folder to write. Other files in it are kept.")
+@click.option("--name", default="model", show_default=True, help="The library's name, and its functions' prefix.")
+@options.input_shapes
+@options.outputs
+@click.option(
+    "--device", "devices", multiple=True, metavar="KEY|NAME", help="Only this device of the cache. Repeat it for more."
+)
+@options.placement
+@options.precision
+@click.option("--target", metavar="TRIPLE", help="Also compile it for another system, such as aarch64-linux-gnu.")
+@click.option("--binaries/--no-binaries", default=True, help="Whether to carry compiled OpenCL programs.")
+@options.cache
+@options.overlay
+@options.no_shipped
+@options.as_json
+def export(
+    model: str,
+    output: str,
+    input_shapes: dict[str | None, str],
+    outputs: Sequence[str],
+    cache: str | None,
+    overlay: str | None,
+    no_shipped: bool,
+    as_json: bool,
+    **settings: Any,
+) -> None:
+    """Write a model as a C library, with the plans that the cache has for it."""
+    from autotune.export.library import check_request, write_library
+    from autotune.reports.tables import table
+    from autotune.runtime.knowledge import Knowledge
+    from autotune.runtime.sources import Sources
+
+    if not output:
+        raise InputError("--output is empty; name a folder")
+    folder, sources = absolute(output), Sources.of(cache, overlay)
+    check_request(folder, settings["name"], settings["target"])
+    if cache and not sources.cache.exists():
+        options.note(f"there is no cache at {sources.cache}")
+    knowledge = Knowledge(sources.read(), not no_shipped)
+    read, *others = options.read_models([model], input_shapes, outputs)
+    if others:
+        raise InputError("a C library runs one size; export each size with its own --input-shape and --name")
+    library = write_library(folder, read, sources.overlay or sources.cache, knowledge, **settings)
+    for note in library.notes:
+        options.note(note)
+    if as_json:
+        options.print_json({"output": str(folder), "name": settings["name"], **asdict(library)})
+        return
+    fields = ("name", "instruction_set", "cores", "layers", "tuned_layers", "opencl_layers")
+    rows = [[plan[field] for field in fields] for plan in library.plans]
+    click.echo(table(["Plan", "Instructions", "Threads", "Layers", "Tuned", "On OpenCL"], rows, right=(3, 4, 5)))
+    target = settings["target"]
+    next_step = f"The library and the example are in {folder / target}" if target else "Its README says how to build it"
+    click.echo(f"\nWrote {folder}, with {library.weights_bytes / 1e6:.1f} MB of weights. {next_step}.")

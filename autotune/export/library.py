@@ -1,0 +1,160 @@
+"""Writes the folder of a C library: its interface, the runtime, the plans, their kernels and their weights."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from autotune.backends.device import HOST_TARGET
+from autotune.backends.native import RUNTIME_FOLDER, DeviceError
+from autotune.backends.program import Enqueue, Program
+from autotune.cache.binaries import Binary
+from autotune.errors import InputError
+from autotune.export.cross import check_target, cross_compile
+from autotune.export.folder import check_free, staged
+from autotune.export.plans import Carried, carried_plans
+from autotune.export.tables import Exported, plans_header
+from autotune.export.units import cmake_list, units_of
+from autotune.export.weights import WeightsWriter
+from autotune.paths import DATA
+from autotune.runtime.binding import flatten
+from autotune.runtime.bundle_code import Gatherer
+from autotune.runtime.bundling import refuse_fallback
+from autotune.runtime.knowledge import Knowledge
+from autotune.runtime.planner import Model
+
+TEMPLATES = DATA / "kernels" / "export"
+"""They are the files of a library that is called `model`."""
+_TAKEN = "at c dl dlfcn errno example features m math memfd pthread stddef stdint stdio stdlib string time timer unistd"
+"""Names whose header, library or functions would hide those of the runtime or of the system."""
+
+
+@dataclass(frozen=True)
+class Library:
+    plans: list[dict[str, Any]]
+    weights_bytes: int
+    notes: list[str]
+
+
+def check_request(folder: Path, name: str, target: str | None) -> None:
+    """What can be refused before the model is read."""
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,63}", name):
+        raise InputError(f"the name {name!r} cannot start a C function's; give a letter, then letters, digits and _")
+    if name in _TAKEN.split():
+        raise InputError(f"the name {name!r} is taken by the C library or the runtime; give another --name")
+    if target is not None:
+        check_target(target)
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file; name a folder as the --output")
+    check_free(folder, [*_templates(name), f"{name}.weights"])
+
+
+def write_library(
+    folder: Path,
+    model: Model,
+    cache: Path,
+    knowledge: Knowledge,
+    *,
+    name: str = "model",
+    devices: Sequence[str] = (),
+    placement: str = "auto",
+    precision: str = "fp32",
+    target: str | None = None,
+    binaries: bool = True,
+) -> Library:
+    refuse_fallback(model, "a C library cannot run")
+    carried = carried_plans(model, knowledge, devices, placement, precision, (target or HOST_TARGET).partition("-")[0])
+    gatherer, plans = Gatherer(cache, knowledge.contents), []
+    with staged(folder) as draft:
+        with (draft / f"{name}.weights").open("wb") as file:
+            weights = WeightsWriter(file)
+            for one in carried:
+                plan, constants = one.planned.plan(), one.planned.network.constants
+                flat = flatten(plan, constants)
+                arrays = [weights.add(packed.compute(constants).tobytes()) for packed in flat.packed]
+                code = _opencl_binaries(gatherer, one, flat.program) if binaries else []
+                plans.append(Exported(one, plan, flat.program, arrays, code))
+        units = units_of(name, (exported.plan for exported in plans))
+        files = _templates(name) | _runtime() | {unit.path: unit.source() for unit in units}
+        files["src/plans.h"] = plans_header(name, plans, units, weights, model.graph.types)
+        files["src/kernels.cmake"] = cmake_list(name, units)
+        for path, text in files.items():
+            (draft / path).parent.mkdir(parents=True, exist_ok=True)
+            (draft / path).write_text(text, encoding="utf-8", newline="\n")
+        if target:
+            cross_compile(draft, name, units, target)
+    notes = [*model.graph.notes, *_notes(model, carried, target), *gatherer.notes]
+    notes += _precision_notes(model, carried, knowledge, precision)
+    return Library(list(map(_summary, plans)), weights.size, notes)
+
+
+def _templates(name: str) -> dict[str, str]:
+    files = {}
+    for path in sorted(TEMPLATES.iterdir()):
+        text = re.sub(r"(?:\b|(?<=%s))model(?=_|\.h\b|\.weights\b)", name, path.read_text(encoding="utf-8"))
+        text = re.sub(r"\bMODEL_", f"{name.upper()}_", text).replace("@NAME@", name)
+        is_public = path.name in ("example.c", "CMakeLists.txt", "README.md")
+        files[f"{name}.h" if path.name == "api.h" else path.name if is_public else f"src/{path.name}"] = text
+    return files
+
+
+def _runtime() -> dict[str, str]:
+    paths = sorted(RUNTIME_FOLDER.glob("*.[ch]"))
+    files = {f"src/runtime/{path.name}": path.read_text(encoding="utf-8") for path in paths}
+    return files | {"src/runtime/all.h": "".join(f'#include "{path.name}"\n' for path in paths if path.suffix == ".c")}
+
+
+def _opencl_binaries(gatherer: Gatherer, carried: Carried, program: Program) -> list[Binary]:
+    """A library builds either the whole source or nothing, so binaries count only if they are complete."""
+    device = carried.planned.machine.opencl
+    if not device or not carried.uses_opencl:
+        return []
+    try:
+        found = gatherer.for_opencl(device, [carried.planned])
+    except DeviceError as error:
+        gatherer.notes.append(f"{device.name} made no binaries, so they are built at each start: {error}")
+        return []
+    held = {symbol for binary in found for symbol in binary.symbols}
+    return found if held.issuperset(program.symbols(Enqueue)) and len({b.toolchain for b in found}) == 1 else []
+
+
+def _notes(model: Model, carried: Sequence[Carried], target: str | None) -> list[str]:
+    own = [plan for plan in carried if not plan.is_baseline]
+    if not any(plan.tuned_layers for plan in own):
+        return [f"{model.graph.name} is not tuned in this cache, so it gets default kernels; `autotune tune` does that"]
+    notes = [
+        f"{plan.name} has tuned kernels for only {plan.tuned_layers} of {count} layers; `autotune tune` does the rest"
+        for plan in own
+        if plan.tuned_layers < (count := len(plan.planned.decisions.picks))
+    ]
+    if target and not any(plan.cpu.target.partition("-")[0] == target.partition("-")[0] for plan in own):
+        notes.append(f"no device of the cache runs {target}, so that build has default kernels; tune on the device")
+    return notes
+
+
+def _precision_notes(model: Model, carried: Sequence[Carried], knowledge: Knowledge, precision: str) -> list[str]:
+    checked = {key.machine for key in knowledge.contents.plans if key.model == model.digest and "+fp16" in key.machine}
+    halved = [plan for plan in carried if plan.in_fp16]
+    if precision != "fp16":
+        return ["the cache's plans in fp16 are left out; --precision fp16 takes them"] * bool(checked)
+    if not halved:
+        return ["no plan runs a layer in fp16; `autotune tune --precision fp16` looks for one"]
+    unchecked = (plan.name for plan in halved if plan.planned.machine.key not in checked)
+    return [f"the plan for {name} has not been checked; `autotune tune --precision fp16` does that" for name in unchecked]
+
+
+def _summary(exported: Exported) -> dict[str, Any]:
+    carried, picks = exported.carried, exported.carried.planned.decisions.picks
+    devices = list(carried.planned.machine.devices.values())[: 1 + carried.uses_opencl]
+    return {
+        "name": carried.name,
+        "devices": [] if carried.is_baseline else [device.key for device in devices],
+        "instruction_set": carried.cpu.instruction_set,
+        "cores": carried.cpu.core_set,
+        "precision": "fp16" if carried.in_fp16 else "fp32",
+        "layers": len(picks),
+        "tuned_layers": carried.tuned_layers,
+        "opencl_layers": sum(pick.backend != "cpu" for pick in picks),
+        "opencl_binaries": bool(exported.binaries),
+    }

@@ -1,0 +1,138 @@
+"""Which plans a library carries: those of the cache's devices, and baselines for every other processor."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+
+from autotune.backends.device import CPU, OPENCL, CpuDevice
+from autotune.backends.machine import Machine, find_machine
+from autotune.cache import Contents
+from autotune.errors import InputError, unknown_name
+from autotune.families import Pick, families_for
+from autotune.families.catalogue import lowest_estimate
+from autotune.ops import Problem
+from autotune.runtime.knowledge import Knowledge
+from autotune.runtime.plan import Planned
+from autotune.runtime.plan_keys import check_placement
+from autotune.runtime.planner import Model, decide
+from autotune.runtime.stored import stored_device, stored_machine
+
+PORTABLE = "generic"
+ARCHITECTURES = {"avx512": "x86_64", "avx2": "x86_64", "neon": "aarch64"}
+"""Of each instruction set that is not portable."""
+BASELINE_THREADS = 4
+_MEASURED = ("exact", "stale")
+
+
+@dataclass(frozen=True)
+class Carried:
+    planned: Planned
+    is_baseline: bool = False
+
+    @property
+    def cpu(self) -> CpuDevice:
+        return self.planned.machine.cpu
+
+    @property
+    def uses_opencl(self) -> bool:
+        return any(pick.backend == OPENCL for pick in self.planned.decisions.picks)
+
+    @property
+    def in_fp16(self) -> bool:
+        return self.uses_opencl and self.planned.machine.in_fp16
+
+    @property
+    def tuned_layers(self) -> int:
+        return sum(reason in _MEASURED for reason in self.planned.decisions.reasons)
+
+    @property
+    def name(self) -> str:
+        if self.is_baseline:
+            return f"{self.cpu.instruction_set} baseline"
+        opencl = self.planned.machine.opencl
+        return self.cpu.name + (f" + {opencl.name}{' in fp16' * self.in_fp16}" if opencl and self.uses_opencl else "")
+
+
+def carried_plans(
+    model: Model, knowledge: Knowledge, devices: Sequence[str], placement: str, precision: str, architecture: str
+) -> list[Carried]:
+    """`devices` are keys or names in the cache; none means all that know this model. `architecture` is the one that
+    the library is built for first."""
+    check_placement(placement, "auto")
+    here = find_machine(CPU).in_precision(precision)
+    chosen = {key for text in devices for key in _device_keys(knowledge.contents, text)}
+    found: dict[object, Carried] = {}
+    machines = _machines(model, knowledge.contents, chosen, placement)
+    for machine, side in sorted(machines, key=lambda entry: not entry[0].in_fp16):
+        if machine.in_fp16 and precision != "fp16":
+            continue
+        plan = Carried(decide(model, machine, side, knowledge))
+        beside = machine.opencl.key if machine.opencl and plan.uses_opencl else None
+        if chosen or plan.tuned_layers or side == OPENCL:
+            found.setdefault((machine.cpu.key, machine.cpu.threads, beside), plan)
+    plans = list(found.values())
+    if placement == OPENCL and not any(plan.uses_opencl for plan in plans):
+        if chosen:
+            raise InputError("placement opencl needs an OpenCL device; name one of the cache's with --device")
+        plans.append(Carried(decide(model, find_machine(OPENCL).in_precision(precision), OPENCL, knowledge)))
+    if not any(not plan.uses_opencl for plan in plans) and here.cpu.target.startswith(architecture):
+        plans.append(Carried(decide(model, here, CPU, knowledge)))
+    return plans + list(_baselines(model, knowledge, plans, architecture))
+
+
+def _device_keys(contents: Contents, text: str) -> list[str]:
+    """By key, backend or name, or else by a part of either."""
+    names = {key: str(description.get("name", "")) for key, description in contents.devices.items()}
+    wanted = text.strip().lower()
+    keys = [key for key, name in names.items() if wanted in (key, key.partition("-")[0], name.lower())]
+    keys = keys or [key for key, name in names.items() if wanted and (key.startswith(wanted) or wanted in name.lower())]
+    if keys or wanted in ("auto", CPU):
+        return keys
+    if not names:
+        raise InputError(f"the cache has no device {text!r}, nor any other; tune first, or leave out --device")
+    raise unknown_name("device", text, {*names, *names.values()})
+
+
+def _machines(model: Model, contents: Contents, chosen: set[str], placement: str) -> Iterator[tuple[Machine, str]]:
+    """Each machine with the side to plan for, and then its CPU alone, for when the device is missing."""
+    # A device with no plan of this model may have tuned its layers in another, as when --outputs cuts a model.
+    own = sorted(key for key in contents.plans if key.model == model.digest)
+    keys = own + sorted(key for key in contents.plans if all(key.machine != held.machine for held in own))
+    sides: dict[tuple[str, int], tuple[Machine, set[str]]] = {}
+    for key in keys:
+        if machine := stored_machine(contents, key):
+            sides.setdefault((key.machine, key.threads), (machine, set()))[1].add(key.placement)
+    for cpu in (stored_device(contents, name) for name in contents.devices):  # an interrupted tune leaves no plan
+        if isinstance(cpu, CpuDevice) and not any(cpu.key in held for held, _ in sides):
+            sides[cpu.key, cpu.threads] = Machine(cpu), {CPU}
+    for machine, stored in sides.values():
+        if chosen and chosen.isdisjoint(device.key for device in machine.devices.values()):
+            continue
+        if machine.opencl and placement != CPU:
+            yield machine, placement if "auto" in stored else OPENCL
+        yield Machine(machine.cpu), CPU
+
+
+def _baselines(model: Model, knowledge: Knowledge, plans: Sequence[Carried], architecture: str) -> Iterator[Carried]:
+    """The portable one, and the usual vectors of each architecture where no other plan has them."""
+    held = {plan.cpu.instruction_set for plan in plans if not plan.uses_opencl}
+    architectures = {architecture, *(ARCHITECTURES.get(plan.cpu.instruction_set) for plan in plans)}
+    usual = [name for name in ("avx2", "neon") if ARCHITECTURES[name] in architectures]
+    threads = max([BASELINE_THREADS, *(plan.cpu.threads for plan in plans)])
+    for name in (name for name in (*usual, PORTABLE) if name not in held):
+        cpu = CpuDevice(f"any {name}", "", name, l1_bytes=32 << 10, l2_bytes=512 << 10, threads=threads)
+        planned = decide(model, Machine(cpu), CPU, knowledge)
+        picks, layers = planned.decisions.picks, planned.network.layers
+        if name == PORTABLE or any(ARCHITECTURES.get(other) == ARCHITECTURES[name] for other in held):
+            picks = tuple(_lean(pick, layer.problem, cpu) for pick, layer in zip(picks, layers, strict=True))
+        decisions = replace(planned.decisions, picks=picks, reasons=("default",) * len(picks))
+        yield Carried(replace(planned, decisions=decisions), is_baseline=True)
+
+
+@cache
+def _lean(pick: Pick, problem: Problem, cpu: CpuDevice) -> Pick:
+    """A plan that will seldom run should not fill the file with Winograd's weights, which are four times the size."""
+    offers = filter(None, (lowest_estimate(family, problem, cpu) for family in families_for(problem, CPU)))
+    picks = [pick, *(other for _, other in sorted(offers, key=lambda offer: offer[0]))]
+    floats = [other.family.weight_floats(problem, other.config) for other in picks]
+    return next(other for other, size in zip(picks, floats, strict=True) if size <= 1.5 * min(floats))

@@ -1,0 +1,77 @@
+/* A tuned neural network, made by `autotune export`.
+ *
+ *     model_session *session;
+ *     if (model_create("model.weights", NULL, &session) != MODEL_OK) puts(model_error());
+ *     model_run(session, inputs, outputs);
+ *     model_destroy(session);
+ */
+#ifndef MODEL_H_INCLUDED
+#define MODEL_H_INCLUDED
+
+#include <stddef.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+#pragma GCC visibility push(default)
+
+typedef enum {
+    MODEL_OK = 0,
+    MODEL_BAD_ARGUMENT = 1,
+    MODEL_NO_WEIGHTS = 2,  /* the file is missing or cannot be read */
+    MODEL_BAD_WEIGHTS = 3, /* it is truncated, damaged, or from another export */
+    MODEL_OUT_OF_MEMORY = 4,
+    MODEL_DEVICE_FAILED = 5 /* the OpenCL driver refused a run; a session with `cpu_only` does without it */
+} model_status;
+
+/* All zeros are the defaults. */
+typedef struct {
+    int threads;                /* the most to use; by default as many as were tuned, and as the process may have */
+    int cpu_only;               /* never load an OpenCL driver */
+    const char *opencl_library; /* in place of the usual ones */
+} model_options;
+
+/* Every tensor is a row-major array of floats. */
+typedef struct {
+    const char *name;
+    const char *type; /* what the model calls its values, such as "int64"; floats hold whole numbers up to 2^24 */
+    int rank;
+    const size_t *shape;
+    size_t size; /* in floats */
+} model_tensor;
+
+/* The plan that a session took. */
+typedef struct {
+    const char *name; /* the devices that it was made for, or which baseline it is */
+    const char *instruction_set;
+    int tuned; /* whether it was measured, and on the devices that were found */
+    int threads;
+    const char *opencl_device; /* NULL for a plan on the CPU alone */
+    int opencl_from_source;    /* whether the driver had to compile, for want of binaries that suit it */
+    const char *note;          /* why a plan with OpenCL steps was passed over, or "" */
+} model_plan_info;
+
+typedef struct model_session model_session;
+
+/* Takes the plan for the devices that it finds, and a CPU plan otherwise. `options` may be NULL. */
+model_status model_create(const char *weights_path, const model_options *options, model_session **session);
+/* One pointer for each input and output. Outputs must overlap nothing; 64-byte alignment is the fastest.
+ * Threads may share a session, and then take turns. */
+model_status model_run(model_session *session, const float *const *inputs, float *const *outputs);
+/* Ends the session's threads and frees all that it holds. NULL is allowed. */
+void model_destroy(model_session *session);
+/* What went wrong in the calling thread's last call that failed. */
+const char *model_error(void);
+
+const model_plan_info *model_plan(const model_session *session);
+int model_input_count(void);
+int model_output_count(void);
+/* NULL for an index that is out of range. */
+const model_tensor *model_input(int index);
+const model_tensor *model_output(int index);
+
+#pragma GCC visibility pop
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,180 @@
+/* Runs the model on files, and times it.
+ *
+ *     example [--weights FILE] [--threads N] [--cpu] [--opencl-library FILE] [--repeat N] [INPUT... [OUTPUT...]]
+ *
+ * The files come in the order of the model's inputs and then its outputs. One whose name ends in .npy is numpy's;
+ * any other holds raw floats. With no files the inputs are a fixed pattern.
+ */
+#define _POSIX_C_SOURCE 200809L
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "model.h"
+
+enum { BAD_USAGE = 64, BAD_FILE = 65 }; /* any other exit status is a model_status */
+
+static int complain(int status, const char *subject, const char *problem) {
+    fprintf(stderr, "example: %s%s\n", subject, problem);
+    return status;
+}
+
+static int is_npy(const char *path) { return strlen(path) > 4 && !strcmp(path + strlen(path) - 4, ".npy"); }
+
+/* The shape as Python writes a tuple. */
+static const char *shape_text(const model_tensor *tensor) {
+    static char text[2048];
+    char *end = text + sprintf(text, "(");
+    for (int axis = 0; axis < tensor->rank; axis++) end += sprintf(end, "%s%zu", axis ? ", " : "", tensor->shape[axis]);
+    strcpy(end, tensor->rank == 1 ? ",)" : ")");
+    return text;
+}
+
+/* Leaves the file at its values, and their type, such as "f4", in `type`. Returns what is wrong, or NULL. */
+static const char *read_npy_header(FILE *file, const model_tensor *tensor, char *type) {
+    unsigned char start[12] = {0};
+    char header[4096] = "";
+    if (fread(start, 1, 10, file) != 10 || memcmp(start, "\x93NUMPY", 6)) return " is not a .npy file";
+    if (start[6] > 1 && fread(start + 10, 1, 2, file) != 2) return " is cut short";
+    size_t length = start[8] | start[9] << 8 | (size_t)start[10] << 16 | (size_t)start[11] << 24;
+    if (length >= sizeof header || fread(header, 1, length, file) != length) return " is cut short";
+    const char *description = strstr(header, "'descr': '");
+    if (!description || sscanf(description, "'descr': '%*1[<|]%2s", type) != 1) return " is not of little-endian numbers";
+    if (strstr(header, "'fortran_order': True")) return " is in Fortran order; save numpy.ascontiguousarray of it";
+    return strstr(header, shape_text(tensor)) ? NULL : " does not have the input's shape";
+}
+
+static const char *read_values(FILE *file, const char *type, float *values, size_t count) {
+#define READ_AS(code, kind)                                                                \
+    if (!strcmp(type, code)) {                                                             \
+        size_t done = 0;                                                                   \
+        for (kind value; done < count && fread(&value, sizeof value, 1, file); done++)     \
+            values[done] = (float)value;                                                   \
+        return done == count && getc(file) == EOF ? NULL : " does not have the input's size"; \
+    }
+    READ_AS("f4", float) READ_AS("f8", double) READ_AS("i4", int32_t) READ_AS("i8", int64_t)
+    READ_AS("i1", int8_t) READ_AS("u1", uint8_t) READ_AS("b1", uint8_t)
+    return " holds a type that this example does not read; save it as float32";
+}
+
+static int read_tensor(const char *path, const model_tensor *tensor, float *values) {
+    char type[3] = "f4";
+    FILE *file = fopen(path, "rb");
+    if (!file) return complain(BAD_FILE, path, " cannot be read");
+    const char *problem = is_npy(path) ? read_npy_header(file, tensor, type) : NULL;
+    if (!problem) problem = read_values(file, type, values, tensor->size);
+    fclose(file);
+    return problem ? complain(BAD_FILE, path, problem) : 0;
+}
+
+static int write_tensor(const char *path, const model_tensor *tensor, const float *values) {
+    FILE *file = fopen(path, "wb");
+    if (!file) return complain(BAD_FILE, path, " cannot be written");
+    if (is_npy(path)) {
+        char header[4096];
+        int used = sprintf(header, "{'descr': '<f4', 'fortran_order': False, 'shape': %s}", shape_text(tensor));
+        int length = (10 + used + 64) / 64 * 64 - 10; /* the values start at a multiple of 64 */
+        fprintf(file, "\x93NUMPY\1%c%c%c%-*s\n", 0, length & 255, length >> 8, length - 1, header);
+    }
+    int whole = fwrite(values, sizeof *values, tensor->size, file) == tensor->size;
+    return fclose(file) || !whole ? complain(BAD_FILE, path, " cannot be written") : 0;
+}
+
+/* Beside the program, in the folder above it, or in the working folder. */
+static const char *usual_weights(const char *program) {
+    static char path[4096];
+    const char *slash = strrchr(program, '/');
+    for (int up = 0; up < 2; up++) {
+        snprintf(path, sizeof path, "%.*s%smodel.weights", slash ? (int)(slash + 1 - program) : 0, program, up ? "../" : "");
+        if (access(path, F_OK) == 0) return path;
+    }
+    return "model.weights";
+}
+
+static double milliseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return 1e3 * (double)now.tv_sec + 1e-6 * (double)now.tv_nsec;
+}
+
+static int ascending(const void *a, const void *b) {
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+static int run_and_time(model_session *session, float **tensors, int repeat) {
+    double *times = malloc(sizeof *times * (size_t)repeat);
+    if (!times) return complain(MODEL_OUT_OF_MEMORY, "out of memory", "");
+    model_status status = MODEL_OK;
+    for (int i = 0; i < repeat && !status; i++) {
+        double start = milliseconds();
+        status = model_run(session, (const float *const *)tensors, tensors + model_input_count());
+        times[i] = milliseconds() - start;
+    }
+    if (!status) {
+        qsort(times, (size_t)repeat, sizeof *times, ascending);
+        printf("time: %.4f ms, the median of %d\n", times[repeat / 2], repeat);
+    }
+    free(times);
+    return status ? complain(status, model_error(), "") : 0;
+}
+
+static void print_plan(const model_plan_info *plan) {
+    printf("plan: %s; %s; %s; threads: %d\n", plan->name, plan->tuned ? "tuned here" : "not tuned here",
+           plan->instruction_set, plan->threads);
+    if (plan->opencl_device) printf("opencl: %s, from %s\n", plan->opencl_device, plan->opencl_from_source ? "source" : "binaries");
+    if (*plan->note) printf("note: %s\n", plan->note);
+}
+
+static int run_on_files(model_session *session, char **files, int file_count, int repeat) {
+    int inputs = model_input_count(), count = inputs + model_output_count(), status = 0;
+    float *tensors[count];
+    memset(tensors, 0, sizeof tensors);
+    for (int i = 0; i < count && !status; i++) {
+        const model_tensor *tensor = i < inputs ? model_input(i) : model_output(i - inputs);
+        printf("%s %s: %s %s\n", i < inputs ? "input" : "output", tensor->name, tensor->type, shape_text(tensor));
+        if (posix_memalign((void **)&tensors[i], 64, tensor->size * sizeof(float)))
+            status = complain(MODEL_OUT_OF_MEMORY, "out of memory", "");
+        else if (i < inputs && file_count)
+            status = read_tensor(files[i], tensor, tensors[i]);
+        else
+            for (size_t k = 0; k < tensor->size; k++) tensors[i][k] = (float)(k % 251) / 251;
+    }
+    if (!status) status = run_and_time(session, tensors, repeat);
+    for (int i = inputs; i < file_count && !status; i++) status = write_tensor(files[i], model_output(i - inputs), tensors[i]);
+    for (int i = 0; i < count; i++) free(tensors[i]);
+    return status;
+}
+
+int main(int argc, char **argv) {
+    model_options options = {0, 0, NULL};
+    const char *weights = usual_weights(argv[0]);
+    char *files[argc];
+    int file_count = 0, repeat = 1, understood = 1;
+    for (int i = 1; i < argc; i++) {
+        if (!strcmp(argv[i], "--cpu")) options.cpu_only = 1;
+        else if (argv[i][0] != '-') files[file_count++] = argv[i];
+        else if (i + 1 == argc) understood = 0;
+        else if (!strcmp(argv[i], "--weights")) weights = argv[++i];
+        else if (!strcmp(argv[i], "--threads")) options.threads = atoi(argv[++i]);
+        else if (!strcmp(argv[i], "--opencl-library")) options.opencl_library = argv[++i];
+        else if (!strcmp(argv[i], "--repeat")) repeat = atoi(argv[++i]);
+        else understood = 0;
+    }
+    int inputs = model_input_count(), outputs = model_output_count();
+    if (!understood || repeat < 1 || (file_count && file_count < inputs) || file_count > inputs + outputs) {
+        fprintf(stderr, "usage: %s [--weights FILE] [--threads N] [--cpu] [--opencl-library FILE] [--repeat N] "
+                        "[%d INPUT [%d OUTPUT]]\n", argv[0], inputs, outputs);
+        return BAD_USAGE;
+    }
+
+    model_session *session;
+    int status = model_create(weights, &options, &session);
+    if (status) return complain(status, model_error(), "");
+    print_plan(model_plan(session));
+    status = run_on_files(session, files, file_count, repeat);
+    model_destroy(session);
+    return status;
+}

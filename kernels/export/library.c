@@ -1,0 +1,244 @@
+/* The library's functions. The runtime is compiled into this one unit, so none of its names can be seen from outside,
+ * and several exported models can be linked into one program. */
+#define _GNU_SOURCE
+#define AT_API static __attribute__((unused))
+#include "runtime/all.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include "../model.h"
+#include "tables.h"
+
+#include "plans.h"
+
+#include "choice.h"
+#include "weights.h"
+
+enum { ARENA = INPUT_COUNT + OUTPUT_COUNT }; /* the bases are the inputs, the outputs, the arena and the constants */
+
+/* One plan with all that it needs. */
+typedef struct {
+    const stored_plan *stored;
+    at_pool *pool;
+    at_queue *queue;
+    at_plan *plan;
+    at_code *codes;
+    at_buffer *buffers; /* the slots, then the constants */
+    void **programs;
+    int program_count, from_source;
+    char *memory; /* the arena, then the constants in the order that they are read */
+    size_t bytes;
+} instance;
+
+struct model_session {
+    instance running;
+    model_plan_info info;
+    char note[512];
+    pthread_mutex_t turn;
+    pid_t process;
+};
+
+static size_t whole_lines(size_t bytes) { return (bytes + 63) / 64 * 64; }
+
+static void release_programs(instance *self) {
+    while (self->program_count) at_cl_release(self->queue, AT_CL_PROGRAM, self->programs[--self->program_count]);
+}
+
+static void release_instance(instance *self) {
+    if (self->plan) at_plan_destroy(self->plan);
+    for (int i = 0; self->buffers && i < self->stored->slot_count + self->stored->constant_count; i++)
+        at_buffer_destroy(self->queue, &self->buffers[i]);
+    release_programs(self);
+    at_cl_close(self->queue);
+    at_pool_destroy(self->pool);
+    at_memory_destroy(self->memory, self->bytes);
+    free(self->programs);
+    free(self->buffers);
+    free(self->codes);
+    memset(self, 0, sizeof *self);
+}
+
+/* A driver may crash on a binary that is damaged or is another driver's, so it never sees one. */
+static int load_binaries(instance *self, const at_cl_device *device) {
+    const stored_opencl *opencl = self->stored->opencl;
+    if (!opencl->binary_count || strcmp(opencl->driver, device->driver)) return -1;
+    for (const stored_binary *binary = opencl->binaries; binary < opencl->binaries + opencl->binary_count; binary++) {
+        checksum found = {0, 0};
+        add_to_checksum(&found, binary->content, binary->bytes);
+        if (!same_checksum(found, binary->check)) return -1;
+        void *program = at_cl_build(self->queue, binary->content, binary->bytes, 1, opencl->options);
+        if (!program) return -1;
+        self->programs[self->program_count++] = program;
+    }
+    return 0;
+}
+
+static model_status open_device(instance *self, const char *library) {
+    enum { MOST_DEVICES = 16 };
+    const stored_opencl *opencl = self->stored->opencl;
+    at_cl_device found[MOST_DEVICES], *device = NULL;
+    int count = at_cl_list(library, found, MOST_DEVICES);
+    if (count < 0) return MODEL_DEVICE_FAILED;
+    for (int i = count - 1; i >= 0; i--)
+        if (is_this_device(opencl, &found[i]) && (!device || !strcmp(found[i].driver, opencl->driver))) device = &found[i];
+    if (!device) return at_fail("no OpenCL driver offers it"), MODEL_DEVICE_FAILED;
+    if (!(self->programs = calloc(opencl->binary_count + 1, sizeof *self->programs))) return MODEL_OUT_OF_MEMORY;
+    if (!(self->queue = at_cl_open(device->library, device->platform, device->index))) return MODEL_DEVICE_FAILED;
+    if (load_binaries(self, device) == 0) return MODEL_OK;
+    release_programs(self);
+    self->from_source = 1;
+    self->programs[0] = at_cl_build(self->queue, opencl->source, strlen(opencl->source), 0, opencl->options);
+    self->program_count = self->programs[0] != NULL;
+    return self->program_count ? MODEL_OK : MODEL_DEVICE_FAILED;
+}
+
+static model_status upload_constant(instance *self, weights_file *file, int array, at_buffer *buffer) {
+    char *values = malloc(ARRAYS[array].bytes);
+    model_status status = values ? read_array(file, array, values) : MODEL_OUT_OF_MEMORY;
+    if (!status && at_buffer_create(self->queue, buffer, ARRAYS[array].bytes, values)) status = MODEL_DEVICE_FAILED;
+    free(values);
+    return status;
+}
+
+static model_status place_tensors(instance *self, weights_file *file) {
+    const stored_plan *stored = self->stored;
+    size_t used = self->bytes = whole_lines(stored->arena_bytes);
+    for (int i = 0; i < stored->constant_count; i++)
+        if (!stored->constants[i].on_device) self->bytes += whole_lines(ARRAYS[stored->constants[i].array].bytes);
+    if (!(self->memory = at_memory_create(self->bytes))) return MODEL_OUT_OF_MEMORY;
+    at_plan_bind(self->plan, ARENA, self->memory);
+    for (int i = 0; i < stored->slot_count; i++)
+        if (at_buffer_create(self->queue, &self->buffers[i], stored->slots[i], NULL)) return MODEL_DEVICE_FAILED;
+    model_status status = MODEL_OK;
+    for (int i = 0; i < stored->constant_count && !status; i++) {
+        int array = stored->constants[i].array;
+        if (stored->constants[i].on_device) {
+            status = upload_constant(self, file, array, &self->buffers[stored->slot_count + i]);
+        } else {
+            at_plan_bind(self->plan, ARENA + 1 + i, self->memory + used);
+            status = read_array(file, array, self->memory + used);
+            used += whole_lines(ARRAYS[array].bytes);
+        }
+    }
+    return status;
+}
+
+/* A driver may accept a program and still refuse to launch it. That must show while a CPU plan can take over. */
+static model_status rehearse(instance *self) {
+    void *tensors[ARENA];
+    model_status status = MODEL_OK;
+    for (int i = 0; i < ARENA; i++)
+        if (!(tensors[i] = calloc(TENSORS[i].size, sizeof(float)))) status = MODEL_OUT_OF_MEMORY;
+    if (!status && at_plan_run(self->plan, tensors, ARENA)) status = MODEL_DEVICE_FAILED;
+    for (int i = 0; i < ARENA; i++) free(tensors[i]);
+    return status;
+}
+
+static model_status start_instance(instance *self, const at_processor *here, int threads, const char *library,
+                                   weights_file *file) {
+    const stored_plan *stored = self->stored;
+    model_status status = stored->opencl ? open_device(self, library) : MODEL_OK;
+    if (status) return status;
+    int cores[AT_MOST_CORES], core_count = usable_cores(stored, here, cores);
+    if (stored->threads < threads) threads = stored->threads;
+    if (core_count && core_count < threads) threads = core_count;
+    self->codes = calloc(stored->kernel_count + 1, sizeof *self->codes);
+    self->buffers = calloc(stored->slot_count + stored->constant_count + 1, sizeof *self->buffers);
+    if (!self->codes || !self->buffers || !(self->pool = at_pool_create(threads, cores, core_count)))
+        return MODEL_OUT_OF_MEMORY;
+    int bases = ARENA + 1 + stored->constant_count;
+    if (!(self->plan = at_plan_create(self->pool, self->queue, bases, stored->scratch_bytes, stored->flush_period)))
+        return MODEL_OUT_OF_MEMORY;
+    for (int i = 0; i < stored->kernel_count; i++) {
+        const stored_kernel *kernel = &stored->kernels[i];
+        if (kernel->unit) self->codes[i].function = kernel->unit[kernel->index];
+        else self->codes[i] = (at_code){NULL, self->programs[self->from_source ? 0 : kernel->index], kernel->name};
+    }
+    if ((status = place_tensors(self, file))) return status;
+    if (at_plan_add_steps(self->plan, self->queue, stored->words, stored->word_count, self->codes, self->buffers))
+        return stored->opencl ? MODEL_DEVICE_FAILED : MODEL_OUT_OF_MEMORY;
+    return stored->opencl ? rehearse(self) : MODEL_OK;
+}
+
+static model_status start_best(model_session *session, const model_options *options, weights_file *file) {
+    at_processor here;
+    at_processor_find("", &here);
+    int threads = options->threads && options->threads < here.threads ? options->threads : here.threads;
+    char tried[COUNT(PLANS)] = {0};
+    instance *running = &session->running;
+    model_status status = MODEL_DEVICE_FAILED;
+    while (status == MODEL_DEVICE_FAILED && (running->stored = next_plan(tried, &here, threads, options->cpu_only))) {
+        status = start_instance(running, &here, threads, options->opencl_library, file);
+        if (status != MODEL_DEVICE_FAILED) break;
+        if (!*session->note)
+            snprintf(session->note, sizeof session->note, "%.200s is not used: %.280s", running->stored->opencl->name, at_error());
+        release_instance(running);
+    }
+    if (status) return status;
+    const stored_plan *plan = running->stored;
+    session->info = (model_plan_info){
+        .name = plan->name,
+        .instruction_set = plan->instruction_set,
+        .tuned = plan->tuned && is_this_cpu(plan, &here),
+        .threads = at_pool_threads(running->pool),
+        .opencl_device = plan->opencl ? plan->opencl->name : NULL,
+        .opencl_from_source = running->from_source,
+        .note = plan->opencl ? "" : session->note,
+    };
+    return MODEL_OK;
+}
+
+model_status model_create(const char *weights_path, const model_options *options, model_session **made) {
+    static const model_options defaults = {0, 0, NULL};
+    if (made) *made = NULL;
+    if (!weights_path || !made) return at_fail("model_create needs a path, and a place for the session"), MODEL_BAD_ARGUMENT;
+    if (options && options->threads < 0) return at_fail("the count of threads is negative"), MODEL_BAD_ARGUMENT;
+    model_session *session = calloc(1, sizeof *session);
+    if (!session) return at_fail("out of memory"), MODEL_OUT_OF_MEMORY;
+    pthread_mutex_init(&session->turn, NULL);
+    session->process = getpid();
+    weights_file file;
+    model_status status = open_weights(&file, weights_path);
+    if (!status) status = start_best(session, options ? options : &defaults, &file);
+    if (!status) status = check_other_arrays(&file);
+    if (file.descriptor >= 0) close(file.descriptor);
+    if (status == MODEL_OUT_OF_MEMORY) at_fail("out of memory");
+    if (status) model_destroy(session);
+    else *made = session;
+    return status;
+}
+
+static int lost_in_fork(const model_session *session) { return session->running.queue && session->process != getpid(); }
+
+model_status model_run(model_session *session, const float *const *inputs, float *const *outputs) {
+    void *tensors[ARENA];
+    if (!session || (INPUT_COUNT && !inputs) || !outputs)
+        return at_fail("model_run needs a session, inputs and outputs"), MODEL_BAD_ARGUMENT;
+    for (int i = 0; i < ARENA; i++)
+        if (!(tensors[i] = i < INPUT_COUNT ? (void *)inputs[i] : outputs[i - INPUT_COUNT]))
+            return at_fail("the pointer for %s is NULL", TENSORS[i].name), MODEL_BAD_ARGUMENT;
+    if (lost_in_fork(session)) return at_fail("OpenCL cannot be used in a forked child"), MODEL_DEVICE_FAILED;
+    pthread_mutex_lock(&session->turn);
+    int failed = at_plan_run(session->running.plan, tensors, ARENA);
+    pthread_mutex_unlock(&session->turn);
+    return failed ? MODEL_DEVICE_FAILED : MODEL_OK;
+}
+
+void model_destroy(model_session *session) {
+    if (!session || lost_in_fork(session)) return; /* the driver would hang */
+    release_instance(&session->running);
+    pthread_mutex_destroy(&session->turn);
+    free(session);
+}
+
+const char *model_error(void) { return at_error(); }
+const model_plan_info *model_plan(const model_session *session) { return session ? &session->info : NULL; }
+int model_input_count(void) { return INPUT_COUNT; }
+int model_output_count(void) { return OUTPUT_COUNT; }
+const model_tensor *model_input(int index) { return index >= 0 && index < INPUT_COUNT ? &TENSORS[index] : NULL; }
+
+const model_tensor *model_output(int index) {
+    return index >= 0 && index < OUTPUT_COUNT ? &TENSORS[INPUT_COUNT + index] : NULL;
+}

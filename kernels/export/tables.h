@@ -1,0 +1,60 @@
+/* The types of the generated tables in plans.h. Sizes are in bytes. */
+
+/* Fletcher's two sums over 32-bit words, modulo 2^64. */
+typedef struct {
+    uint64_t sum, sum_of_sums;
+} checksum;
+
+/* One packed constant in the weights file. */
+typedef struct {
+    size_t offset, bytes;
+    checksum check;
+} stored_array;
+
+typedef struct {
+    const char *name, *chip;
+    long l1_bytes, l2_bytes;
+} stored_cpu;
+
+/* A program as the driver compiled it. The checksum covers `bytes` padded with zeros to whole words. */
+typedef struct {
+    const char *content;
+    size_t bytes;
+    checksum check;
+} stored_binary;
+
+typedef struct {
+    const char *name, *vendor, *generation, *kind;
+    uint64_t compute_units;
+    const char *source, *options;
+    const char *driver; /* that made the binaries */
+    const stored_binary *binaries;
+    int binary_count;
+} stored_opencl;
+
+/* A CPU kernel is the index-th of a unit's functions. An OpenCL kernel has a name, and lies in the index-th binary. */
+typedef struct {
+    const at_kernel *unit;
+    int index;
+    const char *name;
+} stored_kernel;
+
+typedef struct {
+    int array, on_device;
+} stored_constant;
+
+typedef struct {
+    const char *name, *instruction_set;
+    const stored_cpu *cpu;       /* NULL for a baseline */
+    const stored_opencl *opencl; /* NULL without OpenCL steps */
+    int tuned, threads, flush_period;
+    size_t arena_bytes, scratch_bytes;
+    const int *cores;
+    const size_t *slots;
+    const stored_constant *constants;
+    const stored_kernel *kernels;
+    const int64_t *words;
+    int core_count, slot_count, constant_count, kernel_count, word_count;
+} stored_plan;
+
+#define COUNT(array) ((int)(sizeof(array) / sizeof *(array)))

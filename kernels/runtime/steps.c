@@ -1,0 +1,68 @@
+/* Builds a plan from steps that are data, for the programs that have no Python: an exported library, and the runner. */
+#include "runtime.h"
+
+int at_buffer_copy(at_queue *queue, int to_device, const at_buffer *buffer, void *host) {
+    at_region whole = {.row_bytes = buffer->bytes, .rows = 1};
+    return at_cl_copy(queue, to_device, buffer->memory, host, &whole, NULL) ? -1 : at_cl_finish(queue);
+}
+
+int at_buffer_create(at_queue *queue, at_buffer *buffer, size_t bytes, void *contents) {
+    *buffer = (at_buffer){.memory = at_cl_buffer(queue, bytes), .bytes = bytes};
+    if (!buffer->memory) return -1;
+    return contents ? at_buffer_copy(queue, 1, buffer, contents) : 0;
+}
+
+void at_buffer_destroy(at_queue *queue, at_buffer *buffer) {
+    for (int i = 0; i < 2; i++)
+        if (buffer->images[i]) at_cl_release(queue, AT_CL_MEMORY, buffer->images[i]);
+    if (buffer->memory) at_cl_release(queue, AT_CL_MEMORY, buffer->memory);
+    *buffer = (at_buffer){0};
+}
+
+/* Each of these returns the word after its step, or NULL. */
+
+static const int64_t *add_call(at_plan *plan, const int64_t *word, const at_code *codes) {
+    at_kernel function = codes[word[0]].function;
+    int threads = (int)word[1], grain = (int)word[2], operands = (int)word[3], count = (int)word[4];
+    int bases[operands + 1], sizes[count + 1];
+    size_t offsets[operands + 1];
+    word += 5;
+    for (int i = 0; i < operands; i++, word += 2) bases[i] = (int)word[0], offsets[i] = (size_t)word[1];
+    for (int i = 0; i < count; i++) sizes[i] = (int)*word++;
+    return at_plan_add_call(plan, function, bases, offsets, operands, sizes, count, threads, grain) ? NULL : word;
+}
+
+static const int64_t *add_launch(at_plan *plan, at_queue *queue, const int64_t *word, const at_code *codes,
+                                 at_buffer *buffers) {
+    const at_code *code = &codes[*word++];
+    size_t geometry[6];
+    for (int i = 0; i < 6; i++) geometry[i] = (size_t)*word++;
+    int fixed = (int)word[0], operands = (int)word[1], count = (int)word[2], integers[count + 1];
+    void *memory[operands + 1];
+    word += 3;
+    for (int i = 0; i < operands; i++, word += 2) {
+        at_buffer *buffer = &buffers[word[0]];
+        void **image = &buffer->images[word[1] / 4];
+        if (word[1] && !*image) *image = at_cl_image(queue, buffer->memory, buffer->bytes / 4 / word[1], (int)word[1]);
+        if (!(memory[i] = word[1] ? *image : buffer->memory)) return NULL;
+    }
+    for (int i = 0; i < count; i++) integers[i] = (int)*word++;
+    void *kernel = at_cl_kernel(queue, code->program, code->name, memory, operands, integers, count);
+    return !kernel || at_plan_add_launch(plan, kernel, geometry, geometry + 3, fixed) ? NULL : word;
+}
+
+static const int64_t *add_copy(at_plan *plan, const int64_t *word, const at_buffer *buffers) {
+    at_region region = {(size_t)word[4], (size_t)word[5], (size_t)word[6], (size_t)word[7]};
+    int failed = at_plan_add_copy(plan, (int)word[0], buffers[word[3]].memory, (int)word[1], (size_t)word[2], &region);
+    return failed ? NULL : word + 8;
+}
+
+int at_plan_add_steps(at_plan *plan, at_queue *queue, const int64_t *words, size_t count, const at_code *codes,
+                      at_buffer *buffers) {
+    const int64_t *word = words;
+    while (word && word < words + count)
+        word = *word == AT_CALL     ? add_call(plan, word + 1, codes)
+               : *word == AT_LAUNCH ? add_launch(plan, queue, word + 1, codes, buffers)
+                                    : add_copy(plan, word + 1, buffers);
+    return word ? 0 : -1;
+}
