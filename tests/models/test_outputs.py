@@ -17,9 +17,8 @@ from autotune.runtime.planner import Model
 DETECTOR = """(float[1,3,8,8] x, float[1] unused) => (float[1,4,8,8] sums, int64[4,?] boxes) {
     [stem] raw = Conv <pads=[1,1,1,1]> (x, w)
     [act] features = Relu(raw)
-    axis = Constant <value = int64 {3}> ()
-    [scan] summed = CumSum(features, axis)
-    sums = Add(summed, unused)
+    [scan] angles = Acos(features)
+    sums = Add(angles, unused)
     boxes = NonZero(features)
 }"""
 
@@ -43,7 +42,7 @@ def test_a_tensor_is_what_the_file_says_and_a_layer_includes_what_is_fused_into_
 
 def test_export_refuses_another_framework_by_name_until_it_is_cut_off(detector, tmp_path, capsys):
     export = ["export", "--model", str(detector), "--output", str(tmp_path / "out")]
-    for options, named in (([], "'boxes'"), (["--outputs", "sums"], "CumSum")):
+    for options, named in (([], "'boxes'"), (["--outputs", "sums"], "Acos")):
         assert run([*export, *options]) == 2
         (line,) = capsys.readouterr().err.splitlines()
         assert named in line
