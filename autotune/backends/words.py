@@ -8,7 +8,7 @@ _CALL, _LAUNCH, _COPY = range(3)
 
 
 def step_words(step: Step, codes: Mapping[str, int], buffers: Sequence[int]) -> list[int]:
-    """`codes` numbers the kernels by symbol, and `buffers` are the numbers of what the step's device addresses count."""
+    """`codes` numbers the kernels by symbol, and `buffers` what the step's device addresses count."""
     if isinstance(step, Call):
         addresses = [word for base, offset in step.operands for word in (base, 4 * offset)]
         counts = (len(step.operands), len(step.integers))

@@ -141,7 +141,9 @@ def _precision_notes(model: Model, carried: Sequence[Carried], knowledge: Knowle
     if not halved:
         return ["no plan runs a layer in fp16; `autotune tune --precision fp16` looks for one"]
     unchecked = (plan.name for plan in halved if plan.planned.machine.key not in checked)
-    return [f"the plan for {name} has not been checked; `autotune tune --precision fp16` does that" for name in unchecked]
+    return [
+        f"the plan for {name} has not been checked; `autotune tune --precision fp16` does that" for name in unchecked
+    ]
 
 
 def _summary(exported: Exported) -> dict[str, Any]:

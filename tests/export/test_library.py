@@ -216,3 +216,17 @@ def test_bad_input(options, expected, tuned, tmp_path, capsys, monkeypatch):
     (line,) = capsys.readouterr().err.splitlines()
     assert expected in line
     assert not (tmp_path / "out").exists()
+
+
+def test_fp16_only_when_it_is_asked_for(tmp_path, cache, opencl_machine):
+    store_plan(cache, opencl_machine.in_precision("fp16"), "opencl")
+    plain = write(GRAPH, tmp_path / "out", cache)
+    assert {plan["precision"] for plan in plain.plans} == {"fp32"}
+    assert "--precision fp16" in plain.notes[-1]
+    write(GRAPH, tmp_path / "out", cache, precision="fp16", binaries=False)
+    x = GRAPH.random_inputs()["x"]
+    np.save(tmp_path / "x.npy", x)
+    printed = subprocess.check_output([build(tmp_path / "out") / "example", tmp_path / "x.npy", tmp_path / "y.npy"])
+    assert b"in fp16" in printed
+    session = autotune.load(GRAPH, cache, device="opencl", placement="opencl", precision="fp16")
+    assert np.array_equal(np.load(tmp_path / "y.npy"), session.run({"x": x})["y"])
