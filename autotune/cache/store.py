@@ -45,7 +45,6 @@ def read_checked(path: Path, db: sqlite3.Connection) -> tuple[Contents, Rows]:
             manifest = get_rows(db, "manifest")
             if manifest.pop(("checksum",), None) != checksum(tables | {"manifest": manifest}):
                 raise InputError("its checksum does not match")
-            return Contents(tables), manifest
         "".join(chain.from_iterable(tables["records"]))
         (contents := Contents(tables)).check(but="records")
     except InputError as error:

@@ -14,7 +14,7 @@ from autotune.runtime.plan import Planned
 from autotune.runtime.planner import Model, decide
 from autotune.runtime.session import Session, open_axes, with_open_axes
 from autotune.runtime.sources import PathLike, Sources
-from autotune.runtime.starting import planned_layers, start
+from autotune.runtime.starting import session_of, start
 from autotune.runtime.varying import Sizes
 
 
@@ -46,21 +46,14 @@ class Loader:
         sizes = Sizes(first.at_size, self._tuned, self._decide, shapes, self.sources)
         if len(models) == 1:  # most such models only ever see this size, and pay nothing for the others
             return with_open_axes(start(self._decide(first), self.sources), axes, sizes.bound)
-        planned, (bound, head) = sizes.warm(models)[0], sizes.bound(shapes[0])
-        return with_open_axes(
-            Session(bound, planned_layers(planned), first.graph.types, first.graph.notes, head), axes, sizes.bound
-        )
+        return with_open_axes(session_of(sizes.warm(models)[0], *sizes.bound(shapes[0])), axes, sizes.bound)
 
     def _decide(self, model: Model) -> Planned:
-        planned = decide(model, self.machine, self.side, self.knowledge)
-        if (
-            {pick.backend for pick in planned.decisions.picks} - {CPU}
-            and self.machine.in_fp16
-            and not any(
-                key.machine == self.machine.key and key.model == model.digest for key in self.knowledge.contents.plans
-            )
-        ):
-            warn(f"{model.graph.name} has not been checked in fp16; `autotune tune --precision fp16` does that")
+        planned, machine = decide(model, self.machine, self.side, self.knowledge), self.machine
+        if machine.in_fp16 and any(pick.backend != CPU for pick in planned.decisions.picks):
+            checked = {key[:2] for key in self.knowledge.contents.plans}
+            if (model.digest, machine.key) not in checked:
+                warn(f"{model.graph.name} has not been checked in fp16; `autotune tune --precision fp16` does that")
         log_misses(planned, self.knowledge, self.misses)
         return planned if self.max_memory is None else fit_memory(planned, parse_size(self.max_memory), self.knowledge)
 

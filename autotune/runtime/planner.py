@@ -138,18 +138,20 @@ def decide(model: Model, machine: Machine, side: str, knowledge: Knowledge) -> P
     for key in nearest_keys(plans, own, machine, knowledge.contents):
         borrowed = key.threads != own.threads or not key.machine.startswith(machine.cpu.key)
         if planned := _restored(plans.get(key), model, machine, borrowed=borrowed):
-            return with_pins(_with_own_winners(planned, knowledge) if borrowed else planned, side, knowledge)
+            return with_pins(_with_own_winners(planned, knowledge), side, knowledge)
     return with_pins(_layer_by_layer(model, machine, side, knowledge), side, knowledge)
 
 
-def _with_own_winners(borrowed: Planned, knowledge: Knowledge) -> Planned:
-    """What this machine has measured itself, in another model or from a log of misses, goes before a borrowed pick."""
-    picks, reasons = list(borrowed.decisions.picks), list(borrowed.decisions.reasons)
-    for problem, layers in borrowed.network.distinct.items():
-        if known := next(knowledge.stored(problem, borrowed.machine.cpu), None):
-            for index in (index for index in layers if picks[index].backend == CPU):
-                picks[index], reasons[index] = known.pick, known.origin
-    return replace(borrowed, decisions=replace(borrowed.decisions, picks=tuple(picks), reasons=tuple(reasons)))
+def _with_own_winners(planned: Planned, knowledge: Knowledge) -> Planned:
+    """What this machine has measured since, alone or in another model, goes before a borrowed or a stale pick."""
+    picks, reasons = list(planned.decisions.picks), list(planned.decisions.reasons)
+    for index, layer in enumerate(planned.network.layers):
+        device = planned.machine.devices[picks[index].backend]
+        known = next(knowledge.stored(layer.problem, device), None) if reasons[index] != "exact" else None
+        # Half arithmetic has been checked only in the layers of a plan that had it.
+        if known and known.origin == "exact" and known.pick.config.get("math") != "half":
+            picks[index], reasons[index] = known.pick, known.origin
+    return replace(planned, decisions=replace(planned.decisions, picks=tuple(picks), reasons=tuple(reasons)))
 
 
 def _best_known_form(model: Model, machine: Machine, side: str, knowledge: Knowledge) -> tuple[str, ...]:

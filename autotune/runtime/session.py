@@ -63,7 +63,9 @@ class Session:
         head: Finish | None = None,
     ) -> None:
         self._bound, self._types, self._lock = bound, types, ForkSafeLock()
-        self.inputs, self.outputs = dict(bound.program.inputs), dict(bound.program.outputs)
+        self.inputs = dict(bound.program.inputs)
+        self.outputs: dict[str, Shape | None] = dict(bound.program.outputs)
+        """None for a shape that depends on the data."""
         self.open_axes: dict[str, tuple[int, ...]] = dict.fromkeys(self.inputs, ())
         self.device_bytes = bound.device_bytes
         self.layers, self.notes, self._head = list(layers), list(notes), head
@@ -80,7 +82,7 @@ class Session:
         arrays = {name: as_operand(f"input {name!r}", inputs[name], None) for name in self.inputs}
         with self._lock:
             bound, head = self._for({name: array.shape for name, array in arrays.items()})
-            outputs = dict(zip(self.outputs, bound.run(list(arrays.values())), strict=True))
+            outputs = dict(zip(bound.program.outputs, bound.run(list(arrays.values())), strict=True))
         for name in self._types.keys() & outputs.keys():
             outputs[name] = outputs[name].astype(self._types[name])
         return head(outputs) if head else outputs

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from autotune.backends.bound import Bound
 from autotune.backends.compiler import BuildError, NoCompilerError
 from autotune.backends.device import CPU
 from autotune.backends.engine import Engine
@@ -10,7 +11,7 @@ from autotune.families.generic import GenericPick, generic_pick
 from autotune.runtime.binding import BoundPlan
 from autotune.runtime.builder import Builder
 from autotune.runtime.plan import Plan, Planned
-from autotune.runtime.session import PlannedLayer, Session
+from autotune.runtime.session import Finish, PlannedLayer, Session
 from autotune.runtime.sources import Sources
 
 
@@ -44,11 +45,15 @@ def built(planned: Planned, plan: Plan, builder: Builder) -> tuple[Engine, Plann
         return builder.engine(plan.kernels), planned, plan
 
 
+def session_of(planned: Planned, bound: Bound, head: Finish | None) -> Session:
+    network = planned.network
+    session = Session(bound, planned_layers(planned), network.types, network.notes, head)
+    if network.head:
+        session.outputs = {name: session.outputs.get(name) for name in network.head.outputs}
+    return session
+
+
 def start(planned: Planned, sources: Sources) -> Session:
     engine, planned, plan = built(planned, planned.plan(), Builder(planned.machine, sources))
-    network = planned.network
-    bound, head = (
-        BoundPlan(engine, plan, network.constants),
-        network.head.open(plan.machine.cpu.threads) if network.head else None,
-    )
-    return Session(bound, planned_layers(planned), network.types, network.notes, head)
+    head = planned.network.head.open(plan.machine.cpu.threads) if planned.network.head else None
+    return session_of(planned, BoundPlan(engine, plan, planned.network.constants), head)

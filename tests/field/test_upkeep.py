@@ -138,12 +138,13 @@ def test_a_new_compiler_is_reported_and_repaired_without_a_search(tuned, own_cac
     assert "stale" in {key.origin for key in Store(own_cache).read().losses}
 
 
-def test_stale_entries_are_repaired_without_their_model(own_cache, call, new_compiler):
+def test_stale_entries_are_repaired_without_their_model(tuned, own_cache, call, new_compiler):
     problems = [key.problem.split(" ", 1) for key in Store(own_cache).read().records]
     tune = ("tune", "--stale", "--device", "cpu", "--cache", own_cache, "--json")
     assert 0 < call(*tune)["trials"] <= 4 * len(problems)
     assert {autotune.Picker(own_cache, "cpu").choose(*problem).origin for problem in problems} == {"exact"}
     assert call(*tune)["trials"] == 0
+    call("cache", "check", "--model", tuned.model, "--cache", own_cache)
 
 
 def test_prune_drops_what_is_stale(own_cache, call, new_compiler):
