@@ -5,6 +5,7 @@ import secrets
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
+from itertools import takewhile
 from pathlib import Path
 
 from autotune.cache.codecs import TABLES, TRIALS
@@ -45,6 +46,7 @@ def is_bundle(path: Path) -> bool:
 
 
 def damaged(path: Path, cause: object) -> InputError:
+    cause = "".join(takewhile(str.isprintable, str(cause)))[:120]  # SQLite quotes the bytes that it stumbled on
     if is_bundle(path):
         return InputError(f"the bundle {path} is damaged ({cause}); copy or export it again")
     return InputError(

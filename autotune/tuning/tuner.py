@@ -151,7 +151,7 @@ class Tuner:
             self._note("stopped before the budget: more trials are expected to gain nothing measurable")
         answers: list[tuple[Task, str, Pick]] = []
         for backend, tasks in self._tasks.items() if lab.trials > checked else ():
-            searched = [task for task in tasks.values() if task.winner and task.is_open]
+            searched = [task for task in tasks.values() if task.winner and task.is_open and len(task.costs) > 1]
             answers += [(task, "default", task.default) for task in searched]
             if not request.spaces:  # a borrowed pick may lie outside them, and must not win
                 left_out = left_out_answers(searched, request.knowledge, math.ceil(share / kernel_seconds[backend]))

@@ -11,6 +11,7 @@ from networks import small_network, worst_error
 
 import autotune
 from autotune.backends import engine as engine_module
+from autotune.backends.device import OpenclDevice
 from autotune.cache import Store
 from autotune.cache.binaries import Binary, all_binaries, save_binaries
 from autotune.cache.text import to_text
@@ -78,6 +79,15 @@ def test_opencl_starts_from_a_bundle_without_a_build_from_source(tuned, opencl_m
     # Without a linker on the path, PoCL cannot make machine code either.
     path = {"PATH": os.environ["PATH"]} if "3.0" in opencl_machine.opencl.driver else {}
     assert application(program, tuned.model, bundle, **path) == [True, ["bytes"], ["opencl"]]
+
+
+def test_a_gpu_that_is_not_attached_brings_the_binaries_of_its_tune(tuned, opencl_machine, call, cache, monkeypatch):
+    monkeypatch.setattr(OpenclDevice, "is_cpu", False)
+    autotune.tune(small_network(size=4), "opencl", budget=0.1, cache=cache, placement="opencl")
+    monkeypatch.setattr("autotune.runtime.bundle_code.attached", lambda device: None)
+    assert call("cache", "export", "--cache", cache, "--output", cache.with_name("app.atc"), "--json")["notes"] == []
+    held = [b for b in all_binaries(cache.with_name("app.atc")) if b.toolchain.endswith(opencl_machine.opencl.driver)]
+    assert {type(binary.code) for binary in held} == {bytes}
 
 
 @pytest.fixture

@@ -55,12 +55,19 @@ def test_stats_count_calls_and_give_each_miss_its_reason(tuned, cache):
     assert first_run.stats()["reasons"] == {"the cache is missing or empty": 1}
 
 
-def test_a_borrowed_pick_states_the_mean_loss_of_picks_that_were_left_out(tuned, cache):
-    picker, losses = autotune.Picker(tuned.cache, "cpu", shipped=False), Store(tuned.cache).read().losses
-    assert picker.choose(*LAYER).expected_loss == 0
-    defaults = [loss for key, loss in losses.items() if key.origin == "default"]
-    assert picker.choose("softmax", (4, 4)).expected_loss == pytest.approx(np.mean(defaults))
-    assert autotune.Picker(cache, "cpu", shipped=False).choose(*LAYER).expected_loss is None
+def test_a_borrowed_pick_states_the_mean_loss_of_picks_that_were_left_out(own_cache, cpu_machine):
+    def loss(*query):
+        return autotune.Picker(own_cache, "cpu", shipped=False).choose(*query).expected_loss
+
+    place, near = (cpu_machine.cpu.key, cpu_machine.cpu.core_set), ("conv2d", "1x16x9x9 out_channels=16 kernel=1")
+    with Store(own_cache).editing() as (contents, _):
+        contents.losses.clear()
+    assert (loss(*LAYER), loss(*near)) == (0, None)
+    samples = {"conv2d 1": 0.1, "conv2d 2": 0.2, "relu 1": 0.9}
+    Store(own_cache).save(losses={(*place, problem, "near-shape"): share for problem, share in samples.items()})
+    assert loss(*near) == pytest.approx(0.4)
+    Store(own_cache).save(losses={(*place, "conv2d 3", "near-shape"): 0.3, (*place, "relu 1", "default"): 0.7})
+    assert (loss(*near), loss("softmax", (4, 4))) == pytest.approx((0.2, 0.7))
 
 
 def test_an_entry_that_is_left_out_does_not_answer_for_itself(tuned, cpu_machine):

@@ -61,6 +61,7 @@ def test_tune_then_choose_load_repeat_and_go_on(cache, cpu_machine):
     before = len(trials_of(cache, cpu_machine.cpu))
     assert tune(graph, cache, budget=16).trials > 0
     assert len(trials_of(cache, cpu_machine.cpu)) > before
+    assert {key.origin for key in Store(cache).read().losses} == {"default", "near-shape"}
     assert tune(graph, cache, budget=0.1, retune=True).trials >= 4
 
 
