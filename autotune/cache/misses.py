@@ -4,10 +4,11 @@ import os
 from collections import Counter
 from pathlib import Path
 
-from autotune.errors import InputError, warn
+from autotune.errors import warn
+from autotune.text_files import read_text_file
 
 LARGEST_LOG = 1 << 20
-LARGEST_FILE = 64 << 20  # logs of many devices may be joined
+JOINED_MIB = 64  # logs of many devices may be joined
 
 
 class MissLog:
@@ -37,12 +38,6 @@ class MissLog:
 
 def read_misses(path: Path) -> list[str]:
     """The problems of a log, the most frequent first. A line that is only a problem will do."""
-    try:
-        if path.stat().st_size > LARGEST_FILE:
-            raise InputError(f"{path} is past the limit of 64 MiB for a log of misses; check the path")
-        data = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}; check the path") from None
-    text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors="replace")
+    text = read_text_file(path, JOINED_MIB, "a log of misses")
     problems = (line.strip().partition("\t")[0].strip() for line in text.splitlines())
     return [problem for problem, _ in Counter(p for p in problems if p and not p.startswith("#")).most_common()]

@@ -3,16 +3,16 @@
 Each line is a table's name, the entry's key and one line of its value, with tabs between them.
 """
 
-import codecs
 from pathlib import Path
 
 from autotune.cache.codecs import TABLES
 from autotune.cache.contents import UNREADABLE, Contents
 from autotune.cache.database import VERSION
 from autotune.errors import InputError
+from autotune.text_files import read_text_file
 
 HEADER = "# autotune cache, format "
-LARGEST_FILE = 1 << 30
+LARGEST_MIB = 512
 
 
 def to_text(contents: Contents) -> str:
@@ -54,11 +54,4 @@ def from_text(text: str, name: str, *, check: bool = True) -> Contents:
 
 
 def read_text(path: Path) -> Contents:
-    try:
-        if path.stat().st_size > LARGEST_FILE:
-            raise InputError(f"{path} is past the limit of 1 GiB for a cache's text form; check the path")
-        data = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}; check the path") from None
-    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-    return from_text(data.decode(encoding, errors="replace").replace("\r\n", "\n").replace("\r", "\n"), str(path))
+    return from_text(read_text_file(path, LARGEST_MIB, "a cache's text form"), str(path))

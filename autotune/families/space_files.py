@@ -13,8 +13,8 @@ from autotune.errors import InputError, unknown_name
 from autotune.families.constraints import Constraint, parse_constraint
 from autotune.families.space import LARGEST_VALUE, Space
 from autotune.paths import DATA
+from autotune.text_files import read_text_file
 
-LARGEST_FILE = 1 << 20
 MOST_VALUES = 255
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
@@ -59,14 +59,9 @@ def read_overrides(path: str | os.PathLike[str], spaces: Mapping[str, Space]) ->
 
 
 def _read_yaml(path: Path) -> Any:
+    text = read_text_file(path, 1, "a file of search spaces")
     try:
-        if path.stat().st_size > LARGEST_FILE:
-            raise InputError(f"{path} is past the limit of 1 MiB for a file of search spaces; check the path")
-        data = path.read_bytes()
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors="replace")
         return yaml.safe_load(text.expandtabs(4))
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}; check the path") from None
     except (yaml.YAMLError, RecursionError, ValueError) as error:
         mark = getattr(error, "problem_mark", None)
         cause = getattr(error, "problem", None) or str(error).partition("\n")[0]

@@ -14,7 +14,7 @@ from autotune.backends import engine as engine_module
 from autotune.backends.device import OpenclDevice
 from autotune.cache import Store
 from autotune.cache.binaries import Binary, all_binaries, save_binaries
-from autotune.cache.text import to_text
+from autotune.cache.text import read_text, to_text
 from autotune.errors import InputError
 from autotune.runtime import builder
 
@@ -232,7 +232,10 @@ def test_every_format_version_opens_whole(path, call, tmp_path):
     call("cache", "import", copy, "--cache", tmp_path / "new.atc")
     contents = Store(tmp_path / "new.atc").read_whole()
     assert {name for name, rows in contents.rows.items() if not rows} == set()
-    assert to_text(contents).partition("\n")[2] == (FORMATS / "text-1.tsv").read_text().partition("\n")[2]
+    expected = read_text(FORMATS / "text-1.tsv")
+    assert [name for name in contents.rows if dict(getattr(contents, name)) != dict(getattr(expected, name))] == []
+    assert {key.problem for key in contents.pins} == {"matmul 1x3x2 post=relu"}
+    assert None not in all_binaries(tmp_path / "new.atc")
     if path.name.startswith("bundle"):
         session = autotune.load(copy, device="cpu")
         assert session.run({"x": [[1, 2, 3]]})["y"].tolist() == [[11, 0]]
