@@ -29,6 +29,11 @@ def opencl_machine():
     return find_machine("opencl")
 
 
+@pytest.fixture(autouse=True)
+def warnings_not_yet_given(monkeypatch):
+    monkeypatch.setattr("autotune.errors._warned", set())
+
+
 @pytest.fixture
 def cache(tmp_path):
     return tmp_path / "test.atc"

@@ -177,6 +177,7 @@ def full_disk(monkeypatch):
         return db
 
     monkeypatch.setattr(sqlite3, "connect", limited)
+    monkeypatch.setattr(builder, "_unwritable", set())
     return opened
 
 
@@ -194,6 +195,7 @@ def test_a_full_disk_gives_one_warning_and_no_retry(tuned, own_cache, full_disk)
     assert own_cache.stat().st_size == len(before)
 
 
+@pytest.mark.filterwarnings("ignore:compiled kernels are not kept")
 def test_a_tune_on_a_full_disk_says_so_and_loses_nothing(tuned, own_cache, full_disk):
     with pytest.raises(InputError, match=r"disk is full.*intact"):
         autotune.tune(small_network(size=21), "cpu", budget=6, cache=own_cache)
