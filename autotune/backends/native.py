@@ -13,7 +13,7 @@ from autotune.paths import DATA
 
 RUNTIME_FOLDER = DATA / "kernels" / "runtime"
 RUNTIME_FLAGS = ("-O2", "-pthread", "-ldl")
-RUNTIME_INTERFACE = 1
+RUNTIME_INTERFACE = 2
 """Goes up when Python can no longer drive the runtime that an older bundle holds."""
 
 _P = c_void_p
@@ -38,6 +38,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "plan_run": (c_int, _P, _P, c_int),
     "plan_time": (c_double, _P, c_int),
     "plan_profile": (c_int, _P, _P),
+    "plan_trace": (c_double, _P, _P),
     "time_plans": (c_int, _P, _P, c_int, c_int, _P),
 }
 

@@ -109,6 +109,11 @@ class Steps:
         self._native.plan_profile(self.handle, seconds.ctypes.data)
         return seconds
 
+    def trace(self) -> tuple[float, Array]:
+        """The wall seconds of one run, and each step's times as `at_plan_trace` gives them."""
+        times = np.zeros((self.count, 5))
+        return float(self._native.plan_trace(self.handle, times.ctypes.data)), times
+
 
 def _destroy(engine: Engine, handle: int, process: int) -> None:
     if os.getpid() == process:

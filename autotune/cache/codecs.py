@@ -102,6 +102,8 @@ def _pin(text: str) -> Pin:
 def _job(text: str) -> Job:
     job = Job(**_mapping(text))
     budget = None if job.finished_budget is None else _amount(job.finished_budget)
+    history = [[_amount(at), int(n), {k: _amount(v) for k, v in shares.items()}] for at, n, shares in job.history]
+    job = replace(job, interval_ms=_amount(job.interval_ms), history=history)
     return replace(job, spent_seconds=_amount(job.spent_seconds), finished_budget=budget, report=dict(job.report))
 
 

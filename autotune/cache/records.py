@@ -125,4 +125,8 @@ class Job:
     request: str = ""
     """A digest of the user's spaces, limits and pins."""
     report: dict[str, Any] = field(default_factory=dict)
+    interval_ms: float = 0
+    """Its plans were judged at one run in this time; 0 is back to back."""
+    history: list[list[Any]] = field(default_factory=list)
+    """As the search went: seconds, trials, and for each backend its layers' time as a share of the defaults'."""
     date: str = field(default="", compare=False)

@@ -74,6 +74,9 @@ overlay = click.option("--overlay", metavar="FILE", help="A cache for local tuni
 max_memory = click.option(
     "--max-memory", metavar="SIZE", help="Trade speed to hold weights and tensors in this, such as 64MB."
 )
+interval = click.option(
+    "--interval", metavar="TIME", help="Time plans at one run in this time, such as 33ms, idle in between."
+)
 no_shipped = click.option("--no-shipped", is_flag=True, help="Ignore the tunings that come with the package.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 

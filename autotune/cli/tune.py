@@ -34,6 +34,7 @@ LARGEST_ERROR = 1e-3
 @click.option("--tolerance", type=float, metavar="ERROR", help="The relative error that fp16 may add. Default: 0.01.")
 @options.threads
 @options.max_memory
+@options.interval
 @click.option("--budget", default="120s", show_default=True, metavar="TIME", help="The most wall time to take.")
 @options.cache
 @options.overlay

@@ -35,7 +35,8 @@ def _end_to_end(report: Report) -> str:
         for name, label in labels.items()
         if name in times
     ]
-    return table(["End to end", "ms", "Speed-up"], rows, right=(1, 2))
+    pace = f", a run every {report.interval_ms:g} ms" if report.interval_ms else ""
+    return table([f"End to end{pace}", "ms", "Speed-up"], rows, right=(1, 2))
 
 
 def _effort(report: Report) -> str:

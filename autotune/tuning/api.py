@@ -29,6 +29,7 @@ from autotune.runtime.planner import Model, stored_plan
 from autotune.runtime.sources import Sources
 from autotune.tuning.budget import Clock, parse_budget
 from autotune.tuning.lone import lone_model
+from autotune.tuning.pacing import parse_interval
 from autotune.tuning.report import Progress, Report
 from autotune.tuning.samples import Inputs, checked_samples, checked_tolerance, shapes_of, values_digest
 from autotune.tuning.series import combined, in_series
@@ -51,6 +52,7 @@ def tune(
     precision: str = "fp32",
     inputs: Inputs | Sequence[Inputs] | None = None,
     tolerance: float | None = None,
+    interval: float | str | None = None,
     retune: bool = False,
     shipped: bool = True,
     max_memory: int | str | None = None,
@@ -71,6 +73,8 @@ def tune(
     `inputs` are samples to check the plan on. With `precision="fp16"`, OpenCL stores halves, but for the layers
     that would take the outputs' relative error on those samples past `tolerance`.
 
+    With an `interval`, in seconds or as text such as `33ms`, plans are judged at one run in that time, idle in between.
+
     report = autotune.tune("model.onnx", device="opencl", budget=60, cache="app.atc")
     report.latency_ms["tuned"]
     """
@@ -79,6 +83,7 @@ def tune(
     progress = progress or Progress()
     clock, seconds = Clock(progress.started or time.monotonic()), parse_budget(budget)
     limit = None if max_memory is None else parse_size(max_memory)
+    interval_ms = 1e3 * parse_interval(interval)
     if sampler not in SAMPLERS:
         raise unknown_name("sampler", sampler, SAMPLERS)
     machine = find_machine(check_placement(placement, device), threads).in_precision(precision)
@@ -109,7 +114,8 @@ def tune(
     new = Job(
         graph.name,
         sources=_sources(machine),
-        request=_request(simplified, machine, knowledge, overrides, (limit, precise)),
+        request=_request(simplified, machine, knowledge, overrides, (limit, precise, interval_ms)),
+        interval_ms=interval_ms,
     )
     earlier = contents.jobs.get(key, new) if not retune else new
     finished = (earlier.finished_budget or 0) >= seconds and earlier.request == new.request
@@ -118,7 +124,7 @@ def tune(
         note = "nothing to do: this is already tuned; give a larger --budget to go on, or --retune to search again"
         progress.note(note)
         stored = {**job.report, "model": graph.name, "cache": str(store.path), "notes": [*notes, note]}
-        return Report(**stored, seconds=clock.elapsed)
+        return Report(**stored, seconds=clock.elapsed, interval_ms=interval_ms)
 
     # Only now: a tune with nothing to do should not wait for optuna.
     from threadpoolctl import threadpool_limits
@@ -153,9 +159,10 @@ def tune(
     del graph  # its weights have been folded into others
     try:
         with threadpool_limits(1), clock.phase("other"):  # BLAS threads would spin on while the worker is timing
-            report = Tuner(request, clock, progress).run(checks)
+            report = (tuner := Tuner(request, clock, progress)).run(checks)
     finally:
         reload_pickers()
+    job = replace(job, history=earlier.history if repair else tuner.history)
     kept = {name: getattr(report, name) for name in _REMEMBERED}
     spent = min(job.spent_seconds + clock.elapsed, seconds)
     effort = (earlier.spent_seconds, earlier.finished_budget) if repair else (spent, seconds)

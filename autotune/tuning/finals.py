@@ -19,6 +19,7 @@ from autotune.tuning.bench import SAMPLE_SECONDS
 from autotune.tuning.lab import Lab
 from autotune.tuning.race import TIE, beats, paired_ratio
 from autotune.tuning.task import Task
+from autotune.tuning.threads import with_fewer_threads
 from autotune.tuning.whole_model import Entrant, WholeModel
 
 PLAYOFF_ROUNDS = 7
@@ -125,6 +126,9 @@ class Finals:
         whole.keep([baseline, *(entrant for field in entered.values() for entrant in field)])
         plans = {side: self._best(entered[side], clock.left / 3) for side in self._tasks if entered[side]}
         whole.keep([baseline, *plans.values(), *entered["auto"]])
+        if CPU in plans and whole.interval:  # a thread that has gone to sleep may cost more than it gives
+            fewer = whole.enter([fit(planned) for planned in with_fewer_threads(plans[CPU].planned).values()])
+            plans[CPU] = self._best([plans[CPU], *(e for e in fewer if e.error <= allowed)], clock.left / 3)
         if OPENCL in plans and clock.left > 1:
             best = plans[OPENCL].planned
             variants = [with_picks(best, best.decisions.picks, flush_period=period) for period in FLUSH_PERIODS]

@@ -28,6 +28,8 @@ class Report:
     precision: str = "fp32"
     kept_in_fp32: dict[str, str] = field(default_factory=dict)
     """In fp16, the layers that keep full precision on OpenCL, each with the reason."""
+    interval_ms: float = 0
+    """`latency_ms` is of one run in this time, idle in between; 0 is back to back."""
     sizes: list[dict[str, Any]] = field(default_factory=list)
     """Where several were tuned, the `inputs` and `latency_ms` of each. The times above are then their means."""
 

@@ -9,6 +9,8 @@ from autotune.tuning.baseline import default_plan
 from autotune.tuning.budget import Clock
 from autotune.tuning.finals import Tasks, playoff_seconds
 
+PACED_RUNS = 250  # for each backend: a few fields of plans, and enough rounds to tell 5% on a waking machine
+
 
 @dataclass(frozen=True)
 class Reserve:
@@ -26,7 +28,9 @@ class Reserve:
         return self.settling + self.confirming + self.deciding
 
     @staticmethod
-    def estimate(base: Planned, tasks: Tasks, kernel_seconds: Mapping[str, float], clock: Clock) -> "Reserve":
+    def estimate(
+        base: Planned, tasks: Tasks, kernel_seconds: Mapping[str, float], clock: Clock, interval: float = 0
+    ) -> "Reserve":
         """Whole plans take time to build, to bind to their weights, and to run."""
         building = {side: _unbuilt(base, side, len(tasks[side])) * kernel_seconds[side] for side in tasks}
         weights = sum(value.size for value in base.network.constants.values())
@@ -35,6 +39,7 @@ class Reserve:
         slowest = max(sum(task.total_seconds for task in side) for side in measured)
         timing = min(max(0.025 * clock.allowed, 80 * slowest), 0.1 + 2500 * slowest)
         deciding = sum(building.values()) + 2 * len(tasks) * binding + timing
+        deciding += min(PACED_RUNS * len(tasks) * interval, 0.4 * clock.allowed)
         confirming = 2 * building[CPU] + 4 * binding + timing if CPU in tasks else 0
         settling = min(sum(playoff_seconds(task) for side in measured for task in side), 0.1 * clock.allowed)
         return Reserve(settling, confirming if confirming < 0.25 * (clock.left - deciding) else 0, deciding, timing)

@@ -23,6 +23,7 @@ from autotune.runtime.binding import BoundPlan
 from autotune.runtime.plan import Plan
 from autotune.tuning import probes
 from autotune.tuning.bench import SAMPLE_SECONDS, Bench, ColdWeights
+from autotune.tuning.pacing import time_paced
 from autotune.tuning.race import PlayoffResult, RaceResult, playoff, race
 
 PLAN_SAMPLE_SECONDS = max(SAMPLE_SECONDS.values())  # a whole plan may use either backend
@@ -118,6 +119,9 @@ class Station:
         plans = [self._plans[name][0].steps for name in names]
         repeats = [math.ceil(PLAN_SAMPLE_SECONDS / max(steps.time(), 1e-6)) for steps in plans]
         return time_interleaved(self.engine, plans, repeats, rounds)
+
+    def pace_plans(self, names: Sequence[str], rounds: int, interval: float) -> Array:
+        return time_paced([self._plans[name][0].steps for name in names], rounds, interval)
 
     def profile_plans(self, names: Sequence[str], rounds: int) -> Array:
         """Seconds as rounds × plans × layers, each from a run that follows a warm-up of its plan."""

@@ -29,6 +29,7 @@ from autotune.tuning.baseline import default_plan, make_tasks, measure_baseline
 from autotune.tuning.budget import Clock
 from autotune.tuning.expected import Sample
 from autotune.tuning.finals import Finals, Outcome, choose_plan, with_picks
+from autotune.tuning.history import extended
 from autotune.tuning.lab import COMPILE_SECONDS, Lab
 from autotune.tuning.lone import LoneModel
 from autotune.tuning.losses import Answers, left_out_answers, losses, measure_answers
@@ -81,6 +82,7 @@ class Tuner:
         self._notes: list[str] = []
         self._halves: Sensitivity | None = None
         self._stage = "checking the defaults"
+        self.history = request.job.history
 
     @property
     def _all_tasks(self) -> list[Task]:
@@ -95,7 +97,7 @@ class Tuner:
                     self._halves = Sensitivity(
                         network, samples, request.tolerance, lambda: clock.elapsed < max(until, 5)
                     )
-            return self._run(WholeModel(self._lab, samples))
+            return self._run(WholeModel(self._lab, samples, request.job.interval_ms / 1e3))
         finally:
             self._lab.close()
             self._save()
@@ -112,7 +114,7 @@ class Tuner:
         kernel_seconds = {backend: self._baseline(base, backend) for backend in request.backends}
         checked = lab.trials
 
-        reserve = Reserve.estimate(base, self._tasks, kernel_seconds, clock)
+        reserve = Reserve.estimate(base, self._tasks, kernel_seconds, clock, whole.interval)
 
         self._stage = "searching"
         converged, answers = (
@@ -270,9 +272,9 @@ class Tuner:
 
     def _save(self, tasks: Sequence[Task] | None = None) -> None:
         request, changed = self._request, [task for task in self._all_tasks if task.unsaved]
-        job = replace(
-            request.job, spent_seconds=request.job.spent_seconds + self._clock.elapsed, finished_budget=None, date=now()
-        )
+        spent = request.job.spent_seconds + self._clock.elapsed
+        self.history = extended(self.history, request.job, spent, self._lab.trials, self._tasks)
+        job = replace(request.job, spent_seconds=spent, finished_budget=None, history=self.history, date=now())
         with self._clock.phase("saving"):
             request.store.save(
                 records={task.key: task.records() for task in tasks or changed if task.winner},
@@ -324,6 +326,7 @@ class Tuner:
             trials=self._lab.trials,
             failed=sum(len(task.failures) for task in self._all_tasks),
             notes=self._notes,
+            interval_ms=request.job.interval_ms,
             precision="fp16" if self._halves else "fp32",
             kept_in_fp32=self._kept(outcome.plans.get(OPENCL, tuned).planned),
         )

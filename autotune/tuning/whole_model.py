@@ -27,8 +27,9 @@ class Entrant:
 
 
 class WholeModel:
-    def __init__(self, lab: Lab, samples: Sequence[Sample]) -> None:
-        self._lab, self._samples = lab, list(samples)
+    def __init__(self, lab: Lab, samples: Sequence[Sample], interval: float = 0) -> None:
+        """With an `interval`, plans are timed at one run in so many seconds, idle in between."""
+        self._lab, self._samples, self.interval = lab, list(samples), interval
         self._worker = lab.workers[0]
         self._entrants: dict[object, Entrant] = {}
         self.overflows: bool | None = None
@@ -84,16 +85,18 @@ class WholeModel:
                 self._samples[number] = inputs, {name: np.where(lost[name], np.nan, y) for name, y in expected.items()}
         return max(relative_error(outputs, y) for outputs, (_, y) in zip(found, self._samples, strict=True))
 
-    def _measure(self, method: Callable[..., Array], entrants: Sequence[Entrant], rounds: int) -> Array:
+    def _measure(self, method: Callable[..., Array], entrants: Sequence[Entrant], rounds: int, *more: float) -> Array:
         with self._lab.clock.phase("whole model"):
             for entrant in entrants:
                 if entrant.name not in self._worker.holds and self._bind(entrant) == math.inf:
                     raise CheckError("a plan that ran once failed when run again; check the driver and free memory")
-            seconds = rounds * sum(map(self._deadline, entrants))
-            return self._worker.call(seconds, method, [entrant.name for entrant in entrants], rounds)
+            seconds = rounds * sum(self._deadline(entrant) + self.interval for entrant in entrants)
+            return self._worker.call(seconds, method, [entrant.name for entrant in entrants], rounds, *more)
 
     def time(self, entrants: Sequence[Entrant], rounds: int) -> Array:
         """Seconds as rounds × entrants."""
+        if self.interval:
+            return self._measure(Station.pace_plans, entrants, rounds, self.interval)
         return self._measure(Station.time_plans, entrants, rounds)
 
     def profile(self, entrants: Sequence[Entrant], rounds: int) -> Array:
@@ -102,5 +105,5 @@ class WholeModel:
 
     def rounds_within(self, entrants: Sequence[Entrant], seconds: float, most: int) -> int:
         """How many rounds fit in this time; never so few that a median means nothing."""
-        one_round = 2 * float(self.time(entrants, 1).clip(PLAN_SAMPLE_SECONDS).sum())
+        one_round = 2 * float(self.time(entrants, 1).clip(PLAN_SAMPLE_SECONDS).sum()) + len(entrants) * self.interval
         return int(min(max(seconds / one_round, 3), most))

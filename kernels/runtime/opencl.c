@@ -37,6 +37,7 @@ enum {
     CL_PROGRAM_BINARIES = 0x1166,
     CL_PROGRAM_BUILD_LOG = 0x1183,
     CL_KERNEL_WORK_GROUP_SIZE = 0x11B0,
+    CL_PROFILING_COMMAND_QUEUED = 0x1280,
     CL_PROFILING_COMMAND_START = 0x1282,
     CL_PROFILING_COMMAND_END = 0x1283,
 };
@@ -334,10 +335,12 @@ int at_cl_finish(at_queue *cl) {
     return check(status ? status : cl->Finish(cl->plain), "waiting for the device");
 }
 
-double at_cl_event_seconds(at_queue *cl, void *event) {
-    uint64_t start = 0, end = 0;
+double at_cl_event_seconds(at_queue *cl, void *event, double *moments) {
+    uint64_t queued = 0, start = 0, end = 0;
+    cl->GetEventProfilingInfo(event, CL_PROFILING_COMMAND_QUEUED, sizeof queued, &queued, NULL);
     cl->GetEventProfilingInfo(event, CL_PROFILING_COMMAND_START, sizeof start, &start, NULL);
     cl->GetEventProfilingInfo(event, CL_PROFILING_COMMAND_END, sizeof end, &end, NULL);
     cl->ReleaseEvent(event);
+    if (moments) moments[0] = 1e-9 * (double)queued, moments[1] = 1e-9 * (double)start;
     return 1e-9 * (double)(end - start);
 }

@@ -23,6 +23,7 @@ typedef struct {
     at_region region;
     int to_device;
     void *event;
+    double began, ended; /* on the host, in the last run that was watched */
 } step;
 
 struct at_plan {
@@ -158,7 +159,7 @@ static int enqueue(const at_plan *plan, step *s, void **event) {
     return at_cl_copy(plan->queue, s->to_device, s->object, s->job.operands[0], &s->region, event);
 }
 
-static int execute(at_plan *plan, int repeats, double *seconds) {
+static int execute(at_plan *plan, int repeats, int watched) {
     at_pool *pool = at_pool_acquire(plan->pool);
     int queued = 0, status = 0;
     for (int repeat = 0; repeat < repeats && !status; repeat++)
@@ -168,16 +169,18 @@ static int execute(at_plan *plan, int repeats, double *seconds) {
             resolve(plan, s);
             if (s->kind != CALL) {
                 at_pool_rest(pool); /* the driver's threads need the cores */
-                status = enqueue(plan, s, seconds ? &s->event : NULL);
+                if (watched) s->began = at_now();
+                status = enqueue(plan, s, watched ? &s->event : NULL);
                 queued++;
                 if (!status && plan->flush_period && queued % plan->flush_period == 0) status = at_cl_flush(plan->queue);
+                if (watched) s->ended = at_now();
                 continue;
             }
             if (queued && (status = at_cl_finish(plan->queue))) break;
             queued = 0;
-            double start = seconds ? at_now() : 0;
+            if (watched) s->began = at_now();
             at_pool_run(pool, &s->job);
-            if (seconds) seconds[i] = at_now() - start;
+            if (watched) s->ended = at_now();
         }
     /* Also after a failure: a queued copy must not outlive the caller's arrays. */
     if (queued && at_cl_finish(plan->queue)) status = -1;
@@ -187,20 +190,33 @@ static int execute(at_plan *plan, int repeats, double *seconds) {
 
 int at_plan_run(at_plan *plan, void *const *bases, int count) {
     for (int i = 0; i < count; i++) plan->bases[i] = bases[i];
-    return execute(plan, 1, NULL);
+    return execute(plan, 1, 0);
 }
 
 double at_plan_time(at_plan *plan, int repeats) {
     double start = at_now();
-    return execute(plan, repeats, NULL) ? -1 : (at_now() - start) / repeats;
+    return execute(plan, repeats, 0) ? -1 : (at_now() - start) / repeats;
 }
 
 int at_plan_profile(at_plan *plan, double *seconds) {
-    int status = execute(plan, 1, seconds);
+    int status = execute(plan, 1, 1);
     for (int i = 0; i < plan->count; i++) {
         step *s = &plan->steps[i];
-        if (s->event) seconds[i] = at_cl_event_seconds(plan->queue, s->event);
+        seconds[i] = s->event ? at_cl_event_seconds(plan->queue, s->event, NULL) : s->ended - s->began;
         s->event = NULL;
     }
     return status;
+}
+
+double at_plan_trace(at_plan *plan, double *times) {
+    double start = at_now();
+    int status = execute(plan, 1, 1);
+    double wall = at_now() - start;
+    for (step *s = plan->steps; s < plan->steps + plan->count; s++, times += 5) {
+        times[0] = s->began - start;
+        times[1] = s->ended - start;
+        if (s->event) times[4] = at_cl_event_seconds(plan->queue, s->event, times + 2);
+        s->event = NULL;
+    }
+    return status ? -1 : wall;
 }

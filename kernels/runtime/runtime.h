@@ -107,8 +107,9 @@ AT_API int at_cl_launch(at_queue *queue, void *kernel, const size_t *global, con
 AT_API int at_cl_copy(at_queue *queue, int to_device, void *buffer, void *host, const at_region *region, void **event);
 AT_API int at_cl_flush(at_queue *queue);
 AT_API int at_cl_finish(at_queue *queue);
-/* The device's own time for a finished command. Releases the event. */
-AT_API double at_cl_event_seconds(at_queue *queue, void *event);
+/* The device's own time for a finished command. Releases the event. `moments`, if given, gets when the command was
+ * queued and when it started, on the device's clock. */
+AT_API double at_cl_event_seconds(at_queue *queue, void *event, double *moments);
 
 /* ---- Plans (plan.c) ---- */
 
@@ -137,6 +138,9 @@ AT_API int at_plan_run(at_plan *plan, void *const *bases, int count);
 AT_API double at_plan_time(at_plan *plan, int repeats);
 /* Runs the plan once. A CPU step's seconds are wall time, an OpenCL step's are its event's. */
 AT_API int at_plan_profile(at_plan *plan, double *seconds);
+/* Runs the plan once, and returns its wall seconds. Each step gets five numbers: when the host began and ended it, from
+ * the start of the run; and of an OpenCL step, the two moments and the seconds of at_cl_event_seconds. */
+AT_API double at_plan_trace(at_plan *plan, double *times);
 
 /* ---- Steps as data (steps.c) ---- */
 

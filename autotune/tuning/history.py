@@ -1,0 +1,34 @@
+"""How far a search had come at each moment, which its job keeps for `autotune explain`."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from autotune.cache import Job
+from autotune.ops import Problem
+from autotune.tuning.task import Task
+
+MOST_POINTS = 64
+
+
+def _share_of_defaults(tasks: Iterable[Task]) -> float | None:
+    """From costs, which are paired ratios, so the machine's drift does not show as progress."""
+    best = defaults = 0.0
+    for task in tasks:
+        if not task.winner:
+            return None
+        gain = task.costs.get(task.default, math.inf) / task.costs[task.winner]
+        best += task.total_seconds
+        defaults += task.total_seconds * (gain if math.isfinite(gain) else 1)
+    return round(best / defaults, 4) if 0 < defaults < math.inf else None
+
+
+def extended(
+    history: list[list[Any]], job: Job, seconds: float, trials: int, tasks: Mapping[str, Mapping[Problem, Task]]
+) -> list[list[Any]]:
+    """With this moment added. `job` is as this run found it, and `trials` are this run's own."""
+    shares = {backend: share for backend, own in tasks.items() if (share := _share_of_defaults(own.values()))}
+    if not shares:
+        return history
+    earlier = job.history[-1][1] if job.history else 0
+    return [*(history if len(history) < MOST_POINTS else history[::2]), [round(seconds, 1), earlier + trials, shares]]
