@@ -18,6 +18,7 @@ from autotune.runtime.knowledge import Knowledge
 from autotune.runtime.plan import make_plan
 from autotune.runtime.planner import Model, decide
 from autotune.tuning import probes
+from autotune.tuning.rig import LocalRig
 
 
 def profile(name: str, cache: str | None, threads: int | None, top: int) -> None:
@@ -31,7 +32,7 @@ def profile(name: str, cache: str | None, threads: int | None, top: int) -> None
     bound.steps.run([*inputs, *outputs])  # the plan keeps pointing at them
     runs = int(np.clip(1 / bound.steps.time(3), 15, 300))
     seconds = np.median([bound.steps.profile() for _ in range(runs)], axis=0)
-    peak, rows = probes.measure_peak(engine, cpu) * cpu.threads, []
+    peak, rows = probes.measure_peak(LocalRig(engine, planned.machine)) * cpu.threads, []
     for problem, layers in sorted(network.distinct.items(), key=lambda entry: -seconds[entry[1]].sum())[:top]:
         each, pick = seconds[layers].mean(), picks[layers[0]]
         rates = f"{problem.flops / each / peak:.0%}", f"{problem.bytes / each / 1e9:.0f}"

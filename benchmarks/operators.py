@@ -26,6 +26,7 @@ from autotune.runtime.knowledge import Knowledge
 from autotune.tuning import probes
 from autotune.tuning.bench import Bench, isolated
 from autotune.tuning.race import paired_ratio
+from autotune.tuning.rig import LocalRig
 
 
 def in_turns(*functions: Callable[[], Any], rounds: int = 21, pause: float = 0) -> np.ndarray:
@@ -49,13 +50,13 @@ def tuned_kernel(problem: Problem, backend: str, threads: int | None, budget: fl
     device = machine.devices[backend]
     launch = Knowledge(Store(cache).read()).best(problem, device).pick.launch(layer, device)
     engine = Builder(machine, cache).engine([launch.kernel, probes.peak_kernel(machine.cpu)])
-    return Bench(engine, machine, layer, backend, None).timer([launch]).plans[0], engine
+    return Bench(LocalRig(engine, machine), layer, backend).timer([launch]).plans[0], engine
 
 
 def pointwise(cache: Path) -> None:
     problem = make_problem("conv2d", (1, 128, 14, 14), out_channels=192, kernel=1)
     steps, engine = tuned_kernel(problem, "cpu", 1, 15, cache)
-    peak, flops = probes.peak_steps(engine, find_machine("cpu", 1).cpu)
+    peak, flops = probes.peak_steps(LocalRig(engine, find_machine("cpu", 1)))
     samples = in_turns(lambda: steps.time(10), lambda: peak.time(4), rounds=1001)
     ours, roof = 10 * problem.flops / samples[:, 0], 4 * flops / samples[:, 1]
     print(f"{problem}: {np.median(ours) / 1e9:.0f} of {np.median(roof) / 1e9:.0f} GFLOP/s, share {ratio(ours, roof)}")

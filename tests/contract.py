@@ -12,6 +12,7 @@ from autotune.ops.catalogue import parse_problem
 from autotune.ops.elementwise import ELEMENTWISE, Binary
 from autotune.runtime.builder import Builder
 from autotune.tuning.bench import Bench, isolated
+from autotune.tuning.rig import LocalRig
 
 # Sizes sit below, at and above the tiles' edges (4, 8 and 16 lanes; up to 16 pixels), with 1, 3, 5 and 17 channels.
 _TEXT = """
@@ -162,7 +163,7 @@ def failures(machine, cases, cache):
     engine = Builder(machine, cache).engine(launch.kernel for _, _, launch in cases)
     found = []
     for layer, pick, launch in cases:
-        bench = Bench(engine, machine, layer, pick.backend, None)
+        bench = Bench(LocalRig(engine, machine), layer, pick.backend)
         if failure := bench.verify(launch, pick.family.error_factor(pick.config)):
             found.append(f"{layer.problem} with {pick.family} {pick.config}: {failure}")
     return found

@@ -4,7 +4,7 @@ import math
 import os
 import platform
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -32,13 +32,15 @@ def _quotas(root: Path) -> Iterator[float]:
                 yield int(words[0]) / int(words[1])
 
 
-def _clusters(cpus: Path, usable: set[int]) -> tuple[tuple[int, ...], ...]:
-    for measure in ("cpu_capacity", "cpufreq/cpuinfo_max_freq"):
-        speeds = {
-            core: int(text) for core in sorted(usable) if (text := _read(cpus / f"cpu{core}" / measure)).isdigit()
-        }
-        if len(speeds) < len(usable):
-            continue
+def _speeds(cpus: Path, usable: set[int], measure: str) -> dict[int, int]:
+    return {
+        core: int(text) if (text := _read(cpus / f"cpu{core}" / measure)).isdigit() else 0 for core in sorted(usable)
+    }
+
+
+def clusters_of(measures: Iterable[Mapping[int, int]]) -> tuple[tuple[int, ...], ...]:
+    """By the first measure of speed that all the cores have, and in which they differ."""
+    for speeds in (speeds for speeds in measures if all(speeds.values())):
         clusters: defaultdict[int, list[int]] = defaultdict(list)
         for core in sorted(speeds, key=lambda core: -speeds[core]):
             # Cores of one kind differ by a few percent of boost clock.
@@ -87,7 +89,7 @@ def find_cpu(root: Path = Path("/"), affinity: set[int] | None = None, machine: 
         l1_bytes=_cache_bytes(last, 1, 32 << 10),
         l2_bytes=_cache_bytes(last, 2, 512 << 10),
         threads=threads,
-        clusters=_clusters(cpus, affinity),
+        clusters=clusters_of(_speeds(cpus, affinity, name) for name in ("cpu_capacity", "cpufreq/cpuinfo_max_freq")),
     )
 
 

@@ -49,10 +49,16 @@ def opencl_devices() -> list[OpenclDevice]:
     return list(find_opencl())
 
 
-def find_machine(device: str = "auto", threads: int | None = None, name_compiler: bool = True) -> Machine:
-    """`cpu`, `opencl`, `opencl:N`, or `auto`: a real GPU beside the CPU, else the CPU alone."""
+def check_threads(threads: object) -> None:
     if threads is not None and (not isinstance(threads, int) or threads < 1):
         raise InputError(f"threads is {threads!r}; give a whole number of at least 1")
+
+
+def find_machine(device: str = "auto", threads: int | None = None, name_compiler: bool = True) -> Machine:
+    """`cpu`, `opencl`, `opencl:N`, or `auto`: a real GPU beside the CPU, else the CPU alone."""
+    check_threads(threads)
+    if "://" in str(device):
+        raise InputError(f"{device} is a remote device; only tune, devices, run, bench and export reach those")
     name, colon, index = str(device).strip().lower().partition(":")
     if name not in ("auto", CPU, OPENCL) or (colon and name != OPENCL):
         raise unknown_name("device", device, ("auto", CPU, OPENCL) if name not in ("gpu", "cuda") else (OPENCL, CPU))

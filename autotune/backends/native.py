@@ -39,6 +39,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "plan_time": (c_double, _P, c_int),
     "plan_profile": (c_int, _P, _P),
     "plan_trace": (c_double, _P, _P),
+    "probe_plans": (c_int, _P, c_int, c_int, c_double, _P, _P),
     "time_plans": (c_int, _P, _P, c_int, c_int, _P),
 }
 

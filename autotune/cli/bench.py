@@ -8,14 +8,14 @@ from typing import Any
 import click
 
 from autotune.cli import options
-from autotune.errors import CheckError
+from autotune.errors import CheckError, InputError
 
 
 @click.command()
 @options.models()
 @click.option("--against", metavar="ENGINES", help="Some of onnxruntime,openvino,ncnn,torch. Default: all installed.")
 @options.input_shapes
-@options.device
+@options.any_device
 @options.placement
 @options.threads
 @options.max_memory
@@ -39,19 +39,20 @@ def bench(
 
     autotune runs with what the cache knows, so tune first.
     """
-    from autotune.backends.machine import find_machine
     from autotune.cache import Store
+    from autotune.comparison.remote import time_remotely
     from autotune.comparison.rounds import choose_peers, compare
     from autotune.models import read_model
     from autotune.paths import cache_path
+    from autotune.remote.address import is_remote
+    from autotune.remote.board import Board, reach_machine
     from autotune.reports import comparison
-    from autotune.runtime.plan_keys import check_placement
     from autotune.runtime.planner import Model
 
-    machine, peers = (
-        find_machine(check_placement(settings["placement"], settings["device"]), threads),
-        choose_peers(against),
-    )
+    if (remote := is_remote(settings["device"])) and against:
+        raise InputError("other engines cannot run on a remote device; leave out --against")
+    peers = [] if remote else choose_peers(against)
+    machine = reach_machine(settings["device"], threads, settings["placement"])
     plans = Store(cache_path(settings["cache"])).read().plans
     names = list(
         dict.fromkeys(name for text in models for name in ([text] if Path(text).exists() else text.split(",")))
@@ -59,12 +60,18 @@ def bench(
     for name in names:  # a bad name is reported before minutes go to the others
         if Model(read_model(name, input_shapes)).key(machine, settings["placement"]) not in plans:
             click.echo(f"Note: {name} is not tuned for this machine; `autotune tune` does that.", err=True)
-    if not peers and against is None:
+    for note in machine.notes if isinstance(machine, Board) else ():
+        options.note(note)
+    if not peers and against is None and not remote:
         click.echo("Note: no other engine is installed; pip install onnxruntime openvino ncnn pnnx", err=True)
     results = []
     for name in names:
         click.echo(f"Timing {name}", err=True)
-        results += compare(name, input_shapes, machine, {**settings, "shipped": not no_shipped}, peers, rounds)
+        loading = {**settings, "shipped": not no_shipped}
+        if isinstance(machine, Board):
+            results.append(time_remotely(name, input_shapes, machine, loading, rounds))
+        else:
+            results += compare(name, input_shapes, machine, loading, peers, rounds)
 
     devices = {b: d for b, d in machine.devices.items() if settings["placement"] in ("auto", b)}
     if as_json or style == "json":

@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import functools
 import json
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -58,12 +59,25 @@ outputs = click.option(
     metavar="NAME,...",
     help="Cut the model at these tensors, or at layers as `inspect` lists them.",
 )
-device = click.option(
-    "--device",
-    default="auto",
-    metavar="DEVICE",
-    help="cpu, or opencl or opencl:N beside the CPU. The default is a real GPU, or else cpu.",
-)
+_LOCAL_DEVICES = "cpu, or opencl or opencl:N beside the CPU. The default is a real GPU, or else cpu."
+_REMOTE_DEVICES = "ssh://user@host[:port] or adb://SERIAL is a board or a phone; #cpu after it takes its CPU alone."
+device = click.option("--device", default="auto", metavar="DEVICE", help=_LOCAL_DEVICES)
+
+
+def any_device(command: Callable[..., Any], local: str = _LOCAL_DEVICES) -> Any:
+    """`--device` for commands that reach remote ones too. `--opencl-library` becomes a part of the device's name."""
+
+    @click.option("--device", default="auto", metavar="DEVICE", help=f"{local} {_REMOTE_DEVICES}")
+    @click.option("--opencl-library", metavar="PATH", help="A remote device's OpenCL driver, if it is not found.")
+    @functools.wraps(command)
+    def named(device: str, opencl_library: str | None, **arguments: Any) -> Any:
+        from autotune.remote.address import with_library
+
+        return command(device=with_library(device, opencl_library) if opencl_library else device, **arguments)
+
+    return named
+
+
 placement = click.option(
     "--placement", default="auto", metavar="auto|cpu|opencl", help="Force every layer to one side."
 )

@@ -21,7 +21,7 @@ LARGEST_ERROR = 1e-3
 @click.option("--stale", is_flag=True, help="Time again every entry that a new driver, compiler or kernel made stale.")
 @options.input_shapes
 @options.outputs
-@options.device
+@options.any_device
 @options.placement
 @options.precision
 @click.option(

@@ -11,6 +11,8 @@ from autotune.errors import InputError, unknown_name
 from autotune.families import Pick, families_for
 from autotune.families.catalogue import lowest_estimate
 from autotune.ops import Problem
+from autotune.remote.address import is_remote
+from autotune.remote.board import reach_machine
 from autotune.runtime.knowledge import Knowledge
 from autotune.runtime.plan import Planned
 from autotune.runtime.plan_keys import check_placement
@@ -81,7 +83,11 @@ def carried_plans(
 
 
 def _device_keys(contents: Contents, text: str) -> list[str]:
-    """By key, backend or name, or else by a part of either."""
+    """By address, key, backend or name, or else by a part of a key or a name."""
+    if is_remote(text):
+        if (key := reach_machine(text, None, CPU).cpu.key) not in contents.devices:
+            raise InputError(f"the cache does not know {text}; tune on it first")
+        return [key]
     names = {key: str(description.get("name", "")) for key, description in contents.devices.items()}
     wanted = text.strip().lower()
     keys = [key for key, name in names.items() if wanted in (key, key.partition("-")[0], name.lower())]

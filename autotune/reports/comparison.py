@@ -25,7 +25,11 @@ def _details(results: Sequence[Result], style: str) -> str:
     rows = []
     for r in results:
         ratio = f"{r.ratio:.2f} ({r.ratio_low:.2f} to {r.ratio_high:.2f})" if r.ratio and r.engine != "autotune" else ""
-        figures = (f"±{r.spread:.1%}", ratio, f"{r.roofline:.0%}", f"{r.memory_mib or 0:.0f}") if r.ms else ("",) * 4
+        figures = (
+            (f"±{r.spread:.1%}", ratio, f"{r.roofline:.0%}", f"{r.memory_mib:.0f}" if r.memory_mib else "")
+            if r.ms
+            else ("",) * 4
+        )
         rows.append([r.engine, milliseconds(r.ms), *figures, "" if r.error is None else f"{r.error:.0e}", r.status])
     headers = ["Engine", "ms", "Spread", "Time / autotune's", "Of FMA peak", "Peak MiB", "Error", "Status"]
     return table(headers, rows, range(1, 7), style)

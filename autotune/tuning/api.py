@@ -9,7 +9,7 @@ from typing import Any
 
 from autotune.backends.compiler import require_compiler
 from autotune.backends.device import description_of, digest
-from autotune.backends.machine import Machine, find_machine
+from autotune.backends.machine import Machine
 from autotune.backends.opencl_discovery import GPU_DRIVER_HELP
 from autotune.cache import Contents, Job, Store
 from autotune.cache.records import now
@@ -21,10 +21,10 @@ from autotune.graph import Graph
 from autotune.models import InputShapes, read_model
 from autotune.models.ranges import several_sizes
 from autotune.ops import Problem
+from autotune.remote.board import Board, check_runs_on, reach_machine
 from autotune.runtime.footprint import parse_size
 from autotune.runtime.knowledge import Knowledge
 from autotune.runtime.picker import reload_pickers
-from autotune.runtime.plan_keys import check_placement
 from autotune.runtime.planner import Model, stored_plan
 from autotune.runtime.sources import Sources
 from autotune.tuning.budget import Clock, parse_budget
@@ -86,14 +86,15 @@ def tune(
     interval_ms = 1e3 * parse_interval(interval)
     if sampler not in SAMPLERS:
         raise unknown_name("sampler", sampler, SAMPLERS)
-    machine = find_machine(check_placement(placement, device), threads).in_precision(precision)
+    machine = reach_machine(device, threads, placement, progress.note).in_precision(precision)
     tolerance = checked_tolerance(precision, tolerance, machine, placement)
     given = [inputs] if isinstance(inputs, Mapping) else list(inputs or ())
     overrides = read_overrides(spaces, {key: f.space for key, f in all_families().items()}) if spaces else {}
     graph, simplified = _read(model, input_shapes or shapes_of(given), outputs)
     samples = checked_samples(graph, given)
+    check_runs_on(simplified, machine)
     _check_spaces(simplified, machine, overrides, str(spaces))
-    require_compiler()
+    require_compiler(machine.cpu.target)
     if storage:
         from autotune.tuning.study import open_storage
 
@@ -101,7 +102,7 @@ def tune(
     files = Sources.of(cache, overlay)
     below, store = Store(files.cache).read_whole() if overlay else Contents(), Store(files.overlay or files.cache)
     contents = below.under(store.open_for_tuning({d.key: description_of(d) for d in machine.devices.values()}))
-    notes = list(graph.notes)
+    notes = [*(machine.notes if isinstance(machine, Board) else ()), *graph.notes]
     if machine.opencl and machine.opencl.is_cpu and placement != "cpu":
         notes.insert(0, f"{machine.opencl.name} is OpenCL on the CPU, not a GPU; to tune a GPU, {GPU_DRIVER_HELP}")
     if tolerance and not samples:

@@ -4,13 +4,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from autotune.backends.machine import Machine, find_machine
+from autotune.backends.machine import Machine
 from autotune.cache.misses import read_misses
 from autotune.errors import InputError
 from autotune.ops import Problem
 from autotune.paths import absolute
+from autotune.remote.board import reach_machine
 from autotune.runtime.knowledge import Knowledge
-from autotune.runtime.plan_keys import check_placement
 from autotune.runtime.planner import tuned_cores
 from autotune.runtime.similarity import parsed
 from autotune.runtime.sources import Sources
@@ -31,7 +31,7 @@ def tune_backlog(misses: str | None, stale: bool, *, budget: str, progress: Prog
         settings["placement"],
     )
     knowledge = Knowledge(sources.read(), shipped=False)
-    machine = tuned_cores(find_machine(check_placement(side, settings["device"]), settings["threads"]), knowledge)
+    machine = tuned_cores(reach_machine(settings["device"], settings["threads"], side), knowledge)
     machine = machine.in_precision(settings["precision"])
     devices = [device for backend, device in machine.devices.items() if side in ("auto", backend)]
     listed = [*(_logged(absolute(misses), progress) if misses is not None else ()), *_own(knowledge, machine) * stale]

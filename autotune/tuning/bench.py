@@ -1,16 +1,12 @@
 """One layer on buffers of its own, where candidates are verified and timed."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from autotune.backends.device import CPU
-from autotune.backends.engine import DeviceBuffer, Engine
-from autotune.backends.machine import Machine
-from autotune.backends.memory import Heap
-from autotune.backends.steps import Ring, Steps, time_interleaved
 from autotune.families import Launch, Packed
 from autotune.graph.layers import Layer
 from autotune.graph.view import View
@@ -18,12 +14,14 @@ from autotune.ops import Array
 from autotune.ops.halves import as_words, rounded
 from autotune.runtime.binding import step_of
 from autotune.tuning.expected import Expected, random_operands
+from autotune.tuning.rig import Rig
 
 GUARD = 1024  # floats before and after each buffer
 UNTOUCHED = 0x7FC0DEAD  # a NaN that no arithmetic makes
 UNTOUCHED_HALF = 0x7E06  # what that becomes in fp16
 SAMPLE_SECONDS = {"cpu": 100e-6, "opencl": 600e-6}  # long beside the clock, and beside the one wait at the end
-LONG_SECONDS = 0.01
+PROBES = 3
+COLDEST = 1 << 24  # floats: past any cache
 KEPT_PACKINGS = 6
 
 
@@ -37,96 +35,68 @@ def isolated(layer: Layer) -> Layer:
     return Layer(layer.problem.op, layer.problem, tuple(operands), result, (), frozenset(halves), layer.in_fp16)
 
 
-class ColdWeights:
+def cold_weights(rig: Rig, floats: int) -> Any:
     """As much memory as a model's weights. Inside the model a layer finds its own pushed out of the cache by all the
     others, so while it is timed it reads a new part of this at each run; the values do not matter to the clock."""
-
-    LARGEST = 1 << 24  # floats: past any cache
-
-    def __init__(self, floats: int) -> None:
-        self._memory = Heap().allocate(min(floats, self.LARGEST))
-        self._memory[:] = 0.01
-        self.ring = Ring(self._memory.ctypes.data, self._memory.nbytes, 0)
-
-    def holds(self, floats: int) -> bool:
-        return floats + 16 <= self._memory.size
+    return rig.place([np.broadcast_to(np.float32(0.01), min(floats, COLDEST))], False)[0]
 
 
 class LaunchTimer:
     """Times launches by their position, in alternation, each sample a native loop long enough for the clock."""
 
-    def __init__(self, engine: Engine, plans: Sequence[Steps], sample_seconds: float) -> None:
-        self._engine, self.plans, self._sample_seconds = engine, plans, sample_seconds
-        self._repeats: dict[int, int] = {}
-
-    def probe(self, index: int) -> float:
-        """A first, rough time. The earlier samples include waking the workers, or the wait for the device."""
-        repeats, best = 1, math.inf
-        for _ in range(3):
-            best = min(best, self.plans[index].time(repeats))
-            repeats = self._repeats[index] = min(math.ceil(self._sample_seconds / max(best, 1e-9)), 1000)
-            if best > LONG_SECONDS:
-                break
-        return best
+    def __init__(self, rig: Rig, plans: Sequence[Any], sample_seconds: float) -> None:
+        self._rig, self.plans = rig, plans
+        self.first_seconds, self._repeats = rig.probe(plans, sample_seconds, PROBES)
 
     def __call__(self, indices: Sequence[int], rounds: int) -> Array:
-        for index in set(indices) - self._repeats.keys():
-            self.probe(index)
-        plans, repeats = [self.plans[i] for i in indices], [self._repeats[i] for i in indices]
-        return time_interleaved(self._engine, plans, repeats, rounds)
+        return self._rig.time([self.plans[i] for i in indices], [int(self._repeats[i]) for i in indices], rounds)
 
 
 class Bench:
-    def __init__(self, engine: Engine, machine: Machine, layer: Layer, backend: str, cold: ColdWeights | None) -> None:
-        """`layer` must be `isolated`."""
-        self._engine, self._machine, self._layer, self._backend, self._cold = engine, machine, layer, backend, cold
-        self._queue = engine.queue(machine.opencl) if backend != CPU and machine.opencl else None
-        self._heap = Heap(layer.problem.bytes > 1 << 20)
-        in_halves = layer.in_fp16 or bool(layer.halves)
-        operands = [rounded(values) if in_halves else values for values in random_operands(layer.problem)]
-        self._host: dict[str, Array] = {}
+    def __init__(self, rig: Rig, layer: Layer, backend: str, cold: Any = None) -> None:
+        """`layer` must be `isolated`. `cold` is from `cold_weights`."""
+        self._rig, self._layer, self._backend, self._cold = rig, layer, backend, cold
+        in_halves, result = layer.in_fp16 or bool(layer.halves), layer.result
+        operands = [rig.sendable(values, (0, UNTOUCHED)) for values in random_operands(layer.problem)]
+        operands = [rounded(values) if in_halves else values for values in operands]
         self._constants = {view.buffer: values for view, values in zip(layer.operands, operands, strict=True)}
-        for index, view in enumerate((*layer.operands, layer.result)):
-            memory = self._host[view.buffer] = self._heap.allocate(view.end + 2 * GUARD)
-            memory.view(np.int32)[:] = UNTOUCHED
-            if index < len(operands):
-                view.of(memory[GUARD:])[...] = operands[index]
-                operands[index] = view.of(memory[GUARD:])  # a broadcast view keeps one value for many places
-        self._expected = Expected.of(layer.problem, operands, in_halves)
-        self._device = {
-            name: DeviceBuffer.holding(self._queue, self._stored(name)) for name in self._host if self._queue
-        }
-        self._packed: dict[Packed, Array | DeviceBuffer] = {}
+        buffers = {view.buffer: _untouched(view) for view in (*layer.operands, result)}
+        for index, view in enumerate(layer.operands):
+            view.of(buffers[view.buffer][GUARD:])[...] = operands[index]
+            operands[index] = view.of(buffers[view.buffer][GUARD:])  # a broadcast view keeps one value for many places
+        expected = self._expected = Expected.of(layer.problem, operands, in_halves)
+        stored = [as_words(memory) if name in layer.halves else memory for name, memory in buffers.items()]
+        self._memories = dict(zip(buffers, rig.place(stored, backend != CPU), strict=True))
+        self._bytes = 3 * sum(memory.nbytes for memory in buffers.values())
+        self._packed: dict[Packed, tuple[Any, int]] = {}
+        half, guarded = result.buffer in layer.halves, replace(result, offset=GUARD + result.offset)
+        untouched = UNTOUCHED_HALF * 0x10001 if half else UNTOUCHED
+        self._attempt = rig.judge(
+            self._memories[result.buffer], guarded, expected.values, expected.slack, untouched, half
+        )
 
     @property
     def bytes(self) -> int:
         """Roughly what it holds: the buffers, the operands, the expected result and the packed weights."""
-        packed = (
-            4 * memory.floats if isinstance(memory, DeviceBuffer) else memory.nbytes for memory in self._packed.values()
-        )
-        return 3 * sum(memory.nbytes for memory in self._host.values()) + sum(packed)
-
-    def _stored(self, buffer: str) -> Array:
-        """A buffer as the device holds it."""
-        return as_words(self._host[buffer]) if buffer in self._layer.halves else self._host[buffer]
+        return self._bytes + sum(size for _, size in self._packed.values())
 
     def verify(self, launch: Launch, error_factor: float = 1) -> str:
         """Run once into NaN between guard bands. Returns what is wrong, or nothing."""
+        return self.start_verifying(launch, error_factor)()
+
+    def start_verifying(self, launch: Launch, error_factor: float) -> Callable[[], str]:
+        """Returns the function that waits for the verdict, so that many can share one exchange with a remote device."""
+        contents = self._attempt(self._steps(launch, cold=False), error_factor)
+        return lambda: "" if (stored := contents()) is None else self._fault(stored, error_factor)
+
+    def _fault(self, memory: Array, error_factor: float) -> str:
         result = self._layer.result
-        memory, bits = self._host[result.buffer], self._host[result.buffer].view(np.int32)
-        bits[:] = UNTOUCHED
-        steps = self._steps(launch, cold=False)
-        if self._queue:
-            self._device[result.buffer].copy(stored := self._stored(result.buffer), to_device=True)
-        steps.run()
-        if self._queue:
-            self._device[result.buffer].copy(stored, to_device=False)
-            if stored is not memory:
-                halves = stored.view(np.float16)[: memory.size]
-                np.copyto(memory, halves, where=halves.view(np.uint16) != UNTOUCHED_HALF)
+        if result.buffer in self._layer.halves:
+            halves, memory = memory.view(np.float16)[: result.end + 2 * GUARD], _untouched(result)
+            np.copyto(memory, halves, where=halves.view(np.uint16) != UNTOUCHED_HALF)
         values = result.of(memory[GUARD:])
         written = np.count_nonzero(values.view(np.int32) != UNTOUCHED)
-        if (stray := np.count_nonzero(bits != UNTOUCHED) - written) > 0:
+        if (stray := np.count_nonzero(memory.view(np.int32) != UNTOUCHED) - written) > 0:
             return f"wrote out of bounds: {stray} values outside its result"
         if written < result.size:
             return f"wrong values: {result.size - written} were not written, or came from outside an operand"
@@ -134,36 +104,29 @@ class Bench:
 
     def timer(self, launches: Sequence[Launch]) -> LaunchTimer:
         plans = [self._steps(launch, cold=True) for launch in launches]
-        return LaunchTimer(self._engine, plans, SAMPLE_SECONDS[self._backend])
+        return LaunchTimer(self._rig, plans, SAMPLE_SECONDS[self._backend])
 
-    def _steps(self, launch: Launch, *, cold: bool) -> Steps:
-        pool = self._engine.pool(self._machine.cpu)
-        steps = Steps(self._engine, pool, self._queue, bases=len(launch.arguments), scratch=launch.scratch)
-        addresses, buffers = [], []
-        weights = [base for base, parameter in enumerate(launch.kernel.parameters) if parameter.name == "w"]
+    def _steps(self, launch: Launch, *, cold: bool) -> Any:
+        addresses, memories, rotated = [], [], None
         for base, argument in enumerate(launch.arguments):
-            offset = GUARD + argument.offset if isinstance(argument, View) else 0
-            memory = (
-                (self._device or self._host)[argument.buffer] if isinstance(argument, View) else self._pack(argument)
-            )
-            addresses.append((base, offset))
-            if isinstance(memory, DeviceBuffer):
-                buffers.append(memory)
-                continue
-            steps.bind(base, memory)
-            if cold and base in weights and self._cold and self._cold.holds(memory.size):
-                steps.rotate(base, self._cold.ring, memory.size)
-        steps.add(step_of(launch, addresses), buffers)
-        return steps
+            addresses.append((base, GUARD + argument.offset if isinstance(argument, View) else 0))
+            memories.append(self._memories[argument.buffer] if isinstance(argument, View) else self._pack(argument))
+        rotates = cold and self._backend == CPU and self._cold is not None
+        for base, parameter in enumerate(launch.kernel.parameters) if rotates else ():
+            if parameter.name == "w" and memories[base].size + 16 <= self._cold.size:
+                rotated = base, self._cold
+        return self._rig.steps([step_of(launch, addresses)], memories, launch.scratch, rotated)
 
-    def _pack(self, packed: Packed) -> Array | DeviceBuffer:
-        memory = self._packed.pop(packed, None)
-        if memory is None:
+    def _pack(self, packed: Packed) -> Any:
+        held = self._packed.pop(packed, None)
+        if held is None:
             values = packed.compute(self._constants)
-            memory = (
-                DeviceBuffer.holding(self._queue, values) if self._queue else Heap(values.nbytes > 1 << 20).copy(values)
-            )
-        self._packed[packed] = memory
+            held = self._rig.constants([values], self._backend != CPU)[0], values.nbytes
+        self._packed[packed] = held
         if len(self._packed) > KEPT_PACKINGS:
             del self._packed[next(iter(self._packed))]
-        return memory
+        return held[0]
+
+
+def _untouched(view: View) -> Array:
+    return np.full(view.end + 2 * GUARD, UNTOUCHED, np.int32).view(np.float32)

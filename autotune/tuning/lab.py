@@ -10,15 +10,21 @@ from typing import Any
 from joblib import Parallel, delayed
 
 from autotune.backends.compiler import BuildError
+from autotune.backends.cpu_discovery import find_cpu
 from autotune.backends.device import CPU, OPENCL
 from autotune.backends.kernel import Kernel, unit_source
 from autotune.backends.machine import Machine
 from autotune.cache.binaries import Binary
+from autotune.errors import warn
 from autotune.families import Pick
+from autotune.remote.board import Board
 from autotune.runtime.builder import Builder, compile_unit, toolchain, units
 from autotune.tuning.budget import Clock, OutOfTimeError
+from autotune.tuning.probes import peak_kernel
+from autotune.tuning.remote_worker import RemoteWorker
 from autotune.tuning.station import Station
 from autotune.tuning.task import Task
+from autotune.tuning.thermostat import Thermostat
 from autotune.tuning.worker import Unit, Worker, WorkerError, WorkerTimeoutError
 
 RUN_SECONDS = 3.0  # the deadline of a run, besides an allowance for the layer's size
@@ -26,16 +32,26 @@ COMPILE_SECONDS = 20.0  # the deadline of an OpenCL build, besides an allowance 
 SLOWEST = 2e8  # operations or bytes per second, below which a kernel counts as hung
 MOST_WORKERS = 3
 
+AnyWorker = Worker | RemoteWorker
 Entries = Sequence[tuple[Task, Pick]]
 
 
 class Lab:
-    def __init__(self, machine: Machine, builder: Builder, clock: Clock, cold_floats: int) -> None:
+    def __init__(
+        self, machine: Machine, builder: Builder, clock: Clock, cold_floats: int, note: Callable[[str], None] = warn
+    ) -> None:
         self.machine, self.clock, self._builder = machine, clock, builder
-        self.runtime = builder.runtime()
         # PoCL compiles on one core and keeps the result on disk, so several workers can build side by side.
         count = min(machine.cpu.threads, MOST_WORKERS) if machine.opencl and machine.opencl.is_cpu else 1
-        self.workers = [Worker(machine, self.runtime.content, 0 if index else cold_floats) for index in range(count)]
+        colds = [cold_floats, *[0] * (count - 1)]
+        self.workers: Sequence[AnyWorker]
+        if isinstance(machine, Board):
+            self.compilers, self._runtimes = find_cpu().threads, []
+            self.workers = [RemoteWorker(machine, number, cold) for number, cold in enumerate(colds)]
+        else:
+            self.compilers, self._runtimes = machine.cpu.threads, [builder.runtime()]
+            self.workers = [Worker(machine, self._runtimes[0].content, cold) for cold in colds]
+        self._thermostat = Thermostat(self._reference_speed, clock, note)
         self.units: dict[str, Unit] = {}
         self.broken: dict[str, str] = {}
         """Why each kernel that did not compile failed."""
@@ -45,6 +61,20 @@ class Lab:
     def close(self) -> None:
         for worker in self.workers:
             worker.stop()
+        if isinstance(self.machine, Board):
+            self.machine.connection.close()
+
+    def cool_down(self) -> None:
+        """Boards and phones throttle. On other machines the reference kernel would only show their neighbours."""
+        if isinstance(self.machine, Board):
+            with suppress(WorkerError):
+                self._thermostat.wait(self._ends - self.clock.elapsed)
+
+    def _reference_speed(self) -> float:
+        kernel, worker = peak_kernel(self.machine.cpu), self.workers[0]
+        self.compile([kernel], keep=True)
+        self.load(worker, [kernel])
+        return worker.call(COMPILE_SECONDS, Station.peak)
 
     def use_cores(self, machine: Machine) -> None:
         self.machine = machine
@@ -60,7 +90,7 @@ class Lab:
         finally:
             self._ends = math.inf
 
-    def _call(self, worker: Worker, seconds: float, method: Callable[..., Any], *arguments: Any) -> Any:
+    def _call(self, worker: AnyWorker, seconds: float, method: Callable[..., Any], *arguments: Any) -> Any:
         left = self._ends - self.clock.elapsed
         if left <= 0:
             raise OutOfTimeError
@@ -81,9 +111,9 @@ class Lab:
         new = self._new(kernels, CPU)
         for binary in self._builder.stored(cpu, (kernel.symbol for kernel in new)) if keep else ():
             self._add(Unit(binary.content, binary.symbols))
-        jobs = [partial(self._compile_unit, unit) for unit in units(self._new(new, CPU), cpu.threads)]
+        jobs = [partial(self._compile_unit, unit) for unit in units(self._new(new, CPU), self.compilers)]
         with self.clock.phase("compiling"):
-            built = _side_by_side([*filter(None, [meanwhile]), *jobs], cpu.threads + bool(meanwhile))
+            built = _side_by_side([*filter(None, [meanwhile]), *jobs], self.compilers + bool(meanwhile))
         if keep:
             self._builder.remember([binary for binaries in built for binary in binaries or ()])
 
@@ -107,7 +137,7 @@ class Lab:
         self._add(Unit(binary.content, binary.symbols))
         return [binary]
 
-    def load(self, worker: Worker, kernels: Sequence[Kernel]) -> None:
+    def load(self, worker: AnyWorker, kernels: Sequence[Kernel]) -> None:
         """Get kernels into a worker; new OpenCL ones as one program. Those that do not build end up in `broken`."""
         if new := self._new(kernels, OPENCL):
             unit = Unit(unit_source(new), tuple(kernel.symbol for kernel in new))
@@ -123,13 +153,14 @@ class Lab:
             if kernel.symbol in self.units and kernel.symbol not in worker.holds:
                 self._load_unit(worker, self.units[kernel.symbol])
 
-    def _load_unit(self, worker: Worker, unit: Unit) -> None:
+    def _load_unit(self, worker: AnyWorker, unit: Unit) -> None:
         self._call(worker, COMPILE_SECONDS + 3 * len(unit.symbols), Station.load, unit.code, unit.symbols)
         worker.holds.update(unit.symbols)
 
     def binaries(self, kernels: Sequence[Kernel]) -> list[Binary]:
-        """The code of kernels that have been built. PoCL would compile all again to make a binary, and has a cache."""
-        symbols, found, device = {kernel.symbol for kernel in kernels}, [], self.machine.opencl
+        """The runtime, and the code of kernels that have been built. PoCL would compile all again to make a binary,
+        and has a cache."""
+        symbols, found, device = {kernel.symbol for kernel in kernels}, list(self._runtimes), self.machine.opencl
         for unit in dict.fromkeys(self.units[kernel.symbol] for kernel in kernels):
             held = tuple(symbol for symbol in unit.symbols if symbol in symbols)
             if isinstance(unit.code, bytes):
@@ -164,11 +195,12 @@ class Lab:
                 raise OutOfTimeError
         return passed
 
-    def _verify_on(self, worker: Worker, entries: Entries, passed: dict[Task, list[Pick]]) -> bool:
+    def _verify_on(self, worker: AnyWorker, entries: Entries, passed: dict[Task, list[Pick]]) -> bool:
         try:
             self.load(worker, [task.launch(pick).kernel for task, pick in entries])
+            verdicts = self._verdicts_together(worker, entries) if isinstance(worker, RemoteWorker) else {}
             for task, pick in entries:
-                failure = self._failure(worker, task, pick)
+                failure = verdicts[task, pick] if (task, pick) in verdicts else self._failure(worker, task, pick)
                 self.trials += 1
                 if failure:
                     task.note(pick, math.inf, failure)
@@ -179,7 +211,21 @@ class Lab:
             return False
         return True
 
-    def _failure(self, worker: Worker, task: Task, pick: Pick) -> str:
+    def _verdicts_together(self, worker: AnyWorker, entries: Entries) -> dict[tuple[Task, Pick], str]:
+        """In one exchange, as far as all goes well. A crash or a hang leaves its culprit to be found one by one."""
+        built = [(task, pick) for task, pick in entries if task.launch(pick).kernel.symbol not in self.broken]
+        candidates = [(task.layer, task.launch(pick), pick.family.error_factor(pick.config)) for task, pick in built]
+        seconds = RUN_SECONDS + sum(_run_deadline(task) - RUN_SECONDS for task, _ in built)
+        seconds += COMPILE_SECONDS * any(task.backend == OPENCL for task, _ in built)
+        try:
+            verdicts = self._call(worker, seconds, Station.verify_until_failure, candidates)
+        except WorkerError:
+            return {}
+        if any(verdicts):
+            worker.stop()
+        return dict(zip(built, verdicts, strict=False))
+
+    def _failure(self, worker: AnyWorker, task: Task, pick: Pick) -> str:
         launch = task.launch(pick)
         if launch.kernel.symbol in self.broken:
             return self.broken[launch.kernel.symbol]
@@ -195,7 +241,7 @@ class Lab:
             worker.stop()  # it may have written anywhere
         return str(failure)
 
-    def _ready(self, worker: Worker, task: Task, picks: Sequence[Pick]) -> None:
+    def _ready(self, worker: AnyWorker, task: Task, picks: Sequence[Pick]) -> None:
         """What a candidate's deadline must not pay for: its loading, and the reference."""
         self.load(worker, [task.launch(pick).kernel for pick in picks])
         self._call(worker, 60 + _run_deadline(task), Station.prepare, task.layer, task.backend)
@@ -203,6 +249,7 @@ class Lab:
     def _timed(self, task: Task, picks: Sequence[Pick], method: Callable[..., Any], *arguments: Any) -> Any:
         worker, launches = self.workers[task.worker], [task.launch(pick) for pick in picks]
         with self.clock.phase("timing"):
+            self.cool_down()
             self._ready(worker, task, picks)
             runs = 200 * len(picks) * (task.seconds if task.seconds < math.inf else _run_deadline(task))
             seconds = 3 * _run_deadline(task) + runs + COMPILE_SECONDS * (task.backend == OPENCL)

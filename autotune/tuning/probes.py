@@ -5,14 +5,11 @@ from typing import Any
 import numpy as np
 
 from autotune.backends.device import CPU, OPENCL, CpuDevice
-from autotune.backends.engine import DeviceBuffer, Engine
 from autotune.backends.kernel import Kernel, Parameter
-from autotune.backends.machine import Machine
-from autotune.backends.memory import Heap
 from autotune.backends.program import Call, Copy, Enqueue
-from autotune.backends.steps import Steps, time_interleaved
 from autotune.cache import Link
 from autotune.paths import DATA
+from autotune.tuning.rig import Rig
 
 _SUMS, _STEPS = 12, 40_000
 _SMALL, _LARGE = 16, 1 << 18  # floats: one line, and 1 MiB
@@ -26,37 +23,30 @@ def peak_kernel(cpu: CpuDevice) -> Kernel:
     return Kernel(CPU, DATA / "kernels/cpu/peak.c", constants, _RESULT)
 
 
-def peak_steps(engine: Engine, cpu: CpuDevice) -> tuple[Steps, int]:
+def peak_steps(rig: Rig) -> tuple[Any, int]:
     """The peak kernel on one core, and its floating-point operations."""
-    steps = Steps(engine, engine.pool(cpu), None, bases=1, scratch=cpu.lanes)
-    steps.bind(0, np.full(16, 0.5, np.float32))
-    steps.add(Call(peak_kernel(cpu).symbol, ((0, 0),), (), threads=1, grain=1))
-    return steps, 2 * _SUMS * _STEPS * cpu.lanes
+    cpu, memories = rig.machine.cpu, rig.constants([np.full(16, 0.5, np.float32)], False)
+    call = Call(peak_kernel(cpu).symbol, ((0, 0),), (), threads=1, grain=1)
+    return rig.steps([call], memories, scratch=cpu.lanes), 2 * _SUMS * _STEPS * cpu.lanes
 
 
-def measure_peak(engine: Engine, cpu: CpuDevice) -> float:
+def measure_peak(rig: Rig) -> float:
     """One core's floating-point operations per second, at the machine's best moment."""
-    steps, flops = peak_steps(engine, cpu)
-    return flops / float(time_interleaved(engine, [steps], [1], 20).min())
+    steps, flops = peak_steps(rig)
+    return flops / float(rig.time([steps], [1], 20).min())
 
 
-def measure_link(engine: Engine, machine: Machine) -> Link:
+def measure_link(rig: Rig) -> Link:
     """Each cost is the wall time of a batch of commands less that of one kernel, so the one wait cancels."""
-    assert machine.opencl
-    queue = engine.queue(machine.opencl)
-    host, buffer = Heap().allocate(_LARGE), DeviceBuffer(queue, _LARGE)
+    memories = [rig.place([np.zeros(_LARGE, np.float32)], on_device)[0] for on_device in (False, True)]
 
-    def plan(kernels: int, floats: int = 0, to_device: bool = True) -> Steps:
-        steps = Steps(engine, engine.pool(machine.cpu), queue, bases=1)
-        steps.bind(0, host)
-        for _ in range(kernels):
-            steps.add(Enqueue(IDLE_KERNEL.symbol, ((0, 0),), (0,), (), (1, 1, 1), (1, 1, 1), False), [buffer])
-        for _ in range(_BATCH if floats else 0):
-            steps.add(Copy((0, 0), (0, 0), (floats, 1, 0), to_device), [buffer])
-        return steps
+    def plan(kernels: int, floats: int = 0, to_device: bool = True) -> Any:
+        idle = Enqueue(IDLE_KERNEL.symbol, ((1, 0),), (0,), (), (1, 1, 1), (1, 1, 1), False)
+        copy = Copy((0, 0), (1, 0), (floats, 1, 0), to_device)
+        return rig.steps([*[idle] * kernels, *[copy] * (_BATCH if floats else 0)], memories)
 
     plans = [plan(1), plan(1 + _BATCH), *(plan(1, floats, up) for up in (True, False) for floats in (_SMALL, _LARGE))]
-    samples = 1e3 * time_interleaved(engine, plans, [1] * len(plans), 15)
+    samples = 1e3 * rig.time(plans, [1] * len(plans), 15)
     alone = float(np.median(samples[:, 0]))
     launch, up, large_up, down, large_down = np.median(samples[:, 1:] - samples[:, :1], axis=0).clip(0) / _BATCH
     costs = (up, down, large_up - up, large_down - down, launch, alone - launch)

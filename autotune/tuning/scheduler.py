@@ -120,7 +120,7 @@ class Scheduler:
         with lab.clock.phase("searching"):
             chosen: dict[Arm, int] = {}
             if backend == CPU:
-                compilers = min(lab.machine.cpu.threads, 8)
+                compilers = min(lab.compilers, 8)
                 chosen = self._choose(tasks, compilers * min(affordable, 5), total, least)
             else:
                 compilers = len(lab.workers)

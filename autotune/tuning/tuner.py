@@ -77,7 +77,7 @@ class Tuner:
         # One layer run again and again does keep its weights in the cache, and so do models that fit in it.
         is_cold = len(request.model.layer_by_layer.layers) > 1 and 4 * weights > request.machine.cpu.l2_bytes // 2
         builder = Builder(request.machine, request.sources)
-        self._lab = Lab(request.machine.core_sets()[0], builder, clock, weights * is_cold)
+        self._lab = Lab(request.machine.core_sets()[0], builder, clock, weights * is_cold, self._note)
         self._tasks: dict[str, dict[Problem, Task]] = {}
         self._notes: list[str] = []
         self._halves: Sensitivity | None = None
@@ -295,7 +295,7 @@ class Tuner:
             losses=losses(answers),
         )
         kernels = [kernel for entrant in outcome.plans.values() for kernel in entrant.plan.kernels]
-        save_binaries(request.store.path, [lab.runtime, *lab.binaries(kernels)])
+        save_binaries(request.store.path, lab.binaries(kernels))
 
     def _kept(self, planned: Planned) -> dict[str, str]:
         reasons, kept = self._halves.reasons if self._halves else {}, planned.decisions.in_fp32

@@ -87,6 +87,7 @@ class WholeModel:
 
     def _measure(self, method: Callable[..., Array], entrants: Sequence[Entrant], rounds: int, *more: float) -> Array:
         with self._lab.clock.phase("whole model"):
+            self._lab.cool_down()
             for entrant in entrants:
                 if entrant.name not in self._worker.holds and self._bind(entrant) == math.inf:
                     raise CheckError("a plan that ran once failed when run again; check the driver and free memory")

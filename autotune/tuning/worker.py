@@ -30,6 +30,12 @@ class WorkerTimeoutError(WorkerError):
     pass
 
 
+def refusal(error: Exception) -> WorkerError:
+    """Of a driver's log, the line that names the cause."""
+    lines = str(error).strip().splitlines() or ["out of memory"]
+    return WorkerError(next((line for line in lines if "error:" in line), lines[0]))
+
+
 @dataclass(frozen=True, eq=False)
 class Unit:
     """Kernels that are loaded together: a CPU library, or the source of an OpenCL program."""
@@ -85,5 +91,4 @@ class Worker:
             raise WorkerError(how) from None
         except (AutotuneError, MemoryError) as error:
             self.stop()  # after an error the driver's context may be dead
-            lines = str(error).strip().splitlines() or ["out of memory"]
-            raise WorkerError(next((line for line in lines if "error:" in line), lines[0])) from None
+            raise refusal(error) from None

@@ -174,6 +174,10 @@ AT_API void at_buffer_destroy(at_queue *queue, at_buffer *buffer);
 
 /* ---- Timing (timing.c) ---- */
 
+/* A first, rough time for each plan, and the repeats that make a sample last `sample_seconds`. It is the best of
+ * `tries`, since the earlier ones include waking the workers, or the wait for the device. */
+AT_API int at_probe_plans(at_plan *const *plans, int count, int tries, double sample_seconds, double *seconds,
+                          int *repeats);
 /* Fills seconds[round * count + i]. Each round visits every plan once, starting from a different one. A visit is one
  * warm-up run, then repeats[i] timed ones. */
 AT_API int at_time_plans(at_plan *const *plans, const int *repeats, int count, int rounds, double *seconds);

@@ -9,6 +9,20 @@ double at_now(void) {
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
 
+int at_probe_plans(at_plan *const *plans, int count, int tries, double sample_seconds, double *seconds, int *repeats) {
+    const double long_enough = 0.01, most_repeats = 1000;
+    for (int i = 0; i < count; i++) {
+        repeats[i] = 1;
+        for (int try = 0; try < tries && (!try || seconds[i] <= long_enough); try++) {
+            double taken = at_plan_time(plans[i], repeats[i]);
+            if (taken < 0) return -1;
+            if (!try || taken < seconds[i]) seconds[i] = taken;
+            repeats[i] = (int)(seconds[i] * most_repeats > sample_seconds ? sample_seconds / seconds[i] + 1 : most_repeats);
+        }
+    }
+    return 0;
+}
+
 int at_time_plans(at_plan *const *plans, const int *repeats, int count, int rounds, double *seconds) {
     for (int round = 0; round < rounds; round++)
         for (int visit = 0; visit < count; visit++) {

@@ -1,9 +1,13 @@
+import ctypes
 import os
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
 from autotune.backends.cpu_discovery import core_sets, find_cpu
+from autotune.backends.native import load_library
+from autotune.runtime.builder import Builder
 
 X86 = "vendor_id : AuthenticAMD\ncpu family : 25\nmodel : 1\nmodel name : AMD EPYC\nflags : sse2 {}\n"
 
@@ -81,3 +85,47 @@ def test_three_kinds_of_core_default_to_the_faster_two(tmp_path):
 
 def test_this_machine():
     assert 1 <= find_cpu().threads <= len(os.sched_getaffinity(0))
+
+
+class Processor(ctypes.Structure):
+    """The start of `at_processor`."""
+
+    _fields_ = (
+        *((name, ctypes.c_char * 256) for name in ("name", "chip")),
+        ("instruction_set", ctypes.c_char_p),
+        *((name, ctypes.c_long) for name in ("l1_bytes", "l2_bytes")),
+        ("threads", ctypes.c_int),
+        ("rest", ctypes.c_char * 8192),
+    )
+
+
+ARM = "processor\t: {0}\nCPU implementer\t: 0x41\nCPU part\t: {1}\n\n"
+CACHES = [(1, "Instruction", "32K"), (1, "Data", "64K"), (2, "Unified", "1M")]
+RK3588 = {
+    "proc/cpuinfo": "".join(ARM.format(core, "0xd05" if core < 4 else "0xd0b") for core in range(8)),
+    "proc/self/cgroup": "0::/a/b\n",
+    "sys/fs/cgroup/a/cpu.max": "150000 100000\n",
+    **capacities([414] * 4 + [1024] * 4),
+    **{
+        f"sys/devices/system/cpu/cpu7/cache/index{index}/{name}": f"{value}\n"
+        for index, cache in enumerate(CACHES)
+        for name, value in zip(("level", "type", "size"), cache, strict=True)
+    },
+}
+PHONE = {
+    "proc/cpuinfo": f"{ARM.format(0, '0x805')}Hardware\t: Qualcomm Technologies, Inc SM8150\n",
+    "proc/self/cgroup": "3:cpuset:/cpu\n2:cpu,cpuacct:/apps\n",
+    "sys/fs/cgroup/cpu/apps/cpu.cfs_quota_us": "100000",
+    "sys/fs/cgroup/cpu/apps/cpu.cfs_period_us": "100000",
+}
+
+
+@pytest.mark.parametrize("files", [None, {}, RK3588, PHONE], ids=["this machine", "nothing", "RK3588", "phone"])
+def test_the_runtime_identifies_a_processor_as_python_does(files, tmp_path, cpu_machine, cache):
+    root, found = Path("/") if files is None else machine_files(tmp_path, files), Processor()
+    runtime = load_library(Builder(cpu_machine, cache).runtime().content)
+    runtime.at_processor_find(str(root).rstrip("/").encode(), ctypes.byref(found))
+    cpu = find_cpu(root)
+    assert (found.name.decode(), found.chip.decode()) == (cpu.name, cpu.chip)
+    assert (found.l1_bytes, found.l2_bytes, found.threads) == (cpu.l1_bytes, cpu.l2_bytes, cpu.threads)
+    assert found.instruction_set.decode() == cpu_machine.cpu.instruction_set

@@ -12,9 +12,10 @@ from autotune.cache import Store
 from autotune.errors import InputError
 from autotune.families import default_pick
 from autotune.ops import make_problem
+from autotune.remote import board
 from autotune.runtime import plan_keys
 from autotune.runtime.planner import Model
-from autotune.tuning import api, lab
+from autotune.tuning import lab
 from autotune.tuning.budget import parse_budget
 from autotune.tuning.report import Progress
 
@@ -152,7 +153,7 @@ def test_the_set_of_cores_is_searched_stored_and_applied(cache, monkeypatch):
         pytest.skip("one core cannot pose as two kinds")
     machine = find_machine("cpu", 2)
     machine = replace(machine, cpu=replace(machine.cpu, clusters=((cores[1],), (cores[0],))))
-    for module in (api, plan_keys):
+    for module in (board, plan_keys):
         monkeypatch.setattr(module, "find_machine", lambda *_: machine)
     fields = []
 

@@ -1,0 +1,118 @@
+"""A model that runs on a remote device, for `autotune run` and `autotune bench`."""
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+from autotune.backends.bound import Bound
+from autotune.backends.device import CPU
+from autotune.backends.kernel import Kernel, unit_source
+from autotune.backends.native import DeviceError
+from autotune.cache.bundle import reading_bundle
+from autotune.errors import InputError
+from autotune.ops import Array
+from autotune.remote.board import Board, check_runs_on, reach_machine
+from autotune.remote.rig import RemoteRig
+from autotune.remote.shell import LinkLostError
+from autotune.runtime.builder import Builder
+from autotune.runtime.footprint import fit_memory, parse_size
+from autotune.runtime.knowledge import Knowledge
+from autotune.runtime.loading import bundled_model, held_entry, holds_model
+from autotune.runtime.plan import Planned
+from autotune.runtime.planner import Model, decide
+from autotune.runtime.reading import Reader
+from autotune.runtime.session import Session
+from autotune.runtime.sources import Sources
+from autotune.runtime.starting import planned_layers
+
+R = TypeVar("R")
+
+ATTEMPTS = 3
+SLOWEST = 2e7  # operations per second, below which a run counts as hung
+
+
+class RemoteSession(Session):
+    def __init__(self, planned: Planned, sources: Sources) -> None:
+        assert isinstance(planned.machine, Board)
+        network, plan = planned.network, planned.plan()
+        self.rig, self._board = RemoteRig(planned.machine), planned.machine
+        self._builder = Builder(planned.machine, sources)
+        self._seconds = 60 + sum(3 + (layer.problem.flops + layer.problem.bytes) / SLOWEST for layer in network.layers)
+        self.load(plan.kernels)
+        self._plan = self.rig.bind(plan, network.constants)
+        self.call(lambda: self._plan.steps)
+        notes = [*self._board.notes, *network.notes]
+        super().__init__(cast(Bound, self._plan), planned_layers(planned), network.types, notes)
+
+    def load(self, kernels: Sequence[Kernel]) -> None:
+        for binary in self._builder.cpu_binaries([kernel for kernel in kernels if kernel.backend == CPU]):
+            self.rig.offer(binary.content, binary.symbols, on_device=False)
+        if device := self._board.opencl:
+            missing = {kernel.symbol: kernel for kernel in kernels if kernel.backend != CPU}
+            for binary in self._builder.stored(device, missing):
+                self.rig.offer(binary.code, binary.symbols, on_device=True)
+                missing = {symbol: kernel for symbol, kernel in missing.items() if symbol not in binary.symbols}
+            if missing:
+                self.rig.offer(unit_source(missing.values()), list(missing), on_device=True)
+
+    def call(self, function: Callable[[], R]) -> R:
+        """Within a deadline, and again if the link drops."""
+        address = self._board.connection.address
+        for _ in range(ATTEMPTS):
+            self.rig.channel.seconds_left = self._seconds
+            try:
+                with suppress(LinkLostError):
+                    result = function()
+                    self.rig.channel.flush()
+                    return result
+            except DeviceError as error:
+                cause = str(error).partition("\n")[0]
+                raise DeviceError(f"the model failed on {address} ({cause}); tune it again on that device") from None
+            self.rig.restart()
+        raise InputError(f"the link to {address} keeps dropping; check the cable or the network")
+
+    def run(self, inputs: Any) -> dict[str, Array]:
+        run = super().run
+        return self.call(lambda: run(inputs))
+
+    def times(self, seconds: float) -> list[float]:
+        """Of runs on the last inputs for about this long, by the device's clock, so without the link."""
+        first = self.call(lambda: self._plan.times(2)).min()
+        runs = min(math.ceil(seconds / max(first, 1e-6)), 10_000)
+        return list(self.call(lambda: self._plan.times(runs)))
+
+
+def load_remote(
+    model: str,
+    device: str | Board,
+    *,
+    threads: int | None = None,
+    placement: str = "auto",
+    precision: str = "fp32",
+    input_shapes: Any = None,
+    outputs: Sequence[str] = (),
+    cache: str | None = None,
+    overlay: str | None = None,
+    binaries: bool = True,
+    shipped: bool = True,
+    max_memory: str | None = None,
+) -> RemoteSession:
+    """`autotune.load`, for the first of the sizes."""
+    sources = Sources.of(model if holds_model(model) else cache, overlay, binaries)
+    read = _read(model, sources.cache, input_shapes, outputs)
+    knowledge = Knowledge(sources.read(), shipped)
+    machine = device if isinstance(device, Board) else reach_machine(device, threads, placement)
+    check_runs_on(read, machine)
+    planned = decide(read, machine.in_precision(precision), placement, knowledge)
+    return RemoteSession(fit_memory(planned, parse_size(max_memory), knowledge) if max_memory else planned, sources)
+
+
+def _read(model: str, cache: Path, input_shapes: Any, outputs: Sequence[str]) -> Model:
+    if not holds_model(model):
+        return Reader(model, outputs=outputs).sizes(input_shapes)[0]
+    if outputs:
+        raise InputError(f"{model} is a bundle, whose outputs are fixed; give --outputs to `autotune cache export`")
+    with reading_bundle(cache) as bundle:
+        return bundled_model(bundle, held_entry(bundle, input_shapes))

@@ -1,0 +1,62 @@
+"""A worker whose station stays in this process, and whose kernels run in a worker of a remote device's runner."""
+
+from collections.abc import Callable
+from typing import Concatenate
+
+from autotune.backends.machine import Machine
+from autotune.backends.native import DeviceError
+from autotune.remote.board import Board
+from autotune.remote.channel import RunnerTimeoutError
+from autotune.remote.rig import RemoteRig
+from autotune.remote.shell import LinkLostError
+from autotune.tuning.station import Station
+from autotune.tuning.worker import P, R, WorkerError, WorkerTimeoutError, refusal
+
+ATTEMPTS = 4
+
+
+class RemoteWorker:
+    """Like a Worker, it starts anew after each failure. After a dropped link it goes on with all that it held."""
+
+    def __init__(self, board: Board, number: int, cold_floats: int) -> None:
+        self.machine: Machine = board
+        self._number, self._cold_floats = number, cold_floats
+        self._running: tuple[RemoteRig, Station] | None = None
+        self.holds: set[object] = set()
+
+    def start(self) -> None:
+        if not self._running:
+            assert isinstance(self.machine, Board)
+            rig = RemoteRig(self.machine, self._number)
+            self._running = rig, Station(rig, self._cold_floats)
+
+    def call(
+        self, seconds: float, method: Callable[Concatenate[Station, P], R], *args: P.args, **kwargs: P.kwargs
+    ) -> R:
+        self.start()
+        assert self._running
+        rig, station = self._running
+        for _ in range(ATTEMPTS):
+            rig.channel.seconds_left = seconds
+            try:
+                result = method(station, *args, **kwargs)
+                rig.channel.flush()
+                return result
+            except LinkLostError:
+                station.forget_benches()
+                rig.restart()
+            except DeviceError as error:
+                self.stop()
+                raise WorkerTimeoutError(error) if isinstance(error, RunnerTimeoutError) else refusal(error) from None
+        self.stop()
+        raise WorkerError(f"the device went down or lost its link each of the {ATTEMPTS} times that this ran")
+
+    def use_cores(self, machine: Machine) -> None:
+        if machine != self.machine and self._running:
+            self._running[1].use_cores(machine)
+        self.machine = machine
+
+    def stop(self) -> None:
+        if running := self._running:
+            self._running, self.holds = None, set()
+            running[0].channel.close()

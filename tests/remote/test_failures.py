@@ -1,0 +1,204 @@
+"""Candidates that misbehave, links that drop, hosts that die, and devices that throttle."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+from boards import Phone, Sshd, wait_for
+from networks import small_network
+from planted import FAULTS, plant_faulty
+
+import autotune
+from autotune.cache import Store
+from autotune.errors import InputError
+from autotune.families import default_pick
+from autotune.ops import make_problem
+from autotune.remote import link, shell
+from autotune.remote.board import reach_machine
+from autotune.remote.memory import few_valued, read
+from autotune.remote.rig import RemoteRig
+from autotune.tuning import lab, thermostat
+from autotune.tuning.budget import Clock
+from autotune.tuning.report import Progress
+from autotune.tuning.station import Station
+
+
+class Saboteur(Progress):
+    """Does the next of its deeds each time that the tune has saved new trials."""
+
+    def __init__(self, *deeds):
+        self.deeds, self.notes, self._trials = list(deeds), [], 0
+
+    def note(self, message):
+        self.notes.append(message)
+
+    def update(self, stage, elapsed, allowed, trials):
+        if self.deeds and (trials > self._trials or "whole" in stage):
+            self.deeds.pop(0)()
+        self._trials = trials
+
+
+def tune(device, cache, budget, progress=None, model=None):
+    return autotune.tune(model or small_network(), device, budget, cache, placement="cpu", progress=progress)
+
+
+def test_each_faulty_candidate_is_blamed_and_the_tune_goes_on(attach, cache, tmp_path, monkeypatch, cpu_machine):
+    plant_faulty(monkeypatch, tmp_path, "cpu", FAULTS)
+    monkeypatch.setattr(lab, "RUN_SECONDS", 0.5)
+    default_pick.cache_clear()
+    report = tune(attach().name, cache, 60, model=make_problem("relu", (64, 256)))
+    default_pick.cache_clear()
+    (trials,) = Store(cache).trials(cpu_machine.cpu.key, cpu_machine.cpu.core_set).values()
+    failures = {trial.family: trial.failure for trial in trials if trial.failure}
+    expected = {"wrong": "wrong values", "lazy": "not written", "overrun": "out of bounds", "underrun": "out of bounds"}
+    expected |= {"crash": "SIGSEGV", "exit": "status 7", "hang": "hung", "typo": "compiler failed"}
+    assert failures.keys() == expected.keys()
+    assert all(words in failures[fault] for fault, words in expected.items())
+    assert report.max_error < 1e-6
+
+
+def test_a_link_that_drops_or_falls_silent_and_a_killed_runner_cost_no_candidate(relay, cache, monkeypatch):
+    monkeypatch.setattr(shell, "SILENT_SECONDS", 3)
+    progress = Saboteur(relay.cut, lambda: os.kill(relay.board.processes()[-2], signal.SIGKILL), relay.mute)
+    report = tune(relay.name, cache, 12, progress)
+    assert (progress.deeds, relay.connections) == ([], 4)
+    assert (report.failed, report.max_error < 1e-5) == (0, True)
+    assert any("connecting again" in note for note in progress.notes)
+
+
+def test_whole_plans_outlive_a_dropped_link(relay, cache, monkeypatch):
+    original, cuts = Station.time_plans, [relay.cut]
+
+    def time_plans(*arguments):
+        while cuts:
+            cuts.pop()()
+        return original(*arguments)
+
+    monkeypatch.setattr(Station, "time_plans", time_plans)
+    assert tune(relay.name, cache, 0.1).latency_ms["tuned"] > 0
+    assert relay.connections == 2
+
+
+def test_a_link_that_stays_down_ends_in_one_line_and_the_same_tune_resumes(relay, cache, monkeypatch):
+    monkeypatch.setattr(link, "RECONNECT_SECONDS", 1)
+    with pytest.raises(InputError, match=r"link dropped.*the same command resumes"):
+        tune(relay.name, cache, 6, Saboteur(relay.close))
+    assert len(Store(cache).read().records) == 4
+    assert tune(relay.board.name, cache, 6, progress := Saboteur()).max_error < 1e-5
+    assert any("going on from" in note for note in progress.notes)
+
+
+@pytest.mark.parametrize(("kind", "ending"), [(Sshd, signal.SIGINT), (Sshd, signal.SIGKILL), (Phone, signal.SIGKILL)])
+def test_the_device_is_left_clean_however_the_host_ends(kind, ending, attach, model, cache):
+    device = attach(kind)
+    options = ["--model", model, "--cache", cache, "--device", f"{device.name}#cpu"]
+    command = [sys.executable, "-m", "autotune", "tune", *options]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True) as host:
+        try:
+            wait_for(lambda: cache.exists() and Store(cache).read().records and device.processes(), 120)
+        finally:
+            os.killpg(host.pid, ending)
+        assert "Traceback" not in host.communicate()[1]
+    assert host.returncode == (130 if ending == signal.SIGINT else -ending)
+    assert wait_for(device.is_clean, 5)
+
+
+def test_what_a_loss_of_power_left_is_removed_and_nothing_else(attach, call):
+    board = attach()
+    with subprocess.Popen(["true"]) as ended:
+        (board.temporary / f"autotune-runner-{ended.pid}/pocl").mkdir(parents=True)
+    others = [board.temporary / f"autotune-runner-{name}" for name in ("notes", os.getpid())]
+    for other in others:
+        other.touch()
+    call("devices", "--device", board.name)
+    wait_for(lambda: set(board.temporary.iterdir()) == set(others))
+    for other in others:
+        other.unlink()
+
+
+def test_plans_are_paced_by_the_devices_clock(attach, cache):
+    report = autotune.tune(small_network(), attach().name, 0.1, cache, placement="cpu", interval="50ms")
+    assert report.latency_ms["tuned"] > 0
+    assert report.phases["whole model"] > 4 * 0.05
+
+
+def test_little_crosses_the_link(relay, cache):
+    """Weights go as bytes, expected values once, and results never."""
+    problem = make_problem("conv2d", (1, 64, 56, 56), out_channels=64, kernel=1)
+    report = tune(relay.name, cache, 5, model=problem)
+    assert report.trials >= 8
+    assert relay.bytes < 4 * 64 * 56 * 56 * (report.trials / 4 + 10)
+
+
+def test_values_arrive_unchanged_in_each_encoding(attach):
+    rig, noise = RemoteRig(reach_machine(attach().name, None, "cpu")), np.random.default_rng(0).random(5000, "f4")
+    few = few_valued(noise, (0,))
+    assert 200 < len(set(few)) < 256
+    arrays = [noise, np.concatenate([few, np.zeros(9, "f4")]), np.full(3 << 20, 0.5, "f4"), noise[:3]]
+    sent = rig.channel.link.shell.bytes_moved
+    memories = rig.place(arrays, False)
+    rig.channel.flush()
+    assert rig.channel.link.shell.bytes_moved - sent < 5 * len(noise) + 2000
+    assert all(np.array_equal(read(rig.channel, memory)(), a) for memory, a in zip(memories, arrays, strict=True))
+    assert rig.constants([noise], False) == rig.constants([noise.copy()], False)
+
+
+class Timeline(Clock):
+    """A clock that only naps and readings move."""
+
+    elapsed = 0.0
+
+    def __init__(self, monkeypatch, speed_at):
+        super().__init__(time.monotonic())
+        self.allowed, self.naps, self.notes = 1000, 0, []
+        monkeypatch.setattr(thermostat.time, "sleep", self.nap)
+        self.thermostat = thermostat.Thermostat(lambda: self.read(speed_at), self, self.notes.append)
+
+    def nap(self, seconds):
+        self.elapsed, self.naps = self.elapsed + seconds, self.naps + seconds
+
+    def read(self, speed_at):
+        self.elapsed += 0.01
+        return speed_at(self.elapsed)
+
+    def work_until(self, end):
+        while self.elapsed < end:
+            self.thermostat.wait(1000)
+            self.elapsed += 0.3
+
+
+@pytest.mark.parametrize(
+    ("speed_at", "least", "most", "notes"),
+    [
+        (lambda t: 50 if 10 < t < 20 else 100, 6, 10, 1),
+        (lambda t: 50 if t > 10 else 100, 20, 30, 2),
+        (lambda t: 30 if t % 0.08 < 0.04 else 100, 0, 0, 0),
+        (lambda t: 85 if t > 10 else 100, 0, 0, 0),
+    ],
+    ids=["recovers", "stays slow", "spikes", "slightly slower"],
+)
+def test_pauses_follow_the_reference_kernel(speed_at, least, most, notes, monkeypatch):
+    timeline = Timeline(monkeypatch, speed_at)
+    timeline.work_until(200)
+    assert least <= timeline.naps <= most
+    assert len(timeline.notes) == notes
+
+
+def test_a_tune_pauses_while_the_device_throttles(attach, cache, monkeypatch):
+    readings, real = [], Station.peak
+
+    def peak(station):
+        readings.append(real(station))
+        return 1e12 if len(readings) < 4 else 1e11
+
+    for name, value in (("CHECK_SECONDS", 0), ("WARM_SECONDS", 0), ("FIRST_READINGS", 1), ("NAP_SECONDS", 0.05)):
+        monkeypatch.setattr(thermostat, name, value)
+    monkeypatch.setattr(Station, "peak", peak)
+    report = tune(attach().name, cache, 5)
+    assert report.phases["cooling"] >= 0.05
+    assert any("throttling" in note for note in report.notes)
+    assert min(readings) > 0

@@ -1,0 +1,153 @@
+"""From an ONNX file to a library, on each kind of device."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from boards import Phone, Sshd
+from libraries import QEMU, build, export, require, require_emulation, run_example
+from networks import Net, small_network, worst_error
+
+import autotune
+from autotune.backends import compiler
+from autotune.cache import Store
+from autotune.remote.address import Address
+from autotune.remote.runner import Build, runner_program
+
+GRAPH = small_network()
+
+
+def assert_runs_there(call, device, model, cache, *options, tolerance=1e-5):
+    inputs, folder = GRAPH.random_inputs(1), cache.parent
+    np.savez(folder / "in.npz", **inputs)
+    files = ["--input", folder / "in.npz", "--output", folder / "out.npz"]
+    report = call("run", "--model", model, "--device", device, "--cache", cache, *files, *options)
+    assert worst_error(dict(np.load(folder / "out.npz")), GRAPH.reference(inputs)) < tolerance
+    assert report["origins"].keys() == {"exact"}
+    assert report["latency_ms"] > 0
+    return report
+
+
+def test_over_ssh_on_the_cpu_and_opencl(attach, call, model, cache, tmp_path, opencl_machine):
+    board = attach()
+    here, there = call("devices")["devices"], call("devices", "--device", board.name)["devices"]
+    assert [row["device"] for row in there] == [f"{board.name}#cpu", f"{board.name}#opencl:0"]
+    assert [row | {"device": ""} for row in there] == [row | {"device": ""} for row in here[:2]]
+
+    tune = ["tune", "--model", model, "--device", board.name, "--cache", cache, "--budget", "8s"]
+    report = call(*tune)
+    assert board.is_clean()
+    assert report["latency_ms"].keys() == {"tuned", "untuned", "cpu", "opencl"}
+    assert (report["failed"], report["max_error"] < 1e-5, report["trials"] >= 8) == (0, True, True)
+    assert call(*tune)["trials"] == 0
+    assert assert_runs_there(call, board.name, model, cache, "--placement", "opencl")["backends"] == {"opencl": 4}
+    assert assert_runs_there(call, f"{board.name}#cpu", model, cache)["backends"] == {"cpu": 4}
+    (result,) = call("bench", "--model", model, "--device", board.name, "--cache", cache, "--rounds", 2)["results"]
+    assert (result["status"], result["ms"] > 0) == ("ok", True)
+
+    # The board is this machine, so the cache must serve it like one that was tuned here.
+    assert {layer.origin for layer in autotune.load(model, cache, device="opencl").layers} == {"exact"}
+    library = export(model, tmp_path / "out", cache, "--device", board.name)
+    assert "; tuned here" in run_example([build(library) / "example"], GRAPH, tmp_path)
+
+
+def test_fp16_is_verified_on_the_device(attach, call, model, cache, opencl_machine):
+    board, options = attach(), ["--precision", "fp16", "--placement", "opencl"]
+    report = call("tune", "--model", model, "--device", board.name, "--cache", cache, "--budget", "1s", *options)
+    assert (report["failed"], 1e-5 < report["max_error"] < 1e-2) == (0, True)
+    assert_runs_there(call, board.name, model, cache, *options, tolerance=1e-2)
+
+
+def test_the_dynamic_aarch64_runner_under_qemu(attach, call, model, cache, tmp_path):
+    require_emulation()
+    board = attach(Sshd, {"uname": "echo aarch64"}, AUTOTUNE_LAUNCHER=" ".join(QEMU))
+    report = call("tune", "--model", model, "--device", board.name, "--cache", cache, "--budget", "8s")
+    assert (report["failed"], report["max_error"] < 1e-5, report["trials"] >= 4) == (0, True, True)
+    (described,) = Store(cache).read().devices.values()
+    assert (described["instruction_set"], described["target"]) == ("neon", "aarch64-linux-gnu")
+    library = export(model, tmp_path / "out", cache, "--target", "aarch64-linux-gnu")
+    assert "; tuned here; neon" in run_example([*QEMU, library / "aarch64-linux-gnu/example"], GRAPH, tmp_path)
+
+    runner = runner_program(Build.choose(Address.parse(board.name), "aarch64", "glibc 2.17"))
+    assert b"ld-linux-aarch64.so.1" in runner
+    assert set(re.findall(rb"GLIBC_(2\.\d+)", runner)) == {b"2.17"}
+
+
+def test_a_phone_without_the_ndk_tunes_its_cpu_and_says_what_is_missing(attach, call, model, cache, tmp_path):
+    require_emulation()
+    phone = attach(Phone, {"uname": "echo aarch64"}, {"AUTOTUNE_LAUNCHER": "qemu-aarch64"})
+    report = call("tune", "--model", model, "--device", phone.name, "--cache", cache, "--budget", "4s")
+    assert phone.is_clean()
+    assert "ANDROID_NDK_HOME" in report["notes"][0]
+    assert (report["latency_ms"].keys(), report["max_error"] < 1e-5) == ({"tuned", "untuned", "cpu"}, True)
+    assert_runs_there(call, "adb://", model, cache)
+    assert "NDK is missing" in call("run", "--model", model, "--device", f"{phone.name}#opencl", status=2)
+    library = export(model, tmp_path / "out", cache, "--target", "aarch64-linux-musl")
+    assert "; tuned here; neon" in run_example(
+        ["qemu-aarch64", library / "aarch64-linux-musl/example"], GRAPH, tmp_path
+    )
+
+
+def test_a_board_without_the_c_library_gets_the_static_runner(attach, call):
+    require_emulation()
+    if Path("/lib/ld-linux-aarch64.so.1").exists():
+        pytest.skip("this machine has the library")
+    found = call("devices", "--device", attach(Sshd, {"uname": "echo aarch64"}, AUTOTUNE_LAUNCHER="qemu-aarch64").name)
+    assert found["devices"][0]["summary"].startswith("neon")
+    assert "cannot start a program for aarch64-linux-gnu" in found["said"]
+
+
+def test_with_an_ndk_the_runner_reaches_opencl(attach, call, tmp_path, monkeypatch, opencl_machine):
+    """This NDK's clang is the machine's compiler, so it shows only that the NDK is found and used."""
+    clang = tmp_path / "sdk/ndk/27.0.1/toolchains/llvm/prebuilt/linux-x86_64/bin/clang"
+    clang.parent.mkdir(parents=True)
+    clang.write_text('#!/bin/sh\ncase $1 in --target=*-linux-android24) shift; exec cc "$@";; esac\nexit 1\n')
+    clang.chmod(0o755)
+    monkeypatch.undo()
+    for name in compiler.NDK_VARIABLES:
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("ANDROID_HOME", str(tmp_path / "sdk"))
+    found = call("devices", "--device", attach(Phone).name)["devices"]
+    assert [row["key"] for row in found] == [device.key for device in opencl_machine.devices.values()]
+
+
+def test_a_driver_in_an_unusual_place(attach, call, tmp_path, opencl_machine):
+    loaded = Path("/proc/self/maps").read_text()
+    (library := tmp_path / "lib #1 $(Mali)?.so").symlink_to(re.findall(r"/\S*libOpenCL\S*", loaded)[0])
+    board = attach()
+    assert call("devices", "--device", board.name, "--opencl-library", library)["devices"][1]["backend"] == "opencl"
+    assert "absent.so" in call("devices", "--device", board.name, "--opencl-library", tmp_path / "absent.so", status=2)
+
+
+def test_the_set_of_cores_is_searched_stored_and_served(attach, call, cache, tmp_path, cpu_machine):
+    require("strace")
+    if cpu_machine.cpu.threads < 2:
+        pytest.skip("it needs two cores")
+    big, shim, net, model = max(os.sched_getaffinity(0)), tmp_path / "shim.so", Net(), tmp_path / "tiny.onnx"
+    source = Path(__file__).with_name("big_and_little.c")
+    subprocess.run(["cc", "-shared", "-fPIC", f'-DBIG="cpu{big}"', source, "-o", shim, "-ldl"], check=True)
+    board = attach(
+        Sshd,
+        AUTOTUNE_LAUNCHER=f"strace -f -qq -e signal=none -o {tmp_path}/calls -e sched_setaffinity -E LD_PRELOAD={shim}",
+    )
+    autotune.save_onnx(net.done(net.add("relu", net.input("x", (1, 8)))), model)  # too small to gain from more cores
+    call("tune", "--model", model, "--device", f"{board.name}#cpu", "--cache", cache, "--budget", "30s")
+    (plan,) = Store(cache).read().plans.values()
+    assert plan.cores.startswith(f"1@{big}") or plan.cores.startswith(f"{cpu_machine.cpu.threads}@")
+    assert f"[{big}]" in (tmp_path / "calls").read_text()
+
+    cores = plan.cores.partition("@")[2].replace(",", " ")
+    call("run", "--model", model, "--device", f"{board.name}#cpu", "--cache", cache)
+    assert f"[{cores}]" in (tmp_path / "calls").read_text().splitlines()[0]
+    example = build(export(model, tmp_path / "out", cache)) / "example"
+    traced = subprocess.run(["strace", "-e", "sched_setaffinity", example], capture_output=True, text=True, check=True)
+    assert f"[{cores}]" in traced.stderr.splitlines()[0]
+
+
+def test_an_application_imports_no_remote_code():
+    code = "import sys, autotune; autotune.picker.choose('matmul', (4, 4, 4)); print('autotune.remote' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
