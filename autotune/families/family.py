@@ -1,7 +1,7 @@
 """What a family is: one algorithm on one backend, in three files with one stem."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -126,10 +126,10 @@ class Pick:
         family = self.family
         return family.describe(Call(family.file, family.space, self.config, layer, device, open_sizes), device)
 
-    def relaunched(self, problem: Problem, device: Device) -> "Pick | None":
-        """The same kernel, with the work shared out as suits this problem on this device."""
+    def relaunched(self, problem: Problem, device: Device, also: Iterable[str] = ()) -> "Pick | None":
+        """The same kernel, with the work shared out as suits this problem on this device. `also` may change too."""
         space, config = self.family.space, self.config
-        fixed = {name: (config[name],) for name in space.parameters.keys() & config.keys() - _SHARING}
+        fixed = {name: (config[name],) for name in space.parameters.keys() & config.keys() - {*_SHARING, *also}}
         compiled, launched = (
             {k: fixed.get(k, v) for k, v in part.items()} for part in (space.compiled, space.launched)
         )

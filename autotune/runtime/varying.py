@@ -5,12 +5,14 @@ of that is a small program. Sizes share their packed weights and one arena, and 
 """
 
 import hashlib
+import math
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import pairwise, product
 from typing import Any
 
 import numpy as np
@@ -23,41 +25,59 @@ from autotune.backends.program import Handoff, Program
 from autotune.errors import InputError
 from autotune.families import Packed
 from autotune.graph.layers import Network
+from autotune.graph.outline import from_outline, to_outline
 from autotune.ops import Array, Shape
 from autotune.runtime.binding import flatten
 from autotune.runtime.builder import Builder
 from autotune.runtime.open_plans import OpenPlanner
 from autotune.runtime.plan import Planned
 from autotune.runtime.planner import Model
-from autotune.runtime.session import Finish, Shapes, open_axes
+from autotune.runtime.session import Finish, Shapes
 from autotune.runtime.sources import Sources
 from autotune.runtime.starting import built
 
 KEPT_BYTES = 48 << 20  # of programs, and of the constants that only one size reads
 KEPT_BOUND = 4
+PROBES = 8
 KEPT_WITH_FALLBACK = 8  # each holds sessions of the other framework
 STEP_BYTES = 1000
 
 _Size = tuple[Shape, ...]
 
 
-def between(sizes: Sequence[Shapes]) -> list[Shapes]:
-    """Sizes next to the given ones, which show the dimensions that round numbers hide."""
-    axes, middle = open_axes(sizes, {}), sizes[len(sizes) // 2]
-    return [
-        {name: tuple(size + step * (a in axes[name]) for a, size in enumerate(shape)) for name, shape in middle.items()}
-        for step in (1, 2)
-    ]
+def _between(sizes: Sequence[Shapes], read: Callable[[Shapes], Model]) -> Iterator[Model]:
+    """The model at sizes between the given ones, most of them odd: round numbers hide what else can change."""
+    ordered = sorted(sizes, key=lambda shapes: sum(map(math.prod, shapes.values())))
+    turns = -(-PROBES // (len(ordered) - 1))
+    seen = {tuple(shapes.values()) for shapes in sizes}
+    for (low, high), turn in list(product(pairwise(ordered), range(turns)))[:: 1 + len(ordered) // (PROBES + 1)]:
+        for multiple in (1, 32):  # a network that halves its input may take no other
+            share = (turn + 1) / (turns + 1)
+            shapes = {
+                name: tuple(_mixed(a, b, share, multiple) for a, b in zip(low[name], high[name], strict=True))
+                for name in low
+            }
+            with suppress(InputError):
+                if tuple(shapes.values()) not in seen:
+                    seen.add(tuple(shapes.values()))
+                    yield read(shapes)
+                break
+
+
+def _mixed(low: int, high: int, share: float, multiple: int) -> int:
+    return low if low == high else max(round(low * (high / low) ** share / multiple), 1) * multiple
 
 
 def open_forms(
     anchors: Sequence[Planned], models: Sequence[Model], read: Callable[[Shapes], Model]
 ) -> tuple[OpenPlanner, list[Planned]]:
-    planner, probes = OpenPlanner(anchors), list(models)
-    for shapes in between([model.graph.input_shapes for model in models]) if len(models) > 1 else ():
-        with suppress(InputError):  # the model takes only some sizes
-            probes.append(read(shapes))
+    planner, sizes = OpenPlanner(anchors), [model.graph.input_shapes for model in models]
+    probes = [*models, *map(_without_weights, _between(sizes, read) if len(models) > 1 else ())]
     return planner, planner.all_forms(probes)
+
+
+def _without_weights(model: Model) -> Model:
+    return Model(from_outline(to_outline(model.graph)), simplified=True)
 
 
 @dataclass(frozen=True)
