@@ -28,6 +28,7 @@ def _count(number: int, noun: str) -> str:
 @click.command()
 @click.option("--output", required=True, metavar="FILE", help="A bundle; or the text form, for .tsv, .txt or -.")
 @options.models(required=False, help="Only what this model needs. Repeat it for several.")
+@options.weights
 @options.input_shapes
 @options.outputs
 @no_binaries

@@ -12,9 +12,26 @@ if TYPE_CHECKING:
 
 
 def model(required: bool = True) -> Callable[[Any], Any]:
-    return click.option(
-        "--model", required=required, metavar="NAME|FILE", help="A zoo model, or an ONNX, ncnn or TNN file."
-    )
+    help = "A zoo model; an ONNX, ncnn, TNN or .pt2 file; or package.module:function, which makes a torch module."
+    return lambda command: click.option("--model", required=required, metavar="NAME|FILE", help=help)(weights(command))
+
+
+def weights(command: Callable[..., Any]) -> Any:
+    """Adds --weights, which reaches the command as part of its model."""
+
+    @functools.wraps(command)
+    def with_weights(checkpoint: str | None, **given: Any) -> Any:
+        if checkpoint is not None:
+            from autotune.models.torch_model import with_torch_options
+
+            if "models" in given:
+                given["models"] = [with_torch_options(name, None, checkpoint) for name in given["models"] or [None]]
+            else:
+                given["model"] = with_torch_options(given["model"], None, checkpoint)
+        return command(**given)
+
+    help = "For a torch model: safetensors, or a weights-only checkpoint."
+    return click.option("--weights", "checkpoint", metavar="FILE", help=help)(with_weights)
 
 
 def models(required: bool = True, help: str = "Repeat it for several.") -> Callable[[Any], Any]:

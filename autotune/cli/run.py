@@ -52,7 +52,7 @@ def run(
     from autotune.reports.tables import milliseconds, table
     from autotune.runtime.loading import load
 
-    for kept in (Path(model), cache_path(settings["cache"])) if output and Path(output).exists() else ():
+    for kept in (Path(str(model)), cache_path(settings["cache"])) if output and Path(output).exists() else ():
         if kept.exists() and kept.samefile(output or ""):
             raise InputError(f"--output would overwrite {kept}; name an .npz file")
     given = read_inputs(files)

@@ -12,6 +12,7 @@ from autotune.models.files import check_file
 from autotune.models.formats import format_of
 from autotune.models.ranges import several_sizes
 from autotune.models.sizes import InputShapes, resolve_shapes
+from autotune.models.torch_model import TorchModel, is_factory, is_torch_object, require_torch
 from autotune.ops import format_shape
 
 __all__ = ["ZOO", "InputShapes", "read_model", "save_onnx"]
@@ -43,8 +44,14 @@ def _read(model: str | os.PathLike[str] | Graph, input_shapes: InputShapes | Non
                 built = format_shape(model.shapes[name])
                 raise InputError(f"input {name!r} of this graph is fixed at {built}; build the graph at the new size")
         return model
+    if isinstance(model, TorchModel):
+        return _read_torch(model, input_shapes)
+    if is_torch_object(model) or is_factory(model):
+        return _read_torch(TorchModel(model), input_shapes)
     if not isinstance(model, str | os.PathLike):
-        raise InputError(f"a model cannot be a {type(model).__name__}; give a zoo name, a file's path or a Graph")
+        raise InputError(
+            f"a model cannot be a {type(model).__name__}; give a zoo name, a file's path, a torch module or a Graph"
+        )
     if isinstance(model, str):
         if model in ZOO:
             return zoo.build(model, input_shapes)
@@ -53,6 +60,8 @@ def _read(model: str | os.PathLike[str] | Graph, input_shapes: InputShapes | Non
     path = Path(model)
     check_file(path)
     match format_of(path):
+        case "torch":
+            return _read_torch(TorchModel(path), input_shapes)
         case "ncnn":
             from autotune.models.ncnn.reader import read_ncnn
 
@@ -65,6 +74,13 @@ def _read(model: str | os.PathLike[str] | Graph, input_shapes: InputShapes | Non
     from autotune.models.onnx.reader import read_onnx
 
     return read_onnx(path, input_shapes, outputs)
+
+
+def _read_torch(model: TorchModel, input_shapes: InputShapes | None) -> Graph:
+    require_torch(repr(str(model)))
+    from autotune.models.pytorch.reader import read_torch
+
+    return read_torch(model, input_shapes)
 
 
 def save_onnx(model: str | Graph, path: str | os.PathLike[str]) -> None:

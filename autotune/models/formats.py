@@ -11,19 +11,29 @@ TNN_VERSIONS = {4206624770: 1, 4206624772: 2}
 """By magic number."""
 
 _STARTS = {"ncnn": re.compile(rf"\s*{NCNN_MAGIC}\s"), "tnn": re.compile(r'[\s"]*(\d+\s+){3}42066247\d\d\b')}
-_SUFFIXES = {".param": "ncnn", ".tnnproto": "tnn"}
+_SUFFIXES = {".param": "ncnn", ".tnnproto": "tnn", ".pt2": "torch"}
 _WEIGHTS = {".bin": ("ncnn", ".param"), ".tnnmodel": ("TNN", ".tnnproto")}
+_ZIP_START = b"PK\x03\x04"
+_CHECKPOINTS = (".pt", ".pth", ".ckpt", ".safetensors")
 _ONNX_START = b"\x08"  # the key of a model's first field
 
 
 def format_of(path: Path) -> str:
-    """One of "ncnn", "tnn" and "onnx". A file of weights is refused, with the name of the file to give."""
+    """One of "ncnn", "tnn", "torch" and "onnx". A file of weights is refused, with the name of the file to give."""
     with path.open("rb") as file:
         start = file.read(4096)
     text, suffix, magic = decode(start), path.suffix.lower(), int.from_bytes(start[:4], "little")
     for name, pattern in _STARTS.items():
         if pattern.match(text):
             return name
+    if start.startswith(_ZIP_START) and suffix != ".onnx" and (b"/data.pkl" not in start[:300] or suffix == ".pt2"):
+        return "torch"
+    is_pickle = start.startswith(_ZIP_START) and b"/data.pkl" in start[:300]
+    if is_pickle or start[8:10] == b'{"' or (suffix in _CHECKPOINTS and not start.startswith(_ONNX_START)):
+        raise InputError(
+            f"{str(path)!r} is a PyTorch checkpoint, which is never unpickled here; give it as --weights with "
+            "--model package.module:function, or convert the model to .pt2 with torch.export.save"
+        )
     if magic == NCNN_MAGIC:
         raise InputError(f"{str(path)!r} is a binary ncnn graph; give the text .param that ncnn2mem made it from")
     if magic in TNN_VERSIONS:

@@ -26,6 +26,7 @@ class Subgraph:
 class Head:
     """The end of a model that no plan can hold, such as a list of detections whose length depends on the data."""
 
+    framework: str
     outputs: tuple[str, ...]
     """The names of all the outputs that the application sees."""
 

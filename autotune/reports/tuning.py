@@ -39,6 +39,14 @@ def _end_to_end(report: Report) -> str:
     return table([f"End to end{pace}", "ms", "Speed-up"], rows, right=(1, 2))
 
 
+def _left_to_others(report: Report) -> str:
+    rows = [
+        [", ".join(row["operators"]), row["framework"], row["layers"], milliseconds(row["ms"]), f"{row['share']:.1%}"]
+        for row in report.fallback
+    ]
+    return table(["No kernel for", "Runs in", "Layers", "ms", "Share of the time"], rows, right=(2, 3, 4))
+
+
 def _effort(report: Report) -> str:
     if not report.trials:
         return f"No trials were needed for these {report.problems} problems."
@@ -59,6 +67,8 @@ def summary(report: Report) -> str:
     devices = " and ".join(f"{name} ({_NAMES[backend]})" for backend, name in report.devices.items())
     closing = f"Relative error against float64: {report.max_error:.1e}.\n{_effort(report)}\nCache: {report.cache}"
     parts = [printable(f"{report.model} on {devices}"), _by_operator(report), _end_to_end(report)]
+    if report.fallback:
+        parts.append(_left_to_others(report))
     if report.precision == "fp16":
         kept = table(["Stays in fp32", "Because"], report.kept_in_fp32.items())
         parts.append(kept if report.kept_in_fp32 else "On OpenCL, every layer meets the tolerance in fp16.")

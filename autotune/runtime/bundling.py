@@ -63,7 +63,9 @@ def _between_sizes(models: Sequence[Model], found: Sequence[tuple[ModelKey, Mode
 def refuse_fallback(model: Model, refusal: str) -> None:
     if model.graph.head:
         outputs = ", ".join(map(repr, model.graph.head.outputs))
-        raise InputError(f"{refusal} the head that makes {outputs} in onnxruntime; cut it off with --outputs")
+        raise InputError(
+            f"{refusal} the head that makes {outputs} in {model.graph.head.framework}; cut it off with --outputs"
+        )
     for node in (node for node in model.graph.nodes if node.problem.falls_back):
         runs = node.problem["runs"]
         what = f"layer {node.label or node.name!r} ({', '.join(runs.operators)}), which runs in {runs.framework}"

@@ -17,6 +17,7 @@ from autotune.graph.layers import Layer, Network
 from autotune.graph.single import single_graph
 from autotune.ops import Array, Problem, make_problem
 from autotune.ops.shapes import align
+from autotune.ops.tensors import is_tensor, like
 from autotune.runtime.plan import Decisions, Planned
 from autotune.runtime.planner import Model
 from autotune.runtime.session import as_operand
@@ -65,7 +66,7 @@ class Choice:
         return {**vars(self), "_last": []}
 
     def __call__(self, *operands: Any) -> Array:
-        """Run on numpy arrays, in torch's order and layout. A convolution or a product may be given a bias last.
+        """Run on numpy arrays or tensors, in torch's order and layout. A convolution or a product may take a bias last.
 
         Each call compares the weights with those that it last packed; `bind` does not need to.
         """
@@ -97,7 +98,8 @@ class Choice:
             if len(rest) + 1 != len(session.inputs):
                 raise InputError(f"{problem} takes {len(session.inputs)} operands after its weights")
             operands = _checked(problem, [x], first=0) + _checked(problem, rest, first=1 + len(weights))
-            return session.run(dict(zip(session.inputs, operands, strict=True)))["result"]
+            y = session.run(dict(zip(session.inputs, operands, strict=True)))["result"]
+            return like(x, y) if is_tensor(x) else y
 
         return run
 

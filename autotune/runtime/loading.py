@@ -26,13 +26,15 @@ if TYPE_CHECKING:
 
 
 def load(
-    model: "PathLike | Graph",
+    model: "PathLike | Graph | Any",
     cache: PathLike | None = None,
     device: str = "auto",
     threads: int | None = None,
     input_shapes: "InputShapes | None" = None,
     placement: str = "auto",
     *,
+    example_inputs: Any = None,
+    weights: PathLike | None = None,
     outputs: Sequence[str] | None = None,
     precision: str = "fp32",
     shipped: bool = True,
@@ -45,8 +47,13 @@ def load(
 
     session = autotune.load("model.onnx", cache="app.atc")
     session = autotune.load("app.atc")  # a bundle that was exported with its weights
+    session = autotune.load(module, example_inputs=(x,))  # PyTorch
     outputs = session.run({"x": x})
     """
+    if example_inputs is not None or weights is not None:
+        from autotune.models.torch_model import with_torch_options
+
+        model = with_torch_options(model, example_inputs, weights)
     sources = Sources.of(model if (is_bundle := holds_model(model)) else cache, overlay, binaries)  # type: ignore[arg-type]
     if is_bundle and outputs:
         raise InputError(f"{model} is a bundle, whose outputs are fixed; give --outputs to `autotune cache export`")

@@ -9,6 +9,7 @@ from autotune.errors import InputError
 from autotune.graph import Graph
 from autotune.models import ZOO, read_model
 from autotune.models.ranges import several_sizes
+from autotune.models.torch_model import is_factory
 from autotune.ops import Shape
 from autotune.paths import absolute
 from autotune.runtime.planner import Model
@@ -20,7 +21,8 @@ class Reader:
     def __init__(self, model: Any, **options: Any) -> None:
         """`options` are those of `read_model`."""
         self._model, self._options = model, options
-        self._path = absolute(model) if isinstance(model, str | os.PathLike) and model not in ZOO else None
+        is_file = isinstance(model, str | os.PathLike) and model not in ZOO and not is_factory(model)
+        self._path = absolute(model) if is_file else None
         self._state = self._file_state()
 
     def _file_state(self) -> tuple[int, int] | None:

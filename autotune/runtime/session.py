@@ -11,6 +11,7 @@ from autotune.errors import InputError, unknown_name
 from autotune.locks import ForkSafeLock
 from autotune.ops import Array, Shape, format_shape, parse_shape
 from autotune.ops.noise import noise
+from autotune.ops.tensors import from_tensor, is_tensor, like
 
 Shapes = dict[str, Shape]
 Finish = Callable[[Mapping[str, Array]], dict[str, Any]]
@@ -34,8 +35,8 @@ class PlannedLayer:
 def as_operand(name: str, value: Any, shape: Shape | None) -> Array:
     """The value as a contiguous fp32 array of this shape; the very same array if it is one."""
     try:
-        array = np.asarray(value)
-    except (TypeError, ValueError):
+        array = np.asarray(from_tensor(value) if is_tensor(value) else value)
+    except (TypeError, ValueError, NotImplementedError):
         wanted = "" if shape is None else f" of shape {format_shape(shape)}"
         raise InputError(f"{name} is not an array; give a numpy array{wanted}") from None
     if array.dtype.kind not in "fiub":
@@ -71,7 +72,7 @@ class Session:
         self.layers, self.notes, self._head = list(layers), list(notes), head
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
-        """The outputs by name, as new arrays."""
+        """The outputs by name, as new arrays; or as torch tensors, if an input is one."""
         if not isinstance(inputs, Mapping):
             raise InputError(f"inputs are given by name; call run({{{next(iter(self.inputs), 'x')!r}: array}})")
         if inputs.keys() != self.inputs.keys():
@@ -85,7 +86,10 @@ class Session:
             outputs = dict(zip(bound.program.outputs, bound.run(list(arrays.values())), strict=True))
         for name in self._types.keys() & outputs.keys():
             outputs[name] = outputs[name].astype(self._types[name])
-        return head(outputs) if head else outputs
+        outputs = head(outputs) if head else outputs
+        for tensor in filter(is_tensor, inputs.values()):
+            return {name: like(tensor, y) for name, y in outputs.items()}
+        return outputs
 
     def prepare(self, input_shapes: Mapping[str, Shape]) -> None:
         """Do now what the first run at this size would have to."""

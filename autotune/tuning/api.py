@@ -20,6 +20,7 @@ from autotune.families.space_files import read_overrides
 from autotune.graph import Graph
 from autotune.models import InputShapes, read_model
 from autotune.models.ranges import several_sizes
+from autotune.models.torch_model import with_torch_options
 from autotune.ops import Problem
 from autotune.remote.board import Board, check_runs_on, reach_machine
 from autotune.runtime.footprint import parse_size
@@ -36,11 +37,11 @@ from autotune.tuning.series import combined, in_series
 
 DEFAULT_BUDGET = 120.0
 SAMPLERS = ("model", "tpe", "random")
-_REMEMBERED = ("devices", "problems", "latency_ms", "max_error", "operators", "precision", "kept_in_fp32")
+_REMEMBERED = ("devices", "problems", "latency_ms", "max_error", "operators", "precision", "kept_in_fp32", "fallback")
 
 
 def tune(
-    model: str | os.PathLike[str] | Graph | Problem | Sequence[Problem],
+    model: str | os.PathLike[str] | Graph | Problem | Sequence[Problem] | Any,
     device: str = "auto",
     budget: float | str = DEFAULT_BUDGET,
     cache: str | os.PathLike[str] | None = None,
@@ -48,6 +49,8 @@ def tune(
     input_shapes: InputShapes | None = None,
     placement: str = "auto",
     *,
+    example_inputs: Any = None,
+    weights: str | os.PathLike[str] | None = None,
     outputs: Sequence[str] | None = None,
     precision: str = "fp32",
     inputs: Inputs | Sequence[Inputs] | None = None,
@@ -64,7 +67,7 @@ def tune(
     progress: Progress | None = None,
     only_retime: bool = False,
 ) -> Report:
-    """Search the fastest way to run each layer of a zoo model or a model file, and store it in the cache.
+    """Search the fastest way to run each layer of a zoo model, a file or a torch module, and store it in the cache.
 
     The same call resumes an interrupted one and does nothing after a finished one; a larger `budget` goes on.
     After a change of driver, compiler or kernel, it times the stored best few again. With an `overlay`, the results go
@@ -78,6 +81,7 @@ def tune(
     report = autotune.tune("model.onnx", device="opencl", budget=60, cache="app.atc")
     report.latency_ms["tuned"]
     """
+    model, example_inputs, weights = with_torch_options(model, example_inputs, weights), None, None
     if len(several_sizes(input_shapes)) > 1:
         return _tune_sizes(**locals())
     progress = progress or Progress()

@@ -30,6 +30,8 @@ class Report:
     """In fp16, the layers that keep full precision on OpenCL, each with the reason."""
     interval_ms: float = 0
     """`latency_ms` is of one run in this time, idle in between; 0 is back to back."""
+    fallback: list[dict[str, Any]] = field(default_factory=list)
+    """What another framework runs: its `framework`, `operators`, `layers`, `ms`, and `share` of the tuned time."""
     sizes: list[dict[str, Any]] = field(default_factory=list)
     """Where several were tuned, the `inputs` and `latency_ms` of each. The times above are then their means."""
 

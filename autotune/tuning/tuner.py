@@ -28,6 +28,7 @@ from autotune.tuning.arm import SearchSettings
 from autotune.tuning.baseline import default_plan, make_tasks, measure_baseline
 from autotune.tuning.budget import Clock
 from autotune.tuning.expected import Sample
+from autotune.tuning.fallback_shares import fallback_shares
 from autotune.tuning.finals import Finals, Outcome, choose_plan, with_picks
 from autotune.tuning.history import extended
 from autotune.tuning.lab import COMPILE_SECONDS, Lab
@@ -142,7 +143,7 @@ class Tuner:
             verdict = "was too small to verify" if clock.left < 0 else "was only enough to verify"
             took = f"one kernel per layer and the whole model, which took {clock.elapsed:.1f} s"
             self._note(f"{had} {verdict} {took}; give a larger --budget to search")
-        return self._report(outcome)
+        return replace(self._report(outcome), fallback=fallback_shares(whole, outcome))
 
     def _search(self, reserve: Reserve, kernel_seconds: Mapping[str, float], peak: float) -> tuple[bool, Answers]:
         """Returns whether nothing was left to gain, and the answers that show what a borrowed pick loses."""

@@ -111,6 +111,7 @@ class Region(Subgraph):
 class OnnxHead(Head):
     part: Part
     outputs: tuple[str, ...]
+    framework = "onnxruntime"
 
     def open(self, threads: int) -> Callable[[Mapping[str, Array]], dict[str, Any]]:
         runner = self.part.open(threads)

@@ -6,6 +6,7 @@ from autotune.models.builder import Builder, Value
 from autotune.models.onnx.call import Call, UnsupportedError, converts
 from autotune.models.onnx.converters.values import wrapped
 from autotune.models.onnx.types import is_whole
+from autotune.models.powers import raised
 
 _UNARY: dict[str, tuple[str, dict[str, float]]] = {
     "LeakyRelu": ("leaky_relu", {"alpha": 0.01}),
@@ -37,8 +38,6 @@ _UNARY: dict[str, tuple[str, dict[str, float]]] = {
     },
 }
 """Our operator, and ONNX's defaults for its attributes."""
-
-_MAX_POWER = 16
 
 
 @converts(*_UNARY)
@@ -101,23 +100,7 @@ def _power(build: Builder, call: Call) -> Value:
         raise UnsupportedError("of integers")
     if isinstance(exponent, str) or (exponent != exponent.flat[0]).any():
         return build.add("pow", x, exponent)
-    return build.expand(_raised(build, x, float(exponent.flat[0])), exponent.shape)
-
-
-def _raised(build: Builder, x: Value, exponent: float) -> Value:
-    """Products and roots are quicker than the general power, and closer."""
-    if abs(exponent) != 0.5 and not (exponent.is_integer() and 0 < abs(exponent) <= _MAX_POWER):
-        return build.add("pow", x, exponent)
-    if exponent == 1:
-        return x
-    if exponent < 0:
-        return build.add("reciprocal", _raised(build, x, -exponent))
-    if exponent == 0.5:
-        return build.add("sqrt", x)
-    if exponent % 2:
-        return build.add("mul", _raised(build, x, exponent - 1), x)
-    root = _raised(build, x, exponent / 2)
-    return build.add("mul", root, root)
+    return build.expand(raised(build, x, float(exponent.flat[0])), exponent.shape)
 
 
 @converts("Gelu")

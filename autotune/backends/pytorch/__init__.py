@@ -1,0 +1,1 @@
+"""Torch as a backend. Importing any module of this package imports torch."""

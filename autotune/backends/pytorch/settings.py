@@ -1,0 +1,59 @@
+"""Torch's global settings, changed for the length of a call and then put back."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+
+from autotune.locks import ForkSafeLock
+
+_BACKENDS: Any = torch.backends
+_PRECISIONS = {
+    "cpu": (_BACKENDS.mkldnn.matmul, _BACKENDS.mkldnn.conv, _BACKENDS.mkldnn.rnn),
+    "cuda": (_BACKENDS.cuda.matmul, _BACKENDS.cudnn.conv, _BACKENDS.cudnn.rnn),
+}
+_PRECISIONS["xpu"] = _PRECISIONS["cpu"]
+_lock = ForkSafeLock()  # two threads would put back each other's settings
+
+
+def _restore_precision(holder: Any, value: str) -> None:
+    """A precision that followed a more general setting goes on following it."""
+    holder.fp32_precision = "none"
+    if holder.fp32_precision != value:
+        holder.fp32_precision = value
+
+
+@contextmanager
+def exact_on(kind: str, threads: int = 0) -> Iterator[None]:
+    """Plain fp32 on this kind of device: no TF32, no autocast and no gradients. 0 leaves the threads as they are."""
+    with _lock, ExitStack() as stack, torch.no_grad():
+        for holder in _PRECISIONS.get(kind, ()):
+            if (precision := holder.fp32_precision) not in ("none", "ieee"):
+                stack.callback(_restore_precision, holder, precision)
+                holder.fp32_precision = "ieee"
+        if torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind):
+            stack.enter_context(torch.autocast(kind, enabled=False))
+        if threads and (before := torch.get_num_threads()) != threads:
+            stack.callback(torch.set_num_threads, before)
+            torch.set_num_threads(threads)
+        yield
+
+
+@contextmanager
+def using(kind: str, algorithm: str) -> Iterator[None]:
+    """`library` is oneDNN or cuDNN, `benchmark` lets cuDNN time its algorithms, and `native` is torch's own code."""
+    flags: Any = torch._C
+    before = flags._get_mkldnn_enabled(), flags._get_cudnn_enabled(), flags._get_cudnn_benchmark()
+
+    def put(onednn: bool, cudnn: bool, benchmark: bool) -> None:
+        flags._set_mkldnn_enabled(onednn)
+        flags._set_cudnn_enabled(cudnn)
+        flags._set_cudnn_benchmark(benchmark)
+
+    enabled = algorithm != "native"
+    try:
+        put(enabled if kind == "cpu" else before[0], enabled, algorithm == "benchmark")
+        yield
+    finally:
+        put(*before)

@@ -1,0 +1,64 @@
+"""The entry point that `torch.compile` finds: it checks the options, and decides which graphs are ours."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+
+from autotune.backends.machine import find_machine
+from autotune.compiling.compiled import CompiledGraph
+from autotune.errors import InputError, unknown_name, warn
+from autotune.models.pytorch.trace import tensors_in
+from autotune.runtime.plan_keys import check_placement
+
+_SHARED = ("cache", "device", "threads", "placement", "precision", "shipped", "max_memory", "overlay")
+_TYPES = (torch.float32, torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
+MOST_SIZES = 8
+
+
+def backend(
+    module: Any, example_inputs: list[Any], *, options: Mapping[str, Any] | None = None, mode: str | None = None
+) -> Callable[..., Any]:
+    """Runs a graph with the best that the cache knows. It tunes only with the option `tune`, or a `budget`.
+
+    fast = torch.compile(model, backend="autotune", options={"tune": True, "budget": 60, "cache": "app.atc"})
+    """
+    options = dict(options or {})
+    for name in options.keys() - {*_SHARED, "tune", "budget", "sizes"}:
+        raise unknown_name("option", name, (*_SHARED, "tune", "budget", "sizes"))
+    if mode not in (None, "default"):
+        raise InputError(f"the mode {mode!r} is Inductor's; to tune, give options={{'tune': True}}")
+    if not isinstance(sizes := options.get("sizes", MOST_SIZES), int) or sizes < 1:
+        raise InputError(f"the option sizes is {sizes!r}; give a whole number of at least 1")
+    if options.keys() & {"device", "placement", "threads"}:
+        device = check_placement(options.get("placement", "auto"), options.get("device", "auto"))
+        find_machine(device, options.get("threads"), name_compiler=False)
+    if reason := _stays_in_torch(module, example_inputs):
+        warn(reason)
+        return module.forward
+    tuning = {k: v for k, v in options.items() if k == "budget"} if options.get("tune", "budget" in options) else None
+    settings = {name: options[name] for name in _SHARED if name in options}
+    nodes = module.graph.find_nodes(op="placeholder")
+    weights = [index for index, pair in enumerate(zip(nodes, example_inputs, strict=True)) if _is_weight(*pair)]
+    return CompiledGraph(module, example_inputs, weights, settings, tuning, sizes)
+
+
+def _is_weight(node: Any, example: Any) -> bool:
+    """Dynamo passes parameters and buffers as inputs."""
+    is_static = node.meta.get("tensor_dict", {}).get("_dynamo_static_input_type") is not None
+    return isinstance(example, torch.Tensor) and (isinstance(example, torch.nn.Parameter) or is_static)
+
+
+def _stays_in_torch(module: Any, example_inputs: list[Any]) -> str:
+    """Dynamo compiles again when any of this changes."""
+    given = list(tensors_in(example_inputs))
+    results = [node.meta.get("example_value") for node in module.graph.output_node().all_input_nodes]
+    may_need_gradients = torch.is_grad_enabled() and any(x.requires_grad for x in given)
+    if may_need_gradients and any(y is None or any(t.requires_grad for t in tensors_in(y)) for y in results):
+        return "a graph that needs gradients runs in torch; for inference, call the model under torch.no_grad()"
+    if any(x.device.type != "cpu" for x in (*given, *tensors_in(results))):
+        return "a graph whose tensors are not on the CPU runs in torch; keep them there, and give the option device"
+    dense = all(x.layout == torch.strided and type(x) in (torch.Tensor, torch.nn.Parameter) for x in given)
+    if not dense or torch.is_autocast_enabled("cpu") or any(x.dtype not in _TYPES and x.ndim for x in given):
+        return "a graph that is not of plain fp32 tensors runs in torch; convert the model with .float()"
+    return ""

@@ -1,0 +1,150 @@
+"""One of Dynamo's graphs, with a session for each size and each set of weights that it is called with."""
+
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+
+from autotune.compiling.watch import Watch, address_of
+from autotune.errors import InputError, warn
+from autotune.graph import Graph
+from autotune.locks import ForkSafeLock
+from autotune.models.pytorch.exporting import export, exported_of
+from autotune.models.pytorch.inference import Inferred, infer, is_static
+from autotune.models.pytorch.reader import graph_of
+from autotune.models.pytorch.trace import Ref, Trace
+from autotune.ops.gather import EXACT_INTEGERS
+from autotune.runtime.loading import load
+
+KEPT = 64  # sessions: the blocks of one model may share a graph, each with its own weights
+PATIENCE = 3  # calls in a row with changed weights, after which they are packed again only once they rest
+
+Run = Callable[[Sequence[Any]], Any]
+
+
+@dataclass(slots=True)
+class _Entry:
+    watch: Watch
+    run: Run | None
+    changes: int = 0
+
+
+class CompiledGraph:
+    """Nothing is built before the first call, when sizes are known even in a graph with dynamic shapes."""
+
+    def __init__(
+        self,
+        module: Any,
+        examples: Sequence[Any],
+        weights: Sequence[int],
+        settings: Mapping[str, Any],
+        tuning: Mapping[str, Any] | None,
+        most_sizes: int,
+    ) -> None:
+        self._module, self._weights, self._settings, self._tuning = module, weights, settings, tuning
+        self._tensors = [index for index, x in enumerate(examples) if isinstance(x, torch.Tensor)]
+        self._inputs = [index for index in self._tensors if index not in weights]
+        self._numbers = [index for index in range(len(examples)) if index not in self._tensors]
+        self._traces: dict[Any, Trace | None] = {}
+        """By size; None where torch runs the graph."""
+        self._entries: dict[Any, _Entry] = {}
+        self._most_sizes, self._tuned, self._lock = most_sizes, set[Any](), ForkSafeLock()
+
+    def __call__(self, *args: Any) -> Any:
+        size = (*[(args[i].shape, args[i].stride()) for i in self._inputs], *[args[i] for i in self._numbers])
+        weights = list(map(args.__getitem__, self._weights))
+        with self._lock:
+            run = self._run_for(size, weights, args) if self._traces.get(size, True) else None
+        return run(args) if run else self._module.forward(*args)
+
+    def _run_for(self, size: Any, weights: Sequence[Any], args: Sequence[Any]) -> Run | None:
+        entry = self._entries.get(key := (size, *map(address_of, weights)))
+        if entry and not entry.watch.sees_change(weights):
+            entry.run, entry.changes = entry.run or self._build(size, args), 0
+            return entry.run
+        if size not in self._traces and len(self._traces) >= self._most_sizes:
+            warn(f"a graph has plans for {self._most_sizes} sizes, so others run in torch; raise the option sizes")
+            return None
+        changes = entry.changes + 1 if entry else 0
+        self._entries.pop(key, None)
+        if len(self._entries) >= KEPT:
+            del self._entries[next(iter(self._entries))]
+        run = self._build(size, args) if changes <= PATIENCE else None
+        self._entries[key] = _Entry(Watch(weights), run, changes)
+        for weight in (
+            () if entry else weights[:1]
+        ):  # packed weights go with their module, or when it is given new memory
+            weakref.finalize(weight.untyped_storage(), self._entries.pop, key, None).atexit = False
+        return run
+
+    def _build(self, size: Any, args: Sequence[Any]) -> Run | None:
+        try:
+            inferred = self._infer(size, args)
+            # A copy would not show what is later written to the original.
+            if inferred.shares_memory or _is_idle(inferred):
+                self._traces[size] = None
+                return None
+            names = [f"output_{index}" for index in range(len(inferred.trace.outputs))]
+            tensors = [y if isinstance(y, Ref) else None for y in inferred.trace.outputs]
+            graph = graph_of(
+                "compiled graph", replace(inferred, trace=replace(inferred.trace, outputs=(*tensors,))), names
+            )
+        except InputError as error:
+            warn(f"a graph runs in torch, since {error}")
+            self._traces[size] = None
+            return None
+        if self._tuning is not None and size not in self._tuned:
+            from autotune.tuning.api import tune
+
+            tune(graph, **self._settings, **self._tuning)
+            self._tuned.add(size)
+        return self._runner(graph, inferred, names)
+
+    def _infer(self, size: Any, args: Sequence[Any]) -> Inferred:
+        def of_tensors(*tensors: Any) -> Any:
+            given = dict(zip(self._tensors, tensors, strict=True))
+            return self._module.forward(*(given.get(index, value) for index, value in enumerate(args)))
+
+        if not (trace := self._traces.get(size)):
+            program = export(of_tensors, [args[index].detach().clone() for index in self._tensors], {})
+            trace = self._traces[size] = exported_of(program, "compiled graph").trace
+        names = dict(zip(self._tensors, trace.inputs, strict=True))
+        constants = {**trace.constants, **{names[index]: args[index] for index in self._weights}}
+        bound = replace(trace, inputs=tuple(names[index] for index in self._inputs), constants=constants)
+        return infer(bound, [args[index] for index in self._inputs])
+
+    def _runner(self, graph: Graph, inferred: Inferred, names: Sequence[str]) -> Run:
+        session, inputs = load(graph, **self._settings), list(zip(graph.inputs, self._inputs, strict=True))
+        whole = [name for name in graph.inputs if graph.types.get(name) in ("int32", "int64")]
+        results = [
+            _result(name, inferred.examples[y.name]) if isinstance(y, Ref) else (lambda _, y=y: y)
+            for name, y in zip(names, inferred.trace.outputs, strict=True)
+        ]
+
+        def run(args: Sequence[Any]) -> Any:
+            arrays = {name: args[index].numpy(force=True) for name, index in inputs}
+            if any(max(int(arrays[name].max()), -int(arrays[name].min())) > EXACT_INTEGERS for name in whole):
+                return self._module.forward(*args)
+            outputs = session.run(arrays)
+            return tuple([result(outputs) for result in results])
+
+        return run
+
+
+def _is_idle(inferred: Inferred) -> bool:
+    """Whether it lacks the inputs or the outputs that a plan needs."""
+    sizes = [inferred.examples[name].numel() for name in inferred.trace.inputs]
+    return not min(sizes, default=0) or not any(isinstance(y, Ref) for y in inferred.trace.outputs)
+
+
+def _result(name: str, example: Any) -> Callable[[Mapping[str, Any]], Any]:
+    """The output in its own memory, unless the code after the graph expects another type or other strides."""
+    if not isinstance(example, torch.Tensor):
+        return lambda outputs: outputs[name].item()
+    dtype = example.dtype
+    if not is_static(example) or example.is_contiguous() or 0 in example.stride():
+        return lambda outputs: torch.from_numpy(outputs[name]).to(dtype)
+    shape, strides = tuple(example.shape), torch.empty_like(example).stride()
+    return lambda outputs: torch.empty_strided(shape, strides, dtype=dtype).copy_(torch.from_numpy(outputs[name]))

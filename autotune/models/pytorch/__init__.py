@@ -1,0 +1,1 @@
+"""Reads PyTorch modules, exported programs and `.pt2` files. Importing any module of this package imports torch."""

@@ -1,0 +1,64 @@
+"""One torch operator as its converter sees it, and the table of converters."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from autotune.models.builder import Builder, Value
+from autotune.ops import Array, Shape
+
+
+class UnsupportedError(Exception):
+    """Our operators cannot express this form, so torch runs it."""
+
+
+@dataclass(frozen=True)
+class Call:
+    op: str
+    """Without its namespace and overload."""
+    arguments: dict[str, Any]
+    """By the schema's names, in its order. Tensors are the builder's values."""
+    types: Sequence[Any]
+    """Of the tensors that it reads."""
+    results: Sequence[Any]
+    """Fake tensors."""
+    wanted: Sequence[bool]
+    """For each result, whether anything reads it."""
+
+    def __getitem__(self, key: int | str) -> Any:
+        return self.arguments[key] if isinstance(key, str) else list(self.arguments.values())[key]
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return default if self.arguments.get(name) is None else self.arguments[name]
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(self.results[0].shape)
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.results[0].dtype
+
+    def constant(self, key: int | str) -> Array:
+        require(not isinstance(self[key], str))
+        return self[key]
+
+
+def require(condition: object) -> None:
+    if not condition:
+        raise UnsupportedError
+
+
+Converter = Callable[[Builder, Call], Value | Sequence[Value]]
+"""Returns the results in order, and may leave off those that are not wanted. Each is then given its proper shape."""
+CONVERTERS: dict[str, Converter] = {}
+
+
+def converts(names: str) -> Callable[[Converter], Converter]:
+    def register(converter: Converter) -> Converter:
+        CONVERTERS.update(dict.fromkeys(names.split(), converter))
+        return converter
+
+    return register

@@ -1,0 +1,185 @@
+"""Operators that only move values."""
+
+import math
+from collections.abc import Sequence
+from itertools import accumulate
+
+import numpy as np
+import torch
+
+from autotune.models.builder import Builder, Value
+from autotune.models.pytorch.call import Call, converts, require
+from autotune.models.subpixel import depth_to_space
+
+_PAD_MODES = {"reflect": "reflect", "reflection": "reflect", "replicate": "edge", "replication": "edge"}
+_PAD_MODES |= {"circular": "wrap", "constant": "constant"}
+
+
+@converts("view reshape _unsafe_view view_as reshape_as flatten unflatten squeeze unsqueeze ravel view_copy")
+@converts("clone contiguous alias detach lift_fresh_copy positive resolve_conj resolve_neg")
+@converts("dropout feature_dropout alpha_dropout feature_alpha_dropout native_dropout")
+def _same_values(build: Builder, call: Call) -> Value:
+    require(call.dtype == call.types[0])
+    return call[0]
+
+
+@converts("expand expand_as broadcast_to")
+def _expand(build: Builder, call: Call) -> Value:
+    return build.expand(call[0], call.shape)
+
+
+@converts("copy fill")
+def _overwrite(build: Builder, call: Call) -> Value:
+    require(call.dtype == torch.float32 or (set(call.types) == {call.dtype} and not isinstance(call[1], float)))
+    return call[1] if isinstance(call[1], str) else np.asarray(call[1])
+
+
+@converts("permute")
+def _permute(build: Builder, call: Call) -> Value:
+    return build.transpose(call[0], call[1])
+
+
+@converts("transpose swapaxes swapdims t mT")
+def _transpose(build: Builder, call: Call) -> Value:
+    axes = list(range(len(call.shape)))
+    if len(axes) > 1:
+        a, b = (-2, -1) if call.op in ("t", "mT") else (call[1], call[2])
+        axes[a], axes[b] = axes[b], axes[a]
+    return build.transpose(call[0], axes)
+
+
+def _along(build: Builder, x: Value, axis: int) -> tuple[int, range]:
+    shape = build.shape(x)
+    return build.axis(axis, len(shape)), range(shape[axis])
+
+
+@converts("slice")
+def _slice(build: Builder, call: Call) -> Value:
+    axis, indices = _along(build, call[0], call["dim"])
+    return build.take(call[0], axis, indices[call["start"] : call["end"] : call["step"]])
+
+
+@converts("select narrow")
+def _select(build: Builder, call: Call) -> Value:
+    axis, indices = _along(build, call[0], call["dim"])
+    return build.take(call[0], axis, indices[int(call.constant(2)) :][: call.get("length", 1)])
+
+
+@converts("split split_with_sizes unsafe_split chunk unsafe_chunk unbind")
+def _split(build: Builder, call: Call) -> Sequence[Value]:
+    axis, _ = _along(build, call[0], call["dim"])
+    sizes = [1 if call.op == "unbind" else y.shape[axis] for y in call.results]
+    return [
+        build.take(call[0], axis, range(end - size, end)) for size, end in zip(sizes, accumulate(sizes), strict=True)
+    ]
+
+
+@converts("cat concat concatenate")
+def _concat(build: Builder, call: Call) -> Value:
+    return build.concat(call[0], call["dim"] % len(call.shape))
+
+
+@converts("stack")
+def _stack(build: Builder, call: Call) -> Value:
+    axis = call["dim"] % len(call.shape)
+    return build.concat([build.reshape(x, (*call.shape[:axis], 1, *call.shape[axis + 1 :])) for x in call[0]], axis)
+
+
+@converts("flip")
+def _flip(build: Builder, call: Call) -> Value:
+    x = call[0]
+    for axis, indices in (_along(build, x, dim) for dim in call["dims"]):
+        x = build.take(x, axis, indices[::-1])
+    return x
+
+
+@converts("roll")
+def _roll(build: Builder, call: Call) -> Value:
+    x = call[0] if call["dims"] else build.reshape(call[0], (-1,))
+    for shift, dim in zip(call["shifts"], call["dims"] or [0], strict=True):
+        axis, indices = _along(build, x, dim)
+        cut = -shift % len(indices)
+        x = build.concat([build.take(x, axis, indices[cut:]), build.take(x, axis, indices[:cut])], axis)
+    return x
+
+
+@converts("repeat tile")
+def _repeat(build: Builder, call: Call) -> Value:
+    x = build.reshape(call[0], (1,) * (len(call.shape) - len(build.shape(call[0]))) + build.shape(call[0]))
+    for axis, size in enumerate(call.shape):
+        shape = build.shape(x)
+        if shape[axis] not in (1, size):
+            outer, inner = math.prod(shape[:axis]), math.prod(shape[axis:])
+            x = build.expand(build.reshape(x, (outer, 1, inner)), (outer, size // shape[axis], inner))
+            x = build.reshape(x, (*shape[:axis], size, *shape[axis + 1 :]))
+    return build.expand(x, call.shape)
+
+
+@converts("slice_scatter select_scatter")
+def _assign(build: Builder, call: Call) -> Value:
+    require(call.get("step", 1) == 1 and set(call.types) == {call.dtype})
+    x, (axis, indices) = call[0], _along(build, call[0], call["dim"])
+    span = indices[call["index"] :][:1] if call.op == "select_scatter" else indices[call["start"] : call["end"]]
+    require(span)
+    new = build.reshape(call[1], (*call.shape[:axis], len(span), *call.shape[axis + 1 :]))
+    return build.concat(
+        [build.take(x, axis, indices[: span.start]), new, build.take(x, axis, indices[span.stop :])], axis
+    )
+
+
+@converts("pad constant_pad_nd reflection_pad1d reflection_pad2d reflection_pad3d")
+@converts("replication_pad1d replication_pad2d replication_pad3d")
+def _pad(build: Builder, call: Call) -> Value:
+    mode, amounts = _PAD_MODES[call.get("mode", call.op.partition("_")[0])], call[1]
+    require(mode == "constant" or min(amounts) >= 0)
+    before, after = ([0] * (len(call.shape) - len(amounts) // 2) + list(amounts[side::2])[::-1] for side in (0, 1))
+    return build.pad(call[0], before, after, mode, call.get("value", 0))
+
+
+@converts("pixel_shuffle")
+def _pixel_shuffle(build: Builder, call: Call) -> Value:
+    x = build.reshape(call[0], (-1, *build.shape(call[0])[-3:]))
+    return depth_to_space(build, x, call[1], call[1], channels_first=True)
+
+
+@converts("channel_shuffle native_channel_shuffle")
+def _channel_shuffle(build: Builder, call: Call) -> Value:
+    x = build.reshape(call[0], (call.shape[0], call[1], -1, *call.shape[2:]))
+    return build.transpose(x, (0, 2, 1, *range(3, len(call.shape) + 1)))
+
+
+@converts("embedding")
+def _embedding(build: Builder, call: Call) -> Value:
+    return build.add("gather", call[0], call[1], axis=0)
+
+
+@converts("index_select")
+def _index_select(build: Builder, call: Call) -> Value:
+    return build.add("gather", call[0], call["index"], axis=call["dim"])
+
+
+@converts("gather")
+def _gather(build: Builder, call: Call) -> Value:
+    x, (axis, _) = call[0], _along(build, call[0], call["dim"])
+    for other, size in enumerate(call.shape):
+        x = x if other == axis else build.take(x, other, range(size))
+    return build.add("gather", x, call["index"], axis=axis, elements=True)
+
+
+@converts("index _unsafe_index")
+def _index(build: Builder, call: Call) -> Value:
+    """Neighbouring axes that are indexed together are read as one."""
+    axes, shape = [axis for axis, indices in enumerate(call[1]) if indices is not None], build.shape(call[0])
+    require(not {torch.bool, torch.uint8} & set(call.types[1:]) and axes[-1] - axes[0] == len(axes) - 1)
+    flat = call[1][axes[0]]
+    for axis in axes[1:]:
+        indices = call[1][axis]
+        positive = build.add("add", indices, build.add("mul", build.add("less", indices, 0), shape[axis]))
+        flat = build.add("add", build.add("mul", flat, shape[axis]), positive)
+    x = build.reshape(call[0], (*shape[: axes[0]], -1, *shape[axes[-1] + 1 :]))
+    return build.add("gather", x, flat, axis=axes[0])
+
+
+@converts("tril triu")
+def _triangle(build: Builder, call: Call) -> Value:
+    return build.add("keep_if", call[0], getattr(np, call.op)(np.ones(call.shape[-2:], np.float32), call["diagonal"]))

@@ -1,0 +1,111 @@
+"""Reductions, softmax and normalisations."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from autotune.models.builder import Builder, Value
+from autotune.models.pytorch.call import Call, converts, require
+from autotune.models.pytorch.converters.elementwise import scaled, truth
+from autotune.ops.gather import EXACT_INTEGERS
+
+
+def _axes(build: Builder, call: Call) -> list[int]:
+    rank, dims = len(build.shape(call[0])), call.get("dim", [])
+    return [axis % rank for axis in np.ravel(dims).tolist() or range(rank)] if rank else []
+
+
+@converts("mean sum amax amin")
+def _reduce(build: Builder, call: Call) -> Value:
+    require(call.get("dtype", torch.float32) == torch.float32)
+    return build.reduce(call[0], call.op.removeprefix("a"), _axes(build, call))
+
+
+@converts("any all")
+def _any(build: Builder, call: Call) -> Value:
+    require(call.get("dim") != [])
+    return build.reduce(truth(build, call[0], call.types[0]), "max" if call.op == "any" else "min", _axes(build, call))
+
+
+@converts("max min argmax argmin")
+def _extreme(build: Builder, call: Call) -> Value | Sequence[Value]:
+    x, kind, axes = call[0], call.op[-3:], _axes(build, call)
+    if "other" in call.arguments:
+        return build.add(kind, x, call[1])
+    extreme = build.reduce(x, kind, axes)
+    if call.op == kind and not any(call.wanted[1:]):
+        return extreme
+    shape = [size if axis in axes else 1 for axis, size in enumerate(build.shape(x))]
+    require((count := math.prod(shape)) <= EXACT_INTEGERS)
+    before_last = np.arange(1 - count, 1).reshape(shape)  # the least of these is the first place, as torch gives it
+    first = build.add(
+        "add", build.reduce(build.add("mul", build.add("equal", x, extreme), before_last), "min", axes), count - 1
+    )
+    return (extreme, first) if call.op == kind else first
+
+
+@converts("var std var_mean std_mean")
+def _spread(build: Builder, call: Call) -> Sequence[Value]:
+    x, axes = call[0], _axes(build, call)
+    count, correction = (
+        math.prod(build.shape(x)[axis] for axis in axes),
+        call.get("correction", call.get("unbiased", 1)),
+    )
+    require(count > correction)
+    mean = build.reduce(x, "mean", axes)
+    centred = build.add("sub", x, mean)
+    y = scaled(build, build.reduce(build.add("mul", centred, centred), "mean", axes), count / (count - correction))
+    return build.add("sqrt", y) if call.op.startswith("std") else y, mean
+
+
+@converts("linalg_vector_norm norm")
+def _norm(build: Builder, call: Call) -> Value:
+    x, order, axes = call[0], call.get("ord", call.get("p", 2)), _axes(build, call)
+    require(order in (1, 2, math.inf))
+    if order == 2:
+        return build.add("sqrt", build.reduce(build.add("mul", x, x), "sum", axes))
+    return build.reduce(build.add("abs", x), "sum" if order == 1 else "max", axes)
+
+
+@converts("softmax _softmax")
+def _softmax(build: Builder, call: Call) -> Value:
+    return build.add("softmax", call[0], axis=call["dim"])
+
+
+@converts("log_softmax _log_softmax")
+def _log_softmax(build: Builder, call: Call) -> Value:
+    x = build.add("sub", call[0], build.reduce(call[0], "max", [call["dim"]]))
+    return build.add("sub", x, build.add("log", build.reduce(build.add("exp", x), "sum", [call["dim"]])))
+
+
+def _affine(build: Builder, call: Call, y: Value, *, per_channel: bool) -> Value:
+    for op, name in (("mul", "weight"), ("add", "bias")):
+        if (values := call.get(name)) is not None:
+            y = build.add(op, y, build.per_channel(values, y) if per_channel else values)
+    return y
+
+
+@converts("batch_norm native_batch_norm _native_batch_norm_legit _native_batch_norm_legit_no_training instance_norm")
+def _batch_norm(build: Builder, call: Call) -> Value:
+    x, rank, channels = call[0], len(call.shape), call.shape[1]
+    if call.get("running_mean") is None:
+        axes = [0] * (call.op != "instance_norm") + list(range(2, rank))
+        return _affine(build, call, build.standardise(x, axes, call["eps"]), per_channel=True)
+    scale, shift = call.get("weight", np.ones(channels)), call.get("bias", np.zeros(channels))
+    return build.add("batch_norm", x, scale, shift, call["running_mean"], call["running_var"], epsilon=call["eps"])
+
+
+@converts("layer_norm native_layer_norm rms_norm")
+def _layer_norm(build: Builder, call: Call) -> Value:
+    axes, epsilon = range(-len(call["normalized_shape"]), 0), call.get("eps", torch.finfo(call.dtype).eps)
+    normalise = build.divide_by_rms if call.op == "rms_norm" else build.standardise
+    return _affine(build, call, normalise(call[0], axes, epsilon), per_channel=False)
+
+
+@converts("group_norm native_group_norm")
+def _group_norm(build: Builder, call: Call) -> Value:
+    groups = build.reshape(call[0], (call.shape[0], call.get("num_groups") or call["group"], -1))
+    y = build.reshape(build.standardise(groups, [2], call["eps"]), call.shape)
+    return _affine(build, call, y, per_channel=True)

@@ -1,0 +1,115 @@
+"""Convolutions, pools and resizing. One over a line is read as one over an image of a single row."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from autotune.models.builder import Builder, Value
+from autotune.models.pytorch.call import Call, converts, require
+from autotune.models.subpixel import conv_transpose
+
+
+def _image(build: Builder, x: Value, dimensions: int) -> Value:
+    """With a batch axis, which torch lets an input go without."""
+    shape = build.shape(x)
+    return build.reshape(x, (-1, shape[-dimensions - 1], *_pair(shape[-dimensions:], dimensions, 1)))
+
+
+def _pair(values: Sequence[int] | int, dimensions: int, neutral: int) -> list[int]:
+    listed = np.ravel(values).tolist()
+    return [neutral, *listed * (dimensions // len(listed))][-2:]
+
+
+@converts("conv1d conv2d conv_transpose1d conv_transpose2d convolution _convolution")
+def _convolution(build: Builder, call: Call) -> Value:
+    dimensions, groups = call.constant("weight").ndim - 2, call["groups"]
+    require(dimensions <= 2 and call.dtype.is_floating_point)
+    x, weights = _image(build, call[0], dimensions), _image(build, call["weight"], dimensions)
+    stride, dilation = _pair(call["stride"], dimensions, 1), _pair(call["dilation"], dimensions, 1)
+    if isinstance(call["padding"], str):
+        totals = (np.subtract(build.shape(weights)[2:], 1) * dilation * (call["padding"] == "same")).tolist()
+        before, after = [total // 2 for total in totals], [total - total // 2 for total in totals]
+    else:
+        before = after = _pair(call["padding"], dimensions, 0)
+    if "transpose" in call.op or call.get("transposed"):
+        size, bias = _pair(call.shape[-dimensions:], dimensions, 1), call.constant("bias")
+        assert not isinstance(weights, str)
+        return conv_transpose(
+            build, x, weights, bias, stride=stride, dilation=dilation, groups=groups, crop=before, size=size
+        )
+    y = build.add("conv2d", x, weights, groups=groups, stride=stride, dilation=dilation, padding=(*before, *after))
+    return y if call["bias"] is None else build.add("add", y, build.per_channel(call["bias"], y))
+
+
+def _dimensions(call: Call) -> int:
+    return 1 if "1d" in call.op else 2
+
+
+@converts("max_pool1d max_pool2d max_pool1d_with_indices max_pool2d_with_indices avg_pool1d avg_pool2d")
+def _pool(build: Builder, call: Call) -> Value:
+    require(not call.get("divisor_override"))
+    dimensions = _dimensions(call)
+    attributes: dict[str, Any] = {
+        "kernel": _pair(call["kernel_size"], dimensions, 1),
+        "stride": _pair(call["stride"] or call["kernel_size"], dimensions, 1),
+        "padding": _pair(call["padding"], dimensions, 0) * 2,
+        "ceil_mode": call["ceil_mode"],
+    }
+    x = _image(build, call[0], dimensions)
+    if call.op.startswith("max"):
+        return build.add("max_pool2d", x, dilation=_pair(call["dilation"], dimensions, 1), **attributes)
+    return build.add("avg_pool2d", x, count_include_pad=call["count_include_pad"], **attributes)
+
+
+@converts("adaptive_avg_pool1d adaptive_avg_pool2d _adaptive_avg_pool2d adaptive_max_pool1d adaptive_max_pool2d")
+def _adaptive_pool(build: Builder, call: Call) -> Value:
+    """An ordinary pool where the windows are evenly spaced. Otherwise an average is a product along each axis."""
+    dimensions, is_max = _dimensions(call), "max" in call.op
+    x, sizes = _image(build, call[0], dimensions), _pair(call.shape[-dimensions:], dimensions, 1)
+    if sizes == [1, 1]:
+        return build.reduce(x, "max" if is_max else "mean", (2, 3))
+    kernel, stride = [1, 1], [1, 1]
+    for axis, (old, new) in enumerate(zip(build.shape(x)[2:], sizes, strict=True)):
+        starts, ends = np.arange(new) * old // new, -(-np.arange(1, new + 1) * old // new)
+        steps = set(np.diff(starts).tolist()) or {1}
+        if len(set(ends - starts)) == len(steps) == 1 and 0 not in steps:
+            kernel[axis], stride[axis] = int(ends[0]), steps.pop()
+            continue
+        require(not is_max)
+        inside = (np.arange(old)[:, None] >= starts) & (np.arange(old)[:, None] < ends)
+        order = (0, 1, 2, 3) if axis else (0, 1, 3, 2)
+        x = build.transpose(build.add("matmul", build.transpose(x, order), inside / (ends - starts)), order)
+    if kernel == stride == [1, 1]:
+        return x
+    return build.add("max_pool2d" if is_max else "avg_pool2d", x, kernel=kernel, stride=stride)
+
+
+@converts("upsample_nearest1d upsample_nearest2d _upsample_nearest_exact1d _upsample_nearest_exact2d")
+@converts("upsample_linear1d upsample_bilinear2d upsample_bicubic2d _upsample_bilinear2d_aa _upsample_bicubic2d_aa")
+def _resize(build: Builder, call: Call) -> Value:
+    dimensions = _dimensions(call)
+    require(call.dtype.is_floating_point)
+    x, size = _image(build, call[0], dimensions), _pair(call.shape[2:], dimensions, 1)
+    old = build.shape(x)[2:]
+    factors = call.get("scale_factors") or [call.get("scales_h"), call.get("scales_w", call.get("scales"))]
+    scales = [factor or new / was for factor, new, was in zip([None, *factors][-2:], size, old, strict=True)]
+    # Where a size stays or doubles, some of torch's kernels ignore the factor.
+    require(all(new not in (was, 2 * was) or s == new / was for new, was, s in zip(size, old, scales, strict=True)))
+    method: dict[str, Any] = {"mode": "cubic" if "cubic" in call.op else "linear"}
+    if "nearest" in call.op:
+        exact = "exact" in call.op
+        for new, was, scale in zip(size, old, scales, strict=True):  # torch finds the pixel in fp32, and may miss it
+            places = np.arange(new) + exact / 2
+            rounded = np.floor(places.astype(np.float32) * np.float32(1 / scale))
+            require((rounded.clip(max=was - 1) == np.floor(np.round(places / scale, 9)).clip(max=was - 1)).all())
+        method = (
+            {"coordinates": "half_pixel", "rounding": "round_prefer_ceil"} if exact else {"coordinates": "asymmetric"}
+        )
+        method["mode"] = "nearest"
+    elif call.op.endswith("_aa"):
+        require(not call["align_corners"])
+        method |= {"antialias": True, "cubic_a": -0.5, "exclude_outside": True}
+    elif call["align_corners"]:
+        method["coordinates"] = "align_corners"
+    return build.add("resize", x, size=size, scales=scales, **method)

@@ -1,0 +1,161 @@
+"""The shape and type of every value of a trace at one size, and the same trace with no write in place."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+from autotune.errors import InputError
+from autotune.models.pytorch.exporting import export, exported_of, first_line, quietly, stateful
+from autotune.models.pytorch.trace import Op, Ref, Trace, function_of, names_in, substituted, tensors_in
+
+UNKNOWN = object()
+"""Stands for a value of which not even the shape is known before a run."""
+_WRAPPERS = ("higher_order.wrap_with", "higher_order.auto_functionalized", "higher_order.with_effects")
+_CPU = torch.device("cpu")
+
+
+@dataclass(frozen=True)
+class Inferred:
+    trace: Trace
+    """Its operators have no side effects."""
+    examples: dict[str, Any]
+    """Fake tensors and numbers."""
+    shares_memory: bool
+    """Whether the original writes to an input, or returns the memory of an input, or of another output."""
+
+
+def is_static(example: Any) -> bool:
+    if isinstance(example, list | tuple):
+        return all(map(is_static, example))
+    if isinstance(example, torch.Tensor):
+        return all(isinstance(size, int) for size in example.shape)
+    return example is not UNKNOWN and not isinstance(example, torch.SymInt | torch.SymFloat | torch.SymBool)
+
+
+def infer(trace: Trace, inputs: Sequence[Any]) -> Inferred:
+    """Of `inputs`, only the shapes, strides and types count."""
+    trace = replace(trace, ops=tuple(map(_on_host, trace.ops)))
+    for op in trace.ops:
+        _refuse_training(op)
+    examples = _examples(trace, inputs)
+    written = {memory for op in trace.ops for name in _written(op) for memory in _memories(examples[name])}
+    for name in trace.constants:
+        if written & _memories(examples[name]):
+            raise stateful(name)
+    given = {memory for name in (*trace.inputs, *trace.constants) for memory in _memories(examples[name])}
+    returned = [memory for name in names_in(trace.outputs) for memory in _memories(examples[name])]
+    shares = bool(given & {*written, *returned}) or len(set(returned)) < len(returned)
+    if (pure := _out_of_place(trace, examples)) is None:
+        blanks = [torch.empty_strided(x.shape, x.stride(), dtype=x.dtype) for x in inputs]
+        program = export(lambda *xs: trace(*(x.clone() for x in xs)), blanks, {}, functional=True)
+        pure = _with_inputs(exported_of(program, "the model").trace, trace.inputs)
+        examples = _examples(pure, inputs)
+    return Inferred(pure, examples, shares)
+
+
+def _with_inputs(trace: Trace, names: Sequence[str]) -> Trace:
+    """Under their first names, with every other name kept apart from those."""
+    renamed = dict(zip(trace.inputs, names, strict=True))
+
+    def new(name: str) -> str:
+        return renamed.get(name) or name + "'" * (name in names)
+
+    def moved(argument: Any) -> Any:
+        return substituted(argument, lambda name: Ref(new(name)))
+
+    ops = tuple(
+        replace(op, name=new(op.name), args=moved(op.args), kwargs=moved(op.kwargs), label="") for op in trace.ops
+    )
+    return Trace(tuple(names), ops, moved(trace.outputs), {new(k): v for k, v in trace.constants.items()})
+
+
+def _on_host(op: Op) -> Op:
+    def moved(value: Any) -> Any:
+        return _CPU if isinstance(value, torch.device) else value
+
+    return replace(op, args=tuple(map(moved, op.args)), kwargs={k: moved(v) for k, v in op.kwargs.items()})
+
+
+def _refuse_training(op: Op) -> None:
+    given = op.named_arguments()
+    trains = given.get("train") or given.get("training") or given.get("use_input_stats")
+    drops = given.get("p") or given.get("dropout") or op.title.startswith("aten.rrelu")
+    if (trains and (drops or given.get("running_mean") is not None)) or given.get("dropout_p"):
+        raise InputError(
+            f"{op.label or op.name!r} ({op.title}) is in training mode, where its results differ; "
+            "call .eval() on the module first"
+        )
+
+
+def _examples(trace: Trace, inputs: Sequence[Any]) -> dict[str, Any]:
+    mode = FakeTensorMode(allow_non_fake_inputs=True, shape_env=ShapeEnv(), static_shapes=True)
+    given = {**trace.constants, **dict(zip(trace.inputs, inputs, strict=True))}
+    layouts = {name: (x.shape, x.stride(), x.dtype) for name, x in given.items() if isinstance(x, torch.Tensor)}
+    with quietly(), torch.inference_mode(False), torch.no_grad(), mode:
+        examples = given | {k: torch.empty_strided(*how[:2], dtype=how[2], device=_CPU) for k, how in layouts.items()}
+        for op in trace.ops:
+            read = [examples[name] for name in op.reads]
+            try:
+                examples[op.name] = UNKNOWN if any(value is UNKNOWN for value in read) else op(examples)
+            except InputError:
+                raise
+            except Exception as error:  # each operator has its own way to refuse
+                depends = any(word in type(error).__name__ for word in ("DataDependent", "Dynamic", "Unsupported"))
+                if all(map(is_static, read)) and not depends and op.target.startswith("aten."):
+                    cause = f"layer {op.label or op.name!r} does not fit its input: {first_line(error)}"
+                    raise InputError(f"{cause}; check the input shape") from None
+                examples[op.name] = UNKNOWN
+    return examples
+
+
+def _memories(example: Any) -> set[int]:
+    return {tensor.untyped_storage()._cdata for tensor in tensors_in(example) if tensor.layout == torch.strided}
+
+
+def _written(op: Op) -> list[str]:
+    if not op.schema or not op.schema.is_mutable:
+        return []
+    given = op.named_arguments()
+    return names_in([given[e.name] for e in op.schema.arguments if e.alias_info and e.alias_info.is_write])
+
+
+def _out_of_place(trace: Trace, examples: dict[str, Any]) -> Trace | None:
+    """Most writes, such as `relu_`, go to memory that nothing reads again but through their result. Then the operator
+    only needs its other name, which spares torch's general method and the seconds that it takes."""
+    last_read = {name: index for index, op in enumerate(trace.ops) for name in op.reads}
+    last_read |= dict.fromkeys(names_in(trace.outputs), len(trace.ops))
+    needed_until: dict[int, int] = {}
+
+    def made(name: str) -> None:
+        for memory in _memories(examples[name]):
+            needed_until[memory] = max(needed_until.get(memory, 0), last_read.get(name, 0))
+
+    for name in trace.inputs:
+        made(name)
+    ops = []
+    for index, op in enumerate(trace.ops):
+        if op.target.startswith(_WRAPPERS):
+            return None
+        if written := _written(op):
+            target, memories = op.target.replace("_.", ".", 1), _memories(examples[written[0]])
+            types = {x.dtype for name in op.reads for x in tensors_in(examples[name])} - {torch.bool}
+            simple = written == op.reads[:1] and target != op.target and len(types) <= 1 and _exists(target)
+            if not simple or not memories or any(needed_until.get(memory, 0) > index for memory in memories):
+                return None
+            if torch.Tag.inplace_view in function_of(op.target).tags and op.title != "aten.detach_":
+                return None  # it has changed the shape of an earlier example
+            op = replace(op, target=target)
+        made(op.name)
+        ops.append(op)
+    return replace(trace, ops=tuple(ops))
+
+
+def _exists(target: str) -> bool:
+    try:
+        return torch.Tag.nondeterministic_seeded not in function_of(target).tags
+    except InputError:
+        return False

@@ -1,0 +1,71 @@
+"""The parts of a model that stay in torch."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from autotune.backends.pytorch.settings import exact_on
+from autotune.errors import InputError
+from autotune.models.pytorch.exporting import first_line
+from autotune.models.pytorch.trace import Trace, tensors_in
+from autotune.ops import Array, Shape
+from autotune.ops.fallback import Head, Subgraph
+
+
+def as_array(tensor: Any) -> Array:
+    """numpy has no type for the small floats but fp16."""
+    narrow = tensor.is_floating_point() and tensor.dtype not in (torch.float16, torch.float32, torch.float64)
+    return np.asarray((tensor.float() if narrow else tensor).numpy(force=True))
+
+
+def _run(trace: Trace, types: Sequence[Any], operands: Sequence[Array], threads: int) -> tuple[Any, ...]:
+    """Operands beyond the trace's inputs are ignored."""
+    arrays = (np.require(x, requirements=("C", "W")) for x in operands)
+    try:
+        with exact_on("cpu", threads):
+            return trace(*(torch.from_numpy(x).to(dtype) for x, dtype in zip(arrays, types, strict=False)))
+    except (RuntimeError, IndexError) as error:
+        names = ", ".join(dict.fromkeys(op.title for op in trace.ops))
+        raise InputError(f"torch cannot run {names}: {first_line(error)}; check the model's input") from error
+
+
+@dataclass(frozen=True, eq=False)
+class Region(Subgraph):
+    """Operators between our layers. Several results are flattened into one."""
+
+    trace: Trace
+    types: tuple[Any, ...]
+    operators: tuple[str, ...]
+    result: Shape
+    framework = "torch"
+
+    def open(self, threads: int) -> Callable[..., Array]:
+        self.trace.import_packages()
+
+        def run(*operands: Array) -> Array:
+            results = [as_array(y) for y in tensors_in(_run(self.trace, self.types, operands, threads))]
+            return results[0] if len(results) == 1 else np.concatenate(results, axis=None, dtype=np.float32)
+
+        return run
+
+
+@dataclass(frozen=True, eq=False)
+class TorchHead(Head):
+    trace: Trace
+    types: tuple[Any, ...]
+    reads: tuple[str, ...]
+    makes: tuple[str, ...]
+    outputs: tuple[str, ...]
+    framework = "torch"
+
+    def open(self, threads: int) -> Callable[[Mapping[str, Array]], dict[str, Any]]:
+        def run(given: Mapping[str, Array]) -> dict[str, Any]:
+            made = _run(self.trace, self.types, [given[name] for name in self.reads], threads)
+            arrays = (as_array(y) if isinstance(y, torch.Tensor) else np.asarray(y) for y in made)
+            values = {**given, **dict(zip(self.makes, arrays, strict=True))}
+            return {name: values[name] for name in self.outputs}
+
+        return run

@@ -1,0 +1,236 @@
+"""Turns a trace's operators into constants, into our operators, or into layers that torch runs."""
+
+import math
+import sys
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from torch.fx.experimental.proxy_tensor import make_fx
+
+from autotune.errors import InputError
+from autotune.models.builder import Builder, Value
+from autotune.models.pytorch.call import Call, UnsupportedError, require
+from autotune.models.pytorch.converters import CONVERTERS
+from autotune.models.pytorch.exporting import first_line, quietly, trace_of
+from autotune.models.pytorch.inference import Inferred, infer, is_static
+from autotune.models.pytorch.regions import Region, as_array
+from autotune.models.pytorch.trace import (
+    GETITEM,
+    Op,
+    Ref,
+    Trace,
+    function_of,
+    names_in,
+    needed,
+    substituted,
+    tensors_in,
+)
+from autotune.ops.gather import EXACT_INTEGERS
+
+MOST_PARTS = 32  # of a decomposition: torch's own kernel beats a longer one
+_OF_SHAPE = {"sym_size", "sym_numel", "size", "numel", "new_zeros", "new_ones", "new_full", "new_empty"}
+_OF_SHAPE |= {"zeros_like", "ones_like", "full_like", "empty_like"}
+_NOT_IN_FP32 = (torch.float64, torch.uint32, torch.uint64)
+
+
+def has_fixed_form(example: Any) -> bool:
+    """Whether a tensor of the graph can stand for it."""
+    if not isinstance(example, torch.Tensor) or not is_static(example):
+        return False
+    return example.layout == torch.strided and not example.is_complex() and not example.is_quantized
+
+
+def _crosses(example: Any) -> bool:
+    if isinstance(example, list | tuple):
+        return all(map(_crosses, example))
+    return has_fixed_form(example) and example.dtype not in _NOT_IN_FP32
+
+
+@cache
+def _decompositions() -> dict[Any, Any]:
+    return dict(torch._decomp.core_aten_decompositions())
+
+
+class Walk:
+    """Each value is a constant, a tensor of the graph, or opaque: one that fp32 of a fixed size cannot hold, such as a
+    spectrum or a list of matches. An opaque one is computed inside each of torch's layers that needs it."""
+
+    def __init__(self, build: Builder, inferred: Inferred, inputs: Sequence[Value], *, nested: bool = False) -> None:
+        self.build, self.examples, self._trace, self._nested = build, inferred.examples, inferred.trace, nested
+        self.constants = {
+            name: value.detach().cpu() if isinstance(value, torch.Tensor) else value
+            for name, value in self._trace.constants.items()
+        }
+        self.values: dict[str, Any] = dict(zip(self._trace.inputs, inputs, strict=True))
+        self.opaque: dict[str, Op] = {}
+        self._arrays: dict[str, Any] = {}
+        self._items: defaultdict[str, set[int]] = defaultdict(set)
+
+    def read(self) -> None:
+        ops = needed(self._trace.ops, names_in(self._trace.outputs))
+        for op in ops:
+            if op.target == GETITEM and isinstance(op.args[0], Ref):
+                self._items[op.args[0].name].add(op.args[1])
+        for op in ops:
+            if not self._nested:
+                self.build.layer = op.label or op.name
+            self._read(op)
+
+    def value(self, name: str) -> Any:
+        """For the builder. A constant is a copy, so later changes to the module leave the graph as it is."""
+        if name in self.values:
+            return self.values[name]
+        if name in self.opaque:
+            return self._leave_to_torch(self.opaque[name])
+        if name not in self._arrays:
+            constant = self.constants[name]
+            self._arrays[name] = as_array(constant.clone()) if isinstance(constant, torch.Tensor) else constant
+        return self._arrays[name]
+
+    def _read(self, op: Op) -> None:
+        example, tags = self.examples[op.name], getattr(function_of(op.target), "tags", ())
+        is_random = torch.Tag.nondeterministic_seeded in tags and "dropout" not in op.target
+        if not is_random and all(name in self.constants for name in op.reads):
+            self.constants[op.name] = self._evaluate(op, self.constants)
+        elif self._follows_from_shapes(op):
+            blanks = {name: _blank(self.examples[name]) for name in op.reads if name not in self.constants}
+            self.constants[op.name] = self._evaluate(op, {**self.constants, **blanks})
+        elif has_fixed_form(example) and not example.numel():
+            self.constants[op.name] = _blank(example)
+        elif op.target == GETITEM and op.args[0].name in self.values:
+            self.values[op.name] = self.values[op.args[0].name][op.args[1]]
+        elif not _crosses(example) or self._has_large_integers(op):
+            require(not self._nested)
+            self.opaque[op.name] = op
+        else:
+            try:
+                require(self.opaque.keys().isdisjoint(op.reads))
+                self.values[op.name] = self._convert(op) if _name(op) in CONVERTERS else self._decompose(op, is_random)
+            except UnsupportedError:
+                require(not self._nested)
+                self.values[op.name] = self._leave_to_torch(op)
+
+    def _evaluate(self, op: Op, values: Mapping[str, Any]) -> Any:
+        try:
+            with torch.no_grad():
+                return op(values)
+        except (RuntimeError, IndexError) as error:
+            raise self.build.misfit(first_line(error)) from None
+
+    def _follows_from_shapes(self, op: Op) -> bool:
+        shaped = _name(op) in _OF_SHAPE and is_static(self.examples[op.reads[0]])
+        return shaped and all(name in self.constants for name in op.reads[1:])
+
+    def _has_large_integers(self, op: Op) -> bool:
+        """Whether its result is whole numbers that may be past those of fp32."""
+        if any(y.is_floating_point() or y.dtype == torch.bool for y in tensors_in(self.examples[op.name])):
+            return False
+        if (
+            _name(op) in ("pow", "prod", "cumprod", "__lshift__", "bitwise_left_shift")
+            or op.target == "aten.view.dtype"
+        ):
+            return True
+        if any(name in self.opaque and _crosses(self.examples[name]) for name in op.reads):
+            return True
+        numbers = [abs(x) for x in op.args if isinstance(x, int) and not _name(op).startswith("slice")]
+        constants = (x for name in op.reads for x in tensors_in(self.constants.get(name)) if x.numel())
+        numbers += [int(x.long().abs().max()) for x in constants if not x.is_floating_point()]
+        return max(numbers, default=0) > (math.isqrt(EXACT_INTEGERS) if _name(op) == "mul" else EXACT_INTEGERS)
+
+    def _convert(self, op: Op) -> Any:
+        example, results = self.examples[op.name], list(tensors_in(self.examples[op.name]))
+        read = [x for name in op.reads for x in tensors_in(self.examples[name])]
+        require(all(map(has_fixed_form, read)))
+        wanted = [index in self._items[op.name] or example is y for index, y in enumerate(results)]
+        call = Call(_name(op), substituted(op.named_arguments(), self.value), [x.dtype for x in read], results, wanted)
+        try:
+            made = CONVERTERS[call.op](self.build, call)
+            values = [made] if isinstance(made, str | np.ndarray) else made
+            require(not any(wanted[len(values) :]))
+            shaped = [self._shaped(value, tuple(y.shape)) for value, y in zip(values, results, strict=False)]
+        except InputError:  # torch has accepted these shapes, so the limit is ours
+            raise UnsupportedError from None
+        return shaped[0] if isinstance(example, torch.Tensor) else shaped
+
+    def _shaped(self, value: Value, shape: tuple[int, ...]) -> Value:
+        whole = math.prod(self.build.shape(value)) == math.prod(shape)
+        return self.build.reshape(value, shape) if whole else self.build.expand(value, shape)
+
+    def _decompose(self, op: Op, is_random: bool) -> Any:
+        """torch knows many operators in terms of simpler ones. That serves if we have all of those."""
+        function = function_of(op.target)
+        require(not self._nested and not is_random and op.target.startswith("aten.") and _name(op) != "as_strided")
+        require(function in _decompositions() or function._can_decompose())
+        names = [name for name in op.reads if isinstance(self.examples[name], torch.Tensor)]
+        blanks = [_blank(self.examples[name]) for name in names]
+        try:
+            with quietly(), torch.no_grad():
+                pure = torch.func.functionalize(lambda *xs: op({**self.constants, **dict(zip(names, xs, strict=True))}))
+                parts = trace_of(make_fx(pure, _decompositions(), tracing_mode="fake")(*blanks))
+            require(len(parts.ops) <= MOST_PARTS)
+            inner = dict(zip(parts.inputs, names, strict=True))
+            fixed = {own: self.constants[name] for own, name in inner.items() if name in self.constants}
+            inputs = {own: name for own, name in inner.items() if own not in fixed}
+            parts = replace(parts, inputs=tuple(inputs), constants={**parts.constants, **fixed})
+            inferred = infer(parts, [_blank(self.examples[name]) for name in inputs.values()])
+        except Exception:  # whatever keeps it from being traced, torch can still run it
+            raise UnsupportedError from None
+        walk = Walk(self.build, inferred, [self.values[name] for name in inputs.values()], nested=True)
+        walk.read()
+        results = substituted(inferred.trace.outputs, walk.value)
+        return results[0] if isinstance(self.examples[op.name], torch.Tensor) else results
+
+    def part(self, ops: Sequence[Op], results: Sequence[str]) -> Trace:
+        """What makes the results from the graph's tensors: these operators, and the opaque values before them."""
+        ops = needed({**self.opaque, **{op.name: op for op in ops}}.values(), results)
+        made = {op.name for op in ops}
+        reads = [name for name in dict.fromkeys([*(n for op in ops for n in op.reads), *results]) if name not in made]
+        for op in ops:
+            first = self.examples[op.reads[0]] if _name(op).startswith("as_strided") else None
+            if (
+                first is not None
+                and op.reads[0] in self.values
+                and (first.storage_offset() or not first.is_contiguous())
+            ):
+                raise InputError(f"{op.label or op.name!r} calls as_strided on a view; call .contiguous() before it")
+        # Our tensors arrive contiguous, which is not always how torch would have had them.
+        ops = [replace(op, target="aten.reshape.default") if op.target == "aten.view.default" else op for op in ops]
+        constants = {name: _copied(self.constants[name]) for name in reads if name in self.constants}
+        packages = {op.target.partition(".")[0] for op in ops if not op.stand_in} & sys.modules.keys() - {"__main__"}
+        inputs = tuple(name for name in reads if name not in constants)
+        return Trace(inputs, tuple(ops), tuple(map(Ref, results)), constants, tuple(sorted(packages)))
+
+    def _leave_to_torch(self, op: Op) -> Any:
+        build, example, trace = self.build, self.examples[op.name], self.part([op], [op.name])
+        shapes = [tuple(y.shape) for y in tensors_in(example)]
+        result = shapes[0] if len(shapes) == 1 else (sum(map(math.prod, shapes)),)
+        region = Region(trace, tuple(self.examples[name].dtype for name in trace.inputs), operators_of(trace), result)
+        # A layer with no operand would be taken for a constant, which a random one is not.
+        operands = [self.values[name] for name in trace.inputs]
+        operands += build.graph.inputs[: not any(isinstance(operand, str) for operand in operands)]
+        y = build.add("fallback", *operands, runs=region)
+        if len(shapes) == 1:
+            return y if isinstance(example, torch.Tensor) else [y]
+        starts = np.cumsum([0, *map(math.prod, shapes)]).tolist()
+        return [build.reshape(build.take(y, 0, range(*starts[i : i + 2])), shape) for i, shape in enumerate(shapes)]
+
+
+def operators_of(trace: Trace) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(op.title for op in trace.ops if op.target != GETITEM))
+
+
+def _name(op: Op) -> str:
+    return op.title.removeprefix("aten.").removeprefix("prims.")
+
+
+def _blank(example: Any) -> Any:
+    return torch.zeros(tuple(example.shape), dtype=example.dtype, device="cpu")
+
+
+def _copied(value: Any) -> Any:
+    return value.clone() if isinstance(value, torch.Tensor) else value

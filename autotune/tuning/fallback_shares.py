@@ -1,0 +1,28 @@
+"""Times the layers that another framework runs, inside the tuned plan."""
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from autotune.tuning.finals import Outcome
+from autotune.tuning.whole_model import WholeModel
+
+
+def fallback_shares(whole: WholeModel, outcome: Outcome) -> list[dict[str, Any]]:
+    """A row for each set of operators, the slowest first."""
+    tuned, groups = outcome.plans["auto"], defaultdict(list)
+    for index, layer in enumerate(tuned.planned.network.layers):
+        if layer.problem.falls_back:
+            groups[layer.problem["runs"].framework, layer.problem["runs"].operators].append(index)
+    if not groups:
+        return []
+    total = outcome.latency_ms["tuned"]
+    times = 1e3 * np.median(whole.profile([tuned], int(np.clip(100 / total, 1, 15)))[:, 0], axis=0)
+    # The machine may have slowed since the plan was timed, and the shares must not pass the whole.
+    times *= min(total / max(times.sum(), 1e-9), 1)
+    rows = [
+        {"framework": framework, "operators": list(operators), "layers": len(layers), "ms": float(times[layers].sum())}
+        for (framework, operators), layers in groups.items()
+    ]
+    return sorted(({**row, "share": row["ms"] / total} for row in rows), key=lambda row: -row["share"])

@@ -1,0 +1,124 @@
+"""`torch.compile(model, backend="autotune")`"""
+
+import warnings
+
+import pytest
+
+torch = pytest.importorskip("torch", reason="the torch extra is not installed")
+
+from torch_modules import Calls, assert_close, trained
+
+import autotune
+from autotune import errors
+from autotune.cache import Store
+from autotune.compiling import compiled
+
+X = torch.randn(1, 3, 8, 8, generator=torch.Generator().manual_seed(0))
+
+
+@pytest.fixture(autouse=True)
+def sessions(entry_point, monkeypatch):
+    """Those that the backend has made."""
+    made = []
+    torch.compiler.reset()
+    monkeypatch.setattr(errors, "_warned", set())
+    monkeypatch.setattr(compiled, "load", lambda *a, **k: made.append(autotune.load(*a, **k)) or made[-1])
+    with torch.no_grad():
+        yield made
+
+
+def test_it_builds_once_tunes_nothing_and_takes_any_strides(sessions, cache):
+    module = trained()
+    fast = torch.compile(module, backend="autotune", options={"cache": cache})
+    first = fast(X)
+    assert_close([fast(-X), first], [module(-X), module(X)])
+    assert_close(fast(X), module(X))  # running in torch is no change of weights
+    assert [session.notes for session in sessions] == [[]] and not cache.exists()
+    for x in (X.contiguous(memory_format=torch.channels_last), X.transpose(2, 3)):
+        assert_close(fast(x), module(x))
+
+
+def test_it_tunes_when_asked_and_shares_the_plan_with_load(cache):
+    module = trained()
+    options = {"tune": True, "budget": 1, "cache": cache, "device": "cpu"}
+    assert_close(torch.compile(module, backend="autotune", options=options)(X), module(X))
+    session = autotune.load(module, example_inputs=X, cache=cache)
+    assert len(Store(cache).read().plans) == 1 and {layer.origin for layer in session.layers} == {"exact"}
+
+
+def test_changed_weights_never_give_stale_results(sessions):
+    module = trained()
+    fast, other = (torch.compile(m, backend="autotune") for m in (module, lambda x: module(x) * 1))
+    values = module.head.bias.detach().numpy()
+    changes = [
+        lambda: module.mix.weight.mul_(2),
+        lambda: module.stem[0].weight.data[3, 1, 1, 1].add_(5),
+        lambda: module.stem[1].running_mean.data.add_(1),
+        lambda: values.__iadd__(1),
+        lambda: setattr(module.head.weight, "data", torch.randn(5, 8)),
+        lambda: setattr(module.mix, "bias", torch.nn.Parameter(torch.from_numpy(torch.randn(8).numpy()))),
+        lambda: module.load_state_dict(trained(seed=1).state_dict()),
+    ]
+    for change in (lambda: None, *changes):
+        change()
+        assert_close([fast(X), other(X), fast(X), other(X)], [module(X)] * 4)
+    built = len(sessions)
+    for _ in range(10):
+        changes[0]()
+        assert_close(fast(X) / module(X), torch.ones(1, 5))
+    assert len(sessions) == built + compiled.PATIENCE
+
+
+def test_two_modules_of_one_class_keep_their_own_weights():
+    modules = [trained(seed=seed) for seed in (0, 1)]
+    for module in modules * 2:
+        assert_close(torch.compile(module, backend="autotune")(X), module(X))
+
+
+def test_dynamic_shapes_and_the_limit_on_sizes(sessions):
+    module = Calls(lambda x: (x.relu().reshape(x.shape[0] * 2, -1) / x.shape[1], x.shape[0] + 1))
+    fast = torch.compile(module, backend="autotune", dynamic=True, options={"sizes": 2})
+    with pytest.warns(errors.AutotuneWarning, match="2 sizes"):
+        for x in (torch.randn(shape) for shape in ((2, 4), (3, 6), (2, 4), (5, 8))):
+            assert_close(fast(x)[0], module(x)[0])
+            assert fast(x)[1] == len(x) + 1
+    assert len(sessions) == 2
+
+
+def test_a_graph_that_needs_gradients_runs_in_torch_with_one_warning(sessions):
+    module = trained()
+    fast = torch.compile(module, backend="autotune")
+    with torch.enable_grad(), warnings.catch_warnings(record=True) as heard:
+        warnings.simplefilter("always")
+        for x in (X, X, X.repeat(2, 1, 1, 1)):
+            fast(x).sum().backward()
+    assert sum("gradients" in str(warning.message) for warning in heard) == 1
+    assert module.head.bias.grad.tolist() == [4] * 5 and not sessions
+
+
+def test_training_mode_gets_a_message_and_torchs_answer():
+    module, twin = trained().train(), trained().train()
+    with pytest.warns(errors.AutotuneWarning, match="training mode"):
+        assert_close(torch.compile(module, backend="autotune")(X), twin(X))
+    assert_close(module.stem[1].running_mean, twin.stem[1].running_mean)
+
+
+def test_graph_breaks_aliases_strides_and_large_integers_behave_as_in_eager():
+    def function(x, numbers):
+        y = x.add_(1)[0]
+        if y.sum() > -1e9:
+            y.mul_(2)
+        torch._dynamo.graph_break()
+        return x.permute(0, 2, 3, 1).relu(), numbers + 1
+
+    a, b, numbers = X.clone(), X.clone(), torch.tensor([2**40 + 1])
+    fast = torch.compile(function, backend="autotune")
+    for given in (numbers, numbers % 7):
+        found, expected = fast(a, given), function(b, given)
+        assert_close([found[0], a], [expected[0], b])
+        assert found[0].stride()[1:] == expected[0].stride()[1:] and torch.equal(found[1], expected[1])
+
+
+def test_an_unknown_option_is_named():
+    with pytest.raises(Exception, match="did you mean 'budget'"):
+        torch.compile(trained(), backend="autotune", options={"budgte": 1})(X)
