@@ -42,12 +42,17 @@ class Device:
         self.environment = {"PATH": f"{folder / 'bin'}:/usr/bin:/bin", "HOME": str(self.home), **environment}
 
     def processes(self):
-        """Those that work in its temporary folder: the shell, then the runner, then the workers."""
+        """Those that work in its temporary folder."""
         found = []
         for entry in Path("/proc").glob("[0-9]*"):
             with suppress(OSError):
                 found += [int(entry.name)] * str((entry / "cwd").readlink()).startswith(str(self.temporary))
         return sorted(found)
+
+    def runner(self):
+        """Its workers lead process groups of their own."""
+        named = [pid for pid in self.processes() if Path(f"/proc/{pid}/comm").read_text() == "runner\n"]
+        return next(pid for pid in named if os.getpgid(pid) != pid)
 
     def is_clean(self):
         return not (self.processes() or any(self.temporary.iterdir()) or any(self.home.iterdir()))

@@ -88,6 +88,15 @@ def require_compiler(target: str = HOST_TARGET) -> list[str]:
     raise NoCompilerError(f"cannot find {missing}; install gcc or clang (apt install gcc), or name one in CC")
 
 
+def links_statically() -> bool:
+    """Whether this machine's compiler has a static C library."""
+    if command := _find(HOST_TARGET):
+        with suppress(OSError, subprocess.SubprocessError):
+            asked = [*command, "-print-file-name=libc.a"]
+            return Path(subprocess.check_output(asked, text=True, timeout=20).strip()).is_absolute()
+    return False
+
+
 def compiler_identity(target: str = HOST_TARGET) -> str:
     """The compiler's version line; empty where there is none."""
     return _version(tuple(_find(target)))

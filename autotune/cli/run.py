@@ -49,6 +49,7 @@ def run(
     from autotune.cli.arrays import read_inputs, write_outputs
     from autotune.ops import format_shape
     from autotune.remote.address import is_remote
+    from autotune.remote.session import load_remote
     from autotune.reports.tables import milliseconds, table
     from autotune.runtime.loading import load
 
@@ -57,9 +58,9 @@ def run(
             raise InputError(f"--output would overwrite {kept}; name an .npz file")
     given = read_inputs(files)
     shapes = {name: array.shape for name, array in given.items()} | input_shapes
-    if is_remote(settings["device"]):
-        from autotune.remote.session import load_remote as load  # type: ignore[assignment]
-    session = load(model, input_shapes=shapes, shipped=not no_shipped, **settings)
+    settings |= {"input_shapes": shapes, "shipped": not no_shipped}
+    remote = load_remote(model, **settings) if is_remote(settings["device"]) else None
+    session = remote or load(model, **settings)
     inputs = session.random_inputs() | {name or next(iter(session.inputs)): array for name, array in given.items()}
     for name, shape in session.inputs.items():  # ncnn's inputs have no batch axis
         inputs[name] = inputs[name][None] if (1, *inputs[name].shape) == shape else inputs[name]
@@ -68,9 +69,8 @@ def run(
     outputs = session.run(inputs)
     if output:
         write_outputs(output, outputs)
-    on_its_clock = getattr(session, "times", None)  # a remote device's
-    times: list[float] = on_its_clock(TIMED_SECONDS) if on_its_clock else []
-    while not on_its_clock and sum(times) < TIMED_SECONDS:
+    times = remote.times(TIMED_SECONDS) if remote else []
+    while not remote and sum(times) < TIMED_SECONDS:
         started = time.perf_counter()
         session.run(inputs)
         times.append(time.perf_counter() - started)

@@ -17,6 +17,7 @@ from autotune.remote.shell import CLEANING_SECONDS, CannotStartError, LinkLostEr
 
 RECONNECT_SECONDS = 30
 BEAT_SECONDS = 5
+_LARGE = 1 << 17  # bytes
 
 # As in runner.h.
 _FRAME, _MAGIC, _WORKERS = struct.Struct("<4IdqQ"), 0x7E4A9C01, 8
@@ -40,7 +41,8 @@ class Link:
         self.shell, self._writing, self._serials = shell, threading.Lock(), itertools.count(1)
         self._answers = [SimpleQueue[Answer | None]() for _ in range(_WORKERS)]
         self.lost = threading.Event()
-        self.requests = 0
+        self.requests, self.carried, self.waited = 0, 0, 0.0
+        """The last two are the bytes of the large requests, and the seconds that those spent on the way."""
         self._threads = [threading.Thread(target=target, daemon=True) for target in (self._listen, self._beat)]
         for thread in self._threads:
             thread.start()
@@ -78,10 +80,13 @@ class Link:
             return serial
 
     def request(self, worker: int, seconds: float, commands: bytes | bytearray) -> Answer:
-        serial = self._send(_REQUEST, worker, seconds, commands)
+        started, serial = time.monotonic(), self._send(_REQUEST, worker, seconds, commands)
         self.requests += 1
         while answer := self._answers[worker].get():
             if answer.serial == serial:  # others answer requests that were interrupted
+                if len(commands) > _LARGE:
+                    self.carried += len(commands)
+                    self.waited += time.monotonic() - started - answer.seconds
                 return answer
         raise LinkLostError
 
@@ -118,7 +123,16 @@ class Connection:
             shell.discard()
             raise
         self._link = Link(shell)
-        self.close = weakref.finalize(self, self._link.close, CLEANING_SECONDS)
+        self._finish = weakref.finalize(self, self._link.close, CLEANING_SECONDS)
+
+    def close(self) -> None:
+        """For good: after Ctrl-C, other threads must not connect again."""
+        self._failure = InputError(f"the link to {self.address} is closed; run the command again")
+        self._finish()
+
+    @property
+    def seconds_per_byte(self) -> float:
+        return self._link.waited / max(self._link.carried, 1)
 
     def _open_static(self, error: CannotStartError) -> None:
         """A 64-bit kernel under a 32-bit system, for one, runs only a program that needs no library."""
@@ -138,19 +152,20 @@ class Connection:
             return self._link
 
     def _reconnect(self) -> None:
-        if self.close.detach():
-            self.note(f"the link to {self.address} dropped; connecting again")
-            self._link.close(patience=1)
+        self._finish.detach()
+        self.note(f"the link to {self.address} dropped; connecting again")
+        self._link.close(patience=1)
         ends, pause = time.monotonic() + RECONNECT_SECONDS, 0.25
-        while True:
+        while not self._failure:
             try:
-                return self._open(self.build)
+                self._open(self.build)
+                return
             except InputError as error:
                 if time.monotonic() + pause > ends:
                     cause = str(error).rpartition("; ")[0]
                     self._failure = InputError(
                         f"the link dropped, and {cause}; once it is back, the same command resumes"
                     )
-                    return None
+                    return
             time.sleep(pause)
             pause = min(2 * pause, 3)

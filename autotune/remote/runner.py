@@ -11,6 +11,7 @@ from autotune.backends.compiler import (
     NDK_VARIABLES,
     compile_source,
     cross_compiler,
+    links_statically,
     require_compiler,
     require_cross_compiler,
 )
@@ -36,6 +37,8 @@ class Build:
 
     @staticmethod
     def static(architecture: str, lacks: str) -> "Build":
+        if HOST_TARGET.startswith(f"{architecture}-linux") and links_statically():
+            return Build(HOST_TARGET, (*require_compiler(), "-static"), lacks)
         target = f"{architecture}-linux-musl"
         return Build(target, (*require_cross_compiler(target), "-static"), lacks)
 

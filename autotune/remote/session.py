@@ -40,18 +40,24 @@ class RemoteSession(Session):
         self.rig, self._board = RemoteRig(planned.machine), planned.machine
         self._builder = Builder(planned.machine, sources)
         self._seconds = 60 + sum(3 + (layer.problem.flops + layer.problem.bytes) / SLOWEST for layer in network.layers)
-        self.load(plan.kernels)
         self._plan = self.rig.bind(plan, network.constants)
-        self.call(lambda: self._plan.steps)
+        try:
+            self.load(plan.kernels)
+            self.call(lambda: self._plan.steps)
+        except DeviceError:  # a driver may refuse even its own binary
+            self.rig.channel.close()
+            self.rig.restart()
+            self.load(plan.kernels, stored_programs=False)
+            self.call(lambda: self._plan.steps)
         notes = [*self._board.notes, *network.notes]
         super().__init__(cast(Bound, self._plan), planned_layers(planned), network.types, notes)
 
-    def load(self, kernels: Sequence[Kernel]) -> None:
+    def load(self, kernels: Sequence[Kernel], *, stored_programs: bool = True) -> None:
         for binary in self._builder.cpu_binaries([kernel for kernel in kernels if kernel.backend == CPU]):
             self.rig.offer(binary.content, binary.symbols, on_device=False)
         if device := self._board.opencl:
             missing = {kernel.symbol: kernel for kernel in kernels if kernel.backend != CPU}
-            for binary in self._builder.stored(device, missing):
+            for binary in self._builder.stored(device, missing) if stored_programs else ():
                 self.rig.offer(binary.code, binary.symbols, on_device=True)
                 missing = {symbol: kernel for symbol, kernel in missing.items() if symbol not in binary.symbols}
             if missing:

@@ -64,6 +64,11 @@ class Lab:
         if isinstance(self.machine, Board):
             self.machine.connection.close()
 
+    @property
+    def seconds_per_byte(self) -> float:
+        """What the link to a remote device has cost so far."""
+        return self.machine.connection.seconds_per_byte if isinstance(self.machine, Board) else 0
+
     def cool_down(self) -> None:
         """Boards and phones throttle. On other machines the reference kernel would only show their neighbours."""
         if isinstance(self.machine, Board):

@@ -29,12 +29,18 @@ class Reserve:
 
     @staticmethod
     def estimate(
-        base: Planned, tasks: Tasks, kernel_seconds: Mapping[str, float], clock: Clock, interval: float = 0
+        base: Planned,
+        tasks: Tasks,
+        kernel_seconds: Mapping[str, float],
+        clock: Clock,
+        interval: float = 0,
+        link: float = 0,
     ) -> "Reserve":
-        """Whole plans take time to build, to bind to their weights, and to run."""
+        """Whole plans take time to build, to bind to their weights, and to run. `link` is the seconds that a byte
+        takes to a remote device."""
         building = {side: _unbuilt(base, side, len(tasks[side])) * kernel_seconds[side] for side in tasks}
         weights = sum(value.size for value in base.network.constants.values())
-        binding = 0.1 + 0.002 * len(base.network.layers) + 2e-8 * weights
+        binding = 0.1 + 0.002 * len(base.network.layers) + (2e-8 + 4 * link) * weights
         measured = [[task for task in side.values() if task.winner] for side in tasks.values()]
         slowest = max(sum(task.total_seconds for task in side) for side in measured)
         timing = min(max(0.025 * clock.allowed, 80 * slowest), 0.1 + 2500 * slowest)

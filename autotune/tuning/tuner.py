@@ -115,7 +115,7 @@ class Tuner:
         kernel_seconds = {backend: self._baseline(base, backend) for backend in request.backends}
         checked = lab.trials
 
-        reserve = Reserve.estimate(base, self._tasks, kernel_seconds, clock, whole.interval)
+        reserve = Reserve.estimate(base, self._tasks, kernel_seconds, clock, whole.interval, lab.seconds_per_byte)
 
         self._stage = "searching"
         converged, answers = (

@@ -9,7 +9,8 @@ report folder "$parent";
 
 # What a loss of power left behind.
 for old in "$parent"/autotune-runner-*; do
-    case ${old##*-} in *[0-9]) kill -0 "${old##*-}" 2>/dev/null || rm -rf "$old" 2>/dev/null;; esac;
+    owner=${old##*/autotune-runner-};
+    { [ "$owner" -gt 0 ] && { kill -0 "$owner" || rm -rf "$old"; }; } 2>/dev/null;
 done;
 folder=$parent/autotune-runner-$$;
 rm -rf "$folder";

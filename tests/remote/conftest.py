@@ -2,7 +2,7 @@ import json
 import shutil
 
 import pytest
-from boards import SSHD, Phone, Relay, Sshd, wait_for
+from boards import SSHD, Relay, Sshd, wait_for
 from networks import small_network
 
 import autotune
@@ -19,8 +19,6 @@ def attach(tmp_path_factory, monkeypatch):
     def attach(kind=Sshd, *arguments, **settings):
         if kind is Sshd and not (SSHD and shutil.which("ssh")):
             pytest.skip("OpenSSH is not installed")
-        if kind is Phone:
-            pytest.importorskip("ziglang")
         devices.append(kind(tmp_path_factory.mktemp("device"), *arguments, **settings))
         for name, value in devices[-1].client.items():
             monkeypatch.setenv(name, value)

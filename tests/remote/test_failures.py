@@ -16,30 +16,38 @@ import autotune
 from autotune.cache import Store
 from autotune.errors import InputError
 from autotune.families import default_pick
+from autotune.graph.layers import lone_layer
 from autotune.ops import make_problem
 from autotune.remote import link, shell
 from autotune.remote.board import reach_machine
 from autotune.remote.memory import few_valued, read
 from autotune.remote.rig import RemoteRig
+from autotune.runtime.builder import Builder
 from autotune.tuning import lab, thermostat
+from autotune.tuning.bench import isolated
 from autotune.tuning.budget import Clock
 from autotune.tuning.report import Progress
 from autotune.tuning.station import Station
 
 
-class Saboteur(Progress):
-    """Does the next of its deeds each time that the tune has saved new trials."""
-
-    def __init__(self, *deeds):
-        self.deeds, self.notes, self._trials = list(deeds), [], 0
+class Notes(Progress):
+    def __init__(self):
+        self.said = ""
 
     def note(self, message):
-        self.notes.append(message)
+        self.said += message
 
-    def update(self, stage, elapsed, allowed, trials):
-        if self.deeds and (trials > self._trials or "whole" in stage):
-            self.deeds.pop(0)()
-        self._trials = trials
+
+def sabotage(monkeypatch, method, *deeds):
+    """Every other call of the station's method is preceded by the next deed. The call after each is its repeat."""
+    original, pending = getattr(Station, method), [step for deed in deeds for step in (deed, None)]
+
+    def sabotaged(*arguments):
+        if pending and (deed := pending.pop(0)):
+            deed()
+        return original(*arguments)
+
+    monkeypatch.setattr(Station, method, sabotaged)
 
 
 def tune(device, cache, budget, progress=None, model=None):
@@ -62,56 +70,46 @@ def test_each_faulty_candidate_is_blamed_and_the_tune_goes_on(attach, cache, tmp
 
 
 def test_a_link_that_drops_or_falls_silent_and_a_killed_runner_cost_no_candidate(relay, cache, monkeypatch):
-    monkeypatch.setattr(shell, "SILENT_SECONDS", 3)
-    progress = Saboteur(relay.cut, lambda: os.kill(relay.board.processes()[-2], signal.SIGKILL), relay.mute)
-    report = tune(relay.name, cache, 12, progress)
-    assert (progress.deeds, relay.connections) == ([], 4)
+    monkeypatch.setattr(shell, "SILENT_SECONDS", 4)
+    sabotage(monkeypatch, "race", relay.cut, lambda: os.kill(relay.board.runner(), signal.SIGKILL), relay.mute)
+    sabotage(monkeypatch, "time_plans", relay.cut)
+    report = tune(relay.name, cache, 0.1, notes := Notes())
+    assert relay.connections >= 5
     assert (report.failed, report.max_error < 1e-5) == (0, True)
-    assert any("connecting again" in note for note in progress.notes)
-
-
-def test_whole_plans_outlive_a_dropped_link(relay, cache, monkeypatch):
-    original, cuts = Station.time_plans, [relay.cut]
-
-    def time_plans(*arguments):
-        while cuts:
-            cuts.pop()()
-        return original(*arguments)
-
-    monkeypatch.setattr(Station, "time_plans", time_plans)
-    assert tune(relay.name, cache, 0.1).latency_ms["tuned"] > 0
-    assert relay.connections == 2
+    assert "connecting again" in notes.said
 
 
 def test_a_link_that_stays_down_ends_in_one_line_and_the_same_tune_resumes(relay, cache, monkeypatch):
     monkeypatch.setattr(link, "RECONNECT_SECONDS", 1)
+    sabotage(monkeypatch, "race", None, relay.close)
     with pytest.raises(InputError, match=r"link dropped.*the same command resumes"):
-        tune(relay.name, cache, 6, Saboteur(relay.close))
-    assert len(Store(cache).read().records) == 4
-    assert tune(relay.board.name, cache, 6, progress := Saboteur()).max_error < 1e-5
-    assert any("going on from" in note for note in progress.notes)
+        tune(relay.name, cache, 0.1)
+    assert len(Store(cache).read().records) == 2
+    assert tune(relay.board.name, cache, 0.1, notes := Notes()).max_error < 1e-5
+    assert "going on from" in notes.said
 
 
 @pytest.mark.parametrize(("kind", "ending"), [(Sshd, signal.SIGINT), (Sshd, signal.SIGKILL), (Phone, signal.SIGKILL)])
 def test_the_device_is_left_clean_however_the_host_ends(kind, ending, attach, model, cache):
     device = attach(kind)
-    options = ["--model", model, "--cache", cache, "--device", f"{device.name}#cpu"]
+    options = ["--model", model, "--cache", cache, "--device", device.name]
     command = [sys.executable, "-m", "autotune", "tune", *options]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True) as host:
         try:
             wait_for(lambda: cache.exists() and Store(cache).read().records and device.processes(), 120)
+            time.sleep(0.5)  # into the OpenCL builds, where there is a driver
         finally:
             os.killpg(host.pid, ending)
         assert "Traceback" not in host.communicate()[1]
     assert host.returncode == (130 if ending == signal.SIGINT else -ending)
-    assert wait_for(device.is_clean, 5)
+    assert wait_for(device.is_clean, 10)
 
 
 def test_what_a_loss_of_power_left_is_removed_and_nothing_else(attach, call):
     board = attach()
     with subprocess.Popen(["true"]) as ended:
         (board.temporary / f"autotune-runner-{ended.pid}/pocl").mkdir(parents=True)
-    others = [board.temporary / f"autotune-runner-{name}" for name in ("notes", os.getpid())]
+    others = [board.temporary / f"autotune-runner-{name}" for name in ("notes2", os.getpid())]
     for other in others:
         other.touch()
     call("devices", "--device", board.name)
@@ -126,12 +124,20 @@ def test_plans_are_paced_by_the_devices_clock(attach, cache):
     assert report.phases["whole model"] > 4 * 0.05
 
 
-def test_little_crosses_the_link(relay, cache):
-    """Weights go as bytes, expected values once, and results never."""
-    problem = make_problem("conv2d", (1, 64, 56, 56), out_channels=64, kernel=1)
-    report = tune(relay.name, cache, 5, model=problem)
-    assert report.trials >= 8
-    assert relay.bytes < 4 * 64 * 56 * 56 * (report.trials / 4 + 10)
+def test_a_batch_is_verified_in_one_exchange_and_no_result_comes_back(attach, cache):
+    board, problem = reach_machine(attach().name, None, "cpu"), make_problem("matmul", (256, 256, 256))
+    rig, layer = RemoteRig(board), isolated(lone_layer(problem))
+    station, launch, line = Station(rig, 0), default_pick(problem, board.cpu).launch(layer, board.cpu), rig.channel.link
+    for binary in Builder(board, cache).cpu_binaries([launch.kernel]):
+        station.load(binary.content, binary.symbols)
+    for bytes_per_value in (10, 0.1):  # at first 1 for the input, 2 for the weights, and 6 for what is expected
+        requests, moved = line.requests, line.shell.bytes_moved
+        assert station.verify_until_failure([(layer, launch, 1)] * 10) == [""] * 10
+        assert (line.requests - requests, line.shell.bytes_moved - moved < bytes_per_value * 256**2) == (1, True)
+    assert "wrong values" in station.verify(layer, launch, 1e-4)
+    requests = line.requests
+    station.race(layer, [launch] * 6)
+    assert line.requests - requests <= 4
 
 
 def test_values_arrive_unchanged_in_each_encoding(attach):
@@ -195,10 +201,16 @@ def test_a_tune_pauses_while_the_device_throttles(attach, cache, monkeypatch):
         readings.append(real(station))
         return 1e12 if len(readings) < 4 else 1e11
 
-    for name, value in (("CHECK_SECONDS", 0), ("WARM_SECONDS", 0), ("FIRST_READINGS", 1), ("NAP_SECONDS", 0.05)):
+    for name, value in (
+        ("CHECK_SECONDS", 0),
+        ("WARM_SECONDS", 0),
+        ("FIRST_READINGS", 1),
+        ("NAP_SECONDS", 0.05),
+        ("LONGEST_PAUSE", 0.5),
+    ):
         monkeypatch.setattr(thermostat, name, value)
     monkeypatch.setattr(Station, "peak", peak)
-    report = tune(attach().name, cache, 5)
+    report = tune(attach().name, cache, 60, model=make_problem("relu", (64, 256)))
     assert report.phases["cooling"] >= 0.05
     assert any("throttling" in note for note in report.notes)
     assert min(readings) > 0

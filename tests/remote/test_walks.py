@@ -14,9 +14,11 @@ from networks import Net, small_network, worst_error
 
 import autotune
 from autotune.backends import compiler
+from autotune.backends.device import OpenclDevice
 from autotune.cache import Store
 from autotune.remote.address import Address
 from autotune.remote.runner import Build, runner_program
+from autotune.runtime import bundle_code
 
 GRAPH = small_network()
 
@@ -53,6 +55,16 @@ def test_over_ssh_on_the_cpu_and_opencl(attach, call, model, cache, tmp_path, op
     assert {layer.origin for layer in autotune.load(model, cache, device="opencl").layers} == {"exact"}
     library = export(model, tmp_path / "out", cache, "--device", board.name)
     assert "; tuned here" in run_example([build(library) / "example"], GRAPH, tmp_path)
+
+
+def test_a_gpus_binaries_come_back_and_serve(attach, call, model, cache, tmp_path, monkeypatch, opencl_machine):
+    monkeypatch.setattr(OpenclDevice, "is_cpu", False)  # PoCL is otherwise not asked for binaries
+    monkeypatch.setattr(bundle_code, "attached", lambda device: None)
+    phone, side = attach(Phone, {"getprop": "true"}), ["--placement", "opencl"]  # Linux boards have adb too
+    call("tune", "--model", model, "--device", phone.name, "--cache", cache, "--budget", "1s", *side)
+    assert_runs_there(call, phone.name, model, cache, *side)
+    example = build(export(model, tmp_path / "out", cache)) / "example"
+    assert "from binaries" in run_example([example], GRAPH, tmp_path)
 
 
 def test_fp16_is_verified_on_the_device(attach, call, model, cache, opencl_machine):
@@ -93,12 +105,12 @@ def test_a_phone_without_the_ndk_tunes_its_cpu_and_says_what_is_missing(attach, 
 
 
 def test_a_board_without_the_c_library_gets_the_static_runner(attach, call):
-    require_emulation()
-    if Path("/lib/ld-linux-aarch64.so.1").exists():
-        pytest.skip("this machine has the library")
-    found = call("devices", "--device", attach(Sshd, {"uname": "echo aarch64"}, AUTOTUNE_LAUNCHER="qemu-aarch64").name)
-    assert found["devices"][0]["summary"].startswith("neon")
-    assert "cannot start a program for aarch64-linux-gnu" in found["said"]
+    board = attach(
+        Sshd, {"launch": 'readelf -l "$1" | grep -q INTERP && exit 127; exec "$1"'}, AUTOTUNE_LAUNCHER="launch"
+    )
+    found = call("devices", "--device", board.name)
+    assert [row["backend"] for row in found["devices"]] == ["cpu"]
+    assert "is static" in found["said"]
 
 
 def test_with_an_ndk_the_runner_reaches_opencl(attach, call, tmp_path, monkeypatch, opencl_machine):
