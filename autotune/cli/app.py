@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import click
 
 import autotune
-from autotune.cli import bench, cache, devices, export, inspect, options, replay, tune
+from autotune.cli import bench, cache, devices, explain, export, inspect, options, replay, tune
 from autotune.cli import run as run_command
 from autotune.errors import AutotuneError, CheckError
 
@@ -21,6 +21,7 @@ def app() -> None:
 
 for command in (devices.devices, inspect.inspect, tune.tune, run_command.run, bench.bench, replay.replay, cache.cache):
     app.add_command(command)
+app.add_command(explain.explain)
 app.add_command(export.export)
 
 

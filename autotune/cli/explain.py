@@ -1,0 +1,187 @@
+"""`autotune explain`"""
+
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from autotune.cli import options
+from autotune.errors import InputError
+
+if TYPE_CHECKING:
+    from autotune.explanation.explanation import Explanation
+    from autotune.explanation.subject import Request
+    from autotune.reports.document import Document
+
+TABLES = ("layers", "operators", "split", "findings", "candidates", "flips")
+
+
+def _batches(context: click.Context, parameter: click.Parameter, text: str | None) -> list[int]:
+    words = [] if text is None else text.split(",")
+    if not all(word.strip().isdecimal() and int(word) > 0 for word in words):
+        raise InputError(f"malformed batch sizes {text!r}; give whole numbers such as 4,16")
+    return list(map(int, words))
+
+
+@click.command()
+@options.model()
+@click.option("--html", metavar="FILE", help="Also write the report as one page that works offline.")
+@click.option("--trace", metavar="FILE", help="Also write a run of each side as a trace that Perfetto opens.")
+@click.option("--layer", metavar="NAME", help="Show this layer's candidates instead.")
+@click.option("--source", is_flag=True, help="With --layer, also the source of its kernel.")
+@click.option(
+    "--compare",
+    is_flag=False,
+    flag_value="",
+    metavar="[NAME,NAME]",
+    help="Show the cache's devices, or these of them, side by side instead. None need be attached.",
+)
+@click.option("--batch", "batches", callback=_batches, metavar="N,...", help="Measure both sides at these batch sizes.")
+@options.interval
+@click.option("--input", "files", multiple=True, metavar="[NAME=]FILE", help="An input, as .npy or .npz.")
+@options.input_shapes
+@options.outputs
+@options.device
+@click.option("--placement", default="auto", metavar="auto|cpu|opencl", help="The side to list the layers of.")
+@options.precision
+@options.threads
+@options.max_memory
+@options.cache
+@options.overlay
+@click.option("--binaries/--no-binaries", default=True, help="Whether to run the code that the cache holds.")
+@options.no_shipped
+@click.option("--format", "style", type=click.Choice(["table", "markdown", "csv", "json"]), default="table")
+@click.option("--table", type=click.Choice(TABLES), help="Print only this table, as CSV unless --format is given.")
+@options.as_json
+@click.pass_context
+def explain(
+    context: click.Context,
+    html: str | None,
+    trace: str | None,
+    layer: str | None,
+    source: bool,
+    compare: str | None,
+    batches: list[int],
+    interval: str | None,
+    files: Sequence[str],
+    no_shipped: bool,
+    style: str,
+    table: str | None,
+    as_json: bool,
+    **settings: Any,
+) -> None:
+    """Measure which side wins and why, where the time goes, and what would help. The cache is only read."""
+    from autotune.cli.arrays import read_inputs
+    from autotune.explanation.subject import Request
+
+    if layer is not None and compare is not None:
+        raise InputError("--layer and --compare are separate reports; give one of them")
+    if source and layer is None:
+        raise InputError("--source belongs to --layer; name a layer as `autotune inspect` lists it")
+    if (layer is not None or compare is not None) and (trace or batches or interval):
+        raise InputError("--trace, --batch and --interval measure the whole model; leave out --layer and --compare")
+    given = read_inputs(files)
+    settings["input_shapes"] = {name: array.shape for name, array in given.items()} | settings["input_shapes"]
+    request = Request(shipped=not no_shipped, **settings)
+    _check_targets(request, files, html, trace)
+
+    found = None
+    if compare is not None:
+        document, data = _side_by_side(request, compare)
+    elif layer is not None:
+        document, data = _candidates(request, layer, source)
+    else:
+        from autotune.reports import explanation
+
+        found = _measure(request, given, interval, batches)
+        document, data = explanation.as_document(found), explanation.as_json(found)
+    is_default = context.get_parameter_source("style") is click.core.ParameterSource.DEFAULT
+    text = _formatted(document, data, "json" if as_json else "csv" if table and is_default else style, table)
+    if html:
+        from autotune.reports.page import as_page
+
+        _write(html, as_page(document, found))
+    if trace and found:
+        from autotune.reports.trace import as_trace
+
+        _write(trace, json.dumps(as_trace(found)))
+    click.echo(text)
+
+
+def _measure(
+    request: "Request", given: dict[str | None, Any], interval: str | None, batches: list[int]
+) -> "Explanation":
+    from autotune.explanation.explanation import explain
+    from autotune.explanation.subject import Subject
+    from autotune.runtime.session import as_operand
+    from autotune.tuning.pacing import parse_interval
+
+    seconds, subject = None if interval is None else parse_interval(interval), Subject(request)
+    if batches and not subject.machine.opencl:
+        raise InputError("--batch compares the CPU with another side; add --device opencl")
+    inputs = subject.model.graph.random_inputs()
+    for name, array in ((name or next(iter(inputs)), array) for name, array in given.items()):
+        shape = inputs[name].shape  # ncnn's inputs have no batch axis
+        inputs[name] = as_operand(f"input {name!r}", array[None] if (1, *array.shape) == shape else array, shape)
+    return explain(subject, inputs, seconds, batches)
+
+
+def _candidates(request: "Request", layer: str, source: bool) -> tuple["Document", Any]:
+    from autotune.explanation.candidates import layer_details
+    from autotune.explanation.subject import Subject
+    from autotune.reports.candidates import as_document
+
+    subject = Subject(request)
+    name, details = subject.model.graph.name, layer_details(subject, layer, source)
+    data = {"model": name, "notices": subject.notices, "layers": list(map(asdict, details))}
+    return as_document(name, details, subject.notices), data
+
+
+def _side_by_side(request: "Request", names: str) -> tuple["Document", Any]:
+    from autotune.cache.merging import read_any
+    from autotune.explanation.side_by_side import from_cache
+    from autotune.reports.side_by_side import as_document
+
+    contents, overlay = read_any(request.sources.cache), request.sources.overlay
+    contents = contents.under(read_any(overlay)) if overlay else contents
+    found = from_cache(request.read_model(), contents, list(filter(None, names.split(","))))
+    return as_document(found), asdict(found)
+
+
+def _formatted(document: "Document", data: Any, style: str, table: str | None) -> str:
+    from autotune.reports.document import as_csv, as_markdown, as_text
+
+    if style == "json":
+        return json.dumps(data, indent=2)
+    if style != "csv":
+        return (as_markdown if style == "markdown" else as_text)(document, table)
+    for notice in document.notices:
+        options.note(notice.rstrip("."))
+    return as_csv(document, table)
+
+
+def _check_targets(request: "Request", files: Sequence[str], html: str | None, trace: str | None) -> None:
+    """Before anything is measured."""
+    sources = request.sources
+    read = [request.model, sources.cache, sources.overlay, *(text.rpartition("=")[2] for text in files)]
+    taken = {os.path.realpath(path): str(path) for path in read if isinstance(path, str | Path)}
+    for option, path in (("--html", html), ("--trace", trace)):
+        if path is None:
+            continue
+        if Path(path).is_dir() or not Path(path).parent.is_dir():
+            raise InputError(f"cannot write {path!r}; give {option} a file in a folder that exists")
+        if (real := os.path.realpath(path)) in taken:
+            raise InputError(f"{option} would overwrite {taken[real]}; name another file")
+        taken[real] = path
+
+
+def _write(path: str, text: str) -> None:
+    try:
+        Path(path).write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}; choose another path") from None
+    options.note(f"wrote {path}")

@@ -1,0 +1,159 @@
+"""Measures a model, and gathers all that a report says of it."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from autotune.backends.device import CPU, OPENCL
+from autotune.backends.native import DeviceError
+from autotune.errors import AutotuneError
+from autotune.explanation.findings import Case, Finding, find_all
+from autotune.explanation.layers import LayerRow, layer_rows
+from autotune.explanation.price import Price, price_of
+from autotune.explanation.roofs import Roof, cpu_roof, opencl_roof
+from autotune.explanation.sides import measure_sides
+from autotune.explanation.stage import Runner, Stage
+from autotune.explanation.subject import Subject
+from autotune.explanation.timeline import Span
+from autotune.explanation.verdict import MIXED, Side, Verdict, judge
+from autotune.explanation.words import counted, side_name, span
+from autotune.ops import Array, Shape
+from autotune.runtime.plan import Planned
+from autotune.tuning.threads import threads_of
+
+NOISY = 0.3
+
+
+@dataclass(frozen=True)
+class Explanation:
+    model: str
+    inputs: dict[str, Shape]
+    devices: dict[str, str]
+    interval_ms: float
+    notices: list[str]
+    """What must be read before the verdict."""
+    verdict: Verdict
+    served: str
+    """The side that `load` would run, which the findings are about."""
+    sides: list[Side]
+    layers: dict[str, list[LayerRow]]
+    timelines: dict[str, list[Span]]
+    """These two by side."""
+    roofs: dict[str, Roof]
+    findings: list[Finding]
+    price: Price | None
+    history: list[list[Any]]
+    """As in `Job`."""
+    notes: list[str]
+
+
+def explain(
+    subject: Subject, inputs: Mapping[str, Array], interval: float | None = None, batches: Sequence[int] = ()
+) -> Explanation:
+    """With no `interval`, plans are timed as their tune judged them. `batches` are measured whatever they cost."""
+    job, machine, graph = subject.job, subject.machine, subject.model.graph
+    stage = Stage(subject, interval if interval is not None else job.interval_ms / 1e3 if job else 0)
+    notices, notes = subject.notices, list(graph.notes)
+    runners, served = _runners(stage, inputs, notices)
+    roofs, call_ms = _roofs(stage, runners, notes)
+    measured = measure_sides(stage, runners, call_ms)
+    layers = {name: layer_rows(one, subject.knowledge, roofs, call_ms) for name, one in measured.items()}
+    verdict = judge([one.side for one in measured.values()])
+    notices += _untuned(subject, layers)
+    if job and 1e3 * stage.interval != job.interval_ms and interval:
+        command = subject.tune_command("--interval", f"{1e3 * interval:g}ms")
+        notes.append(f"the plans were not tuned for these idle gaps; `{command}` does that")
+    low, typical, high = np.quantile(measured[served].side.samples_ms, [0.25, 0.5, 0.75])
+    if high - low > NOISY * typical:
+        notes.append(f"the middle half of the runs took {span(low, high)}; on a quieter machine more can be told")
+    if graph.head:
+        notes.append("the end of the model runs outside the plan, in its own framework, and is not in these times")
+    if not machine.opencl:
+        notes.append("to compare the CPU with an OpenCL device, add --device opencl")
+    findings = find_all(Case(stage, inputs, measured, served, layers[served], verdict, batches), notes)
+    return Explanation(
+        model=graph.name,
+        inputs=graph.input_shapes,
+        devices={CPU: f"{machine.cpu.name}, {counted(runners[CPU].planned.machine.cpu.threads, 'thread')}"}
+        | ({OPENCL: machine.opencl.name + ", fp16" * machine.in_fp16} if machine.opencl else {}),
+        interval_ms=1e3 * stage.interval,
+        notices=notices,
+        verdict=verdict,
+        served=served,
+        sides=[one.side for one in measured.values()],
+        layers=layers,
+        timelines={name: one.timeline for name, one in measured.items()},
+        roofs=roofs,
+        findings=findings,
+        price=price_of(job, subject.request.placement if machine.opencl else CPU) if job else None,
+        history=job.history if job else [],
+        notes=notes,
+    )
+
+
+def _side_of(planned: Planned) -> str:
+    """Layers that fall back are on the host under any placement."""
+    pairs = zip(planned.network.layers, planned.decisions.picks, strict=True)
+    backends = {pick.backend for layer, pick in pairs if not layer.problem.falls_back} or {CPU}
+    return backends.pop() if len(backends) == 1 else MIXED
+
+
+def _runners(stage: Stage, inputs: Mapping[str, Array], notices: list[str]) -> tuple[dict[str, Runner], str]:
+    """Each side's plan, and the side that is served."""
+    subject, placement = stage.subject, stage.subject.request.placement
+    plans = {side: subject.planned(side) for side in subject.machine.devices}
+    if OPENCL not in plans:
+        return {CPU: stage.serve(plans[CPU], inputs)}, CPU
+    served = placement
+    if (side := _side_of(automatic := subject.planned("auto"))) == MIXED or placement == "auto":
+        plans[side], served = automatic, side if placement == "auto" else placement
+    runners = {CPU: stage.serve(plans[CPU], inputs)}
+    try:
+        return runners | {side: stage.serve(plans[side], inputs) for side in plans if side != CPU}, served
+    except DeviceError as error:
+        if placement == OPENCL:
+            raise
+        notices.append(f"The OpenCL device refused its plan, so the model runs on the CPU: {_cause(error)}.")
+        return runners, CPU
+
+
+def _roofs(stage: Stage, runners: Mapping[str, Runner], notes: list[str]) -> tuple[dict[str, Roof], dict[int, float]]:
+    cpu, device = runners[CPU].planned.machine.cpu, stage.subject.machine.opencl
+    counts = {1, *(threads_of(pick) for runner in runners.values() for pick in runner.planned.decisions.picks)}
+    roofs: dict[str, Roof] = {}
+    call_ms: dict[int, float] = {}
+    try:
+        roofs[CPU], call_ms = cpu_roof(stage, cpu, counts)
+    except AutotuneError as error:
+        notes.append(f"the CPU's roofline is not measured, and its launches count as compute: {_cause(error)}")
+    try:
+        roofs |= {OPENCL: opencl_roof(stage, cpu, device)} if device and OPENCL in runners else {}
+    except AutotuneError as error:
+        notes.append(f"OpenCL's roofline is not measured: {_cause(error)}")
+    return roofs, call_ms
+
+
+def _cause(error: Exception) -> str:
+    return str(error).partition("\n")[0]
+
+
+def _untuned(subject: Subject, layers: Mapping[str, Sequence[LayerRow]]) -> list[str]:
+    origins = {side: Counter(r.origin for r in rows if r.op != "fallback") for side, rows in layers.items()}
+    lacking = {side: own for side, own in origins.items() if own.keys() - {"exact"} and side != MIXED}
+    if not lacking:
+        return []
+    remedy = f"To tune it: {subject.tune_command()}"
+    if not any(own["exact"] or own["stale"] for own in origins.values()):
+        borrowed = ", some of them borrowed from similar layers" * any(
+            o.keys() != {"default"} for o in lacking.values()
+        )
+        return [f"This model is not tuned on this machine, so these are the defaults{borrowed}. {remedy}"]
+    parts = [
+        f"on {side_name(side)}, {own.total() - own['exact']} of {counted(own.total(), 'layer')} "
+        f"({', '.join(origin for origin in own if origin != 'exact')})"
+        for side, own in lacking.items()
+    ]
+    return [f"Some layers are not tuned for this machine as it is now: {'; '.join(parts)}. {remedy}"]

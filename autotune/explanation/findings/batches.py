@@ -1,0 +1,146 @@
+"""The batch size at which the other side starts to win."""
+
+import math
+import time
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from autotune.backends.device import CPU, OPENCL
+from autotune.errors import InputError
+from autotune.explanation.findings import reshaping
+from autotune.explanation.findings.finding import TRIAL_SECONDS, Case, Finding, Gain
+from autotune.explanation.stage import FEWEST_ROUNDS
+from autotune.explanation.verdict import Side
+from autotune.explanation.words import counted, factor, side_name
+from autotune.ops import Problem
+
+KIND = "batch"
+ALLOWED_SECONDS = 6.0
+BUILD_SECONDS = 0.4  # for a problem's two kernels, nearly all of it the OpenCL driver's
+DOUBLINGS = 5
+SAMPLED_PROBLEMS, SAMPLED_SCALE, SAMPLED_MS = 6, 8, 20
+
+
+def predicted_ms(side: Side, scale: float, slopes: Mapping[str, float]) -> float:
+    """At `scale` times the batch: kernels and transfers grow with it, and launching and waiting do not. A side's
+    slope is below 1 where its kernels get more efficient, as on a GPU that one sample does not fill."""
+    return side.wall_ms + (scale - 1) * (slopes.get(side.name, 1) * side.kernel_ms + side.split.transfer)
+
+
+def predicted_turn(leader: Side, other: Side, batch: int, slopes: Mapping[str, float]) -> int | None:
+    """The nearest batch size at which `other` is predicted to be faster, if there is one."""
+    lead = other.wall_ms - leader.wall_ms
+    closing = (
+        lead - predicted_ms(other, 2, slopes) + predicted_ms(leader, 2, slopes)
+    ) / batch  # for each further sample
+    if closing > 0:
+        return math.floor(batch + lead / closing) + 1
+    smaller = math.ceil(batch + lead / closing) - 1 if closing else 0
+    return smaller if smaller >= 1 else None
+
+
+def turning_batch(case: Case) -> Iterator[Finding]:
+    """Every batch size needs new kernels on both sides, so unless it is asked for it is measured only if quick."""
+    model = case.stage.subject.model
+    firsts = {shape[0] for shape in model.graph.input_shapes.values() if shape}
+    if OPENCL not in case.sides or not firsts:
+        return
+    batch = min(firsts)
+    leader, other = sorted((case.sides[CPU].side, case.sides[OPENCL].side), key=lambda side: side.wall_ms)
+    if leader.name == OPENCL and batch == 1 and not case.batches:
+        return  # a larger batch only feeds a GPU better
+    name = side_name(other.name)
+    gains = {size: _measure(case, batch, size, leader, other) for size in sorted(set(case.batches))}
+    why_not = "--batch N measures a size"
+    try:
+        gains = gains or _search(case, batch, leader, other)
+    except InputError:
+        why_not = "this model cannot be read at another batch size to measure one"
+    seen = ", ".join(f"{factor(gain.after_ms / gain.before_ms)} at {size}" for size, gain in sorted(gains.items()))
+    seen = f"Its time over {side_name(leader.name)}'s is {factor(other.wall_ms / leader.wall_ms)} at {batch}, {seen}."
+    if wins := [size for size, gain in gains.items() if gain.is_real]:
+        size = min(wins, key=lambda size: abs(size - batch))
+        found = f"{side_name(other.name, capital=True)} starts to win at a batch of {size}. {seen}"
+        yield Finding(KIND, found, f"At that size, run on {name}; a tune at that size decides it.", gains[size])
+    elif gains:
+        size = max(gains, key=lambda size: abs(size - batch))
+        found = f"{side_name(other.name, capital=True)} wins at none of the batch sizes that were measured. {seen}"
+        kept = gains[size].reversed(f"a batch of {size}, moved from {name} to {side_name(leader.name)}")
+        yield Finding(KIND, found, f"Stay on {side_name(leader.name)}.", kept)
+    else:
+        yield _estimate(case, batch, leader, other, why_not)
+
+
+def _estimate(case: Case, batch: int, leader: Side, other: Side, why_not: str) -> Finding:
+    (slopes, sampled), name = _slopes(case) if leader.name == CPU else ({}, 0), side_name(other.name)
+    basis = "the split" + f" and from {counted(sampled, 'layer')} timed at a batch of {SAMPLED_SCALE * batch}" * bool(
+        sampled
+    )
+    turn, basis = predicted_turn(leader, other, batch, slopes), f"That is an estimate from {basis}; {why_not}."
+    if turn and (turn > batch or leader.name == OPENCL):
+        size = 2 * turn if turn > batch else turn
+        found = f"{side_name(other.name, capital=True)} should start to win at a batch of {turn}. {basis}"
+        remedy, before, after = f"From that size on, run on {name}.", leader, other
+    else:
+        size, found = (
+            batch * SAMPLED_SCALE,
+            f"{side_name(other.name, capital=True)} should win at no batch size. {basis}",
+        )
+        remedy, before, after = f"Stay on {side_name(leader.name)}.", other, leader
+    times = predicted_ms(before, size / batch, slopes), predicted_ms(after, size / batch, slopes)
+    of = f"a batch of {size}, moved from {side_name(before.name)} to {side_name(after.name)}"
+    return Finding(KIND, found, remedy, Gain.estimated(*times, of))
+
+
+def _slopes(case: Case) -> tuple[dict[str, float], int]:
+    """How each side's kernels grow with the batch, from the heaviest layers; and how many layers those are."""
+    times: dict[Problem, dict[str, list[float]]] = {}
+    for side in (CPU, OPENCL):
+        for problem, layers in case.sides[side].runner.planned.network.distinct.items():
+            times.setdefault(problem, {})[side] = [case.sides[side].layer_ms[index] for index in layers]
+    quick = [p for p, own in times.items() if len(own) == 2 and max(own[CPU] + own[OPENCL]) < SAMPLED_MS]
+    heaviest = sorted(quick, key=lambda problem: -sum(times[problem][OPENCL]))[:SAMPLED_PROBLEMS]
+    grown = {problem: large for problem in heaviest if (large := reshaping.with_batch(problem, SAMPLED_SCALE))}
+    if not grown or time.monotonic() > case.stage.opened + ALLOWED_SECONDS:
+        return {}, 0
+    planned, knowledge = case.sides[OPENCL].runner.planned, case.stage.subject.knowledge
+    field = [(p, knowledge.best(p, device).pick) for device in planned.machine.devices.values() for p in grown.values()]
+    large = np.median(case.stage.time_alone(field, planned), axis=0).reshape(2, -1)
+    counts, slopes = [len(times[problem][CPU]) for problem in grown], {}
+    for side, own in zip((CPU, OPENCL), large, strict=True):
+        growth = float(own @ counts) / max(sum(sum(times[problem][side]) for problem in grown), 1e-9)
+        slopes[side] = max(growth - 1, 0) / (SAMPLED_SCALE - 1)
+    return slopes, sum(counts)
+
+
+def _search(case: Case, batch: int, leader: Side, other: Side) -> dict[int, Gain]:
+    """The farthest size that there is time for, and if the other side wins there, a bisection of the doublings."""
+    until, model = time.monotonic() + ALLOWED_SECONDS, case.stage.subject.model
+    if not model.at_size:
+        raise InputError("a bundle holds its own sizes only")
+    steps = range(1, DOUBLINGS + 1)
+    sizes = [batch << n for n in steps] if leader.name == CPU else [batch >> n for n in steps if batch >> n]
+    building = BUILD_SECONDS * len(case.planned.network.distinct) + TRIAL_SECONDS
+
+    def fits(size: int) -> bool:
+        runs = 2 * (FEWEST_ROUNDS + 1) * (leader.wall_ms + other.wall_ms) / 1e3 * size / batch
+        return time.monotonic() + building + runs < until
+
+    gains: dict[int, Gain] = {}
+    while sizes := list(filter(fits, sizes)):
+        at = len(sizes) // 2 if gains else len(sizes) - 1
+        gains[sizes[at]] = _measure(case, batch, sizes[at], leader, other)
+        sizes = sizes[:at] if gains[sizes[at]].is_real else sizes[at + 1 :]
+    return gains
+
+
+def _measure(case: Case, batch: int, size: int, leader: Side, other: Side) -> Gain:
+    subject = case.stage.subject
+    if not subject.model.at_size:
+        raise InputError("a bundle holds its own sizes only; for --batch, give the model's own file")
+    shapes = subject.model.graph.input_shapes
+    model = subject.model.at_size({n: (size, *s[1:]) if s[:1] == (batch,) else s for n, s in shapes.items()})
+    plans = [subject.planned(side.name, model) for side in (leader, other)]
+    before, after = case.stage.time(case.stage.enter(plans, model.graph.random_inputs()), TRIAL_SECONDS).T
+    return Gain.between(before, after, f"a batch of {size}, moved to {side_name(other.name)}")

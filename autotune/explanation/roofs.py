@@ -1,0 +1,88 @@
+"""Measures what a backend can do at best: multiply-adds, reading at each level of its memory, and an empty call."""
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+
+import numpy as np
+
+from autotune.backends.device import CPU, OPENCL, CpuDevice, OpenclDevice
+from autotune.backends.engine import DeviceBuffer
+from autotune.backends.kernel import Kernel, Parameter
+from autotune.backends.memory import Heap
+from autotune.backends.program import Call, Enqueue
+from autotune.backends.steps import Steps, time_interleaved
+from autotune.explanation.stage import Stage
+from autotune.paths import DATA
+from autotune.tuning import probes
+
+SIZES = tuple(1 << power for power in range(15, 28))  # bytes: from inside L1 to past most last levels
+_FOLDER = DATA / "kernels" / "probes"
+_READS, _SUMS, _STEPS, _GROUP = 4, 12, 512, 64
+_ROUNDS = 7
+
+
+@dataclass(frozen=True)
+class Roof:
+    gflops: float
+    gb_per_s: list[tuple[int, float]]
+    """By the bytes that are read again and again, since a smaller set stays in a nearer cache."""
+
+    def bandwidth(self, size: float) -> float:
+        """That of the largest measured set that is no larger, since a roof must not be too low."""
+        return min((rate for own, rate in self.gb_per_s if own <= size), default=self.gb_per_s[0][1])
+
+
+def _roof(flops: float, peak_seconds: float, read_seconds: Sequence[float]) -> Roof:
+    """A small set is never slower to read than a large one; it only takes too little time to tell."""
+    rates = [size / max(seconds, 1e-9) / 1e9 for size, seconds in zip(SIZES, read_seconds, strict=True)]
+    rates = list(accumulate(rates[::-1], max))[::-1]
+    return Roof(flops / max(peak_seconds, 1e-9) / 1e9, list(zip(SIZES, rates, strict=True)))
+
+
+def cpu_roof(stage: Stage, cpu: CpuDevice, thread_counts: Collection[int]) -> tuple[Roof, dict[int, float]]:
+    """The roof of all the threads, and the milliseconds of an empty call on each of these counts."""
+    read = Kernel(CPU, _FOLDER / "read.c", (("LANES", str(cpu.lanes)),), (Parameter("x", "in"),), ("VECTORS",))
+    peak = probes.peak_kernel(cpu)
+    engine, memory = stage.engine([read, peak]), Heap().allocate(SIZES[-1] // 4)
+    memory[:] = 1
+
+    def reading(size: int, threads: int, calls: int = 1, kernel: Kernel = read) -> Steps:
+        steps = Steps(engine, engine.pool(cpu), None, bases=1, scratch=cpu.lanes)
+        steps.bind(0, memory)
+        for _ in range(calls):
+            steps.add(Call(kernel.symbol, ((0, 0),), (size // 4 // cpu.lanes,), threads, grain=1))
+        return steps
+
+    # Every thread does the whole loop, since two that share a core do not double its peak.
+    flops = 2 * cpu.threads * math.prod(int(value) for _, value in peak.constants)  # lanes × sums × steps
+    multiplying, peaks, reads = reading(0, cpu.threads, kernel=peak), [], []
+    for size in SIZES:  # not in turns: each would push the others out of the caches
+        steps = reading(size, cpu.threads)
+        reads.append(min(steps.time(max((16 << 20) // size, 1)) for _ in range(2 * _ROUNDS)))
+        peaks += [multiplying.time() for _ in range(3 * _ROUNDS)]
+    counts, calls = sorted(thread_counts), 64
+    empty = time_interleaved(engine, [reading(0, n, calls) for n in counts], [1] * len(counts), 3 * _ROUNDS)
+    call_ms = dict(zip(counts, (1e3 * np.median(empty, axis=0) / calls).tolist(), strict=True))
+    return _roof(flops, min(peaks), reads), call_ms
+
+
+def opencl_roof(stage: Stage, cpu: CpuDevice, device: OpenclDevice) -> Roof:
+    """By the device's own clock, as its layers are timed. The arithmetic is fp32."""
+    lanes, group = min(max(device.lanes, 4), 16), min(_GROUP, device.max_group)
+    constants = tuple((k, str(v)) for k, v in (("LANES", lanes), ("READS", _READS), ("SUMS", _SUMS), ("STEPS", _STEPS)))
+    read, peak = (Kernel(OPENCL, _FOLDER / f, constants, (Parameter("y", "out"),)) for f in ("read.cl", "peak.cl"))
+    engine = stage.engine([read, peak])
+    queue = engine.queue(device)
+    buffer = DeviceBuffer.holding(queue, np.full(SIZES[-1] // 4, 0.5, np.float32))
+
+    def best_seconds(kernel: Kernel, items: int) -> float:
+        steps = Steps(engine, engine.pool(cpu), queue, bases=1)
+        for _ in range(3):  # the first finds the device asleep
+            steps.add(Enqueue(kernel.symbol, ((0, 0),), (0,), (), (items, 1, 1), (group, 1, 1), False), [buffer])
+        return float(min(steps.profile().min() for _ in range(_ROUNDS)))
+
+    items = device.compute_units * group * (16 if device.is_cpu else 256)
+    reads = [best_seconds(read, size // (4 * lanes * _READS)) for size in SIZES]
+    return _roof(2 * _SUMS * _STEPS * lanes * items, best_seconds(peak, items), reads)

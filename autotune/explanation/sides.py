@@ -1,0 +1,88 @@
+"""Measures each placement: its wall time from plain runs, and its parts from traced runs in the same rounds."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from autotune.explanation.stage import Runner, Stage, in_turns
+from autotune.explanation.timeline import Span, spans_of, tasks_of
+from autotune.explanation.verdict import Side, Split
+from autotune.ops import Array
+from autotune.tuning.race import paired_ratio
+
+SECONDS = 1.5
+ATTEMPTS, AGREEMENT = 3, 0.06
+
+Visit = tuple[float, tuple[float, Array]]
+"""The seconds of a plain run, and the trace of another."""
+
+
+@dataclass(frozen=True)
+class Measured:
+    runner: Runner
+    side: Side
+    layer_ms: list[float]
+    timeline: list[Span]
+    """Of the traced run of median length."""
+
+
+def measure_sides(stage: Stage, runners: Mapping[str, Runner], call_ms: Mapping[int, float]) -> dict[str, Measured]:
+    visited: Counter[Runner] = Counter()
+
+    def visit(runner: Runner) -> Visit:
+        """The two go first by turns, since on a busy machine the later is more often interrupted."""
+        steps = runner.bound.steps
+        found: dict[object, Any] = {}
+        visited[runner] += 1
+        for run in (steps.time, steps.trace)[:: 1 if visited[runner] // len(runners) % 2 else -1]:
+            if stage.interval or not found:
+                stage.ready(runner)
+            found[run] = run()
+        return found[steps.time], found[steps.trace]
+
+    rounds: list[list[Visit]] = []
+    for _ in range(ATTEMPTS):  # on a busy machine, the two kinds of run take more rounds to agree
+        rounds += in_turns(list(runners.values()), visit, SECONDS * (2 if stage.interval else 1))
+        if all(abs(_traced_over_plain(visits) - 1) < AGREEMENT for visits in zip(*rounds, strict=True)):
+            break
+    samples = 1e3 * np.array([[plain for plain, _ in visits] for visits in rounds])
+    found = {}
+    for column, (name, runner) in enumerate(runners.items()):
+        # Medians taken one by one could fall on different sides of a change of clock; ratios to one anchor cannot.
+        wall = float(np.median(samples[:, 0])) * paired_ratio(samples[:, column], samples[:, 0]).median
+        found[name] = _measured(name, runner, wall, [visits[column] for visits in rounds], call_ms)
+    return found
+
+
+def _traced_over_plain(visits: Sequence[Visit]) -> float:
+    return paired_ratio([traced for _, (traced, _) in visits], [plain for plain, _ in visits]).median
+
+
+def _measured(
+    name: str, runner: Runner, wall: float, visits: Sequence[Visit], call_ms: Mapping[int, float]
+) -> Measured:
+    """The parts are means over the middle half of the traced runs, which leaves out those that were disturbed."""
+    layers, bound = runner.planned.network.layers, runner.bound
+    tasks = tasks_of(bound.program.steps, dict(zip(bound.layer_steps, enumerate(layers), strict=True)), call_ms)
+    plain, traces = [1e3 * seconds for seconds, _ in visits], [trace for _, trace in visits]
+    traced_ms = wall * _traced_over_plain(visits)
+    middle = sorted(traces, key=lambda trace: trace[0])[len(traces) // 4 : len(traces) - len(traces) // 4]
+    timelines = [spans_of(tasks, *trace) for trace in middle]
+    scale = traced_ms / sum(1e3 * seconds for seconds, _ in middle)
+    parts: defaultdict[str, float] = defaultdict(float)
+    by_layer = np.zeros((len(timelines), len(layers)))
+    for number, timeline in enumerate(timelines):
+        for span in timeline:
+            parts[span.part] += scale * span.ms
+            if span.layer is not None:
+                by_layer[number, span.layer] = span.ms
+    typical = np.median(by_layer, axis=0)  # so that no layer is blamed for an interruption
+    layer_ms = (typical * (parts["compute"] + parts["layout"]) / (typical.sum() or 1)).tolist()
+    operators: defaultdict[str, float] = defaultdict(float)
+    for layer, ms in zip(layers, layer_ms, strict=True):
+        operators[layer.problem.op] += ms
+    side = Side(name, wall, Split(**parts), dict(operators), plain)
+    return Measured(runner, side, layer_ms, timelines[len(timelines) // 2])

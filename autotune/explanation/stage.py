@@ -1,0 +1,109 @@
+"""Runs plans in this process as a session would, and times them in turns."""
+
+import time
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from autotune.backends.engine import Engine
+from autotune.backends.kernel import Kernel
+from autotune.backends.memory import Heap
+from autotune.explanation.subject import Subject
+from autotune.families import Pick
+from autotune.graph.layers import Network
+from autotune.ops import Array, Problem
+from autotune.runtime.binding import BoundPlan
+from autotune.runtime.builder import Builder
+from autotune.runtime.plan import Decisions, Planned
+from autotune.runtime.starting import built
+from autotune.tuning.lone import LoneModel
+from autotune.tuning.pacing import idle_after_a_run
+
+FEWEST_ROUNDS, MOST_ROUNDS = 7, 101
+WARM_SECONDS = 0.002  # for the last plan's threads to stop spinning, and this one's to wake
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, eq=False)
+class Runner:
+    planned: Planned
+    bound: BoundPlan
+    arrays: list[Array]
+    """The inputs and outputs, which the plan keeps pointing at."""
+
+
+class Stage:
+    def __init__(self, subject: Subject, interval: float) -> None:
+        """With an `interval`, whole plans run once in so many seconds."""
+        self.subject, self.interval, self.opened = subject, interval, time.monotonic()
+        self._builder = Builder(subject.machine, subject.sources)
+        self._packed: dict[int, tuple[Network, weakref.WeakValueDictionary[Any, Any]]] = {}
+
+    def engine(self, kernels: Sequence[Kernel]) -> Engine:
+        return self._builder.engine(kernels)
+
+    def serve(self, planned: Planned, inputs: Mapping[str, Array]) -> Runner:
+        """As `load` would: with no compiler, generic kernels stand in."""
+        return self.enter([built(planned, planned.plan(), self._builder)[1]], inputs)[0]
+
+    def enter(self, field: Sequence[Planned], inputs: Mapping[str, Array] | None = None) -> list[Runner]:
+        """Build plans, and run each once. Inputs that are not given are zeros, which are valid as indices too."""
+        plans, runners = [planned.plan() for planned in field], []
+        engine = self.engine([kernel for plan in plans for kernel in plan.kernels])
+        for planned, plan in zip(field, plans, strict=True):
+            network, heap = planned.network, Heap(huge_pages=False)
+            _, packed = self._packed.setdefault(id(network), (network, weakref.WeakValueDictionary()))
+            arrays = [heap.allocate(view.end) for view in (*plan.inputs.values(), *plan.outputs.values())]
+            for array, (name, view) in zip(arrays, plan.inputs.items(), strict=False):
+                view.of(array)[...] = (inputs or {}).get(name, 0)
+            runners.append(Runner(planned, BoundPlan(engine, plan, network.constants, packed), arrays))
+            runners[-1].bound.steps.run(arrays)
+        return runners
+
+    def ready(self, runner: Runner) -> None:
+        """Leave the machine as this plan's next run would find it in use."""
+        if self.interval:
+            idle_after_a_run(runner.bound.steps, self.interval)
+        else:
+            _warm(runner)
+
+    def time(self, runners: Sequence[Runner], seconds: float) -> Array:
+        """Milliseconds of wall time, as rounds × runners."""
+
+        def visit(runner: Runner) -> float:
+            self.ready(runner)
+            return 1e3 * runner.bound.steps.time()
+
+        return np.array(in_turns(runners, visit, seconds * (3 if self.interval else 1)))
+
+    def time_alone(self, layers: Sequence[tuple[Problem, Pick]], machine_of: Planned, seconds: float = 0.3) -> Array:
+        """Milliseconds of kernel time for layers on buffers of their own, back to back, as rounds × layers."""
+        networks = {problem: LoneModel([problem]).network() for problem in {problem for problem, _ in layers}}
+        field = [Planned(networks[p], machine_of.machine, Decisions((pick,), ("default",))) for p, pick in layers]
+
+        def visit(runner: Runner) -> float:
+            _warm(runner)
+            return 1e3 * float(runner.bound.steps.profile()[runner.bound.layer_steps[0]])
+
+        return np.array(in_turns(self.enter(field), visit, seconds))
+
+
+def _warm(runner: Runner) -> None:
+    until = time.perf_counter() + WARM_SECONDS
+    while runner.bound.steps.time() and time.perf_counter() < until:
+        pass
+
+
+def in_turns(runners: Sequence[Runner], visit: Callable[[Runner], T], seconds: float) -> list[list[T]]:
+    """What `visit` gives, as rounds × runners, for about this long. Each round starts from a different runner."""
+    rounds: list[list[T]] = []
+    until, order = time.monotonic() + seconds, list(runners)
+    while len(rounds) < FEWEST_ROUNDS or (len(rounds) < MOST_ROUNDS and time.monotonic() < until):
+        found = {runner: visit(runner) for runner in order}
+        rounds.append([found[runner] for runner in runners])
+        order = order[1:] + order[:1]
+    return rounds

@@ -1,0 +1,137 @@
+"""What is explained: a model on this machine, with the plans that `load` would serve for each placement."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from autotune.backends.device import CPU, OPENCL
+from autotune.backends.machine import Machine, opencl_devices
+from autotune.backends.opencl_discovery import GPU_DRIVER_HELP
+from autotune.cache import Contents, Job
+from autotune.cache.bundle import reading_bundle
+from autotune.errors import InputError
+from autotune.models.torch_model import TorchModel
+from autotune.paths import absolute, user_folder
+from autotune.runtime.footprint import fit_memory, parse_size
+from autotune.runtime.knowledge import Knowledge
+from autotune.runtime.loading import bundled_model, held_entry, holds_model
+from autotune.runtime.plan import Planned
+from autotune.runtime.plan_keys import machine_for
+from autotune.runtime.planner import Model, decide
+from autotune.runtime.reading import Reader
+from autotune.runtime.sources import Sources
+
+
+class ReadOnlySources(Sources):
+    """What has to be compiled goes to the user's folder, so that not even an overlay changes."""
+
+    @property
+    def built(self) -> Path:
+        return user_folder() / "built.atc"
+
+    @property
+    def code_files(self) -> tuple[Path, ...]:
+        return (*filter(None, [self.overlay]), *super().code_files)
+
+
+@dataclass(frozen=True)
+class Request:
+    """The options of `autotune run`."""
+
+    model: Any
+    cache: str | None = None
+    overlay: str | None = None
+    device: str = "auto"
+    placement: str = "auto"
+    precision: str = "fp32"
+    threads: int | None = None
+    input_shapes: Mapping[Any, Any] | None = None
+    outputs: Sequence[str] = ()
+    max_memory: int | str | None = None
+    binaries: bool = True
+    shipped: bool = True
+
+    @cached_property
+    def sources(self) -> Sources:
+        is_bundle = holds_model(self.model)
+        files = Sources.of(self.model if is_bundle else self.cache, self.overlay, self.binaries)
+        if is_bundle and self.cache and absolute(self.cache) != files.cache:
+            raise InputError(f"{self.model} is a bundle, and so its own cache; give the other file as the overlay")
+        return ReadOnlySources(files.cache, files.overlay, files.binaries)
+
+    def read_model(self) -> Model:
+        if not holds_model(self.model):
+            first, *others = Reader(self.model, outputs=self.outputs).sizes(self.input_shapes)
+            if others:
+                raise InputError("one size is explained at a time; give a single --input-shape for each input")
+            return first
+        if self.outputs:
+            raise InputError(f"{self.model} is a bundle, whose outputs are fixed; leave out --outputs")
+        with reading_bundle(self.sources.cache) as bundle:
+            return bundled_model(bundle, held_entry(bundle, self.input_shapes))
+
+
+class Subject:
+    def __init__(self, request: Request) -> None:
+        self.request, self.sources = request, request.sources
+        self._limit = None if request.max_memory is None else parse_size(request.max_memory)
+        contents = self.sources.read()
+        self.model, self.knowledge = request.read_model(), Knowledge(contents, request.shipped)
+        self.device = _tuned_device(self.model, contents) if request.device == "auto" else request.device
+        machine = machine_for(self.device, request.threads, request.placement, contents, self.sources.brings_code)
+        self.machine: Machine = machine.in_precision(request.precision)
+
+    @property
+    def notices(self) -> list[str]:
+        """What any report must say first."""
+        if not (device := self.machine.opencl) or not device.is_cpu:
+            return []
+        return [
+            f"{device.name} is OpenCL on the CPU, not a GPU. This CPU implementation shares the cores with the CPU "
+            f"backend, so its times say nothing about a GPU's. To measure a GPU, {GPU_DRIVER_HELP}."
+        ]
+
+    def planned(self, side: str, model: Model | None = None) -> Planned:
+        planned = decide(model or self.model, self.machine, side, self.knowledge)
+        return fit_memory(planned, self._limit, self.knowledge) if self._limit else planned
+
+    @cached_property
+    def job(self) -> Job | None:
+        """The tune of this very placement, else the latest of this model on this CPU."""
+        jobs, own = self.knowledge.contents.jobs, self.model.key(self.machine, self.request.placement)
+        related = [
+            jobs[key]
+            for key in jobs
+            if (key.model, key.threads) == (own.model, own.threads) and key.machine.startswith(self.machine.cpu.key)
+        ]
+        return jobs.get(own) or max(related, key=lambda job: job.date, default=None)
+
+    def tune_command(self, *more: str) -> str:
+        request, model = self.request, self.request.model
+        is_named = isinstance(model, str | Path | TorchModel) and not holds_model(model)
+        words = ["autotune", "tune", "--model", str(model) if is_named else "MODEL"]
+        for name, shape in (request.input_shapes or {}).items():
+            text = shape if isinstance(shape, str) else "x".join(map(str, shape))
+            words += ["--input-shape", f"{name}={text}" if name else text]
+        given = {
+            "--weights": isinstance(model, TorchModel) and model.weights,
+            "--outputs": ",".join(request.outputs),
+            "--device": self.device != "auto" and self.device,
+            "--precision": self.machine.in_fp16 and "fp16",
+            "--threads": request.threads,
+            "--cache": self.sources.cache if holds_model(model) else request.cache,
+            "--overlay": request.overlay or (self.sources.brings_code and "local.atc"),
+        }
+        words += [str(word) for option, value in given.items() if value for word in (option, value)]
+        return shlex.join([*words, *more])
+
+
+def _tuned_device(model: Model, contents: Contents) -> str:
+    """The attached OpenCL device that the model was tuned on, GPU or not; with none, `auto`."""
+    tuned = {part for key in contents.plans if key.model == model.digest for part in key.machine.split("+")}
+    devices = opencl_devices() if any(not part.startswith(CPU) for part in tuned) else []
+    number = next((number for number, device in enumerate(devices) if device.key in tuned), None)
+    return "auto" if number is None else f"{OPENCL}:{number}" if number else OPENCL

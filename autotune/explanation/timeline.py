@@ -1,0 +1,94 @@
+"""One traced run as spans on the host's clock. They leave no gap and never overlap, so they split its wall time."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from autotune.backends.device import CPU, OPENCL
+from autotune.backends.program import Call, Copy, Enqueue, Step
+from autotune.graph.layers import Layer
+from autotune.ops import Array
+
+MOVERS = ("copy", "interleave", "depth_to_space")
+"""Without a fused tail, these only put values in another order."""
+
+
+@dataclass(frozen=True)
+class Task:
+    """What a step of a program does."""
+
+    name: str
+    lane: str
+    part: str
+    """`compute`, `layout` or `transfer`."""
+    layer: int | None = None
+    launch_ms: float = 0
+    """Of a CPU layer, what the same call takes when it has nothing to do."""
+
+
+@dataclass(frozen=True)
+class Span:
+    name: str
+    lane: str
+    part: str
+    """A field of `Split`."""
+    start_ms: float
+    ms: float
+    layer: int | None = None
+
+
+def tasks_of(
+    steps: Sequence[Step], layers: Mapping[int, tuple[int, Layer]], call_ms: Mapping[int, float]
+) -> list[Task]:
+    """`layers` has each layer, with its index, by its step. `call_ms` is an empty call's time by its threads."""
+    tasks = []
+    for number, step in enumerate(steps):
+        if isinstance(step, Copy):
+            tasks.append(Task("upload" if step.to_device else "download", OPENCL, "transfer"))
+            continue
+        index, layer = layers[number]
+        part = "layout" if layer.problem.op in MOVERS and not layer.problem.post else "compute"
+        launch = call_ms.get(step.threads, 0) if isinstance(step, Call) else 0
+        tasks.append(Task(layer.name, OPENCL if isinstance(step, Enqueue) else CPU, part, index, launch))
+    return tasks
+
+
+def spans_of(tasks: Sequence[Task], wall: float, times: Array) -> list[Span]:
+    """From `Steps.trace`. The device's idle time is launching while the host still queues commands or the driver moves
+    from one to the next, and waiting before it starts and after it ends."""
+    began, ended, queued, started, took = 1e3 * times.T
+    wall, there = 1e3 * wall, np.array([task.lane != CPU for task in tasks], bool)
+    if there.any():  # a command is queued during the call that queues it, which ties the two clocks together
+        started = started + ((began - queued)[there].max() + (ended - queued)[there].min()) / 2
+    spans: list[Span] = []
+    now = 0.0
+
+    def advance(until: float, name: str, lane: str, part: str, layer: int | None = None) -> None:
+        nonlocal now
+        if until > now:
+            spans.append(Span(name, lane, part, now, float(until - now), layer))
+            now = float(until)
+
+    def idle(until: float, waits: bool) -> None:
+        advance(until, *(("waiting", CPU, "waiting") if waits else ("launch", CPU, "launch")))
+
+    on_host = np.append(np.flatnonzero(~there), len(tasks))
+    for number, task in enumerate(tasks):
+        follows_device = bool(number and there[number - 1])
+        if task.lane == CPU:
+            idle(began[number], waits=follows_device)
+            advance(min(now + task.launch_ms, (now + ended[number]) / 2), "launch", CPU, "launch")
+            advance(ended[number], task.name, CPU, task.part, task.layer)
+            continue
+        next_on_host = on_host[np.searchsorted(on_host, number)]
+        done = began[next_on_host] if next_on_host < len(tasks) else wall
+        start = min(started[number], done - took[number])
+        if follows_device:
+            advance(start, "launch", task.lane, "launch")
+        else:
+            idle(min(start, ended[next_on_host - 1]), waits=False)
+            idle(start, waits=True)
+        advance(min(now + took[number], done), task.name, task.lane, task.part, task.layer)
+    idle(wall, waits=bool(there[-1:].any()))
+    return spans

@@ -1,0 +1,167 @@
+"""What `autotune explain` says of a model."""
+
+from collections import Counter
+from dataclasses import asdict
+from typing import Any
+
+from autotune.explanation.explanation import Explanation
+from autotune.explanation.findings.finding import Finding, Gain
+from autotune.explanation.layers import LayerRow
+from autotune.explanation.verdict import MIXED, Side
+from autotune.explanation.words import LABELS, duration, factor, side_name
+from autotune.ops import format_shape
+from autotune.reports.document import Column, Document, Section, Table, percents, times
+from autotune.reports.tables import settings
+
+PARTS = {
+    "compute": "Compute",
+    "launch": "Launch",
+    "transfer": "Transfer",
+    "layout": "Layout change",
+    "waiting": "Waiting",
+    "rest": "Rest",
+}
+
+
+def parts_of(side: Side) -> dict[str, float]:
+    return asdict(side.split) | {"rest": side.rest_ms}
+
+
+def _gain_text(gain: Gain | None) -> str:
+    if not gain:
+        return "No gain was measured."
+    change = f"{duration(gain.before_ms)} → {duration(gain.after_ms)}"
+    if not gain.interval:
+        return f"Estimated gain, not measured: {duration(gain.saved_ms)}, {change} ({gain.of})."
+    low, high = map(factor, gain.interval)
+    ratio = f"{factor(gain.before_ms / gain.after_ms)}, 90% interval {low} to {high}"
+    size = f"Measured gain: {duration(gain.saved_ms)}" if gain.is_real else "Measured, with no gain in time"
+    return f"{size}; {change} for {gain.of} ({ratio})."
+
+
+def _finding_lines(finding: Finding) -> list[str]:
+    return [finding.problem, f"Remedy: {finding.remedy}", _gain_text(finding.gain)]
+
+
+def _findings_table(findings: list[Finding]) -> Table:
+    rows = []
+    for f in findings:
+        gain = f.gain and [f.gain.before_ms, f.gain.after_ms, f.gain.saved_ms, f.gain.measured, f.gain.of]
+        rows.append([f.kind, f.layer, f.problem, f.remedy, *(gain or [None] * 5)])
+    words = map(Column, ("Kind", "Layer", "Finding", "Remedy"))
+    return Table([*words, *map(times, ("Before ms", "After ms", "Saved ms")), Column("Measured"), Column("Of")], rows)
+
+
+def _split_table(sides: list[Side]) -> Table:
+    columns = [Column("Part"), *(c for s in sides for c in (times(f"{LABELS[s.name]} ms"), percents("%")))]
+    parts = [parts_of(side) | {"wall": side.wall_ms} for side in sides]
+    rows = [
+        [label, *(value for own in parts for value in (own[part], 100 * own[part] / own["wall"]))]
+        for part, label in (PARTS | {"wall": "Wall time"}).items()
+    ]
+    return Table(columns, rows)
+
+
+def _operator_rows(side: Side, rows: list[LayerRow]) -> list[dict[str, Any]]:
+    counts, total = Counter(row.op for row in rows), sum(side.operators.values()) or 1
+    ranked = sorted(side.operators.items(), key=lambda entry: -entry[1])
+    return [{"op": op, "layers": counts[op], "time_ms": ms, "percent": 100 * ms / total} for op, ms in ranked]
+
+
+def _operators(found: Explanation) -> dict[str, list[dict[str, Any]]]:
+    return {side.name: _operator_rows(side, found.layers[side.name]) for side in found.sides if side.name != MIXED}
+
+
+def _operators_table(found: Explanation) -> Table:
+    by_side = {side: {row["op"]: row for row in rows} for side, rows in _operators(found).items()}
+    columns = [Column("Operator"), *(c for s in by_side for c in (times(f"{LABELS[s]} kernel ms"), percents("%")))]
+    rows = [
+        [op, *(own.get(op, {}).get(key) for own in by_side.values() for key in ("time_ms", "percent"))]
+        for op in dict.fromkeys(op for own in by_side.values() for op in own)
+    ]
+    return Table(columns, rows)
+
+
+def _runner_up(row: LayerRow) -> str | None:
+    """Only what differs from the configuration that runs."""
+    if not (second := row.runner_up):
+        return None
+    changes = {name: value for name, value in second.config.items() if row.config.get(name) != value}
+    what = settings(changes) if second.family == row.family else second.family
+    return f"{what} ({factor(second.ratio)})" if second.ratio else what
+
+
+def _layers_table(found: Explanation) -> Table:
+    """The slowest first. Where a layer is the same on another side, its time there is beside it."""
+    others = {
+        side: {(row.name, row.shape): row.time_ms for row in rows}
+        for side, rows in found.layers.items()
+        if side not in (found.served, MIXED)
+    }
+    columns = [Column("Layer"), Column("Operator"), times("ms"), percents("%")]
+    columns += [*(times(f"{LABELS[side]} ms") for side in others), percents("% of roofline")]
+    columns += map(Column, ("Bound", "Backend", "Family", "Origin", "Shape", "Configuration", "Runner-up"))
+    rows = [
+        [
+            *(row.name, row.op, row.time_ms, 100 * row.share),
+            *(own.get((row.name, row.shape)) for own in others.values()),
+            *(row.roofline and 100 * row.roofline, row.bound, row.backend + " fp16" * (row.precision == "fp16")),
+            *(row.family, row.origin, row.shape, settings(row.config), _runner_up(row)),
+        ]
+        for row in sorted(found.layers[found.served], key=lambda row: -row.time_ms)
+    ]
+    return Table(columns, rows)
+
+
+def _roofs(found: Explanation) -> list[str]:
+    return [
+        f"Measured roofs on {side_name(backend)}: {roof.gflops:.0f} GFLOP/s, and reading at {roof.gb_per_s[0][1]:.0f} "
+        f"GB/s from the nearest cache down to {roof.gb_per_s[-1][1]:.0f} GB/s from memory."
+        for backend, roof in found.roofs.items()
+    ]
+
+
+def as_document(found: Explanation) -> Document:
+    devices = " and ".join(f"{name} ({LABELS[backend]})" for backend, name in found.devices.items())
+    pace = f"one run every {found.interval_ms:g} ms" if found.interval_ms else "runs back to back"
+    tables = {
+        "layers": _layers_table(found),
+        "operators": _operators_table(found),
+        "split": _split_table(found.sides),
+        "findings": _findings_table(found.findings),
+    }
+    rest = "The parts come from traced runs and the wall time from plain ones; the rest is the difference."
+    nothing = ["Nothing stands out."] * (not found.findings)
+    price = found.price.sentence if found.price else "The cache has no tune of this model on this machine."
+    sections = [
+        Section("Where the time goes", [rest], table=tables["split"], key="split"),
+        Section("Findings", nothing, list(map(_finding_lines, found.findings)), key="findings"),
+        Section("By operator type", table=tables["operators"], key="operators"),
+        Section("The price of tuning", [price], key="price"),
+        Section(f"By layer, as served on {side_name(found.served)}", _roofs(found), (), tables["layers"], key="layers"),
+    ]
+    if found.notes:
+        sections.append(Section("Notes", [f"{note[0].upper()}{note[1:]}." for note in found.notes], key="notes"))
+    subtitle = f"input {', '.join(map(format_shape, found.inputs.values()))} on {devices}, {pace}"
+    return Document(found.model, subtitle, found.notices, found.verdict.sentences, sections, tables)
+
+
+def as_json(found: Explanation) -> dict[str, Any]:
+    operators = _operators(found)
+    return {
+        **{name: getattr(found, name) for name in ("model", "inputs", "devices", "interval_ms", "notices")},
+        "verdict": asdict(found.verdict),
+        "served": found.served,
+        "sides": {
+            side.name: {"wall_ms": side.wall_ms, "split_ms": parts_of(side), "samples_ms": side.samples_ms}
+            for side in found.sides
+        },
+        "findings": list(map(asdict, found.findings)),
+        "operators": operators,
+        "price": found.price and asdict(found.price),
+        "search": [{"seconds": at, "trials": trials, "of_defaults": own} for at, trials, own in found.history],
+        "roofs": {backend: asdict(roof) for backend, roof in found.roofs.items()},
+        "layers": list(map(asdict, found.layers[found.served])),
+        "other_layers": {s: list(map(asdict, rows)) for s, rows in found.layers.items() if s != found.served},
+        "notes": found.notes,
+    }
