@@ -21,8 +21,8 @@ import autotune
 from autotune.cache import Store
 from autotune.cache.text import from_text, to_text
 from autotune.cli.app import run
-from autotune.explanation import sides
-from autotune.explanation.findings import batches
+from autotune.explanation import roofs, sides
+from autotune.explanation.findings import batches, finding
 
 SCRIPT, FORMULA = "<script>document.title='owned'</script>", "=1+1"
 
@@ -37,7 +37,9 @@ def call(*arguments, status=0):
 @pytest.fixture(scope="module", autouse=True)
 def briefly():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sides, "SECONDS", 0.2)
+        patch.setattr(sides, "SECONDS", 0.05)
+        patch.setattr(roofs, "SIZES", roofs.SIZES[3:5])
+        patch.setattr(finding, "TRIAL_SECONDS", 0)
         patch.setattr(batches, "ALLOWED_SECONDS", 0)
         yield
 

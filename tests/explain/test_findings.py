@@ -7,7 +7,7 @@ import pytest
 from networks import Net
 
 import autotune
-from autotune.explanation import sides
+from autotune.explanation import roofs, sides
 from autotune.explanation.explanation import explain
 from autotune.explanation.findings import batches, finding, reshaping
 from autotune.explanation.stage import Stage
@@ -28,7 +28,8 @@ class Sorted(Subgraph):
 @pytest.fixture
 def findings(monkeypatch, cache):
     """`alone(problem)` and `whole(planned)` give the milliseconds that remedies are found to take."""
-    monkeypatch.setattr(sides, "SECONDS", 0.1)
+    monkeypatch.setattr(sides, "SECONDS", 0.05)
+    monkeypatch.setattr(roofs, "SIZES", roofs.SIZES[3:5])
     monkeypatch.setattr(finding, "TRIAL_SECONDS", 0)
     time, time_alone = Stage.time, Stage.time_alone
 

@@ -106,9 +106,9 @@ def _slopes(case: Case) -> tuple[dict[str, float], int]:
         return {}, 0
     planned, knowledge = case.sides[OPENCL].runner.planned, case.stage.subject.knowledge
     field = [(p, knowledge.best(p, device).pick) for device in planned.machine.devices.values() for p in grown.values()]
-    large = np.median(case.stage.time_alone(field, planned), axis=0).reshape(2, -1)
+    timed = np.median(case.stage.time_alone(field, planned), axis=0).reshape(2, -1)
     counts, slopes = [len(times[problem][CPU]) for problem in grown], {}
-    for side, own in zip((CPU, OPENCL), large, strict=True):
+    for side, own in zip((CPU, OPENCL), timed, strict=True):
         growth = float(own @ counts) / max(sum(sum(times[problem][side]) for problem in grown), 1e-9)
         slopes[side] = max(growth - 1, 0) / (SAMPLED_SCALE - 1)
     return slopes, sum(counts)
