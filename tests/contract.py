@@ -13,6 +13,7 @@ from autotune.ops.elementwise import ELEMENTWISE, Binary
 from autotune.runtime.builder import Builder
 from autotune.tuning.bench import Bench, isolated
 from autotune.tuning.rig import LocalRig
+from autotune.tuning.torch_bench import TorchBench
 
 # Sizes sit below, at and above the tiles' edges (4, 8 and 16 lanes; up to 16 pixels), with 1, 3, 5 and 17 channels.
 _TEXT = """
@@ -163,7 +164,8 @@ def failures(machine, cases, cache):
     engine = Builder(machine, cache).engine(launch.kernel for _, _, launch in cases)
     found = []
     for layer, pick, launch in cases:
-        bench = Bench(LocalRig(engine, machine), layer, pick.backend)
+        rig = LocalRig(engine, machine)
+        bench = TorchBench(rig, layer) if pick.backend == "torch" else Bench(rig, layer, pick.backend)
         if failure := bench.verify(launch, pick.family.error_factor(pick.config)):
             found.append(f"{layer.problem} with {pick.family} {pick.config}: {failure}")
     return found

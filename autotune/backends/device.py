@@ -10,6 +10,7 @@ from typing import Any
 
 CPU = "cpu"
 OPENCL = "opencl"
+TORCH = "torch"
 _LIBC = "musl" if "musl" in getattr(sys.implementation, "_multiarch", "") else "gnu"
 HOST_TARGET = f"{platform.machine().lower()}-{sys.platform}" + f"-{_LIBC}" * (sys.platform == "linux")
 
@@ -132,7 +133,37 @@ class OpenclDevice:
         return f"{self.compute_units} compute units, work-groups to {self.max_group}, driver {self.driver}"
 
 
-Device = CpuDevice | OpenclDevice
+@dataclass(frozen=True)
+class TorchDevice:
+    name: str
+    kind: str
+    """CPU, or GPU for any accelerator."""
+    address: str
+    """What torch calls it, such as `cuda:1`."""
+    separate: bool
+    """Whether tensors have to be copied to it."""
+    threads: int
+    driver: str
+    backend = TORCH
+
+    @property
+    def type(self) -> str:
+        return self.address.partition(":")[0]
+
+    @property
+    def core_set(self) -> str:
+        return str(self.threads) if self.kind == "CPU" else ""
+
+    @cached_property
+    def key(self) -> str:
+        return f"{TORCH}-{digest(self.name, self.type, self.separate)}"
+
+    @property
+    def summary(self) -> str:
+        return f"{self.address} in {self.driver}"
+
+
+Device = CpuDevice | OpenclDevice | TorchDevice
 
 
 def in_precision(device: OpenclDevice, precision: str) -> OpenclDevice:
@@ -151,6 +182,6 @@ def described_device(description: Mapping[str, Any]) -> Device:
     def frozen(value: Any) -> Any:
         return tuple(map(frozen, value)) if isinstance(value, list) else value
 
-    kind: Any = CpuDevice if description["backend"] == CPU else OpenclDevice
+    kind: Any = {CPU: CpuDevice, TORCH: TorchDevice}.get(description["backend"], OpenclDevice)
     device: Device = kind(**{f.name: frozen(description[f.name]) for f in fields(kind) if f.name in description})
     return device

@@ -4,8 +4,9 @@ from dataclasses import dataclass, replace
 
 from autotune.backends.compiler import compiler_identity
 from autotune.backends.cpu_discovery import core_sets, find_cpu
-from autotune.backends.device import CPU, OPENCL, CpuDevice, Device, OpenclDevice, in_precision
+from autotune.backends.device import CPU, OPENCL, TORCH, CpuDevice, Device, OpenclDevice, TorchDevice, in_precision
 from autotune.backends.opencl_discovery import GPU_DRIVER_HELP, find_opencl
+from autotune.backends.torch_names import find_torch, is_torch_name
 from autotune.errors import InputError, unknown_name
 
 PRECISIONS = ("fp32", "fp16")
@@ -21,10 +22,19 @@ class Machine:
 
     cpu: CpuDevice
     opencl: OpenclDevice | None = None
+    torch: TorchDevice | None = None
+
+    @property
+    def beside(self) -> OpenclDevice | TorchDevice | None:
+        return self.opencl or self.torch
+
+    def side_of(self, backend: str) -> str:
+        """Whose memory a backend works in."""
+        return CPU if backend == TORCH and self.torch and not self.torch.separate else backend
 
     @property
     def devices(self) -> dict[str, Device]:
-        return {CPU: self.cpu} | ({OPENCL: self.opencl} if self.opencl else {})
+        return {CPU: self.cpu} | ({self.beside.backend: self.beside} if self.beside else {})
 
     @property
     def key(self) -> str:
@@ -55,18 +65,21 @@ def check_threads(threads: object) -> None:
 
 
 def find_machine(device: str = "auto", threads: int | None = None, name_compiler: bool = True) -> Machine:
-    """`cpu`, `opencl`, `opencl:N`, or `auto`: a real GPU beside the CPU, else the CPU alone."""
+    """`cpu`, `opencl`, `opencl:N`, a device of torch, or `auto`: a real GPU beside the CPU, else the CPU alone."""
     check_threads(threads)
     if "://" in str(device):
         raise InputError(f"{device} is a remote device; only tune, devices, run, bench and export reach those")
     name, colon, index = str(device).strip().lower().partition(":")
-    if name not in ("auto", CPU, OPENCL) or (colon and name != OPENCL):
-        raise unknown_name("device", device, ("auto", CPU, OPENCL) if name not in ("gpu", "cuda") else (OPENCL, CPU))
+    in_torch = name not in ("auto", CPU, OPENCL) and is_torch_name(name)
+    if not in_torch and (name not in ("auto", CPU, OPENCL) or (colon and name != OPENCL)):
+        raise unknown_name("device", device, ("auto", CPU, OPENCL, TORCH, "cuda") if name != "gpu" else (OPENCL, CPU))
     cpu = find_cpu()
     driver = compiler_identity() if name_compiler else ""
     cpu = replace(cpu, threads=min(threads or cpu.threads, cpu.threads), driver=driver)
     if name == CPU:
         return Machine(cpu)
+    if in_torch:
+        return Machine(cpu, torch=find_torch(name, index, cpu))
     first = next(find_opencl(), None)  # a GPU, if there is one
     if name == "auto":
         return Machine(cpu, first if first and first.kind == "GPU" else None)

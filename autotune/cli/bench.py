@@ -86,7 +86,7 @@ def bench(
         click.echo(comparison.as_csv(results))
     else:
         heading = f"{machine.cpu.name}: {machine.cpu.summary}" + (
-            f"; OpenCL: {machine.opencl.name}" if machine.opencl else ""
+            f"; {'OpenCL' if machine.opencl else 'torch'}: {machine.beside.name}" if machine.beside else ""
         )
         click.echo(
             comparison.as_text(results, heading, "+".join(devices), "github" if style == "markdown" else "simple")

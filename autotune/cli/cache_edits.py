@@ -134,7 +134,7 @@ def import_(files: Sequence[str], no_binaries: bool, cache: str | None, as_json:
 @click.option("--layer", metavar="NAME", help="Only this layer of the model, and those equal to it.")
 @click.option("--op", metavar="OPERATOR", help="One operator instead of a model.")
 @click.option("--shape", metavar="TEXT", help="Its shape, as for `tune`.")
-@click.option("--backend", type=click.Choice(["cpu", "opencl"]), help="Default: the one that it runs on now.")
+@click.option("--backend", type=click.Choice(["cpu", "opencl", "torch"]), help="Default: the one that it runs on now.")
 @click.option("--family", metavar="NAME", help="Default: the winner's.")
 @click.option("--config", metavar="TEXT", help="Parameters to change, such as 'mr=4 threads=1'.")
 @click.option("--remove", is_flag=True, help="Take the pins off.")
@@ -161,7 +161,7 @@ def pin(
         raise InputError(f"malformed configuration {config!r}; write it as 'mr=4 threads=1'")
     store = Store(cache_path(settings["cache"]))
     knowledge = Knowledge(store.read())
-    side = "opencl" if backend == "opencl" else "auto"
+    side = backend if backend in ("opencl", "torch") else "auto"
     machine = tuned_cores(machine_for(settings["device"], settings["threads"], side, knowledge.contents), knowledge)
     machine = machine.in_precision(settings["precision"])
     picks = _running(machine, knowledge, settings)

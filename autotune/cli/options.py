@@ -76,7 +76,7 @@ outputs = click.option(
     metavar="NAME,...",
     help="Cut the model at these tensors, or at layers as `inspect` lists them.",
 )
-_LOCAL_DEVICES = "cpu, or opencl or opencl:N beside the CPU. The default is a real GPU, or else cpu."
+_LOCAL_DEVICES = "cpu, or beside it opencl[:N], torch, cuda[:N], mps or xpu. Default: a real GPU, or else cpu."
 _REMOTE_DEVICES = "ssh://user@host[:port] or adb://SERIAL is a board or a phone; #cpu after it takes its CPU alone."
 device = click.option("--device", default="auto", metavar="DEVICE", help=_LOCAL_DEVICES)
 
@@ -96,7 +96,7 @@ def any_device(command: Callable[..., Any], local: str = _LOCAL_DEVICES) -> Any:
 
 
 placement = click.option(
-    "--placement", default="auto", metavar="auto|cpu|opencl", help="Force every layer to one side."
+    "--placement", default="auto", metavar="auto|cpu|opencl|torch", help="Force every layer to one side."
 )
 precision = click.option("--precision", default="fp32", metavar="fp32|fp16", help="fp16 stores halves on OpenCL.")
 threads = click.option("--threads", type=int, metavar="N", help="The most threads that the CPU backend uses.")

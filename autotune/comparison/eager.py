@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch.nn import functional
 
+from autotune.backends.pytorch.operators import layer_norm
 from autotune.graph import Graph, Node
 
 _SAME_NAME = (
@@ -50,19 +51,14 @@ def _recurrent(node: Node, constants: Mapping[str, Any]) -> Callable[..., Any]:
         raise NotImplementedError(f"torch has no {node.op.upper()} of this form")
     extra = {"nonlinearity": options["activation"]} if node.op == "rnn" else {}
     kind, rows = getattr(torch.nn, node.op.upper()), weights.shape[1]
-    layer = kind(weights.shape[2], options["hidden"], bidirectional=len(weights) == 2, **extra).eval()
+    layer = kind(
+        weights.shape[2], options["hidden"], bidirectional=len(weights) == 2, device=weights.device, **extra
+    ).eval()
     inner = functional.pad(bias[:, rows:], (2 * rows - bias.shape[1], 0))
     for direction, parameters in enumerate(layer.all_weights):
         for parameter, values in zip(parameters, (weights, recurrent, bias[:, :rows], inner), strict=True):
             parameter.data.copy_(values[direction])
     return lambda x, *rest: layer(x, tuple(rest[-1]) if node.op == "lstm" else rest[-1][0])[0]
-
-
-def _layer_norm(node: Node) -> Callable[..., Any]:
-    axes, shape, epsilon = node.problem["axes"], node.problem.result, node.problem["epsilon"]
-    last, sizes = tuple(range(-len(axes), 0)), [shape[axis] for axis in axes]
-    function = functional.layer_norm if node.problem["centred"] else functional.rms_norm
-    return lambda x: function(x.movedim(axes, last), sizes, eps=epsilon).movedim(last, axes)
 
 
 def _function(node: Node, constants: Mapping[str, Any]) -> Callable[..., Any]:
@@ -111,7 +107,7 @@ def _function(node: Node, constants: Mapping[str, Any]) -> Callable[..., Any]:
         case "lstm" | "gru" | "rnn":
             return _recurrent(node, constants)
         case "layer_norm":
-            return _layer_norm(node)
+            return layer_norm(p)
         case "gather" if p["elements"]:
             return lambda x, indices: x.gather(p["axis"], indices.long() % x.shape[p["axis"]])
         case "gather":
@@ -125,9 +121,10 @@ def _function(node: Node, constants: Mapping[str, Any]) -> Callable[..., Any]:
     raise NotImplementedError(f"there is no eager form of {node.op}")
 
 
-def eager_runner(graph: Graph, threads: int) -> Callable[[Mapping[str, Any]], list[Any]]:
+def eager_runner(graph: Graph, threads: int, device: str = "cpu") -> Callable[[Mapping[str, Any]], list[Any]]:
+    """With host arrays in and out, whatever the device."""
     torch.set_num_threads(threads)
-    constants = {name: torch.tensor(value) for name, value in graph.constants.items()}
+    constants = {name: torch.tensor(value, device=device) for name, value in graph.constants.items()}
     readers, outputs, calls = graph.readers(), list(graph.outputs.values()), []
     biases = {}  # a module's convolution adds its own bias
     for node in graph.nodes:
@@ -142,12 +139,12 @@ def eager_runner(graph: Graph, threads: int) -> Callable[[Mapping[str, Any]], li
 
     @torch.inference_mode()
     def run(inputs: Mapping[str, Any]) -> list[Any]:
-        values = constants | {name: torch.from_numpy(array) for name, array in inputs.items()}
+        values = constants | {name: torch.from_numpy(array).to(device) for name, array in inputs.items()}
         for name, function, operands in calls:
             values[name] = function(*[values[tensor] for tensor in operands])
             for tensor in operands:
                 if last_use.get(tensor) == name:
                     values.pop(tensor, None)
-        return [values[tensor].contiguous().numpy() for tensor in outputs]
+        return [values[tensor].contiguous().cpu().numpy() for tensor in outputs]
 
     return run

@@ -7,12 +7,13 @@ from typing import Any
 
 import torch
 
+from autotune.compiling.results import Results, bases_of, output_name, results_from
 from autotune.compiling.watch import Watch, address_of
 from autotune.errors import InputError, warn
 from autotune.graph import Graph
 from autotune.locks import ForkSafeLock
 from autotune.models.pytorch.exporting import export, exported_of
-from autotune.models.pytorch.inference import Inferred, infer, is_static
+from autotune.models.pytorch.inference import Inferred, infer
 from autotune.models.pytorch.reader import graph_of
 from autotune.models.pytorch.trace import Ref, Trace
 from autotune.ops.gather import EXACT_INTEGERS
@@ -81,16 +82,16 @@ class CompiledGraph:
 
     def _build(self, size: Any, args: Sequence[Any]) -> Run | None:
         try:
-            inferred = self._infer(size, args)
-            # A copy would not show what is later written to the original.
-            if inferred.shares_memory or _is_idle(inferred):
+            inferred, examples = self._infer(size, args)
+            bases, trace = bases_of(examples, inferred.results), inferred.trace
+            made = [y if isinstance(y, Ref) and i not in (bases or ()) else None for i, y in enumerate(trace.outputs)]
+            sizes = [args[index].numel() for index in self._inputs]
+            # A session neither writes to its inputs nor does without them.
+            if bases is None or inferred.writes_to_input or not any(made) or not min(sizes, default=0):
                 self._traces[size] = None
                 return None
-            names = [f"output_{index}" for index in range(len(inferred.trace.outputs))]
-            tensors = [y if isinstance(y, Ref) else None for y in inferred.trace.outputs]
-            graph = graph_of(
-                "compiled graph", replace(inferred, trace=replace(inferred.trace, outputs=(*tensors,))), names
-            )
+            names = list(map(output_name, range(len(made))))
+            graph = graph_of("compiled graph", replace(inferred, trace=replace(trace, outputs=tuple(made))), names)
         except InputError as error:
             warn(f"a graph runs in torch, since {error}")
             self._traces[size] = None
@@ -100,9 +101,11 @@ class CompiledGraph:
 
             tune(graph, **self._settings, **self._tuning)
             self._tuned.add(size)
-        return self._runner(graph, inferred, names)
+        return self._runner(graph, results_from(inferred.results, bases))
 
-    def _infer(self, size: Any, args: Sequence[Any]) -> Inferred:
+    def _infer(self, size: Any, args: Sequence[Any]) -> tuple[Inferred, list[Any]]:
+        """With the example of each argument that is a tensor."""
+
         def of_tensors(*tensors: Any) -> Any:
             given = dict(zip(self._tensors, tensors, strict=True))
             return self._module.forward(*(given.get(index, value) for index, value in enumerate(args)))
@@ -113,38 +116,17 @@ class CompiledGraph:
         names = dict(zip(self._tensors, trace.inputs, strict=True))
         constants = {**trace.constants, **{names[index]: args[index] for index in self._weights}}
         bound = replace(trace, inputs=tuple(names[index] for index in self._inputs), constants=constants)
-        return infer(bound, [args[index] for index in self._inputs])
+        inferred = infer(bound, [args[index] for index in self._inputs])
+        return inferred, [inferred.original[names[index]] if index in names else None for index in range(len(args))]
 
-    def _runner(self, graph: Graph, inferred: Inferred, names: Sequence[str]) -> Run:
+    def _runner(self, graph: Graph, results: Results) -> Run:
         session, inputs = load(graph, **self._settings), list(zip(graph.inputs, self._inputs, strict=True))
         whole = [name for name in graph.inputs if graph.types.get(name) in ("int32", "int64")]
-        results = [
-            _result(name, inferred.examples[y.name]) if isinstance(y, Ref) else (lambda _, y=y: y)
-            for name, y in zip(names, inferred.trace.outputs, strict=True)
-        ]
 
         def run(args: Sequence[Any]) -> Any:
             arrays = {name: args[index].numpy(force=True) for name, index in inputs}
             if any(max(int(arrays[name].max()), -int(arrays[name].min())) > EXACT_INTEGERS for name in whole):
                 return self._module.forward(*args)
-            outputs = session.run(arrays)
-            return tuple([result(outputs) for result in results])
+            return results(session.run(arrays), args)
 
         return run
-
-
-def _is_idle(inferred: Inferred) -> bool:
-    """Whether it lacks the inputs or the outputs that a plan needs."""
-    sizes = [inferred.examples[name].numel() for name in inferred.trace.inputs]
-    return not min(sizes, default=0) or not any(isinstance(y, Ref) for y in inferred.trace.outputs)
-
-
-def _result(name: str, example: Any) -> Callable[[Mapping[str, Any]], Any]:
-    """The output in its own memory, unless the code after the graph expects another type or other strides."""
-    if not isinstance(example, torch.Tensor):
-        return lambda outputs: outputs[name].item()
-    dtype = example.dtype
-    if not is_static(example) or example.is_contiguous() or 0 in example.stride():
-        return lambda outputs: torch.from_numpy(outputs[name]).to(dtype)
-    shape, strides = tuple(example.shape), torch.empty_like(example).stride()
-    return lambda outputs: torch.empty_strided(shape, strides, dtype=dtype).copy_(torch.from_numpy(outputs[name]))

@@ -1,11 +1,13 @@
 """Which plans a library carries: those of the cache's devices, and baselines for every other processor."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
 from autotune.backends.device import CPU, OPENCL, CpuDevice
 from autotune.backends.machine import Machine, find_machine
+from autotune.backends.torch_names import TORCH_NAMES
 from autotune.cache import Contents
 from autotune.errors import InputError, unknown_name
 from autotune.families import Pick, families_for
@@ -61,12 +63,15 @@ def carried_plans(
     """`devices` are keys or names in the cache; none means all that know this model. `architecture` is the one that
     the library is built for first."""
     check_placement(placement, "auto")
+    for name in (placement, *devices):
+        if re.split("[:-]", name.strip().lower())[0] in TORCH_NAMES:
+            raise InputError(f"a C library cannot run layers in torch ({name}); tune and export with cpu or opencl")
     here = find_machine(CPU).in_precision(precision)
     chosen = {key for text in devices for key in _device_keys(knowledge.contents, text)}
     found: dict[object, Carried] = {}
     machines = _machines(model, knowledge.contents, chosen, placement)
     for machine, side in sorted(machines, key=lambda entry: not entry[0].in_fp16):
-        if machine.in_fp16 and precision != "fp16":
+        if machine.torch or (machine.in_fp16 and precision != "fp16"):
             continue
         plan = Carried(decide(model, machine, side, knowledge))
         beside = machine.opencl.key if machine.opencl and plan.uses_opencl else None

@@ -1,4 +1,4 @@
-"""Kernel families: one algorithm on one backend each, found by scanning `cpu/` and `opencl/`."""
+"""Kernel families: one algorithm on one backend each, found by scanning `cpu/`, `opencl/` and `torch/`."""
 
 from autotune.families.catalogue import all_families, default_pick, families_for
 from autotune.families.family import Family, Pick

@@ -5,7 +5,7 @@ import pkgutil
 from functools import cache, lru_cache
 from typing import Any
 
-from autotune.backends.device import CPU, OPENCL, Device
+from autotune.backends.device import CPU, OPENCL, TORCH, Device
 from autotune.errors import InputError
 from autotune.families.fallback import FALLBACK
 from autotune.families.family import Family, Pick
@@ -14,9 +14,9 @@ from autotune.ops import Problem
 
 @cache
 def all_families() -> dict[str, Family[Any]]:
-    """By key, such as `cpu/pointwise`. Each module of `cpu/` and `opencl/` defines one subclass of Family."""
+    """By key, such as `cpu/pointwise`. Each module of a backend's folder defines one subclass of Family."""
     found = {}
-    for backend in (CPU, OPENCL):
+    for backend in (CPU, OPENCL, TORCH):
         package = importlib.import_module(f"autotune.families.{backend}")
         for entry in pkgutil.iter_modules(package.__path__):
             module = importlib.import_module(f"{package.__name__}.{entry.name}")

@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from autotune.backends.device import CPU, CpuDevice, Device, OpenclDevice, driver_digest
+from autotune.backends.device import CPU, CpuDevice, Device, OpenclDevice, TorchDevice, driver_digest
 from autotune.backends.kernel import file_digest
 from autotune.families.call import Call, OpenSizes
 from autotune.families.launch import Launch
@@ -19,7 +19,7 @@ from autotune.graph.layers import Layer
 from autotune.ops import Array, Problem
 from autotune.paths import DATA
 
-D = TypeVar("D", CpuDevice, OpenclDevice)
+D = TypeVar("D", CpuDevice, OpenclDevice, TorchDevice)
 _SHARING = {"threads", "grain", "split"}
 
 
@@ -93,6 +93,12 @@ class Family(Generic[D]):
 def _device_facts(device: Device) -> Facts:
     if isinstance(device, CpuDevice):
         return {"cores": device.threads, "native_lanes": device.lanes, "registers": device.registers}
+    if isinstance(device, TorchDevice):
+        return {
+            "cores": device.threads,
+            "has_cudnn": device.type == "cuda",
+            "has_library": device.type in ("cpu", "cuda"),
+        }
     return {
         "max_group": device.max_group,
         "max_side": min(device.max_group_sizes[:2]),

@@ -8,7 +8,7 @@ import numpy as np
 
 from autotune.backends.kernel import Kernel
 from autotune.graph.view import View
-from autotune.ops import Array
+from autotune.ops import Array, Problem
 from autotune.ops.fallback import Subgraph
 from autotune.ops.halves import as_words
 
@@ -56,3 +56,11 @@ class Launch:
 
     subgraph: Subgraph | None = None
     """Runs in the kernel's place."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TorchLaunch(Launch):
+    """Torch computes the problem. The arguments are its operands and then its result."""
+
+    problem: Problem
+    settings: tuple[tuple[str, Any], ...]

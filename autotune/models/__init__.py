@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from autotune.backends.torch_names import require_torch
 from autotune.errors import InputError, unknown_name
 from autotune.graph import Graph
 from autotune.graph.cut import cut
@@ -12,7 +13,7 @@ from autotune.models.files import check_file
 from autotune.models.formats import format_of
 from autotune.models.ranges import several_sizes
 from autotune.models.sizes import InputShapes, resolve_shapes
-from autotune.models.torch_model import TorchModel, is_factory, is_torch_object, require_torch
+from autotune.models.torch_model import TorchModel, is_factory, is_torch_object
 from autotune.ops import format_shape
 
 __all__ = ["ZOO", "InputShapes", "read_model", "save_onnx"]

@@ -1,6 +1,5 @@
 """Recognises a PyTorch model, and keeps with it what reading it takes. This module does not import torch."""
 
-import importlib.util
 import os
 import re
 import sys
@@ -23,13 +22,6 @@ class TorchModel:
 
     def __str__(self) -> str:
         return str(self.model) if isinstance(self.model, str | os.PathLike) else type(self.model).__name__
-
-
-def require_torch(subject: str) -> None:
-    if not sys.modules.get("torch") and ("torch" in sys.modules or not importlib.util.find_spec("torch")):
-        raise InputError(
-            f'{subject} needs PyTorch; install it with `pip install torch`, or `pip install ".[torch]"` in a checkout'
-        )
 
 
 def is_factory(model: object) -> bool:

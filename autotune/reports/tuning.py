@@ -4,7 +4,7 @@ from autotune.ops import format_shape
 from autotune.reports.tables import milliseconds, printable, table
 from autotune.tuning.report import Report
 
-_NAMES = {"cpu": "CPU", "opencl": "OpenCL"}
+_NAMES = {"cpu": "CPU", "opencl": "OpenCL", "torch": "torch"}
 
 
 def _by_operator(report: Report) -> str:

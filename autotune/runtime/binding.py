@@ -17,6 +17,7 @@ from autotune.families import Launch, Packed
 from autotune.graph.view import View
 from autotune.ops import Array
 from autotune.runtime.plan import Plan, Run
+from autotune.runtime.stretches import Stretch, with_stretches
 
 
 def step_of(launch: Launch, operands: Sequence[Address]) -> Step:
@@ -59,7 +60,7 @@ class Flat:
     packed: list[Packed]
     """How each of the program's constants is made."""
     layer_steps: list[int]
-    """Each layer's position among the program's steps."""
+    """Each layer's position among the program's steps. The layers of one of torch's stretches share theirs."""
 
 
 def flatten(plan: Plan, constants: Mapping[str, Array]) -> Flat:
@@ -83,8 +84,11 @@ def flatten(plan: Plan, constants: Mapping[str, Array]) -> Flat:
 
     steps: list[Step] = []
     layer_steps = []
-    for step in plan.steps:
-        if isinstance(step, Run):
+    for step in with_stretches(plan, constants):
+        if isinstance(step, Stretch):
+            layer_steps += [len(steps)] * sum(isinstance(part, Run) for part in step.steps)
+            steps.append(Handoff(step.open, tuple(host(view.buffer, view.offset) for view in step.host_views)))
+        elif isinstance(step, Run):
             layer_steps.append(len(steps))
             on_device = step.launch.kernel.backend != CPU
             steps.append(step_of(step.launch, [address(argument, on_device) for argument in step.launch.arguments]))

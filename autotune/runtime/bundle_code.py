@@ -67,7 +67,7 @@ class Gatherer:
             self.notes.append(f"only the {MOST_CHOICES} slowest problems carry their own kernels for `choose`")
         for key in keys:
             device, problem = stored_device(contents, key.device, key.cores), parsed(key.problem)
-            if not device or not problem:
+            if not isinstance(device, CpuDevice | OpenclDevice) or not problem:
                 continue
             machine = Machine(device) if isinstance(device, CpuDevice) else Machine(find_machine(CPU).cpu, device)
             for form in dict.fromkeys((problem, problem.bare)):

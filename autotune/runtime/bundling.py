@@ -34,8 +34,9 @@ def write_bundle(
     """`contents` are the decisions that it gets. With `weights`, `models` are the sizes of one model."""
     for model in models if weights else ():
         refuse_fallback(model, "a bundle cannot hold")
+    contents, notes = _without_torch(contents, models) if weights else (contents, [])
     found = list(stored_plans(contents, models or stored_models(contents)))
-    plans, notes = [planned for _, _, planned in found], []
+    plans = [planned for _, _, planned in found]
     for model in (model for model in models if all(model is not tuned for _, tuned, _ in found)):
         notes.append(f"{model.graph.name} has no plan in this cache, so it gets what this machine would run untuned")
         plans.append(decide(model, find_machine("cpu"), "cpu", Knowledge(contents)))
@@ -48,6 +49,21 @@ def write_bundle(
         for key, _, planned in found if weights and binaries else ():
             _add_program(bundle, key, planned)
     return Bundled(len(found), sum(len(binary.symbols) for binary in code), notes + gatherer.notes)
+
+
+def _without_torch(contents: Contents, models: Sequence[Model]) -> tuple[Contents, list[str]]:
+    """A program that calls torch cannot be stored. Returns the other decisions, and a note for each device."""
+    kept, notes = Contents({name: dict(rows) for name, rows in contents.rows.items()}), {}
+    for key, model, planned in stored_plans(contents, models):
+        if device := planned.machine.torch:
+            del kept.plans[key]
+            notes[f"a bundle with weights cannot hold the plan of {model.graph.name} in torch, on {device.name}"] = (
+                model
+            )
+    for refusal, model in notes.items():
+        if all(key.model != model.digest for key in kept.plans):
+            raise InputError(f"{refusal}; tune with --device cpu or opencl")
+    return kept, [f"{refusal}, so that is left out" for refusal in notes]
 
 
 def _between_sizes(models: Sequence[Model], found: Sequence[tuple[ModelKey, Model, Planned]]) -> Iterator[Planned]:

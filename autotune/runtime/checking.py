@@ -51,10 +51,10 @@ def tuned_machines(contents: Contents) -> list[tuple[Machine, str]]:
 def coverage(model: Model, machine: Machine, side: str, knowledge: Knowledge, sources: Sources) -> Coverage:
     planned = decide(model, machine, side, knowledge)
     found = gaps(planned, knowledge)
-    if machine.opencl and side != CPU and machine.opencl.key not in knowledge.contents.links:
-        found.append(Gap("", machine.opencl.backend, 0, "default", "this device is not in the cache"))
-    elif machine.opencl and side != CPU and model.key(machine, side) not in knowledge.contents.plans:
-        found.append(Gap("", machine.opencl.backend, 0, "default", "the model is not tuned on this device"))
+    if machine.beside and side != CPU and machine.beside.key not in knowledge.contents.links:
+        found.append(Gap("", machine.beside.backend, 0, "default", "this device is not in the cache"))
+    elif machine.beside and side != CPU and model.key(machine, side) not in knowledge.contents.plans:
+        found.append(Gap("", machine.beside.backend, 0, "default", "the model is not tuned on this device"))
     if sources.brings_code and not found:
         found = _without_code(planned, sources)
     layers = len(planned.network.layers)

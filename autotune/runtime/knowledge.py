@@ -22,7 +22,7 @@ NEAR_PLACES = 6  # devices, or sets of their cores, to borrow from
 FEWEST_SAMPLES = 3  # of an operator's own, before the other operators' losses are left out
 # What a borrowed value is worth beside the family's estimate, as a share of the time. The CPU's estimates know about
 # remainders of tiles, which do not carry over from another shape; those for GPUs know too little to overrule much.
-_TRUST = {CPU: 0.02, "opencl": 0.3}
+_TRUST = {CPU: 0.02, "opencl": 0.3, "torch": 1.0}
 
 _Place = tuple[str, str, bool]
 """A device, its cores, and whether this cache measured it, rather than the package's own."""

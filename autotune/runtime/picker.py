@@ -162,9 +162,9 @@ def tuned_form(problem: Problem) -> Problem:
 def best_known(problem: Problem, machine: Machine, knowledge: Knowledge, resident: bool = False) -> Known:
     tuned_as = tuned_form(problem)
     best = knowledge.best(tuned_as, machine.cpu)
-    if machine.opencl:
-        known = knowledge.best(tuned_as, machine.opencl)
-        link = knowledge.contents.links.get(machine.opencl.key)
+    if machine.beside:
+        known = knowledge.best(tuned_as, machine.beside)
+        link = knowledge.contents.links.get(machine.beside.key)
         if known.time_ms is not None and link and not resident:
             sent = (math.prod(shape) for i, shape in enumerate(problem.operands) if i not in problem.weights)
             copies = sum(map(link.upload, sent)) + link.download(math.prod(problem.result))

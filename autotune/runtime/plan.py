@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from autotune.backends.device import CPU, OPENCL
+from autotune.backends.device import CPU, TORCH
 from autotune.backends.kernel import Kernel
 from autotune.backends.machine import Machine
 from autotune.cache import StoredLayer, StoredPlan
@@ -80,7 +80,7 @@ class Plan:
 
     @property
     def kernels(self) -> list[Kernel]:
-        return [launch.kernel for launch in self.launches if not launch.subgraph]
+        return [launch.kernel for launch in self.launches if not launch.subgraph and launch.kernel.backend != TORCH]
 
 
 def make_plan(
@@ -94,17 +94,17 @@ def make_plan(
     def bring(source: int | str, side: str) -> None:
         if side not in sides[source]:
             sides[source].add(side)
-            steps.append(Transfer(network.made_by(source), to_device=side == OPENCL))
+            steps.append(Transfer(network.made_by(source), to_device=side != CPU))
 
     for index, (layer, pick) in enumerate(zip(layers, picks, strict=True)):
         for source in layer.sources:
-            bring(source, pick.backend)
+            bring(source, machine.side_of(pick.backend))
         steps.append(Run(index, pick.launch(layer, machine.devices[pick.backend])))
-        sides[index] = {pick.backend}
+        sides[index] = {machine.side_of(pick.backend)}
     for index in network.output_layers:
         bring(index, CPU)
 
-    host, device = (_lifetimes(network, steps, side) for side in (CPU, OPENCL))
+    host, device = (_lifetimes(network, machine, steps, on_host) for on_host in (True, False))
     bound = {view.buffer for view in (*network.inputs.values(), *network.outputs.values())}
     arena, arena_size = arena_offsets({name: lifetime for name, lifetime in host.items() if name not in bound})
     for name in {name for layer in layers for name in layer.halves}:
@@ -115,10 +115,12 @@ def make_plan(
     )
 
 
-def _lifetimes(network: Network, steps: Sequence[Run | Transfer], side: str) -> dict[str, Lifetime]:
+def _lifetimes(
+    network: Network, machine: Machine, steps: Sequence[Run | Transfer], on_host: bool
+) -> dict[str, Lifetime]:
     lifetimes: dict[str, Lifetime] = {}
     for number, step in enumerate(steps):
-        if isinstance(step, Run) and step.launch.kernel.backend != side:
+        if isinstance(step, Run) and (machine.side_of(step.launch.kernel.backend) == CPU) != on_host:
             continue
         for view in step.launch.arguments if isinstance(step, Run) else (step.view,):
             if isinstance(view, View) and view.buffer in network.buffer_sizes:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cache, cached_property
 from typing import Any
 
-from autotune.backends.device import CPU, OPENCL, digest
+from autotune.backends.device import CPU, digest
 from autotune.backends.machine import Machine
 from autotune.cache import Link, ModelKey, StoredPlan
 from autotune.families import Pick, all_families
@@ -75,10 +75,14 @@ def cost_tables(network: Network, host: Sequence[float], device: Sequence[float]
     return placement.Costs(host, device, tensors)
 
 
+def has_own_memory(machine: Machine) -> bool:
+    return any(machine.side_of(backend) != CPU for backend in machine.devices)
+
+
 def usually_declined(machine: Machine) -> tuple[str, ...]:
     """Bands keep a few cores' caches warm; they are too small to share among many, or to fill a GPU. Joining siblings
     only saves reading an input again, so it waits for a measurement in its favour."""
-    return Model.usual_forms[bool(machine.opencl or machine.cpu.threads > 4)]
+    return Model.usual_forms[has_own_memory(machine) or machine.cpu.threads > 4]
 
 
 def stored_plan(model: Model, machine: Machine, side: str, knowledge: Knowledge) -> Planned | None:
@@ -156,7 +160,7 @@ def _with_own_winners(planned: Planned, knowledge: Knowledge) -> Planned:
 
 def _best_known_form(model: Model, machine: Machine, side: str, knowledge: Knowledge) -> tuple[str, ...]:
     """A part of a tuned model finds its layers' winners only if it is fused as the whole was."""
-    device, contents = machine.devices[OPENCL if side == OPENCL else CPU], knowledge.contents
+    device, contents = machine.devices.get(side, machine.cpu), knowledge.contents
 
     def known(declined: tuple[str, ...]) -> float:
         problems = [problem for problem in model.network(declined).distinct if not problem.falls_back]
@@ -169,11 +173,11 @@ def _best_known_form(model: Model, machine: Machine, side: str, knowledge: Knowl
 
 def _layer_by_layer(model: Model, machine: Machine, side: str, knowledge: Knowledge) -> Planned:
     """A layer leaves the CPU only on the strength of measurements."""
-    link = knowledge.contents.links.get(machine.opencl.key) if machine.opencl else None
+    link = knowledge.contents.links.get(machine.beside.key) if machine.beside else None
     machine = tuned_cores(machine, knowledge)
     declined = _best_known_form(model, machine, side, knowledge)
     network = model.network(declined)
-    backends = [CPU, OPENCL] if side == "auto" and link else [OPENCL if side == OPENCL else CPU]
+    backends = list(machine.devices) if side == "auto" and link else [CPU if side == "auto" else side]
     known = []
     for backend in backends:
         by_problem = {problem: knowledge.best(problem, machine.devices[backend]) for problem in network.distinct}

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cache
 
 from autotune.backends.compiler import compiler_identity
-from autotune.backends.device import CpuDevice, Device
+from autotune.backends.device import CpuDevice, Device, OpenclDevice
 from autotune.backends.machine import find_machine
 from autotune.cache import Contents, Store
 from autotune.cache.binaries import put_binaries
@@ -31,7 +31,7 @@ def as_it_is_now(contents: Contents, key: str) -> Device | None:
     device = stored_device(contents, key)
     if isinstance(device, CpuDevice):
         return replace(device, driver=compiler_identity()) if key == find_machine("cpu").cpu.key else device
-    return device and (attached(device) or device)
+    return (attached(device) if isinstance(device, OpenclDevice) else None) or device
 
 
 def prune(

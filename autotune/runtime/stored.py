@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from autotune.backends.device import CpuDevice, Device, OpenclDevice, described_device, in_precision
+from autotune.backends.device import CpuDevice, Device, OpenclDevice, TorchDevice, described_device, in_precision
 from autotune.backends.machine import Machine
 from autotune.backends.opencl_discovery import find_opencl
 from autotune.cache import Contents, ModelKey
@@ -20,6 +20,8 @@ def stored_device(contents: Contents, key: str, cores: str = "") -> Device | Non
         device = described_device(contents.devices[key])
         if isinstance(device, CpuDevice):
             return device.on_cores(cores) if cores else device
+        if isinstance(device, TorchDevice):
+            return replace(device, threads=int(cores)) if cores else device
         return in_precision(device, cores or "fp32")
     except (KeyError, TypeError, ValueError):
         return None
@@ -27,10 +29,17 @@ def stored_device(contents: Contents, key: str, cores: str = "") -> Device | Non
 
 def stored_machine(contents: Contents, key: ModelKey) -> Machine | None:
     cpu, *others = (stored_device(contents, device) for device in key.machine.removesuffix("+fp16").split("+"))
+    if isinstance(cpu, CpuDevice) and len(others) == 1 and isinstance(device := others[0], TorchDevice):
+        threads = key.threads if device.kind == "CPU" else device.threads
+        return Machine(replace(cpu, threads=key.threads), torch=replace(device, threads=threads))
     precision = "fp16" if key.machine.endswith("+fp16") else "fp32"
     beside = [in_precision(device, precision) for device in others if isinstance(device, OpenclDevice)]
     whole = isinstance(cpu, CpuDevice) and len(beside) == len(others)
-    return Machine(replace(cpu, threads=key.threads), *beside[:1]) if whole and isinstance(cpu, CpuDevice) else None
+    return (
+        Machine(replace(cpu, threads=key.threads), next(iter(beside), None))
+        if whole and isinstance(cpu, CpuDevice)
+        else None
+    )
 
 
 def attached(device: OpenclDevice) -> OpenclDevice | None:

@@ -19,7 +19,7 @@ from autotune.tuning.rig import Rig
 GUARD = 1024  # floats before and after each buffer
 UNTOUCHED = 0x7FC0DEAD  # a NaN that no arithmetic makes
 UNTOUCHED_HALF = 0x7E06  # what that becomes in fp16
-SAMPLE_SECONDS = {"cpu": 100e-6, "opencl": 600e-6}  # long beside the clock, and beside the one wait at the end
+SAMPLE_SECONDS = {"cpu": 100e-6, "opencl": 600e-6, "torch": 600e-6}  # long beside the clock, and the wait at the end
 PROBES = 3
 COLDEST = 1 << 24  # floats: past any cache
 KEPT_PACKINGS = 6

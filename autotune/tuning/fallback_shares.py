@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from autotune.backends.device import TORCH
 from autotune.tuning.finals import Outcome
 from autotune.tuning.whole_model import WholeModel
 
@@ -19,6 +20,8 @@ def fallback_shares(whole: WholeModel, outcome: Outcome) -> list[dict[str, Any]]
         return []
     total = outcome.latency_ms["tuned"]
     times = 1e3 * np.median(whole.profile([tuned], int(np.clip(100 / total, 1, 15)))[:, 0], axis=0)
+    if tuned.plan.machine.torch and tuned.plan.slots:  # each layer of a stretch shows the time of them all
+        times *= [pick.backend != TORCH for pick in tuned.planned.decisions.picks]
     # The machine may have slowed since the plan was timed, and the shares must not pass the whole.
     times *= min(total / max(times.sum(), 1e-9), 1)
     rows = [

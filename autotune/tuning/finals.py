@@ -101,11 +101,11 @@ class Finals:
         """The placement that the measured costs favour."""
         if not self._link or len(self._tasks) < 2:
             return None
-        problems, on_cpu, on_opencl = [layer.problem for layer in self._base.network.layers], *self._tasks.values()
+        problems, on_cpu, beside = [layer.problem for layer in self._base.network.layers], *self._tasks.values()
         host = [0 if problem.falls_back else 1e3 * on_cpu[problem].seconds for problem in problems]
-        device = [math.inf if problem.falls_back else 1e3 * on_opencl[problem].seconds for problem in problems]
+        device = [math.inf if problem.falls_back else 1e3 * beside[problem].seconds for problem in problems]
         on_device = placement.solve(cost_tables(self._base.network, host, device, self._link))
-        picks = [self._winner((CPU, OPENCL)[there], p) for p, there in zip(problems, on_device, strict=True)]
+        picks = [self._winner(list(self._tasks)[there], p) for p, there in zip(problems, on_device, strict=True)]
         return with_picks(self._base, list(filter(None, picks))) if any(on_device) else None
 
     def decide(

@@ -195,7 +195,7 @@ class Lab:
         passed: dict[Task, list[Pick]] = defaultdict(list)
         jobs = [partial(self._verify_on, self.workers[index], part, passed) for index, part in by_worker.items()]
         # PoCL makes a kernel's machine code at its first launch.
-        with self.clock.phase("verifying" if all(task.backend == CPU for task, _ in entries) else "building OpenCL"):
+        with self.clock.phase("verifying" if all(task.backend != OPENCL for task, _ in entries) else "building OpenCL"):
             if not all(_side_by_side(jobs, len(jobs))):
                 raise OutOfTimeError
         return passed
@@ -235,7 +235,7 @@ class Lab:
         if launch.kernel.symbol in self.broken:
             return self.broken[launch.kernel.symbol]
         self._ready(worker, task, [pick])
-        seconds = _run_deadline(task) + COMPILE_SECONDS * (task.backend == OPENCL)
+        seconds = _run_deadline(task) + COMPILE_SECONDS * (task.backend != CPU)
         try:
             failure = self._call(
                 worker, seconds, Station.verify, task.layer, launch, pick.family.error_factor(pick.config)
@@ -257,7 +257,7 @@ class Lab:
             self.cool_down()
             self._ready(worker, task, picks)
             runs = 200 * len(picks) * (task.seconds if task.seconds < math.inf else _run_deadline(task))
-            seconds = 3 * _run_deadline(task) + runs + COMPILE_SECONDS * (task.backend == OPENCL)
+            seconds = 3 * _run_deadline(task) + runs + COMPILE_SECONDS * (task.backend != CPU)
             return self._call(worker, seconds, method, task.layer, launches, *arguments)
 
     def _race(self, task: Task, picks: Sequence[Pick]) -> None:

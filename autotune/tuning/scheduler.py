@@ -4,7 +4,7 @@ import heapq
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
-from autotune.backends.device import CPU
+from autotune.backends.device import CPU, OPENCL
 from autotune.families import Config, Pick, families_for
 from autotune.families.space import Space
 from autotune.runtime.knowledge import Knowledge, adapt
@@ -35,7 +35,7 @@ class Scheduler:
         self._spaces, self._settings = spaces, settings
         self._arms: dict[Task, list[Arm]] = {}
         self._spent: defaultdict[str, float] = defaultdict(float)
-        self._kernel_seconds = {task.backend: 0.15 if task.backend == CPU else 0.6 for task in tasks}
+        self._kernel_seconds = {task.backend: 0.6 if task.backend == OPENCL else 0.15 for task in tasks}
         """What one more kernel costs a round, on one compiler."""
         self._stored_hints: dict[Arm, list[Config]] = {}
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from autotune.backends.device import TORCH
 from autotune.backends.engine import Engine
 from autotune.backends.machine import Machine
 from autotune.backends.opencl_discovery import find_opencl
@@ -23,6 +24,7 @@ from autotune.tuning import probes
 from autotune.tuning.bench import SAMPLE_SECONDS, Bench, cold_weights
 from autotune.tuning.race import PlayoffResult, RaceResult, playoff, race
 from autotune.tuning.rig import LocalRig, Rig, WholePlan
+from autotune.tuning.torch_bench import TorchBench, measure_torch_link
 
 PLAN_SAMPLE_SECONDS = max(SAMPLE_SECONDS.values())  # a whole plan may use either backend
 HOPELESS = 2.0  # a candidate this many times slower than the incumbent in a first probe is not raced
@@ -53,14 +55,16 @@ class Station:
         return probes.measure_peak(self._rig)
 
     def link(self) -> Link:
-        return probes.measure_link(self._rig)
+        return (measure_torch_link if self._rig.machine.torch else probes.measure_link)(self._rig)
 
     # One layer
 
     def _bench(self, layer: Layer, backend: str) -> Bench:
         if self._cold is None and self._cold_floats:
             self._cold = cold_weights(self._rig, self._cold_floats)
-        bench = self._benches.pop((layer, backend), None) or Bench(self._rig, layer, backend, self._cold)
+        bench = self._benches.pop((layer, backend), None) or (
+            TorchBench(self._rig, layer) if backend == TORCH else Bench(self._rig, layer, backend, self._cold)
+        )
         while self._benches and bench.bytes + sum(other.bytes for other in self._benches.values()) > self._rig.room:
             del self._benches[next(iter(self._benches))]
         self._benches[layer, backend] = bench

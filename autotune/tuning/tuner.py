@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from autotune.backends.device import CPU, OPENCL
+from autotune.backends.device import CPU, OPENCL, TORCH
 from autotune.backends.machine import Machine
 from autotune.cache import Job, Link, Store
 from autotune.cache.binaries import save_binaries
@@ -21,7 +21,7 @@ from autotune.runtime.builder import Builder
 from autotune.runtime.footprint import fit_memory
 from autotune.runtime.knowledge import Knowledge
 from autotune.runtime.plan import Planned
-from autotune.runtime.planner import Model, stored_plan, usually_declined, with_pins
+from autotune.runtime.planner import Model, has_own_memory, stored_plan, usually_declined, with_pins
 from autotune.runtime.sources import Sources
 from autotune.tuning import probes
 from autotune.tuning.arm import SearchSettings
@@ -212,6 +212,13 @@ class Tuner:
             raise InputError(failure)
         lab.load(worker, [peak_kernel])
         peak = worker.call(COMPILE_SECONDS, Station.peak)
+        if machine.torch and TORCH in self._request.backends:
+            try:
+                link = worker.call(6 * COMPILE_SECONDS, Station.link)
+            except WorkerError as error:
+                raise InputError(f"torch cannot use {machine.torch.name} ({error}); check its driver") from None
+            self._request.store.save(links={machine.torch.key: link})
+            return peak, link
         if not machine.opencl or OPENCL not in self._request.backends:
             return peak, None
         try:
@@ -236,7 +243,7 @@ class Tuner:
             if isinstance(change, Machine):
                 other = self._defaults(declined, change)
             elif (
-                change == BANDS and change in declined and machine.opencl
+                change == BANDS and change in declined and has_own_memory(machine)
             ):  # the device would have to run this form too
                 continue
             else:
@@ -269,7 +276,9 @@ class Tuner:
         # The floors are for kernels that were found on disk, and so took no time.
         if backend == CPU:
             return max(self._clock.phases["compiling"] / max(kernels, 1), 0.04)
-        return max((self._clock.elapsed - started) / max(kernels, 1), 0.15) * len(lab.workers)
+        return max((self._clock.elapsed - started) / max(kernels, 1), 0.15 if backend == OPENCL else 0.01) * len(
+            lab.workers
+        )
 
     def _save(self, tasks: Sequence[Task] | None = None) -> None:
         request, changed = self._request, [task for task in self._all_tasks if task.unsaved]

@@ -119,6 +119,18 @@ def test_graph_breaks_aliases_strides_and_large_integers_behave_as_in_eager():
         assert found[0].stride()[1:] == expected[0].stride()[1:] and torch.equal(found[1], expected[1])
 
 
+def test_results_that_are_views_share_their_memory(sessions):
+    def function(x):
+        y = x.relu()
+        return y[:, 1], y, x[0, 1:]
+
+    x = X.clone()[:, 1:]
+    part, whole, of_input = found = torch.compile(function, backend="autotune")(x)
+    assert_close(found, function(x))
+    whole.fill_(1), x.fill_(2)
+    assert (part == 1).all() and (of_input == 2).all() and len(sessions) == 1
+
+
 def test_an_unknown_option_is_named():
     with pytest.raises(Exception, match="did you mean 'budget'"):
         torch.compile(trained(), backend="autotune", options={"budgte": 1})(X)

@@ -25,23 +25,32 @@ def _restore_precision(holder: Any, value: str) -> None:
 
 
 @contextmanager
+def _on_threads(threads: int) -> Iterator[None]:
+    if threads in (0, before := torch.get_num_threads()):
+        yield
+        return
+    try:
+        torch.set_num_threads(threads)
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+@contextmanager
 def exact_on(kind: str, threads: int = 0) -> Iterator[None]:
     """Plain fp32 on this kind of device: no TF32, no autocast and no gradients. 0 leaves the threads as they are."""
-    with _lock, ExitStack() as stack, torch.no_grad():
+    with _lock, ExitStack() as stack, torch.no_grad(), _on_threads(threads):
         for holder in _PRECISIONS.get(kind, ()):
             if (precision := holder.fp32_precision) not in ("none", "ieee"):
                 stack.callback(_restore_precision, holder, precision)
                 holder.fp32_precision = "ieee"
         if torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind):
             stack.enter_context(torch.autocast(kind, enabled=False))
-        if threads and (before := torch.get_num_threads()) != threads:
-            stack.callback(torch.set_num_threads, before)
-            torch.set_num_threads(threads)
         yield
 
 
 @contextmanager
-def using(kind: str, algorithm: str) -> Iterator[None]:
+def using(kind: str, algorithm: str, threads: int) -> Iterator[None]:
     """`library` is oneDNN or cuDNN, `benchmark` lets cuDNN time its algorithms, and `native` is torch's own code."""
     flags: Any = torch._C
     before = flags._get_mkldnn_enabled(), flags._get_cudnn_enabled(), flags._get_cudnn_benchmark()
@@ -53,7 +62,8 @@ def using(kind: str, algorithm: str) -> Iterator[None]:
 
     enabled = algorithm != "native"
     try:
-        put(enabled if kind == "cpu" else before[0], enabled, algorithm == "benchmark")
-        yield
+        with _on_threads(threads):
+            put(enabled if kind == "cpu" else before[0], enabled, algorithm == "benchmark")
+            yield
     finally:
         put(*before)

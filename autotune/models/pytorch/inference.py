@@ -24,8 +24,10 @@ class Inferred:
     """Its operators have no side effects."""
     examples: dict[str, Any]
     """Fake tensors and numbers."""
-    shares_memory: bool
-    """Whether the original writes to an input, or returns the memory of an input, or of another output."""
+    original: dict[str, Any]
+    results: tuple[Any, ...]
+    """The examples of the trace as it was given, and of its outputs, which show the memory that they share."""
+    writes_to_input: bool
 
 
 def is_static(example: Any) -> bool:
@@ -42,19 +44,18 @@ def infer(trace: Trace, inputs: Sequence[Any]) -> Inferred:
     for op in trace.ops:
         _refuse_training(op)
     examples = _examples(trace, inputs)
-    written = {memory for op in trace.ops for name in _written(op) for memory in _memories(examples[name])}
+    written = {memory for op in trace.ops for name in _written(op) for memory in memories_of(examples[name])}
     for name in trace.constants:
-        if written & _memories(examples[name]):
+        if written & memories_of(examples[name]):
             raise stateful(name)
-    given = {memory for name in (*trace.inputs, *trace.constants) for memory in _memories(examples[name])}
-    returned = [memory for name in names_in(trace.outputs) for memory in _memories(examples[name])]
-    shares = bool(given & {*written, *returned}) or len(set(returned)) < len(returned)
+    writes = any(written & memories_of(examples[name]) for name in trace.inputs)
+    original, results = examples, substituted(trace.outputs, examples.__getitem__)
     if (pure := _out_of_place(trace, examples)) is None:
         blanks = [torch.empty_strided(x.shape, x.stride(), dtype=x.dtype) for x in inputs]
         program = export(lambda *xs: trace(*(x.clone() for x in xs)), blanks, {}, functional=True)
         pure = _with_inputs(exported_of(program, "the model").trace, trace.inputs)
         examples = _examples(pure, inputs)
-    return Inferred(pure, examples, shares)
+    return Inferred(pure, examples, original, results, writes)
 
 
 def _with_inputs(trace: Trace, names: Sequence[str]) -> Trace:
@@ -112,7 +113,7 @@ def _examples(trace: Trace, inputs: Sequence[Any]) -> dict[str, Any]:
     return examples
 
 
-def _memories(example: Any) -> set[int]:
+def memories_of(example: Any) -> set[int]:
     return {tensor.untyped_storage()._cdata for tensor in tensors_in(example) if tensor.layout == torch.strided}
 
 
@@ -131,7 +132,7 @@ def _out_of_place(trace: Trace, examples: dict[str, Any]) -> Trace | None:
     needed_until: dict[int, int] = {}
 
     def made(name: str) -> None:
-        for memory in _memories(examples[name]):
+        for memory in memories_of(examples[name]):
             needed_until[memory] = max(needed_until.get(memory, 0), last_read.get(name, 0))
 
     for name in trace.inputs:
@@ -141,7 +142,7 @@ def _out_of_place(trace: Trace, examples: dict[str, Any]) -> Trace | None:
         if op.target.startswith(_WRAPPERS):
             return None
         if written := _written(op):
-            target, memories = op.target.replace("_.", ".", 1), _memories(examples[written[0]])
+            target, memories = op.target.replace("_.", ".", 1), memories_of(examples[written[0]])
             types = {x.dtype for name in op.reads for x in tensors_in(examples[name])} - {torch.bool}
             simple = written == op.reads[:1] and target != op.target and len(types) <= 1 and _exists(target)
             if not simple or not memories or any(needed_until.get(memory, 0) > index for memory in memories):

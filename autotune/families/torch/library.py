@@ -1,0 +1,50 @@
+"""A layer as calls of torch's own operators."""
+
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from autotune.backends.device import TORCH, TorchDevice
+from autotune.backends.kernel import Kernel
+from autotune.families.call import Call
+from autotune.families.family import Family
+from autotune.families.launch import Launch, TorchLaunch
+from autotune.families.space import Columns, Config, Facts
+from autotune.ops import Array, Problem
+from autotune.ops.elementwise import ELEMENTWISE
+from autotune.ops.recurrent import STEPS
+
+CONVOLUTIONS = ("conv2d", "preact_conv2d", "selected_conv2d", "depthwise_branches")
+_OTHERS = ("max_pool2d", "avg_pool2d", "interleave", "depth_to_space", "matmul", "pad", "gather", "resize", "reduce")
+THREAD_WORK = 1e5  # operations and bytes that waking one more thread costs
+
+
+class Library(Family[TorchDevice]):
+    operators = (*CONVOLUTIONS, *_OTHERS, "softmax", "layer_norm", *STEPS, *ELEMENTWISE)
+
+    @cached_property
+    def file(self) -> Path:
+        return Path(__file__).parents[2] / "backends" / "pytorch" / "operators.py"
+
+    def facts(self, problem: Problem) -> Facts:
+        plain = {"kernel": (1, 1), "stride": (1, 1), "padding": (0, 0, 0, 0), "groups": 1}
+        ungrouped = problem.op in CONVOLUTIONS and all(plain.get(name, v) == v for name, v in problem.attributes)
+        return {
+            "is_image": problem.operator.spatial,
+            "is_convolution": problem.op in CONVOLUTIONS,
+            "is_pointwise": ungrouped and problem.op != "depthwise_branches",
+        }
+
+    def estimate(self, problem: Problem, device: TorchDevice, c: Columns) -> Array:
+        """Images are stored channels last, so the other format costs two copies."""
+        work = problem.flops + 4 * problem.bytes * (1 + (c["memory_format"] != "channels_last"))
+        return (work / c["threads"] + THREAD_WORK * c["threads"]) * np.where(c["algorithm"] == "library", 1, 1.1)
+
+    def error_factor(self, config: Config) -> float:
+        """The libraries may choose Winograd's method or an FFT."""
+        return 8 if config["algorithm"] in ("library", "benchmark") else 1
+
+    def describe(self, call: Call, device: TorchDevice) -> Launch:
+        views, settings = (*call.layer.operands, call.layer.result), tuple(call.config.items())
+        return TorchLaunch(Kernel(TORCH, self.file, (), ()), views, (), problem=call.problem, settings=settings)
