@@ -44,7 +44,7 @@ def results_from(examples: Sequence[Any], bases: Mapping[int, int]) -> Results:
     ]
 
     def results(outputs: Mapping[str, Any], arguments: Sequence[Any]) -> tuple[Any, ...]:
-        made = [make(outputs) for make in makers]
+        made: list[Any] = [make(outputs) for make in makers]
         for index, at, shape, strides, offset in views:
             base = (arguments[at] if at < len(arguments) else made[at - len(arguments)]).detach()
             made[index] = base.as_strided(shape, strides, base.storage_offset() + offset)
