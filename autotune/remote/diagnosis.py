@@ -40,4 +40,4 @@ def unreachable(address: Address, log: str) -> InputError:
 
 def bad_folder(address: Address, folder: str, fault: str, log: str) -> InputError:
     cause = _FOLDER["full" if re.search("no space|quota", log, re.IGNORECASE) else fault]
-    return InputError(f"the folder {folder} on {address} {cause}; name another, as in {address}/var/tmp")
+    return InputError(f"the folder {folder} on {address} {cause}; name another, as in {address}/path/to/folder")

@@ -3,6 +3,7 @@
 # It is sent as one line without its comments, so every line ends a command. It needs only what busybox and toybox have.
 report() { echo; echo "autotune $*"; };
 fail() { report "$1"; exit 1; };
+take() { if head -c 1 /dev/null 2>/dev/null; then head -c "$1"; else dd bs=1 count="$1" 2>/dev/null; fi; };
 parent=$1;
 [ -n "$parent" ] || { [ -d "$2" ] && parent=$2 || parent=${TMPDIR:-/tmp}; };
 report folder "$parent";
@@ -18,7 +19,7 @@ mkdir -m 700 "$folder" && cd "$folder" || fail unwritable;
 folder=$PWD;
 trap 'cd /; rm -rf "$folder"' EXIT;
 trap 'exit 1' HUP INT TERM PIPE;
-dd if=/dev/zero of=runner bs=1024 count=1024 2>/dev/null || fail full;
+take 262144 < /dev/zero > runner || fail full;
 echo 'exit 0' > runner && chmod 700 runner && ./runner || fail noexec;
 
 if [ -n "$(getprop ro.build.version.sdk 2>/dev/null)" ]; then library=android;
@@ -29,7 +30,7 @@ report system "$(uname -m)" "$library";
 
 read -r size || exit 1;
 report ready;
-if head -c 1 /dev/null 2>/dev/null; then head -c "$size"; else dd bs=1 count="$size" 2>/dev/null; fi > runner || fail full;
+take "$size" > runner || fail full;
 [ "$(wc -c < runner)" -eq "$size" ] || fail full;
 
 # Drivers keep their caches in the folder too.
