@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from autotune.backends.device import HOST_TARGET
-from autotune.backends.native import RUNTIME_FOLDER, DeviceError
+from autotune.backends.native import RUNTIME_FOLDER
 from autotune.backends.program import Enqueue, Program
 from autotune.cache.binaries import Binary
-from autotune.errors import InputError
+from autotune.errors import AutotuneError, InputError
 from autotune.export.cross import check_target, cross_compile
 from autotune.export.folder import check_free, staged
 from autotune.export.plans import Carried, carried_plans
@@ -112,7 +112,7 @@ def _opencl_binaries(gatherer: Gatherer, carried: Carried, program: Program) -> 
         return []
     try:
         found = gatherer.for_opencl(device, [carried.planned])
-    except DeviceError as error:
+    except AutotuneError as error:
         gatherer.notes.append(f"{device.name} made no binaries, so they are built at each start: {error}")
         return []
     held = {symbol for binary in found for symbol in binary.symbols}

@@ -76,7 +76,7 @@ def _plan(name: str, exported: Exported, units: Sequence[Unit]) -> str:
     steps = [step_words(step, numbers, range(len(program.slots) + len(program.on_device))) for step in program.steps]
     constants = [braces(*pair) for pair in zip(exported.arrays, map(int, program.on_device), strict=True)]
     parts = [
-        array("int", f"{name}_cores", cpu.cores),
+        array("int", f"{name}_cores", map(int, cpu.cores)),
         array("size_t", f"{name}_slots", (4 * floats for floats in program.slots)),
         array("stored_constant", f"{name}_constants", constants, "{0, 0}"),
         array("stored_kernel", f"{name}_kernels", kernels.values(), "{NULL, 0, NULL}"),

@@ -42,7 +42,8 @@ static const char *read_npy_header(FILE *file, const model_tensor *tensor, char 
     size_t length = start[8] | start[9] << 8 | (size_t)start[10] << 16 | (size_t)start[11] << 24;
     if (length >= sizeof header || fread(header, 1, length, file) != length) return " is cut short";
     const char *description = strstr(header, "'descr': '");
-    if (!description || sscanf(description, "'descr': '%*1[<|]%2s", type) != 1) return " is not of little-endian numbers";
+    if (!description || sscanf(description, "'descr': '%*1[<|]%2s", type) != 1)
+        return " is not of little-endian numbers";
     if (strstr(header, "'fortran_order': True")) return " is in Fortran order; save numpy.ascontiguousarray of it";
     return strstr(header, shape_text(tensor)) ? NULL : " does not have the input's shape";
 }
@@ -87,8 +88,9 @@ static int write_tensor(const char *path, const model_tensor *tensor, const floa
 static const char *usual_weights(const char *program) {
     static char path[4096];
     const char *slash = strrchr(program, '/');
+    int folder_length = slash ? (int)(slash + 1 - program) : 0;
     for (int up = 0; up < 2; up++) {
-        snprintf(path, sizeof path, "%.*s%smodel.weights", slash ? (int)(slash + 1 - program) : 0, program, up ? "../" : "");
+        snprintf(path, sizeof path, "%.*s%smodel.weights", folder_length, program, up ? "../" : "");
         if (access(path, F_OK) == 0) return path;
     }
     return "model.weights";
@@ -124,7 +126,8 @@ static int run_and_time(model_session *session, float **tensors, int repeat) {
 static void print_plan(const model_plan_info *plan) {
     printf("plan: %s; %s; %s; threads: %d\n", plan->name, plan->tuned ? "tuned here" : "not tuned here",
            plan->instruction_set, plan->threads);
-    if (plan->opencl_device) printf("opencl: %s, from %s\n", plan->opencl_device, plan->opencl_from_source ? "source" : "binaries");
+    if (plan->opencl_device)
+        printf("opencl: %s, from %s\n", plan->opencl_device, plan->opencl_from_source ? "source" : "binaries");
     if (*plan->note) printf("note: %s\n", plan->note);
 }
 
@@ -143,7 +146,8 @@ static int run_on_files(model_session *session, char **files, int file_count, in
             for (size_t k = 0; k < tensor->size; k++) tensors[i][k] = (float)(k % 251) / 251;
     }
     if (!status) status = run_and_time(session, tensors, repeat);
-    for (int i = inputs; i < file_count && !status; i++) status = write_tensor(files[i], model_output(i - inputs), tensors[i]);
+    for (int i = inputs; i < file_count && !status; i++)
+        status = write_tensor(files[i], model_output(i - inputs), tensors[i]);
     for (int i = 0; i < count; i++) free(tensors[i]);
     return status;
 }

@@ -82,7 +82,8 @@ static model_status open_device(instance *self, const char *library) {
     int count = at_cl_list(library, found, MOST_DEVICES);
     if (count < 0) return MODEL_DEVICE_FAILED;
     for (int i = count - 1; i >= 0; i--)
-        if (is_this_device(opencl, &found[i]) && (!device || !strcmp(found[i].driver, opencl->driver))) device = &found[i];
+        if (is_this_device(opencl, &found[i]) && (!device || !strcmp(found[i].driver, opencl->driver)))
+            device = &found[i];
     if (!device) return at_fail("no OpenCL driver offers it"), MODEL_DEVICE_FAILED;
     if (!(self->programs = calloc(opencl->binary_count + 1, sizeof *self->programs))) return MODEL_OUT_OF_MEMORY;
     if (!(self->queue = at_cl_open(device->library, device->platform, device->index))) return MODEL_DEVICE_FAILED;
@@ -173,7 +174,8 @@ static model_status start_best(model_session *session, const model_options *opti
         status = start_instance(running, &here, threads, options->opencl_library, file);
         if (status != MODEL_DEVICE_FAILED) break;
         if (!*session->note)
-            snprintf(session->note, sizeof session->note, "%.200s is not used: %.280s", running->stored->opencl->name, at_error());
+            snprintf(session->note, sizeof session->note, "%.200s is not used: %.280s",
+                     running->stored->opencl->name, at_error());
         release_instance(running);
     }
     if (status) return status;
@@ -193,7 +195,8 @@ static model_status start_best(model_session *session, const model_options *opti
 model_status model_create(const char *weights_path, const model_options *options, model_session **made) {
     static const model_options defaults = {0, 0, NULL};
     if (made) *made = NULL;
-    if (!weights_path || !made) return at_fail("model_create needs a path, and a place for the session"), MODEL_BAD_ARGUMENT;
+    if (!weights_path || !made)
+        return at_fail("model_create needs a path, and a place for the session"), MODEL_BAD_ARGUMENT;
     if (options && options->threads < 0) return at_fail("the count of threads is negative"), MODEL_BAD_ARGUMENT;
     model_session *session = calloc(1, sizeof *session);
     if (!session) return at_fail("out of memory"), MODEL_OUT_OF_MEMORY;

@@ -91,8 +91,8 @@ static int describe_opencl(const command *c) {
     for (const at_cl_device *d = found; d - found < count; d++) {
         const char *texts[] = {d->name, d->vendor, d->version, d->kind, d->driver, d->library};
         const uint64_t *sizes = d->max_group_sizes;
-        const uint64_t numbers[] = {d->compute_units, d->max_group, sizes[0], sizes[1], sizes[2], d->local_bytes, d->lanes,
-                                    d->image_texels, (uint64_t)d->platform, (uint64_t)d->index, d->half_math};
+        const uint64_t numbers[] = {d->compute_units, d->max_group, sizes[0], sizes[1], sizes[2], d->local_bytes,
+                                    d->lanes, d->image_texels, (uint64_t)d->platform, (uint64_t)d->index, d->half_math};
         for (int i = 0; i < 6; i++) reply_text(c, texts[i]);
         for (int i = 0; i < 11; i++) reply_number(c, (long long)numbers[i]);
     }
@@ -227,7 +227,8 @@ static int verify_plan(const command *c) {
     at_buffer *buffer = word[1] < 0 ? NULL : &BUFFERS[word[1]];
     char *result = place(word + 2);
     expectation expected = {(size_t)word[10], (c->count - 12) / 2, word + 12, (const float *)place(word + 6),
-                            (const uint16_t *)place(word + 8), *(const float *)c->data, (uint32_t)word[5], (int)word[11]};
+                            (const uint16_t *)place(word + 8), *(const float *)c->data, (uint32_t)word[5],
+                            (int)word[11]};
     fill_floats(result, word[4], word[5]);
     if (buffer && at_buffer_copy(device_queue, 1, buffer, result)) return -1;
     if (at_plan_time(OBJECTS[word[0]].plan, 1) < 0) return -1;

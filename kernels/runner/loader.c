@@ -13,9 +13,11 @@
 #include "runner.h"
 
 #ifdef __aarch64__
-enum { RELATIVE = R_AARCH64_RELATIVE, ABSOLUTE = R_AARCH64_ABS64, DATA = R_AARCH64_GLOB_DAT, JUMP = R_AARCH64_JUMP_SLOT };
+enum { RELATIVE = R_AARCH64_RELATIVE, ABSOLUTE = R_AARCH64_ABS64 };
+enum { DATA = R_AARCH64_GLOB_DAT, JUMP = R_AARCH64_JUMP_SLOT };
 #else
-enum { RELATIVE = R_X86_64_RELATIVE, ABSOLUTE = R_X86_64_64, DATA = R_X86_64_GLOB_DAT, JUMP = R_X86_64_JUMP_SLOT };
+enum { RELATIVE = R_X86_64_RELATIVE, ABSOLUTE = R_X86_64_64 };
+enum { DATA = R_X86_64_GLOB_DAT, JUMP = R_X86_64_JUMP_SLOT };
 #endif
 
 static uintptr_t imported(const char *name) {
@@ -36,9 +38,12 @@ static int relocate(const mapped *library, const Elf64_Rela *entry) {
     const Elf64_Sym *symbol = &library->symbols[ELF64_R_SYM(entry->r_info)];
     const char *name = library->names + symbol->st_name;
     uintptr_t base = (uintptr_t)library->image, type = ELF64_R_TYPE(entry->r_info), address = base;
-    if (type == ABSOLUTE || type == DATA || type == JUMP) address = symbol->st_shndx ? base + symbol->st_value : imported(name);
-    else if (type != RELATIVE) return type ? at_fail("a kernel has a relocation of type %d", (int)type) : 0;
-    if (!address && ELF64_ST_BIND(symbol->st_info) != STB_WEAK) return at_fail("a kernel calls %s, which the runner lacks", name);
+    if (type == ABSOLUTE || type == DATA || type == JUMP)
+        address = symbol->st_shndx ? base + symbol->st_value : imported(name);
+    else if (type != RELATIVE)
+        return type ? at_fail("a kernel has a relocation of type %d", (int)type) : 0;
+    if (!address && ELF64_ST_BIND(symbol->st_info) != STB_WEAK)
+        return at_fail("a kernel calls %s, which the runner lacks", name);
     address += entry->r_addend;
     memcpy(library->image + entry->r_offset, &address, sizeof address);
     return 0;

@@ -62,7 +62,7 @@ static void serve(int socket) {
 
 /* ---- In the first process ---- */
 
-/* Also ends the programs that its driver started. Returns how it ended. One that is stuck in a driver is left behind. */
+/* Also ends what its driver started. Returns how it ended. One that is stuck in a driver is left behind. */
 static int stop_worker(worker *w) {
     int status = SIGKILL;
     if (!w->process) return 0;
@@ -164,8 +164,12 @@ int main(void) {
         double now = at_now();
         for (int i = 0; i < WORKERS; i++) {
             worker *w = &workers[i];
-            if (watched[i].revents) from_worker(w);
-            else if (w->busy && now > w->started + w->request.seconds) stop_worker(w), answer(w, HUNG, 0, &(growing){0});
+            if (watched[i].revents) {
+                from_worker(w);
+            } else if (w->busy && now > w->started + w->request.seconds) {
+                stop_worker(w);
+                answer(w, HUNG, 0, &(growing){0});
+            }
         }
         if (watched[WORKERS].revents) from_host();
         beat();

@@ -36,7 +36,7 @@ int execute_commands(char *request, size_t bytes, growing *reply);
 /* Maps a shared library of kernels, and finds each of `names`, which are separated by zeros. */
 int load_kernels(const char *library, const char *names, int count, at_code *codes);
 
-/* What a correct kernel makes of a result, which lies in its buffer at `offset` with `axes` pairs of size and stride. */
+/* A correct result, which lies in its buffer at `offset`, with `axes` pairs of size and stride. */
 typedef struct {
     size_t offset, axes;
     const int64_t *runs;

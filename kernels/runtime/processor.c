@@ -135,7 +135,8 @@ static int usable_threads(const char *root, int threads) {
         int first_version = group > controllers + 1;
         *controllers = *group = ',';
         const char *cpu = strstr(controllers, ",cpu,");
-        if (!first_version || (cpu && cpu < group)) threads = within_quota(root, trimmed(group + 1), first_version, threads);
+        if (!first_version || (cpu && cpu < group))
+            threads = within_quota(root, trimmed(group + 1), first_version, threads);
     }
     fclose(file);
     return threads;

@@ -86,7 +86,7 @@ typedef struct {
     uint64_t compute_units, max_group, max_group_sizes[3], local_bytes, lanes, image_texels, half_math;
 } at_cl_device;
 
-/* Returns how many devices can build programs. With no library, it looks where vendors put theirs until one has a GPU. */
+/* Returns how many devices can build programs. With no library, it tries the usual ones until one has a GPU. */
 AT_API int at_cl_list(const char *library, at_cl_device *found, int most);
 AT_API at_queue *at_cl_open(const char *library, int platform, int device);
 AT_API void at_cl_close(at_queue *queue);
@@ -94,7 +94,7 @@ AT_API void *at_cl_build(at_queue *queue, const char *text, size_t length, int i
 /* Returns the size of the program's binary, and copies it if `binary` is given. */
 AT_API long at_cl_binary(at_queue *queue, void *program, unsigned char *binary);
 AT_API void *at_cl_buffer(at_queue *queue, size_t bytes);
-/* The buffer's memory as a read-only image of RGBA floats, or with `value_bytes` 2 of halves: as many as the device allows. */
+/* The buffer as a read-only image of RGBA floats, or with `value_bytes` 2 of halves, up to the device's limit. */
 AT_API void *at_cl_image(at_queue *queue, void *buffer, size_t texels, int value_bytes);
 /* A kernel whose arguments are the memory objects and then the integers. */
 AT_API void *at_cl_kernel(at_queue *queue, void *program, const char *name, void *const *memory, int memory_count,
@@ -124,7 +124,8 @@ AT_API int at_plan_add_call(at_plan *plan, at_kernel kernel, const int *bases, c
 /* The plan takes over the kernel. A group past the kernel's limit shrinks, unless the results depend on its size.
  * The grid is rounded up to whole groups. */
 AT_API int at_plan_add_launch(at_plan *plan, void *kernel, const size_t *grid, const size_t *group, int group_is_fixed);
-AT_API int at_plan_add_copy(at_plan *plan, int to_device, void *buffer, int base, size_t offset, const at_region *region);
+AT_API int at_plan_add_copy(at_plan *plan, int to_device, void *buffer, int base, size_t offset,
+                            const at_region *region);
 /* For timing a layer as it runs inside a model, where other layers' weights have pushed its own out of the cache:
  * before each run, `base` moves to the next `bytes` of a ring. Plans that share a ring share its cursor. */
 typedef struct {

@@ -17,7 +17,8 @@ int at_probe_plans(at_plan *const *plans, int count, int tries, double sample_se
             double taken = at_plan_time(plans[i], repeats[i]);
             if (taken < 0) return -1;
             if (!try || taken < seconds[i]) seconds[i] = taken;
-            repeats[i] = (int)(seconds[i] * most_repeats > sample_seconds ? sample_seconds / seconds[i] + 1 : most_repeats);
+            int needs_most = seconds[i] * most_repeats <= sample_seconds;
+            repeats[i] = (int)(needs_most ? most_repeats : sample_seconds / seconds[i] + 1);
         }
     }
     return 0;
