@@ -1,5 +1,6 @@
 """Pauses a tune while a reference kernel shows that the device is throttling."""
 
+import math
 import time
 from collections.abc import Callable
 from statistics import median
@@ -9,6 +10,7 @@ from autotune.tuning.budget import Clock
 THROTTLED, RECOVERED = 0.75, 0.9  # of the speed at the start
 FIRST_READINGS = 3
 CHECK_SECONDS = 1.0
+CHECK_READINGS = 30  # where a reading is slow, the time between checks is that of so many
 WARM_SECONDS = 0.1  # an idle core's clock takes tens of milliseconds to rise
 NAP_SECONDS = 0.5
 LONGEST_PAUSE = 30.0
@@ -18,24 +20,27 @@ PAUSE_SHARE = 0.2  # of what is left of the budget
 class Thermostat:
     def __init__(self, speed: Callable[[], float], clock: Clock, note: Callable[[str], None]) -> None:
         """`speed` times the reference kernel."""
-        self._speed, self._clock, self._note = speed, clock, note
+        self._reference, self._clock, self._note = speed, clock, note
         self._cool: list[float] = []
-        self._due = 0.0
+        self._due, self._quickest = 0.0, math.inf
         self.pauses = 0
 
     def wait(self, at_most: float) -> None:
-        """Call it before timing anything. It looks about once a second, and for a thirtieth of the time at most."""
+        """Call it before timing anything. It looks about once a second."""
         if self._clock.elapsed < self._due:
             return
-        started = self._clock.elapsed
         speed = self._speed()
-        interval = max(CHECK_SECONDS, 30 * (self._clock.elapsed - started))
         if len(self._cool) < FIRST_READINGS:
             self._cool.append(self._warm_speed(speed))
         elif (slow := THROTTLED * median(self._cool)) > speed and (speed := self._warm_speed(speed)) < slow:
             with self._clock.phase("cooling"):
                 self._pause(speed, min(LONGEST_PAUSE, PAUSE_SHARE * self._clock.left, at_most / 2))
-        self._due = self._clock.elapsed + interval
+        self._due = self._clock.elapsed + max(CHECK_SECONDS, CHECK_READINGS * self._quickest)
+
+    def _speed(self) -> float:
+        started, speed = self._clock.elapsed, self._reference()
+        self._quickest = min(self._quickest, self._clock.elapsed - started)
+        return speed
 
     def _warm_speed(self, best: float = 0) -> float:
         ends = self._clock.elapsed + WARM_SECONDS

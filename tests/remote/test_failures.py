@@ -201,13 +201,8 @@ def test_a_tune_pauses_while_the_device_throttles(attach, cache, monkeypatch):
         readings.append(real(station))
         return 1e12 if len(readings) < 4 else 1e11
 
-    for name, value in (
-        ("CHECK_SECONDS", 0),
-        ("WARM_SECONDS", 0),
-        ("FIRST_READINGS", 1),
-        ("NAP_SECONDS", 0.05),
-        ("LONGEST_PAUSE", 0.5),
-    ):
+    brisk = {"CHECK_SECONDS": 0, "CHECK_READINGS": 0, "WARM_SECONDS": 0, "FIRST_READINGS": 1, "NAP_SECONDS": 0.05}
+    for name, value in (brisk | {"LONGEST_PAUSE": 0.5}).items():
         monkeypatch.setattr(thermostat, name, value)
     monkeypatch.setattr(Station, "peak", peak)
     report = tune(attach().name, cache, 60, model=make_problem("relu", (64, 256)))
