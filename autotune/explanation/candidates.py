@@ -2,14 +2,14 @@
 
 import math
 from dataclasses import dataclass
-from difflib import SequenceMatcher
+from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
 
 from autotune.backends.device import Device
 from autotune.cache import Store
-from autotune.errors import unknown_name
+from autotune.errors import InputError
 from autotune.explanation.stage import Stage
 from autotune.explanation.subject import Subject
 from autotune.families import Pick, all_families, default_pick, families_for
@@ -62,12 +62,9 @@ def layer_details(subject: Subject, name: str, with_source: bool) -> list[LayerD
     found = found or {layer.problem: (layer, None) for layer in listed if layer.name == name}  # fused into another
     if not found:
         names = {layer.name for layer in (*planned.network.layers, *listed)}
-        raise unknown_name("layer", name, names if len(names) < 12 else _nearest(name, names))
+        hints = [f"did you mean {near!r}?" for near in get_close_matches(name, names, n=1)]
+        raise InputError(f"unknown layer {name!r}; {hints[0] if hints else '`autotune inspect` lists the layers'}")
     return [_detail(subject, planned, layer, pick, with_source) for layer, pick in found.values()]
-
-
-def _nearest(name: str, names: set[str]) -> list[str]:
-    return sorted(names, key=lambda other: (-SequenceMatcher(None, name, other).ratio(), other))[:5]
 
 
 def _detail(subject: Subject, planned: Planned, layer: Layer, running: Pick | None, with_source: bool) -> LayerDetail:

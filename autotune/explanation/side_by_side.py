@@ -122,6 +122,12 @@ def from_cache(model: Model, contents: Contents, wanted: Sequence[str] = ()) -> 
         columns.append(Column(name, device.backend, device.name, wall, dict(operators), dict(by_name)))
     emulated = dict.fromkeys(device.name for _, device, _ in sides if device.backend == OPENCL and device.kind == "CPU")
     notices = [f"{name} is OpenCL on the CPU, not a GPU; its times say nothing about a GPU's." for name in emulated]
+    shown = {device.key for _, device, _ in sides}
+    jobs = (
+        job for key, job in contents.jobs.items() if key.model == model.digest and shown & {*key.machine.split("+")}
+    )
+    if len({job.interval_ms for job in jobs}) > 1:
+        notices.append("The tunes had different --interval settings, so their wall times do not compare fairly.")
     if missing := sum(layer.problem not in times for layer in layers):
         notices.append(f"The tables leave out {counted(missing, 'layer')} that not every device has measured.")
     return side_by_side(model.graph.name, columns, notices)

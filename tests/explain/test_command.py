@@ -124,6 +124,17 @@ def test_a_layers_candidates_and_source(tuned):
     assert "void pool_" in layer["source"]
 
 
+def test_a_mixed_placement_is_a_side_of_its_own(tuned, cache):
+    shutil.copy(tuned.cache, cache)
+    model = ("--model", tuned.model, "--cache", cache, "--device", "opencl")
+    for layer, backend in ((SCRIPT, "cpu"), (FORMULA, "opencl")):
+        call("cache", "pin", *model, "--layer", layer, "--backend", backend)
+    report = call("explain", *model, "--json")
+    assert (report["served"], set(report["sides"])) == ("mixed", {"cpu", "opencl", "mixed"})
+    assert [layer["backend"] for layer in report["layers"][:2]] == ["cpu", "opencl"]
+    assert report["sides"]["mixed"]["split_ms"]["transfer"] > 0
+
+
 def test_an_untuned_model_gets_the_defaults_and_the_command_that_tunes_it(tuned, cache):
     text = call("explain", "--model", tuned.model, "--cache", cache, "--device", "cpu", "--no-shipped")
     assert text.startswith("Note: This model is not tuned")
