@@ -13,7 +13,7 @@ from autotune.errors import AutotuneError
 from autotune.explanation.findings import Case, Finding, find_all
 from autotune.explanation.layers import LayerRow, layer_rows
 from autotune.explanation.price import Price, price_of
-from autotune.explanation.roofs import Roof, cpu_roof, opencl_roof
+from autotune.explanation.roofs import Calls, Roof, cpu_roof, opencl_roof
 from autotune.explanation.sides import measure_sides
 from autotune.explanation.stage import Runner, Stage
 from autotune.explanation.subject import Subject
@@ -58,9 +58,9 @@ def explain(
     stage = Stage(subject, interval if interval is not None else job.interval_ms / 1e3 if job else 0)
     notices, notes = subject.notices, list(graph.notes)
     runners, served = _runners(stage, inputs, notices)
-    roofs, call_ms = _roofs(stage, runners, notes)
-    measured = measure_sides(stage, runners, call_ms)
-    layers = {name: layer_rows(one, subject.knowledge, roofs, call_ms) for name, one in measured.items()}
+    roofs, calls = _roofs(stage, runners, notes)
+    measured = measure_sides(stage, runners, calls)
+    layers = {name: layer_rows(one, subject.knowledge, roofs, calls.by_threads) for name, one in measured.items()}
     verdict = judge([one.side for one in measured.values()])
     notices += _untuned(subject, layers)
     if job and 1e3 * stage.interval != job.interval_ms and interval:
@@ -120,20 +120,20 @@ def _runners(stage: Stage, inputs: Mapping[str, Array], notices: list[str]) -> t
         return runners, CPU
 
 
-def _roofs(stage: Stage, runners: Mapping[str, Runner], notes: list[str]) -> tuple[dict[str, Roof], dict[int, float]]:
+def _roofs(stage: Stage, runners: Mapping[str, Runner], notes: list[str]) -> tuple[dict[str, Roof], Calls]:
     cpu, device = runners[CPU].planned.machine.cpu, stage.subject.machine.opencl
     counts = {1, *(threads_of(pick) for runner in runners.values() for pick in runner.planned.decisions.picks)}
     roofs: dict[str, Roof] = {}
-    call_ms: dict[int, float] = {}
+    calls = Calls()
     try:
-        roofs[CPU], call_ms = cpu_roof(stage, cpu, counts)
+        roofs[CPU], calls = cpu_roof(stage, cpu, counts)
     except AutotuneError as error:
         notes.append(f"the CPU's roofline is not measured, and its launches count as compute: {_cause(error)}")
     try:
         roofs |= {OPENCL: opencl_roof(stage, cpu, device)} if device and OPENCL in runners else {}
     except AutotuneError as error:
         notes.append(f"OpenCL's roofline is not measured: {_cause(error)}")
-    return roofs, call_ms
+    return roofs, calls
 
 
 def _cause(error: Exception) -> str:

@@ -1,8 +1,8 @@
 """Measures what a backend can do at best: multiply-adds, reading at each level of its memory, and an empty call."""
 
 import math
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import accumulate
 
 import numpy as np
@@ -34,6 +34,15 @@ class Roof:
         return min((rate for own, rate in self.gb_per_s if own <= size), default=self.gb_per_s[0][1])
 
 
+@dataclass(frozen=True)
+class Calls:
+    """What a CPU step costs when it has nothing to do, in milliseconds."""
+
+    by_threads: Mapping[int, float] = field(default_factory=dict)
+    tracing: float = 0
+    """What reading the clock before and after it adds."""
+
+
 def _roof(flops: float, peak_seconds: float, read_seconds: Sequence[float]) -> Roof:
     """A small set is never slower to read than a large one; it only takes too little time to tell."""
     rates = [size / max(seconds, 1e-9) / 1e9 for size, seconds in zip(SIZES, read_seconds, strict=True)]
@@ -41,8 +50,8 @@ def _roof(flops: float, peak_seconds: float, read_seconds: Sequence[float]) -> R
     return Roof(flops / max(peak_seconds, 1e-9) / 1e9, list(zip(SIZES, rates, strict=True)))
 
 
-def cpu_roof(stage: Stage, cpu: CpuDevice, thread_counts: Collection[int]) -> tuple[Roof, dict[int, float]]:
-    """The roof of all the threads, and the milliseconds of an empty call on each of these counts."""
+def cpu_roof(stage: Stage, cpu: CpuDevice, thread_counts: Collection[int]) -> tuple[Roof, Calls]:
+    """The roof of all the threads, and an empty call on each of these counts."""
     read = Kernel(CPU, _FOLDER / "read.c", (("LANES", str(cpu.lanes)),), (Parameter("x", "in"),), ("VECTORS",))
     peak = probes.peak_kernel(cpu)
     engine, memory = stage.engine([read, peak]), Heap().allocate(SIZES[-1] // 4)
@@ -65,7 +74,9 @@ def cpu_roof(stage: Stage, cpu: CpuDevice, thread_counts: Collection[int]) -> tu
     counts, calls = sorted(thread_counts), 64
     empty = time_interleaved(engine, [reading(0, n, calls) for n in counts], [1] * len(counts), 3 * _ROUNDS)
     call_ms = dict(zip(counts, (1e3 * np.median(empty, axis=0) / calls).tolist(), strict=True))
-    return _roof(flops, min(peaks), reads), call_ms
+    alone = reading(0, 1, calls)
+    tracing = 1e3 * float(np.median([alone.trace()[0] - alone.time() for _ in range(5 * _ROUNDS)])) / calls
+    return _roof(flops, min(peaks), reads), Calls(call_ms, max(tracing, 0))
 
 
 def opencl_roof(stage: Stage, cpu: CpuDevice, device: OpenclDevice) -> Roof:

@@ -7,13 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from autotune.backends.device import CPU
+from autotune.explanation.roofs import Calls
 from autotune.explanation.stage import Runner, Stage, in_turns
-from autotune.explanation.timeline import Span, spans_of, tasks_of
+from autotune.explanation.timeline import Span, spans_of, tasks_of, without_clock
 from autotune.explanation.verdict import Side, Split
 from autotune.ops import Array
 from autotune.tuning.race import paired_ratio
 
-SECONDS = 1.5
+SECONDS, BRIEF = 1.5, 0.001
 ATTEMPTS, AGREEMENT = 3, 0.06
 
 Visit = tuple[float, tuple[float, Array]]
@@ -29,7 +31,8 @@ class Measured:
     """Of the traced run of median length."""
 
 
-def measure_sides(stage: Stage, runners: Mapping[str, Runner], call_ms: Mapping[int, float]) -> dict[str, Measured]:
+def measure_sides(stage: Stage, runners: Mapping[str, Runner], calls: Calls) -> dict[str, Measured]:
+    is_brief = {r: not stage.interval and min(r.bound.steps.time() for _ in range(3)) < BRIEF for r in runners.values()}
     visited: Counter[Runner] = Counter()
 
     def visit(runner: Runner) -> Visit:
@@ -40,8 +43,11 @@ def measure_sides(stage: Stage, runners: Mapping[str, Runner], call_ms: Mapping[
         for run in (steps.time, steps.trace)[:: 1 if visited[runner] // len(runners) % 2 else -1]:
             if stage.interval or not found:
                 stage.ready(runner)
+            if is_brief[runner]:  # in microseconds, it shows whether the processor has just been down this path
+                run()
             found[run] = run()
-        return found[steps.time], found[steps.trace]
+        on_host = all(pick.backend == CPU for pick in runner.planned.decisions.picks)
+        return found[steps.time], without_clock(*found[steps.trace], on_host * calls.tracing / 1e3)
 
     rounds: list[list[Visit]] = []
     for _ in range(ATTEMPTS):  # on a busy machine, the two kinds of run take more rounds to agree
@@ -53,7 +59,7 @@ def measure_sides(stage: Stage, runners: Mapping[str, Runner], call_ms: Mapping[
     for column, (name, runner) in enumerate(runners.items()):
         # Medians taken one by one could fall on different sides of a change of clock; ratios to one anchor cannot.
         wall = float(np.median(samples[:, 0])) * paired_ratio(samples[:, column], samples[:, 0]).median
-        found[name] = _measured(name, runner, wall, [visits[column] for visits in rounds], call_ms)
+        found[name] = _measured(name, runner, wall, [visits[column] for visits in rounds], calls)
     return found
 
 
@@ -61,12 +67,12 @@ def _traced_over_plain(visits: Sequence[Visit]) -> float:
     return paired_ratio([traced for _, (traced, _) in visits], [plain for plain, _ in visits]).median
 
 
-def _measured(
-    name: str, runner: Runner, wall: float, visits: Sequence[Visit], call_ms: Mapping[int, float]
-) -> Measured:
+def _measured(name: str, runner: Runner, wall: float, visits: Sequence[Visit], calls: Calls) -> Measured:
     """The parts are means over the middle half of the traced runs, which leaves out those that were disturbed."""
     layers, bound = runner.planned.network.layers, runner.bound
-    tasks = tasks_of(bound.program.steps, dict(zip(bound.layer_steps, enumerate(layers), strict=True)), call_ms)
+    tasks = tasks_of(
+        bound.program.steps, dict(zip(bound.layer_steps, enumerate(layers), strict=True)), calls.by_threads
+    )
     plain, traces = [1e3 * seconds for seconds, _ in visits], [trace for _, trace in visits]
     traced_ms = wall * _traced_over_plain(visits)
     middle = sorted(traces, key=lambda trace: trace[0])[len(traces) // 4 : len(traces) - len(traces) // 4]

@@ -54,6 +54,13 @@ def tasks_of(
     return tasks
 
 
+def without_clock(wall: float, times: Array, each_step: float) -> tuple[float, Array]:
+    """A trace less the seconds that its two readings of the clock add to each step, which a small layer notices."""
+    each_step = min(each_step, 0.9 * wall / max(len(times), 1))
+    readings = np.arange(1, 2 * len(times) + 1).reshape(-1, 2)
+    return wall - each_step * len(times), np.hstack([times[:, :2] - readings * each_step / 2, times[:, 2:]])
+
+
 def spans_of(tasks: Sequence[Task], wall: float, times: Array) -> list[Span]:
     """From `Steps.trace`. The device's idle time is launching while the host still queues commands or the driver moves
     from one to the next, and waiting before it starts and after it ends."""
