@@ -47,7 +47,7 @@ def measure_sides(stage: Stage, runners: Mapping[str, Runner], calls: Calls) -> 
                 run()
             found[run] = run()
         on_host = all(pick.backend == CPU for pick in runner.planned.decisions.picks)
-        return found[steps.time], without_clock(*found[steps.trace], on_host * calls.tracing / 1e3)
+        return found[steps.time], without_clock(found[steps.trace], on_host * calls.tracing / 1e3)
 
     rounds: list[list[Visit]] = []
     for _ in range(ATTEMPTS):  # on a busy machine, the two kinds of run take more rounds to agree

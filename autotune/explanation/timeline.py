@@ -54,8 +54,9 @@ def tasks_of(
     return tasks
 
 
-def without_clock(wall: float, times: Array, each_step: float) -> tuple[float, Array]:
+def without_clock(trace: tuple[float, Array], each_step: float) -> tuple[float, Array]:
     """A trace less the seconds that its two readings of the clock add to each step, which a small layer notices."""
+    wall, times = trace
     each_step = min(each_step, 0.9 * wall / max(len(times), 1))
     readings = np.arange(1, 2 * len(times) + 1).reshape(-1, 2)
     return wall - each_step * len(times), np.hstack([times[:, :2] - readings * each_step / 2, times[:, 2:]])
@@ -66,8 +67,8 @@ def spans_of(tasks: Sequence[Task], wall: float, times: Array) -> list[Span]:
     from one to the next, and waiting before it starts and after it ends."""
     began, ended, queued, started, took = 1e3 * times.T
     wall, there = 1e3 * wall, np.array([task.lane != CPU for task in tasks], bool)
-    if there.any():  # a command is queued during the call that queues it, which ties the two clocks together
-        started = started + ((began - queued)[there].max() + (ended - queued)[there].min()) / 2
+    if there.any():  # what ties the clocks together: no command is queued before its call, or ends after the run
+        started = started + min((began - queued)[there].max(), wall - (started + took)[there].max())
     spans: list[Span] = []
     now = 0.0
 
