@@ -1,4 +1,4 @@
-"""The one command for whoever has a GPU. In a checkout, after `pip install ".[torch]" pytest hypothesis`:
+"""The one command for whoever has a GPU. In a checkout, after `pip install ".[torch]" pytest`:
 
     python benchmarks/gpu.py
 
