@@ -13,7 +13,7 @@ from autotune.errors import InputError, warn
 from autotune.graph import Graph
 from autotune.locks import ForkSafeLock
 from autotune.models.pytorch.exporting import export, exported_of
-from autotune.models.pytorch.inference import Inferred, infer
+from autotune.models.pytorch.inference import Inferred, blank_like, infer
 from autotune.models.pytorch.reader import graph_of
 from autotune.models.pytorch.trace import Ref, Trace
 from autotune.ops.gather import EXACT_INTEGERS
@@ -111,7 +111,7 @@ class CompiledGraph:
             return self._module.forward(*(given.get(index, value) for index, value in enumerate(args)))
 
         if not (trace := self._traces.get(size)):
-            program = export(of_tensors, [args[index].detach().clone() for index in self._tensors], {})
+            program = export(of_tensors, [blank_like(args[index]) for index in self._tensors], {})
             trace = self._traces[size] = exported_of(program, "compiled graph").trace
         names = dict(zip(self._tensors, trace.inputs, strict=True))
         constants = {**trace.constants, **{names[index]: args[index] for index in self._weights}}

@@ -151,6 +151,8 @@ def enter_worker(parent: int) -> None:
 
 def open_station(machine: Machine, runtime: bytes, cold_floats: int) -> None:
     global _station
+    # numpy has its one thread by now. Torch should have as many as in an application: each change costs it time.
+    os.environ.update(dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(machine.cpu.threads)))
     if wanted := machine.in_precision("fp32").opencl:
         next(device for device in find_opencl() if device == wanted)  # which readies its loader
     _station = Station(LocalRig(Engine(runtime), machine), cold_floats)

@@ -15,6 +15,7 @@ from torch_modules import Calls, assert_close
 import autotune
 from autotune.backends.machine import find_machine
 from autotune.backends.pytorch import devices
+from autotune.backends.pytorch.settings import exact_on
 from autotune.cache import Link, Store
 from autotune.cli.app import run
 from autotune.errors import InputError
@@ -39,7 +40,7 @@ def device(request):
 @pytest.fixture(scope="module")
 def tuned(tmp_path_factory):
     cache = tmp_path_factory.mktemp("torch") / "tuned.atc"
-    return cache, autotune.tune(small_network(), device="torch:separate", budget=10, cache=cache)
+    return cache, autotune.tune(small_network(), device="torch:separate", budget=6, cache=cache)
 
 
 def settings():
@@ -99,6 +100,21 @@ def test_it_computes_in_fp32_and_puts_every_setting_back(monkeypatch):
         assert settings() == unusual != before
     assert settings() == before and seen == {(False, "ieee", "ieee")}
     assert worst_error(outputs, graph.reference(graph.random_inputs())) < 1e-5
+
+
+def test_tf32_is_off_on_cuda_and_then_as_it_was():
+    def precisions():
+        return torch.backends.cudnn.conv.fp32_precision, torch.backends.cuda.matmul.fp32_precision
+
+    torch.set_float32_matmul_precision("high")
+    try:
+        with exact_on("cuda"):
+            assert precisions() == ("ieee", "ieee")
+        assert precisions() == ("tf32", "tf32") and torch.backends.cudnn.allow_tf32
+        assert torch.get_float32_matmul_precision() == "high"
+    finally:
+        torch.set_float32_matmul_precision("highest")
+        torch.backends.cuda.matmul.fp32_precision = torch.backends.mkldnn.matmul.fp32_precision = "none"
 
 
 def test_a_tune_measures_both_sides_and_the_copies(tuned):

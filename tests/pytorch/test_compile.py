@@ -69,6 +69,17 @@ def test_changed_weights_never_give_stale_results(sessions):
     assert len(sessions) == built + compiled.PATIENCE
 
 
+def test_inference_mode_and_weights_that_torch_does_not_own(sessions):
+    module = trained()
+    module.mix.weight.data = torch.from_numpy(module.mix.weight.numpy().copy())
+    fast = torch.compile(module, backend="autotune")
+    for change in (lambda: None, lambda: module.mix.weight.data.mul_(2), lambda: module.mix.weight[3, 2].add_(1)):
+        change()
+        with torch.inference_mode():
+            assert_close([fast(X.clone()), fast(X.clone())], [module(X)] * 2)
+    assert len(sessions) == 3
+
+
 def test_two_modules_of_one_class_keep_their_own_weights():
     modules = [trained(seed=seed) for seed in (0, 1)]
     for module in modules * 2:

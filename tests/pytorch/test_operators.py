@@ -90,6 +90,7 @@ NATIVE = {
             lambda: nn.RMSNorm(10),
             lambda: nn.LogSoftmax(1),
             lambda: nn.Softmin(2),
+            lambda: nn.LocalResponseNorm(3, alpha=1),
         ),
         IMAGE,
     ),
@@ -128,6 +129,7 @@ NATIVE = {
                 torch.add(1 - x, x, alpha=3) / (x.abs() + 1).rsqrt() ** 3,
                 torch.where((x > 0) & ~(x >= 1), x, 2.0).masked_fill(x < -1, 5),
                 (x * 3).long() + 1,
+                x.exp2().log10().tan() + x.log().nan_to_num(),
                 x != x.clamp(max=0.5),
                 torch.lerp(x, torch.ones_like(x), 0.3).addcmul(x, x),
             ]

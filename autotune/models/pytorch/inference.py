@@ -38,6 +38,11 @@ def is_static(example: Any) -> bool:
     return example is not UNKNOWN and not isinstance(example, torch.SymInt | torch.SymFloat | torch.SymBool)
 
 
+def blank_like(x: Any) -> Any:
+    with torch.inference_mode(False):
+        return torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=_CPU)
+
+
 def infer(trace: Trace, inputs: Sequence[Any]) -> Inferred:
     """Of `inputs`, only the shapes, strides and types count."""
     trace = replace(trace, ops=tuple(map(_on_host, trace.ops)))
@@ -51,7 +56,7 @@ def infer(trace: Trace, inputs: Sequence[Any]) -> Inferred:
     writes = any(written & memories_of(examples[name]) for name in trace.inputs)
     original, results = examples, substituted(trace.outputs, examples.__getitem__)
     if (pure := _out_of_place(trace, examples)) is None:
-        blanks = [torch.empty_strided(x.shape, x.stride(), dtype=x.dtype) for x in inputs]
+        blanks = list(map(blank_like, inputs))
         program = export(lambda *xs: trace(*(x.clone() for x in xs)), blanks, {}, functional=True)
         pure = _with_inputs(exported_of(program, "the model").trace, trace.inputs)
         examples = _examples(pure, inputs)

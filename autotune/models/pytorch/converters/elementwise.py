@@ -40,6 +40,26 @@ def _rsqrt(build: Builder, call: Call) -> Value:
     return raised(build, call[0], -0.5)
 
 
+@converts("log2 log10")
+def _logarithm(build: Builder, call: Call) -> Value:
+    return scaled(build, build.add("log", call[0]), 1 / math.log(int(call.op.removeprefix("log"))))
+
+
+@converts("exp2")
+def _exp2(build: Builder, call: Call) -> Value:
+    return build.add("exp", scaled(build, call[0], math.log(2)))
+
+
+@converts("tan")
+def _tan(build: Builder, call: Call) -> Value:
+    return build.add("div", build.add("sin", call[0]), build.add("cos", call[0]))
+
+
+@converts("isnan")
+def _is_nan(build: Builder, call: Call) -> Value:
+    return build.add("equal", build.add("less_equal", call[0], math.inf), 0)
+
+
 @converts("gelu")
 def _gelu(build: Builder, call: Call) -> Value:
     return build.add("gelu_tanh" if call["approximate"] == "tanh" else "gelu", call[0])

@@ -62,6 +62,16 @@ def _pool(build: Builder, call: Call) -> Value:
     return build.add("avg_pool2d", x, count_include_pad=call["count_include_pad"], **attributes)
 
 
+@converts("avg_pool3d")
+def _pool_over_depth(build: Builder, call: Call) -> Value:
+    """Local response normalisation is written so."""
+    kernel, shape = list(call["kernel_size"]), build.shape(call[0])
+    require(kernel[1:] == [1, 1] and set(call["stride"]) == {1} and not np.any(call["padding"]))
+    require(not call.get("divisor_override"))
+    x = build.reshape(call[0], (1, -1, shape[-3], shape[-2] * shape[-1]))
+    return build.add("avg_pool2d", x, kernel=(kernel[0], 1), stride=1)
+
+
 @converts("adaptive_avg_pool1d adaptive_avg_pool2d _adaptive_avg_pool2d adaptive_max_pool1d adaptive_max_pool2d")
 def _adaptive_pool(build: Builder, call: Call) -> Value:
     """An ordinary pool where the windows are evenly spaced. Otherwise an average is a product along each axis."""
