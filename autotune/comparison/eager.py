@@ -112,6 +112,9 @@ def _function(node: Node, constants: Mapping[str, Any]) -> Callable[..., Any]:
             return lambda x, indices: x.gather(p["axis"], indices.long() % x.shape[p["axis"]])
         case "gather":
             return lambda x, indices: x[(slice(None),) * p["axis"] + (indices.long(),)]
+        case "fallback":
+            run = p["runs"].open(torch.get_num_threads())
+            return lambda *xs: torch.tensor(run(*(x.cpu().numpy() for x in xs)), device=xs[0].device).float()
         case "expand":
             return lambda x: x.expand(p["to"])
         case op if op in _COMPARISONS:

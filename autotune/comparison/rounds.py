@@ -16,6 +16,8 @@ from autotune.backends.machine import Machine
 from autotune.comparison.engines import PEERS, Setup, find_pnnx, missing_package
 from autotune.errors import InputError, unknown_name
 from autotune.models import ZOO, InputShapes, read_model, save_onnx
+from autotune.models.formats import format_of
+from autotune.models.torch_model import is_factory
 from autotune.ops import Array
 from autotune.paths import cache_path
 from autotune.runtime.builder import Builder
@@ -115,6 +117,9 @@ def _stage(folder: Path, model: str, shapes: InputShapes | None, machine: Machin
     graph, onnx = read_model(model, shapes), folder / "model.onnx"
     if model in ZOO:
         save_onnx(graph, onnx)
+    elif is_factory(model) or format_of(Path(model)) == "torch":
+        with suppress(InputError):  # a layer that is left to torch has no ONNX form, and only those peers need one
+            save_onnx(graph, onnx)
     else:  # peers get the user's own file; only the converter's output goes beside the link
         onnx.symlink_to(Path(model).resolve())
     inputs = {name: x.astype(graph.types.get(name, x.dtype)) for name, x in graph.random_inputs().items()}

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from autotune.backends.device import CPU, OPENCL
+from autotune.backends.device import OPENCL
 from autotune.backends.machine import Machine, opencl_devices
 from autotune.backends.opencl_discovery import GPU_DRIVER_HELP
 from autotune.cache import Contents, Job
@@ -82,6 +82,8 @@ class Subject:
         self.model, self.knowledge = request.read_model(), Knowledge(contents, request.shipped)
         self.device = _tuned_device(self.model, contents) if request.device == "auto" else request.device
         machine = machine_for(self.device, request.threads, request.placement, contents, self.sources.brings_code)
+        if machine.torch:
+            raise InputError(f"explain covers cpu and opencl, not {self.device}; `autotune tune` reports torch's times")
         self.machine: Machine = machine.in_precision(request.precision)
 
     @property
@@ -132,6 +134,6 @@ class Subject:
 def _tuned_device(model: Model, contents: Contents) -> str:
     """The attached OpenCL device that the model was tuned on, GPU or not; with none, `auto`."""
     tuned = {part for key in contents.plans if key.model == model.digest for part in key.machine.split("+")}
-    devices = opencl_devices() if any(not part.startswith(CPU) for part in tuned) else []
+    devices = opencl_devices() if any(part.startswith(OPENCL) for part in tuned) else []
     number = next((number for number, device in enumerate(devices) if device.key in tuned), None)
     return "auto" if number is None else f"{OPENCL}:{number}" if number else OPENCL

@@ -21,11 +21,11 @@ def fallback_shares(whole: WholeModel, outcome: Outcome) -> list[dict[str, Any]]
     total = outcome.latency_ms["tuned"]
     times = 1e3 * np.median(whole.profile([tuned], int(np.clip(100 / total, 1, 15)))[:, 0], axis=0)
     if tuned.plan.machine.torch and tuned.plan.slots:  # each layer of a stretch shows the time of them all
-        times *= [pick.backend != TORCH for pick in tuned.planned.decisions.picks]
-    # The machine may have slowed since the plan was timed, and the shares must not pass the whole.
-    times *= min(total / max(times.sum(), 1e-9), 1)
+        in_torch = np.array([pick.backend == TORCH for pick in tuned.planned.decisions.picks])
+        times[1:][in_torch[1:] & in_torch[:-1]] = 0
+    times *= total / max(times.sum(), 1e-9)  # the machine's speed drifts, so only shares carry over
     rows = [
         {"framework": framework, "operators": list(operators), "layers": len(layers), "ms": float(times[layers].sum())}
         for (framework, operators), layers in groups.items()
     ]
-    return sorted(({**row, "share": row["ms"] / total} for row in rows), key=lambda row: -row["share"])
+    return sorted(({**row, "share": min(row["ms"] / total, 1)} for row in rows), key=lambda row: -row["share"])

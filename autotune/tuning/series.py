@@ -69,6 +69,14 @@ def combined(reports: Sequence[Report], name: str, *, mean: bool = False) -> Rep
         max_error=max(report.max_error for report in reports),
         kept_in_fp32={name: why for report in reports for name, why in report.kept_in_fp32.items()},
         operators=list(operators.values()),
+        fallback=_fallback(reports, weight, sums["latency_ms"].get("tuned", 0)),
         notes=list(dict.fromkeys(note for report in reports for note in report.notes)),
         **totals,
     )
+
+
+def _fallback(reports: Sequence[Report], weight: float, total_ms: float) -> list[dict[str, Any]]:
+    rows: dict[str, dict[str, Any]] = {}
+    for row in (row for report in reports for row in report.fallback):
+        rows.setdefault(str(row["operators"]), {**row, "ms": 0})["ms"] += weight * row["ms"]
+    return [{**row, "share": row["ms"] / total_ms} for row in rows.values()]

@@ -109,6 +109,9 @@ class Tuner:
         untuned = self._defaults(usually_declined(lab.machine), lab.machine)
         self._fit(untuned)  # a limit that no plan can meet is refused before the search
         peak, link = self._probe(untuned, whole)
+        if any(problem.falls_back for problem in untuned.network.distinct):
+            whole.enter([untuned])  # importing the other framework takes seconds, which the finals do not have
+            whole.keep([])
         earlier = {side: self._earlier(side) for side in (*request.backends, "auto")}
         base = next((plans[0] for plans in earlier.values() if plans), None) or self._best_form(untuned, whole)
         lab.use_cores(base.machine)

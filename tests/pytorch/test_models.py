@@ -119,7 +119,7 @@ def test_the_report_names_what_torch_runs_with_its_share(cache):
     module = Calls(lambda x: torch.ops.autotune_tests.twice(x.relu()).cumsum(1)).eval()
     report = autotune.tune(module, example_inputs=X, device="cpu", budget=1, cache=cache)
     assert sorted(row["operators"] for row in report.fallback) == [["aten.cumsum"], ["autotune_tests.twice"]]
-    assert 0 < sum(row["share"] for row in report.fallback) <= 1 and report.max_error < 1e-5
+    assert 0 < sum(row["share"] for row in report.fallback) < 1 and report.max_error < 1e-5
     assert "aten.cumsum" in summary(report).partition("Share of the time")[2]
 
 
