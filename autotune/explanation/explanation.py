@@ -60,6 +60,8 @@ def explain(
     runners, served = _runners(stage, inputs, notices)
     roofs, calls = _roofs(stage, runners, notes)
     measured = measure_sides(stage, runners, calls)
+    later = _roofs(stage, runners, [])[0]  # a machine drifts, and its roof is that of its best moment
+    roofs = {backend: roof.or_higher(later.get(backend, roof)) for backend, roof in roofs.items()}
     layers = {name: layer_rows(one, subject.knowledge, roofs, calls.by_threads) for name, one in measured.items()}
     verdict = judge([one.side for one in measured.values()])
     notices += _untuned(subject, layers)

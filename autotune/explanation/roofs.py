@@ -33,6 +33,9 @@ class Roof:
         """That of the largest measured set that is no larger, since a roof must not be too low."""
         return min((rate for own, rate in self.gb_per_s if own <= size), default=self.gb_per_s[0][1])
 
+    def or_higher(self, other: "Roof") -> "Roof":
+        return Roof(max(self.gflops, other.gflops), list(map(max, self.gb_per_s, other.gb_per_s)))
+
 
 @dataclass(frozen=True)
 class Calls:
