@@ -154,13 +154,14 @@ def _side_by_side(request: "Request", names: str) -> tuple["Document", Any]:
 
 def _formatted(document: "Document", data: Any, style: str, table: str | None) -> str:
     from autotune.reports.document import as_csv, as_markdown, as_text
+    from autotune.reports.tables import printable
 
     if style == "json":
         return json.dumps(data, indent=2)
     if style != "csv":
         return (as_markdown if style == "markdown" else as_text)(document, table)
     for notice in document.notices:
-        options.note(notice.rstrip("."))
+        click.echo(f"Note: {printable(notice)}", err=True)
     return as_csv(document, table)
 
 
