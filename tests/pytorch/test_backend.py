@@ -27,10 +27,11 @@ from autotune.runtime.planner import Model
 from autotune.runtime.sources import Sources
 from autotune.runtime.starting import start
 
+PRESENT = [torch.accelerator.current_accelerator().type] if torch.accelerator.is_available() else []
 LIBRARY = all_families()["torch/library"]
 
 
-@pytest.fixture(params=["torch", "torch:separate", "cuda", "mps", "xpu"])
+@pytest.fixture(params=list(dict.fromkeys(["torch", "torch:separate", "cuda", "mps", "xpu", *PRESENT])))
 def device(request):
     if not request.param.startswith("torch") and not getattr(torch, request.param).is_available():
         pytest.skip(f"this torch has no {request.param} device")

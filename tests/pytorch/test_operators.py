@@ -167,6 +167,8 @@ LEFT_TO_TORCH = {
     "aten.index": lambda x: x[x > 0].sum() * x,
     "aten.conv1d": lambda x: F.conv1d(x, x[:, :, :3]),
     "aten.remainder": lambda x: ((x > 0).long() * 1234567891 + 7) % 1000,
+    "aten.mul": lambda x: ((x * 9000).long() * (x * 7001).long()) % 10,
+    "aten.where": lambda x: torch.where(x > 0),
     "higher_order.cond": lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)) + 1,
 }
 

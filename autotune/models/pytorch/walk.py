@@ -137,10 +137,13 @@ class Walk:
             return True
         if any(name in self.opaque and _crosses(self.examples[name]) for name in op.reads):
             return True
+        computed = [self.examples[x.name] for x in op.args if isinstance(x, Ref) and x.name not in self.constants]
+        if _name(op) == "mul" and sum(x.dtype != torch.bool for x in tensors_in(computed)) > 1:
+            return True
         numbers = [abs(x) for x in op.args if isinstance(x, int) and not _name(op).startswith("slice")]
         constants = (x for name in op.reads for x in tensors_in(self.constants.get(name)) if x.numel())
         numbers += [int(x.long().abs().max()) for x in constants if not x.is_floating_point()]
-        return max(numbers, default=0) > (math.isqrt(EXACT_INTEGERS) if _name(op) == "mul" else EXACT_INTEGERS)
+        return max(numbers, default=0) > (1 if _name(op) == "mul" else EXACT_INTEGERS)
 
     def _convert(self, op: Op) -> Any:
         example, results = self.examples[op.name], list(tensors_in(self.examples[op.name]))
@@ -153,7 +156,7 @@ class Walk:
             values = [made] if isinstance(made, str | np.ndarray) else made
             require(not any(wanted[len(values) :]))
             shaped = [self._shaped(value, tuple(y.shape)) for value, y in zip(values, results, strict=False)]
-        except InputError:  # torch has accepted these shapes, so the limit is ours
+        except (ValueError, LookupError, TypeError):  # torch has accepted this call, so the limit is ours
             raise UnsupportedError from None
         return shaped[0] if isinstance(example, torch.Tensor) else shaped
 
