@@ -1,6 +1,8 @@
 """Tunes models wholly on OpenCL in fp16, and sets their error, device memory and time beside fp32's.
 
-python benchmarks/fp16.py [--budget 30s] MODEL ...
+python benchmarks/fp16.py [--budget 30s] MODEL[=INPUT_SHAPE] ...
+
+The error is the worst of three inputs of noise that the tune has not seen.
 """
 
 import argparse
@@ -15,10 +17,16 @@ from autotune.tuning.expected import relative_error
 
 
 def row(model: str, budget: str, cache: Path) -> list[object]:
-    options = {"cache": cache, "device": "opencl", "placement": "opencl"}
+    model, _, shape = model.partition("=")
+    options = {
+        "input_shapes": {None: shape} if shape else None,
+        "cache": cache,
+        "device": "opencl",
+        "placement": "opencl",
+    }
     report = autotune.tune(model, budget=budget, precision="fp16", **options)
     half, full = (autotune.load(model, precision=precision, **options) for precision in ("fp16", "fp32"))
-    error = max(relative_error(half.run(x), full.run(x)) for x in map(full.random_inputs, (1, 2, 3)))
+    error = max(relative_error(half.run(x), full.run(x)) for x in map(full.random_inputs, (11, 12, 13)))
     inputs, ratios = full.random_inputs(), []
     for _ in range(31):
         marks = [time.perf_counter(), *(session.run(inputs) and time.perf_counter() for session in (half, full))]

@@ -160,7 +160,7 @@ def tune(
         tolerance,
     )
     with clock.phase("whole model"):
-        checks = [(x, graph.reference(x)) for x in samples or [graph.random_inputs()]]
+        checks = [(x, graph.reference(x)) for x in samples or map(graph.random_inputs, range(3 if tolerance else 1))]
     del graph  # its weights have been folded into others
     try:
         with threadpool_limits(1), clock.phase("other"):  # BLAS threads would spin on while the worker is timing

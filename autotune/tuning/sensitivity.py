@@ -5,6 +5,7 @@ and the part that loses most is split again, until leaving the worst parts in fp
 """
 
 import math
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 import numpy as np
@@ -16,8 +17,8 @@ from autotune.runtime.precision import in_halves, needing_fp32
 from autotune.tuning.expected import Sample, relative_error
 
 HEADROOM = 2  # other inputs than the samples may be this much larger
-MARGIN = 0.8  # of the tolerance: a device rounds the same values, but sums in another order
-MOST_RUNS = 48
+MARGIN = 0.7  # of the tolerance: other inputs lose more or less than the samples
+MOST_RUNS = 128
 
 
 def simulate(
@@ -47,6 +48,10 @@ class Sensitivity:
         self, network: Network, samples: Sequence[Sample], tolerance: float, has_time: Callable[[], bool]
     ) -> None:
         self._network, self._samples, self._has_time = network, samples, has_time
+        self._floats: Counter[str] = Counter()
+        for layer in network.layers:
+            weights = sum(layer.operands[index].size for index in layer.problem.weights[:1])
+            self._floats[layer.name] += layer.result.size + weights
         self.reasons = needing_fp32(network)
         """The layers that stay in fp32, by name."""
         for inputs, _ in samples:
@@ -61,9 +66,12 @@ class Sensitivity:
     def _error(self, names: Collection[str]) -> float:
         return max(relative_error(simulate(self._network, x, names)[0], y) for x, y in self._samples)
 
+    def _loss_per_float(self, part: tuple[str, ...]) -> float:
+        return self._errors[part] ** 2 / sum(map(self._floats.__getitem__, part))
+
     def _worst(self, allowed: float) -> list[tuple[str, ...]]:
-        """The parts that have to go for the others to add up to less than `allowed`: most loss per layer first."""
-        parts, worst = sorted(self._errors, key=lambda part: self._errors[part] / math.sqrt(len(part))), []
+        """The parts that have to go for the others to add up to less than `allowed`: most loss per byte saved first."""
+        parts, worst = sorted(self._errors, key=self._loss_per_float), []
         while parts and math.hypot(*map(self._errors.__getitem__, parts)) > allowed:
             worst.append(parts.pop())
         return worst
