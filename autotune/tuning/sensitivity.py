@@ -47,7 +47,7 @@ class Sensitivity:
     def __init__(
         self, network: Network, samples: Sequence[Sample], tolerance: float, has_time: Callable[[], bool]
     ) -> None:
-        self._network, self._samples, self._has_time = network, samples, has_time
+        self._network, self._has_time = network, has_time
         self._floats: Counter[str] = Counter()
         for layer in network.layers:
             weights = sum(layer.operands[index].size for index in layer.problem.weights[:1])
@@ -60,11 +60,14 @@ class Sensitivity:
             )
         names = dict.fromkeys(layer.name for layer in network.layers if not layer.problem.falls_back)
         rest = tuple(name for name in names if name not in self.reasons)
-        self._errors = {rest: self._error(rest)} if rest else {}
+        errors = [relative_error(simulate(network, inputs, rest)[0], outputs) for inputs, outputs in samples]
+        self._sample = samples[int(np.argmax(errors))]
+        self._errors = {rest: max(errors)} if rest else {}
         self._locate(MARGIN * tolerance)
 
     def _error(self, names: Collection[str]) -> float:
-        return max(relative_error(simulate(self._network, x, names)[0], y) for x, y in self._samples)
+        """On the sample that loses most."""
+        return relative_error(simulate(self._network, self._sample[0], names)[0], self._sample[1])
 
     def _loss_per_float(self, part: tuple[str, ...]) -> float:
         return self._errors[part] ** 2 / sum(map(self._floats.__getitem__, part))
