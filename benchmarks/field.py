@@ -107,20 +107,22 @@ def large(folder: Path) -> None:
 def kills(folder: Path, count: int) -> None:
     cache, generator, committed = folder / "shared.atc", random.Random(0), set()
 
+    log = (folder / "errors.log").open("a")
+
     def tuner(number: int) -> subprocess.Popen[str]:
         command = [sys.executable, "-c", TUNER, str(cache), str(100 * number + 1)]
-        return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True)
+        return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True)
 
     tuners = [tuner(number) for number in range(4)]
     for number in range(count + 4):
         time.sleep(2 * generator.random())
         victim = tuners.pop(generator.randrange(len(tuners)))
-        assert victim.poll() is None, "a tuner failed by itself"
+        assert victim.poll() is None, (folder / "errors.log").read_text()[-3000:]
         victim.kill()
         committed |= set(victim.communicate()[0].splitlines())
         tuners += [tuner(number + 4)] if number < count else []
     held = {key.problem for key in Store(cache).read_whole().records}
-    print(f"{count + 4} kills; {len(committed)} problems committed, {len(committed - held)} lost")
+    print(f"{count + 4} kills; {len(committed)} problems committed, {len(committed - held)} lost", *committed - held)
 
 
 if __name__ == "__main__":

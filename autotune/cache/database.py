@@ -36,12 +36,18 @@ class BusyError(InputError):
 
 
 def is_bundle(path: Path) -> bool:
-    # Not through open(): closing any descriptor of a file drops the locks that this process holds on it.
-    with suppress(sqlite3.Error, OSError, ValueError):
-        if path.is_file():
-            with closing(sqlite3.connect(f"{path.as_uri()}?immutable=1", uri=True)) as db:
+    # Closing a descriptor drops every lock that this process holds on the file, unless SQLite's own locking knows of
+    # it. So the header is read with neither open() nor, where locks work, `immutable`. A bundle is never locked.
+    for options in ("mode=ro", "immutable=1"):
+        try:
+            if not path.is_file():
+                break
+            with closing(sqlite3.connect(f"{path.as_uri()}?{options}", 0, uri=True)) as db:
                 db.execute("PRAGMA writable_schema = ON")  # so that a file which is cut off still names its kind
                 return bool(db.execute("PRAGMA application_id").fetchone()[0] == BUNDLE_ID)
+        except (sqlite3.Error, OSError, ValueError) as error:
+            if getattr(error, "sqlite_errorname", "") not in ("SQLITE_IOERR_LOCK", "SQLITE_IOERR_RDLOCK"):
+                break
     return False
 
 

@@ -114,11 +114,11 @@ class Store:
         """By problem."""
         found: dict[str, list[Trial]] = {}
         query = "SELECT problem, value FROM trials WHERE device = ? AND cores = ?"
+        if database.is_bundle(self.path):
+            return found
         with database.reading(self.path, patience=database.WRITER_PATIENCE) as db:
             try:
-                for problem, text in (
-                    db.execute(query, (device, cores)) if db and not database.is_bundle(self.path) else ()
-                ):
+                for problem, text in db.execute(query, (device, cores)) if db else ():
                     found.setdefault(problem, []).append(TRIALS.decode(text))
             except UNREADABLE:
                 raise database.damaged(self.path, "a trial cannot be read") from None
