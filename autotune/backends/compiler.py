@@ -69,7 +69,7 @@ def require_cross_compiler(target: str) -> list[str]:
         return command
     if target.endswith("-android"):
         raise NoCompilerError(f"compiling for {target} needs the Android NDK; install it, and set {NDK_VARIABLES[0]}")
-    raise NoCompilerError(f"compiling for {target} needs the cross extra; run: pip install 'autotune[cross]'")
+    raise NoCompilerError(f"compiling for {target} needs the cross extra; pip install '.[cross]', or ziglang")
 
 
 def _find(target: str) -> list[str]:

@@ -199,7 +199,7 @@ def test_the_folder_loses_nothing(tuned, tmp_path, capsys):
         (["--name", "2fast; rm"], "cannot start a C function"),
         (["--name", "time"], "is taken"),
         (["--target", "arm64-linux-gnu"], "did you mean 'aarch64-linux-gnu'"),
-        (["--target", "aarch64-linux-gnu"], "pip install 'autotune[cross]'"),
+        (["--target", "aarch64-linux-gnu"], "pip install '.[cross]'"),
         (["--target", "aarch64-linux-android"], "needs the Android NDK"),
         (["--device", "adreno"], "unknown device 'adreno'"),
         (["--outputs", "nothing"], "unknown tensor or layer 'nothing'"),

@@ -56,7 +56,7 @@ def test_a_board_that_does_not_run_what_it_claims(attach, complaint, monkeypatch
 
 def test_without_the_cross_extra(attach, complaint, monkeypatch):
     monkeypatch.setattr(compiler, "_zig", lambda: None)
-    assert "pip install 'autotune[cross]'" in complaint(attach(Sshd, {"getconf": "echo glibc 2.17"}).name)
+    assert "pip install '.[cross]'" in complaint(attach(Sshd, {"getconf": "echo glibc 2.17"}).name)
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,7 @@ from autotune.runtime.planner import Model
 from autotune.tuning import lab
 from autotune.tuning.budget import parse_budget
 from autotune.tuning.report import Progress
+from autotune.tuning.scheduler import Scheduler
 
 SMALL_SPACE = "cpu/pointwise: {mr: [4, 8], nv: 2, prefetch: 0, order: pixels, block_kib: 64, threads: 1}"
 MATMUL = make_problem("matmul", (64, 48, 96))
@@ -62,8 +63,15 @@ def test_tune_then_choose_load_repeat_and_go_on(cache, cpu_machine):
     before = len(trials_of(cache, cpu_machine.cpu))
     assert tune(graph, cache, budget=16).trials > 0
     assert len(trials_of(cache, cpu_machine.cpu)) > before
-    assert {key.origin for key in Store(cache).read().losses} == {"default", "near-shape"}
     assert tune(graph, cache, budget=0.1, retune=True).trials >= 4
+
+
+def test_a_search_ends_by_timing_what_the_picker_would_answer_for_problems_left_out(cache, monkeypatch):
+    monkeypatch.setattr(Scheduler, "run", lambda self, *_: self._round("cpu", 2, 1, 0) is None)
+    tune([make_problem("matmul", (rows, 500, 500)) for rows in (30, 50)], cache, budget=300)
+    losses = Store(cache).read().losses
+    assert {key.origin for key in losses} == {"default", "near-shape"}
+    assert min(losses.values()) >= 0
 
 
 def test_equal_layers_are_tuned_once_and_a_tiny_budget_says_so(cache):
