@@ -110,9 +110,12 @@ class Station:
         """Bind a plan, run it once, and return its outputs."""
         self._benches.clear()
         bound = self._rig.bind(plan, self._constants[form], self._packed[form])
-        outputs = bound.run([inputs[tensor] for tensor in plan.inputs])
-        self._plans[name] = bound
-        return dict(zip(plan.outputs, outputs, strict=True))
+        # A lone problem's tensors lie in its own layout, which need not be the order of their axes.
+        memories = [np.empty(view.shape, np.float32) for view in plan.inputs.values()]
+        for memory, (tensor, view) in zip(memories, plan.inputs.items(), strict=True):
+            view.of(memory)[...] = inputs[tensor]
+        outputs, self._plans[name] = zip(plan.outputs.items(), bound.run(memories), strict=True), bound
+        return {tensor: view.of(memory).copy() for (tensor, view), memory in outputs}
 
     def keep_plans(self, names: Sequence[str]) -> None:
         self._plans = {name: self._plans[name] for name in names if name in self._plans}

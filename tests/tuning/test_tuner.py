@@ -74,6 +74,12 @@ def test_a_search_ends_by_timing_what_the_picker_would_answer_for_problems_left_
     assert min(losses.values()) >= 0
 
 
+@pytest.mark.parametrize("layout", ["nhwc,nhwc", "nchw,nhwc"])
+def test_a_lone_problem_is_checked_in_its_own_layout(layout, cache):
+    problem = make_problem("conv2d", (1, 5, 6, 7), out_channels=3, kernel=3, layout=layout)
+    assert tune(problem, cache, budget=0.1).max_error < 1e-5
+
+
 def test_equal_layers_are_tuned_once_and_a_tiny_budget_says_so(cache):
     net = Net()
     x = net.conv(net.input("x", (1, 3, 8, 8)), 16)
