@@ -95,7 +95,7 @@ if __name__ == "__main__":
     parser.add_argument("models", nargs="*", default=[*MOBILE, *PRETRAINED])
     parser.add_argument("--cache", type=Path, required=True)
     parser.add_argument("--budget", type=float, help="seconds of tuning for each model")
-    parser.add_argument("--rounds", type=int, default=11)
+    parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--inductor", action=argparse.BooleanOptionalAction, default=True)
     given, cpu = parser.parse_args(), find_machine("cpu").cpu
     torch.set_num_threads(cpu.threads)

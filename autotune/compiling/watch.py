@@ -1,4 +1,4 @@
-"""Notices when weights change after they were packed, for about a microsecond each.
+"""Notices when weights change after they were packed, without reading them at each call.
 
 A tensor's version counter misses writes through `.data`, and a checksum of every weight costs as much as a run. So each
 storage is marked as copy-on-write, with no second owner: torch then clears the mark at the first access that may write,
