@@ -41,8 +41,8 @@ def write_bundle(
         notes.append(f"{model.graph.name} has no plan in this cache, so it gets what this machine would run untuned")
         plans.append(decide(model, find_machine("cpu"), "cpu", Knowledge(contents)))
     gatherer = Gatherer(cache, contents)
-    code = gatherer.binaries([*plans, *_between_sizes(models, found)]) if binaries else []
-    with writing_bundle(path, contents) as bundle:
+    with writing_bundle(path, contents) as bundle:  # a bad path is named before anything is compiled
+        code = gatherer.binaries([*plans, *_between_sizes(models, found)]) if binaries else []
         bundle.add_binaries(code)
         for model in models if weights else ():
             _add_graph(bundle, model)

@@ -135,7 +135,8 @@ def tune(
     from threadpoolctl import threadpool_limits
 
     from autotune.tuning.arm import SearchSettings
-    from autotune.tuning.tuner import Request, Tuner
+    from autotune.tuning.request import Request
+    from autotune.tuning.tuner import Tuner
 
     clock.allowed = seconds - job.spent_seconds
     if job.spent_seconds:

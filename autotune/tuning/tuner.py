@@ -1,74 +1,42 @@
 """One run of tuning: a baseline, the search, and the finals, with every result saved as it comes."""
 
 import math
-from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
-from autotune.backends.device import CPU, OPENCL, TORCH
+from autotune.backends.device import CPU, OPENCL
 from autotune.backends.machine import Machine
-from autotune.cache import Job, Link, Store
 from autotune.cache.binaries import save_binaries
 from autotune.cache.records import now
-from autotune.errors import CheckError, InputError
+from autotune.errors import CheckError
 from autotune.families import Pick
-from autotune.families.space import Space
 from autotune.graph.outline import to_outline
 from autotune.graph.rewrites import BANDS, OPTIONAL
 from autotune.ops import Problem
 from autotune.runtime.builder import Builder
 from autotune.runtime.footprint import fit_memory
-from autotune.runtime.knowledge import Knowledge
 from autotune.runtime.plan import Planned
-from autotune.runtime.planner import Model, has_own_memory, stored_plan, usually_declined, with_pins
-from autotune.runtime.sources import Sources
-from autotune.tuning import probes
-from autotune.tuning.arm import SearchSettings
+from autotune.runtime.planner import has_own_memory, stored_plan, usually_declined, with_pins
 from autotune.tuning.baseline import default_plan, make_tasks, measure_baseline
 from autotune.tuning.budget import Clock
 from autotune.tuning.expected import Sample
 from autotune.tuning.fallback_shares import fallback_shares
-from autotune.tuning.finals import Finals, Outcome, choose_plan, with_picks
+from autotune.tuning.finals import Finals, Outcome, choose_plan
 from autotune.tuning.history import extended
-from autotune.tuning.lab import COMPILE_SECONDS, Lab
+from autotune.tuning.lab import Lab
 from autotune.tuning.lone import LoneModel
 from autotune.tuning.losses import Answers, left_out_answers, losses, measure_answers
+from autotune.tuning.opening import probe_machine
 from autotune.tuning.report import Progress, Report
+from autotune.tuning.request import Request
 from autotune.tuning.reserve import Reserve
 from autotune.tuning.scheduler import Scheduler
-from autotune.tuning.sensitivity import Sensitivity
-from autotune.tuning.station import Station
+from autotune.tuning.summary import report_of
 from autotune.tuning.task import Task
+from autotune.tuning.tolerance import Tolerance
 from autotune.tuning.whole_model import WholeModel
-from autotune.tuning.worker import WorkerError
 
 LOSSES_SHARE = 0.04  # of the search's time
-
-
-@dataclass(frozen=True)
-class Request:
-    model: Model
-    machine: Machine
-    placement: str
-    store: Store
-    knowledge: Knowledge
-    spaces: Mapping[str, Space]
-    settings: SearchSettings
-    job: Job
-    """As this run finds it."""
-    max_memory: int | None
-    fresh: bool
-    """Earlier trials are ignored; the stored winners still compete."""
-    sources: Sources
-    repair: bool = False
-    """Only the stored best few are timed again."""
-    tolerance: float | None = None
-    """For fp16."""
-
-    @property
-    def backends(self) -> list[str]:
-        return [backend for backend in self.machine.devices if self.placement in ("auto", backend)]
 
 
 class Tuner:
@@ -81,7 +49,7 @@ class Tuner:
         self._lab = Lab(request.machine.core_sets()[0], builder, clock, weights * is_cold, self._note)
         self._tasks: dict[str, dict[Problem, Task]] = {}
         self._notes: list[str] = []
-        self._halves: Sensitivity | None = None
+        self._tolerance: Tolerance
         self._stage = "checking the defaults"
         self.history = request.job.history
 
@@ -90,15 +58,9 @@ class Tuner:
         return [task for tasks in self._tasks.values() for task in tasks.values()]
 
     def run(self, samples: Sequence[Sample]) -> Report:
-        request, clock = self._request, self._clock
         try:
-            if request.tolerance:
-                with clock.phase("checking fp16"):
-                    network, until = request.model.layer_by_layer, 0.25 * clock.allowed
-                    self._halves = Sensitivity(
-                        network, samples, request.tolerance, lambda: clock.elapsed < max(until, 5)
-                    )
-            return self._run(WholeModel(self._lab, samples, request.job.interval_ms / 1e3))
+            self._tolerance = Tolerance(self._request, samples, self._clock)
+            return self._run(WholeModel(self._lab, samples, self._request.job.interval_ms / 1e3))
         finally:
             self._lab.close()
             self._save()
@@ -108,7 +70,7 @@ class Tuner:
         self._save()
         untuned = self._defaults(usually_declined(lab.machine), lab.machine)
         self._fit(untuned)  # a limit that no plan can meet is refused before the search
-        peak, link = self._probe(untuned, whole)
+        peak, link = probe_machine(lab, request, untuned)
         if any(problem.falls_back for problem in untuned.network.distinct):
             whole.enter([untuned])  # importing the other framework takes seconds, which the finals do not have
             whole.keep([])
@@ -136,7 +98,7 @@ class Tuner:
         if reserve.confirming and clock.left > reserve.deciding + reserve.confirming / 2:
             finals.confirm_in_model(reserve.timing)
         outcome = finals.decide(
-            untuned, earlier, lambda planned: self._precise(self._fit(planned), whole), request.tolerance
+            untuned, earlier, lambda planned: self._tolerance.met(self._fit(planned), whole), request.tolerance
         )
         self._store(outcome, answers)
         if whole.overflows:
@@ -146,7 +108,14 @@ class Tuner:
             verdict = "was too small to verify" if clock.left < 0 else "was only enough to verify"
             took = f"one kernel per layer and the whole model, which took {clock.elapsed:.1f} s"
             self._note(f"{had} {verdict} {took}; give a larger --budget to search")
-        return replace(self._report(outcome), fallback=fallback_shares(whole, outcome))
+        return replace(
+            report_of(request, self._tasks, outcome),
+            trials=lab.trials,
+            notes=self._notes,
+            precision="fp16" if request.tolerance else "fp32",
+            kept_in_fp32=self._tolerance.kept(outcome.plans.get(OPENCL, outcome.plans["auto"]).planned),
+            fallback=fallback_shares(whole, outcome),
+        )
 
     def _search(self, reserve: Reserve, kernel_seconds: Mapping[str, float], peak: float) -> tuple[bool, Answers]:
         """Returns whether nothing was left to gain, and the answers that show what a borrowed pick loses."""
@@ -175,26 +144,7 @@ class Tuner:
 
     def _defaults(self, declined: tuple[str, ...], machine: Machine) -> Planned:
         network = self._request.model.network(declined)
-        return self._keeping_fp32(default_plan(network, declined, machine, self._request.backends[0]))
-
-    def _keeping_fp32(self, planned: Planned) -> Planned:
-        names = frozenset(self._halves.reasons if self._halves else ())
-        return replace(planned, decisions=replace(planned.decisions, in_fp32=names))
-
-    def _precise(self, planned: Planned, whole: WholeModel) -> Planned:
-        """The device has the last word on the tolerance. Half arithmetic goes first, and then the worst layers."""
-        planned, tolerance = self._keeping_fp32(planned), self._request.tolerance
-        if not self._halves or not tolerance or all(pick.backend == CPU for pick in planned.decisions.picks):
-            return planned
-        while whole.enter([planned])[0].error > tolerance:
-            picks = [
-                replace(p, items=tuple((k, "single" if k == "math" else v) for k, v in p.items))
-                for p in planned.decisions.picks
-            ]
-            if tuple(picks) == planned.decisions.picks and not self._halves.tighten():
-                break
-            planned = self._keeping_fp32(with_picks(planned, picks, planned.decisions.flush_period))
-        return planned
+        return self._tolerance.keeping_fp32(default_plan(network, declined, machine, self._request.backends[0]))
 
     def _fit(self, planned: Planned) -> Planned:
         """A plan is timed as it would be served: with the pins on its backends, and within the memory limit."""
@@ -205,37 +155,6 @@ class Tuner:
     def _earlier(self, side: str) -> list[Planned]:
         request = self._request
         return list(filter(None, [stored_plan(request.model, request.machine, side, request.knowledge)]))
-
-    def _probe(self, untuned: Planned, whole: WholeModel) -> tuple[float, Link | None]:
-        """The CPU's peak, and the device's link. The device is not trusted before a worker has run a kernel on it."""
-        lab, worker, machine = self._lab, self._lab.workers[0], self._lab.machine
-        peak_kernel = probes.peak_kernel(machine.cpu)
-        lab.compile([peak_kernel, *untuned.plan().kernels], keep=True, meanwhile=worker.start)
-        if failure := lab.broken.get(peak_kernel.symbol):
-            raise InputError(failure)
-        lab.load(worker, [peak_kernel])
-        peak = worker.call(COMPILE_SECONDS, Station.peak)
-        if machine.torch and TORCH in self._request.backends:
-            try:
-                link = worker.call(6 * COMPILE_SECONDS, Station.link)
-            except WorkerError as error:
-                raise InputError(f"torch cannot use {machine.torch.name} ({error}); check its driver") from None
-            self._request.store.save(links={machine.torch.key: link})
-            return peak, link
-        if not machine.opencl or OPENCL not in self._request.backends:
-            return peak, None
-        try:
-            with self._clock.phase("building OpenCL"):
-                lab.load(worker, [probes.IDLE_KERNEL])
-            if failure := lab.broken.get(probes.IDLE_KERNEL.symbol):
-                raise WorkerError(failure)
-            link = worker.call(3 * COMPILE_SECONDS, Station.link)
-        except WorkerError as error:
-            driver = "install a newer PoCL (pocl-opencl-icd)" if machine.opencl.is_cpu else "update its driver"
-            remedy = f"{driver}, take another from `autotune devices`, or use --device cpu"
-            raise InputError(f"{machine.opencl.name} cannot run OpenCL kernels ({error}); {remedy}") from None
-        self._request.store.save(links={machine.opencl.key: link})
-        return peak, link
 
     def _best_form(self, untuned: Planned, whole: WholeModel) -> Planned:
         """The set of cores, and then each optional fusion, by timing the whole model with default kernels."""
@@ -309,37 +228,3 @@ class Tuner:
         )
         kernels = [kernel for entrant in outcome.plans.values() for kernel in entrant.plan.kernels]
         save_binaries(request.store.path, lab.binaries(kernels))
-
-    def _kept(self, planned: Planned) -> dict[str, str]:
-        reasons, kept = self._halves.reasons if self._halves else {}, planned.decisions.in_fp32
-        return {layer.name: reasons[layer.name] for layer in planned.network.layers if layer.name in kept}
-
-    def _report(self, outcome: Outcome) -> Report:
-        request, tuned = self._request, outcome.plans["auto"]
-        operators: dict[str, dict[str, Any]] = {}
-        for layer, pick in zip(tuned.planned.network.layers, tuned.planned.decisions.picks, strict=True):
-            row = operators.setdefault(
-                layer.problem.op, {"op": layer.problem.op, "layers": 0, "ms": {}, "placed": Counter()}
-            )
-            row["layers"] += 1
-            row["placed"][pick.backend] += 1
-            for backend, tasks in self._tasks.items():
-                task, so_far = tasks.get(layer.problem), row["ms"].get(backend, 0)
-                row["ms"][backend] = (
-                    so_far + 1e3 * task.seconds if task and task.winner and so_far is not None else None
-                )
-        return Report(
-            model=request.model.graph.name,
-            cache=str(request.store.path),
-            devices={backend: request.machine.devices[backend].name for backend in request.backends},
-            problems=len(self._tasks[request.backends[0]]),
-            latency_ms=outcome.latency_ms,
-            max_error=tuned.error,
-            operators=[{**row, "placed": dict(row["placed"])} for row in operators.values()],
-            trials=self._lab.trials,
-            failed=sum(len(task.failures) for task in self._all_tasks),
-            notes=self._notes,
-            interval_ms=request.job.interval_ms,
-            precision="fp16" if self._halves else "fp32",
-            kept_in_fp32=self._kept(outcome.plans.get(OPENCL, tuned).planned),
-        )

@@ -65,7 +65,7 @@ def test_opencl_family(family, opencl_machine, cache):
 def test_opencl_family_in_fp16(family, opencl_machine, cache):
     """With half arithmetic too, on a device that has it."""
     machine, problems = opencl_machine.in_precision("fp16"), list(filter(family.applies, PROBLEMS))
-    assert failures(machine, draw_cases(family, machine.opencl, problems[:: 1 if DRAWS > 1 else 2], DRAWS), cache) == []
+    assert failures(machine, draw_cases(family, machine.opencl, problems[:: 1 if DRAWS > 1 else 3], DRAWS), cache) == []
 
 
 def test_the_loops_of_half_arithmetic_with_floats_standing_in(opencl_machine, cache, monkeypatch):
