@@ -9,6 +9,7 @@ from autotune.tuning.threads import threads_of, with_fewer_threads, with_threads
 
 WORTHWHILE = 1.15  # the least speed-up for which twice the cores are well spent
 CLEARLY_WORTHWHILE = 1.3  # an interval that reaches this is too wide to tell
+TRIES = 3  # another program may hold a core for a moment, which looks the same
 KIND = "threads"
 
 
@@ -26,14 +27,16 @@ def idle_threads(case: Case) -> Iterator[Finding]:
             yield Finding(KIND, found, "Keep to one, and use the other cores for other work or for a batch.", gain)
         return
     fewer = with_fewer_threads(planned)
-    best, gain = case.best_of(list(fewer.values()))
-    threads, speedup = list(fewer)[best], gain.after_ms / gain.before_ms
-    if gain.interval and speedup < WORTHWHILE and gain.interval[0] * CLEARLY_WORTHWHILE > 1:
-        found = f"Threads do not pay: {most} run the model {factor(speedup)} as fast as {threads}."
-        remedy = f"Use --threads {threads}, which also frees {counted(most - threads, 'core')}."
-        if not gain.is_real:
-            remedy = f"Use --threads {threads} if the other cores have work to do, or to save power."
-        elif case.stage.interval:
-            paced = subject.tune_command("--interval", f"{1e3 * case.stage.interval:g}ms")
-            remedy += f" Or let a tune choose: {paced}"
-        yield Finding(KIND, found, remedy, gain)
+    for _ in range(TRIES):
+        best, gain = case.best_of(list(fewer.values()))
+        threads, speedup = list(fewer)[best], gain.after_ms / gain.before_ms
+        if not gain.interval or speedup >= WORTHWHILE or gain.interval[0] * CLEARLY_WORTHWHILE <= 1:
+            return
+    found = f"Threads do not pay: {most} run the model {factor(speedup)} as fast as {threads}."
+    remedy = f"Use --threads {threads}, which also frees {counted(most - threads, 'core')}."
+    if not gain.is_real:
+        remedy = f"Use --threads {threads} if the other cores have work to do, or to save power."
+    elif case.stage.interval:
+        paced = subject.tune_command("--interval", f"{1e3 * case.stage.interval:g}ms")
+        remedy += f" Or let a tune choose: {paced}"
+    yield Finding(KIND, found, remedy, gain)
