@@ -25,10 +25,16 @@ COLDEST = 1 << 24  # floats: past any cache
 KEPT_PACKINGS = 6
 
 
+def _least_offset(view: View) -> int:
+    """With the same alignment. A view that runs backwards needs room before its first value."""
+    before = sum((size - 1) * -stride for size, stride in zip(view.shape, view.strides, strict=True) if stride < 0)
+    return before + (view.offset - before) % 64
+
+
 def isolated(layer: Layer) -> Layer:
     """The layer with a buffer for each operand, and the strides and alignment that it has in its model."""
     *operands, result = (
-        replace(view, buffer=str(index), offset=view.offset % 64)
+        replace(view, buffer=str(index), offset=_least_offset(view))
         for index, view in enumerate((*layer.operands, layer.result))
     )
     halves = (str(i) for i, view in enumerate((*layer.operands, layer.result)) if view.buffer in layer.halves)

@@ -80,6 +80,12 @@ def test_a_lone_problem_is_checked_in_its_own_layout(layout, cache):
     assert tune(problem, cache, budget=0.1).max_error < 1e-5
 
 
+def test_a_layer_that_reads_backwards_is_tuned(cache):
+    net = Net()
+    flipped = net.add("slice", net.conv(net.input("x", (2, 3, 9, 11)), 20), axis=2, start=8, size=9, step=-1)
+    assert tune(net.done(flipped), cache, budget=0.1).max_error < 1e-5
+
+
 def test_equal_layers_are_tuned_once_and_a_tiny_budget_says_so(cache):
     net = Net()
     x = net.conv(net.input("x", (1, 3, 8, 8)), 16)
