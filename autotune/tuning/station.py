@@ -139,6 +139,10 @@ _station: Station | None = None
 
 def enter_worker(parent: int) -> None:
     """The tuner handles Ctrl-C and reports failures; a worker stays silent, and ends with its parent."""
+    from joblib.externals.loky import process_executor
+
+    # Where psutil is installed, loky takes growth of 300 MB for a leak, and replaces the process without its station.
+    process_executor._USE_PSUTIL = False
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     silence = os.open(os.devnull, os.O_WRONLY)
     for stream in (1, 2):

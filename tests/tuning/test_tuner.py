@@ -1,4 +1,5 @@
 import os
+import time
 from dataclasses import replace
 
 import optuna
@@ -14,11 +15,14 @@ from autotune.families import default_pick
 from autotune.ops import make_problem
 from autotune.remote import board
 from autotune.runtime import plan_keys
+from autotune.runtime.builder import Builder
 from autotune.runtime.planner import Model
+from autotune.runtime.sources import Sources
 from autotune.tuning import lab
 from autotune.tuning.budget import parse_budget
 from autotune.tuning.report import Progress
 from autotune.tuning.scheduler import Scheduler
+from autotune.tuning.worker import Worker
 
 SMALL_SPACE = "cpu/pointwise: {mr: [4, 8], nv: 2, prefetch: 0, order: pixels, block_kib: 64, threads: 1}"
 MATMUL = make_problem("matmul", (64, 48, 96))
@@ -229,3 +233,18 @@ def test_budgets(text, seconds):
 def test_malformed_budgets(text):
     with pytest.raises(InputError, match="malformed budget"):
         parse_budget(text)
+
+
+def test_a_worker_that_grows_keeps_its_station(cpu_machine):
+    pytest.importorskip("psutil")  # with which loky watches its workers' memory, once a second
+    worker = Worker(cpu_machine, Builder(cpu_machine, Sources.of()).runtime().content, 0)
+
+    def grow(station):
+        station.ballast = b"x" * 400_000_000
+        time.sleep(1.1)
+        return os.getpid()
+
+    try:
+        assert worker.call(60, grow) == worker.call(60, lambda station: station.ballast and os.getpid())
+    finally:
+        worker.stop()
