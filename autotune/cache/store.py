@@ -2,7 +2,7 @@
 
 import hashlib
 import sqlite3
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import chain
@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from autotune.cache import database
+from autotune.cache.binaries import Binary, save_binaries
 from autotune.cache.codecs import TABLES, TRIALS, config_text, json_line
 from autotune.cache.contents import UNREADABLE, Contents, Rows, Table, row_key
 from autotune.cache.records import Key, Record, Trial, now
@@ -137,6 +138,9 @@ class Store:
             for name, entries in {**tables, "records": ranked}.items():
                 put_rows(db, name, {row_key(key): TABLES[name].encode(value) for key, value in entries.items()})
             put_rows(db, "trials", {(*k, f"{t.family} {config_text(t.config)}"): TRIALS.encode(t) for k, t in trials})
+
+    def save_binaries(self, binaries: Collection[Binary]) -> None:
+        save_binaries(self.path, binaries)
 
 
 def _ranking(db: sqlite3.Connection, key: Key, ranked: Sequence[Record]) -> list[Record]:

@@ -8,11 +8,10 @@ from functools import partial
 from typing import Any
 
 from autotune.backends.compiler import require_compiler
-from autotune.backends.device import description_of, digest
+from autotune.backends.device import description_of
 from autotune.backends.machine import Machine
 from autotune.backends.opencl_discovery import GPU_DRIVER_HELP
-from autotune.cache import Contents, Job, Store
-from autotune.cache.records import now
+from autotune.cache import Contents, Store
 from autotune.errors import InputError, unknown_name
 from autotune.families import all_families
 from autotune.families.space import Space
@@ -26,9 +25,10 @@ from autotune.remote.board import Board, check_runs_on, reach_machine
 from autotune.runtime.footprint import parse_size
 from autotune.runtime.knowledge import Knowledge
 from autotune.runtime.picker import reload_pickers
-from autotune.runtime.planner import Model, stored_plan
+from autotune.runtime.planner import Model
 from autotune.runtime.sources import Sources
 from autotune.tuning.budget import Clock, parse_budget
+from autotune.tuning.jobs import NOTHING_TO_DO, REPAIRING, Standing
 from autotune.tuning.lone import lone_model
 from autotune.tuning.pacing import parse_interval
 from autotune.tuning.report import Progress, Report
@@ -37,7 +37,6 @@ from autotune.tuning.series import combined, in_series
 
 DEFAULT_BUDGET = 120.0
 SAMPLERS = ("model", "tpe", "random")
-_REMEMBERED = ("devices", "problems", "latency_ms", "max_error", "operators", "precision", "kept_in_fp32", "fallback")
 
 
 def tune(
@@ -94,10 +93,10 @@ def tune(
     tolerance = checked_tolerance(precision, tolerance, machine, placement)
     given = [inputs] if isinstance(inputs, Mapping) else list(inputs or ())
     overrides = read_overrides(spaces, {key: f.space for key, f in all_families().items()}) if spaces else {}
-    graph, simplified = _read(model, input_shapes or shapes_of(given), outputs)
+    graph, simplified = read_subject(model, input_shapes or shapes_of(given), outputs)
     samples = checked_samples(graph, given)
     check_runs_on(simplified, machine)
-    _check_spaces(simplified, machine, overrides, str(spaces))
+    check_spaces(simplified, machine, overrides, str(spaces))
     require_compiler(machine.cpu.target)
     if storage:
         from autotune.tuning.study import open_storage
@@ -107,29 +106,27 @@ def tune(
     below, store = Store(files.cache).read_whole() if overlay else Contents(), Store(files.overlay or files.cache)
     contents = below.under(store.open_for_tuning({d.key: description_of(d) for d in machine.devices.values()}))
     notes = [*(machine.notes if isinstance(machine, Board) else ()), *graph.notes]
-    if machine.opencl and machine.opencl.is_cpu and placement != "cpu":
-        notes.insert(0, f"{machine.opencl.name} is OpenCL on the CPU, not a GPU; to tune a GPU, {GPU_DRIVER_HELP}")
-    if tolerance and not samples:
-        notes.append("fp16 is checked on random noise, which may hide an overflow; give real samples with --input")
+    notes = with_cautions(notes, machine, placement, on_noise=bool(tolerance and not samples))
     for note in notes:
         progress.note(note)
 
     precise = (tolerance, values_digest(graph, samples)) if tolerance else None  # other weights may overflow
-    knowledge, key = Knowledge(contents, shipped), simplified.key(machine, placement)
-    new = Job(
-        graph.name,
-        sources=_sources(machine),
-        request=_request(simplified, machine, knowledge, overrides, (limit, precise, interval_ms)),
+    knowledge = Knowledge(contents, shipped)
+    standing = Standing.of(
+        simplified,
+        machine,
+        placement,
+        knowledge,
+        budget=seconds,
+        spaces=overrides,
+        limits=(limit, precise, interval_ms),
         interval_ms=interval_ms,
+        retune=retune,
     )
-    earlier = contents.jobs.get(key, new) if not retune else new
-    finished = (earlier.finished_budget or 0) >= seconds and earlier.request == new.request
-    job = earlier if (earlier.sources, earlier.request) == (new.sources, new.request) else new
-    if finished and job is earlier and stored_plan(simplified, machine, placement, knowledge):
-        note = "nothing to do: this is already tuned; give a larger --budget to go on, or --retune to search again"
-        progress.note(note)
-        stored = {**job.report, "model": graph.name, "cache": str(store.path), "notes": [*notes, note]}
-        return Report(**stored, seconds=clock.elapsed, interval_ms=interval_ms)
+    if standing.is_done:
+        progress.note(NOTHING_TO_DO)
+        notes.append(NOTHING_TO_DO)
+        return standing.stored_report(model=graph.name, cache=str(store.path), notes=notes, seconds=clock.elapsed)
 
     # Only now: a tune with nothing to do should not wait for optuna.
     from threadpoolctl import threadpool_limits
@@ -138,11 +135,11 @@ def tune(
     from autotune.tuning.request import Request
     from autotune.tuning.tuner import Tuner
 
-    clock.allowed = seconds - job.spent_seconds
+    job, clock.allowed = standing.job, standing.seconds_left
     if job.spent_seconds:
         progress.note(f"going on from {job.spent_seconds:.0f} s of earlier tuning")
-    if repair := finished and job is new:
-        notes.append("the driver, the compiler or a kernel has changed, so the stored best few are timed again")
+    if standing.repair:
+        notes.append(REPAIRING)
         progress.note(notes[-1])
     settings = SearchSettings(sampler, seed + retune * int(time.time()), storage)
     request = Request(
@@ -157,7 +154,7 @@ def tune(
         limit,
         retune,
         files,
-        repair or only_retime,
+        standing.repair or only_retime,
         tolerance,
     )
     with clock.phase("whole model"):
@@ -168,11 +165,7 @@ def tune(
             report = (tuner := Tuner(request, clock, progress)).run(checks)
     finally:
         reload_pickers()
-    job = replace(job, history=earlier.history if repair else tuner.history)
-    kept = {name: getattr(report, name) for name in _REMEMBERED}
-    spent = min(job.spent_seconds + clock.elapsed, seconds)
-    effort = (earlier.spent_seconds, earlier.finished_budget) if repair else (spent, seconds)
-    store.save(jobs={key: replace(job, spent_seconds=effort[0], finished_budget=effort[1], report=kept, date=now())})
+    store.save(jobs={standing.key: standing.finished(report, tuner.history, clock.elapsed)})
     return replace(report, seconds=clock.elapsed, phases=dict(clock.phases), notes=[*notes, *report.notes])
 
 
@@ -201,7 +194,7 @@ def _tune_sizes(
     )
 
 
-def _read(model: Any, input_shapes: InputShapes | None, outputs: Sequence[str] | None) -> tuple[Graph, Model]:
+def read_subject(model: Any, input_shapes: InputShapes | None, outputs: Sequence[str] | None) -> tuple[Graph, Model]:
     problems = [model] if isinstance(model, Problem) else model
     if isinstance(problems, list | tuple) and problems and all(isinstance(problem, Problem) for problem in problems):
         if outputs:
@@ -211,20 +204,16 @@ def _read(model: Any, input_shapes: InputShapes | None, outputs: Sequence[str] |
     return graph, Model(graph)
 
 
-def _sources(machine: Machine) -> str:
-    families = [family for family in all_families().values() if family.backend in machine.devices]
-    return digest([family.source_digest(machine.devices[family.backend]) for family in families])
+def with_cautions(notes: Sequence[str], machine: Machine, placement: str, *, on_noise: bool) -> list[str]:
+    found = list(notes)
+    if machine.opencl and machine.opencl.is_cpu and placement != "cpu":
+        found.insert(0, f"{machine.opencl.name} is OpenCL on the CPU, not a GPU; to tune a GPU, {GPU_DRIVER_HELP}")
+    if on_noise:
+        found.append("fp16 is checked on random noise, which may hide an overflow; give real samples with --input")
+    return found
 
 
-def _request(model: Model, machine: Machine, knowledge: Knowledge, spaces: Mapping[str, Space], limits: object) -> str:
-    """Changes with anything of the user's that makes a finished search worth repeating."""
-    problems = model.layer_by_layer.distinct if knowledge.contents.pins else ()
-    pins = (knowledge.pinned(problem, device) for problem in problems for device in machine.devices.values())
-    lists = [(key, s.parameters, [c.text for c in s.constraints]) for key, s in sorted(spaces.items())]
-    return digest(lists, limits, [known.pick for known in pins if known])
-
-
-def _check_spaces(model: Model, machine: Machine, overrides: Mapping[str, Space], path: str) -> None:
+def check_spaces(model: Model, machine: Machine, overrides: Mapping[str, Space], path: str) -> None:
     """Refuse at once a user's space that cannot be enumerated, or that is empty for every layer."""
     problems = model.network().distinct
     for key, space in overrides.items():

@@ -26,6 +26,13 @@ def default_plan(network: Network, declined: tuple[str, ...], machine: Machine, 
     return Planned(network, machine, Decisions(picks, ("default",) * len(picks), declined, machine.cpu.core_set))
 
 
+def cold_floats(model: Model, machine: Machine) -> int:
+    """The weights that push a layer's own out of the cache. One layer run again and again does keep its weights there,
+    and so do models that fit in it."""
+    weights = sum(value.size for value in model.graph.constants.values())
+    return weights * (len(model.layer_by_layer.layers) > 1 and 4 * weights > machine.cpu.l2_bytes // 2)
+
+
 def make_tasks(
     model: Model, network: Network, device: Device, workers: int, in_fp32: Collection[str] = ()
 ) -> list[Task]:
@@ -45,14 +52,17 @@ def _as_stored(network: Network, device: Device, in_fp32: Collection[str]) -> Se
     return in_halves(network, [not layer.problem.falls_back for layer in network.layers], in_fp32)
 
 
-def measure_baseline(lab: Lab, tasks: Sequence[Task], knowledge: Knowledge, after_batch: Callable[[], None]) -> int:
-    """The stored winner, or the best few where they are stale, and the default of each task. Returns how
-    many kernels that was."""
+def measure_baseline(
+    lab: Lab, tasks: Sequence[Task], knowledge: Knowledge, after_batch: Callable[[], None], rivals: int = 1
+) -> int:
+    """The stored winner and the default of each task: with its `rivals` on the CPU, and the best few where they are
+    stale. Returns how many kernels that was."""
     entries: list[tuple[Task, Pick]] = []
     for task in tasks:
         stored, pinned = list(knowledge.stored(task.problem, task.device)), knowledge.pinned(task.problem, task.device)
         task.pin = pinned.pick if pinned else None
-        wanted = 0 if pinned else RETIMED if stored and stored[0].origin == "stale" else 1
+        fresh = rivals if task.backend == CPU else 1
+        wanted = 0 if pinned else RETIMED if stored and stored[0].origin == "stale" else fresh
         picks = [known.pick for known in stored[:wanted]]
         # OpenCL builds are slow, so a winner that has already met the default does not meet it again.
         picks += [task.default] * (not picks or task.backend == CPU or picks[0] not in task.costs)

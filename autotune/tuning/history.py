@@ -28,6 +28,12 @@ def extended(
 ) -> list[list[Any]]:
     """With this moment added. `job` is as this run found it, and `trials` are this run's own."""
     shares = {backend: share for backend, own in tasks.items() if (share := _share_of_defaults(own.values()))}
+    return with_point(history, job, seconds, trials, shares)
+
+
+def with_point(
+    history: list[list[Any]], job: Job, seconds: float, trials: int, shares: Mapping[str, float]
+) -> list[list[Any]]:
     if not shares:
         return history
     earlier = job.history[-1][1] if job.history else 0

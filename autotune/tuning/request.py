@@ -13,6 +13,14 @@ from autotune.tuning.arm import SearchSettings
 
 
 @dataclass(frozen=True)
+class Form:
+    """The optional fusions that a model does without, and the set of cores that it runs on."""
+
+    declined: tuple[str, ...]
+    cores: str
+
+
+@dataclass(frozen=True)
 class Request:
     model: Model
     machine: Machine
@@ -31,6 +39,10 @@ class Request:
     """Only the stored best few are timed again."""
     tolerance: float | None = None
     """For fp16."""
+    form: Form | None = None
+    """Where it has been chosen already."""
+    rivals: int = 1
+    """How many of a problem's stored CPU records are timed again."""
 
     @property
     def backends(self) -> list[str]:

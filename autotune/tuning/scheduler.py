@@ -70,6 +70,10 @@ class Scheduler:
                 self._kernel_seconds[backend] = (self._kernel_seconds[backend] + each) / 2
         return converged
 
+    def expected_gain(self, task: Task) -> float:
+        """The share of its time that a few more trials are expected to save."""
+        return max((min(arm.expected_gain(), self._room(arm)) for arm in self._arms_of(task)), default=0)
+
     def _arms_of(self, task: Task) -> list[Arm]:
         if task not in self._arms:
             families = families_for(task.problem, task.backend)

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from autotune.backends.device import CPU, OPENCL
 from autotune.backends.machine import Machine
-from autotune.cache.binaries import save_binaries
 from autotune.cache.records import now
 from autotune.errors import CheckError
 from autotune.families import Pick
@@ -17,7 +16,7 @@ from autotune.runtime.builder import Builder
 from autotune.runtime.footprint import fit_memory
 from autotune.runtime.plan import Planned
 from autotune.runtime.planner import has_own_memory, stored_plan, usually_declined, with_pins
-from autotune.tuning.baseline import default_plan, make_tasks, measure_baseline
+from autotune.tuning.baseline import cold_floats, default_plan, make_tasks, measure_baseline
 from autotune.tuning.budget import Clock
 from autotune.tuning.expected import Sample
 from autotune.tuning.fallback_shares import fallback_shares
@@ -42,11 +41,9 @@ LOSSES_SHARE = 0.04  # of the search's time
 class Tuner:
     def __init__(self, request: Request, clock: Clock, progress: Progress) -> None:
         self._request, self._clock, self._progress = request, clock, progress
-        weights = sum(value.size for value in request.model.graph.constants.values())
-        # One layer run again and again does keep its weights in the cache, and so do models that fit in it.
-        is_cold = len(request.model.layer_by_layer.layers) > 1 and 4 * weights > request.machine.cpu.l2_bytes // 2
+        cold = cold_floats(request.model, request.machine)
         builder = Builder(request.machine, request.sources)
-        self._lab = Lab(request.machine.core_sets()[0], builder, clock, weights * is_cold, self._note)
+        self._lab = Lab(request.machine.core_sets()[0], builder, clock, cold, self._note)
         self._tasks: dict[str, dict[Problem, Task]] = {}
         self._notes: list[str] = []
         self._tolerance: Tolerance
@@ -75,12 +72,14 @@ class Tuner:
             whole.enter([untuned])  # importing the other framework takes seconds, which the finals do not have
             whole.keep([])
         earlier = {side: self._earlier(side) for side in (*request.backends, "auto")}
-        base = next((plans[0] for plans in earlier.values() if plans), None) or self._best_form(untuned, whole)
+        base = self._given_form() or next((plans[0] for plans in earlier.values() if plans), None)
+        base = base or self._best_form(untuned, whole)
         lab.use_cores(base.machine)
         kernel_seconds = {backend: self._baseline(base, backend) for backend in request.backends}
         checked = lab.trials
 
         reserve = Reserve.estimate(base, self._tasks, kernel_seconds, clock, whole.interval, lab.seconds_per_byte)
+        self._after_baseline(base, self._all_tasks, kernel_seconds, reserve)
 
         self._stage = "searching"
         converged, answers = (
@@ -116,6 +115,11 @@ class Tuner:
             kept_in_fp32=self._tolerance.kept(outcome.plans.get(OPENCL, outcome.plans["auto"]).planned),
             fallback=fallback_shares(whole, outcome),
         )
+
+    def _after_baseline(
+        self, base: Planned, tasks: Sequence[Task], kernel_seconds: Mapping[str, float], reserve: Reserve
+    ) -> None:
+        """Where a fleet takes the search over."""
 
     def _search(self, reserve: Reserve, kernel_seconds: Mapping[str, float], peak: float) -> tuple[bool, Answers]:
         """Returns whether nothing was left to gain, and the answers that show what a borrowed pick loses."""
@@ -156,6 +160,10 @@ class Tuner:
         request = self._request
         return list(filter(None, [stored_plan(request.model, request.machine, side, request.knowledge)]))
 
+    def _given_form(self) -> Planned | None:
+        form, options = self._request.form, {m.cpu.core_set: m for m in self._request.machine.core_sets()}
+        return self._defaults(form.declined, options[form.cores]) if form else None
+
     def _best_form(self, untuned: Planned, whole: WholeModel) -> Planned:
         """The set of cores, and then each optional fusion, by timing the whole model with default kernels."""
         best, spent = untuned, self._clock.elapsed
@@ -189,7 +197,7 @@ class Tuner:
         for task in tasks:
             task.resume(trials.get(task.problem.text, ()))
         started = self._clock.elapsed
-        kernels = measure_baseline(lab, tasks, request.knowledge, self._save)
+        kernels = measure_baseline(lab, tasks, request.knowledge, self._save, request.rivals)
         for task in (task for task in tasks if not task.winner):
             message = f"no {backend} kernel for {task.problem} works ({next(iter(task.failures.values()))})"
             if backend == request.backends[0]:
@@ -227,4 +235,4 @@ class Tuner:
             losses=losses(answers),
         )
         kernels = [kernel for entrant in outcome.plans.values() for kernel in entrant.plan.kernels]
-        save_binaries(request.store.path, lab.binaries(kernels))
+        request.store.save_binaries(lab.binaries(kernels))
