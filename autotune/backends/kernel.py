@@ -62,6 +62,17 @@ class Kernel:
         return "\n".join([*lines, *(f"#undef {name}" for name in undefined), ""])
 
 
+class _NoKernel(Kernel):
+    symbol = "python"
+
+    def source(self) -> str:
+        return ""
+
+
+NO_KERNEL = _NoKernel(CPU, Path(), (), ())
+"""Of a launch that runs a Python function."""
+
+
 def unit_source(kernels: Iterable[Kernel]) -> str:
     return "".join(kernel.source() for kernel in kernels)
 

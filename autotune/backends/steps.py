@@ -97,6 +97,10 @@ class Steps:
         if self._queue:
             self._engine.queue(self._queue.device)  # refuses in a forked child, where the driver would hang
         self._native.plan_run(self.handle, array(c_void_p, [a.ctypes.data for a in arrays]), len(arrays))
+        self.raise_failure()
+
+    def raise_failure(self) -> None:
+        """Of a step in Python. Until then such steps are skipped, and would look fast."""
         if self._failures:
             raise self._failures.pop()
 
@@ -125,4 +129,6 @@ def time_interleaved(engine: Engine, plans: Sequence[Steps], repeats: Sequence[i
     seconds = np.zeros((rounds, len(plans)))
     handles = array(c_void_p, [plan.handle for plan in plans])
     engine.native.time_plans(handles, array(c_int, repeats), len(plans), rounds, seconds.ctypes.data)
+    for plan in plans:
+        plan.raise_failure()
     return seconds

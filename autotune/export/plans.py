@@ -12,6 +12,7 @@ from autotune.cache import Contents
 from autotune.errors import InputError, unknown_name
 from autotune.families import Pick, families_for
 from autotune.families.catalogue import lowest_estimate
+from autotune.families.python import PythonFamily
 from autotune.ops import Problem
 from autotune.remote.address import is_remote
 from autotune.remote.board import reach_machine
@@ -84,6 +85,9 @@ def carried_plans(
         plans.append(Carried(decide(model, find_machine(OPENCL).in_precision(precision), OPENCL, knowledge)))
     if not any(not plan.uses_opencl for plan in plans) and here.cpu.target.startswith(architecture):
         plans.append(Carried(decide(model, here, CPU, knowledge)))
+    for pick in (pick for plan in plans for pick in plan.planned.decisions.picks):
+        if isinstance(pick.family, PythonFamily):
+            raise InputError(f"a C library cannot run {pick.family}, which is Python code; pin another family")
     return plans + list(_baselines(model, knowledge, plans, architecture))
 
 

@@ -31,6 +31,8 @@ class Family(Generic[D]):
     """False where the algorithm saves some, and so may pass the multiply-add peak."""
     has_generic_kernels = True
     """False where another family runs all its problems too, if more slowly."""
+    has_estimate = True
+    """False where its estimates say nothing of how it compares with other families, so that it has to be tried."""
     example = ""
     """A problem that it applies to, where no operator's own example is one."""
 
@@ -87,7 +89,7 @@ class Family(Generic[D]):
     def pick(self, problem: Problem, device: Device, config: Mapping[str, Any]) -> "Pick | None":
         """A configuration from elsewhere, if it is valid for this problem within this device's limits."""
         valid = self.space.complete(config, self.all_facts(problem, device)) if self.applies(problem) else None
-        return Pick.of(self, valid) if valid else None
+        return None if valid is None else Pick.of(self, valid)
 
 
 def _device_facts(device: Device) -> Facts:

@@ -2,14 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from autotune.backends.kernel import Kernel
 from autotune.graph.view import View
 from autotune.ops import Array, Problem
-from autotune.ops.fallback import Subgraph
 from autotune.ops.halves import as_words
 
 
@@ -33,6 +32,13 @@ class Packed:
         )
 
 
+class Function(Protocol):
+    """Python code that runs in a kernel's place. It is sent to worker processes."""
+
+    def open(self, threads: int) -> Callable[..., Array]:
+        """The function from all of a launch's arguments but the last, to the values of the last."""
+
+
 @dataclass(frozen=True)
 class Launch:
     """Equal launches do equal work, whatever configurations they came from."""
@@ -54,8 +60,8 @@ class Launch:
     fixed_group: bool = False
     """The kernel's results depend on its group's size, so a driver's lower limit cannot be met by shrinking it."""
 
-    subgraph: Subgraph | None = None
-    """Runs in the kernel's place."""
+    function: Function | None = None
+    """Runs in the place of the kernel, which is then `NO_KERNEL`."""
 
 
 @dataclass(frozen=True, kw_only=True)

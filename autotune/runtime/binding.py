@@ -22,17 +22,17 @@ from autotune.runtime.stretches import Stretch, with_stretches
 
 def step_of(launch: Launch, operands: Sequence[Address]) -> Step:
     kernel, addresses = launch.kernel, tuple(operands)
-    if launch.subgraph:
-        return Handoff(partial(_open_subgraph, launch), addresses)
+    if launch.function:
+        return Handoff(partial(_open_function, launch), addresses)
     if kernel.backend == CPU:
         return Call(kernel.symbol, addresses, launch.integers, launch.threads, launch.grain)
     images = tuple((2 if p.half else 4) * (p.kind == "image") for p in kernel.parameters)
     return Enqueue(kernel.symbol, addresses, images, launch.integers, launch.grid, launch.group, launch.fixed_group)
 
 
-def _open_subgraph(launch: Launch) -> Callable[[list[int]], None]:
-    assert launch.subgraph
-    function = launch.subgraph.open(launch.threads)
+def _open_function(launch: Launch) -> Callable[[list[int]], None]:
+    assert launch.function
+    function = launch.function.open(launch.threads)
     views = [replace(view, offset=0) for view in launch.arguments if isinstance(view, View)]
 
     def run(addresses: list[int]) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from autotune.backends.compiler import compile_library, compiler_identity, kernel_flags, require_compiler
 from autotune.backends.device import CPU, CpuDevice, Device, OpenclDevice, digest
 from autotune.backends.engine import OPENCL_OPTIONS, Engine
-from autotune.backends.kernel import Kernel, unit_source
+from autotune.backends.kernel import NO_KERNEL, Kernel, unit_source
 from autotune.backends.machine import Machine
 from autotune.backends.native import RUNTIME_FLAGS, RUNTIME_INTERFACE, DeviceError, runtime_source
 from autotune.backends.program import Call, Enqueue, Program
@@ -117,7 +117,7 @@ class Builder:
         global _engine
         with _lock:
             engine = _engine = _engine or Engine(self.runtime().content)
-            wanted = sorted(set(kernels), key=lambda kernel: kernel.symbol)
+            wanted = sorted(set(kernels) - {NO_KERNEL}, key=lambda kernel: kernel.symbol)
             for binary in self.cpu_binaries(
                 [k for k in wanted if k.backend == CPU and k.symbol not in engine.functions]
             ):

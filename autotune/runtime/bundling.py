@@ -98,8 +98,11 @@ def _add_graph(bundle: BundleWriter, model: Model) -> None:
 
 
 def _add_program(bundle: BundleWriter, key: ModelKey, planned: Planned) -> None:
-    network = planned.network
-    flat = flatten(planned.plan(), network.constants)
+    """A plan that calls Python has no program, and is made again from its graph at each start."""
+    network, plan = planned.network, planned.plan()
+    if any(launch.function for launch in plan.launches):
+        return
+    flat = flatten(plan, network.constants)
     bundle.manifest[program_entry(key)] = {
         "program": flat.program.to_json(),
         "cores": planned.decisions.cores,

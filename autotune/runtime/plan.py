@@ -80,7 +80,7 @@ class Plan:
 
     @property
     def kernels(self) -> list[Kernel]:
-        return [launch.kernel for launch in self.launches if not launch.subgraph and launch.kernel.backend != TORCH]
+        return [launch.kernel for launch in self.launches if not launch.function and launch.kernel.backend != TORCH]
 
 
 def make_plan(

@@ -7,6 +7,7 @@ import numpy as np
 from autotune.backends.device import CPU, Device, OpenclDevice
 from autotune.backends.machine import Machine
 from autotune.families import Pick, default_pick, families_for
+from autotune.families.catalogue import lowest_estimate
 from autotune.graph.layers import Layer, Network
 from autotune.runtime.knowledge import Knowledge
 from autotune.runtime.plan import Decisions, Planned
@@ -66,6 +67,7 @@ def measure_baseline(
         picks = [known.pick for known in stored[:wanted]]
         # OpenCL builds are slow, so a winner that has already met the default does not meet it again.
         picks += [task.default] * (not picks or task.backend == CPU or picks[0] not in task.costs)
+        picks += [] if pinned else _unestimated(task)
         entries += [(task, pick) for pick in dict.fromkeys(picks) if task.twin(pick) == pick]
     lab.compile((task.launch(pick).kernel for task, pick in entries), keep=True)
     for first in range(0, len(entries), BATCH):
@@ -74,6 +76,13 @@ def measure_baseline(
     for task in tasks:
         _rescue(lab, task)
     return len(entries)
+
+
+def _unestimated(task: Task) -> list[Pick]:
+    """One candidate of each family that only a measurement can rank, unless an earlier run has made it."""
+    tried = {pick.family for pick in task.costs}
+    families = (f for f in families_for(task.problem, task.backend) if not f.has_estimate and f not in tried)
+    return [found[1] for family in families if (found := lowest_estimate(family, task.problem, task.device))]
 
 
 def _rescue(lab: Lab, task: Task) -> None:

@@ -12,7 +12,7 @@ from joblib import Parallel, delayed
 from autotune.backends.compiler import BuildError
 from autotune.backends.cpu_discovery import find_cpu
 from autotune.backends.device import CPU, OPENCL
-from autotune.backends.kernel import Kernel, unit_source
+from autotune.backends.kernel import NO_KERNEL, Kernel, unit_source
 from autotune.backends.machine import Machine
 from autotune.cache.binaries import Binary
 from autotune.errors import warn
@@ -126,7 +126,7 @@ class Lab:
         wanted = (
             k for k in kernels if k.backend == backend and k.symbol not in self.units and k.symbol not in self.broken
         )
-        return list(dict.fromkeys(wanted))
+        return [kernel for kernel in dict.fromkeys(wanted) if kernel != NO_KERNEL]
 
     def _add(self, unit: Unit) -> None:
         self.units |= dict.fromkeys(unit.symbols, unit)
@@ -218,7 +218,7 @@ class Lab:
 
     def _verdicts_together(self, worker: AnyWorker, entries: Entries) -> dict[tuple[Task, Pick], str]:
         """In one exchange, as far as all goes well. A crash or a hang leaves its culprit to be found one by one."""
-        built = [(task, pick) for task, pick in entries if task.launch(pick).kernel.symbol not in self.broken]
+        built = [(task, pick) for task, pick in entries if task.launch(pick).kernel.symbol in self.units]
         candidates = [(task.layer, task.launch(pick), pick.family.error_factor(pick.config)) for task, pick in built]
         seconds = RUN_SECONDS + sum(_run_deadline(task) - RUN_SECONDS for task, _ in built)
         seconds += COMPILE_SECONDS * any(task.backend == OPENCL for task, _ in built)
@@ -232,11 +232,15 @@ class Lab:
 
     def _failure(self, worker: AnyWorker, task: Task, pick: Pick) -> str:
         launch = task.launch(pick)
+        if launch.function and isinstance(worker, RemoteWorker):
+            return "it is Python code, which a remote device cannot run"
         if launch.kernel.symbol in self.broken:
             return self.broken[launch.kernel.symbol]
         self._ready(worker, task, [pick])
         seconds = _run_deadline(task) + COMPILE_SECONDS * (task.backend != CPU)
         try:
+            if launch.function:  # it may import a library, or compile
+                self._call(worker, 3 * COMPILE_SECONDS, Station.open_function, launch)
             failure = self._call(
                 worker, seconds, Station.verify, task.layer, launch, pick.family.error_factor(pick.config)
             )

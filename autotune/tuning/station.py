@@ -73,6 +73,10 @@ class Station:
     def prepare(self, layer: Layer, backend: str) -> None:
         self._bench(layer, backend)
 
+    def open_function(self, launch: Launch) -> None:
+        assert launch.function
+        launch.function.open(launch.threads)
+
     def verify(self, layer: Layer, launch: Launch, error_factor: float) -> str:
         return self._bench(layer, launch.kernel.backend).verify(launch, error_factor)
 

@@ -16,10 +16,11 @@ from autotune.backends.kernel import unit_source
 from autotune.backends.machine import find_machine
 from autotune.backends.native import runtime_source
 from autotune.families import Packed, all_families
+from autotune.families.python import PythonFamily
 from autotune.tuning.expected import Expected, random_operands
 
 HERE = Path(__file__).parent
-CPU_FAMILIES = [family for family in all_families().values() if family.backend == "cpu"]
+CPU_FAMILIES = [f for f in all_families().values() if f.backend == "cpu" and not isinstance(f, PythonFamily)]
 OPENCL_FAMILIES = [key for key, family in all_families().items() if family.backend == "opencl"]
 
 

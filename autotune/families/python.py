@@ -1,0 +1,80 @@
+"""Families of the CPU backend whose launch is a Python function, such as a call of another library."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from autotune.backends.device import CpuDevice
+from autotune.backends.kernel import NO_KERNEL
+from autotune.errors import AutotuneError
+from autotune.families.call import Call
+from autotune.families.family import Family
+from autotune.families.launch import Launch
+from autotune.families.space import Columns, Config, Space
+from autotune.ops import Array, Problem
+
+
+class FunctionError(AutotuneError):
+    """A family's function failed. To the tuner that is one rejected candidate."""
+
+
+class PythonFamily(Family[CpuDevice]):
+    """It is verified, timed and served like any other, but cannot leave Python for a board or a C library."""
+
+    has_generic_kernels = False
+    does_every_multiplication = False
+    has_estimate = False
+
+    def open(self, problem: Problem, config: Config) -> Callable[..., Array]:
+        """The function from the operator's own operands to its result. Opening is not timed, and happens in the
+        process that runs it. The operands may have any strides, and must not be changed or kept."""
+        raise NotImplementedError
+
+    @cached_property
+    def file(self) -> Path:
+        return Path(inspect.getfile(type(self)))
+
+    @property
+    def space(self) -> Space:
+        return Space(self.key, {}, {}, ())
+
+    def estimate(self, problem: Problem, device: CpuDevice, c: Columns) -> Array:
+        """Behind any compiled kernel, so that it runs in one's place only where it was measured to be faster."""
+        return np.full(len(next(iter(c.values()), [0])), 1e30)
+
+    def describe(self, call: Call, device: CpuDevice) -> Launch:
+        function = _Function(self, call.problem, tuple(call.config.items()))
+        return Launch(NO_KERNEL, (*call.layer.operands, call.layer.result), (), device.threads, function=function)
+
+
+@dataclass(frozen=True)
+class _Function:
+    family: PythonFamily
+    problem: Problem = field(repr=False)
+    items: tuple[tuple[str, Any], ...]
+
+    def open(self, threads: int) -> Callable[..., Array]:
+        problem, own = self.problem, len(self.problem.own_operands)
+        function = self._blamed(self.family.open, problem, dict(self.items))
+
+        def run(*operands: Array) -> Array:
+            result = self._blamed(function, *operands[:own])
+            if (shape := np.shape(result)) != problem.result:
+                raise FunctionError(f"{self.family.name} returned the shape {shape}, not {problem.result}")
+            return problem.apply_tail(result, operands[own:])
+
+        return run
+
+    def _blamed(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            return function(*arguments)
+        except AutotuneError:
+            raise
+        except Exception as error:
+            cause = " ".join(f"{type(error).__name__}: {error}".split())
+            raise FunctionError(f"{self.family.name} raised {cause}") from error
