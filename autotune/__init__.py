@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from autotune.errors import AutotuneError
 
 if TYPE_CHECKING:
+    from autotune import functional
     from autotune.models import save_onnx
     from autotune.runtime.choice import Choice
     from autotune.runtime.loading import load
@@ -21,7 +22,18 @@ if TYPE_CHECKING:
     from autotune.tuning.search import search
 
 __version__ = "0.1.0"
-__all__ = ["AutotuneError", "Choice", "Picker", "Session", "load", "picker", "save_onnx", "search", "tune"]
+__all__ = [
+    "AutotuneError",
+    "Choice",
+    "Picker",
+    "Session",
+    "functional",
+    "load",
+    "picker",
+    "save_onnx",
+    "search",
+    "tune",
+]
 
 # Imported on first use, so that an application that only chooses and runs never loads the tuner.
 _MODULES = {
@@ -37,6 +49,8 @@ _MODULES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "functional":
+        return importlib.import_module("autotune.functional")
     if name not in _MODULES:
         raise AttributeError(f"module 'autotune' has no attribute {name!r}")
     globals()[name] = getattr(importlib.import_module(f"autotune.{_MODULES[name]}"), name)

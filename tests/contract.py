@@ -12,6 +12,7 @@ from autotune.ops.catalogue import parse_problem
 from autotune.ops.elementwise import ELEMENTWISE, Binary
 from autotune.runtime.builder import Builder
 from autotune.tuning.bench import Bench, isolated
+from autotune.tuning.lone import lone_model
 from autotune.tuning.rig import LocalRig
 from autotune.tuning.torch_bench import TorchBench
 
@@ -116,12 +117,45 @@ gru_steps 4x2x102 hidden=17 direction=bidirectional
 gru_steps 3x2x198 hidden=33 direction=bidirectional linear_before_reset=0
 rnn_steps 4x1x32 hidden=32 direction=reverse
 rnn_steps 3x2x5 hidden=5 activation=relu
+dist scalar p=1
+dist 3x5x17 1x5x1 post=relu
+dist 70001
+dist 300x1 1x33 p=inf
+dist 2x3x4x5 3x1x5 p=-inf
+dist 9x130 p=0
+dist 1100x3 3 p=3
+dist 4x65 p=0.7
+dist 129 p=-1.5
+"""
+# The sparse operators' own, which need a pattern: empty and very long rows, and widths around the tiles' edges.
+_SPARSE_TEXT = """
+spmm 1x1x1 nnz=1
+spmm 64x32x1 nnz=512 skew=4
+spmm 16x256x5 nnz=512 skew=16
+spmm 256x64x33 nnz=256 skew=16
+spmm 32x32x147 nnz=128
+sddmm 1x1x1 nnz=1
+sddmm 64x3x32 nnz=256 skew=4
+sddmm 16x37x128 nnz=256 skew=16
+sddmm 128x64x8 nnz=128 transposed=1
+sddmm 32x19x32 nnz=128 transposed=1
+spgemm 1x1x1 nnz=1
+spgemm 64x32x128 nnz=256 b_nnz=512 c_nnz=64
+spgemm 128x128x128 nnz=128 skew=16
+spgemm 32x32x1048576 nnz=128 c_nnz=256
+spgemm 256x256x256 nnz=2048 band=1
+spsm 1x1 nnz=1
+spsm 512x1 nnz=2048 levels=4
+spsm 64x5 nnz=512 levels=64
+spsm 256x33 nnz=1024 skew=16 levels=16
+spsm 64x147 nnz=256 levels=4
 """
 _EVERY_OPERATOR = [
     f"{name} 3x17" + " min=-0.5 max=0.75" * (name == "clip") + " 1x17" * isinstance(operator, Binary)
     for name, operator in ELEMENTWISE.items()
 ]
 PROBLEMS = [parse_problem(line) for line in _TEXT.strip().splitlines()]
+PROBLEMS += lone_model([parse_problem(line) for line in _SPARSE_TEXT.strip().splitlines()])[1].network().distinct
 OPERATOR_PROBLEMS = [parse_problem(line) for line in _EVERY_OPERATOR]
 
 
@@ -154,6 +188,7 @@ def draw_cases(family, device, problems, per_problem, seed=0):
             if getattr(device, "precision", "") == "fp16":  # most tensors are halves, and those at a plan's edges not
                 plain = {layer.operands[index].buffer for index in problem.weights}
                 buffers = [view.buffer for view in (*layer.operands, layer.result) if view.buffer not in plain]
+                buffers *= not problem.structure  # a sparse operator is always at the edges
                 layer = replace(layer, halves=frozenset(b for b in buffers if generator.random() < 0.8), in_fp16=True)
             pick = Pick.of(family, config)
             cases.append((layer, pick, pick.launch(layer, device, open_sizes=style == 3)))

@@ -57,12 +57,12 @@ class Bound:
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         """The outputs for contiguous fp32 inputs, both in the program's order."""
-        outputs = [_aligned_empty(shape) for shape in self.program.outputs.values()]
+        outputs = [aligned_empty(shape) for shape in self.program.outputs.values()]
         self.steps.run([*inputs, *outputs])
         return outputs
 
 
-def _aligned_empty(shape: tuple[int, ...]) -> Array:
+def aligned_empty(shape: tuple[int, ...]) -> Array:
     """A large output starts on a cache line, or each of its vectors would straddle two."""
     size = math.prod(shape)
     if size < 1 << 13:

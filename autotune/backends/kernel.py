@@ -22,7 +22,7 @@ _PRIVATE_NAME = re.compile(r"^(?:HELPER|OUTLINED|typedef|\}) [^(;\n]*?(\w+)\s*(?
 class Parameter:
     name: str
     kind: str
-    """`in`, `out`, `table` (integers), `image`, or on the CPU `rest`: the addresses of all further operands."""
+    """`in`, `out`, `table` and `new_table` (integers), `image`, or on the CPU `rest`: all further operands."""
     half: bool = False
     """Whether its values are stored as halves, which only OpenCL does."""
 
@@ -102,7 +102,7 @@ def file_digest(file: Path) -> str:
 
 
 _POINTERS = {"in": "const float *restrict", "out": "float *restrict", "table": "const int *restrict"}
-_POINTERS["rest"] = "void *const *"
+_POINTERS |= {"rest": "void *const *", "new_table": "int *restrict"}
 
 
 def _c_entry(kernel: Kernel) -> tuple[list[str], list[str], str]:

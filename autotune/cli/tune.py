@@ -17,6 +17,14 @@ LARGEST_ERROR = 1e-3
 @options.model(required=False)
 @click.option("--op", metavar="OPERATOR", help="Tune one operator instead of a model.")
 @click.option("--shape", metavar="TEXT", help="Its shape: 67x512x8691, or the text that `inspect` prints.")
+@click.option(
+    "--matrix",
+    "matrices",
+    multiple=True,
+    metavar="FILE",
+    help="A sparse operator's matrix, in Matrix Market. --shape then takes k=64, or nrhs=8.",
+)
+@click.option("--with-scipy", is_flag=True, help="Let scipy compete for sparse operators.")
 @click.option("--from-misses", "misses", metavar="FILE", help="Tune the problems that an application logged.")
 @click.option("--stale", is_flag=True, help="Time again every entry that a new driver, compiler or kernel made stale.")
 @options.input_shapes
@@ -51,6 +59,7 @@ def tune(
     model: str | None,
     op: str | None,
     shape: str | None,
+    matrices: Sequence[str],
     misses: str | None,
     stale: bool,
     files: Sequence[str],
@@ -64,7 +73,8 @@ def tune(
     """
     from autotune.cli.arrays import read_samples
     from autotune.cli.progress import Display
-    from autotune.ops import OPERATORS, make_problem
+    from autotune.ops import OPERATORS
+    from autotune.ops.sparse import SPARSE
     from autotune.reports.tuning import summary
     from autotune.tuning.api import tune
     from autotune.tuning.backlog import tune_backlog
@@ -74,18 +84,19 @@ def tune(
         raise InputError("--from-misses and --stale name their own problems; leave out --model, --op and their shapes")
     if (model is None) == (op is None) and misses is None and not stale:
         raise InputError("give either --model, such as espnetv2, or --op with --shape, such as matmul and 67x512x8691")
-    if op is None and shape is not None:
-        raise InputError("--shape belongs to --op; set a model's size with --input-shape")
+    if op is None and (shape is not None or matrices):
+        raise InputError("--shape and --matrix belong to --op; set a model's size with --input-shape")
     if op is not None and settings["input_shapes"]:
         raise InputError("--input-shape belongs to --model; set an operator's size with --shape")
-    if op in OPERATORS and shape is None:
-        raise InputError(f"--op needs a shape; for example: --shape '{OPERATORS[op].example}'")
+    if op in OPERATORS and shape is None and not matrices:
+        needs = "--matrix FILE, or a shape" if OPERATORS[op] in SPARSE else "a shape"
+        raise InputError(f"--op needs {needs}; for example: --shape '{OPERATORS[op].example}'")
     settings["inputs"] = read_samples(files)
     with closing(Display()) as display:
         if model is None and op is None:
             report = tune_backlog(misses, stale, shipped=not no_shipped, progress=display, **settings)
         else:
-            subject = make_problem(op or "", shape or "") if model is None else model
+            subject = _problem(op or "", shape, matrices) if model is None else model
             report = tune(subject, shipped=not no_shipped, progress=display, **settings)
     if as_json:
         options.print_json(asdict(report))
@@ -93,3 +104,14 @@ def tune(
         click.echo(summary(report))
     if report.max_error > (settings["tolerance"] or DEFAULT_TOLERANCE if report.precision == "fp16" else LARGEST_ERROR):
         raise CheckError(f"the outputs differ from float64 by {report.max_error:.1e}; check them on real inputs")
+
+
+def _problem(op: str, shape: str | None, matrices: Sequence[str]) -> Any:
+    from autotune import functional
+    from autotune.models.matrix_market import operands_for, read_matrix
+    from autotune.ops import make_problem
+
+    if not matrices:
+        return make_problem(op, shape or "")
+    operands, settings = operands_for(op, list(map(read_matrix, matrices)), shape)
+    return functional.problem(op, *operands, **settings)

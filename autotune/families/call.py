@@ -21,6 +21,7 @@ import numpy as np
 
 from autotune.backends.device import OPENCL, Device, OpenclDevice
 from autotune.backends.kernel import Kernel, Parameter, words_in
+from autotune.backends.memory import HUGE_PAGE, Heap
 from autotune.families.launch import Launch, Packed
 from autotune.families.space import Config, Space
 from autotune.graph.layers import Layer
@@ -36,6 +37,17 @@ def literal(value: float) -> str:
     if math.isfinite(value):
         return f"({np.format_float_scientific(np.float32(value), trim='0')}f)"
     return "(INFINITY - INFINITY)" if math.isnan(value) else f"({'-' * (value < 0)}INFINITY)"
+
+
+def float_bits(value: float) -> int:
+    """A number as a launch argument."""
+    return int(np.float32(value).view(np.int32))
+
+
+def _workspace(floats: int) -> Array:
+    memory = Heap(floats >= HUGE_PAGE // 4).allocate(max(floats, 1))
+    memory[0] = np.nan  # unlike any table, since a remote device stores equal constants once
+    return memory
 
 
 class Call:
@@ -164,6 +176,16 @@ class Call:
     def table(self, name: str, function: Callable[..., Array], *arguments: Any) -> None:
         self._parameters[Parameter(name, "table")] = Packed(function, (), arguments)
 
+    def pointer(self, name: str, view: View) -> None:
+        """An operand or the result as a plain pointer. A matrix has NAME_ROW floats from one row to the next."""
+        assert view.strides[-1] in (0, 1), "its rows must be runs of memory"
+        self._parameters[Parameter(name, "out" if view is self.layer.result else "in")] = view
+        self.pass_at_launch(**{f"{name.upper()}_ROW": view.strides[0]})
+
+    def workspace(self, name: str, floats: int) -> None:
+        """Memory that one pass leaves for the next. It holds nothing from one run to another."""
+        self._parameters[Parameter(name, "out")] = Packed(_workspace, (), (floats,))
+
     def tail(self) -> list[tuple[Link, View | None]]:
         """The elementwise steps before the store, each with its operand in the result's shape."""
         problem, links = self.problem, list(self.problem.post)
@@ -205,8 +227,13 @@ class Call:
         kernel = Kernel(self._backend, self._file, constants, parameters, tuple(integers), local_floats)
         return Launch(kernel, tuple(self._parameters.values()), tuple(integers.values()), **how)
 
-    def on_threads(self, scratch: int = 0) -> Launch:
-        threads, split = self.config["threads"], self.config.get("split")
+    @property
+    def pieces(self) -> int:
+        return self.config["threads"] * self.config["grain"] if self.config["threads"] > 1 else 1
+
+    def on_threads(self, scratch: int = 0, *, alone: bool = False) -> Launch:
+        """`alone` is for a pass that is too short to share."""
+        threads, split = 1 if alone else self.config["threads"], self.config.get("split")
         grain = self.config["grain"] if threads > 1 else 1
         self.pass_at_launch(CHANNEL_PARTS=1 if threads == 1 else {"channels": 0, "both": 2}.get(str(split), 1))
         return self._launch(threads=threads, grain=grain, scratch=scratch)

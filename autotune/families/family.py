@@ -33,6 +33,10 @@ class Family(Generic[D]):
     """False where another family runs all its problems too, if more slowly."""
     has_estimate = True
     """False where its estimates say nothing of how it compares with other families, so that it has to be tried."""
+    on_request = False
+    """True for another library, which competes only in a tune that names it, so that no cache needs it by surprise."""
+    open_sizes = False
+    """True where constants would gain nothing, so that one binary serves every size."""
     example = ""
     """A problem that it applies to, where no operator's own example is one."""
 
@@ -131,7 +135,7 @@ class Pick:
         return dict(self.items)
 
     def launch(self, layer: Layer, device: Device, open_sizes: OpenSizes = False) -> Launch:
-        family = self.family
+        family, open_sizes = self.family, self.family.open_sizes or open_sizes
         return family.describe(Call(family.file, family.space, self.config, layer, device, open_sizes), device)
 
     def relaunched(self, problem: Problem, device: Device, also: Iterable[str] = ()) -> "Pick | None":

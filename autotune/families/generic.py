@@ -4,7 +4,6 @@ They are the families' own sources. All that would be a constant of the problem 
 come from tables, and the fused tail is interpreted, as `generic.h` describes.
 """
 
-import struct
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, lru_cache
@@ -15,7 +14,7 @@ import numpy as np
 
 from autotune.backends.device import CPU, CpuDevice, Device
 from autotune.backends.kernel import Kernel, Parameter
-from autotune.families.call import Call
+from autotune.families.call import Call, float_bits
 from autotune.families.catalogue import all_families, families_for
 from autotune.families.family import Family, Pick
 from autotune.families.launch import Launch
@@ -27,10 +26,6 @@ from autotune.ops.catalogue import parse_problem
 from autotune.ops.elementwise import ELEMENTWISE, Binary
 
 _LINK_WORDS = 5  # as in generic.h
-
-
-def _bits(value: float) -> int:
-    return int(struct.unpack("i", struct.pack("f", value))[0])
 
 
 def _runs(view: View, axes: Sequence[int]) -> list[int]:
@@ -56,7 +51,7 @@ class GenericCall(Call):
         self.pass_at_launch(**{name: int(value) for name, value in constants.items()})
 
     def define_number(self, name: str, value: float) -> None:
-        self._integers[f"{name}_BITS"] = _bits(value)
+        self._integers[f"{name}_BITS"] = float_bits(value)
         self.macro(name, f"from_bits({name}_BITS)")
 
     def index(self, name: str, view: View, axes: Sequence[int]) -> None:
@@ -72,7 +67,7 @@ class GenericCall(Call):
         for link, view in links:
             step = (view.runs(columns) or [(1, 1)])[0][1] if view else 0
             at = 1 + _LINK_WORDS * len(links) + len(runs) if view else 0
-            words += [codes.index(link.operator.name), *map(_bits, (*link.parameters, 0, 0)[:2]), step, at]
+            words += [codes.index(link.operator.name), *map(float_bits, (*link.parameters, 0, 0)[:2]), step, at]
             runs += _runs(view, rows) if view else []
         self._tensor("Y", self.layer.result, rows, columns)
         self.table("tail", np.array, (*words, *runs))

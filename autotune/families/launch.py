@@ -1,7 +1,7 @@
 """One launch of one kernel, as plain data."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -62,6 +62,12 @@ class Launch:
 
     function: Function | None = None
     """Runs in the place of the kernel, which is then `NO_KERNEL`."""
+    then: tuple["Launch", ...] = ()
+    """Further passes of the same kernel over the same arguments. Each begins when the one before has ended."""
+
+    @staticmethod
+    def of_passes(passes: Sequence["Launch"]) -> "Launch":
+        return replace(passes[0], then=tuple(passes[1:]))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -126,4 +126,8 @@ class Graph:
         return {name: np.asarray(values[tensor], np.float64) for name, tensor in self.outputs.items()}
 
     def random_inputs(self, seed: int = 0) -> dict[str, Array]:
-        return noise(self.input_shapes, self.types, seed)
+        inputs = noise(self.input_shapes, self.types, seed)
+        for node in (node for node in self.nodes if inputs.keys() >= set(node.inputs)):
+            suited = node.problem.operator.suited(node.problem, [inputs[tensor] for tensor in node.inputs])
+            inputs.update(zip(node.inputs, suited, strict=True))
+        return inputs

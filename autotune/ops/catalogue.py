@@ -7,6 +7,7 @@ from typing import Any
 
 from autotune.errors import InputError, unknown_name
 from autotune.ops.attributes import REQUIRED, read_real
+from autotune.ops.dist import Dist
 from autotune.ops.elementwise import ELEMENTWISE, BatchNorm, Binary
 from autotune.ops.fallback import Fallback
 from autotune.ops.fused import DepthToSpace, DepthwiseBranches, Interleave, PreactivatedPointwise, SelectedPointwise
@@ -18,6 +19,7 @@ from autotune.ops.recurrent import RECURRENT, STEPS
 from autotune.ops.reductions import LayerNorm, Reduce, Softmax
 from autotune.ops.resize import Resize
 from autotune.ops.shapes import Shape, align, broadcast, check_size, format_shape, parse_order, parse_shape
+from autotune.ops.sparse import SPARSE
 from autotune.ops.window import AveragePool, Convolution, MaxPool
 
 OPERATORS: dict[str, Operator] = {
@@ -49,6 +51,8 @@ OPERATORS: dict[str, Operator] = {
         Softmax("softmax"),
         LayerNorm("layer_norm"),
         *ELEMENTWISE.values(),
+        Dist("dist"),
+        *SPARSE,
     )
 }
 _FALLBACK = Fallback("fallback")
@@ -70,6 +74,7 @@ def make_problem(op: str, shape: str | Iterable[Any], **attributes: Any) -> Prob
         shapes = (parse_shape(shape),)
     post, layout = attributes.pop("post", ""), attributes.pop("layout", "")
     problem = _build(operator, shapes, attributes)
+    operator.require(operator.takes_tail or not (post or layout), "takes no post and no layout")
     if post:
         problem = replace(problem, post=tuple(_parse_link(text, problem) for text in str(post).split(",")))
     if layout:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -29,6 +29,10 @@ class Operator:
     attributes: Mapping[str, Attribute] = {}
     spatial: ClassVar[bool] = False
     """Works on images, which are stored channels last."""
+    plain: ClassVar[bool] = False
+    """Never sees images, so even a tensor of four axes is stored in their order."""
+    takes_tail: ClassVar[bool] = True
+    """Whether it may have a fused tail and a layout."""
     weights: tuple[int, ...] = ()
     """The operands that are constants in a network."""
     example: ClassVar[str] = "1x64x56x56"
@@ -64,6 +68,17 @@ class Operator:
     def terms(self, problem: "Problem") -> int:
         """How many values are summed for one output: rounding error grows with it."""
         return 1
+
+    def measures(self, problem: "Problem") -> tuple[float, ...]:
+        """The positive numbers in which two problems should be close, on a log scale, to share a configuration."""
+        first, result = problem.operands[0], problem.result
+        channels = first[1] if len(first) == 4 else first[-1] if first else 1
+        outputs = result[problem.channel_axis] if result else 1
+        return math.prod(result) / outputs, outputs, channels, self.terms(problem)
+
+    def suited(self, problem: "Problem", operands: Sequence[Array]) -> Sequence[Array]:
+        """Random operands, changed where they would make the result ill-conditioned."""
+        return operands
 
     def reference(self, problem: "Problem", *operands: Array) -> Array:
         raise NotImplementedError
@@ -118,6 +133,8 @@ class Problem:
     post: tuple[Link, ...] = ()
     layout: tuple[Order, Order] | None = None
     """How the first operand and the result are stored, where that is not the operator's usual way."""
+    structure: Any = field(default=None, compare=False, repr=False)
+    """Where the values of sparse operands lie. It is no part of the key, whose attributes describe it."""
 
     def __getitem__(self, attribute: str) -> Any:
         return self._attributes[attribute]
@@ -175,7 +192,8 @@ class Problem:
 
     def _usual_orders(self) -> tuple[Order, Order]:
         first, result = (
-            CHANNELS_LAST if len(shape) == 4 else plain_order(len(shape)) for shape in (self.operands[0], self.result)
+            CHANNELS_LAST if len(shape) == 4 and not self.operator.plain else plain_order(len(shape))
+            for shape in (self.operands[0], self.result)
         )
         return first, result
 

@@ -20,7 +20,11 @@ from autotune.runtime.plan import Plan, Run
 from autotune.runtime.stretches import Stretch, with_stretches
 
 
-def step_of(launch: Launch, operands: Sequence[Address]) -> Step:
+def steps_of(launch: Launch, operands: Sequence[Address]) -> list[Step]:
+    return [_step_of(one, operands) for one in (launch, *launch.then)]
+
+
+def _step_of(launch: Launch, operands: Sequence[Address]) -> Step:
     kernel, addresses = launch.kernel, tuple(operands)
     if launch.function:
         return Handoff(partial(_open_function, launch), addresses)
@@ -91,7 +95,7 @@ def flatten(plan: Plan, constants: Mapping[str, Array]) -> Flat:
         elif isinstance(step, Run):
             layer_steps.append(len(steps))
             on_device = step.launch.kernel.backend != CPU
-            steps.append(step_of(step.launch, [address(argument, on_device) for argument in step.launch.arguments]))
+            steps += steps_of(step.launch, [address(argument, on_device) for argument in step.launch.arguments])
         else:
             buffer = step.view.buffer
             for offset, rows in rectangles(step.view):

@@ -23,6 +23,7 @@ from autotune.runtime.choice import planned_alone
 from autotune.runtime.knowledge import Knowledge
 from autotune.runtime.plan import Planned, Run
 from autotune.runtime.similarity import parsed
+from autotune.runtime.sparse.analysis import ANALYSIS_KERNELS
 from autotune.runtime.stored import attached, stored_device
 
 MOST_CHOICES = 500
@@ -79,7 +80,12 @@ class Gatherer:
         builder = Builder(Machine(cpu), self._cache)
         try:
             generic = builder.cpu_binaries(generic_kernels(cpu), per_unit=False)
-            return [builder.runtime(), *generic, *builder.cpu_binaries(kernels)]
+            return [
+                builder.runtime(),
+                *generic,
+                *builder.cpu_binaries(ANALYSIS_KERNELS, per_unit=False),
+                *builder.cpu_binaries(kernels),
+            ]
         except NoCompilerError as error:
             self.notes.append(f"for {target} the bundle has only the code that was in the cache: {error}")
             symbols = [*builder.runtime_symbols, *(kernel.symbol for kernel in (*kernels, *generic_kernels(cpu)))]

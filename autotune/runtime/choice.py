@@ -18,10 +18,12 @@ from autotune.graph.single import single_graph
 from autotune.ops import Array, Problem, make_problem
 from autotune.ops.shapes import align
 from autotune.ops.tensors import is_tensor, like
+from autotune.runtime.builder import Builder
 from autotune.runtime.plan import Decisions, Planned
 from autotune.runtime.planner import Model
 from autotune.runtime.session import as_operand
 from autotune.runtime.sources import Sources
+from autotune.runtime.sparse.calls import SPARSE_CALLS
 from autotune.runtime.starting import start
 
 _LIBC = ctypes.CDLL("msvcrt" if os.name == "nt" else None)
@@ -65,11 +67,16 @@ class Choice:
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_last": []}
 
-    def __call__(self, *operands: Any) -> Array:
+    def __call__(self, *operands: Any, **options: Any) -> Any:
         """Run on numpy arrays or tensors, in torch's order and layout. A convolution or a product may take a bias last.
 
-        Each call compares the weights with those that it last packed; `bind` does not need to.
+        Each call compares the weights with those that it last packed; `bind` does not need to. A sparse operator takes
+        the operands and options of its function in `autotune.functional`.
         """
+        if call := SPARSE_CALLS.get(self._problem.op):
+            return call(lambda: Builder(self._machine, self._sources), *operands, **options).run(lambda *_: self)
+        if options:
+            raise InputError(f"{self._problem.op} takes its attributes in `choose`; give {min(options)} there")
         problem = self._taking(len(operands))
         if len(operands) != len(problem.operands):
             raise InputError(f"{problem} takes {len(problem.operands)} operands, not {len(operands)}; check the call")
@@ -87,6 +94,8 @@ class Choice:
 
     def bind(self, *weights: Any) -> Callable[..., Array]:
         """A function of the other operands, with the operands that follow the first fixed and packed once."""
+        if self._problem.op in SPARSE_CALLS:
+            return lambda first, *rest, **options: self(first, *weights, *rest, **options)
         problem = self._taking(1 + len(weights))
         if not len(problem.weights) <= len(weights) < len(problem.operands):
             least, most = len(problem.weights), len(problem.operands) - 1

@@ -15,6 +15,7 @@ from autotune.families import families_for
 from autotune.graph.single import single_graph
 from autotune.locks import ForkSafeLock
 from autotune.ops import Problem, make_problem
+from autotune.runtime.builder import Builder
 from autotune.runtime.choice import Choice, main_layer
 from autotune.runtime.coverage import miss_log
 from autotune.runtime.knowledge import Knowledge, Known
@@ -49,6 +50,7 @@ class _State:
     machine: Machine
     knowledge: Knowledge
     log: MissLog | None
+    placement: str = "auto"
 
 
 class Picker:
@@ -64,6 +66,7 @@ class Picker:
         device: str = "auto",
         threads: int | None = None,
         *,
+        placement: str = "auto",
         precision: str = "fp32",
         shipped: bool = True,
         overlay: PathLike | None = None,
@@ -72,12 +75,13 @@ class Picker:
     ) -> None:
         self._files, self._misses = (cache, overlay, binaries), misses
         self._device, self._threads, self._precision, self._shipped = device, threads, precision, shipped
+        self._placement = placement
         self._state: _State | None = None
         self._answers: dict[Any, _Answer] = {}
         self._earlier_calls: Counter[tuple[str, str, str]] = Counter()
         self._lock = ForkSafeLock()
         _pickers.add(self)
-        if cache is not None or overlay is not None or device != "auto":
+        if cache is not None or overlay is not None or (device, placement) != ("auto", "auto"):
             self._open()  # a bad name or file is reported where it was given
 
     def choose(self, op: str, shape: str | Iterable[Any], **attributes: Any) -> Choice:
@@ -129,14 +133,20 @@ class Picker:
             if self._state is None:
                 sources = Sources.of(*self._files)
                 knowledge = Knowledge(sources.read(), self._shipped)
-                machine = machine_for(self._device, self._threads, "auto", knowledge.contents, sources.brings_code)
+                wanted = self._device, self._threads, self._placement
+                machine = machine_for(*wanted, knowledge.contents, sources.brings_code)
                 self._state = _State(
                     sources,
                     tuned_cores(machine.in_precision(self._precision), knowledge),
                     knowledge,
                     miss_log(self._misses),
+                    self._placement,
                 )
             return self._state
+
+    def _builder(self) -> Builder:
+        state = self._state or self._open()
+        return Builder(state.machine, state.sources)
 
     def _choose(self, op: str, shape: Any, attributes: dict[str, Any]) -> _Answer:
         key = (_frozen(op), _frozen(shape), *((name, _frozen(value)) for name, value in attributes.items()))
@@ -159,23 +169,25 @@ def tuned_form(problem: Problem) -> Problem:
     return layer.problem if layer else problem
 
 
-def best_known(problem: Problem, machine: Machine, knowledge: Knowledge, resident: bool = False) -> Known:
+def best_known(
+    problem: Problem, machine: Machine, knowledge: Knowledge, resident: bool = False, side: str = "auto"
+) -> Known:
     tuned_as = tuned_form(problem)
     best = knowledge.best(tuned_as, machine.cpu)
-    if machine.beside:
+    if machine.beside and side != CPU:
         known = knowledge.best(tuned_as, machine.beside)
         link = knowledge.contents.links.get(machine.beside.key)
         if known.time_ms is not None and link and not resident:
             sent = (math.prod(shape) for i, shape in enumerate(problem.operands) if i not in problem.weights)
             copies = sum(map(link.upload, sent)) + link.download(math.prod(problem.result))
             known = replace(known, time_ms=known.time_ms + copies)
-        best = min(best, known, key=_rank)
+        best = min(best, known, key=_rank) if side == "auto" else known
     return best
 
 
 def _answer(state: _State, problem: Problem, resident: bool) -> _Answer:
     machine, knowledge = state.machine, state.knowledge
-    tuned_as, best = tuned_form(problem), best_known(problem, machine, knowledge, resident)
+    tuned_as, best = tuned_form(problem), best_known(problem, machine, knowledge, resident, state.placement)
     pick, device = best.pick, machine.devices[best.pick.backend]
     loss = knowledge.expected_loss(tuned_as, device, best.origin)
     how = (pick.backend, pick.family.name, pick.config, best.time_ms, best.origin, loss, best.pinned)

@@ -13,6 +13,7 @@ from autotune.ops import Array, Shape, format_shape, parse_shape
 from autotune.ops.noise import noise
 from autotune.ops.tensors import from_tensor, is_tensor, like
 
+_FLOAT32 = np.dtype(np.float32)
 Shapes = dict[str, Shape]
 Finish = Callable[[Mapping[str, Array]], dict[str, Any]]
 """From the outputs of a plan to those of its model."""
@@ -34,17 +35,28 @@ class PlannedLayer:
 
 def as_operand(name: str, value: Any, shape: Shape | None) -> Array:
     """The value as a contiguous fp32 array of this shape; the very same array if it is one."""
+    if type(value) is np.ndarray and value.dtype == _FLOAT32 and value.flags.carray and shape in (None, value.shape):
+        return value
     try:
         array = np.asarray(from_tensor(value) if is_tensor(value) else value)
     except (TypeError, ValueError, NotImplementedError):
         wanted = "" if shape is None else f" of shape {format_shape(shape)}"
         raise InputError(f"{name} is not an array; give a numpy array{wanted}") from None
+    if array.dtype.kind == "O" and hasattr(value, "tocsr"):
+        raise InputError(f"{name} is a sparse matrix; give a dense array")
     if array.dtype.kind not in "fiub":
         raise InputError(f"{name} holds {array.dtype} values; give real numbers")
     if shape is not None and array.shape != shape:
         raise InputError(f"{name} has the shape {format_shape(array.shape)}; give {format_shape(shape)}")
     ready = array.dtype == np.float32 and array.flags.c_contiguous and array.flags.aligned
     return array if ready else np.array(array, np.float32, order="C")
+
+
+def as_number(name: str, value: Any) -> float:
+    try:
+        return float(value)
+    except (TypeError, ValueError, OverflowError):
+        raise InputError(f"{name} is {value!r:.40}; give a real number") from None
 
 
 class Session:

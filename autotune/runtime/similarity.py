@@ -30,12 +30,9 @@ def parsed(text: str) -> Problem | None:
 @lru_cache(maxsize=8192)
 def _traits(problem: Problem) -> tuple[tuple[float, ...], tuple[object, ...]]:
     """Sizes on a log scale, and the attributes that change which algorithm suits."""
-    first, result = problem.operands[0], problem.result
-    channels = first[1] if len(first) == 4 else first[-1] if first else 1
-    outputs = result[problem.channel_axis] if result else 1
-    sizes = (math.prod(result) / outputs, outputs, channels, problem.operator.terms(problem))
+    sizes = problem.operator.measures(problem)
     kinds = [value for name, value in problem.attributes if name in ("kernel", "stride", "mode", "axis", "axes")]
-    depthwise = problem.op == "conv2d" and problem["groups"] == channels > 1
+    depthwise = problem.op == "conv2d" and problem["groups"] == problem.shapes[0][1] > 1
     return tuple(map(math.log2, sizes)), (depthwise, len(problem.shapes), problem.layout, *kinds)
 
 

@@ -60,6 +60,7 @@ def tune(
     max_memory: int | str | None = None,
     overlay: str | os.PathLike[str] | None = None,
     spaces: str | os.PathLike[str] | None = None,
+    with_scipy: bool = False,
     sampler: str = "model",
     seed: int = 0,
     storage: str | None = None,
@@ -70,7 +71,8 @@ def tune(
 
     The same call resumes an interrupted one and does nothing after a finished one; a larger `budget` goes on.
     After a change of driver, compiler or kernel, it times the stored best few again. With an `overlay`, the results go
-    there, and `cache` is only read. `only_retime` never searches.
+    there, and `cache` is only read. `only_retime` never searches. `with_scipy` lets scipy compete for sparse
+    operators.
 
     `inputs` are samples to check the plan on. With `precision="fp16"`, OpenCL stores halves, but for the layers
     that would take the outputs' relative error on those samples past `tolerance`.
@@ -93,6 +95,8 @@ def tune(
     tolerance = checked_tolerance(precision, tolerance, machine, placement)
     given = [inputs] if isinstance(inputs, Mapping) else list(inputs or ())
     overrides = read_overrides(spaces, {key: f.space for key, f in all_families().items()}) if spaces else {}
+    if with_scipy:
+        overrides.setdefault("cpu/scipy", all_families()["cpu/scipy"].space)
     graph, simplified = read_subject(model, input_shapes or shapes_of(given), outputs)
     samples = checked_samples(graph, given)
     check_runs_on(simplified, machine)

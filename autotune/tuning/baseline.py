@@ -6,7 +6,7 @@ import numpy as np
 
 from autotune.backends.device import CPU, Device, OpenclDevice
 from autotune.backends.machine import Machine
-from autotune.families import Pick, default_pick, families_for
+from autotune.families import Pick, default_pick
 from autotune.families.catalogue import lowest_estimate
 from autotune.graph.layers import Layer, Network
 from autotune.runtime.knowledge import Knowledge
@@ -81,14 +81,14 @@ def measure_baseline(
 def _unestimated(task: Task) -> list[Pick]:
     """One candidate of each family that only a measurement can rank, unless an earlier run has made it."""
     tried = {pick.family for pick in task.costs}
-    families = (f for f in families_for(task.problem, task.backend) if not f.has_estimate and f not in tried)
+    families = (f for f in task.families if not f.has_estimate and f not in tried)
     return [found[1] for family in families if (found := lowest_estimate(family, task.problem, task.device))]
 
 
 def _rescue(lab: Lab, task: Task) -> None:
     """Where the default fails, as on a faulty driver, another configuration has to be the baseline."""
     generator = np.random.default_rng(0)
-    for family in families_for(task.problem, task.backend) * SPARE_PICKS:
+    for family in task.families * SPARE_PICKS:
         if not task.winner and (points := family.points(task.problem, task.device)):
             estimates = family.estimate(task.problem, task.device, points.columns)
             index = generator.choice(np.argsort(estimates)[: len(points) // 4 + 1])

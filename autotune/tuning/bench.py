@@ -12,7 +12,7 @@ from autotune.graph.layers import Layer
 from autotune.graph.view import View
 from autotune.ops import Array
 from autotune.ops.halves import as_words, rounded
-from autotune.runtime.binding import step_of
+from autotune.runtime.binding import steps_of
 from autotune.tuning.expected import Expected, random_operands
 from autotune.tuning.rig import Rig
 
@@ -121,7 +121,7 @@ class Bench:
         for base, parameter in enumerate(launch.kernel.parameters) if rotates else ():
             if parameter.name == "w" and memories[base].size + 16 <= self._cold.size:
                 rotated = base, self._cold
-        return self._rig.steps([step_of(launch, addresses)], memories, launch.scratch, rotated)
+        return self._rig.steps(steps_of(launch, addresses), memories, launch.scratch, rotated)
 
     def _pack(self, packed: Packed) -> Any:
         held = self._packed.pop(packed, None)

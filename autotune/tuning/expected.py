@@ -24,7 +24,8 @@ def random_operands(problem: Problem, seed: int = 0) -> list[Array]:
         if problem.flops and (index == 1 or index in problem.weights):
             values *= problem.operator.terms(problem) ** -0.5
         operands.append(values)
-    return operands
+    own = len(problem.own_operands)
+    return [*problem.operator.suited(problem, operands[:own]), *operands[own:]]
 
 
 @dataclass(frozen=True)

@@ -80,7 +80,7 @@ class Finals:
             problem: _close_calls(tasks[problem]) if problem in tasks else [FALLBACK] for problem in network.distinct
         }
         ranks = range(max(map(len, fields.values()), default=0))
-        if len(ranks) < 2 or len(network.layers) < 2:
+        if len(ranks) < 2 or not any(isinstance(s, int) for layer in network.layers for s in layer.sources):
             return
         picks = {
             problem: [field[rank if rank < len(field) else 0] for rank in ranks] for problem, field in fields.items()

@@ -4,12 +4,16 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from autotune.backends.device import CPU, digest
+from autotune.backends.machine import find_machine
 from autotune.families import families_for
 from autotune.graph import Graph, Node
 from autotune.graph.layers import Layer, Network, lone_layer
 from autotune.graph.single import single_graph
 from autotune.ops import Problem
+from autotune.runtime.builder import Builder
 from autotune.runtime.planner import Model
+from autotune.runtime.sources import Sources
+from autotune.runtime.sparse.samples import with_sample
 
 
 class LoneModel(Model):
@@ -39,6 +43,10 @@ class LoneModel(Model):
         return self._network
 
 
+def _builder() -> Builder:
+    return Builder(find_machine(CPU), Sources.of(None, None))
+
+
 def lone_model(problems: Sequence[Problem]) -> tuple[Graph, Model]:
     """An operator that no kernel runs as it stands, such as a concat, is tuned as the layers that it becomes."""
     if len(problems) == 1 and not families_for(problems[0], CPU):
@@ -49,5 +57,5 @@ def lone_model(problems: Sequence[Problem]) -> tuple[Graph, Model]:
         for problem in problems
         for form in ([problem] if families_for(problem, CPU) else Model(single_graph(problem)).network().distinct)
     )
-    model = LoneModel(list(dict.fromkeys(runnable)))
+    model = LoneModel([with_sample(problem, _builder) for problem in dict.fromkeys(runnable)])
     return model.graph, model

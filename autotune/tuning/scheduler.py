@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
 from autotune.backends.device import CPU, OPENCL
-from autotune.families import Config, Pick, families_for
+from autotune.families import Config, Pick
 from autotune.families.space import Space
 from autotune.runtime.knowledge import Knowledge, adapt
 from autotune.runtime.similarity import distance
@@ -76,9 +76,9 @@ class Scheduler:
 
     def _arms_of(self, task: Task) -> list[Arm]:
         if task not in self._arms:
-            families = families_for(task.problem, task.backend)
             arms = [
-                Arm(task, family, self._spaces.get(family.key, family.space), self._settings) for family in families
+                Arm(task, family, self._spaces.get(family.key, family.space), self._settings)
+                for family in task.families
             ]
             self._arms[task] = [arm for arm in arms if arm.size]
             for arm in self._arms[task]:

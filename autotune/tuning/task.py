@@ -1,12 +1,13 @@
 """One problem on one device: what has been measured of it, and which candidate leads."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from autotune.backends.device import Device
 from autotune.cache import Key, Record, Trial
-from autotune.families import Launch, Pick, all_families, default_pick
+from autotune.families import Family, Launch, Pick, all_families, default_pick, families_for
 from autotune.graph.layers import Layer
 from autotune.ops import Problem
 from autotune.runtime.knowledge import key_of
@@ -23,6 +24,8 @@ class Task:
     """How many layers of the plan pose it."""
     device: Device
     worker: int = 0
+    invited: Collection[str] = ()
+    """The keys of the families that were asked for by name."""
     pin: Pick | None = None
     winner: Pick | None = None
     seconds: float = math.inf
@@ -48,6 +51,10 @@ class Task:
     @property
     def key(self) -> Key:
         return key_of(self.problem, self.device)
+
+    @property
+    def families(self) -> list[Family[Any]]:
+        return [f for f in families_for(self.problem, self.backend) if not f.on_request or f.key in self.invited]
 
     @property
     def is_open(self) -> bool:

@@ -195,6 +195,7 @@ class Tuner:
         )
         self._tasks[backend] = {task.problem: task for task in tasks}
         for task in tasks:
+            task.invited = request.spaces.keys()
             task.resume(trials.get(task.problem.text, ()))
         started = self._clock.elapsed
         kernels = measure_baseline(lab, tasks, request.knowledge, self._save, request.rivals)

@@ -38,7 +38,7 @@ def test_each_family_has_its_three_files():
         path.relative_to(DATA / "search_spaces").with_suffix("").as_posix()
         for path in DATA.glob("search_spaces/*/[!_]*")
     }
-    assert spaces == set(SPACES)
+    assert spaces == {key for key, family in all_families().items() if not family.on_request}
     assert all(family.file.is_file() for family in all_families().values())
 
 

@@ -91,8 +91,9 @@ def test_operator(op, text, tmp_path):
 
 
 def test_every_operator_of_an_unfused_graph_is_tested():
+    beyond_networks = {op for op, operator in OPERATORS.items() if operator.plain}
     made_by_rewrites = {op for op, operator in OPERATORS.items() if "fused" in type(operator).__module__}
-    assert {op for op, _ in PROBLEMS} >= OPERATORS.keys() - made_by_rewrites - STEPS.keys()
+    assert {op for op, _ in PROBLEMS} >= OPERATORS.keys() - made_by_rewrites - STEPS.keys() - beyond_networks
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from autotune.cache import Link, Record, Store
 from autotune.errors import InputError
 from autotune.families import default_pick
 from autotune.ops import OPERATORS, make_problem
+from autotune.ops.sparse import SPARSE
 from autotune.runtime.knowledge import key_of
 from autotune.tuning.expected import random_operands
 
@@ -77,7 +78,7 @@ def test_backends_are_ranked_with_their_copies_unless_resident(cache, opencl_mac
     assert relative_error(choice(x, w), x @ w) < 1e-5
 
 
-@pytest.mark.parametrize("op", OPERATORS)
+@pytest.mark.parametrize("op", [op for op, operator in OPERATORS.items() if operator not in SPARSE])
 def test_a_choice_runs_every_operator(op, cache):
     shape = (
         OPERATORS[op]

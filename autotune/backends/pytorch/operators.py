@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from autotune.backends.pytorch.sparse import sparse_function
 from autotune.ops import Problem
 from autotune.ops.fused import branch_slides, selected_channels
 from autotune.ops.problem import Elementwise
@@ -95,6 +96,10 @@ def _core(p: Problem, settings: Mapping[str, Any], table: Function) -> Function:
         case "reduce":
             kind = getattr(torch, {"max": "amax", "min": "amin"}.get(p["kind"], p["kind"]))
             return partial(kind, dim=p["axes"], keepdim=True)
+        case "dist":
+            return partial(torch.dist, p=p["p"])
+        case "spmm" | "sddmm" | "spgemm" | "spsm":
+            return sparse_function(p, table)
         case "softmax":
             return partial(torch.softmax, dim=p["axis"])
         case "layer_norm":

@@ -14,6 +14,7 @@ from autotune.ops import Array
 
 BYTES_PER_CYCLE = 10  # what one core streams from beyond its L2 cache
 HANDOVER_CYCLES = 500  # starting a job on another core, and seeing it end
+WAKING_CYCLES = 8000
 LONG_LAYER_CYCLES = 300_000  # from here on, evening out a slow core gains more than smaller pieces lose
 
 
@@ -35,6 +36,12 @@ def on_threads(c: Columns, piece_cycles: Any) -> Array:
     cycles = piece_cycles * np.where(shared, c["grain"], 1)
     balance = np.where((c["grain"] > 1) & (cycles > LONG_LAYER_CYCLES), 0.99, 1)
     return cycles * balance + shared * HANDOVER_CYCLES * (np.log2(c["threads"]) + 0.3 * (c["grain"] - 1))
+
+
+def when_called(c: Columns, cycles: Any) -> Array:
+    """For an operator that runs by itself, given its cycles on one thread. It may find the others asleep."""
+    pieces = np.where(c["threads"] > 1, c["threads"] * c["grain"], 1)
+    return on_threads(c, cycles / pieces) + (c["threads"] > 1) * WAKING_CYCLES
 
 
 def on_grid(c: Columns, device: OpenclDevice, columns: Any, rows: Any, item_cycles: Any) -> Array:

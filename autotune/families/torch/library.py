@@ -14,6 +14,7 @@ from autotune.families.space import Columns, Config, Facts
 from autotune.ops import Array, Problem
 from autotune.ops.elementwise import ELEMENTWISE
 from autotune.ops.recurrent import STEPS
+from autotune.ops.sparse import SPARSE
 
 CONVOLUTIONS = ("conv2d", "preact_conv2d", "selected_conv2d", "depthwise_branches")
 _OTHERS = ("max_pool2d", "avg_pool2d", "interleave", "depth_to_space", "matmul", "pad", "gather", "resize", "reduce")
@@ -21,7 +22,16 @@ THREAD_WORK = 1e5  # operations and bytes that waking one more thread costs
 
 
 class Library(Family[TorchDevice]):
-    operators = (*CONVOLUTIONS, *_OTHERS, "softmax", "layer_norm", *STEPS, *ELEMENTWISE)
+    operators = (
+        *CONVOLUTIONS,
+        *_OTHERS,
+        "softmax",
+        "layer_norm",
+        "dist",
+        *(op.name for op in SPARSE),
+        *STEPS,
+        *ELEMENTWISE,
+    )
 
     @cached_property
     def file(self) -> Path:

@@ -1,0 +1,31 @@
+"""A dense product, sampled at the entries of a sparse matrix."""
+
+import numpy as np
+
+from autotune.backends.device import CpuDevice
+from autotune.families.call import Call
+from autotune.families.common import costs
+from autotune.families.common.row_sums import prefetching
+from autotune.families.common.sparse import SparseFamily, describe_sddmm, reach, sizes_of
+from autotune.families.constraints import ceil_div
+from autotune.families.launch import Launch
+from autotune.families.space import Columns
+from autotune.ops import Array, Problem
+
+
+class Sddmm(SparseFamily[CpuDevice]):
+    def estimate(self, problem: Problem, device: CpuDevice, c: Columns) -> Array:
+        rows, columns, nnz, depth = sizes_of(problem)
+        vectors, by_rows = ceil_div(depth, c["lanes"]), c["split"] == "rows"
+        each = np.where(c["pack"] | problem["transposed"], vectors * np.where(by_rows, 1.1, 1.5), 2 * depth)
+        dots = (nnz + by_rows * 4 * rows) * (each + 3 + 0.05 * c["lanes"])
+        dots *= prefetching(c, 4 * depth * reach(problem) > 4 * device.l2_bytes, 16)
+        return costs.when_called(c, dots + c["pack"] * columns * vectors * 5)
+
+    def describe(self, call: Call, device: CpuDevice) -> Launch:
+        depth, lanes, passes = sizes_of(call.problem)[3], call.config["lanes"], []
+        describe_sddmm(call, depth if depth < lanes else ceil_div(depth, lanes) * lanes)
+        for turns in (1, 0) if call.config["pack"] and not call.problem["transposed"] else (0,):
+            call.pass_at_launch(TURNS=turns)
+            passes.append(call.on_threads())
+        return Launch.of_passes(passes)

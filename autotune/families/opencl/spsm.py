@@ -1,0 +1,31 @@
+"""A sparse triangular solve: a launch for each wide level, and one for each run of thin ones."""
+
+from dataclasses import replace
+
+from autotune.backends.device import OpenclDevice
+from autotune.families.call import Call
+from autotune.families.common import costs
+from autotune.families.common.sparse import SparseFamily, describe_spsm, sizes_of
+from autotune.families.constraints import ceil_div
+from autotune.families.launch import Launch
+from autotune.families.space import Columns
+from autotune.ops import Array, Problem
+
+
+class Spsm(SparseFamily[OpenclDevice]):
+    def estimate(self, problem: Problem, device: OpenclDevice, c: Columns) -> Array:
+        """A processor runs a group as a loop, so there one work-item for each stretch of columns wastes least."""
+        width = sizes_of(problem)[3]
+        lanes = min(width, max(device.lanes, 4) if device.is_cpu else 4)
+        columns, rows, least = (1, 1, 65536) if device.is_cpu else (min(ceil_div(width, lanes), 4), 64, 256)
+        group = costs.away_from(c["group_columns"], columns, 0.1) * costs.away_from(c["group_rows"], rows, 0.1)
+        return group * costs.away_from(c["lanes"], lanes, 0.2) * costs.away_from(c["least"], least, 0.05)
+
+    def describe(self, call: Call, device: OpenclDevice) -> Launch:
+        triangle, config, passes = describe_spsm(call), call.config, []
+        columns = ceil_div(sizes_of(call.problem)[3], config["lanes"])
+        for first, end, wide in triangle.stretches(config["least"]):
+            call.pass_at_launch(FROM=first, TO=end)
+            rows = int(triangle.level_starts[end] - triangle.level_starts[first]) if wide else config["group_rows"]
+            passes.append(replace(call.on_grid(columns, rows), fixed_group=True))
+        return Launch.of_passes(passes)

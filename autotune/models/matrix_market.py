@@ -1,0 +1,104 @@
+"""Matrix Market files, and the operands that make a call of an operator out of them."""
+
+import codecs
+import io
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from autotune.errors import InputError, unknown_name
+from autotune.ops.attributes import flag, integer
+from autotune.ops.shapes import MAX_ELEMENTS, check_size
+from autotune.ops.sparse import scipy_module
+
+_OPTIONS = {
+    "spmm": {"k": integer(64)},
+    "sddmm": {"k": integer(64), "transposed": flag(False)},
+    "spgemm": {},
+    "spsm": {"nrhs": integer(8), "lower": flag(True), "unit_diagonal": flag(False)},
+}
+_PACKED = (".gz", ".bz2")
+
+
+def read_matrix(path: str | os.PathLike[str]) -> Any:
+    """A scipy CSR array of float32, from a real, integer or pattern file, which may be symmetric or compressed."""
+    path, reader = Path(path), scipy_module("io", "reading Matrix Market")
+    try:
+        source = _source(path)
+        rows, columns, entries, _, kind, _ = reader.mminfo(source())
+        if kind == "complex":
+            raise InputError(f"{path} holds complex numbers; give a real, integer or pattern matrix")
+        if max(rows, columns, entries) > MAX_ELEMENTS:
+            raise InputError(f"{path} is past the limit of 2^30 rows, columns or non-zeros; split it")
+        if entries > 2 * path.stat().st_size and path.suffix not in _PACKED:
+            raise InputError(f"{path} is cut short: it announces {entries:,} entries; get it again")
+        return scipy_module("sparse", "reading Matrix Market").csr_array(reader.mmread(source()), dtype=np.float32)
+    except InputError:
+        raise
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror or error}; check the path") from None
+    except (ValueError, OverflowError, EOFError, RuntimeError) as error:
+        raise InputError(f"{path} is not valid Matrix Market ({str(error).rstrip('.')}); correct it") from None
+
+
+def _source(path: Path) -> Any:
+    """A function that gives what scipy can read: the file itself, unless an editor has marked or re-encoded it."""
+    with path.open("rb") as file:
+        head = file.read(4096)
+    if path.suffix in _PACKED or (head.startswith(b"%%MatrixMarket") and b"\n" in head):
+        return lambda: str(path)
+    encoding = "utf-16" if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+    if not head.decode(encoding, "replace").lstrip().startswith("%%MatrixMarket"):
+        raise InputError(f"{path} does not begin with %%MatrixMarket; give a .mtx file")
+    text = path.read_text(encoding, "replace").lstrip().encode()
+    return lambda: io.BytesIO(text)
+
+
+def operands_for(op: str, matrices: Sequence[Any], shape_text: str | None) -> tuple[list[Any], dict[str, Any]]:
+    """The operands and options of `autotune.functional` for `--matrix` and `--shape`. Dense operands are random.
+
+    spgemm takes A, B and C. Given A alone it multiplies it by itself, or by its transpose if it is not square.
+    """
+    if op not in _OPTIONS:
+        raise InputError(f"--matrix belongs to --op {', '.join(_OPTIONS)}; give {op} its sizes with --shape")
+    if len(matrices) > (most := 3 if op == "spgemm" else 1):
+        raise InputError(f"{op} takes at most {most} --matrix, not {len(matrices)}; tune them one at a time")
+    given, first = _read_options(op, shape_text or ""), matrices[0]
+    (rows, columns), generator = first.shape, np.random.default_rng(0)
+
+    def dense(*shape: int) -> Any:
+        check_size(shape)
+        return generator.standard_normal(shape, np.float32)
+
+    if op == "spgemm":
+        others = matrices[1:] or [first if rows == columns else first.T.tocsr()]
+        return [first, *others], {"beta": 1} if len(matrices) == 3 else {}
+    options = {name: attribute.default for name, attribute in _OPTIONS[op].items()} | given
+    if op == "spmm":
+        return [first, dense(columns, options["k"])], {}
+    if op == "sddmm":
+        b = dense(columns, options["k"]).T if options["transposed"] else dense(options["k"], columns)
+        return [first, dense(rows, options["k"]), b], {}
+    if "lower" not in given:
+        row, column = first.tocoo().coords
+        options["lower"] = bool((column < row).any() or not (column > row).any())
+    return [first, dense(rows, options.pop("nrhs"))], options
+
+
+def _read_options(op: str, text: str) -> dict[str, Any]:
+    known, options = _OPTIONS[op], {}
+    for word in "=".join(part.strip() for part in text.split("=")).replace(",", " ").split():
+        name, equals, value = word.partition("=")
+        if not equals:
+            remedy = f"give {next(iter(known))}=64, for example" if known else "leave out --shape"
+            raise InputError(f"with --matrix, the sizes come from the file, not from {word!r}; {remedy}")
+        if name not in known:
+            raise unknown_name(f"{op} option", name, known)
+        try:
+            options[name] = known[name].read(value)
+        except ValueError:
+            raise InputError(f"{op}'s {name} is {value!r}; give {known[name].expects}") from None
+    return options

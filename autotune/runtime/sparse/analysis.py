@@ -1,0 +1,93 @@
+"""What is worked out once for a pattern, on the CPU whichever backend then runs: a product's pattern, and levels."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from autotune.backends.device import CPU
+from autotune.backends.kernel import Kernel, Parameter
+from autotune.backends.program import Call
+from autotune.backends.steps import Steps
+from autotune.errors import InputError
+from autotune.ops import Array, Problem, make_problem
+from autotune.ops.patterns import Pattern, Product, Structure, Triangle
+from autotune.ops.shapes import MAX_ELEMENTS
+from autotune.ops.sparse import SPARSE
+from autotune.paths import DATA
+from autotune.runtime.builder import Builder
+
+_SHARED_FROM = 20_000  # multiplications
+
+
+def _kernel(name: str, read: str, written: str, integers: str) -> Kernel:
+    parameters = [*(Parameter(n, "table") for n in read.split()), *(Parameter(n, "new_table") for n in written.split())]
+    file = DATA / "kernels" / "analysis" / f"{name}.c"
+    return Kernel(CPU, file, (("LANES", "4"),), tuple(parameters), tuple(integers.split()))
+
+
+_PRODUCT = _kernel(
+    "product",
+    "a_starts a_indices b_starts b_indices c_starts c_indices",
+    "y_starts y_indices",
+    "ROWS COLUMNS MOST COUNTS",
+)
+_TRIANGLE = _kernel("triangle", "starts indices", "firsts ends diagonal levels", "ROWS LOWER")
+ANALYSIS_KERNELS = (_PRODUCT, _TRIANGLE)
+
+
+def _run(builder: Builder, kernel: Kernel, tables: list[Array], *integers: int, shared: bool, scratch: int = 0) -> None:
+    engine, cpu = builder.engine(ANALYSIS_KERNELS), builder.machine.cpu
+    steps = Steps(engine, engine.pool(cpu), None, bases=len(tables), scratch=scratch)
+    operands = tuple((base, 0) for base in range(len(tables)))
+    steps.add(Call(kernel.symbol, operands, integers, cpu.threads if shared else 1, 4))
+    steps.run(tables)
+
+
+def analyse_product(builder: Builder, a: Pattern, b: Pattern, c: Pattern | None) -> Product:
+    c, columns = c or Pattern.empty(a.rows, b.columns), None
+    lengths = b.lengths.take(a.indices)
+    multiplications = int(lengths.sum(dtype=np.int64))
+    if multiplications > MAX_ELEMENTS:  # a row of the result is no shorter than any that it sums
+        _check_size(int(np.maximum.reduceat(lengths, a.starts[:-1][a.lengths > 0]).sum(dtype=np.int64)))
+    del lengths
+    if b.columns > b.nnz + c.nnz:  # so that no accumulator is larger than the operands
+        columns = np.unique(np.concatenate([b.indices, c.indices]))
+        b, c = (
+            Pattern(p.rows, len(columns), p.starts, np.searchsorted(columns, p.indices).astype(np.int32))
+            for p in (b, c)
+        )
+    given, starts = [a.starts, a.indices, b.starts, b.indices, c.starts, c.indices], np.zeros(a.rows + 1, np.int32)
+
+    def run(counts: bool, indices: Array) -> None:
+        sizes, shared = (a.rows, b.columns, MAX_ELEMENTS, counts), multiplications > _SHARED_FROM
+        _run(builder, _PRODUCT, [*given, starts, indices], *sizes, shared=shared, scratch=b.columns // 31 + 16)
+
+    run(True, np.empty(0, np.int32))
+    _check_size(int(starts.sum(dtype=np.int64)))
+    np.cumsum(starts, out=starts)
+    run(False, indices := np.empty(starts[-1], np.int32))
+    result = Pattern(a.rows, b.columns, starts, indices)
+    return Product(a, b, c, result, multiplications, indices if columns is None else columns.take(indices))
+
+
+def _check_size(least: int) -> None:
+    if least > MAX_ELEMENTS:
+        raise InputError(
+            f"the product has at least {least:,} non-zeros, past the limit of 2^30; multiply fewer rows at a time"
+        )
+
+
+def analyse_triangle(builder: Builder, pattern: Pattern, lower: bool, unit: bool) -> Triangle:
+    first, end, diagonal, levels = (np.empty(pattern.rows, np.int32) for _ in range(4))
+    tables = [pattern.starts, pattern.indices, first, end, diagonal, levels]
+    _run(builder, _TRIANGLE, tables, pattern.rows, lower, shared=False)
+    counts = np.bincount(levels)
+    order = np.argsort(levels.astype(np.min_scalar_type(len(counts))), kind="stable")  # a radix sort, on short types
+    level_starts = np.concatenate([[0], np.cumsum(counts)])
+    return Triangle(pattern, lower, unit, first, end, diagonal, order.astype(np.int32), level_starts.astype(np.int32))
+
+
+def problem_of(op: str, shape: tuple[int, ...], structure: Structure, attributes: Mapping[str, int] = {}) -> Problem:
+    features = next(operator for operator in SPARSE if operator.name == op).features(structure)
+    return replace(make_problem(op, shape, **features, **attributes), structure=structure)

@@ -1,0 +1,167 @@
+"""A caller's sparse matrix as a checked pattern and its values, and a result as a matrix of the caller's kind.
+
+Kernels only ever read a copy of the indices that was checked. Each call compares the caller's with it, so a matrix that
+was changed in place is noticed, and an equal pattern in other arrays is recognised.
+"""
+
+import copy
+import sys
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from autotune.errors import InputError
+from autotune.ops import Array, format_shape
+from autotune.ops.patterns import Pattern
+from autotune.ops.shapes import MAX_ELEMENTS
+from autotune.ops.tensors import is_tensor
+from autotune.runtime.recent import keep, recall
+from autotune.runtime.session import as_operand
+
+_MARKS = 32  # indices that tell patterns of one size apart before they are compared
+
+
+@dataclass(frozen=True)
+class _Known:
+    outer: bytes
+    inner: bytes
+    pattern: Pattern
+    count: int
+    """Of the caller's values that are in use."""
+    order: Array | None = None
+    """Where they are in another order, the one that each entry takes."""
+    targets: Array | None = None
+    """Where some repeat, the entry that each is added to."""
+
+    @property
+    def bytes(self) -> int:
+        tables = (self.order, self.targets)
+        others = sum(table.nbytes + self.pattern.bytes for table in tables if table is not None)
+        return len(self.outer) + len(self.inner) + others
+
+
+def read_sparse(name: str, matrix: Any) -> tuple[Pattern, Array]:
+    """The pattern, and contiguous fp32 values in its order."""
+    form, outer, inner, values = _parts(name, matrix)
+    shape, step = matrix.shape, len(inner) // _MARKS + 1
+    key = (form, shape, outer.dtype, inner.dtype, outer.shape, inner.shape, inner[::step].tobytes())
+    known = recall(key)
+    if known is None or not (known.inner.startswith(inner) and known.outer.startswith(outer)):
+        known = keep(key, _analysed(name, form, tuple(shape), outer, inner))
+    values = as_operand(name, values, None)
+    if values.shape != inner.shape and (values.ndim != 1 or len(values) < known.count):
+        raise InputError(f"{name} has {known.count} indices but {format_shape(values.shape)} values; give one for each")
+    if known.targets is not None:
+        return known.pattern, np.bincount(known.targets, values[: known.count]).astype(np.float32)
+    return known.pattern, values[: known.count] if known.order is None else values.take(known.order)
+
+
+def _parts(name: str, matrix: Any) -> tuple[str, Array, Array, Any]:
+    """The format, its two arrays of indices, and the values."""
+    form = getattr(matrix, "format", None) if not is_tensor(matrix) else str(matrix.layout).partition("sparse_")[2]
+    if not form or not isinstance(form, str):
+        kind = "a dense tensor" if is_tensor(matrix) else f"of the type {type(matrix).__name__}"
+        raise InputError(f"{name} is {kind}; give a sparse matrix of scipy or torch")
+    if len(matrix.shape) != 2:
+        raise InputError(f"{name} has the shape {format_shape(matrix.shape)}; give a matrix of two axes")
+    if is_tensor(matrix):
+        return _torch_parts(form, matrix.detach() if matrix.requires_grad else matrix)
+    if form in ("csr", "csc"):
+        return form, np.ascontiguousarray(matrix.indptr), np.ascontiguousarray(matrix.indices), matrix.data
+    matrix = matrix if form == "coo" else matrix.tocoo()
+    return "coo", np.ascontiguousarray(matrix.row), np.ascontiguousarray(matrix.col), matrix.data
+
+
+def _torch_parts(form: str, matrix: Any) -> tuple[str, Array, Array, Any]:
+    if form == "csr":
+        indices, values = (matrix.crow_indices(), matrix.col_indices()), matrix.values()
+    elif form == "csc":
+        indices, values = (matrix.ccol_indices(), matrix.row_indices()), matrix.values()
+    else:
+        form, matrix = "coo", matrix if form == "coo" else matrix.to_sparse_coo()
+        if matrix.dense_dim():
+            matrix = matrix.to_dense().to_sparse_coo()
+        indices, values = matrix._indices(), matrix._values()  # the public ones refuse repeated entries
+    outer, inner = (np.ascontiguousarray(part.numpy(force=True)) for part in indices)
+    return form, outer, inner, values
+
+
+def _analysed(name: str, form: str, shape: tuple[int, ...], outer: Array, inner: Array) -> _Known:
+    rows, columns = map(int, shape)
+    if max(rows, columns, inner.size) > MAX_ELEMENTS:
+        raise InputError(f"{name} is past the limit of 2^30 rows, columns or non-zeros; split it")
+    if any(part.dtype.kind not in "iu" or part.ndim != 1 for part in (outer, inner)):
+        raise InputError(f"the indices of {name} are not a list of whole numbers; build the matrix again")
+    given = outer.tobytes(), inner.tobytes()
+    outer, inner = (np.frombuffer(data, part.dtype) for data, part in zip(given, (outer, inner), strict=True))
+    (major, majors), (minor, minors) = [("row", rows), ("column", columns)][:: -1 if form == "csc" else 1]
+    if form == "coo":
+        if len(outer) != len(inner):
+            raise InputError(f"{name} has {len(outer)} row indices but {len(inner)} of columns; give equally many")
+        _check_range(name, major, outer, majors)
+    else:
+        _check_starts(name, major, outer, majors, len(inner))
+        inner = inner[: outer[-1]]
+    _check_range(name, minor, inner, minors)
+    if form == "csr" and _is_canonical(outer, inner):
+        return _Known(*given, Pattern(rows, columns, *(np.asarray(p, np.int32) for p in (outer, inner))), len(inner))
+    if form != "coo":
+        outer = np.repeat(np.arange(majors, dtype=np.int32), np.diff(outer).astype(np.int64))
+    row, column = (inner, outer) if form == "csc" else (outer, inner)
+    places = row.astype(np.int64) * columns + column.astype(np.int64)
+    order = np.argsort(places).astype(np.int32)
+    places = places[order]
+    is_new = np.concatenate([[True], places[1:] != places[:-1]])[: len(places)]
+    pattern = Pattern.of_places(rows, columns, places[is_new])
+    if is_new.all():
+        return _Known(*given, pattern, len(order), order if (order[1:] < order[:-1]).any() else None)
+    targets = np.empty(len(order), np.intp)
+    targets[order] = np.cumsum(is_new) - 1
+    return _Known(*given, pattern, len(order), targets=targets)
+
+
+def _check_starts(name: str, axis: str, starts: Array, size: int, count: int) -> None:
+    remedy = "build the matrix again"
+    if len(starts) != size + 1:
+        raise InputError(f"{name} has {len(starts)} pointers for {size} {axis}s, not {size + 1}; {remedy}")
+    if (falls := starts[1:] < starts[:-1]).any():
+        raise InputError(f"{axis} {falls.argmax()} of {name} ends before it starts; {remedy}")
+    if starts[0] or starts[-1] > count:
+        raise InputError(f"the pointers of {name} run from {starts[0]} to {starts[-1]}, not 0 to {count}; {remedy}")
+
+
+def _check_range(name: str, axis: str, indices: Array, size: int) -> None:
+    if len(indices) and not 0 <= int(indices.min()) <= int(indices.max()) < size:
+        entry = int(((indices < 0) | (indices >= size)).argmax())
+        where = f"{axis} index {indices[entry]} at entry {entry}"
+        raise InputError(f"{name} has the {where}, out of range for its {size} {axis}s; correct it or the shape")
+
+
+def _is_canonical(starts: Array, indices: Array) -> bool:
+    rises = np.ones(len(indices) + 1, bool)
+    np.greater(indices[1:], indices[:-1], out=rises[1:-1])
+    rises[starts] = True
+    return bool(rises.all())
+
+
+def sparse_like(matrix: Any, shape: tuple[int, int], starts: Array, indices: Array, values: Array) -> Any:
+    """Compressed rows of the same library and kind as `matrix`, with indices of their own."""
+    if is_tensor(matrix):
+        torch = sys.modules["torch"]
+        is_narrow = matrix.layout == torch.sparse_csr and matrix.col_indices().dtype == torch.int32
+        parts = (*(part.astype(np.int32 if is_narrow else np.int64) for part in (starts, indices)), values)
+        return torch.sparse_csr_tensor(*map(torch.from_numpy, parts), shape, check_invariants=False).to(matrix.device)
+    # scipy's constructor takes longer than a small product.
+    result = copy.copy(_blank(isinstance(matrix, sys.modules["scipy.sparse"].sparray), shape))
+    result.indptr, result.indices, result.data = starts.copy(), indices.copy(), values
+    return result
+
+
+@lru_cache(maxsize=64)
+def _blank(is_array: bool, shape: tuple[int, int]) -> Any:
+    sparse = sys.modules["scipy.sparse"]
+    blank = (sparse.csr_array if is_array else sparse.csr_matrix)(shape, dtype=np.float32)
+    blank.has_canonical_format, blank.indptr = True, None
+    return blank

@@ -1,0 +1,5 @@
+include: [_row_sums]
+compiled:
+  split: [work, rows, nonzeros]  # threads take whole rows of equal work, equally many rows, or equally many entries
+constraints:
+  - threads > 1 or split == "work"
