@@ -1,8 +1,8 @@
 /* Runs launches through the runtime, for an instruction set that the tests can only emulate.
  *
- * KERNELS lists the entry points. For each, standard input holds: the counts of operands and of integers, threads,
- * grain and scratch floats; the integers; and for each operand its floats, its offset and its values. Every operand
- * is written back to standard output after the run.
+ * KERNELS lists the entry points. For each, standard input holds: the counts of operands, passes and scratch floats;
+ * for each operand its floats, its offset and its values; and for each pass its threads, its grain, the count of its
+ * integers and the integers. Every operand is written back to standard output after the run.
  */
 #include <stdio.h>
 #include <stdlib.h>
@@ -17,18 +17,21 @@ int main(void) {
     const at_kernel kernels[] = {KERNELS};
     at_pool *pool = at_pool_create(4, NULL, 0);
     for (size_t k = 0; k < sizeof kernels / sizeof *kernels; k++) {
-        int operands = next(), count = next(), threads = next(), grain = next(), scratch = next();
+        int operands = next(), passes = next(), scratch = next();
         int integers[128], bases[32], floats[32];
         size_t offsets[32];
         void *memory[32];
-        for (int i = 0; i < count; i++) integers[i] = next();
         for (int i = 0; i < operands; i++) {
             bases[i] = i, floats[i] = next(), offsets[i] = 4 * (size_t)next();
             memory[i] = malloc(4 * floats[i]);
             if (fread(memory[i], 4, floats[i], stdin) != (size_t)floats[i]) return 3;
         }
         at_plan *plan = at_plan_create(pool, NULL, operands, 4 * (size_t)scratch, 0);
-        at_plan_add_call(plan, kernels[k], bases, offsets, operands, integers, count, threads, grain);
+        while (passes--) {
+            int threads = next(), grain = next(), count = next();
+            for (int i = 0; i < count; i++) integers[i] = next();
+            at_plan_add_call(plan, kernels[k], bases, offsets, operands, integers, count, threads, grain);
+        }
         if (at_plan_run(plan, memory, operands)) return 4;
         for (int i = 0; i < operands; i++) fwrite(memory[i], 4, floats[i], stdout);
         at_plan_destroy(plan);

@@ -62,10 +62,11 @@ def test_neon_kernels_under_qemu(tmp_path):
     for layer, _, launch in cases:
         operands = random_operands(layer.problem)
         sent.append((operands, list(buffers_of(layer, launch, operands))))
-        header = [len(launch.arguments), len(launch.integers), launch.threads, launch.grain, launch.scratch]
-        request.append(np.array([*header, *launch.integers], np.int32))
+        passes = (launch, *launch.then)
+        request.append(np.array([len(launch.arguments), len(passes), max(p.scratch for p in passes)], np.int32))
         for memory, offset in sent[-1][1]:
             request += [np.array([memory.size, offset], np.int32), memory]
+        request += [np.array([p.threads, p.grain, len(p.integers), *p.integers], np.int32) for p in passes]
     reply = subprocess.run(
         ["qemu-aarch64", tmp_path / "a.out"], input=b"".join(request), capture_output=True, check=True
     )
