@@ -8,6 +8,7 @@ import numpy as np
 from autotune.backends.engine import DeviceBuffer, Engine, Queue
 from autotune.backends.machine import Machine
 from autotune.backends.memory import Heap
+from autotune.backends.native import address_of
 from autotune.backends.program import Program
 from autotune.backends.steps import Steps
 from autotune.ops import Array
@@ -68,5 +69,4 @@ def aligned_empty(shape: tuple[int, ...]) -> Array:
     if size < 1 << 13:
         return np.empty(shape, np.float32)
     memory = np.empty(size + 16, np.float32)
-    start = -memory.ctypes.data % 64 // 4
-    return memory[start : start + size].reshape(shape)
+    return np.ndarray(shape, np.float32, memory, -address_of(memory) % 64)

@@ -17,6 +17,7 @@ RUNTIME_INTERFACE = 2
 """Goes up when Python can no longer drive the runtime that an older bundle holds."""
 
 _P = c_void_p
+_FIRST_BYTE = ctypes.c_char.from_buffer
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "pool_create": (_P, c_int, _P, c_int),
     "cl_open": (_P, c_char_p, c_int, c_int),
@@ -73,12 +74,23 @@ def load_library(binary: bytes) -> ctypes.CDLL:
         return ctypes.CDLL(named.name)
 
 
+def address_of(memory: Any) -> int:
+    """Of a numpy array. Its own `ctypes.data` takes four times as long, which is longer than a small kernel runs."""
+    try:
+        return ctypes.addressof(_FIRST_BYTE(memory))
+    except (TypeError, ValueError):  # it is read-only, strided or empty
+        return int(memory.ctypes.data)
+
+
 def array(kind: Any, values: Any) -> Any:
     return (kind * len(values))(*values)
 
 
 class Native:
-    """The functions of `runtime.h`, without their prefix. A failure raises DeviceError."""
+    """The functions of `runtime.h`, without their prefix.
+
+    A failure raises DeviceError. Only the caller of `plan_run`, which is on every call's path, checks for itself.
+    """
 
     def __init__(self, binary: bytes) -> None:
         self._library = load_library(binary)
@@ -86,7 +98,7 @@ class Native:
         for name, (result, *parameters) in _SIGNATURES.items():
             function = getattr(self._library, f"at_{name}")
             function.restype, function.argtypes = result, parameters
-            if result is not None:
+            if result is not None and name != "plan_run":
                 function.errcheck = self._check
             setattr(self, name, function)
 
@@ -95,5 +107,8 @@ class Native:
 
     def _check(self, result: Any, function: Any, arguments: Any) -> Any:
         if result is None or result < 0:
-            raise DeviceError(self._library.at_error().decode(errors="replace"))
+            raise self.failure()
         return result
+
+    def failure(self) -> DeviceError:
+        return DeviceError(self._library.at_error().decode(errors="replace"))

@@ -1,15 +1,17 @@
 """A list of steps inside the C runtime, which one native call runs."""
 
 import os
+import struct
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from ctypes import CFUNCTYPE, POINTER, Structure, byref, c_int, c_size_t, c_void_p
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from autotune.backends.engine import DeviceBuffer, Engine, Queue
-from autotune.backends.native import array
+from autotune.backends.native import address_of, array
 from autotune.backends.program import Address, Call, Copy, Enqueue, Handoff, Step
 from autotune.ops import Array
 
@@ -96,8 +98,11 @@ class Steps:
         """Run every step, with `arrays` as the first bases."""
         if self._queue:
             self._engine.queue(self._queue.device)  # refuses in a forked child, where the driver would hang
-        self._native.plan_run(self.handle, array(c_void_p, [a.ctypes.data for a in arrays]), len(arrays))
-        self.raise_failure()
+        count = len(arrays)
+        if self._native.plan_run(self.handle, _addresses(count)(*map(address_of, arrays)), count) < 0:
+            raise self._native.failure()
+        if self._failures:
+            self.raise_failure()
 
     def raise_failure(self) -> None:
         """Of a step in Python. Until then such steps are skipped, and would look fast."""
@@ -117,6 +122,11 @@ class Steps:
         """The wall seconds of one run, and each step's times as `at_plan_trace` gives them."""
         times = np.zeros((self.count, 5))
         return float(self._native.plan_trace(self.handle, times.ctypes.data)), times
+
+
+@cache
+def _addresses(count: int) -> Callable[..., bytes]:
+    return struct.Struct(f"{count}P").pack
 
 
 def _destroy(engine: Engine, handle: int, process: int) -> None:

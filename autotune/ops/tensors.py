@@ -8,11 +8,13 @@ import numpy as np
 
 def is_tensor(value: object) -> bool:
     torch = sys.modules.get("torch")
-    return type(value) is not np.ndarray and torch is not None and isinstance(value, torch.Tensor)
+    return torch is not None and torch.Tensor in type(value).__mro__  # its metaclass makes isinstance slow
 
 
 def from_tensor(tensor: Any) -> Any:
     """Its own memory, where that is fp32 on the host."""
+    if tensor.dtype is sys.modules["torch"].float32 and tensor.is_cpu and not (tensor.requires_grad or tensor.is_neg()):
+        return tensor.numpy()
     tensor = tensor.detach()
     return (tensor.float() if tensor.is_floating_point() else tensor).numpy(force=True)
 
@@ -21,4 +23,5 @@ def like(tensor: Any, result: Any) -> Any:
     """A result as a tensor on the same device. On the host it keeps its memory."""
     if not isinstance(result, np.ndarray) or result.dtype.kind not in "biufc":
         return result
-    return sys.modules["torch"].from_numpy(result).to(tensor.device)
+    on_host = sys.modules["torch"].from_numpy(result)
+    return on_host if tensor.is_cpu else on_host.to(tensor.device)

@@ -1,7 +1,8 @@
 """What calls of operators keep for the next one: patterns, their analyses, and programs that are ready to run."""
 
-from collections import OrderedDict
+import itertools
 from collections.abc import Hashable
+from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
 from autotune.locks import ForkSafeLock
@@ -16,24 +17,31 @@ class Sized(Protocol):
     def bytes(self) -> int: ...
 
 
+@dataclass(slots=True)
+class _Entry:
+    value: Sized
+    used: int
+
+
 S = TypeVar("S", bound=Sized)
 
-_entries: OrderedDict[Hashable, Sized] = OrderedDict()
+_entries: dict[Hashable, _Entry] = {}
+_clock = itertools.count()
 _lock = ForkSafeLock()
 
 
 def recall(key: Hashable) -> Any:
-    with _lock:
-        if (found := _entries.get(key)) is not None:
-            _entries.move_to_end(key)
-        return found
+    """It takes no lock, and hashes the key once: it is on every call's path."""
+    if (entry := _entries.get(key)) is None:
+        return None
+    entry.used = next(_clock)
+    return entry.value
 
 
 def keep(key: Hashable, value: S) -> S:
     with _lock:
-        _entries[key] = value
-        _entries.move_to_end(key)
-        held = sum(entry.bytes for entry in _entries.values())
+        _entries[key] = _Entry(value, next(_clock))
+        held = sum(entry.value.bytes for entry in _entries.values())
         while len(_entries) > (ALWAYS_KEPT if held > MOST_BYTES else MOST_ENTRIES):
-            held -= _entries.popitem(last=False)[1].bytes
+            held -= _entries.pop(min(_entries.items(), key=lambda item: item[1].used)[0]).value.bytes
     return value

@@ -1,8 +1,8 @@
 """One problem that is called again and again on a caller's arrays, with as little as possible between them and C."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -63,7 +63,8 @@ class Site:
         return choice, bound
 
 
-class Call(NamedTuple):
+@dataclass(slots=True)
+class Call:
     """A call whose operands have been checked."""
 
     site: Site | None

@@ -40,12 +40,12 @@ HELPER const float *column_of(ARGUMENTS, idx entry) {
 }
 
 /* Four dot products, as a vector whose lane l holds a part of number l % 4. */
-HELPER vec four_dots(ARGUMENTS, const float *const left[4], const float *const right[4]) {
+HELPER vec four_dots(ARGUMENTS, idx depth, const float *const left[4], const float *const right[4]) {
     vec sums[4] = {ZERO, ZERO, ZERO, ZERO};
     idx k = 0, step = STRIDED ? B_ROW : 1;
-    for (; k + LANES <= DEPTH; k += LANES)
+    for (; k + LANES <= depth; k += LANES)
         UNROLL for (int i = 0; i < 4; i++) sums[i] += load(left[i] + k, 1, LANES) * load(right[i] + k * step, step, LANES);
-    int n = DEPTH & (LANES - 1);
+    int n = depth & (LANES - 1);
     if (n) UNROLL for (int i = 0; i < 4; i++)
         sums[i] += load_some(left[i] + k, n) * (STRIDED ? load(right[i] + k * step, step, n) : load_some(right[i] + k, n));
 #define MERGED(u, v) (zip_low(u, v) + zip_high(u, v))
@@ -53,7 +53,7 @@ HELPER vec four_dots(ARGUMENTS, const float *const left[4], const float *const r
     return MERGED(even, odd);
 }
 
-HELPER void sample(ARGUMENTS, idx first, idx end, idx row) {
+HELPER void sample(ARGUMENTS, idx depth, idx first, idx end, idx row) {
     const float alpha = scales[0], beta = scales[1];
     for (idx entry = first; entry < end; entry += 4) {
         const float *left[4], *right[4];
@@ -62,10 +62,10 @@ HELPER void sample(ARGUMENTS, idx first, idx end, idx row) {
             left[i] = a + (SPLIT_ROWS ? row : rows[own]) * A_ROW, right[i] = column_of(FORWARD, own);
             if (AHEAD && !STRIDED) {
                 const float *later = column_of(FORWARD, LESSER(own + AHEAD, ENTRIES - 1));
-                for (idx k = 0; k < LESSER(DEPTH, 128); k += 16) __builtin_prefetch(later + k);
+                for (idx k = 0; k < LESSER(depth, 128); k += 16) __builtin_prefetch(later + k);
             }
         }
-        vec dots = four_dots(FORWARD, left, right);
+        vec dots = four_dots(FORWARD, depth, left, right);
         if (LANES > 8) dots += PICK(dots, dots, EIGHT_APART);
         if (LANES > 4) dots += PICK(dots, dots, FOUR_APART);
         int n = LESSER(4, end - entry);
@@ -75,12 +75,19 @@ HELPER void sample(ARGUMENTS, idx first, idx end, idx row) {
     }
 }
 
+HELPER void sample_piece(ARGUMENTS, idx depth, int piece, int pieces) {
+    if (SPLIT_ROWS) {
+        for (idx row = even_share(starts, ROWS, piece, pieces), end = even_share(starts, ROWS, piece + 1, pieces); row < end; row++)
+            sample(FORWARD, depth, starts[row], starts[row + 1], row);
+    } else sample(FORWARD, depth, share(ENTRIES, piece, pieces), share(ENTRIES, piece + 1, pieces), 0);
+}
+
 HELPER void run(ARGUMENTS, int piece, int pieces) {
     if (TURNS) {
         idx blocks = CEIL_DIV((idx)COLUMNS, 16);
         turn(FORWARD, 16 * share(blocks, piece, pieces), LESSER(COLUMNS, 16 * share(blocks, piece + 1, pieces)));
-    } else if (SPLIT_ROWS) {
-        for (idx row = even_share(starts, ROWS, piece, pieces), end = even_share(starts, ROWS, piece + 1, pieces); row < end; row++)
-            sample(FORWARD, starts[row], starts[row + 1], row);
-    } else sample(FORWARD, share(ENTRIES, piece, pieces), share(ENTRIES, piece + 1, pieces), 0);
+    } else if (!STRIDED && DEPTH == LANES) sample_piece(FORWARD, LANES, piece, pieces); /* short dot products need no loop */
+    else if (!STRIDED && DEPTH == 2 * LANES) sample_piece(FORWARD, 2 * LANES, piece, pieces);
+    else if (!STRIDED && DEPTH == 4 * LANES) sample_piece(FORWARD, 4 * LANES, piece, pieces);
+    else sample_piece(FORWARD, DEPTH, piece, pieces);
 }

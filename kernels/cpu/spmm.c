@@ -14,7 +14,12 @@ OUTLINED void sum_rows(terms t, const int *starts, idx rows, idx width, float *r
         return;
     }
 #define WRITE(sum, c, n) store(y + c, 1, sum, n)
-    for (idx row = 0; row < rows; row++, y += y_row) EACH_SUM(t, starts[row], starts[row + 1], 0, width, WRITE);
+#define EACH_ROW(width) \
+    for (idx row = 0; row < rows; row++, y += y_row) EACH_SUM(t, starts[row], starts[row + 1], 0, width, WRITE)
+    if (width == NV * LANES && t.row_floats == width) { /* with short rows, the loops over columns cost as much as the sums */
+        t.row_floats = NV * LANES;
+        EACH_ROW(NV * LANES);
+    } else EACH_ROW(width);
 }
 
 typedef struct {

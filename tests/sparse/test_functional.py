@@ -234,3 +234,16 @@ def test_bad_input_is_refused_before_a_kernel_runs(message, monkeypatch):
         monkeypatch.undo()
     with pytest.raises(AutotuneError, match=message):
         BAD[message]()
+
+
+@pytest.mark.parametrize("place", [1, 300_003, -1])
+def test_one_changed_index_among_very_many_is_noticed(place):
+    count = 600_001
+    a = sparse.csr_array((np.ones(count, np.float32), np.zeros(count, np.int32), np.arange(count + 1)), (count, 2))
+    x = np.array([1, 2], np.float32)
+    assert F.spmm(a, x).sum() == F.spmm(a, x).sum() == count
+    a.indices[place] = 1
+    assert F.spmm(a, x)[place] == 2
+    a.indices[place] = 2
+    with pytest.raises(AutotuneError, match="out of range"):
+        F.spmm(a, x)

@@ -33,7 +33,8 @@ _PRODUCT = _kernel(
     "ROWS COLUMNS MOST COUNTS",
 )
 _TRIANGLE = _kernel("triangle", "starts indices", "firsts ends diagonal levels", "ROWS LOWER")
-ANALYSIS_KERNELS = (_PRODUCT, _TRIANGLE)
+_DIFFER = _kernel("differ", "kept given", "found", "WORDS")
+ANALYSIS_KERNELS = (_PRODUCT, _TRIANGLE, _DIFFER)
 
 
 def _run(builder: Builder, kernel: Kernel, tables: list[Array], *integers: int, shared: bool, scratch: int = 0) -> None:
@@ -42,6 +43,13 @@ def _run(builder: Builder, kernel: Kernel, tables: list[Array], *integers: int, 
     operands = tuple((base, 0) for base in range(len(tables)))
     steps.add(Call(kernel.symbol, operands, integers, cpu.threads if shared else 1, 4))
     steps.run(tables)
+
+
+def differ(builder: Builder, kept: bytes, given: Array) -> bool:
+    """On all threads, for tables that take a good part of a product's time just to read."""
+    found = np.zeros(1, np.int32)
+    _run(builder, _DIFFER, [np.frombuffer(kept, np.int32), given, found], len(kept) // 4, shared=True)
+    return bool(found[0])
 
 
 def analyse_product(builder: Builder, a: Pattern, b: Pattern, c: Pattern | None) -> Product:

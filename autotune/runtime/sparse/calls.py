@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from autotune.backends.bound import aligned_empty
 from autotune.errors import InputError
 from autotune.ops import Array, Shape, format_shape
 from autotune.ops.patterns import Pattern
@@ -29,30 +30,30 @@ def _misfit(op: str, remedy: str, **shapes: Shape) -> InputError:
     return InputError(f"the shapes of {op} do not fit: {listed}; {remedy}")
 
 
-def _dense_result(
-    site: Site | None, operands: Sequence[Array], shape: Shape, like_one: Sequence[Any], out: Any
-) -> Call:
-    """With no site, the result is zero. It goes straight into `out` where that can take it."""
-    finish: Callable[[Array], Any] = next((partial(like, x) for x in like_one if is_tensor(x)), np.asarray)
-    direct = None
+def _dense_result(site: Site | None, operands: Sequence[Array], shape: Shape, A: Any, B: Any, out: Any) -> Call:
+    """With no site, the result is zero."""
     if out is not None:
-        on_host = not is_tensor(out) or (out.device.type == "cpu" and str(out.dtype) == "torch.float32")
-        target = from_tensor(out) if is_tensor(out) and on_host else out
-        if not isinstance(target, np.ndarray) or target.dtype != np.float32 or not target.flags.writeable:
-            raise InputError("out is not a writable array of float32 in this machine's memory; give one")
-        if target.shape != shape:
-            raise InputError(f"out has the shape {format_shape(target.shape)}; give {format_shape(shape)}")
-        if target.flags.carray and not any(np.may_share_memory(target, operand) for operand in operands):
-            direct = target
+        return _into(out, site, operands, shape)
+    finish = partial(like, B) if is_tensor(B) else partial(like, A) if is_tensor(A) else np.asarray
+    return Call(site, operands, finish, aligned_empty(shape)) if site else zeros(shape, finish)
 
-        def finish(result: Array) -> Any:
-            if result is not target:
-                target[...] = result.reshape(shape)
-            return out
 
-    elif len(shape) == 1:
-        finish = partial(lambda then, result: then(result.reshape(shape)), finish)
-    return Call(site, operands, finish, direct) if site else zeros(shape, finish)
+def _into(out: Any, site: Site | None, operands: Sequence[Array], shape: Shape) -> Call:
+    """The kernel writes straight into `out` where that can take it."""
+    on_host = not is_tensor(out) or (out.is_cpu and str(out.dtype) == "torch.float32")
+    target = from_tensor(out) if is_tensor(out) and on_host else out
+    if not isinstance(target, np.ndarray) or target.dtype != np.float32 or not target.flags.writeable:
+        raise InputError("out is not a writable array of float32 in this machine's memory; give one")
+    if target.shape != shape:
+        raise InputError(f"out has the shape {format_shape(target.shape)}; give {format_shape(shape)}")
+
+    def finish(result: Array) -> Any:
+        if result is not target:
+            target[...] = result.reshape(shape)
+        return out
+
+    is_direct = target.flags.carray and not any(np.may_share_memory(target, operand) for operand in operands)
+    return Call(site, operands, finish, target if is_direct else None) if site else zeros(shape, finish)
 
 
 def _right_hand(op: str, a: Pattern, given: Any) -> tuple[Array, int]:
@@ -64,7 +65,7 @@ def _right_hand(op: str, a: Pattern, given: Any) -> tuple[Array, int]:
 
 
 def spmm(tools: Tools, A: Any, B: Any, out: Any = None) -> Call:
-    a, values = read_sparse("A", A)
+    a, values = read_sparse(tools, "A", A)
     b, width = _right_hand("spmm", a, B)
     site = recall(key := ("spmm", a.token, width))
     if site is None:
@@ -72,13 +73,13 @@ def spmm(tools: Tools, A: Any, B: Any, out: Any = None) -> Call:
         check_size((a.rows, width))
         if a.nnz and width:
             site = keep(key, Site(problem_of("spmm", (a.rows, a.columns, width), a)))
-    return _dense_result(site, (values, b), (a.rows, *b.shape[1:]), (B, A), out)
+    return _dense_result(site, (values, b), (a.rows, width)[: b.ndim], A, B, out)
 
 
 def spsm(
     tools: Tools, A: Any, B: Any, lower: bool = True, unit_diagonal: bool = False, alpha: float = 1, out: Any = None
 ) -> Call:
-    a, values = read_sparse("A", A)
+    a, values = read_sparse(tools, "A", A)
     if a.rows != a.columns:
         raise _misfit("spsm", "give a square matrix", A=_shape(a))
     (b, width), scales = _right_hand("spsm", a, B), np.array([as_number("alpha", alpha)], np.float32)
@@ -92,7 +93,7 @@ def spsm(
         site = keep(key, Site(problem_of("spsm", (a.rows, width), triangle)))
     if site and not unit_diagonal and not (pivots := values.take(site.problem.structure.diagonal)).all():
         raise _singular(pivots == 0)
-    return _dense_result(site, (values if a.nnz else _UNREAD, b, scales), b.shape, (B, A), out)
+    return _dense_result(site, (values if a.nnz else _UNREAD, b, scales), b.shape, A, B, out)
 
 
 def _singular(is_zero: Array) -> InputError:
@@ -106,7 +107,7 @@ def _scales(alpha: float, beta: float) -> Array:
 
 
 def sddmm(tools: Tools, C: Any, A: Any, B: Any, alpha: float = 1, beta: float = 0) -> Call:
-    (c, values), a, scales = read_sparse("C", C), as_operand("A", A, None), _scales(alpha, beta)
+    (c, values), a, scales = read_sparse(tools, "C", C), as_operand("A", A, None), _scales(alpha, beta)
     B = from_tensor(B) if is_tensor(B) and not B.is_sparse and not B.is_sparse_csr else B
     transposed = isinstance(B, np.ndarray) and B.ndim == 2 and abs(B.strides[0]) < abs(B.strides[1])
     b = as_operand("B", B.T if transposed else B, None)
@@ -125,12 +126,12 @@ def sddmm(tools: Tools, C: Any, A: Any, B: Any, alpha: float = 1, beta: float = 
 
 
 def spgemm(tools: Tools, A: Any, B: Any, C: Any = None, alpha: float = 1, beta: float = 0) -> Call:
-    (a, a_values), scales = read_sparse("A", A), _scales(alpha, beta)
-    b, b_values = (a, a_values) if B is A else read_sparse("B", B)
+    (a, a_values), scales = read_sparse(tools, "A", A), _scales(alpha, beta)
+    b, b_values = (a, a_values) if B is A else read_sparse(tools, "B", B)
     shape = a.rows, b.columns
     if a.columns != b.rows:
         raise _misfit("spgemm", f"give a B of {a.columns} rows", A=_shape(a), B=_shape(b))
-    c, c_values = (None, _UNREAD) if C is None else read_sparse("C", C)
+    c, c_values = (None, _UNREAD) if C is None else read_sparse(tools, "C", C)
     if c and _shape(c) != shape:
         raise _misfit("spgemm", f"give a C of {format_shape(shape)}", A=_shape(a), B=_shape(b), C=_shape(c))
     if not (c and c.nnz and scales[1]):

@@ -4,10 +4,9 @@ Kernels only ever read a copy of the indices that was checked. Each call compare
 was changed in place is noticed, and an equal pattern in other arrays is recognised.
 """
 
-import copy
 import sys
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -16,11 +15,14 @@ from autotune.errors import InputError
 from autotune.ops import Array, format_shape
 from autotune.ops.patterns import Pattern
 from autotune.ops.shapes import MAX_ELEMENTS
-from autotune.ops.tensors import is_tensor
+from autotune.ops.tensors import from_tensor, is_tensor
 from autotune.runtime.recent import keep, recall
 from autotune.runtime.session import as_operand
+from autotune.runtime.site import Tools
+from autotune.runtime.sparse.analysis import differ
 
 _MARKS = 32  # indices that tell patterns of one size apart before they are compared
+_COMPARED_BY_THREADS = range(2 << 20, 1 << 33)  # bytes
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,8 @@ class _Known:
     """Where they are in another order, the one that each entry takes."""
     targets: Array | None = None
     """Where some repeat, the entry that each is added to."""
+    as_given: bool = False
+    """The caller's values are the pattern's, with none to spare."""
 
     @property
     def bytes(self) -> int:
@@ -42,36 +46,57 @@ class _Known:
         return len(self.outer) + len(self.inner) + others
 
 
-def read_sparse(name: str, matrix: Any) -> tuple[Pattern, Array]:
+def read_sparse(tools: Tools, name: str, matrix: Any) -> tuple[Pattern, Array]:
     """The pattern, and contiguous fp32 values in its order."""
     form, outer, inner, values = _parts(name, matrix)
-    shape, step = matrix.shape, len(inner) // _MARKS + 1
-    key = (form, shape, outer.dtype, inner.dtype, outer.shape, inner.shape, inner[::step].tobytes())
+    shape, size = matrix.shape, inner.shape
+    if len(shape) != 2:
+        raise _not_a_matrix(name, matrix)
+    key = (form, shape, outer.dtype, inner.dtype, outer.shape, size, inner[:: len(inner) // _MARKS + 1].tobytes())
     known = recall(key)
-    if known is None or not (known.inner.startswith(inner) and known.outer.startswith(outer)):
+    if known is None or not (known.outer.startswith(outer) and _same(tools, known.inner, inner)):
         known = keep(key, _analysed(name, form, tuple(shape), outer, inner))
     values = as_operand(name, values, None)
-    if values.shape != inner.shape and (values.ndim != 1 or len(values) < known.count):
+    if values.shape == size and known.as_given:
+        return known.pattern, values
+    if values.ndim != 1 or len(values) < known.count:
         raise InputError(f"{name} has {known.count} indices but {format_shape(values.shape)} values; give one for each")
     if known.targets is not None:
         return known.pattern, np.bincount(known.targets, values[: known.count]).astype(np.float32)
     return known.pattern, values[: known.count] if known.order is None else values.take(known.order)
 
 
+def _same(tools: Tools, kept: bytes, given: Array) -> bool:
+    if len(kept) in _COMPARED_BY_THREADS and given.itemsize >= 4 and given.flags.aligned:
+        return not differ(tools(), kept, given)
+    return kept.startswith(given)
+
+
+def _not_a_matrix(name: str, matrix: Any) -> InputError:
+    return InputError(f"{name} has the shape {format_shape(matrix.shape)}; give a matrix of two axes")
+
+
 def _parts(name: str, matrix: Any) -> tuple[str, Array, Array, Any]:
     """The format, its two arrays of indices, and the values."""
-    form = getattr(matrix, "format", None) if not is_tensor(matrix) else str(matrix.layout).partition("sparse_")[2]
-    if not form or not isinstance(form, str):
-        kind = "a dense tensor" if is_tensor(matrix) else f"of the type {type(matrix).__name__}"
-        raise InputError(f"{name} is {kind}; give a sparse matrix of scipy or torch")
-    if len(matrix.shape) != 2:
-        raise InputError(f"{name} has the shape {format_shape(matrix.shape)}; give a matrix of two axes")
-    if is_tensor(matrix):
-        return _torch_parts(form, matrix.detach() if matrix.requires_grad else matrix)
-    if form in ("csr", "csc"):
+    form = getattr(matrix, "format", None)
+    if form == "csr" or form == "csc":
         return form, np.ascontiguousarray(matrix.indptr), np.ascontiguousarray(matrix.indices), matrix.data
+    if of_torch := is_tensor(matrix):
+        form = _torch_form(matrix.layout)
+    if not form or not isinstance(form, str):
+        kind = "a dense tensor" if of_torch else f"of the type {type(matrix).__name__}"
+        raise InputError(f"{name} is {kind}; give a sparse matrix of scipy or torch")
+    if matrix.ndim != 2:
+        raise _not_a_matrix(name, matrix)
+    if of_torch:
+        return _torch_parts(form, matrix.detach() if matrix.requires_grad else matrix)
     matrix = matrix if form == "coo" else matrix.tocoo()
     return "coo", np.ascontiguousarray(matrix.row), np.ascontiguousarray(matrix.col), matrix.data
+
+
+@cache
+def _torch_form(layout: Any) -> str:
+    return str(layout).partition("sparse_")[2]
 
 
 def _torch_parts(form: str, matrix: Any) -> tuple[str, Array, Array, Any]:
@@ -84,8 +109,8 @@ def _torch_parts(form: str, matrix: Any) -> tuple[str, Array, Array, Any]:
         if matrix.dense_dim():
             matrix = matrix.to_dense().to_sparse_coo()
         indices, values = matrix._indices(), matrix._values()  # the public ones refuse repeated entries
-    outer, inner = (np.ascontiguousarray(part.numpy(force=True)) for part in indices)
-    return form, outer, inner, values
+    outer, inner = indices if matrix.is_cpu else (part.cpu() for part in indices)
+    return form, np.ascontiguousarray(outer.numpy()), np.ascontiguousarray(inner.numpy()), from_tensor(values)
 
 
 def _analysed(name: str, form: str, shape: tuple[int, ...], outer: Array, inner: Array) -> _Known:
@@ -106,7 +131,8 @@ def _analysed(name: str, form: str, shape: tuple[int, ...], outer: Array, inner:
         inner = inner[: outer[-1]]
     _check_range(name, minor, inner, minors)
     if form == "csr" and _is_canonical(outer, inner):
-        return _Known(*given, Pattern(rows, columns, *(np.asarray(p, np.int32) for p in (outer, inner))), len(inner))
+        pattern = Pattern(rows, columns, np.asarray(outer, np.int32), np.asarray(inner, np.int32))
+        return _Known(*given, pattern, len(inner), as_given=inner.nbytes == len(given[1]))
     if form != "coo":
         outer = np.repeat(np.arange(majors, dtype=np.int32), np.diff(outer).astype(np.int64))
     row, column = (inner, outer) if form == "csc" else (outer, inner)
@@ -154,7 +180,9 @@ def sparse_like(matrix: Any, shape: tuple[int, int], starts: Array, indices: Arr
         parts = (*(part.astype(np.int32 if is_narrow else np.int64) for part in (starts, indices)), values)
         return torch.sparse_csr_tensor(*map(torch.from_numpy, parts), shape, check_invariants=False).to(matrix.device)
     # scipy's constructor takes longer than a small product.
-    result = copy.copy(_blank(isinstance(matrix, sys.modules["scipy.sparse"].sparray), shape))
+    blank = _blank(isinstance(matrix, sys.modules["scipy.sparse"].sparray), shape)
+    result = object.__new__(type(blank))
+    vars(result).update(vars(blank))
     result.indptr, result.indices, result.data = starts.copy(), indices.copy(), values
     return result
 
