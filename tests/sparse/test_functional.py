@@ -229,9 +229,7 @@ BAD = {
 @pytest.mark.parametrize("message", BAD)
 def test_bad_input_is_refused_before_a_kernel_runs(message, monkeypatch):
     F.spsm(A, X)
-    monkeypatch.setattr("autotune.backends.steps.Steps.run", lambda *_: pytest.fail("a kernel ran"))
-    if "row 9" in message:  # a new pattern, which has to be analysed first
-        monkeypatch.undo()
+    monkeypatch.setattr("autotune.runtime.site.Site.run", lambda *_: pytest.fail("a kernel ran"))
     with pytest.raises(AutotuneError, match=message):
         BAD[message]()
 
@@ -247,3 +245,9 @@ def test_one_changed_index_among_very_many_is_noticed(place):
     a.indices[place] = 2
     with pytest.raises(AutotuneError, match="out of range"):
         F.spmm(a, x)
+
+
+@pytest.mark.parametrize("pivot", [1e-36, 3e38])
+def test_a_pivot_whose_reciprocal_is_no_normal_float(pivot, picker):
+    a = sparse.csr_array(np.array([[pivot, 0], [1, 1]], np.float32))
+    close(F.spsm(a, np.array([pivot, 3], np.float32), picker=picker), np.array([1, 2]))

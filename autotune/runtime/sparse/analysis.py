@@ -33,23 +33,16 @@ _PRODUCT = _kernel(
     "ROWS COLUMNS MOST COUNTS",
 )
 _TRIANGLE = _kernel("triangle", "starts indices", "firsts ends diagonal levels", "ROWS LOWER")
-_DIFFER = _kernel("differ", "kept given", "found", "WORDS")
-ANALYSIS_KERNELS = (_PRODUCT, _TRIANGLE, _DIFFER)
+DIFFER, PIVOTS = (_kernel(name, "given kept", "found", "COUNT") for name in ("differ", "pivots"))
+ANALYSIS_KERNELS = (_PRODUCT, _TRIANGLE, DIFFER, PIVOTS)
 
 
-def _run(builder: Builder, kernel: Kernel, tables: list[Array], *integers: int, shared: bool, scratch: int = 0) -> None:
-    engine, cpu = builder.engine(ANALYSIS_KERNELS), builder.machine.cpu
-    steps = Steps(engine, engine.pool(cpu), None, bases=len(tables), scratch=scratch)
-    operands = tuple((base, 0) for base in range(len(tables)))
-    steps.add(Call(kernel.symbol, operands, integers, cpu.threads if shared else 1, 4))
-    steps.run(tables)
-
-
-def differ(builder: Builder, kept: bytes, given: Array) -> bool:
-    """On all threads, for tables that take a good part of a product's time just to read."""
-    found = np.zeros(1, np.int32)
-    _run(builder, _DIFFER, [np.frombuffer(kept, np.int32), given, found], len(kept) // 4, shared=True)
-    return bool(found[0])
+def steps_of(builder: Builder, kernel: Kernel, *integers: int, shared: bool, scratch: int = 0, grain: int = 4) -> Steps:
+    engine, cpu, tables = builder.engine(ANALYSIS_KERNELS), builder.machine.cpu, len(kernel.parameters)
+    steps = Steps(engine, engine.pool(cpu), None, bases=tables, scratch=scratch)
+    operands = tuple((base, 0) for base in range(tables))
+    steps.add(Call(kernel.symbol, operands, integers, cpu.threads if shared else 1, grain))
+    return steps
 
 
 def analyse_product(builder: Builder, a: Pattern, b: Pattern, c: Pattern | None) -> Product:
@@ -69,7 +62,7 @@ def analyse_product(builder: Builder, a: Pattern, b: Pattern, c: Pattern | None)
 
     def run(counts: bool, indices: Array) -> None:
         sizes, shared = (a.rows, b.columns, MAX_ELEMENTS, counts), multiplications > _SHARED_FROM
-        _run(builder, _PRODUCT, [*given, starts, indices], *sizes, shared=shared, scratch=b.columns // 31 + 16)
+        steps_of(builder, _PRODUCT, *sizes, shared=shared, scratch=b.columns // 31 + 16).run([*given, starts, indices])
 
     run(True, np.empty(0, np.int32))
     _check_size(int(starts.sum(dtype=np.int64)))
@@ -89,7 +82,7 @@ def _check_size(least: int) -> None:
 def analyse_triangle(builder: Builder, pattern: Pattern, lower: bool, unit: bool) -> Triangle:
     first, end, diagonal, levels = (np.empty(pattern.rows, np.int32) for _ in range(4))
     tables = [pattern.starts, pattern.indices, first, end, diagonal, levels]
-    _run(builder, _TRIANGLE, tables, pattern.rows, lower, shared=False)
+    steps_of(builder, _TRIANGLE, pattern.rows, lower, shared=False).run(tables)
     counts = np.bincount(levels)
     order = np.argsort(levels.astype(np.min_scalar_type(len(counts))), kind="stable")  # a radix sort, on short types
     level_starts = np.concatenate([[0], np.cumsum(counts)])

@@ -8,14 +8,15 @@ import numpy as np
 
 from autotune.backends.bound import aligned_empty
 from autotune.errors import InputError
-from autotune.ops import Array, Shape, format_shape
-from autotune.ops.patterns import Pattern
+from autotune.ops import Array, Problem, Shape, format_shape
+from autotune.ops.patterns import Pattern, Triangle
 from autotune.ops.shapes import check_size
 from autotune.ops.tensors import from_tensor, is_tensor, like
 from autotune.runtime.recent import keep, recall
 from autotune.runtime.session import as_number, as_operand
 from autotune.runtime.site import Call, Site, Tools, zeros
 from autotune.runtime.sparse.analysis import analyse_product, analyse_triangle, problem_of
+from autotune.runtime.sparse.checks import zero_among
 from autotune.runtime.sparse.matrices import read_sparse, sparse_like
 
 _UNREAD = np.zeros(1, np.float32)
@@ -76,23 +77,29 @@ def spmm(tools: Tools, A: Any, B: Any, out: Any = None) -> Call:
     return _dense_result(site, (values, b), (a.rows, width)[: b.ndim], A, B, out)
 
 
+class _Solve(Site):
+    def __init__(self, problem: Problem, triangle: Triangle) -> None:
+        super().__init__(problem)
+        self.zero_pivot = zero_among(triangle.diagonal)
+
+
 def spsm(
     tools: Tools, A: Any, B: Any, lower: bool = True, unit_diagonal: bool = False, alpha: float = 1, out: Any = None
 ) -> Call:
     a, values = read_sparse(tools, "A", A)
     if a.rows != a.columns:
         raise _misfit("spsm", "give a square matrix", A=_shape(a))
-    (b, width), scales = _right_hand("spsm", a, B), np.array([as_number("alpha", alpha)], np.float32)
+    (b, width), scales = _right_hand("spsm", a, B), np.array((as_number("alpha", alpha),), np.float32)
     kind = ("triangle", a.token, bool(lower), bool(unit_diagonal))
-    site = recall(key := (*kind, width))
+    site = recall(key := (kind, width))
     if site is None and b.size:
         check_size(b.shape)
         triangle = recall(kind) or keep(kind, analyse_triangle(tools(), a, *kind[2:]))
         if not unit_diagonal and triangle.diagonal.min() < 0:
             raise _singular((triangle.diagonal < 0) | (np.append(values, 0).take(triangle.diagonal) == 0))
-        site = keep(key, Site(problem_of("spsm", (a.rows, width), triangle)))
-    if site and not unit_diagonal and not (pivots := values.take(site.problem.structure.diagonal)).all():
-        raise _singular(pivots == 0)
+        site = keep(key, _Solve(problem_of("spsm", (a.rows, width), triangle), triangle))
+    if site and not unit_diagonal and site.zero_pivot.finds(tools, values):
+        raise _singular(values.take(site.problem.structure.diagonal) == 0)
     return _dense_result(site, (values if a.nnz else _UNREAD, b, scales), b.shape, A, B, out)
 
 

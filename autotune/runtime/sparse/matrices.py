@@ -6,7 +6,7 @@ was changed in place is noticed, and an equal pattern in other arrays is recogni
 
 import sys
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -19,10 +19,9 @@ from autotune.ops.tensors import from_tensor, is_tensor
 from autotune.runtime.recent import keep, recall
 from autotune.runtime.session import as_operand
 from autotune.runtime.site import Tools
-from autotune.runtime.sparse.analysis import differ
+from autotune.runtime.sparse.checks import Check, difference_from
 
 _MARKS = 32  # indices that tell patterns of one size apart before they are compared
-_COMPARED_BY_THREADS = range(2 << 20, 1 << 33)  # bytes
 
 
 @dataclass(frozen=True)
@@ -45,6 +44,17 @@ class _Known:
         others = sum(table.nbytes + self.pattern.bytes for table in tables if table is not None)
         return len(self.outer) + len(self.inner) + others
 
+    @cached_property
+    def _differences(self) -> tuple[Check | None, Check | None]:
+        return difference_from(self.outer), difference_from(self.inner)
+
+    def has(self, tools: Tools, outer: Array, inner: Array) -> bool:
+        """For contiguous arrays of the types and sizes that it was made from."""
+        in_outer, in_inner = self._differences
+        if in_outer.finds(tools, outer) if in_outer else not self.outer.startswith(outer):
+            return False
+        return not in_inner.finds(tools, inner) if in_inner else self.inner.startswith(inner)
+
 
 def read_sparse(tools: Tools, name: str, matrix: Any) -> tuple[Pattern, Array]:
     """The pattern, and contiguous fp32 values in its order."""
@@ -54,7 +64,7 @@ def read_sparse(tools: Tools, name: str, matrix: Any) -> tuple[Pattern, Array]:
         raise _not_a_matrix(name, matrix)
     key = (form, shape, outer.dtype, inner.dtype, outer.shape, size, inner[:: len(inner) // _MARKS + 1].tobytes())
     known = recall(key)
-    if known is None or not (known.outer.startswith(outer) and _same(tools, known.inner, inner)):
+    if known is None or not known.has(tools, outer, inner):
         known = keep(key, _analysed(name, form, tuple(shape), outer, inner))
     values = as_operand(name, values, None)
     if values.shape == size and known.as_given:
@@ -64,12 +74,6 @@ def read_sparse(tools: Tools, name: str, matrix: Any) -> tuple[Pattern, Array]:
     if known.targets is not None:
         return known.pattern, np.bincount(known.targets, values[: known.count]).astype(np.float32)
     return known.pattern, values[: known.count] if known.order is None else values.take(known.order)
-
-
-def _same(tools: Tools, kept: bytes, given: Array) -> bool:
-    if len(kept) in _COMPARED_BY_THREADS and given.itemsize >= 4 and given.flags.aligned:
-        return not differ(tools(), kept, given)
-    return kept.startswith(given)
 
 
 def _not_a_matrix(name: str, matrix: Any) -> InputError:
