@@ -88,7 +88,7 @@ def tune(
         raise InputError("--shape and --matrix belong to --op; set a model's size with --input-shape")
     if op is not None and settings["input_shapes"]:
         raise InputError("--input-shape belongs to --model; set an operator's size with --shape")
-    if op in OPERATORS and shape is None and not matrices:
+    if op in OPERATORS and not matrices and (shape is None or shape.lstrip().startswith(("k=", "nrhs="))):
         needs = "--matrix FILE, or a shape" if OPERATORS[op] in SPARSE else "a shape"
         raise InputError(f"--op needs {needs}; for example: --shape '{OPERATORS[op].example}'")
     settings["inputs"] = read_samples(files)

@@ -118,6 +118,7 @@ def test_a_bad_file_is_named(text, message, tmp_path):
     ("arguments", "message"),
     [
         ("--op spmm", "needs --matrix FILE"),
+        ("--op spmm --shape k=64", "needs --matrix FILE"),
         ("--op matmul --matrix A", "--matrix belongs to"),
         ("--op spmm --matrix A --shape nrhs=8", "unknown spmm option 'nrhs'"),
         ("--op spsm --matrix A --shape nrhs=0", "at least 1"),

@@ -48,7 +48,7 @@ class _Known:
     def _differences(self) -> tuple[Check | None, Check | None]:
         return difference_from(self.outer), difference_from(self.inner)
 
-    def has(self, tools: Tools, outer: Array, inner: Array) -> bool:
+    def has(self, tools: Tools, outer: Any, inner: Any) -> bool:
         """For contiguous arrays of the types and sizes that it was made from."""
         in_outer, in_inner = self._differences
         if in_outer.finds(tools, outer) if in_outer else not self.outer.startswith(outer):
