@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import click
 
 import autotune
-from autotune.cli import bench, cache, devices, explain, export, inspect, options, replay, tune
+from autotune.cli import bench, cache, devices, explain, export, inspect, options, replay, tune, verify
 from autotune.cli import run as run_command
 from autotune.errors import AutotuneError, CheckError
 
@@ -23,6 +23,7 @@ for command in (devices.devices, inspect.inspect, tune.tune, run_command.run, be
     app.add_command(command)
 app.add_command(explain.explain)
 app.add_command(export.export)
+app.add_command(verify.verify)
 
 
 def _fail(message: object, status: int) -> int:

@@ -66,7 +66,7 @@ def make_problem(op: str, shape: str | Iterable[Any], **attributes: Any) -> Prob
     """
     operator = _operator(op)
     if isinstance(shape, str):
-        shapes, written = _split(shape)
+        shapes, written = split_shape(shape)
         attributes = written | attributes
     elif isinstance(shape, tuple | list) and shape and all(isinstance(item, tuple | list) for item in shape):
         shapes = tuple(map(parse_shape, shape))
@@ -109,7 +109,7 @@ def _operator(op: str) -> Operator:
     return OPERATORS[op]
 
 
-def _split(text: str) -> tuple[tuple[Shape, ...], dict[str, Any]]:
+def split_shape(text: str) -> tuple[tuple[Shape, ...], dict[str, Any]]:
     words = re.sub(r"\s*([,=×])\s*|(?<=\d)\s+(x)\s+|(?<=[\[(])\s+|\s+(?=[\])])", r"\1\2", text).split()
     shapes = tuple(parse_shape(word) for word in words if "=" not in word) or (parse_shape(text),)
     return shapes, dict(word.split("=", 1) for word in words if "=" in word)

@@ -1,0 +1,54 @@
+"""Compares a result with its float64 reference."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from autotune.ops import Array, format_shape
+
+EPSILON = float(np.finfo(np.float32).eps)
+_FLUSHED = float(np.finfo(np.float32).tiny)  # kernels take anything smaller for zero
+
+
+@dataclass(frozen=True)
+class Verdict:
+    failure: str = ""
+    error: float = 0
+    """Relative L2, over the values that are finite on both sides."""
+    of_tolerance: float = 0
+    """The largest share of its tolerance that one of those values used."""
+
+    def __or__(self, other: "Verdict") -> "Verdict":
+        worst = max(self.error, other.error), max(self.of_tolerance, other.of_tolerance)
+        return Verdict(self.failure or other.failure, *worst)
+
+
+def rounding(terms: Any) -> Any:
+    """The error of an fp32 sum in any order, as a share of the sum of its terms' magnitudes. It is a random walk."""
+    return EPSILON * (4 + np.sqrt(terms))
+
+
+def compare(found: Any, expected: Array, slack: Any, *places: Array) -> Verdict:
+    """A NaN or an infinity must be met exactly. Values whose slack is NaN are not judged.
+
+    `places` are the rows and columns of values that come as a list.
+    """
+    found = np.asarray(found)
+    if found.shape != expected.shape:
+        return Verdict(f"the result is {format_shape(found.shape)}, not {format_shape(expected.shape)}")
+    with np.errstate(all="ignore"):
+        gaps = np.abs(found.astype(np.float64) - expected)
+        shares, judged = gaps / (slack + _FLUSHED), ~np.isnan(slack)
+        same = (found == expected) | (np.isnan(found) & np.isnan(expected))
+        wrong, finite = judged & ~same & ~(shares <= 1), judged & np.isfinite(gaps)
+        error = np.linalg.norm(gaps[finite]) / (np.linalg.norm(expected[finite]) + _FLUSHED)
+    figures = float(error), float(shares[finite].max(initial=0))
+    if not wrong.any():
+        return Verdict("", *figures)
+    worst = np.unravel_index(np.where(wrong, np.nan_to_num(shares, nan=np.inf), 0).argmax(), wrong.shape)
+    example = f"{found[worst]:.8g} for {expected[worst]:.8g}"
+    if not wrong.ndim:
+        return Verdict(f"the result is {example}", *figures)
+    where = ", ".join(str(index) for index in ([axis[worst] for axis in places] or worst))
+    return Verdict(f"{wrong.sum()} of {wrong.size} values are wrong, such as {example} at ({where})", *figures)

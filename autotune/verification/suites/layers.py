@@ -1,0 +1,131 @@
+"""Cases of any operator on dense tensors, against its own numpy reference in float64."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from autotune.backends.kernel import Kernel
+from autotune.errors import InputError
+from autotune.graph.single import single_graph
+from autotune.ops import Array, Problem, make_problem
+from autotune.ops.attributes import Attribute, option
+from autotune.runtime.choice import Choice, main_layer, planned_alone
+from autotune.runtime.picker import Picker
+from autotune.runtime.planner import Model
+from autotune.tuning.expected import ROUNDING, Expected, random_operands
+from autotune.verification.judging import Verdict, compare
+from autotune.verification.suite import Case, Generator, Settings, Suite, Trial, check_elements
+from autotune.verification.suites.shapes import draw_shape, is_built_in
+
+_VALUES = ("plain", "normal", "large", "steps")
+"""Each shape has a case with each, since its kernels cost far more to build than to run."""
+_ATTEMPTS = 200
+_PERTURBATIONS = 3
+_FEW_VALUES = 4096
+_POSITIVE = {"log": 0, "sqrt": 0, "pow": 0, "rpow": 1, "batch_norm": 4}
+"""The operand that is defined for positive values only."""
+
+
+def _text(value: Any) -> str:
+    if not isinstance(value, str):
+        raise TypeError(value)
+    return value
+
+
+class LayerSuite(Suite):
+    settings = {"shape": Attribute(_text, "the text that --shape takes"), "values": option(*_VALUES)}
+
+    def fixed(self) -> dict[str, Settings]:
+        return {"FIX01": {"seed": 1, "shape": self.operator.example}}
+
+    def drawn(self, generator: Generator, given: Settings) -> Iterator[Settings]:
+        for variant in count(1):
+            shape = given.get("shape") or self._draw(generator)
+            yield from ({"shape": shape, "values": values, "variant": variant} for values in _VALUES)
+
+    def _draw(self, generator: Generator) -> str:
+        for _ in range(_ATTEMPTS):
+            with suppress(InputError):
+                self.check({"shape": (shape := draw_shape(self.operator, generator))})
+                return shape
+        return self.operator.example
+
+    def shaped(self, text: str | None, matrices: Sequence[str]) -> Settings:
+        return {"shape": make_problem(self.op, text or "").shape_text}
+
+    def check(self, settings: Settings) -> None:
+        problem = make_problem(self.op, settings["shape"])
+        sizes = [math.prod(shape) for shape in (*problem.operands, problem.result)]
+        check_elements(**{"a tensor": max(sizes)})
+        if not min(sizes):
+            raise InputError(f"{problem} has nothing to compute; give sizes of at least 1")
+
+    def problem(self, case: Case, picker: Picker | None = None) -> Problem:
+        return make_problem(self.op, case["shape"])
+
+    def launched(self, problem: Problem) -> Problem:
+        layer = main_layer(Model(single_graph(problem)).network())
+        return layer.problem if layer else problem
+
+    def kernels(self, choice: Choice) -> list[Kernel]:
+        return planned_alone(single_graph(choice._problem), choice._pick, choice._machine).plan().kernels
+
+    def call(self, case: Case, trial: Trial, picker: Picker) -> Callable[[], Any]:
+        """Weights are packed beforehand."""
+        (first, *rest), weights = trial.operands, len(self.problem(case).weights)
+        return partial(picker.choose(self.op, case["shape"]).bind(*rest[:weights]), first, *rest[weights:])
+
+    def trials(self, case: Case, purpose: str) -> Iterator[Trial]:
+        problem, generator = self.problem(case), case.generator(purpose)
+        operands = _operands(problem, case["values"], generator)
+        given = [np.array(operand) for operand in operands]
+
+        def judge(result: Any, factor: float) -> Verdict:
+            expected = Expected.of(problem, operands)
+            if np.isnan(expected.slack).all() and expected.slack.size > 16:
+                return Verdict("the reference has no finite value, so nothing was checked")
+            slack = factor * (expected.slack + _sensitivity(problem, operands, generator))
+            changed = (i for i, (a, b) in enumerate(zip(given, operands, strict=True)) if a.tobytes() != b.tobytes())
+            overwritten = Verdict(next((f"operand {index} was overwritten" for index in changed), ""))
+            return compare(result, expected.values, slack) | overwritten
+
+        yield Trial(given, judge)
+
+
+def _operands(problem: Problem, kind: str, generator: Generator) -> list[Array]:
+    """`normal` has values near zero, `large` saturates activations, and `steps` has zeros, ties and halves."""
+    operands, own = random_operands(problem, int(generator.integers(1 << 30))), len(problem.own_operands)
+    if not is_built_in(problem.operator):  # its operands may have a range that only `suited` knows
+        return operands
+    for index in (index for index in range(own) if index not in problem.weights):
+        if kind == "normal":
+            operands[index] = generator.standard_normal(operands[index].shape, np.float32)
+        elif kind == "steps":
+            operands[index] = generator.integers(-5, 6, operands[index].shape) / 2
+    if kind == "large":
+        operands[0] = operands[0] * 20
+    if (index := _POSITIVE.get(problem.op, -1)) >= 0:
+        operands[index] = np.abs(operands[index])
+    if problem.op == "gather":
+        length = problem.shapes[0][problem["axis"]]
+        operands[1] = generator.integers(-length, length, problem.shapes[1])
+    return [np.asarray(operand, np.float32) for operand in operands]
+
+
+def _sensitivity(problem: Problem, operands: Sequence[Array], generator: Generator) -> Array | float:
+    """How far rounding errors in the operands move each value. A small result may consist of sums that happen to
+    cancel, and so say nothing of the size of their terms."""
+    if problem.operator.terms(problem) == 1 or math.prod(problem.result) > _FEW_VALUES:
+        return 0
+    exact = problem.reference(*(x.astype(np.float64) for x in operands))
+    moved = (
+        problem.reference(*(x * (1 + ROUNDING * generator.standard_normal(x.shape)) for x in operands))
+        for _ in range(_PERTURBATIONS)
+    )
+    with np.errstate(invalid="ignore"):
+        return np.nan_to_num(np.max([np.abs(values - exact) for values in moved], axis=0), posinf=0)
