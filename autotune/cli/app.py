@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import click
 
 import autotune
-from autotune.cli import bench, cache, devices, explain, export, inspect, options, replay, tune, verify
+from autotune.cli import bench, cache, devices, explain, export, fleet, inspect, options, replay, tune, verify
 from autotune.cli import run as run_command
 from autotune.errors import AutotuneError, CheckError
 
@@ -24,6 +24,8 @@ for command in (devices.devices, inspect.inspect, tune.tune, run_command.run, be
 app.add_command(explain.explain)
 app.add_command(export.export)
 app.add_command(verify.verify)
+app.add_command(fleet.scheduler)
+app.add_command(fleet.worker)
 
 
 def _fail(message: object, status: int) -> int:

@@ -10,10 +10,12 @@ import click
 if TYPE_CHECKING:
     from autotune.runtime.planner import Model
 
+MODEL_HELP = "A zoo model; an ONNX, ncnn, TNN or .pt2 file; or package.module:function, which makes a torch module."
+
 
 def model(required: bool = True) -> Callable[[Any], Any]:
-    help = "A zoo model; an ONNX, ncnn, TNN or .pt2 file; or package.module:function, which makes a torch module."
-    return lambda command: click.option("--model", required=required, metavar="NAME|FILE", help=help)(weights(command))
+    option = click.option("--model", required=required, metavar="NAME|FILE", help=MODEL_HELP)
+    return lambda command: option(weights(command))
 
 
 def weights(command: Callable[..., Any]) -> Any:

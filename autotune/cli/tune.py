@@ -3,18 +3,22 @@
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from autotune.cli import options
+from autotune.cli import fleet, options
 from autotune.errors import CheckError, InputError
+
+if TYPE_CHECKING:
+    from autotune.tuning.report import Report
 
 LARGEST_ERROR = 1e-3
 
 
 @click.command()
-@options.model(required=False)
+@options.models(False, f"{options.MODEL_HELP} Repeat it for a fleet.")
+@options.weights
 @click.option("--op", metavar="OPERATOR", help="Tune one operator instead of a model.")
 @click.option("--shape", metavar="TEXT", help="Its shape: 67x512x8691, or the text that `inspect` prints.")
 @click.option(
@@ -54,9 +58,13 @@ LARGEST_ERROR = 1e-3
 )
 @click.option("--seed", default=0, metavar="N", help="The sampler's seed.")
 @click.option("--storage", metavar="URL", help="Also write the trials to this optuna storage.")
+@click.option("--scheduler", metavar="ADDRESS", help="Tune on the workers of this Dask scheduler.")
+@fleet.tls_files
 @options.as_json
 def tune(
-    model: str | None,
+    models: Sequence[str],
+    scheduler: str | None,
+    tls: fleet.Tls,
     op: str | None,
     shape: str | None,
     matrices: Sequence[str],
@@ -78,8 +86,10 @@ def tune(
     from autotune.reports.tuning import summary
     from autotune.tuning.api import tune
     from autotune.tuning.backlog import tune_backlog
-    from autotune.tuning.samples import DEFAULT_TOLERANCE
 
+    model = next(iter(models), None)
+    if scheduler is None and (len(models) > 1 or any(tls)):
+        raise InputError("several models, and TLS, are for a fleet; add --scheduler, or tune one model at a time")
     if (misses is not None or stale) and (model is not None or op is not None or settings["input_shapes"]):
         raise InputError("--from-misses and --stale name their own problems; leave out --model, --op and their shapes")
     if (model is None) == (op is None) and misses is None and not stale:
@@ -92,6 +102,12 @@ def tune(
         needs = "--matrix FILE, or a shape" if OPERATORS[op] in SPARSE else "a shape"
         raise InputError(f"--op needs {needs}; for example: --shape '{OPERATORS[op].example}'")
     settings["inputs"] = read_samples(files)
+    if scheduler is not None:
+        if model is None and op is None:
+            raise InputError("a fleet tunes --model or --op; run --from-misses and --stale on each device")
+        subjects = models or [_problem(op or "", shape, matrices)]
+        _check(fleet.tune_on_fleet(subjects, scheduler, tls, as_json, shipped=not no_shipped, **settings), settings)
+        return
     with closing(Display()) as display:
         if model is None and op is None:
             report = tune_backlog(misses, stale, shipped=not no_shipped, progress=display, **settings)
@@ -102,6 +118,12 @@ def tune(
         options.print_json(asdict(report))
     else:
         click.echo(summary(report))
+    _check(report, settings)
+
+
+def _check(report: "Report", settings: dict[str, Any]) -> None:
+    from autotune.tuning.samples import DEFAULT_TOLERANCE
+
     if report.max_error > (settings["tolerance"] or DEFAULT_TOLERANCE if report.precision == "fp16" else LARGEST_ERROR):
         raise CheckError(f"the outputs differ from float64 by {report.max_error:.1e}; check them on real inputs")
 

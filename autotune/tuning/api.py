@@ -92,7 +92,7 @@ def tune(
     if sampler not in SAMPLERS:
         raise unknown_name("sampler", sampler, SAMPLERS)
     machine = reach_machine(device, threads, placement, progress.note).in_precision(precision)
-    tolerance = checked_tolerance(precision, tolerance, machine, placement)
+    tolerance = checked_tolerance(precision, tolerance, bool(machine.opencl) and placement != "cpu")
     given = [inputs] if isinstance(inputs, Mapping) else list(inputs or ())
     overrides = read_overrides(spaces, {key: f.space for key, f in all_families().items()}) if spaces else {}
     if with_scipy:

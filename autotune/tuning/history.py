@@ -11,15 +11,20 @@ from autotune.tuning.task import Task
 MOST_POINTS = 64
 
 
+def speed_up(task: Task) -> float:
+    """Of the winner over the default, from costs, which are paired ratios: the machine's drift is no progress."""
+    assert task.winner
+    ratio = task.costs.get(task.default, math.inf) / task.costs[task.winner]
+    return ratio if math.isfinite(ratio) else 1
+
+
 def _share_of_defaults(tasks: Iterable[Task]) -> float | None:
-    """From costs, which are paired ratios, so the machine's drift does not show as progress."""
     best = defaults = 0.0
     for task in tasks:
         if not task.winner:
             return None
-        gain = task.costs.get(task.default, math.inf) / task.costs[task.winner]
         best += task.total_seconds
-        defaults += task.total_seconds * (gain if math.isfinite(gain) else 1)
+        defaults += task.total_seconds * speed_up(task)
     return round(best / defaults, 4) if 0 < defaults < math.inf else None
 
 

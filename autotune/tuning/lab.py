@@ -51,7 +51,7 @@ class Lab:
         else:
             self.compilers, self._runtimes = machine.cpu.threads, [builder.runtime()]
             self.workers = [Worker(machine, self._runtimes[0].content, cold) for cold in colds]
-        self._thermostat = Thermostat(self._reference_speed, clock, note)
+        self._thermostat = Thermostat(self.peak, clock, note)
         self.units: dict[str, Unit] = {}
         self.broken: dict[str, str] = {}
         """Why each kernel that did not compile failed."""
@@ -75,7 +75,7 @@ class Lab:
             with suppress(WorkerError):
                 self._thermostat.wait(self._ends - self.clock.elapsed)
 
-    def _reference_speed(self) -> float:
+    def peak(self) -> float:
         kernel, worker = peak_kernel(self.machine.cpu), self.workers[0]
         self.compile([kernel], keep=True)
         self.load(worker, [kernel])

@@ -7,8 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from autotune.backends.device import CPU
-from autotune.backends.machine import Machine
 from autotune.errors import InputError, unknown_name
 from autotune.graph import Graph
 from autotune.ops import Array, Shape
@@ -21,13 +19,13 @@ Inputs = Mapping[Any, Any]
 """Arrays by name. None stands for a model's only input."""
 
 
-def checked_tolerance(precision: str, tolerance: float | None, machine: Machine, side: str) -> float | None:
+def checked_tolerance(precision: str, tolerance: float | None, uses_opencl: bool) -> float | None:
     """None in fp32."""
     if precision == "fp32":
         if tolerance is not None:
             raise InputError("a tolerance is for fp16; add --precision fp16, or leave it out")
         return None
-    if not machine.opencl or side == CPU:
+    if not uses_opencl:
         raise InputError("fp16 is for OpenCL, and this tune has only the CPU; use --device opencl, or leave it out")
     if tolerance is not None and not (isinstance(tolerance, int | float) and 0 < tolerance < math.inf):
         raise InputError(f"the tolerance is {tolerance!r}; give a positive relative error, such as 0.01")

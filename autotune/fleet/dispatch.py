@@ -1,0 +1,338 @@
+"""Which worker does what next, and for how long. It knows nothing of Dask, files or the wall clock.
+
+A model on a kind of machine is a goal. One worker opens it, every worker with the right device searches its problems,
+a slice of time at once, and one worker closes it. Goals that pose the same problem share its search.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from enum import Enum
+from functools import cached_property
+
+from autotune.backends.device import CPU
+from autotune.backends.machine import Machine
+from autotune.cache import Key
+from autotune.fleet.members import Member
+from autotune.fleet.orders import RIVALS, Answer, Closed, Failed, Lead, Opened, Search, Searched, Taken
+from autotune.tuning.scheduler import LEADER_SHARE, NEGLIGIBLE
+
+SHORTEST, LONGEST = 10, 80  # a slice, in candidates: each slice first builds and times the incumbent again
+LEAST_SECONDS = 1.0
+DEATHS = {"problem": 2, "model": 3}  # of workers, before the work that they held is given up
+FAILURES = 3  # of a piece of work on different workers, or of one worker's searches in a row
+ABSENCE_SECONDS = 15.0  # for which a goal waits when its last worker has gone
+OVERTIME_SECONDS = 60.0  # past the budget, for which a machine that another tune holds is waited for
+
+Kind = tuple[str, int, tuple[tuple[int, ...], ...]]
+
+
+def kind_of(machine: Machine) -> Kind:
+    return machine.key, machine.cpu.threads, machine.cpu.clusters
+
+
+class Stage(Enum):
+    OPENING = "checking the defaults"
+    SEARCHING = "searching"
+    CLOSING = "timing the finalists"
+    OVER = "done"
+
+
+@dataclass(eq=False)
+class Hand:
+    """A worker, and what it has done."""
+
+    address: str
+    member: Member
+    """With the part of its machine that this tune uses."""
+    work: "Work | None" = None
+    since: float = 0
+    busy_seconds: float = 0
+    orders: int = 0
+    trials: int = 0
+    failures_in_a_row: int = 0
+
+    @cached_property
+    def kind(self) -> Kind:
+        return kind_of(self.member.machine)
+
+    @cached_property
+    def places(self) -> set[tuple[str, str]]:
+        """The devices, and sets of their cores, whose records it can measure."""
+        return {(d.key, d.core_set) for option in self.member.machine.core_sets() for d in option.devices.values()}
+
+
+@dataclass(eq=False, kw_only=True)
+class Work:
+    hand: Hand | None = None
+    deaths: int = 0
+    failed_on: set[str] = field(default_factory=set)
+    trials: int = 0
+    failed: int = 0
+
+
+@dataclass(eq=False)
+class Goal(Work):
+    name: str
+    kind: Kind
+    stage: Stage = Stage.OPENING
+    opened: Opened | None = None
+    compiled_on: str = ""
+    """The host that has the kernels of its opening on disk."""
+    pieces: "dict[Piece, int]" = field(default_factory=dict)
+    """With the number of layers that pose each."""
+    outcome: Closed | Failed | None = None
+    converged: bool = True
+    """Whether the search ended before its time did."""
+    attended: float = 0
+    """When it last had a worker."""
+
+    def suits(self, hand: Hand) -> bool:
+        return hand.kind == self.kind and hand.address not in self.failed_on
+
+    @property
+    def is_ready(self) -> bool:
+        """To be opened, or to be closed."""
+        is_searched = self.stage is Stage.CLOSING and not any(piece.hand for piece in self.pieces)
+        return not self.hand and (self.stage is Stage.OPENING or is_searched)
+
+    @property
+    def closing_seconds(self) -> float:
+        """Each problem that has been searched brings its finalists to be built and checked."""
+        if not self.opened:
+            return LEAST_SECONDS
+        searched = (piece for piece in self.pieces if piece.slices)
+        return self.opened.closing_seconds + sum(
+            p.kernel_seconds * (RIVALS if p.search.backend == CPU else 1) for p in searched
+        )
+
+
+@dataclass(eq=False)
+class Piece(Work):
+    """A problem on a device."""
+
+    search: Search
+    lead: Lead
+    kernel_seconds: float
+    weights: dict[Goal, float] = field(default_factory=dict)
+    """The share of each goal's time that one second of this problem is."""
+    slices: int = 0
+
+    def suits(self, hand: Hand) -> bool:
+        return self.search.key[:2] in hand.places and hand.address not in self.failed_on
+
+    @property
+    def promise(self) -> float:
+        """The shares of their time that a slice is expected to save the goals that are still searching."""
+        weight = sum(weight for goal, weight in self.weights.items() if goal.stage is Stage.SEARCHING)
+        return weight * self.lead.seconds * self.lead.gain
+
+    @property
+    def shortest(self) -> float:
+        return max(SHORTEST * self.kernel_seconds, LEAST_SECONDS)
+
+    def give_up(self) -> None:
+        self.lead = replace(self.lead, gain=0)
+
+
+class Dispatcher:
+    def __init__(self, ends: float, note: Callable[[str], None]) -> None:
+        self.ends, self._note = ends, note
+        self.goals: list[Goal] = []
+        self.pieces: dict[Key, Piece] = {}
+        self.hands: dict[str, Hand] = {}
+        self._neighbours: dict[Hand, list[Hand]] = {}
+        """Those that cannot work while a hand does, itself included."""
+        self._least = NEGLIGIBLE
+
+    @property
+    def stage(self) -> Stage:
+        return next(stage for stage in Stage if stage is Stage.OVER or any(g.stage is stage for g in self.goals))
+
+    # Workers come and go
+
+    def join(self, hand: Hand, now: float) -> None:
+        self.hands[hand.address] = hand
+        self._neighbours[hand] = [other for other in self.hands.values() if other.member.disturbs(hand.member)]
+        for other in self._neighbours[hand][:-1]:
+            self._neighbours[other].append(hand)
+        # As on one machine, a longer search looks for smaller gains.
+        self._least = min(self._least, NEGLIGIBLE * 120 / max((self.ends - now) * _sites(self.hands.values()), 120))
+
+    def lose(self, address: str, now: float) -> None:
+        hand = self._dismiss(address)
+        work = self._take_back(hand, now)
+        self._note(f"lost the worker {hand.member.name}" + (f" during {_title(work)}" if work else ""))
+        if work:
+            work.deaths += 1
+            if work.deaths >= DEATHS["model" if isinstance(work, Goal) else "problem"]:
+                self._give_up(work, Failed(f"{work.deaths} workers died on it; see their logs, and their memory"))
+
+    def _dismiss(self, address: str) -> Hand:
+        hand = self.hands.pop(address)
+        for other in self._neighbours.pop(hand):
+            if other is not hand:
+                self._neighbours[other].remove(hand)
+        return hand
+
+    def _take_back(self, hand: Hand, now: float) -> Work | None:
+        work, hand.work = hand.work, None
+        if work:
+            work.hand = None
+            hand.busy_seconds += now - hand.since
+        return work
+
+    def _give_up(self, work: Work, why: Failed) -> None:
+        if isinstance(work, Goal):
+            work.stage, work.outcome = Stage.OVER, why
+        elif isinstance(work, Piece):
+            work.give_up()
+            self._note(f"{_title(work)} is searched no further, and keeps its best so far: {why.message}")
+
+    # Answers
+
+    def hear(self, address: str, answer: Answer, now: float) -> None:
+        hand = self.hands[address]
+        work = self._take_back(hand, now)
+        assert isinstance(work, Goal | Piece)
+        if isinstance(answer, Taken):
+            if now > self.ends + OVERTIME_SECONDS:
+                self._set_aside(hand, "another worker keeps its machine")
+        elif isinstance(answer, Failed):
+            self._failed(hand, work, answer)
+        else:
+            hand.orders, hand.trials, hand.failures_in_a_row = hand.orders + 1, hand.trials + answer.trials, 0
+            work.trials, work.failed = work.trials + answer.trials, work.failed + answer.failed
+            if isinstance(work, Piece) and isinstance(answer, Searched):
+                work.lead, work.slices = answer.lead, work.slices + 1
+            elif isinstance(work, Goal) and isinstance(answer, Opened):
+                work.compiled_on = hand.member.host
+                self._open(work, answer)
+            elif isinstance(work, Goal) and isinstance(answer, Closed):
+                work.stage, work.outcome = Stage.OVER, answer
+
+    def _set_aside(self, hand: Hand, why: str) -> None:
+        self._dismiss(hand.address)
+        self._note(f"the worker {hand.member.name} gets no more work: {why}")
+
+    def _failed(self, hand: Hand, work: Goal | Piece, why: Failed) -> None:
+        hand.failures_in_a_row += isinstance(work, Piece)
+        if why.device_down or hand.failures_in_a_row >= FAILURES:
+            self._set_aside(hand, why.message)
+            return
+        work.failed_on.add(hand.address)
+        if len(work.failed_on) >= FAILURES or not any(map(work.suits, self.hands.values())):
+            self._give_up(work, why)
+        else:
+            self._note(f"{_title(work)} failed on {hand.member.name}, and goes to another worker: {why.message}")
+
+    def _open(self, goal: Goal, opened: Opened) -> None:
+        goal.stage, goal.opened = Stage.SEARCHING, opened
+        totals: defaultdict[str, float] = defaultdict(float)
+        for search, count, lead in opened.problems:
+            totals[search.backend] += count * lead.seconds
+        for search, count, lead in opened.problems:
+            piece = self.pieces.setdefault(search.key, Piece(search, lead, opened.kernel_seconds[search.backend]))
+            if count and not any(piece.weights.values()) and not piece.deaths:  # no plan had it before
+                piece.search, piece.lead = search, lead
+            behind = totals[search.backend] > min(totals.values())
+            piece.weights[goal] = count / max(totals[search.backend], 1e-9) / (LEADER_SHARE if behind else 1)
+            goal.pieces[piece] = count
+
+    # Orders
+
+    def assign(self, now: float) -> list[tuple[Hand, float]]:
+        """Gives work to the hands that are free. Returns them, each with the seconds that it has."""
+        self._give_up_the_unattended(now)
+        if not any(map(self._is_free, self.hands.values())):
+            return []
+        spans = self._closing_spans()
+        time_left = {goal: self.ends - now - spans[goal.kind] for goal in self.goals if goal.stage is Stage.SEARCHING}
+        self._end_searches(time_left)
+        # Those that have worked least go first, so that workers on one machine take turns.
+        hands, orders = sorted(self.hands.values(), key=lambda hand: hand.busy_seconds), []
+        ready = [goal for goal in self.goals if goal.is_ready]
+        for goal in sorted(ready, key=lambda goal: (goal.stage is Stage.CLOSING, -goal.closing_seconds)):
+            if free := [hand for hand in hands if goal.suits(hand) and self._is_free(hand)]:
+                hand = next((hand for hand in free if hand.member.host == goal.compiled_on), free[0])
+                orders.append(self._give(hand, goal, self._whole_seconds(goal, now, spans), now))
+        pieces = self._searchable(time_left)
+        for hand in hands:
+            if self._is_free(hand) and (piece := next((p for p in pieces if not p.hand and p.suits(hand)), None)):
+                orders.append(self._give(hand, piece, self._slice(piece, pieces), now))
+        return orders
+
+    def _is_free(self, hand: Hand) -> bool:
+        return not any(other.work for other in self._neighbours[hand])
+
+    def _give(self, hand: Hand, work: Work, seconds: float, now: float) -> tuple[Hand, float]:
+        hand.work, work.hand, hand.since = work, hand, now
+        return hand, seconds
+
+    def _give_up_the_unattended(self, now: float) -> None:
+        for goal in self.goals:
+            if not goal.attended or any(map(goal.suits, self.hands.values())):
+                goal.attended = now
+            elif goal.stage is not Stage.OVER and now - goal.attended > ABSENCE_SECONDS:
+                self._give_up(goal, Failed("no worker is left for it; start one, and the same command resumes"))
+
+    def _closing_spans(self) -> Mapping[Kind, float]:
+        """How long each kind's finals would take from now, the longest first and each on the least loaded machine."""
+        loads, spans = dict.fromkeys(self.hands.values(), 0.0), defaultdict[Kind, float](float)
+        waiting = {
+            g: g.closing_seconds for g in self.goals if g.stage in (Stage.SEARCHING, Stage.CLOSING) and not g.hand
+        }
+        for goal in sorted(waiting, key=waiting.__getitem__, reverse=True):
+            if hand := min(filter(goal.suits, loads), key=loads.__getitem__, default=None):
+                for other in self._neighbours[hand]:
+                    loads[other] += waiting[goal]
+        for hand, load in loads.items():
+            spans[hand.kind] = max(spans[hand.kind], load)
+        return spans
+
+    def _is_promising(self, piece: Piece) -> bool:
+        return piece.promise > self._least and any(map(piece.suits, self.hands.values()))
+
+    def _end_searches(self, time_left: Mapping[Goal, float]) -> None:
+        for goal, seconds in time_left.items():
+            if not any(map(goal.suits, self.hands.values())):
+                continue
+            promising = list(filter(self._is_promising, goal.pieces))
+            if not any(piece.shortest <= seconds for piece in promising):
+                goal.stage, goal.converged = Stage.CLOSING, not promising
+
+    def _searchable(self, time_left: Mapping[Goal, float]) -> dict[Piece, float]:
+        """The best first, each with the seconds that it may have. One that a goal's finals wait for has none."""
+        found = {}
+        for piece in self.pieces.values():
+            if not piece.hand and piece.promise > self._least:
+                awaited = any(goal.stage is Stage.CLOSING and not goal.hand for goal in piece.weights)
+                seconds = min(time_left[goal] for goal in piece.weights if goal.stage is Stage.SEARCHING)
+                if not awaited and seconds >= piece.shortest:
+                    found[piece] = seconds
+        ranked = sorted(found, key=lambda piece: -piece.promise / (piece.kernel_seconds + 30 * piece.lead.seconds))
+        return {piece: found[piece] for piece in ranked}
+
+    def _slice(self, piece: Piece, pieces: Mapping[Piece, float]) -> float:
+        """Long slices waste less on starting; short ones reach more problems. The last takes all that is left."""
+        left, fair = pieces[piece], pieces[piece] * _sites(self.hands.values()) / (2 * len(pieces))
+        seconds = max(min(fair, LONGEST * piece.kernel_seconds), piece.shortest)
+        return left if left < seconds + piece.shortest else seconds
+
+    def _whole_seconds(self, goal: Goal, now: float, spans: Mapping[Kind, float]) -> float:
+        """For the finals, their part of what is left. An opening paces itself by its goal's part of the whole tune."""
+        left = max(self.ends - now, 0)
+        if goal.stage is Stage.CLOSING:
+            return left * min(goal.closing_seconds / max(spans[goal.kind], 1e-9), 1)
+        rivals = Counter(g.kind for g in self.goals if g.stage is not Stage.OVER)
+        hands = [hand for hand in self.hands.values() if hand.kind == goal.kind]
+        sharing = {other.kind for hand in hands for other in self._neighbours[hand]}
+        return left * min(_sites(hands) / sum(rivals[kind] for kind in sharing), 1)
+
+
+def _sites(hands: Iterable[Hand]) -> int:
+    return len({hand.member.site for hand in hands})
+
+
+def _title(work: Work) -> str:
+    return work.name if isinstance(work, Goal) else work.search.key.problem if isinstance(work, Piece) else ""

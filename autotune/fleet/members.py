@@ -1,0 +1,75 @@
+"""What a worker says of itself, and which workers would disturb each other's timings."""
+
+import hashlib
+import json
+import os
+import socket
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from autotune.backends.device import described_device, description_of
+from autotune.backends.machine import Machine
+from autotune.fleet.endpoint import is_loopback
+from autotune.paths import DATA
+from autotune.remote.address import SSH, Address, is_remote
+
+
+@cache
+def release() -> str:
+    """A digest of all the code. Work travels as pickles, and a time holds only for the kernel that was timed."""
+    total = hashlib.sha256()
+    sources = {Path(__file__).parents[1]: ".py", DATA / "kernels": ".c .h .cl", DATA / "search_spaces": ".yaml"}
+    for folder, suffixes in sources.items():
+        for path in sorted(path for path in folder.rglob("*") if path.suffix in suffixes.split()):
+            total.update(path.read_bytes() if folder / "data" not in path.parents else b"")
+    return total.hexdigest()[:16]
+
+
+def _this_computer() -> str:
+    """Containers have names of their own, but share their kernel's boot and its cores."""
+    with suppress(OSError):
+        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    return socket.gethostname()
+
+
+def _site_of(address: Address, host: str) -> str:
+    if address.scheme != SSH:
+        return f"{address} on {host}"
+    name = urlsplit(str(address)).hostname or ""
+    return host if is_loopback(name) else name
+
+
+@dataclass(frozen=True)
+class Member:
+    name: str
+    machine: Machine
+    site: str
+    """The computer, board or phone on which it measures."""
+    host: str
+    """The computer on which it compiles."""
+    release: str
+
+    @staticmethod
+    def here(device: str, machine: Machine, site: str | None) -> "Member":
+        address = Address.parse(device) if is_remote(device) else None
+        host = _this_computer() if address else site or _this_computer()
+        name = f"{socket.gethostname()}/{os.getpid()}" + (f" ({address})" if address else "")
+        return Member(name, machine, site or (_site_of(address, host) if address else host), host, release())
+
+    def disturbs(self, other: "Member") -> bool:
+        """Two boards on one host do not: nothing is timed on the host."""
+        return self.site in (other.site, other.host) or self.host == other.site
+
+    def card(self) -> str:
+        devices = {backend: description_of(device) for backend, device in self.machine.devices.items()}
+        return json.dumps({**vars(self), "machine": devices})
+
+    @staticmethod
+    def of_card(card: str) -> "Member":
+        fields = json.loads(card)
+        devices: dict[str, Any] = {backend: described_device(text) for backend, text in fields["machine"].items()}
+        return Member(fields["name"], Machine(**devices), fields["site"], fields["host"], fields["release"])

@@ -1,0 +1,69 @@
+"""What a fleet's tune found."""
+
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from autotune.backends.machine import Machine
+from autotune.errors import CheckError, InputError
+from autotune.fleet.orders import Failed
+from autotune.tuning.report import Report
+from autotune.tuning.series import combined
+
+
+def describe(machine: Machine) -> str:
+    cpu = f"{machine.cpu.name}, {machine.cpu.threads} thread{'s' * (machine.cpu.threads > 1)}"
+    return f"{cpu} + {machine.beside.name}" if machine.beside else cpu
+
+
+@dataclass(frozen=True)
+class Result:
+    device: str
+    report: Report
+
+
+@dataclass(frozen=True)
+class Stint:
+    """A worker's part."""
+
+    name: str
+    device: str
+    orders: int
+    trials: int
+    busy_seconds: float
+
+
+@dataclass(frozen=True)
+class FleetOutcome:
+    results: list[Result]
+    """One for each model on each kind of machine."""
+    unfinished: dict[str, Failed]
+    workers: list[Stint]
+    trials: int
+    failed: int
+    seconds: float
+    phases: dict[str, float]
+    """Summed over the workers."""
+    notes: list[str]
+
+    @property
+    def total(self) -> Report:
+        """As a tune on one machine reports, with the results' latencies summed."""
+        reports = [result.report for result in self.results]
+        total = combined(reports, ", ".join(dict.fromkeys(report.model for report in reports)))
+        devices = {backend: name for report in reversed(reports) for backend, name in report.devices.items()}
+        own = {name: getattr(self, name) for name in ("trials", "failed", "seconds", "phases", "notes")}
+        return replace(total, devices=devices, **own)
+
+    def document(self) -> dict[str, Any]:
+        return {
+            **asdict(self.total),
+            "results": [{"device": result.device, **asdict(result.report)} for result in self.results],
+            "workers": list(map(asdict, self.workers)),
+            "unfinished": {name: why.message for name, why in self.unfinished.items()},
+        }
+
+    def check(self) -> None:
+        """Raises the first reason for which a model has no plan."""
+        for name, why in self.unfinished.items():
+            others = f" and {len(self.unfinished) - 1} more" * (len(self.unfinished) > 1)
+            raise (CheckError if why.is_check else InputError)(f"could not finish {name}{others}: {why.message}")

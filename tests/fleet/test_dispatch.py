@@ -1,0 +1,161 @@
+"""The dispatcher on made-up workers and a made-up clock."""
+
+import random
+import tempfile
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+
+from autotune.backends.device import CpuDevice, OpenclDevice
+from autotune.backends.machine import Machine
+from autotune.cache import Key
+from autotune.fleet.dispatch import DEATHS, Dispatcher, Goal, Hand, Piece, Stage, kind_of
+from autotune.fleet.members import Member
+from autotune.fleet.orders import Closed, Failed, Lead, Opened, Search, Searched, Taken
+from autotune.fleet.turns import TakenError, turn
+from autotune.tuning.request import Form
+
+DESK = Machine(CpuDevice("desk", "1", "avx2", 32768, 1 << 20, 4))
+GPU = replace(DESK, opencl=OpenclDevice("gpu", "v", "OpenCL 3.0", "GPU", 8, 256, (256,) * 3, 32768, 4, 0, "1"))
+PHONE = Machine(CpuDevice("phone", "2", "neon", 32768, 1 << 19, 8))
+DONE = {"trials": 1, "failed": 0, "phases": {}}
+MODELS = {"a": range(12), "b": range(8, 20)}
+
+
+def member(name, machine=DESK, site=None, host=None):
+    return Member(name, machine, site or name, host or site or name, "")
+
+
+class Run:
+    """`fate` may replace the answer to an order. "dies" loses the worker."""
+
+    def __init__(self, members, budget=200, fate=lambda hand, work: None, decay=0.9):
+        self.notes, self.orders, self.now, self.decay = [], [], 1.0, decay
+        self.dispatcher = dispatcher = Dispatcher(budget, self.notes.append)
+        kinds = dict.fromkeys(kind_of(m.machine) for m in members)
+        self.goals = dispatcher.goals = [Goal(name, kind) for kind in kinds for name in MODELS]
+        for one in members:
+            dispatcher.join(Hand(one.name, one), self.now)
+        running = {}
+        while dispatcher.stage is not Stage.OVER:
+            assert self.now < budget + 100, "it does not end"
+            for hand, seconds in dispatcher.assign(self.now):
+                assert not any(other.member.disturbs(hand.member) or other.work is hand.work for other in running)
+                assert not any(other.work in getattr(hand.work, "pieces", ()) for other in running)
+                self.orders.append((hand, hand.work))
+                running[hand] = self.now + (seconds if isinstance(hand.work, Piece) else 3)
+            if not running:
+                self.now += 1
+                continue
+            self.now = running.pop(hand := min(running, key=running.get))
+            if (answer := fate(hand, hand.work) or self._answer(hand, hand.work)) == "dies":
+                dispatcher.lose(hand.address, self.now)
+            else:
+                dispatcher.hear(hand.address, answer, self.now)
+
+    def _answer(self, hand, work):
+        if isinstance(work, Piece):
+            return Searched(replace(work.lead, gain=self.decay * work.lead.gain), **DONE)
+        if work.stage is Stage.CLOSING:
+            return Closed(None, **DONE)
+        devices = hand.member.machine.devices
+        problems = [
+            (Search(Key(d.key, d.core_set, f"p{n}"), d.backend, None, 0), 1, Lead(1e-4 * (1 + n % 5), 1, 0.1))
+            for d in devices.values()
+            for n in MODELS[work.name]
+        ]
+        return Opened(Form((), ""), problems, dict.fromkeys(devices, 0.1), 3, **DONE)
+
+    @property
+    def finished(self):
+        return [isinstance(goal.outcome, Closed) for goal in self.goals]
+
+    def searches(self, problem=None):
+        pieces = [(hand, work) for hand, work in self.orders if isinstance(work, Piece)]
+        return [(hand, work) for hand, work in pieces if problem in (None, work.search.key.problem)]
+
+
+def poses(work, problem):
+    return isinstance(work, Piece) and work.search.key.problem == problem
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_any_fleet_keeps_to_devices_machines_and_the_budget(seed):
+    rng = random.Random(seed)
+    members = [member(f"w{n}", rng.choice([DESK, GPU]), f"m{rng.randrange(4)}") for n in range(rng.randint(1, 6))]
+    members += [member(f"phone{n}", PHONE, host=f"m{rng.randrange(5)}") for n in range(rng.randint(0, 3))]
+    run = Run(members)
+    assert all(run.finished) and run.now <= 200 and run.searches()
+    for hand, work in run.orders:
+        keys = [device.key for device in hand.member.machine.devices.values()]
+        assert work.search.key.device in keys if isinstance(work, Piece) else work.kind[0] == "+".join(keys)
+
+
+def test_equal_devices_share_the_work_and_models_share_their_problems():
+    alone, four = (Run([member(f"w{n}") for n in range(count)], 10_000, decay=0.3) for count in (1, 4))
+    assert len(four.dispatcher.pieces) == 20 and all(goal.converged for goal in four.goals)
+    shares = Counter(hand for hand, _ in four.searches())
+    assert len(shares) == 4 and min(shares.values()) > 0.7 * max(shares.values())
+    assert four.now < alone.now / 2.5
+
+
+def test_workers_on_one_machine_take_turns_and_boards_on_one_host_do_not():
+    turns = Run([member("x", site="m"), member("y", site="m")]).searches()
+    assert {hand.address for hand, _ in turns} == {"x", "y"}
+    boards = [member(name, PHONE, host="m") for name in "xy"]
+    assert not boards[0].disturbs(boards[1]) and boards[0].disturbs(member("z", site="m"))
+    assert sum(hand.busy_seconds for hand in Run(boards, 60).dispatcher.hands.values()) > 90
+
+
+def test_a_problem_that_kills_workers_is_given_up_and_the_plans_are_made():
+    run = Run([member(f"w{n}") for n in range(5)], fate=lambda hand, work: "dies" if poses(work, "p9") else None)
+    assert len(run.searches("p9")) == DEATHS["problem"] == 5 - len(run.dispatcher.hands)
+    assert all(run.finished) and any("p9 is searched no further" in note for note in run.notes)
+
+
+def test_a_model_that_kills_workers_costs_the_others_nothing():
+    run = Run([member(f"w{n}") for n in range(5)], fate=lambda _, w: "dies" if getattr(w, "name", "") == "a" else None)
+    assert run.finished == [False, True] and "workers died" in run.goals[0].outcome.message
+
+
+def test_a_kind_that_loses_its_last_worker_is_not_waited_for_for_ever():
+    run = Run(
+        [member("desk"), member("phone", PHONE)], fate=lambda hand, _: "dies" if hand.address == "phone" else None
+    )
+    assert run.finished == [True, True, False, False] and "no worker is left" in run.goals[-1].outcome.message
+
+
+@pytest.mark.parametrize("answer", [Failed("no compiler"), Failed("unplugged", device_down=True), Taken()])
+def test_a_broken_worker_does_not_spoil_the_work(answer):
+    run = Run([member("bad"), member("good")], fate=lambda hand, _: answer if hand.address == "bad" else None)
+    assert all(run.finished) and all(piece.lead.gain for piece in run.dispatcher.pieces.values())
+
+
+def test_a_machine_that_is_never_free_and_a_model_that_always_fails_end_the_tune():
+    assert not any(Run([member("w")], 10, lambda *_: Taken()).finished)
+    run = Run([member(f"w{n}") for n in range(8)], fate=lambda *_: Failed("too little memory"))
+    assert [goal.outcome.message for goal in run.goals] == ["too little memory"] * 2 and len(run.orders) == 6
+
+
+def test_a_budget_too_small_to_search_still_gives_plans():
+    run = Run([member("w")], budget=2)
+    assert all(run.finished) and not run.searches()
+
+
+def test_the_lock_holds_a_machine_and_shares_a_host(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    local, boards = member("x", site="m"), [member(name, PHONE, host="m") for name in "yz"]
+    for holder, waiter in ((local, local), (local, boards[0]), (boards[0], local), (boards[0], boards[0])):
+        with turn(holder, 0), pytest.raises(TakenError), turn(waiter, 0.02):
+            pass
+    with turn(boards[0], 0), turn(boards[1], 0), turn(member("elsewhere"), 0):
+        assert len(list(tmp_path.iterdir())) == 4
+
+
+def test_who_is_on_one_machine():
+    here, there = Member.here("cpu", DESK, None), Member.here("ssh://pi@board.example:22", PHONE, None)
+    assert there.site == Member.here("ssh://root@Board.example#cpu", PHONE, None).site != there.host == here.site
+    assert Member.here("ssh://127.0.0.1:2222", DESK, None).site == here.site
+    assert not Member.here("cpu", DESK, "other").disturbs(here)
+    assert Member.of_card(Member.here("opencl", GPU, None).card()).machine == GPU
