@@ -36,8 +36,13 @@ class MissLog:
             warn(f"no more misses are logged to {self._path}: {error.strerror}")
 
 
-def read_misses(path: Path) -> list[str]:
-    """The problems of a log, the most frequent first. A line that is only a problem will do."""
+def count_misses(path: Path) -> Counter[str]:
+    """How often a log has each problem. A line that is only a problem will do."""
     text = read_text_file(path, JOINED_MIB, "a log of misses")
     problems = (line.strip().partition("\t")[0].strip() for line in text.splitlines())
-    return [problem for problem, _ in Counter(p for p in problems if p and not p.startswith("#")).most_common()]
+    return Counter(problem for problem in problems if problem and not problem.startswith("#"))
+
+
+def read_misses(path: Path) -> list[str]:
+    """The problems of a log, the most frequent first."""
+    return [problem for problem, _ in count_misses(path).most_common()]

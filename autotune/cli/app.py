@@ -10,6 +10,7 @@ import click
 import autotune
 from autotune.cli import bench, cache, devices, explain, export, fleet, inspect, options, replay, tune, verify
 from autotune.cli import run as run_command
+from autotune.cli.serve import serve
 from autotune.errors import AutotuneError, CheckError
 
 
@@ -26,6 +27,7 @@ app.add_command(export.export)
 app.add_command(verify.verify)
 app.add_command(fleet.scheduler)
 app.add_command(fleet.worker)
+app.add_command(serve)
 
 
 def _fail(message: object, status: int) -> int:

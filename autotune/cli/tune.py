@@ -29,7 +29,7 @@ LARGEST_ERROR = 1e-3
     help="A sparse operator's matrix, in Matrix Market. --shape then takes k=64, or nrhs=8.",
 )
 @click.option("--with-scipy", is_flag=True, help="Let scipy compete for sparse operators.")
-@click.option("--from-misses", "misses", metavar="FILE", help="Tune the problems that an application logged.")
+@click.option("--from-misses", "misses", metavar="FILE|URL", help="Tune what applications logged, or told a server.")
 @click.option("--stale", is_flag=True, help="Time again every entry that a new driver, compiler or kernel made stale.")
 @options.input_shapes
 @options.outputs

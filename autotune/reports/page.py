@@ -10,7 +10,7 @@ from autotune.reports.explanation import PARTS
 from autotune.reports.tables import printable
 
 
-def as_page(document: Document, found: Explanation | None = None) -> str:
+def as_page(document: Document, found: Explanation | None = None, command: str = "explain") -> str:
     """With the measurements, it has charts too. Every value is escaped, and none reaches a script or a style."""
     environment = Environment(
         loader=PackageLoader("autotune.reports"),
@@ -27,4 +27,4 @@ def as_page(document: Document, found: Explanation | None = None) -> str:
         "progress": charts.progress(found),
         "backends": {backend: LABELS[backend] for backend in found.devices},
     }
-    return environment.get_template("page.html").render(document=document, charts=drawn, parts=PARTS)
+    return environment.get_template("page.html").render(document=document, charts=drawn, parts=PARTS, command=command)

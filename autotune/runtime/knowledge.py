@@ -70,6 +70,18 @@ class Knowledge:
     def under(self, overlay: Contents) -> "Knowledge":
         return Knowledge(self.contents.under(overlay), self._shipped)
 
+    def learn(self, entries: Contents) -> None:
+        """Puts entries in place of those of the contents, at a cost that does not grow with the records held."""
+        shelves, relatives = self._own_shelves, self._relatives
+        for device, cores, problem in (key for key in entries.records.rows if key not in self.contents.records.rows):
+            shelves.setdefault(problem.partition(" ")[0], defaultdict(Shelf))[device, cores, True].texts.append(problem)
+            if (bare := bare_text(problem)) != problem:
+                relatives.setdefault((device, cores, bare), []).append(problem)
+        for name, rows in entries.rows.items():
+            self.contents.rows[name].update(rows)
+        if entries.losses:
+            vars(self).pop("_loss_samples", None)
+
     def _of(self, is_own: bool) -> Contents:
         return self.contents if is_own else shipped_contents()
 

@@ -6,11 +6,14 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from autotune.backends.device import CPU
 from autotune.backends.machine import Machine
 from autotune.cache.misses import MissLog
+from autotune.errors import InputError
 from autotune.families import families_for
 from autotune.graph.single import single_graph
 from autotune.locks import ForkSafeLock
@@ -22,6 +25,9 @@ from autotune.runtime.knowledge import Knowledge, Known
 from autotune.runtime.plan_keys import machine_for
 from autotune.runtime.planner import Model, tuned_cores
 from autotune.runtime.sources import PathLike, Sources
+
+if TYPE_CHECKING:
+    from autotune.runtime.syncing import Follower
 
 REMEMBERED = 65536
 LISTED_MISSES = 1000
@@ -72,6 +78,7 @@ class Picker:
         overlay: PathLike | None = None,
         binaries: bool = True,
         misses: PathLike | None = None,
+        server: str | None = None,
     ) -> None:
         self._files, self._misses = (cache, overlay, binaries), misses
         self._device, self._threads, self._precision, self._shipped = device, threads, precision, shipped
@@ -83,6 +90,12 @@ class Picker:
         _pickers.add(self)
         if cache is not None or overlay is not None or (device, placement) != ("auto", "auto"):
             self._open()  # a bad name or file is reported where it was given
+        self._follower: Follower | None = None
+        if server is not None:
+            from autotune.runtime import syncing
+
+            self._follower = syncing.Follower(server, Sources.of(*self._files))
+            self._follower.start(self)
 
     def choose(self, op: str, shape: str | Iterable[Any], **attributes: Any) -> Choice:
         """`shape` is a tuple, with the attributes by keyword, or the text that `autotune inspect` prints.
@@ -116,6 +129,22 @@ class Picker:
             self._forget_answers()
             self._state = None
 
+    def sync(self) -> None:
+        """Take the `server`'s decisions and report the misses now, as a thread does every minute."""
+        if not (follower := self._follower):
+            raise InputError("this picker has no server; make it with Picker(..., server=URL)")
+        with follower.lock:
+            state, held = self._state or self._open(), follower.client.devices()
+            try:
+                if follower.pull(held, state.machine, self._device):
+                    state = replace(self._read(), log=state.log)  # with no lock, so `choose` goes on meanwhile
+                    with self._lock:
+                        self._forget_answers()
+                        self._state = state
+            finally:  # a device that cannot store anything can still report
+                devices = [d for backend, d in state.machine.devices.items() if self._placement in ("auto", backend)]
+                follower.report(devices, self.stats()["missed"])
+
     def _calls(self) -> Counter[tuple[str, str, str]]:
         """By problem, origin and reason. Only misses have a problem."""
         calls = self._earlier_calls.copy()
@@ -131,18 +160,15 @@ class Picker:
     def _open(self) -> _State:
         with self._lock:
             if self._state is None:
-                sources = Sources.of(*self._files)
-                knowledge = Knowledge(sources.read(), self._shipped)
-                wanted = self._device, self._threads, self._placement
-                machine = machine_for(*wanted, knowledge.contents, sources.brings_code)
-                self._state = _State(
-                    sources,
-                    tuned_cores(machine.in_precision(self._precision), knowledge),
-                    knowledge,
-                    miss_log(self._misses),
-                    self._placement,
-                )
+                self._state = self._read()
             return self._state
+
+    def _read(self) -> _State:
+        sources = Sources.of(*self._files)
+        knowledge = Knowledge(sources.read(), self._shipped)
+        machine = machine_for(self._device, self._threads, self._placement, knowledge.contents, sources.brings_code)
+        machine = tuned_cores(machine.in_precision(self._precision), knowledge)
+        return _State(sources, machine, knowledge, miss_log(self._misses), self._placement)
 
     def _builder(self) -> Builder:
         state = self._state or self._open()
@@ -165,7 +191,11 @@ class Picker:
 @lru_cache(maxsize=16)
 def tuned_form(problem: Problem) -> Problem:
     """The problem that a cache holds for a query: a `dense` is tuned as its matmul, for one."""
-    layer = None if families_for(problem, CPU) else main_layer(Model(single_graph(problem)).network())
+    if families_for(problem, CPU):
+        return problem
+    # Weights that take no memory, of a value that no rewrite treats specially.
+    weights = {index: np.broadcast_to(np.float32(0.75), problem.operands[index]) for index in problem.weights}
+    layer = main_layer(Model(single_graph(problem, weights)).network())
     return layer.problem if layer else problem
 
 

@@ -2,7 +2,7 @@
 
 import math
 import re
-from functools import cached_property, lru_cache
+from functools import lru_cache
 
 import numpy as np
 
@@ -53,10 +53,14 @@ class Shelf:
 
     def __init__(self) -> None:
         self.texts: list[str] = []
+        """Only ever added to."""
+        self._sketched: Array = np.empty((0, 8), np.float32)
 
-    @cached_property
+    @property
     def _sketches(self) -> Array:
-        return _sketches(self.texts)
+        if len(sketched := self._sketched) < len(self.texts):
+            sketched = self._sketched = np.concatenate([sketched, _sketches(self.texts[len(sketched) :])])
+        return sketched
 
     def near(self, problem: Problem) -> list[Problem]:
         """All of them, or where they are many a shortlist that is likely to hold the nearest."""

@@ -1,9 +1,10 @@
-"""Tunes what a cache lacks: the problems in a log of misses, and its own stale entries."""
+"""Tunes what a cache lacks: the problems in a log or a server's queue of misses, and its own stale entries."""
 
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from autotune.backends.device import Device
 from autotune.backends.machine import Machine
 from autotune.cache.misses import read_misses
 from autotune.errors import InputError
@@ -18,6 +19,7 @@ from autotune.tuning.api import tune
 from autotune.tuning.budget import parse_budget
 from autotune.tuning.report import Progress, Report
 from autotune.tuning.series import combined, in_series
+from autotune.tuning.served_misses import ServedMisses
 
 BATCH_PROBLEMS = 32
 BATCH_BYTES = 256 << 20
@@ -34,7 +36,25 @@ def tune_backlog(misses: str | None, stale: bool, *, budget: str, progress: Prog
     machine = tuned_cores(reach_machine(settings["device"], settings["threads"], side), knowledge)
     machine = machine.in_precision(settings["precision"])
     devices = [device for backend, device in machine.devices.items() if side in ("auto", backend)]
-    listed = [*(_logged(absolute(misses), progress) if misses is not None else ()), *_own(knowledge, machine) * stale]
+    served = ServedMisses(misses, devices, progress) if misses and "://" in misses else None
+    missed = served.problems if served else _logged(absolute(misses), progress) if misses is not None else []
+    try:
+        listed = [*missed, *_own(knowledge, machine) * stale]
+        return _tune_listed(listed, devices, knowledge, seconds, progress, settings)
+    finally:
+        if served:  # what an interrupted tune has found is worth having too
+            served.push(sources, [device.key for device in machine.devices.values()], knowledge.contents)
+
+
+def _tune_listed(
+    listed: list[Problem],
+    devices: list[Device],
+    knowledge: Knowledge,
+    seconds: float,
+    progress: Progress,
+    settings: dict[str, Any],
+) -> Report:
+    sources = Sources.of(settings["cache"], settings["overlay"])
     groups: dict[bool, list[Problem]] = {False: [], True: []}
     for problem in dict.fromkeys(listed):
         origins = {next((k.origin for k in knowledge.stored(problem, device)), "missing") for device in devices}

@@ -1,0 +1,99 @@
+"""The commands of `autotune cache` that talk to a server."""
+
+from collections.abc import Mapping, Sequence
+
+import click
+
+from autotune.cli import options
+from autotune.cli.cache_edits import _count, _done
+from autotune.errors import InputError
+from autotune.paths import absolute, cache_path
+
+
+def _wanted(names: Sequence[str], held: Mapping[str, str]) -> list[str]:
+    """The keys of those that the server holds. With no names, of any device that is attached."""
+    from autotune.backends.machine import find_machine, opencl_devices
+
+    keys = []
+    for name in names:
+        named = [key for key, own in held.items() if name in (key, own)]
+        if not named and name.partition(":")[0].lower() not in ("auto", "cpu", "opencl", "torch", "cuda", "mps", "xpu"):
+            known = ", ".join(f"{key} ({own})" for key, own in list(held.items())[:10]) or "none yet"
+            raise InputError(f"unknown device {name!r}; give cpu, opencl, or one of the server's: {known}")
+        keys += named or [device.key for device in find_machine(name, name_compiler=False).devices.values()]
+    if not names:
+        beside = opencl_devices() if any(key.startswith("opencl") for key in held) else []
+        keys = [find_machine("cpu", name_compiler=False).cpu.key, *(device.key for device in beside)]
+    return sorted(held.keys() & keys)
+
+
+@click.command()
+@click.argument("url")
+@click.option(
+    "--device",
+    "devices",
+    multiple=True,
+    metavar="DEVICE",
+    help="One of this machine's, or a key or name on the server. Default: this machine's CPU and OpenCL devices.",
+)
+@click.option("--all-devices", is_flag=True, help="Every device that the server holds.")
+@click.option("--output", metavar="FILE", help="Write a bundle, instead of merging into the cache.")
+@options.cache
+@options.as_json
+def pull(
+    url: str, devices: Sequence[str], all_devices: bool, output: str | None, cache: str | None, as_json: bool
+) -> None:
+    """Bring a server's decisions into the cache. Nothing is fetched if they are unchanged, and code never is."""
+    from autotune.cache.client import Client
+    from autotune.runtime import pulling
+
+    client, path = Client(url), absolute(output) if output else cache_path(cache)
+    held = client.devices()
+    keys = sorted(held) if all_devices else _wanted(devices, held)
+    changed = pulling.pull(client, path, keys, as_bundle=bool(output)).changed if keys else 0
+    names = " and ".join(held[key] for key in keys) if len(keys) < 3 else _count(len(keys), "device")
+    message = f"{path} has the server's decisions for {names}; {changed:,} of its entries are new or changed."
+    if not keys:
+        message = f"{client.url} has nothing for this machine{'; --all-devices pulls the others' * bool(held)}."
+    _done(as_json, message, cache=str(path), devices=keys, changed=changed)
+
+
+@click.command()
+@click.argument("url")
+@click.option("--misses", metavar="FILE", help="Report this log of misses, instead of uploading the cache.")
+@click.option("--device", default="auto", metavar="DEVICE", help="The device of this machine that logged them.")
+@options.threads
+@options.cache
+@options.as_json
+def push(url: str, misses: str | None, device: str, threads: int | None, cache: str | None, as_json: bool) -> None:
+    """Upload the cache's decisions, never its code, to a server. It needs the server's AUTOTUNE_TOKEN."""
+    from autotune.cache.client import Client
+    from autotune.cache.merging import read_any
+
+    client = Client(url)
+    if misses is not None:
+        queued = _report(url, misses, device, threads)
+        _done(as_json, f"{client.url} has queued {queued:,} of the misses.", queued=queued)
+        return
+    if (device, threads) != ("auto", None):
+        raise InputError("--device and --threads belong to --misses; a push uploads every device of the cache")
+    contents = read_any(cache_path(cache))
+    changed = client.push(contents)
+    what = f"{_count(len(contents.records), 'problem')} on {_count(len(contents.devices), 'device')}"
+    message = f"Pushed {what} to {client.url}; {changed:,} of its entries are new or changed."
+    _done(as_json, message, problems=len(contents.records), changed=changed)
+
+
+def _report(url: str, log: str, device: str, threads: int | None) -> int:
+    from autotune.backends.machine import find_machine
+    from autotune.cache.client import Client
+    from autotune.cache.misses import count_misses
+    from autotune.runtime.similarity import parsed
+    from autotune.runtime.syncing import report
+
+    counts, machine, client = count_misses(absolute(log)), find_machine(device, threads).core_sets()[0], Client(url)
+    missed = [{"problem": text, "calls": calls} for text, calls in counts.most_common() if parsed(text)]
+    if counts and not missed:
+        raise InputError(f"{log} lists no problem, such as `matmul 67x512x8691`; name the file that a picker logged to")
+    client.check_access()
+    return report(client, list(machine.devices.values()), missed)

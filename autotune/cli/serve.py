@@ -1,0 +1,47 @@
+"""`autotune serve`"""
+
+import json
+
+import click
+
+from autotune.cli import options
+
+
+@click.command()
+@click.option("--host", default="127.0.0.1", show_default=True, help="Beyond loopback it needs AUTOTUNE_TOKEN.")
+@click.option("--port", default=8000, show_default=True, type=click.IntRange(0, 65535), help="0 takes a free one.")
+@options.cache
+@options.no_shipped
+@click.option("--spaces", metavar="FILE", help="Also accept uploads that were tuned with these search spaces.")
+@click.option("--tls-cert", metavar="FILE", help="Serve HTTPS with this certificate.")
+@click.option("--tls-key", metavar="FILE", help="Its key, if that is not in the same file.")
+@options.as_json
+def serve(
+    host: str,
+    port: int,
+    cache: str | None,
+    no_shipped: bool,
+    spaces: str | None,
+    tls_cert: str | None,
+    tls_key: str | None,
+    as_json: bool,
+) -> None:
+    """Serve a cache's picks and bundles over HTTP, and collect results and misses.
+
+    Writing needs the bearer token that is in AUTOTUNE_TOKEN.
+    """
+    from autotune.paths import cache_path
+    from autotune.service import server
+
+    path = cache_path(cache)
+
+    def on_ready(url: str, writable: bool) -> None:
+        if as_json:
+            click.echo(json.dumps({"url": url, "cache": str(path), "writable": writable}))
+        click.echo(f"Serving {path} at {url} (Ctrl-C stops it)", err=True)
+        if not path.exists():
+            options.note("the cache does not exist yet; the first upload makes it")
+        if not writable:
+            options.note("AUTOTUNE_TOKEN is not set, so uploads and reports of misses are refused")
+
+    server.serve(path, host, port, shipped=not no_shipped, spaces=spaces, tls=(tls_cert, tls_key), on_ready=on_ready)

@@ -1,0 +1,54 @@
+"""Devices' bundles, made when they are asked for and kept until those devices change. They hold decisions only."""
+
+import asyncio
+import tempfile
+from collections import OrderedDict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from autotune.cache import Contents
+from autotune.cache.bundle import writing_bundle
+from autotune.cache.exchange import entity_tag, for_devices
+from autotune.errors import InputError
+from autotune.service.holdings import Holdings, UnavailableError
+
+KEPT_BYTES = 128 << 20
+
+
+class Made(NamedTuple):
+    version: int
+    tag: str
+    file: bytes
+
+
+class Bundles:
+    def __init__(self, holdings: Holdings) -> None:
+        self._holdings, self._making = holdings, asyncio.Lock()
+        self._made: OrderedDict[tuple[str, ...], Made] = OrderedDict()
+
+    async def of(self, devices: Sequence[str]) -> Made:
+        """With every upload that was acknowledged before the call. Callers that wait together share one."""
+        key, needed = tuple(devices), max(map(self._holdings.changed_at, devices))
+        if not (made := self._made.get(key)) or made.version < needed:
+            async with self._making:
+                if not (made := self._made.get(key)) or made.version < needed:
+                    version, contents = self._holdings.version, self._holdings.snapshot()
+                    made = self._made[key] = await asyncio.to_thread(_make, version, contents, devices, made)
+        self._made.move_to_end(key)
+        while len(self._made) > 1 and sum(len(kept.file) for kept in self._made.values()) > KEPT_BYTES:
+            self._made.popitem(last=False)
+        return made
+
+
+def _make(version: int, contents: Contents, devices: Sequence[str], earlier: Made | None) -> Made:
+    tag = entity_tag(contents := for_devices(contents, devices))
+    if earlier and earlier.tag == tag:
+        return earlier._replace(version=version)
+    try:
+        with tempfile.TemporaryDirectory(prefix="autotune-") as folder:
+            with writing_bundle(path := Path(folder, "bundle.atc"), contents):
+                pass
+            return Made(version, tag, path.read_bytes())
+    except (InputError, OSError) as error:
+        raise UnavailableError(f"the server cannot make the bundle: {error}") from None

@@ -1,0 +1,141 @@
+"""The page that shows what is tuned, by device and model."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Sequence
+from functools import lru_cache
+
+from autotune.backends.machine import Machine
+from autotune.cache import Contents, ModelKey
+from autotune.cache.codecs import unnumbered
+from autotune.errors import InputError
+from autotune.graph.outline import from_outline
+from autotune.ops import format_shape
+from autotune.reports.document import Column, Document, Section, Table, times
+from autotune.reports.page import as_page
+from autotune.runtime.knowledge import Knowledge
+from autotune.runtime.planner import Model, decide, stored_plan, usually_declined
+from autotune.runtime.stored import stored_machine
+from autotune.service.holdings import Holdings, UnavailableError
+from autotune.service.machines import held_devices
+from autotune.service.misses import Misses
+from autotune.service.queue import Queued
+
+LISTED_MISSES = 50
+
+
+def _count(heading: str) -> Column:
+    return Column(heading, "{:,}".format)
+
+
+def _plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+@lru_cache(maxsize=128)
+def _model(outline: str) -> Model | None:
+    try:
+        return Model(from_outline(unnumbered(outline)), simplified=True)
+    except InputError:  # it has an operator of a later version
+        return None
+
+
+def _covered(model: Model, machine: Machine, knowledge: Knowledge) -> tuple[int, int, str, ModelKey | None]:
+    """The layers that run a measured and current winner, all the layers, the state in words, and the plan."""
+    for side in ("auto", *list(machine.devices)[1:]):
+        if stored_plan(model, machine, side, knowledge):
+            planned = decide(model, machine, side, knowledge)
+            exact, layers = planned.decisions.reasons.count("exact"), len(planned.network.layers)
+            return exact, layers, "tuned" if exact == layers else "stale", model.key(machine, side)
+    network = model.network(usually_declined(machine))
+    exact = sum(
+        len(layers)
+        for problem, layers in network.distinct.items()
+        if all(
+            knowledge.pinned(problem, device) or any(k.origin == "exact" for k in knowledge.stored(problem, device))
+            for device in machine.devices.values()
+        )
+    )
+    return exact, len(network.layers), "not tuned", None
+
+
+def _machines(contents: Contents) -> list[tuple[str, Machine]]:
+    """Each that anything was tuned on, with a label that tells it from those of the same name."""
+    names = Counter(device.name for device in held_devices(contents).values())
+    found = []
+    for key, threads in sorted({key[1:3] for key in contents.jobs}):
+        if machine := stored_machine(contents, ModelKey("", key, threads, "auto")):
+            labels = [d.name + f" ({d.key})" * (names[d.name] > 1) for d in machine.devices.values()]
+            found.append((" + ".join(labels) + ", fp16" * machine.in_fp16, machine))
+    return sorted(found, key=lambda pair: pair[0])
+
+
+def _models_table(contents: Contents) -> Table:
+    knowledge, machines, rows = Knowledge(contents, shipped=False), _machines(contents), []
+    for model in sorted(filter(None, map(_model, contents.graphs.rows.values())), key=lambda m: m.graph.name):
+        inputs = ", ".join(map(format_shape, model.graph.input_shapes.values()))
+        for label, machine in machines:
+            exact, layers, state, key = _covered(model, machine, knowledge)
+            job = contents.jobs.get(key) if key else None
+            latency = job.report.get("latency_ms", {}) if job else {}
+            share, ms = 100 * exact // layers if layers else 100, (latency.get(k) for k in ("untuned", "tuned"))
+            rows.append([model.graph.name, inputs, label, machine.cpu.threads, state, share, exact, layers, *ms])
+    columns = [Column("Model"), Column("Inputs"), Column("Device"), _count("Threads"), Column("State")]
+    columns += [Column("Coverage", "{}%".format), _count("Covered"), _count("Layers")]
+    return Table([*columns, times("Untuned ms"), times("Tuned ms")], rows)
+
+
+def _devices_table(contents: Contents, queue: Sequence[Queued]) -> Table:
+    problems, missed = Counter(key[0] for key in contents.records.rows), Counter(miss.device for miss in queue)
+    planned = [key for key in contents.plans if key.model in contents.graphs]
+    rows = [
+        [d.name, key, d.summary, len({k.model for k in planned if key in k.machine}), problems[key], missed[key]]
+        for key, d in held_devices(contents).items()
+    ]
+    columns = [Column("Device"), Column("Key"), Column("Details"), *map(_count, ("Models", "Problems", "Misses"))]
+    return Table(columns, rows)
+
+
+def _models_section(contents: Contents) -> Section:
+    table = _models_table(contents)
+    meaning = "A layer is covered if it runs a measured, current winner, which may come from another model's tune."
+    hint = "No model is tuned yet. Tune one, then: autotune cache push URL"
+    paragraph, shown = (meaning, table) if table.rows else (hint, None)
+    return Section("By model and device", [paragraph], table=shown, key="models")
+
+
+def _document(name: str, contents: Contents, models: Section, queue: Sequence[Queued], notice: str) -> Document:
+    devices, pairs = _devices_table(contents, queue), models.table.rows if models.table else []
+    held = f"{_plural(len(contents.records), 'tuned problem')} on {_plural(len(devices.rows), 'device')}."
+    tuned = f"{sum(row[4] == 'tuned' for row in pairs)} of {len(pairs)} pairs of model and device are tuned."
+    sections = [models, *[Section("Devices", table=devices, key="devices")] * bool(devices.rows)]
+    if queue:
+        columns = [_count("Calls"), Column("Problem"), Column("Device"), Column("Cores"), Column("Why")]
+        rows = [[m.calls, m.problem, m.name, m.cores, m.reason] for m in queue[:LISTED_MISSES]]
+        hint = f"The {len(rows)} most frequent of {len(queue):,}. On each device: autotune tune --from-misses URL"
+        sections.append(Section("Reported misses", [hint], table=Table(columns, rows), key="misses"))
+    subtitle = f"The cache {name}. The routes are described at /docs."
+    return Document("Coverage", subtitle, [notice] * bool(notice), [held, *[tuned] * bool(pairs)], sections)
+
+
+class CoveragePage:
+    """Made in a thread, one at a time. The table of models is the slow part, and is kept until the cache changes."""
+
+    def __init__(self, holdings: Holdings, misses: Misses) -> None:
+        self._holdings, self._misses, self._making = holdings, misses, asyncio.Lock()
+        self._version, self._models = 0, Section("")
+
+    async def html(self) -> str:
+        needed = self._holdings.version
+        async with self._making:
+            version, contents = self._holdings.version, self._holdings.snapshot()
+            if self._version < needed:
+                self._version, self._models = version, await asyncio.to_thread(_models_section, contents)
+            return await asyncio.to_thread(self._render, contents)
+
+    def _render(self, contents: Contents) -> str:
+        try:
+            queue, notice = self._misses.waiting(), ""
+        except UnavailableError as error:
+            queue, notice = [], str(error)
+        return as_page(_document(self._holdings.path.name, contents, self._models, queue, notice), command="serve")

@@ -1,0 +1,87 @@
+"""What a request must pass before it is parsed: the token, and the limits on its body's size and time."""
+
+import asyncio
+import hmac
+import json
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from autotune.cache.client import TOKEN_VARIABLE
+from autotune.service import limits
+
+DRAIN_SECONDS = 5.0
+_JSON = (b"content-type", b"application/json")
+
+Route = tuple[str, str]
+"""A method and a path."""
+
+
+class _RefusalError(Exception):
+    """With a status and a message."""
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, token: str, writing: Collection[Route], bodies: Mapping[Route, int]) -> None:
+        self._app, self._token, self._writing, self._bodies = app, token.encode(), writing, bodies
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        route = (scope.get("method", ""), scope.get("path", ""))
+        if route not in self._bodies and route not in self._writing:
+            return await self._app(scope, receive, send)
+        headers = dict(scope["headers"])
+        try:
+            if route in self._writing:
+                self._check_token(headers.get(b"authorization", b""))
+            message = await _whole_body(receive, int(headers.get(b"content-length", 0)), self._bodies.get(route, 0))
+        except _RefusalError as refusal:
+            return await _refuse(receive, send, *refusal.args)
+        waiting = [message]
+
+        async def replay() -> Message:
+            return waiting.pop() if waiting else await receive()
+
+        # Every body is JSON, whatever `curl -d` calls it. A web page cannot forge a write, since it has no token.
+        scope["headers"] = [*(header for header in scope["headers"] if header[0] != _JSON[0]), _JSON]
+        return await self._app(scope, replay, send) if message["type"] == "http.request" else None
+
+    def _check_token(self, header: bytes) -> None:
+        scheme, _, given = header.partition(b" ")
+        if not self._token:
+            raise _RefusalError(
+                403, f"this server has no token, so it is read-only; start it with {TOKEN_VARIABLE} set"
+            )
+        if scheme.lower() != b"bearer" or not hmac.compare_digest(given.strip(), self._token):
+            cause = "the token is wrong" if given else "writing needs a bearer token"
+            raise _RefusalError(401, f"{cause}; set {TOKEN_VARIABLE} to the server's")
+
+
+async def _whole_body(receive: Receive, declared: int, most: int) -> Message:
+    parts, size = [], 0
+    try:
+        async with asyncio.timeout(limits.BODY_SECONDS):
+            while max(declared, size) <= most:
+                message = await receive()
+                parts.append(message.get("body", b""))
+                size += len(parts[-1])
+                if size <= most and not message.get("more_body"):
+                    return {**message, "body": b"".join(parts)}
+    except TimeoutError:
+        raise _RefusalError(408, f"the body did not arrive in {limits.BODY_SECONDS:g} s; send it again") from None
+    raise _RefusalError(413, f"the body is past this route's limit of {limits.in_units(most)}; send less at once")
+
+
+async def _refuse(receive: Receive, send: Send, status: int, detail: str) -> None:
+    """The answer goes out at once. What the client is still sending is then dropped for a while, since closing the
+    connection on it would give it a broken pipe in place of the answer."""
+    body = json.dumps({"detail": detail}).encode()
+    headers = [_JSON, (b"content-length", b"%d" % len(body)), (b"connection", b"close")]
+    headers += [(b"www-authenticate", b"Bearer")] * (status == 401)
+    await send({"type": "http.response.start", "status": status, "headers": headers})
+    await send({"type": "http.response.body", "body": body, "more_body": True})
+    with suppress(TimeoutError):
+        async with asyncio.timeout(DRAIN_SECONDS):
+            while (await receive()).get("more_body"):
+                pass
+    await send({"type": "http.response.body"})

@@ -1,0 +1,258 @@
+"""The bodies of requests and answers. The OpenAPI description is made from them."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from autotune.backends.device import INSTRUCTION_SETS
+from autotune.cache.records import now
+from autotune.service import limits
+
+DEVICE_KEY = r"(cpu|opencl|torch)-[0-9a-f]{16}"
+
+Text = Annotated[str, Field(max_length=256)]
+Word = Annotated[str, Field(pattern=r"^[A-Za-z0-9_./+-]{1,80}$")]
+Date = Annotated[str, Field(pattern=r"^(|-|[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9:.]{8,15}Z)$")]
+DeviceKey = Annotated[str, Field(pattern=f"^{DEVICE_KEY}$")]
+Cores = Annotated[str, Field(pattern=r"^(|fp16|[1-9][0-9]{0,3}(@[0-9]{1,4}(,[0-9]{1,4})*)?)$", max_length=4096)]
+ProblemText = Annotated[str, Field(max_length=limits.PROBLEM_CHARACTERS, examples=["matmul 67x512x8691"])]
+Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{16}$")]
+Amount = Annotated[float, Field(ge=0, le=1e12)]
+Count = Annotated[int, Field(ge=0, le=1 << 40)]
+Positive = Annotated[int, Field(ge=1, le=1 << 40)]
+Threads = Annotated[int, Field(ge=1, le=9999)]
+Config = Annotated[dict[str, int | str], Field(max_length=64)]
+Placement = Literal["auto", "cpu", "opencl", "torch"]
+Attribute = bool | int | float | str | list[int | float]
+
+
+class Message(BaseModel):
+    model_config = ConfigDict(strict=True, extra="forbid", allow_inf_nan=False)
+
+
+class Error(Message):
+    detail: str = Field(description="One line: the cause, then the remedy.")
+
+
+class Health(Message):
+    status: Literal["ok"]
+    version: str
+
+
+class Query(Message):
+    """Any other field is an attribute of the operator, like a keyword of `picker.choose`."""
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, Attribute]
+
+    op: Text = Field(examples=["matmul"])
+    shape: list[int] | list[list[int]] | ProblemText = Field(
+        description="Numbers, a list of them for each operand, or the text that `autotune inspect` prints.",
+        examples=[[67, 512, 8691]],
+    )
+    attributes: dict[str, Attribute] = Field({}, description="The operator's attributes, if not as fields.")
+    device: Text | None = Field(
+        None, description="A key or name from /v1/devices. `auto` (the default), `cpu` and `opencl` are the server's."
+    )
+    threads: Threads | None = Field(None, description="Default: the count that the cache knows most about.")
+    placement: Placement = "auto"
+    precision: Literal["fp32", "fp16"] = "fp32"
+    resident: bool = Field(False, description="Rank backends without the copies to and from the device.")
+
+
+class Choice(Message):
+    backend: str
+    family: str
+    config: dict[str, int | str]
+    time_ms: float | None = Field(description="Measured, or scaled from the nearest shape.")
+    origin: Literal["exact", "stale", "near-shape", "near-device", "default"]
+    expected_loss: float | None = Field(description="The share by which such a pick has been slower than a tuned one.")
+    pinned: bool
+    device: str = Field(description="The key of the device that it runs on.")
+    problem: str = Field(description="What a tune has to measure to make it exact.")
+
+
+class HeldDevice(Message):
+    key: str
+    name: str
+    backend: str
+    kind: str
+    summary: str
+    problems: dict[str, int] = Field(description="How many are tuned, by `cores`.")
+
+
+class Devices(Message):
+    devices: list[HeldDevice]
+
+
+class _Description(Message):
+    name: Text
+    driver: Text
+    date: Date = ""
+
+
+class CpuDescription(_Description):
+    backend: Literal["cpu"]
+    kind: Literal["CPU"]
+    chip: Text
+    instruction_set: Literal[*INSTRUCTION_SETS]  # type: ignore[valid-type]
+    l1_bytes: Positive
+    l2_bytes: Positive
+    threads: Threads
+    clusters: list[Annotated[list[Count], Field(min_length=1)]] = Field(max_length=16)
+    cores: list[Count]
+    target: Annotated[str, Field(pattern=r"^[a-z0-9_]+(-[a-z0-9_.]+){1,3}$", max_length=80)]
+
+
+class OpenclDescription(_Description):
+    backend: Literal["opencl"]
+    kind: Text
+    vendor: Text
+    version: Text
+    compute_units: Positive
+    max_group: Positive
+    max_group_sizes: list[Positive] = Field(min_length=3, max_length=8)
+    local_bytes: Count
+    lanes: Count
+    image_texels: Count
+    half_math: bool = False
+
+
+class TorchDescription(_Description):
+    backend: Literal["torch"]
+    kind: Literal["CPU", "GPU"]
+    address: Text
+    separate: bool
+    threads: Threads
+
+
+class DeviceEntry(Message):
+    device: DeviceKey
+    description: CpuDescription | OpenclDescription | TorchDescription = Field(discriminator="backend")
+
+
+class _Dated(Message):
+    date: Date = Field(default_factory=now, description="UTC. Of two entries for one thing the later holds.")
+
+
+class LinkEntry(_Dated):
+    device: DeviceKey
+    upload_ms: Amount
+    download_ms: Amount
+    upload_ms_per_mib: Amount
+    download_ms_per_mib: Amount
+    launch_ms: Amount
+    wait_ms: Amount
+
+
+class _OfProblem(Message):
+    device: DeviceKey
+    cores: Cores = Field(description="A CPU's thread count; for OpenCL empty, or `fp16`.")
+    problem: ProblemText
+
+
+class RecordEntry(_Dated, _OfProblem):
+    family: Word
+    config: Config
+    time_ms: Amount
+    spread: Amount = 0
+    source: Word = Field(description="Digests of the kernel's source and of the compiler or driver.")
+    place: int = Field(0, ge=0, le=9, description="In its ranking; 0 is the winner.")
+
+
+class PinEntry(_Dated, _OfProblem):
+    family: Word | Literal[""] = Field(description="Empty for a pin that was removed.")
+    config: Config
+
+
+class LossEntry(_OfProblem):
+    origin: Literal["stale", "near-shape", "near-device", "default"]
+    loss: Amount
+
+
+class GraphEntry(Message):
+    model: Digest
+    lines: list[Annotated[str, Field(pattern=r"^[ -~]+$")]] = Field(min_length=1)
+
+
+class _OfModel(Message):
+    model: Digest
+    machine: Annotated[str, Field(pattern=rf"^{DEVICE_KEY}(\+{DEVICE_KEY})?(\+fp16)?$")]
+    threads: Threads
+    placement: Placement
+
+
+class Layer(Message):
+    family: Word
+    config: Config
+    source: Word
+
+
+class PlanEntry(_Dated, _OfModel):
+    layers: list[Layer]
+    declined: list[Word]
+    cores: Cores
+    flush_period: Count
+    in_fp32: list[Count] = []
+
+
+class JobEntry(_Dated, _OfModel):
+    name: Annotated[str, Field(max_length=limits.PROBLEM_CHARACTERS)]
+    spent_seconds: Amount
+    finished_budget: Amount | None
+    sources: Text
+    request: Text
+    report: dict[str, Any]
+    interval_ms: Amount
+    history: list[Annotated[tuple[Amount, Count, dict[str, Amount]], Field(strict=False)]]
+
+
+class Results(Message):
+    """Decisions, in the tables of a cache. Each device must be in the server's cache, or in `devices`."""
+
+    devices: list[DeviceEntry] = []
+    links: list[LinkEntry] = []
+    records: list[RecordEntry] = []
+    pins: list[PinEntry] = []
+    losses: list[LossEntry] = []
+    graphs: list[GraphEntry] = []
+    plans: list[PlanEntry] = []
+    jobs: list[JobEntry] = []
+
+
+class Stored(Message):
+    changed: int = Field(description="Entries that are new or changed, and on the disk.")
+
+
+class Miss(Message):
+    problem: ProblemText
+    device: Text | None = Field(None, description="As for /v1/choose, or a key in this report's `devices`.")
+    cores: Cores | None = Field(None, description="Default: those that /v1/choose answers for.")
+    calls: Positive = 1
+    reason: Text = ""
+
+
+class MissReport(Message):
+    misses: list[Miss] = Field(max_length=limits.REPORTED_MISSES)
+    devices: list[DeviceEntry] = Field([], max_length=16, description="Those that the cache may not have yet.")
+
+
+class Reported(Message):
+    queued: int = Field(description="Those that the server cannot answer either.")
+
+
+class QueuedMiss(Message):
+    device: str
+    cores: str
+    problem: str
+    name: str = Field(description="The device's.")
+    calls: int
+    reason: str
+
+
+class Queue(Message):
+    misses: list[QueuedMiss]
+
+
+class Removed(Message):
+    removed: int

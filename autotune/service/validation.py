@@ -1,0 +1,158 @@
+"""Checks an upload against the devices, the operators and the search spaces, before any of it is stored."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from autotune.backends.device import CpuDevice, Device, described_device
+from autotune.cache import Contents, Job, ModelKey, StoredPlan
+from autotune.cache.contents import UNREADABLE
+from autotune.cache.exchange import from_document
+from autotune.errors import InputError, unknown_name
+from autotune.families import Family, all_families
+from autotune.families.fallback import FALLBACK
+from autotune.families.space import DEVICE_VALUES, Space
+from autotune.graph.outline import from_outline
+from autotune.ops import Problem
+from autotune.ops.catalogue import parse_problem
+from autotune.runtime.knowledge import Knowledge
+from autotune.runtime.planner import Model, stored_plan
+from autotune.runtime.stored import stored_device, stored_machine
+from autotune.service.messages import DeviceEntry, Results
+from autotune.tuning.report import Report
+
+_REPORT = TypeAdapter(Report)
+_PRUNE = "`autotune cache prune` drops what an older version has left"
+
+
+def described(entries: Iterable[DeviceEntry]) -> dict[str, Device]:
+    devices = {}
+    for entry in entries:
+        device = devices[entry.device] = described_device(entry.description.model_dump())
+        if device.key != entry.device:
+            raise InputError(f"the description of {entry.device} is that of {device.key}; correct the key")
+    return devices
+
+
+def fits(device: Device, cores: str) -> bool:
+    """Whether these can be the `cores` of a key on this device."""
+    counted = isinstance(device, CpuDevice) or device.core_set.isdecimal()
+    return cores[:1].isdecimal() if counted else cores in ("", "fp16" if device.backend == "opencl" else "")
+
+
+@contextmanager
+def _naming(table: str, key: Any) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        words = " ".join(map(str, key)) if isinstance(key, tuple) else key
+        raise InputError(f"nothing was stored, since in {table} [{words[:200]}]: {error}") from None
+
+
+class Validator:
+    def __init__(self, overrides: Mapping[str, Space]) -> None:
+        """An upload may also use the values that `overrides` list."""
+        self._overrides = overrides
+
+    def checked(self, results: Results, held: Contents) -> Contents:
+        """`held` needs only the cache's devices and graphs."""
+        described(results.devices)
+        upload = from_document(results.model_dump())
+        contents = held.under(upload)
+        devices: dict[tuple[str, str], Device] = {}
+        for table in ("records", "pins", "losses"):
+            for key, value in getattr(upload, table).items():
+                with _naming(table, key):
+                    if key[:2] not in devices:
+                        devices[key[:2]] = _device(contents, key.device, key.cores)
+                    problem = _problem(key.problem)
+                    for entry in value if table == "records" else [value] if table == "pins" and value.family else ():
+                        self._check_pick(problem, devices[key[:2]], entry.family, entry.config)
+        for name in upload.links:
+            with _naming("links", name):
+                _device(contents, name)
+        models = {}
+        for digest in contents.graphs.keys() & {*upload.graphs, *(key.model for key in upload.plans)}:
+            with _naming("graphs", digest):
+                models[digest] = _model(digest, contents.graphs[digest])
+        for key, plan in upload.plans.items():
+            with _naming("plans", key):
+                self._check_plan(key, plan, contents, models.get(key.model))
+        for key, job in upload.jobs.items():
+            with _naming("jobs", key):
+                _check_job(key, job, contents)
+        return upload
+
+    def _family(self, key: str, config: Mapping[str, Any], device: Device) -> Family[Any]:
+        """The family, if each value is one that its space lists."""
+        if not (family := all_families().get(key)):
+            raise InputError(f"this server has no family {key}; upgrade it, or {_PRUNE}")
+        space = family.space
+        for name, value in config.items():
+            if name not in space.parameters:
+                raise unknown_name(f"{key} parameter", name[:80], space.parameters)
+            listed = (*space.parameters[name], *self._overrides.get(key, space).parameters[name])
+            facts = dict(zip(DEVICE_VALUES, (getattr(device, n, None) for n in ("threads", "lanes")), strict=True))
+            # A tune also shares a whole plan among fewer threads. The constraints bound those.
+            if not space.accepts(name, value) or not (name == "threads" or value in (facts.get(v, v) for v in listed)):  # type: ignore[arg-type]
+                remedy = "if it was tuned with --spaces, give that file to `autotune serve` too"
+                raise InputError(f"{name}={str(value)[:40]} is not in the space of {key}; {remedy}")
+        return family
+
+    def _check_pick(self, problem: Problem, device: Device, name: str, config: Mapping[str, Any]) -> None:
+        family = self._family(f"{device.backend}/{name}", config, device)
+        if not family.applies(problem):
+            raise InputError(f"{family.key} does not run this problem; correct it, or {_PRUNE}")
+        if not family.pick(problem, device, config):
+            raise InputError(f"the configuration breaks a constraint of {family.key}; correct it, or {_PRUNE}")
+
+    def _check_plan(self, key: ModelKey, plan: StoredPlan, contents: Contents, model: Model | None) -> None:
+        """Operators that were tuned by themselves have a plan, but no graph."""
+        if not (machine := stored_machine(contents, key)) or not fits(machine.cpu, plan.cores):
+            raise InputError("its machine is not described; add its devices to the upload")
+        for layer in (layer for layer in plan.layers if layer.family != FALLBACK.family.key):
+            if not (device := machine.devices.get(layer.family.partition("/")[0])):
+                raise InputError(f"its machine cannot run {layer.family}; correct it")
+            self._family(layer.family, layer.config, device)
+        if model and not stored_plan(model, machine, key.placement, Knowledge(contents, shipped=False)):
+            raise InputError("the plan is not valid for its model on its machine; tune the model again")
+
+
+def _device(contents: Contents, key: str, cores: str | None = None) -> Device:
+    if not (device := stored_device(contents, key)):
+        raise InputError("unknown device; add its description to the upload's devices")
+    if cores is not None and not (fits(device, cores) and (device := stored_device(contents, key, cores))):
+        raise InputError("these cores do not suit the device; give a CPU's thread count, and none or fp16 for OpenCL")
+    return device
+
+
+def _problem(text: str) -> Problem:
+    if (problem := parse_problem(" ".join(text.split()))).text != text:
+        raise InputError(f"no lookup would find this spelling; write {problem.text!r}")
+    return problem
+
+
+def _model(digest: str, lines: list[str]) -> Model:
+    try:
+        model = Model(from_outline(lines), simplified=True)
+        model.network()
+    except InputError:
+        raise
+    except (*UNREADABLE, AttributeError):
+        raise InputError("it is not a graph that a tune stores; tune the model again") from None
+    if model.digest != digest:
+        raise InputError(f"it is the graph of the model {model.digest}; correct the key")
+    return model
+
+
+def _check_job(key: ModelKey, job: Job, contents: Contents) -> None:
+    if not stored_machine(contents, key):
+        raise InputError("its machine is not described; add its devices to the upload")
+    try:
+        if job.report or job.finished_budget is not None:
+            fields = {"model": "", "cache": "", "interval_ms": 0}
+            _REPORT.validate_python(vars(Report(**fields, **job.report)))  # type: ignore[arg-type]
+    except (TypeError, ValidationError):
+        raise InputError("its report is not one that a tune stores; use the same version of autotune") from None
