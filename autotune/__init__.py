@@ -13,6 +13,8 @@ from autotune.errors import AutotuneError
 
 if TYPE_CHECKING:
     from autotune import functional
+    from autotune.custom.decorators import implementation, operator
+    from autotune.custom.loading import load_kernel
     from autotune.models import save_onnx
     from autotune.runtime.choice import Choice
     from autotune.runtime.loading import load
@@ -28,7 +30,10 @@ __all__ = [
     "Picker",
     "Session",
     "functional",
+    "implementation",
     "load",
+    "load_kernel",
+    "operator",
     "picker",
     "save_onnx",
     "search",
@@ -41,7 +46,10 @@ _MODULES = {
     "Picker": "runtime.picker",
     "picker": "runtime.picker",
     "Session": "runtime.session",
+    "implementation": "custom.decorators",
+    "operator": "custom.decorators",
     "load": "runtime.loading",
+    "load_kernel": "custom.loading",
     "save_onnx": "models",
     "search": "tuning.search",
     "tune": "tuning.api",

@@ -2,7 +2,8 @@
 
 import difflib
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class AutotuneError(Exception):
@@ -31,10 +32,20 @@ def warn(message: str) -> None:
         warnings.warn(message, AutotuneWarning, stacklevel=2)
 
 
+@contextmanager
+def naming(place: str) -> Iterator[None]:
+    """Bad input inside the block is reported as being at this place, such as a file and a key."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
+
+
 def unknown_name(kind: str, name: object, known: Iterable[str]) -> InputError:
     """The error for a name that is not among `known`, with the nearest one suggested."""
     names = sorted(known)
-    nearest = difflib.get_close_matches(str(name).lower(), names, n=1, cutoff=0.5)
+    spelled = {known.lower(): known for known in names}
+    nearest = difflib.get_close_matches(str(name).lower(), spelled, n=1, cutoff=0.5)
     if nearest:
-        return InputError(f"unknown {kind} {name!r}; did you mean {nearest[0]!r}?")
+        return InputError(f"unknown {kind} {name!r}; did you mean {spelled[nearest[0]]!r}?")
     return InputError(f"unknown {kind} {name!r}; " + (f"choose from {', '.join(names)}" if names else "remove it"))

@@ -1,6 +1,7 @@
 """The machine's C compiler."""
 
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -30,14 +31,23 @@ class NoCompilerError(InputError):
 class BuildError(AutotuneError):
     """A compiler refused a source. `log` is all that it said."""
 
-    def __init__(self, log: str) -> None:
+    def __init__(self, log: str, *, foreign: bool = False) -> None:
+        """`foreign` is for a user's source, which is then likelier to be at fault than the compiler."""
         super().__init__(log)
-        self.log = log
+        self.log, self.foreign = log, foreign
 
     def __str__(self) -> str:
-        lines = self.log.strip().splitlines() or ["no message"]
-        cause = next((line for line in lines if "error" in line), lines[0])
-        return f"the compiler failed ({cause.strip()}); check it, or name another in CC"
+        cause = first_error(self.log) or "no message"
+        return cause if self.foreign else f"the compiler failed ({cause}); check it, or name another in CC"
+
+
+def first_error(log: str) -> str:
+    """Of a compiler's or a driver's log, the line that names the cause."""
+    lines = log.strip().splitlines() or [""]
+    found = (
+        line for sign in (r"\berror:|undefined (reference|symbol)", "error") for line in lines if re.search(sign, line)
+    )
+    return next(found, lines[0]).strip()
 
 
 def _zig() -> str | None:

@@ -84,7 +84,10 @@ class Engine:
         self._lock = ForkSafeLock()
 
     def load(self, library: bytes, symbols: Iterable[str]) -> None:
-        loaded = load_library(library)
+        try:
+            loaded = load_library(library)
+        except OSError as error:  # such as a library that a user's kernel links to, and that is not installed
+            raise DeviceError(f"compiled code cannot be loaded ({error}); check what it links to") from None
         for symbol in symbols:
             with suppress(AttributeError):  # the index of a damaged file may name the wrong library
                 self.functions[symbol] = ctypes.cast(loaded[symbol], ctypes.c_void_p).value or 0

@@ -9,7 +9,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
+from typing import ClassVar
 
+from autotune.backends.compiler import kernel_flags
 from autotune.backends.device import CPU, digest
 
 _INCLUDE = re.compile(r'^#include "([\w./]+)"$', re.MULTILINE)
@@ -39,6 +41,9 @@ class Kernel:
     local_floats: int = 0
     """OpenCL local memory, which the kernel sees as `scratch`."""
 
+    foreign: ClassVar[bool] = False
+    """A user's, whose names and headers may clash with any other's, so that it is built by itself."""
+
     @cached_property
     def symbol(self) -> str:
         identity = digest(file_digest(self.file), self.constants, self.parameters, self.integers, self.local_floats)
@@ -46,6 +51,9 @@ class Kernel:
 
     def __hash__(self) -> int:
         return hash(self.symbol)
+
+    def flags(self, instruction_set: str) -> tuple[str, ...]:
+        return kernel_flags(instruction_set)
 
     def source(self) -> str:
         text, names, macros = _parsed(self.file)
@@ -71,6 +79,13 @@ class _NoKernel(Kernel):
 
 NO_KERNEL = _NoKernel(CPU, Path(), (), ())
 """Of a launch that runs a Python function."""
+
+
+def apart(kernels: Iterable[Kernel]) -> list[list[Kernel]]:
+    """The fewest units that these can be built as."""
+    listed = list(kernels)
+    together = [kernel for kernel in listed if not kernel.foreign]
+    return [together] * bool(together) + [[kernel] for kernel in listed if kernel.foreign]
 
 
 def unit_source(kernels: Iterable[Kernel]) -> str:

@@ -14,6 +14,8 @@ from pathlib import Path
 from autotune.cache import database
 from autotune.errors import warn
 
+KERNEL_FILES = "kernel-files/1"
+"""The toolchain under which users' kernel files are kept, each by its family's key."""
 _SOURCE = b"source:"
 _AFTER = "\U0010ffff"
 
@@ -52,8 +54,8 @@ def _binaries(db: sqlite3.Connection, rows: Iterable[tuple[str, str, int]]) -> I
         yield Binary(toolchain, tuple(symbols), zlib.decompress(stored)) if intact else None
 
 
-def find_binaries(path: Path, toolchain: str, symbols: Collection[str]) -> list[Binary]:
-    """The intact binaries that hold any of the symbols, each with those that it holds.
+def find_binaries(path: Path, toolchain: str, symbols: Collection[str] | None) -> list[Binary]:
+    """The intact binaries that hold any of the symbols, each with those that it holds. None asks for all.
 
     With no compiler in the toolchain, any compiler's binaries for that target will do.
     """
@@ -63,12 +65,14 @@ def find_binaries(path: Path, toolchain: str, symbols: Collection[str]) -> list[
         return _find(path, toolchain, symbols, locks=False)  # the checksums catch a commit that is under way
 
 
-def _find(path: Path, toolchain: str, symbols: Collection[str], *, locks: bool) -> list[Binary]:
+def _find(path: Path, toolchain: str, symbols: Collection[str] | None, *, locks: bool) -> list[Binary]:
     with database.reading(path, locks=locks) as db:
         if db is None:
             return []
         span = (toolchain, toolchain + _AFTER * toolchain.endswith("/"))
         names = db.execute("SELECT DISTINCT toolchain FROM symbols WHERE toolchain BETWEEN ? AND ?", span).fetchall()
+        if symbols is None:
+            symbols = [symbol for (symbol,) in db.execute("SELECT symbol FROM symbols WHERE toolchain = ?", span[:1])]
         query = "SELECT * FROM symbols WHERE toolchain = ? AND symbol = ?"
         found = list(_binaries(db, [row for (name,) in names for s in symbols for row in db.execute(query, (name, s))]))
     if None in found and locks:

@@ -155,12 +155,13 @@ def pin(
     from autotune.runtime.pinning import chosen_pick, set_pin
     from autotune.runtime.plan_keys import machine_for
     from autotune.runtime.planner import tuned_cores
+    from autotune.runtime.sources import Sources
 
     words = (config or "").replace(",", " ").split()
     if len(changes := parse_config(" ".join(words))) != len(words):
         raise InputError(f"malformed configuration {config!r}; write it as 'mr=4 threads=1'")
     store = Store(cache_path(settings["cache"]))
-    knowledge = Knowledge(store.read())
+    knowledge = Knowledge(Sources(store.path).read())
     side = backend if backend in ("opencl", "torch") else "auto"
     machine = tuned_cores(machine_for(settings["device"], settings["threads"], side, knowledge.contents), knowledge)
     machine = machine.in_precision(settings["precision"])

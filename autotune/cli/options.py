@@ -78,6 +78,12 @@ outputs = click.option(
     metavar="NAME,...",
     help="Cut the model at these tensors, or at layers as `inspect` lists them.",
 )
+kernel = click.option(
+    "--kernel",
+    multiple=True,
+    metavar="FILE",
+    help="Your own kernel's YAML file, or a Python file of implementations. Repeat it for several.",
+)
 _LOCAL_DEVICES = "cpu, or beside it opencl[:N], torch, cuda[:N], mps or xpu. Default: a real GPU, or else cpu."
 _REMOTE_DEVICES = "ssh://user@host[:port] or adb://SERIAL is a board or a phone; #cpu after it takes its CPU alone."
 device = click.option("--device", default="auto", metavar="DEVICE", help=_LOCAL_DEVICES)

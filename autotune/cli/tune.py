@@ -20,6 +20,7 @@ LARGEST_ERROR = 1e-3
 @options.models(False, f"{options.MODEL_HELP} Repeat it for a fleet.")
 @options.weights
 @click.option("--op", metavar="OPERATOR", help="Tune one operator instead of a model.")
+@options.kernel
 @click.option("--shape", metavar="TEXT", help="Its shape: 67x512x8691, or the text that `inspect` prints.")
 @click.option(
     "--matrix",
@@ -90,15 +91,19 @@ def tune(
     model = next(iter(models), None)
     if scheduler is None and (len(models) > 1 or any(tls)):
         raise InputError("several models, and TLS, are for a fleet; add --scheduler, or tune one model at a time")
+    kernels = settings.pop("kernel")
+    if kernels and scheduler is not None:
+        raise InputError("a fleet tunes only the built-in kernels; leave out --scheduler, and tune on each device")
     if (misses is not None or stale) and (model is not None or op is not None or settings["input_shapes"]):
         raise InputError("--from-misses and --stale name their own problems; leave out --model, --op and their shapes")
-    if (model is None) == (op is None) and misses is None and not stale:
+    alone = bool(kernels) and model is None and misses is None and not stale and not matrices
+    if (model is None) == (op is None) and misses is None and not stale and not alone:
         raise InputError("give either --model, such as espnetv2, or --op with --shape, such as matmul and 67x512x8691")
-    if op is None and (shape is not None or matrices):
+    if op is None and (shape is not None or matrices) and not alone:
         raise InputError("--shape and --matrix belong to --op; set a model's size with --input-shape")
-    if op is not None and settings["input_shapes"]:
+    if (op is not None or alone) and settings["input_shapes"]:
         raise InputError("--input-shape belongs to --model; set an operator's size with --shape")
-    if op in OPERATORS and not matrices and (shape is None or shape.lstrip().startswith(("k=", "nrhs="))):
+    if op in OPERATORS and not matrices and not alone and (shape is None or shape.lstrip().startswith(("k=", "nrhs="))):
         needs = "--matrix FILE, or a shape" if OPERATORS[op] in SPARSE else "a shape"
         raise InputError(f"--op needs {needs}; for example: --shape '{OPERATORS[op].example}'")
     settings["inputs"] = read_samples(files)
@@ -108,11 +113,13 @@ def tune(
         subjects = models or [_problem(op or "", shape, matrices)]
         _check(fleet.tune_on_fleet(subjects, scheduler, tls, as_json, shipped=not no_shipped, **settings), settings)
         return
+    settings["kernel"] = kernels
     with closing(Display()) as display:
-        if model is None and op is None:
+        if misses is not None or stale:
             report = tune_backlog(misses, stale, shipped=not no_shipped, progress=display, **settings)
         else:
-            subject = _problem(op or "", shape, matrices) if model is None else model
+            settings |= {} if matrices else {"op": op, "shape": shape}
+            subject = _problem(op or "", shape, matrices) if matrices else model
             report = tune(subject, shipped=not no_shipped, progress=display, **settings)
     if as_json:
         options.print_json(asdict(report))

@@ -12,7 +12,7 @@ from autotune.cache import Store
 from autotune.errors import InputError
 from autotune.explanation.stage import Stage
 from autotune.explanation.subject import Subject
-from autotune.families import Pick, all_families, default_pick, families_for
+from autotune.families import Pick, default_pick, families_for, find_family
 from autotune.families.catalogue import lowest_estimate
 from autotune.graph.layers import Layer
 from autotune.ops import Problem
@@ -101,7 +101,7 @@ def _trials(subject: Subject, problem: Problem, device: Device) -> dict[Pick, tu
     found = {}
     for path in filter(None, (subject.sources.cache, subject.sources.overlay)):
         for trial in Store(path).trials(device.key, device.core_set).get(problem.text, ()):
-            if family := all_families().get(f"{device.backend}/{trial.family}"):
+            if family := find_family(f"{device.backend}/{trial.family}"):
                 failure = "" if trial.cost else f"failed: {trial.failure}"
                 found[Pick.of(family, trial.config)] = trial.cost, failure
     return found

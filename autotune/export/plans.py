@@ -88,6 +88,8 @@ def carried_plans(
     for pick in (pick for plan in plans for pick in plan.planned.decisions.picks):
         if isinstance(pick.family, PythonFamily):
             raise InputError(f"a C library cannot run {pick.family}, which is Python code; pin another family")
+        if pick.family.added:
+            raise InputError(f"a C library holds only built-in kernels, and not {pick.family}; pin another family")
     return plans + list(_baselines(model, knowledge, plans, architecture))
 
 

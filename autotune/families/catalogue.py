@@ -10,6 +10,7 @@ from autotune.errors import InputError
 from autotune.families.fallback import FALLBACK
 from autotune.families.family import Family, Pick
 from autotune.ops import Problem
+from autotune.plugins import load_plugins
 
 
 @cache
@@ -26,8 +27,24 @@ def all_families() -> dict[str, Family[Any]]:
     return found
 
 
-def families_for(problem: Problem, backend: str) -> list[Family[Any]]:
-    return [family for family in all_families().values() if family.backend == backend and family.applies(problem)]
+def find_family(key: str) -> Family[Any] | None:
+    """The family that a cache names, which may be a plug-in's."""
+    if key not in all_families() and key != FALLBACK.family.key:
+        load_plugins()
+    return all_families().get(key)
+
+
+def families_for(problem: Problem, backend: str, *, added: bool = False) -> list[Family[Any]]:
+    """With `added`, also those that users have added to a built-in operator, which never run untuned."""
+    if added := added or problem.operator.added:
+        load_plugins()
+    candidates = [f for f in list(all_families().values()) if f.backend == backend and (added or not f.added)]
+    return [family for family in candidates if family.applies(problem)]
+
+
+def runs_as_it_stands(problem: Problem) -> bool:
+    """Else it becomes other layers, as a `dense` becomes a matmul."""
+    return problem.operator.added or bool(families_for(problem, CPU))
 
 
 def lowest_estimate(family: Family[Any], problem: Problem, device: Device) -> tuple[float, Pick] | None:
@@ -43,6 +60,8 @@ def default_pick(problem: Problem, device: Device) -> Pick:
     if problem.falls_back:
         return FALLBACK
     best = [found for f in families_for(problem, device.backend) if (found := lowest_estimate(f, problem, device))]
+    if not best and problem.operator.added and families_for(problem, device.backend):
+        raise InputError(f"no configuration is valid for {problem} here; change the shape, or loosen the constraints")
     if not best:
         raise InputError(f"no {device.backend} kernel runs {problem}; use another device")
     return min(best, key=lambda entry: entry[0])[1]

@@ -14,7 +14,7 @@ LONGEST = 500
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
+    ast.Mult: np.multiply,
     ast.FloorDiv: np.floor_divide,
     ast.Mod: np.mod,
     ast.Eq: operator.eq,
@@ -33,7 +33,11 @@ def ceil_div(a: Any, b: Any) -> Any:
     return -(-a // b)
 
 
-_FUNCTIONS: dict[str, Callable[[Any, Any], Any]] = {"min": np.minimum, "max": np.maximum, "ceil_div": ceil_div}
+def _ceil_div(a: Any, b: Any) -> Any:
+    return -np.floor_divide(-a, b)
+
+
+_FUNCTIONS: dict[str, Callable[[Any, Any], Any]] = {"min": np.minimum, "max": np.maximum, "ceil_div": _ceil_div}
 Evaluate = Callable[[Mapping[str, Any]], Any]
 
 
@@ -68,13 +72,19 @@ def _translate(node: ast.expr) -> Evaluate:
         case ast.UnaryOp(op=ast.Not(), operand=operand):
             inner = _translate(operand)
             return lambda scope: np.logical_not(inner(scope))
+        case ast.UnaryOp(op=ast.USub(), operand=operand):
+            return _translate(ast.BinOp(ast.Constant(0), ast.Sub(), operand))
         case ast.BinOp(left=left, op=op, right=right) if type(op) in _OPERATORS and not _has_text(left, right):
             return _fold(_OPERATORS[type(op)], [left, right])
         case ast.BoolOp(op=op, values=values):
             return _fold(_OPERATORS[type(op)], values)
         case ast.Call(func=ast.Name(id=name), args=[_, _, *_] as arguments, keywords=[]) if name in _FUNCTIONS:
             return _fold(_FUNCTIONS[name], arguments)
-        case ast.Compare(left=left, ops=[ast.In()], comparators=[ast.List(elts=[_, *_] as options)]):
+        case ast.Compare(left=left, ops=[ast.NotIn()], comparators=options):
+            return _translate(ast.UnaryOp(ast.Not(), ast.Compare(left, [ast.In()], options)))
+        case ast.Compare(
+            left=left, ops=[ast.In()], comparators=[ast.List([_, *_] as options) | ast.Tuple([_, *_] as options)]
+        ):
             return _fold(np.logical_or, [ast.Compare(left, [ast.Eq()], [option]) for option in options])
         case ast.Compare(left=left, ops=[op], comparators=[right]) if type(op) in _OPERATORS:
             return _fold(_OPERATORS[type(op)], [left, right])

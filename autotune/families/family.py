@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from autotune.backends.device import CPU, CpuDevice, Device, OpenclDevice, TorchDevice, driver_digest
+from autotune.backends.device import CPU, OPENCL, CpuDevice, Device, OpenclDevice, TorchDevice, driver_digest
 from autotune.backends.kernel import file_digest
 from autotune.families.call import Call, OpenSizes
 from autotune.families.launch import Launch
@@ -21,6 +21,11 @@ from autotune.paths import DATA
 
 D = TypeVar("D", CpuDevice, OpenclDevice, TorchDevice)
 _SHARING = {"threads", "grain", "split"}
+DEVICE_FACTS = {
+    CPU: ("cores", "native_lanes", "registers"),
+    OPENCL: ("max_group", "max_side", "max_depth", "local_floats"),
+}
+"""Those that the constraints of an added family may use."""
 
 
 class Family(Generic[D]):
@@ -35,6 +40,8 @@ class Family(Generic[D]):
     """False where its estimates say nothing of how it compares with other families, so that it has to be tried."""
     on_request = False
     """True for another library, which competes only in a tune that names it, so that no cache needs it by surprise."""
+    added = False
+    """True for a user's or a plug-in's. It runs a built-in operator only where it was measured to be right."""
     open_sizes = False
     """True where constants would gain nothing, so that one binary serves every size."""
     example = ""
@@ -56,6 +63,16 @@ class Family(Generic[D]):
 
     def describe(self, call: Call, device: D) -> Launch:
         raise NotImplementedError
+
+    def launch(self, config: Config, layer: Layer, device: D, open_sizes: OpenSizes) -> Launch:
+        return self.describe(Call(self.file, self.space, config, layer, device, self.open_sizes or open_sizes), device)
+
+    def check_ready(self) -> None:
+        """Raises InputError if it cannot be tuned in this process."""
+
+    def shown(self, config: Config) -> Config:
+        """A configuration as its author wrote the values, where a cache holds words for some."""
+        return config
 
     def error_factor(self, config: Config) -> float:
         """How many times the rounding error of a plain sum this algorithm may have."""
@@ -80,9 +97,13 @@ class Family(Generic[D]):
     def space(self) -> Space:
         return shipped_space(self.key)
 
+    @property
+    def code_digest(self) -> str:
+        return file_digest(self.file)
+
     def source_digest(self, device: Device) -> str:
         """Changes when a time that was measured no longer describes what would run."""
-        return f"{file_digest(self.file)[:8]}/{driver_digest(device.driver)}"
+        return f"{self.code_digest[:8]}/{driver_digest(device.driver)}"
 
     def all_facts(self, problem: Problem, device: Device) -> Facts:
         return {**_device_facts(device), **self.facts(problem)}
@@ -135,8 +156,7 @@ class Pick:
         return dict(self.items)
 
     def launch(self, layer: Layer, device: Device, open_sizes: OpenSizes = False) -> Launch:
-        family, open_sizes = self.family, self.family.open_sizes or open_sizes
-        return family.describe(Call(family.file, family.space, self.config, layer, device, open_sizes), device)
+        return self.family.launch(self.config, layer, device, open_sizes)
 
     def relaunched(self, problem: Problem, device: Device, also: Iterable[str] = ()) -> "Pick | None":
         """The same kernel, with the work shared out as suits this problem on this device. `also` may change too."""

@@ -1,6 +1,7 @@
 """Families of the CPU backend whose launch is a Python function, such as a call of another library."""
 
 import inspect
+import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,15 +13,25 @@ import numpy as np
 from autotune.backends.device import CpuDevice
 from autotune.backends.kernel import NO_KERNEL
 from autotune.errors import AutotuneError
-from autotune.families.call import Call
+from autotune.families.call import OpenSizes
 from autotune.families.family import Family
 from autotune.families.launch import Launch
 from autotune.families.space import Columns, Config, Space
+from autotune.graph.layers import Layer
 from autotune.ops import Array, Problem
 
 
 class FunctionError(AutotuneError):
     """A family's function failed. To the tuner that is one rejected candidate."""
+
+
+def described(error: BaseException) -> str:
+    """In one line, with the first line of code from outside this package that it passed through."""
+    package, text = str(Path(__file__).parents[1] / "_")[:-1], " ".join(f"{type(error).__name__}: {error}".split())
+    frames = (f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith((package, "<frozen")))
+    # A function that was sent to a worker as its code has lost its file's name.
+    places = (f"{f.name if f.filename.startswith('<') else Path(f.filename).name}:{f.lineno}" for f in frames)
+    return " at ".join(filter(None, [text[:300], next(places, "")]))
 
 
 class PythonFamily(Family[CpuDevice]):
@@ -47,9 +58,9 @@ class PythonFamily(Family[CpuDevice]):
         """Behind any compiled kernel, so that it runs in one's place only where it was measured to be faster."""
         return np.full(len(next(iter(c.values()), [0])), 1e30)
 
-    def describe(self, call: Call, device: CpuDevice) -> Launch:
-        function = _Function(self, call.problem, tuple(call.config.items()))
-        return Launch(NO_KERNEL, (*call.layer.operands, call.layer.result), (), device.threads, function=function)
+    def launch(self, config: Config, layer: Layer, device: CpuDevice, open_sizes: OpenSizes) -> Launch:
+        function = _Function(self, layer.problem, tuple(config.items()))
+        return Launch(NO_KERNEL, (*layer.operands, layer.result), (), device.threads, function=function)
 
 
 @dataclass(frozen=True)
@@ -63,9 +74,11 @@ class _Function:
         function = self._blamed(self.family.open, problem, dict(self.items))
 
         def run(*operands: Array) -> Array:
-            result = self._blamed(function, *operands[:own])
-            if (shape := np.shape(result)) != problem.result:
-                raise FunctionError(f"{self.family.name} returned the shape {shape}, not {problem.result}")
+            result = self._blamed(np.asarray, self._blamed(function, *operands[:own]))
+            if result.dtype.kind not in "fiub":
+                raise FunctionError(f"{self.family.name} returned no real numbers")
+            if result.shape != problem.result:
+                raise FunctionError(f"{self.family.name} returned the shape {result.shape}, not {problem.result}")
             return problem.apply_tail(result, operands[own:])
 
         return run
@@ -75,6 +88,5 @@ class _Function:
             return function(*arguments)
         except AutotuneError:
             raise
-        except Exception as error:
-            cause = " ".join(f"{type(error).__name__}: {error}".split())
-            raise FunctionError(f"{self.family.name} raised {cause}") from error
+        except (Exception, SystemExit) as error:
+            raise FunctionError(f"{self.family.name} raised {described(error)}") from error

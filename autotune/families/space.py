@@ -79,7 +79,9 @@ class Space:
         """Adds one parameter at a time, and applies each constraint as soon as its names are known."""
         names = tuple(self.parameters)
         values = tuple(self._values(name, facts) for name in names)
-        codes, waiting = np.zeros((1, 0), np.uint8), list(self.constraints)
+        waiting = [constraint for constraint in self.constraints if not constraint.names <= facts.keys()]
+        applies = all(self._holds(constraint, facts) for constraint in self.constraints if constraint not in waiting)
+        codes = np.zeros((int(applies), 0), np.uint8)
         for count, column in enumerate(values, start=1):
             if len(codes) * len(column) > MAX_POINTS:
                 raise InputError(

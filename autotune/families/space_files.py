@@ -44,7 +44,7 @@ def read_overrides(path: str | os.PathLike[str], spaces: Mapping[str, Space]) ->
       mr: [4, 6, 7]
       constraints: [threads == 1]
     """
-    content = _read_yaml(Path(path))
+    content = parse_yaml(read_text_file(Path(path), 1, "a file of search spaces"), Path(path))
     if not isinstance(content, dict) or not all(isinstance(changes, dict) for changes in content.values()):
         raise InputError(f"{path} must map families to their parameters, as in `cpu/pointwise: {{mr: [4, 6]}}`")
     changed = {}
@@ -58,10 +58,9 @@ def read_overrides(path: str | os.PathLike[str], spaces: Mapping[str, Space]) ->
     return changed
 
 
-def _read_yaml(path: Path) -> Any:
-    text = read_text_file(path, 1, "a file of search spaces")
+def parse_yaml(text: str, path: Path, loader: type[yaml.SafeLoader] = yaml.SafeLoader) -> Any:
     try:
-        return yaml.safe_load(text.expandtabs(4))
+        return yaml.load(text.expandtabs(4), loader)
     except (yaml.YAMLError, RecursionError, ValueError) as error:
         mark = getattr(error, "problem_mark", None)
         cause = getattr(error, "problem", None) or str(error).partition("\n")[0]
@@ -73,7 +72,7 @@ def _override(space: Space, changes: dict[Any, Any]) -> Space:
     for name, given in changes.items():
         values = given if isinstance(given, list) else [given]
         if name == "constraints":
-            constraints += tuple(map(_constraint, values))
+            constraints += tuple(map(read_constraint, values))
         elif name not in space.parameters:
             raise unknown_name(f"{space.name} parameter", name, space.parameters)
         elif not 0 < len(values) <= MOST_VALUES or not all(space.accepts(name, value) for value in values):
@@ -86,7 +85,7 @@ def _override(space: Space, changes: dict[Any, Any]) -> Space:
     return replace(space, compiled=compiled, launched=launched, constraints=constraints)
 
 
-def _constraint(text: object) -> Constraint:
+def read_constraint(text: object) -> Constraint:
     if not isinstance(text, str):
         raise InputError("a constraint is not text; write a comparison such as `mr * nv <= 24`")
     try:

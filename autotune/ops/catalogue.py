@@ -21,6 +21,7 @@ from autotune.ops.resize import Resize
 from autotune.ops.shapes import Shape, align, broadcast, check_size, format_shape, parse_order, parse_shape
 from autotune.ops.sparse import SPARSE
 from autotune.ops.window import AveragePool, Convolution, MaxPool
+from autotune.plugins import load_plugins
 
 OPERATORS: dict[str, Operator] = {
     operator.name: operator
@@ -64,7 +65,7 @@ def make_problem(op: str, shape: str | Iterable[Any], **attributes: Any) -> Prob
     make_problem("conv2d", (1, 64, 56, 56), out_channels=128, kernel=3, padding=1)
     make_problem("conv2d", "1x64x56x56 out_channels=128 kernel=3 padding=1 post=add:c,relu")
     """
-    operator = _operator(op)
+    operator = find_operator(op)
     if isinstance(shape, str):
         shapes, written = split_shape(shape)
         attributes = written | attributes
@@ -91,7 +92,7 @@ def parse_problem(text: str) -> Problem:
 
 def problem_for(op: str, operands: Sequence[Shape], attributes: Mapping[str, Any]) -> Problem:
     """The problem of applying an operator to operands of these shapes."""
-    operator = _FALLBACK if op == _FALLBACK.name else _operator(op)
+    operator = _FALLBACK if op == _FALLBACK.name else find_operator(op)
     shapes, implied = operator.given(operands)
     problem = _build(operator, shapes, {**attributes, **implied})
     expected = problem.operands
@@ -101,9 +102,11 @@ def problem_for(op: str, operands: Sequence[Shape], attributes: Mapping[str, Any
     return problem
 
 
-def _operator(op: str) -> Operator:
+def find_operator(op: str) -> Operator:
     if op == _FALLBACK.name:
         raise InputError("a layer that falls back runs in another framework, so there is no kernel to choose or tune")
+    if isinstance(op, str) and op not in OPERATORS:
+        load_plugins()
     if not isinstance(op, str) or op not in OPERATORS:
         raise unknown_name("operator", op, OPERATORS)
     return OPERATORS[op]

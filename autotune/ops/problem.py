@@ -35,7 +35,9 @@ class Operator:
     """Whether it may have a fused tail and a layout."""
     weights: tuple[int, ...] = ()
     """The operands that are constants in a network."""
-    example: ClassVar[str] = "1x64x56x56"
+    example = "1x64x56x56"
+    added: ClassVar[bool] = False
+    """Defined by a user or a plug-in."""
 
     def __init__(self, name: str) -> None:
         self.name = name

@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 
 from autotune.backends.bound import Bound
 from autotune.backends.device import CPU
-from autotune.backends.kernel import Kernel, unit_source
+from autotune.backends.kernel import Kernel, apart, unit_source
 from autotune.backends.native import DeviceError
 from autotune.cache.bundle import reading_bundle
 from autotune.errors import InputError
@@ -60,8 +60,8 @@ class RemoteSession(Session):
             for binary in self._builder.stored(device, missing) if stored_programs else ():
                 self.rig.offer(binary.code, binary.symbols, on_device=True)
                 missing = {symbol: kernel for symbol, kernel in missing.items() if symbol not in binary.symbols}
-            if missing:
-                self.rig.offer(unit_source(missing.values()), list(missing), on_device=True)
+            for unit in apart(missing.values()):
+                self.rig.offer(unit_source(unit), [kernel.symbol for kernel in unit], on_device=True)
 
     def call(self, function: Callable[[], R]) -> R:
         """Within a deadline, and again if the link drops."""

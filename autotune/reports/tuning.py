@@ -1,9 +1,10 @@
 """The summary that ends a tune."""
 
 from autotune.ops import format_shape
-from autotune.reports.tables import milliseconds, printable, table
+from autotune.reports.tables import milliseconds, printable, settings, table
 from autotune.tuning.report import Report
 
+SHOWN_FAILURES = 8
 _NAMES = {"cpu": "CPU", "opencl": "OpenCL", "torch": "torch"}
 
 
@@ -47,6 +48,19 @@ def _left_to_others(report: Report) -> str:
     return table(["No kernel for", "Runs in", "Layers", "ms", "Share of the time"], rows, right=(2, 3, 4))
 
 
+def _by_family(report: Report) -> str:
+    rows, causes = [], []
+    for row in report.families:
+        name, problem = f"{row['backend']}/{row['family']}", [row["problem"]] * (report.problems > 1)
+        best = "none works" if row["config"] is None else settings(row["config"])
+        rows.append([*problem, name, best, milliseconds(row["ms"]), row["tried"], row["rejected"]])
+        causes += [f"  {name} {settings(one['config'])}".rstrip() + f": {one['cause']}" for one in row["failures"]]
+    headers = [*["Problem"] * (report.problems > 1), "Family", "Best configuration", "ms", "Tried", "Rejected"]
+    more = ["  and more, which `autotune cache show --failures` lists"] * (len(causes) > SHOWN_FAILURES)
+    rejected = ["", "Rejected:", *map(printable, causes[:SHOWN_FAILURES]), *more] if causes else []
+    return "\n".join([table(headers, rows, right=range(len(headers) - 3, len(headers))), *rejected])
+
+
 def _effort(report: Report) -> str:
     if not report.trials:
         return f"No trials were needed for these {report.problems} problems."
@@ -67,6 +81,8 @@ def summary(report: Report) -> str:
     devices = " and ".join(f"{name} ({_NAMES[backend]})" for backend, name in report.devices.items())
     closing = f"Relative error against float64: {report.max_error:.1e}.\n{_effort(report)}\nCache: {report.cache}"
     parts = [printable(f"{report.model} on {devices}"), _by_operator(report), _end_to_end(report)]
+    if report.families:
+        parts.append(_by_family(report))
     if report.fallback:
         parts.append(_left_to_others(report))
     if report.precision == "fp16":

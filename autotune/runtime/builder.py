@@ -4,10 +4,10 @@ from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from autotune.backends.compiler import compile_library, compiler_identity, kernel_flags, require_compiler
+from autotune.backends.compiler import BuildError, compile_library, compiler_identity, kernel_flags, require_compiler
 from autotune.backends.device import CPU, CpuDevice, Device, OpenclDevice, digest
 from autotune.backends.engine import OPENCL_OPTIONS, Engine
-from autotune.backends.kernel import NO_KERNEL, Kernel, unit_source
+from autotune.backends.kernel import NO_KERNEL, Kernel, apart, unit_source
 from autotune.backends.machine import Machine
 from autotune.backends.native import RUNTIME_FLAGS, RUNTIME_INTERFACE, DeviceError, runtime_source
 from autotune.backends.program import Call, Enqueue, Program
@@ -38,14 +38,20 @@ def toolchain(device: Device) -> str:
 
 
 def compile_unit(kernels: Sequence[Kernel], cpu: CpuDevice) -> Binary:
-    content = compile_library(unit_source(kernels), kernel_flags(cpu.instruction_set), cpu.target)
+    try:
+        content = compile_library(unit_source(kernels), kernels[0].flags(cpu.instruction_set), cpu.target)
+    except BuildError as error:
+        raise BuildError(error.log, foreign=kernels[0].foreign) from None
     return Binary(toolchain(cpu), tuple(kernel.symbol for kernel in kernels), content)
 
 
 def units(kernels: Sequence[Kernel], jobs: int) -> list[Sequence[Kernel]]:
     """The kernels dealt into units, as many as keep `jobs` compilers busy."""
-    count = min(len(kernels), jobs * -(-len(kernels) // (jobs * KERNELS_PER_UNIT)))
-    return [kernels[start::count] for start in range(count)]
+    dealt: list[Sequence[Kernel]] = []
+    for part in apart(kernels):
+        count = min(len(part), jobs * -(-len(part) // (jobs * KERNELS_PER_UNIT)))
+        dealt += [part[start::count] for start in range(count)]
+    return dealt
 
 
 def _symbols(binaries: Iterable[Binary]) -> set[str]:
@@ -106,7 +112,7 @@ class Builder:
 
             require_compiler(cpu.target)
             with ThreadPoolExecutor(cpu.threads) as pool:
-                parts = units(missing, cpu.threads) if per_unit else [missing]
+                parts = units(missing, cpu.threads) if per_unit else apart(missing)
                 built = list(pool.map(lambda unit: compile_unit(unit, cpu), parts))
             self.remember(built)
             binaries += built
@@ -149,7 +155,7 @@ class Builder:
 
     def _build_opencl(self, engine: Engine, device: OpenclDevice, kernels: list[Kernel]) -> None:
         lacking, queue = self.lacking([kernel.symbol for kernel in kernels], device), engine.queue(device)
-        if missing := [kernel for kernel in kernels if kernel.symbol in lacking]:
+        for missing in apart(kernel for kernel in kernels if kernel.symbol in lacking):
             symbols = tuple(kernel.symbol for kernel in missing)
             program = queue.build(unit_source(missing), symbols)
             # PoCL keeps its own cache, and would compile every kernel a second time to make a binary.

@@ -11,7 +11,7 @@ import numpy as np
 from autotune.backends.compiler import NoCompilerError
 from autotune.backends.device import CPU, CpuDevice, OpenclDevice
 from autotune.backends.engine import Engine
-from autotune.backends.kernel import Kernel, unit_source
+from autotune.backends.kernel import Kernel, apart, unit_source
 from autotune.backends.machine import Machine, find_machine
 from autotune.cache import Contents, Key
 from autotune.cache.binaries import Binary
@@ -70,6 +70,8 @@ class Gatherer:
             device, problem = stored_device(contents, key.device, key.cores), parsed(key.problem)
             if not isinstance(device, CpuDevice | OpenclDevice) or not problem:
                 continue
+            if problem.operator.added and not next(knowledge.stored(problem, device), None):
+                continue
             machine = Machine(device) if isinstance(device, CpuDevice) else Machine(find_machine(CPU).cpu, device)
             for form in dict.fromkeys((problem, problem.bare)):
                 weights = {index: np.broadcast_to(np.float32(1), form.operands[index]) for index in form.weights}
@@ -104,11 +106,16 @@ class Gatherer:
             engine = builder.engine()
             for binary in binaries:
                 engine.queue(here).build(binary.content, binary.symbols)
-            program = engine.queue(here).build(unit_source(kernels[symbol] for symbol in lacking), lacking)
+            units = {tuple(k.symbol for k in unit): unit for unit in apart(kernels[symbol] for symbol in lacking)}
+            programs = {
+                symbols: engine.queue(here).build(unit_source(unit), symbols) for symbols, unit in units.items()
+            }
             for planned in plans if here.is_cpu else ():
                 _launch_once(engine, replace(planned, machine=builder.machine))
-            binaries.append(Binary(toolchain(here), tuple(lacking), engine.queue(here).binary(program)))
-            builder.remember(binaries[-1:])
+            binaries += [
+                Binary(toolchain(here), s, engine.queue(here).binary(program)) for s, program in programs.items()
+            ]
+            builder.remember(binaries[-len(programs) :])
         return binaries
 
 

@@ -8,6 +8,7 @@ from autotune.backends.device import digest
 from autotune.backends.machine import find_machine
 from autotune.cache import Contents, ModelKey
 from autotune.cache.bundle import BundleWriter, writing_bundle
+from autotune.custom.loading import without_paths
 from autotune.errors import InputError
 from autotune.graph.outline import to_outline
 from autotune.runtime.binding import flatten
@@ -16,6 +17,7 @@ from autotune.runtime.frozen import program_entry
 from autotune.runtime.knowledge import Knowledge
 from autotune.runtime.plan import Planned
 from autotune.runtime.planner import Model, decide
+from autotune.runtime.sources import Sources
 from autotune.runtime.starting import planned_layers
 from autotune.runtime.stored import stored_models, stored_plans
 from autotune.runtime.varying import open_forms
@@ -35,6 +37,7 @@ def write_bundle(
     for model in models if weights else ():
         refuse_fallback(model, "a bundle cannot hold")
     contents, notes = _without_torch(contents, models) if weights else (contents, [])
+    Sources(cache).recall_kernels()
     found = list(stored_plans(contents, models or stored_models(contents)))
     plans = [planned for _, _, planned in found]
     for model in (model for model in models if all(model is not tuned for _, tuned, _ in found)):
@@ -43,7 +46,7 @@ def write_bundle(
     gatherer = Gatherer(cache, contents)
     with writing_bundle(path, contents) as bundle:  # a bad path is named before anything is compiled
         code = gatherer.binaries([*plans, *_between_sizes(models, found)]) if binaries else []
-        bundle.add_binaries(code)
+        bundle.add_binaries([*code, *without_paths(Sources(cache, binaries=binaries).kernel_files())])
         for model in models if weights else ():
             _add_graph(bundle, model)
         for key, _, planned in found if weights and binaries else ():

@@ -13,7 +13,7 @@ import numpy as np
 from autotune.backends.device import CPU, CpuDevice, Device
 from autotune.cache import Contents, Key, Record
 from autotune.cache.shipped import shipped_contents
-from autotune.families import Family, Pick, all_families, default_pick
+from autotune.families import Family, Pick, all_families, default_pick, find_family
 from autotune.ops import Problem
 from autotune.runtime.similarity import Shelf, distance
 
@@ -112,7 +112,7 @@ class Knowledge:
         """The problem's own records that are valid on this device: best first, and the stale ones last."""
         stale = []
         for record in self.contents.records.get(key or key_of(problem, device), ()):
-            family = all_families().get(f"{device.backend}/{record.family}")
+            family = find_family(f"{device.backend}/{record.family}")
             if family and (pick := family.pick(problem, device, record.config)):
                 because = staleness(record.source, family, device)
                 if because:
@@ -125,7 +125,7 @@ class Knowledge:
         """A pin on a plain problem also holds for it with any tail or layout."""
         for pinned in (problem, problem.bare) if self.contents.pins else ():
             pin = self.contents.pins.get(key_of(pinned, device))
-            family = all_families().get(f"{device.backend}/{pin.family}") if pin else None
+            family = find_family(f"{device.backend}/{pin.family}") if pin else None
             if pin and family and (pick := family.pick(problem, device, pin.config)):
                 times = (known.time_ms for known in self.stored(problem, device) if known.pick == pick)
                 return Known(pick, "exact", next(times, None), pinned=True)
@@ -171,7 +171,7 @@ class Knowledge:
             if len(found) == NEIGHBOURS or (found and gap > 1.5 * found[0][0] + 0.02):
                 break
             for record in self._of(is_own).records.get(Key(key, cores, other.text), ())[:1]:
-                family = all_families().get(f"{device.backend}/{record.family}")
+                family = find_family(f"{device.backend}/{record.family}")
                 found += [(gap, other, record)] if family and family.applies(problem) else []
         return [(other, record) for _, other, record in found]
 
@@ -223,6 +223,8 @@ class Knowledge:
 def adapt(problem: Problem, device: Device, records: Sequence[Record]) -> Pick | None:
     """The valid configuration that best follows both the records, nearest first, and the family's own estimate."""
     family = all_families()[f"{device.backend}/{records[0].family}"]
+    if family.added and (pick := family.pick(problem, device, records[0].config)):
+        return pick  # a blend of several winners has never been checked
     points = family.points(problem, device)
     if not points:
         return None

@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from autotune.backends.device import CPU
-from autotune.backends.machine import Machine
+from autotune.backends.device import CPU, OPENCL, Device
+from autotune.backends.machine import Machine, find_machine
 from autotune.cache.misses import MissLog
 from autotune.errors import InputError
 from autotune.families import families_for
+from autotune.families.catalogue import runs_as_it_stands
 from autotune.graph.single import single_graph
 from autotune.locks import ForkSafeLock
 from autotune.ops import Problem, make_problem
@@ -174,12 +175,21 @@ class Picker:
         state = self._state or self._open()
         return Builder(state.machine, state.sources)
 
+    def _reaching(self, state: _State, problem: Problem) -> _State:
+        """`auto` leaves out OpenCL on a CPU, but not for an operator that runs nowhere else."""
+        asked = (self._device, self._placement) == ("auto", "auto") and not state.machine.beside
+        if not asked or _runs_on(problem, state.machine.cpu) or not families_for(problem, OPENCL):
+            return state
+        opencl = find_machine(OPENCL).in_precision(self._precision).opencl
+        return replace(state, machine=replace(state.machine, opencl=opencl))
+
     def _choose(self, op: str, shape: Any, attributes: dict[str, Any]) -> _Answer:
         key = (_frozen(op), _frozen(shape), *((name, _frozen(value)) for name, value in attributes.items()))
         if known := self._answers.get(key):
             return known
         resident, state = bool(attributes.pop("resident", False)), self._state or self._open()
-        answer = _answer(state, make_problem(op, shape, **attributes), resident)
+        problem = make_problem(op, shape, **attributes)
+        answer = _answer(self._reaching(state, problem), problem, resident)
         with self._lock:
             if answer.reason and state.log:
                 state.log.add(answer.problem, answer.reason)
@@ -191,7 +201,7 @@ class Picker:
 @lru_cache(maxsize=16)
 def tuned_form(problem: Problem) -> Problem:
     """The problem that a cache holds for a query: a `dense` is tuned as its matmul, for one."""
-    if families_for(problem, CPU):
+    if runs_as_it_stands(problem):
         return problem
     # Weights that take no memory, of a value that no rewrite treats specially.
     weights = {index: np.broadcast_to(np.float32(0.75), problem.operands[index]) for index in problem.weights}
@@ -203,16 +213,22 @@ def best_known(
     problem: Problem, machine: Machine, knowledge: Knowledge, resident: bool = False, side: str = "auto"
 ) -> Known:
     tuned_as = tuned_form(problem)
-    best = knowledge.best(tuned_as, machine.cpu)
-    if machine.beside and side != CPU:
-        known = knowledge.best(tuned_as, machine.beside)
-        link = knowledge.contents.links.get(machine.beside.key)
-        if known.time_ms is not None and link and not resident:
-            sent = (math.prod(shape) for i, shape in enumerate(problem.operands) if i not in problem.weights)
-            copies = sum(map(link.upload, sent)) + link.download(math.prod(problem.result))
-            known = replace(known, time_ms=known.time_ms + copies)
-        best = min(best, known, key=_rank) if side == "auto" else known
-    return best
+    if not machine.beside or side == CPU or (side == "auto" and not _runs_on(tuned_as, machine.beside)):
+        return knowledge.best(tuned_as, machine.cpu)
+    known = knowledge.best(tuned_as, machine.beside)
+    link = knowledge.contents.links.get(machine.beside.key)
+    if known.time_ms is not None and link and not resident:
+        sent = (math.prod(shape) for i, shape in enumerate(problem.operands) if i not in problem.weights)
+        copies = sum(map(link.upload, sent)) + link.download(math.prod(problem.result))
+        known = replace(known, time_ms=known.time_ms + copies)
+    if side != "auto" or not _runs_on(tuned_as, machine.cpu):
+        return known
+    return min(knowledge.best(tuned_as, machine.cpu), known, key=_rank)
+
+
+def _runs_on(problem: Problem, device: Device) -> bool:
+    """A built-in operator runs everywhere."""
+    return not problem.operator.added or any(f.points(problem, device) for f in families_for(problem, device.backend))
 
 
 def _answer(state: _State, problem: Problem, resident: bool) -> _Answer:
@@ -220,7 +236,7 @@ def _answer(state: _State, problem: Problem, resident: bool) -> _Answer:
     tuned_as, best = tuned_form(problem), best_known(problem, machine, knowledge, resident, state.placement)
     pick, device = best.pick, machine.devices[best.pick.backend]
     loss = knowledge.expected_loss(tuned_as, device, best.origin)
-    how = (pick.backend, pick.family.name, pick.config, best.time_ms, best.origin, loss, best.pinned)
+    how = (pick.backend, pick.family.name, pick.family.shown(pick.config), best.time_ms, best.origin, loss, best.pinned)
     choice = Choice(*how, problem, pick, machine, state.sources)
     return _Answer(choice, tuned_as.text, knowledge.miss_reason(tuned_as, device, best))
 

@@ -19,7 +19,7 @@ def chosen_pick(
     """The best known pick on a device, of the named family if one is, with some of its parameters changed."""
     pick = knowledge.best(problem, device).pick
     if name and name != pick.family.name:
-        families = {family.name: family for family in families_for(problem, device.backend)}
+        families = {family.name: family for family in families_for(problem, device.backend, added=True)}
         if name not in families:
             raise InputError(f"{name!r} does not run {problem} on {device.backend}; choose from {', '.join(families)}")
         measured = (known.pick for known in knowledge.stored(problem, device) if known.pick.family.name == name)

@@ -9,7 +9,7 @@ from typing import Any
 from autotune.backends.device import CPU, digest
 from autotune.backends.machine import Machine
 from autotune.cache import Link, ModelKey, StoredPlan
-from autotune.families import Pick, all_families
+from autotune.families import Pick, find_family
 from autotune.families.fallback import FALLBACK
 from autotune.graph import Graph
 from autotune.graph.layers import Network
@@ -101,7 +101,7 @@ def _restored(stored: StoredPlan | None, model: Model, machine: Machine, *, borr
 
     @cache
     def restore(problem: Problem, key: str, items: tuple[tuple[str, Any], ...], source: str) -> tuple[Pick | None, str]:
-        family = all_families().get(key)
+        family = find_family(key)
         if problem.falls_back or not family or not (device := machine.devices.get(family.backend)):
             return FALLBACK if problem.falls_back else None, "exact"
         if borrowed and device.backend == CPU:

@@ -16,9 +16,10 @@ from autotune.cache.codecs import TRIALS
 from autotune.cache.contents import Table
 from autotune.cache.store import get_rows
 from autotune.errors import unknown_name
-from autotune.families import all_families
+from autotune.families import find_family
 from autotune.runtime.knowledge import staleness
 from autotune.runtime.planner import Model
+from autotune.runtime.sources import Sources
 from autotune.runtime.stored import attached, only_for, stored_device, stored_models, stored_plans
 
 
@@ -39,6 +40,7 @@ def prune(
 ) -> Counter[str]:
     """Drop what is stale, all of `devices`, and with `keep` every other model. Returns the entries gone, by table."""
     gone: Counter[str] = Counter()
+    Sources(store.path).recall_kernels()
     with suppress(_DryRunError), store.editing() as (contents, db):
         for device in set(devices) - contents.devices.keys():
             raise unknown_name("device", device, contents.devices)
@@ -67,7 +69,9 @@ def _drop_stale(contents: Contents, db: sqlite3.Connection) -> int:
     @cache
     def holds(device_key: str, family_name: str, source: str) -> bool:
         device = devices.get(device_key)
-        family = all_families().get(f"{device.backend}/{family_name}") if device else None
+        family = find_family(f"{device.backend}/{family_name}") if device else None
+        if device and not family and "." in family_name:  # a function, which only its application can judge
+            return True
         return bool(device and family and not staleness(source, family, device))
 
     for key in list(contents.records):
@@ -99,6 +103,9 @@ def _drop_stale(contents: Contents, db: sqlite3.Connection) -> int:
 def _drop_unused_code(contents: Contents, db: sqlite3.Connection) -> int:
     plans = [planned.plan() for _, _, planned in stored_plans(contents, stored_models(contents))]
     used = {kernel.symbol for plan in plans for kernel in plan.kernels}
+    # A kernel file stays while it has a result.
+    used |= {f"{key.device.partition('-')[0]}/{r.family}" for key, records in contents.records.items() for r in records}
+    used |= {f"{key.device.partition('-')[0]}/{pin.family}" for key, pin in contents.pins.items()}
     symbols = [symbol for (symbol,) in db.execute("SELECT symbol FROM symbols") if not symbol.startswith("runtime_")]
     db.executemany("DELETE FROM symbols WHERE symbol = ?", [(symbol,) for symbol in set(symbols) - used])
     count = "SELECT COUNT(*) FROM binaries"

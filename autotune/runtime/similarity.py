@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 
 from autotune.errors import InputError
-from autotune.ops import Array, Problem
+from autotune.ops import OPERATORS, Array, Problem
 from autotune.ops.catalogue import parse_problem
 
 SHORTLIST = 96
@@ -19,8 +19,13 @@ _SKETCH = re.compile(
 _SKETCH_WEIGHTS = np.array([1, 1, 1, 1, 1, 9, 9, 1], np.float32)  # another window is another algorithm
 
 
-@lru_cache(maxsize=8192)
 def parsed(text: str) -> Problem | None:
+    return _parsed(text, OPERATORS.get(text.partition(" ")[0]))
+
+
+@lru_cache(maxsize=8192)
+def _parsed(text: str, operator: object) -> Problem | None:
+    """A user may yet define the operator, or define it anew."""
     try:
         return parse_problem(text)
     except InputError:  # an operator of a later version

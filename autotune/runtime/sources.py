@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from autotune.cache import Contents, Store, database
+from autotune.cache.binaries import KERNEL_FILES, Binary, find_binaries
 from autotune.errors import InputError
 from autotune.paths import absolute, cache_path, user_folder
 
@@ -28,7 +29,23 @@ class Sources:
 
     def read(self) -> Contents:
         contents = Store(self.cache).read()
-        return contents.under(Store(self.overlay).read()) if self.overlay else contents
+        contents = contents.under(Store(self.overlay).read()) if self.overlay else contents
+        self.recall_kernels()
+        return contents
+
+    def kernel_files(self) -> list[Binary]:
+        """What the files hold of the user's own kernels."""
+        found = []
+        for path in filter(None, (self.cache if self.binaries else None, self.overlay)):
+            with suppress(InputError, OSError):  # whoever reads its decisions reports a file that is damaged
+                found += find_binaries(path, KERNEL_FILES, None)
+        return found
+
+    def recall_kernels(self) -> None:
+        if files := self.kernel_files():
+            from autotune.custom.loading import recall
+
+            recall(files)
 
     @property
     def built(self) -> Path:

@@ -33,6 +33,8 @@ def built(planned: Planned, plan: Plan, builder: Builder) -> tuple[Engine, Plann
         cpu, picks, reasons = planned.machine.cpu, list(planned.decisions.picks), list(planned.decisions.reasons)
         lacking = builder.lacking([kernel.symbol for kernel in plan.kernels if kernel.backend == CPU], cpu)
         replaced = [index for index, launch in enumerate(plan.launches) if launch.kernel.symbol in lacking]
+        if any(planned.network.layers[index].problem.operator.added for index in replaced):
+            raise
         were_tuned = any(reasons[index] == "exact" for index in replaced)
         for index in replaced:
             picks[index], reasons[index] = generic_pick(planned.network.layers[index].problem, cpu), "default"

@@ -12,6 +12,7 @@ from autotune.backends.device import description_of
 from autotune.backends.machine import Machine
 from autotune.backends.opencl_discovery import GPU_DRIVER_HELP
 from autotune.cache import Contents, Store
+from autotune.custom.source_family import SourceFamily
 from autotune.errors import InputError, unknown_name
 from autotune.families import all_families
 from autotune.families.space import Space
@@ -27,6 +28,15 @@ from autotune.runtime.knowledge import Knowledge
 from autotune.runtime.picker import reload_pickers
 from autotune.runtime.planner import Model
 from autotune.runtime.sources import Sources
+from autotune.tuning.added import (
+    Files,
+    check_added,
+    check_references,
+    is_kernel_file,
+    load_files,
+    named_problem,
+    sides_for,
+)
 from autotune.tuning.budget import Clock, parse_budget
 from autotune.tuning.jobs import NOTHING_TO_DO, REPAIRING, Standing
 from autotune.tuning.lone import lone_model
@@ -40,7 +50,7 @@ SAMPLERS = ("model", "tpe", "random")
 
 
 def tune(
-    model: str | os.PathLike[str] | Graph | Problem | Sequence[Problem] | Any,
+    model: str | os.PathLike[str] | Graph | Problem | Sequence[Problem] | Any = None,
     device: str = "auto",
     budget: float | str = DEFAULT_BUDGET,
     cache: str | os.PathLike[str] | None = None,
@@ -48,6 +58,9 @@ def tune(
     input_shapes: InputShapes | None = None,
     placement: str = "auto",
     *,
+    op: str | None = None,
+    shape: str | Sequence[Any] | None = None,
+    kernel: Files = None,
     example_inputs: Any = None,
     weights: str | os.PathLike[str] | None = None,
     outputs: Sequence[str] | None = None,
@@ -74,6 +87,9 @@ def tune(
     there, and `cache` is only read. `only_retime` never searches. `with_scipy` lets scipy compete for sparse
     operators.
 
+    In a model's place, `op` and `shape` name one operator. `kernel` is a kernel's YAML file, or several; alone, it is
+    tuned at the sizes that it gives.
+
     `inputs` are samples to check the plan on. With `precision="fp16"`, OpenCL stores halves, but for the layers
     that would take the outputs' relative error on those samples past `tolerance`.
 
@@ -91,6 +107,14 @@ def tune(
     interval_ms = 1e3 * parse_interval(interval)
     if sampler not in SAMPLERS:
         raise unknown_name("sampler", sampler, SAMPLERS)
+    if is_kernel_file(model) and kernel is None:
+        model, kernel = None, model
+    files = Sources.of(cache, overlay)
+    named = load_files(kernel, files)
+    if model is not None and (op is not None or shape is not None):
+        raise InputError("op and shape stand in a model's place; leave out the model, or set its input_shapes")
+    model = named_problem(op, shape, named) if model is None else model
+    device, placement = sides_for(model, named, device, placement)
     machine = reach_machine(device, threads, placement, progress.note).in_precision(precision)
     tolerance = checked_tolerance(precision, tolerance, bool(machine.opencl) and placement != "cpu")
     given = [inputs] if isinstance(inputs, Mapping) else list(inputs or ())
@@ -101,12 +125,13 @@ def tune(
     samples = checked_samples(graph, given)
     check_runs_on(simplified, machine)
     check_spaces(simplified, machine, overrides, str(spaces))
+    check_added(simplified, named, machine, placement)
+    overrides = {**{family.key: family.space for family in named if isinstance(family, SourceFamily)}, **overrides}
     require_compiler(machine.cpu.target)
     if storage:
         from autotune.tuning.study import open_storage
 
         open_storage(storage)  # a bad URL is reported before any work
-    files = Sources.of(cache, overlay)
     below, store = Store(files.cache).read_whole() if overlay else Contents(), Store(files.overlay or files.cache)
     contents = below.under(store.open_for_tuning({d.key: description_of(d) for d in machine.devices.values()}))
     notes = [*(machine.notes if isinstance(machine, Board) else ()), *graph.notes]
@@ -163,6 +188,7 @@ def tune(
     )
     with clock.phase("whole model"):
         checks = [(x, graph.reference(x)) for x in samples or map(graph.random_inputs, range(3 if tolerance else 1))]
+    check_references(graph, checks)
     del graph  # its weights have been folded into others
     try:
         with threadpool_limits(1), clock.phase("other"):  # BLAS threads would spin on while the worker is timing

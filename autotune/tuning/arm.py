@@ -96,7 +96,7 @@ class Arm:
             self._candidates,
             sampler=settings.sampler,
             seed=settings.seed,
-            priors=[estimated, *related],
+            priors=[estimated, *related] if self.family.has_estimate else related,
             storage=settings.storage,
             name=name,
         )
@@ -115,6 +115,8 @@ class Arm:
             early = 0.3 / (1 + self.kernels_tried) ** 1.3
             small = 0.02 * (len(self._starts) <= SMALL_SPACE and not self._tried_kernels.all())
             self._gain = max(early, small, min(self._study.expected_gain(), 4 * early) if self._study else 0)
+        if not self.family.has_estimate and len(self._results()) < SMALL_SPACE:  # its first tries were blind
+            return max(self._gain, 0.02)
         behind = min(best / task.costs[task.winner], 2) - 1
         return self._gain * math.exp(-5 * max(behind, 0))
 
@@ -135,6 +137,7 @@ class Arm:
         # The estimates have been checked against measurements on CPUs, and on no GPU.
         trusted = self.task.backend == CPU or self.task.device.kind == "CPU"
         width = FIRST_REGION * 1.25 ** min(self.kernels_tried, 60) * (1 if trusted else 100)
+        width = width if self.family.has_estimate else self.size
         hinted = (self._candidates.nearest(hint) for hint in hints)
 
         def draws() -> Iterator[int]:

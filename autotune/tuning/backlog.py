@@ -8,6 +8,7 @@ from autotune.backends.device import Device
 from autotune.backends.machine import Machine
 from autotune.cache.misses import read_misses
 from autotune.errors import InputError
+from autotune.families import families_for
 from autotune.ops import Problem
 from autotune.paths import absolute
 from autotune.remote.board import reach_machine
@@ -15,6 +16,7 @@ from autotune.runtime.knowledge import Knowledge
 from autotune.runtime.planner import tuned_cores
 from autotune.runtime.similarity import parsed
 from autotune.runtime.sources import Sources
+from autotune.tuning.added import load_files
 from autotune.tuning.api import tune
 from autotune.tuning.budget import parse_budget
 from autotune.tuning.report import Progress, Report
@@ -32,6 +34,7 @@ def tune_backlog(misses: str | None, stale: bool, *, budget: str, progress: Prog
         Sources.of(settings["cache"], settings["overlay"]),
         settings["placement"],
     )
+    load_files(settings.pop("kernel", None), sources)
     knowledge = Knowledge(sources.read(), shipped=False)
     machine = tuned_cores(reach_machine(settings["device"], settings["threads"], side), knowledge)
     machine = machine.in_precision(settings["precision"])
@@ -57,7 +60,8 @@ def _tune_listed(
     sources = Sources.of(settings["cache"], settings["overlay"])
     groups: dict[bool, list[Problem]] = {False: [], True: []}
     for problem in dict.fromkeys(listed):
-        origins = {next((k.origin for k in knowledge.stored(problem, device)), "missing") for device in devices}
+        able = [d for d in devices if not problem.operator.added or families_for(problem, d.backend)]
+        origins = {next((k.origin for k in knowledge.stored(problem, device)), "missing") for device in able}
         if origins != {"exact"} or settings["retune"]:
             groups["missing" not in origins and not settings["retune"]].append(problem)
 
@@ -91,13 +95,22 @@ def _own(knowledge: Knowledge, machine: Machine) -> list[Problem]:
     """Those that are stale on some device of this machine."""
     devices = {(device.key, device.core_set): device for device in machine.devices.values()}
     held = ((parsed(key.problem), devices[key[:2]]) for key in knowledge.contents.records if key[:2] in devices)
-    return [problem for problem, device in held if problem and knowledge.best(problem, device).origin == "stale"]
+    best = ((p, knowledge.pinned(p, device) or next(knowledge.stored(p, device), None)) for p, device in held if p)
+    return [problem for problem, known in best if known and known.origin == "stale"]
 
 
 def _batches(problems: list[Problem]) -> list[list[Problem]]:
     found: list[list[Problem]] = []
     for problem in problems:
-        if not found or len(found[-1]) == BATCH_PROBLEMS or sum(p.bytes for p in (*found[-1], problem)) > BATCH_BYTES:
+        other_sides = (
+            found and problem.op != found[-1][-1].op and (problem.operator.added or found[-1][-1].operator.added)
+        )
+        if (
+            not found
+            or other_sides
+            or len(found[-1]) == BATCH_PROBLEMS
+            or sum(p.bytes for p in (*found[-1], problem)) > BATCH_BYTES
+        ):
             found.append([])
         found[-1].append(problem)
     return found

@@ -1,12 +1,14 @@
 """The start of a tune: a task for each problem, and one verified, timed kernel for each task."""
 
+import math
 from collections.abc import Callable, Collection, Sequence
+from typing import Any
 
 import numpy as np
 
 from autotune.backends.device import CPU, Device, OpenclDevice
 from autotune.backends.machine import Machine
-from autotune.families import Pick, default_pick
+from autotune.families import Family, Pick, default_pick
 from autotune.families.catalogue import lowest_estimate
 from autotune.graph.layers import Layer, Network
 from autotune.runtime.knowledge import Knowledge
@@ -19,6 +21,7 @@ from autotune.tuning.task import Task
 
 BATCH = 24
 SPARE_PICKS = 4
+MOST_BLIND_PICKS = 64
 RETIMED = 3  # of a problem's stale records
 
 
@@ -75,6 +78,8 @@ def measure_baseline(
         after_batch()
     for task in tasks:
         _rescue(lab, task)
+        for family in (family for family in task.families if family.added and not task.pin):
+            _find_working(lab, task, family)
     return len(entries)
 
 
@@ -88,8 +93,23 @@ def _unestimated(task: Task) -> list[Pick]:
 def _rescue(lab: Lab, task: Task) -> None:
     """Where the default fails, as on a faulty driver, another configuration has to be the baseline."""
     generator = np.random.default_rng(0)
-    for family in task.families * SPARE_PICKS:
+    for family in [family for family in task.families if not family.added] * SPARE_PICKS:
         if not task.winner and (points := family.points(task.problem, task.device)):
             estimates = family.estimate(task.problem, task.device, points.columns)
             index = generator.choice(np.argsort(estimates)[: len(points) // 4 + 1])
             lab.measure([(task, Pick.of(family, points.config(index)))])
+
+
+def _find_working(lab: Lab, task: Task, family: Family[Any]) -> None:
+    """Most of a user's configurations may be wrong. The same message from the compiler each time ends the search."""
+    points = family.points(task.problem, task.device)
+    drawn = np.random.default_rng(0).permutation(len(points))[:MOST_BLIND_PICKS]
+    picks = sorted((Pick.of(family, points.config(index)) for index in drawn), key=lambda p: task.costs.get(p, 0))
+    for pick in (pick for pick in picks if pick not in task.failures):
+        if task.winner and any(other.family is family and cost < math.inf for other, cost in task.costs.items()):
+            return
+        failed = [task.launch(other).kernel.symbol for other in task.failures if other.family is family]
+        hopeless = len({lab.broken.get(symbol) for symbol in failed}) == 1 and failed[0] in lab.broken
+        if len(failed) >= SPARE_PICKS and (hopeless or lab.clock.left < 0):
+            return
+        lab.measure([(task, pick)])

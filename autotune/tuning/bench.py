@@ -1,5 +1,6 @@
 """One layer on buffers of its own, where candidates are verified and timed."""
 
+import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from autotune.backends.device import CPU
+from autotune.backends.engine import DeviceBuffer
 from autotune.families import Launch, Packed
 from autotune.graph.layers import Layer
 from autotune.graph.view import View
@@ -88,7 +90,21 @@ class Bench:
 
     def verify(self, launch: Launch, error_factor: float = 1) -> str:
         """Run once into NaN between guard bands. Returns what is wrong, or nothing."""
-        return self.start_verifying(launch, error_factor)()
+        before = self._operand_checksums() if launch.function or launch.kernel.foreign else None
+        fault = self.start_verifying(launch, error_factor)()
+        return fault or (
+            "wrote to one of its inputs, or beside it" if before and before != self._operand_checksums() else ""
+        )
+
+    def _operand_checksums(self) -> list[int]:
+        """Of those that this process can reach."""
+        found = []
+        for memory in (self._memories[view.buffer] for view in self._layer.operands):
+            if isinstance(memory, DeviceBuffer):
+                memory.copy(host := np.empty(memory.floats, np.float32), to_device=False)
+                memory = host
+            found += [zlib.crc32(memory.data)] if isinstance(memory, np.ndarray) else []
+        return found
 
     def start_verifying(self, launch: Launch, error_factor: float) -> Callable[[], str]:
         """Returns the function that waits for the verdict, so that many can share one exchange with a remote device."""

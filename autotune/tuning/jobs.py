@@ -1,6 +1,6 @@
 """What the cache remembers of tuning a model on a machine, and so what is left to do."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,15 +8,26 @@ from autotune.backends.device import digest
 from autotune.backends.machine import Machine
 from autotune.cache import Job, ModelKey
 from autotune.cache.records import now
-from autotune.families import all_families
+from autotune.families import Family, all_families
 from autotune.families.space import Space
+from autotune.plugins import load_plugins
 from autotune.runtime.knowledge import Knowledge
 from autotune.runtime.planner import Model, stored_plan
 from autotune.tuning.report import Report
 
 NOTHING_TO_DO = "nothing to do: this is already tuned; give a larger --budget to go on, or --retune to search again"
 REPAIRING = "the driver, the compiler or a kernel has changed, so the stored best few are timed again"
-_REMEMBERED = ("devices", "problems", "latency_ms", "max_error", "operators", "precision", "kept_in_fp32", "fallback")
+_REMEMBERED = (
+    "devices",
+    "problems",
+    "latency_ms",
+    "max_error",
+    "operators",
+    "precision",
+    "kept_in_fp32",
+    "fallback",
+    "families",
+)
 
 
 @dataclass(frozen=True)
@@ -43,8 +54,13 @@ class Standing:
         interval_ms: float,
         retune: bool,
     ) -> "Standing":
+        added = _added(model, machine)
+        searched = {family.key: family for family in added if not family.on_request}
+        # A user who edits a kernel, or adds one, wants it searched and not just timed again.
+        spaces = {**{key: family.space for key, family in searched.items()}, **spaces}
+        limits = (limits, [family.code_digest for family in searched.values()]) if searched else limits
         key, request = model.key(machine, placement), _request(model, machine, knowledge, spaces, limits)
-        new = Job(model.graph.name, sources=_sources(machine), request=request, interval_ms=interval_ms)
+        new = Job(model.graph.name, sources=_sources(machine, added), request=request, interval_ms=interval_ms)
         earlier = knowledge.contents.jobs.get(key, new) if not retune else new
         finished = (earlier.finished_budget or 0) >= budget and earlier.request == new.request
         job = earlier if (earlier.sources, earlier.request) == (new.sources, new.request) else new
@@ -69,9 +85,19 @@ class Standing:
         return replace(self.job, spent_seconds=spent, finished_budget=budget, history=history, report=kept, date=now())
 
 
-def _sources(machine: Machine) -> str:
-    families = [family for family in all_families().values() if family.backend in machine.devices]
-    return digest([family.source_digest(machine.devices[family.backend]) for family in families])
+def _added(model: Model, machine: Machine) -> list[Family[Any]]:
+    """Only those that could run one of its layers, so that the others leave a finished tune finished."""
+    load_plugins()
+    added = [
+        family for _, family in sorted(all_families().items()) if family.added and family.backend in machine.devices
+    ]
+    problems = [*model.network().distinct, *model.layer_by_layer.distinct] if added else []
+    return [family for family in added if any(map(family.applies, problems))]
+
+
+def _sources(machine: Machine, added: Sequence[Family[Any]]) -> str:
+    families = [family for family in all_families().values() if family.backend in machine.devices and not family.added]
+    return digest([family.source_digest(machine.devices[family.backend]) for family in (*families, *added)])
 
 
 def _request(model: Model, machine: Machine, knowledge: Knowledge, spaces: Mapping[str, Space], limits: object) -> str:

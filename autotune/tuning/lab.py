@@ -12,7 +12,7 @@ from joblib import Parallel, delayed
 from autotune.backends.compiler import BuildError
 from autotune.backends.cpu_discovery import find_cpu
 from autotune.backends.device import CPU, OPENCL
-from autotune.backends.kernel import NO_KERNEL, Kernel, unit_source
+from autotune.backends.kernel import NO_KERNEL, Kernel, apart, unit_source
 from autotune.backends.machine import Machine
 from autotune.cache.binaries import Binary
 from autotune.errors import warn
@@ -144,7 +144,7 @@ class Lab:
 
     def load(self, worker: AnyWorker, kernels: Sequence[Kernel]) -> None:
         """Get kernels into a worker; new OpenCL ones as one program. Those that do not build end up in `broken`."""
-        if new := self._new(kernels, OPENCL):
+        for new in apart(self._new(kernels, OPENCL)):
             unit = Unit(unit_source(new), tuple(kernel.symbol for kernel in new))
             try:
                 self._load_unit(worker, unit)
@@ -156,7 +156,13 @@ class Lab:
                     self.load(worker, [kernel])
         for kernel in kernels:
             if kernel.symbol in self.units and kernel.symbol not in worker.holds:
-                self._load_unit(worker, self.units[kernel.symbol])
+                try:
+                    self._load_unit(worker, self.units[kernel.symbol])
+                except WorkerError as error:
+                    if not kernel.foreign:
+                        raise
+                    self.broken[kernel.symbol] = f"did not load: {error}"
+                    del self.units[kernel.symbol]
 
     def _load_unit(self, worker: AnyWorker, unit: Unit) -> None:
         self._call(worker, COMPILE_SECONDS + 3 * len(unit.symbols), Station.load, unit.code, unit.symbols)
@@ -234,9 +240,10 @@ class Lab:
         launch = task.launch(pick)
         if launch.function and isinstance(worker, RemoteWorker):
             return "it is Python code, which a remote device cannot run"
+        if launch.kernel.symbol not in self.broken:
+            self._ready(worker, task, [pick])
         if launch.kernel.symbol in self.broken:
             return self.broken[launch.kernel.symbol]
-        self._ready(worker, task, [pick])
         seconds = _run_deadline(task) + COMPILE_SECONDS * (task.backend != CPU)
         try:
             if launch.function:  # it may import a library, or compile

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from autotune.backends.device import CPU, digest
 from autotune.backends.machine import find_machine
-from autotune.families import families_for
+from autotune.families.catalogue import runs_as_it_stands
 from autotune.graph import Graph, Node
 from autotune.graph.layers import Layer, Network, lone_layer
 from autotune.graph.single import single_graph
@@ -49,13 +49,13 @@ def _builder() -> Builder:
 
 def lone_model(problems: Sequence[Problem]) -> tuple[Graph, Model]:
     """An operator that no kernel runs as it stands, such as a concat, is tuned as the layers that it becomes."""
-    if len(problems) == 1 and not families_for(problems[0], CPU):
+    if len(problems) == 1 and not runs_as_it_stands(problems[0]):
         graph = single_graph(problems[0])
         return graph, Model(graph)
     runnable = (
         form
         for problem in problems
-        for form in ([problem] if families_for(problem, CPU) else Model(single_graph(problem)).network().distinct)
+        for form in ([problem] if runs_as_it_stands(problem) else Model(single_graph(problem)).network().distinct)
     )
     model = LoneModel([with_sample(problem, _builder) for problem in dict.fromkeys(runnable)])
     return model.graph, model

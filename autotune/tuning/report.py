@@ -32,6 +32,9 @@ class Report:
     """`latency_ms` is of one run in this time, idle in between; 0 is back to back."""
     fallback: list[dict[str, Any]] = field(default_factory=list)
     """What another framework runs: its `framework`, `operators`, `layers`, `ms`, and `share` of the tuned time."""
+    families: list[dict[str, Any]] = field(default_factory=list)
+    """Where a user's own competed, each family's best: `problem`, `backend`, `family`, `config` and `ms`; how many
+    configurations were `tried` and `rejected`; and the `config` and `cause` of this run's first `failures`."""
     sizes: list[dict[str, Any]] = field(default_factory=list)
     """Where several were tuned, the `inputs` and `latency_ms` of each. The times above are then their means."""
 

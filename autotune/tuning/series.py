@@ -69,6 +69,7 @@ def combined(reports: Sequence[Report], name: str, *, mean: bool = False) -> Rep
         max_error=max(report.max_error for report in reports),
         kept_in_fp32={name: why for report in reports for name, why in report.kept_in_fp32.items()},
         operators=list(operators.values()),
+        families=[row for report in reports for row in report.families],
         fallback=_fallback(reports, weight, sums["latency_ms"].get("tuned", 0)),
         notes=list(dict.fromkeys(note for report in reports for note in report.notes)),
         **totals,

@@ -3,6 +3,7 @@
 from collections import Counter
 from typing import Any
 
+from autotune.tuning.added import standings
 from autotune.tuning.finals import Outcome, Tasks
 from autotune.tuning.report import Report
 from autotune.tuning.request import Request
@@ -29,5 +30,6 @@ def report_of(request: Request, tasks_by_backend: Tasks, outcome: Outcome) -> Re
         max_error=tuned.error,
         operators=[{**row, "placed": dict(row["placed"])} for row in operators.values()],
         failed=sum(len(task.failures) for tasks in tasks_by_backend.values() for task in tasks.values()),
+        families=standings(task for tasks in tasks_by_backend.values() for task in tasks.values()),
         interval_ms=request.job.interval_ms,
     )

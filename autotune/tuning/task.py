@@ -7,7 +7,7 @@ from typing import Any
 
 from autotune.backends.device import Device
 from autotune.cache import Key, Record, Trial
-from autotune.families import Family, Launch, Pick, all_families, default_pick, families_for
+from autotune.families import Family, Launch, Pick, default_pick, families_for, find_family
 from autotune.graph.layers import Layer
 from autotune.ops import Problem
 from autotune.runtime.knowledge import key_of
@@ -54,7 +54,8 @@ class Task:
 
     @property
     def families(self) -> list[Family[Any]]:
-        return [f for f in families_for(self.problem, self.backend) if not f.on_request or f.key in self.invited]
+        applying = families_for(self.problem, self.backend, added=True)
+        return [f for f in applying if not f.on_request or f.key in self.invited]
 
     @property
     def is_open(self) -> bool:
@@ -91,7 +92,7 @@ class Task:
     def resume(self, trials: Iterable[Trial]) -> None:
         """Take up earlier runs' trials, but for those of other source or another compiler."""
         for trial in trials:
-            family = all_families().get(f"{self.backend}/{trial.family}")
+            family = find_family(f"{self.backend}/{trial.family}")
             if not family or trial.source != family.source_digest(self.device):
                 continue
             if pick := family.pick(self.problem, self.device, trial.config):

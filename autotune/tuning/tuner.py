@@ -7,6 +7,7 @@ from dataclasses import replace
 from autotune.backends.device import CPU, OPENCL
 from autotune.backends.machine import Machine
 from autotune.cache.records import now
+from autotune.custom.loading import copies_of
 from autotune.errors import CheckError
 from autotune.families import Pick
 from autotune.graph.outline import to_outline
@@ -16,6 +17,7 @@ from autotune.runtime.builder import Builder
 from autotune.runtime.footprint import fit_memory
 from autotune.runtime.plan import Planned
 from autotune.runtime.planner import has_own_memory, stored_plan, usually_declined, with_pins
+from autotune.tuning.added import failure_of
 from autotune.tuning.baseline import cold_floats, default_plan, make_tasks, measure_baseline
 from autotune.tuning.budget import Clock
 from autotune.tuning.expected import Sample
@@ -77,6 +79,8 @@ class Tuner:
         lab.use_cores(base.machine)
         kernel_seconds = {backend: self._baseline(base, backend) for backend in request.backends}
         checked = lab.trials
+        if files := copies_of({pick.family for task in self._all_tasks for pick in task.verified}):
+            request.store.save_binaries(files)
 
         reserve = Reserve.estimate(base, self._tasks, kernel_seconds, clock, whole.interval, lab.seconds_per_byte)
         self._after_baseline(base, self._all_tasks, kernel_seconds, reserve)
@@ -96,6 +100,8 @@ class Tuner:
             worker.stop()
         if reserve.confirming and clock.left > reserve.deciding + reserve.confirming / 2:
             finals.confirm_in_model(reserve.timing)
+        untuned = self._without_failures(untuned)
+        earlier = {side: list(map(self._without_failures, plans)) for side, plans in earlier.items()}
         outcome = finals.decide(
             untuned, earlier, lambda planned: self._tolerance.met(self._fit(planned), whole), request.tolerance
         )
@@ -199,6 +205,8 @@ class Tuner:
             task.resume(trials.get(task.problem.text, ()))
         started = self._clock.elapsed
         kernels = measure_baseline(lab, tasks, request.knowledge, self._save, request.rivals)
+        for task in tasks:
+            self._judge_added(task)
         for task in (task for task in tasks if not task.winner):
             message = f"no {backend} kernel for {task.problem} works ({next(iter(task.failures.values()))})"
             if backend == request.backends[0]:
@@ -210,6 +218,21 @@ class Tuner:
         return max((self._clock.elapsed - started) / max(kernels, 1), 0.15 if backend == OPENCL else 0.01) * len(
             lab.workers
         )
+
+    def _judge_added(self, task: Task) -> None:
+        """An added family that does not work ends the tune only if it was asked for, or if nothing else works."""
+        for family in (family for family in task.families if family.added):
+            if error := failure_of(task, family, self._lab.broken):
+                if family.key in task.invited or (not task.winner and task.backend == self._request.backends[0]):
+                    raise error
+                self._note(f"{family.key} is left out: {error}")
+
+    def _without_failures(self, planned: Planned) -> Planned:
+        """A pick that has failed alone is not run in a plan too, where it could hang or write anywhere."""
+        pairs = zip(planned.network.layers, planned.decisions.picks, strict=True)
+        tasks = ((self._tasks.get(pick.backend, {}).get(layer.problem), pick) for layer, pick in pairs)
+        picks = tuple((task.winner if task and pick in task.failures else None) or pick for task, pick in tasks)
+        return replace(planned, decisions=replace(planned.decisions, picks=picks))
 
     def _save(self, tasks: Sequence[Task] | None = None) -> None:
         request, changed = self._request, [task for task in self._all_tasks if task.unsaved]

@@ -9,6 +9,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from joblib.externals import loky
 
+from autotune.backends.compiler import first_error
 from autotune.backends.machine import Machine
 from autotune.errors import AutotuneError
 from autotune.tuning import station
@@ -31,9 +32,7 @@ class WorkerTimeoutError(WorkerError):
 
 
 def refusal(error: Exception) -> WorkerError:
-    """Of a driver's log, the line that names the cause."""
-    lines = str(error).strip().splitlines() or ["out of memory"]
-    return WorkerError(next((line for line in lines if "error:" in line), lines[0]))
+    return WorkerError(first_error(str(error)) or "out of memory")
 
 
 @dataclass(frozen=True, eq=False)

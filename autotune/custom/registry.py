@@ -1,0 +1,47 @@
+"""Adds operators and families to the catalogues. A later one takes the place of an earlier one of its name."""
+
+from autotune.backends.device import CPU
+from autotune.custom.family import AddedFamily
+from autotune.custom.operators import AddedOperator
+from autotune.errors import InputError
+from autotune.families import all_families, default_pick
+from autotune.families.catalogue import runs_as_it_stands
+from autotune.ops import OPERATORS, make_problem
+from autotune.ops.catalogue import find_operator
+from autotune.ops.problem import Operator
+from autotune.ops.sparse import SPARSE
+
+
+def is_built_in(op: str) -> bool:
+    return op == "fallback" or (op in OPERATORS and not OPERATORS[op].added)
+
+
+def open_operator(op: str) -> Operator:
+    """The operator of this name, if a family can be added to it."""
+    operator = find_operator(op)
+    if operator in SPARSE:
+        raise InputError(f"{op} is sparse, and an added family gets only dense tensors; choose another operator")
+    if not operator.added and not runs_as_it_stands(make_problem(op, operator.example)):
+        others = "matmul" if op == "dense" else "other operators"
+        raise InputError(f"{op} runs as {others}, and has no kernels itself; add to those, or define a new operator")
+    return operator
+
+
+def check_family_name(key: str) -> None:
+    if key == f"{CPU}/fallback" or (key in all_families() and not all_families()[key].added):
+        raise InputError(f"{key} is a built-in family; choose another name")
+
+
+def add_operator(operator: AddedOperator) -> None:
+    OPERATORS[operator.name] = operator
+    default_pick.cache_clear()
+
+
+def add_family(family: AddedFamily) -> None:
+    all_families()[family.key] = family
+    default_pick.cache_clear()
+
+
+def remove_family(family: AddedFamily) -> None:
+    all_families().pop(family.key, None)
+    default_pick.cache_clear()
