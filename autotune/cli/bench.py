@@ -8,12 +8,18 @@ from typing import Any
 import click
 
 from autotune.cli import options
+from autotune.cli.cases import case_options, named_cases
 from autotune.errors import CheckError, InputError
 
 
 @click.command()
-@options.models()
-@click.option("--against", metavar="ENGINES", help="Some of onnxruntime,openvino,ncnn,torch. Default: all installed.")
+@options.models(required=False)
+@case_options
+@click.option(
+    "--against",
+    metavar="ENGINES",
+    help="Some of onnxruntime,openvino,ncnn,torch; for --op, of scipy,numpy,torch. Default: all installed.",
+)
 @options.input_shapes
 @options.any_device
 @options.placement
@@ -26,6 +32,10 @@ from autotune.errors import CheckError, InputError
 @options.as_json
 def bench(
     models: Sequence[str],
+    op: str | None,
+    shape: str | None,
+    matrices: Sequence[str],
+    file: str | None,
     against: str | None,
     input_shapes: dict[str | None, str],
     threads: int | None,
@@ -35,10 +45,25 @@ def bench(
     as_json: bool,
     **settings: Any,
 ) -> None:
-    """Time models beside other engines: each in its own process, in turns, in fp32, on equal threads.
+    """Time models, or an operator's fixed cases, beside other engines: each in its own process, in turns, in fp32, on
+    equal threads.
 
     autotune runs with what the cache knows, so tune first.
     """
+    style = "json" if as_json else style
+    if bool(models) == (op is not None or file is not None):
+        raise InputError("give either --model, such as resnet18, or --op, such as sddmm")
+    if models and (shape is not None or matrices):
+        raise InputError("--shape and --matrix belong to --op; set a model's size with --input-shape")
+    if not models:
+        from autotune.cli.bench_operator import bench_operator
+
+        if input_shapes or settings.pop("max_memory") is not None:
+            raise InputError("--input-shape and --max-memory belong to --model; set an operator's size with --shape")
+        suite, cases = named_cases(op, shape, matrices, file, None)
+        bench_operator(suite, cases, against, rounds, style, threads=threads, shipped=not no_shipped, **settings)
+        return
+
     from autotune.cache import Store
     from autotune.comparison.remote import time_remotely
     from autotune.comparison.rounds import choose_peers, compare
@@ -73,23 +98,15 @@ def bench(
         else:
             results += compare(name, input_shapes, machine, loading, peers, rounds)
 
-    devices = {b: d for b, d in machine.devices.items() if settings["placement"] in ("auto", b)}
-    if as_json or style == "json":
-        described = {
-            "devices": {backend: device.name for backend, device in devices.items()},
-            "threads": machine.cpu.threads,
-        }
+    described = comparison.described(machine, settings["placement"])
+    if style == "json":
         options.print_json(
             {**described, "speed_ups": comparison.speed_ups(results), "results": list(map(asdict, results))}
         )
     elif style == "csv":
         click.echo(comparison.as_csv(results))
     else:
-        heading = f"{machine.cpu.name}: {machine.cpu.summary}" + (
-            f"; {'OpenCL' if machine.opencl else 'torch'}: {machine.beside.name}" if machine.beside else ""
-        )
-        click.echo(
-            comparison.as_text(results, heading, "+".join(devices), "github" if style == "markdown" else "simple")
-        )
+        heading, devices = comparison.heading(machine), "+".join(described["devices"])
+        click.echo(comparison.as_text(results, heading, devices, "github" if style == "markdown" else "simple"))
     if failed := [result for result in results if result.engine == "autotune" and result.status != "ok"]:
         raise CheckError(f"{failed[0].model} did not run correctly in autotune ({failed[0].status})")

@@ -4,13 +4,14 @@ import json
 import os
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from autotune.comparison.engines import ENGINES, Runner, Setup
+from autotune.comparison.engines import ENGINES, Setup
 
 WARM_UP_SECONDS = 0.03
 FEWEST_RUNS = 3
@@ -22,7 +23,7 @@ def _peak_memory_mib() -> float | None:
     return next((int(line.split()[1]) / 1024 for line in lines if line.startswith("VmHWM")), None)
 
 
-def _await_silence() -> None:
+def await_silence() -> None:
     """Engines' threads spin on after a run, and would slow the next engine's turn."""
     for _ in range(100):
         used = time.process_time()
@@ -31,16 +32,17 @@ def _await_silence() -> None:
             return
 
 
-def _turn(run: Runner, inputs: Mapping[str, Any], seconds: float) -> float:
+def median_ms(run: Callable[[], Any], seconds: float) -> float:
     """The median milliseconds of a run, after a warm-up."""
     times: list[float] = []
     started = time.perf_counter()
     while time.perf_counter() - started < WARM_UP_SECONDS:
-        run(inputs)
-    while len(times) < FEWEST_RUNS or sum(times) < seconds:
+        run()
+    while len(times) < FEWEST_RUNS or seconds > 0:
         started = time.perf_counter()
-        run(inputs)
+        run()
         times.append(time.perf_counter() - started)
+        seconds -= times[-1]
     return 1e3 * float(np.median(times))
 
 
@@ -55,11 +57,11 @@ def main(engine: str, folder: str) -> None:
     except Exception as error:  # each engine has exceptions of its own
         print(json.dumps({"failure": (str(error).strip() or repr(error)).splitlines()[0]}), file=replies)
         return
-    _await_silence()
+    await_silence()
     print("{}", file=replies)
     for line in sys.stdin:
-        milliseconds = _turn(run, inputs, float(line))
-        _await_silence()
+        milliseconds = median_ms(partial(run, inputs), float(line))
+        await_silence()
         print(json.dumps({"ms": milliseconds, "memory_mib": _peak_memory_mib()}), file=replies)
 
 

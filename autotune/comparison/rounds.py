@@ -131,14 +131,19 @@ def _stage(folder: Path, model: str, shapes: InputShapes | None, machine: Machin
     return setup, graph.head.open(1)(expected) if graph.head else expected, graph.flops
 
 
-def _summarise(model: str, engine: str, times: Mapping[str, Array], error: float) -> Result:
+def timing(engine: str, times: Mapping[str, Array]) -> dict[str, float]:
+    """The figures of a `Result` that follow from each engine's rounds."""
     low, median, high = map(float, np.quantile(times[engine], [0.25, 0.5, 0.75]))
-    status = "ok" if error < TOLERANCE else "wrong output"
-    result = Result(model, engine, status, median, (high - low) / (2 * median), error=error if error < np.inf else None)
+    figures = {"ms": median, "spread": (high - low) / (2 * median)}
     if "autotune" not in times:
-        return result
+        return figures
     ratio = paired_ratio(times[engine], times["autotune"])
-    return replace(result, ratio=ratio.median, ratio_low=ratio.low, ratio_high=ratio.high)
+    return figures | {"ratio": ratio.median, "ratio_low": ratio.low, "ratio_high": ratio.high}
+
+
+def _summarise(model: str, engine: str, times: Mapping[str, Array], error: float) -> Result:
+    status = "ok" if error < TOLERANCE else "wrong output"
+    return Result(model, engine, status, **timing(engine, times), error=error if error < np.inf else None)
 
 
 def compare(

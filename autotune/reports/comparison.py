@@ -5,20 +5,39 @@ import io
 from collections.abc import Sequence
 from dataclasses import astuple, fields
 from statistics import geometric_mean
+from typing import Any
 
+from autotune.backends.machine import Machine
+from autotune.comparison.operators import CaseResult
 from autotune.comparison.rounds import Result
 from autotune.reports.tables import milliseconds, table
 
 
+def described(machine: Machine, placement: str) -> dict[str, Any]:
+    devices = {backend: device.name for backend, device in machine.devices.items() if placement in ("auto", backend)}
+    return {"devices": devices, "threads": machine.cpu.threads}
+
+
+def heading(machine: Machine) -> str:
+    beside = f"; {'OpenCL' if machine.opencl else 'torch'}: {machine.beside.name}" if machine.beside else ""
+    return f"{machine.cpu.name}: {machine.cpu.summary}{beside}"
+
+
+def speed_up(results: Sequence[Result | CaseResult]) -> float | None:
+    """autotune's speed over that of the fastest peer whose output is right."""
+    ratios = {result.engine: result.ratio for result in results if result.status == "ok" and result.ratio}
+    return min(ratios.values(), default=None) if ratios.pop("autotune", None) else None
+
+
+def _by_model(results: Sequence[Result]) -> dict[str, list[Result]]:
+    by_model: dict[str, list[Result]] = {}
+    for result in results:
+        by_model.setdefault(result.model, []).append(result)
+    return by_model
+
+
 def speed_ups(results: Sequence[Result]) -> dict[str, float]:
-    """For each model, autotune's speed over that of the fastest peer whose output is right."""
-    right = [result for result in results if result.status == "ok" and result.ratio]
-    ours = {result.model for result in right if result.engine == "autotune"}
-    ratios: dict[str, float] = {}
-    for result in right:
-        if result.model in ours and result.engine != "autotune" and result.ratio:
-            ratios[result.model] = min(result.ratio, ratios.get(result.model, result.ratio))
-    return ratios
+    return {model: gain for model, row in _by_model(results).items() if (gain := speed_up(row))}
 
 
 def _details(results: Sequence[Result], style: str) -> str:
@@ -37,9 +56,7 @@ def _details(results: Sequence[Result], style: str) -> str:
 
 def _report(results: Sequence[Result], device: str, style: str) -> str:
     engines, gains = list(dict.fromkeys(result.engine for result in results)), speed_ups(results)
-    by_model: dict[str, list[Result]] = {}
-    for result in results:
-        by_model.setdefault(result.model, []).append(result)
+    by_model = _by_model(results)
     runs = [
         [model, *(f"ok ({r.error:.0e})" if r.status == "ok" else r.status for r in row)]
         for model, row in by_model.items()
@@ -72,11 +89,11 @@ def as_text(results: Sequence[Result], heading: str, device: str, style: str) ->
     return "\n\n".join(parts)
 
 
-def as_csv(results: Sequence[Result]) -> str:
+def as_csv(results: Sequence[Result | CaseResult]) -> str:
     """Text that a spreadsheet would take for a formula gets an apostrophe."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(field.name for field in fields(Result))
+    writer.writerow(field.name for field in fields(results[0]))
     for result in results:
         cells = astuple(result)
         writer.writerow(f"'{c}" if isinstance(c, str) and c.startswith(tuple("=+-@\t\r")) else c for c in cells)

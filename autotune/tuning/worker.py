@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterable
 from concurrent.futures import TimeoutError as FutureTimeout
 from dataclasses import dataclass
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -91,3 +92,12 @@ class Worker:
         except (AutotuneError, MemoryError) as error:
             self.stop()  # after an error the driver's context may be dead
             raise refusal(error) from None
+
+
+def stop_all(workers: Iterable[Worker]) -> None:
+    """For the end of a command. A queue's thread that is cut off at exit makes loky warn of a leaked semaphore."""
+    for worker in workers:
+        worker.stop()
+    for thread in threading.enumerate():
+        if thread.name == "QueueFeederThread":
+            thread.join(0.2)

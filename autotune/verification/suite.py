@@ -13,7 +13,7 @@ from autotune import functional
 from autotune.backends.kernel import Kernel
 from autotune.errors import InputError, unknown_name
 from autotune.graph.layers import lone_layer
-from autotune.ops import Problem
+from autotune.ops import OPERATORS, Problem
 from autotune.ops.attributes import REQUIRED, Attribute, format_number, integer
 from autotune.ops.problem import Operator
 from autotune.runtime.builder import Builder
@@ -72,6 +72,8 @@ class Trial:
     """From the result, and how many times the rounding error of a plain sum the algorithm may have."""
     options: Settings = field(default_factory=dict)
     must_be_refused: bool = False
+    conformed: Callable[[Any], Any] = lambda result: result
+    """Another library's result, in the form that the judge demands of ours."""
 
 
 class FixedPicker(Picker):
@@ -96,6 +98,11 @@ class Suite:
 
     def __init__(self, operator: Operator) -> None:
         self.operator = operator
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A worker learns here of an operator that its parent added."""
+        vars(self).update(state)
+        OPERATORS.setdefault(self.op, self.operator)
 
     def fixed(self) -> dict[str, Settings]:
         """By name."""

@@ -10,7 +10,7 @@ from typing import Any
 
 from autotune.errors import InputError
 from autotune.runtime.picker import Picker
-from autotune.tuning.worker import Worker, WorkerError, WorkerTimeoutError
+from autotune.tuning.worker import Worker, WorkerError, WorkerTimeoutError, stop_all
 from autotune.verification import checks
 from autotune.verification.candidates import Run, runs_of
 from autotune.verification.judging import Verdict
@@ -58,8 +58,7 @@ class Verifier:
                 return [outcome for future in futures for outcome in future.result()]
             finally:
                 self._stopped = True
-                for worker in workers:
-                    worker.stop()
+                stop_all(workers)
 
     def _runs(self, cases: Sequence[Case], done: Callable[[], object]) -> list[Run]:
         runs = [runs_of(self._suite, case, self._pickers, self._variants) for case in cases]

@@ -14,6 +14,7 @@ from autotune.errors import InputError
 from autotune.graph.single import single_graph
 from autotune.ops import Array, Problem, make_problem
 from autotune.ops.attributes import Attribute, option
+from autotune.ops.recurrent import Steps
 from autotune.runtime.choice import Choice, main_layer, planned_alone
 from autotune.runtime.picker import Picker
 from autotune.runtime.planner import Model
@@ -119,8 +120,9 @@ def _operands(problem: Problem, kind: str, generator: Generator) -> list[Array]:
 
 def _sensitivity(problem: Problem, operands: Sequence[Array], generator: Generator) -> Array | float:
     """How far rounding errors in the operands move each value. A small result may consist of sums that happen to
-    cancel, and so say nothing of the size of their terms."""
-    if problem.operator.terms(problem) == 1 or math.prod(problem.result) > _FEW_VALUES:
+    cancel, and so say nothing of the size of their terms. Nor do gates, which are rounded at the size of 1."""
+    has_gates = isinstance(problem.operator, Steps)
+    if not has_gates and (problem.operator.terms(problem) == 1 or math.prod(problem.result) > _FEW_VALUES):
         return 0
     exact = problem.reference(*(x.astype(np.float64) for x in operands))
     moved = (
@@ -128,4 +130,5 @@ def _sensitivity(problem: Problem, operands: Sequence[Array], generator: Generat
         for _ in range(_PERTURBATIONS)
     )
     with np.errstate(invalid="ignore"):
-        return np.nan_to_num(np.max([np.abs(values - exact) for values in moved], axis=0), posinf=0)
+        spread = np.max([np.abs(values - exact) for values in moved], axis=0)
+    return np.nan_to_num(spread, posinf=0) + ROUNDING * has_gates

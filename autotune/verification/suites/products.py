@@ -79,10 +79,10 @@ class SpmmSuite(SparseSuite):
         return Trial((held.sparse("A", a, transposed=case["transpose_a"]), operand), judge, options)
 
 
-def sampled_products(pattern: Any, a: Array, b: Array) -> Array:
-    """`a @ b` at the entries of a CSR pattern, a few of them at a time."""
-    (rows, columns), b, step = pattern.tocoo().coords, np.ascontiguousarray(b.T), (1 << 16) // (len(b) + 1) + 1
-    parts = (slice(first, first + step) for first in range(0, max(pattern.nnz, 1), step))
+def sampled_products(entries: Sequence[Array], a: Array, b: Array) -> Array:
+    """`a @ b` at these rows and columns, a few of them at a time."""
+    (rows, columns), b, step = entries, np.ascontiguousarray(b.T), (1 << 16) // (len(b) + 1) + 1
+    parts = (slice(first, first + step) for first in range(0, max(len(rows), 1), step))
     return np.concatenate([np.einsum("ik,ik->i", a.take(rows[p], 0), b.take(columns[p], 0)) for p in parts])
 
 
@@ -125,8 +125,9 @@ class SddmmSuite(SparseSuite):
         a, b = (random_values(generator, case[i], case[j], types=case["types"]) for i, j in (("m", "k"), ("k", "n")))
 
         def judge(result: Any, factor: float) -> Verdict:
-            expected = alpha * sampled_products(c, a, b) + beta * c.data
-            magnitude = abs(alpha) * sampled_products(c, np.abs(a), np.abs(b)) + np.abs(beta * c.data)
+            entries = c.tocoo().coords
+            expected = alpha * sampled_products(entries, a, b) + beta * c.data
+            magnitude = abs(alpha) * sampled_products(entries, np.abs(a), np.abs(b)) + np.abs(beta * c.data)
             slack = factor * rounding(case["k"]) * magnitude
             return sparse.compare_sparse(result, c, expected, slack) | held.untouched()
 
@@ -207,14 +208,21 @@ class SpgemmSuite(SparseSuite):
         )
         alpha, beta = case["alpha"], case["beta"]
 
-        def judge(result: Any, factor: float) -> Verdict:
-            terms, exact, magnitude = patterns[0] @ patterns[1], alpha * (a @ b), abs(alpha) * (abs(a) @ abs(b))
-            if c and beta:
-                terms, exact, magnitude = terms + patterns[2], exact + beta * c[0], magnitude + abs(beta * c[0])
+        def count_terms() -> Any:
+            terms = patterns[0] @ patterns[1] + patterns[2] if c and beta else patterns[0] @ patterns[1]
             terms.sum_duplicates()
+            return terms
+
+        def conformed(result: Any) -> Any:
+            return filled(terms := count_terms(), _at(result, terms))
+
+        def judge(result: Any, factor: float) -> Verdict:
+            terms, exact, magnitude = count_terms(), alpha * (a @ b), abs(alpha) * (abs(a) @ abs(b))
+            if c and beta:
+                exact, magnitude = exact + beta * c[0], magnitude + abs(beta * c[0])
             slack = factor * rounding(terms.data) * _at(magnitude, terms)
             return sparse.compare_sparse(result, terms, _at(exact, terms), slack) | held.untouched()
 
         operands = [held.sparse(n, m, transposed=case[f"transpose_{n.lower()}"]) for n, m in (("A", a), ("B", b))]
         operands += [held.sparse("C", _unread(matrix, beta)) for matrix in c]
-        return Trial(operands, judge, {"alpha": alpha, "beta": beta})
+        return Trial(operands, judge, {"alpha": alpha, "beta": beta}, conformed=conformed)
