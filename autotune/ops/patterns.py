@@ -30,7 +30,7 @@ class Structure:
     def __hash__(self) -> int:
         return hash(self.token)
 
-    @property
+    @cached_property
     def bytes(self) -> int:
         return sum(table.nbytes for table in vars(self).values() if isinstance(table, np.ndarray))
 
@@ -95,7 +95,7 @@ class Product(Structure):
     indices: Array
     """Those of the result, as the caller numbers its columns."""
 
-    @property
+    @cached_property
     def bytes(self) -> int:
         return self.result.bytes + self.indices.nbytes * (self.indices is not self.result.indices)
 

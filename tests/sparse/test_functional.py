@@ -1,3 +1,5 @@
+import platform
+import shutil
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -5,10 +7,14 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from autotune import AutotuneError
+from autotune import AutotuneError, Picker
 from autotune import functional as F
+from autotune.backends.compiler import compile_library, kernel_flags
+from autotune.backends.kernel import unit_source
 from autotune.runtime import recent
 from autotune.runtime.sparse import calls
+from autotune.runtime.sparse.analysis import ANALYSIS_KERNELS
+from autotune.runtime.sparse.passes import as_floats
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse")
 
@@ -251,3 +257,21 @@ def test_one_changed_index_among_very_many_is_noticed(place):
 def test_a_pivot_whose_reciprocal_is_no_normal_float(pivot, picker):
     a = sparse.csr_array(np.array([[pivot, 0], [1, 1]], np.float32))
     close(F.spsm(a, np.array([pivot, 3], np.float32), picker=picker), np.array([1, 2]))
+
+
+@pytest.mark.parametrize("count", [1027, 65536])
+def test_every_half_is_widened_exactly(count):
+    halves = np.arange(65536, dtype=np.uint16)[-count:].view(np.float16)
+    wide, expected = as_floats(Picker()._builder, "B", halves), halves.astype(np.float32)
+    np.testing.assert_array_equal(wide, expected)
+    np.testing.assert_array_equal(np.signbit(wide), np.signbit(expected))
+
+
+@pytest.mark.parametrize("instruction_set", ["generic", "avx2", "avx512"])
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+def test_the_analyses_compile_for_other_processors(compiler, instruction_set, monkeypatch):
+    if not shutil.which(compiler) or platform.machine() != "x86_64":
+        pytest.skip(f"{compiler} for x86-64 is not installed")
+    monkeypatch.setenv("CC", compiler)
+    library = compile_library(unit_source(ANALYSIS_KERNELS), kernel_flags(instruction_set))
+    assert all(kernel.symbol.encode() in library for kernel in ANALYSIS_KERNELS)

@@ -34,7 +34,8 @@ _PRODUCT = _kernel(
 )
 _TRIANGLE = _kernel("triangle", "starts indices", "firsts ends diagonal levels", "ROWS LOWER")
 DIFFER, PIVOTS = (_kernel(name, "given kept", "found", "COUNT") for name in ("differ", "pivots"))
-ANALYSIS_KERNELS = (_PRODUCT, _TRIANGLE, DIFFER, PIVOTS)
+WIDEN = _kernel("widen", "given", "wide", "COUNT")
+ANALYSIS_KERNELS = (_PRODUCT, _TRIANGLE, DIFFER, PIVOTS, WIDEN)
 
 
 def steps_of(builder: Builder, kernel: Kernel, *integers: int, shared: bool, scratch: int = 0, grain: int = 4) -> Steps:

@@ -13,11 +13,11 @@ from autotune.ops.patterns import Pattern, Triangle
 from autotune.ops.shapes import check_size
 from autotune.ops.tensors import from_tensor, is_tensor, like
 from autotune.runtime.recent import keep, recall
-from autotune.runtime.session import as_number, as_operand
+from autotune.runtime.session import as_number
 from autotune.runtime.site import Call, Site, Tools, zeros
 from autotune.runtime.sparse.analysis import analyse_product, analyse_triangle, problem_of
-from autotune.runtime.sparse.checks import zero_among
 from autotune.runtime.sparse.matrices import read_sparse, sparse_like
+from autotune.runtime.sparse.passes import as_floats, zero_among
 
 _UNREAD = np.zeros(1, np.float32)
 
@@ -57,9 +57,9 @@ def _into(out: Any, site: Site | None, operands: Sequence[Array], shape: Shape) 
     return Call(site, operands, finish, target if is_direct else None) if site else zeros(shape, finish)
 
 
-def _right_hand(op: str, a: Pattern, given: Any) -> tuple[Array, int]:
+def _right_hand(tools: Tools, op: str, a: Pattern, given: Any) -> tuple[Array, int]:
     """The dense operand, a matrix or a vector, and its width."""
-    b = as_operand("B", given, None)
+    b = as_floats(tools, "B", given)
     if b.ndim not in (1, 2) or len(b) != a.columns:
         raise _misfit(op, f"give a B of {a.columns} rows", A=_shape(a), B=b.shape)
     return b, b.shape[1] if b.ndim == 2 else 1
@@ -67,7 +67,7 @@ def _right_hand(op: str, a: Pattern, given: Any) -> tuple[Array, int]:
 
 def spmm(tools: Tools, A: Any, B: Any, out: Any = None) -> Call:
     a, values = read_sparse(tools, "A", A)
-    b, width = _right_hand("spmm", a, B)
+    b, width = _right_hand(tools, "spmm", a, B)
     site = recall(key := ("spmm", a.token, width))
     if site is None:
         check_size(b.shape)
@@ -89,7 +89,7 @@ def spsm(
     a, values = read_sparse(tools, "A", A)
     if a.rows != a.columns:
         raise _misfit("spsm", "give a square matrix", A=_shape(a))
-    (b, width), scales = _right_hand("spsm", a, B), np.array((as_number("alpha", alpha),), np.float32)
+    (b, width), scales = _right_hand(tools, "spsm", a, B), np.array((as_number("alpha", alpha),), np.float32)
     kind = ("triangle", a.token, bool(lower), bool(unit_diagonal))
     site = recall(key := (kind, width))
     if site is None and b.size:
@@ -114,10 +114,10 @@ def _scales(alpha: float, beta: float) -> Array:
 
 
 def sddmm(tools: Tools, C: Any, A: Any, B: Any, alpha: float = 1, beta: float = 0) -> Call:
-    (c, values), a, scales = read_sparse(tools, "C", C), as_operand("A", A, None), _scales(alpha, beta)
+    (c, values), a, scales = read_sparse(tools, "C", C), as_floats(tools, "A", A), _scales(alpha, beta)
     B = from_tensor(B) if is_tensor(B) and not B.is_sparse and not B.is_sparse_csr else B
     transposed = isinstance(B, np.ndarray) and B.ndim == 2 and abs(B.strides[0]) < abs(B.strides[1])
-    b = as_operand("B", B.T if transposed else B, None)
+    b = as_floats(tools, "B", B.T if transposed else B)
     b_shape = b.shape[::-1] if transposed else b.shape
     if a.ndim != 2 or len(a) != c.rows or b_shape != (a.shape[1], c.columns):
         raise _misfit("sddmm", "give C as MxN, A as MxK and B as KxN", C=_shape(c), A=a.shape, B=b_shape)

@@ -19,7 +19,7 @@ from autotune.ops.tensors import from_tensor, is_tensor
 from autotune.runtime.recent import keep, recall
 from autotune.runtime.session import as_operand
 from autotune.runtime.site import Tools
-from autotune.runtime.sparse.checks import Check, difference_from
+from autotune.runtime.sparse.passes import Check, difference_from
 
 _MARKS = 32  # indices that tell patterns of one size apart before they are compared
 
@@ -38,7 +38,7 @@ class _Known:
     as_given: bool = False
     """The caller's values are the pattern's, with none to spare."""
 
-    @property
+    @cached_property
     def bytes(self) -> int:
         tables = (self.order, self.targets)
         others = sum(table.nbytes + self.pattern.bytes for table in tables if table is not None)
