@@ -60,7 +60,7 @@ def bench(
 
         if input_shapes or settings.pop("max_memory") is not None:
             raise InputError("--input-shape and --max-memory belong to --model; set an operator's size with --shape")
-        suite, cases = named_cases(op, shape, matrices, file, None)
+        suite, cases = named_cases(op, shape, matrices, file, None, settings["cache"])
         bench_operator(suite, cases, against, rounds, style, threads=threads, shipped=not no_shipped, **settings)
         return
 

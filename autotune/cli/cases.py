@@ -28,12 +28,14 @@ def case_options(command: Callable[..., Any]) -> Any:
 
 
 def named_cases(
-    op: str | None, shape: str | None, matrices: Sequence[str], file: str | None, seed: int | None
+    op: str | None, shape: str | None, matrices: Sequence[str], file: str | None, seed: int | None, cache: str | None
 ) -> tuple["Suite", list["Case"]]:
     """Without a seed, only the fixed ones."""
+    from autotune.runtime.sources import Sources
     from autotune.verification.files import read_cases
     from autotune.verification.suites import suite_for
 
+    Sources.of(cache).recall_kernels()
     if file is not None:
         if shape is not None or matrices or seed:
             raise InputError("--cases names its own cases; leave out --shape, --matrix and --seed")

@@ -16,7 +16,6 @@ from autotune.ops.tensors import is_tensor
 from autotune.verification.storage import on_host
 from autotune.verification.suite import Settings, Trial
 from autotune.verification.suites.products import sampled_products
-from autotune.verification.suites.shapes import is_built_in
 
 Call = Callable[[], Any]
 PEERS = ("scipy", "numpy", "torch")
@@ -28,7 +27,7 @@ def _peers_of(operator: Operator) -> list[str]:
         return ["scipy", "torch"]
     if operator.spatial or isinstance(operator, Steps):
         return ["torch"]
-    return ["numpy", "torch"] if is_built_in(operator) or operator.name == "dist" else ["numpy"]
+    return ["numpy"] if operator.added else ["numpy", "torch"]
 
 
 def choose_peers(operator: Operator, names: str | None) -> list[str]:

@@ -1,14 +1,14 @@
 """The kernels that a case is run on: the picker's choice, and others that a tune might put in its place."""
 
 import zlib
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
-from autotune.backends.device import Device
-from autotune.families import Pick, default_pick, families_for
-from autotune.ops import Problem
+from autotune.families import Family, Pick, default_pick, families_for
+from autotune.families.space import Points
 from autotune.runtime.choice import Choice
 from autotune.runtime.picker import Picker
 from autotune.verification.suite import Case, Suite
@@ -24,18 +24,21 @@ class Run:
     """0 for the picker's own choice."""
 
 
-@lru_cache(maxsize=256)
-def drawn_pick(problem: Problem, device: Device, variant: int, step: int) -> Pick | None:
-    """The families take turns. A variant prefers the same values in every problem, so problems share their kernels."""
-    families = [family for family in families_for(problem, device.backend) if not family.on_request]
-    spaces = [(family, points) for family in families if (points := family.points(problem, device))]
-    if not spaces:
-        return None
-    (family, points), scores = spaces[(variant + step) % len(spaces)], 0.0
+def _drawn_pick(family: Family[Any], points: Points, variant: int, step: int) -> Pick:
+    """A variant prefers the same values in every problem, so that problems share their kernels."""
+    scores = np.zeros(len(points))
     for index, (name, values) in enumerate(zip(points.names, points.values, strict=True)):
         seeds = ([variant, step, zlib.crc32(f"{name}={value}".encode())] for value in values)
         scores += np.array([np.random.default_rng(seed).random() for seed in seeds])[points.codes[:, index]]
-    return Pick.of(family, points.config(int(np.argmin(scores))))
+    return Pick.of(family, points.config(int(scores.argmin())))
+
+
+def _variants(spaces: Sequence[tuple[Family[Any], Points]], variant: int, count: int) -> Iterator[Pick]:
+    """The built-in families take turns. A user's own is in every case."""
+    built_in, added = ([space for space in spaces if space[0].added == kind] for kind in (False, True))
+    for step in range(count):
+        for family, points in (*built_in[(variant + step) % max(len(built_in), 1) :][:1], *added):
+            yield _drawn_pick(family, points, variant, step)
 
 
 def runs_of(suite: Suite, case: Case, pickers: dict[str, Picker], variants: int) -> list[Run]:
@@ -46,12 +49,12 @@ def runs_of(suite: Suite, case: Case, pickers: dict[str, Picker], variants: int)
     query = replace(problem, structure=None)  # analyses stay in the process that made them
     for backend, picker in pickers.items():
         device = picker._builder().machine.devices[backend]
-        if not any(family.points(launched, device) for family in families_for(launched, backend)):
+        families = (family for family in families_for(launched, backend, added=True) if not family.on_request)
+        if not (spaces := [(family, points) for family in families if (points := family.points(launched, device))]):
             continue
         choice = picker.choose(problem.op, problem.shape_text)
-        picks = [choice._pick.family.pick(launched, device, choice.config) or default_pick(launched, device)]
-        others = (drawn_pick(replace(launched, structure=None), device, case["variant"], n) for n in range(variants))
-        for number, pick in enumerate(dict.fromkeys(filter(None, [*picks, *others]))):
-            own = replace(choice, family=pick.family.name, config=pick.config, _pick=pick, _problem=query, _last=[])
-            runs.append(Run(case, backend, own, number))
+        picked = choice._pick.family.pick(launched, device, choice._pick.config) or default_pick(launched, device)
+        for number, pick in enumerate(dict.fromkeys([picked, *_variants(spaces, case["variant"], variants)])):
+            shown: Any = {"family": pick.family.name, "config": pick.family.shown(pick.config)}
+            runs.append(Run(case, backend, replace(choice, **shown, _pick=pick, _problem=query, _last=[]), number))
     return runs

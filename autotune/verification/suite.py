@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from autotune import functional
+from autotune.backends.compiler import NoCompilerError
 from autotune.backends.kernel import Kernel
 from autotune.errors import InputError, unknown_name
 from autotune.graph.layers import lone_layer
@@ -129,6 +130,8 @@ class Suite:
         trial = next(self.trials(case, ""))
         try:
             return functional.problem(self.op, *trial.operands, picker=picker, **trial.options)
+        except NoCompilerError:
+            raise
         except InputError:  # if that is wrong, the call itself will show it
             return None
 

@@ -5,7 +5,6 @@ import pytest
 from autotune.backends.kernel import expanded_source
 from autotune.cli.app import run
 from autotune.families import all_families, default_pick
-from autotune.verification.candidates import drawn_pick
 
 
 @pytest.fixture
@@ -36,8 +35,6 @@ def miswrite(monkeypatch, tmp_path):
         family.file.write_text(source.replace(right, wrong))
         monkeypatch.setitem(all_families(), key, family)
         default_pick.cache_clear()
-        drawn_pick.cache_clear()
 
     yield miswrite
     default_pick.cache_clear()
-    drawn_pick.cache_clear()

@@ -1,7 +1,6 @@
 """For each kind of operator: its fixed cases, how further ones are drawn, their operands and their reference."""
 
-from autotune.errors import unknown_name
-from autotune.ops import OPERATORS
+from autotune.ops.catalogue import find_operator
 from autotune.verification.suite import Suite
 from autotune.verification.suites.dist import DistSuite
 from autotune.verification.suites.layers import LayerSuite
@@ -19,6 +18,4 @@ _OWN: dict[str, type[Suite]] = {
 
 def suite_for(op: str) -> Suite:
     """An operator needs no suite of its own: its example and its reference are enough."""
-    if op not in OPERATORS:
-        raise unknown_name("operator", op, OPERATORS)
-    return _OWN.get(op, LayerSuite)(OPERATORS[op])
+    return _OWN.get(op, LayerSuite)(find_operator(op))

@@ -13,7 +13,7 @@ from autotune.ops.attributes import flag, integers, option, real
 from autotune.ops.shapes import broadcast, check_size
 from autotune.verification import storage
 from autotune.verification.judging import Verdict, compare, rounding
-from autotune.verification.suite import Case, Generator, Settings, Suite, Trial, check_elements, one_of, size
+from autotune.verification.suite import VARIANTS, Case, Generator, Settings, Suite, Trial, check_elements, one_of, size
 
 _POWERS = (0, 1, 2, 2, 3, 4, 7, 0.5, 1.5, 11.5, -1, -2.5, math.inf, math.inf, -math.inf)
 _PAIRS = {"nan": (math.nan, 1), "infinity": (1, -math.inf), "infinities": (math.inf, math.inf), "equal": (0.5, 0.5)}
@@ -58,14 +58,15 @@ class DistSuite(Suite):
             if generator.random() < 0.5:
                 shapes = [[1 if generator.random() < 0.3 else n for n in whole] for _ in "xy"]
                 shapes[1] = shapes[1][one_of(generator, 0, 0, 1, 2) :]
-            yield {
+            kernel = {
                 **dict(zip(one_of(generator, "xy", "yx"), shapes, strict=True)),
-                "p": one_of(generator, *_POWERS),
-                "values": one_of(generator, *["plain"] * 6, "large", "small", "close", "constant", "same", *_PAIRS),
                 **{f"transpose_{name}": generator.random() < 0.2 for name in "xy"},
-                "library": one_of(generator, *["numpy"] * 5, "torch"),
-                **storage.draw_dense(generator),
+                "p": one_of(generator, *_POWERS),
+                "variant": int(generator.integers(VARIANTS)),
             }
+            for values in (("plain", "plain", "large", "small", "close"), ("plain", "constant", "same", *_PAIRS)):
+                held = {"library": one_of(generator, *["numpy"] * 5, "torch"), **storage.draw_dense(generator)}
+                yield kernel | held | {"values": one_of(generator, *values)}
 
     def shaped(self, text: str | None, matrices: Sequence[str]) -> Settings:
         problem = make_problem(self.op, text or "")

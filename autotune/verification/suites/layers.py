@@ -9,8 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from autotune.backends.device import CPU, OPENCL
 from autotune.backends.kernel import Kernel
 from autotune.errors import InputError
+from autotune.families import families_for
 from autotune.graph.single import single_graph
 from autotune.ops import Array, Problem, make_problem
 from autotune.ops.attributes import Attribute, option
@@ -21,13 +23,15 @@ from autotune.runtime.planner import Model
 from autotune.tuning.expected import ROUNDING, Expected, random_operands
 from autotune.verification.judging import Verdict, compare
 from autotune.verification.suite import Case, Generator, Settings, Suite, Trial, check_elements
-from autotune.verification.suites.shapes import draw_shape, is_built_in
+from autotune.verification.suites.shapes import draw_shape
 
 _VALUES = ("plain", "normal", "large", "steps")
 """Each shape has a case with each, since its kernels cost far more to build than to run."""
 _ATTEMPTS = 200
 _PERTURBATIONS = 3
 _FEW_VALUES = 4096
+_TYPICAL = {"cores": 2, "native_lanes": 8, "registers": 16}
+_TYPICAL |= {"max_group": 256, "max_side": 256, "max_depth": 64, "local_floats": 8192}
 _POSITIVE = {"log": 0, "sqrt": 0, "pow": 0, "rpow": 1, "batch_norm": 4}
 """The operand that is defined for positive values only."""
 
@@ -45,15 +49,18 @@ class LayerSuite(Suite):
         return {"FIX01": {"seed": 1, "shape": self.operator.example}}
 
     def drawn(self, generator: Generator, given: Settings) -> Iterator[Settings]:
+        """A user's operator has only plain values: nothing says where else it is well-conditioned."""
+        kinds = _VALUES[:1] * 2 if self.operator.added else _VALUES
         for variant in count(1):
             shape = given.get("shape") or self._draw(generator)
-            yield from ({"shape": shape, "values": values, "variant": variant} for values in _VALUES)
+            yield from ({"shape": shape, "values": values, "variant": variant} for values in kinds)
 
     def _draw(self, generator: Generator) -> str:
         for _ in range(_ATTEMPTS):
             with suppress(InputError):
                 self.check({"shape": (shape := draw_shape(self.operator, generator))})
-                return shape
+                if not self.operator.added or _meets_constraints(make_problem(self.op, shape)):
+                    return shape
         return self.operator.example
 
     def shaped(self, text: str | None, matrices: Sequence[str]) -> Settings:
@@ -93,16 +100,20 @@ class LayerSuite(Suite):
             slack = factor * (expected.slack + _sensitivity(problem, operands, generator))
             changed = (i for i, (a, b) in enumerate(zip(given, operands, strict=True)) if a.tobytes() != b.tobytes())
             overwritten = Verdict(next((f"operand {index} was overwritten" for index in changed), ""))
-            return compare(result, expected.values, slack) | overwritten
+            return compare(result, expected.values.astype(np.float64), slack) | overwritten
 
         yield Trial(given, judge)
+
+
+def _meets_constraints(problem: Problem) -> bool:
+    """Those of any family, on a typical device, so that the cases are the same on every machine."""
+    families = (family for backend in (CPU, OPENCL) for family in families_for(problem, backend))
+    return any(family.space.enumerate({**_TYPICAL, **family.facts(problem)}) for family in families)
 
 
 def _operands(problem: Problem, kind: str, generator: Generator) -> list[Array]:
     """`normal` has values near zero, `large` saturates activations, and `steps` has zeros, ties and halves."""
     operands, own = random_operands(problem, int(generator.integers(1 << 30))), len(problem.own_operands)
-    if not is_built_in(problem.operator):  # its operands may have a range that only `suited` knows
-        return operands
     for index in (index for index in range(own) if index not in problem.weights):
         if kind == "normal":
             operands[index] = generator.standard_normal(operands[index].shape, np.float32)
@@ -115,6 +126,7 @@ def _operands(problem: Problem, kind: str, generator: Generator) -> list[Array]:
     if problem.op == "gather":
         length = problem.shapes[0][problem["axis"]]
         operands[1] = generator.integers(-length, length, problem.shapes[1])
+    operands[:own] = problem.operator.suited(problem, operands[:own])
     return [np.asarray(operand, np.float32) for operand in operands]
 
 

@@ -239,17 +239,13 @@ _DRAWS: dict[str, Callable[[Generator], Drawn]] = {
 }
 
 
-def is_built_in(operator: Operator) -> bool:
-    return operator.name in _DRAWS
-
-
 def _like_example(operator: Operator, g: Generator) -> Drawn:
-    """Other sizes, up to a little over the example's. Sizes that are equal there often have to stay so."""
+    """Other sizes, mostly below the example's. Sizes that are equal there often have to stay so."""
     example = make_problem(operator.name, operator.example)
-    together, new = g.random() < 0.5, dict[int, int]()
+    together, new = g.random() < 0.2, dict[int, int]()
 
     def changed(n: int) -> int:
-        own = one_of(g, n, max(n - 1, 1), n + 1) if g.random() < 0.25 else size(g, max(n, 5))
+        own = max(one_of(g, n, n - 1, n + 1, n // 2, n // 4), 1) if g.random() < 0.3 else size(g, max(n, 33))
         return new.setdefault(n, own) if together else own
 
     return [tuple(map(changed, shape)) for shape in example.shapes], dict(example.attributes)
@@ -257,7 +253,7 @@ def _like_example(operator: Operator, g: Generator) -> Drawn:
 
 def draw_shape(operator: Operator, generator: Generator) -> str:
     """As `--shape` takes it. Raises InputError for a draw that the operator refuses."""
-    if not is_built_in(operator):
+    if operator.name not in _DRAWS:
         shapes, attributes = _like_example(operator, generator)
     else:
         shapes, attributes = _DRAWS[operator.name](generator)

@@ -63,7 +63,7 @@ class SpsmSuite(SparseSuite):
         }
 
     def shaped(self, text: str | None, matrices: Sequence[str]) -> Settings:
-        return {"levels": 0 if matrices else 1} | super().shaped(text, matrices)
+        return {"levels": 0} | super().shaped(text, matrices)
 
     def of_files(self, text: str | None, matrices: Sequence[Any]) -> Settings:
         (a, b), options = operands_for(self.op, matrices, text)
