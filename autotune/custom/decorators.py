@@ -128,6 +128,7 @@ class Implementation(AddedFamily, PythonFamily):
         return [name for name in problem.operator.attributes if self.keywords & {name, "**"}]
 
     def check_ready(self) -> None:
+        super().check_ready()
         self.function.packed()
 
     def open(self, problem: Problem, config: Config) -> Callable[..., Array]:

@@ -113,7 +113,10 @@ class SourceKernel(Kernel):
         """The kernel's parameters become its first variables. A kernel that another one called would not be sure of
         its local memory, and would lose its attributes."""
         text = self.entry.source.text
-        for match, declarations in reversed(list(definitions(text, self.entry.function))):
+        if not (found := list(definitions(text, self.entry.function))):
+            cause = f"no definition of {self.entry.function} is written out; one that a macro makes cannot be used"
+            return f'{text}{self.entry.mark}\n#error "{cause}"'
+        for match, declarations in reversed(found):
             lines = "\n" * (match[0].count("\n") - "".join(declarations).count("\n"))
             text = f"{text[: match.start()]}{self._opening(declarations, match[2])}{lines}{text[match.end() :]}"
         return text
@@ -158,7 +161,7 @@ def definitions(text: str, function: str) -> Iterator[tuple[re.Match[str], list[
 
 
 def check_opencl_kernel(entry: Entry) -> None:
-    """A source with no such definition is left to the compiler, whose message will say more."""
+    """A source with no such definition is left to the compiler, which may find an earlier mistake."""
     for match, declarations in definitions(entry.source.text, entry.function):
         if "#" in match[1]:
             raise InputError(f"{entry.function} has a preprocessor line among its parameters; move it out of them")

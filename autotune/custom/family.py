@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from autotune.backends.device import digest
+from autotune.custom.functions import FunctionReference
 from autotune.custom.operators import AddedOperator
 from autotune.custom.signature import Signature
 from autotune.custom.tunables import Choices
@@ -65,6 +66,11 @@ class AddedFamily(Family[Any]):
     @property
     def space(self) -> Space:
         return self._space
+
+    def check_ready(self) -> None:
+        operator = OPERATORS[self.operators[0]]
+        if isinstance(operator, AddedOperator) and isinstance(operator.definition.reference, FunctionReference):
+            operator.definition.reference.function.packed()
 
     def shown(self, config: Config) -> Config:
         return {name: self.choices.get(name, {}).get(value, value) for name, value in config.items()}

@@ -66,8 +66,7 @@ class NamedReference:
         module = import_file(Path(place)) if place.endswith(".py") else importlib.import_module(place)
         if not callable(function := getattr(module, self.name, None)):
             raise InputError(f"reference: {place} has no function {self.name!r}; correct the name")
-        numbers = {name: size for name, size in sizes.items() if name in keywords_of(function, len(operands))}
-        return function(*operands, **attributes, **numbers)
+        return _called(function, operands, attributes, sizes)
 
 
 @dataclass(frozen=True)
@@ -79,9 +78,15 @@ class FunctionReference:
         return self.function.digest
 
     def __call__(self, operands: Sequence[Array], attributes: Mapping[str, Any], sizes: Mapping[str, int]) -> Any:
-        function = self.function.get()
-        numbers = {name: size for name, size in sizes.items() if name in keywords_of(function, len(operands))}
-        return function(*operands, **attributes, **numbers)
+        return _called(self.function.get(), operands, attributes, sizes)
+
+
+def _called(
+    function: Callable[..., Any], operands: Sequence[Array], attributes: Mapping[str, Any], sizes: Mapping[str, int]
+) -> Any:
+    """A reference gets the sizes that it names."""
+    named = keywords_of(function, len(operands))
+    return function(*operands, **attributes, **{name: size for name, size in sizes.items() if name in named})
 
 
 def keywords_of(function: Callable[..., Any], operands: int = 0) -> dict[str, inspect.Parameter]:

@@ -3,7 +3,7 @@
 import re
 import shlex
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -55,6 +55,7 @@ class _KernelFile:
         self._content = {key: value for key, value in self._content.items() if value is not None}
         for key in (key for key in _NEEDED if key not in self._content):
             raise InputError(f"{path}: {key} is missing; add a line such as `{_NEEDED[key]}`")
+        self._flags = self._read_flags()
         self._backend, self._source = self._read_source()
         self._facts = DEVICE_FACTS[self._backend]
         self._sizes = self._read_sizes()
@@ -65,10 +66,12 @@ class _KernelFile:
         self._floats = [argument for argument in self._arguments if argument.kind == "float"]
 
     def family(self) -> SourceFamily:
-        with self._key("name"):
-            name = checked_name(self._content.get("name", re.sub(r"\W", "_", self._path.stem, flags=re.ASCII)))
         with self._key("operator"):
-            op = checked_name(self._content.get("operator", name))
+            op = checked_name(self._content["operator"]) if "operator" in self._content else ""
+        with self._key("name"):
+            stem = re.sub(r"\W", "_", self._path.stem, flags=re.ASCII)
+            name = checked_name(self._content.get("name", op if op and "reference" in self._content else stem))
+        op = op or name
         result = next(argument for argument in self._arguments if argument.kind in RESULTS)
         signature = Signature(tuple(self._sizes), tuple(argument.axes for argument in self._inputs), result.axes)
         defines = self._defined(op, signature) if "reference" in self._content else None
@@ -110,12 +113,24 @@ class _KernelFile:
                 raise InputError(f"it is past the limit of {MOST_ENTRIES} entries; list fewer")
         return iter(entries)
 
+    def _read_flags(self) -> tuple[str, ...]:
+        flags = self._content.get("flags", [])
+        with suppress(ValueError):
+            flags = shlex.split(flags) if isinstance(flags, str) else flags
+        if not isinstance(flags, list) or not all(isinstance(flag, str) and flag.isprintable() for flag in flags):
+            raise InputError(f"{self._path}: flags: it is not a list of options; write one such as [-fopenmp]")
+        return tuple(flags)
+
     def _read_source(self) -> tuple[str, SourceText]:
         with self._key("source"):
             name = self._content["source"]
             if not isinstance(name, str) or Path(name).suffix not in BACKENDS or not name.isprintable():
                 raise InputError(f"{name!r:.60} is not a C or OpenCL file; name one that ends in .c or .cl")
-            backend, source = BACKENDS[Path(name).suffix], SourceText.read(self._path.parent, name, self._read)
+            searched = [flag[2:] for flag in self._flags if flag.startswith("-I") and not Path(flag[2:]).is_absolute()]
+            backend, source = (
+                BACKENDS[Path(name).suffix],
+                SourceText.read(self._path.parent, name, self._read, searched),
+            )
         for key in (key for other, keys in _OWN_KEYS.items() if other != backend for key in keys):
             if key in self._content:
                 own = " and ".join(_OWN_KEYS[backend])
@@ -164,26 +179,23 @@ class _KernelFile:
                 raise InputError("a `begin`, an `end` and the key `parallel` go together; give all three or none")
         return tuple(arguments)
 
-    def _entry(self, name: str) -> Entry:
+    def _function(self, name: str) -> str:
+        """Unless it is named: the one with the family's name, or else the only one that can be meant."""
+        kind = r"\b(?:__)?kernel\b[^;{}]*?" if self._backend == OPENCL else r"(?m)^(?![^\n]*\bstatic\b)[^\n]*?"
+        defined = sorted(set(re.findall(rf"{kind}\bvoid\s+(\w+)\s*\(", self._source.text)))
         with self._key("function"):
-            function = checked_name(self._content.get("function", name))
+            function, is_named = checked_name(self._content.get("function", name)), "function" in self._content
+            if not is_named and len(defined) == 1 and function not in defined:
+                return str(defined[0])
             if function not in self._source.words:
-                defined = re.findall(r"\bvoid\s+(\w+)\s*\(", self._source.text)
-                if "function" in self._content or len(set(defined)) != 1:
-                    remedy = f"name one of {', '.join(sorted(set(defined))[:8])}" if defined else "name it"
-                    raise InputError(f"{self._content['source']} has no function {function!r}; {remedy}")
-                function = defined[0]
-        with self._key("flags"):
-            given = self._content.get("flags", [])
-            try:
-                flags = shlex.split(given) if isinstance(given, str) else given
-            except ValueError:
-                flags = None
-            if not isinstance(flags, list) or not all(isinstance(f, str) and f.isprintable() for f in flags):
-                raise InputError("it is not a list of the compiler's options; write one such as [-fopenmp]")
+                remedy = f"name one of {', '.join(defined[:8])}" if defined else "name it"
+                raise InputError(f"{self._content['source']} has no function {function!r}; {remedy}")
+        return function
+
+    def _entry(self, name: str) -> Entry:
         before = re.split(r"(?m)^arguments\b", self._texts[self._path.name])[0]
         mark = line_mark(before.count("\n") + 1, self._path)
-        entry = Entry(self._source, function, self._arguments, mark, tuple(flags))
+        entry = Entry(self._source, self._function(name), self._arguments, mark, self._flags)
         if self._backend == OPENCL:
             with self._key("arguments"):
                 check_opencl_kernel(entry)

@@ -60,6 +60,8 @@ def _from_disk(path: Path) -> SourceFamily:
 
 def _install(family: SourceFamily) -> SourceFamily:
     """Where two files define one operator differently, the later one's is meant, and the other's kernel goes."""
+    if (held := all_families().get(family.key)) and held.operators != family.operators:
+        warn(f"{family.file} takes the place of {held.file}, since both have the name {family.name}; rename one")
     if family.defines:
         for other in [f for f in all_families().values() if isinstance(f, SourceFamily) and f.key != family.key]:
             if other.defines and other.operators == family.operators and other.defines.digest != family.defines.digest:
@@ -126,10 +128,8 @@ def recall(binaries: Iterable[Binary]) -> None:
         except InputError as error:
             warn(f"the cache's kernel {copy.key} is left out: {error}")
             continue
-        operator = OPERATORS.get(family.operators[0])
-        family.recalled = not named
-        # It serves what it has won, but joins no other search for a built-in operator unless it is named again.
-        family.on_request = not named and bool(operator and not operator.added)
+        if not named:
+            family.leave_to_caches()
         if not isinstance(held, SourceFamily) or _state(held) != _state(family) or not _is_current(family):
             _install(family)
 

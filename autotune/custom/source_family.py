@@ -17,7 +17,7 @@ from autotune.families.call import OpenSizes, float_bits
 from autotune.families.constraints import ceil_div
 from autotune.graph.layers import Layer, lone_layer
 from autotune.graph.view import View
-from autotune.ops import Problem
+from autotune.ops import OPERATORS, Problem
 
 USUAL_GROUP = 64
 
@@ -41,7 +41,11 @@ class SourceFamily(AddedFamily):
     """Its file and all that this names, by their paths from its folder."""
     example_sizes: dict[str, int]
     recalled = False
-    """Whether a cache brought it into this process."""
+    """Whether it is in this process for a cache's sake, so that another cache may bring another in its place."""
+
+    def leave_to_caches(self) -> None:
+        """It then serves what it has won, but joins no search for a built-in operator unless it is named again."""
+        self.recalled, self.on_request = True, not self.defines and not OPERATORS[self.operators[0]].added
 
     @property
     def own_digest(self) -> str:
@@ -58,7 +62,9 @@ class SourceFamily(AddedFamily):
 
     def launch(self, config: Config, layer: Layer, device: Device, open_sizes: OpenSizes) -> Launch:
         problem, entry = layer.problem, self.entry
-        if not problem.operator.added and not _is_plain(layer):  # such as a part of a concat, inside a model
+        if not _is_plain(layer):  # such as a part of a concat, inside a model
+            if problem.operator.added:
+                raise InputError(f"{self.name} needs tensors in row-major order with no gaps; run {problem} by itself")
             return default_pick(problem, device).launch(layer, device, open_sizes)
         scope, views = {**self.facts(problem), **config}, (*layer.operands, layer.result)
         shown = {**scope, **self.shown(config)}

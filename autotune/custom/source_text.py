@@ -3,7 +3,8 @@
 import json
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -18,7 +19,7 @@ Read = Callable[[str], str]
 """The text of a file, by its path from the kernel file's folder. Raises InputError where there is none."""
 
 _HIDDEN = re.compile(r""""(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|//(?:\\\n|[^\n])*|/\*.*?(?:\*/|\Z)""", re.DOTALL)
-_INCLUDE = re.compile(r'\s*#\s*include\s*"([^"]+)"')
+_INCLUDE = re.compile(r'\s*#\s*include\s*(["<])([^">\0]+)[">]')
 _ONCE = re.compile(r"\s*#\s*pragma\s+once\b")
 _END_OF_BRANCH = re.compile(r"\s*#\s*(?:else|elif|endif)\b")
 _LINE_MARK = re.compile(r"^#line .*", re.MULTILINE)
@@ -38,8 +39,8 @@ class SourceText:
     text: str
 
     @staticmethod
-    def read(folder: Path, name: str, read: Read) -> "SourceText":
-        """With the headers that lie beside it. Others are left to the compiler."""
+    def read(folder: Path, name: str, read: Read, searched: Sequence[str] = ()) -> "SourceText":
+        """With the headers that lie beside it or in the `searched` folders. Others are left to the compiler."""
         lines: list[str] = []
         room = MOST_MIB << 20
 
@@ -53,11 +54,10 @@ class SourceText:
             guard = f"AUTOTUNE_ONCE_{digest(name)}" if any(map(_ONCE.match, own)) else ""
             lines.extend([f"#ifndef {guard}", f"#define {guard}"] * bool(guard) + [line_mark(1, file)])
             for number, line in enumerate(own, start=1):
-                included = _INCLUDE.match(line)
-                header = os.path.normpath(Path(name).parent / included[1]) if included else ""
+                header, content = _header(line, name, searched, read)
                 if header in (*within, name) or _ONCE.match(line):
                     lines.append("")
-                elif header and (content := _if_there(header, read)) is not None:
+                elif header:
                     add(header, content, (*within, name))
                     lines.append(line_mark(number + 1, file))
                 else:  # a branch that is skipped also skips the marks in it
@@ -74,16 +74,19 @@ class SourceText:
 
     @cached_property
     def digest(self) -> str:
-        """Changes with the code, and not with its comments, its blank lines or its place."""
-        return digest(*filter(None, map(str.strip, self._code.split("\n"))))
+        """Changes with the code, and not with its comments, its spacing or its place."""
+        spaced = re.sub(rf"({_HIDDEN.pattern})|[ \t]+", lambda found: found[1] or " ", self._code)
+        return digest(*filter(None, map(str.strip, spaced.split("\n"))))
 
     @cached_property
     def words(self) -> frozenset[str]:
         return frozenset(re.findall(r"\w+", self._code))
 
 
-def _if_there(name: str, read: Read) -> str | None:
-    try:
-        return read(name)
-    except InputError:
-        return None
+def _header(line: str, file: str, searched: Sequence[str], read: Read) -> tuple[str, str]:
+    """The name and the text of what a line includes, if that is found."""
+    if included := _INCLUDE.match(line):
+        for folder in [Path(file).parent] * (included[1] == '"') + list(map(Path, searched)):
+            with suppress(InputError):
+                return (name := os.path.normpath(folder / included[2])), read(name)
+    return "", ""

@@ -11,7 +11,7 @@ from autotune.backends.compiler import compiler_identity
 from autotune.backends.device import CpuDevice, Device, OpenclDevice
 from autotune.backends.machine import find_machine
 from autotune.cache import Contents, Store
-from autotune.cache.binaries import put_binaries
+from autotune.cache.binaries import KERNEL_FILES, put_binaries
 from autotune.cache.codecs import TRIALS
 from autotune.cache.contents import Table
 from autotune.cache.store import get_rows
@@ -65,12 +65,14 @@ def prune(
 def _drop_stale(contents: Contents, db: sqlite3.Connection) -> int:
     """Returns the number of trials that went."""
     devices = {key: as_it_is_now(contents, key) for key in contents.devices}
+    files = {symbol for (symbol,) in db.execute("SELECT symbol FROM symbols WHERE toolchain = ?", [KERNEL_FILES])}
 
     @cache
     def holds(device_key: str, family_name: str, source: str) -> bool:
         device = devices.get(device_key)
         family = find_family(f"{device.backend}/{family_name}") if device else None
-        if device and not family and "." in family_name:  # a function, which only its application can judge
+        # Only the application that has them can judge a function, or a kernel for an operator that it defines.
+        if device and not family and ("." in family_name or f"{device.backend}/{family_name}" in files):
             return True
         return bool(device and family and not staleness(source, family, device))
 

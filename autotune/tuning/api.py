@@ -111,6 +111,9 @@ def tune(
         model, kernel = None, model
     files = Sources.of(cache, overlay)
     named = load_files(kernel, files)
+    sourced = [family for family in named if isinstance(family, SourceFamily)]
+    for family in sourced:
+        family.leave_to_caches()
     if model is not None and (op is not None or shape is not None):
         raise InputError("op and shape stand in a model's place; leave out the model, or set its input_shapes")
     model = named_problem(op, shape, named) if model is None else model
@@ -126,7 +129,7 @@ def tune(
     check_runs_on(simplified, machine)
     check_spaces(simplified, machine, overrides, str(spaces))
     check_added(simplified, named, machine, placement)
-    overrides = {**{family.key: family.space for family in named if isinstance(family, SourceFamily)}, **overrides}
+    overrides = {**{family.key: family.space for family in sourced}, **overrides}
     require_compiler(machine.cpu.target)
     if storage:
         from autotune.tuning.study import open_storage

@@ -55,7 +55,7 @@ class Standing:
         retune: bool,
     ) -> "Standing":
         added = _added(model, machine)
-        searched = {family.key: family for family in added if not family.on_request}
+        searched = {family.key: family for family in added if not family.on_request or family.key in spaces}
         # A user who edits a kernel, or adds one, wants it searched and not just timed again.
         spaces = {**{key: family.space for key, family in searched.items()}, **spaces}
         limits = (limits, [family.code_digest for family in searched.values()]) if searched else limits

@@ -20,7 +20,7 @@ def test_c_may_use_headers_libm_threads_and_the_c_librarys_names(kernel_file, tm
     (tmp_path / "inc" / "step.h").write_text('#pragma once\n#include "step.h"\nfloat step(float v) { return -v; }\n')
     code = """#include <math.h>
     #include "inc/step.h"
-    #include "inc/step.h"
+    #include <step.h>
     /*
     #include "absent.h" */
     void kernel(int from, int to, float y[][COLUMNS], float *x, int twice, float by) {
@@ -33,6 +33,7 @@ def test_c_may_use_headers_libm_threads_and_the_c_librarys_names(kernel_file, tm
         sizes="{rows: 3, COLUMNS: 4}",
         arguments="".join(f"\n  - {line}" for line in [*arguments, "by: float = 1"]),
         parallel="rows",
+        flags="[-Iinc]",
         parameters="{TYPE: [double, float], HALF: 0.5}",
         reference="y - tanh(in) * by * rows",
     )
@@ -143,7 +144,7 @@ def test_a_cache_finds_the_kernel_and_an_edit_makes_it_stale(kernel_file, tune, 
 
     path, source, bundle = kernel_file(), tmp_path / "scale.c", tmp_path / "bundle.atc"
     assert trials("--kernel", path) and not trials("--kernel", path)
-    source.write_text(f"// a comment\n\n{source.read_text()}")
+    source.write_text("// a comment\n\n" + source.read_text().replace(" = ", " = /* another */ "))
     assert choose() == "exact"
     source.write_text(source.read_text().replace("by * x[i]", "x[i] * by"))
     assert choose() == "stale"

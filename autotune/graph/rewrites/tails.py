@@ -22,7 +22,7 @@ def tail(graph: Editor, node: Node) -> str | None:
         host = graph.private_maker(x)
         if not host or host.op in _WITHOUT_A_TAIL or host.problem.result != node.problem.result:
             continue
-        if len(host.problem.post) + len(node.problem.post) < LONGEST_TAIL:
+        if host.problem.operator.takes_tail and len(host.problem.post) + len(node.problem.post) < LONGEST_TAIL:
             shape = align(graph.shapes[operand[0]], len(node.problem.result)) if operand else None
             link = Link(ELEMENTWISE[op], shape, tuple(value for _, value in node.problem.attributes))
             problem = replace(host.problem, post=(*host.problem.post, link, *node.problem.post))
