@@ -51,7 +51,7 @@ def bench(
     autotune runs with what the cache knows, so tune first.
     """
     style = "json" if as_json else style
-    if bool(models) == (op is not None or file is not None):
+    if bool(models) == (op is not None or file is not None or bool(settings["kernel"])):
         raise InputError("give either --model, such as resnet18, or --op, such as sddmm")
     if models and (shape is not None or matrices):
         raise InputError("--shape and --matrix belong to --op; set a model's size with --input-shape")
@@ -60,10 +60,11 @@ def bench(
 
         if input_shapes or settings.pop("max_memory") is not None:
             raise InputError("--input-shape and --max-memory belong to --model; set an operator's size with --shape")
-        suite, cases = named_cases(op, shape, matrices, file, None, settings["cache"])
+        suite, cases = named_cases(op, shape, matrices, file, None, settings)
         bench_operator(suite, cases, against, rounds, style, threads=threads, shipped=not no_shipped, **settings)
         return
 
+    del settings["kernel"]
     from autotune.cache import Store
     from autotune.comparison.remote import time_remotely
     from autotune.comparison.rounds import choose_peers, compare

@@ -39,6 +39,7 @@ def bench_operator(
     for shape in dict.fromkeys(row[0].shape for row in rows if row[0].shape and row[0].origin != "exact"):
         given = {"--shape": shape, "--device": device, "--threads": picking["threads"], "--cache": picking["cache"]}
         words = [str(word) for pair in given.items() if pair[1] not in (None, "auto") for word in pair]
+        words += dict.fromkeys(f"--kernel={family.file}" for family in suite.families)
         click.echo(printable(f"Note: not tuned; run autotune tune --op {suite.op} {shlex.join(words)}"), err=True)
 
     results = [result for row in rows for result in row]

@@ -55,7 +55,6 @@ def verify(
     save_cases: str | None,
     variants: int,
     timeout: int,
-    placement: str,
     no_shipped: bool,
     as_json: bool,
     **settings: Any,
@@ -75,7 +74,8 @@ def verify(
     from autotune.verification.files import write_cases
     from autotune.verification.verifier import Verifier
 
-    suite, every = named_cases(op, shape, matrices, file, seed, settings["cache"])
+    suite, every = named_cases(op, shape, matrices, file, seed, settings)
+    placement = settings.pop("placement")
     if not (cases := every[max(start, 1) - 1 : end]):
         raise InputError(f"there is no case from {start} to {end or len(every)}; they run from 1 to {len(every)}")
     machine = find_machine(check_placement(placement, settings["device"]), settings["threads"])

@@ -12,6 +12,7 @@ from autotune.comparison.rounds import timing
 from autotune.runtime.choice import Choice
 from autotune.runtime.picker import Picker
 from autotune.tuning.worker import Worker, WorkerError, stop_all
+from autotune.verification.candidates import named_pick
 from autotune.verification.judging import Verdict
 from autotune.verification.suite import Case, Suite
 
@@ -65,6 +66,12 @@ class Contest:
             case = replace(case, settings=case.settings | {"out": "given"})
         problem = self._suite.problem(case, self._picker)
         choice = self._picker.choose(problem.op, problem.shape_text) if problem else None
+        if problem and choice and self._suite.families:
+            device = choice._machine.devices[choice.backend]
+            if (pick := named_pick(self._suite, problem, device, self._picker, choice._pick)) != choice._pick:
+                stored = self._picker._open().knowledge.stored(problem, device)
+                origin = next((known.origin for known in stored if known.pick == pick), "default")
+                choice = replace(choice, family=pick.family.name, origin=origin, _pick=pick, _last=[])
         entry = self._builder, self._suite, case, choice
         verdicts = {engine: self._ask(engine, contestant.enter, engine, *entry) for engine in self._workers}
         times: dict[str, list[float]] = {engine: [] for engine in verdicts if isinstance(verdicts[engine], Verdict)}

@@ -32,13 +32,13 @@ class _FreshLoader(SourceFileLoader):
         raise OSError  # no bytecode is kept, since it would hide an edit made within the second
 
 
-def import_file(path: Path) -> ModuleType:
-    """Again after each edit. It may import the modules beside it."""
+def import_file(path: Path, *, again: bool = False) -> ModuleType:
+    """It is run anew after each edit, or on request. It may import the modules beside it."""
     try:
         name = _FROM_FILE + digest(path, path.read_bytes())
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}; check the path") from None
-    if name not in sys.modules:
+    if again or name not in sys.modules:
         spec = spec_from_file_location(name, path, loader=(loader := _FreshLoader(name, str(path))))
         assert spec
         sys.path += [] if str(path.parent) in sys.path else [str(path.parent)]

@@ -42,11 +42,13 @@ def load_file(path: str | os.PathLike[str]) -> list[AddedFamily]:
     if file.suffix != ".py":
         return [_install(_from_disk(file))]
     before = dict(all_families())
-    module = import_file(file)
+    import_file(file, again=True)
     new = [f for key, f in all_families().items() if isinstance(f, AddedFamily) and before.get(key) is not f]
-    if not (families := vars(module).setdefault("__families__", new)):
+    if not new:
         raise InputError(f"{file} registers no implementation; decorate one with @autotune.implementation")
-    return list(families)
+    for family in (family for family in new if not isinstance(family, SourceFamily)):
+        family.file = file
+    return new
 
 
 def _from_disk(path: Path) -> SourceFamily:

@@ -13,6 +13,7 @@ from autotune import functional
 from autotune.backends.compiler import NoCompilerError
 from autotune.backends.kernel import Kernel
 from autotune.errors import InputError, unknown_name
+from autotune.families import Family
 from autotune.graph.layers import lone_layer
 from autotune.ops import OPERATORS, Problem
 from autotune.ops.attributes import REQUIRED, Attribute, format_number, integer
@@ -96,6 +97,8 @@ class Suite:
     """As it stands, for an operator of `autotune.functional`. It is sent to worker processes."""
 
     settings: Mapping[str, Attribute] = {}
+    families: Sequence[Family[Any]] = ()
+    """The only ones to run, where some were named."""
 
     def __init__(self, operator: Operator) -> None:
         self.operator = operator

@@ -29,9 +29,10 @@ def follow(tmp_path, python):
 
 
 def test_the_c_and_opencl_kernels(follow, request):
-    in_c, app, in_opencl, _ = COMMANDS
+    in_c, app, verify, bench, in_opencl, _ = COMMANDS
     assert re.search(r"cpu/rmsnorm +LANES=\d+ .* 0\n", follow(in_c))
     assert re.fullmatch(r"rmsnorm exact \{'LANES': .*\} 1.0\n", follow(app))
+    assert "9 of 9" in follow(verify) and re.search(r"cpu/rmsnorm.*\n", follow(bench))
     request.getfixturevalue("opencl_machine")
     assert re.search(r"opencl/rmsnorm_groups +GROUP=\d+ .* 0\n", follow(in_opencl))
 

@@ -132,7 +132,12 @@ def test_errors_elsewhere_name_their_place(kernel_file, tmp_path):
     assert "inside #ifndef TILE" in message(code, parameters="{TILE: [2, 4]}")
 
 
-def test_a_cache_finds_the_kernel_and_an_edit_makes_it_stale(kernel_file, tune, cache, tmp_path, new_process):
+def test_a_cache_finds_the_kernel_and_an_edit_makes_it_stale(
+    kernel_file, tune, cache, tmp_path, new_process, monkeypatch
+):
+    monkeypatch.setattr("autotune.runtime.bundle_code.generic_kernels", lambda cpu: [])  # they take long to compile
+    monkeypatch.setattr("autotune.runtime.bundle_code._X86", ())
+
     def choose(file=cache, **options):
         new_process()
         choice = autotune.Picker(file, **options).choose("scale", (1000,))
@@ -194,3 +199,17 @@ def test_a_kernel_competes_for_a_built_in_operator(kernel_file, tune, cache, new
     graph.outputs["y"] = graph.add("concat", graph.add("matmul", x, b), x, axis=1)
     y = autotune.load(graph, cache, "cpu").run({"x": a})["y"]
     np.testing.assert_allclose(y, np.hstack([a @ b, a]), atol=1e-5)
+
+
+def test_verify_finds_a_missing_constraint(kernel_file, cache, capsys):
+    def verify(**changes):
+        code = (
+            "void scale(float *y, float *x, int n, float by) { for (int i = 0; i < n / 4 * 4; i++) y[i] = by * x[i]; }"
+        )
+        arguments = ["--kernel", str(kernel_file(code, **changes)), "--cache", str(cache), "--end", "24", "--json"]
+        return run(["verify", *arguments]), json.loads(capsys.readouterr().out)
+
+    status, found = verify()
+    assert status == 1 and 0 < found["failed"] < 24 and "--kernel" in found["failures"][0]["repeat"]
+    status, found = verify(constraints="[n % 4 == 0]")
+    assert (status, found["passed"]) == (0, 24)

@@ -12,7 +12,7 @@ import numpy as np
 from autotune.backends.device import CPU, OPENCL
 from autotune.backends.kernel import Kernel
 from autotune.errors import InputError
-from autotune.families import families_for
+from autotune.families import Family, families_for
 from autotune.graph.single import single_graph
 from autotune.ops import Array, Problem, make_problem
 from autotune.ops.attributes import Attribute, option
@@ -58,10 +58,15 @@ class LayerSuite(Suite):
     def _draw(self, generator: Generator) -> str:
         for _ in range(_ATTEMPTS):
             with suppress(InputError):
-                self.check({"shape": (shape := draw_shape(self.operator, generator))})
-                if not self.operator.added or _meets_constraints(make_problem(self.op, shape)):
+                self.check({"shape": (shape := self._any_shape(generator))})
+                if not (self.operator.added or self.families) or _meets_constraints(
+                    make_problem(self.op, shape), self.families
+                ):
                     return shape
-        return self.operator.example
+        return str(self.fixed()["FIX01"]["shape"])
+
+    def _any_shape(self, generator: Generator) -> str:
+        return draw_shape(self.operator, generator)
 
     def shaped(self, text: str | None, matrices: Sequence[str]) -> Settings:
         return {"shape": make_problem(self.op, text or "").shape_text}
@@ -105,10 +110,10 @@ class LayerSuite(Suite):
         yield Trial(given, judge)
 
 
-def _meets_constraints(problem: Problem) -> bool:
+def _meets_constraints(problem: Problem, named: Sequence[Family[Any]]) -> bool:
     """Those of any family, on a typical device, so that the cases are the same on every machine."""
-    families = (family for backend in (CPU, OPENCL) for family in families_for(problem, backend))
-    return any(family.space.enumerate({**_TYPICAL, **family.facts(problem)}) for family in families)
+    families = named or [family for backend in (CPU, OPENCL) for family in families_for(problem, backend)]
+    return any(f.space.enumerate({**_TYPICAL, **f.facts(problem)}) for f in families if f.applies(problem))
 
 
 def _operands(problem: Problem, kind: str, generator: Generator) -> list[Array]:

@@ -1,7 +1,7 @@
 """Draws the shapes and attributes of the operators of networks. A draw may be invalid, and is then repeated."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from autotune.ops import Shape, make_problem
@@ -239,22 +239,22 @@ _DRAWS: dict[str, Callable[[Generator], Drawn]] = {
 }
 
 
-def _like_example(operator: Operator, g: Generator) -> Drawn:
-    """Other sizes, mostly below the example's. Sizes that are equal there often have to stay so."""
-    example = make_problem(operator.name, operator.example)
+def like(shapes: Sequence[Shape], g: Generator) -> list[Shape]:
+    """Other sizes, mostly below these. Sizes that are equal here often have to stay so."""
     together, new = g.random() < 0.2, dict[int, int]()
 
     def changed(n: int) -> int:
         own = max(one_of(g, n, n - 1, n + 1, n // 2, n // 4), 1) if g.random() < 0.3 else size(g, max(n, 33))
         return new.setdefault(n, own) if together else own
 
-    return [tuple(map(changed, shape)) for shape in example.shapes], dict(example.attributes)
+    return [tuple(map(changed, shape)) for shape in shapes]
 
 
 def draw_shape(operator: Operator, generator: Generator) -> str:
     """As `--shape` takes it. Raises InputError for a draw that the operator refuses."""
     if operator.name not in _DRAWS:
-        shapes, attributes = _like_example(operator, generator)
+        example = make_problem(operator.name, operator.example)
+        shapes, attributes = like(example.shapes, generator), dict(example.attributes)
     else:
         shapes, attributes = _DRAWS[operator.name](generator)
         if generator.random() < (0.15 if operator.name in ELEMENTWISE else 0.4):
