@@ -133,10 +133,10 @@ def test_errors_elsewhere_name_their_place(kernel_file, tmp_path):
 
 
 def test_a_cache_finds_the_kernel_and_an_edit_makes_it_stale(
-    kernel_file, tune, cache, tmp_path, new_process, monkeypatch
+    kernel_file, tune, cache, tmp_path, new_process, monkeypatch, cpu_machine
 ):
     monkeypatch.setattr("autotune.runtime.bundle_code.generic_kernels", lambda cpu: [])  # they take long to compile
-    monkeypatch.setattr("autotune.runtime.bundle_code._X86", ())
+    monkeypatch.setattr("autotune.runtime.bundle_code._X86", [cpu_machine.cpu.instruction_set])
 
     def choose(file=cache, **options):
         new_process()
