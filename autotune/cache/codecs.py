@@ -8,6 +8,7 @@ import math
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 from autotune.cache.records import Job, Key, Link, LossKey, ModelKey, Pin, Record, StoredLayer, StoredPlan, Trial
@@ -30,8 +31,13 @@ def config_text(config: dict[str, Any]) -> str:
     return " ".join(f"{name}={value}" for name, value in sorted(config.items()))
 
 
+@lru_cache(maxsize=4096)
+def _settings(text: str) -> tuple[tuple[str, Any], ...]:
+    return tuple((name, int(v) if v.lstrip("-").isdecimal() else v) for name, v in _SETTING.findall(text))
+
+
 def parse_config(text: str) -> dict[str, Any]:
-    return {name: int(value) if value.lstrip("-").isdecimal() else value for name, value in _SETTING.findall(text)}
+    return dict(_settings(text))
 
 
 def _amount(value: Any) -> float:

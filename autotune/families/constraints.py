@@ -11,6 +11,16 @@ import numpy as np
 
 LONGEST = 500
 
+
+# Checking one configuration is most of a picker's first answer, and numpy takes a microsecond for each pair of bools.
+def _both(a: Any, b: Any) -> Any:
+    return a and b if type(a) is type(b) is bool else np.logical_and(a, b)
+
+
+def _either(a: Any, b: Any) -> Any:
+    return a or b if type(a) is type(b) is bool else np.logical_or(a, b)
+
+
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -23,8 +33,8 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.LtE: operator.le,
     ast.Gt: operator.gt,
     ast.GtE: operator.ge,
-    ast.And: np.logical_and,
-    ast.Or: np.logical_or,
+    ast.And: _both,
+    ast.Or: _either,
     ast.Not: np.logical_not,
 }
 
@@ -85,12 +95,12 @@ def _translate(node: ast.expr) -> Evaluate:
         case ast.Compare(
             left=left, ops=[ast.In()], comparators=[ast.List([_, *_] as options) | ast.Tuple([_, *_] as options)]
         ):
-            return _fold(np.logical_or, [ast.Compare(left, [ast.Eq()], [option]) for option in options])
+            return _fold(_either, [ast.Compare(left, [ast.Eq()], [option]) for option in options])
         case ast.Compare(left=left, ops=[op], comparators=[right]) if type(op) in _OPERATORS:
             return _fold(_OPERATORS[type(op)], [left, right])
         case ast.Compare(left=left, ops=[_, _, *_] as ops, comparators=rest):
             pairs = zip([left, *rest], ops, rest, strict=False)
-            return _fold(np.logical_and, [ast.Compare(a, [op], [b]) for a, op, b in pairs])
+            return _fold(_both, [ast.Compare(a, [op], [b]) for a, op, b in pairs])
     raise ValueError(f"{ast.unparse(node)!r} is not allowed in it")
 
 
@@ -100,4 +110,8 @@ def _has_text(*nodes: ast.expr) -> bool:
 
 def _fold(function: Callable[[Any, Any], Any], nodes: list[Any]) -> Evaluate:
     parts = [_translate(node) for node in nodes]
-    return lambda scope: reduce(function, (part(scope) for part in parts))
+
+    def pair(left: Evaluate, right: Evaluate) -> Evaluate:
+        return lambda scope: function(left(scope), right(scope))
+
+    return reduce(pair, parts)

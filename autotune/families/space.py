@@ -57,8 +57,13 @@ class Space:
     def parameters(self) -> dict[str, tuple[Value, ...]]:
         return {**self.compiled, **self.launched}
 
+    @cached_property
+    def _textual(self) -> set[str]:
+        lists = self.parameters.items()
+        return {name for name, values in lists if all(isinstance(v, str) and v not in DEVICE_VALUES for v in values)}
+
     def takes_text(self, name: str) -> bool:
-        return all(isinstance(value, str) and value not in DEVICE_VALUES for value in self.parameters[name])
+        return name in self._textual
 
     def accepts(self, name: str, value: object) -> bool:
         """Whether a value from a file may reach generated source. Constraints decide whether it works."""
@@ -69,7 +74,7 @@ class Space:
 
     def complete(self, config: Mapping[str, Any], facts: Facts) -> Config | None:
         """The configuration with any parameter that it lacks at its first value; None if it is not valid here."""
-        full = {name: config.get(name, self._values(name, facts)[0]) for name in self.parameters}
+        full = {name: config[name] if name in config else self._values(name, facts)[0] for name in self.parameters}
         if not all(self.accepts(name, value) for name, value in full.items()):
             return None
         scope = {**facts, **full}

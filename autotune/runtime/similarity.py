@@ -50,7 +50,7 @@ def distance(a: Problem, b: Problem) -> float:
 def _sketches(texts: list[str]) -> Array:
     """The main numbers of each text on a log scale, found a hundred times faster than by parsing it."""
     numbers = [match.groups("1") if (match := _SKETCH.match(text)) else "1" * 8 for text in texts]
-    return np.log2(np.fromiter((float(n) for row in numbers for n in row), np.float32).clip(1, 1e12)).reshape(-1, 8)
+    return np.log2(np.fromiter((float(n) for row in numbers for n in row), np.float32).clip(1, 1e12)).reshape(-1, 8).T
 
 
 class Shelf:
@@ -59,18 +59,20 @@ class Shelf:
     def __init__(self) -> None:
         self.texts: list[str] = []
         """Only ever added to."""
-        self._sketched: Array = np.empty((0, 8), np.float32)
+        self._sketched: Array = np.empty((8, 0), np.float32)
 
     @property
     def _sketches(self) -> Array:
-        if len(sketched := self._sketched) < len(self.texts):
-            sketched = self._sketched = np.concatenate([sketched, _sketches(self.texts[len(sketched) :])])
+        """A row for each number, since numpy is slow along rows of eight."""
+        if (count := (sketched := self._sketched).shape[1]) < len(self.texts):
+            sketched = self._sketched = np.hstack([sketched, np.ascontiguousarray(_sketches(self.texts[count:]))])
         return sketched
 
     def near(self, problem: Problem) -> list[Problem]:
         """All of them, or where they are many a shortlist that is likely to hold the nearest."""
         texts = self.texts
         if len(texts) > 2 * SHORTLIST:
-            gaps = np.square(self._sketches - _sketches([problem.text])) @ _SKETCH_WEIGHTS
+            rows = zip(self._sketches, _sketches([problem.text]), _SKETCH_WEIGHTS, strict=True)
+            gaps = sum(weight * np.square(row - own) for row, own, weight in rows)
             texts = [texts[index] for index in np.sort(np.argpartition(gaps, SHORTLIST)[:SHORTLIST])]
         return list(filter(None, map(parsed, texts)))

@@ -5,9 +5,10 @@ import time
 from collections import OrderedDict
 from typing import Any, NamedTuple
 
+from pydantic_core import to_json
+
 from autotune.backends.device import CPU
 from autotune.backends.machine import Machine
-from autotune.cache.codecs import json_line
 from autotune.errors import InputError
 from autotune.families import families_for
 from autotune.ops import Problem, make_problem
@@ -19,7 +20,7 @@ from autotune.service.messages import Query
 
 REMEMBERED = 16384
 REMEMBERED_MACHINES = 256
-REVISING_SHARE, REVISING_BURST = 0.1, 1.0
+REVISING_SHARE, REVISING_BURST = 0.05, 0.5
 """Any upload may give a borrowed answer a nearer neighbour, and finding one takes milliseconds in a large cache. So
 answers whose own problem has not changed are revised in at most this share of the time, and this many seconds at once.
 """
@@ -51,16 +52,16 @@ class Answers:
         self._machines_version = 0
         self._revising_paid_at = 0.0
 
-    def answer(self, query: Query, body: bytes) -> bytes:
-        """A `Choice` as JSON. `body` is the text that the query came as."""
+    def answer(self, body: bytes) -> bytes:
+        """For a `Query` as JSON, a `Choice` as JSON."""
         key, holdings = hashlib.blake2b(body, digest_size=16).digest(), self._holdings
         answer = self._answers.get(key)
         if not answer or holdings.changed_at(answer.subject) > answer.version:
-            answer = self._work_out(query)
+            answer = self._work_out(body)
         elif answer.version != holdings.version:
             now = time.monotonic()
             if (debt := max(self._revising_paid_at - now, 0)) < REVISING_BURST / REVISING_SHARE:
-                answer = self._work_out(query)
+                answer = self._work_out(body)
                 self._revising_paid_at = now + debt + (time.monotonic() - now) / REVISING_SHARE
         self._answers[key] = answer
         self._answers.move_to_end(key)
@@ -76,7 +77,8 @@ class Answers:
             self._machines[key] = machines.find(self._holdings, *key)
         return self._machines[key]
 
-    def _work_out(self, query: Query) -> _Answer:
+    def _work_out(self, body: bytes) -> _Answer:
+        query = Query.model_validate_json(body)
         problem = checked_problem(query.op, query.shape, {**query.attributes, **(query.model_extra or {})})
         machine, side = self.machine(query.device, query.threads, query.placement)
         machine, knowledge = machine.in_precision(query.precision), self._holdings.knowledge
@@ -93,4 +95,4 @@ class Answers:
             "device": device.key,
             "problem": tuned_as.text,
         }
-        return _Answer(json_line(choice).encode(), bare_text(tuned_as.text), self._holdings.version)
+        return _Answer(to_json(choice), bare_text(tuned_as.text), self._holdings.version)

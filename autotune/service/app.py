@@ -19,7 +19,7 @@ from autotune.service import limits, messages
 from autotune.service.answers import Answers
 from autotune.service.bundles import Bundles
 from autotune.service.coverage import CoveragePage
-from autotune.service.guard import Guard
+from autotune.service.guard import Gate, Guard
 from autotune.service.holdings import Holdings
 from autotune.service.machines import device_keys, held_devices
 from autotune.service.misses import Misses
@@ -29,13 +29,13 @@ from autotune.service.validation import Validator
 
 BUNDLE_TYPE = "application/octet-stream"
 CHUNK_BYTES = 1 << 18
-BODIES = {
-    ("POST", "/v1/choose"): limits.QUERY_BYTES,
-    ("POST", "/v1/results"): limits.UPLOAD_BYTES,
-    ("POST", "/v1/misses"): limits.REPORT_BYTES,
-    ("DELETE", "/v1/misses"): limits.QUERY_BYTES,
+CHOOSE = ("POST", "/v1/choose")
+GATES = {
+    CHOOSE: Gate(limits.QUERY_BYTES, writes=False),
+    ("POST", "/v1/results"): Gate(limits.UPLOAD_BYTES),
+    ("POST", "/v1/misses"): Gate(limits.REPORT_BYTES),
+    ("DELETE", "/v1/misses"): Gate(limits.QUERY_BYTES),
 }
-WRITING = BODIES.keys() - {("POST", "/v1/choose")}
 
 DeviceKeys = Annotated[list[messages.DeviceKey], fastapi.Query(default_factory=list, description="Only these devices.")]
 
@@ -43,9 +43,9 @@ DeviceKeys = Annotated[list[messages.DeviceKey], fastapi.Query(default_factory=l
 def _with_body(method: str, path: str, *statuses: int) -> dict[str, Any]:
     """What the description says of a route that the guard stands before. The guard is what checks the token."""
     bearer = HTTPBearer(auto_error=False, description=f"The server's {TOKEN_VARIABLE}.")
-    writes = (method, path) in WRITING
+    most_bytes, writes, _ = GATES[method, path]
     answers = refusals(400, 408, 413, 422, *statuses, *(401, 403, 503) * writes)
-    answers[413]["description"] = f"The body is past {limits.in_units(BODIES[method, path])}."
+    answers[413]["description"] = f"The body is past {limits.in_units(most_bytes)}."
     return {"path": path, "responses": answers, "dependencies": [fastapi.Security(bearer)] * writes}
 
 
@@ -55,7 +55,7 @@ async def _in_chunks(file: bytes) -> AsyncIterator[bytes]:
         yield file[start : start + CHUNK_BYTES]
 
 
-def make_app(holdings: Holdings, token: str, spaces: Mapping[str, Space]) -> FastAPI:
+def make_app(holdings: Holdings, token: str, spaces: Mapping[str, Space]) -> Guard:
     answers, bundles, validator = Answers(holdings), Bundles(holdings), Validator(spaces)
     misses = Misses(holdings, answers)
     page = CoveragePage(holdings, misses)
@@ -76,12 +76,11 @@ def make_app(holdings: Holdings, token: str, spaces: Mapping[str, Space]) -> Fas
         exception_handlers=HANDLERS,
         generate_unique_id_function=lambda route: route.name,
     )
-    app.add_middleware(Guard, token=token, writing=WRITING, bodies=BODIES)
 
     @app.post(**_with_body("POST", "/v1/choose", 404), response_model=messages.Choice)
     async def choose(query: messages.Query, request: Request) -> Response:
         """The fastest known backend and configuration for an operator, as `picker.choose` gives it."""
-        return Response(answers.answer(query, await request.body()), media_type="application/json")
+        return Response(answers.answer(await request.body()), media_type="application/json")
 
     @app.get("/healthz")
     async def health() -> messages.Health:
@@ -159,4 +158,4 @@ def make_app(holdings: Holdings, token: str, spaces: Mapping[str, Space]) -> Fas
     def reference() -> str:
         return as_page(reference_document(app.openapi()), command="serve")
 
-    return app
+    return Guard(app, token, GATES | {CHOOSE: GATES[CHOOSE]._replace(shortcut=answers.answer)})

@@ -3,8 +3,9 @@
 import asyncio
 import hmac
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from typing import NamedTuple
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -18,25 +19,41 @@ Route = tuple[str, str]
 """A method and a path."""
 
 
+class Gate(NamedTuple):
+    most_bytes: int
+    writes: bool = True
+    shortcut: Callable[[bytes], bytes] | None = None
+    """Answers a good body at once, where FastAPI's routing would take longer than the answer."""
+
+
 class _RefusalError(Exception):
     """With a status and a message."""
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, token: str, writing: Collection[Route], bodies: Mapping[Route, int]) -> None:
-        self._app, self._token, self._writing, self._bodies = app, token.encode(), writing, bodies
+    def __init__(self, app: ASGIApp, token: str, gates: Mapping[Route, Gate]) -> None:
+        self._app, self._token, self._gates = app, token.encode(), gates
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        route = (scope.get("method", ""), scope.get("path", ""))
-        if route not in self._bodies and route not in self._writing:
+        if not (gate := self._gates.get((scope.get("method", ""), scope.get("path", "")))):
             return await self._app(scope, receive, send)
         headers = dict(scope["headers"])
         try:
-            if route in self._writing:
+            if gate.writes:
                 self._check_token(headers.get(b"authorization", b""))
-            message = await _whole_body(receive, int(headers.get(b"content-length", 0)), self._bodies.get(route, 0))
+            message = await _whole_body(receive, int(headers.get(b"content-length", 0)), gate.most_bytes)
         except _RefusalError as refusal:
             return await _refuse(receive, send, *refusal.args)
+        if message["type"] != "http.request":  # the client has gone
+            return None
+        if gate.shortcut:
+            try:
+                body = gate.shortcut(message["body"])
+            except ValueError:  # the route gives the reason
+                pass
+            else:
+                await send(_start(200, body))
+                return await send({"type": "http.response.body", "body": body})
         waiting = [message]
 
         async def replay() -> Message:
@@ -44,7 +61,7 @@ class Guard:
 
         # Every body is JSON, whatever `curl -d` calls it. A web page cannot forge a write, since it has no token.
         scope["headers"] = [*(header for header in scope["headers"] if header[0] != _JSON[0]), _JSON]
-        return await self._app(scope, replay, send) if message["type"] == "http.request" else None
+        return await self._app(scope, replay, send)
 
     def _check_token(self, header: bytes) -> None:
         scheme, _, given = header.partition(b" ")
@@ -72,13 +89,16 @@ async def _whole_body(receive: Receive, declared: int, most: int) -> Message:
     raise _RefusalError(413, f"the body is past this route's limit of {limits.in_units(most)}; send less at once")
 
 
+def _start(status: int, body: bytes, *headers: tuple[bytes, bytes]) -> Message:
+    length = (b"content-length", b"%d" % len(body))
+    return {"type": "http.response.start", "status": status, "headers": [_JSON, length, *headers]}
+
+
 async def _refuse(receive: Receive, send: Send, status: int, detail: str) -> None:
     """The answer goes out at once. What the client is still sending is then dropped for a while, since closing the
     connection on it would give it a broken pipe in place of the answer."""
     body = json.dumps({"detail": detail}).encode()
-    headers = [_JSON, (b"content-length", b"%d" % len(body)), (b"connection", b"close")]
-    headers += [(b"www-authenticate", b"Bearer")] * (status == 401)
-    await send({"type": "http.response.start", "status": status, "headers": headers})
+    await send(_start(status, body, (b"connection", b"close"), *[(b"www-authenticate", b"Bearer")] * (status == 401)))
     await send({"type": "http.response.body", "body": body, "more_body": True})
     with suppress(TimeoutError):
         async with asyncio.timeout(DRAIN_SECONDS):

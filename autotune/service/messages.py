@@ -15,7 +15,8 @@ Word = Annotated[str, Field(pattern=r"^[A-Za-z0-9_./+-]{1,80}$")]
 Date = Annotated[str, Field(pattern=r"^(|-|[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9:.]{8,15}Z)$")]
 DeviceKey = Annotated[str, Field(pattern=f"^{DEVICE_KEY}$")]
 Cores = Annotated[str, Field(pattern=r"^(|fp16|[1-9][0-9]{0,3}(@[0-9]{1,4}(,[0-9]{1,4})*)?)$", max_length=4096)]
-ProblemText = Annotated[str, Field(max_length=limits.PROBLEM_CHARACTERS, examples=["matmul 67x512x8691"])]
+LongText = Annotated[str, Field(max_length=limits.PROBLEM_CHARACTERS)]
+ProblemText = Annotated[LongText, Field(examples=["matmul 67x512x8691"])]
 Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{16}$")]
 Amount = Annotated[float, Field(ge=0, le=1e12)]
 Count = Annotated[int, Field(ge=0, le=1 << 40)]
@@ -46,7 +47,7 @@ class Query(Message):
     __pydantic_extra__: dict[str, Attribute]
 
     op: Text = Field(examples=["matmul"])
-    shape: list[int] | list[list[int]] | ProblemText = Field(
+    shape: list[int] | list[list[int]] | LongText = Field(
         description="Numbers, a list of them for each operand, or the text that `autotune inspect` prints.",
         examples=[[67, 512, 8691]],
     )
@@ -197,7 +198,7 @@ class PlanEntry(_Dated, _OfModel):
 
 
 class JobEntry(_Dated, _OfModel):
-    name: Annotated[str, Field(max_length=limits.PROBLEM_CHARACTERS)]
+    name: LongText
     spent_seconds: Amount
     finished_budget: Amount | None
     sources: Text

@@ -5,6 +5,7 @@ from typing import Any
 from fastapi import Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
+from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 from starlette.routing import Match
 
@@ -58,6 +59,11 @@ async def _invalid(request: Request, error: RequestValidationError) -> JSONRespo
     return _refusal(422, f"{'.'.join(place)}: {cause}; /docs lists the fields")
 
 
+async def _unparsed(request: Request, error: ValidationError) -> JSONResponse:
+    """Python's parser has taken a body that pydantic's does not, such as one with half a surrogate pair."""
+    return _refusal(400, _MALFORMED.format(error.errors()[0]["msg"]))
+
+
 async def _http(request: Request, error: HTTPException) -> JSONResponse:
     if error.status_code == 400:
         return _refusal(400, _MALFORMED.format("not UTF-8, or nested too deeply"))
@@ -67,4 +73,9 @@ async def _http(request: Request, error: HTTPException) -> JSONResponse:
     return _refusal(error.status_code, f"there is no route {where}; check the URL, or see /docs", allowed)
 
 
-HANDLERS: dict[Any, Any] = {AutotuneError: _ours, RequestValidationError: _invalid, HTTPException: _http}
+HANDLERS: dict[Any, Any] = {
+    AutotuneError: _ours,
+    RequestValidationError: _invalid,
+    ValidationError: _unparsed,
+    HTTPException: _http,
+}

@@ -96,7 +96,7 @@ def test_other_bad_requests(refused):
     refused(404, "unknown device", "/v1/devices/nothing/bundle", "GET")
     refused(404, "no route", "/v2/choose")
     refused(405, "no route GET", "/v1/choose", "GET")
-    refused(422, "", "/v1/choose", content=rb'{"op": "\ud800", "shape": "\ud800"}')
+    refused(422, "op: ", "/v1/choose", content=rb'{"op": "\ud800", "shape": "\ud800"}')
     refused(422, "unknown operator", "/v1/misses", json={"misses": [{"problem": "relu 4"}, {"problem": "rely 4"}]})
     refused(404, "unknown device", "/v1/misses", json={"misses": [{"problem": "relu 4", "device": "nothing"}]})
     refused(422, "at most 1000", "/v1/misses", json={"misses": [{"problem": "relu 4"}] * 1001})
