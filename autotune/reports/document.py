@@ -21,6 +21,8 @@ class Column:
     heading: str
     number: Callable[[Any], str] | None = None
     """How a column of numbers is shown. CSV has the numbers themselves."""
+    bar: bool = False
+    """A page also draws it, out of 100."""
 
     def show(self, value: Any) -> str:
         return "" if value is None else self.number(value) if self.number else printable(str(value))

@@ -7,10 +7,8 @@ from typing import Any, NamedTuple
 
 from pydantic_core import to_json
 
-from autotune.backends.device import CPU
 from autotune.backends.machine import Machine
 from autotune.errors import InputError
-from autotune.families import families_for
 from autotune.ops import Problem, make_problem
 from autotune.runtime.knowledge import bare_text
 from autotune.runtime.picker import best_known, tuned_form
@@ -38,8 +36,7 @@ def checked_problem(op: str, shape: Any, attributes: dict[str, Any]) -> Problem:
     problem = make_problem(op, " ".join(shape.split()) if isinstance(shape, str) else shape, **attributes)
     if len(problem.text) > limits.PROBLEM_CHARACTERS:
         raise InputError(f"the problem's text is past the limit of {limits.PROBLEM_CHARACTERS} characters; shorten it")
-    per_channel = problem.op in ("batch_norm", "shuffle") and not families_for(problem, CPU)
-    if per_channel and problem.shapes[0][1] > limits.CHANNELS:
+    if problem.op in ("batch_norm", "shuffle") and problem.shapes[0][1] > limits.CHANNELS:
         raise InputError(f"{op} is past the server's limit of {limits.CHANNELS:,} channels; use a picker of your own")
     return problem
 
@@ -87,7 +84,7 @@ class Answers:
         choice = {
             "backend": pick.backend,
             "family": pick.family.name,
-            "config": pick.config,
+            "config": pick.family.shown(pick.config),
             "time_ms": known.time_ms,
             "origin": known.origin,
             "expected_loss": knowledge.expected_loss(tuned_as, device, known.origin),

@@ -81,7 +81,7 @@ def _models_table(contents: Contents) -> Table:
             share, ms = 100 * exact // layers if layers else 100, (latency.get(k) for k in ("untuned", "tuned"))
             rows.append([model.graph.name, inputs, label, machine.cpu.threads, state, share, exact, layers, *ms])
     columns = [Column("Model"), Column("Inputs"), Column("Device"), _count("Threads"), Column("State")]
-    columns += [Column("Coverage", "{}%".format), _count("Covered"), _count("Layers")]
+    columns += [Column("Coverage", "{}%".format, bar=True), _count("Covered"), _count("Layers")]
     return Table([*columns, times("Untuned ms"), times("Tuned ms")], rows)
 
 
@@ -112,7 +112,8 @@ def _document(name: str, contents: Contents, models: Section, queue: Sequence[Qu
     if queue:
         columns = [_count("Calls"), Column("Problem"), Column("Device"), Column("Cores"), Column("Why")]
         rows = [[m.calls, m.problem, m.name, m.cores, m.reason] for m in queue[:LISTED_MISSES]]
-        hint = f"The {len(rows)} most frequent of {len(queue):,}. On each device: autotune tune --from-misses URL"
+        part = f"The {len(rows)} most frequent of {len(queue):,}. " * (len(queue) > len(rows))
+        hint = f"{part}To work them off, run on each device: autotune tune --from-misses URL"
         sections.append(Section("Reported misses", [hint], table=Table(columns, rows), key="misses"))
     subtitle = f"The cache {name}. The routes are described at /docs."
     return Document("Coverage", subtitle, [notice] * bool(notice), [held, *[tuned] * bool(pairs)], sections)

@@ -49,7 +49,7 @@ class Guard:
         if gate.shortcut:
             try:
                 body = gate.shortcut(message["body"])
-            except ValueError:  # the route gives the reason
+            except (ValueError, OverflowError):  # the route gives the reason
                 pass
             else:
                 await send(_start(200, body))

@@ -14,6 +14,7 @@ from autotune.cache.exchange import devices_of
 from autotune.cache.store import put_rows, read_checked
 from autotune.errors import InputError
 from autotune.runtime.knowledge import Knowledge, bare_text
+from autotune.runtime.sources import Sources
 from autotune.service import limits
 
 WATCH_SECONDS = 1.0
@@ -91,6 +92,7 @@ class Holdings:
 
     def _read(self) -> tuple[Knowledge, _Stamp | None]:
         stamp = self._stamp_now()
+        Sources(self.path).recall_kernels()
         with database.reading(self.path, patience=limits.LOCK_SECONDS) as db:
             return Knowledge(read_checked(self.path, db)[0] if db else Contents(), self._shipped), stamp
 

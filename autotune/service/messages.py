@@ -11,7 +11,7 @@ from autotune.service import limits
 DEVICE_KEY = r"(cpu|opencl|torch)-[0-9a-f]{16}"
 
 Text = Annotated[str, Field(max_length=256)]
-Word = Annotated[str, Field(pattern=r"^[A-Za-z0-9_./+-]{1,80}$")]
+Word = Annotated[str, Field(pattern=r"^[A-Za-z0-9_./+-]{1,160}$")]
 Date = Annotated[str, Field(pattern=r"^(|-|[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9:.]{8,15}Z)$")]
 DeviceKey = Annotated[str, Field(pattern=f"^{DEVICE_KEY}$")]
 Cores = Annotated[str, Field(pattern=r"^(|fp16|[1-9][0-9]{0,3}(@[0-9]{1,4}(,[0-9]{1,4})*)?)$", max_length=4096)]
@@ -64,7 +64,7 @@ class Query(Message):
 class Choice(Message):
     backend: str
     family: str
-    config: dict[str, int | str]
+    config: dict[str, Any]
     time_ms: float | None = Field(description="Measured, or scaled from the nearest shape.")
     origin: Literal["exact", "stale", "near-shape", "near-device", "default"]
     expected_loss: float | None = Field(description="The share by which such a pick has been slower than a tuned one.")

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from autotune.backends.device import Device
 from autotune.cache import Contents, Key
 from autotune.errors import InputError
-from autotune.families import all_families, families_for
+from autotune.families import families_for, find_family
 from autotune.reports.tables import printable
 from autotune.runtime.knowledge import staleness
 from autotune.runtime.picker import tuned_form
@@ -24,7 +24,7 @@ def is_answered(contents: Contents, key: Key) -> bool:
         return True
     if not (records := contents.records.get(key)) or not (device := stored_device(contents, key.device, key.cores)):
         return False
-    families = ((all_families().get(f"{device.backend}/{record.family}"), record.source) for record in records)
+    families = ((find_family(f"{device.backend}/{record.family}"), record.source) for record in records)
     return any(family and not staleness(source, family, device) for family, source in families)
 
 

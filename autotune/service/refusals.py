@@ -64,6 +64,10 @@ async def _unparsed(request: Request, error: ValidationError) -> JSONResponse:
     return _refusal(400, _MALFORMED.format(error.errors()[0]["msg"]))
 
 
+async def _overflowed(request: Request, error: OverflowError) -> JSONResponse:
+    return _refusal(422, "a size or an attribute is too large to compute with; use a smaller one")
+
+
 async def _http(request: Request, error: HTTPException) -> JSONResponse:
     if error.status_code == 400:
         return _refusal(400, _MALFORMED.format("not UTF-8, or nested too deeply"))
@@ -75,6 +79,7 @@ async def _http(request: Request, error: HTTPException) -> JSONResponse:
 
 HANDLERS: dict[Any, Any] = {
     AutotuneError: _ours,
+    OverflowError: _overflowed,
     RequestValidationError: _invalid,
     ValidationError: _unparsed,
     HTTPException: _http,

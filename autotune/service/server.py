@@ -2,11 +2,12 @@
 
 import socket
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from autotune.cache.client import TOKEN_VARIABLE, is_loopback, read_token
+from autotune.custom.loading import load_file
 from autotune.errors import InputError
 from autotune.families import all_families
 from autotune.families.space_files import read_overrides
@@ -33,12 +34,14 @@ def serve(
     port: int,
     *,
     shipped: bool,
+    kernels: Sequence[str],
     spaces: str | None,
-    tls: tuple[str | None, str | None],
+    certificate: str | None,
+    key: str | None,
     on_ready: Callable[[str, bool], None],
 ) -> None:
-    """Until it is interrupted. `tls` is a certificate and its key. `on_ready` hears the URL, and whether it writes."""
-    token, (certificate, key) = read_token(), tls
+    """Until it is interrupted. `on_ready` hears the URL, and whether it writes."""
+    token = read_token()
     if not token and not is_loopback(host):
         raise InputError(f"--host {host!r} is beyond loopback, which needs a token; set {TOKEN_VARIABLE} to a secret")
     if key and not certificate:
@@ -51,6 +54,8 @@ def serve(
         raise InputError("serving needs the serve extra; pip install '.[serve]', or 'autotune[serve]'") from None
     from autotune.service.holdings import Holdings
 
+    for file in kernels:
+        load_file(file)
     overrides = (
         read_overrides(spaces, {name: family.space for name, family in all_families().items()}) if spaces else {}
     )

@@ -11,9 +11,9 @@ from autotune.cache import Contents, Job, ModelKey, StoredPlan
 from autotune.cache.contents import UNREADABLE
 from autotune.cache.exchange import from_document
 from autotune.errors import InputError, unknown_name
-from autotune.families import Family, all_families
+from autotune.families import Family, find_family
 from autotune.families.fallback import FALLBACK
-from autotune.families.space import DEVICE_VALUES, Space
+from autotune.families.space import Space
 from autotune.graph.outline import from_outline
 from autotune.ops import Problem
 from autotune.ops.catalogue import parse_problem
@@ -87,16 +87,18 @@ class Validator:
 
     def _family(self, key: str, config: Mapping[str, Any], device: Device) -> Family[Any]:
         """The family, if each value is one that its space lists."""
-        if not (family := all_families().get(key)):
-            raise InputError(f"this server has no family {key}; upgrade it, or {_PRUNE}")
-        space = family.space
+        if not (family := find_family(key)):
+            raise InputError(
+                f"this server has no family {key}; if it is your own, give it to `autotune serve --kernel`"
+            )
+        space, facts = family.space, {"native_lanes": getattr(device, "lanes", 0)}
         for name, value in config.items():
             if name not in space.parameters:
                 raise unknown_name(f"{key} parameter", name[:80], space.parameters)
             listed = (*space.parameters[name], *self._overrides.get(key, space).parameters[name])
-            facts = dict(zip(DEVICE_VALUES, (getattr(device, n, None) for n in ("threads", "lanes")), strict=True))
+            among = value in [facts.get(str(one), one) for one in listed]
             # A tune also shares a whole plan among fewer threads. The constraints bound those.
-            if not space.accepts(name, value) or not (name == "threads" or value in (facts.get(v, v) for v in listed)):  # type: ignore[arg-type]
+            if not space.accepts(name, value) or not (among or name == "threads"):
                 remedy = "if it was tuned with --spaces, give that file to `autotune serve` too"
                 raise InputError(f"{name}={str(value)[:40]} is not in the space of {key}; {remedy}")
         return family

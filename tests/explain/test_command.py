@@ -2,19 +2,16 @@
 
 import contextlib
 import csv
-import html
 import io
 import json
-import os
-import re
 import shutil
-import subprocess
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from browser import seen_in_browser
 from networks import Net
 
 import autotune
@@ -95,17 +92,8 @@ def test_the_trace_has_a_lane_for_each_backend_and_no_overlaps(tuned):
 
 @pytest.mark.parametrize("width", [1400, 500])
 def test_the_page_in_a_browser(tuned, tmp_path, width):
-    if not (browser := next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)):
-        pytest.skip("Chromium is not on the PATH")
     page = (tuned.folder / "page.html").read_text()
-    assert not re.search(r"https?:|src=|url\(|@import", page)
-    probe = Path(__file__).with_name("probe.js").read_text()
-    (tmp_path / "page.html").write_text(page.replace("</body>", f"<script>{probe}</script></body>"))
-    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update"
-    flags += f" disable-sync dump-dom window-size={width},900" + " no-sandbox" * (os.geteuid() == 0)
-    command = [browser, *(f"--{flag}" for flag in flags.split()), f"--user-data-dir={tmp_path / 'profile'}"]
-    dom = subprocess.run([*command, (tmp_path / "page.html").as_uri()], capture_output=True, text=True, timeout=120)
-    seen = json.loads(html.unescape(re.search(r'<output id="seen">(.*?)</output>', dom.stdout)[1]))
+    seen = seen_in_browser(page, Path(__file__).with_name("probe.js"), tmp_path, width)
     assert seen["title"] != "owned"
     assert (seen["scripts"], seen["overflows"]) == (2, False)
     assert seen["verdict"] == tuned.report["verdict"]["sentences"][0]

@@ -2,6 +2,7 @@ import itertools
 import random
 import shutil
 import signal
+import ssl
 import subprocess
 import threading
 import time
@@ -15,6 +16,17 @@ from served import ARM, BEARER, decisions, http_client, in_process, upload_of
 from autotune.cache import Store
 
 ENTRIES = 10
+KERNEL = """
+import autotune
+
+@autotune.operator("twice", "(n)->(n)")
+def reference(x):
+    return 2 * x
+
+@autotune.implementation("twice", tunables={"factor": [0.5, 0.25]})
+def scaled(x, factor):
+    return 2 * factor * x / factor
+"""
 
 
 def test_a_kill_during_uploads_loses_none_that_was_acknowledged(cache):
@@ -43,16 +55,20 @@ def test_a_kill_during_uploads_loses_none_that_was_acknowledged(cache):
     assert {held.count(number) for number in held} == {ENTRIES}  # and none is there in part
 
 
-def test_https_and_ctrl_c(call, served_cache, cache, tmp_path, monkeypatch):
+def test_https_a_kernel_of_ones_own_and_ctrl_c(call, served_cache, cache, tmp_path, monkeypatch):
     if not shutil.which("openssl"):
         pytest.skip("openssl is not on the PATH")
     key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
     request = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
     subprocess.run([*request.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
-    with in_process(served_cache, "--tls-cert", certificate, "--tls-key", key) as server:
+    (kernel := tmp_path / "twice.py").write_text(KERNEL)
+    with in_process(served_cache, "--tls-cert", certificate, "--tls-key", key, "--kernel", kernel) as server:
         assert server.url.startswith("https://127.0.0.1:")
         assert "certificate" in call("cache", "pull", server.url, "--cache", cache, status=2)
         monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
         assert call("cache", "pull", server.url, "--cache", cache, "--json")["changed"]
+        with httpx.Client(verify=ssl.create_default_context(), trust_env=False, timeout=60) as client:
+            choice = client.post(f"{server.url}/v1/choose", json={"op": "twice", "shape": [8]}).json()
+        assert (choice["family"], choice["config"]) == ("twice.scaled", {"factor": 0.5})
         server.send_signal(signal.SIGINT)
         assert (server.wait(60), "Traceback" in server.stderr.read()) == (0, False)

@@ -83,6 +83,7 @@ def test_a_body_that_never_comes(unchanging, monkeypatch, length, status):
         ({"shape": [8, 8]}, 422, "for example"),
         ({"shape": [10**30, 8, 8]}, 422, "past the limit"),
         ({"op": "batch_norm", "shape": [1, 1 << 29]}, 422, "channels"),
+        ({"op": "clip", "min": 10**400}, 422, "too large"),
         ({"kernel": 3}, 422, "unknown matmul attribute 'kernel'"),
         ({"attributes": {"op": "relu"}}, 422, "not an attribute"),
         ({"threads": 0}, 422, "threads: "),
