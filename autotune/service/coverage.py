@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
 
+from autotune.backends.device import TORCH, Device
 from autotune.backends.machine import Machine
 from autotune.cache import Contents, ModelKey
 from autotune.cache.codecs import unnumbered
@@ -59,13 +60,17 @@ def _covered(model: Model, machine: Machine, knowledge: Knowledge) -> tuple[int,
     return exact, len(network.layers), "not tuned", None
 
 
+def _name(device: Device) -> str:
+    return f"torch on {device.name}" if device.backend == TORCH else device.name
+
+
 def _machines(contents: Contents) -> list[tuple[str, Machine]]:
     """Each that anything was tuned on, with a label that tells it from those of the same name."""
-    names = Counter(device.name for device in held_devices(contents).values())
+    names = Counter(_name(device) for device in held_devices(contents).values())
     found = []
     for key, threads in sorted({key[1:3] for key in contents.jobs}):
         if machine := stored_machine(contents, ModelKey("", key, threads, "auto")):
-            labels = [d.name + f" ({d.key})" * (names[d.name] > 1) for d in machine.devices.values()]
+            labels = [_name(d) + f" ({d.key})" * (names[_name(d)] > 1) for d in machine.devices.values()]
             found.append((" + ".join(labels) + ", fp16" * machine.in_fp16, machine))
     return sorted(found, key=lambda pair: pair[0])
 

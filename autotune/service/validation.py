@@ -1,13 +1,14 @@
 """Checks an upload against the devices, the operators and the search spaces, before any of it is stored."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
 from autotune.backends.device import CpuDevice, Device, described_device
 from autotune.cache import Contents, Job, ModelKey, StoredPlan
+from autotune.cache.codecs import config_text, json_line, parse_config
 from autotune.cache.contents import UNREADABLE
 from autotune.cache.exchange import from_document
 from autotune.errors import InputError, unknown_name
@@ -15,15 +16,17 @@ from autotune.families import Family, find_family
 from autotune.families.fallback import FALLBACK
 from autotune.families.space import Space
 from autotune.graph.outline import from_outline
-from autotune.ops import Problem
+from autotune.ops import OPERATORS, Problem
 from autotune.ops.catalogue import parse_problem
+from autotune.plugins import load_plugins
 from autotune.runtime.knowledge import Knowledge
 from autotune.runtime.planner import Model, stored_plan
 from autotune.runtime.stored import stored_device, stored_machine
-from autotune.service.messages import DeviceEntry, Results
+from autotune.service.messages import DeviceEntry, Layer, PinEntry, RecordEntry, Results
 from autotune.tuning.report import Report
 
 _REPORT = TypeAdapter(Report)
+_OWN = "if it is your own, give its file to `autotune serve --kernel`"
 _PRUNE = "`autotune cache prune` drops what an older version has left"
 
 
@@ -59,6 +62,7 @@ class Validator:
     def checked(self, results: Results, held: Contents) -> Contents:
         """`held` needs only the cache's devices and graphs."""
         described(results.devices)
+        _check_spelling([*results.records, *results.pins, *(layer for plan in results.plans for layer in plan.layers)])
         upload = from_document(results.model_dump())
         contents = held.under(upload)
         devices: dict[tuple[str, str], Device] = {}
@@ -88,9 +92,7 @@ class Validator:
     def _family(self, key: str, config: Mapping[str, Any], device: Device) -> Family[Any]:
         """The family, if each value is one that its space lists."""
         if not (family := find_family(key)):
-            raise InputError(
-                f"this server has no family {key}; if it is your own, give it to `autotune serve --kernel`"
-            )
+            raise InputError(f"this server has no family {key}; {_OWN}")
         space, facts = family.space, {"native_lanes": getattr(device, "lanes", 0)}
         for name, value in config.items():
             if name not in space.parameters:
@@ -122,6 +124,15 @@ class Validator:
             raise InputError("the plan is not valid for its model on its machine; tune the model again")
 
 
+def _check_spelling(entries: Iterable[RecordEntry | PinEntry | Layer]) -> None:
+    """A cache keeps a configuration as words, so only one that reads back the same may be written."""
+    for entry in entries:
+        with suppress(ValueError):
+            if (text := config_text(entry.config)).isprintable() and parse_config(text) == entry.config:
+                continue
+        raise InputError(f"the configuration {text[:200]!r} is not in the space of {entry.family}; correct it")
+
+
 def _device(contents: Contents, key: str, cores: str | None = None) -> Device:
     if not (device := stored_device(contents, key)):
         raise InputError("unknown device; add its description to the upload's devices")
@@ -131,6 +142,9 @@ def _device(contents: Contents, key: str, cores: str | None = None) -> Device:
 
 
 def _problem(text: str) -> Problem:
+    load_plugins()
+    if (op := text.partition(" ")[0]) not in OPERATORS:
+        raise InputError(f"unknown operator {op[:80]!r}; {_OWN}")
     if (problem := parse_problem(" ".join(text.split()))).text != text:
         raise InputError(f"no lookup would find this spelling; write {problem.text!r}")
     return problem
@@ -155,6 +169,6 @@ def _check_job(key: ModelKey, job: Job, contents: Contents) -> None:
     try:
         if job.report or job.finished_budget is not None:
             fields = {"model": "", "cache": "", "interval_ms": 0}
-            _REPORT.validate_python(vars(Report(**fields, **job.report)))  # type: ignore[arg-type]
-    except (TypeError, ValidationError):
+            _REPORT.validate_json(json_line(vars(Report(**fields, **job.report))), strict=True)  # type: ignore[arg-type]
+    except (TypeError, RecursionError, ValidationError):
         raise InputError("its report is not one that a tune stores; use the same version of autotune") from None

@@ -109,6 +109,8 @@ def test_other_bad_requests(refused):
     [
         (("records", 0, "config", "mr"), 11, "mr=11 is not in the space"),
         (("records", 0, "config", "mr"), "1; abort()", "not in the space"),
+        (("records", 0, "config", "mr"), "1\nmore", "not in the space"),
+        (("records", 0, "config", "mr"), "--1", "not in the space"),
         (("records", 0, "config", "order"), "rows", "not in the space"),
         (("records", 0, "config", "code"), 1, "parameter 'code'"),
         (("records", 0, "config", "threads"), 64, "breaks a constraint"),
@@ -127,7 +129,7 @@ def test_other_bad_requests(refused):
         (("plans", 0, "layers", 0, "config", "threads"), 4096, "not valid for its model"),
         (("plans", 0, "layers"), [], "not valid for its model"),
         (("graphs", 0, "lines"), ["{}"], "graph"),
-        (("jobs", 0, "report", "latency_ms"), "fast", "report"),
+        (("jobs", 0, "report", "latency_ms", "tuned"), "1.5", "report"),
     ],
 )
 def test_one_bad_entry_keeps_a_whole_upload_out(refused, contents, where, value, words):
