@@ -54,6 +54,8 @@ def run(arguments: Sequence[str] | None = None) -> int:
     except MemoryError:
         return _fail("out of memory; use a smaller input shape", 2)
     except (click.Abort, KeyboardInterrupt):
+        if (sys.argv[1:] if arguments is None else list(arguments))[:1] in (["verify"], ["bench"]):
+            return _fail("interrupted", 130)
         return _fail("interrupted; a tune's results so far are saved, and the same command resumes it", 130)
     except BrokenPipeError:  # the reader of a pipe has all that it wants
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

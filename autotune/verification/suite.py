@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,7 +16,7 @@ from autotune.backends.kernel import Kernel
 from autotune.errors import InputError, unknown_name
 from autotune.families import Family
 from autotune.graph.layers import lone_layer
-from autotune.ops import OPERATORS, Problem
+from autotune.ops import OPERATORS, Problem, format_shape
 from autotune.ops.attributes import REQUIRED, Attribute, format_number, integer
 from autotune.ops.problem import Operator
 from autotune.runtime.builder import Builder
@@ -199,5 +200,9 @@ def _plain(value: Any) -> Any:
 
 def _text(value: Any) -> str:
     if isinstance(value, list):
-        return "x".join(map(str, value)) or "scalar"
+        return (
+            ",".join(Path(item).name for item in value)
+            if value and isinstance(value[0], str)
+            else format_shape(tuple(value))
+        )
     return value if isinstance(value, str) else format_number(value)

@@ -4,8 +4,11 @@ import math
 
 import numpy as np
 import pytest
+from scipy import sparse
+from scipy.io import mmwrite
 
-from autotune import Picker
+from autotune import Picker, functional
+from autotune.models.matrix_market import operands_for, read_matrix
 from autotune.ops import OPERATORS
 from autotune.verification import checks
 from autotune.verification.candidates import runs_of
@@ -117,3 +120,15 @@ def test_nan_and_infinity_must_be_met_exactly():
     values = [1, math.nan, math.inf, -math.inf]
     for i, j in np.ndindex(4, 4):
         assert bool(compare(np.float32([values[i]]), np.array([values[j]]), 1e-3).failure) == (i != j)
+
+
+@pytest.mark.parametrize("op", FUNCTIONS[1:])
+def test_cases_on_a_given_pattern_pose_the_problem_that_a_tune_does(op, picker, tmp_path):
+    mmwrite(file := tmp_path / "a.mtx", sparse.random_array((90, 90), density=0.1, rng=0) + sparse.eye_array(90))
+    suite, shape = suite_for(op), {"spgemm": None, "spsm": "nrhs=3"}.get(op, "k=5")
+    first, *_, last = suite.cases(0, suite.shaped(shape, [str(file)]))
+    operands, options = operands_for(op, [read_matrix(file)], shape)
+    tuned = functional.problem(op, *operands, picker=picker, **options)
+    assert suite.problem(first, picker).shapes == tuned.shapes
+    assert suite.problem(first, picker)["nnz"] == tuned["nnz"]
+    assert "matrices=a.mtx" in suite.describe(last)

@@ -12,7 +12,7 @@ from autotune.ops import Array, make_problem
 from autotune.ops.attributes import flag, integers, option, real
 from autotune.ops.shapes import broadcast, check_size
 from autotune.verification import storage
-from autotune.verification.judging import Verdict, compare, rounding
+from autotune.verification.judging import EPSILON, Verdict, compare, rounding
 from autotune.verification.suite import VARIANTS, Case, Generator, Settings, Suite, Trial, check_elements, one_of, size
 
 _POWERS = (0, 1, 2, 2, 3, 4, 7, 0.5, 1.5, 11.5, -1, -2.5, math.inf, math.inf, -math.inf)
@@ -91,8 +91,8 @@ class DistSuite(Suite):
             # The root magnifies the sum's error, and a power's own grows with the logarithm of its value.
             share = rounding(min(count, _LONGEST_RUN)) * max(1, 1 / abs(p)) if p else rounding(0) / 4
             value = float(np.nan_to_num(expected, nan=0, posinf=0))
-            growth = 1 if p in (0, 1, 2) or math.isinf(p) or not value else 1 + abs(math.log(value)) / 8
-            return compare(storage.on_host(result), expected, factor * share * growth * value) | held.untouched()
+            share += 0 if p in (0, 1, 2) or math.isinf(p) or not value else EPSILON * abs(math.log(value))
+            return compare(storage.on_host(result), expected, factor * share * value) | held.untouched()
 
         operands = [held.dense(name, v, transposed=case[f"transpose_{name}"]) for name, v in (("x", x), ("y", y))]
         trial = Trial(operands, judge, {"p": p})
