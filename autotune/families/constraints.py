@@ -4,7 +4,7 @@ import ast
 import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, lru_cache, reduce
 from typing import Any
 
 import numpy as np
@@ -56,6 +56,14 @@ class Constraint:
     text: str
     names: frozenset[str]
     evaluate: Evaluate
+
+    def holds(self, scope: Mapping[str, Any]) -> bool:
+        """For one configuration. Most constraints see the same few values again, whatever the problem."""
+        return self._verdict(*map(scope.__getitem__, self.names))
+
+    @cached_property
+    def _verdict(self) -> Callable[..., bool]:
+        return lru_cache(256)(lambda *values: bool(self.evaluate(dict(zip(self.names, values, strict=True)))))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return parse_constraint, (self.text,)

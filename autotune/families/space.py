@@ -78,7 +78,7 @@ class Space:
         if not all(self.accepts(name, value) for name, value in full.items()):
             return None
         scope = {**facts, **full}
-        return full if all(constraint.evaluate(scope) for constraint in self.constraints) else None
+        return full if all(constraint.holds(scope) for constraint in self.constraints) else None
 
     def enumerate(self, facts: Facts) -> Points:
         """Adds one parameter at a time, and applies each constraint as soon as its names are known."""

@@ -99,6 +99,6 @@ def _read_options(op: str, text: str) -> dict[str, Any]:
             raise unknown_name(f"{op} option", name, known)
         try:
             options[name] = known[name].read(value)
-        except ValueError:
+        except (ValueError, OverflowError):
             raise InputError(f"{op}'s {name} is {value!r}; give {known[name].expects}") from None
     return options

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 REQUIRED: Any = object()
+LARGEST_INT = 2**31 - 1  # that a kernel can take
 
 
 @dataclass(frozen=True)
 class Attribute:
     read: Callable[[Any], Any]
-    """Makes the canonical value, or raises ValueError or TypeError."""
+    """Makes the canonical value, or raises ValueError, TypeError or OverflowError."""
     expects: str
     default: Any = REQUIRED
     repeats: bool = False
@@ -31,10 +32,12 @@ def format_number(value: float) -> str:
     return str(np.float32(value)).removesuffix(".0") if isinstance(value, float) else str(int(value))
 
 
-def _whole(value: Any, least: int | None) -> int:
+def _whole(value: Any, least: int | None, most: int = LARGEST_INT) -> int:
     number = int(value) if isinstance(value, str) else operator.index(value)
     if least is not None and number < least:
         raise ValueError(value)
+    if least is not None and number > most:
+        raise OverflowError(value)
     return number
 
 
@@ -49,9 +52,9 @@ def read_real(value: Any) -> float:
         return float(np.float32(float(value)))
 
 
-def integer(default: Any = REQUIRED, least: int | None = 1) -> Attribute:
+def integer(default: Any = REQUIRED, least: int | None = 1, most: int = LARGEST_INT) -> Attribute:
     expects = "a whole number" + ("" if least is None else f" of at least {least}")
-    return Attribute(lambda value: _whole(value, least), expects, default)
+    return Attribute(lambda value: _whole(value, least, most), expects, default)
 
 
 def integers(default: Any = REQUIRED, least: int | None = None) -> Attribute:

@@ -128,6 +128,8 @@ def _build(operator: Operator, shapes: tuple[Shape, ...], given: Mapping[str, An
             values[name] = attribute.read(given[name]) if name in given else attribute.default
         except (TypeError, ValueError):
             raise InputError(f"{operator.name}'s {name} is {given[name]!r}; give {attribute.expects}") from None
+        except OverflowError:
+            raise InputError(f"{operator.name}'s {name} is too large, past the limit of 32 bits; give less") from None
     shapes = operator.canonical(shapes, values)
     problem = Problem(operator, shapes, tuple(values.items()))
     for shape in (*problem.operands, problem.result):

@@ -51,7 +51,7 @@ def serve(
 
         from autotune.service.app import make_app
     except ModuleNotFoundError:
-        raise InputError("serving needs the serve extra; pip install '.[serve]', or 'autotune[serve]'") from None
+        raise InputError("serving needs the serve extra; run pip install '.[serve]' in a checkout") from None
     from autotune.service.holdings import Holdings
 
     for file in kernels:

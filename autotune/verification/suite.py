@@ -31,7 +31,7 @@ Generator = np.random.Generator
 CASES = 200
 VARIANTS = 32  # draws of a configuration that the cases share, so that few kernels have to be built
 MOST_ELEMENTS = 2**27  # a float64 reference holds several copies
-_COMMON = {"seed": integer(0, least=0), "variant": integer(0, least=0)}
+_COMMON = {"seed": integer(0, least=0, most=2**64), "variant": integer(0, least=0)}
 _SIZES = (1, 2, 3, 4, 5, 7, 8, 9, 12, 15, 16, 17, 24, 31, 32, 33, 48, 63, 64, 65, 96, 127, 128, 129, 200, 255, 256, 257)
 _SIZES_BEYOND = (384, 511, 512, 513, 1000, 1025, 2048, 3001, 4099)
 
@@ -164,8 +164,10 @@ class Suite:
                 raise InputError(f"a case of {self.op} needs {key}; give {attribute.expects}")
             try:
                 settings[key] = attribute.read(given[key]) if key in given else attribute.default
-            except (TypeError, ValueError, OverflowError):
+            except (TypeError, ValueError):
                 raise InputError(f"{key} is {given[key]!r:.40}; give {attribute.expects}") from None
+            except OverflowError:
+                raise InputError(f"{key} is too large, past the limit of its type; give less") from None
         self.check(settings)
         return Case(number, name, settings)
 

@@ -44,6 +44,7 @@ def test_a_window_that_would_start_in_the_padding_is_dropped():
         ("matmul", None, "malformed shape"),
         ("matmul", "100000x100000x4", "past the limit"),
         ("conv2d", "1x4x8x8 kernel=3", "needs out_channels"),
+        ("max_pool2d", f"1x4x8x8 kernel=2 stride={2**63}", "stride is too large"),
         ("conv2d", "1x4x8x8 out_channels=4 kernal=3", "did you mean 'kernel'"),
         ("conv2d", "1x4x2x2 out_channels=4 kernel=3", "larger than its input"),
         ("conv2d", "1x4x8x8 out_channels=4 kernel=3 groups=3", "groups divide"),
