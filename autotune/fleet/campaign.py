@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from autotune.backends.machine import Machine
@@ -11,6 +12,7 @@ from autotune.errors import InputError
 from autotune.fleet import endpoint
 from autotune.fleet.cluster import Cluster
 from autotune.fleet.dispatch import Dispatcher, Goal, Hand, Kind, Piece, Stage, kind_of
+from autotune.fleet.guesses import KERNEL_SECONDS, likely_problems
 from autotune.fleet.ledger import Ledger
 from autotune.fleet.members import Member, release
 from autotune.fleet.orders import Closed, Closing, Done, Failed, Message, Opening, Order, Saved
@@ -96,7 +98,7 @@ class Campaign:
 
     def _objection(self, member: Member) -> str:
         if member.release != release():
-            return "runs another version of autotune"
+            return "runs another version of autotune, or other plug-ins"
         if not (machine := self._request.part_of(member.machine)):
             return f"has no {self._request.backend} device"
         for device in machine.devices.values():
@@ -145,11 +147,12 @@ class Campaign:
         on_noise = bool(settings.tolerance and not subject.samples)
         for note in with_cautions(subject.notes, machine, settings.placement, on_noise=on_noise):
             self._note(note)
+        knowledge = Knowledge(self._ledger.contents, settings.shipped)
         standing = Standing.of(
             subject.model,
             machine,
             settings.placement,
-            Knowledge(self._ledger.contents, settings.shipped),
+            knowledge,
             budget=request.budget,
             spaces=settings.spaces,
             limits=(settings.max_memory, subject.precise, settings.interval_ms),
@@ -166,7 +169,9 @@ class Campaign:
         dispatcher.ends = max(dispatcher.ends, self._started + standing.seconds_left)
         if standing.repair:
             self._note(REPAIRING)
-        elif standing.job.spent_seconds:
+            return
+        dispatcher.pose(goal, likely_problems(subject.model, machine, settings, knowledge), KERNEL_SECONDS)
+        if standing.job.spent_seconds:
             self._note(f"going on from {standing.job.spent_seconds:.0f} s of earlier tuning")
 
     # Orders and answers
@@ -190,7 +195,8 @@ class Campaign:
         if isinstance(message, str):
             self._note(message)
         elif isinstance(message, Saved):
-            self._ledger.enter(message)
+            hand = self._dispatcher.hands[address]
+            self._ledger.enter(message.without(partial(self._dispatcher.is_overtaken, hand)))
         else:
             work = self._dispatcher.hands[address].work
             self._dispatcher.hear(address, message, self._cluster.now())
@@ -235,8 +241,9 @@ class Campaign:
         elif all(goal.opened and goal.converged and isinstance(goal.outcome, Closed) for goal in self._accounts):
             self._note("stopped before the budget: more trials are expected to gain nothing measurable")
         works = [*self._dispatcher.goals, *self._dispatcher.pieces.values()]
+        accounts = sorted(self._accounts.values(), key=lambda a: (a.subject.name, kind_of(a.machine)))
         return FleetOutcome(
-            [Result(describe(a.machine), a.report) for a in self._accounts.values() if a.report],
+            [Result(describe(account.machine), account.report) for account in accounts if account.report],
             {goal.name: goal.outcome for goal in self._accounts if isinstance(goal.outcome, Failed)},
             [Stint(h.member.name, describe(h.member.machine), h.orders, h.trials, h.busy_seconds) for h in self._hands],
             sum(work.trials for work in works),

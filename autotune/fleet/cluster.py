@@ -12,6 +12,8 @@ import time
 import uuid
 import warnings
 from contextlib import suppress
+from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 from distributed import Client, Future, KilledWorker
@@ -94,7 +96,9 @@ class Cluster:
 
     def send(self, address: str, order: Order) -> None:
         ticket = f"autotune-{uuid.uuid4().hex}"
-        graph = {ticket: (operator.call, _TAKE_ORDER, ticket.encode(), pickle.dumps(order))}
+        # With no token of its own, Dask would hash the repr of a model's weights, which takes a minute for a gigabyte.
+        parcel = SimpleNamespace(ticket=ticket, order=pickle.dumps(order), __dask_tokenize__=partial(str, ticket))
+        graph = {ticket: (operator.call, _TAKE_ORDER, parcel)}
         if self._client.status != "running":
             raise self._gone()
         with warnings.catch_warnings(action="ignore"):  # of a large graph: Dask's remedy needs to reach the worker

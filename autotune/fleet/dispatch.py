@@ -4,6 +4,7 @@ A model on a kind of machine is a goal. One worker opens it, every worker with t
 a slice of time at once, and one worker closes it. Goals that pose the same problem share its search.
 """
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -14,11 +15,13 @@ from autotune.backends.device import CPU
 from autotune.backends.machine import Machine
 from autotune.cache import Key
 from autotune.fleet.members import Member
-from autotune.fleet.orders import RIVALS, Answer, Closed, Failed, Lead, Opened, Search, Searched, Taken
+from autotune.fleet.orders import RIVALS, Answer, Closed, Failed, Lead, Opened, Problems, Search, Searched, Taken
 from autotune.tuning.scheduler import LEADER_SHARE, NEGLIGIBLE
 
 SHORTEST, LONGEST = 10, 80  # a slice, in candidates: each slice first builds and times the incumbent again
 LEAST_SECONDS = 1.0
+FINAL_RUNS = 300  # of a model, roughly
+HEAD_START = 0.25  # of the time left, that a slice may take while the cost of the finals is not known
 DEATHS = {"problem": 2, "model": 3}  # of workers, before the work that they held is given up
 FAILURES = 3  # of a piece of work on different workers, or of one worker's searches in a row
 ABSENCE_SECONDS = 15.0  # for which a goal waits when its last worker has gone
@@ -81,6 +84,8 @@ class Goal(Work):
     """The host that has the kernels of its opening on disk."""
     pieces: "dict[Piece, int]" = field(default_factory=dict)
     """With the number of layers that pose each."""
+    tail: float = 0
+    """Roughly the seconds of its finals, which only one worker can do."""
     outcome: Closed | Failed | None = None
     converged: bool = True
     """Whether the search ended before its time did."""
@@ -91,6 +96,10 @@ class Goal(Work):
         return hand.kind == self.kind and hand.address not in self.failed_on
 
     @property
+    def is_searching(self) -> bool:
+        return self.stage in (Stage.OPENING, Stage.SEARCHING)
+
+    @property
     def is_ready(self) -> bool:
         """To be opened, or to be closed."""
         is_searched = self.stage is Stage.CLOSING and not any(piece.hand for piece in self.pieces)
@@ -98,13 +107,8 @@ class Goal(Work):
 
     @property
     def closing_seconds(self) -> float:
-        """Each problem that has been searched brings its finalists to be built and checked."""
-        if not self.opened:
-            return LEAST_SECONDS
-        searched = (piece for piece in self.pieces if piece.slices)
-        return self.opened.closing_seconds + sum(
-            p.kernel_seconds * (RIVALS if p.search.backend == CPU else 1) for p in searched
-        )
+        searched = sum(piece.rivals_seconds for piece in self.pieces if piece.slices)
+        return self.opened.closing_seconds + searched if self.opened else LEAST_SECONDS
 
 
 @dataclass(eq=False)
@@ -117,6 +121,8 @@ class Piece(Work):
     weights: dict[Goal, float] = field(default_factory=dict)
     """The share of each goal's time that one second of this problem is."""
     slices: int = 0
+    answered: float = -math.inf
+    """When the last of them ended."""
 
     def suits(self, hand: Hand) -> bool:
         return self.search.key[:2] in hand.places and hand.address not in self.failed_on
@@ -124,12 +130,18 @@ class Piece(Work):
     @property
     def promise(self) -> float:
         """The shares of their time that a slice is expected to save the goals that are still searching."""
-        weight = sum(weight for goal, weight in self.weights.items() if goal.stage is Stage.SEARCHING)
+        weight = sum(weight for goal, weight in self.weights.items() if goal.is_searching)
         return weight * self.lead.seconds * self.lead.gain
 
     @property
     def shortest(self) -> float:
-        return max(SHORTEST * self.kernel_seconds, LEAST_SECONDS)
+        """Where candidates take seconds each, two of them are worth a slice."""
+        return max(min(SHORTEST * self.kernel_seconds, 3 + 2 * self.kernel_seconds), LEAST_SECONDS)
+
+    @property
+    def rivals_seconds(self) -> float:
+        """What building and checking its finalists adds to the finals."""
+        return self.kernel_seconds * (RIVALS if self.search.backend == CPU else 1)
 
     def give_up(self) -> None:
         self.lead = replace(self.lead, gain=0)
@@ -196,6 +208,7 @@ class Dispatcher:
         work = self._take_back(hand, now)
         assert isinstance(work, Goal | Piece)
         if isinstance(answer, Taken):
+            self._note(f"{hand.member.name} waits for its machine, on which another tune is measuring")
             if now > self.ends + OVERTIME_SECONDS:
                 self._set_aside(hand, "another worker keeps its machine")
         elif isinstance(answer, Failed):
@@ -204,7 +217,7 @@ class Dispatcher:
             hand.orders, hand.trials, hand.failures_in_a_row = hand.orders + 1, hand.trials + answer.trials, 0
             work.trials, work.failed = work.trials + answer.trials, work.failed + answer.failed
             if isinstance(work, Piece) and isinstance(answer, Searched):
-                work.lead, work.slices = answer.lead, work.slices + 1
+                work.lead, work.slices, work.answered = answer.lead, work.slices + 1, now
             elif isinstance(work, Goal) and isinstance(answer, Opened):
                 work.compiled_on = hand.member.host
                 self._open(work, answer)
@@ -228,16 +241,29 @@ class Dispatcher:
 
     def _open(self, goal: Goal, opened: Opened) -> None:
         goal.stage, goal.opened = Stage.SEARCHING, opened
-        totals: defaultdict[str, float] = defaultdict(float)
-        for search, count, lead in opened.problems:
+        self.pose(goal, opened.problems, opened.kernel_seconds)
+
+    def pose(self, goal: Goal, problems: Problems, kernel_seconds: Mapping[str, float]) -> None:
+        """A goal's problems: as its opening found them, or before that as guessed, for workers that would be idle."""
+        for piece in goal.pieces:
+            del piece.weights[goal]
+        goal.pieces, totals = {}, defaultdict[str, float](float)
+        for search, count, lead in problems:
             totals[search.backend] += count * lead.seconds
-        for search, count, lead in opened.problems:
-            piece = self.pieces.setdefault(search.key, Piece(search, lead, opened.kernel_seconds[search.backend]))
-            if count and not any(piece.weights.values()) and not piece.deaths:  # no plan had it before
-                piece.search, piece.lead = search, lead
+        for search, count, lead in problems:
+            piece = self.pieces.setdefault(search.key, Piece(search, lead, kernel_seconds[search.backend]))
+            if goal.opened and count and not (piece.slices or piece.deaths or piece.failed_on):
+                piece.search, piece.lead, piece.kernel_seconds = search, lead, kernel_seconds[search.backend]
             behind = totals[search.backend] > min(totals.values())
             piece.weights[goal] = count / max(totals[search.backend], 1e-9) / (LEADER_SHARE if behind else 1)
             goal.pieces[piece] = count
+        whole = goal.opened.closing_seconds if goal.opened else FINAL_RUNS * sum(totals.values())
+        goal.tail = whole + sum(piece.rivals_seconds for piece in goal.pieces)
+
+    def is_overtaken(self, hand: Hand, key: Key) -> bool:
+        """Whether another worker has gone on with this problem since the hand got its order."""
+        piece = self.pieces.get(key)
+        return bool(piece and piece is not hand.work and (piece.hand or piece.answered > hand.since))
 
     # Orders
 
@@ -249,10 +275,11 @@ class Dispatcher:
         spans = self._closing_spans()
         time_left = {goal: self.ends - now - spans[goal.kind] for goal in self.goals if goal.stage is Stage.SEARCHING}
         self._end_searches(time_left)
+        time_left |= {goal: HEAD_START * (self.ends - now) for goal in self.goals if goal.stage is Stage.OPENING}
         # Those that have worked least go first, so that workers on one machine take turns.
         hands, orders = sorted(self.hands.values(), key=lambda hand: hand.busy_seconds), []
         ready = [goal for goal in self.goals if goal.is_ready]
-        for goal in sorted(ready, key=lambda goal: (goal.stage is Stage.CLOSING, -goal.closing_seconds)):
+        for goal in sorted(ready, key=lambda goal: (goal.stage is Stage.CLOSING, -goal.tail)):
             if free := [hand for hand in hands if goal.suits(hand) and self._is_free(hand)]:
                 hand = next((hand for hand in free if hand.member.host == goal.compiled_on), free[0])
                 orders.append(self._give(hand, goal, self._whole_seconds(goal, now, spans), now))
@@ -307,10 +334,14 @@ class Dispatcher:
         for piece in self.pieces.values():
             if not piece.hand and piece.promise > self._least:
                 awaited = any(goal.stage is Stage.CLOSING and not goal.hand for goal in piece.weights)
-                seconds = min(time_left[goal] for goal in piece.weights if goal.stage is Stage.SEARCHING)
+                seconds = min(time_left[goal] for goal in piece.weights if goal.is_searching)
                 if not awaited and seconds >= piece.shortest:
                     found[piece] = seconds
         ranked = sorted(found, key=lambda piece: -piece.promise / (piece.kernel_seconds + 30 * piece.lead.seconds))
+        # Where there is time for all, the longest finals should start first, and run beside the other goals' search.
+        needed = sum(LONGEST * piece.kernel_seconds for piece in found) / _sites(self.hands.values())
+        if needed < min(found.values(), default=0):
+            ranked.sort(key=lambda piece: -max(goal.tail for goal in piece.weights if goal.is_searching))
         return {piece: found[piece] for piece in ranked}
 
     def _slice(self, piece: Piece, pieces: Mapping[Piece, float]) -> float:
@@ -320,10 +351,11 @@ class Dispatcher:
         return left if left < seconds + piece.shortest else seconds
 
     def _whole_seconds(self, goal: Goal, now: float, spans: Mapping[Kind, float]) -> float:
-        """For the finals, their part of what is left. An opening paces itself by its goal's part of the whole tune."""
+        """Finals get their part of what is left. An opening paces itself by its goal's part of the whole tune."""
         left = max(self.ends - now, 0)
         if goal.stage is Stage.CLOSING:
-            return left * min(goal.closing_seconds / max(spans[goal.kind], 1e-9), 1)
+            part = left * min(goal.closing_seconds / max(spans[goal.kind], 1e-9), 1)
+            return min(part, 1.5 * goal.closing_seconds) if goal.opened else part
         rivals = Counter(g.kind for g in self.goals if g.stage is not Stage.OVER)
         hands = [hand for hand in self.hands.values() if hand.kind == goal.kind]
         sharing = {other.kind for hand in hands for other in self._neighbours[hand]}

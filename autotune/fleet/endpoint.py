@@ -1,7 +1,6 @@
 """A scheduler's address, the certificates that go with it, and a first call that says what is wrong with them."""
 
 import asyncio
-import ipaddress
 import logging
 import re
 import ssl
@@ -12,6 +11,7 @@ from pathlib import Path
 from distributed import Security
 from distributed.core import rpc
 
+from autotune.cache.client import is_loopback
 from autotune.errors import InputError
 
 DEFAULT_PORT = 8786
@@ -20,13 +20,6 @@ LOOPBACK = "127.0.0.1"
 TLS_OPTIONS = "--tls-ca-file, --tls-cert and --tls-key"
 
 _ADDRESS = re.compile(r"(?:(tcp|tls)://)?(\w[\w.-]*|\[[0-9a-fA-F:.]+\])(?::(\d{1,5}))?/?", re.ASCII)
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host.strip("[]")).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
 
 
 def silence_dask() -> None:
@@ -90,7 +83,7 @@ class Endpoint:
 
     @property
     def caution(self) -> str:
-        exposed = self.protocol == "tcp" and not is_loopback(self.host)
+        exposed = self.protocol == "tcp" and not is_loopback(self.host.strip("[]"))
         return f"{self} has no TLS, so whoever reaches it can run code on this machine; see {TLS_OPTIONS}" * exposed
 
     async def greet(self, seconds: float) -> None:

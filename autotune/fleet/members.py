@@ -7,25 +7,28 @@ import socket
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
+from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 from autotune.backends.device import described_device, description_of
 from autotune.backends.machine import Machine
-from autotune.fleet.endpoint import is_loopback
+from autotune.cache.client import is_loopback
 from autotune.paths import DATA
+from autotune.plugins import GROUP
 from autotune.remote.address import SSH, Address, is_remote
 
 
 @cache
 def release() -> str:
     """A digest of all the code. Work travels as pickles, and a time holds only for the kernel that was timed."""
-    total = hashlib.sha256()
+    plugins = sorted((entry.value, entry.dist and entry.dist.version) for entry in entry_points(group=GROUP))
+    total = hashlib.sha256(repr(plugins).encode())
     sources = {Path(__file__).parents[1]: ".py", DATA / "kernels": ".c .h .cl", DATA / "search_spaces": ".yaml"}
     for folder, suffixes in sources.items():
         for path in sorted(path for path in folder.rglob("*") if path.suffix in suffixes.split()):
-            total.update(path.read_bytes() if folder / "data" not in path.parents else b"")
+            total.update(path.read_bytes())
     return total.hexdigest()[:16]
 
 

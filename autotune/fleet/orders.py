@@ -1,6 +1,6 @@
 """What a worker is asked to do, and what it sends back. A worker keeps no cache: an order holds all that it needs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,12 +11,16 @@ from autotune.cache.binaries import Binary
 from autotune.families.space import Space
 from autotune.graph import Graph
 from autotune.graph.layers import Layer
+from autotune.models import InputShapes
 from autotune.ops import Array, Problem
 from autotune.tuning.arm import SearchSettings
 from autotune.tuning.report import Report
 from autotune.tuning.request import Form
 
 RIVALS = 3  # of a CPU problem's records meet again in the finals, since other machines may have timed them
+
+Source = tuple[str | Graph | Sequence[Problem], InputShapes | None, Sequence[str] | None]
+"""A model, its sizes and its outputs. Only the zoo's go by name, so a worker needs none of the user's files."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,7 @@ class Settings:
 class Opening:
     """Choose a model's form, and verify and time one kernel for each of its problems."""
 
-    subject: Graph | Sequence[Problem]
+    source: Source
     samples: Sequence[Mapping[str, Array]]
 
 
@@ -62,7 +66,7 @@ class Search:
 class Closing:
     """The finals of a model, and its plan."""
 
-    subject: Graph | Sequence[Problem]
+    source: Source
     samples: Sequence[Mapping[str, Array]]
     form: Form | None
 
@@ -85,6 +89,10 @@ class Saved:
     tables: Mapping[str, Mapping[Any, Any]] = field(default_factory=dict)
     binaries: Sequence[Binary] = ()
 
+    def without(self, unwanted: Callable[[Key], bool]) -> "Saved":
+        records = {key: ranked for key, ranked in self.records.items() if not unwanted(key)}
+        return replace(self, records=records, trials=[entry for entry in self.trials if not unwanted(entry[0])])
+
 
 @dataclass(frozen=True)
 class Lead:
@@ -98,6 +106,10 @@ class Lead:
     """The share of its time that more trials are expected to save; 0 where there is nothing to search."""
 
 
+Problems = Sequence[tuple[Search, int, Lead]]
+"""Each with the number of layers that pose it."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Done:
     trials: int
@@ -108,8 +120,7 @@ class Done:
 @dataclass(frozen=True)
 class Opened(Done):
     form: Form
-    problems: Sequence[tuple[Search, int, Lead]]
-    """Each with the number of layers that pose it."""
+    problems: Problems
     kernel_seconds: Mapping[str, float]
     """What one more candidate costs, by backend."""
     closing_seconds: float

@@ -10,9 +10,8 @@ from autotune.backends.machine import PRECISIONS, Machine, check_threads
 from autotune.errors import InputError, unknown_name
 from autotune.families import all_families
 from autotune.families.space_files import read_overrides
-from autotune.fleet.orders import Settings
-from autotune.graph import Graph
-from autotune.models import InputShapes
+from autotune.fleet.orders import Settings, Source
+from autotune.models import ZOO, InputShapes
 from autotune.models.ranges import several_sizes
 from autotune.ops import Array, Problem, format_shape
 from autotune.runtime.footprint import parse_size
@@ -31,8 +30,7 @@ class Subject:
     """A model at one size, or operators by themselves."""
 
     name: str
-    source: Graph | Sequence[Problem]
-    """What a worker is sent. It needs none of the user's files."""
+    source: Source
     model: Model
     samples: Sequence[Mapping[str, Array]]
     notes: Sequence[str]
@@ -124,6 +122,8 @@ def _read(
     graph, model = read_subject(given, size, outputs)
     samples = checked_samples(graph, inputs)
     name = graph.name + f" at {', '.join(map(format_shape, graph.input_shapes.values()))}" * name_size
-    source = [given] if isinstance(given, Problem) else given if isinstance(given, list) else replace(graph, head=None)
+    source: Source = (replace(graph, head=None), None, None)
+    if isinstance(given, Problem) or given in ZOO:
+        source = ([given] if isinstance(given, Problem) else given, size, outputs)
     precise = (tolerance, values_digest(graph, samples)) if tolerance else None
     return Subject(name, source, model, samples, graph.notes, precise)

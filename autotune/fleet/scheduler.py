@@ -7,8 +7,9 @@ from collections.abc import Callable
 import dask
 from distributed import Scheduler
 
+from autotune.cache.client import is_loopback
 from autotune.errors import InputError
-from autotune.fleet.endpoint import LOOPBACK, TLS_OPTIONS, Certificates, is_loopback, silence_dask
+from autotune.fleet.endpoint import LOOPBACK, TLS_OPTIONS, Certificates, silence_dask
 
 
 def on_signals(handler: Callable[[], object]) -> None:
@@ -24,13 +25,13 @@ def check_exposure(host: str, encrypted: bool) -> None:
 
 async def run_scheduler(host: str, port: int, certificates: Certificates, started: Callable[[str], None]) -> None:
     """Until a signal."""
-    security = certificates.security("scheduler")
+    host, security = host.strip("[]"), certificates.security("scheduler")
     check_exposure(host, bool(security))
     silence_dask()
     dask.config.set({"distributed.scheduler.http.routes": [], "distributed.worker.profile.enabled": False})
     try:
         scheduler = Scheduler(
-            host=f"[{host.strip('[]')}]" if ":" in host else host,
+            host=f"[{host}]" if ":" in host else host,
             port=port,
             protocol="tls" if security else "tcp",
             security=security,

@@ -9,6 +9,7 @@ import pickle
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from types import SimpleNamespace
 
 import dask
 from distributed import Worker, get_worker
@@ -40,9 +41,9 @@ class _Unwanted(Exception):
     """The tune that gave the order has ended, or the worker is leaving."""
 
 
-def take_order(name: bytes, pickled: bytes) -> None:
-    """The one task that Dask runs here. Its name comes as bytes, since text would stand for the task's result."""
-    worker, ticket = get_worker(), name.decode()
+def take_order(parcel: SimpleNamespace) -> None:
+    """The one task that Dask runs here."""
+    worker, ticket = get_worker(), parcel.ticket
 
     def post(message: Message) -> None:
         task = worker.state.tasks.get(ticket)
@@ -52,7 +53,7 @@ def take_order(name: bytes, pickled: bytes) -> None:
 
     with suppress(_Unwanted):
         try:
-            post(_workshop.fulfil(pickle.loads(pickled), post))
+            post(_workshop.fulfil(pickle.loads(parcel.order), post))
         except _Unwanted:
             raise
         except Exception as error:  # one order's bug should not take a device out of the fleet

@@ -1,6 +1,5 @@
 """Carries out orders on a worker's device, with the parts of the local tuner."""
 
-import math
 import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -16,6 +15,7 @@ from autotune.backends.machine import Machine
 from autotune.cache import Contents, Job, Key, Record, Store, Trial
 from autotune.cache.binaries import Binary
 from autotune.errors import AutotuneError, CheckError, InputError
+from autotune.fleet.guesses import first_gain
 from autotune.fleet.members import Member
 from autotune.fleet.orders import (
     RIVALS,
@@ -31,9 +31,11 @@ from autotune.fleet.orders import (
     Saved,
     Search,
     Searched,
+    Settings,
     Taken,
 )
 from autotune.fleet.turns import TakenError, turn
+from autotune.plugins import load_plugins
 from autotune.remote.board import Board, check_runs_on, reach_machine
 from autotune.runtime.builder import Builder
 from autotune.runtime.knowledge import Knowledge
@@ -111,7 +113,7 @@ class _Opener(Tuner):
     ) -> None:
         clock, cold = self._clock, cold_floats(self._request.model, self._request.machine)
         problems = [
-            (Search(task.key, task.backend, task.layer, cold), task.count, _lead(task, _first_gain(task)))
+            (Search(task.key, task.backend, task.layer, cold), task.count, _lead(task, first_gain(task)))
             for task in tasks
             if task.winner
         ]
@@ -130,13 +132,8 @@ class _Opener(Tuner):
         )
 
 
-def _first_gain(task: Task) -> float:
-    """From the count of trials alone: enumerating the spaces is left to the worker that gets the problem."""
-    return max(0.15 / len(task.costs) ** 0.5, 0.02) * task.is_open
-
-
 def _lead(task: Task, gain: float) -> Lead:
-    return Lead(task.seconds, speed_up(task), gain)
+    return Lead(task.seconds, speed_up(task), max(gain, 0))
 
 
 class Workshop:
@@ -146,11 +143,12 @@ class Workshop:
         if isinstance(machine, Board):
             machine.connection.close()
         require_compiler(machine.cpu.target)
+        load_plugins()
         self.member = Member.here(device, machine, site)
         self._sources = Sources(Sources.of().built, binaries=False)
-        self._labs: dict[object, tuple[Lab, float]] = {}
-        """Each with its CPU's peak. Starting one takes about as long as a short search."""
-        self._working, self._used = threading.Lock(), 0.0
+        self._lab: Lab | None = None
+        """Kept between searches, since starting one takes about as long as a short search."""
+        self._working, self._used, self._peak = threading.Lock(), 0.0, 0.0
 
     def fulfil(self, order: Order, post: Post) -> Answer:
         clock = Clock(time.monotonic())
@@ -184,8 +182,9 @@ class Workshop:
         return True
 
     def _release(self) -> None:
-        while self._labs:
-            self._labs.popitem()[1][0].close()
+        if lab := self._lab:
+            self._lab = None
+            lab.close()
 
     def _reach(self) -> Machine:
         """A lab closes its link to a board, so each gets a new one."""
@@ -204,7 +203,7 @@ class Workshop:
         return True
 
     def _whole(self, order: Order, work: Opening | Closing, clock: Clock, outbox: _Outbox) -> Opened | Closed:
-        settings, (graph, model) = order.settings, read_subject(work.subject, None, None)
+        settings, (graph, model) = order.settings, read_subject(*work.source)
         check_runs_on(model, self.member.machine)
         if isinstance(self.member.machine, Board):
             self._release()  # it has little memory
@@ -235,28 +234,29 @@ class Workshop:
             return stop.args[0]
         return Closed(report, trials=report.trials, failed=report.failed, phases=dict(clock.phases))
 
-    def _lab(self, order: Order, work: Search) -> tuple[Lab, float]:
-        machine, cores = order.settings.narrowed(self.member.machine), work.key.cores * (work.backend == CPU)
-        identity = (machine.key, cores or machine.cpu.core_set, work.cold_floats)
-        if identity not in self._labs or len(self._labs[identity][0].units) > MOST_KERNELS:
-            if identity in self._labs or len(self._labs) > (not isinstance(machine, Board)):
-                self._release()
-            options = order.settings.narrowed(self._reach()).core_sets()
-            machine = next((option for option in options if option.cpu.core_set == cores), options[0])
-            lab = Lab(machine, Builder(machine, self._sources), Clock(time.monotonic()), work.cold_floats, self._note)
-            self._labs[identity] = lab, math.inf  # so that it is closed if the probe fails
-            self._labs[identity] = lab, lab.peak()
-        return self._labs[identity]
+    def _lab_for(self, settings: Settings, work: Search) -> Lab:
+        options = settings.narrowed(self.member.machine).core_sets()
+        index = next(
+            (i for i, option in enumerate(options) if work.key[:2] == (option.cpu.key, option.cpu.core_set)), 0
+        )
+        if not self._lab or self._lab.machine != options[index] or len(self._lab.units) > MOST_KERNELS:
+            self._release()
+            machine = settings.narrowed(self._reach()).core_sets()[index]
+            self._lab = Lab(machine, Builder(machine, self._sources), Clock(time.monotonic()), 0, self._note)
+            self._peak = self._lab.peak()
+        self._lab.workers[0].use_cold_floats(work.cold_floats)
+        return self._lab
 
     def _search(self, order: Order, work: Search, clock: Clock, outbox: _Outbox) -> Searched:
-        settings, (lab, peak) = order.settings, self._lab(order, work)
+        settings, lab, peak = order.settings, self._lab_for(order.settings, work), self._peak
         task = Task(work.layer, 1, lab.machine.devices[work.backend], invited=settings.spaces.keys())
         task.resume(order.trials.get(work.key, ()))
 
         def save() -> None:
             outbox.save(records={task.key: task.records()}, trials=[(task.key, t) for t in task.take_unsaved()])
 
-        lab.trials, lab.clock.allowed = 0, 15 * order.seconds  # a round may then run over by half of the order's time
+        # A round is cut short, and lost, when it runs over by 3% of this.
+        lab.trials, lab.clock.allowed = 0, max(15 * order.seconds, 60)
         lab.clock.settle()
         lab.clock.phases.clear()
         with lab.clock.phase("other"):

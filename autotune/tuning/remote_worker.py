@@ -56,6 +56,11 @@ class RemoteWorker:
             self._running[1].use_cores(machine)
         self.machine = machine
 
+    def use_cold_floats(self, floats: int) -> None:
+        if floats != self._cold_floats and self._running:
+            self._running[1].use_cold_floats(floats)
+        self._cold_floats = floats
+
     def stop(self) -> None:
         if running := self._running:
             self._running, self.holds = None, set()

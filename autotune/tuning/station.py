@@ -45,6 +45,10 @@ class Station:
     def use_cores(self, machine: Machine) -> None:
         self._rig.machine = machine
 
+    def use_cold_floats(self, floats: int) -> None:
+        self._cold_floats = floats
+        self.forget_benches()
+
     def load(self, code: bytes | str, symbols: Sequence[str]) -> None:
         self._rig.load(code, symbols)
 

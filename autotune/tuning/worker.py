@@ -69,6 +69,11 @@ class Worker:
             self.call(START_SECONDS, Station.use_cores, machine)
         self.machine = machine
 
+    def use_cold_floats(self, floats: int) -> None:
+        if floats != self._cold_floats and self._executor:
+            self.call(START_SECONDS, Station.use_cold_floats, floats)
+        self._cold_floats = floats
+
     def stop(self) -> None:
         if executor := self._executor:
             self._executor, self.holds = None, set()

@@ -143,6 +143,20 @@ def test_a_budget_too_small_to_search_still_gives_plans():
     assert all(run.finished) and not run.searches()
 
 
+def test_spare_workers_search_during_an_opening_whose_older_results_are_then_dropped():
+    dispatcher, key = Dispatcher(100, print), Key(DESK.cpu.key, DESK.cpu.core_set, "guessed")
+    dispatcher.goals.append(goal := Goal("a", kind_of(DESK)))
+    dispatcher.pose(goal, [(Search(key, "cpu", None, 0), 1, Lead(1e-3, 1, 0.1))], {"cpu": 0.1})
+    for name in "xy":
+        dispatcher.join(Hand(name, member(name)), 1)
+    (opener, _), (searcher, _) = dispatcher.assign(1)
+    assert opener.work is goal and searcher.work.search.key == key and not dispatcher.is_overtaken(searcher, key)
+    dispatcher.hear(searcher.address, Searched(Lead(1e-3, 2, 0.1), **DONE), 2)
+    assert dispatcher.is_overtaken(opener, key) and not dispatcher.is_overtaken(opener, key._replace(problem="other"))
+    dispatcher.hear(opener.address, Opened(Form((), ""), [], {}, 3, **DONE), 3)
+    assert [hand.work for hand, _ in dispatcher.assign(3)] == [goal]  # the form that won has no such problem
+
+
 def test_the_lock_holds_a_machine_and_shares_a_host(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     local, boards = member("x", site="m"), [member(name, PHONE, host="m") for name in "yz"]
