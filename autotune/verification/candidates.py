@@ -65,7 +65,7 @@ def runs_of(suite: Suite, case: Case, pickers: dict[str, Picker], variants: int)
     """A backend that has no kernel for the case has no run."""
     if (problem := suite.problem(case, next(iter(pickers.values())))) is None:
         return [Run(case, backend, None) for backend in pickers]
-    runs, launched = [], suite.launched(problem)
+    runs, launched = [], suite.layer(problem).problem
     query = replace(problem, structure=None)  # analyses stay in the process that made them
     for backend, picker in pickers.items():
         device = picker._builder().machine.devices[backend]

@@ -9,10 +9,15 @@ from autotune.backends.kernel import Kernel
 from autotune.errors import AutotuneError, InputError
 from autotune.runtime.builder import Builder
 from autotune.runtime.choice import Choice
+from autotune.tuning.bench import Bench, isolated
+from autotune.tuning.rig import LocalRig
 from autotune.tuning.worker import refusal
 from autotune.verification.candidates import Run
 from autotune.verification.judging import Verdict
-from autotune.verification.suite import FixedPicker, Suite
+from autotune.verification.suite import Case, FixedPicker, Suite
+
+GUARDED = 4  # built-in kernels run between guard bands in one case of so many
+ANY_ERROR = 1e4  # there: the call's own judge knows the tolerance better
 
 _planned: dict[object, list[Kernel]] = {}
 
@@ -35,11 +40,24 @@ def build(_: object, builder: Builder, suite: Suite, choices: Sequence[Choice]) 
     return ""
 
 
+def _stray_access(builder: Builder, suite: Suite, case: Case, choice: Choice) -> str:
+    """A call's own buffers have no guard bands, so the kernel runs once more on the tuner's, which do."""
+    problem = suite.problem(case, FixedPicker(builder, choice))
+    assert problem
+    layer, machine = isolated(suite.layer(problem)), choice._machine
+    launch = choice._pick.launch(layer, machine.devices[choice.backend])
+    rig = LocalRig(builder.engine([launch.kernel]), machine)
+    return Bench(rig, layer, choice.backend).verify(launch, ANY_ERROR)
+
+
 def check(_: object, builder: Builder, suite: Suite, run: Run) -> Verdict:
     choice, picker, verdict = run.choice, FixedPicker(builder, run.choice), Verdict()
     factor = choice._pick.family.error_factor(choice._pick.config) if choice else 1
     try:
         builder.engine(_kernels(suite, choice))  # a call would quietly take a generic kernel for one that fails here
+        guarded = choice and choice.backend != TORCH and (choice._pick.family.added or not run.case["seed"] % GUARDED)
+        if choice and guarded and (fault := _stray_access(builder, suite, run.case, choice)):
+            return Verdict(fault)
         for trial in suite.trials(run.case, f"{run.backend} {run.variant}"):
             try:
                 result = suite.call(run.case, trial, picker)()

@@ -29,10 +29,10 @@ def rounding(terms: Any) -> Any:
     return EPSILON * (4 + np.sqrt(terms))
 
 
-def compare(found: Any, expected: Array, slack: Any, *places: Array) -> Verdict:
+def compare(found: Any, expected: Array, slack: Any, *places: Array, least_norm: float = 0) -> Verdict:
     """A NaN or an infinity must be met exactly. Values whose slack is NaN are not judged.
 
-    `places` are the rows and columns of values that come as a list.
+    `places` are the rows and columns of values that come as a list. The error is relative to at least `least_norm`.
     """
     found = np.asarray(found)
     if found.shape != expected.shape:
@@ -42,7 +42,7 @@ def compare(found: Any, expected: Array, slack: Any, *places: Array) -> Verdict:
         shares, judged = gaps / (slack + _FLUSHED), ~np.isnan(slack)
         same = (found == expected) | (np.isnan(found) & np.isnan(expected))
         wrong, finite = judged & ~same & ~(shares <= 1), judged & np.isfinite(gaps)
-        error = np.linalg.norm(gaps[finite]) / (np.linalg.norm(expected[finite]) + _FLUSHED)
+        error = np.linalg.norm(gaps[finite]) / max(float(np.linalg.norm(expected[finite])), least_norm, _FLUSHED)
     figures = float(error), float(shares[finite].max(initial=0))
     if not wrong.any():
         return Verdict("", *figures)

@@ -15,7 +15,7 @@ from autotune.backends.compiler import NoCompilerError
 from autotune.backends.kernel import Kernel
 from autotune.errors import InputError, unknown_name
 from autotune.families import Family
-from autotune.graph.layers import lone_layer
+from autotune.graph.layers import Layer, lone_layer
 from autotune.ops import OPERATORS, Problem, format_shape
 from autotune.ops.attributes import REQUIRED, Attribute, format_number, integer
 from autotune.ops.problem import Operator
@@ -139,9 +139,9 @@ class Suite:
         except InputError:  # if that is wrong, the call itself will show it
             return None
 
-    def launched(self, problem: Problem) -> Problem:
+    def layer(self, problem: Problem) -> Layer:
         """What the chosen kernel computes."""
-        return problem
+        return lone_layer(problem)
 
     def kernels(self, choice: Choice) -> list[Kernel]:
         device = choice._machine.devices[choice.backend]

@@ -106,3 +106,9 @@ def test_the_file_that_is_read_is_not_overwritten(call, tmp_path):
     (file := tmp_path / "cases.json").write_text(text := json.dumps([GOOD, GOOD]))
     assert "overwrite" in call("verify", "--op", "spmm", "--cases", file, "--save-cases", file, "--end", "1", status=2)
     assert file.read_text() == text
+
+
+def test_a_write_past_the_result_is_caught(call, miswrite):
+    miswrite("cpu/elementwise", RIGHT, FAULTS["overrun"])
+    found = call("verify", "--op", "relu", "--shape", "3x70", "--start", "4", "--end", "4", "--json", status=1)
+    assert {failure["failure"] for failure in found["failures"]} == {"wrote out of bounds: 1 values outside its result"}

@@ -13,6 +13,7 @@ from autotune.backends.device import CPU, OPENCL
 from autotune.backends.kernel import Kernel
 from autotune.errors import InputError
 from autotune.families import Family, families_for
+from autotune.graph.layers import Layer
 from autotune.graph.single import single_graph
 from autotune.ops import Array, Problem, make_problem
 from autotune.ops.attributes import Attribute, option
@@ -21,7 +22,7 @@ from autotune.runtime.choice import Choice, main_layer, planned_alone
 from autotune.runtime.picker import Picker
 from autotune.runtime.planner import Model
 from autotune.tuning.expected import ROUNDING, Expected, random_operands
-from autotune.verification.judging import Verdict, compare
+from autotune.verification.judging import EPSILON, Verdict, compare
 from autotune.verification.suite import Case, Generator, Settings, Suite, Trial, check_elements
 from autotune.verification.suites.shapes import draw_shape
 
@@ -32,6 +33,7 @@ _PERTURBATIONS = 3
 _FEW_VALUES = 4096
 _TYPICAL = {"cores": 2, "native_lanes": 8, "registers": 16}
 _TYPICAL |= {"max_group": 256, "max_side": 256, "max_depth": 64, "local_floats": 8192}
+_SATURATING = ("sigmoid", "silu", "gelu", "gelu_tanh", "mish", "softplus")
 _POSITIVE = {"log": 0, "sqrt": 0, "pow": 0, "rpow": 1, "batch_norm": 4}
 """The operand that is defined for positive values only."""
 
@@ -81,9 +83,8 @@ class LayerSuite(Suite):
     def problem(self, case: Case, picker: Picker | None = None) -> Problem:
         return make_problem(self.op, case["shape"])
 
-    def launched(self, problem: Problem) -> Problem:
-        layer = main_layer(Model(single_graph(problem)).network())
-        return layer.problem if layer else problem
+    def layer(self, problem: Problem) -> Layer:
+        return main_layer(Model(single_graph(problem)).network()) or super().layer(problem)
 
     def kernels(self, choice: Choice) -> list[Kernel]:
         return planned_alone(single_graph(choice._problem), choice._pick, choice._machine).plan().kernels
@@ -102,10 +103,11 @@ class LayerSuite(Suite):
             expected = Expected.of(problem, operands)
             if np.isnan(expected.slack).all() and expected.slack.size > 16:
                 return Verdict("the reference has no finite value, so nothing was checked")
-            slack = factor * (expected.slack + _sensitivity(problem, operands, generator))
+            floor = _floor(problem)
+            slack = factor * (expected.slack + _sensitivity(problem, operands, generator) + floor)
             changed = (i for i, (a, b) in enumerate(zip(given, operands, strict=True)) if a.tobytes() != b.tobytes())
             overwritten = Verdict(next((f"operand {index} was overwritten" for index in changed), ""))
-            return compare(result, expected.values.astype(np.float64), slack) | overwritten
+            return compare(result, expected.values.astype(np.float64), slack, least_norm=float(floor > 0)) | overwritten
 
         yield Trial(given, judge)
 
@@ -135,11 +137,18 @@ def _operands(problem: Problem, kind: str, generator: Generator) -> list[Array]:
     return [np.asarray(operand, np.float32) for operand in operands]
 
 
+def _floor(problem: Problem) -> float:
+    """Activations and gates form terms such as 1 + e^x, which are rounded at the size of 1 however small the result."""
+    if isinstance(problem.operator, Steps):
+        return ROUNDING
+    return 2 * EPSILON if problem.op in _SATURATING else 0
+
+
 def _sensitivity(problem: Problem, operands: Sequence[Array], generator: Generator) -> Array | float:
     """How far rounding errors in the operands move each value. A small result may consist of sums that happen to
-    cancel, and so say nothing of the size of their terms. Nor do gates, which are rounded at the size of 1."""
-    has_gates = isinstance(problem.operator, Steps)
-    if not has_gates and (problem.operator.terms(problem) == 1 or math.prod(problem.result) > _FEW_VALUES):
+    cancel, and so say nothing of the size of their terms. Nor does one that has passed through gates."""
+    is_telling = problem.operator.terms(problem) == 1 or math.prod(problem.result) > _FEW_VALUES
+    if is_telling and not isinstance(problem.operator, Steps):
         return 0
     exact = problem.reference(*(x.astype(np.float64) for x in operands))
     moved = (
@@ -148,4 +157,4 @@ def _sensitivity(problem: Problem, operands: Sequence[Array], generator: Generat
     )
     with np.errstate(invalid="ignore"):
         spread = np.max([np.abs(values - exact) for values in moved], axis=0)
-    return np.nan_to_num(spread, posinf=0) + ROUNDING * has_gates
+    return np.nan_to_num(spread, posinf=0)
