@@ -37,7 +37,7 @@ def test_a_kernel_that_only_a_tune_would_pick_is_checked(call, miswrite, tmp_pat
 
 @pytest.mark.parametrize(
     ("fault", "message"),
-    [("lazy", "values are wrong"), ("crash", "crashed (SIGSEGV)"), ("typo", "the compiler failed"), ("hang", "hung")],
+    [("lazy", "were not written"), ("crash", "crashed (SIGSEGV)"), ("typo", "the compiler failed"), ("hang", "hung")],
 )
 def test_a_kernel_that_misbehaves_fails_its_case(fault, message, call, miswrite):
     miswrite("cpu/elementwise", RIGHT, FAULTS[fault])
