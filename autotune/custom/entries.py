@@ -77,7 +77,7 @@ class SourceKernel(Kernel):
         """A source that defines a parameter itself would run one value under the names of all."""
         text = self._in_c() if self.backend == CPU else self._in_opencl()
         checks = (
-            f"#if {name} != {value}\n{self.entry.mark}\n"
+            f"#if defined({name}) && {name} != {value}\n{self.entry.mark}\n"
             f'#error "the source defines {name} itself; put its definition inside #ifndef {name}"\n#endif\n'
             for name, value in self.constants
             if value.lstrip("-").isdecimal()

@@ -60,8 +60,11 @@ def checked_expression(given: object, known: Collection[str]) -> str:
 
 def value_of(text: str, scope: Mapping[str, int]) -> int:
     """A division by zero gives 0, as it does in a constraint."""
-    with np.errstate(all="ignore"):
-        return int(_parsed(text).evaluate(scope))
+    try:
+        with np.errstate(all="ignore"):
+            return int(_parsed(text).evaluate(scope))
+    except ArithmeticError:
+        raise InputError(f"{text!r} is past the limit of 64 bits; use smaller sizes") from None
 
 
 def split_axes(text: str) -> list[str]:

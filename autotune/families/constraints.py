@@ -24,7 +24,7 @@ def _either(a: Any, b: Any) -> Any:
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
-    ast.Mult: np.multiply,
+    ast.Mult: operator.mul,
     ast.FloorDiv: np.floor_divide,
     ast.Mod: np.mod,
     ast.Eq: operator.eq,

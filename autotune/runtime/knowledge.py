@@ -59,6 +59,11 @@ def staleness(source: str, family: Family[Any], device: Device) -> str:
     return ""
 
 
+def _pick_of(record: Record, problem: Problem, device: Device) -> Pick | None:
+    family = find_family(f"{device.backend}/{record.family}")
+    return family.pick(problem, device, record.config) if family else None
+
+
 def _work(problem: Problem) -> float:
     return problem.flops + 4 * problem.bytes
 
@@ -112,9 +117,8 @@ class Knowledge:
         """The problem's own records that are valid on this device: best first, and the stale ones last."""
         stale = []
         for record in self.contents.records.get(key or key_of(problem, device), ()):
-            family = find_family(f"{device.backend}/{record.family}")
-            if family and (pick := family.pick(problem, device, record.config)):
-                because = staleness(record.source, family, device)
+            if pick := _pick_of(record, problem, device):
+                because = staleness(record.source, pick.family, device)
                 if because:
                     stale.append(Known(pick, "stale", record.time_ms, stale_because=because))
                 else:
@@ -170,7 +174,10 @@ class Knowledge:
         for gap, (key, cores, is_own), other in sorted(similar, key=lambda entry: entry[0]):
             if len(found) == NEIGHBOURS or (found and gap > 1.5 * found[0][0] + 0.02):
                 break
-            for record in self._of(is_own).records.get(Key(key, cores, other.text), ())[:1]:
+            records = list(self._of(is_own).records.get(Key(key, cores, other.text), ()))
+            if problem.operator.added:  # a runner-up has passed a check, and the default may never have
+                records.sort(key=lambda record: not _pick_of(record, problem, device))
+            for record in records[:1]:
                 family = find_family(f"{device.backend}/{record.family}")
                 found += [(gap, other, record)] if family and family.applies(problem) else []
         return [(other, record) for _, other, record in found]

@@ -2,6 +2,7 @@
 
 import sys
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -138,3 +139,12 @@ def test_broken_plug_ins_cost_a_warning_each(tmp_path, monkeypatch, cache, kerne
     assert [str(warning.message).split("'")[1] for warning in warnings] == ["a_exits", "d_garbled", "e_absent"]
     assert {row["family"] for row in report.families if row["ms"]} == {"scale", "scale.in_numpy"}
     assert all_families()["cpu/scale"].added
+
+
+def test_another_shape_borrows_what_has_passed_before_the_default(shift, cache):
+    autotune.implementation("shift", name="wrong")(lambda x: x)
+    autotune.implementation("shift", name="even", constraints="m % 2 == 0")(lambda x: x + 1)
+    autotune.implementation("shift", name="slow")(lambda x: time.sleep(0.002) or x + 1)
+    autotune.tune(op="shift", shape=X.shape, budget=2, cache=cache)
+    picker = autotune.Picker(cache)
+    assert [picker.choose("shift", (m, 33)).family for m in (6, 5)] == ["shift.even", "shift.slow"]
