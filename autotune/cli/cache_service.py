@@ -69,6 +69,8 @@ def push(url: str, misses: str | None, device: str, threads: int | None, cache: 
     """Upload the cache's decisions, never its code, to a server. It needs the server's AUTOTUNE_TOKEN."""
     from autotune.cache.client import Client
     from autotune.cache.merging import read_any
+    from autotune.custom.sharing import without_added
+    from autotune.runtime.sources import Sources
 
     client = Client(url)
     if misses is not None:
@@ -78,6 +80,10 @@ def push(url: str, misses: str | None, device: str, threads: int | None, cache: 
     if (device, threads) != ("auto", None):
         raise InputError("--device and --threads belong to --misses; a push uploads every device of the cache")
     contents = read_any(cache_path(cache))
+    Sources.of(cache).recall_kernels()
+    contents, own = without_added(contents)
+    if own:
+        options.note(f"a server knows only the built-in kernels, so the results of {', '.join(sorted(own))} stay here")
     changed = client.push(contents)
     what = f"{_count(len(contents.records), 'problem')} on {_count(len(contents.devices), 'device')}"
     message = f"Pushed {what} to {client.url}; {changed:,} of its entries are new or changed."

@@ -15,6 +15,7 @@ from autotune.cache.binaries import KERNEL_FILES, put_binaries
 from autotune.cache.codecs import TRIALS
 from autotune.cache.contents import Table
 from autotune.cache.store import get_rows
+from autotune.custom.sharing import is_function_name
 from autotune.errors import unknown_name
 from autotune.families import find_family
 from autotune.runtime.knowledge import staleness
@@ -72,7 +73,7 @@ def _drop_stale(contents: Contents, db: sqlite3.Connection) -> int:
         device = devices.get(device_key)
         family = find_family(f"{device.backend}/{family_name}") if device else None
         # Only the application that has them can judge a function, or a kernel for an operator that it defines.
-        if device and not family and ("." in family_name or f"{device.backend}/{family_name}" in files):
+        if device and not family and (is_function_name(family_name) or f"{device.backend}/{family_name}" in files):
             return True
         return bool(device and family and not staleness(source, family, device))
 

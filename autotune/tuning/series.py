@@ -44,7 +44,7 @@ def in_series(
 
 
 def combined(reports: Sequence[Report], name: str, *, mean: bool = False) -> Report:
-    """Latencies are the sum over the parts, or their mean."""
+    """Latencies are the sum over the parts, or their mean. A side that some part cannot run on has none."""
     weight = 1 / len(reports) if mean else 1
     sums: defaultdict[str, defaultdict[str, float]] = defaultdict(lambda: defaultdict(float))
     operators: dict[str, dict[str, Any]] = {}
@@ -64,7 +64,7 @@ def combined(reports: Sequence[Report], name: str, *, mean: bool = False) -> Rep
     return replace(
         reports[0],
         model=name,
-        latency_ms=dict(sums["latency_ms"]),
+        latency_ms={k: ms for k, ms in sums["latency_ms"].items() if all(k in r.latency_ms for r in reports)},
         phases=dict(sums["phases"]),
         max_error=max(report.max_error for report in reports),
         kept_in_fp32={name: why for report in reports for name, why in report.kept_in_fp32.items()},

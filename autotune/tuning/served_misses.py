@@ -7,6 +7,7 @@ from autotune.backends.device import Device
 from autotune.cache import Contents
 from autotune.cache.client import Client
 from autotune.cache.exchange import for_devices
+from autotune.custom.sharing import without_added
 from autotune.ops import Problem
 from autotune.runtime.similarity import parsed
 from autotune.runtime.sources import Sources
@@ -31,7 +32,10 @@ class ServedMisses:
 
     def push(self, sources: Sources, devices: Sequence[str], before: Contents) -> None:
         """What the cache has for these problems, whenever it was tuned, and the jobs that are new since `before`."""
-        rows, texts = for_devices(sources.read(), devices).rows, {problem.text for problem in self.problems}
+        rows, texts = (
+            for_devices(without_added(sources.read())[0], devices).rows,
+            {problem.text for problem in self.problems},
+        )
         for name in ("records", "losses"):
             rows[name] = {key: text for key, text in rows[name].items() if key[2] in texts}
         rows["jobs"] = dict(rows["jobs"].items() - before.rows["jobs"].items())

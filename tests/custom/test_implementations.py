@@ -68,7 +68,7 @@ def test_an_implementation_of_a_built_in_operator_reopens_only_its_tunes(cache, 
     pin = ["cache", "pin", "--cache", str(cache), "--op", "matmul", "--shape", "4x33x4", "--family", "matmul.by_rows"]
     assert run(pin) == 0
     choice = autotune.Picker(cache).choose("matmul", (4, 33, 4))
-    assert (choice.config, choice.time_ms > 0) == ({"rows": 2}, True)
+    assert (choice.family, choice.config) == ("matmul.by_rows", {"rows": 2})
     np.testing.assert_allclose(choice(X, X.T, X[0, :4]), X @ X.T + X[0, :4], rtol=1e-4, atol=1e-4)
     new_process()
     assert autotune.Picker(cache).choose("matmul", (4, 33, 4)).family == "pointwise"

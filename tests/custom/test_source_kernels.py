@@ -7,9 +7,14 @@ import numpy as np
 import pytest
 
 import autotune
+from autotune.cache import Contents, Store
+from autotune.cache.exchange import to_documents
 from autotune.cli.app import run
+from autotune.custom.sharing import without_added
 from autotune.errors import AutotuneError, AutotuneWarning, InputError
 from autotune.graph import Graph
+from autotune.service.messages import Results
+from autotune.service.validation import Validator
 
 X = np.random.default_rng(0).standard_normal(1000, np.float32)
 MATMUL = {"operator": "matmul", "reference": None, "sizes": "{M: 5, K: 7, N: 16}"}
@@ -155,6 +160,8 @@ def test_a_cache_finds_the_kernel_and_an_edit_makes_it_stale(
     assert choose() == "stale"
     new_process()
     assert trials("--stale") and choose() == "exact"
+    shared, left = without_added(Store(cache).read())
+    assert left == {"cpu/scale"} and not (shared.records or shared.plans or shared.losses)
 
     new_process()
     assert run(["cache", "prune", "--cache", str(cache)]) == 0
@@ -188,6 +195,9 @@ def test_a_kernel_competes_for_a_built_in_operator(kernel_file, tune, cache, new
     new_process()
     pin = ["cache", "pin", "--cache", str(cache), "--op", "matmul", "--shape", "5x7x16", "--family", "naive"]
     assert run(pin) == 0
+    shared, _ = without_added(Store(cache).read())
+    (document,) = json.loads(json.dumps(list(to_documents(shared))))
+    assert Validator({}).checked(Results(**document), Contents()).records and not shared.pins
     new_process()
     a, b = X[:35].reshape(5, 7), X[:112].reshape(7, 16)
     choice = autotune.Picker(cache).choose("matmul", (5, 7, 16))
