@@ -22,6 +22,7 @@ from autotune.tuning.task import Task
 BATCH = 24
 SPARE_PICKS = 4
 MOST_BLIND_PICKS = 64
+MOST_LATE_PICKS = 12  # even past the budget, where the tune would else end with nothing
 RETIMED = 3  # of a problem's stale records
 
 
@@ -110,6 +111,7 @@ def _find_working(lab: Lab, task: Task, family: Family[Any]) -> None:
             return
         failed = [task.launch(other).kernel.symbol for other in task.failures if other.family is family]
         hopeless = len({lab.broken.get(symbol) for symbol in failed}) == 1 and failed[0] in lab.broken
-        if len(failed) >= SPARE_PICKS and (hopeless or lab.clock.left < 0):
+        late = lab.clock.left < 0 and (task.winner or len(failed) >= MOST_LATE_PICKS)
+        if len(failed) >= SPARE_PICKS and (hopeless or late):
             return
         lab.measure([(task, pick)])

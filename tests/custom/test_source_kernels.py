@@ -81,11 +81,12 @@ def test_faulty_candidates_are_rejected_and_never_served(kernel_file, tune, cach
     }"""
     path = kernel_file(code, parameters="{HOW: [crash, wrong, overrun, spoil, hang, typo, right]}")
     status, out = tune("--kernel", path, "--json")
+    assert status == 0, out
     (row,) = json.loads(out)["families"]
     causes = {failure["config"]["HOW"]: failure["cause"] for failure in row["failures"]}
     expected = {"crash": "crashed", "wrong": "wrong values", "overrun": "out of bounds", "hang": "hung"}
     expected |= {"spoil": "wrote to one of its inputs", "typo": "typo"}
-    assert (status, row["config"]) == (0, {"HOW": "right"})
+    assert row["config"] == {"HOW": "right"}
     assert all(cause in causes[how] for how, cause in expected.items())
     new_process()
     for size, origin in ((1000, "exact"), (300, "near-shape")):
