@@ -9,7 +9,6 @@ from autotune.backends.machine import Machine
 from autotune.cache import Job, ModelKey
 from autotune.cache.records import now
 from autotune.errors import InputError
-from autotune.fleet import endpoint
 from autotune.fleet.cluster import Cluster
 from autotune.fleet.dispatch import Dispatcher, Goal, Hand, Kind, Piece, Stage, kind_of
 from autotune.fleet.guesses import KERNEL_SECONDS, likely_problems
@@ -24,6 +23,7 @@ from autotune.tuning.history import with_point
 from autotune.tuning.jobs import NOTHING_TO_DO, REPAIRING, Standing
 from autotune.tuning.report import Progress, Report
 
+WAIT_SECONDS = 15.0  # for a first worker
 WRITE_SECONDS = 1.0
 
 
@@ -84,7 +84,7 @@ class Campaign:
 
     def _await_workers(self) -> None:
         cluster = self._cluster
-        ends = cluster.now() + endpoint.WAIT_SECONDS
+        ends = cluster.now() + WAIT_SECONDS
         while not (members := cluster.members()) or all(map(self._objection, members.values())):
             if cluster.now() > ends:
                 remedy = f"start one with `autotune worker --scheduler {cluster}`"

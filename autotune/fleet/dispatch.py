@@ -6,7 +6,7 @@ a slice of time at once, and one worker closes it. Goals that pose the same prob
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import cached_property
@@ -283,10 +283,12 @@ class Dispatcher:
             if free := [hand for hand in hands if goal.suits(hand) and self._is_free(hand)]:
                 hand = next((hand for hand in free if hand.member.host == goal.compiled_on), free[0])
                 orders.append(self._give(hand, goal, self._whole_seconds(goal, now, spans), now))
-        pieces = self._searchable(time_left)
-        for hand in hands:
-            if self._is_free(hand) and (piece := next((p for p in pieces if not p.hand and p.suits(hand)), None)):
-                orders.append(self._give(hand, piece, self._slice(piece, pieces), now))
+        by_kind: dict[Kind, dict[Piece, float]] = {}
+        for hand in filter(self._is_free, hands):
+            if hand.kind not in by_kind:
+                by_kind[hand.kind] = self._searchable(time_left, hand.places)
+            if piece := next((p for p in by_kind[hand.kind] if not p.hand and p.suits(hand)), None):
+                orders.append(self._give(hand, piece, self._slice(piece, by_kind[hand.kind]), now))
         return orders
 
     def _is_free(self, hand: Hand) -> bool:
@@ -324,29 +326,33 @@ class Dispatcher:
         for goal, seconds in time_left.items():
             if not any(map(goal.suits, self.hands.values())):
                 continue
-            promising = list(filter(self._is_promising, goal.pieces))
-            if not any(piece.shortest <= seconds for piece in promising):
-                goal.stage, goal.converged = Stage.CLOSING, not promising
+            if not any(piece.shortest <= seconds and self._is_promising(piece) for piece in goal.pieces):
+                goal.stage, goal.converged = Stage.CLOSING, not any(map(self._is_promising, goal.pieces))
 
-    def _searchable(self, time_left: Mapping[Goal, float]) -> dict[Piece, float]:
+    def _searchable(self, time_left: Mapping[Goal, float], places: Collection[tuple[str, str]]) -> dict[Piece, float]:
         """The best first, each with the seconds that it may have. One that a goal's finals wait for has none."""
-        found = {}
-        for piece in self.pieces.values():
-            if not piece.hand and piece.promise > self._least:
-                awaited = any(goal.stage is Stage.CLOSING and not goal.hand for goal in piece.weights)
-                seconds = min(time_left[goal] for goal in piece.weights if goal.is_searching)
-                if not awaited and seconds >= piece.shortest:
-                    found[piece] = seconds
-        ranked = sorted(found, key=lambda piece: -piece.promise / (piece.kernel_seconds + 30 * piece.lead.seconds))
+        closing = (goal for goal in self.goals if goal.stage is Stage.CLOSING and not goal.hand)
+        awaited, found, rates, tails = {piece for goal in closing for piece in goal.pieces}, {}, {}, {}
+        for key, piece in self.pieces.items():
+            is_open = piece.lead.gain and key[:2] in places and not piece.hand and piece not in awaited
+            if is_open and (promise := piece.promise) > self._least:
+                goals = piece.weights.keys() & time_left.keys()
+                if (seconds := min(map(time_left.__getitem__, goals))) >= piece.shortest:
+                    found[piece], tails[piece] = seconds, max(goal.tail for goal in goals)
+                    rates[piece] = promise / (piece.kernel_seconds + 30 * piece.lead.seconds)
+        ranked = sorted(found, key=rates.__getitem__, reverse=True)
         # Where there is time for all, the longest finals should start first, and run beside the other goals' search.
-        needed = sum(LONGEST * piece.kernel_seconds for piece in found) / _sites(self.hands.values())
+        needed = sum(LONGEST * piece.kernel_seconds for piece in found) / self._sites_with(places)
         if needed < min(found.values(), default=0):
-            ranked.sort(key=lambda piece: -max(goal.tail for goal in piece.weights if goal.is_searching))
+            ranked.sort(key=tails.__getitem__, reverse=True)
         return {piece: found[piece] for piece in ranked}
+
+    def _sites_with(self, places: Collection[tuple[str, str]]) -> int:
+        return _sites(hand for hand in self.hands.values() if not hand.places.isdisjoint(places))
 
     def _slice(self, piece: Piece, pieces: Mapping[Piece, float]) -> float:
         """Long slices waste less on starting; short ones reach more problems. The last takes all that is left."""
-        left, fair = pieces[piece], pieces[piece] * _sites(self.hands.values()) / (2 * len(pieces))
+        left, fair = pieces[piece], pieces[piece] * self._sites_with([piece.search.key[:2]]) / (2 * len(pieces))
         seconds = max(min(fair, LONGEST * piece.kernel_seconds), piece.shortest)
         return left if left < seconds + piece.shortest else seconds
 

@@ -15,7 +15,7 @@ from autotune.cache.client import is_loopback
 from autotune.errors import InputError
 
 DEFAULT_PORT = 8786
-WAIT_SECONDS = 15.0  # for a scheduler, or for workers, that are still starting
+WAIT_SECONDS = 15.0  # for a scheduler that is still starting
 LOOPBACK = "127.0.0.1"
 TLS_OPTIONS = "--tls-ca-file, --tls-cert and --tls-key"
 
@@ -95,8 +95,8 @@ class Endpoint:
                 raise InputError(f"cannot reach a scheduler at {self} ({cause}); {remedy}")
             await asyncio.sleep(0.2)
         try:
-            arguments = self.security.get_connection_args(self.role)
-            async with asyncio.timeout(seconds), rpc(str(self), connection_args=arguments, timeout=3) as scheduler:
+            caller = rpc(str(self), connection_args=self.security.get_connection_args(self.role), timeout=seconds)
+            async with asyncio.timeout(seconds), caller as scheduler:
                 identity = await scheduler.identity()
         except Exception:  # whatever Dask makes of another server's bytes
             raise self._misunderstood() from None

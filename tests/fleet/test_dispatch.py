@@ -171,5 +171,6 @@ def test_who_is_on_one_machine():
     here, there = Member.here("cpu", DESK, None), Member.here("ssh://pi@board.example:22", PHONE, None)
     assert there.site == Member.here("ssh://root@Board.example#cpu", PHONE, None).site != there.host == here.site
     assert Member.here("ssh://127.0.0.1:2222", DESK, None).site == here.site
+    assert not Member.here("adb://A", PHONE, None).disturbs(Member.here("adb://B", PHONE, None))
     assert not Member.here("cpu", DESK, "other").disturbs(here)
     assert Member.of_card(Member.here("opencl", GPU, None).card()).machine == GPU

@@ -9,7 +9,7 @@ from networks import worst_error
 
 import autotune
 from autotune.cache import Store
-from autotune.fleet import endpoint
+from autotune.fleet import campaign
 from autotune.fleet.cluster import Cluster
 from autotune.fleet.orders import Closing, Search
 from autotune.models import read_model
@@ -137,7 +137,7 @@ def test_a_board_tunes_an_operator_until_the_scheduler_dies(processes, tune, wat
     scheduler, board = processes.scheduler(), Sshd(tmp_path / "board")
     try:
         with monkeypatch.context() as hurried:
-            hurried.setattr(endpoint, "WAIT_SECONDS", 2)
+            hurried.setattr(campaign, "WAIT_SECONDS", 0.3)
             assert "has no workers" in tune(scheduler.address, *MATMUL, status=2)
         (worker,) = processes.workers(scheduler.address, ("--device", f"{board.name}#cpu"), **board.client)
         report = tune(scheduler.address, *MATMUL)
