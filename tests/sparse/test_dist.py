@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from autotune import AutotuneError
+from autotune import AutotuneError, Picker
 from autotune import functional as F
 
 torch = pytest.importorskip("torch")
@@ -81,3 +81,9 @@ def test_the_result_is_of_the_operands_kind(picker):
 def test_bad_input(operands, message):
     with pytest.raises(AutotuneError, match=message):
         F.dist(*operands)
+
+
+def test_long_sums_stay_accurate_where_torch_runs_them():
+    through_torch = Picker(device="torch", placement="torch")
+    x, y = np.full((2048, 1), 1.1, np.float32), np.zeros((1, 2049), np.float32)
+    np.testing.assert_allclose(F.dist(x, y, 1, picker=through_torch), 1.1 * 2048 * 2049, rtol=3e-6)

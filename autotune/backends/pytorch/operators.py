@@ -97,7 +97,7 @@ def _core(p: Problem, settings: Mapping[str, Any], table: Function) -> Function:
             kind = getattr(torch, {"max": "amax", "min": "amin"}.get(p["kind"], p["kind"]))
             return partial(kind, dim=p["axes"], keepdim=True)
         case "dist":
-            return partial(torch.dist, p=p["p"])
+            return partial(_dist, p["p"])
         case "spmm" | "sddmm" | "spgemm" | "spsm":
             return sparse_function(p, table)
         case "softmax":
@@ -105,6 +105,16 @@ def _core(p: Problem, settings: Mapping[str, Any], table: Function) -> Function:
         case "layer_norm":
             return layer_norm(p)
     return partial(_steps, p)
+
+
+def _dist(p: float, x: Any, y: Any) -> Any:
+    """`torch.dist` keeps one running sum on the CPU, which is percents off after 10^7 terms; `sum` does not."""
+    if math.isinf(p):
+        return torch.dist(x, y, p)
+    sizes = (x - y).abs_()
+    if p == 0:
+        return sizes.ne_(0).sum()
+    return sizes.pow_(p).sum().pow_(1 / p)
 
 
 def _as_product(x: Any, w: Any, bias: Any = None) -> Any:
