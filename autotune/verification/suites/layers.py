@@ -18,6 +18,7 @@ from autotune.graph.single import single_graph
 from autotune.ops import Array, Problem, make_problem
 from autotune.ops.attributes import Attribute, option
 from autotune.ops.recurrent import Steps
+from autotune.ops.reductions import LayerNorm
 from autotune.runtime.choice import Choice, main_layer, planned_alone
 from autotune.runtime.picker import Picker
 from autotune.runtime.planner import Model
@@ -146,9 +147,10 @@ def _floor(problem: Problem) -> float:
 
 def _sensitivity(problem: Problem, operands: Sequence[Array], generator: Generator) -> Array | float:
     """How far rounding errors in the operands move each value. A small result may consist of sums that happen to
-    cancel, and so say nothing of the size of their terms. Nor does one that has passed through gates."""
+    cancel, and so say nothing of the size of their terms. Nor does one that has passed through gates, or was divided
+    by a deviation that may be near zero."""
     is_telling = problem.operator.terms(problem) == 1 or math.prod(problem.result) > _FEW_VALUES
-    if is_telling and not isinstance(problem.operator, Steps):
+    if is_telling and not isinstance(problem.operator, Steps | LayerNorm):
         return 0
     exact = problem.reference(*(x.astype(np.float64) for x in operands))
     moved = (
