@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from autotune.custom.loading import load_kernel
     from autotune.models import save_onnx
     from autotune.runtime.choice import Choice
-    from autotune.runtime.loading import load
+    from autotune.runtime.load import load
     from autotune.runtime.picker import Picker, picker
     from autotune.runtime.session import Session
     from autotune.tuning.api import tune
@@ -48,7 +48,7 @@ _MODULES = {
     "Session": "runtime.session",
     "implementation": "custom.decorators",
     "operator": "custom.decorators",
-    "load": "runtime.loading",
+    "load": "runtime.load",
     "load_kernel": "custom.loading",
     "save_onnx": "models",
     "search": "tuning.search",

@@ -20,11 +20,11 @@ from autotune.errors import InputError, unknown_name
 from autotune.ops import Problem, make_problem
 from autotune.ops.shapes import broadcast
 from autotune.ops.tensors import from_tensor, is_tensor, like
+from autotune.runtime.operator_call import BoundProblem, OperatorCall, Tools, zeros
 from autotune.runtime.picker import Picker
 from autotune.runtime.picker import picker as _default_picker
 from autotune.runtime.recent import keep, recall
 from autotune.runtime.session import as_number, as_operand
-from autotune.runtime.site import Call, Site, Tools, zeros
 from autotune.runtime.sparse.calls import SPARSE_CALLS
 
 __all__ = ["dist", "problem", "sddmm", "spgemm", "spmm", "spsm"]
@@ -93,7 +93,7 @@ def _run(op: str, picker: Picker | None, *arguments: Any) -> Any:
     return _CALLS[op](picker._builder, *arguments).run(picker.choose)
 
 
-def _dist(tools: Tools, x: Any, y: Any, p: float = 2) -> Call:
+def _dist(tools: Tools, x: Any, y: Any, p: float = 2) -> OperatorCall:
     p, finish = as_number("p", p), _scalar
     if is_tensor(x) or is_tensor(y):
         finish = partial(like, x if is_tensor(x) else y)
@@ -109,12 +109,12 @@ def _dist(tools: Tools, x: Any, y: Any, p: float = 2) -> Call:
             if p < 0 or p == math.inf:
                 raise InputError(f"dist of empty operands has no value at p = {p:g}; give some elements, or another p")
             return zeros((), finish)
-        site = keep(key, Site(make_problem("dist", key[1:3], p=p)))
-    return Call(site, operands, finish)
+        site = keep(key, BoundProblem(make_problem("dist", key[1:3], p=p)))
+    return OperatorCall(site, operands, finish)
 
 
 def _scalar(result: Any) -> Any:
     return result[()]
 
 
-_CALLS: dict[str, Callable[..., Call]] = {"dist": _dist, **SPARSE_CALLS}
+_CALLS: dict[str, Callable[..., OperatorCall]] = {"dist": _dist, **SPARSE_CALLS}

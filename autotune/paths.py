@@ -6,6 +6,7 @@ from pathlib import Path
 
 import platformdirs
 
+PathLike = str | os.PathLike[str]
 _PACKAGE = Path(__file__).parent
 DATA = _PACKAGE / "data" if (_PACKAGE / "data").is_dir() else _PACKAGE.parent
 """Holds `kernels`, `search_spaces` and `cache`: inside the package when installed, beside it in a checkout."""
@@ -19,10 +20,10 @@ def user_folder() -> Path:
     return Path(os.devnull, "no home folder")
 
 
-def cache_path(given: str | os.PathLike[str] | None = None) -> Path:
+def cache_path(given: PathLike | None = None) -> Path:
     """The cache file: the one given, else AUTOTUNE_CACHE, else the one in the user's cache folder."""
     return absolute(given or os.environ.get("AUTOTUNE_CACHE") or user_folder() / "cache.atc")
 
 
-def absolute(given: str | os.PathLike[str]) -> Path:
+def absolute(given: PathLike) -> Path:
     return Path(os.path.expanduser(given)).absolute()  # noqa: PTH111  (pathlib's raises where there is no home)

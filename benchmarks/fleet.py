@@ -32,6 +32,7 @@ from autotune.families import default_pick
 from autotune.fleet.campaign import Campaign
 from autotune.fleet.ledger import Ledger
 from autotune.fleet.members import Member, release
+from autotune.fleet.order_runner import OrderRunner
 from autotune.fleet.orders import (
     RIVALS,
     Closed,
@@ -45,7 +46,6 @@ from autotune.fleet.orders import (
     Searched,
 )
 from autotune.fleet.request import checked_request
-from autotune.fleet.workshop import Workshop
 from autotune.graph.layers import lone_layer
 from autotune.ops.catalogue import parse_problem
 from autotune.tuning.report import Progress, Report
@@ -71,12 +71,16 @@ def stand_ins(search: Search, cpu: CpuDevice) -> list[Record]:
 def record(name: str, folder: Path) -> dict:
     """A real opening, the searches of a random few problems, and the finals, as a worker does them."""
     request = checked_request([name], budget=BUDGET, cache=str(folder / f"{name}.atc"), shipped=False)
-    workshop, ledger, (subject,) = Workshop("cpu", None, None, print), Ledger(request.files, True), request.subjects
-    ledger.admit(workshop.member.machine)
+    order_runner, ledger, (subject,) = (
+        OrderRunner("cpu", None, None, print),
+        Ledger(request.files, True),
+        request.subjects,
+    )
+    ledger.admit(order_runner.member.machine)
 
     def timed(work, seconds, excerpt):
         started, order = time.monotonic(), Order(work, seconds, request.settings, *excerpt)
-        answer = workshop.fulfil(order, lambda message: isinstance(message, Saved) and ledger.enter(message))
+        answer = order_runner.fulfil(order, lambda message: isinstance(message, Saved) and ledger.enter(message))
         return round(time.monotonic() - started, 2), answer
 
     opening, opened = timed(Opening(subject.source, ()), BUDGET, ledger.for_model("", (), ()))
@@ -86,12 +90,12 @@ def record(name: str, folder: Path) -> dict:
         while len(slices) < MOST_SLICES and (not slices or slices[-1][-1]):
             took, searched = timed(search, SLICE, ledger.for_search(search, ()))
             slices.append([took, searched.trials, *(float(f"{value:.3g}") for value in astuple(searched.lead))])
-    cpu = workshop.member.machine.cpu
+    cpu = order_runner.member.machine.cpu
     ledger.enter(Saved({s.key: stand_ins(s, cpu) for s in searchable if s.key.problem not in searches}))
     excerpt = ledger.for_model("", (), [search.key for search, *_ in opened.problems])
     rivals = RIVALS * opened.kernel_seconds["cpu"] * len(searchable)
     closing, _ = timed(Closing(subject.source, (), opened.form), 1.5 * (opened.closing_seconds + rivals), excerpt)
-    workshop.rest(0)
+    order_runner.rest(0)
     return {
         "opening": opening,
         "closing": closing,

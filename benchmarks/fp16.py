@@ -14,7 +14,7 @@ import numpy as np
 import autotune
 from autotune.models import read_model
 from autotune.reports.tables import table
-from autotune.tuning.expected import relative_error
+from autotune.tuning.measure.expected import relative_error
 
 
 def crops(photo: Path, name: str, shape: tuple[int, ...], first: int) -> list[dict[str, np.ndarray]]:

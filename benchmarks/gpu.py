@@ -20,7 +20,7 @@ from tabulate import tabulate
 
 import autotune
 from autotune.backends.machine import Machine, find_machine
-from autotune.backends.pytorch.settings import exact_on
+from autotune.backends.torch.settings import exact_on
 from autotune.comparison.eager import eager_runner
 from autotune.errors import AutotuneError
 from autotune.models import read_model

@@ -11,14 +11,14 @@ from autotune.backends.machine import find_machine
 from autotune.cache import Store
 from autotune.models import read_model
 from autotune.paths import cache_path
+from autotune.planning.binding import BoundPlan
+from autotune.planning.plan import make_plan
+from autotune.planning.planner import Model, decide
 from autotune.reports.tables import settings, table
-from autotune.runtime.binding import BoundPlan
 from autotune.runtime.builder import Builder
-from autotune.runtime.knowledge import Knowledge
-from autotune.runtime.plan import make_plan
-from autotune.runtime.planner import Model, decide
-from autotune.tuning import probes
-from autotune.tuning.rig import LocalRig
+from autotune.selection.lookup import Knowledge
+from autotune.tuning.measure import probes
+from autotune.tuning.measure.target import LocalTarget
 
 
 def profile(name: str, cache: str | None, threads: int | None, top: int) -> None:
@@ -32,7 +32,7 @@ def profile(name: str, cache: str | None, threads: int | None, top: int) -> None
     bound.steps.run([*inputs, *outputs])  # the plan keeps pointing at them
     runs = int(np.clip(1 / bound.steps.time(3), 15, 300))
     seconds = np.median([bound.steps.profile() for _ in range(runs)], axis=0)
-    peak, rows = probes.measure_peak(LocalRig(engine, planned.machine)) * cpu.threads, []
+    peak, rows = probes.measure_peak(LocalTarget(engine, planned.machine)) * cpu.threads, []
     for problem, layers in sorted(network.distinct.items(), key=lambda entry: -seconds[entry[1]].sum())[:top]:
         each, pick = seconds[layers].mean(), picks[layers[0]]
         rates = f"{problem.flops / each / peak:.0%}", f"{problem.bytes / each / 1e9:.0f}"

@@ -22,11 +22,11 @@ from autotune.cache import Store
 from autotune.graph.layers import lone_layer
 from autotune.ops import Problem, make_problem
 from autotune.runtime.builder import Builder
-from autotune.runtime.knowledge import Knowledge
-from autotune.tuning import probes
-from autotune.tuning.bench import Bench, isolated
+from autotune.selection.lookup import Knowledge
+from autotune.tuning.measure import probes
+from autotune.tuning.measure.harness import LayerHarness, isolated
+from autotune.tuning.measure.target import LocalTarget
 from autotune.tuning.race import paired_ratio
-from autotune.tuning.rig import LocalRig
 
 
 def in_turns(*functions: Callable[[], Any], rounds: int = 21, pause: float = 0) -> np.ndarray:
@@ -50,13 +50,13 @@ def tuned_kernel(problem: Problem, backend: str, threads: int | None, budget: fl
     device = machine.devices[backend]
     launch = Knowledge(Store(cache).read()).best(problem, device).pick.launch(layer, device)
     engine = Builder(machine, cache).engine([launch.kernel, probes.peak_kernel(machine.cpu)])
-    return Bench(LocalRig(engine, machine), layer, backend).timer([launch]).plans[0], engine
+    return LayerHarness(LocalTarget(engine, machine), layer, backend).timer([launch]).plans[0], engine
 
 
 def pointwise(cache: Path) -> None:
     problem = make_problem("conv2d", (1, 128, 14, 14), out_channels=192, kernel=1)
     steps, engine = tuned_kernel(problem, "cpu", 1, 15, cache)
-    peak, flops = probes.peak_steps(LocalRig(engine, find_machine("cpu", 1)))
+    peak, flops = probes.peak_steps(LocalTarget(engine, find_machine("cpu", 1)))
     samples = in_turns(lambda: steps.time(10), lambda: peak.time(4), rounds=1001)
     ours, roof = 10 * problem.flops / samples[:, 0], 4 * flops / samples[:, 1]
     print(f"{problem}: {np.median(ours) / 1e9:.0f} of {np.median(roof) / 1e9:.0f} GFLOP/s, share {ratio(ours, roof)}")

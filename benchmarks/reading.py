@@ -15,8 +15,8 @@ import numpy as np
 import onnx
 
 from autotune.models import read_model, save_onnx
+from autotune.planning.planner import Model
 from autotune.reports.tables import table
-from autotune.runtime.planner import Model
 
 BLOCKS = {
     "convolutions": "c# = Conv<pads=[1,1,1,1]>(@, w)  n# = BatchNormalization(c#, v, v, v, v)  r# = Relu(n#)"

@@ -11,10 +11,10 @@ from autotune.graph.view import View
 from autotune.ops.catalogue import parse_problem
 from autotune.ops.elementwise import ELEMENTWISE, Binary
 from autotune.runtime.builder import Builder
-from autotune.tuning.bench import Bench, isolated
 from autotune.tuning.lone import lone_model
-from autotune.tuning.rig import LocalRig
-from autotune.tuning.torch_bench import TorchBench
+from autotune.tuning.measure.harness import LayerHarness, isolated
+from autotune.tuning.measure.target import LocalTarget
+from autotune.tuning.measure.torch_harness import TorchHarness
 
 # Sizes sit below, at and above the tiles' edges (4, 8 and 16 lanes; up to 16 pixels), with 1, 3, 5 and 17 channels.
 _TEXT = """
@@ -199,9 +199,9 @@ def failures(machine, cases, cache):
     engine = Builder(machine, cache).engine(launch.kernel for _, _, launch in cases)
     found = []
     for layer, pick, launch in cases:
-        rig = LocalRig(engine, machine)
-        bench = TorchBench(rig, layer) if pick.backend == "torch" else Bench(rig, layer, pick.backend)
-        if failure := bench.verify(launch, pick.family.error_factor(pick.config)):
+        target = LocalTarget(engine, machine)
+        harness = TorchHarness(target, layer) if pick.backend == "torch" else LayerHarness(target, layer, pick.backend)
+        if failure := harness.verify(launch, pick.family.error_factor(pick.config)):
             found.append(f"{layer.problem} with {pick.family} {pick.config}: {failure}")
     return found
 

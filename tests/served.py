@@ -15,13 +15,13 @@ from networks import Net
 
 from autotune.backends.device import CpuDevice, OpenclDevice, description_of
 from autotune.backends.machine import Machine
-from autotune.cache import Contents, Job, Link, Record, Store
+from autotune.cache import Contents, Job, Record, Store, TransferCosts
 from autotune.cache.exchange import to_documents
 from autotune.families import default_pick
 from autotune.graph.outline import to_outline
 from autotune.ops.catalogue import parse_problem
-from autotune.runtime.knowledge import Knowledge, key_of
-from autotune.runtime.planner import Model, decide
+from autotune.planning.planner import Model, decide
+from autotune.selection.lookup import Knowledge, key_of
 from autotune.service.app import make_app
 from autotune.service.holdings import Holdings
 
@@ -66,7 +66,7 @@ def fleet(own_cpu):
     contents = decisions(own_cpu, {"matmul 64x48x96": 0.25, f"{CONVOLUTION} post=add:c,relu": 0.5})
     contents = contents.merged(decisions(ARM, {"matmul 512x512x512": 9.0, "matmul 8x8x8": 0.01}))
     contents = contents.merged(decisions(ADRENO, {"matmul 512x512x512": 2.0, "matmul 8x8x8": 0.005}))
-    contents.links[ADRENO.key] = Link(0.1, 0.1, 0.2, 0.2, 0.05, 0.3, DATE)
+    contents.links[ADRENO.key] = TransferCosts(0.1, 0.1, 0.2, 0.2, 0.05, 0.3, DATE)
     return with_model(with_model(contents, MARKUP, PHONE, 24), "second", Machine(own_cpu), 40)
 
 

@@ -11,7 +11,7 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import ClassVar
 
-from autotune.backends.compiler import kernel_flags
+from autotune.backends.cpu.compiler import kernel_flags
 from autotune.backends.device import CPU, digest
 
 _INCLUDE = re.compile(r'^#include "([\w./]+)"$', re.MULTILINE)

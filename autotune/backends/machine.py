@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, replace
 
-from autotune.backends.compiler import compiler_identity
-from autotune.backends.cpu_discovery import core_sets, find_cpu
+from autotune.backends.cpu.compiler import compiler_identity
+from autotune.backends.cpu.discovery import core_sets, find_cpu
 from autotune.backends.device import CPU, OPENCL, TORCH, CpuDevice, Device, OpenclDevice, TorchDevice, in_precision
-from autotune.backends.opencl_discovery import GPU_DRIVER_HELP, find_opencl
-from autotune.backends.torch_names import find_torch, is_torch_name
+from autotune.backends.opencl.discovery import GPU_DRIVER_HELP, find_opencl
+from autotune.backends.torch.names import find_torch, is_torch_name
 from autotune.errors import InputError, unknown_name
 
 PRECISIONS = ("fp32", "fp16")

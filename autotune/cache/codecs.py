@@ -11,7 +11,18 @@ from dataclasses import asdict, dataclass, replace
 from functools import lru_cache
 from typing import Any
 
-from autotune.cache.records import Job, Key, Link, LossKey, ModelKey, Pin, Record, StoredLayer, StoredPlan, Trial
+from autotune.cache.records import (
+    Job,
+    Key,
+    LossKey,
+    ModelKey,
+    Pin,
+    Record,
+    StoredLayer,
+    StoredPlan,
+    TransferCosts,
+    Trial,
+)
 
 _SETTING = re.compile(r"(\w+)=(-?\d{1,9}(?!\S)|\S+)")
 
@@ -96,8 +107,8 @@ def _plan(text: str) -> StoredPlan:
     return replace(plan, declined=declined, flush_period=int(_amount(plan.flush_period)), in_fp32=kept)
 
 
-def _link(text: str) -> Link:
-    return Link(**{name: v if name == "date" else _amount(v) for name, v in _mapping(text).items()})  # type: ignore[arg-type]
+def _link(text: str) -> TransferCosts:
+    return TransferCosts(**{name: v if name == "date" else _amount(v) for name, v in _mapping(text).items()})  # type: ignore[arg-type]
 
 
 def _pin(text: str) -> Pin:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, MutableMapping
 from typing import Any, TypeVar
 
 from autotune.cache.codecs import TABLES, Codec
-from autotune.cache.records import Job, Key, Link, LossKey, ModelKey, Pin, Record, StoredPlan
+from autotune.cache.records import Job, Key, LossKey, ModelKey, Pin, Record, StoredPlan, TransferCosts
 from autotune.errors import InputError
 
 K = TypeVar("K")
@@ -46,7 +46,7 @@ class Table(MutableMapping[K, V]):
 
 class Contents:
     devices: Table[str, dict[str, Any]]
-    links: Table[str, Link]
+    links: Table[str, TransferCosts]
     records: Table[Key, list[Record]]
     pins: Table[Key, Pin]
     losses: Table[LossKey, float]

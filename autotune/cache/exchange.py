@@ -7,7 +7,7 @@ from typing import Any
 
 from autotune.cache.codecs import TABLES, json_line
 from autotune.cache.contents import Contents
-from autotune.cache.records import Job, Link, Pin, Record, StoredLayer, StoredPlan
+from autotune.cache.records import Job, Pin, Record, StoredLayer, StoredPlan, TransferCosts
 from autotune.cache.store import checksum
 
 BATCH_BYTES = 1 << 20
@@ -88,4 +88,4 @@ def _value(table: str, fields: dict[str, Any]) -> Any:
     if table == "plans":
         layers = tuple(StoredLayer(**layer) for layer in fields.pop("layers"))
         return StoredPlan(layers, **fields)
-    return {"links": Link, "records": Record, "pins": Pin, "jobs": Job}[table](**fields)
+    return {"links": TransferCosts, "records": Record, "pins": Pin, "jobs": Job}[table](**fields)

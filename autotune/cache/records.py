@@ -92,7 +92,7 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Link:
+class TransferCosts:
     """The measured cost of using a device from the host, in milliseconds."""
 
     upload_ms: float

@@ -70,10 +70,10 @@ def bench(
     from autotune.comparison.rounds import choose_peers, compare
     from autotune.models import read_model
     from autotune.paths import cache_path
+    from autotune.planning.planner import Model
     from autotune.remote.address import is_remote
     from autotune.remote.board import Board, reach_machine
     from autotune.reports import comparison
-    from autotune.runtime.planner import Model
 
     if (remote := is_remote(settings["device"])) and against:
         raise InputError("other engines cannot run on a remote device; leave out --against")

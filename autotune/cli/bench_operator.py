@@ -15,7 +15,7 @@ from autotune.errors import CheckError
 from autotune.reports import comparison, operator_comparison
 from autotune.reports.tables import printable
 from autotune.runtime.picker import Picker
-from autotune.runtime.plan_keys import check_placement
+from autotune.selection.plan_keys import check_placement
 from autotune.tuning.api import with_cautions
 from autotune.verification.suite import Case, Suite
 

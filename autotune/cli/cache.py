@@ -77,11 +77,11 @@ def check(
     models: Sequence[str], input_shapes: dict[str | None, str], all_devices: bool, as_json: bool, **settings: Any
 ) -> None:
     """Exit with 1 unless every layer has a measured, current winner, and every checksum matches. For CI."""
+    from autotune.bundles.checking import check_intact, coverage, tuned_machines
     from autotune.reports.cache import describe_coverage
-    from autotune.runtime.checking import check_intact, coverage, tuned_machines
-    from autotune.runtime.knowledge import Knowledge
-    from autotune.runtime.plan_keys import machine_for
     from autotune.runtime.sources import Sources
+    from autotune.selection.lookup import Knowledge
+    from autotune.selection.plan_keys import machine_for
 
     sources = Sources.of(settings["cache"], settings["overlay"])
     if settings["cache"] and not sources.cache.exists():

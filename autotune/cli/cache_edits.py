@@ -48,10 +48,10 @@ def export(
     as_json: bool,
 ) -> None:
     """Write the one file that an application ships with, or sorted text for review in git."""
+    from autotune.bundles.making import write_bundle
     from autotune.cache import Contents, Store, database
     from autotune.cache.text import to_text
-    from autotune.runtime.bundling import write_bundle
-    from autotune.runtime.stored import only_for
+    from autotune.planning.stored import only_for
 
     source, path = cache_path(cache), absolute(output)
     text = text or output == "-" or path.suffix.lower() in TEXT_SUFFIXES
@@ -151,11 +151,11 @@ def pin(
     from autotune.backends.device import description_of
     from autotune.cache import Store
     from autotune.cache.codecs import config_text, parse_config
-    from autotune.runtime.knowledge import Knowledge
-    from autotune.runtime.pinning import chosen_pick, set_pin
-    from autotune.runtime.plan_keys import machine_for
-    from autotune.runtime.planner import tuned_cores
+    from autotune.planning.planner import tuned_cores
     from autotune.runtime.sources import Sources
+    from autotune.selection.lookup import Knowledge
+    from autotune.selection.pins import chosen_pick, set_pin
+    from autotune.selection.plan_keys import machine_for
 
     words = (config or "").replace(",", " ").split()
     if len(changes := parse_config(" ".join(words))) != len(words):
@@ -182,8 +182,8 @@ def pin(
 def _running(machine: Any, knowledge: Any, settings: dict[str, Any]) -> dict[Any, Any]:
     """The problems that the options name, each with the pick that it has now."""
     from autotune.ops import make_problem
+    from autotune.planning.planner import decide
     from autotune.runtime.picker import best_known, tuned_form
-    from autotune.runtime.planner import decide
 
     if (settings["model"] is None) == (settings["op"] is None or settings["shape"] is None):
         raise InputError("give either --model, perhaps with --layer, or --op with --shape")
@@ -218,8 +218,8 @@ def prune(
     as_json: bool,
 ) -> None:
     """Drop stale entries, and code that no plan needs. Pins stay."""
+    from autotune.bundles.pruning import prune
     from autotune.cache import Store
-    from autotune.runtime.pruning import prune
 
     store = Store(cache_path(cache))
     store.read_whole()  # a missing file is named, not made

@@ -44,8 +44,8 @@ def pull(
     url: str, devices: Sequence[str], all_devices: bool, output: str | None, cache: str | None, as_json: bool
 ) -> None:
     """Bring a server's decisions into the cache. Nothing is fetched if they are unchanged, and code never is."""
+    from autotune.cache import pulling
     from autotune.cache.client import Client
-    from autotune.runtime import pulling
 
     client, path = Client(url), absolute(output) if output else cache_path(cache)
     held = client.devices()
@@ -94,8 +94,8 @@ def _report(url: str, log: str, device: str, threads: int | None) -> int:
     from autotune.backends.machine import find_machine
     from autotune.cache.client import Client
     from autotune.cache.misses import count_misses
-    from autotune.runtime.similarity import parsed
     from autotune.runtime.syncing import report
+    from autotune.selection.similarity import parsed
 
     counts, machine, client = count_misses(absolute(log)), find_machine(device, threads).core_sets()[0], Client(url)
     missed = [{"problem": text, "calls": calls} for text, calls in counts.most_common() if parsed(text)]

@@ -37,7 +37,7 @@ def devices(device: str, as_json: bool) -> None:
 
 def _local(name: str) -> tuple[dict[str, "Device"], str]:
     from autotune.backends.machine import find_machine, opencl_devices
-    from autotune.backends.opencl_discovery import GPU_DRIVER_HELP
+    from autotune.backends.opencl.discovery import GPU_DRIVER_HELP
 
     if name != "auto":
         raise InputError(

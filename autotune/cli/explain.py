@@ -118,7 +118,7 @@ def _measure(
     from autotune.explanation.explanation import explain
     from autotune.explanation.subject import Subject
     from autotune.runtime.session import as_operand
-    from autotune.tuning.pacing import parse_interval
+    from autotune.tuning.measure.pacing import parse_interval
 
     seconds, subject = None if interval is None else parse_interval(interval), Subject(request)
     if batches and not subject.machine.opencl:

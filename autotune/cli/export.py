@@ -42,8 +42,8 @@ def export(
     """Write a model as a C library, with the plans that the cache has for it."""
     from autotune.export.library import check_request, write_library
     from autotune.reports.tables import table
-    from autotune.runtime.knowledge import Knowledge
     from autotune.runtime.sources import Sources
+    from autotune.selection.lookup import Knowledge
 
     if not output:
         raise InputError("--output is empty; name a folder")

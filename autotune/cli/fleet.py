@@ -59,14 +59,14 @@ def worker(address: str, device: str, threads: int | None, machine: str | None, 
     import asyncio
 
     from autotune.fleet.endpoint import Certificates, Endpoint
+    from autotune.fleet.order_runner import OrderRunner
     from autotune.fleet.worker import run_worker
-    from autotune.fleet.workshop import Workshop
 
     endpoint = Endpoint.parse(address, Certificates(*tls), "worker")
-    workshop = Workshop(device, threads, machine, options.note)
+    order_runner = OrderRunner(device, threads, machine, options.note)
     if endpoint.caution:
         options.note(endpoint.caution)
-    asyncio.run(run_worker(endpoint, workshop, options.note))
+    asyncio.run(run_worker(endpoint, order_runner, options.note))
 
 
 def tune_on_fleet(subjects: Sequence[Any], address: str, tls: Tls, as_json: bool, **settings: Any) -> "Report":

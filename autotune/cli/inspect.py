@@ -15,8 +15,8 @@ def inspect(model: str, input_shapes: dict[str | None, str], outputs: list[str],
     from autotune.families import families_for
     from autotune.models import read_model
     from autotune.ops import format_shape
+    from autotune.planning.planner import Model
     from autotune.reports.tables import printable, table
-    from autotune.runtime.planner import Model
 
     graph = read_model(model, input_shapes, outputs)
     network = Model(graph).layer_by_layer

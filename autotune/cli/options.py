@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 if TYPE_CHECKING:
-    from autotune.runtime.planner import Model
+    from autotune.planning.planner import Model
 
 MODEL_HELP = "A zoo model; an ONNX, ncnn, TNN or .pt2 file; or package.module:function, which makes a torch module."
 
@@ -44,9 +44,9 @@ def read_models(
     names: Sequence[str], input_shapes: dict[str | None, str], outputs: Sequence[str] = ()
 ) -> list["Model"]:
     """Each at each of the given sizes."""
-    from autotune.runtime.reading import Reader
+    from autotune.planning.model_source import ModelSource
 
-    return [model for name in dict.fromkeys(names) for model in Reader(name, outputs=outputs).sizes(input_shapes)]
+    return [model for name in dict.fromkeys(names) for model in ModelSource(name, outputs=outputs).sizes(input_shapes)]
 
 
 def note(message: str) -> None:

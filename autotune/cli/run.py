@@ -51,7 +51,7 @@ def run(
     from autotune.remote.address import is_remote
     from autotune.remote.session import load_remote
     from autotune.reports.tables import milliseconds, table
-    from autotune.runtime.loading import load
+    from autotune.runtime.load import load
 
     for kept in (Path(str(model)), cache_path(settings["cache"])) if output and Path(output).exists() else ():
         if kept.exists() and kept.samefile(output or ""):

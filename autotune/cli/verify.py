@@ -69,7 +69,7 @@ def verify(
     from autotune.backends.machine import find_machine
     from autotune.reports import verification
     from autotune.runtime.picker import Picker
-    from autotune.runtime.plan_keys import check_placement
+    from autotune.selection.plan_keys import check_placement
     from autotune.tuning.api import with_cautions
     from autotune.verification.files import write_cases
     from autotune.verification.verifier import Verifier

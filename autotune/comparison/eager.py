@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from autotune.backends.pytorch.operators import layer_norm
+from autotune.backends.torch.operators import layer_norm
 from autotune.graph import Graph, Node
 
 _SAME_NAME = (

@@ -11,7 +11,7 @@ from autotune.comparison import contestant
 from autotune.comparison.rounds import timing
 from autotune.runtime.choice import Choice
 from autotune.runtime.picker import Picker
-from autotune.tuning.worker import Worker, WorkerError, stop_all
+from autotune.tuning.measure.worker import Worker, WorkerError, stop_all
 from autotune.verification.candidates import named_pick
 from autotune.verification.judging import Verdict
 from autotune.verification.suite import Case, Suite

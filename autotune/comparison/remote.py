@@ -8,22 +8,22 @@ from autotune.comparison.rounds import TOLERANCE, TURN_SECONDS, Result
 from autotune.models import InputShapes, read_model
 from autotune.remote.board import Board
 from autotune.remote.session import load_remote
-from autotune.tuning import probes
-from autotune.tuning.expected import relative_error
+from autotune.tuning.measure import probes
+from autotune.tuning.measure.expected import relative_error
 
 
 def time_remotely(model: str, shapes: InputShapes | None, board: Board, options: dict[str, Any], rounds: int) -> Result:
     """`options` are arguments of `autotune.load`."""
     options = options | {"device": board, "input_shapes": shapes}
     graph, session = read_model(model, shapes), load_remote(model, **options)
-    inputs, cpu = graph.random_inputs(), session.rig.machine.cpu
+    inputs, cpu = graph.random_inputs(), session.target.machine.cpu
     error = relative_error(session.run(inputs), graph.reference(inputs))
     session.load([probes.peak_kernel(cpu)])
     peaks, turns = [], []
     for _ in range(rounds):
         turns.append(1e3 * np.median(session.times(TURN_SECONDS)))
-        peaks.append(session.call(lambda: probes.measure_peak(session.rig)) * cpu.threads)
-    session.rig.channel.close()
+        peaks.append(session.call(lambda: probes.measure_peak(session.target)) * cpu.threads)
+    session.target.channel.close()
     low, median, high = map(float, np.quantile(turns, [0.25, 0.5, 0.75]))
     return Result(
         model,

@@ -21,10 +21,10 @@ from autotune.models.torch_model import is_factory
 from autotune.ops import Array
 from autotune.paths import cache_path
 from autotune.runtime.builder import Builder
-from autotune.tuning import probes
-from autotune.tuning.expected import relative_error
+from autotune.tuning.measure import probes
+from autotune.tuning.measure.expected import relative_error
+from autotune.tuning.measure.target import LocalTarget
 from autotune.tuning.race import paired_ratio
-from autotune.tuning.rig import LocalRig
 
 TURN_SECONDS = 0.1
 TOLERANCE = 2e-4
@@ -164,7 +164,7 @@ def compare(
         turns: dict[str, list[dict[str, Any]]] = {name: [] for name in children}
         peaks = []
         for number in range(rounds):
-            peaks.append(probes.measure_peak(LocalRig(engine, machine)) * machine.cpu.threads)
+            peaks.append(probes.measure_peak(LocalTarget(engine, machine)) * machine.cpu.threads)
             for name in list(children)[:: -1 if number % 2 else 1]:
                 if not children[name].failure:
                     turns[name].append(children[name].reply(TURN_SECONDS))

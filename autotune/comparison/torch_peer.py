@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from autotune.backends.pytorch.operators import function_for
+from autotune.backends.torch.operators import function_for
 from autotune.comparison.eager import eager_runner
 from autotune.comparison.peers import Call, scaled
 from autotune.graph.single import single_graph

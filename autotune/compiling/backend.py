@@ -9,7 +9,7 @@ from autotune.backends.machine import find_machine
 from autotune.compiling.compiled import CompiledGraph
 from autotune.errors import InputError, unknown_name, warn
 from autotune.models.pytorch.trace import tensors_in
-from autotune.runtime.plan_keys import check_placement
+from autotune.selection.plan_keys import check_placement
 
 _SHARED = ("cache", "device", "threads", "placement", "precision", "shipped", "max_memory", "overlay")
 _TYPES = (torch.float32, torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)

@@ -17,7 +17,7 @@ from autotune.models.pytorch.inference import Inferred, blank_like, infer
 from autotune.models.pytorch.reader import graph_of
 from autotune.models.pytorch.trace import Ref, Trace
 from autotune.ops.gather import EXACT_INTEGERS
-from autotune.runtime.loading import load
+from autotune.runtime.load import load
 
 KEPT = 64  # sessions: the blocks of one model may share a graph, each with its own weights
 PATIENCE = 3  # calls in a row with changed weights, after which they are packed again only once they rest

@@ -13,8 +13,8 @@ from autotune.custom.operators import AddedOperator
 from autotune.custom.signature import Axes, value_of
 from autotune.errors import InputError
 from autotune.families import Config, Launch, default_pick
-from autotune.families.call import OpenSizes, float_bits
 from autotune.families.constraints import ceil_div
+from autotune.families.spec import OpenSizes, float_bits
 from autotune.graph.layers import Layer, lone_layer
 from autotune.graph.view import View
 from autotune.ops import OPERATORS, Problem

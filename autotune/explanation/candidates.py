@@ -16,7 +16,7 @@ from autotune.families import Pick, default_pick, families_for, find_family
 from autotune.families.catalogue import lowest_estimate
 from autotune.graph.layers import Layer
 from autotune.ops import Problem
-from autotune.runtime.plan import Planned
+from autotune.planning.plan import Planned
 from autotune.tuning.race import paired_ratio
 
 

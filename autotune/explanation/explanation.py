@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from autotune.backends.device import CPU, OPENCL
-from autotune.backends.native import DeviceError
 from autotune.errors import AutotuneError
 from autotune.explanation.findings import Case, Finding, find_all
 from autotune.explanation.layers import LayerRow, layer_rows
@@ -20,9 +19,10 @@ from autotune.explanation.subject import Subject
 from autotune.explanation.timeline import Span
 from autotune.explanation.verdict import MIXED, Side, Verdict, judge
 from autotune.explanation.words import counted, side_name, span
+from autotune.native.library import DeviceError
 from autotune.ops import Array, Shape
-from autotune.runtime.plan import Planned
-from autotune.tuning.threads import threads_of
+from autotune.planning.plan import Planned
+from autotune.tuning.stages.threads import threads_of
 
 NOISY = 0.3
 

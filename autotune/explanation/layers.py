@@ -10,9 +10,9 @@ from autotune.explanation.roofs import Roof
 from autotune.explanation.sides import Measured
 from autotune.families import Pick
 from autotune.ops import Problem
-from autotune.runtime.knowledge import Knowledge
-from autotune.runtime.starting import planned_layers
-from autotune.tuning.threads import threads_of
+from autotune.runtime.start import planned_layers
+from autotune.selection.lookup import Knowledge
+from autotune.tuning.stages.threads import threads_of
 
 
 @dataclass(frozen=True)

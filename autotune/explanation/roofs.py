@@ -8,14 +8,14 @@ from itertools import accumulate
 import numpy as np
 
 from autotune.backends.device import CPU, OPENCL, CpuDevice, OpenclDevice
-from autotune.backends.engine import DeviceBuffer
 from autotune.backends.kernel import Kernel, Parameter
-from autotune.backends.memory import Heap
-from autotune.backends.program import Call, Enqueue
-from autotune.backends.steps import Steps, time_interleaved
 from autotune.explanation.stage import Stage
+from autotune.native.engine import DeviceBuffer
+from autotune.native.memory import Heap
+from autotune.native.program import Enqueue, HostCall
+from autotune.native.steps import Steps, time_interleaved
 from autotune.paths import DATA
-from autotune.tuning import probes
+from autotune.tuning.measure import probes
 
 SIZES = tuple(1 << power for power in range(15, 28))  # bytes: from inside L1 to past most last levels
 _FOLDER = DATA / "kernels" / "probes"
@@ -64,7 +64,7 @@ def cpu_roof(stage: Stage, cpu: CpuDevice, thread_counts: Collection[int]) -> tu
         steps = Steps(engine, engine.pool(cpu), None, bases=1, scratch=cpu.lanes)
         steps.bind(0, memory)
         for _ in range(calls):
-            steps.add(Call(kernel.symbol, ((0, 0),), (size // 4 // cpu.lanes,), threads, grain=1))
+            steps.add(HostCall(kernel.symbol, ((0, 0),), (size // 4 // cpu.lanes,), threads, grain=1))
         return steps
 
     # Every thread does the whole loop, since two that share a core do not double its peak.

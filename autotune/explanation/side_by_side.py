@@ -8,8 +8,8 @@ from autotune.backends.device import CPU, OPENCL, Device
 from autotune.cache import Contents, Key
 from autotune.errors import InputError
 from autotune.explanation.words import LABELS, counted, duration, factor, side_name
-from autotune.runtime.planner import Model
-from autotune.runtime.stored import stored_machine
+from autotune.planning.planner import Model
+from autotune.planning.stored import stored_machine
 
 FLIP = 1.05  # times from different tunes are not paired, so a smaller lead means nothing
 

@@ -8,19 +8,19 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from autotune.backends.engine import Engine
 from autotune.backends.kernel import Kernel
-from autotune.backends.memory import Heap
 from autotune.explanation.subject import Subject
 from autotune.families import Pick
 from autotune.graph.layers import Network
+from autotune.native.engine import Engine
+from autotune.native.memory import Heap
 from autotune.ops import Array, Problem
-from autotune.runtime.binding import BoundPlan
+from autotune.planning.binding import BoundPlan
+from autotune.planning.plan import Decisions, Planned
 from autotune.runtime.builder import Builder
-from autotune.runtime.plan import Decisions, Planned
-from autotune.runtime.starting import built
+from autotune.runtime.start import built
 from autotune.tuning.lone import LoneModel
-from autotune.tuning.pacing import idle_after_a_run
+from autotune.tuning.measure.pacing import idle_after_a_run
 
 FEWEST_ROUNDS, MOST_ROUNDS = 7, 101
 WARM_SECONDS = 0.002  # for the last plan's threads to stop spinning, and this one's to wake

@@ -9,20 +9,20 @@ from typing import Any
 
 from autotune.backends.device import OPENCL
 from autotune.backends.machine import Machine, opencl_devices
-from autotune.backends.opencl_discovery import GPU_DRIVER_HELP
+from autotune.backends.opencl.discovery import GPU_DRIVER_HELP
 from autotune.cache import Contents, Job
 from autotune.cache.bundle import reading_bundle
 from autotune.errors import InputError
 from autotune.models.torch_model import TorchModel
 from autotune.paths import absolute, user_folder
-from autotune.runtime.footprint import fit_memory, parse_size
-from autotune.runtime.knowledge import Knowledge
-from autotune.runtime.loading import bundled_model, held_entry, holds_model
-from autotune.runtime.plan import Planned
-from autotune.runtime.plan_keys import machine_for
-from autotune.runtime.planner import Model, decide
-from autotune.runtime.reading import Reader
+from autotune.planning.footprint import fit_memory, parse_size
+from autotune.planning.model_source import ModelSource
+from autotune.planning.plan import Planned
+from autotune.planning.planner import Model, decide
+from autotune.runtime.load import bundled_model, held_entry, holds_model
 from autotune.runtime.sources import Sources
+from autotune.selection.lookup import Knowledge
+from autotune.selection.plan_keys import machine_for
 
 
 class ReadOnlySources(Sources):
@@ -64,7 +64,7 @@ class Request:
 
     def read_model(self) -> Model:
         if not holds_model(self.model):
-            first, *others = Reader(self.model, outputs=self.outputs).sizes(self.input_shapes)
+            first, *others = ModelSource(self.model, outputs=self.outputs).sizes(self.input_shapes)
             if others:
                 raise InputError("one size is explained at a time; give a single --input-shape for each input")
             return first

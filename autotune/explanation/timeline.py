@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from autotune.backends.device import CPU, OPENCL
-from autotune.backends.program import Call, Copy, Enqueue, Step
 from autotune.graph.layers import Layer
+from autotune.native.program import Copy, Enqueue, HostCall, Step
 from autotune.ops import Array
 
 MOVERS = ("copy", "interleave", "depth_to_space")
@@ -49,7 +49,7 @@ def tasks_of(
             continue
         index, layer = layers[number]
         part = "layout" if layer.problem.op in MOVERS and not layer.problem.post else "compute"
-        launch = call_ms.get(step.threads, 0) if isinstance(step, Call) else 0
+        launch = call_ms.get(step.threads, 0) if isinstance(step, HostCall) else 0
         tasks.append(Task(layer.name, OPENCL if isinstance(step, Enqueue) else CPU, part, index, launch))
     return tasks
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from autotune.backends.compiler import FIRST_CROSS_SECONDS, require_cross_compiler, run_compiler
+from autotune.backends.cpu.compiler import FIRST_CROSS_SECONDS, require_cross_compiler, run_compiler
 from autotune.errors import unknown_name
 from autotune.export.units import Unit
 

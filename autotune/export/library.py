@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from autotune.backends.device import HOST_TARGET
-from autotune.backends.native import RUNTIME_FOLDER
-from autotune.backends.program import Enqueue, Program
+from autotune.bundles.code import Gatherer
+from autotune.bundles.making import refuse_fallback
 from autotune.cache.binaries import Binary
 from autotune.errors import AutotuneError, InputError
 from autotune.export.cross import check_target, cross_compile
@@ -17,12 +17,12 @@ from autotune.export.plans import Carried, carried_plans
 from autotune.export.tables import Exported, plans_header
 from autotune.export.units import cmake_list, units_of
 from autotune.export.weights import WeightsWriter
+from autotune.native.library import RUNTIME_FOLDER
+from autotune.native.program import Enqueue, Program
 from autotune.paths import DATA
-from autotune.runtime.binding import flatten
-from autotune.runtime.bundle_code import Gatherer
-from autotune.runtime.bundling import refuse_fallback
-from autotune.runtime.knowledge import Knowledge
-from autotune.runtime.planner import Model
+from autotune.planning.binding import flatten
+from autotune.planning.planner import Model
+from autotune.selection.lookup import Knowledge
 
 TEMPLATES = DATA / "kernels" / "export"
 """They are the files of a library that is called `model`."""

@@ -7,20 +7,20 @@ from functools import cache
 
 from autotune.backends.device import CPU, OPENCL, CpuDevice
 from autotune.backends.machine import Machine, find_machine
-from autotune.backends.torch_names import TORCH_NAMES
+from autotune.backends.torch.names import TORCH_NAMES
 from autotune.cache import Contents
 from autotune.errors import InputError, unknown_name
 from autotune.families import Pick, families_for
 from autotune.families.catalogue import lowest_estimate
 from autotune.families.python import PythonFamily
 from autotune.ops import Problem
+from autotune.planning.plan import Planned
+from autotune.planning.planner import Model, decide
+from autotune.planning.stored import stored_device, stored_machine
 from autotune.remote.address import is_remote
 from autotune.remote.board import reach_machine
-from autotune.runtime.knowledge import Knowledge
-from autotune.runtime.plan import Planned
-from autotune.runtime.plan_keys import check_placement
-from autotune.runtime.planner import Model, decide
-from autotune.runtime.stored import stored_device, stored_machine
+from autotune.selection.lookup import Knowledge
+from autotune.selection.plan_keys import check_placement
 
 PORTABLE = "generic"
 ARCHITECTURES = {"avx512": "x86_64", "avx2": "x86_64", "neon": "aarch64"}

@@ -5,16 +5,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from autotune.backends.device import OPENCL, OpenclDevice
-from autotune.backends.engine import OPENCL_OPTIONS
 from autotune.backends.kernel import unit_source
-from autotune.backends.program import Call, Enqueue, Program
-from autotune.backends.words import step_words
 from autotune.cache.binaries import Binary
 from autotune.export.c_text import array, braces, long_string, only_on, string, structure
 from autotune.export.plans import ARCHITECTURES, Carried
 from autotune.export.units import Unit
 from autotune.export.weights import WeightsWriter, checksum
-from autotune.runtime.plan import Plan
+from autotune.native.engine import OPENCL_OPTIONS
+from autotune.native.program import Enqueue, HostCall, Program
+from autotune.native.words import step_words
+from autotune.planning.plan import Plan
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ def _plan(name: str, exported: Exported, units: Sequence[Unit]) -> str:
         for index, kernel in enumerate(unit.kernels)
     }
     held = {symbol: number for number, binary in enumerate(exported.binaries) for symbol in binary.symbols}
-    kernels = {symbol: functions[symbol] for symbol in program.symbols(Call)}
+    kernels = {symbol: functions[symbol] for symbol in program.symbols(HostCall)}
     kernels |= {symbol: braces("NULL", held.get(symbol, 0), string(symbol)) for symbol in program.symbols(Enqueue)}
     numbers = {symbol: number for number, symbol in enumerate(kernels)}
     steps = [step_words(step, numbers, range(len(program.slots) + len(program.on_device))) for step in program.steps]

@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from autotune.backends.compiler import kernel_flags
+from autotune.backends.cpu.compiler import kernel_flags
 from autotune.backends.device import CPU
 from autotune.backends.kernel import Kernel, unit_source
 from autotune.export.plans import ARCHITECTURES
-from autotune.runtime.plan import Plan
+from autotune.planning.plan import Plan
 
 KERNELS_PER_FILE = 24
 _SIGNATURE = "(void *const *, const int *, void *, int, int)"

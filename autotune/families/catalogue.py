@@ -2,6 +2,7 @@
 
 import importlib
 import pkgutil
+import re
 from functools import cache, lru_cache
 from typing import Any
 
@@ -15,15 +16,17 @@ from autotune.plugins import load_plugins
 
 @cache
 def all_families() -> dict[str, Family[Any]]:
-    """By key, such as `cpu/pointwise`. Each module of a backend's folder defines one subclass of Family."""
-    found = {}
+    """By key. The class `LayerNorm`, in any module of the folder `cpu`, is the family `cpu/layer_norm`."""
+    found: dict[str, Family[Any]] = {}
     for backend in (CPU, OPENCL, TORCH):
         package = importlib.import_module(f"autotune.families.{backend}")
+        families = []
         for entry in pkgutil.iter_modules(package.__path__):
             module = importlib.import_module(f"{package.__name__}.{entry.name}")
             for value in vars(module).values():
                 if isinstance(value, type) and issubclass(value, Family) and value.__module__ == module.__name__:
-                    found[f"{backend}/{entry.name}"] = value(backend, entry.name)
+                    families.append(value(backend, re.sub(r"\B(?=[A-Z])", "_", value.__name__).lower()))
+        found |= {family.key: family for family in sorted(families, key=lambda family: family.name)}
     return found
 
 

@@ -11,10 +11,10 @@ import numpy as np
 
 from autotune.backends.device import CPU, OPENCL, CpuDevice, Device, OpenclDevice, TorchDevice, driver_digest
 from autotune.backends.kernel import file_digest
-from autotune.families.call import Call, OpenSizes
 from autotune.families.launch import Launch
 from autotune.families.space import Columns, Config, Facts, Points, Space
 from autotune.families.space_files import shipped_space
+from autotune.families.spec import KernelSpec, OpenSizes
 from autotune.graph.layers import Layer
 from autotune.ops import Array, Problem
 from autotune.paths import DATA
@@ -61,11 +61,13 @@ class Family(Generic[D]):
         """A rough cost of each configuration. The lowest is the default, and the search starts from the low ones."""
         raise NotImplementedError
 
-    def describe(self, call: Call, device: D) -> Launch:
+    def describe(self, spec: KernelSpec, device: D) -> Launch:
         raise NotImplementedError
 
     def launch(self, config: Config, layer: Layer, device: D, open_sizes: OpenSizes) -> Launch:
-        return self.describe(Call(self.file, self.space, config, layer, device, self.open_sizes or open_sizes), device)
+        return self.describe(
+            KernelSpec(self.file, self.space, config, layer, device, self.open_sizes or open_sizes), device
+        )
 
     def check_ready(self) -> None:
         """Raises InputError if it cannot be tuned in this process."""

@@ -14,11 +14,11 @@ import numpy as np
 
 from autotune.backends.device import CPU, CpuDevice, Device
 from autotune.backends.kernel import Kernel, Parameter
-from autotune.families.call import Call, float_bits
 from autotune.families.catalogue import all_families, families_for
 from autotune.families.family import Family, Pick
 from autotune.families.launch import Launch
 from autotune.families.space import Space
+from autotune.families.spec import KernelSpec, float_bits
 from autotune.graph.layers import Layer, lone_layer
 from autotune.graph.view import View
 from autotune.ops import OPERATORS, Problem, make_problem
@@ -44,7 +44,7 @@ def _tail_cases() -> str:
     return " ".join(cases)
 
 
-class GenericCall(Call):
+class GenericSpec(KernelSpec):
     generic = True
 
     def define(self, **constants: int | str) -> None:
@@ -88,7 +88,7 @@ class GenericCall(Call):
 class GenericPick(Pick):
     def launch(self, layer: Layer, device: Device, open_sizes: Any = True) -> Launch:
         family = self.family
-        return family.describe(GenericCall(family.file, family.space, self.config, layer, device, True), device)
+        return family.describe(GenericSpec(family.file, family.space, self.config, layer, device, True), device)
 
 
 def _space(family: Family[Any]) -> Space:

@@ -13,10 +13,10 @@ import numpy as np
 from autotune.backends.device import CpuDevice
 from autotune.backends.kernel import NO_KERNEL
 from autotune.errors import AutotuneError
-from autotune.families.call import OpenSizes
 from autotune.families.family import Family
 from autotune.families.launch import Launch
 from autotune.families.space import Columns, Config, Space
+from autotune.families.spec import OpenSizes
 from autotune.graph.layers import Layer
 from autotune.ops import Array, Problem
 

@@ -10,18 +10,18 @@ from autotune.cache import Job, ModelKey
 from autotune.cache.records import now
 from autotune.errors import InputError
 from autotune.fleet.cluster import Cluster
-from autotune.fleet.dispatch import Dispatcher, Goal, Hand, Kind, Piece, Stage, kind_of
+from autotune.fleet.dispatch import Dispatcher, Goal, Kind, Piece, Stage, WorkerState, kind_of
 from autotune.fleet.guesses import KERNEL_SECONDS, likely_problems
 from autotune.fleet.ledger import Ledger
 from autotune.fleet.members import Member, release
 from autotune.fleet.orders import Closed, Closing, Done, Failed, Message, Opening, Order, Saved
 from autotune.fleet.outcome import FleetOutcome, Result, Stint, describe
 from autotune.fleet.request import FleetRequest, Subject
-from autotune.runtime.knowledge import Knowledge
+from autotune.selection.lookup import Knowledge
 from autotune.tuning.api import check_spaces, with_cautions
-from autotune.tuning.history import with_point
-from autotune.tuning.jobs import NOTHING_TO_DO, REPAIRING, Standing
+from autotune.tuning.jobs import NOTHING_TO_DO, REPAIRING, JobStatus
 from autotune.tuning.report import Progress, Report
+from autotune.tuning.stages.history import with_point
 
 WAIT_SECONDS = 15.0  # for a first worker
 WRITE_SECONDS = 1.0
@@ -33,7 +33,7 @@ class _Account:
 
     subject: Subject
     machine: Machine
-    standing: Standing
+    status: JobStatus
     history: list[list[Any]]
     report: Report | None = None
 
@@ -48,7 +48,7 @@ class Campaign:
         self._kinds: set[Kind] = set()
         self._drivers: dict[str, str] = {}
         self._seen: set[str] = set()
-        self._hands: list[Hand] = []
+        self._workers: list[WorkerState] = []
         self._notes: dict[str, None] = {}
         self._phases: defaultdict[str, float] = defaultdict(float)
         self._next_write = 0.0
@@ -62,9 +62,9 @@ class Campaign:
         self._await_workers()
         try:
             while dispatcher.stage is not Stage.OVER:
-                for hand, seconds in dispatcher.assign(cluster.now()):
-                    cluster.send(hand.address, self._order(hand, seconds))
-                trials = sum(hand.trials for hand in self._hands)
+                for worker, seconds in dispatcher.assign(cluster.now()):
+                    cluster.send(worker.address, self._order(worker, seconds))
+                trials = sum(worker.trials for worker in self._workers)
                 self._progress.update(dispatcher.stage.value, self._elapsed, dispatcher.ends - self._started, trials)
                 if cluster.now() >= self._next_write:
                     self._write()
@@ -110,7 +110,7 @@ class Campaign:
     def _call_roll(self) -> None:
         cluster, dispatcher, members = self._cluster, self._dispatcher, self._cluster.members()
         for address in self._seen - members.keys():
-            if address in dispatcher.hands:
+            if address in dispatcher.workers:
                 cluster.recall(address)
                 dispatcher.lose(address, cluster.now())
         new = [address for address in members if address not in self._seen]
@@ -121,11 +121,11 @@ class Campaign:
             self._admit(address, members[address], is_first)
             for address in sorted(new, key=lambda a: -votes[drivers[a]])
         ]
-        for hand in filter(None, admitted):
-            self._hands.append(hand)
-            dispatcher.join(hand, cluster.now())
+        for worker in filter(None, admitted):
+            self._workers.append(worker)
+            dispatcher.join(worker, cluster.now())
 
-    def _admit(self, address: str, member: Member, is_first: bool) -> Hand | None:
+    def _admit(self, address: str, member: Member, is_first: bool) -> WorkerState | None:
         objection, machine = self._objection(member), self._request.part_of(member.machine)
         is_late = not is_first and self._elapsed > (self._dispatcher.ends - self._started) / 2
         if not objection and machine and kind_of(machine) not in self._kinds and is_late:
@@ -139,7 +139,7 @@ class Campaign:
             self._ledger.admit(machine)
             for subject in self._request.subjects:
                 self._add_goal(subject, machine)
-        return Hand(address, replace(member, machine=machine))
+        return WorkerState(address, replace(member, machine=machine))
 
     def _add_goal(self, subject: Subject, machine: Machine) -> None:
         request, settings, dispatcher = self._request, self._request.settings, self._dispatcher
@@ -148,7 +148,7 @@ class Campaign:
         for note in with_cautions(subject.notes, machine, settings.placement, on_noise=on_noise):
             self._note(note)
         knowledge = Knowledge(self._ledger.contents, settings.shipped)
-        standing = Standing.of(
+        status = JobStatus.of(
             subject.model,
             machine,
             settings.placement,
@@ -159,25 +159,25 @@ class Campaign:
             interval_ms=settings.interval_ms,
             retune=request.retune,
         )
-        stage = Stage.OVER if standing.is_done else Stage.CLOSING if standing.repair else Stage.OPENING
+        stage = Stage.OVER if status.is_done else Stage.CLOSING if status.repair else Stage.OPENING
         goal = Goal(f"{subject.name} on {describe(machine)}", kind_of(machine), stage)
-        self._accounts[goal] = account = _Account(subject, machine, standing, standing.job.history)
+        self._accounts[goal] = account = _Account(subject, machine, status, status.job.history)
         dispatcher.goals.append(goal)
-        if standing.is_done:
-            account.report = standing.stored_report(model=subject.name, cache=str(self._ledger.store.path))
+        if status.is_done:
+            account.report = status.stored_report(model=subject.name, cache=str(self._ledger.store.path))
             return
-        dispatcher.ends = max(dispatcher.ends, self._started + standing.seconds_left)
-        if standing.repair:
+        dispatcher.ends = max(dispatcher.ends, self._started + status.seconds_left)
+        if status.repair:
             self._note(REPAIRING)
             return
         dispatcher.pose(goal, likely_problems(subject.model, machine, settings, knowledge), KERNEL_SECONDS)
-        if standing.job.spent_seconds:
-            self._note(f"going on from {standing.job.spent_seconds:.0f} s of earlier tuning")
+        if status.job.spent_seconds:
+            self._note(f"going on from {status.job.spent_seconds:.0f} s of earlier tuning")
 
     # Orders and answers
 
-    def _order(self, hand: Hand, seconds: float) -> Order:
-        work, settings = hand.work, self._request.settings
+    def _order(self, worker: WorkerState, seconds: float) -> Order:
+        work, settings = worker.work, self._request.settings
         if isinstance(work, Piece):
             key, op = work.search.key, work.search.layer.problem.op
             searched = (piece.search for piece in self._dispatcher.pieces.values() if piece.lead.speed_up > 1)
@@ -185,7 +185,7 @@ class Campaign:
             return Order(work.search, seconds, settings, *self._ledger.for_search(work.search, relatives))
         assert isinstance(work, Goal)
         subject, keys = self._accounts[work].subject, [piece.search.key for piece in work.pieces]
-        excerpt = self._ledger.for_model(subject.model.digest, hand.places, keys)
+        excerpt = self._ledger.for_model(subject.model.digest, worker.places, keys)
         if work.stage is Stage.OPENING:
             return Order(Opening(subject.source, subject.samples), seconds, settings, *excerpt)
         form = work.opened.form if work.opened else None
@@ -195,10 +195,10 @@ class Campaign:
         if isinstance(message, str):
             self._note(message)
         elif isinstance(message, Saved):
-            hand = self._dispatcher.hands[address]
-            self._ledger.enter(message.without(partial(self._dispatcher.is_overtaken, hand)))
+            worker = self._dispatcher.workers[address]
+            self._ledger.enter(message.without(partial(self._dispatcher.is_overtaken, worker)))
         else:
-            work = self._dispatcher.hands[address].work
+            work = self._dispatcher.workers[address].work
             self._dispatcher.hear(address, message, self._cluster.now())
             for phase, seconds in message.phases.items() if isinstance(message, Done) else ():
                 self._phases[phase] += seconds
@@ -217,7 +217,7 @@ class Campaign:
             failed=goal.failed + sum(piece.failed for piece in goal.pieces),
             seconds=self._elapsed,
         )
-        self._ledger.write({account.standing.key: account.standing.finished(report, account.history, self._elapsed)})
+        self._ledger.write({account.status.key: account.status.finished(report, account.history, self._elapsed)})
         if not goal.converged and not any(piece.slices for piece in goal.pieces):
             self._note(f"there was only time to verify {goal.name}; give a larger --budget, or more workers, to search")
 
@@ -225,18 +225,18 @@ class Campaign:
         jobs: dict[ModelKey, Job] = {}
         for goal, account in self._accounts.items():
             if goal.opened and goal.stage is not Stage.OVER:
-                job = account.standing.job
+                job = account.status.job
                 spent = min(job.spent_seconds + self._elapsed, self._request.budget)
                 if (shares := _shares_of_defaults(goal)) != (account.history[-1][2] if account.history else None):
                     account.history = with_point(account.history, job, spent, _trials(goal), shares)
-                jobs[account.standing.key] = replace(
+                jobs[account.status.key] = replace(
                     job, spent_seconds=spent, finished_budget=None, history=account.history, date=now()
                 )
         self._ledger.write(jobs)
         self._next_write = self._cluster.now() + WRITE_SECONDS
 
     def _outcome(self) -> FleetOutcome:
-        if all(account.standing.is_done for account in self._accounts.values()):
+        if all(account.status.is_done for account in self._accounts.values()):
             self._note(NOTHING_TO_DO)
         elif all(goal.opened and goal.converged and isinstance(goal.outcome, Closed) for goal in self._accounts):
             self._note("stopped before the budget: more trials are expected to gain nothing measurable")
@@ -245,7 +245,10 @@ class Campaign:
         return FleetOutcome(
             [Result(describe(account.machine), account.report) for account in accounts if account.report],
             {goal.name: goal.outcome for goal in self._accounts if isinstance(goal.outcome, Failed)},
-            [Stint(h.member.name, describe(h.member.machine), h.orders, h.trials, h.busy_seconds) for h in self._hands],
+            [
+                Stint(h.member.name, describe(h.member.machine), h.orders, h.trials, h.busy_seconds)
+                for h in self._workers
+            ],
             sum(work.trials for work in works),
             sum(work.failed for work in works),
             self._elapsed,

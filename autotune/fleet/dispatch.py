@@ -42,7 +42,7 @@ class Stage(Enum):
 
 
 @dataclass(eq=False)
-class Hand:
+class WorkerState:
     """A worker, and what it has done."""
 
     address: str
@@ -67,7 +67,7 @@ class Hand:
 
 @dataclass(eq=False, kw_only=True)
 class Work:
-    hand: Hand | None = None
+    worker: WorkerState | None = None
     deaths: int = 0
     failed_on: set[str] = field(default_factory=set)
     trials: int = 0
@@ -92,8 +92,8 @@ class Goal(Work):
     attended: float = 0
     """When it last had a worker."""
 
-    def suits(self, hand: Hand) -> bool:
-        return hand.kind == self.kind and hand.address not in self.failed_on
+    def suits(self, worker: WorkerState) -> bool:
+        return worker.kind == self.kind and worker.address not in self.failed_on
 
     @property
     def is_searching(self) -> bool:
@@ -102,8 +102,8 @@ class Goal(Work):
     @property
     def is_ready(self) -> bool:
         """To be opened, or to be closed."""
-        is_searched = self.stage is Stage.CLOSING and not any(piece.hand for piece in self.pieces)
-        return not self.hand and (self.stage is Stage.OPENING or is_searched)
+        is_searched = self.stage is Stage.CLOSING and not any(piece.worker for piece in self.pieces)
+        return not self.worker and (self.stage is Stage.OPENING or is_searched)
 
     @property
     def closing_seconds(self) -> float:
@@ -124,8 +124,8 @@ class Piece(Work):
     answered: float = -math.inf
     """When the last of them ended."""
 
-    def suits(self, hand: Hand) -> bool:
-        return self.search.key[:2] in hand.places and hand.address not in self.failed_on
+    def suits(self, worker: WorkerState) -> bool:
+        return self.search.key[:2] in worker.places and worker.address not in self.failed_on
 
     @property
     def promise(self) -> float:
@@ -152,9 +152,9 @@ class Dispatcher:
         self.ends, self._note = ends, note
         self.goals: list[Goal] = []
         self.pieces: dict[Key, Piece] = {}
-        self.hands: dict[str, Hand] = {}
-        self._neighbours: dict[Hand, list[Hand]] = {}
-        """Those that cannot work while a hand does, itself included."""
+        self.workers: dict[str, WorkerState] = {}
+        self._neighbours: dict[WorkerState, list[WorkerState]] = {}
+        """Those that cannot work while a worker does, itself included."""
         self._least = NEGLIGIBLE
 
     @property
@@ -163,35 +163,35 @@ class Dispatcher:
 
     # Workers come and go
 
-    def join(self, hand: Hand, now: float) -> None:
-        self.hands[hand.address] = hand
-        self._neighbours[hand] = [other for other in self.hands.values() if other.member.disturbs(hand.member)]
-        for other in self._neighbours[hand][:-1]:
-            self._neighbours[other].append(hand)
+    def join(self, worker: WorkerState, now: float) -> None:
+        self.workers[worker.address] = worker
+        self._neighbours[worker] = [other for other in self.workers.values() if other.member.disturbs(worker.member)]
+        for other in self._neighbours[worker][:-1]:
+            self._neighbours[other].append(worker)
         # As on one machine, a longer search looks for smaller gains.
-        self._least = min(self._least, NEGLIGIBLE * 120 / max((self.ends - now) * _sites(self.hands.values()), 120))
+        self._least = min(self._least, NEGLIGIBLE * 120 / max((self.ends - now) * _sites(self.workers.values()), 120))
 
     def lose(self, address: str, now: float) -> None:
-        hand = self._dismiss(address)
-        work = self._take_back(hand, now)
-        self._note(f"lost the worker {hand.member.name}" + (f" during {_title(work)}" if work else ""))
+        worker = self._dismiss(address)
+        work = self._take_back(worker, now)
+        self._note(f"lost the worker {worker.member.name}" + (f" during {_title(work)}" if work else ""))
         if work:
             work.deaths += 1
             if work.deaths >= DEATHS["model" if isinstance(work, Goal) else "problem"]:
                 self._give_up(work, Failed(f"{work.deaths} workers died on it; see their logs, and their memory"))
 
-    def _dismiss(self, address: str) -> Hand:
-        hand = self.hands.pop(address)
-        for other in self._neighbours.pop(hand):
-            if other is not hand:
-                self._neighbours[other].remove(hand)
-        return hand
+    def _dismiss(self, address: str) -> WorkerState:
+        worker = self.workers.pop(address)
+        for other in self._neighbours.pop(worker):
+            if other is not worker:
+                self._neighbours[other].remove(worker)
+        return worker
 
-    def _take_back(self, hand: Hand, now: float) -> Work | None:
-        work, hand.work = hand.work, None
+    def _take_back(self, worker: WorkerState, now: float) -> Work | None:
+        work, worker.work = worker.work, None
         if work:
-            work.hand = None
-            hand.busy_seconds += now - hand.since
+            work.worker = None
+            worker.busy_seconds += now - worker.since
         return work
 
     def _give_up(self, work: Work, why: Failed) -> None:
@@ -204,40 +204,40 @@ class Dispatcher:
     # Answers
 
     def hear(self, address: str, answer: Answer, now: float) -> None:
-        hand = self.hands[address]
-        work = self._take_back(hand, now)
+        worker = self.workers[address]
+        work = self._take_back(worker, now)
         assert isinstance(work, Goal | Piece)
         if isinstance(answer, Taken):
-            self._note(f"{hand.member.name} waits for its machine, on which another tune is measuring")
+            self._note(f"{worker.member.name} waits for its machine, on which another tune is measuring")
             if now > self.ends + OVERTIME_SECONDS:
-                self._set_aside(hand, "another worker keeps its machine")
+                self._set_aside(worker, "another worker keeps its machine")
         elif isinstance(answer, Failed):
-            self._failed(hand, work, answer)
+            self._failed(worker, work, answer)
         else:
-            hand.orders, hand.trials, hand.failures_in_a_row = hand.orders + 1, hand.trials + answer.trials, 0
+            worker.orders, worker.trials, worker.failures_in_a_row = worker.orders + 1, worker.trials + answer.trials, 0
             work.trials, work.failed = work.trials + answer.trials, work.failed + answer.failed
             if isinstance(work, Piece) and isinstance(answer, Searched):
                 work.lead, work.slices, work.answered = answer.lead, work.slices + 1, now
             elif isinstance(work, Goal) and isinstance(answer, Opened):
-                work.compiled_on = hand.member.host
+                work.compiled_on = worker.member.host
                 self._open(work, answer)
             elif isinstance(work, Goal) and isinstance(answer, Closed):
                 work.stage, work.outcome = Stage.OVER, answer
 
-    def _set_aside(self, hand: Hand, why: str) -> None:
-        self._dismiss(hand.address)
-        self._note(f"the worker {hand.member.name} gets no more work: {why}")
+    def _set_aside(self, worker: WorkerState, why: str) -> None:
+        self._dismiss(worker.address)
+        self._note(f"the worker {worker.member.name} gets no more work: {why}")
 
-    def _failed(self, hand: Hand, work: Goal | Piece, why: Failed) -> None:
-        hand.failures_in_a_row += isinstance(work, Piece)
-        if why.device_down or hand.failures_in_a_row >= FAILURES:
-            self._set_aside(hand, why.message)
+    def _failed(self, worker: WorkerState, work: Goal | Piece, why: Failed) -> None:
+        worker.failures_in_a_row += isinstance(work, Piece)
+        if why.device_down or worker.failures_in_a_row >= FAILURES:
+            self._set_aside(worker, why.message)
             return
-        work.failed_on.add(hand.address)
-        if len(work.failed_on) >= FAILURES or not any(map(work.suits, self.hands.values())):
+        work.failed_on.add(worker.address)
+        if len(work.failed_on) >= FAILURES or not any(map(work.suits, self.workers.values())):
             self._give_up(work, why)
         else:
-            self._note(f"{_title(work)} failed on {hand.member.name}, and goes to another worker: {why.message}")
+            self._note(f"{_title(work)} failed on {worker.member.name}, and goes to another worker: {why.message}")
 
     def _open(self, goal: Goal, opened: Opened) -> None:
         goal.stage, goal.opened = Stage.SEARCHING, opened
@@ -260,81 +260,81 @@ class Dispatcher:
         whole = goal.opened.closing_seconds if goal.opened else FINAL_RUNS * sum(totals.values())
         goal.tail = whole + sum(piece.rivals_seconds for piece in goal.pieces)
 
-    def is_overtaken(self, hand: Hand, key: Key) -> bool:
-        """Whether another worker has gone on with this problem since the hand got its order."""
+    def is_overtaken(self, worker: WorkerState, key: Key) -> bool:
+        """Whether another worker has gone on with this problem since the worker got its order."""
         piece = self.pieces.get(key)
-        return bool(piece and piece is not hand.work and (piece.hand or piece.answered > hand.since))
+        return bool(piece and piece is not worker.work and (piece.worker or piece.answered > worker.since))
 
     # Orders
 
-    def assign(self, now: float) -> list[tuple[Hand, float]]:
-        """Gives work to the hands that are free. Returns them, each with the seconds that it has."""
+    def assign(self, now: float) -> list[tuple[WorkerState, float]]:
+        """Gives work to the workers that are free. Returns them, each with the seconds that it has."""
         self._give_up_the_unattended(now)
-        if not any(map(self._is_free, self.hands.values())):
+        if not any(map(self._is_free, self.workers.values())):
             return []
         spans = self._closing_spans()
         time_left = {goal: self.ends - now - spans[goal.kind] for goal in self.goals if goal.stage is Stage.SEARCHING}
         self._end_searches(time_left)
         time_left |= {goal: HEAD_START * (self.ends - now) for goal in self.goals if goal.stage is Stage.OPENING}
         # Those that have worked least go first, so that workers on one machine take turns.
-        hands, orders = sorted(self.hands.values(), key=lambda hand: hand.busy_seconds), []
+        workers, orders = sorted(self.workers.values(), key=lambda worker: worker.busy_seconds), []
         ready = [goal for goal in self.goals if goal.is_ready]
         for goal in sorted(ready, key=lambda goal: (goal.stage is Stage.CLOSING, -goal.tail)):
-            if free := [hand for hand in hands if goal.suits(hand) and self._is_free(hand)]:
-                hand = next((hand for hand in free if hand.member.host == goal.compiled_on), free[0])
-                orders.append(self._give(hand, goal, self._whole_seconds(goal, now, spans), now))
+            if free := [worker for worker in workers if goal.suits(worker) and self._is_free(worker)]:
+                worker = next((worker for worker in free if worker.member.host == goal.compiled_on), free[0])
+                orders.append(self._give(worker, goal, self._whole_seconds(goal, now, spans), now))
         by_kind: dict[Kind, dict[Piece, float]] = {}
-        for hand in filter(self._is_free, hands):
-            if hand.kind not in by_kind:
-                by_kind[hand.kind] = self._searchable(time_left, hand.places)
-            if piece := next((p for p in by_kind[hand.kind] if not p.hand and p.suits(hand)), None):
-                orders.append(self._give(hand, piece, self._slice(piece, by_kind[hand.kind]), now))
+        for worker in filter(self._is_free, workers):
+            if worker.kind not in by_kind:
+                by_kind[worker.kind] = self._searchable(time_left, worker.places)
+            if piece := next((p for p in by_kind[worker.kind] if not p.worker and p.suits(worker)), None):
+                orders.append(self._give(worker, piece, self._slice(piece, by_kind[worker.kind]), now))
         return orders
 
-    def _is_free(self, hand: Hand) -> bool:
-        return not any(other.work for other in self._neighbours[hand])
+    def _is_free(self, worker: WorkerState) -> bool:
+        return not any(other.work for other in self._neighbours[worker])
 
-    def _give(self, hand: Hand, work: Work, seconds: float, now: float) -> tuple[Hand, float]:
-        hand.work, work.hand, hand.since = work, hand, now
-        return hand, seconds
+    def _give(self, worker: WorkerState, work: Work, seconds: float, now: float) -> tuple[WorkerState, float]:
+        worker.work, work.worker, worker.since = work, worker, now
+        return worker, seconds
 
     def _give_up_the_unattended(self, now: float) -> None:
         for goal in self.goals:
-            if not goal.attended or any(map(goal.suits, self.hands.values())):
+            if not goal.attended or any(map(goal.suits, self.workers.values())):
                 goal.attended = now
             elif goal.stage is not Stage.OVER and now - goal.attended > ABSENCE_SECONDS:
                 self._give_up(goal, Failed("no worker is left for it; start one, and the same command resumes"))
 
     def _closing_spans(self) -> Mapping[Kind, float]:
         """How long each kind's finals would take from now, the longest first and each on the least loaded machine."""
-        loads, spans = dict.fromkeys(self.hands.values(), 0.0), defaultdict[Kind, float](float)
+        loads, spans = dict.fromkeys(self.workers.values(), 0.0), defaultdict[Kind, float](float)
         waiting = {
-            g: g.closing_seconds for g in self.goals if g.stage in (Stage.SEARCHING, Stage.CLOSING) and not g.hand
+            g: g.closing_seconds for g in self.goals if g.stage in (Stage.SEARCHING, Stage.CLOSING) and not g.worker
         }
         for goal in sorted(waiting, key=waiting.__getitem__, reverse=True):
-            if hand := min(filter(goal.suits, loads), key=loads.__getitem__, default=None):
-                for other in self._neighbours[hand]:
+            if worker := min(filter(goal.suits, loads), key=loads.__getitem__, default=None):
+                for other in self._neighbours[worker]:
                     loads[other] += waiting[goal]
-        for hand, load in loads.items():
-            spans[hand.kind] = max(spans[hand.kind], load)
+        for worker, load in loads.items():
+            spans[worker.kind] = max(spans[worker.kind], load)
         return spans
 
     def _is_promising(self, piece: Piece) -> bool:
-        return piece.promise > self._least and any(map(piece.suits, self.hands.values()))
+        return piece.promise > self._least and any(map(piece.suits, self.workers.values()))
 
     def _end_searches(self, time_left: Mapping[Goal, float]) -> None:
         for goal, seconds in time_left.items():
-            if not any(map(goal.suits, self.hands.values())):
+            if not any(map(goal.suits, self.workers.values())):
                 continue
             if not any(piece.shortest <= seconds and self._is_promising(piece) for piece in goal.pieces):
                 goal.stage, goal.converged = Stage.CLOSING, not any(map(self._is_promising, goal.pieces))
 
     def _searchable(self, time_left: Mapping[Goal, float], places: Collection[tuple[str, str]]) -> dict[Piece, float]:
         """The best first, each with the seconds that it may have. One that a goal's finals wait for has none."""
-        closing = (goal for goal in self.goals if goal.stage is Stage.CLOSING and not goal.hand)
+        closing = (goal for goal in self.goals if goal.stage is Stage.CLOSING and not goal.worker)
         awaited, found, rates, tails = {piece for goal in closing for piece in goal.pieces}, {}, {}, {}
         for key, piece in self.pieces.items():
-            is_open = piece.lead.gain and key[:2] in places and not piece.hand and piece not in awaited
+            is_open = piece.lead.gain and key[:2] in places and not piece.worker and piece not in awaited
             if is_open and (promise := piece.promise) > self._least:
                 goals = piece.weights.keys() & time_left.keys()
                 if (seconds := min(map(time_left.__getitem__, goals))) >= piece.shortest:
@@ -348,7 +348,7 @@ class Dispatcher:
         return {piece: found[piece] for piece in ranked}
 
     def _sites_with(self, places: Collection[tuple[str, str]]) -> int:
-        return _sites(hand for hand in self.hands.values() if not hand.places.isdisjoint(places))
+        return _sites(worker for worker in self.workers.values() if not worker.places.isdisjoint(places))
 
     def _slice(self, piece: Piece, pieces: Mapping[Piece, float]) -> float:
         """Long slices waste less on starting; short ones reach more problems. The last takes all that is left."""
@@ -363,13 +363,13 @@ class Dispatcher:
             part = left * min(goal.closing_seconds / max(spans[goal.kind], 1e-9), 1)
             return min(part, 1.5 * goal.closing_seconds) if goal.opened else part
         rivals = Counter(g.kind for g in self.goals if g.stage is not Stage.OVER)
-        hands = [hand for hand in self.hands.values() if hand.kind == goal.kind]
-        sharing = {other.kind for hand in hands for other in self._neighbours[hand]}
-        return left * min(_sites(hands) / sum(rivals[kind] for kind in sharing), 1)
+        workers = [worker for worker in self.workers.values() if worker.kind == goal.kind]
+        sharing = {other.kind for worker in workers for other in self._neighbours[worker]}
+        return left * min(_sites(workers) / sum(rivals[kind] for kind in sharing), 1)
 
 
-def _sites(hands: Iterable[Hand]) -> int:
-    return len({hand.member.site for hand in hands})
+def _sites(workers: Iterable[WorkerState]) -> int:
+    return len({worker.member.site for worker in workers})
 
 
 def _title(work: Work) -> str:

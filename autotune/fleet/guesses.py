@@ -3,9 +3,9 @@
 from autotune.backends.device import CPU, OPENCL, TORCH
 from autotune.backends.machine import Machine
 from autotune.fleet.orders import Lead, Problems, Search, Settings
-from autotune.runtime.knowledge import Knowledge
-from autotune.runtime.planner import Model, stored_plan, usually_declined
-from autotune.tuning.baseline import cold_floats, make_tasks
+from autotune.planning.planner import Model, stored_plan, usually_declined
+from autotune.selection.lookup import Knowledge
+from autotune.tuning.stages.baseline import cold_floats, make_tasks
 from autotune.tuning.task import Task
 
 KERNEL_SECONDS = {CPU: 0.1, OPENCL: 0.5, TORCH: 0.1}

@@ -13,7 +13,7 @@ from autotune.graph import Graph
 from autotune.graph.layers import Layer
 from autotune.models import InputShapes
 from autotune.ops import Array, Problem
-from autotune.tuning.arm import SearchSettings
+from autotune.tuning.family_search import SearchSettings
 from autotune.tuning.report import Report
 from autotune.tuning.request import Form
 

@@ -14,14 +14,14 @@ from autotune.fleet.orders import Settings, Source
 from autotune.models import ZOO, InputShapes
 from autotune.models.ranges import several_sizes
 from autotune.ops import Array, Problem, format_shape
-from autotune.runtime.footprint import parse_size
-from autotune.runtime.plan_keys import check_placement
-from autotune.runtime.planner import Model
+from autotune.planning.footprint import parse_size
+from autotune.planning.planner import Model
 from autotune.runtime.sources import Sources
+from autotune.selection.plan_keys import check_placement
 from autotune.tuning.api import SAMPLERS, read_subject
-from autotune.tuning.arm import SearchSettings
 from autotune.tuning.budget import parse_budget
-from autotune.tuning.pacing import parse_interval
+from autotune.tuning.family_search import SearchSettings
+from autotune.tuning.measure.pacing import parse_interval
 from autotune.tuning.samples import Inputs, checked_samples, checked_tolerance, shapes_of, values_digest
 
 

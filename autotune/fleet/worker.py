@@ -19,9 +19,9 @@ from autotune.errors import InputError
 from autotune.fleet import endpoint
 from autotune.fleet.cluster import CARD, TOPIC
 from autotune.fleet.endpoint import LOOPBACK, Endpoint, silence_dask
+from autotune.fleet.order_runner import OrderRunner
 from autotune.fleet.orders import Failed, Message
 from autotune.fleet.scheduler import on_signals
-from autotune.fleet.workshop import Workshop
 
 REJOIN_SECONDS = 60.0
 STOP_SECONDS = 3.0
@@ -34,7 +34,7 @@ _QUIET = {
     "distributed.admin.system-monitor.interval": "5s",
 }
 
-_workshop: Workshop
+_order_runner: OrderRunner
 
 
 class _Unwanted(Exception):
@@ -53,7 +53,7 @@ def take_order(parcel: SimpleNamespace) -> None:
 
     with suppress(_Unwanted):
         try:
-            post(_workshop.fulfil(pickle.loads(parcel.order), post))
+            post(_order_runner.fulfil(pickle.loads(parcel.order), post))
         except _Unwanted:
             raise
         except Exception as error:  # one order's bug should not take a device out of the fleet
@@ -83,33 +83,33 @@ async def _join(scheduler: Endpoint, card: str, seconds: float) -> Worker:
     raise InputError(f"the scheduler at {scheduler} does not accept this worker; give both the same version of Dask")
 
 
-async def _serve(scheduler: Endpoint, workshop: Workshop, note: Callable[[str], None]) -> None:
+async def _serve(scheduler: Endpoint, order_runner: OrderRunner, note: Callable[[str], None]) -> None:
     seconds = endpoint.WAIT_SECONDS
     while True:
-        worker = await _join(scheduler, workshop.member.card(), seconds)
-        devices = " and ".join(device.name for device in workshop.member.machine.devices.values())
-        note(f"{workshop.member.name} offers {devices} to {scheduler}")
+        worker = await _join(scheduler, order_runner.member.card(), seconds)
+        devices = " and ".join(device.name for device in order_runner.member.machine.devices.values())
+        note(f"{order_runner.member.name} offers {devices} to {scheduler}")
         try:
             while worker.status not in (Status.closed, Status.failed):
                 await asyncio.sleep(1)
-                await asyncio.to_thread(workshop.rest)
+                await asyncio.to_thread(order_runner.rest)
         finally:
             await worker.close(timeout=STOP_SECONDS, executor_wait=False)
         note(f"the scheduler has gone; waiting {REJOIN_SECONDS:.0f} s for it")
         seconds = REJOIN_SECONDS
 
 
-async def run_worker(scheduler: Endpoint, workshop: Workshop, note: Callable[[str], None]) -> None:
+async def run_worker(scheduler: Endpoint, order_runner: OrderRunner, note: Callable[[str], None]) -> None:
     """Until a signal, or until the scheduler stays away."""
-    global _workshop
-    _workshop = workshop
+    global _order_runner
+    _order_runner = order_runner
     silence_dask()
     dask.config.set(_QUIET)
-    serving = asyncio.ensure_future(_serve(scheduler, workshop, note))
+    serving = asyncio.ensure_future(_serve(scheduler, order_runner, note))
     on_signals(serving.cancel)
     try:
         with suppress(asyncio.CancelledError):
             await serving
     finally:
-        if not workshop.rest(0, STOP_SECONDS):  # Python would wait for the order; its processes end with this one
+        if not order_runner.rest(0, STOP_SECONDS):  # Python would wait for the order; its processes end with this one
             os._exit(0 if serving.cancelled() else 2)

@@ -13,7 +13,7 @@ from autotune.ops.fallback import Fallback
 from autotune.ops.fused import DepthToSpace, DepthwiseBranches, Interleave, PreactivatedPointwise, SelectedPointwise
 from autotune.ops.gather import Gather
 from autotune.ops.movement import Concat, Expand, Pad, Reshape, Shuffle, Slice, Transpose
-from autotune.ops.problem import Link, Operator, Problem, operand_shorthand
+from autotune.ops.problem import Operator, Problem, TailOp, operand_shorthand
 from autotune.ops.products import Dense, Matmul
 from autotune.ops.recurrent import RECURRENT, STEPS
 from autotune.ops.reductions import LayerNorm, Reduce, Softmax
@@ -137,7 +137,7 @@ def _build(operator: Operator, shapes: tuple[Shape, ...], given: Mapping[str, An
     return problem
 
 
-def _parse_link(text: str, problem: Problem) -> Link:
+def _parse_link(text: str, problem: Problem) -> TailOp:
     name, *words = text.split(":")
     if name not in ELEMENTWISE:
         raise unknown_name("fused operator", name, ELEMENTWISE)
@@ -150,8 +150,8 @@ def _parse_link(text: str, problem: Problem) -> Link:
         operand = short[words[0]] if words[0] in short else parse_shape(words[0])
         if broadcast(operand, result) != result:
             raise malformed
-        return Link(operator, align(operand, len(result)))
+        return TailOp(operator, align(operand, len(result)))
     try:
-        return Link(operator, None, tuple(map(read_real, words)))
+        return TailOp(operator, None, tuple(map(read_real, words)))
     except ValueError:
         raise malformed from None

@@ -103,7 +103,7 @@ class Elementwise(Operator):
 
 
 @dataclass(frozen=True)
-class Link:
+class TailOp:
     """One elementwise step of a fused tail."""
 
     operator: Elementwise
@@ -132,7 +132,7 @@ class Problem:
     operator: Operator
     shapes: tuple[Shape, ...]
     attributes: tuple[tuple[str, Any], ...] = ()
-    post: tuple[Link, ...] = ()
+    post: tuple[TailOp, ...] = ()
     layout: tuple[Order, Order] | None = None
     """How the first operand and the result are stored, where that is not the operator's usual way."""
     structure: Any = field(default=None, compare=False, repr=False)

@@ -3,19 +3,19 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from autotune.backends.compiler import compiler_identity
-from autotune.backends.cpu_discovery import clusters_of
+from autotune.backends.cpu.compiler import compiler_identity
+from autotune.backends.cpu.discovery import clusters_of
 from autotune.backends.device import CPU, CpuDevice, OpenclDevice
 from autotune.backends.machine import Machine, NoDeviceError, check_threads, find_machine
-from autotune.backends.native import DeviceError
+from autotune.bundles.making import refuse_fallback
 from autotune.errors import InputError, warn
+from autotune.native.library import DeviceError
+from autotune.planning.planner import Model
 from autotune.remote.address import Address, is_remote
 from autotune.remote.channel import Channel, Command
 from autotune.remote.link import Connection
 from autotune.remote.shell import LinkLostError
-from autotune.runtime.bundling import refuse_fallback
-from autotune.runtime.plan_keys import check_placement
-from autotune.runtime.planner import Model
+from autotune.selection.plan_keys import check_placement
 
 DESCRIBE_SECONDS = 20
 _OPENCL_FIELDS = 17

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable
 from enum import IntEnum
 
-from autotune.backends.native import DeviceError
+from autotune.native.library import DeviceError
 from autotune.remote.link import CRASHED, DONE, EXITED, HUNG, Answer, Link
 
 MOST_QUEUED = 16 << 20  # bytes; the worker holds a whole request in memory

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from autotune.backends.memory import LINE
+from autotune.native.memory import LINE
 from autotune.ops import Array
 from autotune.remote.channel import Channel, Command, Handle
 

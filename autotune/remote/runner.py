@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 
-from autotune.backends.compiler import (
+from autotune.backends.cpu.compiler import (
     FIRST_CROSS_SECONDS,
     NDK_VARIABLES,
     compile_source,
@@ -16,9 +16,9 @@ from autotune.backends.compiler import (
     require_cross_compiler,
 )
 from autotune.backends.device import HOST_TARGET, digest
-from autotune.backends.native import runtime_source
 from autotune.cache.binaries import Binary, find_binaries, save_binaries
 from autotune.errors import InputError
+from autotune.native.library import runtime_source
 from autotune.paths import DATA, user_folder
 from autotune.remote.address import Address
 from autotune.runtime.builder import BUILT_LIMIT

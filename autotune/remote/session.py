@@ -6,26 +6,26 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from autotune.backends.bound import Bound
 from autotune.backends.device import CPU
 from autotune.backends.kernel import Kernel, apart, unit_source
-from autotune.backends.native import DeviceError
 from autotune.cache.bundle import reading_bundle
 from autotune.errors import InputError
+from autotune.native.bound import Bound
+from autotune.native.library import DeviceError
 from autotune.ops import Array
+from autotune.planning.footprint import fit_memory, parse_size
+from autotune.planning.model_source import ModelSource
+from autotune.planning.plan import Planned
+from autotune.planning.planner import Model, decide
 from autotune.remote.board import Board, check_runs_on, reach_machine
-from autotune.remote.rig import RemoteRig
 from autotune.remote.shell import LinkLostError
+from autotune.remote.target import RemoteTarget
 from autotune.runtime.builder import Builder
-from autotune.runtime.footprint import fit_memory, parse_size
-from autotune.runtime.knowledge import Knowledge
-from autotune.runtime.loading import bundled_model, held_entry, holds_model
-from autotune.runtime.plan import Planned
-from autotune.runtime.planner import Model, decide
-from autotune.runtime.reading import Reader
+from autotune.runtime.load import bundled_model, held_entry, holds_model
 from autotune.runtime.session import Session
 from autotune.runtime.sources import Sources
-from autotune.runtime.starting import planned_layers
+from autotune.runtime.start import planned_layers
+from autotune.selection.lookup import Knowledge
 
 R = TypeVar("R")
 
@@ -37,16 +37,16 @@ class RemoteSession(Session):
     def __init__(self, planned: Planned, sources: Sources) -> None:
         assert isinstance(planned.machine, Board)
         network, plan = planned.network, planned.plan()
-        self.rig, self._board = RemoteRig(planned.machine), planned.machine
+        self.target, self._board = RemoteTarget(planned.machine), planned.machine
         self._builder = Builder(planned.machine, sources)
         self._seconds = 60 + sum(3 + (layer.problem.flops + layer.problem.bytes) / SLOWEST for layer in network.layers)
-        self._plan = self.rig.bind(plan, network.constants)
+        self._plan = self.target.bind(plan, network.constants)
         try:
             self.load(plan.kernels)
             self.call(lambda: self._plan.steps)
         except DeviceError:  # a driver may refuse even its own binary
-            self.rig.channel.close()
-            self.rig.restart()
+            self.target.channel.close()
+            self.target.restart()
             self.load(plan.kernels, stored_programs=False)
             self.call(lambda: self._plan.steps)
         notes = [*self._board.notes, *network.notes]
@@ -54,29 +54,29 @@ class RemoteSession(Session):
 
     def load(self, kernels: Sequence[Kernel], *, stored_programs: bool = True) -> None:
         for binary in self._builder.cpu_binaries([kernel for kernel in kernels if kernel.backend == CPU]):
-            self.rig.offer(binary.content, binary.symbols, on_device=False)
+            self.target.offer(binary.content, binary.symbols, on_device=False)
         if device := self._board.opencl:
             missing = {kernel.symbol: kernel for kernel in kernels if kernel.backend != CPU}
             for binary in self._builder.stored(device, missing) if stored_programs else ():
-                self.rig.offer(binary.code, binary.symbols, on_device=True)
+                self.target.offer(binary.code, binary.symbols, on_device=True)
                 missing = {symbol: kernel for symbol, kernel in missing.items() if symbol not in binary.symbols}
             for unit in apart(missing.values()):
-                self.rig.offer(unit_source(unit), [kernel.symbol for kernel in unit], on_device=True)
+                self.target.offer(unit_source(unit), [kernel.symbol for kernel in unit], on_device=True)
 
     def call(self, function: Callable[[], R]) -> R:
         """Within a deadline, and again if the link drops."""
         address = self._board.connection.address
         for _ in range(ATTEMPTS):
-            self.rig.channel.seconds_left = self._seconds
+            self.target.channel.seconds_left = self._seconds
             try:
                 with suppress(LinkLostError):
                     result = function()
-                    self.rig.channel.flush()
+                    self.target.channel.flush()
                     return result
             except DeviceError as error:
                 cause = str(error).partition("\n")[0]
                 raise DeviceError(f"the model failed on {address} ({cause}); tune it again on that device") from None
-            self.rig.restart()
+            self.target.restart()
         raise InputError(f"the link to {address} keeps dropping; check the cable or the network")
 
     def run(self, inputs: Any) -> dict[str, Array]:
@@ -117,7 +117,7 @@ def load_remote(
 
 def _read(model: str, cache: Path, input_shapes: Any, outputs: Sequence[str]) -> Model:
     if not holds_model(model):
-        return Reader(model, outputs=outputs).sizes(input_shapes)[0]
+        return ModelSource(model, outputs=outputs).sizes(input_shapes)[0]
     if outputs:
         raise InputError(f"{model} is a bundle, whose outputs are fixed; give --outputs to `autotune cache export`")
     with reading_bundle(cache) as bundle:

@@ -5,10 +5,10 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+from autotune.bundles.checking import Coverage
 from autotune.cache import Contents
 from autotune.ops import format_shape
 from autotune.reports.tables import milliseconds, printable, settings, table
-from autotune.runtime.checking import Coverage
 
 
 def describe_cache(path: Path, contents: Contents) -> str:

@@ -1,1 +1,1 @@
-"""Choosing and running: the picker, the planner and the session. Nothing here searches."""
+"""What an application uses: `load`, the session and the picker. Nothing here searches."""

@@ -4,17 +4,23 @@ from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from autotune.backends.compiler import BuildError, compile_library, compiler_identity, kernel_flags, require_compiler
+from autotune.backends.cpu.compiler import (
+    BuildError,
+    compile_library,
+    compiler_identity,
+    kernel_flags,
+    require_compiler,
+)
 from autotune.backends.device import CPU, CpuDevice, Device, OpenclDevice, digest
-from autotune.backends.engine import OPENCL_OPTIONS, Engine
 from autotune.backends.kernel import NO_KERNEL, Kernel, apart, unit_source
 from autotune.backends.machine import Machine
-from autotune.backends.native import RUNTIME_FLAGS, RUNTIME_INTERFACE, DeviceError, runtime_source
-from autotune.backends.program import Call, Enqueue, Program
 from autotune.cache.binaries import Binary, find_binaries, save_binaries
 from autotune.cache.database import BusyError
 from autotune.errors import AutotuneError, InputError, warn
 from autotune.locks import ForkSafeLock
+from autotune.native.engine import OPENCL_OPTIONS, Engine
+from autotune.native.library import RUNTIME_FLAGS, RUNTIME_INTERFACE, DeviceError, runtime_source
+from autotune.native.program import Enqueue, HostCall, Program
 from autotune.runtime.sources import Sources
 
 BUILT_LIMIT = 256 << 20
@@ -148,7 +154,7 @@ class Builder:
 
     def holds(self, program: Program) -> bool:
         """Whether the program can run on stored code alone, which is then loaded."""
-        if self.lacking(program.symbols(Call), self.machine.cpu):
+        if self.lacking(program.symbols(HostCall), self.machine.cpu):
             return False
         symbols, device = program.symbols(Enqueue), self.machine.opencl
         return not symbols or bool(device and not self.lacking(symbols, device))

@@ -18,13 +18,13 @@ from autotune.graph.single import single_graph
 from autotune.ops import Array, Problem, make_problem
 from autotune.ops.shapes import align
 from autotune.ops.tensors import is_tensor, like
+from autotune.planning.plan import Decisions, Planned
+from autotune.planning.planner import Model
 from autotune.runtime.builder import Builder
-from autotune.runtime.plan import Decisions, Planned
-from autotune.runtime.planner import Model
 from autotune.runtime.session import as_operand
 from autotune.runtime.sources import Sources
 from autotune.runtime.sparse.calls import SPARSE_CALLS
-from autotune.runtime.starting import start
+from autotune.runtime.start import start
 
 _LIBC = ctypes.CDLL("msvcrt" if os.name == "nt" else None)
 

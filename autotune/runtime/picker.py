@@ -19,13 +19,14 @@ from autotune.families.catalogue import runs_as_it_stands
 from autotune.graph.single import single_graph
 from autotune.locks import ForkSafeLock
 from autotune.ops import Problem, make_problem
+from autotune.paths import PathLike
+from autotune.planning.coverage import miss_log
+from autotune.planning.planner import Model, tuned_cores
 from autotune.runtime.builder import Builder
 from autotune.runtime.choice import Choice, main_layer
-from autotune.runtime.coverage import miss_log
-from autotune.runtime.knowledge import Knowledge, Known
-from autotune.runtime.plan_keys import machine_for
-from autotune.runtime.planner import Model, tuned_cores
-from autotune.runtime.sources import PathLike, Sources
+from autotune.runtime.sources import Sources
+from autotune.selection.lookup import Knowledge, Known
+from autotune.selection.plan_keys import machine_for
 
 if TYPE_CHECKING:
     from autotune.runtime.syncing import Follower

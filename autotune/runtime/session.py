@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from autotune.backends.bound import Bound
 from autotune.errors import InputError, unknown_name
 from autotune.locks import ForkSafeLock
+from autotune.native.bound import Bound
 from autotune.ops import Array, Shape, format_shape, parse_shape
 from autotune.ops.noise import noise
 from autotune.ops.tensors import from_tensor, is_tensor, like

@@ -1,6 +1,5 @@
 """The files that an application takes its decisions and its code from."""
 
-import os
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,9 +8,7 @@ from pathlib import Path
 from autotune.cache import Contents, Store, database
 from autotune.cache.binaries import KERNEL_FILES, Binary, find_binaries
 from autotune.errors import InputError
-from autotune.paths import absolute, cache_path, user_folder
-
-PathLike = str | os.PathLike[str]
+from autotune.paths import PathLike, absolute, cache_path, user_folder
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 from autotune.backends.device import OPENCL, Device, description_of
 from autotune.backends.machine import Machine, find_machine
 from autotune.cache.client import Client, ServerError, read_token
+from autotune.cache.pulling import check_replaceable, pull
 from autotune.errors import AutotuneError, warn
 from autotune.locks import ForkSafeLock
-from autotune.runtime.pulling import check_replaceable, pull
 from autotune.runtime.sources import Sources
 
 if TYPE_CHECKING:

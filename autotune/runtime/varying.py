@@ -17,24 +17,24 @@ from typing import Any
 
 import numpy as np
 
-from autotune.backends.bound import Bound, Memory, Placer
-from autotune.backends.compiler import BuildError, NoCompilerError
+from autotune.backends.cpu.compiler import BuildError, NoCompilerError
 from autotune.backends.machine import Machine
-from autotune.backends.memory import Heap
-from autotune.backends.program import Handoff, Program
 from autotune.errors import InputError
 from autotune.families import Packed
 from autotune.graph.layers import Network
 from autotune.graph.outline import from_outline, to_outline
+from autotune.native.bound import Bound, Memory, Placer
+from autotune.native.memory import Heap
+from autotune.native.program import Handoff, Program
 from autotune.ops import Array, Shape
-from autotune.runtime.binding import flatten
+from autotune.planning.binding import flatten
+from autotune.planning.open_plans import OpenPlanner
+from autotune.planning.plan import Planned
+from autotune.planning.planner import Model
 from autotune.runtime.builder import Builder
-from autotune.runtime.open_plans import OpenPlanner
-from autotune.runtime.plan import Planned
-from autotune.runtime.planner import Model
 from autotune.runtime.session import Finish, Shapes
 from autotune.runtime.sources import Sources
-from autotune.runtime.starting import built
+from autotune.runtime.start import built
 
 KEPT_BYTES = 48 << 20  # of programs, and of the constants that only one size reads
 KEPT_BOUND = 4

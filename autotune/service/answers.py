@@ -10,8 +10,8 @@ from pydantic_core import to_json
 from autotune.backends.machine import Machine
 from autotune.errors import InputError
 from autotune.ops import Problem, make_problem
-from autotune.runtime.knowledge import bare_text
 from autotune.runtime.picker import best_known, tuned_form
+from autotune.selection.lookup import bare_text
 from autotune.service import limits, machines
 from autotune.service.holdings import Holdings
 from autotune.service.messages import Query

@@ -12,11 +12,11 @@ from autotune.cache.codecs import unnumbered
 from autotune.errors import InputError
 from autotune.graph.outline import from_outline
 from autotune.ops import format_shape
+from autotune.planning.planner import Model, decide, stored_plan, usually_declined
+from autotune.planning.stored import stored_machine
 from autotune.reports.document import Column, Document, Section, Table, times
 from autotune.reports.page import as_page
-from autotune.runtime.knowledge import Knowledge
-from autotune.runtime.planner import Model, decide, stored_plan, usually_declined
-from autotune.runtime.stored import stored_machine
+from autotune.selection.lookup import Knowledge
 from autotune.service.holdings import Holdings, UnavailableError
 from autotune.service.machines import held_devices
 from autotune.service.misses import Misses

@@ -13,8 +13,8 @@ from autotune.cache.contents import UNREADABLE
 from autotune.cache.exchange import devices_of
 from autotune.cache.store import put_rows, read_checked
 from autotune.errors import InputError
-from autotune.runtime.knowledge import Knowledge, bare_text
 from autotune.runtime.sources import Sources
+from autotune.selection.lookup import Knowledge, bare_text
 from autotune.service import limits
 
 WATCH_SECONDS = 1.0

@@ -8,8 +8,8 @@ from autotune.backends.device import CPU, CpuDevice, Device, OpenclDevice, Torch
 from autotune.backends.machine import Machine, NoDeviceError, find_machine
 from autotune.cache import Contents
 from autotune.errors import InputError
-from autotune.runtime.plan_keys import machine_for
-from autotune.runtime.stored import stored_device
+from autotune.planning.stored import stored_device
+from autotune.selection.plan_keys import machine_for
 from autotune.service.holdings import Holdings
 
 _OWN = re.compile(r"auto|cpu|opencl(:[0-9]{1,3})?", re.IGNORECASE)

@@ -7,10 +7,10 @@ from autotune.backends.device import Device
 from autotune.cache import Contents, Key
 from autotune.errors import InputError
 from autotune.families import families_for, find_family
+from autotune.planning.stored import stored_device
 from autotune.reports.tables import printable
-from autotune.runtime.knowledge import staleness
 from autotune.runtime.picker import tuned_form
-from autotune.runtime.stored import stored_device
+from autotune.selection.lookup import staleness
 from autotune.service.answers import Answers, checked_problem
 from autotune.service.holdings import Holdings
 from autotune.service.messages import Miss, MissReport

@@ -18,10 +18,10 @@ from autotune.families.space import Space
 from autotune.graph.outline import from_outline
 from autotune.ops import OPERATORS, Problem
 from autotune.ops.catalogue import parse_problem
+from autotune.planning.planner import Model, stored_plan
+from autotune.planning.stored import stored_device, stored_machine
 from autotune.plugins import load_plugins
-from autotune.runtime.knowledge import Knowledge
-from autotune.runtime.planner import Model, stored_plan
-from autotune.runtime.stored import stored_device, stored_machine
+from autotune.selection.lookup import Knowledge
 from autotune.service.messages import DeviceEntry, Layer, PinEntry, RecordEntry, Results
 from autotune.tuning.report import Report
 

@@ -18,10 +18,11 @@ from autotune.families import Family, Pick, all_families, families_for
 from autotune.graph import Graph
 from autotune.ops import Problem, make_problem
 from autotune.ops.catalogue import find_operator, problem_for
+from autotune.paths import PathLike
+from autotune.planning.planner import Model
 from autotune.plugins import load_plugins
-from autotune.runtime.planner import Model
-from autotune.runtime.sources import PathLike, Sources
-from autotune.tuning.expected import Sample
+from autotune.runtime.sources import Sources
+from autotune.tuning.measure.expected import Sample
 from autotune.tuning.task import Task
 
 Files = PathLike | Sequence[PathLike] | None
@@ -130,7 +131,7 @@ def _with_config(pick: Pick, why: str) -> str:
     return f"with {config_text(pick.config)}: {why}" if pick.items else why
 
 
-def standings(tasks: Iterable[Task]) -> list[dict[str, Any]]:
+def family_results(tasks: Iterable[Task]) -> list[dict[str, Any]]:
     """For each problem that an added family competed for, every family's best."""
     rows = []
     for task in (task for task in tasks if task.winner and any(pick.family.added for pick in task.costs)):

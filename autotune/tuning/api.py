@@ -7,10 +7,10 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from autotune.backends.compiler import require_compiler
+from autotune.backends.cpu.compiler import require_compiler
 from autotune.backends.device import description_of
 from autotune.backends.machine import Machine
-from autotune.backends.opencl_discovery import GPU_DRIVER_HELP
+from autotune.backends.opencl.discovery import GPU_DRIVER_HELP
 from autotune.cache import Contents, Store
 from autotune.custom.source_family import SourceFamily
 from autotune.errors import InputError, unknown_name
@@ -22,12 +22,12 @@ from autotune.models import InputShapes, read_model
 from autotune.models.ranges import several_sizes
 from autotune.models.torch_model import with_torch_options
 from autotune.ops import Problem
+from autotune.planning.footprint import parse_size
+from autotune.planning.planner import Model
 from autotune.remote.board import Board, check_runs_on, reach_machine
-from autotune.runtime.footprint import parse_size
-from autotune.runtime.knowledge import Knowledge
 from autotune.runtime.picker import reload_pickers
-from autotune.runtime.planner import Model
 from autotune.runtime.sources import Sources
+from autotune.selection.lookup import Knowledge
 from autotune.tuning.added import (
     Files,
     check_added,
@@ -38,9 +38,9 @@ from autotune.tuning.added import (
     sides_for,
 )
 from autotune.tuning.budget import Clock, parse_budget
-from autotune.tuning.jobs import NOTHING_TO_DO, REPAIRING, Standing
+from autotune.tuning.jobs import NOTHING_TO_DO, REPAIRING, JobStatus
 from autotune.tuning.lone import lone_model
-from autotune.tuning.pacing import parse_interval
+from autotune.tuning.measure.pacing import parse_interval
 from autotune.tuning.report import Progress, Report
 from autotune.tuning.samples import Inputs, checked_samples, checked_tolerance, shapes_of, values_digest
 from autotune.tuning.series import combined, in_series
@@ -144,7 +144,7 @@ def tune(
 
     precise = (tolerance, values_digest(graph, samples)) if tolerance else None  # other weights may overflow
     knowledge = Knowledge(contents, shipped)
-    standing = Standing.of(
+    status = JobStatus.of(
         simplified,
         machine,
         placement,
@@ -155,22 +155,22 @@ def tune(
         interval_ms=interval_ms,
         retune=retune,
     )
-    if standing.is_done:
+    if status.is_done:
         progress.note(NOTHING_TO_DO)
         notes.append(NOTHING_TO_DO)
-        return standing.stored_report(model=graph.name, cache=str(store.path), notes=notes, seconds=clock.elapsed)
+        return status.stored_report(model=graph.name, cache=str(store.path), notes=notes, seconds=clock.elapsed)
 
     # Only now: a tune with nothing to do should not wait for optuna.
     from threadpoolctl import threadpool_limits
 
-    from autotune.tuning.arm import SearchSettings
+    from autotune.tuning.family_search import SearchSettings
     from autotune.tuning.request import Request
-    from autotune.tuning.tuner import Tuner
+    from autotune.tuning.stages.tuner import Tuner
 
-    job, clock.allowed = standing.job, standing.seconds_left
+    job, clock.allowed = status.job, status.seconds_left
     if job.spent_seconds:
         progress.note(f"going on from {job.spent_seconds:.0f} s of earlier tuning")
-    if standing.repair:
+    if status.repair:
         notes.append(REPAIRING)
         progress.note(notes[-1])
     settings = SearchSettings(sampler, seed + retune * int(time.time()), storage)
@@ -186,7 +186,7 @@ def tune(
         limit,
         retune,
         files,
-        standing.repair or only_retime,
+        status.repair or only_retime,
         tolerance,
     )
     with clock.phase("whole model"):
@@ -198,7 +198,7 @@ def tune(
             report = (tuner := Tuner(request, clock, progress)).run(checks)
     finally:
         reload_pickers()
-    store.save(jobs={standing.key: standing.finished(report, tuner.history, clock.elapsed)})
+    store.save(jobs={status.key: status.finished(report, tuner.history, clock.elapsed)})
     return replace(report, seconds=clock.elapsed, phases=dict(clock.phases), notes=[*notes, *report.notes])
 
 

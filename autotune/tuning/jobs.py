@@ -10,9 +10,9 @@ from autotune.cache import Job, ModelKey
 from autotune.cache.records import now
 from autotune.families import Family, all_families
 from autotune.families.space import Space
+from autotune.planning.planner import Model, stored_plan
 from autotune.plugins import load_plugins
-from autotune.runtime.knowledge import Knowledge
-from autotune.runtime.planner import Model, stored_plan
+from autotune.selection.lookup import Knowledge
 from autotune.tuning.report import Report
 
 NOTHING_TO_DO = "nothing to do: this is already tuned; give a larger --budget to go on, or --retune to search again"
@@ -31,7 +31,7 @@ _REMEMBERED = (
 
 
 @dataclass(frozen=True)
-class Standing:
+class JobStatus:
     key: ModelKey
     budget: float
     earlier: Job
@@ -53,7 +53,7 @@ class Standing:
         limits: object,
         interval_ms: float,
         retune: bool,
-    ) -> "Standing":
+    ) -> "JobStatus":
         added = _added(model, machine)
         searched = {family.key: family for family in added if not family.on_request or family.key in spaces}
         # A user who edits a kernel, or adds one, wants it searched and not just timed again.
@@ -65,7 +65,7 @@ class Standing:
         finished = (earlier.finished_budget or 0) >= budget and earlier.request == new.request
         job = earlier if (earlier.sources, earlier.request) == (new.sources, new.request) else new
         is_done = finished and job is earlier and bool(stored_plan(model, machine, placement, knowledge))
-        return Standing(key, budget, earlier, job, is_done, finished and job is new)
+        return JobStatus(key, budget, earlier, job, is_done, finished and job is new)
 
     @property
     def seconds_left(self) -> float:

@@ -10,8 +10,8 @@ from autotune.graph import Graph, Node
 from autotune.graph.layers import Layer, Network, lone_layer
 from autotune.graph.single import single_graph
 from autotune.ops import Problem
+from autotune.planning.planner import Model
 from autotune.runtime.builder import Builder
-from autotune.runtime.planner import Model
 from autotune.runtime.sources import Sources
 from autotune.runtime.sparse.samples import with_sample
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from autotune.backends.machine import Machine
 from autotune.cache import Job, Store
 from autotune.families.space import Space
-from autotune.runtime.knowledge import Knowledge
-from autotune.runtime.planner import Model
+from autotune.planning.planner import Model
 from autotune.runtime.sources import Sources
-from autotune.tuning.arm import SearchSettings
+from autotune.selection.lookup import Knowledge
+from autotune.tuning.family_search import SearchSettings
 
 
 @dataclass(frozen=True)

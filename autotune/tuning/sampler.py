@@ -13,8 +13,8 @@ from optuna.trial import FrozenTrial, TrialState
 
 from autotune.errors import InputError
 from autotune.tuning.candidates import Candidates, Value
-from autotune.tuning.prior import Prior
-from autotune.tuning.surrogate import Surrogate
+from autotune.tuning.surrogate.acquisition import Surrogate
+from autotune.tuning.surrogate.prior import Prior
 
 MAX_CHOICES = 128
 

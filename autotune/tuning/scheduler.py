@@ -7,11 +7,11 @@ from collections.abc import Callable, Mapping, Sequence
 from autotune.backends.device import CPU, OPENCL
 from autotune.families import Config, Pick
 from autotune.families.space import Space
-from autotune.runtime.knowledge import Knowledge, adapt
-from autotune.runtime.similarity import distance
-from autotune.tuning.arm import Arm, SearchSettings
+from autotune.selection.lookup import Knowledge, adapt
+from autotune.selection.similarity import distance
 from autotune.tuning.budget import OutOfTimeError
-from autotune.tuning.lab import Lab
+from autotune.tuning.family_search import FamilySearch, SearchSettings
+from autotune.tuning.measure.measurer import Measurer
 from autotune.tuning.task import Task
 
 LEADER_SHARE = 2  # the backend that is ahead gets this many seconds for each second of the other
@@ -24,24 +24,24 @@ RELATIVES = 2
 class Scheduler:
     def __init__(
         self,
-        lab: Lab,
+        measurer: Measurer,
         tasks: Sequence[Task],
         knowledge: Knowledge,
         spaces: Mapping[str, Space],
         settings: SearchSettings,
         peak: float,
     ) -> None:
-        self._lab, self._tasks, self._knowledge, self._peak = lab, tasks, knowledge, peak
+        self._measurer, self._tasks, self._knowledge, self._peak = measurer, tasks, knowledge, peak
         self._spaces, self._settings = spaces, settings
-        self._arms: dict[Task, list[Arm]] = {}
+        self._searches: dict[Task, list[FamilySearch]] = {}
         self._spent: defaultdict[str, float] = defaultdict(float)
         self._kernel_seconds = {task.backend: 0.6 if task.backend == OPENCL else 0.15 for task in tasks}
         """What one more kernel costs a round, on one compiler."""
-        self._stored_hints: dict[Arm, list[Config]] = {}
+        self._stored_hints: dict[FamilySearch, list[Config]] = {}
 
     def run(self, time_left: Callable[[], float], after_round: Callable[[], None]) -> bool:
         """Search while there is time. Returns whether it stopped because nothing was left to gain."""
-        clock, backends = self._lab.clock, list(self._kernel_seconds)
+        clock, backends = self._measurer.clock, list(self._kernel_seconds)
         patience, converged = 120 / max(clock.allowed, 120), True
         while backends:
             totals = {b: sum(t.total_seconds for t in self._tasks if t.backend == b and t.winner) for b in backends}
@@ -56,7 +56,7 @@ class Scheduler:
             # The first round runs whatever it may gain: a larger budget was asked for in order to go on.
             least = patience * bool(self._spent[backend])
             try:
-                with self._lab.within(time_left() + 0.03 * clock.allowed):
+                with self._measurer.within(time_left() + 0.03 * clock.allowed):
                     kernels = self._round(backend, affordable, totals[backend], least)
             except OutOfTimeError:
                 return False
@@ -72,62 +72,62 @@ class Scheduler:
 
     def expected_gain(self, task: Task) -> float:
         """The share of its time that a few more trials are expected to save."""
-        return max((min(arm.expected_gain(), self._room(arm)) for arm in self._arms_of(task)), default=0)
+        return max((min(search.expected_gain(), self._room(search)) for search in self._searches_of(task)), default=0)
 
-    def _arms_of(self, task: Task) -> list[Arm]:
-        if task not in self._arms:
-            arms = [
-                Arm(task, family, self._spaces.get(family.key, family.space), self._settings)
+    def _searches_of(self, task: Task) -> list[FamilySearch]:
+        if task not in self._searches:
+            searches = [
+                FamilySearch(task, family, self._spaces.get(family.key, family.space), self._settings)
                 for family in task.families
             ]
-            self._arms[task] = [arm for arm in arms if arm.size]
-            for arm in self._arms[task]:
-                arm.update()
-        return self._arms[task]
+            self._searches[task] = [search for search in searches if search.size]
+            for search in self._searches[task]:
+                search.update()
+        return self._searches[task]
 
-    def _room(self, arm: Arm) -> float:
+    def _room(self, search: FamilySearch) -> float:
         """The share of its time that a task would save at the multiply-add peak. Winograd can pass that peak."""
-        task = arm.task
-        if task.backend != CPU or not arm.family.does_every_multiplication:
+        task = search.task
+        if task.backend != CPU or not search.family.does_every_multiplication:
             return 1
-        return 1 - task.problem.flops / (NEAR_ROOF * self._peak * self._lab.machine.cpu.threads * task.seconds)
+        return 1 - task.problem.flops / (NEAR_ROOF * self._peak * self._measurer.machine.cpu.threads * task.seconds)
 
     def _rate(self, task: Task, gain: float) -> float:
         """Seconds saved in each run of the model, for each second of tuning."""
         return task.total_seconds * gain / (self._kernel_seconds[task.backend] + 30 * task.seconds)
 
-    def _choose(self, tasks: Sequence[Task], slots: int, total: float, least: float) -> dict[Arm, int]:
-        """How many new kernels each arm gets."""
-        offers: list[tuple[float, int, Arm]] = []
+    def _choose(self, tasks: Sequence[Task], slots: int, total: float, least: float) -> dict[FamilySearch, int]:
+        """How many new kernels each search gets."""
+        offers: list[tuple[float, int, FamilySearch]] = []
         # A task's spaces are enumerated only once it could be among the best.
         for task in sorted(tasks, key=lambda task: -self._rate(task, 1)):
             if len(offers) >= slots and self._rate(task, 0.2) < -heapq.nsmallest(slots, offers)[-1][0]:
                 break
-            for arm in self._arms_of(task):
-                gain = min(arm.expected_gain(), self._room(arm))
+            for search in self._searches_of(task):
+                gain = min(search.expected_gain(), self._room(search))
                 if gain > max(least * LEAST_GAIN, least * NEGLIGIBLE * total / task.total_seconds):
-                    heapq.heappush(offers, (-self._rate(task, gain), len(offers), arm))
-        chosen: defaultdict[Arm, int] = defaultdict(int)
+                    heapq.heappush(offers, (-self._rate(task, gain), len(offers), search))
+        chosen: defaultdict[FamilySearch, int] = defaultdict(int)
         for _ in range(slots if offers else 0):
-            rate, order, arm = offers[0]
-            chosen[arm] += 1
+            rate, order, search = offers[0]
+            chosen[search] += 1
             # A second kernel shares the first one's race, but is drawn without knowing its result.
-            heapq.heapreplace(offers, (rate * (0.9 if chosen[arm] == 1 else 0.5), order, arm))
+            heapq.heapreplace(offers, (rate * (0.9 if chosen[search] == 1 else 0.5), order, search))
         return chosen
 
     def _round(self, backend: str, affordable: int, total: float, least: float) -> int | None:
         """One batch. Returns how many kernels each compiler built, or None if no task is worth another."""
-        lab, tasks = (
-            self._lab,
+        measurer, tasks = (
+            self._measurer,
             [task for task in self._tasks if task.backend == backend and task.winner and task.is_open],
         )
-        with lab.clock.phase("searching"):
-            chosen: dict[Arm, int] = {}
+        with measurer.clock.phase("searching"):
+            chosen: dict[FamilySearch, int] = {}
             if backend == CPU:
-                compilers = min(lab.compilers, 8)
+                compilers = min(measurer.compilers, 8)
                 chosen = self._choose(tasks, compilers * min(affordable, 5), total, least)
             else:
-                compilers = len(lab.workers)
+                compilers = len(measurer.workers)
                 for worker in range(compilers):
                     own = [task for task in tasks if task.worker == worker]
                     chosen |= self._choose(own, min(affordable, 6), total, least)
@@ -136,38 +136,42 @@ class Scheduler:
             # On PoCL a new work-group size costs a compilation at its first launch, though not a rebuild.
             launches = 1 if backend != CPU and tasks[0].device.kind == "CPU" else 3
             entries: list[tuple[Task, Pick]] = []
-            for arm, count in chosen.items():
-                relatives = self._relatives(arm)
-                arm.open([other.results() for other in relatives if len(other.results()) > 3])
-                picks = arm.new_launches(launches) if arm.kernels_tried else []
-                entries += [(arm.task, pick) for pick in picks + arm.new_kernels(count, self._hints(arm, relatives))]
-        lab.measure(entries)
-        with lab.clock.phase("searching"):
-            for arm in chosen:
-                arm.update()
+            for search, count in chosen.items():
+                relatives = self._relatives(search)
+                search.open([other.results() for other in relatives if len(other.results()) > 3])
+                picks = search.new_launches(launches) if search.kernels_tried else []
+                entries += [
+                    (search.task, pick) for pick in picks + search.new_kernels(count, self._hints(search, relatives))
+                ]
+        measurer.measure(entries)
+        with measurer.clock.phase("searching"):
+            for search in chosen:
+                search.update()
         return -(-sum(chosen.values()) // compilers)
 
-    def _relatives(self, arm: Arm) -> list[Arm]:
+    def _relatives(self, search: FamilySearch) -> list[FamilySearch]:
         """The same family's searches on the most similar problems of this run."""
         others = [
             other
-            for task, arms in self._arms.items()
-            for other in arms
-            if other.family is arm.family and other is not arm and other.kernels_tried > 2
-            if task.problem.op == arm.task.problem.op
+            for task, searches in self._searches.items()
+            for other in searches
+            if other.family is search.family and other is not search and other.kernels_tried > 2
+            if task.problem.op == search.task.problem.op
         ]
-        return heapq.nsmallest(RELATIVES, others, key=lambda other: distance(arm.task.problem, other.task.problem))
+        return heapq.nsmallest(RELATIVES, others, key=lambda other: distance(search.task.problem, other.task.problem))
 
-    def _hints(self, arm: Arm, relatives: Sequence[Arm]) -> list[Config]:
+    def _hints(self, search: FamilySearch, relatives: Sequence[FamilySearch]) -> list[Config]:
         """The winners of this problem before a change of source, of similar ones, and of this one on other devices."""
-        task, knowledge = arm.task, self._knowledge
-        if arm not in self._stored_hints:
+        task, knowledge = search.task, self._knowledge
+        if search not in self._stored_hints:
             picks = [known.pick for known in knowledge.stored(task.problem, task.device) if known.origin == "stale"]
             for origin in ("near-shape", "near-device"):
                 neighbours = knowledge.neighbours(task.problem, task.device, origin)
-                if records := [record for _, record in neighbours if record.family == arm.family.name]:
+                if records := [record for _, record in neighbours if record.family == search.family.name]:
                     picks += filter(None, [adapt(task.problem, task.device, records)])
-            self._stored_hints[arm] = [pick.config for pick in picks if pick.family is arm.family]
+            self._stored_hints[search] = [pick.config for pick in picks if pick.family is search.family]
         winners = [other.task.winner for other in relatives]
-        valid = (arm.family.pick(task.problem, task.device, w.config) for w in winners if w and w.family is arm.family)
-        return [*self._stored_hints[arm], *(pick.config for pick in valid if pick)]
+        valid = (
+            search.family.pick(task.problem, task.device, w.config) for w in winners if w and w.family is search.family
+        )
+        return [*self._stored_hints[search], *(pick.config for pick in valid if pick)]

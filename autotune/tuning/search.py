@@ -11,8 +11,8 @@ import numpy as np
 
 from autotune.errors import InputError
 from autotune.tuning.candidates import MAX_CANDIDATES, Candidates, Value, check_size, row_keys
-from autotune.tuning.prior import Prior
 from autotune.tuning.study import Study
+from autotune.tuning.surrogate.prior import Prior
 
 C = TypeVar("C", bound=Mapping[Any, Any])
 

@@ -13,8 +13,8 @@ from optuna.trial import TrialState
 
 from autotune.errors import InputError, unknown_name
 from autotune.tuning.candidates import Candidates
-from autotune.tuning.prior import Prior
 from autotune.tuning.sampler import CandidateSampler, ModelSampler, NearestTPESampler, UniformSampler
+from autotune.tuning.surrogate.prior import Prior
 
 _SAMPLERS: dict[str, type[CandidateSampler]] = {
     "model": ModelSampler,

@@ -10,7 +10,7 @@ from autotune.cache import Key, Record, Trial
 from autotune.families import Family, Launch, Pick, default_pick, families_for, find_family
 from autotune.graph.layers import Layer
 from autotune.ops import Problem
-from autotune.runtime.knowledge import key_of
+from autotune.selection.lookup import key_of
 from autotune.tuning.race import Timing
 
 FINALISTS = 4

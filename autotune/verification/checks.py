@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
-from autotune.backends.compiler import NoCompilerError
+from autotune.backends.cpu.compiler import NoCompilerError
 from autotune.backends.device import TORCH
 from autotune.backends.kernel import Kernel
 from autotune.errors import AutotuneError, InputError
 from autotune.runtime.builder import Builder
 from autotune.runtime.choice import Choice
-from autotune.tuning.bench import Bench, isolated
-from autotune.tuning.rig import LocalRig
-from autotune.tuning.worker import refusal
+from autotune.tuning.measure.harness import LayerHarness, isolated
+from autotune.tuning.measure.target import LocalTarget
+from autotune.tuning.measure.worker import refusal
 from autotune.verification.candidates import Run
 from autotune.verification.judging import Verdict
 from autotune.verification.suite import Case, FixedPicker, Suite
@@ -46,8 +46,8 @@ def _stray_access(builder: Builder, suite: Suite, case: Case, choice: Choice) ->
     assert problem
     layer, machine = isolated(suite.layer(problem)), choice._machine
     launch = choice._pick.launch(layer, machine.devices[choice.backend])
-    rig = LocalRig(builder.engine([launch.kernel]), machine)
-    return Bench(rig, layer, choice.backend).verify(launch, ANY_ERROR)
+    target = LocalTarget(builder.engine([launch.kernel]), machine)
+    return LayerHarness(target, layer, choice.backend).verify(launch, ANY_ERROR)
 
 
 def check(_: object, builder: Builder, suite: Suite, run: Run) -> Verdict:

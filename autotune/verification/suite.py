@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from autotune import functional
-from autotune.backends.compiler import NoCompilerError
+from autotune.backends.cpu.compiler import NoCompilerError
 from autotune.backends.kernel import Kernel
 from autotune.errors import InputError, unknown_name
 from autotune.families import Family

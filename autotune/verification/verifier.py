@@ -10,7 +10,7 @@ from typing import Any
 
 from autotune.errors import InputError
 from autotune.runtime.picker import Picker
-from autotune.tuning.worker import Worker, WorkerError, WorkerTimeoutError, stop_all
+from autotune.tuning.measure.worker import Worker, WorkerError, WorkerTimeoutError, stop_all
 from autotune.verification import checks
 from autotune.verification.candidates import Run, runs_of
 from autotune.verification.judging import Verdict

@@ -22,7 +22,7 @@ AT_API double at_now(void);
 
 enum { AT_MOST_CORES = 256, AT_TEXT = 256 };
 
-/* The same facts as `autotune.backends.cpu_discovery` finds, so that both name a chip alike. */
+/* The same facts as `autotune.backends.cpu.discovery` finds, so that both name a chip alike. */
 typedef struct {
     char name[AT_TEXT], chip[AT_TEXT];
     const char *instruction_set;
@@ -157,7 +157,7 @@ typedef struct {
     size_t bytes;
 } at_buffer;
 
-/* Each step is a run of words, as `autotune.backends.words` writes them. An address is a number and an offset.
+/* Each step is a run of words, as `autotune.native.words` writes them. An address is a number and an offset.
  *
  *   AT_CALL    code, threads, pieces per thread, operands, sizes; each operand's address; the sizes
  *   AT_LAUNCH  code, grid[3], group[3], fixed, operands, integers; each operand's buffer, and for an image the

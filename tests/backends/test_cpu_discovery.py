@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from autotune.backends.cpu_discovery import core_sets, find_cpu
-from autotune.backends.native import load_library
+from autotune.backends.cpu.discovery import core_sets, find_cpu
+from autotune.native.library import load_library
 from autotune.runtime.builder import Builder
 
 X86 = "vendor_id : AuthenticAMD\ncpu family : 25\nmodel : 1\nmodel name : AMD EPYC\nflags : sse2 {}\n"

@@ -71,7 +71,7 @@ def test_opencl_may_use_vectors_constants_local_memory_and_attributes(kernel_fil
 
 
 def test_faulty_candidates_are_rejected_and_never_served(kernel_file, tune, cache, new_process, monkeypatch):
-    monkeypatch.setattr("autotune.tuning.lab.RUN_SECONDS", 1.5)
+    monkeypatch.setattr("autotune.tuning.measure.measurer.RUN_SECONDS", 1.5)
     code = """enum { crash, wrong, overrun, spoil, hang, right };
     void scale(float *y, float *x, int n, float by) {
         for (int i = 0; i < n + (HOW == overrun); i++) y[i] = HOW == wrong ? 1.001f * by * x[i] : by * x[i < n ? i : 0];
@@ -141,8 +141,8 @@ def test_errors_elsewhere_name_their_place(kernel_file, tmp_path):
 def test_a_cache_finds_the_kernel_and_an_edit_makes_it_stale(
     kernel_file, tune, cache, tmp_path, new_process, monkeypatch, cpu_machine
 ):
-    monkeypatch.setattr("autotune.runtime.bundle_code.generic_kernels", lambda cpu: [])  # they take long to compile
-    monkeypatch.setattr("autotune.runtime.bundle_code._X86", [cpu_machine.cpu.instruction_set])
+    monkeypatch.setattr("autotune.bundles.code.generic_kernels", lambda cpu: [])  # they take long to compile
+    monkeypatch.setattr("autotune.bundles.code._X86", [cpu_machine.cpu.instruction_set])
 
     def choose(file=cache, **options):
         new_process()

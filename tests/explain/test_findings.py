@@ -15,7 +15,7 @@ from autotune.explanation.subject import Request, Subject
 from autotune.explanation.verdict import Side, Split
 from autotune.ops import make_problem
 from autotune.ops.fallback import Subgraph
-from autotune.tuning.threads import threads_of
+from autotune.tuning.stages.threads import threads_of
 
 
 class Sorted(Subgraph):

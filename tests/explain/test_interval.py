@@ -7,10 +7,10 @@ from networks import small_network, worst_error
 import autotune
 from autotune.cache import Store
 from autotune.errors import InputError
-from autotune.tuning import pacing
-from autotune.tuning.station import Station
-from autotune.tuning.threads import threads_of
-from autotune.tuning.whole_model import WholeModel
+from autotune.tuning.measure import pacing
+from autotune.tuning.measure.executor import Executor
+from autotune.tuning.measure.whole_model import WholeModel
+from autotune.tuning.stages.threads import threads_of
 
 
 @pytest.mark.parametrize(("text", "seconds"), [("33ms", 0.033), (0.5, 0.5), ("0", 0), (None, 0)])
@@ -46,12 +46,12 @@ def test_the_plan_that_wins_after_idle_gaps_is_stored_and_served(cache, cpu_mach
         pytest.skip("there is only one core")
     measure, intervals = WholeModel._measure, set()
 
-    def slow_to_wake(self, method, entrants, rounds, *more):
-        seconds = measure(self, method, entrants, rounds, *more)
-        if method is not Station.pace_plans:
+    def slow_to_wake(self, method, contenders, rounds, *more):
+        seconds = measure(self, method, contenders, rounds, *more)
+        if method is not Executor.pace_plans:
             return seconds
         intervals.update(more)
-        return seconds + 0.01 * np.array([max(map(threads_of, e.planned.decisions.picks)) > 1 for e in entrants])
+        return seconds + 0.01 * np.array([max(map(threads_of, e.planned.decisions.picks)) > 1 for e in contenders])
 
     monkeypatch.setattr(WholeModel, "_measure", slow_to_wake)
     graph, settings = small_network(size=96), {"device": "cpu", "cache": cache, "shipped": False}

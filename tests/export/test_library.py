@@ -13,15 +13,15 @@ from libraries import QEMU, build, export, require, require_emulation, run_examp
 from networks import Net, random_network, small_network
 
 import autotune
-from autotune.backends import compiler
+from autotune.backends.cpu import compiler
 from autotune.backends.device import CpuDevice, description_of
 from autotune.backends.machine import Machine
 from autotune.cache import Store
 from autotune.cli.app import run
 from autotune.export.library import write_library
 from autotune.export.weights import checksum
-from autotune.runtime.knowledge import Knowledge
-from autotune.runtime.planner import Model, decide
+from autotune.planning.planner import Model, decide
+from autotune.selection.lookup import Knowledge
 
 GRAPH = small_network(size=24)
 HOSTILE = 'x"); system("??/ \\ */ %n é'

@@ -10,12 +10,12 @@ import pytest
 from networks import small_network, worst_error
 
 import autotune
-from autotune.backends import engine as engine_module
 from autotune.backends.device import OpenclDevice
 from autotune.cache import Store
 from autotune.cache.binaries import Binary, all_binaries, save_binaries
 from autotune.cache.text import read_text, to_text
 from autotune.errors import InputError
+from autotune.native import engine as engine_module
 from autotune.runtime import builder
 
 FORMATS = Path(__file__).parent / "formats"
@@ -70,7 +70,7 @@ def test_opencl_starts_from_a_bundle_without_a_build_from_source(tuned, opencl_m
     autotune.tune(tuned.model, "opencl", budget=0.1, cache=cache, placement="opencl")
     call("cache", "export", "--cache", cache, "--output", bundle)
     program = """
-        from autotune.backends.engine import Queue
+        from autotune.native.engine import Queue
         build, kinds = Queue.build, []
         Queue.build = lambda self, code, symbols: kinds.append(type(code).__name__) or build(self, code, symbols)
         session = autotune.load(sys.argv[1], sys.argv[2], device="opencl", placement="opencl")
@@ -84,7 +84,7 @@ def test_opencl_starts_from_a_bundle_without_a_build_from_source(tuned, opencl_m
 def test_a_gpu_that_is_not_attached_brings_the_binaries_of_its_tune(tuned, opencl_machine, call, cache, monkeypatch):
     monkeypatch.setattr(OpenclDevice, "is_cpu", False)
     autotune.tune(small_network(size=4), "opencl", budget=0.1, cache=cache, placement="opencl")
-    monkeypatch.setattr("autotune.runtime.bundle_code.attached", lambda device: None)
+    monkeypatch.setattr("autotune.bundles.code.attached", lambda device: None)
     assert call("cache", "export", "--cache", cache, "--output", cache.with_name("app.atc"), "--json")["notes"] == []
     held = [b for b in all_binaries(cache.with_name("app.atc")) if b.toolchain.endswith(opencl_machine.opencl.driver)]
     assert {type(binary.code) for binary in held} == {bytes}
@@ -246,7 +246,7 @@ def test_a_bundle_serves_the_sizes_of_a_range_with_no_compiler(tuned, applicatio
     call("tune", *sizes, "--device", "cpu", "--budget", "0.1")
     call("cache", "export", *sizes, "--with-weights", "--output", tmp_path / "app.atc")
     program = """
-        from autotune.runtime import starting
+        from autotune.runtime import start as starting
         starting.generic_pick = None  # the tuned kernels have to do
         session = autotune.load(sys.argv[1], sys.argv[2], input_shapes={"x": "1x3x20x20..40"})
         held, wide = autotune.load(sys.argv[2]), np.concatenate([x, x], axis=3)

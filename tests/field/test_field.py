@@ -21,15 +21,15 @@ from networks import small_network, worst_error
 
 import autotune
 from autotune.backends import machine as machine_module
-from autotune.backends.engine import Queue
-from autotune.backends.native import DeviceError
 from autotune.cache import Contents, Key, Record, Store, misses
 from autotune.cache.binaries import all_binaries
 from autotune.errors import AutotuneWarning, InputError
 from autotune.families import default_pick
+from autotune.native.engine import Queue
+from autotune.native.library import DeviceError
 from autotune.ops import make_problem
 from autotune.runtime import builder
-from autotune.runtime.knowledge import Knowledge
+from autotune.selection.lookup import Knowledge
 
 LAYER = ("conv2d", "1x16x20x20 out_channels=16 kernel=1")
 

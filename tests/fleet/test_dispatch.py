@@ -10,7 +10,7 @@ import pytest
 from autotune.backends.device import CpuDevice, OpenclDevice
 from autotune.backends.machine import Machine
 from autotune.cache import Key
-from autotune.fleet.dispatch import DEATHS, Dispatcher, Goal, Hand, Piece, Stage, kind_of
+from autotune.fleet.dispatch import DEATHS, Dispatcher, Goal, Piece, Stage, WorkerState, kind_of
 from autotune.fleet.members import Member
 from autotune.fleet.orders import Closed, Failed, Lead, Opened, Search, Searched, Taken
 from autotune.fleet.turns import TakenError, turn
@@ -30,36 +30,36 @@ def member(name, machine=DESK, site=None, host=None):
 class Run:
     """`fate` may replace the answer to an order. "dies" loses the worker."""
 
-    def __init__(self, members, budget=200, fate=lambda hand, work: None, decay=0.9):
+    def __init__(self, members, budget=200, fate=lambda worker, work: None, decay=0.9):
         self.notes, self.orders, self.now, self.decay = [], [], 1.0, decay
         self.dispatcher = dispatcher = Dispatcher(budget, self.notes.append)
         kinds = dict.fromkeys(kind_of(m.machine) for m in members)
         self.goals = dispatcher.goals = [Goal(name, kind) for kind in kinds for name in MODELS]
         for one in members:
-            dispatcher.join(Hand(one.name, one), self.now)
+            dispatcher.join(WorkerState(one.name, one), self.now)
         running = {}
         while dispatcher.stage is not Stage.OVER:
             assert self.now < budget + 100, "it does not end"
-            for hand, seconds in dispatcher.assign(self.now):
-                assert not any(other.member.disturbs(hand.member) or other.work is hand.work for other in running)
-                assert not any(other.work in getattr(hand.work, "pieces", ()) for other in running)
-                self.orders.append((hand, hand.work))
-                running[hand] = self.now + (seconds if isinstance(hand.work, Piece) else 3)
+            for worker, seconds in dispatcher.assign(self.now):
+                assert not any(other.member.disturbs(worker.member) or other.work is worker.work for other in running)
+                assert not any(other.work in getattr(worker.work, "pieces", ()) for other in running)
+                self.orders.append((worker, worker.work))
+                running[worker] = self.now + (seconds if isinstance(worker.work, Piece) else 3)
             if not running:
                 self.now += 1
                 continue
-            self.now = running.pop(hand := min(running, key=running.get))
-            if (answer := fate(hand, hand.work) or self._answer(hand, hand.work)) == "dies":
-                dispatcher.lose(hand.address, self.now)
+            self.now = running.pop(worker := min(running, key=running.get))
+            if (answer := fate(worker, worker.work) or self._answer(worker, worker.work)) == "dies":
+                dispatcher.lose(worker.address, self.now)
             else:
-                dispatcher.hear(hand.address, answer, self.now)
+                dispatcher.hear(worker.address, answer, self.now)
 
-    def _answer(self, hand, work):
+    def _answer(self, worker, work):
         if isinstance(work, Piece):
             return Searched(replace(work.lead, gain=self.decay * work.lead.gain), **DONE)
         if work.stage is Stage.CLOSING:
             return Closed(None, **DONE)
-        devices = hand.member.machine.devices
+        devices = worker.member.machine.devices
         problems = [
             (Search(Key(d.key, d.core_set, f"p{n}"), d.backend, None, 0), 1, Lead(1e-4 * (1 + n % 5), 1, 0.1))
             for d in devices.values()
@@ -72,8 +72,8 @@ class Run:
         return [isinstance(goal.outcome, Closed) for goal in self.goals]
 
     def searches(self, problem=None):
-        pieces = [(hand, work) for hand, work in self.orders if isinstance(work, Piece)]
-        return [(hand, work) for hand, work in pieces if problem in (None, work.search.key.problem)]
+        pieces = [(worker, work) for worker, work in self.orders if isinstance(work, Piece)]
+        return [(worker, work) for worker, work in pieces if problem in (None, work.search.key.problem)]
 
 
 def poses(work, problem):
@@ -87,30 +87,30 @@ def test_any_fleet_keeps_to_devices_machines_and_the_budget(seed):
     members += [member(f"phone{n}", PHONE, host=f"m{rng.randrange(5)}") for n in range(rng.randint(0, 3))]
     run = Run(members)
     assert all(run.finished) and run.now <= 200 and run.searches()
-    for hand, work in run.orders:
-        keys = [device.key for device in hand.member.machine.devices.values()]
+    for worker, work in run.orders:
+        keys = [device.key for device in worker.member.machine.devices.values()]
         assert work.search.key.device in keys if isinstance(work, Piece) else work.kind[0] == "+".join(keys)
 
 
 def test_equal_devices_share_the_work_and_models_share_their_problems():
     alone, four = (Run([member(f"w{n}") for n in range(count)], 10_000, decay=0.3) for count in (1, 4))
     assert len(four.dispatcher.pieces) == 20 and all(goal.converged for goal in four.goals)
-    shares = Counter(hand for hand, _ in four.searches())
+    shares = Counter(worker for worker, _ in four.searches())
     assert len(shares) == 4 and min(shares.values()) > 0.7 * max(shares.values())
     assert four.now < alone.now / 2.5
 
 
 def test_workers_on_one_machine_take_turns_and_boards_on_one_host_do_not():
     turns = Run([member("x", site="m"), member("y", site="m")]).searches()
-    assert {hand.address for hand, _ in turns} == {"x", "y"}
+    assert {worker.address for worker, _ in turns} == {"x", "y"}
     boards = [member(name, PHONE, host="m") for name in "xy"]
     assert not boards[0].disturbs(boards[1]) and boards[0].disturbs(member("z", site="m"))
-    assert sum(hand.busy_seconds for hand in Run(boards, 60).dispatcher.hands.values()) > 90
+    assert sum(worker.busy_seconds for worker in Run(boards, 60).dispatcher.workers.values()) > 90
 
 
 def test_a_problem_that_kills_workers_is_given_up_and_the_plans_are_made():
-    run = Run([member(f"w{n}") for n in range(5)], fate=lambda hand, work: "dies" if poses(work, "p9") else None)
-    assert len(run.searches("p9")) == DEATHS["problem"] == 5 - len(run.dispatcher.hands)
+    run = Run([member(f"w{n}") for n in range(5)], fate=lambda worker, work: "dies" if poses(work, "p9") else None)
+    assert len(run.searches("p9")) == DEATHS["problem"] == 5 - len(run.dispatcher.workers)
     assert all(run.finished) and any("p9 is searched no further" in note for note in run.notes)
 
 
@@ -121,14 +121,14 @@ def test_a_model_that_kills_workers_costs_the_others_nothing():
 
 def test_a_kind_that_loses_its_last_worker_is_not_waited_for_for_ever():
     run = Run(
-        [member("desk"), member("phone", PHONE)], fate=lambda hand, _: "dies" if hand.address == "phone" else None
+        [member("desk"), member("phone", PHONE)], fate=lambda worker, _: "dies" if worker.address == "phone" else None
     )
     assert run.finished == [True, True, False, False] and "no worker is left" in run.goals[-1].outcome.message
 
 
 @pytest.mark.parametrize("answer", [Failed("no compiler"), Failed("unplugged", device_down=True), Taken()])
 def test_a_broken_worker_does_not_spoil_the_work(answer):
-    run = Run([member("bad"), member("good")], fate=lambda hand, _: answer if hand.address == "bad" else None)
+    run = Run([member("bad"), member("good")], fate=lambda worker, _: answer if worker.address == "bad" else None)
     assert all(run.finished) and all(piece.lead.gain for piece in run.dispatcher.pieces.values())
 
 
@@ -148,13 +148,13 @@ def test_spare_workers_search_during_an_opening_whose_older_results_are_then_dro
     dispatcher.goals.append(goal := Goal("a", kind_of(DESK)))
     dispatcher.pose(goal, [(Search(key, "cpu", None, 0), 1, Lead(1e-3, 1, 0.1))], {"cpu": 0.1})
     for name in "xy":
-        dispatcher.join(Hand(name, member(name)), 1)
+        dispatcher.join(WorkerState(name, member(name)), 1)
     (opener, _), (searcher, _) = dispatcher.assign(1)
     assert opener.work is goal and searcher.work.search.key == key and not dispatcher.is_overtaken(searcher, key)
     dispatcher.hear(searcher.address, Searched(Lead(1e-3, 2, 0.1), **DONE), 2)
     assert dispatcher.is_overtaken(opener, key) and not dispatcher.is_overtaken(opener, key._replace(problem="other"))
     dispatcher.hear(opener.address, Opened(Form((), ""), [], {}, 3, **DONE), 3)
-    assert [hand.work for hand, _ in dispatcher.assign(3)] == [goal]  # the form that won has no such problem
+    assert [worker.work for worker, _ in dispatcher.assign(3)] == [goal]  # the form that won has no such problem
 
 
 def test_the_lock_holds_a_machine_and_shares_a_host(tmp_path, monkeypatch):

@@ -4,7 +4,7 @@ from networks import Net, random_network, worst_error
 import autotune
 from autotune.graph.rewrites import OPTIONAL, fuse, simplify
 from autotune.models import read_model
-from autotune.runtime.planner import Model
+from autotune.planning.planner import Model
 
 
 def rewritten(graph, declined=()):

@@ -4,9 +4,9 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from autotune.graph.memory import Lifetime, arena_offsets, shared_slots
 from autotune.graph.view import View, joined, parts
-from autotune.runtime.binding import rectangles
+from autotune.planning.binding import rectangles
+from autotune.planning.memory import Lifetime, arena_offsets, shared_slots
 
 seeded = settings(derandomize=True, max_examples=150, deadline=None, database=None)
 MEMORY = np.arange(20000, dtype=np.float32)

@@ -14,7 +14,7 @@ from autotune.families.generic import generic_kernels, generic_pick
 from autotune.graph.layers import lone_layer
 from autotune.ops import make_problem
 from autotune.runtime.builder import Builder
-from autotune.tuning.bench import isolated
+from autotune.tuning.measure.harness import isolated
 
 DRAWS = int(os.environ.get("AUTOTUNE_CONTRACT_DRAWS", "1"))
 FAMILIES = list(all_families().values())

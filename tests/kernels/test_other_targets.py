@@ -10,14 +10,14 @@ import numpy as np
 import pytest
 from contract import OPERATOR_PROBLEMS, PROBLEMS, draw_cases, failures
 
-from autotune.backends.compiler import compile_library, kernel_flags
+from autotune.backends.cpu.compiler import compile_library, kernel_flags
 from autotune.backends.device import CpuDevice, OpenclDevice
 from autotune.backends.kernel import unit_source
 from autotune.backends.machine import find_machine
-from autotune.backends.native import runtime_source
 from autotune.families import Packed, all_families
 from autotune.families.python import PythonFamily
-from autotune.tuning.expected import Expected, random_operands
+from autotune.native.library import runtime_source
+from autotune.tuning.measure.expected import Expected, random_operands
 
 HERE = Path(__file__).parent
 CPU_FAMILIES = [f for f in all_families().values() if f.backend == "cpu" and not isinstance(f, PythonFamily)]

@@ -7,7 +7,7 @@ from models.onnx_models import model_of, relative_error, run_onnxruntime, saved
 import autotune
 from autotune.families import default_pick
 from autotune.models import read_model
-from autotune.runtime.planner import Model
+from autotune.planning.planner import Model
 
 NUMBERS = {"one": 1.0, "two": 2.0, "three": 3.0, "half": 0.5, "tiny": 1e-5, "root": 2**0.5}
 NUMBERS |= {"cubic": 0.044715, "slope": (2 / np.pi) ** 0.5}

@@ -14,18 +14,18 @@ from torch_modules import Calls, assert_close
 
 import autotune
 from autotune.backends.machine import find_machine
-from autotune.backends.pytorch import devices
-from autotune.backends.pytorch.settings import exact_on
-from autotune.cache import Link, Store
+from autotune.backends.torch import devices
+from autotune.backends.torch.settings import exact_on
+from autotune.cache import Store, TransferCosts
 from autotune.cli.app import run
 from autotune.errors import InputError
 from autotune.families import all_families, default_pick
 from autotune.ops import make_problem
-from autotune.runtime.knowledge import key_of
-from autotune.runtime.plan import Decisions, Planned, Transfer
-from autotune.runtime.planner import Model
+from autotune.planning.plan import Decisions, Planned, Transfer
+from autotune.planning.planner import Model
 from autotune.runtime.sources import Sources
-from autotune.runtime.starting import start
+from autotune.runtime.start import start
+from autotune.selection.lookup import key_of
 
 PRESENT = [torch.accelerator.current_accelerator().type] if torch.accelerator.is_available() else []
 LIBRARY = all_families()["torch/library"]
@@ -137,7 +137,7 @@ def test_it_wins_by_its_records_and_only_when_asked_for(tuned, cache):
     def backends(asked, copy_ms):
         with Store(cache).editing() as (contents, _):
             contents.rows["plans"].clear()
-            contents.links[device.key] = Link(copy_ms, copy_ms, 0.0, 0.0, 0.0, 0.0)
+            contents.links[device.key] = TransferCosts(copy_ms, copy_ms, 0.0, 0.0, 0.0, 0.0)
             for own in [own for own in contents.records if own.device == device.key]:
                 contents.records[own] = [replace(contents.records[own][0], time_ms=1e-6 if own == key else 1e3)]
         choice = autotune.Picker(cache, asked).choose(layer.op, layer.shape)

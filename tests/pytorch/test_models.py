@@ -19,8 +19,8 @@ from autotune.cli.app import run
 from autotune.errors import InputError
 from autotune.models import read_model
 from autotune.models.torch_model import TorchModel
+from autotune.planning.planner import Model
 from autotune.reports.tuning import summary
-from autotune.runtime.planner import Model
 
 X = torch.randn(1, 3, 8, 8, generator=torch.Generator().manual_seed(0))
 FACTORY = ["--model", "torch_modules:Small", "--input-shape", "1x3x8x8"]
@@ -72,7 +72,7 @@ def test_a_choice_takes_and_returns_tensors():
 
 
 def test_nothing_else_imports_torch():
-    code = "import autotune, autotune.cli.app, autotune.tuning.tuner, sys, numpy as n; x = n.ones((2, 2), 'f');"
+    code = "import autotune, autotune.cli.app, autotune.tuning.stages.tuner, sys, numpy as n; x = n.ones((2, 2), 'f');"
     code += "autotune.picker.choose('matmul', (2, 2, 2))(x, x); sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 

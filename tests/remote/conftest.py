@@ -6,7 +6,7 @@ from boards import SSHD, Relay, Sshd, wait_for
 from networks import small_network
 
 import autotune
-from autotune.backends import compiler
+from autotune.backends.cpu import compiler
 from autotune.cli.app import run
 
 

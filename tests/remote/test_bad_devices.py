@@ -7,7 +7,7 @@ import pytest
 from boards import SERIAL, Phone, Sshd, listener
 from models.onnx_models import model_of, saved
 
-from autotune.backends import compiler
+from autotune.backends.cpu import compiler
 from autotune.remote import address, shell
 from autotune.remote.address import Address
 

@@ -21,13 +21,13 @@ from autotune.ops import make_problem
 from autotune.remote import link, shell
 from autotune.remote.board import reach_machine
 from autotune.remote.memory import few_valued, read
-from autotune.remote.rig import RemoteRig
+from autotune.remote.target import RemoteTarget
 from autotune.runtime.builder import Builder
-from autotune.tuning import lab, thermostat
-from autotune.tuning.bench import isolated
 from autotune.tuning.budget import Clock
+from autotune.tuning.measure import measurer, thermostat
+from autotune.tuning.measure.executor import Executor
+from autotune.tuning.measure.harness import isolated
 from autotune.tuning.report import Progress
-from autotune.tuning.station import Station
 
 
 class Notes(Progress):
@@ -39,15 +39,15 @@ class Notes(Progress):
 
 
 def sabotage(monkeypatch, method, *deeds):
-    """Every other call of the station's method is preceded by the next deed. The call after each is its repeat."""
-    original, pending = getattr(Station, method), [step for deed in deeds for step in (deed, None)]
+    """Every other call of the executor's method is preceded by the next deed. The call after each is its repeat."""
+    original, pending = getattr(Executor, method), [step for deed in deeds for step in (deed, None)]
 
     def sabotaged(*arguments):
         if pending and (deed := pending.pop(0)):
             deed()
         return original(*arguments)
 
-    monkeypatch.setattr(Station, method, sabotaged)
+    monkeypatch.setattr(Executor, method, sabotaged)
 
 
 def tune(device, cache, budget, progress=None, model=None):
@@ -56,7 +56,7 @@ def tune(device, cache, budget, progress=None, model=None):
 
 def test_each_faulty_candidate_is_blamed_and_the_tune_goes_on(attach, cache, tmp_path, monkeypatch, cpu_machine):
     plant_faulty(monkeypatch, tmp_path, "cpu", FAULTS)
-    monkeypatch.setattr(lab, "RUN_SECONDS", 0.5)
+    monkeypatch.setattr(measurer, "RUN_SECONDS", 0.5)
     default_pick.cache_clear()
     report = tune(attach().name, cache, 60, model=make_problem("relu", (64, 256)))
     default_pick.cache_clear()
@@ -126,31 +126,35 @@ def test_plans_are_paced_by_the_devices_clock(attach, cache):
 
 def test_a_batch_is_verified_in_one_exchange_and_no_result_comes_back(attach, cache):
     board, problem = reach_machine(attach().name, None, "cpu"), make_problem("matmul", (256, 256, 256))
-    rig, layer = RemoteRig(board), isolated(lone_layer(problem))
-    station, launch, line = Station(rig, 0), default_pick(problem, board.cpu).launch(layer, board.cpu), rig.channel.link
+    target, layer = RemoteTarget(board), isolated(lone_layer(problem))
+    executor, launch, line = (
+        Executor(target, 0),
+        default_pick(problem, board.cpu).launch(layer, board.cpu),
+        target.channel.link,
+    )
     for binary in Builder(board, cache).cpu_binaries([launch.kernel]):
-        station.load(binary.content, binary.symbols)
+        executor.load(binary.content, binary.symbols)
     for bytes_per_value in (10, 0.1):  # at first 1 for the input, 2 for the weights, and 6 for what is expected
         requests, moved = line.requests, line.shell.bytes_moved
-        assert station.verify_until_failure([(layer, launch, 1)] * 10) == [""] * 10
+        assert executor.verify_until_failure([(layer, launch, 1)] * 10) == [""] * 10
         assert (line.requests - requests, line.shell.bytes_moved - moved < bytes_per_value * 256**2) == (1, True)
-    assert "wrong values" in station.verify(layer, launch, 1e-4)
+    assert "wrong values" in executor.verify(layer, launch, 1e-4)
     requests = line.requests
-    station.race(layer, [launch] * 6)
+    executor.race(layer, [launch] * 6)
     assert line.requests - requests <= 4
 
 
 def test_values_arrive_unchanged_in_each_encoding(attach):
-    rig, noise = RemoteRig(reach_machine(attach().name, None, "cpu")), np.random.default_rng(0).random(5000, "f4")
+    target, noise = RemoteTarget(reach_machine(attach().name, None, "cpu")), np.random.default_rng(0).random(5000, "f4")
     few = few_valued(noise, (0,))
     assert 200 < len(set(few)) < 256
     arrays = [noise, np.concatenate([few, np.zeros(9, "f4")]), np.full(3 << 20, 0.5, "f4"), noise[:3]]
-    sent = rig.channel.link.shell.bytes_moved
-    memories = rig.place(arrays, False)
-    rig.channel.flush()
-    assert rig.channel.link.shell.bytes_moved - sent < 5 * len(noise) + 2000
-    assert all(np.array_equal(read(rig.channel, memory)(), a) for memory, a in zip(memories, arrays, strict=True))
-    assert rig.constants([noise], False) == rig.constants([noise.copy()], False)
+    sent = target.channel.link.shell.bytes_moved
+    memories = target.place(arrays, False)
+    target.channel.flush()
+    assert target.channel.link.shell.bytes_moved - sent < 5 * len(noise) + 2000
+    assert all(np.array_equal(read(target.channel, memory)(), a) for memory, a in zip(memories, arrays, strict=True))
+    assert target.constants([noise], False) == target.constants([noise.copy()], False)
 
 
 class Timeline(Clock):
@@ -195,16 +199,16 @@ def test_pauses_follow_the_reference_kernel(speed_at, least, most, notes, monkey
 
 
 def test_a_tune_pauses_while_the_device_throttles(attach, cache, monkeypatch):
-    readings, real = [], Station.peak
+    readings, real = [], Executor.peak
 
-    def peak(station):
-        readings.append(real(station))
+    def peak(executor):
+        readings.append(real(executor))
         return 1e12 if len(readings) < 4 else 1e11
 
     brisk = {"CHECK_SECONDS": 0, "CHECK_READINGS": 0, "WARM_SECONDS": 0, "FIRST_READINGS": 1, "NAP_SECONDS": 0.05}
     for name, value in (brisk | {"LONGEST_PAUSE": 0.5}).items():
         monkeypatch.setattr(thermostat, name, value)
-    monkeypatch.setattr(Station, "peak", peak)
+    monkeypatch.setattr(Executor, "peak", peak)
     report = tune(attach().name, cache, 60, model=make_problem("relu", (64, 256)))
     assert report.phases["cooling"] >= 0.05
     assert any("throttling" in note for note in report.notes)

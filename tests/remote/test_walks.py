@@ -13,12 +13,12 @@ from libraries import QEMU, build, export, require, require_emulation, run_examp
 from networks import Net, small_network, worst_error
 
 import autotune
-from autotune.backends import compiler
+from autotune.backends.cpu import compiler
 from autotune.backends.device import OpenclDevice
+from autotune.bundles import code as bundle_code
 from autotune.cache import Store
 from autotune.remote.address import Address
 from autotune.remote.runner import Build, runner_program
-from autotune.runtime import bundle_code
 
 GRAPH = small_network()
 

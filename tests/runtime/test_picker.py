@@ -9,13 +9,13 @@ from contract import relative_error
 
 from autotune import Picker
 from autotune.backends.device import description_of
-from autotune.cache import Link, Record, Store
+from autotune.cache import Record, Store, TransferCosts
 from autotune.errors import InputError
 from autotune.families import default_pick
 from autotune.ops import OPERATORS, make_problem
 from autotune.ops.sparse import SPARSE
-from autotune.runtime.knowledge import key_of
-from autotune.tuning.expected import random_operands
+from autotune.selection.lookup import key_of
+from autotune.tuning.measure.expected import random_operands
 
 MATMUL = make_problem("matmul", (64, 48, 96))
 
@@ -69,7 +69,7 @@ def test_a_plain_convolution_is_answered_by_the_fused_one(cache, cpu_machine):
 def test_backends_are_ranked_with_their_copies_unless_resident(cache, opencl_machine):
     plant(cache, MATMUL, opencl_machine.cpu, time_ms=1)
     plant(cache, MATMUL, opencl_machine.opencl, time_ms=0.5)
-    Store(cache).save(links={opencl_machine.opencl.key: Link(0.2, 0.2, 0, 0, 0.01, 0.3)})
+    Store(cache).save(links={opencl_machine.opencl.key: TransferCosts(0.2, 0.2, 0, 0, 0.01, 0.3)})
     both = picker(cache, "opencl")
     assert both.choose("matmul", (64, 48, 96)).backend == "cpu"
     choice = both.choose("matmul", (64, 48, 96), resident=True)

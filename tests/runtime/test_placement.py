@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from autotune.runtime.placement import Costs, Tensor, solve
+from autotune.planning.placement import Costs, Tensor, solve
 
 
 def random_costs(seed):

@@ -15,11 +15,11 @@ from autotune.backends.machine import opencl_devices
 from autotune.errors import InputError
 from autotune.families import default_pick
 from autotune.models import read_model
+from autotune.planning.plan import Decisions, Planned, Transfer, make_plan
+from autotune.planning.planner import Model
 from autotune.runtime.builder import Builder
-from autotune.runtime.plan import Decisions, Planned, Transfer, make_plan
-from autotune.runtime.planner import Model
 from autotune.runtime.sources import Sources
-from autotune.runtime.starting import start
+from autotune.runtime.start import start
 
 
 def forced(graph, machine, sides, cache):

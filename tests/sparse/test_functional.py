@@ -9,7 +9,7 @@ from scipy import sparse
 
 from autotune import AutotuneError, Picker
 from autotune import functional as F
-from autotune.backends.compiler import compile_library, kernel_flags
+from autotune.backends.cpu.compiler import compile_library, kernel_flags
 from autotune.backends.kernel import unit_source
 from autotune.runtime import recent
 from autotune.runtime.sparse import calls
@@ -235,7 +235,7 @@ BAD = {
 @pytest.mark.parametrize("message", BAD)
 def test_bad_input_is_refused_before_a_kernel_runs(message, monkeypatch):
     F.spsm(A, X)
-    monkeypatch.setattr("autotune.runtime.site.Site.run", lambda *_: pytest.fail("a kernel ran"))
+    monkeypatch.setattr("autotune.runtime.operator_call.BoundProblem.run", lambda *_: pytest.fail("a kernel ran"))
     with pytest.raises(AutotuneError, match=message):
         BAD[message]()
 

@@ -6,12 +6,12 @@ import autotune
 from autotune.cli.app import run
 from autotune.errors import AutotuneWarning, InputError
 from autotune.families import default_pick
-from autotune.runtime.plan import Decisions, Planned
-from autotune.runtime.planner import Model
-from autotune.runtime.precision import needing_fp32
+from autotune.planning.plan import Decisions, Planned
+from autotune.planning.planner import Model
+from autotune.planning.precision import needing_fp32
 from autotune.runtime.sources import Sources
-from autotune.runtime.starting import start
-from autotune.tuning.sensitivity import Sensitivity
+from autotune.runtime.start import start
+from autotune.tuning.stages.sensitivity import Sensitivity
 
 pytestmark = pytest.mark.usefixtures("opencl_machine")
 ON_DEVICE = {"device": "opencl", "placement": "opencl"}
@@ -96,7 +96,7 @@ def test_a_tune_checks_the_users_samples_names_what_stays_and_is_off_unless_aske
 
 
 def test_a_device_that_loses_more_than_numpy_did_has_the_last_word(cache, monkeypatch):
-    monkeypatch.setattr("autotune.tuning.sensitivity.MARGIN", 1e6)
+    monkeypatch.setattr("autotune.tuning.stages.sensitivity.MARGIN", 1e6)
     report = autotune.tune(small_network(), cache=cache, budget=0.1, precision="fp16", tolerance=1e-5, **ON_DEVICE)
     assert report.max_error < 1e-5
     assert report.kept_in_fp32

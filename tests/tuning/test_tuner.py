@@ -13,16 +13,16 @@ from autotune.cache import Store
 from autotune.errors import InputError
 from autotune.families import default_pick
 from autotune.ops import make_problem
+from autotune.planning.planner import Model
 from autotune.remote import board
-from autotune.runtime import plan_keys
 from autotune.runtime.builder import Builder
-from autotune.runtime.planner import Model
 from autotune.runtime.sources import Sources
-from autotune.tuning import lab
+from autotune.selection import plan_keys
 from autotune.tuning.budget import parse_budget
+from autotune.tuning.measure import measurer
+from autotune.tuning.measure.worker import Worker
 from autotune.tuning.report import Progress
 from autotune.tuning.scheduler import Scheduler
-from autotune.tuning.worker import Worker
 
 SMALL_SPACE = "cpu/pointwise: {mr: [4, 8], nv: 2, prefetch: 0, order: pixels, block_kib: 64, threads: 1}"
 MATMUL = make_problem("matmul", (64, 48, 96))
@@ -132,7 +132,7 @@ def failures_by_family(cache, device):
 
 
 def test_faulty_cpu_candidates_are_recorded_and_the_run_goes_on(cache, cpu_machine, tmp_path, monkeypatch):
-    monkeypatch.setattr(lab, "RUN_SECONDS", 1.5)
+    monkeypatch.setattr(measurer, "RUN_SECONDS", 1.5)
     plant_faulty(monkeypatch, tmp_path, "cpu", FAULTS)
     report = tune(make_problem("relu", (8, 64)), cache, budget=120)
     found = failures_by_family(cache, cpu_machine.cpu)
@@ -182,10 +182,10 @@ def test_the_set_of_cores_is_searched_stored_and_applied(cache, monkeypatch):
     fields = []
 
     def prefer_all_cores(whole, field, rounds):
-        fields.append([entrant.planned.machine.cpu.cores for entrant in field])
+        fields.append([contender.planned.machine.cpu.cores for contender in field])
         return field[-1]
 
-    monkeypatch.setattr("autotune.tuning.tuner.choose_plan", prefer_all_cores)
+    monkeypatch.setattr("autotune.tuning.stages.tuner.choose_plan", prefer_all_cores)
     graph, before = small_network(size=32), os.sched_getaffinity(0)
     tune(graph, cache, budget=12)
     assert fields == [[(cores[1],), tuple(cores)]]
@@ -235,16 +235,16 @@ def test_malformed_budgets(text):
         parse_budget(text)
 
 
-def test_a_worker_that_grows_keeps_its_station(cpu_machine):
+def test_a_worker_that_grows_keeps_its_executor(cpu_machine):
     pytest.importorskip("psutil")  # with which loky watches its workers' memory, once a second
     worker = Worker(cpu_machine, Builder(cpu_machine, Sources.of()).runtime().content, 0)
 
-    def grow(station):
-        station.ballast = b"x" * 400_000_000
+    def grow(executor):
+        executor.ballast = b"x" * 400_000_000
         time.sleep(1.1)
         return os.getpid()
 
     try:
-        assert worker.call(60, grow) == worker.call(60, lambda station: station.ballast and os.getpid())
+        assert worker.call(60, grow) == worker.call(60, lambda executor: executor.ballast and os.getpid())
     finally:
         worker.stop()

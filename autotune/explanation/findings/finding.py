@@ -11,7 +11,7 @@ from autotune.explanation.stage import Stage
 from autotune.explanation.verdict import Verdict
 from autotune.families import Pick
 from autotune.ops import Array, Problem
-from autotune.runtime.plan import Planned
+from autotune.planning.plan import Planned
 from autotune.tuning.race import TIE, paired_ratio
 
 TRIAL_SECONDS = 0.4

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from autotune.backends.device import CPU
 from autotune.explanation.findings.finding import Case, Finding
 from autotune.explanation.words import counted, factor
-from autotune.tuning.threads import threads_of, with_fewer_threads, with_threads
+from autotune.tuning.stages.threads import threads_of, with_fewer_threads, with_threads
 
 WORTHWHILE = 1.15  # the least speed-up for which twice the cores are well spent
 CLEARLY_WORTHWHILE = 1.3  # an interval that reaches this is too wide to tell

@@ -2,10 +2,10 @@
 
 import math
 
-from autotune.families.call import Call
 from autotune.families.common.items import Frame, Items
 from autotune.families.constraints import ceil_div
 from autotune.families.space import Columns, Facts
+from autotune.families.spec import KernelSpec
 from autotune.graph.layers import Layer
 from autotune.ops import Array, Problem
 
@@ -29,12 +29,12 @@ class BatchedItems(Items):
         height = problem.result[-2]
         return rows / height * ceil_div(height, c["mr"]), vectors, depth * (c["mr"].clip(8) + 2) / 2
 
-    def prepare(self, call: Call) -> Frame:
-        frame, (*batch, height, width) = self.frame(call.layer, ""), call.problem.result
-        left, right = (view.expanded((*batch, *view.shape[-2:])) for view in call.layer.operands[:2])
-        tiles = math.prod(batch) * ceil_div(height, call.config["mr"])
-        call.read("x", left, frame.row_axes, frame.column_axes)
-        call.read("z", right, frame.row_axes[:-1], frame.column_axes)
-        call.sizes(ROWS=tiles, COLUMNS=width, M=height, K=left.shape[-1], X_M=left.strides[-2], Z_K=right.strides[-2])
-        call.write(frame.row_axes, frame.column_axes)
+    def prepare(self, spec: KernelSpec) -> Frame:
+        frame, (*batch, height, width) = self.frame(spec.layer, ""), spec.problem.result
+        left, right = (view.expanded((*batch, *view.shape[-2:])) for view in spec.layer.operands[:2])
+        tiles = math.prod(batch) * ceil_div(height, spec.config["mr"])
+        spec.read("x", left, frame.row_axes, frame.column_axes)
+        spec.read("z", right, frame.row_axes[:-1], frame.column_axes)
+        spec.sizes(ROWS=tiles, COLUMNS=width, M=height, K=left.shape[-1], X_M=left.strides[-2], Z_K=right.strides[-2])
+        spec.write(frame.row_axes, frame.column_axes)
         return Frame(frame.row_axes, frame.column_axes, tiles, width, frame.operations)

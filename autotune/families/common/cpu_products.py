@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from autotune.backends.device import CpuDevice
-from autotune.families.call import Call
 from autotune.families.common import costs
 from autotune.families.common.products import Product
 from autotune.families.constraints import ceil_div
 from autotune.families.family import Family
 from autotune.families.space import Columns, Facts
+from autotune.families.spec import KernelSpec
 from autotune.ops import Array, Problem
 
 
@@ -57,15 +57,15 @@ class CpuProduct(Family[CpuDevice]):
         cycles *= np.where(suits, 1, 1.03) * costs.away_from(c["block_kib"], device.l2_bytes >> 12, 0.005)
         return costs.on_threads(c, cycles)
 
-    def blocks(self, call: Call, product: Product) -> int:
+    def blocks(self, spec: KernelSpec, product: Product) -> int:
         """Passes MC and NC, and returns the pixels in a block."""
-        config, width = call.config, call.config["nv"] * call.config["lanes"]
+        config, width = spec.config, spec.config["nv"] * spec.config["lanes"]
         floats, tiles, panels = config["block_kib"] << 8, ceil_div(product.pixels, config["mr"]), product.panels(width)
         if config["order"] == "pixels":
             mc, nc = min(max(floats // (config["mr"] * product.inputs * product.groups), 1), tiles), panels
         else:
             mc, nc = 1, min(max(floats // (width * product.depth), 1), panels)
-        call.pass_at_launch(MC=mc, NC=nc)
+        spec.pass_at_launch(MC=mc, NC=nc)
         return int(mc * config["mr"])
 
 
@@ -74,6 +74,6 @@ def scratch_row(floats: int) -> int:
     return (ceil_div(floats, 16) | 1) * 16
 
 
-def describe_zeros(call: Call, channels: int) -> None:
+def describe_zeros(spec: KernelSpec, channels: int) -> None:
     """What a pixel in the padding points at, read with the input's own step."""
-    call.pack("zeros", np.zeros, channels * max(call.layer.operands[0].strides[1], 1))
+    spec.pack("zeros", np.zeros, channels * max(spec.layer.operands[0].strides[1], 1))

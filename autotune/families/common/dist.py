@@ -2,7 +2,7 @@
 
 import math
 
-from autotune.families.call import Call, float_bits
+from autotune.families.spec import KernelSpec, float_bits
 from autotune.graph.layers import Layer, lone_layer
 from autotune.graph.view import View
 from autotune.ops import Problem
@@ -32,11 +32,11 @@ def work_of(problem: Problem) -> tuple[int, int, int]:
     return *rows_and_width(lone_layer(problem)), 3 if problem["p"] in _NORMS else 20
 
 
-def describe_dist(call: Call) -> None:
-    views, rows, columns = _frame(call.layer)
+def describe_dist(spec: KernelSpec) -> None:
+    views, rows, columns = _frame(spec.layer)
     for name, view in zip("ab", views, strict=True):
-        call.read(name, view, rows, columns)
-    call.sizes(**dict(zip(("ROWS", "WIDTH"), rows_and_width(call.layer), strict=True)))
-    call.define(NORM=_NORMS.get(call.problem["p"], _ANY_POWER))
-    call.pass_at_launch(P_BITS=float_bits(call.problem["p"]))
-    call.write((), ())
+        spec.read(name, view, rows, columns)
+    spec.sizes(**dict(zip(("ROWS", "WIDTH"), rows_and_width(spec.layer), strict=True)))
+    spec.define(NORM=_NORMS.get(spec.problem["p"], _ANY_POWER))
+    spec.pass_at_launch(P_BITS=float_bits(spec.problem["p"]))
+    spec.write((), ())

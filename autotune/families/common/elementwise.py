@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from autotune.families.call import Call
 from autotune.families.common.items import Frame, Items
+from autotune.families.spec import KernelSpec
 from autotune.graph.layers import Layer
 from autotune.graph.view import View
 from autotune.ops import Array, Problem
@@ -42,9 +42,9 @@ class ElementwiseItems(Items):
         axis = {"result": result.fastest_axis, "input": operands[0].fastest_axis}.get(along)
         return frame_along(longest if axis is None else axis, result, operands, 2 + len(layer.problem.post))
 
-    def operands(self, call: Call, frame: Frame) -> None:
-        call.read("x", call.layer.operands[0].expanded(call.problem.result), frame.row_axes, frame.column_axes)
-        call.write(frame.row_axes, frame.column_axes)
+    def operands(self, spec: KernelSpec, frame: Frame) -> None:
+        spec.read("x", spec.layer.operands[0].expanded(spec.problem.result), frame.row_axes, frame.column_axes)
+        spec.write(frame.row_axes, frame.column_axes)
 
 
 def _pad_offsets(problem: Problem, strides: tuple[int, ...], axes: tuple[int, ...]) -> Array:
@@ -65,12 +65,12 @@ class PadItems(Items):
     def frame(self, layer: Layer, along: str) -> Frame:
         return frame_along(layer.result.fastest_axis, layer.result, tail_views(layer), 4, merge=False)
 
-    def operands(self, call: Call, frame: Frame) -> None:
-        problem, x = call.problem, call.layer.operands[0]
-        call.read("x", x, (), frame.column_axes)
-        call.table("row_offsets", _pad_offsets, problem.bare, x.strides, frame.row_axes)
-        call.table("column_offsets", _pad_offsets, problem.bare, x.strides, frame.column_axes)
+    def operands(self, spec: KernelSpec, frame: Frame) -> None:
+        problem, x = spec.problem, spec.layer.operands[0]
+        spec.read("x", x, (), frame.column_axes)
+        spec.table("row_offsets", _pad_offsets, problem.bare, x.strides, frame.row_axes)
+        spec.table("column_offsets", _pad_offsets, problem.bare, x.strides, frame.column_axes)
         first = sum(problem["before"][axis] for axis in frame.column_axes)
-        call.sizes(INNER_FIRST=first, INNER_END=first + math.prod(x.shape[axis] for axis in frame.column_axes))
-        call.define_number("FILL", problem["value"])
-        call.write(frame.row_axes, frame.column_axes)
+        spec.sizes(INNER_FIRST=first, INNER_END=first + math.prod(x.shape[axis] for axis in frame.column_axes))
+        spec.define_number("FILL", problem["value"])
+        spec.write(frame.row_axes, frame.column_axes)

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from autotune.families.call import Call
 from autotune.families.common.elementwise import frame_along, tail_views
 from autotune.families.common.items import Frame, Items
+from autotune.families.spec import KernelSpec
 from autotune.graph.layers import Layer
 from autotune.graph.view import View
 
@@ -27,9 +27,9 @@ class GatherItems(Items):
         frame = frame_along(axis, layer.result, [x, indices, *tail_views(layer)], 6)
         return replace(frame, gathers=frame.gathers + 3 * (axis is not None and indices.strides[axis] != 0))
 
-    def operands(self, call: Call, frame: Frame) -> None:
-        for name, view in zip(("x", "indices"), _spread(call.layer), strict=True):
-            call.read(name, view, frame.row_axes, frame.column_axes)
-        x, axis = call.layer.operands[0], call.problem["axis"]
-        call.sizes(SIZE=x.shape[axis], STRIDE=x.strides[axis])
-        call.write(frame.row_axes, frame.column_axes)
+    def operands(self, spec: KernelSpec, frame: Frame) -> None:
+        for name, view in zip(("x", "indices"), _spread(spec.layer), strict=True):
+            spec.read(name, view, frame.row_axes, frame.column_axes)
+        x, axis = spec.layer.operands[0], spec.problem["axis"]
+        spec.sizes(SIZE=x.shape[axis], STRIDE=x.strides[axis])
+        spec.write(frame.row_axes, frame.column_axes)

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from autotune.families.call import Call
 from autotune.families.common.items import Frame, Items
+from autotune.families.spec import KernelSpec
 from autotune.graph.layers import Layer
 from autotune.ops import Array, Problem
 from autotune.ops.resize import resize_taps, tap_count
@@ -23,10 +23,10 @@ class InterleaveItems(Items):
     def frame(self, layer: Layer, along: str) -> Frame:
         return Frame(PIXELS, CHANNELS, pixel_count(layer.problem), layer.problem.shapes[0][1], 5)
 
-    def operands(self, call: Call, frame: Frame) -> None:
-        for name, view in zip("xz", call.layer.operands, strict=False):
-            call.read(name, view, PIXELS, CHANNELS)
-        call.write(PIXELS, CHANNELS, unit=frame.columns)
+    def operands(self, spec: KernelSpec, frame: Frame) -> None:
+        for name, view in zip("xz", spec.layer.operands, strict=False):
+            spec.read(name, view, PIXELS, CHANNELS)
+        spec.write(PIXELS, CHANNELS, unit=frame.columns)
 
 
 class DepthToSpaceItems(Items):
@@ -36,14 +36,14 @@ class DepthToSpaceItems(Items):
         problem = layer.problem
         return Frame(PIXELS, CHANNELS, pixel_count(problem), problem.result[1], 4, problem["channels_first"])
 
-    def operands(self, call: Call, frame: Frame) -> None:
-        problem, x = call.problem, call.layer.operands[0]
+    def operands(self, spec: KernelSpec, frame: Frame) -> None:
+        problem, x = spec.problem, spec.layer.operands[0]
         (rows, columns), (top, left) = problem["block"], problem["start"]
         channel_step, phase_step = (rows * columns, 1) if problem["channels_first"] else (1, frame.columns)
-        call.read_image(x.sliced(1, 0, frame.columns, channel_step), unit=phase_step)
-        call.define(BLOCK_ROWS=rows, BLOCK_COLUMNS=columns, TOP=top, LEFT=left)
-        call.sizes(OH=problem.result[2], OW=problem.result[3], PHASE_STEP=phase_step * x.strides[1])
-        call.write(PIXELS, CHANNELS)
+        spec.read_image(x.sliced(1, 0, frame.columns, channel_step), unit=phase_step)
+        spec.define(BLOCK_ROWS=rows, BLOCK_COLUMNS=columns, TOP=top, LEFT=left)
+        spec.sizes(OH=problem.result[2], OW=problem.result[3], PHASE_STEP=phase_step * x.strides[1])
+        spec.write(PIXELS, CHANNELS)
 
 
 def resize_offsets(problem: Problem, *strides: int) -> Array:
@@ -63,11 +63,11 @@ class ResizeItems(Items):
         gathers = taps * (layer.operands[0].strides[1] > 1) + 2 * (layer.result.strides[1] > 1)
         return Frame(PIXELS, CHANNELS, pixel_count(problem), problem.result[1], 4 + 2 * taps, gathers)
 
-    def operands(self, call: Call, frame: Frame) -> None:
-        problem, x = call.problem, call.layer.operands[0]
-        call.read_image(x)
-        call.table("offsets", resize_offsets, problem.bare, *x.strides[2:])
-        call.pack("weights", resize_weights, problem.bare)
-        call.define(ROW_TAPS=tap_count(problem, 0), COLUMN_TAPS=tap_count(problem, 1))
-        call.sizes(OH=problem.result[2], OW=problem.result[3])
-        call.write(PIXELS, CHANNELS)
+    def operands(self, spec: KernelSpec, frame: Frame) -> None:
+        problem, x = spec.problem, spec.layer.operands[0]
+        spec.read_image(x)
+        spec.table("offsets", resize_offsets, problem.bare, *x.strides[2:])
+        spec.pack("weights", resize_weights, problem.bare)
+        spec.define(ROW_TAPS=tap_count(problem, 0), COLUMN_TAPS=tap_count(problem, 1))
+        spec.sizes(OH=problem.result[2], OW=problem.result[3])
+        spec.write(PIXELS, CHANNELS)

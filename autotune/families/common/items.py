@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from autotune.backends.device import CpuDevice, OpenclDevice
-from autotune.families.call import Call
 from autotune.families.common import costs
 from autotune.families.constraints import ceil_div
 from autotune.families.family import Family
 from autotune.families.launch import Launch
 from autotune.families.space import Columns, Facts
+from autotune.families.spec import KernelSpec
 from autotune.graph.layers import Layer, lone_layer
 from autotune.ops import Array, Problem
 
@@ -43,7 +43,7 @@ class Items:
     def frame(self, layer: Layer, along: str) -> Frame:
         raise NotImplementedError
 
-    def operands(self, call: Call, frame: Frame) -> None:
+    def operands(self, spec: KernelSpec, frame: Frame) -> None:
         raise NotImplementedError
 
     def facts(self, problem: Problem) -> Facts:
@@ -59,10 +59,10 @@ class Items:
             cycles[chosen] = frame.item_cycles(c["lanes"][chosen])
         return rows, vectors, cycles
 
-    def prepare(self, call: Call) -> Frame:
-        frame = self.frame(call.layer, call.config.get("along", ""))
-        call.sizes(ROWS=frame.rows, COLUMNS=frame.columns)
-        self.operands(call, frame)
+    def prepare(self, spec: KernelSpec) -> Frame:
+        frame = self.frame(spec.layer, spec.config.get("along", ""))
+        spec.sizes(ROWS=frame.rows, COLUMNS=frame.columns)
+        self.operands(spec, frame)
         return frame
 
 
@@ -72,9 +72,9 @@ class CpuItems(Items, Family[CpuDevice]):
         pieces = np.where(c["threads"] > 1, c["threads"] * c["grain"], 1)
         return costs.on_threads(c, ceil_div(rows * vectors, pieces) * (cycles + 2 / vectors + 0.01 * c["lanes"]))
 
-    def describe(self, call: Call, device: CpuDevice) -> Launch:
-        self.prepare(call)
-        return call.on_threads()
+    def describe(self, spec: KernelSpec, device: CpuDevice) -> Launch:
+        self.prepare(spec)
+        return spec.on_threads()
 
 
 class OpenclItems(Items, Family[OpenclDevice]):
@@ -84,9 +84,9 @@ class OpenclItems(Items, Family[OpenclDevice]):
         work = cycles * costs.vector_cycles(c, device) * block / c.get("split_k", 1) + 4 * c.get("split_k", 1)
         return costs.on_grid(c, device, ceil_div(vectors, block), rows, work * costs.away_from(block, 1, 0.3))
 
-    def describe(self, call: Call, device: OpenclDevice) -> Launch:
-        frame, config = self.prepare(call), call.config
+    def describe(self, spec: KernelSpec, device: OpenclDevice) -> Launch:
+        frame, config = self.prepare(spec), spec.config
         columns = ceil_div(ceil_div(frame.columns, config["lanes"]), config.get("block", 1))
         shared = config.get("split_k", 1) > 1
         local = config["group_columns"] * config["group_rows"] * config["split_k"] * config["lanes"] if shared else 0
-        return call.on_grid(columns, frame.rows, local)
+        return spec.on_grid(columns, frame.rows, local)

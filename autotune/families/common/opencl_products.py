@@ -3,7 +3,6 @@
 import numpy as np
 
 from autotune.backends.device import OpenclDevice
-from autotune.families.call import Call
 from autotune.families.common import costs
 from autotune.families.common.cpu_products import step_cycles
 from autotune.families.common.products import Product, describe_product, is_windowed
@@ -11,6 +10,7 @@ from autotune.families.constraints import ceil_div
 from autotune.families.family import Family
 from autotune.families.launch import Launch
 from autotune.families.space import Columns, Config, Facts
+from autotune.families.spec import KernelSpec
 from autotune.ops import Array, Problem
 
 
@@ -42,28 +42,28 @@ class OpenclProduct(Family[OpenclDevice]):
     def error_factor(self, config: Config) -> float:
         return 12 if config.get("math") == "half" else 1
 
-    def describe(self, call: Call, device: OpenclDevice) -> Launch:
-        config, x = call.config, call.layer.operands[0]
+    def describe(self, spec: KernelSpec, device: OpenclDevice) -> Launch:
+        config, x = spec.config, spec.layer.operands[0]
         order = "panels" if config["weights"] == "panels" else "steps"
-        product = describe_product(call, windowed=is_windowed(call.problem), order=order, start=False)
+        product = describe_product(spec, windowed=is_windowed(spec.problem), order=order, start=False)
         width = config["nv"] * config["lanes"]
         panels = product.panels(width)
         if order == "panels":
-            call.sizes(W_PANEL=product.depth * width, W_DEPTH=width)
+            spec.sizes(W_PANEL=product.depth * width, W_DEPTH=width)
         else:
-            call.sizes(W_PANEL=width, W_DEPTH=panels * width)
+            spec.sizes(W_PANEL=width, W_DEPTH=panels * width)
         if x.strides[1] != 1:
-            call.define(KV=1)
-        if not call.layer.in_fp16:
-            call.fix(MATH_HALF=False)
-        if call.can_read_as_image(product.inputs):
-            call.macro("READ_X4(at)", "TEXEL(x, x_offset + (at), 0)")
-        elif x.buffer in call.layer.halves:
-            call.macro("READ_X4(at)", "vload_half4(0, x + (at))")
+            spec.define(KV=1)
+        if not spec.layer.in_fp16:
+            spec.fix(MATH_HALF=False)
+        if spec.can_read_as_image(product.inputs):
+            spec.macro("READ_X4(at)", "TEXEL(x, x_offset + (at), 0)")
+        elif x.buffer in spec.layer.halves:
+            spec.macro("READ_X4(at)", "vload_half4(0, x + (at))")
         elif all(offset % 4 == 0 for offset in (x.offset, x.strides[0], *x.strides[2:])):
-            call.macro("READ_X4(at)", "(*(__global const float4 *)(x + (at)))")
+            spec.macro("READ_X4(at)", "(*(__global const float4 *)(x + (at)))")
         else:
-            call.macro("READ_X4(at)", "vload4(0, x + (at))")
+            spec.macro("READ_X4(at)", "vload4(0, x + (at))")
         staged = config["stage"] * config["group_columns"] * width
         partial = (config["split_k"] - 1) * config["group_columns"] * config["group_rows"] * config["mr"] * width
-        return call.on_grid(panels, ceil_div(product.pixels, config["mr"]), staged + partial)
+        return spec.on_grid(panels, ceil_div(product.pixels, config["mr"]), staged + partial)

@@ -3,7 +3,6 @@
 from typing import Any
 
 from autotune.backends.device import CpuDevice
-from autotune.families.call import Call
 from autotune.families.common import costs, toom_cook
 from autotune.families.common.cpu_products import describe_zeros, scratch_row, with_streaming
 from autotune.families.common.images import CHANNELS, PIXELS
@@ -12,6 +11,7 @@ from autotune.families.constraints import ceil_div
 from autotune.families.family import Family
 from autotune.families.launch import Launch
 from autotune.families.space import Columns, Config, Facts
+from autotune.families.spec import KernelSpec
 from autotune.ops import Array, Problem
 
 LONGEST_WINDOW = 7
@@ -31,7 +31,7 @@ class Patches(Family[CpuDevice]):
         """All the points of MR patches, for one panel."""
         raise NotImplementedError
 
-    def weights(self, call: Call, width: int) -> None:
+    def weights(self, spec: KernelSpec, width: int) -> None:
         raise NotImplementedError
 
     def applies(self, problem: Problem) -> bool:
@@ -62,21 +62,21 @@ class Patches(Family[CpuDevice]):
         held = 4 * points * block * (product.inputs + width)
         return costs.on_threads(c, cycles * (1 + 0.25 * (held / device.l2_bytes) ** 2) * (1 + 0.05 / c["tiles"]))
 
-    def describe(self, call: Call, device: CpuDevice) -> Launch:
-        problem, config, product = call.problem, call.config, Product.of(call.problem)
+    def describe(self, spec: KernelSpec, device: CpuDevice) -> Launch:
+        problem, config, product = spec.problem, spec.config, Product.of(spec.problem)
         width, points = config.get("nv", 1) * config["lanes"], config["ah"] * config["aw"]
-        describe_window(call)
+        describe_window(spec)
         for axis, count, window in zip("HW", (config["ah"], config["aw"]), problem["kernel"], strict=True):
             matrices = toom_cook.transforms(count, window)
-            call.macro(f"INPUT_{axis}(out, in)", toom_cook.input_code(matrices.input))
-            call.macro(f"OUTPUT_{axis}(out, in)", toom_cook.output_code(matrices.output))
-            call.define(**{f"T{axis}": count - window + 1})
-        call.read_image(call.layer.operands[0])
-        describe_zeros(call, product.inputs)
-        self.weights(call, width)
-        call.write(PIXELS, CHANNELS)
+            spec.macro(f"INPUT_{axis}(out, in)", toom_cook.input_code(matrices.input))
+            spec.macro(f"OUTPUT_{axis}(out, in)", toom_cook.output_code(matrices.output))
+            spec.define(**{f"T{axis}": count - window + 1})
+        spec.read_image(spec.layer.operands[0])
+        describe_zeros(spec, product.inputs)
+        self.weights(spec, width)
+        spec.write(PIXELS, CHANNELS)
         row = scratch_row(product.inputs)
-        call.sizes(K=product.inputs, N=product.outputs, GROUPS=1, V_ROW=row)
+        spec.sizes(K=product.inputs, N=product.outputs, GROUPS=1, V_ROW=row)
         block = min(config["tiles"], ceil_div(_patches(problem, config), config["mr"])) * config["mr"]
-        call.pass_at_launch(BLOCK=block)
-        return call.on_threads(scratch=points * (block * (row + width) + 32))
+        spec.pass_at_launch(BLOCK=block)
+        return spec.on_threads(scratch=points * (block * (row + width) + 32))

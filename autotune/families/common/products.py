@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from autotune.families.call import Call
 from autotune.families.common.images import CHANNELS, PIXELS, pixel_count
 from autotune.families.constraints import ceil_div
 from autotune.families.space import Facts
+from autotune.families.spec import KernelSpec
 from autotune.ops import Array, Problem
 from autotune.ops.fused import selected_channels
 from autotune.ops.window import slides
@@ -93,37 +93,37 @@ def pack_weights(weights: Array, groups: int, merge: int, width: int, order: str
     return panels.reshape(-1, *panels.shape[-2:]).swapaxes(0, 1) if order == "steps" else panels
 
 
-def describe_window(call: Call) -> None:
-    rows, columns = slides(call.problem)
-    call.define(KH=rows.kernel, KW=columns.kernel, SH=rows.stride, SW=columns.stride)
-    call.define(DH=rows.dilation, DW=columns.dilation, TOP=rows.before, LEFT=columns.before)
-    call.define(PADDED=any(call.problem["padding"]))
-    call.sizes(BATCH=call.problem.result[0], OH=rows.steps, OW=columns.steps)
+def describe_window(spec: KernelSpec) -> None:
+    rows, columns = slides(spec.problem)
+    spec.define(KH=rows.kernel, KW=columns.kernel, SH=rows.stride, SW=columns.stride)
+    spec.define(DH=rows.dilation, DW=columns.dilation, TOP=rows.before, LEFT=columns.before)
+    spec.define(PADDED=any(spec.problem["padding"]))
+    spec.sizes(BATCH=spec.problem.result[0], OH=rows.steps, OW=columns.steps)
 
 
-def describe_product(call: Call, *, windowed: bool, order: str = "panels", start: bool = True) -> Product:
+def describe_product(spec: KernelSpec, *, windowed: bool, order: str = "panels", start: bool = True) -> Product:
     """The input, the packed weights and the result."""
-    problem, config, (x, weights, *_) = call.problem, call.config, call.layer.operands
+    problem, config, (x, weights, *_) = spec.problem, spec.config, spec.layer.operands
     whole, merge = Product.of(problem), config.get("merge", 1)
     product = whole.merged(merge)
-    image = call.can_read_as_image(product.inputs)
+    image = spec.can_read_as_image(product.inputs)
     rows, columns = ((0,), (1,)) if problem.op == "matmul" else (PIXELS, CHANNELS)
     if windowed:
-        describe_window(call)
-        call.read_image(x, image=image)
+        describe_window(spec)
+        spec.read_image(x, image=image)
     else:
         if problem.op == "conv2d":  # a strided 1×1 convolution reads a strided view
             for axis in (2, 3):
                 x = x.sliced(axis, 0, problem.result[axis], problem["stride"][axis - 2])
-        call.read("x", x, rows, columns, image=image)
-        call.define(EVEN_ROWS=len(x.runs(rows)) <= 1)
+        spec.read("x", x, rows, columns, image=image)
+        spec.define(EVEN_ROWS=len(x.runs(rows)) <= 1)
     if problem.op == "preact_conv2d":
-        for name, view in zip(("scale", "shift"), call.layer.operands[2:], strict=False):
-            call.pack(name, np.ravel, view)
+        for name, view in zip(("scale", "shift"), spec.layer.operands[2:], strict=False):
+            spec.pack(name, np.ravel, view)
     if problem.op == "selected_conv2d":
-        call.table("places", selected_channels, problem["runs"], x.strides[1])
+        spec.table("places", selected_channels, problem["runs"], x.strides[1])
     width = config["nv"] * config["lanes"]
-    call.pack("w", pack_weights, weights, whole.groups, merge, width, order, image=config.get("weights") == "image")
-    call.sizes(PIXELS=product.pixels, K=product.inputs, N=product.outputs, GROUPS=product.groups)
-    call.write(rows, columns, unit=product.outputs, start=start)
+    spec.pack("w", pack_weights, weights, whole.groups, merge, width, order, image=config.get("weights") == "image")
+    spec.sizes(PIXELS=product.pixels, K=product.inputs, N=product.outputs, GROUPS=product.groups)
+    spec.write(rows, columns, unit=product.outputs, start=start)
     return product

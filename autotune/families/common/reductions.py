@@ -2,10 +2,10 @@
 
 import math
 
-from autotune.families.call import Call
 from autotune.families.common.elementwise import frame_along, tail_views
 from autotune.families.common.items import Frame, Items
 from autotune.families.constraints import ceil_div
+from autotune.families.spec import KernelSpec
 from autotune.graph.layers import Layer
 from autotune.graph.view import View
 
@@ -38,17 +38,17 @@ class ReduceItems(Items):
     def frame(self, layer: Layer, along: str) -> Frame:
         return _frame(layer, layer.problem["axes"], along, cycles=1, lane_fold=40)
 
-    def operands(self, call: Call, frame: Frame) -> None:
-        x, kind = call.layer.operands[0], call.problem["kind"]
-        terms = [axis for axis in x.order if axis in call.problem["axes"]]
+    def operands(self, spec: KernelSpec, frame: Frame) -> None:
+        x, kind = spec.layer.operands[0], spec.problem["kind"]
+        terms = [axis for axis in x.order if axis in spec.problem["axes"]]
         lanes: list[int] = []
-        while call.config["along"] == "folded" and terms and len(x.runs([terms[-1], *lanes])) <= 1:
+        while spec.config["along"] == "folded" and terms and len(x.runs([terms[-1], *lanes])) <= 1:
             lanes.insert(0, terms.pop())
-        call.read("x", x, frame.row_axes, lanes or frame.column_axes)
-        call.index("TERM_AT", x, terms)
-        call.sizes(TERMS=math.prod(x.shape[a] for a in terms), WIDTH=math.prod(x.shape[a] for a in lanes))
-        call.define(MAXIMUM=kind == "max", MINIMUM=kind == "min", MEAN=kind == "mean")
-        call.write(frame.row_axes, frame.column_axes)
+        spec.read("x", x, frame.row_axes, lanes or frame.column_axes)
+        spec.index("TERM_AT", x, terms)
+        spec.sizes(TERMS=math.prod(x.shape[a] for a in terms), WIDTH=math.prod(x.shape[a] for a in lanes))
+        spec.define(MAXIMUM=kind == "max", MINIMUM=kind == "min", MEAN=kind == "mean")
+        spec.write(frame.row_axes, frame.column_axes)
 
 
 class SoftmaxItems(Items):
@@ -57,20 +57,20 @@ class SoftmaxItems(Items):
     def frame(self, layer: Layer, along: str) -> Frame:
         return _frame(layer, (layer.problem["axis"],), along, cycles=20, lane_fold=120)
 
-    def operands(self, call: Call, frame: Frame) -> None:
-        x, axis = call.layer.operands[0], call.problem["axis"]
+    def operands(self, spec: KernelSpec, frame: Frame) -> None:
+        x, axis = spec.layer.operands[0], spec.problem["axis"]
         size, rows = x.shape[axis], tuple(a for a in frame.row_axes if a != axis)
-        if call.config["along"] == "folded":
-            steps = ceil_div(size, call.config["lanes"])
-            call.read("x", x, rows, (axis,))
-            call.write(rows, (axis,))
+        if spec.config["along"] == "folded":
+            steps = ceil_div(size, spec.config["lanes"])
+            spec.read("x", x, rows, (axis,))
+            spec.write(rows, (axis,))
         else:
             steps = size
-            call.read("x", x, rows, frame.column_axes)
-            call.index("TERM_AT", x, (axis,))
-            call.write((*rows, axis), frame.column_axes)
-        call.sizes(TERMS=size, WIDTH=size)
-        call.fix(KEPT_STEPS=steps if steps <= KEPT_STEPS and not call.is_open("TERMS") else 0)
+            spec.read("x", x, rows, frame.column_axes)
+            spec.index("TERM_AT", x, (axis,))
+            spec.write((*rows, axis), frame.column_axes)
+        spec.sizes(TERMS=size, WIDTH=size)
+        spec.fix(KEPT_STEPS=steps if steps <= KEPT_STEPS and not spec.is_open("TERMS") else 0)
 
 
 class LayerNormItems(Items):
@@ -79,16 +79,16 @@ class LayerNormItems(Items):
     def frame(self, layer: Layer, along: str) -> Frame:
         return _frame(layer, layer.problem["axes"], along, cycles=6, lane_fold=80)
 
-    def operands(self, call: Call, frame: Frame) -> None:
-        problem, x = call.problem, call.layer.operands[0]
-        views = (x, call.layer.result, *tail_views(call.layer))
+    def operands(self, spec: KernelSpec, frame: Frame) -> None:
+        problem, x = spec.problem, spec.layer.operands[0]
+        views = (x, spec.layer.result, *tail_views(spec.layer))
         terms = [axis for axis in x.order if axis in problem["axes"]]
         lanes: list[int] = []
-        while call.config["along"] == "folded" and terms and all(len(v.runs([terms[-1], *lanes])) <= 1 for v in views):
+        while spec.config["along"] == "folded" and terms and all(len(v.runs([terms[-1], *lanes])) <= 1 for v in views):
             lanes.insert(0, terms.pop())
-        call.read("x", x, frame.row_axes, lanes or frame.column_axes)
-        call.index("TERM_AT", x, terms)
-        call.sizes(TERMS=math.prod(x.shape[a] for a in terms), WIDTH=math.prod(x.shape[a] for a in lanes))
-        call.define(CENTRED=problem["centred"])
-        call.define_number("EPSILON", problem["epsilon"])
-        call.write((*frame.row_axes, *terms), lanes or frame.column_axes)
+        spec.read("x", x, frame.row_axes, lanes or frame.column_axes)
+        spec.index("TERM_AT", x, terms)
+        spec.sizes(TERMS=math.prod(x.shape[a] for a in terms), WIDTH=math.prod(x.shape[a] for a in lanes))
+        spec.define(CENTRED=problem["centred"])
+        spec.define_number("EPSILON", problem["epsilon"])
+        spec.write((*frame.row_axes, *terms), lanes or frame.column_axes)

@@ -3,9 +3,9 @@
 from operator import attrgetter
 from typing import Any
 
-from autotune.families.call import Call
 from autotune.families.family import D, Family
 from autotune.families.space import Facts
+from autotune.families.spec import KernelSpec
 from autotune.ops import Problem
 from autotune.ops.patterns import Pattern, Product, Triangle
 from autotune.ops.sparse import Sparse
@@ -38,43 +38,43 @@ class SparseFamily(Family[D]):
         return {"width": sizes_of(problem)[3], "transposed": dict(problem.attributes).get("transposed", 0)}
 
 
-def _describe(call: Call, operands: str, **tables: str) -> Any:
+def _describe(spec: KernelSpec, operands: str, **tables: str) -> Any:
     """Returns the structure. A problem with none has the smallest, for those who only need its kernel."""
-    operator = call.problem.operator
+    operator = spec.problem.operator
     assert isinstance(operator, Sparse)
-    structure = call.problem.structure or operator.smallest
-    for name, view in zip((*operands.split(), "y"), (*call.layer.operands, call.layer.result), strict=True):
-        call.pointer(name, view)
+    structure = spec.problem.structure or operator.smallest
+    for name, view in zip((*operands.split(), "y"), (*spec.layer.operands, spec.layer.result), strict=True):
+        spec.pointer(name, view)
     for name, path in tables.items():
-        call.table(name, _table, structure, path)
-    pattern, width = operator.pattern(structure), operator.width(call.problem)
-    call.pass_at_launch(ROWS=pattern.rows, COLUMNS=pattern.columns, ENTRIES=pattern.nnz, WIDTH=width, DEPTH=width)
+        spec.table(name, _table, structure, path)
+    pattern, width = operator.pattern(structure), operator.width(spec.problem)
+    spec.pass_at_launch(ROWS=pattern.rows, COLUMNS=pattern.columns, ENTRIES=pattern.nnz, WIDTH=width, DEPTH=width)
     return structure
 
 
-def describe_spmm(call: Call) -> Pattern:
-    return _describe(call, "a b", starts="starts", indices="indices")
+def describe_spmm(spec: KernelSpec) -> Pattern:
+    return _describe(spec, "a b", starts="starts", indices="indices")
 
 
-def describe_sddmm(call: Call, row_floats: int) -> Pattern:
+def describe_sddmm(spec: KernelSpec, row_floats: int) -> Pattern:
     """`row_floats` is the room for each column of b where they are packed."""
-    pattern = _describe(call, "c a b scales", starts="starts", indices="indices", rows="row_of_each")
-    call.workspace("turned", call.config["pack"] * pattern.columns * row_floats)
-    packs = call.config["pack"] and not call.problem["transposed"]
-    call.define(PACKED=packs, STRIDED=not packs and not call.problem["transposed"])
+    pattern = _describe(spec, "c a b scales", starts="starts", indices="indices", rows="row_of_each")
+    spec.workspace("turned", spec.config["pack"] * pattern.columns * row_floats)
+    packs = spec.config["pack"] and not spec.problem["transposed"]
+    spec.define(PACKED=packs, STRIDED=not packs and not spec.problem["transposed"])
     return pattern
 
 
-def describe_spgemm(call: Call) -> Product:
+def describe_spgemm(spec: KernelSpec) -> Product:
     parts = {"a": "a", "b": "b", "c": "c", "y": "result"}
     tables = {f"{name}_{table}": f"{part}.{table}" for name, part in parts.items() for table in ("starts", "indices")}
-    product = _describe(call, "a b c scales", **tables)
-    call.pass_at_launch(COLUMNS=product.result.columns)
+    product = _describe(spec, "a b c scales", **tables)
+    spec.pass_at_launch(COLUMNS=product.result.columns)
     return product
 
 
-def describe_spsm(call: Call) -> Triangle:
+def describe_spsm(spec: KernelSpec) -> Triangle:
     tables = {"indices": "pattern.indices", "firsts": "first", "ends": "end"}
-    triangle = _describe(call, "a b scales", **tables, diagonal="diagonal", order="order", level_starts="level_starts")
-    call.pass_at_launch(LOWER=triangle.lower, UNIT=triangle.unit)
+    triangle = _describe(spec, "a b scales", **tables, diagonal="diagonal", order="order", level_starts="level_starts")
+    spec.pass_at_launch(LOWER=triangle.lower, UNIT=triangle.unit)
     return triangle

@@ -10,7 +10,7 @@ from functools import cache
 import numpy as np
 from numpy.polynomial import polynomial
 
-from autotune.families.call import literal
+from autotune.families.spec import literal
 from autotune.ops import Array
 
 # Points on both sides of 1 keep the powers balanced, which more than halves the rounding error of 1 and 2.

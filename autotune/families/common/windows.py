@@ -3,13 +3,13 @@
 import numpy as np
 
 from autotune.backends.device import CpuDevice, OpenclDevice
-from autotune.families.call import Call
 from autotune.families.common import costs
 from autotune.families.common.images import CHANNELS, PIXELS
 from autotune.families.constraints import ceil_div
 from autotune.families.family import Family
 from autotune.families.launch import Launch
 from autotune.families.space import Columns, Facts
+from autotune.families.spec import KernelSpec
 from autotune.ops import Array, Problem
 from autotune.ops.fused import branch_slides
 from autotune.ops.window import Slide, counted_taps, slides
@@ -21,17 +21,17 @@ def _branches(problem: Problem) -> list[tuple[Slide, Slide]]:
     return [slides(problem)]
 
 
-def _by_branch(call: Call, name: str, values: list[int]) -> None:
-    if call.generic:
-        call.table(name.lower() + "_by_branch", np.array, tuple(values))
-        call.macro(f"{name}(b)", name.lower() + "_by_branch[b]")
+def _by_branch(spec: KernelSpec, name: str, values: list[int]) -> None:
+    if spec.generic:
+        spec.table(name.lower() + "_by_branch", np.array, tuple(values))
+        spec.macro(f"{name}(b)", name.lower() + "_by_branch[b]")
     else:
         choices = "".join(f"(b) == {b} ? {value} : " for b, value in enumerate(values[:-1]))
-        call.macro(f"{name}(b)", f"({choices}{values[-1]})")
+        spec.macro(f"{name}(b)", f"({choices}{values[-1]})")
 
 
 class Windows:
-    def weights(self, call: Call) -> None:
+    def weights(self, spec: KernelSpec) -> None:
         raise NotImplementedError
 
     def facts(self, problem: Problem) -> Facts:
@@ -48,25 +48,25 @@ class Windows:
             cycles += mr * (1 + len(problem.post) + (last[-1] != 1) * lanes)
         return cycles + 8
 
-    def prepare(self, call: Call) -> None:
-        problem, mr, branches = call.problem, call.config["mr"], _branches(call.problem)
+    def prepare(self, spec: KernelSpec) -> None:
+        problem, mr, branches = spec.problem, spec.config["mr"], _branches(spec.problem)
         (rows, columns), (batch, _, height, width) = branches[0], problem.result
         channels = problem.shapes[0][1]
         starts = np.minimum(np.arange(0, width, mr), width - mr) * columns.stride
         left = int((starts < max(slide.before for _, slide in branches)).sum())
         reach = (mr - 1) * columns.stride + max(slide.span - slide.before for _, slide in branches)
-        call.sizes(LEFT_TILES=left, RIGHT_TILE=max(left, int((starts + reach <= columns.size).sum())))
-        call.sizes(OH=height, OW=width, ROWS=batch * height, COLUMNS=channels)
-        call.define(KH=rows.kernel, KW=columns.kernel, SH=rows.stride, SW=columns.stride, BRANCHES=len(branches))
-        call.define(WIDEST_DW=max(slide.dilation for _, slide in branches))
+        spec.sizes(LEFT_TILES=left, RIGHT_TILE=max(left, int((starts + reach <= columns.size).sum())))
+        spec.sizes(OH=height, OW=width, ROWS=batch * height, COLUMNS=channels)
+        spec.define(KH=rows.kernel, KW=columns.kernel, SH=rows.stride, SW=columns.stride, BRANCHES=len(branches))
+        spec.define(WIDEST_DW=max(slide.dilation for _, slide in branches))
         cumulative = problem.op == "depthwise_branches" and problem["cumulative"]
-        call.define(CUMULATIVE=cumulative)
+        spec.define(CUMULATIVE=cumulative)
         settings = {"TOP": (0, "before"), "DH": (0, "dilation"), "LEFT": (1, "before"), "DW": (1, "dilation")}
         for name, (axis, field) in settings.items():
-            _by_branch(call, name, [getattr(branch[axis], field) for branch in branches])
-        call.read_image(call.layer.operands[0], image=call.can_read_as_image(channels))
-        self.weights(call)
-        call.write(PIXELS, CHANNELS, unit=channels, start=problem.op == "conv2d")
+            _by_branch(spec, name, [getattr(branch[axis], field) for branch in branches])
+        spec.read_image(spec.layer.operands[0], image=spec.can_read_as_image(channels))
+        self.weights(spec)
+        spec.write(PIXELS, CHANNELS, unit=channels, start=problem.op == "conv2d")
 
 
 def _pack_depthwise(weights: Array, channels: int, row: int) -> Array:
@@ -80,11 +80,11 @@ class DepthwiseWindows(Windows):
             return bool(problem["groups"] == problem["out_channels"] == problem.shapes[0][1])
         return problem.op == "depthwise_branches"
 
-    def weights(self, call: Call) -> None:
-        channels, lanes = call.problem.shapes[0][1], call.config["lanes"]
+    def weights(self, spec: KernelSpec) -> None:
+        channels, lanes = spec.problem.shapes[0][1], spec.config["lanes"]
         row = ceil_div(channels, lanes) * lanes
-        call.pack("w", _pack_depthwise, call.layer.operands[1], channels, row, unit=channels)
-        call.sizes(W_ROW=row)
+        spec.pack("w", _pack_depthwise, spec.layer.operands[1], channels, row, unit=channels)
+        spec.sizes(W_ROW=row)
 
 
 def pool_shares(problem: Problem) -> Array:
@@ -93,21 +93,21 @@ def pool_shares(problem: Problem) -> Array:
     return 1 / np.concatenate([counted_taps(slide, problem["count_include_pad"]) for slide in slides(problem)])
 
 
-def describe_pool(call: Call) -> None:
-    problem = call.problem
+def describe_pool(spec: KernelSpec) -> None:
+    problem = spec.problem
     average = problem.op == "avg_pool2d"
     uneven = average and (problem["ceil_mode"] or not problem["count_include_pad"])
-    call.define(AVERAGE=average)
-    call.fix(UNEVEN=uneven or call.generic)
-    if uneven or call.generic:
-        call.pack("shares", pool_shares, problem.bare)
+    spec.define(AVERAGE=average)
+    spec.fix(UNEVEN=uneven or spec.generic)
+    if uneven or spec.generic:
+        spec.pack("shares", pool_shares, problem.bare)
 
 
 class PoolWindows(Windows):
     operators: tuple[str, ...] = ("max_pool2d", "avg_pool2d")
 
-    def weights(self, call: Call) -> None:
-        describe_pool(call)
+    def weights(self, spec: KernelSpec) -> None:
+        describe_pool(spec)
 
 
 class CpuWindows(Windows, Family[CpuDevice]):
@@ -119,9 +119,9 @@ class CpuWindows(Windows, Family[CpuDevice]):
         # Layers before and after split by rows, so a split by channels fetches most values from another core.
         return costs.on_threads(c, cycles * np.where(channel_parts > 1, 1.3, 1) * costs.away_from(c["mr"], 7, 0.1))
 
-    def describe(self, call: Call, device: CpuDevice) -> Launch:
-        self.prepare(call)
-        return call.on_threads()
+    def describe(self, spec: KernelSpec, device: CpuDevice) -> Launch:
+        self.prepare(spec)
+        return spec.on_threads()
 
 
 class OpenclWindows(Windows, Family[OpenclDevice]):
@@ -132,8 +132,8 @@ class OpenclWindows(Windows, Family[OpenclDevice]):
         tiles = facts["rows"] * ceil_div(facts["width"], c["mr"])
         return costs.on_grid(c, device, ceil_div(facts["channels"], c["lanes"]), tiles, cycles)
 
-    def describe(self, call: Call, device: OpenclDevice) -> Launch:
-        self.prepare(call)
-        facts, config = self.facts(call.problem), call.config
+    def describe(self, spec: KernelSpec, device: OpenclDevice) -> Launch:
+        self.prepare(spec)
+        facts, config = self.facts(spec.problem), spec.config
         tiles = facts["rows"] * ceil_div(facts["width"], config["mr"])
-        return call.on_grid(ceil_div(facts["channels"], config["lanes"]), tiles)
+        return spec.on_grid(ceil_div(facts["channels"], config["lanes"]), tiles)

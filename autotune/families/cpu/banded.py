@@ -3,7 +3,6 @@
 import numpy as np
 
 from autotune.backends.device import CpuDevice
-from autotune.families.call import Call
 from autotune.families.common import costs
 from autotune.families.common.cpu_products import tile_cycles
 from autotune.families.common.products import Product, describe_product, is_windowed
@@ -11,6 +10,7 @@ from autotune.families.constraints import ceil_div
 from autotune.families.family import Family
 from autotune.families.launch import Launch
 from autotune.families.space import Columns, Facts
+from autotune.families.spec import KernelSpec
 from autotune.ops import Array, Problem
 from autotune.ops.window import slides
 
@@ -36,15 +36,15 @@ class Banded(Family[CpuDevice]):
         weights = 4 * product.depth * product.outputs / costs.BYTES_PER_CYCLE
         return costs.on_threads(c, ceil_div(problem.result[0] * rows.steps, pieces) * cycles + weights)
 
-    def describe(self, call: Call, device: CpuDevice) -> Launch:
-        (rows, columns), x = slides(call.problem), call.layer.operands[0]
+    def describe(self, spec: KernelSpec, device: CpuDevice) -> Launch:
+        (rows, columns), x = slides(spec.problem), spec.layer.operands[0]
         planar = x.strides[1] != 1
         order = "planar" if planar and rows.dilation == columns.dilation == 1 else "panels"
-        channels = describe_product(call, windowed=True, order=order).inputs
+        channels = describe_product(spec, windowed=True, order=order).inputs
         width = max((columns.steps - 1) * columns.stride + columns.span, columns.before)
         plane = ceil_div(width, 16) * 16
         line = plane * channels if planar else ceil_div(width * channels, 16) * 16
-        call.define(PLANAR=planar, S_W=1 if planar else "K")
-        call.sizes(S_C=plane if planar else 1, S_H=line, COPIED=min(columns.size, width - columns.before))
-        call.sizes(ROWS=call.problem.result[0] * rows.steps)
-        return call.on_threads(scratch=((call.config["band"] - 1) * rows.stride + rows.span) * line + 16)
+        spec.define(PLANAR=planar, S_W=1 if planar else "K")
+        spec.sizes(S_C=plane if planar else 1, S_H=line, COPIED=min(columns.size, width - columns.before))
+        spec.sizes(ROWS=spec.problem.result[0] * rows.steps)
+        return spec.on_threads(scratch=((spec.config["band"] - 1) * rows.stride + rows.span) * line + 16)

@@ -3,13 +3,13 @@
 import math
 
 from autotune.backends.device import CpuDevice
-from autotune.families.call import Call
 from autotune.families.common import costs
 from autotune.families.common.cpu_products import step_cycles
 from autotune.families.constraints import ceil_div
 from autotune.families.family import Family
 from autotune.families.launch import Launch
 from autotune.families.space import Columns, Facts
+from autotune.families.spec import KernelSpec
 from autotune.ops import Array, Problem
 
 FEWEST_ROWS = 4  # to repay the copy
@@ -35,13 +35,13 @@ class Packing(Family[CpuDevice]):
         jobs = math.prod(batch) * panels
         return costs.on_threads(c, ceil_div(jobs * tiles, pieces) * tile + ceil_div(jobs, pieces) * depth * vectors * 2)
 
-    def describe(self, call: Call, device: CpuDevice) -> Launch:
-        *batch, rows, columns = call.problem.result
-        left, right = (view.expanded((*batch, *view.shape[-2:])) for view in call.layer.operands[:2])
+    def describe(self, spec: KernelSpec, device: CpuDevice) -> Launch:
+        *batch, rows, columns = spec.problem.result
+        left, right = (view.expanded((*batch, *view.shape[-2:])) for view in spec.layer.operands[:2])
         *row_axes, column_axis = range(len(batch) + 2)
-        call.read("x", left, row_axes, (column_axis,))
-        call.read("z", right, row_axes[:-1], (column_axis,))
-        call.sizes(BATCH=math.prod(batch), M=rows, K=left.shape[-1], N=columns)
-        call.sizes(X_M=left.strides[-2], Z_K=right.strides[-2])
-        call.write(row_axes, (column_axis,), start=True)
-        return call.on_threads(scratch=left.shape[-1] * call.config["nv"] * call.config["lanes"])
+        spec.read("x", left, row_axes, (column_axis,))
+        spec.read("z", right, row_axes[:-1], (column_axis,))
+        spec.sizes(BATCH=math.prod(batch), M=rows, K=left.shape[-1], N=columns)
+        spec.sizes(X_M=left.strides[-2], Z_K=right.strides[-2])
+        spec.write(row_axes, (column_axis,), start=True)
+        return spec.on_threads(scratch=left.shape[-1] * spec.config["nv"] * spec.config["lanes"])

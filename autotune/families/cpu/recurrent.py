@@ -1,13 +1,13 @@
 """The sequential part of a recurrent layer, one thread for each direction of each sequence."""
 
 from autotune.backends.device import CpuDevice
-from autotune.families.call import Call
 from autotune.families.common import costs
 from autotune.families.common.recurrent import SCRATCH_ROWS, describe_steps, recurrent_facts
 from autotune.families.constraints import ceil_div
 from autotune.families.family import Family
 from autotune.families.launch import Launch
 from autotune.families.space import Columns, Facts
+from autotune.families.spec import KernelSpec
 from autotune.ops import Array, Problem
 from autotune.ops.recurrent import STEPS
 
@@ -24,7 +24,7 @@ class Recurrent(Family[CpuDevice]):
         sums = STEPS[problem.op].gates * c["nv"]
         return costs.on_threads(c, jobs * tiles * problem["hidden"] * sums * costs.away_from(sums, 8, 0.02))
 
-    def describe(self, call: Call, device: CpuDevice) -> Launch:
-        width = call.config["nv"] * call.config["lanes"]
-        describe_steps(call, width)
-        return call.on_threads(scratch=SCRATCH_ROWS * ceil_div(call.problem["hidden"], width) * width)
+    def describe(self, spec: KernelSpec, device: CpuDevice) -> Launch:
+        width = spec.config["nv"] * spec.config["lanes"]
+        describe_steps(spec, width)
+        return spec.on_threads(scratch=SCRATCH_ROWS * ceil_div(spec.problem["hidden"], width) * width)

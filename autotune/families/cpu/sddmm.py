@@ -3,13 +3,13 @@
 import numpy as np
 
 from autotune.backends.device import CpuDevice
-from autotune.families.call import Call
 from autotune.families.common import costs
 from autotune.families.common.row_sums import prefetching
 from autotune.families.common.sparse import SparseFamily, describe_sddmm, reach, sizes_of
 from autotune.families.constraints import ceil_div
 from autotune.families.launch import Launch
 from autotune.families.space import Columns
+from autotune.families.spec import KernelSpec
 from autotune.ops import Array, Problem
 
 
@@ -22,10 +22,10 @@ class Sddmm(SparseFamily[CpuDevice]):
         dots *= prefetching(c, 4 * depth * reach(problem) > 4 * device.l2_bytes, 16)
         return costs.when_called(c, dots + c["pack"] * columns * vectors * 5)
 
-    def describe(self, call: Call, device: CpuDevice) -> Launch:
-        depth, lanes, passes = sizes_of(call.problem)[3], call.config["lanes"], []
-        describe_sddmm(call, depth if depth < lanes else ceil_div(depth, lanes) * lanes)
-        for turns in (1, 0) if call.config["pack"] and not call.problem["transposed"] else (0,):
-            call.pass_at_launch(TURNS=turns)
-            passes.append(call.on_threads())
+    def describe(self, spec: KernelSpec, device: CpuDevice) -> Launch:
+        depth, lanes, passes = sizes_of(spec.problem)[3], spec.config["lanes"], []
+        describe_sddmm(spec, depth if depth < lanes else ceil_div(depth, lanes) * lanes)
+        for turns in (1, 0) if spec.config["pack"] and not spec.problem["transposed"] else (0,):
+            spec.pass_at_launch(TURNS=turns)
+            passes.append(spec.on_threads())
         return Launch.of_passes(passes)

@@ -3,12 +3,12 @@
 import numpy as np
 
 from autotune.backends.device import CpuDevice
-from autotune.families.call import Call
 from autotune.families.common import costs
 from autotune.families.common.row_sums import prefetching
 from autotune.families.common.sparse import SparseFamily, describe_spgemm
 from autotune.families.launch import Launch
 from autotune.families.space import Columns
+from autotune.families.spec import KernelSpec
 from autotune.ops import Array, Problem
 
 
@@ -26,7 +26,7 @@ class Spgemm(SparseFamily[CpuDevice]):
         )
         return costs.when_called(c, cycles * np.where(c["split"] == "rows", 1.1, 1))
 
-    def describe(self, call: Call, device: CpuDevice) -> Launch:
-        result = describe_spgemm(call).result
-        floats = {"dense": result.columns, "hash": 8 * result.longest, "merge": 0}[call.config["accumulator"]]
-        return call.on_threads(floats + call.config["lanes"])
+    def describe(self, spec: KernelSpec, device: CpuDevice) -> Launch:
+        result = describe_spgemm(spec).result
+        floats = {"dense": result.columns, "hash": 8 * result.longest, "merge": 0}[spec.config["accumulator"]]
+        return spec.on_threads(floats + spec.config["lanes"])

@@ -3,12 +3,12 @@
 import numpy as np
 
 from autotune.backends.device import CpuDevice
-from autotune.families.call import Call
 from autotune.families.common import costs
 from autotune.families.common.row_sums import row_sum_cycles
 from autotune.families.common.sparse import SparseFamily, describe_spmm, sizes_of
 from autotune.families.launch import Launch
 from autotune.families.space import Columns
+from autotune.families.spec import KernelSpec
 from autotune.ops import Array, Problem
 
 
@@ -18,11 +18,11 @@ class Spmm(SparseFamily[CpuDevice]):
         uneven = np.select([c["split"] == "rows", c["split"] == "work"], [1.1 + longest, 1 + longest / 2], 1.02)
         return costs.when_called(c, row_sum_cycles(problem, device, c) * np.where(c["threads"] > 1, uneven, 1))
 
-    def describe(self, call: Call, device: CpuDevice) -> Launch:
-        describe_spmm(call)
-        carries = call.config["split"] == "nonzeros"
-        call.workspace("carries", carries * call.pieces * sizes_of(call.problem)[3])
-        call.pass_at_launch(PARTS=call.pieces, LAST=0)
-        sums = call.on_threads()
-        call.pass_at_launch(LAST=1)
-        return Launch.of_passes([sums, call.on_threads(alone=True)]) if carries else sums
+    def describe(self, spec: KernelSpec, device: CpuDevice) -> Launch:
+        describe_spmm(spec)
+        carries = spec.config["split"] == "nonzeros"
+        spec.workspace("carries", carries * spec.pieces * sizes_of(spec.problem)[3])
+        spec.pass_at_launch(PARTS=spec.pieces, LAST=0)
+        sums = spec.on_threads()
+        spec.pass_at_launch(LAST=1)
+        return Launch.of_passes([sums, spec.on_threads(alone=True)]) if carries else sums

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from autotune.families.call import Call
 from autotune.families.common import toom_cook
 from autotune.families.common.cpu_products import step_cycles
 from autotune.families.common.patches import Patches
 from autotune.families.common.products import Product, pack_panels
 from autotune.families.space import Columns
+from autotune.families.spec import KernelSpec
 from autotune.ops import Array, Problem
 
 
@@ -27,5 +27,5 @@ class Winograd(Patches):
     def weight_floats(self, problem: Problem, config: Any) -> Any:
         return config["ah"] * config["aw"] * problem["out_channels"] * problem.shapes[0][1]
 
-    def weights(self, call: Call, width: int) -> None:
-        call.pack("w", _pack, call.layer.operands[1], call.config["ah"], call.config["aw"], width)
+    def weights(self, spec: KernelSpec, width: int) -> None:
+        spec.pack("w", _pack, spec.layer.operands[1], spec.config["ah"], spec.config["aw"], width)

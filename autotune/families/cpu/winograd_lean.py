@@ -2,12 +2,12 @@
 
 import math
 
-from autotune.families.call import Call, literal
 from autotune.families.common import toom_cook
 from autotune.families.common.patches import Patches
 from autotune.families.common.products import Product, pack_panels
 from autotune.families.constraints import ceil_div
 from autotune.families.space import Columns
+from autotune.families.spec import KernelSpec, literal
 from autotune.ops import Array, Problem
 
 FEWEST_WEIGHTS = 1 << 15  # fewer stay in the cache even when transformed
@@ -26,12 +26,12 @@ class WinogradLean(Patches):
         operations = sums + 1.2 * c["aw"] + 0.6 * product.taps
         return c["ah"] * (product.inputs * (operations.clip(min=sums + product.taps) / 2 + 2) + 2 * sums + 15)
 
-    def weights(self, call: Call, width: int) -> None:
-        config, kernel = call.config, call.problem["kernel"]
+    def weights(self, spec: KernelSpec, width: int) -> None:
+        config, kernel = spec.config, spec.problem["kernel"]
         for axis, count, window in zip("HW", (config["ah"], config["aw"]), kernel, strict=True):
             factors, code = toom_cook.weight_code(toom_cook.transforms(count, window).weights)
-            call.macro(f"WEIGHTS_{axis}(out, in)", code)
-            call.macro(f"FACTORS_{axis}", ", ".join(map(literal, factors)))
+            spec.macro(f"WEIGHTS_{axis}(out, in)", code)
+            spec.macro(f"FACTORS_{axis}", ", ".join(map(literal, factors)))
         # Enough lines at each step to fetch the next panel during the passes over this one.
-        call.define(PREFETCHES=ceil_div(math.prod(kernel) * width, 16 * config["ah"]))
-        call.pack("w", _pack, call.layer.operands[1], width)
+        spec.define(PREFETCHES=ceil_div(math.prod(kernel) * width, 16 * config["ah"]))
+        spec.pack("w", _pack, spec.layer.operands[1], width)

@@ -1,13 +1,13 @@
 """The sequential part of a recurrent layer, one work-group for each direction of each sequence."""
 
 from autotune.backends.device import OpenclDevice
-from autotune.families.call import Call
 from autotune.families.common import costs
 from autotune.families.common.recurrent import SCRATCH_ROWS, describe_steps, recurrent_facts
 from autotune.families.constraints import ceil_div
 from autotune.families.family import Family
 from autotune.families.launch import Launch
 from autotune.families.space import Columns, Facts
+from autotune.families.spec import KernelSpec
 from autotune.ops import Array, Problem
 from autotune.ops.recurrent import STEPS
 
@@ -25,9 +25,9 @@ class Recurrent(Family[OpenclDevice]):
         )
         return turns * costs.vector_cycles(c, device) * 4 * problem["hidden"] * problem.result[0]
 
-    def describe(self, call: Call, device: OpenclDevice) -> Launch:
-        padded = ceil_div(call.problem["hidden"], call.config["lanes"]) * call.config["lanes"]
-        describe_steps(call, padded)
-        return call.on_grid(
-            call.config["group_columns"], recurrent_facts(call.problem)["sequences"], SCRATCH_ROWS * padded
+    def describe(self, spec: KernelSpec, device: OpenclDevice) -> Launch:
+        padded = ceil_div(spec.problem["hidden"], spec.config["lanes"]) * spec.config["lanes"]
+        describe_steps(spec, padded)
+        return spec.on_grid(
+            spec.config["group_columns"], recurrent_facts(spec.problem)["sequences"], SCRATCH_ROWS * padded
         )

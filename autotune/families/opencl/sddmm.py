@@ -3,12 +3,12 @@
 import numpy as np
 
 from autotune.backends.device import OpenclDevice
-from autotune.families.call import Call
 from autotune.families.common import costs
 from autotune.families.common.sparse import SparseFamily, describe_sddmm, sizes_of
 from autotune.families.constraints import ceil_div
 from autotune.families.launch import Launch
 from autotune.families.space import Columns
+from autotune.families.spec import KernelSpec
 from autotune.ops import Array, Problem
 
 
@@ -20,12 +20,12 @@ class Sddmm(SparseFamily[OpenclDevice]):
         work = ceil_div(depth, sharers * c["lanes"]) * (vector + c["pack"] * gather * columns / nnz)
         return costs.on_grid(c, device, sharers, nnz, work + sharers + c["lanes"] / 4)
 
-    def describe(self, call: Call, device: OpenclDevice) -> Launch:
-        pattern, config, passes = describe_sddmm(call, sizes_of(call.problem)[3]), call.config, []
+    def describe(self, spec: KernelSpec, device: OpenclDevice) -> Launch:
+        pattern, config, passes = describe_sddmm(spec, sizes_of(spec.problem)[3]), spec.config, []
         sharers = config["group_columns"]
-        call.fix(SHARERS=sharers)
+        spec.fix(SHARERS=sharers)
         for turns in (1, 0) if config["pack"] else (0,):
-            call.pass_at_launch(TURNS=turns)
+            spec.pass_at_launch(TURNS=turns)
             local = sharers * config["group_rows"] * config["lanes"] * (sharers > 1)
-            passes.append(call.on_grid(sharers, pattern.columns if turns else pattern.nnz, local))
+            passes.append(spec.on_grid(sharers, pattern.columns if turns else pattern.nnz, local))
         return Launch.of_passes(passes)

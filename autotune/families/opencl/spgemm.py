@@ -1,11 +1,11 @@
 """The values of a product of two sparse matrices, by merging."""
 
 from autotune.backends.device import OpenclDevice
-from autotune.families.call import Call
 from autotune.families.common import costs
 from autotune.families.common.sparse import SparseFamily, describe_spgemm
 from autotune.families.launch import Launch
 from autotune.families.space import Columns
+from autotune.families.spec import KernelSpec
 from autotune.ops import Array, Problem
 
 
@@ -16,7 +16,7 @@ class Spgemm(SparseFamily[OpenclDevice]):
         work = problem["nnz"] / rows * (10 * b_row / sharers + 8 * (sharers > 1) + 4) + 4
         return costs.on_grid(c, device, sharers, rows, work)
 
-    def describe(self, call: Call, device: OpenclDevice) -> Launch:
-        rows = describe_spgemm(call).a.rows
-        call.pass_at_launch(SHARERS=call.config["group_columns"])
-        return call.on_grid(call.config["group_columns"], rows)
+    def describe(self, spec: KernelSpec, device: OpenclDevice) -> Launch:
+        rows = describe_spgemm(spec).a.rows
+        spec.pass_at_launch(SHARERS=spec.config["group_columns"])
+        return spec.on_grid(spec.config["group_columns"], rows)

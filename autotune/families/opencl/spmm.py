@@ -1,12 +1,12 @@
 """A sparse matrix times a dense one."""
 
 from autotune.backends.device import OpenclDevice
-from autotune.families.call import Call
 from autotune.families.common import costs
 from autotune.families.common.sparse import SparseFamily, describe_spmm, sizes_of
 from autotune.families.constraints import ceil_div
 from autotune.families.launch import Launch
 from autotune.families.space import Columns
+from autotune.families.spec import KernelSpec
 from autotune.ops import Array, Problem
 
 
@@ -16,8 +16,8 @@ class Spmm(SparseFamily[OpenclDevice]):
         work = (nnz / rows / c["split_k"] + c["split_k"]) * (2 + costs.vector_cycles(c, device))
         return costs.on_grid(c, device, ceil_div(width, c["lanes"]), rows, work)
 
-    def describe(self, call: Call, device: OpenclDevice) -> Launch:
-        rows, config = describe_spmm(call).rows, call.config
+    def describe(self, spec: KernelSpec, device: OpenclDevice) -> Launch:
+        rows, config = describe_spmm(spec).rows, spec.config
         local = config["group_columns"] * config["group_rows"] * config["split_k"] * config["lanes"]
-        columns = ceil_div(sizes_of(call.problem)[3], config["lanes"])
-        return call.on_grid(columns, rows, local * (config["split_k"] > 1))
+        columns = ceil_div(sizes_of(spec.problem)[3], config["lanes"])
+        return spec.on_grid(columns, rows, local * (config["split_k"] > 1))

@@ -3,12 +3,12 @@
 from dataclasses import replace
 
 from autotune.backends.device import OpenclDevice
-from autotune.families.call import Call
 from autotune.families.common import costs
 from autotune.families.common.sparse import SparseFamily, describe_spsm, sizes_of
 from autotune.families.constraints import ceil_div
 from autotune.families.launch import Launch
 from autotune.families.space import Columns
+from autotune.families.spec import KernelSpec
 from autotune.ops import Array, Problem
 
 
@@ -21,11 +21,11 @@ class Spsm(SparseFamily[OpenclDevice]):
         group = costs.away_from(c["group_columns"], columns, 0.1) * costs.away_from(c["group_rows"], rows, 0.1)
         return group * costs.away_from(c["lanes"], lanes, 0.2) * costs.away_from(c["least"], least, 0.05)
 
-    def describe(self, call: Call, device: OpenclDevice) -> Launch:
-        triangle, config, passes = describe_spsm(call), call.config, []
-        columns = ceil_div(sizes_of(call.problem)[3], config["lanes"])
+    def describe(self, spec: KernelSpec, device: OpenclDevice) -> Launch:
+        triangle, config, passes = describe_spsm(spec), spec.config, []
+        columns = ceil_div(sizes_of(spec.problem)[3], config["lanes"])
         for first, end, wide in triangle.stretches(config["least"]):
-            call.pass_at_launch(FROM=first, TO=end)
+            spec.pass_at_launch(FROM=first, TO=end)
             rows = int(triangle.level_starts[end] - triangle.level_starts[first]) if wide else config["group_rows"]
-            passes.append(replace(call.on_grid(columns, rows), fixed_group=True))
+            passes.append(replace(spec.on_grid(columns, rows), fixed_group=True))
         return Launch.of_passes(passes)

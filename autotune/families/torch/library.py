@@ -7,10 +7,10 @@ import numpy as np
 
 from autotune.backends.device import TORCH, TorchDevice
 from autotune.backends.kernel import Kernel
-from autotune.families.call import Call
 from autotune.families.family import Family
 from autotune.families.launch import Launch, TorchLaunch
 from autotune.families.space import Columns, Config, Facts
+from autotune.families.spec import KernelSpec
 from autotune.ops import Array, Problem
 from autotune.ops.elementwise import ELEMENTWISE
 from autotune.ops.recurrent import STEPS
@@ -35,7 +35,7 @@ class Library(Family[TorchDevice]):
 
     @cached_property
     def file(self) -> Path:
-        return Path(__file__).parents[2] / "backends" / "pytorch" / "operators.py"
+        return Path(__file__).parents[2] / "backends" / "torch" / "operators.py"
 
     def facts(self, problem: Problem) -> Facts:
         plain = {"kernel": (1, 1), "stride": (1, 1), "padding": (0, 0, 0, 0), "groups": 1}
@@ -55,6 +55,6 @@ class Library(Family[TorchDevice]):
         """The libraries may choose Winograd's method or an FFT."""
         return 8 if config["algorithm"] in ("library", "benchmark") else 1
 
-    def describe(self, call: Call, device: TorchDevice) -> Launch:
-        views, settings = (*call.layer.operands, call.layer.result), tuple(call.config.items())
-        return TorchLaunch(Kernel(TORCH, self.file, (), ()), views, (), problem=call.problem, settings=settings)
+    def describe(self, spec: KernelSpec, device: TorchDevice) -> Launch:
+        views, settings = (*spec.layer.operands, spec.layer.result), tuple(spec.config.items())
+        return TorchLaunch(Kernel(TORCH, self.file, (), ()), views, (), problem=spec.problem, settings=settings)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from autotune.graph.editor import Editor
 from autotune.graph.graph import Node
-from autotune.ops import Link
+from autotune.ops import TailOp
 from autotune.ops.elementwise import ELEMENTWISE, SWAPPED
 from autotune.ops.recurrent import STEPS
 from autotune.ops.shapes import align
@@ -24,7 +24,7 @@ def tail(graph: Editor, node: Node) -> str | None:
             continue
         if host.problem.operator.takes_tail and len(host.problem.post) + len(node.problem.post) < LONGEST_TAIL:
             shape = align(graph.shapes[operand[0]], len(node.problem.result)) if operand else None
-            link = Link(ELEMENTWISE[op], shape, tuple(value for _, value in node.problem.attributes))
+            link = TailOp(ELEMENTWISE[op], shape, tuple(value for _, value in node.problem.attributes))
             problem = replace(host.problem, post=(*host.problem.post, link, *node.problem.post))
             return graph.append(Node(host.name, problem, (*host.inputs, *operand, *later), host.label or host.name))
     return None

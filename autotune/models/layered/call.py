@@ -50,7 +50,7 @@ class LayerBuilder(Builder):
 
 
 @dataclass(frozen=True)
-class Call:
+class LayerCall:
     layer: Layer
     inputs: Sequence[Value | None]
     """None stands for a constant of unknown shape in a weights file."""
@@ -82,7 +82,7 @@ class Call:
         return options[number]
 
 
-Converter = Callable[[LayerBuilder, Call], Value | Sequence[Value]]
+Converter = Callable[[LayerBuilder, LayerCall], Value | Sequence[Value]]
 """Returns the layer's outputs in order. It may leave off the later ones if they are not wanted."""
 
 

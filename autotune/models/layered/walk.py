@@ -8,7 +8,7 @@ from autotune.errors import InputError
 from autotune.graph import Graph
 from autotune.models.builder import Value
 from autotune.models.files import check_node_count
-from autotune.models.layered.call import Call, Converters, LayerBuilder, UnsupportedError
+from autotune.models.layered.call import Converters, LayerBuilder, LayerCall, UnsupportedError
 from autotune.models.layered.layer import Layer, printable, quoted
 from autotune.models.layered.net import Net
 from autotune.models.layered.weights import Stored, Weights
@@ -91,7 +91,7 @@ class Walk:
         readers = frozenset(reader.kind for blob in layer.outputs for reader in self.net.readers[blob])
         inputs = [self.values.get(blob) for blob in layer.inputs]
         wanted = [blob in self._wanted for blob in layer.outputs]
-        call = Call(layer, inputs, self.weights, wanted, readers, bool(readers & self.converters.activations))
+        call = LayerCall(layer, inputs, self.weights, wanted, readers, bool(readers & self.converters.activations))
         try:
             with np.errstate(all="ignore"):
                 results = self.converters[layer.kind](self.build, call)

@@ -16,7 +16,7 @@ class UnsupportedError(Exception):
 
 
 @dataclass(frozen=True)
-class Call:
+class OnnxCall:
     op: str
     opset: int
     inputs: Sequence[Value | None]
@@ -77,7 +77,7 @@ class Call:
         return values
 
 
-Converter = Callable[[Builder, Call], Value | Sequence[Value]]
+Converter = Callable[[Builder, OnnxCall], Value | Sequence[Value]]
 """Returns the node's outputs in order. It may leave off the later ones, which are then unsupported."""
 
 CONVERTERS: dict[str, Converter] = {}

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from autotune.models.onnx.call import Call, UnsupportedError
+from autotune.models.onnx.call import OnnxCall, UnsupportedError
 from autotune.ops import Array
 from autotune.ops.shapes import broadcast, check_size
 
@@ -33,7 +33,7 @@ def can_evaluate(node: onnx.NodeProto) -> bool:
     )
 
 
-def evaluate(node: onnx.NodeProto, call: Call) -> Sequence[Array]:
+def evaluate(node: onnx.NodeProto, call: OnnxCall) -> Sequence[Array]:
     arrays = [None if value is None else np.asarray(value) for value in call.inputs]
     present = [array for array in arrays if array is not None]
     _check_growth(call.op, present)
@@ -59,7 +59,7 @@ def evaluate(node: onnx.NodeProto, call: Call) -> Sequence[Array]:
     return [np.asarray(named.get(name, ())) for name in node.output]
 
 
-def _directly(call: Call, arrays: list[Array]) -> Array | None:
+def _directly(call: OnnxCall, arrays: list[Array]) -> Array | None:
     """The operators of ordinary shape arithmetic, which spare most files the slow import of ONNX's evaluator."""
     if call.op in _NUMPY:
         return _NUMPY[call.op](*arrays)

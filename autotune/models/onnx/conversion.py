@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 
 from autotune.models.builder import Builder, Value
-from autotune.models.onnx.call import ANY_TYPE, Call, UnsupportedError
+from autotune.models.onnx.call import ANY_TYPE, OnnxCall, UnsupportedError
 from autotune.models.onnx.constants import can_evaluate, evaluate
 from autotune.models.onnx.converters import CONVERTERS
 from autotune.models.onnx.file import STANDARD_DOMAINS, OnnxFile, node_name
@@ -15,7 +15,7 @@ from autotune.models.onnx.flow import Flow, Step
 from autotune.models.onnx.types import result_type
 
 
-def call_of(flow: Flow, step: Step, tensors: Mapping[str, Value]) -> Call:
+def call_of(flow: Flow, step: Step, tensors: Mapping[str, Value]) -> OnnxCall:
     """`tensors` has the builder's value for each of the model's computed tensors."""
     node = step.node
     inputs = [None if not name else tensors[name] if name in tensors else flow.constants[name] for name in node.input]
@@ -23,10 +23,10 @@ def call_of(flow: Flow, step: Step, tensors: Mapping[str, Value]) -> Call:
         x.dtype if isinstance(x, np.ndarray) else flow.types.get(n) for n, x in zip(node.input, inputs, strict=True)
     ]
     attributes = {attribute.name: _attribute(flow.file, attribute) for attribute in node.attribute}
-    return Call(node.op_type, flow.file.opset, inputs, types, attributes, step.wanted)
+    return OnnxCall(node.op_type, flow.file.opset, inputs, types, attributes, step.wanted)
 
 
-def convert(build: Builder, node: onnx.NodeProto, call: Call) -> Sequence[Value]:
+def convert(build: Builder, node: onnx.NodeProto, call: OnnxCall) -> Sequence[Value]:
     """The node's outputs, up to the last that is wanted."""
     if node.domain not in STANDARD_DOMAINS:
         raise UnsupportedError
@@ -37,7 +37,7 @@ def convert(build: Builder, node: onnx.NodeProto, call: Call) -> Sequence[Value]
     return results
 
 
-def _results(build: Builder, node: onnx.NodeProto, call: Call) -> Sequence[Value]:
+def _results(build: Builder, node: onnx.NodeProto, call: OnnxCall) -> Sequence[Value]:
     constant = not any(isinstance(value, str) for value in call.inputs) and can_evaluate(node)
     first = call.optional(0)
     is_fp32 = not isinstance(first, np.ndarray) or (first.dtype == np.float32 and first.size > 0)

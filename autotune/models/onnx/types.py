@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 
-from autotune.models.onnx.call import Call
+from autotune.models.onnx.call import OnnxCall
 
 BOOL, INT64, FLOAT32 = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float32)
 
@@ -30,7 +30,7 @@ def is_whole(dtype: np.dtype) -> bool:
     return dtype.kind in "biu"
 
 
-def result_type(call: Call, index: int) -> np.dtype:
+def result_type(call: OnnxCall, index: int) -> np.dtype:
     """The type of an output of a node that has a converter."""
     match call.op:
         case "Cast":

@@ -15,7 +15,7 @@ class UnsupportedError(Exception):
 
 
 @dataclass(frozen=True)
-class Call:
+class TorchCall:
     op: str
     """Without its namespace and overload."""
     arguments: dict[str, Any]
@@ -51,7 +51,7 @@ def require(condition: object) -> None:
         raise UnsupportedError
 
 
-Converter = Callable[[Builder, Call], Value | Sequence[Value]]
+Converter = Callable[[Builder, TorchCall], Value | Sequence[Value]]
 """Returns the results in order, and may leave off those that are not wanted. Each is then given its proper shape."""
 CONVERTERS: dict[str, Converter] = {}
 

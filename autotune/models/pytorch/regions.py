@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from autotune.backends.pytorch.settings import exact_on
+from autotune.backends.torch.settings import exact_on
 from autotune.errors import InputError
 from autotune.models.pytorch.exporting import first_line
 from autotune.models.pytorch.trace import Trace, tensors_in

@@ -14,7 +14,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 from autotune.errors import InputError
 from autotune.models.builder import Builder, Value
-from autotune.models.pytorch.call import Call, UnsupportedError, require
+from autotune.models.pytorch.call import TorchCall, UnsupportedError, require
 from autotune.models.pytorch.converters import CONVERTERS
 from autotune.models.pytorch.exporting import first_line, quietly, trace_of
 from autotune.models.pytorch.inference import Inferred, infer, is_static
@@ -150,7 +150,9 @@ class Walk:
         read = [x for name in op.reads for x in tensors_in(self.examples[name])]
         require(all(map(has_fixed_form, read)))
         wanted = [index in self._items[op.name] or example is y for index, y in enumerate(results)]
-        call = Call(_name(op), substituted(op.named_arguments(), self.value), [x.dtype for x in read], results, wanted)
+        call = TorchCall(
+            _name(op), substituted(op.named_arguments(), self.value), [x.dtype for x in read], results, wanted
+        )
         try:
             made = CONVERTERS[call.op](self.build, call)
             values = [made] if isinstance(made, str | np.ndarray) else made

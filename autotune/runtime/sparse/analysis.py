@@ -7,9 +7,9 @@ import numpy as np
 
 from autotune.backends.device import CPU
 from autotune.backends.kernel import Kernel, Parameter
-from autotune.backends.program import Call
-from autotune.backends.steps import Steps
 from autotune.errors import InputError
+from autotune.native.program import HostCall
+from autotune.native.steps import Steps
 from autotune.ops import Array, Problem, make_problem
 from autotune.ops.patterns import Pattern, Product, Structure, Triangle
 from autotune.ops.shapes import MAX_ELEMENTS
@@ -42,7 +42,7 @@ def steps_of(builder: Builder, kernel: Kernel, *integers: int, shared: bool, scr
     engine, cpu, tables = builder.engine(ANALYSIS_KERNELS), builder.machine.cpu, len(kernel.parameters)
     steps = Steps(engine, engine.pool(cpu), None, bases=tables, scratch=scratch)
     operands = tuple((base, 0) for base in range(tables))
-    steps.add(Call(kernel.symbol, operands, integers, cpu.threads if shared else 1, grain))
+    steps.add(HostCall(kernel.symbol, operands, integers, cpu.threads if shared else 1, grain))
     return steps
 
 

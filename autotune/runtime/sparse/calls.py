@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from autotune.backends.bound import aligned_empty
 from autotune.errors import InputError
+from autotune.native.bound import aligned_empty
 from autotune.ops import Array, Problem, Shape, format_shape
 from autotune.ops.patterns import Pattern, Triangle
 from autotune.ops.shapes import check_size
 from autotune.ops.tensors import from_tensor, is_tensor, like
+from autotune.runtime.operator_call import BoundProblem, OperatorCall, Tools, zeros
 from autotune.runtime.recent import keep, recall
 from autotune.runtime.session import as_number
-from autotune.runtime.site import Call, Site, Tools, zeros
 from autotune.runtime.sparse.analysis import analyse_product, analyse_triangle, problem_of
 from autotune.runtime.sparse.matrices import read_sparse, sparse_like
 from autotune.runtime.sparse.passes import as_floats, zero_among
@@ -31,15 +31,17 @@ def _misfit(op: str, remedy: str, **shapes: Shape) -> InputError:
     return InputError(f"the shapes of {op} do not fit: {listed}; {remedy}")
 
 
-def _dense_result(site: Site | None, operands: Sequence[Array], shape: Shape, A: Any, B: Any, out: Any) -> Call:
+def _dense_result(
+    site: BoundProblem | None, operands: Sequence[Array], shape: Shape, A: Any, B: Any, out: Any
+) -> OperatorCall:
     """With no site, the result is zero."""
     if out is not None:
         return _into(out, site, operands, shape)
     finish = partial(like, B) if is_tensor(B) else partial(like, A) if is_tensor(A) else np.asarray
-    return Call(site, operands, finish, aligned_empty(shape)) if site else zeros(shape, finish)
+    return OperatorCall(site, operands, finish, aligned_empty(shape)) if site else zeros(shape, finish)
 
 
-def _into(out: Any, site: Site | None, operands: Sequence[Array], shape: Shape) -> Call:
+def _into(out: Any, site: BoundProblem | None, operands: Sequence[Array], shape: Shape) -> OperatorCall:
     """The kernel writes straight into `out` where that can take it."""
     on_host = not is_tensor(out) or (out.is_cpu and str(out.dtype) == "torch.float32")
     target = from_tensor(out) if is_tensor(out) and on_host else out
@@ -54,7 +56,7 @@ def _into(out: Any, site: Site | None, operands: Sequence[Array], shape: Shape) 
         return out
 
     is_direct = target.flags.carray and not any(np.may_share_memory(target, operand) for operand in operands)
-    return Call(site, operands, finish, target if is_direct else None) if site else zeros(shape, finish)
+    return OperatorCall(site, operands, finish, target if is_direct else None) if site else zeros(shape, finish)
 
 
 def _right_hand(tools: Tools, op: str, a: Pattern, given: Any) -> tuple[Array, int]:
@@ -65,7 +67,7 @@ def _right_hand(tools: Tools, op: str, a: Pattern, given: Any) -> tuple[Array, i
     return b, b.shape[1] if b.ndim == 2 else 1
 
 
-def spmm(tools: Tools, A: Any, B: Any, out: Any = None) -> Call:
+def spmm(tools: Tools, A: Any, B: Any, out: Any = None) -> OperatorCall:
     a, values = read_sparse(tools, "A", A)
     b, width = _right_hand(tools, "spmm", a, B)
     site = recall(key := ("spmm", a.token, width))
@@ -73,11 +75,11 @@ def spmm(tools: Tools, A: Any, B: Any, out: Any = None) -> Call:
         check_size(b.shape)
         check_size((a.rows, width))
         if a.nnz and width:
-            site = keep(key, Site(problem_of("spmm", (a.rows, a.columns, width), a)))
+            site = keep(key, BoundProblem(problem_of("spmm", (a.rows, a.columns, width), a)))
     return _dense_result(site, (values, b), (a.rows, width)[: b.ndim], A, B, out)
 
 
-class _Solve(Site):
+class _Solve(BoundProblem):
     def __init__(self, problem: Problem, triangle: Triangle) -> None:
         super().__init__(problem)
         self.zero_pivot = zero_among(triangle.diagonal)
@@ -85,7 +87,7 @@ class _Solve(Site):
 
 def spsm(
     tools: Tools, A: Any, B: Any, lower: bool = True, unit_diagonal: bool = False, alpha: float = 1, out: Any = None
-) -> Call:
+) -> OperatorCall:
     a, values = read_sparse(tools, "A", A)
     if a.rows != a.columns:
         raise _misfit("spsm", "give a square matrix", A=_shape(a))
@@ -113,7 +115,7 @@ def _scales(alpha: float, beta: float) -> Array:
     return np.array((as_number("alpha", alpha), as_number("beta", beta)), np.float32)
 
 
-def sddmm(tools: Tools, C: Any, A: Any, B: Any, alpha: float = 1, beta: float = 0) -> Call:
+def sddmm(tools: Tools, C: Any, A: Any, B: Any, alpha: float = 1, beta: float = 0) -> OperatorCall:
     (c, values), a, scales = read_sparse(tools, "C", C), as_floats(tools, "A", A), _scales(alpha, beta)
     B = from_tensor(B) if is_tensor(B) and not B.is_sparse and not B.is_sparse_csr else B
     transposed = isinstance(B, np.ndarray) and B.ndim == 2 and abs(B.strides[0]) < abs(B.strides[1])
@@ -123,16 +125,16 @@ def sddmm(tools: Tools, C: Any, A: Any, B: Any, alpha: float = 1, beta: float = 
         raise _misfit("sddmm", "give C as MxN, A as MxK and B as KxN", C=_shape(c), A=a.shape, B=b_shape)
     finish, depth = partial(sparse_like, C, _shape(c), c.starts, c.indices), a.shape[1]
     if not (c.nnz and depth):
-        return Call(None, [scales[1] * values], finish) if scales[1] else zeros((c.nnz,), finish)
+        return OperatorCall(None, [scales[1] * values], finish) if scales[1] else zeros((c.nnz,), finish)
     site = recall(key := ("sddmm", c.token, depth, transposed))
     if site is None:
         check_size(a.shape)
         check_size(b.shape)
-        site = keep(key, Site(problem_of("sddmm", (c.rows, depth, c.columns), c, {"transposed": transposed})))
-    return Call(site, (values, a, b, scales), finish)
+        site = keep(key, BoundProblem(problem_of("sddmm", (c.rows, depth, c.columns), c, {"transposed": transposed})))
+    return OperatorCall(site, (values, a, b, scales), finish)
 
 
-def spgemm(tools: Tools, A: Any, B: Any, C: Any = None, alpha: float = 1, beta: float = 0) -> Call:
+def spgemm(tools: Tools, A: Any, B: Any, C: Any = None, alpha: float = 1, beta: float = 0) -> OperatorCall:
     (a, a_values), scales = read_sparse(tools, "A", A), _scales(alpha, beta)
     b, b_values = (a, a_values) if B is A else read_sparse(tools, "B", B)
     shape = a.rows, b.columns
@@ -148,11 +150,13 @@ def spgemm(tools: Tools, A: Any, B: Any, C: Any = None, alpha: float = 1, beta: 
         product = analyse_product(tools(), a, b, c) if a.nnz and b.nnz else None
         if not product or not product.multiplications:
             c = c or Pattern.empty(*shape)
-            return Call(None, [scales[1] * c_values[: c.nnz]], partial(sparse_like, A, shape, c.starts, c.indices))
-        site = keep(key, Site(problem_of("spgemm", (a.rows, a.columns, b.columns), product)))
+            return OperatorCall(
+                None, [scales[1] * c_values[: c.nnz]], partial(sparse_like, A, shape, c.starts, c.indices)
+            )
+        site = keep(key, BoundProblem(problem_of("spgemm", (a.rows, a.columns, b.columns), product)))
     product = site.problem.structure
     finish = partial(sparse_like, A, shape, product.result.starts, product.indices)
-    return Call(site, (a_values, b_values, c_values, scales), finish)
+    return OperatorCall(site, (a_values, b_values, c_values, scales), finish)
 
 
-SPARSE_CALLS: dict[str, Callable[..., Call]] = {call.__name__: call for call in (spmm, sddmm, spgemm, spsm)}
+SPARSE_CALLS: dict[str, Callable[..., OperatorCall]] = {call.__name__: call for call in (spmm, sddmm, spgemm, spsm)}

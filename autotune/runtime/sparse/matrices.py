@@ -16,9 +16,9 @@ from autotune.ops import Array, format_shape
 from autotune.ops.patterns import Pattern
 from autotune.ops.shapes import MAX_ELEMENTS
 from autotune.ops.tensors import from_tensor, is_tensor
+from autotune.runtime.operator_call import Tools
 from autotune.runtime.recent import keep, recall
 from autotune.runtime.session import as_operand
-from autotune.runtime.site import Tools
 from autotune.runtime.sparse.passes import Check, difference_from
 
 _MARKS = 32  # indices that tell patterns of one size apart before they are compared

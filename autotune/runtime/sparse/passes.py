@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from autotune.backends.bound import aligned_empty
 from autotune.backends.kernel import Kernel
-from autotune.backends.steps import Steps
 from autotune.locks import ForkSafeLock
+from autotune.native.bound import aligned_empty
+from autotune.native.steps import Steps
 from autotune.ops import Array
 from autotune.ops.shapes import MAX_ELEMENTS
+from autotune.runtime.operator_call import Tools
 from autotune.runtime.session import as_operand
-from autotune.runtime.site import Tools
 from autotune.runtime.sparse.analysis import DIFFER, PIVOTS, WIDEN, steps_of
 
 _SHARED_FROM = 1 << 15  # elements

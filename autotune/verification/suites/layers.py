@@ -19,10 +19,10 @@ from autotune.ops import Array, Problem, make_problem
 from autotune.ops.attributes import Attribute, option
 from autotune.ops.recurrent import Steps
 from autotune.ops.reductions import LayerNorm
+from autotune.planning.planner import Model
 from autotune.runtime.choice import Choice, main_layer, planned_alone
 from autotune.runtime.picker import Picker
-from autotune.runtime.planner import Model
-from autotune.tuning.expected import ROUNDING, Expected, random_operands
+from autotune.tuning.measure.expected import ROUNDING, Expected, random_operands
 from autotune.verification.judging import EPSILON, Verdict, compare
 from autotune.verification.suite import Case, Generator, Settings, Suite, Trial, check_elements
 from autotune.verification.suites.shapes import draw_shape

@@ -5,7 +5,7 @@ from functools import reduce
 
 from autotune.models.builder import Value
 from autotune.models.layered import formulas
-from autotune.models.layered.call import Call, LayerBuilder
+from autotune.models.layered.call import LayerBuilder, LayerCall
 from autotune.models.ncnn.converters.table import blob_axis, converts
 from autotune.models.ncnn.layout import CONVOLUTIONS, OPEN
 
@@ -17,7 +17,7 @@ _BINARY_OPS = ("add", "sub", "mul", "div", "max", "min", "pow", "rsub", "rdiv", 
 _FUSED = ("", "relu", "leaky_relu", "clip", "sigmoid", "mish", "hardswish")
 
 
-def fused_activation(build: LayerBuilder, call: Call, x: Value) -> Value:
+def fused_activation(build: LayerBuilder, call: LayerCall, x: Value) -> Value:
     """The activation that parameters 9 and 10 put after a convolution or a dense layer."""
     name, values = call.choice(9, _FUSED, "activation"), call.layer.reals(10)
     if len(values) < {"leaky_relu": 1, "clip": 2, "hardswish": 2}.get(name, 0):
@@ -35,11 +35,11 @@ def fused_activation(build: LayerBuilder, call: Call, x: Value) -> Value:
 
 
 @converts(*_PLAIN, "ReLU", "Clip", "ELU", "CELU", "SELU", "GELU", "HardSigmoid", "HardSwish", "Threshold", "Shrink")
-def _activation(build: LayerBuilder, call: Call) -> Value:
+def _activation(build: LayerBuilder, call: LayerCall) -> Value:
     return build.reshape(_activated(build, call, build.before_reshape(call[0])), build.shape(call[0]))
 
 
-def _activated(build: LayerBuilder, call: Call, x: Value) -> Value:
+def _activated(build: LayerBuilder, call: LayerCall, x: Value) -> Value:
     real = call.layer.real
     match call.layer.kind:
         case "ReLU":
@@ -67,12 +67,12 @@ def _activated(build: LayerBuilder, call: Call, x: Value) -> Value:
 
 
 @converts("UnaryOp")
-def _unary(build: LayerBuilder, call: Call) -> Value:
+def _unary(build: LayerBuilder, call: LayerCall) -> Value:
     return formulas.unary(build, call.choice(0, _UNARY_OPS, "operation"), call[0])
 
 
 @converts("Power", "Exp", "Log")
-def _power(build: LayerBuilder, call: Call) -> Value:
+def _power(build: LayerBuilder, call: LayerCall) -> Value:
     layer = call.layer
     x = formulas.affine(build, call[0], layer.real(1, 1), layer.real(2))
     if layer.kind == "Power":
@@ -84,12 +84,12 @@ def _power(build: LayerBuilder, call: Call) -> Value:
 
 
 @converts("Dropout")
-def _dropout(build: LayerBuilder, call: Call) -> Value:
+def _dropout(build: LayerBuilder, call: LayerCall) -> Value:
     return formulas.affine(build, call[0], call.layer.real(0, 1))
 
 
 @converts("GLU")
-def _gated(build: LayerBuilder, call: Call) -> Value:
+def _gated(build: LayerBuilder, call: LayerCall) -> Value:
     axis = blob_axis(build, call[0], call.layer.integer(0))
     half = build.shape(call[0])[axis] // 2
     x, gate = (build.take(call[0], axis, range(start, start + half)) for start in (0, half))
@@ -97,7 +97,7 @@ def _gated(build: LayerBuilder, call: Call) -> Value:
 
 
 @converts("BinaryOp")
-def _binary(build: LayerBuilder, call: Call) -> Value:
+def _binary(build: LayerBuilder, call: LayerCall) -> Value:
     op = call.choice(0, _BINARY_OPS, "operation")
     if not call.layer.integer(1):
         return build.add(op, _aligned(build, call[0], call[1]), _aligned(build, call[1], call[0]))
@@ -115,7 +115,7 @@ def _aligned(build: LayerBuilder, x: Value, other: Value) -> Value:
 
 
 @converts("Eltwise")
-def _eltwise(build: LayerBuilder, call: Call) -> Value:
+def _eltwise(build: LayerBuilder, call: LayerCall) -> Value:
     op, operands, factors = call.choice(0, ("mul", "add", "max"), "operation"), call.operands, call.layer.reals(1)
     if op == "add" and factors:
         operands = [formulas.affine(build, x, factor) for x, factor in zip(operands, factors, strict=True)]
@@ -123,13 +123,13 @@ def _eltwise(build: LayerBuilder, call: Call) -> Value:
 
 
 @converts("PReLU")
-def _prelu(build: LayerBuilder, call: Call) -> Value:
+def _prelu(build: LayerBuilder, call: LayerCall) -> Value:
     slopes = call.weights.around("slope", (call.layer.integer(0),), 0.25, 0.15)
     return build.add("prelu", call[0], build.per_channel(slopes, call[0]))
 
 
 @converts("Scale")
-def _scale(build: LayerBuilder, call: Call) -> Value:
+def _scale(build: LayerBuilder, call: LayerCall) -> Value:
     x, count = call[0], call.layer.integer(0)
     if count == OPEN:
         return build.add("mul", x, _aligned(build, build.reshape(call[1], (build.shape(call[1])[0], -1)), x))
@@ -138,17 +138,17 @@ def _scale(build: LayerBuilder, call: Call) -> Value:
 
 
 @converts("Bias")
-def _bias(build: LayerBuilder, call: Call) -> Value:
+def _bias(build: LayerBuilder, call: LayerCall) -> Value:
     return add_bias(build, call, call[0], call.layer.integer(0))
 
 
-def add_bias(build: LayerBuilder, call: Call, x: Value, count: int) -> Value:
+def add_bias(build: LayerBuilder, call: LayerCall, x: Value, count: int) -> Value:
     bias = call.weights.shifts("bias", (count,), x, activated=call.activated or bool(call.layer.integer(9)))
     return build.add("add", x, build.per_channel(bias, x))
 
 
 @converts("Quantize", "Dequantize", "Requantize")
-def _rescale(build: LayerBuilder, call: Call) -> Value:
+def _rescale(build: LayerBuilder, call: LayerCall) -> Value:
     """The scales without the rounding. A product's float equivalent takes its input unscaled."""
     layer, x = call.layer, call[0]
     if layer.kind == "Quantize" and call.readers & {*CONVOLUTIONS, "InnerProduct"}:

@@ -8,7 +8,7 @@ import numpy as np
 
 from autotune.models.builder import Value
 from autotune.models.layered import formulas
-from autotune.models.layered.call import Call, LayerBuilder, UnsupportedError
+from autotune.models.layered.call import LayerBuilder, LayerCall, UnsupportedError
 from autotune.models.ncnn.converters.table import blob_axis, converts, with_rank
 from autotune.models.ncnn.expressions import evaluate, extent, letters
 from autotune.models.ncnn.layout import OPEN, memory_shape
@@ -21,17 +21,17 @@ _NO_BATCH = 233
 
 
 @converts("Split")
-def _split(build: LayerBuilder, call: Call) -> Sequence[Value]:
+def _split(build: LayerBuilder, call: LayerCall) -> Sequence[Value]:
     return [call[0]] * len(call.layer.outputs)
 
 
 @converts("Noop", "Packing", "DeepCopy", "Cast")
-def _unchanged(build: LayerBuilder, call: Call) -> Sequence[Value]:
+def _unchanged(build: LayerBuilder, call: LayerCall) -> Sequence[Value]:
     return call.operands
 
 
 @converts("MemoryData")
-def _constant(build: LayerBuilder, call: Call) -> Value:
+def _constant(build: LayerBuilder, call: LayerCall) -> Value:
     shape = (1, *memory_shape(call.layer))
     if call.readers & {"MatMul", "Gemm"}:
         return call.weights.around("values", shape, 0, math.sqrt(3 / max(*shape[-2:], 1)))
@@ -39,12 +39,12 @@ def _constant(build: LayerBuilder, call: Call) -> Value:
 
 
 @converts("Flatten")
-def _flatten(build: LayerBuilder, call: Call) -> Value:
+def _flatten(build: LayerBuilder, call: LayerCall) -> Value:
     return build.reshape(call[0], (build.shape(call[0])[0], -1))
 
 
 @converts("Reshape")
-def _reshape(build: LayerBuilder, call: Call) -> Value:
+def _reshape(build: LayerBuilder, call: LayerCall) -> Value:
     layer, x, shape = call.layer, call[0], build.shape(call[0])
     if 6 in layer.settings:
         to = evaluate(layer.settings[6], list(map(build.shape, call.operands)))[::-1]
@@ -79,7 +79,7 @@ def _reshape_with_batch(build: LayerBuilder, x: Value, to: list[int], source: in
 
 
 @converts("Squeeze")
-def _squeeze(build: LayerBuilder, call: Call) -> Value:
+def _squeeze(build: LayerBuilder, call: LayerCall) -> Value:
     x, shape = call[0], build.shape(call[0])
     flagged = [axis for axis, name in enumerate(letters(shape)) if axis and call.layer.integer(_AXIS_KEYS[name])]
     axes = [blob_axis(build, x, axis) for axis in call.layer.integers(3)] or flagged
@@ -88,7 +88,7 @@ def _squeeze(build: LayerBuilder, call: Call) -> Value:
 
 
 @converts("ExpandDims")
-def _expand_dims(build: LayerBuilder, call: Call) -> Value:
+def _expand_dims(build: LayerBuilder, call: LayerCall) -> Value:
     shape, axes = list(build.shape(call[0])), call.layer.integers(3)
     if not axes:  # early files flag the new axes by name
         flagged = [name for name, key in _AXIS_KEYS.items() if call.layer.integer(key)]
@@ -99,7 +99,7 @@ def _expand_dims(build: LayerBuilder, call: Call) -> Value:
 
 
 @converts("Permute")
-def _permute(build: LayerBuilder, call: Call) -> Value:
+def _permute(build: LayerBuilder, call: LayerCall) -> Value:
     """ncnn numbers the orders lexicographically. Early converters also used an image's orders on a matrix."""
     x, number = call[0], call.layer.integer(0)
     if len(build.shape(x)) == 2:
@@ -113,14 +113,14 @@ def _permute(build: LayerBuilder, call: Call) -> Value:
 
 
 @converts("Concat")
-def _concat(build: LayerBuilder, call: Call) -> Value:
+def _concat(build: LayerBuilder, call: LayerCall) -> Value:
     batch = max(build.shape(x)[0] for x in call.operands)
     parts = [x if build.shape(x)[0] == batch else build.expand(x, (batch, *build.shape(x)[1:])) for x in call.operands]
     return build.concat(parts, blob_axis(build, parts[0], call.layer.integer(0)))
 
 
 @converts("Slice")
-def _slice(build: LayerBuilder, call: Call) -> Sequence[Value]:
+def _slice(build: LayerBuilder, call: LayerCall) -> Sequence[Value]:
     layer, x, count = call.layer, call[0], len(call.layer.outputs)
     axis = blob_axis(build, x, layer.integer(1))
     length, edges = build.shape(x)[axis], [0]
@@ -135,7 +135,7 @@ def _slice(build: LayerBuilder, call: Call) -> Sequence[Value]:
 
 
 @converts("Crop")
-def _crop(build: LayerBuilder, call: Call) -> Value:
+def _crop(build: LayerBuilder, call: LayerCall) -> Value:
     layer, x, shape = call.layer, call[0], build.shape(call[0])
     starts, ends, axes = map(layer.integers, (9, 10, 11))
     if 19 in layer.settings:
@@ -162,7 +162,7 @@ def _crop(build: LayerBuilder, call: Call) -> Value:
 
 
 @converts("CopyTo")
-def _copy_to(build: LayerBuilder, call: Call) -> Value:
+def _copy_to(build: LayerBuilder, call: LayerCall) -> Value:
     """The first blob, with the second written into it."""
     layer, shape = call.layer, build.shape(call[0])
     offsets = {axis: layer.integer(_CROP_KEYS[name][0]) for axis, name in enumerate(letters(shape)) if axis}
@@ -184,7 +184,7 @@ def _copy_to(build: LayerBuilder, call: Call) -> Value:
 
 
 @converts("Padding")
-def _padding(build: LayerBuilder, call: Call) -> Value:
+def _padding(build: LayerBuilder, call: LayerCall) -> Value:
     layer, x, rank = call.layer, call[0], len(build.shape(call[0]))
     if len(call.inputs) > 1:
         raise UnsupportedError("with computed amounts")
@@ -199,7 +199,7 @@ def _padding(build: LayerBuilder, call: Call) -> Value:
 
 
 @converts("ShuffleChannel")
-def _shuffle(build: LayerBuilder, call: Call) -> Value:
+def _shuffle(build: LayerBuilder, call: LayerCall) -> Value:
     shape, groups = build.shape(call[0]), call.layer.positive(0, 1)
     if shape[1] % groups:
         raise build.misfit(f"{groups} groups do not divide {shape[1]} channels")
@@ -208,25 +208,25 @@ def _shuffle(build: LayerBuilder, call: Call) -> Value:
 
 
 @converts("PixelShuffle")
-def _pixel_shuffle(build: LayerBuilder, call: Call) -> Value:
+def _pixel_shuffle(build: LayerBuilder, call: LayerCall) -> Value:
     block = call.layer.positive(0, 1)
     return depth_to_space(build, with_rank(build, call[0], 4), block, block, channels_first=not call.layer.integer(1))
 
 
 @converts("Reorg")
-def _reorg(build: LayerBuilder, call: Call) -> Value:
+def _reorg(build: LayerBuilder, call: LayerCall) -> Value:
     order = call.choice(1, ((1, 3, 5), (3, 5, 1)), "mode")
     return formulas.space_to_depth(build, with_rank(build, call[0], 4), call.layer.positive(0, 1), order)
 
 
 @converts("YoloV5Focus")
-def _focus(build: LayerBuilder, call: Call) -> Value:
+def _focus(build: LayerBuilder, call: LayerCall) -> Value:
     """The custom layer that ncnn's own examples register, in place of four strided slices and a concat."""
     return formulas.space_to_depth(build, with_rank(build, call[0], 4), 2, (5, 3, 1))
 
 
 @converts("Tile")
-def _tile(build: LayerBuilder, call: Call) -> Value:
+def _tile(build: LayerBuilder, call: LayerCall) -> Value:
     x, repeats = call[0], call.layer.integers(2)
     if not repeats:
         return formulas.repeat(build, x, blob_axis(build, x, call.layer.integer(0)), call.layer.positive(1, 1))
@@ -237,7 +237,7 @@ def _tile(build: LayerBuilder, call: Call) -> Value:
 
 
 @converts("Flip")
-def _flip(build: LayerBuilder, call: Call) -> Value:
+def _flip(build: LayerBuilder, call: LayerCall) -> Value:
     x = call[0]
     for axis in {blob_axis(build, x, axis) for axis in call.layer.integers(0)}:
         x = build.take(x, axis, range(build.shape(x)[axis])[::-1])

@@ -4,7 +4,7 @@ import math
 
 from autotune.models.builder import Value
 from autotune.models.layered import formulas
-from autotune.models.layered.call import Call, LayerBuilder
+from autotune.models.layered.call import LayerBuilder, LayerCall
 from autotune.models.ncnn.converters.table import blob_axis, converts, with_rank
 from autotune.ops import Shape
 
@@ -12,7 +12,7 @@ _REDUCTIONS = ("sum", "l1", "sum_square", "mean", "max", "min", None, "l1", "l2"
 
 
 @converts("BatchNorm")
-def _batch_norm(build: LayerBuilder, call: Call) -> Value:
+def _batch_norm(build: LayerBuilder, call: LayerCall) -> Value:
     x, shape, weights = call[0], (call.layer.integer(0),), call.weights
     mean, deviation = weights.spread(x)
     variance = deviation**2 or 1
@@ -25,7 +25,7 @@ def _batch_norm(build: LayerBuilder, call: Call) -> Value:
     return build.add("batch_norm", x, scale, bias, means, variances, epsilon=epsilon)
 
 
-def _affine(build: LayerBuilder, call: Call, x: Value, count: int, shape: Shape) -> Value:
+def _affine(build: LayerBuilder, call: LayerCall, x: Value, count: int, shape: Shape) -> Value:
     y = build.add("mul", x, build.reshape(call.weights.around("scale", (count,), 1, 0.2), shape))
     if call.layer.kind == "RMSNorm":
         return y
@@ -38,7 +38,7 @@ def _channel_shape(shape: Shape) -> Shape:
 
 
 @converts("LayerNorm", "RMSNorm")
-def _layer_norm(build: LayerBuilder, call: Call) -> Value:
+def _layer_norm(build: LayerBuilder, call: LayerCall) -> Value:
     """It covers as many of the last axes as hold the stated number of values, but never an image's channels."""
     layer, x, shape = call.layer, call[0], build.shape(call[0])
     firsts = range(len(shape) - 1, 1 if len(shape) > 3 else len(shape) - 2, -1)
@@ -49,21 +49,21 @@ def _layer_norm(build: LayerBuilder, call: Call) -> Value:
 
 
 @converts("InstanceNorm")
-def _instance_norm(build: LayerBuilder, call: Call) -> Value:
+def _instance_norm(build: LayerBuilder, call: LayerCall) -> Value:
     layer, shape = call.layer, build.shape(call[0])
     y = build.standardise(call[0], range(2, len(shape)), layer.real(1, 1e-3))
     return _affine(build, call, y, layer.integer(0), _channel_shape(shape)) if layer.integer(2, 1) else y
 
 
 @converts("GroupNorm")
-def _group_norm(build: LayerBuilder, call: Call) -> Value:
+def _group_norm(build: LayerBuilder, call: LayerCall) -> Value:
     layer, shape = call.layer, build.shape(call[0])
     y = formulas.group_standardise(build, call[0], layer.positive(0, 1), layer.real(2, 1e-3))
     return _affine(build, call, y, layer.integer(1), _channel_shape(shape)) if layer.integer(3, 1) else y
 
 
 @converts("MVN")
-def _mean_variance_norm(build: LayerBuilder, call: Call) -> Value:
+def _mean_variance_norm(build: LayerBuilder, call: LayerCall) -> Value:
     layer, x = call.layer, call[0]
     axes = range(1 if layer.integer(1) else 2, len(build.shape(x)))
     y = build.add("sub", x, build.reduce(x, "mean", axes))
@@ -74,7 +74,7 @@ def _mean_variance_norm(build: LayerBuilder, call: Call) -> Value:
 
 
 @converts("Normalize")
-def _normalize(build: LayerBuilder, call: Call) -> Value:
+def _normalize(build: LayerBuilder, call: LayerCall) -> Value:
     layer, shape = call.layer, build.shape(call[0])
     x, epsilon = with_rank(build, call[0], max(len(shape), 4)), layer.real(2, 1e-4)
     axes = [1] * bool(layer.integer(4, 1)) + list(range(2, len(build.shape(x)))) * bool(layer.integer(0))
@@ -92,19 +92,19 @@ def _normalize(build: LayerBuilder, call: Call) -> Value:
 
 
 @converts("LRN")
-def _response_norm(build: LayerBuilder, call: Call) -> Value:
+def _response_norm(build: LayerBuilder, call: LayerCall) -> Value:
     layer, across = call.layer, call.choice(0, (True, False), "region")
     alpha, beta, bias = layer.real(2, 1), layer.real(3, 0.75), layer.real(4, 1)
     return formulas.response_norm(build, call[0], layer.positive(1, 5), alpha, beta, bias, across)
 
 
 @converts("Softmax")
-def _softmax(build: LayerBuilder, call: Call) -> Value:
+def _softmax(build: LayerBuilder, call: LayerCall) -> Value:
     return build.add("softmax", call[0], axis=blob_axis(build, call[0], call.layer.integer(0)))
 
 
 @converts("Reduction")
-def _reduction(build: LayerBuilder, call: Call) -> Value:
+def _reduction(build: LayerBuilder, call: LayerCall) -> Value:
     layer, x, shape = call.layer, call[0], build.shape(call[0])
     axes = list(range(1, len(shape)))
     if not layer.integer(1, 1):  # files from before parameter 5 count the batch axis

@@ -4,14 +4,14 @@ import math
 
 from autotune.models.builder import Value
 from autotune.models.layered import formulas
-from autotune.models.layered.call import Call, LayerBuilder
+from autotune.models.layered.call import LayerBuilder, LayerCall
 from autotune.models.ncnn.converters.elementwise import add_bias, fused_activation
 from autotune.models.ncnn.converters.table import converts, with_rank
 from autotune.models.ncnn.layout import bias_shape
 
 
 @converts("InnerProduct")
-def _inner_product(build: LayerBuilder, call: Call) -> Value:
+def _inner_product(build: LayerBuilder, call: LayerCall) -> Value:
     """A matrix whose rows fit the weights is taken row by row. Any other blob is flattened."""
     layer, x, shape = call.layer, call[0], build.shape(call[0])
     outputs = layer.positive(0)
@@ -32,7 +32,7 @@ def exchanged(build: LayerBuilder, x: Value) -> Value:
 
 
 @converts("MatMul")
-def _matmul(build: LayerBuilder, call: Call) -> Value:
+def _matmul(build: LayerBuilder, call: LayerCall) -> Value:
     a, b = call[0], call[1]
     row, column = len(build.shape(a)) == 2, len(build.shape(b)) == 2
     if column:
@@ -47,7 +47,7 @@ def _matmul(build: LayerBuilder, call: Call) -> Value:
 
 
 @converts("Gemm")
-def _gemm(build: LayerBuilder, call: Call) -> Value:
+def _gemm(build: LayerBuilder, call: LayerCall) -> Value:
     """alpha · (A·B + beta · C). Each of the three is stored, or else is the next input."""
     layer, weights = call.layer, call.weights
     rows, columns, depth = (layer.integer(key) for key in (7, 8, 9))
@@ -77,7 +77,7 @@ def _gemm(build: LayerBuilder, call: Call) -> Value:
     return build.reshape(y, (*build.shape(y)[:2], 1, -1)) if layer.integer(11) else y
 
 
-def _stored(build: LayerBuilder, call: Call, name: str, shape: tuple[int, int], turned: bool) -> Value:
+def _stored(build: LayerBuilder, call: LayerCall, name: str, shape: tuple[int, int], turned: bool) -> Value:
     """An operand of Gemm with the summed axis last. If `turned`, it is stored the other way round."""
     other = call.inputs[0] if call.inputs else None
     if turned:
@@ -92,7 +92,7 @@ def _matrix(build: LayerBuilder, x: Value, turned: bool) -> Value:
 
 
 @converts("Embed")
-def _embed(build: LayerBuilder, call: Call) -> Value:
+def _embed(build: LayerBuilder, call: LayerCall) -> Value:
     layer, x = call.layer, call[0]
     width, words = layer.positive(0), layer.positive(1)
     table = call.weights.around("weights", (words, width), 0, math.sqrt(3))

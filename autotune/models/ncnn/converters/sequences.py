@@ -7,7 +7,7 @@ import numpy as np
 
 from autotune.models.builder import Value
 from autotune.models.layered import formulas
-from autotune.models.layered.call import Call, LayerBuilder, UnsupportedError
+from autotune.models.layered.call import LayerBuilder, LayerCall, UnsupportedError
 from autotune.models.ncnn.converters.products import exchanged
 from autotune.models.ncnn.converters.table import converts, with_rank
 from autotune.models.ncnn.layout import GATES
@@ -18,7 +18,7 @@ _LSTM_GATES = [0, 1, 3, 2]
 
 
 @converts(*GATES)
-def _recurrent(build: LayerBuilder, call: Call) -> Sequence[Value]:
+def _recurrent(build: LayerBuilder, call: LayerCall) -> Sequence[Value]:
     layer, weights, shape = call.layer, call.weights, build.shape(call[0])
     hidden, (gates, biases) = layer.positive(0), GATES[layer.kind]
     if layer.integer(3, hidden) != hidden:
@@ -57,7 +57,7 @@ def _attend(build: LayerBuilder, query: Value, key: Value, value: Value, mask: V
 
 
 @converts("MultiHeadAttention")
-def _multi_head_attention(build: LayerBuilder, call: Call) -> Value:
+def _multi_head_attention(build: LayerBuilder, call: LayerCall) -> Value:
     layer, sources = call.layer, call.operands
     if layer.integer(7):
         raise UnsupportedError("with a key-value cache")
@@ -82,7 +82,7 @@ def _multi_head_attention(build: LayerBuilder, call: Call) -> Value:
 
 
 @converts("SDPA")
-def _scaled_dot_product(build: LayerBuilder, call: Call) -> Value:
+def _scaled_dot_product(build: LayerBuilder, call: LayerCall) -> Value:
     if call.layer.integer(7):
         raise UnsupportedError("with a key-value cache")
     query, key, value = (with_rank(build, call[index], 4) for index in range(3))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from autotune.models.builder import Value
 from autotune.models.layered import windows
-from autotune.models.layered.call import Call, LayerBuilder, UnsupportedError
+from autotune.models.layered.call import LayerBuilder, LayerCall, UnsupportedError
 from autotune.models.layered.layer import Layer
 from autotune.models.layered.windows import Padding
 from autotune.models.ncnn.converters.elementwise import add_bias, fused_activation
@@ -36,7 +36,7 @@ def _written_padding(layer: Layer, *keys: int) -> Padding:
     return Padding((top, left), (layer.integer(keys[3], top), right))
 
 
-def _as_image(build: LayerBuilder, call: Call) -> Value:
+def _as_image(build: LayerBuilder, call: LayerCall) -> Value:
     shape = build.shape(call[0])
     if _is_line(call.layer):
         batch, channels, width = build.shape(with_rank(build, call[0], 3))
@@ -46,7 +46,7 @@ def _as_image(build: LayerBuilder, call: Call) -> Value:
     return with_rank(build, call[0], 4)
 
 
-def _as_before(build: LayerBuilder, call: Call, y: Value) -> Value:
+def _as_before(build: LayerBuilder, call: LayerCall, y: Value) -> Value:
     batch, channels, *image = build.shape(y)
     if _is_line(call.layer):
         return build.reshape(y, (batch, channels, -1))
@@ -71,7 +71,7 @@ def _same(totals: Sequence[int], odd_after: bool) -> Padding:
 
 
 @converts(*CONVOLUTIONS)
-def _convolution(build: LayerBuilder, call: Call) -> Value:
+def _convolution(build: LayerBuilder, call: LayerCall) -> Value:
     layer, x = call.layer, _as_image(build, call)
     if layer.integer(19):
         raise UnsupportedError("with computed weights")
@@ -90,7 +90,7 @@ def _convolution(build: LayerBuilder, call: Call) -> Value:
 
 
 @converts(*DECONVOLUTIONS)
-def _deconvolution(build: LayerBuilder, call: Call) -> Value:
+def _deconvolution(build: LayerBuilder, call: LayerCall) -> Value:
     layer, x = call.layer, _as_image(build, call)
     if layer.integer(28):
         raise UnsupportedError("with computed weights")
@@ -120,7 +120,7 @@ def _deconvolution(build: LayerBuilder, call: Call) -> Value:
 
 
 @converts("Pooling", "Pooling1D")
-def _pooling(build: LayerBuilder, call: Call) -> Value:
+def _pooling(build: LayerBuilder, call: LayerCall) -> Value:
     layer, x, kind = call.layer, _as_image(build, call), call.choice(0, ("max", "mean"), "pooling type")
     batch, channels, *image = build.shape(x)
     if layer.integer(4):
@@ -138,7 +138,7 @@ def _pooling(build: LayerBuilder, call: Call) -> Value:
 
 
 @converts("Interp")
-def _interp(build: LayerBuilder, call: Call) -> Value:
+def _interp(build: LayerBuilder, call: LayerCall) -> Value:
     layer, shape = call.layer, build.shape(call[0])
     mode = call.choice(0, (None, "nearest", "linear", "cubic"), "resize type")
     x = build.reshape(call[0], (*shape, 1, 1)) if len(shape) == 2 else with_rank(build, call[0], 4)

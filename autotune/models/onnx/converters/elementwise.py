@@ -3,7 +3,7 @@
 from functools import reduce
 
 from autotune.models.builder import Builder, Value
-from autotune.models.onnx.call import Call, UnsupportedError, converts
+from autotune.models.onnx.call import OnnxCall, UnsupportedError, converts
 from autotune.models.onnx.converters.values import wrapped
 from autotune.models.onnx.types import is_whole
 from autotune.models.powers import raised
@@ -41,13 +41,13 @@ _UNARY: dict[str, tuple[str, dict[str, float]]] = {
 
 
 @converts(*_UNARY)
-def _unary(build: Builder, call: Call) -> Value:
+def _unary(build: Builder, call: OnnxCall) -> Value:
     op, defaults = _UNARY[call.op]
     return build.add(op, call[0], **{name: call.get(name, default) for name, default in defaults.items()})
 
 
 @converts("Add", "Sub", "Mul", "Div", "PRelu")
-def _binary(build: Builder, call: Call) -> Value:
+def _binary(build: Builder, call: OnnxCall) -> Value:
     a, b = call.operands
     if not _is_integer(call):
         return build.add(call.op.lower(), a, b)
@@ -57,7 +57,7 @@ def _binary(build: Builder, call: Call) -> Value:
 
 
 @converts("Mod")
-def _remainder(build: Builder, call: Call) -> Value:
+def _remainder(build: Builder, call: OnnxCall) -> Value:
     a, b = call.operands
     if not _is_integer(call):
         raise UnsupportedError("of fractions")
@@ -66,7 +66,7 @@ def _remainder(build: Builder, call: Call) -> Value:
     return build.add("sub", a, build.add("mul", quotient, b))
 
 
-def _is_integer(call: Call) -> bool:
+def _is_integer(call: OnnxCall) -> bool:
     call.require_exact_constants()
     return is_whole(call.type_of(0))
 
@@ -77,14 +77,14 @@ def _nudged(build: Builder, x: Value, towards: Value) -> Value:
 
 
 @converts("Sum", "Mean", "Max", "Min")
-def _variadic(build: Builder, call: Call) -> Value:
+def _variadic(build: Builder, call: OnnxCall) -> Value:
     op = "add" if call.op in ("Sum", "Mean") else call.op.lower()
     y = reduce(lambda a, b: build.add(op, a, b), call.operands)
     return build.add("div", y, len(call.inputs)) if call.op == "Mean" else y
 
 
 @converts("Clip")
-def _clip(build: Builder, call: Call) -> Value:
+def _clip(build: Builder, call: OnnxCall) -> Value:
     x, low, high = call[0], call.optional(1), call.optional(2)
     if isinstance(low, str) or isinstance(high, str):
         x = x if low is None else build.add("max", x, low)
@@ -94,7 +94,7 @@ def _clip(build: Builder, call: Call) -> Value:
 
 
 @converts("Pow")
-def _power(build: Builder, call: Call) -> Value:
+def _power(build: Builder, call: OnnxCall) -> Value:
     x, exponent = call.operands
     if _is_integer(call):
         raise UnsupportedError("of integers")
@@ -104,32 +104,32 @@ def _power(build: Builder, call: Call) -> Value:
 
 
 @converts("Gelu")
-def _gelu(build: Builder, call: Call) -> Value:
+def _gelu(build: Builder, call: OnnxCall) -> Value:
     return build.add("gelu_tanh" if call.get("approximate") == "tanh" else "gelu", call[0])
 
 
 @converts("Swish")
-def _swish(build: Builder, call: Call) -> Value:
+def _swish(build: Builder, call: OnnxCall) -> Value:
     x, alpha = call[0], call.get("alpha", 1)
     return build.add("silu", x) if alpha == 1 else build.add("mul", x, build.add("sigmoid", build.add("mul", x, alpha)))
 
 
 @converts("Selu")
-def _selu(build: Builder, call: Call) -> Value:
+def _selu(build: Builder, call: OnnxCall) -> Value:
     return build.add("mul", build.add("elu", call[0], alpha=call.get("alpha", 1.6732632)), call.get("gamma", 1.050701))
 
 
 @converts("Celu")
-def _celu(build: Builder, call: Call) -> Value:
+def _celu(build: Builder, call: OnnxCall) -> Value:
     alpha = call.get("alpha", 1)
     return build.add("mul", build.add("elu", build.add("div", call[0], alpha)), alpha)
 
 
 @converts("Softsign")
-def _softsign(build: Builder, call: Call) -> Value:
+def _softsign(build: Builder, call: OnnxCall) -> Value:
     return build.add("div", call[0], build.add("add", build.add("abs", call[0]), 1))
 
 
 @converts("Tan")
-def _tan(build: Builder, call: Call) -> Value:
+def _tan(build: Builder, call: OnnxCall) -> Value:
     return build.add("div", build.add("sin", call[0]), build.add("cos", call[0]))

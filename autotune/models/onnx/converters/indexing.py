@@ -5,19 +5,19 @@ import math
 import numpy as np
 
 from autotune.models.builder import Builder, Value
-from autotune.models.onnx.call import Call, UnsupportedError, converts
+from autotune.models.onnx.call import OnnxCall, UnsupportedError, converts
 from autotune.models.onnx.types import is_whole
 from autotune.ops import Array
 from autotune.ops.gather import EXACT_INTEGERS
 
 
-def _require_exact(call: Call, size: int) -> None:
+def _require_exact(call: OnnxCall, size: int) -> None:
     call.require_exact_constants()
     if size > EXACT_INTEGERS:
         raise UnsupportedError("along more than 2^24 values")
 
 
-def _indices(build: Builder, call: Call, size: int) -> Value:
+def _indices(build: Builder, call: OnnxCall, size: int) -> Value:
     _require_exact(call, size)
     indices = call[1]
     if isinstance(indices, str):
@@ -36,7 +36,7 @@ def _as_range(indices: Array) -> range | None:
 
 
 @converts("Gather")
-def _gather(build: Builder, call: Call) -> Value:
+def _gather(build: Builder, call: OnnxCall) -> Value:
     x, shape = call[0], build.shape(call[0])
     axis = build.axis(call.get("axis", 0), len(shape))
     indices = _indices(build, call, shape[axis])
@@ -46,7 +46,7 @@ def _gather(build: Builder, call: Call) -> Value:
 
 
 @converts("GatherElements")
-def _gather_elements(build: Builder, call: Call) -> Value:
+def _gather_elements(build: Builder, call: OnnxCall) -> Value:
     x, shape = call[0], build.shape(call[1])
     axis = build.axis(call.get("axis", 0), len(shape))
     indices = _indices(build, call, build.shape(x)[axis])
@@ -56,7 +56,7 @@ def _gather_elements(build: Builder, call: Call) -> Value:
 
 
 @converts("GatherND")
-def _gather_nd(build: Builder, call: Call) -> Value:
+def _gather_nd(build: Builder, call: OnnxCall) -> Value:
     """The indexed axes, and the batch's before them, are read as one."""
     x, indices, batch = call[0], call[1], call.get("batch_dims", 0)
     shape, (*leading, depth) = build.shape(x), build.shape(indices)
@@ -71,7 +71,7 @@ def _gather_nd(build: Builder, call: Call) -> Value:
 
 
 @converts("ScatterND")
-def _scatter_nd(build: Builder, call: Call) -> Value:
+def _scatter_nd(build: Builder, call: OnnxCall) -> Value:
     """Exporters write an assignment to a slice so. With the places known, it is a gather from both operands."""
     x, indices, updates = call[0], call.constant(1, "indices"), call[2]
     if indices is None or call.get("reduction", "none") != "none":
@@ -89,7 +89,7 @@ def _scatter_nd(build: Builder, call: Call) -> Value:
 
 
 @converts("OneHot")
-def _one_hot(build: Builder, call: Call) -> Value:
+def _one_hot(build: Builder, call: OnnxCall) -> Value:
     (depth,), (off, on), shape = call.numbers("depth", 1), call.numbers("values", 2), build.shape(call[0])
     _require_exact(call, depth)
     axis = build.axis(call.get("axis", -1), len(shape) + 1)

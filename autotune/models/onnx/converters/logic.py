@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from autotune.models.builder import Builder, Value
-from autotune.models.onnx.call import Call, UnsupportedError, converts
+from autotune.models.onnx.call import OnnxCall, UnsupportedError, converts
 from autotune.ops.gather import EXACT_INTEGERS
 
 _BINARY = {
@@ -20,34 +20,34 @@ _BINARY = {
 
 
 @converts(*_BINARY)
-def _binary(build: Builder, call: Call) -> Value:
+def _binary(build: Builder, call: OnnxCall) -> Value:
     call.require_exact_constants()
     return build.add(_BINARY[call.op], call[0], call[1])
 
 
 @converts("Not")
-def _not(build: Builder, call: Call) -> Value:
+def _not(build: Builder, call: OnnxCall) -> Value:
     return build.add("equal", call[0], 0)
 
 
 @converts("Xor")
-def _xor(build: Builder, call: Call) -> Value:
+def _xor(build: Builder, call: OnnxCall) -> Value:
     return build.add("abs", build.add("sub", call[0], call[1]))
 
 
 @converts("Where")
-def _where(build: Builder, call: Call) -> Value:
+def _where(build: Builder, call: OnnxCall) -> Value:
     call.require_exact_constants()
     return build.where(*call.operands)
 
 
 @converts("IsNaN")
-def _is_nan(build: Builder, call: Call) -> Value:
+def _is_nan(build: Builder, call: OnnxCall) -> Value:
     return build.add("equal", build.add("less_equal", call[0], math.inf), 0)
 
 
 @converts("IsInf")
-def _is_infinite(build: Builder, call: Call) -> Value:
+def _is_infinite(build: Builder, call: OnnxCall) -> Value:
     negative, positive = call.get("detect_negative", 1), call.get("detect_positive", 1)
     if negative and positive:
         return build.add("equal", build.add("abs", call[0]), math.inf)
@@ -55,19 +55,19 @@ def _is_infinite(build: Builder, call: Call) -> Value:
 
 
 @converts("ThresholdedRelu")
-def _thresholded_relu(build: Builder, call: Call) -> Value:
+def _thresholded_relu(build: Builder, call: OnnxCall) -> Value:
     return build.add("keep_if", call[0], build.add("greater", call[0], call.get("alpha", 1)))
 
 
 @converts("Trilu")
-def _triangle(build: Builder, call: Call) -> Value:
+def _triangle(build: Builder, call: OnnxCall) -> Value:
     (rows, columns), (diagonal,) = build.shape(call[0])[-2:], call.setting("k", 1) or [0]
     kept = (np.triu if call.get("upper", 1) else np.tril)(np.ones((rows, columns), np.float32), diagonal)
     return build.add("keep_if", call[0], kept)
 
 
 @converts("ArgMax", "ArgMin")
-def _position_of_extreme(build: Builder, call: Call) -> Value:
+def _position_of_extreme(build: Builder, call: OnnxCall) -> Value:
     """The lowest, or the highest, of the positions that hold the extreme."""
     x, shape = call[0], build.shape(call[0])
     axis = build.axis(call.get("axis", 0), len(shape))

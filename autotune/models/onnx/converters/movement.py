@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
 from autotune.models.builder import Builder, Value
-from autotune.models.onnx.call import Call, converts
+from autotune.models.onnx.call import OnnxCall, converts
 from autotune.models.subpixel import depth_to_space
 
 
 @converts("Reshape", any_type=True)
-def _reshape(build: Builder, call: Call) -> Value:
+def _reshape(build: Builder, call: OnnxCall) -> Value:
     shape, to = build.shape(call[0]), call.numbers("shape", 1)
     if not call.get("allowzero"):
         to = [size or shape[build.axis(axis, len(shape))] for axis, size in enumerate(to)]
@@ -18,13 +18,13 @@ def _reshape(build: Builder, call: Call) -> Value:
 
 
 @converts("Flatten", any_type=True)
-def _flatten(build: Builder, call: Call) -> Value:
+def _flatten(build: Builder, call: OnnxCall) -> Value:
     shape, axis = build.shape(call[0]), call.get("axis", 1)
     return build.reshape(call[0], (math.prod(shape[:axis]), math.prod(shape[axis:])))
 
 
 @converts("Squeeze", any_type=True)
-def _squeeze(build: Builder, call: Call) -> Value:
+def _squeeze(build: Builder, call: OnnxCall) -> Value:
     shape = build.shape(call[0])
     axes = call.setting("axes", 1) or [axis for axis, size in enumerate(shape) if size == 1]
     dropped = {build.axis(axis, len(shape)) for axis in axes}
@@ -32,7 +32,7 @@ def _squeeze(build: Builder, call: Call) -> Value:
 
 
 @converts("Unsqueeze", any_type=True)
-def _unsqueeze(build: Builder, call: Call) -> Value:
+def _unsqueeze(build: Builder, call: OnnxCall) -> Value:
     shape, axes = list(build.shape(call[0])), call.numbers("axes", 1)
     for axis in sorted([build.axis(axis, len(shape) + len(axes)) for axis in axes]):
         shape.insert(axis, 1)
@@ -40,17 +40,17 @@ def _unsqueeze(build: Builder, call: Call) -> Value:
 
 
 @converts("Transpose", any_type=True)
-def _transpose(build: Builder, call: Call) -> Value:
+def _transpose(build: Builder, call: OnnxCall) -> Value:
     return build.transpose(call[0], call.get("perm") or range(len(build.shape(call[0])))[::-1])
 
 
 @converts("Expand")
-def _expand(build: Builder, call: Call) -> Value:
+def _expand(build: Builder, call: OnnxCall) -> Value:
     return build.expand(call[0], call.numbers("shape", 1))
 
 
 @converts("Tile")
-def _tile(build: Builder, call: Call) -> Value:
+def _tile(build: Builder, call: OnnxCall) -> Value:
     x = call[0]
     for axis, count in enumerate(call.numbers("repeats", 1)):
         shape = build.shape(x)
@@ -64,14 +64,14 @@ def _tile(build: Builder, call: Call) -> Value:
 
 
 @converts("Concat", any_type=True)
-def _concat(build: Builder, call: Call) -> Value:
+def _concat(build: Builder, call: OnnxCall) -> Value:
     if any(isinstance(part, str) for part in call.operands):
         call.require_exact_constants()
     return build.concat(call.operands, call.attributes["axis"])
 
 
 @converts("Split", any_type=True)
-def _split(build: Builder, call: Call) -> Sequence[Value]:
+def _split(build: Builder, call: OnnxCall) -> Sequence[Value]:
     shape, count = build.shape(call[0]), len(call.wanted)
     axis = build.axis(call.get("axis", 0), len(shape))
     length = shape[axis]
@@ -85,7 +85,7 @@ def _split(build: Builder, call: Call) -> Sequence[Value]:
 
 
 @converts("Slice", any_type=True)
-def _slice(build: Builder, call: Call) -> Value:
+def _slice(build: Builder, call: OnnxCall) -> Value:
     x, starts, ends = call[0], call.numbers("starts", 1), call.numbers("ends", 2)
     axes, steps = call.setting("axes", 3) or range(len(starts)), call.setting("steps", 4) or [1] * len(starts)
     shape = build.shape(x)
@@ -97,7 +97,7 @@ def _slice(build: Builder, call: Call) -> Value:
 
 
 @converts("Pad")
-def _pad(build: Builder, call: Call) -> Value:
+def _pad(build: Builder, call: OnnxCall) -> Value:
     rank, amounts = len(build.shape(call[0])), call.numbers("pads", 1)
     axes = call.setting("axes", 3) or range(rank)
     before, after = [0] * rank, [0] * rank
@@ -108,13 +108,13 @@ def _pad(build: Builder, call: Call) -> Value:
 
 
 @converts("DepthToSpace")
-def _depth_to_space(build: Builder, call: Call) -> Value:
+def _depth_to_space(build: Builder, call: OnnxCall) -> Value:
     block = call.attributes["blocksize"]
     return depth_to_space(build, call[0], block, block, channels_first=call.get("mode") == "CRD")
 
 
 @converts("SpaceToDepth")
-def _space_to_depth(build: Builder, call: Call) -> Value:
+def _space_to_depth(build: Builder, call: OnnxCall) -> Value:
     (batch, channels, height, width), block = build.shape(call[0]), call.attributes["blocksize"]
     y = build.reshape(call[0], (batch, channels, height // block, block, width // block, block))
     y = build.transpose(y, (0, 1, 3, 5, 2, 4) if call.get("mode") == "CRD" else (0, 3, 5, 1, 2, 4))

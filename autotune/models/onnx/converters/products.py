@@ -3,11 +3,11 @@
 import math
 
 from autotune.models.builder import Builder, Value
-from autotune.models.onnx.call import Call, UnsupportedError, converts
+from autotune.models.onnx.call import OnnxCall, UnsupportedError, converts
 
 
 @converts("MatMul")
-def _matmul(build: Builder, call: Call) -> Value:
+def _matmul(build: Builder, call: OnnxCall) -> Value:
     a, b = call.operands
     row, column = len(build.shape(a)) == 1, len(build.shape(b)) == 1
     y = build.add("matmul", build.reshape(a, (1, -1)) if row else a, build.reshape(b, (-1, 1)) if column else b)
@@ -16,7 +16,7 @@ def _matmul(build: Builder, call: Call) -> Value:
 
 
 @converts("Gemm")
-def _gemm(build: Builder, call: Call) -> Value:
+def _gemm(build: Builder, call: OnnxCall) -> Value:
     a, b, c = call[0], call[1], call.optional(2)
     rank = len(build.shape(a))
     if not rank or len(build.shape(b)) != 2:
@@ -40,7 +40,7 @@ def _scaled(build: Builder, x: Value, factor: float) -> Value:
 
 
 @converts("Einsum")
-def _einsum(build: Builder, call: Call) -> Value:
+def _einsum(build: Builder, call: OnnxCall) -> Value:
     """Of one or two operands: sums, transposes and one batched product."""
     terms, result = _subscripts(call.attributes["equation"], [len(build.shape(x)) for x in call.operands])
     if len(terms) > 2 or any(len(set(term)) < len(term) for term in terms):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from autotune.models.builder import Builder, Value
-from autotune.models.onnx.call import Call, UnsupportedError, converts
+from autotune.models.onnx.call import OnnxCall, UnsupportedError, converts
 from autotune.ops import Array
 
 GATE_ORDERS = {"lstm": (0, 3, 1, 2), "gru": (1, 0, 2), "rnn": (0,)}
@@ -16,7 +16,7 @@ _ACTIVATIONS = {"LSTM": ["sigmoid", "tanh", "tanh"], "GRU": ["sigmoid", "tanh"],
 
 
 @converts("LSTM", "GRU", "RNN")
-def _recurrent(build: Builder, call: Call) -> Sequence[Value]:
+def _recurrent(build: Builder, call: OnnxCall) -> Sequence[Value]:
     batch_first, direction = call.get("layout"), call.get("direction", "forward")
     x = build.transpose(call[0], (1, 0, 2)) if batch_first else call[0]
     steps, batch, _ = build.shape(x)
@@ -47,7 +47,7 @@ def _recurrent(build: Builder, call: Call) -> Sequence[Value]:
     return every, *map(last, range(1 + options.get("cells", 0)))
 
 
-def _options(call: Call, steps: int) -> dict[str, Any]:
+def _options(call: OnnxCall, steps: int) -> dict[str, Any]:
     activations, usual = [name.lower() for name in call.get("activations", [])], _ACTIVATIONS[call.op]
     rectified = call.op == "RNN" and set(activations) == {"relu"}
     if activations != usual * (len(activations) // len(usual)) and not rectified:
@@ -65,7 +65,7 @@ def _options(call: Call, steps: int) -> dict[str, Any]:
     return {"activation": "relu" if rectified else "tanh"}
 
 
-def _biases(call: Call, count: int, rows: int) -> Array:
+def _biases(call: OnnxCall, count: int, rows: int) -> Array:
     stated = call.constant(3, "bias")
     both = np.zeros((count, 2 * rows)) if stated is None else stated.astype(np.float64)
     outer, inner = (_gates(call, half) for half in np.split(both, 2, axis=1))
@@ -73,7 +73,7 @@ def _biases(call: Call, count: int, rows: int) -> Array:
     return np.concatenate([(outer + inner)[:, :summed], outer[:, summed:], inner[:, summed:]], axis=1)
 
 
-def _gates(call: Call, values: Array | None) -> Array:
+def _gates(call: OnnxCall, values: Array | None) -> Array:
     """From ONNX's order along axis 1 to ours."""
     if values is None:
         raise KeyError("weights")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from autotune.models.builder import Builder, Value
-from autotune.models.onnx.call import Call, UnsupportedError, converts
+from autotune.models.onnx.call import OnnxCall, UnsupportedError, converts
 from autotune.models.onnx.types import is_whole
 
 _REDUCTIONS = {
@@ -45,7 +45,7 @@ def _axes_from(build: Builder, x: Value, first: int) -> range:
 
 
 @converts(*_REDUCTIONS, "ReduceLogSumExp")
-def _reduce(build: Builder, call: Call) -> Value:
+def _reduce(build: Builder, call: OnnxCall) -> Value:
     shape = build.shape(call[0])
     stated = call.setting("axes", 1) or ([] if call.get("noop_with_empty_axes") else range(len(shape)))
     axes = [build.axis(axis, len(shape)) for axis in stated]
@@ -58,12 +58,12 @@ def _reduce(build: Builder, call: Call) -> Value:
 
 
 @converts("GlobalAveragePool", "GlobalMaxPool")
-def _global_pool(build: Builder, call: Call) -> Value:
+def _global_pool(build: Builder, call: OnnxCall) -> Value:
     return build.reduce(call[0], "max" if call.op == "GlobalMaxPool" else "mean", _axes_from(build, call[0], 2))
 
 
 @converts("Softmax", "LogSoftmax")
-def _softmax(build: Builder, call: Call) -> Value:
+def _softmax(build: Builder, call: OnnxCall) -> Value:
     x, shape = call[0], build.shape(call[0])
     axis = build.axis(call.get("axis", -1 if call.opset >= 13 else 1), len(shape))
     if call.opset < 13 and math.prod(shape[axis + 1 :]) > 1:  # these opsets take all the later axes as one
@@ -75,7 +75,7 @@ def _softmax(build: Builder, call: Call) -> Value:
 
 
 @converts("BatchNormalization")
-def _batch_norm(build: Builder, call: Call) -> Value:
+def _batch_norm(build: Builder, call: OnnxCall) -> Value:
     if call.get("training_mode"):
         raise UnsupportedError("in training mode")
     x, *parameters = call.operands
@@ -93,7 +93,7 @@ def _scale_and_shift(build: Builder, x: Value, scale: Value, shift: Value | None
 
 
 @converts("LayerNormalization")
-def _layer_norm(build: Builder, call: Call) -> Sequence[Value]:
+def _layer_norm(build: Builder, call: OnnxCall) -> Sequence[Value]:
     axes, epsilon = _axes_from(build, call[0], call.get("axis", -1)), call.get("epsilon", 1e-5)
     results = [_scale_and_shift(build, build.standardise(call[0], axes, epsilon), call[1], call.optional(2))]
     if any(call.wanted[1:]):
@@ -104,19 +104,19 @@ def _layer_norm(build: Builder, call: Call) -> Sequence[Value]:
 
 
 @converts("RMSNormalization")
-def _rms_norm(build: Builder, call: Call) -> Value:
+def _rms_norm(build: Builder, call: OnnxCall) -> Value:
     axes = _axes_from(build, call[0], call.get("axis", -1))
     return _scale_and_shift(build, build.divide_by_rms(call[0], axes, call.get("epsilon", 1e-5)), call[1], None)
 
 
 @converts("InstanceNormalization")
-def _instance_norm(build: Builder, call: Call) -> Value:
+def _instance_norm(build: Builder, call: OnnxCall) -> Value:
     y = build.standardise(call[0], _axes_from(build, call[0], 2), call.get("epsilon", 1e-5))
     return _scale_and_shift(build, y, build.per_channel(call[1], y), build.per_channel(call[2], y))
 
 
 @converts("GroupNormalization")
-def _group_norm(build: Builder, call: Call) -> Value:
+def _group_norm(build: Builder, call: OnnxCall) -> Value:
     shape = build.shape(call[0])
     y = build.reshape(call[0], (shape[0], call.attributes["num_groups"], -1))
     y = build.standardise(y, [2], call.get("epsilon", 1e-5))
@@ -127,13 +127,13 @@ def _group_norm(build: Builder, call: Call) -> Value:
 
 
 @converts("LpNormalization")
-def _lp_norm(build: Builder, call: Call) -> Value:
+def _lp_norm(build: Builder, call: OnnxCall) -> Value:
     norm = _reduced(build, "ReduceL1" if call.get("p") == 1 else "ReduceL2", call[0], [call.get("axis", -1)])
     return build.add("div", call[0], build.add("clip", norm, min=np.finfo(np.float32).tiny))  # zeros stay zeros
 
 
 @converts("CumSum")
-def _running_sum(build: Builder, call: Call) -> Value:
+def _running_sum(build: Builder, call: OnnxCall) -> Value:
     """As a product with a triangle of ones, which suits the short axes of masks and positions."""
     rank = len(shape := build.shape(call[0]))
     axis = build.axis(call.numbers("axis", 1)[0], rank)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from autotune.models.builder import Builder, Value
-from autotune.models.onnx.call import Call, UnsupportedError, converts
+from autotune.models.onnx.call import OnnxCall, UnsupportedError, converts
 from autotune.ops.resize import CUBIC_A, crop_positions
 
 _CROP = "tf_crop_and_resize"
@@ -14,7 +14,7 @@ _WHOLE = (0.0, 1.0)
 
 
 @converts("Resize", "Upsample")
-def _resize(build: Builder, call: Call) -> Value:
+def _resize(build: Builder, call: OnnxCall) -> Value:
     x, shape = call[0], build.shape(call[0])
     (sizes, scales), spans = _target(build, call), _spans(call, len(shape))
     changed = {axis for axis, scale in enumerate(scales) if scale != 1 or spans[axis] != _WHOLE}
@@ -51,7 +51,7 @@ def _resize(build: Builder, call: Call) -> Value:
     return _extrapolated(build, call, build.reshape(x, sizes), spans)
 
 
-def _spans(call: Call, rank: int) -> list[tuple[float, float]]:
+def _spans(call: OnnxCall, rank: int) -> list[tuple[float, float]]:
     """For every axis, the part of it that is resized."""
     spans = [_WHOLE] * rank
     if call.get("coordinate_transformation_mode") == _CROP:
@@ -61,7 +61,7 @@ def _spans(call: Call, rank: int) -> list[tuple[float, float]]:
     return spans
 
 
-def _extrapolated(build: Builder, call: Call, y: Value, spans: list[tuple[float, float]]) -> Value:
+def _extrapolated(build: Builder, call: OnnxCall, y: Value, spans: list[tuple[float, float]]) -> Value:
     """A crop may reach outside the input, where it takes a stated value."""
     inside = np.ones((), bool)
     for size, new_size, span in zip(build.shape(call[0]), build.shape(y), spans, strict=True):
@@ -71,7 +71,7 @@ def _extrapolated(build: Builder, call: Call, y: Value, spans: list[tuple[float,
     return y if inside.all() else build.where(inside, y, np.asarray(call.get("extrapolation_value", 0.0)))
 
 
-def _target(build: Builder, call: Call) -> tuple[list[int], list[float]]:
+def _target(build: Builder, call: OnnxCall) -> tuple[list[int], list[float]]:
     """For every axis, the new size and the scale of its coordinates."""
     shape = build.shape(call[0])
     axes = call.get("axes") or range(len(shape))
@@ -90,7 +90,7 @@ def _target(build: Builder, call: Call) -> tuple[list[int], list[float]]:
     return sizes, scales
 
 
-def _method(call: Call, scales: list[float]) -> dict[str, Any]:
+def _method(call: OnnxCall, scales: list[float]) -> dict[str, Any]:
     mode, shrinks = call.get("mode", "nearest").replace("bilinear", "linear"), min(scales) < 1
     if call.op == "Upsample" or call.opset < 11:
         # These opsets leave rounding open; this is what onnxruntime does.

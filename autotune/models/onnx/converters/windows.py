@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from autotune.models.builder import Builder, Value
-from autotune.models.onnx.call import Call, UnsupportedError, converts
+from autotune.models.onnx.call import OnnxCall, UnsupportedError, converts
 from autotune.models.subpixel import conv_transpose
 
 
@@ -19,7 +19,7 @@ def _as_image(build: Builder, x: Value) -> Value:
     return x if len(shape) == 4 else build.reshape(x, (*shape[:2], 1, shape[2]))
 
 
-def _as_before(build: Builder, call: Call, y: Value) -> Value:
+def _as_before(build: Builder, call: OnnxCall, y: Value) -> Value:
     """Undo `_as_image` on the result."""
     return y if len(build.shape(call[0])) == 4 else build.reshape(y, (*build.shape(y)[:2], -1))
 
@@ -28,7 +28,7 @@ def _pair(values: Sequence[int] | None, neutral: int) -> list[int]:
     return [neutral, neutral, *(values or ())][-2:]
 
 
-def _stated_pads(call: Call) -> tuple[list[int], list[int]]:
+def _stated_pads(call: OnnxCall) -> tuple[list[int], list[int]]:
     pads = call.get("pads", []) if call.get("auto_pad") != "VALID" else []
     return _pair(pads[: len(pads) // 2], 0), _pair(pads[len(pads) // 2 :], 0)
 
@@ -39,11 +39,11 @@ def _share(totals: Sequence[int], auto_pad: str) -> tuple[list[int], list[int]]:
     return (smaller, larger) if auto_pad == "SAME_UPPER" else (larger, smaller)
 
 
-def _is_same(call: Call) -> bool:
+def _is_same(call: OnnxCall) -> bool:
     return call.get("auto_pad") in ("SAME_UPPER", "SAME_LOWER")
 
 
-def _geometry(call: Call, image: Sequence[int], kernel: Sequence[int]) -> dict[str, Any]:
+def _geometry(call: OnnxCall, image: Sequence[int], kernel: Sequence[int]) -> dict[str, Any]:
     stride, dilation = _pair(call.get("strides"), 1), _pair(call.get("dilations"), 1)
     before, after = _stated_pads(call)
     if _is_same(call):
@@ -56,7 +56,7 @@ def _geometry(call: Call, image: Sequence[int], kernel: Sequence[int]) -> dict[s
 
 
 @converts("Conv")
-def _conv(build: Builder, call: Call) -> Value:
+def _conv(build: Builder, call: OnnxCall) -> Value:
     x, weights, bias = _as_image(build, call[0]), _as_image(build, call[1]), call.optional(2)
     if isinstance(weights, str):
         raise UnsupportedError("with computed weights")
@@ -66,7 +66,7 @@ def _conv(build: Builder, call: Call) -> Value:
 
 
 @converts("MaxPool", "AveragePool")
-def _pool(build: Builder, call: Call) -> Value:
+def _pool(build: Builder, call: OnnxCall) -> Value:
     x, kernel = _as_image(build, call[0]), _pair(call.attributes["kernel_shape"], 1)
     attributes = _geometry(call, build.shape(x)[2:], kernel)
     attributes |= {"kernel": kernel, "ceil_mode": bool(call.get("ceil_mode")) and not _is_same(call)}
@@ -77,7 +77,7 @@ def _pool(build: Builder, call: Call) -> Value:
 
 
 @converts("ConvTranspose")
-def _conv_transpose(build: Builder, call: Call) -> Value:
+def _conv_transpose(build: Builder, call: OnnxCall) -> Value:
     x, weights, bias = _as_image(build, call[0]), _as_image(build, call[1]), call.constant(2, "bias")
     if isinstance(weights, str):
         raise UnsupportedError("with computed weights")
@@ -101,7 +101,7 @@ def _conv_transpose(build: Builder, call: Call) -> Value:
 
 
 @converts("LRN")
-def _local_response_norm(build: Builder, call: Call) -> Value:
+def _local_response_norm(build: Builder, call: OnnxCall) -> Value:
     """The window slides over the channels, so they become the rows of an image."""
     x, shape, size = call[0], build.shape(call[0]), call.attributes["size"]
     squares = build.reshape(build.add("mul", x, x), (shape[0], 1, shape[1], -1))

@@ -8,7 +8,7 @@ import torch
 
 from autotune.models.builder import Builder, Value
 from autotune.models.powers import raised
-from autotune.models.pytorch.call import Call, converts, require
+from autotune.models.pytorch.call import TorchCall, converts, require
 
 _WIDE = (torch.int32, torch.int64)
 _COMPARISONS = {"eq": "equal", "lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal"}
@@ -23,60 +23,60 @@ def truth(build: Builder, x: Value, dtype: torch.dtype) -> Value:
     return x if dtype == torch.bool else build.add("equal", build.add("equal", x, 0), 0)
 
 
-def _require_no_wrapping(call: Call) -> None:
+def _require_no_wrapping(call: TorchCall) -> None:
     require(call.dtype.is_floating_point or call.dtype in _WIDE)
 
 
 @converts("relu sigmoid silu hardswish hardsigmoid mish tanh erf exp log sqrt abs neg reciprocal")
 @converts("sin cos sign round floor ceil trunc")
-def _unary(build: Builder, call: Call) -> Value:
+def _unary(build: Builder, call: TorchCall) -> Value:
     _require_no_wrapping(call)
     require(not call.get("decimals"))
     return build.add(call.op, call[0])
 
 
 @converts("rsqrt")
-def _rsqrt(build: Builder, call: Call) -> Value:
+def _rsqrt(build: Builder, call: TorchCall) -> Value:
     return raised(build, call[0], -0.5)
 
 
 @converts("log2 log10")
-def _logarithm(build: Builder, call: Call) -> Value:
+def _logarithm(build: Builder, call: TorchCall) -> Value:
     return scaled(build, build.add("log", call[0]), 1 / math.log(int(call.op.removeprefix("log"))))
 
 
 @converts("exp2")
-def _exp2(build: Builder, call: Call) -> Value:
+def _exp2(build: Builder, call: TorchCall) -> Value:
     return build.add("exp", scaled(build, call[0], math.log(2)))
 
 
 @converts("tan")
-def _tan(build: Builder, call: Call) -> Value:
+def _tan(build: Builder, call: TorchCall) -> Value:
     return build.add("div", build.add("sin", call[0]), build.add("cos", call[0]))
 
 
 @converts("isnan")
-def _is_nan(build: Builder, call: Call) -> Value:
+def _is_nan(build: Builder, call: TorchCall) -> Value:
     return build.add("equal", build.add("less_equal", call[0], math.inf), 0)
 
 
 @converts("gelu")
-def _gelu(build: Builder, call: Call) -> Value:
+def _gelu(build: Builder, call: TorchCall) -> Value:
     return build.add("gelu_tanh" if call["approximate"] == "tanh" else "gelu", call[0])
 
 
 @converts("leaky_relu")
-def _leaky_relu(build: Builder, call: Call) -> Value:
+def _leaky_relu(build: Builder, call: TorchCall) -> Value:
     return build.add("leaky_relu", call[0], alpha=call[1])
 
 
 @converts("rrelu")
-def _rrelu(build: Builder, call: Call) -> Value:
+def _rrelu(build: Builder, call: TorchCall) -> Value:
     return build.add("leaky_relu", call[0], alpha=(call["lower"] + call["upper"]) / 2)
 
 
 @converts("elu selu celu")
-def _elu(build: Builder, call: Call) -> Value:
+def _elu(build: Builder, call: TorchCall) -> Value:
     x, alpha, scale, inner = call[0], call.get("alpha", 1.6732632), call.get("scale", 1), call.get("input_scale", 1)
     if call.op != "elu":
         scale, inner = (1.050701, 1) if call.op == "selu" else (1, 1 / alpha)
@@ -85,23 +85,23 @@ def _elu(build: Builder, call: Call) -> Value:
 
 
 @converts("softplus")
-def _softplus(build: Builder, call: Call) -> Value:
+def _softplus(build: Builder, call: TorchCall) -> Value:
     require(call["threshold"] >= 15)  # from there on, fp32 cannot tell the curve from the line
     return scaled(build, build.add("softplus", scaled(build, call[0], call["beta"])), 1 / call["beta"])
 
 
 @converts("log_sigmoid")
-def _log_sigmoid(build: Builder, call: Call) -> Value:
+def _log_sigmoid(build: Builder, call: TorchCall) -> Value:
     return build.add("neg", build.add("softplus", build.add("neg", call[0])))
 
 
 @converts("prelu")
-def _prelu(build: Builder, call: Call) -> Value:
+def _prelu(build: Builder, call: TorchCall) -> Value:
     return build.add("prelu", call[0], build.per_channel(call[1], call[0]) if len(call.shape) > 1 else call[1])
 
 
 @converts("relu6 hardtanh clamp clip clamp_min clamp_max")
-def _clip(build: Builder, call: Call) -> Value:
+def _clip(build: Builder, call: TorchCall) -> Value:
     x, low, high = call[0], call.get("min", call.get("min_val")), call.get("max", call.get("max_val"))
     low, high = (0, 6) if call.op == "relu6" else (low, high)
     if any(isinstance(bound, str | np.ndarray) for bound in (low, high)):
@@ -111,7 +111,7 @@ def _clip(build: Builder, call: Call) -> Value:
 
 
 @converts("add sub subtract rsub mul multiply maximum minimum")
-def _arithmetic(build: Builder, call: Call) -> Value:
+def _arithmetic(build: Builder, call: TorchCall) -> Value:
     op, a, b = _ALIASES.get(call.op, call.op), call[0], call[1]
     if op != "mul" or call.dtype != torch.bool:
         _require_no_wrapping(call)
@@ -121,13 +121,13 @@ def _arithmetic(build: Builder, call: Call) -> Value:
 
 
 @converts("div divide true_divide")
-def _divide(build: Builder, call: Call) -> Value:
+def _divide(build: Builder, call: TorchCall) -> Value:
     require(not call.get("rounding_mode") and call.dtype.is_floating_point)
     return build.add("div", call[0], call[1])
 
 
 @converts("pow square")
-def _power(build: Builder, call: Call) -> Value:
+def _power(build: Builder, call: TorchCall) -> Value:
     exponent = 2 if call.op == "square" else call[1]
     if isinstance(exponent, str | np.ndarray):
         return build.add("pow", call[0], exponent)
@@ -135,19 +135,19 @@ def _power(build: Builder, call: Call) -> Value:
 
 
 @converts("eq ne lt le gt ge")
-def _compare(build: Builder, call: Call) -> Value:
+def _compare(build: Builder, call: TorchCall) -> Value:
     y = build.add(_COMPARISONS.get(call.op, "equal"), call[0], call[1])
     return build.add("equal", y, 0) if call.op == "ne" else y
 
 
 @converts("logical_not bitwise_not")
-def _not(build: Builder, call: Call) -> Value:
+def _not(build: Builder, call: TorchCall) -> Value:
     require(call.dtype == torch.bool)
     return build.add("equal", call[0], 0)
 
 
 @converts("logical_and logical_or logical_xor bitwise_and bitwise_or bitwise_xor __and__ __or__ __xor__")
-def _logic(build: Builder, call: Call) -> Value:
+def _logic(build: Builder, call: TorchCall) -> Value:
     require({call.dtype, *call.types} == {torch.bool})
     if "xor" in call.op:
         return build.add("abs", build.add("sub", call[0], call[1]))
@@ -159,18 +159,18 @@ def _as_value(x: Any) -> Value:
 
 
 @converts("where")
-def _where(build: Builder, call: Call) -> Value:
+def _where(build: Builder, call: TorchCall) -> Value:
     return build.where(call[0], _as_value(call[1]), _as_value(call[2]))
 
 
 @converts("masked_fill")
-def _masked_fill(build: Builder, call: Call) -> Value:
+def _masked_fill(build: Builder, call: TorchCall) -> Value:
     require(call.dtype.is_floating_point or isinstance(call[2], int))
     return build.where(call[1], _as_value(call[2]), call[0])
 
 
 @converts("to _to_copy type_as convert_element_type")
-def _cast(build: Builder, call: Call) -> Value:
+def _cast(build: Builder, call: TorchCall) -> Value:
     before, after = call.types[0], call.dtype
     if before in (after, torch.bool) or after == torch.float32:
         return call[0]

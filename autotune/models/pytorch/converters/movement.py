@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from autotune.models.builder import Builder, Value
-from autotune.models.pytorch.call import Call, converts, require
+from autotune.models.pytorch.call import TorchCall, converts, require
 from autotune.models.subpixel import depth_to_space
 
 _PAD_MODES = {"reflect": "reflect", "reflection": "reflect", "replicate": "edge", "replication": "edge"}
@@ -18,29 +18,29 @@ _PAD_MODES |= {"circular": "wrap", "constant": "constant"}
 @converts("view reshape _unsafe_view view_as reshape_as flatten unflatten squeeze unsqueeze ravel view_copy")
 @converts("clone contiguous alias detach lift_fresh_copy positive resolve_conj resolve_neg")
 @converts("dropout feature_dropout alpha_dropout feature_alpha_dropout native_dropout")
-def _same_values(build: Builder, call: Call) -> Value:
+def _same_values(build: Builder, call: TorchCall) -> Value:
     require(call.dtype == call.types[0])
     return call[0]
 
 
 @converts("expand expand_as broadcast_to")
-def _expand(build: Builder, call: Call) -> Value:
+def _expand(build: Builder, call: TorchCall) -> Value:
     return build.expand(call[0], call.shape)
 
 
 @converts("copy fill")
-def _overwrite(build: Builder, call: Call) -> Value:
+def _overwrite(build: Builder, call: TorchCall) -> Value:
     require(call.dtype == torch.float32 or (set(call.types) == {call.dtype} and not isinstance(call[1], float)))
     return call[1] if isinstance(call[1], str) else np.asarray(call[1])
 
 
 @converts("permute")
-def _permute(build: Builder, call: Call) -> Value:
+def _permute(build: Builder, call: TorchCall) -> Value:
     return build.transpose(call[0], call[1])
 
 
 @converts("transpose swapaxes swapdims t mT")
-def _transpose(build: Builder, call: Call) -> Value:
+def _transpose(build: Builder, call: TorchCall) -> Value:
     axes = list(range(len(call.shape)))
     if len(axes) > 1:
         a, b = (-2, -1) if call.op in ("t", "mT") else (call[1], call[2])
@@ -54,19 +54,19 @@ def _along(build: Builder, x: Value, axis: int) -> tuple[int, range]:
 
 
 @converts("slice")
-def _slice(build: Builder, call: Call) -> Value:
+def _slice(build: Builder, call: TorchCall) -> Value:
     axis, indices = _along(build, call[0], call["dim"])
     return build.take(call[0], axis, indices[call["start"] : call["end"] : call["step"]])
 
 
 @converts("select narrow")
-def _select(build: Builder, call: Call) -> Value:
+def _select(build: Builder, call: TorchCall) -> Value:
     axis, indices = _along(build, call[0], call["dim"])
     return build.take(call[0], axis, indices[int(call.constant(2)) :][: call.get("length", 1)])
 
 
 @converts("split split_with_sizes unsafe_split chunk unsafe_chunk unbind")
-def _split(build: Builder, call: Call) -> Sequence[Value]:
+def _split(build: Builder, call: TorchCall) -> Sequence[Value]:
     axis, _ = _along(build, call[0], call["dim"])
     sizes = [1 if call.op == "unbind" else y.shape[axis] for y in call.results]
     return [
@@ -75,18 +75,18 @@ def _split(build: Builder, call: Call) -> Sequence[Value]:
 
 
 @converts("cat concat concatenate")
-def _concat(build: Builder, call: Call) -> Value:
+def _concat(build: Builder, call: TorchCall) -> Value:
     return build.concat(call[0], call["dim"] % len(call.shape))
 
 
 @converts("stack")
-def _stack(build: Builder, call: Call) -> Value:
+def _stack(build: Builder, call: TorchCall) -> Value:
     axis = call["dim"] % len(call.shape)
     return build.concat([build.reshape(x, (*call.shape[:axis], 1, *call.shape[axis + 1 :])) for x in call[0]], axis)
 
 
 @converts("flip")
-def _flip(build: Builder, call: Call) -> Value:
+def _flip(build: Builder, call: TorchCall) -> Value:
     x = call[0]
     for axis, indices in (_along(build, x, dim) for dim in call["dims"]):
         x = build.take(x, axis, indices[::-1])
@@ -94,7 +94,7 @@ def _flip(build: Builder, call: Call) -> Value:
 
 
 @converts("roll")
-def _roll(build: Builder, call: Call) -> Value:
+def _roll(build: Builder, call: TorchCall) -> Value:
     x = call[0] if call["dims"] else build.reshape(call[0], (-1,))
     for shift, dim in zip(call["shifts"], call["dims"] or [0], strict=True):
         axis, indices = _along(build, x, dim)
@@ -104,7 +104,7 @@ def _roll(build: Builder, call: Call) -> Value:
 
 
 @converts("repeat tile")
-def _repeat(build: Builder, call: Call) -> Value:
+def _repeat(build: Builder, call: TorchCall) -> Value:
     x = build.reshape(call[0], (1,) * (len(call.shape) - len(build.shape(call[0]))) + build.shape(call[0]))
     for axis, size in enumerate(call.shape):
         shape = build.shape(x)
@@ -116,7 +116,7 @@ def _repeat(build: Builder, call: Call) -> Value:
 
 
 @converts("slice_scatter select_scatter")
-def _assign(build: Builder, call: Call) -> Value:
+def _assign(build: Builder, call: TorchCall) -> Value:
     require(call.get("step", 1) == 1 and set(call.types) == {call.dtype})
     x, (axis, indices) = call[0], _along(build, call[0], call["dim"])
     span = indices[call["index"] :][:1] if call.op == "select_scatter" else indices[call["start"] : call["end"]]
@@ -129,7 +129,7 @@ def _assign(build: Builder, call: Call) -> Value:
 
 @converts("pad constant_pad_nd reflection_pad1d reflection_pad2d reflection_pad3d")
 @converts("replication_pad1d replication_pad2d replication_pad3d")
-def _pad(build: Builder, call: Call) -> Value:
+def _pad(build: Builder, call: TorchCall) -> Value:
     mode, amounts = _PAD_MODES[call.get("mode", call.op.partition("_")[0])], call[1]
     require(mode == "constant" or min(amounts) >= 0)
     before, after = ([0] * (len(call.shape) - len(amounts) // 2) + list(amounts[side::2])[::-1] for side in (0, 1))
@@ -137,29 +137,29 @@ def _pad(build: Builder, call: Call) -> Value:
 
 
 @converts("pixel_shuffle")
-def _pixel_shuffle(build: Builder, call: Call) -> Value:
+def _pixel_shuffle(build: Builder, call: TorchCall) -> Value:
     x = build.reshape(call[0], (-1, *build.shape(call[0])[-3:]))
     return depth_to_space(build, x, call[1], call[1], channels_first=True)
 
 
 @converts("channel_shuffle native_channel_shuffle")
-def _channel_shuffle(build: Builder, call: Call) -> Value:
+def _channel_shuffle(build: Builder, call: TorchCall) -> Value:
     x = build.reshape(call[0], (call.shape[0], call[1], -1, *call.shape[2:]))
     return build.transpose(x, (0, 2, 1, *range(3, len(call.shape) + 1)))
 
 
 @converts("embedding")
-def _embedding(build: Builder, call: Call) -> Value:
+def _embedding(build: Builder, call: TorchCall) -> Value:
     return build.add("gather", call[0], call[1], axis=0)
 
 
 @converts("index_select")
-def _index_select(build: Builder, call: Call) -> Value:
+def _index_select(build: Builder, call: TorchCall) -> Value:
     return build.add("gather", call[0], call["index"], axis=call["dim"])
 
 
 @converts("gather")
-def _gather(build: Builder, call: Call) -> Value:
+def _gather(build: Builder, call: TorchCall) -> Value:
     x, (axis, _) = call[0], _along(build, call[0], call["dim"])
     for other, size in enumerate(call.shape):
         x = x if other == axis else build.take(x, other, range(size))
@@ -167,7 +167,7 @@ def _gather(build: Builder, call: Call) -> Value:
 
 
 @converts("index _unsafe_index")
-def _index(build: Builder, call: Call) -> Value:
+def _index(build: Builder, call: TorchCall) -> Value:
     """Neighbouring axes that are indexed together are read as one."""
     axes, shape = [axis for axis, indices in enumerate(call[1]) if indices is not None], build.shape(call[0])
     require(not {torch.bool, torch.uint8} & set(call.types[1:]) and axes[-1] - axes[0] == len(axes) - 1)
@@ -181,5 +181,5 @@ def _index(build: Builder, call: Call) -> Value:
 
 
 @converts("tril triu")
-def _triangle(build: Builder, call: Call) -> Value:
+def _triangle(build: Builder, call: TorchCall) -> Value:
     return build.add("keep_if", call[0], getattr(np, call.op)(np.ones(call.shape[-2:], np.float32), call["diagonal"]))

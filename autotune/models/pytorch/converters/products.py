@@ -6,11 +6,11 @@ import numpy as np
 import torch
 
 from autotune.models.builder import Builder, Value
-from autotune.models.pytorch.call import Call, converts, require
+from autotune.models.pytorch.call import TorchCall, converts, require
 from autotune.models.pytorch.converters.elementwise import scaled
 
 
-def _product(build: Builder, call: Call, a: Value, b: Value) -> Value:
+def _product(build: Builder, call: TorchCall, a: Value, b: Value) -> Value:
     require(call.dtype.is_floating_point)
     a = build.reshape(a, (1, -1)) if len(build.shape(a)) == 1 else a
     b = build.reshape(b, (-1, 1)) if len(build.shape(b)) == 1 else b
@@ -23,24 +23,24 @@ def _swapped(build: Builder, x: Value) -> Value:
 
 
 @converts("matmul mm bmm mv dot linalg_matmul")
-def _matmul(build: Builder, call: Call) -> Value:
+def _matmul(build: Builder, call: TorchCall) -> Value:
     return _product(build, call, call[0], call[1])
 
 
 @converts("linear")
-def _linear(build: Builder, call: Call) -> Value:
+def _linear(build: Builder, call: TorchCall) -> Value:
     y = _product(build, call, call[0], _swapped(build, call[1]))
     return y if call["bias"] is None else build.add("add", y, call["bias"])
 
 
 @converts("addmm baddbmm addmv")
-def _product_and_sum(build: Builder, call: Call) -> Value:
+def _product_and_sum(build: Builder, call: TorchCall) -> Value:
     y = scaled(build, _product(build, call, call[1], call[2]), call["alpha"])
     return build.add("add", y, scaled(build, call[0], call["beta"])) if call["beta"] else y
 
 
 @converts("scaled_dot_product_attention")
-def _attention(build: Builder, call: Call) -> Value:
+def _attention(build: Builder, call: TorchCall) -> Value:
     query, key, value, mask = call[0], call[1], call[2], call["attn_mask"]
     if call.get("enable_gqa"):
         key, value = (_for_each_head(build, x, build.shape(query)[-3]) for x in (key, value))

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from autotune.models.builder import Builder, Value
-from autotune.models.pytorch.call import Call, converts, require
+from autotune.models.pytorch.call import TorchCall, converts, require
 
 
 @converts("lstm gru rnn_tanh rnn_relu")
-def _recurrent(build: Builder, call: Call) -> Sequence[Value]:
+def _recurrent(build: Builder, call: TorchCall) -> Sequence[Value]:
     require("batch_first" in call.arguments)  # the other overload takes packed sequences
     op, _, activation = call.op.partition("_")
     parameters, layers, count = call["params"], call["num_layers"], 1 + call["bidirectional"]

@@ -7,30 +7,30 @@ import numpy as np
 import torch
 
 from autotune.models.builder import Builder, Value
-from autotune.models.pytorch.call import Call, converts, require
+from autotune.models.pytorch.call import TorchCall, converts, require
 from autotune.models.pytorch.converters.elementwise import scaled, truth
 from autotune.ops.gather import EXACT_INTEGERS
 
 
-def _axes(build: Builder, call: Call) -> list[int]:
+def _axes(build: Builder, call: TorchCall) -> list[int]:
     rank, dims = len(build.shape(call[0])), call.get("dim", [])
     return [axis % rank for axis in np.ravel(dims).tolist() or range(rank)] if rank else []
 
 
 @converts("mean sum amax amin")
-def _reduce(build: Builder, call: Call) -> Value:
+def _reduce(build: Builder, call: TorchCall) -> Value:
     require(call.get("dtype", torch.float32) == torch.float32)
     return build.reduce(call[0], call.op.removeprefix("a"), _axes(build, call))
 
 
 @converts("any all")
-def _any(build: Builder, call: Call) -> Value:
+def _any(build: Builder, call: TorchCall) -> Value:
     require(call.get("dim") != [])
     return build.reduce(truth(build, call[0], call.types[0]), "max" if call.op == "any" else "min", _axes(build, call))
 
 
 @converts("max min argmax argmin")
-def _extreme(build: Builder, call: Call) -> Value | Sequence[Value]:
+def _extreme(build: Builder, call: TorchCall) -> Value | Sequence[Value]:
     x, kind, axes = call[0], call.op[-3:], _axes(build, call)
     if "other" in call.arguments:
         return build.add(kind, x, call[1])
@@ -47,7 +47,7 @@ def _extreme(build: Builder, call: Call) -> Value | Sequence[Value]:
 
 
 @converts("var std var_mean std_mean")
-def _spread(build: Builder, call: Call) -> Sequence[Value]:
+def _spread(build: Builder, call: TorchCall) -> Sequence[Value]:
     x, axes = call[0], _axes(build, call)
     count, correction = (
         math.prod(build.shape(x)[axis] for axis in axes),
@@ -61,7 +61,7 @@ def _spread(build: Builder, call: Call) -> Sequence[Value]:
 
 
 @converts("linalg_vector_norm norm")
-def _norm(build: Builder, call: Call) -> Value:
+def _norm(build: Builder, call: TorchCall) -> Value:
     x, order, axes = call[0], call.get("ord", call.get("p", 2)), _axes(build, call)
     require(order in (1, 2, math.inf))
     if order == 2:
@@ -70,17 +70,17 @@ def _norm(build: Builder, call: Call) -> Value:
 
 
 @converts("softmax _softmax")
-def _softmax(build: Builder, call: Call) -> Value:
+def _softmax(build: Builder, call: TorchCall) -> Value:
     return build.add("softmax", call[0], axis=call["dim"])
 
 
 @converts("log_softmax _log_softmax")
-def _log_softmax(build: Builder, call: Call) -> Value:
+def _log_softmax(build: Builder, call: TorchCall) -> Value:
     x = build.add("sub", call[0], build.reduce(call[0], "max", [call["dim"]]))
     return build.add("sub", x, build.add("log", build.reduce(build.add("exp", x), "sum", [call["dim"]])))
 
 
-def _affine(build: Builder, call: Call, y: Value, *, per_channel: bool) -> Value:
+def _affine(build: Builder, call: TorchCall, y: Value, *, per_channel: bool) -> Value:
     for op, name in (("mul", "weight"), ("add", "bias")):
         if (values := call.get(name)) is not None:
             y = build.add(op, y, build.per_channel(values, y) if per_channel else values)
@@ -88,7 +88,7 @@ def _affine(build: Builder, call: Call, y: Value, *, per_channel: bool) -> Value
 
 
 @converts("batch_norm native_batch_norm _native_batch_norm_legit _native_batch_norm_legit_no_training instance_norm")
-def _batch_norm(build: Builder, call: Call) -> Value:
+def _batch_norm(build: Builder, call: TorchCall) -> Value:
     x, rank, channels = call[0], len(call.shape), call.shape[1]
     if call.get("running_mean") is None:
         axes = [0] * (call.op != "instance_norm") + list(range(2, rank))
@@ -98,14 +98,14 @@ def _batch_norm(build: Builder, call: Call) -> Value:
 
 
 @converts("layer_norm native_layer_norm rms_norm")
-def _layer_norm(build: Builder, call: Call) -> Value:
+def _layer_norm(build: Builder, call: TorchCall) -> Value:
     axes, epsilon = range(-len(call["normalized_shape"]), 0), call.get("eps", torch.finfo(call.dtype).eps)
     normalise = build.divide_by_rms if call.op == "rms_norm" else build.standardise
     return _affine(build, call, normalise(call[0], axes, epsilon), per_channel=False)
 
 
 @converts("group_norm native_group_norm")
-def _group_norm(build: Builder, call: Call) -> Value:
+def _group_norm(build: Builder, call: TorchCall) -> Value:
     groups = build.reshape(call[0], (call.shape[0], call.get("num_groups") or call["group"], -1))
     y = build.reshape(build.standardise(groups, [2], call["eps"]), call.shape)
     return _affine(build, call, y, per_channel=True)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from autotune.models.builder import Builder, Value
-from autotune.models.pytorch.call import Call, converts, require
+from autotune.models.pytorch.call import TorchCall, converts, require
 from autotune.models.subpixel import conv_transpose
 
 
@@ -22,7 +22,7 @@ def _pair(values: Sequence[int] | int, dimensions: int, neutral: int) -> list[in
 
 
 @converts("conv1d conv2d conv_transpose1d conv_transpose2d convolution _convolution")
-def _convolution(build: Builder, call: Call) -> Value:
+def _convolution(build: Builder, call: TorchCall) -> Value:
     dimensions, groups = call.constant("weight").ndim - 2, call["groups"]
     require(dimensions <= 2 and call.dtype.is_floating_point)
     x, weights = _image(build, call[0], dimensions), _image(build, call["weight"], dimensions)
@@ -42,12 +42,12 @@ def _convolution(build: Builder, call: Call) -> Value:
     return y if call["bias"] is None else build.add("add", y, build.per_channel(call["bias"], y))
 
 
-def _dimensions(call: Call) -> int:
+def _dimensions(call: TorchCall) -> int:
     return 1 if "1d" in call.op else 2
 
 
 @converts("max_pool1d max_pool2d max_pool1d_with_indices max_pool2d_with_indices avg_pool1d avg_pool2d")
-def _pool(build: Builder, call: Call) -> Value:
+def _pool(build: Builder, call: TorchCall) -> Value:
     require(not call.get("divisor_override"))
     dimensions = _dimensions(call)
     attributes: dict[str, Any] = {
@@ -63,7 +63,7 @@ def _pool(build: Builder, call: Call) -> Value:
 
 
 @converts("avg_pool3d")
-def _pool_over_depth(build: Builder, call: Call) -> Value:
+def _pool_over_depth(build: Builder, call: TorchCall) -> Value:
     """Local response normalisation is written so."""
     kernel, shape = list(call["kernel_size"]), build.shape(call[0])
     require(kernel[1:] == [1, 1] and set(call["stride"]) == {1} and not np.any(call["padding"]))
@@ -73,7 +73,7 @@ def _pool_over_depth(build: Builder, call: Call) -> Value:
 
 
 @converts("adaptive_avg_pool1d adaptive_avg_pool2d _adaptive_avg_pool2d adaptive_max_pool1d adaptive_max_pool2d")
-def _adaptive_pool(build: Builder, call: Call) -> Value:
+def _adaptive_pool(build: Builder, call: TorchCall) -> Value:
     """An ordinary pool where the windows are evenly spaced. Otherwise an average is a product along each axis."""
     dimensions, is_max = _dimensions(call), "max" in call.op
     x, sizes = _image(build, call[0], dimensions), _pair(call.shape[-dimensions:], dimensions, 1)
@@ -97,7 +97,7 @@ def _adaptive_pool(build: Builder, call: Call) -> Value:
 
 @converts("upsample_nearest1d upsample_nearest2d _upsample_nearest_exact1d _upsample_nearest_exact2d")
 @converts("upsample_linear1d upsample_bilinear2d upsample_bicubic2d _upsample_bilinear2d_aa _upsample_bicubic2d_aa")
-def _resize(build: Builder, call: Call) -> Value:
+def _resize(build: Builder, call: TorchCall) -> Value:
     dimensions = _dimensions(call)
     require(call.dtype.is_floating_point)
     x, size = _image(build, call[0], dimensions), _pair(call.shape[2:], dimensions, 1)

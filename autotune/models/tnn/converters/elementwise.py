@@ -4,7 +4,7 @@ from functools import reduce
 
 from autotune.models.builder import Value
 from autotune.models.layered import formulas
-from autotune.models.layered.call import Call, LayerBuilder, UnsupportedError
+from autotune.models.layered.call import LayerBuilder, LayerCall, UnsupportedError
 from autotune.models.tnn.converters.table import converts, with_rank
 
 _UNARY = {kind: kind.lower() for kind in ("Abs", "Neg", "Exp", "Log", "Sqrt", "Rsqrt", "Reciprocal", "Sign", "Erf")}
@@ -18,27 +18,27 @@ _USUAL_SLOPE = 0.1
 
 
 @converts(*_UNARY)
-def _unary(build: LayerBuilder, call: Call) -> Value:
+def _unary(build: LayerBuilder, call: LayerCall) -> Value:
     return formulas.unary(build, _UNARY[call.layer.kind], call[0])
 
 
 @converts("Clip")
-def _clip(build: LayerBuilder, call: Call) -> Value:
+def _clip(build: LayerBuilder, call: LayerCall) -> Value:
     return formulas.clip(build, call[0], call.layer.real(0), call.layer.real(1))
 
 
 @converts("Elu", "Selu")
-def _elu(build: LayerBuilder, call: Call) -> Value:
+def _elu(build: LayerBuilder, call: LayerCall) -> Value:
     return formulas.affine(build, build.add("elu", call[0], alpha=call.layer.real(0, 1)), call.layer.real(1, 1))
 
 
 @converts("HardSigmoid")
-def _hard_sigmoid(build: LayerBuilder, call: Call) -> Value:
+def _hard_sigmoid(build: LayerBuilder, call: LayerCall) -> Value:
     return formulas.hard_sigmoid(build, call[0], call.layer.real(0, 1), call.layer.real(1))
 
 
 @converts("HardSwish")
-def _hard_swish(build: LayerBuilder, call: Call) -> Value:
+def _hard_swish(build: LayerBuilder, call: LayerCall) -> Value:
     """A second input is the one that goes through the gate."""
     alpha, beta = call.layer.real(0, 1), call.layer.real(1)
     if len(set(call.layer.inputs)) < 2:
@@ -47,7 +47,7 @@ def _hard_swish(build: LayerBuilder, call: Call) -> Value:
 
 
 @converts("PReLU")
-def _prelu(build: LayerBuilder, call: Call) -> Value:
+def _prelu(build: LayerBuilder, call: LayerCall) -> Value:
     """With one slope it is how TNN writes a leaky ReLU."""
     x = call[0]
     if call.layer.integer(0):
@@ -56,13 +56,13 @@ def _prelu(build: LayerBuilder, call: Call) -> Value:
 
 
 @converts("Power")
-def _power(build: LayerBuilder, call: Call) -> Value:
+def _power(build: LayerBuilder, call: LayerCall) -> Value:
     real = call.layer.real
     return formulas.power(build, formulas.affine(build, call[0], real(1, 1), real(2)), real(0, 1))
 
 
 @converts("SignedMul")
-def _signed_mul(build: LayerBuilder, call: Call) -> Value:
+def _signed_mul(build: LayerBuilder, call: LayerCall) -> Value:
     """(sign(x − alpha) + beta) / gamma, times its own first channel."""
     alpha, beta, gamma = (call.layer.real(key, default) for key, default in enumerate((1, 1, 2)))
     y = formulas.affine(build, build.add("sign", build.add("sub", call[0], alpha)), 1 / gamma, beta / gamma)
@@ -70,12 +70,12 @@ def _signed_mul(build: LayerBuilder, call: Call) -> Value:
 
 
 @converts("Cast")
-def _cast(build: LayerBuilder, call: Call) -> Value:
+def _cast(build: LayerBuilder, call: LayerCall) -> Value:
     return call[0] if call.layer.integer(0) in _FLOAT_TYPES else build.add("trunc", call[0])
 
 
 @converts(*_BINARY)
-def _binary(build: LayerBuilder, call: Call) -> Value:
+def _binary(build: LayerBuilder, call: LayerCall) -> Value:
     op, operands = _BINARY[call.layer.kind], call.operands
     if len(operands) == 1:
         operands.insert(call.choice(0, (0, 1), "a constant at place", default=1), _constant(build, call, op))
@@ -83,7 +83,7 @@ def _binary(build: LayerBuilder, call: Call) -> Value:
     return build.add("mul", y, y) if call.layer.kind == "SquaredDifference" else y
 
 
-def _constant(build: LayerBuilder, call: Call, op: str) -> Value:
+def _constant(build: LayerBuilder, call: LayerCall, op: str) -> Value:
     """The operand in the .tnnmodel, whose shape is not in the text. It is taken to have a value for each channel."""
     x, shape = call[0], build.shape(call[0])
     if not isinstance(x, str):

@@ -8,7 +8,7 @@ import numpy as np
 
 from autotune.models.builder import Value
 from autotune.models.layered import formulas
-from autotune.models.layered.call import Call, LayerBuilder, UnsupportedError
+from autotune.models.layered.call import LayerBuilder, LayerCall, UnsupportedError
 from autotune.models.subpixel import depth_to_space
 from autotune.models.tnn.converters.table import converts, lists, numbers, rest, with_rank
 
@@ -17,17 +17,17 @@ _GUESSED_INDEX = "The indices of Gather layers are in the .tnnmodel, so each is 
 
 
 @converts("Reformat", "Dropout", "Identity")
-def _unchanged(build: LayerBuilder, call: Call) -> Value:
+def _unchanged(build: LayerBuilder, call: LayerCall) -> Value:
     return call[0]
 
 
 @converts("Shape")
-def _shape(build: LayerBuilder, call: Call) -> Value:
+def _shape(build: LayerBuilder, call: LayerCall) -> Value:
     return np.array(build.shape(call[0]))
 
 
 @converts("Reshape")
-def _reshape(build: LayerBuilder, call: Call) -> Value:
+def _reshape(build: LayerBuilder, call: LayerCall) -> Value:
     layer, x, shape = call.layer, call[0], build.shape(call[0])
     (written,) = lists(layer, 2, 1)
     to = numbers(call, 1) if len(call.inputs) > 1 else [*shape[: layer.integer(0)], *written]
@@ -40,19 +40,19 @@ def _reshape(build: LayerBuilder, call: Call) -> Value:
 
 
 @converts("Flatten")
-def _flatten(build: LayerBuilder, call: Call) -> Value:
+def _flatten(build: LayerBuilder, call: LayerCall) -> Value:
     return build.reshape(call[0], (math.prod(build.shape(call[0])[: call.layer.integer(0, 1)]), -1))
 
 
 @converts("Squeeze")
-def _squeeze(build: LayerBuilder, call: Call) -> Value:
+def _squeeze(build: LayerBuilder, call: LayerCall) -> Value:
     shape, (axes,) = build.shape(call[0]), lists(call.layer, 0, 1)
     dropped = {build.axis(axis, len(shape)) for axis in axes} or {a for a, size in enumerate(shape) if size == 1}
     return build.reshape(call[0], [size for axis, size in enumerate(shape) if axis not in dropped])
 
 
 @converts("Unsqueeze")
-def _unsqueeze(build: LayerBuilder, call: Call) -> Value:
+def _unsqueeze(build: LayerBuilder, call: LayerCall) -> Value:
     shape, (axes,) = list(build.shape(call[0])), lists(call.layer, 0, 1)
     for axis in sorted([build.axis(axis, len(shape) + len(axes)) for axis in axes]):
         shape.insert(axis, 1)
@@ -60,7 +60,7 @@ def _unsqueeze(build: LayerBuilder, call: Call) -> Value:
 
 
 @converts("Permute")
-def _permute(build: LayerBuilder, call: Call) -> Value:
+def _permute(build: LayerBuilder, call: LayerCall) -> Value:
     """Axes that the order leaves out follow it."""
     (order,) = lists(call.layer, 0, 1)
     rank = max(len(order), len(build.shape(call[0])))
@@ -69,13 +69,13 @@ def _permute(build: LayerBuilder, call: Call) -> Value:
 
 
 @converts("Concat")
-def _concat(build: LayerBuilder, call: Call) -> Value:
+def _concat(build: LayerBuilder, call: LayerCall) -> Value:
     rank = max(len(build.shape(x)) for x in call.operands)
     return build.concat([with_rank(build, x, rank) for x in call.operands], build.axis(call.layer.integer(0, 1), rank))
 
 
 @converts("SplitV")
-def _split(build: LayerBuilder, call: Call) -> Sequence[Value]:
+def _split(build: LayerBuilder, call: LayerCall) -> Sequence[Value]:
     x, count, (sizes,) = call[0], len(call.layer.outputs), lists(call.layer, 1, 1)
     axis = build.axis(call.layer.integer(0, 1), len(build.shape(x)))
     length = build.shape(x)[axis]
@@ -86,7 +86,7 @@ def _split(build: LayerBuilder, call: Call) -> Sequence[Value]:
 
 
 @converts("StridedSlice")
-def _strided_slice(build: LayerBuilder, call: Call) -> Value:
+def _strided_slice(build: LayerBuilder, call: LayerCall) -> Value:
     """An end of 0 is the end of the axis."""
     begins, ends, steps = lists(call.layer, 0, 3)
     x = with_rank(build, call[0], max(len(begins), len(build.shape(call[0]))))
@@ -96,7 +96,7 @@ def _strided_slice(build: LayerBuilder, call: Call) -> Value:
 
 
 @converts("StridedSliceV2")
-def _slice(build: LayerBuilder, call: Call) -> Value:
+def _slice(build: LayerBuilder, call: LayerCall) -> Value:
     x, (begins, ends, axes, steps) = call[0], lists(call.layer, 0, 4)
     begins, ends = (numbers(call, i) if len(call.inputs) > i else stated for i, stated in ((1, begins), (2, ends)))
     for axis, begin, end, step in zip(axes, begins, ends, steps or [1] * len(axes), strict=True):
@@ -106,7 +106,7 @@ def _slice(build: LayerBuilder, call: Call) -> Value:
 
 
 @converts("Gather")
-def _gather(build: LayerBuilder, call: Call) -> Value:
+def _gather(build: LayerBuilder, call: LayerCall) -> Value:
     layer, x, shape = call.layer, call[0], build.shape(call[0])
     if not layer.integer(1) and not layer.integer(2, 1):
         return build.add("gather", x, call[1], axis=layer.integer(0))
@@ -119,14 +119,14 @@ def _gather(build: LayerBuilder, call: Call) -> Value:
 
 
 @converts("Pad")
-def _pad(build: LayerBuilder, call: Call) -> Value:
+def _pad(build: LayerBuilder, call: LayerCall) -> Value:
     layer, mode = call.layer, call.choice(8, _PAD_MODES, "type")
     before, after = ([0, *map(layer.integer, keys)] for keys in ((6, 2, 4), (7, 3, 5)))
     return build.pad(with_rank(build, call[0], 4), before, after, mode, layer.real(9))
 
 
 @converts("PadV2")
-def _pad_any_axis(build: LayerBuilder, call: Call) -> Value:
+def _pad_any_axis(build: LayerBuilder, call: LayerCall) -> Value:
     layer, rank = call.layer, len(build.shape(call[0]))
     if len(call.inputs) == 1 and layer.integer(0) != rank:
         raise build.misfit(f"it pads {layer.integer(0)} axes, not {rank}")
@@ -136,13 +136,13 @@ def _pad_any_axis(build: LayerBuilder, call: Call) -> Value:
 
 
 @converts("Expand")
-def _expand(build: LayerBuilder, call: Call) -> Value:
+def _expand(build: LayerBuilder, call: LayerCall) -> Value:
     to = numbers(call, 1) if len(call.inputs) > 1 else lists(call.layer, 0, 1)[0]
     return build.expand(call[0], [max(size, 1) for size in to])
 
 
 @converts("Tile")
-def _tile(build: LayerBuilder, call: Call) -> Value:
+def _tile(build: LayerBuilder, call: LayerCall) -> Value:
     x, repeats = call[0], numbers(call, 1) if len(call.inputs) > 1 else rest(call.layer, 0)
     x = build.reshape(x, (*[1] * (len(repeats) - len(build.shape(x))), *build.shape(x)))
     for axis, count in enumerate(repeats, start=len(build.shape(x)) - len(repeats)):
@@ -151,18 +151,18 @@ def _tile(build: LayerBuilder, call: Call) -> Value:
 
 
 @converts("ShuffleChannel")
-def _shuffle(build: LayerBuilder, call: Call) -> Value:
+def _shuffle(build: LayerBuilder, call: LayerCall) -> Value:
     return build.add("shuffle", with_rank(build, call[0], 4), groups=call.layer.positive(0, 1))
 
 
 @converts("PixelShuffle")
-def _pixel_shuffle(build: LayerBuilder, call: Call) -> Value:
+def _pixel_shuffle(build: LayerBuilder, call: LayerCall) -> Value:
     block = call.layer.positive(0)
     return depth_to_space(build, with_rank(build, call[0], 4), block, block, channels_first=True)
 
 
 @converts("Reorg")
-def _reorg(build: LayerBuilder, call: Call) -> Value:
+def _reorg(build: LayerBuilder, call: LayerCall) -> Value:
     x, block, channels_first = with_rank(build, call[0], 4), call.layer.positive(0), bool(call.layer.integer(3))
     if call.layer.integer(1):
         return depth_to_space(build, x, block, block, channels_first=channels_first)

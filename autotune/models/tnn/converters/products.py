@@ -7,12 +7,12 @@ import numpy as np
 
 from autotune.models.builder import Value
 from autotune.models.layered import formulas
-from autotune.models.layered.call import Call, LayerBuilder, UnsupportedError
+from autotune.models.layered.call import LayerBuilder, LayerCall, UnsupportedError
 from autotune.models.tnn.converters.table import converts
 
 
 @converts("InnerProduct")
-def _inner_product(build: LayerBuilder, call: Call) -> Value:
+def _inner_product(build: LayerBuilder, call: LayerCall) -> Value:
     layer, x, shape = call.layer, call[0], build.shape(call[0])
     outputs, axis = layer.positive(0), build.axis(layer.integer(3, 1), len(shape))
     depth = math.prod(shape[axis:])
@@ -23,14 +23,14 @@ def _inner_product(build: LayerBuilder, call: Call) -> Value:
 
 
 @converts("MatMul")
-def _matmul(build: LayerBuilder, call: Call) -> Value:
+def _matmul(build: LayerBuilder, call: LayerCall) -> Value:
     if len(call.inputs) < 2:
         raise UnsupportedError("with weights whose shape only the .tnnmodel has")
     return build.add("matmul", call[0], call[1])
 
 
 @converts("LSTMONNX")
-def _lstm(build: LayerBuilder, call: Call) -> Sequence[Value]:
+def _lstm(build: LayerBuilder, call: LayerCall) -> Sequence[Value]:
     """The reader has dropped the inputs that are weights, so any after the first are the states to start from."""
     layer, weights = call.layer, call.weights
     hidden, direction = layer.positive(1), call.choice(2, ("forward", "reverse", "bidirectional"), "direction")

@@ -1,7 +1,7 @@
 """The table of converters, and how they read lists and ranks."""
 
 from autotune.models.builder import Builder, Value
-from autotune.models.layered.call import Call, Converters, UnsupportedError
+from autotune.models.layered.call import Converters, LayerCall, UnsupportedError
 from autotune.models.layered.layer import Layer
 
 converts = Converters(("ReLU", "Relu", "ReLU6", "Relu6", "PReLU", "Clip", "Elu", "Selu", "GELU", "Swish", "HardSwish"))
@@ -31,7 +31,7 @@ def with_rank(build: Builder, x: Value, rank: int) -> Value:
     return build.reshape(x, (*shape, *[1] * (rank - len(shape))))
 
 
-def numbers(call: Call, index: int) -> list[int]:
+def numbers(call: LayerCall, index: int) -> list[int]:
     """An input that has to be known before the model runs."""
     value = call[index]
     if isinstance(value, str):

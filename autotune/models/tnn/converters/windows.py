@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from autotune.models.builder import Value
 from autotune.models.layered import formulas, windows
-from autotune.models.layered.call import Call, LayerBuilder, UnsupportedError
+from autotune.models.layered.call import LayerBuilder, LayerCall, UnsupportedError
 from autotune.models.layered.layer import Layer
 from autotune.models.layered.windows import Padding
 from autotune.models.tnn.converters.table import converts, numbers, with_rank
@@ -48,7 +48,7 @@ def _groups(build: LayerBuilder, layer: Layer, x: Value) -> tuple[int, int, int]
     return groups, channels // groups, outputs
 
 
-def _convolve(build: LayerBuilder, call: Call, layer: Layer, x: Value, written: Padding) -> Value:
+def _convolve(build: LayerBuilder, call: LayerCall, layer: Layer, x: Value, written: Padding) -> Value:
     (_, depth, outputs), kernel = _groups(build, layer, x), _pair(layer, 3)
     stride, dilation = _pair(layer, 5), _pair(layer, 11, 1)
     x, padding = _padding(build, x, layer.integer(10), written, windows.spans(kernel, dilation), stride)
@@ -61,13 +61,13 @@ def _convolve(build: LayerBuilder, call: Call, layer: Layer, x: Value, written: 
 
 
 @converts("Convolution")
-def _convolution(build: LayerBuilder, call: Call) -> Value:
+def _convolution(build: LayerBuilder, call: LayerCall) -> Value:
     pads = call.layer.integer(7), call.layer.integer(8)
     return _convolve(build, call, call.layer, with_rank(build, call[0], 4), Padding(pads, pads))
 
 
 @converts("Convolution1D")
-def _line_convolution(build: LayerBuilder, call: Call) -> Value:
+def _line_convolution(build: LayerBuilder, call: LayerCall) -> Value:
     """Its parameters are moved to where a convolution over one row has them."""
     layer, (batch, channels, width) = call.layer, build.shape(with_rank(build, call[0], 3))
     places = (0, 1, 2, 4, 6, 7, 8, 9, 10, 12, 13)
@@ -81,7 +81,7 @@ def _line_convolution(build: LayerBuilder, call: Call) -> Value:
 
 
 @converts("Deconvolution")
-def _deconvolution(build: LayerBuilder, call: Call) -> Value:
+def _deconvolution(build: LayerBuilder, call: LayerCall) -> Value:
     layer, x = call.layer, with_rank(build, call[0], 4)
     (groups, depth, outputs), kernel = _groups(build, layer, x), _pair(layer, 3)
     stride, dilation, pad_type = _pair(layer, 5), _pair(layer, 11, 1), layer.integer(10)
@@ -109,7 +109,7 @@ def _deconvolution(build: LayerBuilder, call: Call) -> Value:
 
 
 @converts("Pooling")
-def _pooling(build: LayerBuilder, call: Call) -> Value:
+def _pooling(build: LayerBuilder, call: LayerCall) -> Value:
     layer, x, kind = call.layer, with_rank(build, call[0], 4), call.choice(0, ("max", "mean"), "pooling type")
     shape, stated = build.shape(x), (layer.integer(1), layer.integer(2))
     if layer.integer(11):
@@ -129,7 +129,7 @@ def _pooling(build: LayerBuilder, call: Call) -> Value:
 
 
 @converts("Upsample")
-def _upsample(build: LayerBuilder, call: Call) -> Value:
+def _upsample(build: LayerBuilder, call: LayerCall) -> Value:
     layer, x = call.layer, with_rank(build, call[0], 4)
     mode, image = call.choice(0, (None, "nearest", "linear", "cubic"), "mode"), build.shape(x)[2:]
     if len(call.inputs) > 1:

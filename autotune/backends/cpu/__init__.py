@@ -1,0 +1,1 @@
+"""The CPU: its discovery, its C compiler, and kernels on the thread pool."""

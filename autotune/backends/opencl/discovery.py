@@ -1,0 +1,128 @@
+"""Lists OpenCL devices: those of the system's loader, and then the PoCL that comes with pyopencl.
+
+Each PoCL brings a compiler into the process, so the second is not loaded unless it is asked for.
+"""
+
+import ctypes
+import os
+import shutil
+import struct
+import tempfile
+from collections.abc import Iterator
+from ctypes import byref, c_size_t, c_uint, c_uint64, c_void_p
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from autotune.backends.cpu.discovery import find_cpu
+from autotune.backends.device import OpenclDevice
+from autotune.backends.opencl.embedded_pocl import is_embedded, name_the_processor
+
+GPU_DRIVER_HELP = "install its OpenCL driver (NVIDIA's driver, intel-opencl-icd, rocm-opencl or mesa-opencl-icd)"
+SYSTEM_LOADER = "libOpenCL.so.1"
+
+# The codes of the specification.
+_PLATFORM_VERSION, _ALL_TYPES = 0x0901, 0xFFFFFFFF
+_TYPE, _COMPUTE_UNITS, _MAX_GROUP, _MAX_GROUP_SIZES, _LANES = 0x1000, 0x1002, 0x1004, 0x1005, 0x100A
+_IMAGES, _LOCAL_BYTES, _AVAILABLE, _COMPILER, _IMAGE_TEXELS = 0x1016, 0x1023, 0x1027, 0x1028, 0x1040
+_NAME, _VENDOR, _DRIVER, _VERSION, _EXTENSIONS = 0x102B, 0x102C, 0x102D, 0x102F, 0x1030
+
+
+def _handles(function: Any, *arguments: Any) -> list[c_void_p]:
+    found, count = (c_void_p * 64)(), c_uint()
+    return [] if function(*arguments, len(found), found, byref(count)) else list(map(c_void_p, found[: count.value]))
+
+
+def _info(function: Any, handle: c_void_p, code: int) -> bytes:
+    value, size = ctypes.create_string_buffer(1 << 14), c_size_t()
+    return b"" if function(handle, code, c_size_t(len(value)), value, byref(size)) else value.raw[: size.value]
+
+
+def _text(value: bytes) -> str:
+    return " ".join(value.partition(b"\0")[0].decode(errors="replace").split())
+
+
+def _describe(cl: ctypes.CDLL, device: c_void_p, library: str, position: tuple[int, int]) -> OpenclDevice | None:
+    def info(code: int) -> bytes:
+        return _info(cl.clGetDeviceInfo, device, code)
+
+    def number(code: int) -> int:
+        return int.from_bytes(info(code), "little")
+
+    if not (number(_AVAILABLE) and number(_COMPILER)):
+        return None
+    return OpenclDevice(
+        name=_text(info(_NAME)),
+        vendor=_text(info(_VENDOR)),
+        version=_text(info(_VERSION)),
+        # A simulator claims every type at once.
+        kind="CPU" if number(_TYPE) & 2 else "GPU" if number(_TYPE) & 4 else "accelerator",
+        compute_units=number(_COMPUTE_UNITS),
+        max_group=number(_MAX_GROUP),
+        max_group_sizes=tuple(size for (size,) in struct.iter_unpack("N", info(_MAX_GROUP_SIZES))),
+        local_bytes=number(_LOCAL_BYTES),
+        lanes=number(_LANES),
+        image_texels=number(_IMAGE_TEXELS) if number(_IMAGES) else 0,
+        driver=_text(info(_DRIVER)),
+        library=library,
+        position=position,
+        half_math="cl_khr_fp16" in _text(info(_EXTENSIONS)).split(),
+    )
+
+
+def _prepare_pocl() -> None:
+    os.environ.setdefault("POCL_SIGFPE_HANDLER", "0")  # it would swallow the whole process's division faults
+    # It needs a writable folder even to run a binary.
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path(os.environ.get("HOME") or os.devnull, ".cache"), "pocl")
+    nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))  # noqa: PTH110
+    if "POCL_CACHE_DIR" not in os.environ and not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        os.environ["POCL_CACHE_DIR"] = _private_folder().name
+
+
+@cache
+def _private_folder() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="autotune-pocl-", ignore_cleanup_errors=True)
+
+
+@cache
+def _devices_of(library: str) -> list[OpenclDevice]:
+    """GPUs first, and the embedded PoCL last."""
+    _prepare_pocl()
+    try:
+        cl = ctypes.CDLL(library)
+    except OSError:
+        return []
+    found = []
+    for platform_index, platform in enumerate(_handles(cl.clGetPlatformIDs)):
+        embedded = is_embedded(_text(_info(cl.clGetPlatformInfo, platform, _PLATFORM_VERSION)))
+        if embedded and not shutil.which("ld"):
+            continue  # it ends the process when it finds no linker
+        for index, handle in enumerate(_handles(cl.clGetDeviceIDs, platform, c_uint64(_ALL_TYPES))):
+            if embedded:
+                name_the_processor(handle.value or 0, find_cpu().instruction_set)
+            if device := _describe(cl, handle, library, (platform_index, index)):
+                found.append(((device.kind != "GPU", device.is_cpu, embedded), device))
+    return [device for _, device in sorted(found, key=lambda entry: entry[0])]
+
+
+def _loaders() -> Iterator[str]:
+    for preloaded in os.environ.get("LD_PRELOAD", "").replace(":", " ").split():
+        if "oclgrind" in preloaded:
+            yield preloaded
+            return
+    yield SYSTEM_LOADER
+    try:
+        import pyopencl  # which tells its own loader where its PoCL is
+    except ImportError:
+        return
+    package = Path(pyopencl.__file__).parent
+    yield from map(str, (*package.glob(".libs/libOpenCL*"), *package.parent.glob("pyopencl.libs/libOpenCL*")))
+
+
+def find_opencl() -> Iterator[OpenclDevice]:
+    """Every usable device. A loader is opened only once the devices of those before it have been taken."""
+    earlier: list[OpenclDevice] = []
+    for library in _loaders():
+        new = [device for device in _devices_of(library) if device not in earlier]
+        yield from new
+        earlier += new

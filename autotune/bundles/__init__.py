@@ -1,0 +1,1 @@
+"""Making, checking and pruning the files that ship with an application."""

@@ -1,0 +1,77 @@
+"""`autotune cache check`: how much of a model a cache covers on a machine, and what it lacks."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+
+from autotune.backends.device import CPU
+from autotune.backends.machine import Machine
+from autotune.cache import Contents, ModelKey, database
+from autotune.cache.binaries import all_binaries
+from autotune.cache.bundle import reading_bundle
+from autotune.errors import CheckError, InputError
+from autotune.planning.coverage import Gap, gaps
+from autotune.planning.plan import Planned
+from autotune.planning.planner import Model, decide
+from autotune.planning.stored import stored_machine
+from autotune.runtime.builder import Builder
+from autotune.runtime.sources import Sources
+from autotune.selection.lookup import Knowledge
+
+
+@dataclass(frozen=True)
+class Coverage:
+    model: str
+    inputs: dict[str, tuple[int, ...]]
+    machine: str
+    threads: int
+    layers: int
+    covered: int
+    origins: dict[str, int]
+    gaps: list[Gap]
+
+
+def check_intact(sources: Sources) -> None:
+    """Every checksum, where an application looks only at those of what it loads."""
+    try:
+        if damaged := all_binaries(sources.cache).count(None):
+            raise database.damaged(sources.cache, f"{damaged} of its binaries do not match their checksums")
+        if database.is_bundle(sources.cache):
+            with reading_bundle(sources.cache) as bundle:
+                bundle.check_arrays()
+    except InputError as error:
+        raise CheckError(str(error)) from None
+
+
+def tuned_machines(contents: Contents) -> list[tuple[Machine, str]]:
+    """Each machine that anything was tuned on, with the placement that was asked for."""
+    keys = sorted({ModelKey("", *key[1:]) for key in contents.jobs})
+    return [(machine, key.placement) for key in keys if (machine := stored_machine(contents, key))]
+
+
+def coverage(model: Model, machine: Machine, side: str, knowledge: Knowledge, sources: Sources) -> Coverage:
+    planned = decide(model, machine, side, knowledge)
+    found = gaps(planned, knowledge)
+    if machine.beside and side != CPU and machine.beside.key not in knowledge.contents.links:
+        found.append(Gap("", machine.beside.backend, 0, "default", "this device is not in the cache"))
+    elif machine.beside and side != CPU and model.key(machine, side) not in knowledge.contents.plans:
+        found.append(Gap("", machine.beside.backend, 0, "default", "the model is not tuned on this device"))
+    if sources.brings_code and not found:
+        found = _without_code(planned, sources)
+    layers = len(planned.network.layers)
+    name = " and ".join(device.name for device in machine.devices.values())
+    covered, origins = layers - sum(gap.layers for gap in found), dict(Counter(planned.decisions.reasons))
+    return Coverage(
+        model.graph.name, model.graph.input_shapes, name, machine.cpu.threads, layers, covered, origins, found
+    )
+
+
+def _without_code(planned: Planned, sources: Sources) -> list[Gap]:
+    """A bundle's promise is a start with no compiler."""
+    cpu, launches = replace(planned.machine.cpu, driver=""), planned.plan().launches
+    symbols = {launch.kernel.symbol for launch in launches if launch.kernel.backend == CPU and not launch.function}
+    # The bundle as its own overlay keeps this machine's built kernels out of the search.
+    held = Builder(planned.machine, replace(sources, overlay=sources.overlay or sources.cache)).stored(cpu, symbols)
+    symbols -= {symbol for binary in held for symbol in binary.symbols}
+    pairs = zip(planned.network.layers, launches, strict=True)
+    lacking = Counter(layer.problem.text for layer, launch in pairs if launch.kernel.symbol in symbols)
+    return [Gap(text, CPU, count, "exact", "the bundle has no code for it") for text, count in lacking.items()]

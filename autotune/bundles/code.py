@@ -1,0 +1,127 @@
+"""Gathers the code that a bundle carries: the runtime, the plans' and the choices' kernels, and the generic ones."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from autotune.backends.cpu.compiler import NoCompilerError
+from autotune.backends.device import CPU, CpuDevice, OpenclDevice
+from autotune.backends.kernel import Kernel, apart, unit_source
+from autotune.backends.machine import Machine, find_machine
+from autotune.cache import Contents, Key
+from autotune.cache.binaries import Binary
+from autotune.families.generic import generic_kernels
+from autotune.graph.single import single_graph
+from autotune.native.engine import Engine
+from autotune.planning.binding import BoundPlan
+from autotune.planning.plan import Planned, Run
+from autotune.planning.stored import attached, stored_device
+from autotune.runtime.builder import Builder, toolchain
+from autotune.runtime.choice import planned_alone
+from autotune.runtime.sparse.analysis import ANALYSIS_KERNELS
+from autotune.selection.lookup import Knowledge
+from autotune.selection.similarity import parsed
+
+MOST_CHOICES = 500
+_X86 = ("avx512", "avx2", "generic")
+
+
+class Gatherer:
+    def __init__(self, cache: Path, contents: Contents) -> None:
+        self._cache, self._contents = cache, contents
+        self.notes: list[str] = []
+
+    def binaries(self, plans: Sequence[Planned]) -> list[Binary]:
+        plans = [*plans, *self._choices(plans)]
+        described = (stored_device(self._contents, key) for key in self._contents.devices)
+        cpus = [device for device in described if isinstance(device, CpuDevice)] or [find_machine(CPU).cpu]
+        kernels: dict[tuple[str, str], set[Kernel]] = {}
+        for cpu in (*cpus, *(planned.machine.cpu for planned in plans)):
+            # Any processor of an architecture in the cache can then run everything, if slowly.
+            for instruction_set in _X86 if cpu.target.startswith("x86_64") else (cpu.instruction_set,):
+                kernels.setdefault((cpu.target, instruction_set), set())
+        on_devices = defaultdict(list)
+        for planned in plans:
+            cpu, used = planned.machine.cpu, planned.plan().kernels
+            kernels[cpu.target, cpu.instruction_set].update(kernel for kernel in used if kernel.backend == CPU)
+            if planned.machine.opencl and any(kernel.backend != CPU for kernel in used):
+                on_devices[planned.machine.opencl].append(planned)
+        with ThreadPoolExecutor() as pool:
+            found = list(pool.map(lambda kind: self._for_cpu(kind[0], kind[1], kernels[kind]), sorted(kernels)))
+        found += [self.for_opencl(device, own) for device, own in on_devices.items()]
+        return [binary for binaries in found for binary in binaries]
+
+    def _choices(self, plans: Sequence[Planned]) -> Iterator[Planned]:
+        """What a choice runs on a caller's arrays differs from the same layer inside a model. OpenCL builds are slow,
+        and a driver can always do one, so there only problems that were tuned by themselves are taken."""
+        contents, knowledge = self._contents, Knowledge(self._contents, shipped=False)
+        in_models = {problem.text for planned in plans for problem in planned.network.distinct}
+        keys: list[Key] = [
+            key for key in contents.records if key.device.startswith(CPU) or key.problem not in in_models
+        ]
+        if len(keys) > MOST_CHOICES:
+            keys = sorted(keys, key=lambda key: -contents.records[key][0].time_ms)[:MOST_CHOICES]
+            self.notes.append(f"only the {MOST_CHOICES} slowest problems carry their own kernels for `choose`")
+        for key in keys:
+            device, problem = stored_device(contents, key.device, key.cores), parsed(key.problem)
+            if not isinstance(device, CpuDevice | OpenclDevice) or not problem:
+                continue
+            if problem.operator.added and not next(knowledge.stored(problem, device), None):
+                continue
+            machine = Machine(device) if isinstance(device, CpuDevice) else Machine(find_machine(CPU).cpu, device)
+            for form in dict.fromkeys((problem, problem.bare)):
+                weights = {index: np.broadcast_to(np.float32(1), form.operands[index]) for index in form.weights}
+                yield planned_alone(single_graph(form, weights), knowledge.best(form, device).pick, machine)
+
+    def _for_cpu(self, target: str, instruction_set: str, kernels: set[Kernel]) -> list[Binary]:
+        cpu = replace(find_machine(CPU).cpu, target=target, instruction_set=instruction_set, driver="")
+        builder = Builder(Machine(cpu), self._cache)
+        try:
+            generic = builder.cpu_binaries(generic_kernels(cpu), per_unit=False)
+            return [
+                builder.runtime(),
+                *generic,
+                *builder.cpu_binaries(ANALYSIS_KERNELS, per_unit=False),
+                *builder.cpu_binaries(kernels),
+            ]
+        except NoCompilerError as error:
+            self.notes.append(f"for {target} the bundle has only the code that was in the cache: {error}")
+            symbols = [*builder.runtime_symbols, *(kernel.symbol for kernel in (*kernels, *generic_kernels(cpu)))]
+            return builder.stored(cpu, symbols)
+
+    def for_opencl(self, device: OpenclDevice, plans: Sequence[Planned]) -> list[Binary]:
+        """Only a driver can make its binaries: for a device that is not attached, those of its tune have to do."""
+        here = attached(device)
+        builder = Builder(Machine(find_machine(CPU).cpu, here or device), self._cache)
+        kernels = {k.symbol: k for planned in plans for k in planned.plan().kernels if k.backend != CPU}
+        binaries = [binary for binary in builder.stored(here or device, kernels) if isinstance(binary.code, bytes)]
+        lacking = sorted(kernels.keys() - {symbol for binary in binaries for symbol in binary.symbols})
+        if lacking and not here:
+            self.notes.append(f"{device.name} is not attached, so it builds {len(lacking)} kernels at its first start")
+        elif lacking and here:
+            engine = builder.engine()
+            for binary in binaries:
+                engine.queue(here).build(binary.content, binary.symbols)
+            units = {tuple(k.symbol for k in unit): unit for unit in apart(kernels[symbol] for symbol in lacking)}
+            programs = {
+                symbols: engine.queue(here).build(unit_source(unit), symbols) for symbols, unit in units.items()
+            }
+            for planned in plans if here.is_cpu else ():
+                _launch_once(engine, replace(planned, machine=builder.machine))
+            binaries += [
+                Binary(toolchain(here), s, engine.queue(here).binary(program)) for s, program in programs.items()
+            ]
+            builder.remember(binaries[-len(programs) :])
+        return binaries
+
+
+def _launch_once(engine: Engine, planned: Planned) -> None:
+    """PoCL makes a kernel's machine code at its first launch, and a binary holds only what it has made."""
+    plan = planned.plan()
+    steps = tuple(step for step in plan.steps if isinstance(step, Run) and step.launch.kernel.backend != CPU)
+    bound = BoundPlan(engine, replace(plan, steps=steps), planned.network.constants)
+    bound.steps.run()

@@ -1,0 +1,117 @@
+"""Makes a bundle of a cache."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import astuple, dataclass
+from pathlib import Path
+
+from autotune.backends.device import digest
+from autotune.backends.machine import find_machine
+from autotune.bundles.code import Gatherer
+from autotune.cache import Contents, ModelKey
+from autotune.cache.bundle import BundleWriter, writing_bundle
+from autotune.custom.loading import without_paths
+from autotune.errors import InputError
+from autotune.graph.outline import to_outline
+from autotune.planning.binding import flatten
+from autotune.planning.plan import Planned
+from autotune.planning.planner import Model, decide
+from autotune.planning.stored import stored_models, stored_plans
+from autotune.runtime.load import program_entry
+from autotune.runtime.sources import Sources
+from autotune.runtime.start import planned_layers
+from autotune.runtime.varying import open_forms
+from autotune.selection.lookup import Knowledge
+
+
+@dataclass(frozen=True)
+class Bundled:
+    plans: int
+    kernels: int
+    notes: list[str]
+
+
+def write_bundle(
+    path: Path, cache: Path, contents: Contents, models: Sequence[Model], *, binaries: bool, weights: bool
+) -> Bundled:
+    """`contents` are the decisions that it gets. With `weights`, `models` are the sizes of one model."""
+    for model in models if weights else ():
+        refuse_fallback(model, "a bundle cannot hold")
+    contents, notes = _without_torch(contents, models) if weights else (contents, [])
+    Sources(cache).recall_kernels()
+    found = list(stored_plans(contents, models or stored_models(contents)))
+    plans = [planned for _, _, planned in found]
+    for model in (model for model in models if all(model is not tuned for _, tuned, _ in found)):
+        notes.append(f"{model.graph.name} has no plan in this cache, so it gets what this machine would run untuned")
+        plans.append(decide(model, find_machine("cpu"), "cpu", Knowledge(contents)))
+    gatherer = Gatherer(cache, contents)
+    with writing_bundle(path, contents) as bundle:  # a bad path is named before anything is compiled
+        code = gatherer.binaries([*plans, *_between_sizes(models, found)]) if binaries else []
+        bundle.add_binaries([*code, *without_paths(Sources(cache, binaries=binaries).kernel_files())])
+        for model in models if weights else ():
+            _add_graph(bundle, model)
+        for key, _, planned in found if weights and binaries else ():
+            _add_program(bundle, key, planned)
+    return Bundled(len(found), sum(len(binary.symbols) for binary in code), notes + gatherer.notes)
+
+
+def _without_torch(contents: Contents, models: Sequence[Model]) -> tuple[Contents, list[str]]:
+    """A program that calls torch cannot be stored. Returns the other decisions, and a note for each device."""
+    kept, notes = Contents({name: dict(rows) for name, rows in contents.rows.items()}), {}
+    for key, model, planned in stored_plans(contents, models):
+        if device := planned.machine.torch:
+            del kept.plans[key]
+            notes[f"a bundle with weights cannot hold the plan of {model.graph.name} in torch, on {device.name}"] = (
+                model
+            )
+    for refusal, model in notes.items():
+        if all(key.model != model.digest for key in kept.plans):
+            raise InputError(f"{refusal}; tune with --device cpu or opencl")
+    return kept, [f"{refusal}, so that is left out" for refusal in notes]
+
+
+def _between_sizes(models: Sequence[Model], found: Sequence[tuple[ModelKey, Model, Planned]]) -> Iterator[Planned]:
+    """The plans whose kernels serve the other sizes of a model that is given at several."""
+    plans = {(model, *key[1:]): planned for key, model, planned in found}
+    for read in dict.fromkeys(model.at_size for model in models):
+        sizes = [model for model in models if model.at_size is read]
+        for place in dict.fromkeys(key[1:] for key in plans):
+            if read and len(sizes) > 1 and all((model, *place) in plans for model in sizes):
+                yield from open_forms([plans[model, *place] for model in sizes], sizes, read)[1]
+
+
+def refuse_fallback(model: Model, refusal: str) -> None:
+    if model.graph.head:
+        outputs = ", ".join(map(repr, model.graph.head.outputs))
+        raise InputError(
+            f"{refusal} the head that makes {outputs} in {model.graph.head.framework}; cut it off with --outputs"
+        )
+    for node in (node for node in model.graph.nodes if node.problem.falls_back):
+        runs = node.problem["runs"]
+        what = f"layer {node.label or node.name!r} ({', '.join(runs.operators)}), which runs in {runs.framework}"
+        raise InputError(f"{refusal} {what}; cut the graph before it with --outputs")
+
+
+def _add_graph(bundle: BundleWriter, model: Model) -> None:
+    graph = model.graph
+    constants = {name: bundle.add_array(values) for name, values in graph.constants.items()}
+    # With its weights' checksum, by which a running session knows the file from one that has replaced it.
+    entry = {"digest": model.digest, "inputs": list(graph.input_shapes.items()), "weights": digest(constants)}
+    bundle.manifest.setdefault("models", []).append(entry)
+    bundle.manifest[f"graph {model.digest}"] = {"outline": to_outline(graph), "constants": constants}
+
+
+def _add_program(bundle: BundleWriter, key: ModelKey, planned: Planned) -> None:
+    """A plan that calls Python has no program, and is made again from its graph at each start."""
+    network, plan = planned.network, planned.plan()
+    if any(launch.function for launch in plan.launches):
+        return
+    flat = flatten(plan, network.constants)
+    bundle.manifest[program_entry(key)] = {
+        "program": flat.program.to_json(),
+        "cores": planned.decisions.cores,
+        "constants": [bundle.add_array(packed.compute(network.constants)) for packed in flat.packed],
+        "floats": sum(values.size for values in network.constants.values()),
+        "layers": list(map(astuple, planned_layers(planned))),
+        "types": network.types,
+        "notes": network.notes,
+    }

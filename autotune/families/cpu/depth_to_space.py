@@ -1,8 +1,0 @@
-"""Depth to space, with vectors along the channels."""
-
-from autotune.families.common.images import DepthToSpaceItems
-from autotune.families.common.items import CpuItems
-
-
-class DepthToSpace(DepthToSpaceItems, CpuItems):
-    pass

@@ -1,0 +1,48 @@
+"""The families whose kernels are independent items, as `common/items.py` describes."""
+
+from autotune.families.common.batched import BatchedItems
+from autotune.families.common.elementwise import ElementwiseItems, PadItems
+from autotune.families.common.gather import GatherItems
+from autotune.families.common.images import DepthToSpaceItems, InterleaveItems, ResizeItems
+from autotune.families.common.items import CpuItems
+from autotune.families.common.reductions import LayerNormItems, ReduceItems, SoftmaxItems
+
+
+class Elementwise(ElementwiseItems, CpuItems):
+    """Activations, broadcast arithmetic, copies and transposes."""
+
+
+class Pad(PadItems, CpuItems):
+    """Padding."""
+
+
+class Gather(GatherItems, CpuItems):
+    """Gather."""
+
+
+class Reduce(ReduceItems, CpuItems):
+    """Reductions."""
+
+
+class Softmax(SoftmaxItems, CpuItems):
+    """Softmax."""
+
+
+class LayerNorm(LayerNormItems, CpuItems):
+    """Layer, instance, group and RMS normalisation."""
+
+
+class Batched(BatchedItems, CpuItems):
+    """Products of two computed operands."""
+
+
+class Interleave(InterleaveItems, CpuItems):
+    """A channel shuffle of two groups."""
+
+
+class DepthToSpace(DepthToSpaceItems, CpuItems):
+    """Depth to space, with vectors along the channels."""
+
+
+class Resize(ResizeItems, CpuItems):
+    """Resizing, with vectors along the channels."""

@@ -1,8 +1,0 @@
-"""Reductions."""
-
-from autotune.families.common.items import CpuItems
-from autotune.families.common.reductions import ReduceItems
-
-
-class Reduce(ReduceItems, CpuItems):
-    pass

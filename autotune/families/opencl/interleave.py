@@ -1,8 +1,0 @@
-"""A channel shuffle of two groups."""
-
-from autotune.families.common.images import InterleaveItems
-from autotune.families.common.items import OpenclItems
-
-
-class Interleave(InterleaveItems, OpenclItems):
-    pass

@@ -1,0 +1,48 @@
+"""The families whose kernels are independent items, as `common/items.py` describes."""
+
+from autotune.families.common.batched import BatchedItems
+from autotune.families.common.elementwise import ElementwiseItems, PadItems
+from autotune.families.common.gather import GatherItems
+from autotune.families.common.images import DepthToSpaceItems, InterleaveItems, ResizeItems
+from autotune.families.common.items import OpenclItems
+from autotune.families.common.reductions import LayerNormItems, ReduceItems, SoftmaxItems
+
+
+class Elementwise(ElementwiseItems, OpenclItems):
+    """Activations, broadcast arithmetic, copies and transposes."""
+
+
+class Pad(PadItems, OpenclItems):
+    """Padding."""
+
+
+class Gather(GatherItems, OpenclItems):
+    """Gather."""
+
+
+class Reduce(ReduceItems, OpenclItems):
+    """Reductions."""
+
+
+class Softmax(SoftmaxItems, OpenclItems):
+    """Softmax."""
+
+
+class LayerNorm(LayerNormItems, OpenclItems):
+    """Layer, instance, group and RMS normalisation."""
+
+
+class Batched(BatchedItems, OpenclItems):
+    """Products of two computed operands."""
+
+
+class Interleave(InterleaveItems, OpenclItems):
+    """A channel shuffle of two groups."""
+
+
+class DepthToSpace(DepthToSpaceItems, OpenclItems):
+    """Depth to space, with vectors along the channels."""
+
+
+class Resize(ResizeItems, OpenclItems):
+    """Resizing, with vectors along the channels."""

@@ -1,0 +1,65 @@
+"""The memory that a plan holds, and trading speed for less of it."""
+
+import re
+from dataclasses import replace
+
+from autotune.errors import InputError
+from autotune.families import Pick, families_for
+from autotune.families.catalogue import lowest_estimate
+from autotune.planning.plan import Planned
+from autotune.selection.lookup import Knowledge
+
+_SIZE = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*(?:([kmg])(i?))?b?\s*", re.IGNORECASE)
+
+
+def parse_size(size: int | str) -> int:
+    """Bytes, from a number or from text such as `64MB` or `1.5GiB`."""
+    match = _SIZE.fullmatch(str(size))
+    if not match or not float(match[1]):
+        raise InputError(f"malformed memory limit {size!r}; give a size such as 64MB or 1.5GiB")
+    return int(float(match[1]) * (1024 if match[3] else 1000) ** " kmg".index((match[2] or " ").lower()))
+
+
+def footprint(planned: Planned) -> int:
+    """The bytes of its packed weights, its intermediate tensors on both sides, and its threads' scratch."""
+    network, picks = planned.network, planned.decisions.picks
+    plan = planned.plan()
+    scratch = planned.machine.cpu.threads * max((launch.scratch for launch in plan.launches), default=0)
+    weights = {  # bands of one layer share theirs
+        (layer.operands[1:2], pick.family, floats := pick.family.weight_floats(layer.problem, pick.config)): floats
+        for layer, pick in zip(network.layers, picks, strict=True)
+        if not layer.problem.falls_back
+    }
+    return 4 * (plan.arena_size + sum(plan.slot_sizes) + scratch + sum(weights.values()))
+
+
+def fit_memory(planned: Planned, limit: int, knowledge: Knowledge) -> Planned:
+    """Replace picks by leaner ones, those that lose least time for each byte first, until the plan fits."""
+    network, swaps = planned.network, []
+    picks = list(planned.decisions.picks)
+    excess = footprint(planned) - limit
+    for problem, layers in network.distinct.items() if excess > 0 else ():
+        for pick in dict.fromkeys(picks[index] for index in layers):
+            device = planned.machine.devices[pick.backend]
+            measured = [known.pick for known in knowledge.stored(problem, device)]
+            guessed = (lowest_estimate(family, problem, device) for family in families_for(problem, pick.backend))
+            for other in (*measured, *(found[1] for found in guessed if found)):
+                saved = 4 * (
+                    pick.family.weight_floats(problem, pick.config) - other.family.weight_floats(problem, other.config)
+                )
+                lost = other.estimate(problem, device) - pick.estimate(problem, device)
+                swaps += [(lost / saved, saved, index, other) for index in layers if saved > 0 and picks[index] == pick]
+    already: dict[int, int] = {}
+    for _, saved, index, other in sorted(swaps, key=lambda swap: swap[0]):
+        if excess > 0 and saved > already.get(index, 0):
+            picks[index], excess, already[index] = other, excess - saved + already.get(index, 0), saved
+            if excess <= 0:  # the new picks' scratch may differ
+                excess = footprint(_with(planned, picks)) - limit
+    fitted = _with(planned, picks)
+    if (needed := footprint(fitted)) > limit:
+        raise InputError(f"{network.name} needs at least {needed / 1e6:.1f} MB; raise --max-memory to that")
+    return fitted
+
+
+def _with(planned: Planned, picks: list[Pick]) -> Planned:
+    return replace(planned, decisions=replace(planned.decisions, picks=tuple(picks)))

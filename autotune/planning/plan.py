@@ -1,0 +1,129 @@
+"""A plan: the decisions for a model, and the steps, transfers and buffer offsets that follow from them."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from autotune.backends.device import CPU, TORCH
+from autotune.backends.kernel import Kernel
+from autotune.backends.machine import Machine
+from autotune.cache import StoredLayer, StoredPlan
+from autotune.families import Launch, Pick
+from autotune.graph.layers import Network
+from autotune.graph.view import View
+from autotune.planning.memory import Lifetime, arena_offsets, shared_slots
+from autotune.planning.precision import in_halves
+
+
+@dataclass(frozen=True)
+class Decisions:
+    picks: tuple[Pick, ...]
+    reasons: tuple[str, ...]
+    """For each layer, where its pick came from."""
+    declined: tuple[str, ...] = ()
+    """The optional fusions that are left out."""
+    cores: str = ""
+    flush_period: int = 0
+    in_fp32: frozenset[str] = frozenset()
+    """On a device in fp16, the names of the layers that keep full precision."""
+
+
+@dataclass(frozen=True)
+class Planned:
+    network: Network
+    machine: Machine
+    """With the set of cores to run on."""
+    decisions: Decisions
+
+    def plan(self) -> "Plan":
+        return make_plan(
+            self.network, self.machine, self.decisions.picks, self.decisions.flush_period, self.decisions.in_fp32
+        )
+
+    def stored(self) -> StoredPlan:
+        decisions, layers = self.decisions, []
+        for layer, pick in zip(self.network.layers, decisions.picks, strict=True):
+            source = "-" if layer.problem.falls_back else pick.family.source_digest(self.machine.devices[pick.backend])
+            layers.append(StoredLayer(pick.family.key, pick.config, source))
+        kept = tuple(index for index, layer in enumerate(self.network.layers) if layer.name in decisions.in_fp32)
+        return StoredPlan(tuple(layers), decisions.declined, decisions.cores, decisions.flush_period, in_fp32=kept)
+
+
+@dataclass(frozen=True)
+class Run:
+    layer: int
+    launch: Launch
+
+
+@dataclass(frozen=True)
+class Transfer:
+    view: View
+    to_device: bool
+
+
+@dataclass(frozen=True)
+class Plan:
+    machine: Machine
+    inputs: Mapping[str, View]
+    outputs: Mapping[str, View]
+    steps: tuple[Run | Transfer, ...]
+    arena: Mapping[str, int]
+    """The offset of each intermediate buffer on the host."""
+    arena_size: int
+    slots: Mapping[str, int]
+    """The device buffer that holds each buffer."""
+    slot_sizes: tuple[int, ...]
+    flush_period: int
+
+    @property
+    def launches(self) -> list[Launch]:
+        return [step.launch for step in self.steps if isinstance(step, Run)]
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        return [launch.kernel for launch in self.launches if not launch.function and launch.kernel.backend != TORCH]
+
+
+def make_plan(
+    network: Network, machine: Machine, picks: Sequence[Pick], flush_period: int = 0, in_fp32: Collection[str] = ()
+) -> Plan:
+    on_device = [pick.backend != CPU for pick in picks]
+    layers = in_halves(network, on_device, in_fp32) if machine.in_fp16 else network.layers
+    steps: list[Run | Transfer] = []
+    sides: dict[int | str, set[str]] = {name: {CPU} for name in network.inputs}
+
+    def bring(source: int | str, side: str) -> None:
+        if side not in sides[source]:
+            sides[source].add(side)
+            steps.append(Transfer(network.made_by(source), to_device=side != CPU))
+
+    for index, (layer, pick) in enumerate(zip(layers, picks, strict=True)):
+        for source in layer.sources:
+            bring(source, machine.side_of(pick.backend))
+        steps.append(Run(index, pick.launch(layer, machine.devices[pick.backend])))
+        sides[index] = {machine.side_of(pick.backend)}
+    for index in network.output_layers:
+        bring(index, CPU)
+
+    host, device = (_lifetimes(network, machine, steps, on_host) for on_host in (True, False))
+    bound = {view.buffer for view in (*network.inputs.values(), *network.outputs.values())}
+    arena, arena_size = arena_offsets({name: lifetime for name, lifetime in host.items() if name not in bound})
+    for name in {name for layer in layers for name in layer.halves}:
+        device[name] = replace(device[name], size=-(-device[name].size // 2))
+    slots, sizes = shared_slots(device)
+    return Plan(
+        machine, network.inputs, network.outputs, tuple(steps), arena, arena_size, slots, (*sizes,), flush_period
+    )
+
+
+def _lifetimes(
+    network: Network, machine: Machine, steps: Sequence[Run | Transfer], on_host: bool
+) -> dict[str, Lifetime]:
+    lifetimes: dict[str, Lifetime] = {}
+    for number, step in enumerate(steps):
+        if isinstance(step, Run) and (machine.side_of(step.launch.kernel.backend) == CPU) != on_host:
+            continue
+        for view in step.launch.arguments if isinstance(step, Run) else (step.view,):
+            if isinstance(view, View) and view.buffer in network.buffer_sizes:
+                first = lifetimes[view.buffer].first if view.buffer in lifetimes else number
+                lifetimes[view.buffer] = Lifetime(network.buffer_sizes[view.buffer], first, number)
+    return lifetimes

@@ -1,0 +1,198 @@
+"""Decides how a model runs, from what a cache knows. It never measures."""
+
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
+from functools import cache, cached_property
+from typing import Any
+
+from autotune.backends.device import CPU, digest
+from autotune.backends.machine import Machine
+from autotune.cache import ModelKey, StoredPlan, TransferCosts
+from autotune.families import Pick, find_family
+from autotune.families.fallback import FALLBACK
+from autotune.graph import Graph
+from autotune.graph.layers import Network
+from autotune.graph.lowering import lower
+from autotune.graph.rewrites import BANDS, SHUFFLES, SIBLINGS, fuse, simplify
+from autotune.ops import Problem, Shape
+from autotune.planning import placement
+from autotune.planning.plan import Decisions, Planned
+from autotune.planning.precision import needing_fp32
+from autotune.selection.lookup import Knowledge, key_of, staleness
+from autotune.selection.plan_keys import nearest_keys, plan_key
+
+
+def _interface(graph: Graph) -> dict[str, Any]:
+    """What rewrites neither read nor keep."""
+    return {"types": graph.types, "notes": graph.notes, "head": graph.head}
+
+
+class Model:
+    """A simplified graph, and its networks with and without the optional fusions."""
+
+    at_size: "Callable[[Mapping[str, Shape]], Model] | None" = None
+    """Reads the same model at other sizes."""
+    usual_forms = ((SIBLINGS,), (BANDS, SIBLINGS))
+
+    def __init__(self, graph: Graph, *, simplified: bool = False) -> None:
+        self.graph = graph if simplified else replace(simplify(graph), open_axes=graph.open_axes, **_interface(graph))
+        self._networks: dict[frozenset[str], Network] = {}
+
+    @cached_property
+    def digest(self) -> str:
+        """Equal for models that differ only in their weights and names."""
+        graph = self.graph
+        numbers = {name: i for i, name in enumerate((*graph.inputs, *(node.name for node in graph.nodes)))}
+        nodes = [(node.problem.text, [numbers.get(tensor) for tensor in node.inputs]) for node in graph.nodes]
+        return digest(nodes, list(graph.input_shapes.values()), [numbers.get(t) for t in graph.outputs.values()])
+
+    def network(self, declined: Collection[str] = ()) -> Network:
+        if frozenset(declined) not in self._networks:
+            network = lower(fuse(self.graph, declined))
+            self._networks[frozenset(declined)] = replace(network, **_interface(self.graph))
+        return self._networks[frozenset(declined)]
+
+    @property
+    def layer_by_layer(self) -> Network:
+        """With no layer cut into bands or runs, or joined to its siblings: the model as `inspect` lists it."""
+        return self.network([BANDS, SHUFFLES, SIBLINGS])
+
+    def key(self, machine: Machine, side: str) -> ModelKey:
+        return plan_key(self.digest, machine, side)
+
+
+def cost_tables(
+    network: Network, host: Sequence[float], device: Sequence[float], link: TransferCosts
+) -> placement.Costs:
+    readers: dict[int | str, list[int]] = {source: [] for source in (*network.inputs, *range(len(network.layers)))}
+    for index, layer in enumerate(network.layers):
+        for source in layer.sources:
+            readers[source].append(index)
+    tensors = []
+    for source, layers in readers.items():
+        floats, maker = network.made_by(source).size, None if isinstance(source, str) else source
+        is_output = source in network.output_layers
+        tensors.append(placement.Tensor(maker, tuple(layers), link.upload(floats), link.download(floats), is_output))
+    return placement.Costs(host, device, tensors)
+
+
+def has_own_memory(machine: Machine) -> bool:
+    return any(machine.side_of(backend) != CPU for backend in machine.devices)
+
+
+def usually_declined(machine: Machine) -> tuple[str, ...]:
+    """Bands keep a few cores' caches warm; they are too small to share among many, or to fill a GPU. Joining siblings
+    only saves reading an input again, so it waits for a measurement in its favour."""
+    return Model.usual_forms[has_own_memory(machine) or machine.cpu.threads > 4]
+
+
+def stored_plan(model: Model, machine: Machine, side: str, knowledge: Knowledge) -> Planned | None:
+    """The plan that a tune stored for this very machine, if every part of it is still valid here."""
+    return _restored(knowledge.contents.plans.get(model.key(machine, side)), model, machine, borrowed=False)
+
+
+def _restored(stored: StoredPlan | None, model: Model, machine: Machine, *, borrowed: bool) -> Planned | None:
+    """A borrowed plan keeps its kernels, so the binaries that came with it serve, and shares their work out anew."""
+    options = {option.cpu.core_set: option for option in machine.core_sets()}
+    if not stored or not (borrowed or stored.cores in options):
+        return None
+    network, machine = model.network(stored.declined), options.get(stored.cores, machine.core_sets()[0])
+    if len(network.layers) != len(stored.layers):
+        return None
+
+    @cache
+    def restore(problem: Problem, key: str, items: tuple[tuple[str, Any], ...], source: str) -> tuple[Pick | None, str]:
+        family = find_family(key)
+        if problem.falls_back or not family or not (device := machine.devices.get(family.backend)):
+            return FALLBACK if problem.falls_back else None, "exact"
+        if borrowed and device.backend == CPU:
+            return Pick(family, items).relaunched(problem, device), "near-device"
+        return family.pick(problem, device, dict(items)), "stale" if staleness(source, family, device) else "exact"
+
+    pairs = zip(network.layers, stored.layers, strict=True)
+    found = [restore(layer.problem, kept.family, tuple(kept.config.items()), kept.source) for layer, kept in pairs]
+    picks, reasons = tuple(pick for pick, _ in found if pick), tuple(reason for _, reason in found)
+    kept = frozenset(layer.name for index, layer in enumerate(network.layers) if index in stored.in_fp32)
+    decisions = Decisions(picks, reasons, stored.declined, machine.cpu.core_set, stored.flush_period, kept)
+    return Planned(network, machine, decisions) if len(picks) == len(found) else None
+
+
+def with_pins(planned: Planned, side: str, knowledge: Knowledge) -> Planned:
+    """A pin also decides the backend, unless the placement is forced."""
+    picks, reasons = list(planned.decisions.picks), list(planned.decisions.reasons)
+    devices = [device for backend, device in planned.machine.devices.items() if side in ("auto", backend)]
+    for problem, layers in planned.network.distinct.items() if knowledge.contents.pins else ():
+        for known in filter(None, (knowledge.pinned(problem, device) for device in devices)):
+            for index in layers:
+                picks[index], reasons[index] = known.pick, known.origin
+    return replace(planned, decisions=replace(planned.decisions, picks=tuple(picks), reasons=tuple(reasons)))
+
+
+def tuned_cores(machine: Machine, knowledge: Knowledge) -> Machine:
+    """The set of cores that the cache knows most about."""
+    options = machine.core_sets()
+    if len(options) == 1:
+        return options[0]
+    keys = [key[:2] for key in knowledge.contents.records.rows]
+    return max(options, key=lambda option: keys.count((option.cpu.key, option.cpu.core_set)))
+
+
+def decide(model: Model, machine: Machine, side: str, knowledge: Knowledge) -> Planned:
+    """The nearest stored plan, or else one made layer by layer."""
+    own, plans = model.key(machine, side), knowledge.contents.plans
+    for key in nearest_keys(plans, own, machine, knowledge.contents):
+        borrowed = key.threads != own.threads or not key.machine.startswith(machine.cpu.key)
+        if planned := _restored(plans.get(key), model, machine, borrowed=borrowed):
+            return with_pins(_with_own_winners(planned, knowledge), side, knowledge)
+    return with_pins(_layer_by_layer(model, machine, side, knowledge), side, knowledge)
+
+
+def _with_own_winners(planned: Planned, knowledge: Knowledge) -> Planned:
+    """What this machine has measured since, alone or in another model, goes before a borrowed or a stale pick."""
+    picks, reasons = list(planned.decisions.picks), list(planned.decisions.reasons)
+    for index, layer in enumerate(planned.network.layers):
+        device = planned.machine.devices[picks[index].backend]
+        known = next(knowledge.stored(layer.problem, device), None) if reasons[index] != "exact" else None
+        # Half arithmetic has been checked only in the layers of a plan that had it.
+        if known and known.origin == "exact" and known.pick.config.get("math") != "half":
+            picks[index], reasons[index] = known.pick, known.origin
+    return replace(planned, decisions=replace(planned.decisions, picks=tuple(picks), reasons=tuple(reasons)))
+
+
+def _best_known_form(model: Model, machine: Machine, side: str, knowledge: Knowledge) -> tuple[str, ...]:
+    """A part of a tuned model finds its layers' winners only if it is fused as the whole was."""
+    device, contents = machine.devices.get(side, machine.cpu), knowledge.contents
+
+    def known(declined: tuple[str, ...]) -> float:
+        problems = [problem for problem in model.network(declined).distinct if not problem.falls_back]
+        return sum(key_of(problem, device) in contents.records.rows for problem in problems) / max(len(problems), 1)
+
+    usual = usually_declined(machine)
+    tuned = sorted({contents.plans[key].declined for key in contents.plans if device.key in key.machine})
+    return max([usual, *tuned], key=known) if tuned and 0 < known(usual) < 1 else usual
+
+
+def _layer_by_layer(model: Model, machine: Machine, side: str, knowledge: Knowledge) -> Planned:
+    """A layer leaves the CPU only on the strength of measurements."""
+    link = knowledge.contents.links.get(machine.beside.key) if machine.beside else None
+    machine = tuned_cores(machine, knowledge)
+    declined = _best_known_form(model, machine, side, knowledge)
+    network = model.network(declined)
+    backends = list(machine.devices) if side == "auto" and link else [CPU if side == "auto" else side]
+    known = []
+    for backend in backends:
+        by_problem = {problem: knowledge.best(problem, machine.devices[backend]) for problem in network.distinct}
+        known.append([by_problem[layer.problem] for layer in network.layers])
+    chosen = known[0]
+    if len(known) == 2 and link:
+        pairs = list(zip(*known, strict=True))
+        host = [first.time_ms or 0 for first, _ in pairs]
+        device = [second.time_ms if first.time_ms and second.time_ms else math.inf for first, second in pairs]
+        on_device = placement.solve(cost_tables(network, host, device, link))
+        chosen = [pair[there] for pair, there in zip(pairs, on_device, strict=True)]
+    decisions = Decisions(
+        tuple(k.pick for k in chosen), tuple(k.origin for k in chosen), declined, machine.cpu.core_set
+    )
+    kept = frozenset(needing_fp32(network) if machine.in_fp16 else ())
+    return Planned(network, machine, replace(decisions, in_fp32=kept))

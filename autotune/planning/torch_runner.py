@@ -1,0 +1,120 @@
+"""Runs a segment of a plan in torch."""
+
+from collections.abc import Callable, Sequence
+from ctypes import c_float
+from dataclasses import replace
+from functools import partial
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import torch
+
+from autotune.backends.torch import devices
+from autotune.backends.torch.operators import FORMATS, function_for
+from autotune.backends.torch.settings import exact_on, using
+from autotune.families.launch import TorchLaunch
+from autotune.graph.view import View
+from autotune.native.library import DeviceError
+from autotune.planning.plan import Run, Transfer
+from autotune.planning.segments import Segment
+
+Action = Callable[[], Any]
+
+
+class TorchRunner:
+    def __init__(self, segment: Segment) -> None:
+        self._residence, self._device, self._views = segment.residence, segment.residence.device, segment.host_views
+        self._host: dict[View, Any] = {}
+        self._addresses = [0] * len(self._views)
+        self._wait, self._actions = devices.waiter(self._device), list[Action]()
+        self._exactly([partial(self._prepare, segment.steps)])
+
+    def __call__(self, addresses: list[int]) -> None:
+        if addresses != self._addresses:  # only the model's inputs and outputs move
+            for view, address, before in zip(self._views, addresses, self._addresses, strict=True):
+                if address != before:
+                    self._host[view] = _on_host(view, address)
+            self._addresses = addresses
+        self._exactly(self._actions)
+
+    def _exactly(self, actions: Sequence[Action]) -> None:
+        try:
+            with exact_on(self._device.type):
+                for action in actions:
+                    action()
+                self._wait()
+        except (RuntimeError, NotImplementedError) as error:
+            cause = next(iter(str(error).splitlines()), type(error).__name__)
+            raise DeviceError(
+                f"{self._device.name} failed in torch: {cause}; free its memory, or use --device cpu"
+            ) from error
+
+    def _prepare(self, steps: Sequence[Run | Transfer]) -> None:
+        for is_run, group in groupby(steps, lambda step: isinstance(step, Run)):
+            actions = [self._layer(step.launch) if isinstance(step, Run) else self._transfer(step) for step in group]
+            self._actions += [devices.replayable(self._device, partial(_in_turn, actions))] if is_run else actions
+
+    def _transfer(self, step: Transfer) -> Action:
+        there, host = self._in_slot(step.view), self._host
+        return (lambda: there.copy_(host[step.view])) if step.to_device else lambda: host[step.view].copy_(there)
+
+    def _layer(self, launch: Any) -> Action:
+        assert isinstance(launch, TorchLaunch)
+        settings, host, device = dict(launch.settings), self._host, self._device
+        function, views = function_for(launch.problem, settings, device.address), list[Any](launch.arguments)
+        fixed = {view: self._in_slot(view) for view in views if view.buffer in self._residence.slots}
+        for index, view in enumerate(views):
+            if view.buffer in self._residence.constants:
+                is_filter = index == 1 and launch.problem.op.endswith("conv2d")
+                fixed[view] = self._constant(view, settings["memory_format"] if is_filter else "contiguous")
+        backwards = [] if views[0].buffer in self._residence.constants else _backwards(views[0])
+        threads = settings["threads"] * (device.type == "cpu")
+
+        def run() -> None:
+            x, *operands, result = (fixed[view] if view in fixed else host[view] for view in views)
+            with using(device.type, settings["algorithm"], threads):
+                result.copy_(function(x.flip(backwards) if backwards else x, *operands))
+
+        return run
+
+    def _in_slot(self, view: View) -> Any:
+        residence, slot = self._residence, self._residence.slots[view.buffer]
+        if slot not in residence.tensors:
+            with torch.inference_mode(False):
+                size = residence.slot_sizes[slot]
+                residence.tensors[slot] = torch.zeros(size, dtype=torch.float32, device=self._device.address)
+        view = _forwards(view)
+        return residence.tensors[slot].as_strided(view.shape, view.strides, view.offset)
+
+    def _constant(self, view: View, memory_format: str) -> Any:
+        tensors = self._residence.tensors
+        if (view, memory_format) not in tensors:
+            values = view.of(np.ascontiguousarray(self._residence.constants[view.buffer])).copy()
+            tensor = torch.from_numpy(values).to(self._device.address)
+            tensors[view, memory_format] = tensor.contiguous(memory_format=FORMATS[memory_format])
+        return tensors[view, memory_format]
+
+
+def _in_turn(actions: Sequence[Action]) -> None:
+    for action in actions:
+        action()
+
+
+def _backwards(view: View) -> list[int]:
+    return [axis for axis, stride in enumerate(view.strides) if stride < 0]
+
+
+def _forwards(view: View) -> View:
+    """The same memory with no negative stride, which torch lacks. Only a copy's input has any."""
+    for axis in _backwards(view):
+        view = view.sliced(axis, view.shape[axis] - 1, view.shape[axis], -1)
+    return view
+
+
+def _on_host(view: View, address: int) -> Any:
+    own = _forwards(view)
+    start, span = address + 4 * (own.offset - view.offset), replace(own, offset=0).end
+    with torch.inference_mode(False):
+        memory = torch.frombuffer((c_float * span).from_address(start), dtype=torch.float32)
+        return memory.as_strided(own.shape, own.strides)

@@ -1,0 +1,62 @@
+"""Plans a model from what a cache knows, and starts a session of it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from autotune.backends.device import CPU, OPENCL
+from autotune.backends.machine import Machine
+from autotune.errors import warn
+from autotune.native.library import DeviceError
+from autotune.paths import PathLike
+from autotune.planning.coverage import log_misses
+from autotune.planning.footprint import fit_memory, parse_size
+from autotune.planning.plan import Planned
+from autotune.planning.planner import Model, decide
+from autotune.runtime.session import Session, open_axes, with_open_axes
+from autotune.runtime.sources import Sources
+from autotune.runtime.start import session_of, start
+from autotune.runtime.varying import Sizes
+from autotune.selection.lookup import Knowledge
+
+
+@dataclass(frozen=True)
+class SessionFactory:
+    machine: Machine
+    side: str
+    sources: Sources
+    knowledge: Knowledge
+    max_memory: int | str | None
+    misses: PathLike | None
+
+    def session(self, models: Sequence[Model]) -> Session:
+        """`models` are the sizes of one model."""
+        try:
+            return self._session(models)
+        except DeviceError as error:
+            if self.side == OPENCL or not self.machine.opencl:
+                raise
+            cause = str(error).splitlines()[0]
+            warn(f"the model runs on the CPU, since {self.machine.opencl.name} refused its plan: {cause}")
+            return replace(self, side=CPU)._session(models)
+
+    def _session(self, models: Sequence[Model]) -> Session:
+        first, shapes = models[0], [model.graph.input_shapes for model in models]
+        axes = open_axes(shapes, first.graph.open_axes)
+        if not first.at_size or not any(axes.values()):
+            return start(self._decide(first), self.sources)
+        sizes = Sizes(first.at_size, self._tuned, self._decide, shapes, self.sources)
+        if len(models) == 1:  # most such models only ever see this size, and pay nothing for the others
+            return with_open_axes(start(self._decide(first), self.sources), axes, sizes.bound)
+        return with_open_axes(session_of(sizes.warm(models)[0], *sizes.bound(shapes[0])), axes, sizes.bound)
+
+    def _decide(self, model: Model) -> Planned:
+        planned, machine = decide(model, self.machine, self.side, self.knowledge), self.machine
+        if machine.in_fp16 and any(pick.backend != CPU for pick in planned.decisions.picks):
+            checked = {key[:2] for key in self.knowledge.contents.plans}
+            if (model.digest, machine.key) not in checked:
+                warn(f"{model.graph.name} has not been checked in fp16; `autotune tune --precision fp16` does that")
+        log_misses(planned, self.knowledge, self.misses)
+        return planned if self.max_memory is None else fit_memory(planned, parse_size(self.max_memory), self.knowledge)
+
+    def _tuned(self, model: Model) -> Planned | None:
+        return self._decide(model) if (model.digest,) in self.knowledge.contents.graphs.rows else None

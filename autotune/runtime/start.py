@@ -1,0 +1,61 @@
+"""Makes a session of a planned model, with generic kernels where the planned ones cannot be had."""
+
+from dataclasses import replace
+
+from autotune.backends.cpu.compiler import BuildError, NoCompilerError
+from autotune.backends.device import CPU
+from autotune.errors import warn
+from autotune.families.generic import GenericPick, generic_pick
+from autotune.native.bound import Bound
+from autotune.native.engine import Engine
+from autotune.planning.binding import BoundPlan
+from autotune.planning.plan import Plan, Planned
+from autotune.runtime.builder import Builder
+from autotune.runtime.session import Finish, PlannedLayer, Session
+from autotune.runtime.sources import Sources
+
+
+def planned_layers(planned: Planned) -> list[PlannedLayer]:
+    decisions, layers = planned.decisions, []
+    for layer, pick, origin in zip(planned.network.layers, decisions.picks, decisions.reasons, strict=True):
+        what = (layer.name, layer.problem.op, layer.problem.shape_text)
+        how = (pick.backend, pick.family.name, pick.config)
+        half = planned.machine.in_fp16 and pick.backend != CPU and layer.name not in decisions.in_fp32
+        layers.append(PlannedLayer(*what, *how, origin, isinstance(pick, GenericPick), "fp16" if half else "fp32"))
+    return layers
+
+
+def built(planned: Planned, plan: Plan, builder: Builder) -> tuple[Engine, Planned, Plan]:
+    """The engine with the plan's kernels in it, and the plan as it can then run."""
+    try:
+        return builder.engine(plan.kernels), planned, plan
+    except (NoCompilerError, BuildError) as error:
+        cpu, picks, reasons = planned.machine.cpu, list(planned.decisions.picks), list(planned.decisions.reasons)
+        lacking = builder.lacking([kernel.symbol for kernel in plan.kernels if kernel.backend == CPU], cpu)
+        replaced = [index for index, launch in enumerate(plan.launches) if launch.kernel.symbol in lacking]
+        if any(planned.network.layers[index].problem.operator.added for index in replaced):
+            raise
+        were_tuned = any(reasons[index] == "exact" for index in replaced)
+        for index in replaced:
+            picks[index], reasons[index] = generic_pick(planned.network.layers[index].problem, cpu), "default"
+        planned = replace(planned, decisions=replace(planned.decisions, picks=tuple(picks), reasons=tuple(reasons)))
+        plan = planned.plan()
+        if builder.lacking([kernel.symbol for kernel in plan.kernels if kernel.backend == CPU], cpu):
+            raise
+        if were_tuned or isinstance(error, BuildError):
+            warn(f"slower generic kernels stand in for some that the cache has no code for: {error}")
+        return builder.engine(plan.kernels), planned, plan
+
+
+def session_of(planned: Planned, bound: Bound, head: Finish | None) -> Session:
+    network = planned.network
+    session = Session(bound, planned_layers(planned), network.types, network.notes, head)
+    if network.head:
+        session.outputs = {name: session.outputs.get(name) for name in network.head.outputs}
+    return session
+
+
+def start(planned: Planned, sources: Sources) -> Session:
+    engine, planned, plan = built(planned, planned.plan(), Builder(planned.machine, sources))
+    head = planned.network.head.open(plan.machine.cpu.threads) if planned.network.head else None
+    return session_of(planned, BoundPlan(engine, plan, planned.network.constants), head)

@@ -1,0 +1,55 @@
+"""Which machine a cache is asked about, and which of its plans serve that machine."""
+
+from collections.abc import Iterable
+
+from autotune.backends.device import CPU, OPENCL, TORCH
+from autotune.backends.machine import Machine, find_machine
+from autotune.backends.torch.names import TORCH_NAMES
+from autotune.cache import Contents, ModelKey
+from autotune.errors import InputError, unknown_name
+
+PLACEMENTS = ("auto", CPU, OPENCL, TORCH)
+
+
+def check_placement(side: str, device: str) -> str:
+    """The device to look for, given the placement that is asked for."""
+    if side not in PLACEMENTS:
+        raise unknown_name("placement", side, PLACEMENTS)
+    name = str(device).strip().lower().partition(":")[0]
+    if side == TORCH and (name in (CPU, OPENCL) or "://" in str(device)):
+        raise InputError("placement torch needs a device of torch; use --device torch, cuda, mps or xpu")
+    if side == OPENCL and (device == CPU or name in TORCH_NAMES):
+        raise InputError("placement opencl needs an OpenCL device; use --device opencl")
+    return side if side in (OPENCL, TORCH) and device == "auto" else device
+
+
+def machine_for(device: str, threads: int | None, side: str, contents: Contents, brings_code: bool = False) -> Machine:
+    """Only measurements move a layer off the CPU, so with none of a GPU, `auto` need not load any driver."""
+    has_gpu = any((d.get("backend"), d.get("kind")) == (OPENCL, "GPU") for d in contents.devices.values())
+    device = check_placement(side, device)
+    return find_machine(CPU if device == "auto" and not has_gpu else device, threads, not brings_code)
+
+
+def plan_key(model: str, machine: Machine, side: str) -> ModelKey:
+    """A plan for the CPU alone is the same plan whatever device is beside it."""
+    alone = side == CPU or machine.beside is None
+    return ModelKey(model, machine.cpu.key if alone else machine.key, machine.cpu.threads, CPU if alone else side)
+
+
+def nearest_keys(keys: Iterable[ModelKey], own: ModelKey, machine: Machine, contents: Contents) -> list[ModelKey]:
+    """The plans of a model that can run here, nearest first: this machine's, with the closest count of threads, and
+    then the CPU plans of other processors with the same instructions."""
+
+    def rank(key: ModelKey) -> tuple[int, bool, int] | None:
+        threads = (key.threads < own.threads, abs(key.threads - own.threads))
+        if (key.machine, key.placement) == (own.machine, own.placement):
+            return 0, *threads
+        if key.placement != CPU or own.placement in (OPENCL, TORCH):
+            return None
+        if key.machine == machine.cpu.key:
+            return 1, *threads
+        other = contents.devices.get(key.machine, {})
+        return (2, *threads) if other.get("instruction_set") == machine.cpu.instruction_set else None
+
+    ranked = [(place, key) for key in keys if key.model == own.model and (place := rank(key))]
+    return [key for _, key in sorted(ranked)]

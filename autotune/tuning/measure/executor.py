@@ -1,0 +1,182 @@
+"""Everything that executes a candidate, and so may crash or hang. It runs in a worker process, or else on a target
+whose kernels run on another device."""
+
+import os
+import signal
+import threading
+import time
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from autotune.backends.device import TORCH
+from autotune.backends.machine import Machine
+from autotune.backends.opencl.discovery import find_opencl
+from autotune.cache import TransferCosts
+from autotune.families import Launch
+from autotune.graph.layers import Layer
+from autotune.native.engine import Engine
+from autotune.ops import Array
+from autotune.planning.plan import Plan
+from autotune.tuning.measure import probes
+from autotune.tuning.measure.harness import SAMPLE_SECONDS, LayerHarness, cold_weights
+from autotune.tuning.measure.target import LocalTarget, Target, WholePlan
+from autotune.tuning.measure.torch_harness import TorchHarness, measure_torch_link
+from autotune.tuning.race import PlayoffResult, RaceResult, playoff, race
+
+PLAN_SAMPLE_SECONDS = max(SAMPLE_SECONDS.values())  # a whole plan may use either backend
+HOPELESS = 2.0  # a candidate this many times slower than the incumbent in a first probe is not raced
+
+
+class Executor:
+    def __init__(self, target: Target, cold_floats: int) -> None:
+        self._target, self._cold_floats = target, cold_floats
+        self._constants: dict[Any, Mapping[str, Array]] = {}
+        self._packed: dict[Any, weakref.WeakValueDictionary[Any, Any]] = {}
+        self._plans: dict[str, WholePlan] = {}
+        self.forget_harnesses()
+
+    def forget_harnesses(self) -> None:
+        self._harnesses: dict[tuple[Layer, str], LayerHarness] = {}
+        self._cold: Any = None
+
+    def use_cores(self, machine: Machine) -> None:
+        self._target.machine = machine
+
+    def use_cold_floats(self, floats: int) -> None:
+        self._cold_floats = floats
+        self.forget_harnesses()
+
+    def load(self, code: bytes | str, symbols: Sequence[str]) -> None:
+        self._target.load(code, symbols)
+
+    def binary(self, symbol: str) -> bytes:
+        return self._target.binary(symbol)
+
+    def peak(self) -> float:
+        return probes.measure_peak(self._target)
+
+    def link(self) -> TransferCosts:
+        return (measure_torch_link if self._target.machine.torch else probes.measure_link)(self._target)
+
+    # One layer
+
+    def _harness(self, layer: Layer, backend: str) -> LayerHarness:
+        if self._cold is None and self._cold_floats:
+            self._cold = cold_weights(self._target, self._cold_floats)
+        harness = self._harnesses.pop((layer, backend), None) or (
+            TorchHarness(self._target, layer)
+            if backend == TORCH
+            else LayerHarness(self._target, layer, backend, self._cold)
+        )
+        while (
+            self._harnesses
+            and harness.bytes + sum(other.bytes for other in self._harnesses.values()) > self._target.room
+        ):
+            del self._harnesses[next(iter(self._harnesses))]
+        self._harnesses[layer, backend] = harness
+        return harness
+
+    def prepare(self, layer: Layer, backend: str) -> None:
+        self._harness(layer, backend)
+
+    def open_function(self, launch: Launch) -> None:
+        assert launch.function
+        launch.function.open(launch.threads)
+
+    def verify(self, layer: Layer, launch: Launch, error_factor: float) -> str:
+        return self._harness(layer, launch.kernel.backend).verify(launch, error_factor)
+
+    def verify_until_failure(self, candidates: Sequence[tuple[Layer, Launch, float]]) -> list[str]:
+        """Nothing that ran after a failure can be trusted, so the verdicts end with it."""
+        waiting = [
+            self._harness(layer, launch.kernel.backend).start_verifying(launch, error_factor)
+            for layer, launch, error_factor in candidates
+        ]
+        verdicts = []
+        for verdict in waiting:
+            verdicts.append(verdict())
+            if verdicts[-1]:
+                break
+        return verdicts
+
+    def race(self, layer: Layer, launches: Sequence[Launch]) -> RaceResult[int]:
+        """The first launch is the incumbent. Results are by position."""
+        timer = self._harness(layer, launches[0].kernel.backend).timer(launches)
+        first = timer.first_seconds.tolist()
+        hopeless = {i: seconds / first[0] for i, seconds in enumerate(first) if seconds > HOPELESS * first[0]}
+        result = race(timer, 0, [index for index in range(1, len(launches)) if index not in hopeless])
+        return RaceResult(result.winner, result.seconds, result.ratios | hopeless)
+
+    def playoff(self, layer: Layer, launches: Sequence[Launch], rounds: int) -> PlayoffResult[int]:
+        timer = self._harness(layer, launches[0].kernel.backend).timer(launches)
+        return playoff(timer, 0, range(1, len(launches)), rounds)
+
+    # A whole model
+
+    def set_constants(self, form: Any, constants: Mapping[str, Array]) -> None:
+        self._constants[form], self._packed[form] = constants, weakref.WeakValueDictionary()
+
+    def add_plan(self, name: str, form: Any, plan: Plan, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        """Bind a plan, run it once, and return its outputs."""
+        self._harnesses.clear()
+        bound = self._target.bind(plan, self._constants[form], self._packed[form])
+        # A lone problem's tensors lie in its own layout, which need not be the order of their axes.
+        memories = [np.empty(view.shape, np.float32) for view in plan.inputs.values()]
+        for memory, (tensor, view) in zip(memories, plan.inputs.items(), strict=True):
+            view.of(memory)[...] = inputs[tensor]
+        outputs, self._plans[name] = zip(plan.outputs.items(), bound.run(memories), strict=True), bound
+        return {tensor: view.of(memory).copy() for (tensor, view), memory in outputs}
+
+    def keep_plans(self, names: Sequence[str]) -> None:
+        self._plans = {name: self._plans[name] for name in names if name in self._plans}
+
+    def time_plans(self, names: Sequence[str], rounds: int) -> Array:
+        plans = [self._plans[name].steps for name in names]
+        return self._target.time(plans, self._target.probe(plans, PLAN_SAMPLE_SECONDS, 1)[1].tolist(), rounds)
+
+    def pace_plans(self, names: Sequence[str], rounds: int, interval: float) -> Array:
+        return self._target.pace([self._plans[name].steps for name in names], rounds, interval)
+
+    def profile_plans(self, names: Sequence[str], rounds: int) -> Array:
+        """Seconds as rounds × plans × layers, each from a run that follows a warm-up of its plan."""
+        plans = [self._plans[name] for name in names] * rounds
+        samples = zip(plans, self._target.profile([plan.steps for plan in plans]), strict=True)
+        return np.reshape([seconds[plan.layer_steps] for plan, seconds in samples], (rounds, len(names), -1))
+
+
+_executor: Executor | None = None
+
+
+def enter_worker(parent: int) -> None:
+    """The tuner handles Ctrl-C and reports failures; a worker stays silent, and ends with its parent."""
+    from joblib.externals.loky import process_executor
+
+    # Where psutil is installed, loky takes growth of 300 MB for a leak, and replaces the process without its executor.
+    process_executor._USE_PSUTIL = False
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    silence = os.open(os.devnull, os.O_WRONLY)
+    for stream in (1, 2):
+        os.dup2(silence, stream)
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def open_executor(machine: Machine, library: bytes, cold_floats: int) -> None:
+    global _executor
+    # numpy has its one thread by now. Torch should have as many as in an application: each change costs it time.
+    os.environ.update(dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(machine.cpu.threads)))
+    if wanted := machine.in_precision("fp32").opencl:
+        next(device for device in find_opencl() if device == wanted)  # which readies its loader
+    _executor = Executor(LocalTarget(Engine(library), machine), cold_floats)
+
+
+def at_executor(method: Callable[..., Any], *arguments: Any) -> Any:
+    return method(_executor, *arguments)

@@ -1,0 +1,311 @@
+"""Compiles, verifies and times candidates. It never compiles while it times, and it survives any candidate."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any
+
+from joblib import Parallel, delayed
+
+from autotune.backends.cpu.compiler import BuildError
+from autotune.backends.cpu.discovery import find_cpu
+from autotune.backends.device import CPU, OPENCL
+from autotune.backends.kernel import NO_KERNEL, Kernel, apart, unit_source
+from autotune.backends.machine import Machine
+from autotune.cache.binaries import Binary
+from autotune.errors import warn
+from autotune.families import Pick
+from autotune.remote.board import Board
+from autotune.runtime.builder import Builder, compile_unit, toolchain, units
+from autotune.tuning.budget import Clock, OutOfTimeError
+from autotune.tuning.measure.executor import Executor
+from autotune.tuning.measure.probes import peak_kernel
+from autotune.tuning.measure.remote_worker import RemoteWorker
+from autotune.tuning.measure.thermostat import Thermostat
+from autotune.tuning.measure.worker import Unit, Worker, WorkerError, WorkerTimeoutError
+from autotune.tuning.task import Task
+
+RUN_SECONDS = 3.0  # the deadline of a run, besides an allowance for the layer's size
+COMPILE_SECONDS = 20.0  # the deadline of an OpenCL build, besides an allowance for each kernel
+SLOWEST = 2e8  # operations or bytes per second, below which a kernel counts as hung
+MOST_WORKERS = 3
+
+AnyWorker = Worker | RemoteWorker
+Entries = Sequence[tuple[Task, Pick]]
+
+
+class Measurer:
+    def __init__(
+        self, machine: Machine, builder: Builder, clock: Clock, cold_floats: int, note: Callable[[str], None] = warn
+    ) -> None:
+        self.machine, self.clock, self._builder = machine, clock, builder
+        # PoCL compiles on one core and keeps the result on disk, so several workers can build side by side.
+        count = min(machine.cpu.threads, MOST_WORKERS) if machine.opencl and machine.opencl.is_cpu else 1
+        colds = [cold_floats, *[0] * (count - 1)]
+        self.workers: Sequence[AnyWorker]
+        if isinstance(machine, Board):
+            self.compilers, self._runtimes = find_cpu().threads, []
+            self.workers = [RemoteWorker(machine, number, cold) for number, cold in enumerate(colds)]
+        else:
+            self.compilers, self._runtimes = machine.cpu.threads, [builder.runtime()]
+            self.workers = [Worker(machine, self._runtimes[0].content, cold) for cold in colds]
+        self._thermostat = Thermostat(self.peak, clock, note)
+        self.units: dict[str, Unit] = {}
+        self.broken: dict[str, str] = {}
+        """Why each kernel that did not compile failed."""
+        self.trials = 0
+        self._ends = math.inf
+
+    def close(self) -> None:
+        for worker in self.workers:
+            worker.stop()
+        if isinstance(self.machine, Board):
+            self.machine.connection.close()
+
+    @property
+    def seconds_per_byte(self) -> float:
+        """What the link to a remote device has cost so far."""
+        return self.machine.connection.seconds_per_byte if isinstance(self.machine, Board) else 0
+
+    def cool_down(self) -> None:
+        """Boards and phones throttle. On other machines the reference kernel would only show their neighbours."""
+        if isinstance(self.machine, Board):
+            with suppress(WorkerError):
+                self._thermostat.wait(self._ends - self.clock.elapsed)
+
+    def peak(self) -> float:
+        kernel, worker = peak_kernel(self.machine.cpu), self.workers[0]
+        self.compile([kernel], keep=True)
+        self.load(worker, [kernel])
+        return worker.call(COMPILE_SECONDS, Executor.peak)
+
+    def use_cores(self, machine: Machine) -> None:
+        self.machine = machine
+        for worker in self.workers:
+            worker.use_cores(machine)
+
+    @contextmanager
+    def within(self, seconds: float) -> Iterator[None]:
+        """Calls that would end later than this are cut short with OutOfTimeError."""
+        self._ends = self.clock.elapsed + seconds
+        try:
+            yield
+        finally:
+            self._ends = math.inf
+
+    def _call(self, worker: AnyWorker, seconds: float, method: Callable[..., Any], *arguments: Any) -> Any:
+        left = self._ends - self.clock.elapsed
+        if left <= 0:
+            raise OutOfTimeError
+        try:
+            return worker.call(min(seconds, left), method, *arguments)
+        except WorkerTimeoutError:
+            if left < seconds:
+                raise OutOfTimeError from None
+            raise
+
+    # Compiling
+
+    def compile(
+        self, kernels: Iterable[Kernel], *, keep: bool = False, meanwhile: Callable[[], None] | None = None
+    ) -> None:
+        """Compile the CPU kernels that are new, on every core. `keep` looks for them on disk, and leaves them there."""
+        cpu = self.machine.cpu
+        new = self._new(kernels, CPU)
+        for binary in self._builder.stored(cpu, (kernel.symbol for kernel in new)) if keep else ():
+            self._add(Unit(binary.content, binary.symbols))
+        jobs = [partial(self._compile_unit, unit) for unit in units(self._new(new, CPU), self.compilers)]
+        with self.clock.phase("compiling"):
+            built = _side_by_side([*filter(None, [meanwhile]), *jobs], self.compilers + bool(meanwhile))
+        if keep:
+            self._builder.remember([binary for binaries in built for binary in binaries or ()])
+
+    def _new(self, kernels: Iterable[Kernel], backend: str) -> list[Kernel]:
+        wanted = (
+            k for k in kernels if k.backend == backend and k.symbol not in self.units and k.symbol not in self.broken
+        )
+        return [kernel for kernel in dict.fromkeys(wanted) if kernel != NO_KERNEL]
+
+    def _add(self, unit: Unit) -> None:
+        self.units |= dict.fromkeys(unit.symbols, unit)
+
+    def _compile_unit(self, kernels: Sequence[Kernel]) -> list[Any]:
+        try:
+            binary = compile_unit(kernels, self.machine.cpu)
+        except BuildError as error:
+            if len(kernels) > 1:
+                return [binary for kernel in kernels for binary in self._compile_unit([kernel])]
+            self.broken[kernels[0].symbol] = str(error)
+            return []
+        self._add(Unit(binary.content, binary.symbols))
+        return [binary]
+
+    def load(self, worker: AnyWorker, kernels: Sequence[Kernel]) -> None:
+        """Get kernels into a worker; new OpenCL ones as one program. Those that do not build end up in `broken`."""
+        for new in apart(self._new(kernels, OPENCL)):
+            unit = Unit(unit_source(new), tuple(kernel.symbol for kernel in new))
+            try:
+                self._load_unit(worker, unit)
+                self._add(unit)
+            except WorkerError as error:
+                if len(new) == 1:
+                    self.broken[new[0].symbol] = f"did not build: {error}"
+                for kernel in new if len(new) > 1 else ():
+                    self.load(worker, [kernel])
+        for kernel in kernels:
+            if kernel.symbol in self.units and kernel.symbol not in worker.holds:
+                try:
+                    self._load_unit(worker, self.units[kernel.symbol])
+                except WorkerError as error:
+                    if not kernel.foreign:
+                        raise
+                    self.broken[kernel.symbol] = f"did not load: {error}"
+                    del self.units[kernel.symbol]
+
+    def _load_unit(self, worker: AnyWorker, unit: Unit) -> None:
+        self._call(worker, COMPILE_SECONDS + 3 * len(unit.symbols), Executor.load, unit.code, unit.symbols)
+        worker.holds.update(unit.symbols)
+
+    def binaries(self, kernels: Sequence[Kernel]) -> list[Binary]:
+        """The runtime, and the code of kernels that have been built. PoCL would compile all again to make a binary,
+        and has a cache."""
+        symbols, found, device = {kernel.symbol for kernel in kernels}, list(self._runtimes), self.machine.opencl
+        for unit in dict.fromkeys(self.units[kernel.symbol] for kernel in kernels):
+            held = tuple(symbol for symbol in unit.symbols if symbol in symbols)
+            if isinstance(unit.code, bytes):
+                found.append(Binary(toolchain(self.machine.cpu), held, unit.code))
+            elif device and device.is_cpu:
+                found.append(Binary.of_source(toolchain(device), held, unit.code))
+            elif device:
+                with suppress(WorkerError):  # the source still serves
+                    self.load(self.workers[0], [kernel for kernel in kernels if kernel.symbol in held])
+                    content = self.workers[0].call(COMPILE_SECONDS, Executor.binary, held[0])
+                    found.append(Binary(toolchain(device), held, content))
+        return found
+
+    # Measuring
+
+    def measure(self, entries: Entries) -> None:
+        """Verify all the candidates, and only then race those that pass."""
+        for task, picks in self._verify(entries).items():
+            self._race(task, picks)
+
+    def _verify(self, entries: Entries) -> dict[Task, list[Pick]]:
+        """Build and check candidates, note those that fail, and return the others. Each is one trial."""
+        self.compile(task.launch(pick).kernel for task, pick in entries)
+        by_worker = defaultdict(list)
+        for task, pick in entries:
+            by_worker[task.worker].append((task, pick))
+        passed: dict[Task, list[Pick]] = defaultdict(list)
+        jobs = [partial(self._verify_on, self.workers[index], part, passed) for index, part in by_worker.items()]
+        # PoCL makes a kernel's machine code at its first launch.
+        with self.clock.phase("verifying" if all(task.backend != OPENCL for task, _ in entries) else "building OpenCL"):
+            if not all(_side_by_side(jobs, len(jobs))):
+                raise OutOfTimeError
+        return passed
+
+    def _verify_on(self, worker: AnyWorker, entries: Entries, passed: dict[Task, list[Pick]]) -> bool:
+        try:
+            self.load(worker, [task.launch(pick).kernel for task, pick in entries])
+            verdicts = self._verdicts_together(worker, entries) if isinstance(worker, RemoteWorker) else {}
+            for task, pick in entries:
+                failure = verdicts[task, pick] if (task, pick) in verdicts else self._failure(worker, task, pick)
+                self.trials += 1
+                if failure:
+                    task.note(pick, math.inf, failure)
+                else:
+                    passed[task].append(pick)
+                    task.verified.add(pick)
+        except OutOfTimeError:  # raised only once the other workers are idle too
+            return False
+        return True
+
+    def _verdicts_together(self, worker: AnyWorker, entries: Entries) -> dict[tuple[Task, Pick], str]:
+        """In one exchange, as far as all goes well. A crash or a hang leaves its culprit to be found one by one."""
+        built = [(task, pick) for task, pick in entries if task.launch(pick).kernel.symbol in self.units]
+        candidates = [(task.layer, task.launch(pick), pick.family.error_factor(pick.config)) for task, pick in built]
+        seconds = RUN_SECONDS + sum(_run_deadline(task) - RUN_SECONDS for task, _ in built)
+        seconds += COMPILE_SECONDS * any(task.backend == OPENCL for task, _ in built)
+        try:
+            verdicts = self._call(worker, seconds, Executor.verify_until_failure, candidates)
+        except WorkerError:
+            return {}
+        if any(verdicts):
+            worker.stop()
+        return dict(zip(built, verdicts, strict=False))
+
+    def _failure(self, worker: AnyWorker, task: Task, pick: Pick) -> str:
+        launch = task.launch(pick)
+        if launch.function and isinstance(worker, RemoteWorker):
+            return "it is Python code, which a remote device cannot run"
+        if launch.kernel.symbol not in self.broken:
+            self._ready(worker, task, [pick])
+        if launch.kernel.symbol in self.broken:
+            return self.broken[launch.kernel.symbol]
+        seconds = _run_deadline(task) + COMPILE_SECONDS * (task.backend != CPU)
+        try:
+            if launch.function:  # it may import a library, or compile
+                self._call(worker, 3 * COMPILE_SECONDS, Executor.open_function, launch)
+            failure = self._call(
+                worker, seconds, Executor.verify, task.layer, launch, pick.family.error_factor(pick.config)
+            )
+        except WorkerError as error:
+            return str(error)
+        if failure:
+            worker.stop()  # it may have written anywhere
+        return str(failure)
+
+    def _ready(self, worker: AnyWorker, task: Task, picks: Sequence[Pick]) -> None:
+        """What a candidate's deadline must not pay for: its loading, and the reference."""
+        self.load(worker, [task.launch(pick).kernel for pick in picks])
+        self._call(worker, 60 + _run_deadline(task), Executor.prepare, task.layer, task.backend)
+
+    def _timed(self, task: Task, picks: Sequence[Pick], method: Callable[..., Any], *arguments: Any) -> Any:
+        worker, launches = self.workers[task.worker], [task.launch(pick) for pick in picks]
+        with self.clock.phase("timing"):
+            self.cool_down()
+            self._ready(worker, task, picks)
+            runs = 200 * len(picks) * (task.seconds if task.seconds < math.inf else _run_deadline(task))
+            seconds = 3 * _run_deadline(task) + runs + COMPILE_SECONDS * (task.backend != CPU)
+            return self._call(worker, seconds, method, task.layer, launches, *arguments)
+
+    def _race(self, task: Task, picks: Sequence[Pick]) -> None:
+        """Time verified candidates against the task's winner, which the first becomes if there is none."""
+        field = list(dict.fromkeys([task.winner, *picks] if task.winner else picks))
+        try:
+            result = self._timed(task, field, Executor.race)
+        except WorkerError as error:
+            suspects = [pick for pick in field if pick != task.winner]
+            for pick in suspects if len(suspects) > 1 else ():
+                self._race(task, [pick])
+            if len(suspects) == 1:
+                task.note(suspects[0], math.inf, str(error))
+            return
+        base = task.costs.get(field[0], 1.0)
+        base = base if base < math.inf else 1.0
+        for index, pick in enumerate(field):
+            task.note(pick, base * result.ratios[index])
+        task.winner, task.seconds, task.timings = field[result.winner], result.seconds, {}
+
+    def playoff(self, task: Task, picks: Sequence[Pick], rounds: int) -> None:
+        """Settle a task's finalists, the winner first, and take their times from fresh samples."""
+        try:
+            result = self._timed(task, picks, Executor.playoff, rounds)
+        except WorkerError:
+            return  # the race's result stands
+        ranked = sorted(result.timings.items(), key=lambda entry: entry[1].seconds)
+        task.timings = {picks[index]: timing for index, timing in ranked}
+        task.crown(picks[result.winner])
+
+
+def _run_deadline(task: Task) -> float:
+    return RUN_SECONDS + (task.problem.flops + task.problem.bytes) / SLOWEST
+
+
+def _side_by_side(jobs: Sequence[Callable[[], Any]], threads: int) -> list[Any]:
+    """Threads are enough: each job waits for a compiler or a worker."""
+    if len(jobs) < 2:
+        return [job() for job in jobs]
+    return list(Parallel(threads, prefer="threads", batch_size=1)(delayed(job)() for job in jobs))

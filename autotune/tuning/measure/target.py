@@ -1,0 +1,176 @@
+"""Where candidates run: what harnesses, probes and whole plans need of a runtime, here or on a remote device."""
+
+from collections.abc import Callable, Mapping, Sequence
+from ctypes import c_void_p
+from typing import Any, Protocol
+
+import numpy as np
+
+from autotune.backends.machine import Machine
+from autotune.graph.view import View
+from autotune.native.engine import DeviceBuffer, Engine, Queue
+from autotune.native.library import array
+from autotune.native.memory import Heap
+from autotune.native.program import Step
+from autotune.native.steps import Ring, Steps, time_interleaved
+from autotune.ops import Array
+from autotune.planning.binding import BoundPlan
+from autotune.planning.plan import Plan
+from autotune.tuning.measure.pacing import time_paced
+
+Attempt = Callable[[Any, float], Callable[[], Array | None]]
+"""Runs steps, with an error factor, into a result that starts untouched. What it returns waits for that buffer's
+contents, or for None where the target has found them right by itself."""
+
+
+class WholePlan(Protocol):
+    layer_steps: list[int]
+
+    @property
+    def steps(self) -> Any: ...
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        """Its steps then keep these inputs. An output that is not written is NaN."""
+
+
+class Target(Protocol):
+    """Memory and steps are of the target's own types, and go only back to it."""
+
+    machine: Machine
+    room: int
+    """The bytes that harnesses may hold."""
+
+    def load(self, code: bytes | str, symbols: Sequence[str]) -> None:
+        """A CPU library, or the source of an OpenCL program."""
+
+    def binary(self, symbol: str) -> bytes:
+        """Of the OpenCL program that holds a kernel."""
+
+    def sendable(self, values: Array, reserved: Sequence[int]) -> Array:
+        """Random values like these that are cheap to place, also among the `reserved` bit patterns."""
+
+    def place(self, arrays: Sequence[Array], on_device: bool) -> Sequence[Any]: ...
+
+    def constants(self, arrays: Sequence[Array], on_device: bool) -> Sequence[Any]:
+        """Like `place`, for what no kernel writes."""
+
+    def steps(
+        self, steps: Sequence[Step], memories: Sequence[Any], scratch: int = 0, rotated: tuple[int, Any] | None = None
+    ) -> Any:
+        """Addresses count `memories`. With `rotated`, that base moves through that other memory from run to run."""
+
+    def judge(self, memory: Any, result: View, values: Array, slack: Array, untouched: int, half: bool) -> Attempt:
+        """For the result that lies in `memory`, whose every word starts as `untouched`."""
+
+    def probe(self, plans: Sequence[Any], sample_seconds: float, tries: int) -> tuple[Array, Array]:
+        """Each plan's rough seconds, and the repeats that make a sample of it."""
+
+    def time(self, plans: Sequence[Any], repeats: Sequence[int], rounds: int) -> Array:
+        """The seconds of one run, as rounds × plans, in alternation."""
+
+    def pace(self, plans: Sequence[Any], rounds: int, interval: float) -> Array:
+        """Like `time`, for single runs that each start an interval after the one before."""
+
+    def profile(self, plans: Sequence[Any]) -> list[Array]:
+        """The seconds of each plan's steps, in a run that follows a warm-up."""
+
+    def bind(self, plan: Plan, constants: Mapping[str, Array], shared: Any) -> WholePlan:
+        """Plans may share their packed weights through the mapping `shared`."""
+
+
+class LocalTarget:
+    room = 192 << 20
+
+    def __init__(self, engine: Engine, machine: Machine) -> None:
+        self.engine, self.machine = engine, machine
+        self._rings: dict[int, tuple[Ring, Array]] = {}
+
+    @property
+    def _queue(self) -> Queue:
+        assert self.machine.opencl
+        return self.engine.queue(self.machine.opencl)
+
+    def load(self, code: bytes | str, symbols: Sequence[str]) -> None:
+        if isinstance(code, bytes):
+            self.engine.load(code, symbols)
+        else:
+            self._queue.build(code, symbols)
+
+    def binary(self, symbol: str) -> bytes:
+        return self._queue.binary(self._queue.programs[symbol])
+
+    def sendable(self, values: Array, reserved: Sequence[int]) -> Array:
+        return values
+
+    def place(self, arrays: Sequence[Array], on_device: bool) -> Sequence[Array | DeviceBuffer]:
+        if on_device:
+            return [DeviceBuffer.holding(self._queue, values) for values in arrays]
+        return list(map(Heap(sum(values.nbytes for values in arrays) > 1 << 20).copy, arrays))
+
+    constants = place
+
+    def steps(
+        self,
+        steps: Sequence[Step],
+        memories: Sequence[Array | DeviceBuffer],
+        scratch: int = 0,
+        rotated: tuple[int, Array] | None = None,
+    ) -> Steps:
+        queue = next((memory.queue for memory in memories if isinstance(memory, DeviceBuffer)), None)
+        made = Steps(self.engine, self.engine.pool(self.machine.cpu), queue, bases=len(memories), scratch=scratch)
+        for base, memory in enumerate(memories):
+            if isinstance(memory, DeviceBuffer):
+                continue
+            made.bind(base, memory)
+            if rotated and base == rotated[0]:
+                cold = rotated[1]
+                ring, _ = self._rings.setdefault(id(cold), (Ring(cold.ctypes.data, cold.nbytes, 0), cold))
+                made.rotate(base, ring, memory.size)
+        for step in steps:
+            made.add(step, memories)
+        return made
+
+    def judge(
+        self, memory: Array | DeviceBuffer, result: View, values: Array, slack: Array, untouched: int, half: bool
+    ) -> Attempt:
+        host = np.empty(memory.floats, np.float32) if isinstance(memory, DeviceBuffer) else memory
+
+        def attempt(steps: Steps, error_factor: float) -> Callable[[], Array]:
+            def contents() -> Array:
+                host.view(np.uint32)[:] = untouched
+                if isinstance(memory, DeviceBuffer):
+                    memory.copy(host, to_device=True)
+                steps.run()
+                if isinstance(memory, DeviceBuffer):
+                    memory.copy(host, to_device=False)
+                return host
+
+            return contents
+
+        return attempt
+
+    def probe(self, plans: Sequence[Steps], sample_seconds: float, tries: int) -> tuple[Array, Array]:
+        seconds, repeats = np.zeros(len(plans)), np.zeros(len(plans), np.intc)
+        handles, results = array(c_void_p, [plan.handle for plan in plans]), (seconds.ctypes.data, repeats.ctypes.data)
+        self.engine.native.probe_plans(handles, len(plans), tries, sample_seconds, *results)
+        return seconds, repeats
+
+    def time(self, plans: Sequence[Steps], repeats: Sequence[int], rounds: int) -> Array:
+        return time_interleaved(self.engine, plans, repeats, rounds)
+
+    def pace(self, plans: Sequence[Steps], rounds: int, interval: float) -> Array:
+        return time_paced(plans, rounds, interval)
+
+    def profile(self, plans: Sequence[Steps]) -> list[Array]:
+        return [(plan.time(), plan.profile())[1] for plan in plans]
+
+    def bind(self, plan: Plan, constants: Mapping[str, Array], shared: Any) -> WholePlan:
+        return _LocalPlan(self.engine, plan, constants, shared)
+
+
+class _LocalPlan(BoundPlan):
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        outputs = [np.full(shape, np.nan, np.float32) for shape in self.program.outputs.values()]
+        self._tensors = [*(np.array(values, np.float32, order="C") for values in inputs), *outputs]
+        self.steps.run(self._tensors)
+        return [values.copy() for values in outputs]

@@ -1,0 +1,115 @@
+"""Runs whole plans in the worker: checks their outputs against the float64 reference, and times them in turns."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from autotune.errors import CheckError
+from autotune.ops import Array
+from autotune.planning.plan import Plan, Planned
+from autotune.tuning.measure.executor import PLAN_SAMPLE_SECONDS, Executor
+from autotune.tuning.measure.expected import Sample, relative_error
+from autotune.tuning.measure.measurer import COMPILE_SECONDS, SLOWEST, Measurer
+from autotune.tuning.measure.worker import WorkerError
+
+
+@dataclass(eq=False)
+class Contender:
+    planned: Planned
+    plan: Plan
+    error: float = math.inf
+
+    @property
+    def name(self) -> str:
+        return str(id(self))
+
+
+class WholeModel:
+    def __init__(self, measurer: Measurer, samples: Sequence[Sample], interval: float = 0) -> None:
+        """With an `interval`, plans are timed at one run in so many seconds, idle in between."""
+        self._measurer, self._samples, self.interval = measurer, list(samples), interval
+        self._worker = measurer.workers[0]
+        self._contenders: dict[object, Contender] = {}
+        self.overflows: bool | None = None
+        """Whether fp32 leaves the finite numbers where float64 does not. The first plan that runs shows where."""
+
+    def enter(self, candidates: Sequence[Planned], *, keep: bool = False) -> list[Contender]:
+        """Build plans and run each once. Equal ones become one contender, and one that fails has an infinite error."""
+        with self._measurer.clock.phase("whole model"):
+            plans = [planned.plan() for planned in candidates]
+            self._measurer.compile((kernel for plan in plans for kernel in plan.kernels), keep=keep)
+            contenders = []
+            for planned, plan in zip(candidates, plans, strict=True):
+                identity = (plan.steps, plan.machine.cpu.core_set, plan.flush_period, planned.decisions.declined)
+                if identity not in self._contenders:
+                    contender = self._contenders[identity] = Contender(planned, plan)
+                    contender.error = self._bind(contender)
+                contenders.append(self._contenders[identity])
+            return contenders
+
+    def keep(self, contenders: Sequence[Contender]) -> None:
+        """Free the memory of all the others."""
+        gone = {contender.name for contender in self._contenders.values() if contender not in contenders}
+        if gone & self._worker.holds:
+            self._worker.holds -= gone
+            self._worker.call(60, Executor.keep_plans, [contender.name for contender in contenders])
+
+    def _deadline(self, contender: Contender) -> float:
+        problems = [layer.problem for layer in contender.planned.network.layers]
+        return (
+            COMPILE_SECONDS + 3 * len(problems) + sum(problem.flops + problem.bytes for problem in problems) / SLOWEST
+        )
+
+    def _bind(self, contender: Contender) -> float:
+        worker, form, seconds = self._worker, contender.planned.decisions.declined, self._deadline(contender)
+        try:
+            self._measurer.load(worker, contender.plan.kernels)
+            if any(kernel.symbol in self._measurer.broken for kernel in contender.plan.kernels):
+                return math.inf
+            if form not in worker.holds:
+                worker.call(seconds, Executor.set_constants, form, contender.planned.network.constants)
+            found = [
+                worker.call(seconds, Executor.add_plan, contender.name, form, contender.plan, x)
+                for x, _ in self._samples
+            ]
+        except WorkerError:
+            return math.inf
+        worker.holds |= {form, contender.name}
+        in_fp32 = not any(parameter.half for kernel in contender.plan.kernels for parameter in kernel.parameters)
+        if self.overflows is None and in_fp32:
+            self.overflows = False
+            for number, (outputs, (inputs, expected)) in enumerate(zip(found, self._samples, strict=True)):
+                lost = {name: ~np.isfinite(outputs[name]) & np.isfinite(y) for name, y in expected.items()}
+                self.overflows |= any(where.any() for where in lost.values())
+                self._samples[number] = inputs, {name: np.where(lost[name], np.nan, y) for name, y in expected.items()}
+        return max(relative_error(outputs, y) for outputs, (_, y) in zip(found, self._samples, strict=True))
+
+    def _measure(
+        self, method: Callable[..., Array], contenders: Sequence[Contender], rounds: int, *more: float
+    ) -> Array:
+        with self._measurer.clock.phase("whole model"):
+            self._measurer.cool_down()
+            for contender in contenders:
+                if contender.name not in self._worker.holds and self._bind(contender) == math.inf:
+                    raise CheckError("a plan that ran once failed when run again; check the driver and free memory")
+            seconds = rounds * sum(self._deadline(contender) + self.interval for contender in contenders)
+            return self._worker.call(seconds, method, [contender.name for contender in contenders], rounds, *more)
+
+    def time(self, contenders: Sequence[Contender], rounds: int) -> Array:
+        """Seconds as rounds × contenders."""
+        if self.interval:
+            return self._measure(Executor.pace_plans, contenders, rounds, self.interval)
+        return self._measure(Executor.time_plans, contenders, rounds)
+
+    def profile(self, contenders: Sequence[Contender], rounds: int) -> Array:
+        """Seconds as rounds × contenders × layers, for plans of one network."""
+        return self._measure(Executor.profile_plans, contenders, rounds)
+
+    def rounds_within(self, contenders: Sequence[Contender], seconds: float, most: int) -> int:
+        """How many rounds fit in this time; never so few that a median means nothing."""
+        one_round = (
+            2 * float(self.time(contenders, 1).clip(PLAN_SAMPLE_SECONDS).sum()) + len(contenders) * self.interval
+        )
+        return int(min(max(seconds / one_round, 3), most))

@@ -1,0 +1,58 @@
+"""How much of the budget the search must leave for the finals."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from autotune.backends.device import CPU, OPENCL
+from autotune.planning.plan import Planned
+from autotune.tuning.budget import Clock
+from autotune.tuning.stages.baseline import default_plan
+from autotune.tuning.stages.finals import Tasks, playoff_seconds
+
+PACED_RUNS = 250  # for each backend: a few fields of plans, and enough rounds to tell 5% on a waking machine
+
+
+@dataclass(frozen=True)
+class Reserve:
+    """Seconds for each step of the finals."""
+
+    settling: float
+    confirming: float
+    """0 where the search would lose too much of its time to it."""
+    deciding: float
+    timing: float
+    """The part of each of the last two in which whole plans run."""
+
+    @property
+    def total(self) -> float:
+        return self.settling + self.confirming + self.deciding
+
+    @staticmethod
+    def estimate(
+        base: Planned,
+        tasks: Tasks,
+        kernel_seconds: Mapping[str, float],
+        clock: Clock,
+        interval: float = 0,
+        link: float = 0,
+    ) -> "Reserve":
+        """Whole plans take time to build, to bind to their weights, and to run. `link` is the seconds that a byte
+        takes to a remote device."""
+        building = {side: _unbuilt(base, side, len(tasks[side])) * kernel_seconds[side] for side in tasks}
+        weights = sum(value.size for value in base.network.constants.values())
+        binding = 0.1 + 0.002 * len(base.network.layers) + (2e-8 + 4 * link) * weights
+        measured = [[task for task in side.values() if task.winner] for side in tasks.values()]
+        slowest = max(sum(task.total_seconds for task in side) for side in measured)
+        timing = min(max(0.025 * clock.allowed, 80 * slowest), 0.1 + 2500 * slowest)
+        deciding = sum(building.values()) + 2 * len(tasks) * binding + timing
+        deciding += min(PACED_RUNS * len(tasks) * interval, 0.4 * clock.allowed)
+        confirming = 2 * building[CPU] + 4 * binding + timing if CPU in tasks else 0
+        settling = min(sum(playoff_seconds(task) for side in measured for task in side), 0.1 * clock.allowed)
+        return Reserve(settling, confirming if confirming < 0.25 * (clock.left - deciding) else 0, deciding, timing)
+
+
+def _unbuilt(base: Planned, backend: str, tasks: int) -> int:
+    """Layers of one problem need a kernel each where their strides differ. Loading the programs of another OpenCL
+    worker costs about an eighth of building them."""
+    plan = default_plan(base.network, base.decisions.declined, base.machine, backend).plan()
+    return max(len(set(plan.kernels)) - len(base.network.distinct), 0) + (tasks // 8 if backend == OPENCL else 0)

@@ -1,0 +1,46 @@
+"""Holds a plan in fp16 to its tolerance. In fp32 it changes nothing."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from autotune.backends.device import CPU
+from autotune.planning.plan import Planned
+from autotune.tuning.budget import Clock
+from autotune.tuning.measure.expected import Sample
+from autotune.tuning.measure.whole_model import WholeModel
+from autotune.tuning.request import Request
+from autotune.tuning.stages.finals import with_picks
+from autotune.tuning.stages.sensitivity import Sensitivity
+
+
+class Tolerance:
+    def __init__(self, request: Request, samples: Sequence[Sample], clock: Clock) -> None:
+        self._allowed, self._halves = request.tolerance, None
+        if request.tolerance:
+            until = max(0.25 * clock.allowed, 5)
+            with clock.phase("checking fp16"):
+                network = request.model.layer_by_layer
+                self._halves = Sensitivity(network, samples, request.tolerance, lambda: clock.elapsed < until)
+
+    def keeping_fp32(self, planned: Planned) -> Planned:
+        names = frozenset(self._halves.reasons if self._halves else ())
+        return replace(planned, decisions=replace(planned.decisions, in_fp32=names))
+
+    def met(self, planned: Planned, whole: WholeModel) -> Planned:
+        """The device has the last word on the tolerance. Half arithmetic goes first, and then the worst layers."""
+        planned, tolerance = self.keeping_fp32(planned), self._allowed
+        if not self._halves or not tolerance or all(pick.backend == CPU for pick in planned.decisions.picks):
+            return planned
+        while whole.enter([planned])[0].error > tolerance:
+            picks = [
+                replace(p, items=tuple((k, "single" if k == "math" else v) for k, v in p.items))
+                for p in planned.decisions.picks
+            ]
+            if tuple(picks) == planned.decisions.picks and not self._halves.tighten():
+                break
+            planned = self.keeping_fp32(with_picks(planned, picks, planned.decisions.flush_period))
+        return planned
+
+    def kept(self, planned: Planned) -> dict[str, str]:
+        reasons, kept = self._halves.reasons if self._halves else {}, planned.decisions.in_fp32
+        return {layer.name: reasons[layer.name] for layer in planned.network.layers if layer.name in kept}
