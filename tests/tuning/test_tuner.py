@@ -24,7 +24,8 @@ from autotune.tuning.measure.worker import Worker
 from autotune.tuning.report import Progress
 from autotune.tuning.scheduler import Scheduler
 
-SMALL_SPACE = "cpu/pointwise: {mr: [4, 8], nv: 2, prefetch: 0, order: pixels, block_kib: 64, threads: 1}"
+# Both tiles fit 16 registers, and no instruction set has either as its default.
+SMALL_SPACE = "cpu/pointwise: {mr: [3, 5], nv: 2, prefetch: 0, order: pixels, block_kib: 64, threads: 1}"
 MATMUL = make_problem("matmul", (64, 48, 96))
 
 
@@ -108,10 +109,10 @@ def test_a_small_space_is_enumerated_and_the_tune_stops_early(cache, cpu_machine
     tried = [
         t.config for t in trials_of(cache, cpu_machine.cpu) if t.config != default_pick(MATMUL, cpu_machine.cpu).config
     ]
-    assert sorted((config["mr"], config["nv"]) for config in tried) == [(4, 2), (8, 2)]
+    assert sorted((config["mr"], config["nv"]) for config in tried) == [(3, 2), (5, 2)]
     assert any("stopped before the budget" in note for note in report.notes)
     (name,) = optuna.get_all_study_names(storage)
-    assert {trial.params["mr"] for trial in optuna.load_study(study_name=name, storage=storage).trials} == {4, 8}
+    assert {trial.params["mr"] for trial in optuna.load_study(study_name=name, storage=storage).trials} == {3, 5}
 
 
 @pytest.mark.parametrize("sampler", ["tpe", "random"])
