@@ -3,10 +3,12 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from autotune.ops import Array, Shape
+from autotune.ops.dtypes import FP32, DType, TensorType
 from autotune.ops.shapes import CHANNELS_LAST, Order, align, plain_order
 
 
@@ -23,25 +25,30 @@ def coalesce(axes: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
 
 @dataclass(frozen=True)
 class View:
-    """Offsets and strides count floats. An axis of size 1 has stride 0, so equal views compare equal."""
+    """Offsets and strides count elements. An axis of size 1 has stride 0, so equal views compare equal."""
 
     buffer: str
     offset: int
     shape: Shape
     strides: tuple[int, ...]
+    dtype: DType = FP32
 
     def __post_init__(self) -> None:
         strides = tuple(stride if size > 1 else 0 for size, stride in zip(self.shape, self.strides, strict=True))
         object.__setattr__(self, "strides", strides)
 
     @staticmethod
-    def dense(buffer: str, shape: Shape, order: Order | None = None, row: int = 0) -> "View":
-        """A whole buffer. `row` pads the fastest axis to that many floats."""
+    def dense(buffer: str, shape: Shape, order: Order | None = None, row: int = 0, dtype: DType = FP32) -> "View":
+        """A whole buffer. `row` pads the fastest axis to that many elements."""
         strides, stride = [0] * len(shape), 1
         for axis in reversed(plain_order(len(shape)) if order is None else order):
             strides[axis] = stride
             stride, row = stride * max(shape[axis], row), 0
-        return View(buffer, 0, shape, tuple(strides))
+        return View(buffer, 0, shape, tuple(strides), dtype)
+
+    @property
+    def type(self) -> TensorType:
+        return TensorType(self.shape, self.dtype)
 
     @property
     def size(self) -> int:
@@ -49,7 +56,7 @@ class View:
 
     @property
     def end(self) -> int:
-        """One past the last float that it touches."""
+        """One past the last element that it touches."""
         return self.offset + 1 + sum((n - 1) * max(s, 0) for n, s in zip(self.shape, self.strides, strict=True))
 
     @property
@@ -75,7 +82,7 @@ class View:
     def sliced(self, axis: int, start: int, size: int, step: int = 1) -> "View":
         shape, strides = list(self.shape), list(self.strides)
         shape[axis], strides[axis] = size, strides[axis] * step
-        return View(self.buffer, self.offset + start * self.strides[axis], tuple(shape), tuple(strides))
+        return View(self.buffer, self.offset + start * self.strides[axis], tuple(shape), tuple(strides), self.dtype)
 
     def expanded(self, shape: Shape) -> "View":
         return replace(self, shape=shape, strides=(0,) * (len(shape) - len(self.shape)) + self.strides)
@@ -96,9 +103,13 @@ class View:
             left, stride = left // size, stride * size
         return replace(self, shape=shape, strides=tuple(reversed(strides)))
 
-    def of(self, buffer: Array) -> Array:
-        """This view of a contiguous fp32 array."""
-        return np.ndarray(self.shape, np.float32, buffer, 4 * self.offset, tuple(4 * s for s in self.strides))
+    def of(self, memory: Any) -> Array:
+        """This view of any contiguous buffer, whatever the type of the buffer's own elements."""
+        width = self.dtype.bytes
+        if isinstance(memory, np.ndarray) and memory.dtype.kind == "V":  # numpy lends no buffer of bf16
+            memory = memory.reshape(-1).view(np.uint8)
+        strides = tuple(width * stride for stride in self.strides)
+        return np.ndarray(self.shape, self.dtype.numpy, memory, width * self.offset, strides)
 
 
 def joined(views: Sequence[View], axis: int) -> View | None:

@@ -1,0 +1,106 @@
+"""Element types, and the type of a tensor. A new element type is one more row of the table here."""
+
+import math
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from autotune.errors import InputError, unknown_name
+from autotune.ops.shapes import Shape
+
+
+@dataclass(frozen=True, repr=False)
+class DType:
+    name: str
+    """As a problem's text writes it."""
+    kind: Literal["float", "signed", "unsigned", "bool"]
+    bytes: int
+    numpy_name: str
+    """Also its name in torch."""
+    c: str
+    """How C stores it, without any header. The floats of 16 bits are stored as their bits."""
+    opencl: str
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return find_dtype, (self.name,)
+
+    @cached_property
+    def numpy(self) -> np.dtype[Any]:
+        if not hasattr(np, self.numpy_name):
+            import ml_dtypes
+
+            return np.dtype(getattr(ml_dtypes, self.numpy_name))
+        return np.dtype(self.numpy_name)
+
+    @property
+    def is_float(self) -> bool:
+        return self.kind == "float"
+
+
+FP32 = DType("fp32", "float", 4, "float32", "float", "float")
+FP16 = DType("fp16", "float", 2, "float16", "unsigned short", "half")
+BF16 = DType("bf16", "float", 2, "bfloat16", "unsigned short", "ushort")
+FP64 = DType("fp64", "float", 8, "float64", "double", "double")
+INT8 = DType("int8", "signed", 1, "int8", "signed char", "char")
+INT16 = DType("int16", "signed", 2, "int16", "short", "short")
+INT32 = DType("int32", "signed", 4, "int32", "int", "int")
+INT64 = DType("int64", "signed", 8, "int64", "long long", "long")
+UINT8 = DType("uint8", "unsigned", 1, "uint8", "unsigned char", "uchar")
+UINT16 = DType("uint16", "unsigned", 2, "uint16", "unsigned short", "ushort")
+UINT32 = DType("uint32", "unsigned", 4, "uint32", "unsigned int", "uint")
+UINT64 = DType("uint64", "unsigned", 8, "uint64", "unsigned long long", "ulong")
+BOOL = DType("bool", "bool", 1, "bool", "unsigned char", "uchar")
+
+DTYPES = {
+    dtype.name: dtype
+    for dtype in (FP32, FP16, BF16, FP64, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64, BOOL)
+}
+_BY_NAME = {dtype.numpy_name: dtype for dtype in DTYPES.values()} | DTYPES
+
+
+def find_dtype(given: Any) -> DType:
+    """The type for its name here or in numpy (`fp16`, `float16`), a numpy dtype or scalar type, or a torch dtype."""
+    if isinstance(given, DType):
+        return given
+    try:
+        return _named(given)
+    except TypeError:  # not hashable
+        raise InputError(f"{given!r} is not an element type; choose from {', '.join(DTYPES)}") from None
+
+
+@cache
+def _named(given: Any) -> DType:
+    name = np.dtype(given).name if isinstance(given, type | np.dtype) else str(given).removeprefix("torch.")
+    if name not in _BY_NAME:
+        raise unknown_name("element type", name, DTYPES)
+    return _BY_NAME[name]
+
+
+@dataclass(frozen=True)
+class Quantisation:
+    """An integer q stands for the real number (q - zero point) * scale."""
+
+    scales: tuple[float, ...]
+    zero_points: tuple[int, ...]
+    axis: int | None = None
+    """The axis that has one scale and zero point for each position. None if the whole tensor has one of each."""
+
+
+@dataclass(frozen=True)
+class TensorType:
+    shape: Shape
+    dtype: DType = FP32
+    quantisation: Quantisation | None = None
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def bytes(self) -> int:
+        return self.size * self.dtype.bytes
