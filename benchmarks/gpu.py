@@ -56,7 +56,9 @@ def contract_tests(name: str, machine: Machine) -> str:
     else:
         own = name if machine.torch.kind == "CPU" else machine.torch.type
         tests = ["tests/pytorch/test_backend.py", "-k", f"({own}- or {own}]) and not lacks"]
-    done = subprocess.run([sys.executable, "-m", "pytest", "-q", *tests], cwd=ROOT, capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", "-q", "-m", "", *tests], cwd=ROOT, capture_output=True, text=True
+    )
     print(done.stdout, done.stderr, file=sys.stderr)
     return f"{'passed' if done.returncode == 0 else 'FAILED'} ({(done.stdout.splitlines() or ['no output'])[-1]})"
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
+from marks import slow
 from networks import small_network, worst_error
 
 import autotune
@@ -37,9 +38,9 @@ def call(capsys):
     return call
 
 
-def test_devices(call):
+def test_devices(call, cpu_machine):
     assert call("devices", "--json")["devices"][0]["device"] == "cpu"
-    assert "threads" in call("devices") or "1 thread" in call("devices")
+    assert f"{cpu_machine.cpu.threads} thread" in call("devices")
 
 
 def test_inspect(call):
@@ -87,7 +88,7 @@ def test_tune_one_operator(call, cache, monkeypatch):
         assert autotune.Picker().choose(op, shape).origin == "exact"
 
 
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("how", [signal.SIGINT, slow(signal.SIGKILL)])
 def test_a_stopped_tune_keeps_its_results_and_resumes(how, call, model, cache):
     tune = ["tune", "--model", model, "--device", "cpu", "--budget", "10s", "--cache", cache]
     with subprocess.Popen([*COMMAND, *tune], stderr=subprocess.PIPE, text=True, start_new_session=True) as process:
@@ -103,14 +104,18 @@ def test_a_stopped_tune_keeps_its_results_and_resumes(how, call, model, cache):
     assert call(*tune, "--json")["trials"] == 0
 
 
-def test_bench(call, model, cache, tmp_path, monkeypatch):
-    common = ["--against", "onnxruntime", "--rounds", "2", "--cache", cache]
-    found = call("bench", "--model", model, *common, "--json")
+def test_bench(call, model, cache):
+    found = call("bench", "--model", model, "--against", "onnxruntime", "--rounds", "2", "--cache", cache, "--json")
     assert [(result["engine"], result["status"]) for result in found["results"]] == [
         ("autotune", "ok"),
         ("onnxruntime", "ok"),
     ]
     assert found["speed_ups"] == {str(model): found["results"][1]["ratio"]}
+
+
+@pytest.mark.slow
+def test_bench_as_csv_and_markdown(call, model, cache, tmp_path, monkeypatch):
+    common = ["--against", "onnxruntime", "--rounds", "2", "--cache", cache]
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join(sys.path))
     Path("=1+1.onnx").write_bytes(model.read_bytes())

@@ -90,6 +90,7 @@ def test_the_trace_has_a_lane_for_each_backend_and_no_overlaps(tuned):
     assert all(a["ts"] + a["dur"] <= b["ts"] for a, b in pairwise(slices) if a["pid"] == b["pid"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("width", [1400, 500])
 def test_the_page_in_a_browser(tuned, tmp_path, width):
     page = (tuned.folder / "page.html").read_text()

@@ -69,6 +69,7 @@ def test_raw_files_give_what_the_session_gives(tuned, tmp_path):
     assert b"input's size" in subprocess.run([built / "example", tmp_path / "x"], capture_output=True).stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("processor", "instruction_set"), [("Haswell", "avx2"), ("Nehalem", "generic")])
 def test_an_older_processor_gets_code_that_it_can_execute(processor, instruction_set, tuned, tmp_path):
     require("qemu-x86_64")
@@ -134,6 +135,7 @@ def test_opencl_steps_from_binaries_from_source_and_not_at_all(tmp_path, cache, 
         assert expected in run_example(example, GRAPH, tmp_path)
 
 
+@pytest.mark.slow
 def test_devices_that_are_not_attached(tuned, tmp_path, cache, capsys, opencl_machine):
     require("aarch64-linux-gnu-gcc")
     require_emulation()
@@ -154,6 +156,7 @@ def test_devices_that_are_not_attached(tuned, tmp_path, cache, capsys, opencl_ma
     assert "Mali-G610 is not used" in printed
 
 
+@pytest.mark.slow
 def test_cross_compiling_an_untuned_model_with_several_outputs(tmp_path, cache):
     require_emulation()
     graph = random_network(4)

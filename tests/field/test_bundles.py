@@ -13,12 +13,10 @@ import autotune
 from autotune.backends.device import OpenclDevice
 from autotune.cache import Store
 from autotune.cache.binaries import Binary, all_binaries, save_binaries
-from autotune.cache.text import read_text, to_text
+from autotune.cache.text import to_text
 from autotune.errors import InputError
 from autotune.native import engine as engine_module
 from autotune.runtime import builder
-
-FORMATS = Path(__file__).parent / "formats"
 
 
 def test_a_start_with_no_home_no_compiler_and_a_read_only_folder(tuned, application, tmp_path):
@@ -81,6 +79,7 @@ def test_opencl_starts_from_a_bundle_without_a_build_from_source(tuned, opencl_m
     assert application(program, tuned.model, bundle, **path) == [True, ["bytes"], ["opencl"]]
 
 
+@pytest.mark.slow
 def test_a_gpu_that_is_not_attached_brings_the_binaries_of_its_tune(tuned, opencl_machine, call, cache, monkeypatch):
     monkeypatch.setattr(OpenclDevice, "is_cpu", False)
     autotune.tune(small_network(size=4), "opencl", budget=0.1, cache=cache, placement="opencl")
@@ -226,21 +225,7 @@ def test_what_is_not_a_bundle_with_weights_is_named(tuned, call, tmp_path):
         autotune.load(tuned.bundle, input_shapes={"x": (1, 3, 8, 8)})
 
 
-@pytest.mark.parametrize("path", sorted(FORMATS.glob("*-[0-9]*.*")), ids=lambda path: path.name)
-def test_every_format_version_opens_whole(path, call, tmp_path):
-    copy = Path(shutil.copy(path, tmp_path))
-    call("cache", "import", copy, "--cache", tmp_path / "new.atc")
-    contents = Store(tmp_path / "new.atc").read_whole()
-    assert {name for name, rows in contents.rows.items() if not rows} == set()
-    expected = read_text(FORMATS / "text-1.tsv")
-    assert [name for name in contents.rows if dict(getattr(contents, name)) != dict(getattr(expected, name))] == []
-    assert {key.problem for key in contents.pins} == {"matmul 1x3x2 post=relu"}
-    assert None not in all_binaries(tmp_path / "new.atc")
-    if path.name.startswith("bundle"):
-        session = autotune.load(copy, device="cpu")
-        assert session.run({"x": [[1, 2, 3]]})["y"].tolist() == [[11, 0]]
-
-
+@pytest.mark.slow
 def test_a_bundle_serves_the_sizes_of_a_range_with_no_compiler(tuned, application, call, tmp_path):
     sizes = ("--model", tuned.model, "--input-shape", "1x3x20x20..40", "--cache", tmp_path / "sizes.atc")
     call("tune", *sizes, "--device", "cpu", "--budget", "0.1")

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from contract import OPERATOR_PROBLEMS, PROBLEMS, draw_cases, failures, inside_a_larger_buffer
+from marks import slow
 
 from autotune import Picker
 from autotune.backends.kernel import unit_source
@@ -35,6 +36,7 @@ def test_cpu_family(family, cpu_machine, cache):
     assert failures(machine, draw_cases(family, machine.cpu, PROBLEMS, 3 * DRAWS), cache) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("instruction_set", ["avx2", "generic"])
 def test_narrower_instruction_sets(instruction_set, cpu_machine, cache):
     if instruction_set not in NARROWER.get(cpu_machine.cpu.instruction_set, ()):
@@ -61,7 +63,7 @@ def test_opencl_family(family, opencl_machine, cache):
     assert failures(opencl_machine, draw_cases(family, opencl_machine.opencl, PROBLEMS, DRAWS), cache) == []
 
 
-@pytest.mark.parametrize("family", OPENCL_FAMILIES, ids=str)
+@pytest.mark.parametrize("family", [slow(f) if f.name == "softmax" else f for f in OPENCL_FAMILIES], ids=str)
 def test_opencl_family_in_fp16(family, opencl_machine, cache):
     """With half arithmetic too, on a device that has it."""
     machine, problems = opencl_machine.in_precision("fp16"), list(filter(family.applies, PROBLEMS))

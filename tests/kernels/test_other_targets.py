@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from contract import OPERATOR_PROBLEMS, PROBLEMS, draw_cases, failures
+from marks import slow
 
 from autotune.backends.cpu.compiler import compile_library, kernel_flags
 from autotune.backends.device import CpuDevice, OpenclDevice
@@ -47,6 +48,7 @@ def buffers_of(layer, launch, operands):
         yield memory, argument.offset
 
 
+@pytest.mark.slow
 def test_neon_kernels_under_qemu(tmp_path):
     require("aarch64-linux-gnu-gcc", "qemu-aarch64")
     cases = cases_for("neon", PROBLEMS + OPERATOR_PROBLEMS)
@@ -79,7 +81,7 @@ def test_neon_kernels_under_qemu(tmp_path):
     assert wrong == []
 
 
-@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+@pytest.mark.parametrize("compiler", ["gcc", slow("clang")])
 def test_avx512_kernels_compile_whatever_this_processor_has(compiler, monkeypatch):
     require(compiler)
     if os.uname().machine != "x86_64":
@@ -103,6 +105,7 @@ def test_half_arithmetic_compiles_for_a_device_that_has_it():
     assert (finished.returncode, finished.stderr) == (0, "")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", OPENCL_FAMILIES)
 def test_opencl_family_under_oclgrind(key, tmp_path):
     require("oclgrind")

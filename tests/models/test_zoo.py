@@ -4,6 +4,7 @@ import sys
 import numpy as np
 import onnx
 import pytest
+from marks import slow
 from models.onnx_models import relative_error, run_onnxruntime
 
 from autotune.errors import InputError
@@ -86,7 +87,7 @@ def test_counts_of_crnn():
     assert multiply_adds(graph, "lstm") == 2 * 67 * 2 * 4 * 256 * (512 + 256)
 
 
-@pytest.mark.parametrize("name", ZOO)
+@pytest.mark.parametrize("name", [slow(name) if name in HEAVY else name for name in ZOO])
 def test_signals_neither_die_nor_explode(name):
     graph = small(name)
     values = every_tensor(graph, graph.random_inputs())

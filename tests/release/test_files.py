@@ -175,6 +175,7 @@ def test_the_files_of_another_processor_lose_nothing(name):
     printed(f"cache import {name} --cache new.atc")
     assert lost("new.atc", written("early-text.tsv")) == []
     assert printed("cache diff early-text.tsv new.atc")["changes"] == []
+    assert text_of("new.atc") == text_of("early-cache.atc")
     if name == "early-bundle.atc":
         assert autotune.load(name, device="cpu").run({"x": [[1, 2, 3]]})["y"].tolist() == [[11, 0]]
 

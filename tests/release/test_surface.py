@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 import yaml
+from marks import slow
 from release import haswell, surface
 
 import autotune
@@ -135,11 +136,7 @@ def is_slow(line):
 
 @pytest.mark.parametrize(
     "line",
-    [
-        pytest.param(line, marks=[pytest.mark.slow] * is_slow(line))
-        for line in expected("json")
-        if line != "serve" and "URL" not in line
-    ],
+    [slow(line) if is_slow(line) else line for line in expected("json") if line != "serve" and "URL" not in line],
 )
 def test_json_of_a_command(line, folder):
     if line.startswith("haswell") and not haswell.CAN_POSE:

@@ -49,6 +49,7 @@ def test_a_board_that_cannot_be_used(programs, folder, expected, attach, complai
     assert expected in complaint(attach(Sshd, programs).name + folder)
 
 
+@pytest.mark.slow
 def test_a_board_that_does_not_run_what_it_claims(attach, complaint, monkeypatch):
     monkeypatch.setattr(compiler, "_zig", lambda: None)
     assert "cannot execute a program for" in complaint(attach(Sshd, AUTOTUNE_LAUNCHER="false").name)

@@ -9,6 +9,7 @@ import time
 import numpy as np
 import pytest
 from boards import Phone, Sshd, wait_for
+from marks import slow
 from networks import small_network
 from planted import FAULTS, plant_faulty
 
@@ -69,6 +70,7 @@ def test_each_faulty_candidate_is_blamed_and_the_tune_goes_on(attach, cache, tmp
     assert report.max_error < 1e-6
 
 
+@pytest.mark.slow
 def test_a_link_that_drops_or_falls_silent_and_a_killed_runner_cost_no_candidate(relay, cache, monkeypatch):
     monkeypatch.setattr(shell, "SILENT_SECONDS", 4)
     sabotage(monkeypatch, "race", relay.cut, lambda: os.kill(relay.board.runner(), signal.SIGKILL), relay.mute)
@@ -79,6 +81,7 @@ def test_a_link_that_drops_or_falls_silent_and_a_killed_runner_cost_no_candidate
     assert "connecting again" in notes.said
 
 
+@pytest.mark.slow
 def test_a_link_that_stays_down_ends_in_one_line_and_the_same_tune_resumes(relay, cache, monkeypatch):
     monkeypatch.setattr(link, "RECONNECT_SECONDS", 1)
     sabotage(monkeypatch, "race", None, relay.close)
@@ -89,7 +92,9 @@ def test_a_link_that_stays_down_ends_in_one_line_and_the_same_tune_resumes(relay
     assert "going on from" in notes.said
 
 
-@pytest.mark.parametrize(("kind", "ending"), [(Sshd, signal.SIGINT), (Sshd, signal.SIGKILL), (Phone, signal.SIGKILL)])
+@pytest.mark.parametrize(
+    ("kind", "ending"), [slow(Sshd, signal.SIGINT), slow(Sshd, signal.SIGKILL), (Phone, signal.SIGKILL)]
+)
 def test_the_device_is_left_clean_however_the_host_ends(kind, ending, attach, model, cache):
     device = attach(kind)
     options = ["--model", model, "--cache", cache, "--device", device.name]

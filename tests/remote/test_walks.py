@@ -34,6 +34,7 @@ def assert_runs_there(call, device, model, cache, *options, tolerance=1e-5):
     return report
 
 
+@pytest.mark.slow
 def test_over_ssh_on_the_cpu_and_opencl(attach, call, model, cache, tmp_path, opencl_machine):
     board = attach()
     here, there = call("devices")["devices"], call("devices", "--device", board.name)["devices"]
@@ -67,6 +68,7 @@ def test_a_gpus_binaries_come_back_and_serve(attach, call, model, cache, tmp_pat
     assert "from binaries" in run_example([example], GRAPH, tmp_path)
 
 
+@pytest.mark.slow
 def test_fp16_is_verified_on_the_device(attach, call, model, cache, opencl_machine):
     board, options = attach(), ["--precision", "fp16", "--placement", "opencl"]
     report = call("tune", "--model", model, "--device", board.name, "--cache", cache, "--budget", "1s", *options)
@@ -74,6 +76,7 @@ def test_fp16_is_verified_on_the_device(attach, call, model, cache, opencl_machi
     assert_runs_there(call, board.name, model, cache, *options, tolerance=1e-2)
 
 
+@pytest.mark.slow
 def test_the_dynamic_aarch64_runner_under_qemu(attach, call, model, cache, tmp_path):
     require_emulation()
     board = attach(Sshd, {"uname": "echo aarch64"}, AUTOTUNE_LAUNCHER=" ".join(QEMU))
@@ -89,6 +92,7 @@ def test_the_dynamic_aarch64_runner_under_qemu(attach, call, model, cache, tmp_p
     assert set(re.findall(rb"GLIBC_(2\.\d+)", runner)) == {b"2.17"}
 
 
+@pytest.mark.slow
 def test_a_phone_without_the_ndk_tunes_its_cpu_and_says_what_is_missing(attach, call, model, cache, tmp_path):
     require_emulation()
     phone = attach(Phone, {"uname": "echo aarch64"}, {"AUTOTUNE_LAUNCHER": "qemu-aarch64"})
@@ -135,6 +139,7 @@ def test_a_driver_in_an_unusual_place(attach, call, tmp_path, opencl_machine):
     assert "absent.so" in call("devices", "--device", board.name, "--opencl-library", tmp_path / "absent.so", status=2)
 
 
+@pytest.mark.slow
 def test_the_set_of_cores_is_searched_stored_and_served(attach, call, cache, tmp_path, cpu_machine):
     require("strace")
     if cpu_machine.cpu.threads < 2:

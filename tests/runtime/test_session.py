@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 import onnxruntime
 import pytest
+from marks import slow
 from networks import Net, random_network, small_network, worst_error
 
 import autotune
@@ -20,6 +21,8 @@ from autotune.planning.planner import Model
 from autotune.runtime.builder import Builder
 from autotune.runtime.sources import Sources
 from autotune.runtime.start import start
+
+GRAPHS = int(os.environ.get("AUTOTUNE_RANDOM_GRAPHS", "40"))
 
 
 def forced(graph, machine, sides, cache):
@@ -37,8 +40,14 @@ def assert_matches_onnxruntime(model, path, placement, cache, shapes=None):
     assert worst_error(session.run(inputs), dict(zip(graph.outputs, expected, strict=True))) < 1e-4
 
 
-@pytest.mark.parametrize("placement", ["cpu", "opencl"])
-@pytest.mark.parametrize("name", ["espnetv2", "espnetv2_seg", "shufflenet_v2", "resnet18"])
+@pytest.mark.parametrize(
+    ("name", "placement"),
+    [
+        *((name, "cpu") for name in ("espnetv2", "espnetv2_seg", "shufflenet_v2", "resnet18")),
+        *(slow(name, "opencl") for name in ("espnetv2", "espnetv2_seg", "shufflenet_v2")),
+        ("resnet18", "opencl"),
+    ],
+)
 def test_zoo_models_match_onnxruntime(name, placement, request, tmp_path, cache):
     request.getfixturevalue(f"{placement}_machine")
     autotune.save_onnx(read_model(name), tmp_path / "model.onnx")
@@ -51,7 +60,7 @@ def test_zoo_models_match_onnxruntime(name, placement, request, tmp_path, cache)
         ("mobilenet_v2", "2x3x64x64"),
         ("squeezenet", "3x3x67x67"),
         ("crnn", "2x3x32x40"),
-        ("inception_v3", "1x3x107x107"),
+        slow("inception_v3", "1x3x107x107"),
     ],
 )
 def test_other_sizes_and_batches_match_onnxruntime(name, shape, tmp_path, cache):
@@ -59,14 +68,14 @@ def test_other_sizes_and_batches_match_onnxruntime(name, shape, tmp_path, cache)
     assert_matches_onnxruntime(name, tmp_path / "model.onnx", "cpu", cache, {None: shape})
 
 
-@pytest.mark.parametrize("placement", ["cpu", "opencl"])
+@pytest.mark.parametrize("placement", ["cpu", slow("opencl")])
 def test_a_trained_detector_matches_onnxruntime(placement, request, shared_data, cache):
     request.getfixturevalue(f"{placement}_machine")
     path = shared_data / "onnx" / "version-RFB-320.onnx"
     assert_matches_onnxruntime(path, path, placement, cache)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("AUTOTUNE_RANDOM_GRAPHS", "40"))))
+@pytest.mark.parametrize("seed", range(GRAPHS))
 def test_random_graphs_on_the_cpu(seed, cache):
     graph = random_network(seed)
     session = autotune.load(graph, cache, device="cpu")
@@ -74,7 +83,7 @@ def test_random_graphs_on_the_cpu(seed, cache):
         assert worst_error(session.run(inputs), graph.reference(inputs)) < 1e-5
 
 
-@pytest.mark.parametrize("seed", range(100, 100 + int(os.environ.get("AUTOTUNE_RANDOM_GRAPHS", "40")) // 5))
+@pytest.mark.parametrize("seed", [seed if seed < 103 else slow(seed) for seed in range(100, 100 + GRAPHS // 5)])
 def test_any_mix_of_backends_gives_the_right_output(seed, opencl_machine, cache):
     graph, rng = random_network(seed, 12), random.Random(seed)
     for mix in range(6):
@@ -103,6 +112,7 @@ def test_a_gpu_program_is_stored_as_a_binary_and_runs_from_it(opencl_machine, ca
     assert worst_error(session.run(inputs), graph.reference(inputs)) < 1e-5
 
 
+@pytest.mark.slow
 def test_the_pocl_that_comes_with_pyopencl_runs_a_model(cache):
     embedded = [index for index, device in enumerate(opencl_devices()) if device.driver.startswith("3.0-rc")]
     if not embedded:

@@ -1,6 +1,7 @@
 import subprocess
 import sys
 
+import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from served import ADRENO, ARM, TOKEN
@@ -15,6 +16,7 @@ expected-statuses = ["2xx", "304", "404", "422"]
 """
 
 
+@pytest.mark.slow
 def test_schemathesis_finds_nothing(server, served_cache, tmp_path):
     (tmp_path / "schemathesis.toml").write_text(CONFIGURATION)
     command = [sys.executable, "-m", "schemathesis.cli", "run", f"{server.url}/openapi.json", "--checks", "all"]

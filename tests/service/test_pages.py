@@ -6,6 +6,7 @@ from browser import seen_in_browser
 from served import ADRENO, ARM, BEARER, MARKUP, decisions, in_thread, upload_of
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("width", [1400, 500])
 def test_the_coverage_page_in_a_browser(server, cpu_machine, tmp_path, width):
     report = {"misses": [{"problem": "relu 4", "device": ARM.key, "calls": 1200, "reason": MARKUP}]}

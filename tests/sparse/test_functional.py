@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from marks import slow
 from scipy import sparse
 
 from autotune import AutotuneError, Picker
@@ -268,7 +269,7 @@ def test_every_half_is_widened_exactly(count):
 
 
 @pytest.mark.parametrize("instruction_set", ["generic", "avx2", "avx512"])
-@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+@pytest.mark.parametrize("compiler", ["gcc", slow("clang")])
 def test_the_analyses_compile_for_other_processors(compiler, instruction_set, monkeypatch):
     if not shutil.which(compiler) or platform.machine() != "x86_64":
         pytest.skip(f"{compiler} for x86-64 is not installed")
