@@ -29,6 +29,14 @@ def opencl_machine():
     return find_machine("opencl")
 
 
+@pytest.fixture(scope="session")
+def installed_opencl(opencl_machine):
+    """For what runs without Python, and so cannot reach the PoCL inside pyopencl's wheel."""
+    if opencl_machine.opencl.driver.startswith("3.0-rc"):
+        pytest.skip("no OpenCL driver is installed, other than pyopencl's own")
+    return opencl_machine
+
+
 @pytest.fixture(autouse=True)
 def warnings_not_yet_given(monkeypatch):
     monkeypatch.setattr("autotune.errors._warned", set())

@@ -114,10 +114,10 @@ def test_two_models_in_one_program_leak_nothing_and_show_only_their_interface(tu
     assert sorted(symbols.stdout.split()[2::3]) == sorted(declared)
 
 
-def test_opencl_steps_from_binaries_from_source_and_not_at_all(tmp_path, cache, opencl_machine):
-    store_plan(cache, opencl_machine, "opencl")
+def test_opencl_steps_from_binaries_from_source_and_not_at_all(tmp_path, cache, installed_opencl):
+    store_plan(cache, installed_opencl, "opencl")
     write(GRAPH, tmp_path / "out", cache)
-    example, device = [build(tmp_path / "out") / "example"], opencl_machine.opencl
+    example, device = [build(tmp_path / "out") / "example"], installed_opencl.opencl
     assert f"opencl: {device.name}, from binaries" in run_example(example, GRAPH, tmp_path)
     assert "opencl:" not in run_example([*example, "--cpu"], GRAPH, tmp_path)
     assert "no OpenCL driver offers it" in run_example(example, GRAPH, tmp_path, OCL_ICD_VENDORS=str(tmp_path))
@@ -221,8 +221,8 @@ def test_bad_input(options, expected, tuned, tmp_path, capsys, monkeypatch):
     assert not (tmp_path / "out").exists()
 
 
-def test_fp16_only_when_it_is_asked_for(tmp_path, cache, opencl_machine):
-    store_plan(cache, opencl_machine.in_precision("fp16"), "opencl")
+def test_fp16_only_when_it_is_asked_for(tmp_path, cache, installed_opencl):
+    store_plan(cache, installed_opencl.in_precision("fp16"), "opencl")
     plain = write(GRAPH, tmp_path / "out", cache)
     assert {plan["precision"] for plan in plain.plans} == {"fp32"}
     assert "--precision fp16" in plain.notes[-1]

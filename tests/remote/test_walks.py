@@ -35,7 +35,7 @@ def assert_runs_there(call, device, model, cache, *options, tolerance=1e-5):
 
 
 @pytest.mark.slow
-def test_over_ssh_on_the_cpu_and_opencl(attach, call, model, cache, tmp_path, opencl_machine):
+def test_over_ssh_on_the_cpu_and_opencl(attach, call, model, cache, tmp_path, installed_opencl):
     board = attach()
     here, there = call("devices")["devices"], call("devices", "--device", board.name)["devices"]
     assert [row["device"] for row in there] == [f"{board.name}#cpu", f"{board.name}#opencl:0"]
@@ -58,7 +58,7 @@ def test_over_ssh_on_the_cpu_and_opencl(attach, call, model, cache, tmp_path, op
     assert "; tuned here" in run_example([build(library) / "example"], GRAPH, tmp_path)
 
 
-def test_a_gpus_binaries_come_back_and_serve(attach, call, model, cache, tmp_path, monkeypatch, opencl_machine):
+def test_a_gpus_binaries_come_back_and_serve(attach, call, model, cache, tmp_path, monkeypatch, installed_opencl):
     monkeypatch.setattr(OpenclDevice, "is_cpu", False)  # PoCL is otherwise not asked for binaries
     monkeypatch.setattr(bundle_code, "attached", lambda device: None)
     phone, side = attach(Phone, {"getprop": "true"}), ["--placement", "opencl"]  # Linux boards have adb too
@@ -69,7 +69,7 @@ def test_a_gpus_binaries_come_back_and_serve(attach, call, model, cache, tmp_pat
 
 
 @pytest.mark.slow
-def test_fp16_is_verified_on_the_device(attach, call, model, cache, opencl_machine):
+def test_fp16_is_verified_on_the_device(attach, call, model, cache, installed_opencl):
     board, options = attach(), ["--precision", "fp16", "--placement", "opencl"]
     report = call("tune", "--model", model, "--device", board.name, "--cache", cache, "--budget", "1s", *options)
     assert (report["failed"], 1e-5 < report["max_error"] < 1e-2) == (0, True)
@@ -117,7 +117,7 @@ def test_a_board_without_the_c_library_gets_the_static_runner(attach, call):
     assert "is static" in found["said"]
 
 
-def test_with_an_ndk_the_runner_reaches_opencl(attach, call, tmp_path, monkeypatch, opencl_machine):
+def test_with_an_ndk_the_runner_reaches_opencl(attach, call, tmp_path, monkeypatch, installed_opencl):
     """This NDK's clang is the machine's compiler, so it shows only that the NDK is found and used."""
     clang = tmp_path / "sdk/ndk/27.0.1/toolchains/llvm/prebuilt/linux-x86_64/bin/clang"
     clang.parent.mkdir(parents=True)
@@ -128,10 +128,10 @@ def test_with_an_ndk_the_runner_reaches_opencl(attach, call, tmp_path, monkeypat
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("ANDROID_HOME", str(tmp_path / "sdk"))
     found = call("devices", "--device", attach(Phone).name)["devices"]
-    assert [row["key"] for row in found] == [device.key for device in opencl_machine.devices.values()]
+    assert [row["key"] for row in found] == [device.key for device in installed_opencl.devices.values()]
 
 
-def test_a_driver_in_an_unusual_place(attach, call, tmp_path, opencl_machine):
+def test_a_driver_in_an_unusual_place(attach, call, tmp_path, installed_opencl):
     loaded = Path("/proc/self/maps").read_text()
     (library := tmp_path / "lib #1 $(Mali)?.so").symlink_to(re.findall(r"/\S*libOpenCL\S*", loaded)[0])
     board = attach()
