@@ -128,6 +128,7 @@ def test_commands_and_flags():
                 changed += lacking(old.get("choices", ()), new["choices"]) if "choices" in new else []
             problems += [f"{command} {flag} has changed: {fact}" for fact in changed]
     assert problems == []
+    assert [run(["tune", flag]) for flag in ("-h", "--help")] == [0, 0]
 
 
 def is_slow(line):
