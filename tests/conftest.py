@@ -3,6 +3,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from threadpoolctl import threadpool_limits
 
 # Tests never touch the user's caches. The workers of one run share a folder, and so what they compile.
 if "AUTOTUNE_TEST_HOME" not in os.environ:
@@ -11,6 +12,13 @@ if "AUTOTUNE_TEST_HOME" not in os.environ:
 os.environ["XDG_CACHE_HOME"] = os.environ["AUTOTUNE_TEST_HOME"]
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ.pop("AUTOTUNE_CACHE", None)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def references_on_one_thread():
+    """BLAS threads spin after each product, on the core that the other worker needs. Child processes keep theirs."""
+    with threadpool_limits(1, "blas"):
+        yield
 
 
 @pytest.fixture(scope="session")

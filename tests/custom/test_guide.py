@@ -28,6 +28,7 @@ def follow(tmp_path, python):
     return command
 
 
+@pytest.mark.slow
 def test_the_c_and_opencl_kernels(follow, request):
     in_c, app, verify, bench, in_opencl, _ = COMMANDS
     assert re.search(r"cpu/rmsnorm +LANES=\d+ .* 0\n", follow(in_c))

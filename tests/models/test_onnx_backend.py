@@ -87,6 +87,7 @@ def run(case, inputs, expected, folder, backend):
     return "passed"
 
 
+@pytest.mark.slow
 def test_node_cases(tmp_path):
     pytest.importorskip("onnxruntime")
     counts, passed, failures = Counter(), set(), []

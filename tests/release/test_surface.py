@@ -213,6 +213,7 @@ def test_the_script_and_the_extras():
     assert lacking(extras, entry_point("optional-dependencies")) == []
 
 
+@pytest.mark.slow
 def test_the_backend_of_torch_compile_takes_its_options(cache, tmp_path):
     torch = pytest.importorskip("torch")
     backend = pkgutil.resolve_name(entry_point("entry-points", "torch_dynamo_backends", "autotune"))

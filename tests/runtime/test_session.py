@@ -43,7 +43,8 @@ def assert_matches_onnxruntime(model, path, placement, cache, shapes=None):
 @pytest.mark.parametrize(
     ("name", "placement"),
     [
-        *((name, "cpu") for name in ("espnetv2", "espnetv2_seg", "shufflenet_v2", "resnet18")),
+        *((name, "cpu") for name in ("espnetv2", "shufflenet_v2", "resnet18")),
+        slow("espnetv2_seg", "cpu"),
         *(slow(name, "opencl") for name in ("espnetv2", "espnetv2_seg", "shufflenet_v2")),
         ("resnet18", "opencl"),
     ],

@@ -118,6 +118,7 @@ def test_one_size_is_enough_where_the_file_leaves_an_axis_open(backend, model, c
         session.run({"x": np.zeros((0, 3, 8, 50))})
 
 
+@pytest.mark.slow
 def test_sizes_share_their_weights_and_old_ones_go(model, cache, monkeypatch):
     monkeypatch.setattr(varying, "KEPT_BYTES", 8 * 10 * varying.STEP_BYTES)
     session = autotune.load(model, cache, "cpu", input_shapes={"x": "1x3x8x40..160"})

@@ -29,6 +29,7 @@ def scaled(x, factor):
 """
 
 
+@pytest.mark.slow
 def test_a_kill_during_uploads_loses_none_that_was_acknowledged(cache):
     template, numbers = upload_of(decisions(ARM, {"relu 1x1x64": 1.0})), itertools.count(2)
     acknowledged, generator = [], random.Random(0)
