@@ -22,8 +22,9 @@ if __name__ == "__main__":
         own.devices[device] = merged.devices[device]
         own.losses.update({key: loss for key, loss in merged.losses.items() if key.device == device})
         for key, (winner, *_) in merged.records.items():
-            if key.device == device:  # they serve as hints, which are never stale
-                own.records[key] = [replace(winner, spread=0, source="-", date="-")]
+            if key.device == device:  # they serve as hints on any compiler or driver
+                fingerprint = f"{winner.source}//".split("/")[2]
+                own.records[key] = [replace(winner, spread=0, source=f"-/-/{fingerprint}", date="-")]
         name = re.sub(r"\W+", "-", merged.devices[device]["name"]).strip("-").lower()
         backend, _, identity = device.partition("-")
         (DATA / "cache" / f"{backend}-{name}-{identity[:6]}.tsv").write_text(to_text(own), encoding="utf-8")

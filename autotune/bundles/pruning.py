@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 from autotune.backends.cpu.compiler import compiler_identity
 from autotune.backends.device import CpuDevice, Device, OpenclDevice
 from autotune.backends.machine import find_machine
-from autotune.cache import Contents, Store
+from autotune.cache import Contents, Record, Store, StoredLayer, Trial
 from autotune.cache.binaries import KERNEL_FILES, put_binaries
 from autotune.cache.codecs import TRIALS
 from autotune.cache.contents import Table
@@ -18,19 +18,19 @@ from autotune.cache.store import get_rows
 from autotune.custom.sharing import is_function_name
 from autotune.errors import unknown_name
 from autotune.families import find_family
+from autotune.families.fingerprint import Subject, staleness
 from autotune.planning.planner import Model
-from autotune.planning.stored import attached, only_for, stored_device, stored_models, stored_plans
+from autotune.planning.stored import attached, only_for, stored_device, stored_machine, stored_models, stored_plans
 from autotune.runtime.sources import Sources
-from autotune.selection.lookup import staleness
 
 
 class _DryRunError(Exception):
     """Rolls the transaction back."""
 
 
-def as_it_is_now(contents: Contents, key: str) -> Device | None:
+def as_it_is_now(contents: Contents, key: str, cores: str = "") -> Device | None:
     """With today's compiler or driver where the device is this machine's, and else with the last that it reported."""
-    device = stored_device(contents, key)
+    device = stored_device(contents, key, cores)
     if isinstance(device, CpuDevice):
         return replace(device, driver=compiler_identity()) if key == find_machine("cpu").cpu.key else device
     return (attached(device) if isinstance(device, OpenclDevice) else None) or device
@@ -65,39 +65,48 @@ def prune(
 
 def _drop_stale(contents: Contents, db: sqlite3.Connection) -> int:
     """Returns the number of trials that went."""
-    devices = {key: as_it_is_now(contents, key) for key in contents.devices}
+    device_on, models = cache(partial(as_it_is_now, contents)), stored_models(contents)
     files = {symbol for (symbol,) in db.execute("SELECT symbol FROM symbols WHERE toolchain = ?", [KERNEL_FILES])}
 
-    @cache
-    def holds(device_key: str, family_name: str, source: str) -> bool:
-        device = devices.get(device_key)
-        family = find_family(f"{device.backend}/{family_name}") if device else None
+    def holds(device: Device | None, entry: Record | Trial | StoredLayer, subject: Subject) -> bool:
+        name = entry.family.rpartition("/")[2]
+        family = find_family(f"{device.backend}/{name}") if device else None
         # Only the application that has them can judge a function, or a kernel for an operator that it defines.
-        if device and not family and (is_function_name(family_name) or f"{device.backend}/{family_name}" in files):
+        if device and not family and (is_function_name(name) or f"{device.backend}/{name}" in files):
             return True
-        return bool(device and family and not staleness(source, family, device))
+        return bool(device and family and not staleness(entry.source, family, entry.config, subject, device))
 
+    sources: set[str] = set()
     for key in list(contents.records):
-        if fresh := [record for record in contents.records[key] if holds(key.device, record.family, record.source)]:
+        if fresh := [record for record in contents.records[key] if holds(device_on(*key[:2]), record, key.problem)]:
             contents.records[key] = fresh
+            sources |= {record.source for record in fresh}
         else:
             del contents.records[key]
     for loss in [loss for loss in contents.losses if loss[:3] not in contents.records.rows]:
         del contents.losses[loss]
     for model, plan in list(contents.plans.items()):
-        sides = {device.partition("-")[0]: device for device in model.machine.split("+")}
-        layers = [(*layer.family.split("/"), layer.source) for layer in plan.layers if layer.family != "cpu/fallback"]
-        if not all(holds(sides.get(backend, ""), name, source) for backend, name, source in layers):
+        machine = stored_machine(contents, model)
+        if machine and model.model in models:
+            sides = {backend: device_on(device.key, device.core_set) for backend, device in machine.devices.items()}
+            pairs = zip(plan.layers, models[model.model].network(plan.declined).layers, strict=False)
+            is_fresh = all(
+                layer.problem.falls_back or holds(sides.get(one.family.partition("/")[0]), one, layer)
+                for one, layer in pairs
+            )
+        else:  # operators by themselves have no graph, and their layers are their records
+            is_fresh = all(one.source in sources or one.family == "cpu/fallback" for one in plan.layers)
+        if not is_fresh:
             del contents.plans[model]
             contents.jobs.pop(model, None)
     for digest in contents.graphs.keys() - {model.model for model in contents.plans}:
         del contents.graphs[digest]
-    trials: Table[tuple[str, ...], object] = Table(TRIALS, get_rows(db, "trials"))
+    trials: Table[tuple[str, ...], Trial] = Table(TRIALS, get_rows(db, "trials"))
     useless = [
         key
         for key in trials.rows
         if key[:3] not in contents.records.rows
-        or not holds(key[0], *(getattr(trials.get(key), f, "") for f in ("family", "source")))
+        or not ((trial := trials.get(key)) and holds(device_on(*key[:2]), trial, key[2]))
     ]
     db.executemany("DELETE FROM trials WHERE (device, cores, problem, candidate) = (?, ?, ?, ?)", useless)
     return len(useless)

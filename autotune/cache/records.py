@@ -44,7 +44,7 @@ class Record:
     time_ms: float
     spread: float
     source: str
-    """Digests of the kernel's source and of the compiler or driver. Where one differs today, the record is stale."""
+    """Digests of the code and of the compiler or driver, which `families.fingerprint` writes and judges."""
     place: int = field(default=0, compare=False)
     """In the ranking that it was measured for. Only places compare fairly: times drift from one tune to the next."""
     date: str = field(default="", compare=False)

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from autotune.backends.device import digest
+from autotune.backends.device import Device, digest
+from autotune.backends.kernel import Kernel
 from autotune.custom.functions import FunctionReference
 from autotune.custom.operators import AddedOperator
 from autotune.custom.signature import Signature
@@ -58,10 +59,21 @@ class AddedFamily(Family[Any]):
         raise NotImplementedError
 
     @property
-    def code_digest(self) -> str:
+    def check_traits(self) -> tuple[object, ...]:
         """A result only holds for the reference that it was checked against."""
         operator = OPERATORS[self.operators[0]]
-        return digest(self.own_digest, self._error_factor, isinstance(operator, AddedOperator) and operator.digest)
+        return self._error_factor, isinstance(operator, AddedOperator) and operator.digest
+
+    @property
+    def code_digest(self) -> str:
+        return digest(self.own_digest, *self.check_traits)
+
+    def reach(self, kernel: Kernel | None, device: Device, text: str | None = None) -> Mapping[str, object]:
+        """With no kernel, what any of them may reach."""
+        return {"": self.code_digest}
+
+    def python_roots(self, problem: Problem) -> list[tuple[str, str]]:
+        return []
 
     @property
     def space(self) -> Space:

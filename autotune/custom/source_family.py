@@ -1,12 +1,13 @@
 """The family of a user's C or OpenCL kernel."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from autotune.backends.device import CPU, Device, digest
-from autotune.backends.kernel import Parameter
+from autotune.backends.kernel import Kernel, Parameter
+from autotune.backends.reach import reached
 from autotune.custom.entries import Entry, SourceKernel
 from autotune.custom.family import AddedFamily
 from autotune.custom.operators import AddedOperator
@@ -50,6 +51,14 @@ class SourceFamily(AddedFamily):
     @property
     def own_digest(self) -> str:
         return digest(self.entry.digest, self.geometry, self.macros)
+
+    def reach(self, kernel: Kernel | None, device: Device, text: str | None = None) -> Mapping[str, object]:
+        entry, constants = self.entry, dict(kernel.constants if kernel else ())
+        if kernel and not isinstance(kernel, SourceKernel):  # a built-in kernel stands in
+            return {}
+        root = " ".join([entry.function, *entry.flags])  # a flag may define a macro that calls a function
+        how = digest(entry.arguments, entry.flags, self.geometry, *self.check_traits)
+        return {**reached(entry.source.code, root, constants, {}), " ": how}
 
     def attributes_of(self, problem: Problem) -> Collection[str]:
         return [argument.name for argument in self.entry.numbers if argument.name in problem.operator.attributes]

@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from autotune.backends.device import digest
+from autotune.backends.reach import HIDDEN, without_comments
 from autotune.errors import InputError
 
 MOST_MIB = 4
@@ -18,16 +19,10 @@ DEEPEST = 32
 Read = Callable[[str], str]
 """The text of a file, by its path from the kernel file's folder. Raises InputError where there is none."""
 
-_HIDDEN = re.compile(r""""(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|//(?:\\\n|[^\n])*|/\*.*?(?:\*/|\Z)""", re.DOTALL)
 _INCLUDE = re.compile(r'\s*#\s*include\s*(["<])([^">\0]+)[">]')
 _ONCE = re.compile(r"\s*#\s*pragma\s+once\b")
 _END_OF_BRANCH = re.compile(r"\s*#\s*(?:else|elif|endif)\b")
 _LINE_MARK = re.compile(r"^#line .*", re.MULTILINE)
-
-
-def without_comments(text: str) -> str:
-    """Every other character keeps its line and column."""
-    return _HIDDEN.sub(lambda found: re.sub(r"[^\n]", " ", found[0]) if found[0][0] == "/" else found[0], text)
 
 
 def line_mark(number: int, file: Path) -> str:
@@ -69,18 +64,18 @@ class SourceText:
         return SourceText("\n".join([*lines, ""]))
 
     @cached_property
-    def _code(self) -> str:
+    def code(self) -> str:
         return _LINE_MARK.sub("", self.text)
 
     @cached_property
     def digest(self) -> str:
         """Changes with the code, and not with its comments, its spacing or its place."""
-        spaced = re.sub(rf"({_HIDDEN.pattern})|[ \t]+", lambda found: found[1] or " ", self._code)
+        spaced = re.sub(rf"({HIDDEN.pattern})|[ \t]+", lambda found: found[1] or " ", self.code)
         return digest(*filter(None, map(str.strip, spaced.split("\n"))))
 
     @cached_property
     def words(self) -> frozenset[str]:
-        return frozenset(re.findall(r"\w+", self._code))
+        return frozenset(re.findall(r"\w+", self.code))
 
 
 def _header(line: str, file: str, searched: Sequence[str], read: Read) -> tuple[str, str]:

@@ -1,16 +1,20 @@
 """What a family is: one algorithm on one backend, in three files with one stem."""
 
+import hashlib
 import math
+import os
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from autotune.backends.device import CPU, OPENCL, CpuDevice, Device, OpenclDevice, TorchDevice, driver_digest
-from autotune.backends.kernel import file_digest
+from autotune.backends.device import CPU, OPENCL, CpuDevice, Device, OpenclDevice, TorchDevice, digest, driver_digest
+from autotune.backends.kernel import Kernel, expanded_source, file_digest
+from autotune.backends.reach import reached
 from autotune.families.launch import Launch
 from autotune.families.space import Columns, Config, Facts, Points, Space
 from autotune.families.space_files import shipped_space
@@ -21,6 +25,16 @@ from autotune.paths import DATA
 
 D = TypeVar("D", CpuDevice, OpenclDevice, TorchDevice)
 _SHARING = {"threads", "grain", "split"}
+_DESCRIBING = (
+    "ops",
+    "graph",
+    "backends/torch",
+    "families",
+    "families/common",
+    "families/cpu",
+    "families/opencl",
+    "families/torch",
+)
 DEVICE_FACTS = {
     CPU: ("cores", "native_lanes", "registers"),
     OPENCL: ("max_group", "max_side", "max_depth", "local_floats"),
@@ -99,12 +113,25 @@ class Family(Generic[D]):
     def space(self) -> Space:
         return shipped_space(self.key)
 
-    @property
+    def reach(self, kernel: Kernel, device: Device, text: str | None = None) -> Mapping[str, object]:
+        """The C that one of its kernels reaches, by name: in its file, or in another text of it."""
+        if self.file.suffix == ".py":
+            return {}
+        text = expanded_source(self.file) if text is None else text
+        constants = dict(kernel.constants) | dict.fromkeys(kernel.integers, "")
+        return reached(text, "run", constants, {**dict.fromkeys(_own_names(text)), **_predefined(device)})
+
+    def python_roots(self, problem: Problem) -> list[tuple[str, str]]:
+        """The modules and names of the functions that run in a kernel's place."""
+        return []
+
+    @cached_property
     def code_digest(self) -> str:
-        return file_digest(self.file)
+        """Of all that could bear on any of its kernels."""
+        return digest(file_digest(self.file), *self.space.compiled, _python_digest())
 
     def source_digest(self, device: Device) -> str:
-        """Changes when a time that was measured no longer describes what would run."""
+        """A source with no fingerprint, which holds for as long as nothing at all changes."""
         return f"{self.code_digest[:8]}/{driver_digest(device.driver)}"
 
     def all_facts(self, problem: Problem, device: Device) -> Facts:
@@ -117,6 +144,32 @@ class Family(Generic[D]):
         """A configuration from elsewhere, if it is valid for this problem within this device's limits."""
         valid = self.space.complete(config, self.all_facts(problem, device)) if self.applies(problem) else None
         return None if valid is None else Pick.of(self, valid)
+
+
+@cache
+def _python_digest() -> str:
+    """Of the modules that describe launches."""
+    package, found = Path(__file__).parents[1], hashlib.sha256()
+    for folder in _DESCRIBING:
+        for name in sorted(name for name in os.listdir(package / folder) if name.endswith(".py")):  # noqa: PTH208
+            with open(f"{package}/{folder}/{name}", "rb", buffering=0) as file:  # noqa: PTH123  (pathlib takes twice as long)
+                found.update(file.read())
+    return found.hexdigest()
+
+
+@cache
+def _own_names(text: str) -> list[str]:
+    """Those in capitals, which are macros only if the text or a kernel's constants define them."""
+    return re.findall(r"\b[A-Z][A-Z0-9_]*\b", " ".join(re.findall(r"#\s*(?:el)?if.*", text)))
+
+
+def _predefined(device: Device) -> dict[str, str | None]:
+    if not isinstance(device, CpuDevice):
+        return {}
+    names = {f"__{name}__": device.target.startswith(name) for name in ("x86_64", "aarch64")}
+    names |= dict.fromkeys(("__AVX__", "__AVX2__"), device.instruction_set in ("avx2", "avx512"))
+    names |= {"__AVX512VL__": device.instruction_set == "avx512"}
+    return {name: "1" if is_defined else None for name, is_defined in names.items()}
 
 
 def _device_facts(device: Device) -> Facts:

@@ -50,6 +50,9 @@ class PythonFamily(Family[CpuDevice]):
     def file(self) -> Path:
         return Path(inspect.getfile(type(self)))
 
+    def python_roots(self, problem: Problem) -> list[tuple[str, str]]:
+        return [(function.__module__, function.__qualname__) for function in (self.open, problem.operator.reference)]
+
     @property
     def space(self) -> Space:
         return Space(self.key, {}, {}, ())

@@ -8,6 +8,7 @@ from autotune.backends.kernel import Kernel
 from autotune.backends.machine import Machine
 from autotune.cache import StoredLayer, StoredPlan
 from autotune.families import Launch, Pick
+from autotune.families.fingerprint import source_of
 from autotune.graph.layers import Network
 from autotune.graph.view import View
 from autotune.planning.memory import Lifetime, arena_offsets, shared_slots
@@ -42,7 +43,7 @@ class Planned:
     def stored(self) -> StoredPlan:
         decisions, layers = self.decisions, []
         for layer, pick in zip(self.network.layers, decisions.picks, strict=True):
-            source = "-" if layer.problem.falls_back else pick.family.source_digest(self.machine.devices[pick.backend])
+            source = "-" if layer.problem.falls_back else source_of(pick, layer, self.machine.devices[pick.backend])
             layers.append(StoredLayer(pick.family.key, pick.config, source))
         kept = tuple(index for index, layer in enumerate(self.network.layers) if layer.name in decisions.in_fp32)
         return StoredPlan(tuple(layers), decisions.declined, decisions.cores, decisions.flush_period, in_fp32=kept)

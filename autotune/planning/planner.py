@@ -11,6 +11,7 @@ from autotune.backends.machine import Machine
 from autotune.cache import ModelKey, StoredPlan, TransferCosts
 from autotune.families import Pick, find_family
 from autotune.families.fallback import FALLBACK
+from autotune.families.fingerprint import staleness
 from autotune.graph import Graph
 from autotune.graph.layers import Network
 from autotune.graph.lowering import lower
@@ -19,7 +20,7 @@ from autotune.ops import Problem, Shape
 from autotune.planning import placement
 from autotune.planning.plan import Decisions, Planned
 from autotune.planning.precision import needing_fp32
-from autotune.selection.lookup import Knowledge, key_of, staleness
+from autotune.selection.lookup import Knowledge, key_of
 from autotune.selection.plan_keys import nearest_keys, plan_key
 
 
@@ -102,20 +103,30 @@ def _restored(stored: StoredPlan | None, model: Model, machine: Machine, *, borr
         return None
 
     @cache
-    def restore(problem: Problem, key: str, items: tuple[tuple[str, Any], ...], source: str) -> tuple[Pick | None, str]:
+    def restore(problem: Problem, key: str, items: tuple[tuple[str, Any], ...]) -> Pick | None:
         family = find_family(key)
         if problem.falls_back or not family or not (device := machine.devices.get(family.backend)):
-            return FALLBACK if problem.falls_back else None, "exact"
+            return FALLBACK if problem.falls_back else None
         if borrowed and device.backend == CPU:
-            return Pick(family, items).relaunched(problem, device), "near-device"
-        return family.pick(problem, device, dict(items)), "stale" if staleness(source, family, device) else "exact"
+            return Pick(family, items).relaunched(problem, device)
+        return family.pick(problem, device, dict(items))
 
-    pairs = zip(network.layers, stored.layers, strict=True)
-    found = [restore(layer.problem, kept.family, tuple(kept.config.items()), kept.source) for layer, kept in pairs]
-    picks, reasons = tuple(pick for pick, _ in found if pick), tuple(reason for _, reason in found)
+    picks, reasons = [], []
+    for layer, one in zip(network.layers, stored.layers, strict=True):
+        if not (pick := restore(layer.problem, one.family, tuple(one.config.items()))):
+            return None
+        picks.append(pick)
+        device = machine.devices[pick.backend]
+        if pick is not FALLBACK and borrowed and device.backend == CPU:
+            reasons.append("near-device")
+        else:
+            is_stale = pick is not FALLBACK and staleness(one.source, pick.family, one.config, layer, device)
+            reasons.append("stale" if is_stale else "exact")
     kept = frozenset(layer.name for index, layer in enumerate(network.layers) if index in stored.in_fp32)
-    decisions = Decisions(picks, reasons, stored.declined, machine.cpu.core_set, stored.flush_period, kept)
-    return Planned(network, machine, decisions) if len(picks) == len(found) else None
+    decisions = Decisions(
+        tuple(picks), tuple(reasons), stored.declined, machine.cpu.core_set, stored.flush_period, kept
+    )
+    return Planned(network, machine, decisions)
 
 
 def with_pins(planned: Planned, side: str, knowledge: Knowledge) -> Planned:

@@ -6,14 +6,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
-from typing import Any
 
 import numpy as np
 
 from autotune.backends.device import CPU, CpuDevice, Device
 from autotune.cache import Contents, Key, Record
 from autotune.cache.shipped import shipped_contents
-from autotune.families import Family, Pick, all_families, default_pick, find_family
+from autotune.families import Pick, all_families, default_pick, find_family
+from autotune.families.fingerprint import staleness
 from autotune.ops import Problem
 from autotune.selection.similarity import ProblemIndex, distance
 
@@ -44,19 +44,6 @@ def key_of(problem: Problem, device: Device) -> Key:
 
 def bare_text(text: str) -> str:
     return text.partition(" post=")[0].partition(" layout=")[0]
-
-
-def staleness(source: str, family: Family[Any], device: Device) -> str:
-    """Why a time that was measured with this source no longer holds, or nothing."""
-    (kernel, _, driver), (kernel_now, _, driver_now) = (
-        source.partition("/"),
-        family.source_digest(device).partition("/"),
-    )
-    if kernel != kernel_now:
-        return "the kernel's source has changed"
-    if driver != driver_now and device.driver:
-        return f"the {'compiler' if device.backend == CPU else 'driver'} has changed to {device.driver}"
-    return ""
 
 
 def _pick_of(record: Record, problem: Problem, device: Device) -> Pick | None:
@@ -117,11 +104,10 @@ class Knowledge:
 
     def stored(self, problem: Problem, device: Device, key: Key | None = None) -> Iterator[Known]:
         """The problem's own records that are valid on this device: best first, and the stale ones last."""
-        stale = []
-        for record in self.contents.records.get(key or key_of(problem, device), ()):
+        stale, key = [], key or key_of(problem, device)
+        for record in self.contents.records.get(key, ()):
             if pick := _pick_of(record, problem, device):
-                because = staleness(record.source, pick.family, device)
-                if because:
+                if because := staleness(record.source, pick.family, record.config, key.problem, device):
                     stale.append(Known(pick, "stale", record.time_ms, stale_because=because))
                 else:
                     yield Known(pick, "exact", record.time_ms)

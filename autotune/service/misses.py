@@ -7,10 +7,10 @@ from autotune.backends.device import Device
 from autotune.cache import Contents, Key
 from autotune.errors import InputError
 from autotune.families import families_for, find_family
+from autotune.families.fingerprint import staleness
 from autotune.planning.stored import stored_device
 from autotune.reports.tables import printable
 from autotune.runtime.picker import tuned_form
-from autotune.selection.lookup import staleness
 from autotune.service.answers import Answers, checked_problem
 from autotune.service.holdings import Holdings
 from autotune.service.messages import Miss, MissReport
@@ -24,8 +24,8 @@ def is_answered(contents: Contents, key: Key) -> bool:
         return True
     if not (records := contents.records.get(key)) or not (device := stored_device(contents, key.device, key.cores)):
         return False
-    families = ((find_family(f"{device.backend}/{record.family}"), record.source) for record in records)
-    return any(family and not staleness(source, family, device) for family, source in families)
+    families = ((find_family(f"{device.backend}/{record.family}"), record) for record in records)
+    return any(family and not staleness(r.source, family, r.config, key.problem, device) for family, r in families)
 
 
 class Misses:

@@ -37,6 +37,9 @@ class Library(Family[TorchDevice]):
     def file(self) -> Path:
         return Path(__file__).parents[2] / "backends" / "torch" / "operators.py"
 
+    def python_roots(self, problem: Problem) -> list[tuple[str, str]]:
+        return [("autotune.backends.torch.operators", "function_for"), ("autotune.backends.torch.settings", "using")]
+
     def facts(self, problem: Problem) -> Facts:
         plain = {"kernel": (1, 1), "stride": (1, 1), "padding": (0, 0, 0, 0), "groups": 1}
         ungrouped = problem.op in CONVOLUTIONS and all(plain.get(name, v) == v for name, v in problem.attributes)
