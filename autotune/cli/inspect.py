@@ -1,17 +1,31 @@
 """`autotune inspect`"""
 
+from typing import TYPE_CHECKING, Any
+
 import click
 
 from autotune.cli import options
+
+if TYPE_CHECKING:
+    from autotune.planning.planner import Model
 
 
 @click.command()
 @options.model()
 @options.input_shapes
 @options.outputs
+@click.option("--emit", metavar="DIR", help="Write each kernel of the plan there, as a file that compiles on its own.")
+@options.device
+@options.placement
+@options.precision
+@options.threads
+@options.cache
+@options.overlay
 @options.as_json
-def inspect(model: str, input_shapes: dict[str | None, str], outputs: list[str], as_json: bool) -> None:
-    """Show a model's layers as they run, after folding and fusion."""
+def inspect(
+    model: str, input_shapes: dict[str | None, str], outputs: list[str], emit: str | None, as_json: bool, **plan: Any
+) -> None:
+    """Show a model's layers as they run, after folding and fusion. The options after --emit choose the plan."""
     from autotune.families import families_for
     from autotune.models import read_model
     from autotune.ops import format_shape
@@ -19,7 +33,8 @@ def inspect(model: str, input_shapes: dict[str | None, str], outputs: list[str],
     from autotune.reports.tables import printable, table
 
     graph = read_model(model, input_shapes, outputs)
-    network = Model(graph).layer_by_layer
+    simplified = Model(graph)
+    network, files = simplified.layer_by_layer, [] if emit is None else _emit(simplified, emit, **plan)
     layers = [
         {
             "name": layer.name,
@@ -34,9 +49,8 @@ def inspect(model: str, input_shapes: dict[str | None, str], outputs: list[str],
         options.note(note)
     if as_json:
         shapes = {"inputs": graph.input_shapes, "outputs": graph.output_shapes}
-        options.print_json(
-            {"model": graph.name, **shapes, "flops": graph.flops, "layers": layers, "notes": graph.notes}
-        )
+        found = {"flops": graph.flops, "layers": layers, "notes": graph.notes, "files": files}
+        options.print_json({"model": graph.name, **shapes, **found})
         return
     rows = [
         [layer.name, layer.problem.op, f"{layer.problem.flops / 1e6:.2f}", layer.problem.shape_text]
@@ -47,3 +61,20 @@ def inspect(model: str, input_shapes: dict[str | None, str], outputs: list[str],
         for name, shape in tensors.items():
             click.echo(f"{kind} {printable(name)}: {format_shape(shape)}")
     click.echo(f"{len(layers)} layers, {len(network.distinct)} distinct problems, {graph.flops / 1e9:.3f} GFLOP")
+    if emit is not None:
+        click.echo(f"{len(files)} kernels written to {printable(emit)}")
+
+
+def _emit(model: "Model", folder: str, placement: str, **plan: Any) -> list[str]:
+    from autotune.export.kernel_files import emit
+    from autotune.paths import absolute
+    from autotune.planning.planner import decide
+    from autotune.runtime.sources import Sources
+    from autotune.selection.lookup import Knowledge
+    from autotune.selection.plan_keys import machine_for
+
+    sources = Sources.of(plan["cache"], plan["overlay"])
+    contents = sources.read()
+    machine = machine_for(plan["device"], plan["threads"], placement, contents, sources.brings_code)
+    planned = decide(model, machine.in_precision(plan["precision"]), placement, Knowledge(contents))
+    return list(map(str, emit(planned, absolute(folder))))
