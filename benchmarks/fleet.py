@@ -29,79 +29,80 @@ from autotune.backends.device import CpuDevice
 from autotune.backends.machine import Machine
 from autotune.cache import Key, Record, Trial
 from autotune.families import default_pick
-from autotune.fleet.campaign import Campaign
-from autotune.fleet.ledger import Ledger
+from autotune.fleet.coordinator import Coordinator
 from autotune.fleet.members import Member, release
 from autotune.fleet.order_runner import OrderRunner
 from autotune.fleet.orders import (
-    RIVALS,
-    Closed,
-    Closing,
-    Lead,
-    Opened,
-    Opening,
+    BaselineDone,
+    BaselineOrder,
     Order,
-    Saved,
-    Search,
-    Searched,
+    RefineDone,
+    RefineOrder,
+    SearchDone,
+    SearchOrder,
+    SearchState,
 )
 from autotune.fleet.request import checked_request
+from autotune.fleet.shared_cache import SharedCache
 from autotune.graph.layers import lone_layer
 from autotune.ops.catalogue import parse_problem
 from autotune.tuning.report import Progress, Report
-from autotune.tuning.request import Form
+from autotune.tuning.results import Results
+from autotune.tuning.stages.baseline import RETIMED, Form
 
 TIMINGS = Path(__file__).with_name("fleet_timings.json")
 TARGET = 0.8
 BUDGET = 600  # seconds, for 64 workers
 SAMPLED, SLICE, MOST_SLICES = 2, 2.0, 12  # the problems of a model whose search is recorded, and how
 LATENCY = 0.025  # of a message, each way
-LAB_SECONDS = 1.0  # before a worker's first search
+START_SECONDS = 1.0  # before a worker's first search
 
 
-def stand_ins(search: Search, cpu: CpuDevice) -> list[Record]:
-    """Finalists for a problem that was not searched, so that the finals have as much to build and to race."""
+def stand_ins(search: SearchOrder, cpu: CpuDevice) -> list[Record]:
+    """Finalists for a problem that was not searched, so that refining has as much to build and to race."""
     problem, family = search.layer.problem, default_pick(search.layer.problem, cpu).family
     points = family.points(problem, cpu)
     likely = family.estimate(problem, cpu, points.columns).argsort(kind="stable")[:50].tolist()
-    drawn = random.Random(problem.text).sample(likely, min(RIVALS, len(likely)))
+    drawn = random.Random(problem.text).sample(likely, min(RETIMED, len(likely)))
     return [Record(family.name, points.config(index), 1, 0, family.source_digest(cpu)) for index in drawn]
 
 
 def record(name: str, folder: Path) -> dict:
-    """A real opening, the searches of a random few problems, and the finals, as a worker does them."""
+    """A real baseline, the searches of a random few problems, and the refining, as a worker does them."""
     request = checked_request([name], budget=BUDGET, cache=str(folder / f"{name}.atc"), shipped=False)
-    order_runner, ledger, (subject,) = (
+    order_runner, cache, (subject,) = (
         OrderRunner("cpu", None, None, print),
-        Ledger(request.files, True),
+        SharedCache(request.files, True),
         request.subjects,
     )
-    ledger.admit(order_runner.member.machine)
+    cache.open(order_runner.member.machine)
 
     def timed(work, seconds, excerpt):
         started, order = time.monotonic(), Order(work, seconds, request.settings, *excerpt)
-        answer = order_runner.fulfil(order, lambda message: isinstance(message, Saved) and ledger.enter(message))
+        answer = order_runner.fulfil(order, lambda message: isinstance(message, Results) and cache.add(message))
         return round(time.monotonic() - started, 2), answer
 
-    opening, opened = timed(Opening(subject.source, ()), BUDGET, ledger.for_model("", (), ()))
-    searchable, searches = [search for search, _, lead in opened.problems if lead.gain], {}
+    first, baseline = timed(BaselineOrder(subject.source, ()), BUDGET, cache.for_model("", (), ()))
+    searchable, searches = [search for search, _, state in baseline.problems if state.gain], {}
     for search in random.Random(name).sample(searchable, SAMPLED):
         slices = searches[search.key.problem] = []
         while len(slices) < MOST_SLICES and (not slices or slices[-1][-1]):
-            took, searched = timed(search, SLICE, ledger.for_search(search, ()))
-            slices.append([took, searched.trials, *(float(f"{value:.3g}") for value in astuple(searched.lead))])
+            took, searched = timed(search, SLICE, cache.for_search(search.key, ()))
+            slices.append([took, searched.trials, *(float(f"{value:.3g}") for value in astuple(searched.state))])
     cpu = order_runner.member.machine.cpu
-    ledger.enter(Saved({s.key: stand_ins(s, cpu) for s in searchable if s.key.problem not in searches}))
-    excerpt = ledger.for_model("", (), [search.key for search, *_ in opened.problems])
-    rivals = RIVALS * opened.kernel_seconds["cpu"] * len(searchable)
-    closing, _ = timed(Closing(subject.source, (), opened.form), 1.5 * (opened.closing_seconds + rivals), excerpt)
+    cache.add(Results({s.key: stand_ins(s, cpu) for s in searchable if s.key.problem not in searches}))
+    excerpt = cache.for_model("", (), [search.key for search, *_ in baseline.problems])
+    rivals = RETIMED * baseline.kernel_seconds["cpu"] * len(searchable)
+    refine, _ = timed(RefineOrder(subject.source, (), baseline.form), 1.5 * (baseline.refine_seconds + rivals), excerpt)
     order_runner.rest(0)
     return {
-        "opening": opening,
-        "closing": closing,
-        "closing_estimate": round(opened.closing_seconds, 2),
-        "kernel_seconds": round(opened.kernel_seconds["cpu"], 3),
-        "problems": [[s.key.problem, n, float(f"{lead.seconds:.3g}"), lead.gain] for s, n, lead in opened.problems],
+        "baseline": first,
+        "refine": refine,
+        "refine_estimate": round(baseline.refine_seconds, 2),
+        "kernel_seconds": round(baseline.kernel_seconds["cpu"], 3),
+        "problems": [
+            [s.key.problem, n, float(f"{state.seconds:.3g}"), state.gain] for s, n, state in baseline.problems
+        ],
         "searches": searches,
     }
 
@@ -127,7 +128,7 @@ class ReplayedCluster:
     def send(self, address: str, order: Order) -> None:
         pickle.dumps(order)
         sent, work, cpu = self.now(), order.work, self._members[address].machine.cpu
-        messages = self._search(address, order) if isinstance(work, Search) else self._whole(work, cpu)
+        messages = self._search(address, order) if isinstance(work, SearchOrder) else self._whole(work, cpu)
         for after, message in messages:
             heapq.heappush(self._due, (sent + after + 2 * LATENCY, next(self._serials), address, pickle.dumps(message)))
         self._skipped -= self.now() - sent  # that was the worker's time
@@ -140,17 +141,21 @@ class ReplayedCluster:
             found.append((address, pickle.loads(message)))
         return found
 
-    def _whole(self, work: Opening | Closing, cpu: CpuDevice) -> list:
+    def _whole(self, work: BaselineOrder | RefineOrder, cpu: CpuDevice) -> list:
         model = self._timings[name := work.source[0]]
         done = {"trials": len(model["problems"]), "failed": 0, "phases": {}}
-        if isinstance(work, Closing):
-            return [(model["closing"], Closed(Report(name, "", {}, 0, {}, 0, []), **done))]
+        if isinstance(work, RefineOrder):
+            return [(model["refine"], RefineDone(Report(name, "", {}, 0, {}, 0, []), **done))]
         problems = [
-            (Search(Key(cpu.key, cpu.core_set, text), "cpu", lone_layer(parse_problem(text)), 0), n, Lead(t, 1, gain))
+            (
+                SearchOrder(Key(cpu.key, cpu.core_set, text), "cpu", lone_layer(parse_problem(text)), 0),
+                n,
+                SearchState(t, 1, gain),
+            )
             for text, n, t, gain in model["problems"]
         ]
-        costs = ({"cpu": model["kernel_seconds"]}, model["closing_estimate"])
-        return [(model["opening"], Opened(Form((), cpu.core_set), problems, *costs, **done))]
+        costs = ({"cpu": model["kernel_seconds"]}, model["refine_estimate"])
+        return [(model["baseline"], BaselineDone(Form((), cpu.core_set), problems, *costs, **done))]
 
     def _search(self, address: str, order: Order) -> list:
         key = order.work.key
@@ -160,7 +165,7 @@ class ReplayedCluster:
             return text != key.problem, text.split()[0] != key.problem.split()[0], gap
 
         slices, messages, total = self._searches[min(self._searches, key=distance)], [], 0
-        spent = 0 if address in self._warm else LAB_SECONDS
+        spent = 0 if address in self._warm else START_SECONDS
         self._warm.add(address)
         for took, trials, _, speed_up, gain in slices[self._replayed[key] :]:
             if messages and spent + took / 2 > order.seconds:
@@ -168,9 +173,11 @@ class ReplayedCluster:
             self._replayed[key] += 1
             spent, total, configs = spent + took, total + trials, ({"n": next(self._serials)} for _ in range(trials))
             made = [(key, Trial("replayed", config, 1.0, "", "")) for config in configs]
-            messages.append((spent, Saved({key: [Record("replayed", {}, 1, 0, "")]}, made)))
-            lead = Lead(self._seconds[key.problem] / speed_up, speed_up, gain * (self._replayed[key] < len(slices)))
-        return [*messages, (spent, Searched(lead, trials=total, failed=0, phases={}))]
+            messages.append((spent, Results({key: [Record("replayed", {}, 1, 0, "")]}, made)))
+            state = SearchState(
+                self._seconds[key.problem] / speed_up, speed_up, gain * (self._replayed[key] < len(slices))
+            )
+        return [*messages, (spent, SearchDone(state, trials=total, failed=0, phases={}))]
 
 
 def simulate(timings: dict, kinds: int, sizes: list[int]) -> list[list]:
@@ -180,8 +187,11 @@ def simulate(timings: dict, kinds: int, sizes: list[int]) -> list[list]:
     for each in sizes:
         with tempfile.TemporaryDirectory() as folder:
             files, progress = replace(request.files, cache=Path(folder, "fleet.atc")), Progress()
-            own, progress.started = replace(request, budget=BUDGET * 64 / each, files=files), 1e-9
-            outcome = Campaign(own, ReplayedCluster(timings, kinds, each, reading), progress).run()
+            own, progress.started = (
+                replace(request, settings=replace(request.settings, budget=BUDGET * 64 / each), files=files),
+                1e-9,
+            )
+            outcome = Coordinator(own, ReplayedCluster(timings, kinds, each, reading), progress).run()
         outcome.check()
         alone = rows[0][2] if rows else outcome.seconds
         rows.append([kinds * each, outcome.trials, outcome.seconds, alone / each / outcome.seconds])
@@ -193,7 +203,7 @@ def main() -> None:
     fleets = {
         "four-kinds": (timings, 4, [1, 16]),
         "one-kind": (timings, 1, [1, 16, 32, 64]),
-        "search-alone": ({name: {**model, "opening": 0, "closing": 0} for name, model in timings.items()}, 1, [1, 64]),
+        "search-alone": ({name: {**model, "baseline": 0, "refine": 0} for name, model in timings.items()}, 1, [1, 64]),
         "one-model": (dict(list(timings.items())[:1]), 1, [1, 4, 16, 64]),
     }
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)

@@ -2,10 +2,9 @@
 
 import time
 
-STARTED = time.monotonic()
-
 
 def main() -> None:
+    started = time.monotonic()
     from autotune.cli.app import run
 
-    raise SystemExit(run())
+    raise SystemExit(run(started=started))

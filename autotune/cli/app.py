@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 import warnings
 from collections.abc import Sequence
 
@@ -36,11 +37,12 @@ def _fail(message: object, status: int) -> int:
     return status
 
 
-def run(arguments: Sequence[str] | None = None) -> int:
+def run(arguments: Sequence[str] | None = None, started: float | None = None) -> int:
+    """A budget counts from `started`, by `time.monotonic`. Commands find it as their context's `obj`."""
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: options.note(str(message))
-            return int(app.main(arguments, "autotune", standalone_mode=False) or 0)
+            return int(app.main(arguments, "autotune", standalone_mode=False, obj=started or time.monotonic()) or 0)
     except click.exceptions.NoArgsIsHelpError as error:
         click.echo(error.format_message())
         return 0

@@ -73,8 +73,8 @@ def tune_on_fleet(subjects: Sequence[Any], address: str, tls: Tls, as_json: bool
     """Prints what was finished, even where something else was not."""
     require_dask()
     from autotune.cli.progress import Display
-    from autotune.fleet.campaign import Campaign
     from autotune.fleet.cluster import Cluster
+    from autotune.fleet.coordinator import Coordinator
     from autotune.fleet.endpoint import Certificates, Endpoint
     from autotune.fleet.request import checked_request
     from autotune.reports.fleet import summary
@@ -86,7 +86,7 @@ def tune_on_fleet(subjects: Sequence[Any], address: str, tls: Tls, as_json: bool
     with closing(Cluster(endpoint)) as cluster, closing(Display()) as display:
         if endpoint.caution:
             display.note(endpoint.caution)
-        outcome = Campaign(request, cluster, display).run()
+        outcome = Coordinator(request, cluster, display).run()
     if outcome.results and as_json:
         options.print_json(outcome.document())
     elif outcome.results:

@@ -3,9 +3,9 @@
 import sys
 from typing import Any
 
+import click
 from tqdm import tqdm
 
-from autotune import cli
 from autotune.reports.tables import printable
 from autotune.tuning.report import Progress
 
@@ -13,9 +13,8 @@ LOG_SECONDS = 10
 
 
 class Display(Progress):
-    started = cli.STARTED
-
     def __init__(self) -> None:
+        self.started = click.get_current_context().obj
         self._bar: Any = None
         self._logged = ("", 0.0)
 

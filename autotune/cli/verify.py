@@ -10,7 +10,6 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from autotune import cli
 from autotune.cli import options
 from autotune.cli.cases import case_options, named_cases
 from autotune.errors import CheckError, InputError
@@ -101,7 +100,7 @@ def verify(
 
     found = verification.document(suite, cases, outcomes, devices, repeat)
     if as_json:
-        options.print_json(found | {"seconds": time.monotonic() - cli.STARTED})
+        options.print_json(found | {"seconds": time.monotonic() - click.get_current_context().obj})
     else:
         click.echo(verification.as_text(found))
     if found["failed"]:

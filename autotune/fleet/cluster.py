@@ -25,8 +25,8 @@ from autotune.fleet.members import Member
 from autotune.fleet.orders import Answer, Failed, Message, Order
 
 TOPIC = "autotune"  # one for all tunes, since a scheduler keeps each topic's last events for ever
-CARD = "autotune"
-ROLL_SECONDS = 1.0
+MEMBER_KEY = "autotune"
+POLL_SECONDS = 1.0
 SILENT_SECONDS = 30.0  # with no heartbeat, after which a worker or the scheduler counts as lost
 
 # By name, so that the scheduler, which unpickles every task, does not need this package.
@@ -45,7 +45,7 @@ class Cluster:
         self._members: dict[str, Member] = {}
         self._heard: dict[str, tuple[float, float]] = {}
         """Each worker's last heartbeat by the scheduler's clock, and when that was news here."""
-        self._next_roll = 0.0
+        self._next_poll = 0.0
         self.strangers = 0
         """Workers that are not `autotune worker`."""
         silence_dask()
@@ -69,17 +69,17 @@ class Cluster:
         return InputError(f"lost the scheduler at {self}; once it is back, the same command resumes")
 
     def members(self) -> dict[str, Member]:
-        if self.now() >= self._next_roll:
+        if self.now() >= self._next_poll:
             workers = self._workers()
-            self._next_roll = self.now() + ROLL_SECONDS * (1 if self._members else 0.2)
-            cards = {address: worker for address, worker in workers.items() if CARD in worker}
-            for address, worker in cards.items():
+            self._next_poll = self.now() + POLL_SECONDS * (1 if self._members else 0.2)
+            described = {address: worker for address, worker in workers.items() if MEMBER_KEY in worker}
+            for address, worker in described.items():
                 if self._heard.get(address, (None,))[0] != worker["last_seen"]:
                     self._heard[address] = worker["last_seen"], self.now()
-            self.strangers = len(workers) - len(cards)
+            self.strangers = len(workers) - len(described)
             self._members = {
-                address: self._members.get(address) or Member.of_card(worker[CARD])
-                for address, worker in cards.items()
+                address: self._members.get(address) or Member.from_json(worker[MEMBER_KEY])
+                for address, worker in described.items()
                 if self.now() - self._heard[address][1] < SILENT_SECONDS
             }
         return self._members

@@ -1,7 +1,7 @@
 """Which worker does what next, and for how long. It knows nothing of Dask, files or the wall clock.
 
-A model on a kind of machine is a goal. One worker opens it, every worker with the right device searches its problems,
-a slice of time at once, and one worker closes it. Goals that pose the same problem share its search.
+A model on a kind of machine is a goal. One worker takes its baseline, every worker with the right device searches its
+problems, a slice of time at once, and one worker refines it. Goals that pose the same problem share its search.
 """
 
 import math
@@ -15,19 +15,31 @@ from autotune.backends.device import CPU
 from autotune.backends.machine import Machine
 from autotune.cache import Key
 from autotune.fleet.members import Member
-from autotune.fleet.orders import RIVALS, Answer, Closed, Failed, Lead, Opened, Problems, Search, Searched, Taken
+from autotune.fleet.orders import (
+    Answer,
+    BaselineDone,
+    Failed,
+    MachineBusy,
+    Problems,
+    RefineDone,
+    SearchDone,
+    SearchOrder,
+    SearchState,
+)
 from autotune.tuning.scheduler import LEADER_SHARE, NEGLIGIBLE
+from autotune.tuning.stages.baseline import RETIMED
 
 SHORTEST, LONGEST = 10, 80  # a slice, in candidates: each slice first builds and times the incumbent again
 LEAST_SECONDS = 1.0
-FINAL_RUNS = 300  # of a model, roughly
-HEAD_START = 0.25  # of the time left, that a slice may take while the cost of the finals is not known
+REFINE_RUNS = 300  # of a model, roughly
+HEAD_START = 0.25  # of the time left, that a slice may take while the cost of refining is not known
 DEATHS = {"problem": 2, "model": 3}  # of workers, before the work that they held is given up
-FAILURES = 3  # of a piece of work on different workers, or of one worker's searches in a row
+FAILURES = 3  # of one order on different workers, or of one worker's searches in a row
 ABSENCE_SECONDS = 15.0  # for which a goal waits when its last worker has gone
 OVERTIME_SECONDS = 60.0  # past the budget, for which a machine that another tune holds is waited for
 
 Kind = tuple[str, int, tuple[tuple[int, ...], ...]]
+Places = Collection[tuple[str, str]]
 
 
 def kind_of(machine: Machine) -> Kind:
@@ -35,16 +47,14 @@ def kind_of(machine: Machine) -> Kind:
 
 
 class Stage(Enum):
-    OPENING = "checking the defaults"
-    SEARCHING = "searching"
-    CLOSING = "timing the finalists"
+    BASELINE = "checking the defaults"
+    SEARCH = "searching"
+    REFINE = "timing the finalists"
     OVER = "done"
 
 
 @dataclass(eq=False)
 class WorkerState:
-    """A worker, and what it has done."""
-
     address: str
     member: Member
     """With the part of its machine that this tune uses."""
@@ -78,15 +88,15 @@ class Work:
 class Goal(Work):
     name: str
     kind: Kind
-    stage: Stage = Stage.OPENING
-    opened: Opened | None = None
+    stage: Stage = Stage.BASELINE
+    baseline: BaselineDone | None = None
     compiled_on: str = ""
-    """The host that has the kernels of its opening on disk."""
-    pieces: "dict[Piece, int]" = field(default_factory=dict)
+    """The host that has the kernels of its baseline on disk."""
+    searches: "dict[ProblemSearch, int]" = field(default_factory=dict)
     """With the number of layers that pose each."""
-    tail: float = 0
-    """Roughly the seconds of its finals, which only one worker can do."""
-    outcome: Closed | Failed | None = None
+    serial_seconds: float = 0
+    """Roughly the seconds of refining it, which only one worker can do."""
+    outcome: RefineDone | Failed | None = None
     converged: bool = True
     """Whether the search ended before its time did."""
     attended: float = 0
@@ -97,26 +107,26 @@ class Goal(Work):
 
     @property
     def is_searching(self) -> bool:
-        return self.stage in (Stage.OPENING, Stage.SEARCHING)
+        return self.stage in (Stage.BASELINE, Stage.SEARCH)
 
     @property
     def is_ready(self) -> bool:
-        """To be opened, or to be closed."""
-        is_searched = self.stage is Stage.CLOSING and not any(piece.worker for piece in self.pieces)
-        return not self.worker and (self.stage is Stage.OPENING or is_searched)
+        """For its baseline, or to be refined."""
+        is_searched = self.stage is Stage.REFINE and not any(search.worker for search in self.searches)
+        return not self.worker and (self.stage is Stage.BASELINE or is_searched)
 
     @property
-    def closing_seconds(self) -> float:
-        searched = sum(piece.rivals_seconds for piece in self.pieces if piece.slices)
-        return self.opened.closing_seconds + searched if self.opened else LEAST_SECONDS
+    def refine_seconds(self) -> float:
+        searched = sum(search.retime_seconds for search in self.searches if search.slices)
+        return self.baseline.refine_seconds + searched if self.baseline else LEAST_SECONDS
 
 
 @dataclass(eq=False)
-class Piece(Work):
+class ProblemSearch(Work):
     """A problem on a device."""
 
-    search: Search
-    lead: Lead
+    order: SearchOrder
+    state: SearchState
     kernel_seconds: float
     weights: dict[Goal, float] = field(default_factory=dict)
     """The share of each goal's time that one second of this problem is."""
@@ -125,13 +135,13 @@ class Piece(Work):
     """When the last of them ended."""
 
     def suits(self, worker: WorkerState) -> bool:
-        return self.search.key[:2] in worker.places and worker.address not in self.failed_on
+        return self.order.key[:2] in worker.places and worker.address not in self.failed_on
 
     @property
     def promise(self) -> float:
         """The shares of their time that a slice is expected to save the goals that are still searching."""
         weight = sum(weight for goal, weight in self.weights.items() if goal.is_searching)
-        return weight * self.lead.seconds * self.lead.gain
+        return weight * self.state.seconds * self.state.gain
 
     @property
     def shortest(self) -> float:
@@ -139,19 +149,19 @@ class Piece(Work):
         return max(min(SHORTEST * self.kernel_seconds, 3 + 2 * self.kernel_seconds), LEAST_SECONDS)
 
     @property
-    def rivals_seconds(self) -> float:
-        """What building and checking its finalists adds to the finals."""
-        return self.kernel_seconds * (RIVALS if self.search.backend == CPU else 1)
+    def retime_seconds(self) -> float:
+        """What building and checking its finalists adds to refining."""
+        return self.kernel_seconds * (RETIMED if self.order.backend == CPU else 1)
 
     def give_up(self) -> None:
-        self.lead = replace(self.lead, gain=0)
+        self.state = replace(self.state, gain=0)
 
 
 class Dispatcher:
     def __init__(self, ends: float, note: Callable[[str], None]) -> None:
         self.ends, self._note = ends, note
         self.goals: list[Goal] = []
-        self.pieces: dict[Key, Piece] = {}
+        self.searches: dict[Key, ProblemSearch] = {}
         self.workers: dict[str, WorkerState] = {}
         self._neighbours: dict[WorkerState, list[WorkerState]] = {}
         """Those that cannot work while a worker does, itself included."""
@@ -169,7 +179,8 @@ class Dispatcher:
         for other in self._neighbours[worker][:-1]:
             self._neighbours[other].append(worker)
         # As on one machine, a longer search looks for smaller gains.
-        self._least = min(self._least, NEGLIGIBLE * 120 / max((self.ends - now) * _sites(self.workers.values()), 120))
+        seconds = (self.ends - now) * _machines(self.workers.values())
+        self._least = min(self._least, NEGLIGIBLE * 120 / max(seconds, 120))
 
     def lose(self, address: str, now: float) -> None:
         worker = self._dismiss(address)
@@ -197,7 +208,7 @@ class Dispatcher:
     def _give_up(self, work: Work, why: Failed) -> None:
         if isinstance(work, Goal):
             work.stage, work.outcome = Stage.OVER, why
-        elif isinstance(work, Piece):
+        elif isinstance(work, ProblemSearch):
             work.give_up()
             self._note(f"{_title(work)} is searched no further, and keeps its best so far: {why.message}")
 
@@ -206,8 +217,8 @@ class Dispatcher:
     def hear(self, address: str, answer: Answer, now: float) -> None:
         worker = self.workers[address]
         work = self._take_back(worker, now)
-        assert isinstance(work, Goal | Piece)
-        if isinstance(answer, Taken):
+        assert isinstance(work, Goal | ProblemSearch)
+        if isinstance(answer, MachineBusy):
             self._note(f"{worker.member.name} waits for its machine, on which another tune is measuring")
             if now > self.ends + OVERTIME_SECONDS:
                 self._set_aside(worker, "another worker keeps its machine")
@@ -216,20 +227,20 @@ class Dispatcher:
         else:
             worker.orders, worker.trials, worker.failures_in_a_row = worker.orders + 1, worker.trials + answer.trials, 0
             work.trials, work.failed = work.trials + answer.trials, work.failed + answer.failed
-            if isinstance(work, Piece) and isinstance(answer, Searched):
-                work.lead, work.slices, work.answered = answer.lead, work.slices + 1, now
-            elif isinstance(work, Goal) and isinstance(answer, Opened):
+            if isinstance(work, ProblemSearch) and isinstance(answer, SearchDone):
+                work.state, work.slices, work.answered = answer.state, work.slices + 1, now
+            elif isinstance(work, Goal) and isinstance(answer, BaselineDone):
                 work.compiled_on = worker.member.host
-                self._open(work, answer)
-            elif isinstance(work, Goal) and isinstance(answer, Closed):
+                self._start_search(work, answer)
+            elif isinstance(work, Goal) and isinstance(answer, RefineDone):
                 work.stage, work.outcome = Stage.OVER, answer
 
     def _set_aside(self, worker: WorkerState, why: str) -> None:
         self._dismiss(worker.address)
         self._note(f"the worker {worker.member.name} gets no more work: {why}")
 
-    def _failed(self, worker: WorkerState, work: Goal | Piece, why: Failed) -> None:
-        worker.failures_in_a_row += isinstance(work, Piece)
+    def _failed(self, worker: WorkerState, work: Goal | ProblemSearch, why: Failed) -> None:
+        worker.failures_in_a_row += isinstance(work, ProblemSearch)
         if why.device_down or worker.failures_in_a_row >= FAILURES:
             self._set_aside(worker, why.message)
             return
@@ -239,31 +250,31 @@ class Dispatcher:
         else:
             self._note(f"{_title(work)} failed on {worker.member.name}, and goes to another worker: {why.message}")
 
-    def _open(self, goal: Goal, opened: Opened) -> None:
-        goal.stage, goal.opened = Stage.SEARCHING, opened
-        self.pose(goal, opened.problems, opened.kernel_seconds)
+    def _start_search(self, goal: Goal, baseline: BaselineDone) -> None:
+        goal.stage, goal.baseline = Stage.SEARCH, baseline
+        self.pose(goal, baseline.problems, baseline.kernel_seconds)
 
     def pose(self, goal: Goal, problems: Problems, kernel_seconds: Mapping[str, float]) -> None:
-        """A goal's problems: as its opening found them, or before that as guessed, for workers that would be idle."""
-        for piece in goal.pieces:
-            del piece.weights[goal]
-        goal.pieces, totals = {}, defaultdict[str, float](float)
-        for search, count, lead in problems:
-            totals[search.backend] += count * lead.seconds
-        for search, count, lead in problems:
-            piece = self.pieces.setdefault(search.key, Piece(search, lead, kernel_seconds[search.backend]))
-            if goal.opened and count and not (piece.slices or piece.deaths or piece.failed_on):
-                piece.search, piece.lead, piece.kernel_seconds = search, lead, kernel_seconds[search.backend]
-            behind = totals[search.backend] > min(totals.values())
-            piece.weights[goal] = count / max(totals[search.backend], 1e-9) / (LEADER_SHARE if behind else 1)
-            goal.pieces[piece] = count
-        whole = goal.opened.closing_seconds if goal.opened else FINAL_RUNS * sum(totals.values())
-        goal.tail = whole + sum(piece.rivals_seconds for piece in goal.pieces)
+        """A goal's problems: as its baseline found them, or before that as guessed, for workers that would be idle."""
+        for search in goal.searches:
+            del search.weights[goal]
+        goal.searches, totals = {}, defaultdict[str, float](float)
+        for order, count, state in problems:
+            totals[order.backend] += count * state.seconds
+        for order, count, state in problems:
+            search = self.searches.setdefault(order.key, ProblemSearch(order, state, kernel_seconds[order.backend]))
+            if goal.baseline and count and not (search.slices or search.deaths or search.failed_on):
+                search.order, search.state, search.kernel_seconds = order, state, kernel_seconds[order.backend]
+            behind = totals[order.backend] > min(totals.values())
+            search.weights[goal] = count / max(totals[order.backend], 1e-9) / (LEADER_SHARE if behind else 1)
+            goal.searches[search] = count
+        whole = goal.baseline.refine_seconds if goal.baseline else REFINE_RUNS * sum(totals.values())
+        goal.serial_seconds = whole + sum(search.retime_seconds for search in goal.searches)
 
     def is_overtaken(self, worker: WorkerState, key: Key) -> bool:
         """Whether another worker has gone on with this problem since the worker got its order."""
-        piece = self.pieces.get(key)
-        return bool(piece and piece is not worker.work and (piece.worker or piece.answered > worker.since))
+        search = self.searches.get(key)
+        return bool(search and search is not worker.work and (search.worker or search.answered > worker.since))
 
     # Orders
 
@@ -272,23 +283,23 @@ class Dispatcher:
         self._give_up_the_unattended(now)
         if not any(map(self._is_free, self.workers.values())):
             return []
-        spans = self._closing_spans()
-        time_left = {goal: self.ends - now - spans[goal.kind] for goal in self.goals if goal.stage is Stage.SEARCHING}
+        spans = self._refine_spans()
+        time_left = {goal: self.ends - now - spans[goal.kind] for goal in self.goals if goal.stage is Stage.SEARCH}
         self._end_searches(time_left)
-        time_left |= {goal: HEAD_START * (self.ends - now) for goal in self.goals if goal.stage is Stage.OPENING}
+        time_left |= {goal: HEAD_START * (self.ends - now) for goal in self.goals if goal.stage is Stage.BASELINE}
         # Those that have worked least go first, so that workers on one machine take turns.
         workers, orders = sorted(self.workers.values(), key=lambda worker: worker.busy_seconds), []
         ready = [goal for goal in self.goals if goal.is_ready]
-        for goal in sorted(ready, key=lambda goal: (goal.stage is Stage.CLOSING, -goal.tail)):
+        for goal in sorted(ready, key=lambda goal: (goal.stage is Stage.REFINE, -goal.serial_seconds)):
             if free := [worker for worker in workers if goal.suits(worker) and self._is_free(worker)]:
                 worker = next((worker for worker in free if worker.member.host == goal.compiled_on), free[0])
                 orders.append(self._give(worker, goal, self._whole_seconds(goal, now, spans), now))
-        by_kind: dict[Kind, dict[Piece, float]] = {}
+        by_kind: dict[Kind, dict[ProblemSearch, float]] = {}
         for worker in filter(self._is_free, workers):
             if worker.kind not in by_kind:
                 by_kind[worker.kind] = self._searchable(time_left, worker.places)
-            if piece := next((p for p in by_kind[worker.kind] if not p.worker and p.suits(worker)), None):
-                orders.append(self._give(worker, piece, self._slice(piece, by_kind[worker.kind]), now))
+            if search := next((p for p in by_kind[worker.kind] if not p.worker and p.suits(worker)), None):
+                orders.append(self._give(worker, search, self._slice(search, by_kind[worker.kind]), now))
         return orders
 
     def _is_free(self, worker: WorkerState) -> bool:
@@ -305,12 +316,10 @@ class Dispatcher:
             elif goal.stage is not Stage.OVER and now - goal.attended > ABSENCE_SECONDS:
                 self._give_up(goal, Failed("no worker is left for it; start one, and the same command resumes"))
 
-    def _closing_spans(self) -> Mapping[Kind, float]:
-        """How long each kind's finals would take from now, the longest first and each on the least loaded machine."""
+    def _refine_spans(self) -> Mapping[Kind, float]:
+        """How long refining each kind's goals would take, the longest first and each on the least loaded machine."""
         loads, spans = dict.fromkeys(self.workers.values(), 0.0), defaultdict[Kind, float](float)
-        waiting = {
-            g: g.closing_seconds for g in self.goals if g.stage in (Stage.SEARCHING, Stage.CLOSING) and not g.worker
-        }
+        waiting = {g: g.refine_seconds for g in self.goals if g.stage in (Stage.SEARCH, Stage.REFINE) and not g.worker}
         for goal in sorted(waiting, key=waiting.__getitem__, reverse=True):
             if worker := min(filter(goal.suits, loads), key=loads.__getitem__, default=None):
                 for other in self._neighbours[worker]:
@@ -319,58 +328,59 @@ class Dispatcher:
             spans[worker.kind] = max(spans[worker.kind], load)
         return spans
 
-    def _is_promising(self, piece: Piece) -> bool:
-        return piece.promise > self._least and any(map(piece.suits, self.workers.values()))
+    def _is_promising(self, search: ProblemSearch) -> bool:
+        return search.promise > self._least and any(map(search.suits, self.workers.values()))
 
     def _end_searches(self, time_left: Mapping[Goal, float]) -> None:
         for goal, seconds in time_left.items():
             if not any(map(goal.suits, self.workers.values())):
                 continue
-            if not any(piece.shortest <= seconds and self._is_promising(piece) for piece in goal.pieces):
-                goal.stage, goal.converged = Stage.CLOSING, not any(map(self._is_promising, goal.pieces))
+            if not any(search.shortest <= seconds and self._is_promising(search) for search in goal.searches):
+                goal.stage, goal.converged = Stage.REFINE, not any(map(self._is_promising, goal.searches))
 
-    def _searchable(self, time_left: Mapping[Goal, float], places: Collection[tuple[str, str]]) -> dict[Piece, float]:
-        """The best first, each with the seconds that it may have. One that a goal's finals wait for has none."""
-        closing = (goal for goal in self.goals if goal.stage is Stage.CLOSING and not goal.worker)
-        awaited, found, rates, tails = {piece for goal in closing for piece in goal.pieces}, {}, {}, {}
-        for key, piece in self.pieces.items():
-            is_open = piece.lead.gain and key[:2] in places and not piece.worker and piece not in awaited
-            if is_open and (promise := piece.promise) > self._least:
-                goals = piece.weights.keys() & time_left.keys()
-                if (seconds := min(map(time_left.__getitem__, goals))) >= piece.shortest:
-                    found[piece], tails[piece] = seconds, max(goal.tail for goal in goals)
-                    rates[piece] = promise / (piece.kernel_seconds + 30 * piece.lead.seconds)
+    def _searchable(self, time_left: Mapping[Goal, float], places: Places) -> dict[ProblemSearch, float]:
+        """The best first, each with the seconds that it may have. One that a goal's refining waits for has none."""
+        refining = (goal for goal in self.goals if goal.stage is Stage.REFINE and not goal.worker)
+        awaited, found, rates, serial = {search for goal in refining for search in goal.searches}, {}, {}, {}
+        for key, search in self.searches.items():
+            is_open = search.state.gain and key[:2] in places and not search.worker and search not in awaited
+            if is_open and (promise := search.promise) > self._least:
+                goals = search.weights.keys() & time_left.keys()
+                if (seconds := min(map(time_left.__getitem__, goals))) >= search.shortest:
+                    found[search], serial[search] = seconds, max(goal.serial_seconds for goal in goals)
+                    rates[search] = promise / (search.kernel_seconds + 30 * search.state.seconds)
         ranked = sorted(found, key=rates.__getitem__, reverse=True)
-        # Where there is time for all, the longest finals should start first, and run beside the other goals' search.
-        needed = sum(LONGEST * piece.kernel_seconds for piece in found) / self._sites_with(places)
+        # Where there is time for all, the goal that takes longest to refine should start on that while others search.
+        needed = sum(LONGEST * search.kernel_seconds for search in found) / self._machines_with(places)
         if needed < min(found.values(), default=0):
-            ranked.sort(key=tails.__getitem__, reverse=True)
-        return {piece: found[piece] for piece in ranked}
+            ranked.sort(key=serial.__getitem__, reverse=True)
+        return {search: found[search] for search in ranked}
 
-    def _sites_with(self, places: Collection[tuple[str, str]]) -> int:
-        return _sites(worker for worker in self.workers.values() if not worker.places.isdisjoint(places))
+    def _machines_with(self, places: Places) -> int:
+        return _machines(worker for worker in self.workers.values() if not worker.places.isdisjoint(places))
 
-    def _slice(self, piece: Piece, pieces: Mapping[Piece, float]) -> float:
+    def _slice(self, search: ProblemSearch, searches: Mapping[ProblemSearch, float]) -> float:
         """Long slices waste less on starting; short ones reach more problems. The last takes all that is left."""
-        left, fair = pieces[piece], pieces[piece] * self._sites_with([piece.search.key[:2]]) / (2 * len(pieces))
-        seconds = max(min(fair, LONGEST * piece.kernel_seconds), piece.shortest)
-        return left if left < seconds + piece.shortest else seconds
+        left = searches[search]
+        fair = left * self._machines_with([search.order.key[:2]]) / (2 * len(searches))
+        seconds = max(min(fair, LONGEST * search.kernel_seconds), search.shortest)
+        return left if left < seconds + search.shortest else seconds
 
     def _whole_seconds(self, goal: Goal, now: float, spans: Mapping[Kind, float]) -> float:
-        """Finals get their part of what is left. An opening paces itself by its goal's part of the whole tune."""
+        """Refining gets its part of what is left. A baseline paces itself by its goal's part of the whole tune."""
         left = max(self.ends - now, 0)
-        if goal.stage is Stage.CLOSING:
-            part = left * min(goal.closing_seconds / max(spans[goal.kind], 1e-9), 1)
-            return min(part, 1.5 * goal.closing_seconds) if goal.opened else part
+        if goal.stage is Stage.REFINE:
+            part = left * min(goal.refine_seconds / max(spans[goal.kind], 1e-9), 1)
+            return min(part, 1.5 * goal.refine_seconds) if goal.baseline else part
         rivals = Counter(g.kind for g in self.goals if g.stage is not Stage.OVER)
         workers = [worker for worker in self.workers.values() if worker.kind == goal.kind]
         sharing = {other.kind for worker in workers for other in self._neighbours[worker]}
-        return left * min(_sites(workers) / sum(rivals[kind] for kind in sharing), 1)
+        return left * min(_machines(workers) / sum(rivals[kind] for kind in sharing), 1)
 
 
-def _sites(workers: Iterable[WorkerState]) -> int:
-    return len({worker.member.site for worker in workers})
+def _machines(workers: Iterable[WorkerState]) -> int:
+    return len({worker.member.measures_on for worker in workers})
 
 
 def _title(work: Work) -> str:
-    return work.name if isinstance(work, Goal) else work.search.key.problem if isinstance(work, Piece) else ""
+    return work.name if isinstance(work, Goal) else work.order.key.problem if isinstance(work, ProblemSearch) else ""

@@ -39,7 +39,7 @@ def _this_computer() -> str:
     return socket.gethostname()
 
 
-def _site_of(address: Address, host: str) -> str:
+def _machine_at(address: Address, host: str) -> str:
     if address.scheme != SSH:
         return f"{address} on {host}"
     name = urlsplit(str(address)).hostname or ""
@@ -50,29 +50,29 @@ def _site_of(address: Address, host: str) -> str:
 class Member:
     name: str
     machine: Machine
-    site: str
-    """The computer, board or phone on which it measures."""
+    measures_on: str
+    """A computer, a board or a phone."""
     host: str
     """The computer on which it compiles."""
     release: str
 
     @staticmethod
-    def here(device: str, machine: Machine, site: str | None) -> "Member":
+    def here(device: str, machine: Machine, named: str | None) -> "Member":
         address = Address.parse(device) if is_remote(device) else None
-        host = _this_computer() if address else site or _this_computer()
+        host = _this_computer() if address else named or _this_computer()
         name = f"{socket.gethostname()}/{os.getpid()}" + (f" ({address})" if address else "")
-        return Member(name, machine, site or (_site_of(address, host) if address else host), host, release())
+        return Member(name, machine, named or (_machine_at(address, host) if address else host), host, release())
 
     def disturbs(self, other: "Member") -> bool:
         """Two boards on one host do not: nothing is timed on the host."""
-        return self.site in (other.site, other.host) or self.host == other.site
+        return self.measures_on in (other.measures_on, other.host) or self.host == other.measures_on
 
-    def card(self) -> str:
+    def to_json(self) -> str:
         devices = {backend: description_of(device) for backend, device in self.machine.devices.items()}
         return json.dumps({**vars(self), "machine": devices})
 
     @staticmethod
-    def of_card(card: str) -> "Member":
-        fields = json.loads(card)
+    def from_json(text: str) -> "Member":
+        fields = json.loads(text)
         devices: dict[str, Any] = {backend: described_device(text) for backend, text in fields["machine"].items()}
-        return Member(fields["name"], Machine(**devices), fields["site"], fields["host"], fields["release"])
+        return Member(fields["name"], Machine(**devices), fields["measures_on"], fields["host"], fields["release"])

@@ -1,51 +1,27 @@
 """What a worker is asked to do, and what it sends back. A worker keeps no cache: an order holds all that it needs."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 
-from autotune.backends.device import CPU
-from autotune.backends.machine import Machine
-from autotune.cache import Contents, Key, Record, Trial
-from autotune.cache.binaries import Binary
-from autotune.families.space import Space
+from autotune.cache import Contents, Key, Trial
 from autotune.graph import Graph
 from autotune.graph.layers import Layer
 from autotune.models import InputShapes
 from autotune.ops import Array, Problem
-from autotune.tuning.family_search import SearchSettings
 from autotune.tuning.report import Report
-from autotune.tuning.request import Form
+from autotune.tuning.results import Results
+from autotune.tuning.settings import Settings
+from autotune.tuning.stages.baseline import Form
+from autotune.tuning.task import Task
 
-RIVALS = 3  # of a CPU problem's records meet again in the finals, since other machines may have timed them
+FLOPS, BYTES = 1e11, 3e10  # in a second, where nothing has been measured yet
 
 Source = tuple[str | Graph | Sequence[Problem], InputShapes | None, Sequence[str] | None]
 """A model, its sizes and its outputs. Only the zoo's go by name, so a worker needs none of the user's files."""
 
 
 @dataclass(frozen=True)
-class Settings:
-    """What the user has asked of every device."""
-
-    placement: str = "auto"
-    threads: int | None = None
-    precision: str = "fp32"
-    tolerance: float | None = None
-    max_memory: int | None = None
-    interval_ms: float = 0
-    spaces: Mapping[str, Space] = field(default_factory=dict)
-    search: SearchSettings = field(default_factory=SearchSettings)
-    shipped: bool = True
-
-    def narrowed(self, machine: Machine) -> Machine:
-        """The part of a worker's machine that is to be used."""
-        cpu = replace(machine.cpu, threads=min(self.threads or machine.cpu.threads, machine.cpu.threads))
-        machine = replace(machine, opencl=None, torch=None) if self.placement == CPU else machine
-        return replace(machine, cpu=cpu).in_precision(self.precision)
-
-
-@dataclass(frozen=True)
-class Opening:
+class BaselineOrder:
     """Choose a model's form, and verify and time one kernel for each of its problems."""
 
     source: Source
@@ -53,7 +29,7 @@ class Opening:
 
 
 @dataclass(frozen=True)
-class Search:
+class SearchOrder:
     """Go on with one problem on one device."""
 
     key: Key
@@ -63,8 +39,8 @@ class Search:
 
 
 @dataclass(frozen=True)
-class Closing:
-    """The finals of a model, and its plan."""
+class RefineOrder:
+    """Refine a model's winners into its plan, and store it."""
 
     source: Source
     samples: Sequence[Mapping[str, Array]]
@@ -73,7 +49,7 @@ class Closing:
 
 @dataclass(frozen=True)
 class Order:
-    work: Opening | Search | Closing
+    work: BaselineOrder | SearchOrder | RefineOrder
     seconds: float
     settings: Settings
     contents: Contents
@@ -81,21 +57,7 @@ class Order:
 
 
 @dataclass(frozen=True)
-class Saved:
-    """Sent after every round, so that little dies with a worker."""
-
-    records: Mapping[Key, Sequence[Record]] = field(default_factory=dict)
-    trials: Sequence[tuple[Key, Trial]] = ()
-    tables: Mapping[str, Mapping[Any, Any]] = field(default_factory=dict)
-    binaries: Sequence[Binary] = ()
-
-    def without(self, unwanted: Callable[[Key], bool]) -> "Saved":
-        records = {key: ranked for key, ranked in self.records.items() if not unwanted(key)}
-        return replace(self, records=records, trials=[entry for entry in self.trials if not unwanted(entry[0])])
-
-
-@dataclass(frozen=True)
-class Lead:
+class SearchState:
     """How a problem's search stands."""
 
     seconds: float
@@ -106,8 +68,19 @@ class Lead:
     """The share of its time that more trials are expected to save; 0 where there is nothing to search."""
 
 
-Problems = Sequence[tuple[Search, int, Lead]]
+Problems = Sequence[tuple[SearchOrder, int, SearchState]]
 """Each with the number of layers that pose it."""
+
+
+def unsearched(tasks: Iterable[Task], cold_floats: int) -> Problems:
+    """The gain is guessed from the count of trials: enumerating the spaces is left to the worker that searches."""
+    problems = []
+    for task in tasks:
+        seconds = task.seconds if task.winner else task.problem.flops / FLOPS + task.problem.bytes / BYTES
+        gain = max(0.15 / max(len(task.costs), 1) ** 0.5, 0.02) * task.is_open
+        order = SearchOrder(task.key, task.backend, task.layer, cold_floats)
+        problems.append((order, task.count, SearchState(seconds, task.speed_up, gain)))
+    return problems
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,22 +91,22 @@ class Done:
 
 
 @dataclass(frozen=True)
-class Opened(Done):
+class BaselineDone(Done):
     form: Form
     problems: Problems
     kernel_seconds: Mapping[str, float]
     """What one more candidate costs, by backend."""
-    closing_seconds: float
-    """What the finals would take on this machine, if no problem were searched."""
+    refine_seconds: float
+    """What its `RefineOrder` would take on this machine, if no problem were searched."""
 
 
 @dataclass(frozen=True)
-class Searched(Done):
-    lead: Lead
+class SearchDone(Done):
+    state: SearchState
 
 
 @dataclass(frozen=True)
-class Closed(Done):
+class RefineDone(Done):
     report: Report
 
 
@@ -147,10 +120,10 @@ class Failed:
 
 
 @dataclass(frozen=True)
-class Taken:
+class MachineBusy:
     """Nothing was done, because a worker of another tune had the machine."""
 
 
-Answer = Opened | Searched | Closed | Failed | Taken
-Message = Answer | Saved | str
+Answer = BaselineDone | SearchDone | RefineDone | Failed | MachineBusy
+Message = Answer | Results | str
 """Text is a note for the user."""

@@ -22,7 +22,7 @@ class Result:
 
 
 @dataclass(frozen=True)
-class Stint:
+class WorkerTotals:
     """A worker's part."""
 
     name: str
@@ -37,7 +37,7 @@ class FleetOutcome:
     results: list[Result]
     """One for each model on each kind of machine."""
     unfinished: dict[str, Failed]
-    workers: list[Stint]
+    workers: list[WorkerTotals]
     trials: int
     failed: int
     seconds: float

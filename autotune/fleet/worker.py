@@ -17,7 +17,7 @@ from distributed.core import Status
 
 from autotune.errors import InputError
 from autotune.fleet import endpoint
-from autotune.fleet.cluster import CARD, TOPIC
+from autotune.fleet.cluster import MEMBER_KEY, TOPIC
 from autotune.fleet.endpoint import LOOPBACK, Endpoint, silence_dask
 from autotune.fleet.order_runner import OrderRunner
 from autotune.fleet.orders import Failed, Message
@@ -61,7 +61,7 @@ def take_order(parcel: SimpleNamespace) -> None:
             post(Failed(f"{error!r}; the worker's log has the traceback"))
 
 
-async def _join(scheduler: Endpoint, card: str, seconds: float) -> Worker:
+async def _join(scheduler: Endpoint, member_json: str, seconds: float) -> Worker:
     """A worker is known by its address, and one on another machine may have the same: the next try has a new port."""
     for _ in range(3):
         await scheduler.greet(seconds)
@@ -74,7 +74,7 @@ async def _join(scheduler: Endpoint, card: str, seconds: float) -> Worker:
             nthreads=1,
             memory_limit=0,
             death_timeout=endpoint.WAIT_SECONDS,
-            startup_information={CARD: lambda _: card},
+            startup_information={MEMBER_KEY: lambda _: member_json},
         )
         with suppress(OSError, RuntimeError):
             await worker
@@ -86,7 +86,7 @@ async def _join(scheduler: Endpoint, card: str, seconds: float) -> Worker:
 async def _serve(scheduler: Endpoint, order_runner: OrderRunner, note: Callable[[str], None]) -> None:
     seconds = endpoint.WAIT_SECONDS
     while True:
-        worker = await _join(scheduler, order_runner.member.card(), seconds)
+        worker = await _join(scheduler, order_runner.member.to_json(), seconds)
         devices = " and ".join(device.name for device in order_runner.member.machine.devices.values())
         note(f"{order_runner.member.name} offers {devices} to {scheduler}")
         try:

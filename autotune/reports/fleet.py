@@ -16,8 +16,8 @@ def summary(outcome: "FleetOutcome") -> str:
         rows.append([result.report.model, result.device, *times, f"{result.report.max_error:.1e}"])
     parts = [table(["Model", "Device", "Untuned ms", "Tuned ms", "Speed-up", "Error"], rows, right=range(2, 6))]
     if outcome.trials:
-        stints = [[w.name, w.device, w.trials, f"{w.busy_seconds / outcome.seconds:.0%}"] for w in outcome.workers]
-        parts.append(table(["Worker", "Device", "Trials", "Busy"], stints, right=(2, 3)))
+        workers = [[w.name, w.device, w.trials, f"{w.busy_seconds / outcome.seconds:.0%}"] for w in outcome.workers]
+        parts.append(table(["Worker", "Device", "Trials", "Busy"], workers, right=(2, 3)))
     failed = f", {outcome.failed} failed" if outcome.failed else ""
     effort = (
         f"{outcome.trials} trials in {outcome.seconds:.1f} s{failed}." if outcome.trials else "No trials were needed."

@@ -37,8 +37,19 @@ def load_files(kernel: Files, sources: Sources) -> list[AddedFamily]:
     return [family for path in paths for family in load_file(path)]
 
 
-def is_kernel_file(model: object) -> bool:
-    return isinstance(model, str | os.PathLike) and os.fspath(model).lower().endswith(SUFFIXES)
+def subject_and_kernels(
+    model: Any, op: str | None, shape: str | Sequence[Any] | None, kernel: Files, sources: Sources
+) -> tuple[Any, list[AddedFamily]]:
+    """A kernel's file, or an operator with its shape, may stand in a model's place."""
+    if kernel is None and isinstance(model, str | os.PathLike) and os.fspath(model).lower().endswith(SUFFIXES):
+        model, kernel = None, os.fspath(model)
+    named = load_files(kernel, sources)
+    for family in named:
+        if isinstance(family, SourceFamily):
+            family.leave_to_caches()
+    if model is not None and (op is not None or shape is not None):
+        raise InputError("op and shape stand in a model's place; leave out the model, or set its input_shapes")
+    return named_problem(op, shape, named) if model is None else model, named
 
 
 def operator_of(families: Sequence[AddedFamily]) -> str:

@@ -4,7 +4,7 @@ import math
 import re
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from autotune.errors import InputError
@@ -32,23 +32,25 @@ class OutOfTimeError(Exception):
 
 
 class Clock:
-    def __init__(self, started: float) -> None:
-        self._started = started
-        self.allowed = math.inf
+    def __init__(self, started: float | None = None, now: Callable[[], float] = time.monotonic) -> None:
+        self._now, self.allowed = now, math.inf
+        self._started = self._since = now() if started is None else started
         self.phases: defaultdict[str, float] = defaultdict(float)
         self._open: list[str] = ["starting"]
-        self._since = started
 
     @property
     def elapsed(self) -> float:
-        return time.monotonic() - self._started
+        return self._now() - self._started
 
     @property
     def left(self) -> float:
         return self.allowed - self.elapsed
 
+    def elapsed_but(self, phase: str) -> float:
+        return self.elapsed - self.phases.get(phase, 0)
+
     def settle(self) -> None:
-        now = time.monotonic()
+        now = self._now()
         self.phases[self._open[-1]] += now - self._since
         self._since = now
 

@@ -2,16 +2,15 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from autotune.backends.device import CPU
 from autotune.families import Config, Family, Pick
-from autotune.families.space import Space
 from autotune.ops import Array
 from autotune.tuning.candidates import Candidates
+from autotune.tuning.settings import Settings
 from autotune.tuning.study import Study
 from autotune.tuning.surrogate.prior import Prior
 from autotune.tuning.task import Task
@@ -22,18 +21,12 @@ FIRST_REGION = 12  # kernels with the lowest estimates that the sampler may draw
 SKIPS = 8  # draws that may turn out to be repeats before a batch goes without
 
 
-@dataclass(frozen=True)
-class SearchSettings:
-    sampler: str = "model"
-    seed: int = 0
-    storage: str | None = None
-
-
 class FamilySearch:
     """Points that share their compiled parameters are one kernel. A new kernel is tried with its most promising launch
     parameters; those of the best kernels are then searched with no rebuild."""
 
-    def __init__(self, task: Task, family: Family[Any], space: Space, settings: SearchSettings) -> None:
+    def __init__(self, task: Task, family: Family[Any], settings: Settings) -> None:
+        space = settings.spaces.get(family.key, family.space)
         self.task, self.family, self._space, self._settings = task, family, space, settings
         points = family.points(task.problem, task.device, space)
         self.size = len(points)
@@ -125,8 +118,9 @@ class FamilySearch:
         scores, results = self._estimates.copy(), self._results()
         leader = self._index(min(results, key=results.__getitem__)) if results else None
         codes = self._candidates.codes
-        for column in range(len(self._space.compiled), codes.shape[1]) if leader is not None else ():
-            scores += 0.3 * (codes[:, column] != codes[leader, column])
+        if leader is not None:
+            for column in range(len(self._space.compiled), codes.shape[1]):
+                scores += 0.3 * (codes[:, column] != codes[leader, column])
         lowest = np.minimum.reduceat(scores, self._starts)
         ties = np.flatnonzero(scores == lowest[self._kernel_of])
         return ties[np.unique(self._kernel_of[ties], return_index=True)[1]], lowest

@@ -1,6 +1,8 @@
 """What the cache remembers of tuning a model on a machine, and so what is left to do."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,24 +15,17 @@ from autotune.families.space import Space
 from autotune.planning.planner import Model, stored_plan
 from autotune.plugins import load_plugins
 from autotune.selection.lookup import Knowledge
-from autotune.tuning.report import Report
+from autotune.tuning.report import Progress, Report
+from autotune.tuning.settings import Settings
 
 NOTHING_TO_DO = "nothing to do: this is already tuned; give a larger --budget to go on, or --retune to search again"
 REPAIRING = "the driver, the compiler or a kernel has changed, so the stored best few are timed again"
-_REMEMBERED = (
-    "devices",
-    "problems",
-    "latency_ms",
-    "max_error",
-    "operators",
-    "precision",
-    "kept_in_fp32",
-    "fallback",
-    "families",
-)
+CONVERGED = "stopped before the budget: more trials are expected to gain nothing measurable"
+MOST_POINTS = 64  # of a job's history
+_REMEMBERED = "devices problems latency_ms max_error operators precision kept_in_fp32 fallback families"
 
 
-@dataclass(frozen=True)
+@dataclass
 class JobStatus:
     key: ModelKey
     budget: float
@@ -40,20 +35,14 @@ class JobStatus:
     is_done: bool
     repair: bool
     """It was finished, and the driver, the compiler or a kernel has changed since."""
+    history: list[list[Any]]
+    """How far the search had come at each moment, for `autotune explain`: seconds, trials, and `shares_of_defaults`."""
 
     @staticmethod
-    def of(
-        model: Model,
-        machine: Machine,
-        placement: str,
-        knowledge: Knowledge,
-        *,
-        budget: float,
-        spaces: Mapping[str, Space],
-        limits: object,
-        interval_ms: float,
-        retune: bool,
-    ) -> "JobStatus":
+    def of(model: Model, machine: Machine, settings: Settings, knowledge: Knowledge, values: str) -> "JobStatus":
+        """`values` is a digest of the weights and samples where they matter: in fp16, others may overflow."""
+        placement, spaces, interval_ms = settings.placement, settings.spaces, settings.interval_ms
+        limits: object = (settings.max_memory, (settings.tolerance, values) if values else None, interval_ms)
         added = _added(model, machine)
         searched = {family.key: family for family in added if not family.on_request or family.key in spaces}
         # A user who edits a kernel, or adds one, wants it searched and not just timed again.
@@ -61,28 +50,50 @@ class JobStatus:
         limits = (limits, [family.code_digest for family in searched.values()]) if searched else limits
         key, request = model.key(machine, placement), _request(model, machine, knowledge, spaces, limits)
         new = Job(model.graph.name, sources=_sources(machine, added), request=request, interval_ms=interval_ms)
-        earlier = knowledge.contents.jobs.get(key, new) if not retune else new
-        finished = (earlier.finished_budget or 0) >= budget and earlier.request == new.request
+        earlier = knowledge.contents.jobs.get(key, new) if not settings.retune else new
+        finished = (earlier.finished_budget or 0) >= settings.budget and earlier.request == new.request
         job = earlier if (earlier.sources, earlier.request) == (new.sources, new.request) else new
         is_done = finished and job is earlier and bool(stored_plan(model, machine, placement, knowledge))
-        return JobStatus(key, budget, earlier, job, is_done, finished and job is new)
+        return JobStatus(key, settings.budget, earlier, job, is_done, finished and job is new, job.history)
 
     @property
     def seconds_left(self) -> float:
         return self.budget - self.job.spent_seconds
 
+    def announce(self, progress: Progress) -> None:
+        if self.repair:
+            progress.note(REPAIRING)
+        elif self.job.spent_seconds:
+            progress.note(f"going on from {self.job.spent_seconds:.0f} s of earlier tuning")
+
     def stored_report(self, **fields: Any) -> Report:
         return Report(**{**self.job.report, **fields}, interval_ms=self.job.interval_ms)
 
-    def finished(self, report: Report, history: list[list[Any]], seconds: float) -> Job:
-        """After a run that took so many seconds. A repair leaves the account of the search as it was."""
-        kept = {name: getattr(report, name) for name in _REMEMBERED}
-        if self.repair:
-            earlier = self.earlier
-            spent, budget, history = earlier.spent_seconds, earlier.finished_budget, earlier.history
-        else:
-            spent, budget = min(self.job.spent_seconds + seconds, self.budget), self.budget
-        return replace(self.job, spent_seconds=spent, finished_budget=budget, history=history, report=kept, date=now())
+    def unfinished(self, seconds: float, trials: int, shares: Mapping[str, float]) -> Job:
+        """After so many seconds and trials of this run."""
+        spent, history = min(self.job.spent_seconds + seconds, self.budget), self.history
+        point = [round(spent, 1), trials + (self.job.history[-1][1] if self.job.history else 0), shares]
+        if shares and not (history and history[-1][1:] == point[1:]):
+            self.history = [*(history if len(history) < MOST_POINTS else history[::2]), point]
+        return replace(self.job, spent_seconds=spent, finished_budget=None, history=self.history, date=now())
+
+    def finished(self, report: Report, seconds: float) -> Job:
+        """A repair leaves the account of the search as it was."""
+        job = replace(self.unfinished(seconds, 0, {}), report={n: getattr(report, n) for n in _REMEMBERED.split()})
+        if not self.repair:
+            return replace(job, finished_budget=self.budget)
+        old = self.earlier
+        return replace(job, spent_seconds=old.spent_seconds, finished_budget=old.finished_budget, history=old.history)
+
+
+def shares_of_defaults(problems: Iterable[tuple[str, float, float]]) -> dict[str, float]:
+    """The best kernels' time over the defaults', on each backend where all have been timed. A problem is its backend,
+    the seconds of all its layers, and its speed-up."""
+    best, defaults = defaultdict[str, float](float), defaultdict[str, float](float)
+    for backend, seconds, speed_up in problems:
+        best[backend] += seconds
+        defaults[backend] += seconds * speed_up
+    return {backend: round(best[backend] / total, 4) for backend, total in defaults.items() if 0 < total < math.inf}
 
 
 def _added(model: Model, machine: Machine) -> list[Family[Any]]:

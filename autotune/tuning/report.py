@@ -50,3 +50,18 @@ class Progress:
 
     def update(self, stage: str, elapsed: float, allowed: float, trials: int) -> None:
         """`allowed` is the seconds that this run may take."""
+
+
+class Notes(Progress):
+    """Passes each note on once, and keeps them for the report."""
+
+    def __init__(self, progress: Progress) -> None:
+        self._progress, self.started, self.given = progress, progress.started, list[str]()
+
+    def note(self, message: str) -> None:
+        if message not in self.given:
+            self.given.append(message)
+            self._progress.note(message)
+
+    def update(self, stage: str, elapsed: float, allowed: float, trials: int) -> None:
+        self._progress.update(stage, elapsed, allowed, trials)

@@ -11,6 +11,7 @@ from autotune.errors import InputError, unknown_name
 from autotune.graph import Graph
 from autotune.ops import Array, Shape
 from autotune.runtime.session import as_operand
+from autotune.tuning.measure.expected import Sample
 
 DEFAULT_TOLERANCE = 1e-2
 MOST_SAMPLES = 64
@@ -58,7 +59,15 @@ def _fitted(name: str, value: Any, shape: Shape) -> Array:
     return array
 
 
-def values_digest(graph: Graph, samples: Sequence[Mapping[str, Array]]) -> str:
+def with_references(graph: Graph, samples: Sequence[Mapping[str, Array]], tolerance: float | None) -> list[Sample]:
+    """Noise stands in where the user gave no samples."""
+    return [(x, graph.reference(x)) for x in samples or map(graph.random_inputs, range(3 if tolerance else 1))]
+
+
+def values_digest(graph: Graph, samples: Sequence[Mapping[str, Array]], tolerance: float | None) -> str:
+    """Empty where there is no tolerance, since a plan then holds for any weights."""
+    if not tolerance:
+        return ""
     total = hashlib.sha256()
     for values in (*graph.constants.values(), *(array for sample in samples for array in sample.values())):
         total.update(np.ascontiguousarray(values).data)

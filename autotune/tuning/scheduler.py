@@ -2,16 +2,16 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
 from autotune.backends.device import CPU, OPENCL
 from autotune.families import Config, Pick
-from autotune.families.space import Space
 from autotune.selection.lookup import Knowledge, adapt
 from autotune.selection.similarity import distance
 from autotune.tuning.budget import OutOfTimeError
-from autotune.tuning.family_search import FamilySearch, SearchSettings
+from autotune.tuning.family_search import FamilySearch
 from autotune.tuning.measure.measurer import Measurer
+from autotune.tuning.settings import Settings
 from autotune.tuning.task import Task
 
 LEADER_SHARE = 2  # the backend that is ahead gets this many seconds for each second of the other
@@ -23,16 +23,10 @@ RELATIVES = 2
 
 class Scheduler:
     def __init__(
-        self,
-        measurer: Measurer,
-        tasks: Sequence[Task],
-        knowledge: Knowledge,
-        spaces: Mapping[str, Space],
-        settings: SearchSettings,
-        peak: float,
+        self, measurer: Measurer, tasks: Sequence[Task], knowledge: Knowledge, settings: Settings, peak: float
     ) -> None:
-        self._measurer, self._tasks, self._knowledge, self._peak = measurer, tasks, knowledge, peak
-        self._spaces, self._settings = spaces, settings
+        self._measurer, self._tasks, self._knowledge = measurer, tasks, knowledge
+        self._settings, self._peak = settings, peak
         self._searches: dict[Task, list[FamilySearch]] = {}
         self._spent: defaultdict[str, float] = defaultdict(float)
         self._kernel_seconds = {task.backend: 0.6 if task.backend == OPENCL else 0.15 for task in tasks}
@@ -76,10 +70,7 @@ class Scheduler:
 
     def _searches_of(self, task: Task) -> list[FamilySearch]:
         if task not in self._searches:
-            searches = [
-                FamilySearch(task, family, self._spaces.get(family.key, family.space), self._settings)
-                for family in task.families
-            ]
+            searches = [FamilySearch(task, family, self._settings) for family in task.families]
             self._searches[task] = [search for search in searches if search.size]
             for search in self._searches[task]:
                 search.update()
@@ -117,10 +108,8 @@ class Scheduler:
 
     def _round(self, backend: str, affordable: int, total: float, least: float) -> int | None:
         """One batch. Returns how many kernels each compiler built, or None if no task is worth another."""
-        measurer, tasks = (
-            self._measurer,
-            [task for task in self._tasks if task.backend == backend and task.winner and task.is_open],
-        )
+        measurer = self._measurer
+        tasks = [task for task in self._tasks if task.backend == backend and task.winner and task.is_open]
         with measurer.clock.phase("searching"):
             chosen: dict[FamilySearch, int] = {}
             if backend == CPU:

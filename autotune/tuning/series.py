@@ -6,21 +6,19 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from autotune.tuning.report import Progress, Report
+from autotune.tuning.report import Notes, Progress, Report
 
 LEAST_SECONDS = 5  # a tune with less does little but start
 
 
 class _Part(Progress):
-    """Shows one tune as a stretch of the whole."""
+    """Shows one tune as a part of the whole."""
 
-    def __init__(self, whole: Progress, offset: float, allowed: float, trials: int, said: set[str]) -> None:
-        self._whole, self._offset, self._allowed, self._trials, self._said = whole, offset, allowed, trials, said
+    def __init__(self, whole: Progress, offset: float, allowed: float, trials: int) -> None:
+        self._whole, self._offset, self._allowed, self._trials = whole, offset, allowed, trials
 
     def note(self, message: str) -> None:
-        if message not in self._said:
-            self._said.add(message)
-            self._whole.note(message)
+        self._whole.note(message)
 
     def update(self, stage: str, elapsed: float, allowed: float, trials: int) -> None:
         self._whole.update(stage, self._offset + elapsed, self._allowed, self._trials + trials)
@@ -31,13 +29,13 @@ def in_series(
 ) -> list[Report]:
     """Each gets an equal share, so that the same command finds the same jobs again. `optional` ones that the budget
     cannot serve are left for the next run."""
-    started, reports, said = progress.started or time.monotonic(), list[Report](), set[str]()
+    started, reports, notes = progress.started or time.monotonic(), list[Report](), Notes(progress)
     share = max(seconds / len(tunes), min(LEAST_SECONDS, seconds) * optional)
     for tune in tunes:
         elapsed = time.monotonic() - started
         if optional and elapsed + 0.8 * share > seconds and any(report.trials for report in reports):
             break
-        part = _Part(progress, elapsed * bool(reports), seconds, sum(report.trials for report in reports), said)
+        part = _Part(notes, elapsed * bool(reports), seconds, sum(report.trials for report in reports))
         part.started = None if reports else started
         reports.append(tune(share, part))
     return reports

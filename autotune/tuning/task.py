@@ -1,7 +1,7 @@
 """One problem on one device: what has been measured of it, and which candidate leads."""
 
 import math
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -70,6 +70,12 @@ class Task:
     def total_seconds(self) -> float:
         return self.count * self.seconds
 
+    @property
+    def speed_up(self) -> float:
+        """Of the winner over the default, from costs, which are paired ratios: the machine's drift is no progress."""
+        ratio = self.costs.get(self.default, math.inf) / self.costs[self.winner] if self.winner else 1
+        return ratio if math.isfinite(ratio) else 1
+
     def launch(self, pick: Pick) -> Launch:
         if pick not in self._launches:
             self._launches[pick] = pick.launch(self.layer, self.device)
@@ -85,8 +91,8 @@ class Task:
         if failure:
             self.failures[pick] = failure
 
-    def crown(self, pick: Pick) -> None:
-        """Make a finalist the winner."""
+    def set_winner(self, pick: Pick) -> None:
+        """One of the last playoff."""
         self.winner, self.seconds = pick, self.timings[pick].seconds
 
     def resume(self, trials: Iterable[Trial]) -> None:
@@ -137,3 +143,7 @@ class Task:
             )
             for pick in picks
         ]
+
+
+Tasks = Mapping[str, Mapping[Problem, Task]]
+"""By backend."""

@@ -62,9 +62,8 @@ def kernel_file(tmp_path):
 
 
 @pytest.fixture
-def tune(cache, capsys, monkeypatch):
+def tune(cache, capsys):
     """Runs `autotune tune`. Returns the status, and the output or else the line of the error."""
-    monkeypatch.setattr("autotune.cli.progress.Display.started", None)  # else the budget began with the test run
 
     def command(*arguments):
         status = run(["tune", "--cache", str(cache), "--budget", "60", *map(str, arguments)])

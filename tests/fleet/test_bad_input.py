@@ -69,7 +69,7 @@ def test_several_models_need_a_fleet(call):
 
 
 def test_a_scheduler_beyond_loopback_needs_tls():
-    for host in ("0.0.0.0", "::", "", "measurer.example"):
+    for host in ("0.0.0.0", "::", "", "lab.example"):
         check_exposure(host, encrypted=True)
         with pytest.raises(InputError, match="can run code on every worker"):
             check_exposure(host, encrypted=False)

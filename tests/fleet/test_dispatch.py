@@ -10,11 +10,11 @@ import pytest
 from autotune.backends.device import CpuDevice, OpenclDevice
 from autotune.backends.machine import Machine
 from autotune.cache import Key
-from autotune.fleet.dispatch import DEATHS, Dispatcher, Goal, Piece, Stage, WorkerState, kind_of
+from autotune.fleet.dispatch import DEATHS, Dispatcher, Goal, ProblemSearch, Stage, WorkerState, kind_of
+from autotune.fleet.machine_lock import MachineBusyError, machine_lock
 from autotune.fleet.members import Member
-from autotune.fleet.orders import Closed, Failed, Lead, Opened, Search, Searched, Taken
-from autotune.fleet.turns import TakenError, turn
-from autotune.tuning.request import Form
+from autotune.fleet.orders import BaselineDone, Failed, MachineBusy, RefineDone, SearchDone, SearchOrder, SearchState
+from autotune.tuning.stages.baseline import Form
 
 DESK = Machine(CpuDevice("desk", "1", "avx2", 32768, 1 << 20, 4))
 GPU = replace(DESK, opencl=OpenclDevice("gpu", "v", "OpenCL 3.0", "GPU", 8, 256, (256,) * 3, 32768, 4, 0, "1"))
@@ -23,8 +23,8 @@ DONE = {"trials": 1, "failed": 0, "phases": {}}
 MODELS = {"a": range(12), "b": range(8, 20)}
 
 
-def member(name, machine=DESK, site=None, host=None):
-    return Member(name, machine, site or name, host or site or name, "")
+def member(name, machine=DESK, on=None, host=None):
+    return Member(name, machine, on or name, host or on or name, "")
 
 
 class Run:
@@ -42,9 +42,9 @@ class Run:
             assert self.now < budget + 100, "it does not end"
             for worker, seconds in dispatcher.assign(self.now):
                 assert not any(other.member.disturbs(worker.member) or other.work is worker.work for other in running)
-                assert not any(other.work in getattr(worker.work, "pieces", ()) for other in running)
+                assert not any(other.work in getattr(worker.work, "searches", ()) for other in running)
                 self.orders.append((worker, worker.work))
-                running[worker] = self.now + (seconds if isinstance(worker.work, Piece) else 3)
+                running[worker] = self.now + (seconds if isinstance(worker.work, ProblemSearch) else 3)
             if not running:
                 self.now += 1
                 continue
@@ -55,29 +55,33 @@ class Run:
                 dispatcher.hear(worker.address, answer, self.now)
 
     def _answer(self, worker, work):
-        if isinstance(work, Piece):
-            return Searched(replace(work.lead, gain=self.decay * work.lead.gain), **DONE)
-        if work.stage is Stage.CLOSING:
-            return Closed(None, **DONE)
+        if isinstance(work, ProblemSearch):
+            return SearchDone(replace(work.state, gain=self.decay * work.state.gain), **DONE)
+        if work.stage is Stage.REFINE:
+            return RefineDone(None, **DONE)
         devices = worker.member.machine.devices
         problems = [
-            (Search(Key(d.key, d.core_set, f"p{n}"), d.backend, None, 0), 1, Lead(1e-4 * (1 + n % 5), 1, 0.1))
+            (
+                SearchOrder(Key(d.key, d.core_set, f"p{n}"), d.backend, None, 0),
+                1,
+                SearchState(1e-4 * (1 + n % 5), 1, 0.1),
+            )
             for d in devices.values()
             for n in MODELS[work.name]
         ]
-        return Opened(Form((), ""), problems, dict.fromkeys(devices, 0.1), 3, **DONE)
+        return BaselineDone(Form((), ""), problems, dict.fromkeys(devices, 0.1), 3, **DONE)
 
     @property
     def finished(self):
-        return [isinstance(goal.outcome, Closed) for goal in self.goals]
+        return [isinstance(goal.outcome, RefineDone) for goal in self.goals]
 
     def searches(self, problem=None):
-        pieces = [(worker, work) for worker, work in self.orders if isinstance(work, Piece)]
-        return [(worker, work) for worker, work in pieces if problem in (None, work.search.key.problem)]
+        searches = [(worker, work) for worker, work in self.orders if isinstance(work, ProblemSearch)]
+        return [(worker, work) for worker, work in searches if problem in (None, work.order.key.problem)]
 
 
 def poses(work, problem):
-    return isinstance(work, Piece) and work.search.key.problem == problem
+    return isinstance(work, ProblemSearch) and work.order.key.problem == problem
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -89,22 +93,22 @@ def test_any_fleet_keeps_to_devices_machines_and_the_budget(seed):
     assert all(run.finished) and run.now <= 200 and run.searches()
     for worker, work in run.orders:
         keys = [device.key for device in worker.member.machine.devices.values()]
-        assert work.search.key.device in keys if isinstance(work, Piece) else work.kind[0] == "+".join(keys)
+        assert work.order.key.device in keys if isinstance(work, ProblemSearch) else work.kind[0] == "+".join(keys)
 
 
 def test_equal_devices_share_the_work_and_models_share_their_problems():
     alone, four = (Run([member(f"w{n}") for n in range(count)], 10_000, decay=0.3) for count in (1, 4))
-    assert len(four.dispatcher.pieces) == 20 and all(goal.converged for goal in four.goals)
+    assert len(four.dispatcher.searches) == 20 and all(goal.converged for goal in four.goals)
     shares = Counter(worker for worker, _ in four.searches())
     assert len(shares) == 4 and min(shares.values()) > 0.7 * max(shares.values())
     assert four.now < alone.now / 2.5
 
 
 def test_workers_on_one_machine_take_turns_and_boards_on_one_host_do_not():
-    turns = Run([member("x", site="m"), member("y", site="m")]).searches()
+    turns = Run([member("x", on="m"), member("y", on="m")]).searches()
     assert {worker.address for worker, _ in turns} == {"x", "y"}
     boards = [member(name, PHONE, host="m") for name in "xy"]
-    assert not boards[0].disturbs(boards[1]) and boards[0].disturbs(member("z", site="m"))
+    assert not boards[0].disturbs(boards[1]) and boards[0].disturbs(member("z", on="m"))
     assert sum(worker.busy_seconds for worker in Run(boards, 60).dispatcher.workers.values()) > 90
 
 
@@ -126,14 +130,14 @@ def test_a_kind_that_loses_its_last_worker_is_not_waited_for_for_ever():
     assert run.finished == [True, True, False, False] and "no worker is left" in run.goals[-1].outcome.message
 
 
-@pytest.mark.parametrize("answer", [Failed("no compiler"), Failed("unplugged", device_down=True), Taken()])
+@pytest.mark.parametrize("answer", [Failed("no compiler"), Failed("unplugged", device_down=True), MachineBusy()])
 def test_a_broken_worker_does_not_spoil_the_work(answer):
     run = Run([member("bad"), member("good")], fate=lambda worker, _: answer if worker.address == "bad" else None)
-    assert all(run.finished) and all(piece.lead.gain for piece in run.dispatcher.pieces.values())
+    assert all(run.finished) and all(search.state.gain for search in run.dispatcher.searches.values())
 
 
 def test_a_machine_that_is_never_free_and_a_model_that_always_fails_end_the_tune():
-    assert not any(Run([member("w")], 10, lambda *_: Taken()).finished)
+    assert not any(Run([member("w")], 10, lambda *_: MachineBusy()).finished)
     run = Run([member(f"w{n}") for n in range(8)], fate=lambda *_: Failed("too little memory"))
     assert [goal.outcome.message for goal in run.goals] == ["too little memory"] * 2 and len(run.orders) == 6
 
@@ -143,34 +147,39 @@ def test_a_budget_too_small_to_search_still_gives_plans():
     assert all(run.finished) and not run.searches()
 
 
-def test_spare_workers_search_during_an_opening_whose_older_results_are_then_dropped():
+def test_spare_workers_search_during_a_baseline_whose_older_results_are_then_dropped():
     dispatcher, key = Dispatcher(100, print), Key(DESK.cpu.key, DESK.cpu.core_set, "guessed")
     dispatcher.goals.append(goal := Goal("a", kind_of(DESK)))
-    dispatcher.pose(goal, [(Search(key, "cpu", None, 0), 1, Lead(1e-3, 1, 0.1))], {"cpu": 0.1})
+    dispatcher.pose(goal, [(SearchOrder(key, "cpu", None, 0), 1, SearchState(1e-3, 1, 0.1))], {"cpu": 0.1})
     for name in "xy":
         dispatcher.join(WorkerState(name, member(name)), 1)
-    (opener, _), (searcher, _) = dispatcher.assign(1)
-    assert opener.work is goal and searcher.work.search.key == key and not dispatcher.is_overtaken(searcher, key)
-    dispatcher.hear(searcher.address, Searched(Lead(1e-3, 2, 0.1), **DONE), 2)
-    assert dispatcher.is_overtaken(opener, key) and not dispatcher.is_overtaken(opener, key._replace(problem="other"))
-    dispatcher.hear(opener.address, Opened(Form((), ""), [], {}, 3, **DONE), 3)
+    (first, _), (searcher, _) = dispatcher.assign(1)
+    assert first.work is goal and searcher.work.order.key == key and not dispatcher.is_overtaken(searcher, key)
+    dispatcher.hear(searcher.address, SearchDone(SearchState(1e-3, 2, 0.1), **DONE), 2)
+    assert dispatcher.is_overtaken(first, key) and not dispatcher.is_overtaken(first, key._replace(problem="other"))
+    dispatcher.hear(first.address, BaselineDone(Form((), ""), [], {}, 3, **DONE), 3)
     assert [worker.work for worker, _ in dispatcher.assign(3)] == [goal]  # the form that won has no such problem
 
 
 def test_the_lock_holds_a_machine_and_shares_a_host(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    local, boards = member("x", site="m"), [member(name, PHONE, host="m") for name in "yz"]
+    local, boards = member("x", on="m"), [member(name, PHONE, host="m") for name in "yz"]
     for holder, waiter in ((local, local), (local, boards[0]), (boards[0], local), (boards[0], boards[0])):
-        with turn(holder, 0), pytest.raises(TakenError), turn(waiter, 0.02):
+        with machine_lock(holder, 0), pytest.raises(MachineBusyError), machine_lock(waiter, 0.02):
             pass
-    with turn(boards[0], 0), turn(boards[1], 0), turn(member("elsewhere"), 0):
+    with machine_lock(boards[0], 0), machine_lock(boards[1], 0), machine_lock(member("elsewhere"), 0):
         assert len(list(tmp_path.iterdir())) == 4
 
 
 def test_who_is_on_one_machine():
     here, there = Member.here("cpu", DESK, None), Member.here("ssh://pi@board.example:22", PHONE, None)
-    assert there.site == Member.here("ssh://root@Board.example#cpu", PHONE, None).site != there.host == here.site
-    assert Member.here("ssh://127.0.0.1:2222", DESK, None).site == here.site
+    assert (
+        there.measures_on
+        == Member.here("ssh://root@Board.example#cpu", PHONE, None).measures_on
+        != there.host
+        == here.measures_on
+    )
+    assert Member.here("ssh://127.0.0.1:2222", DESK, None).measures_on == here.measures_on
     assert not Member.here("adb://A", PHONE, None).disturbs(Member.here("adb://B", PHONE, None))
     assert not Member.here("cpu", DESK, "other").disturbs(here)
-    assert Member.of_card(Member.here("opencl", GPU, None).card()).machine == GPU
+    assert Member.from_json(Member.here("opencl", GPU, None).to_json()).machine == GPU

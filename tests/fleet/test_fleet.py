@@ -9,9 +9,9 @@ from networks import worst_error
 
 import autotune
 from autotune.cache import Store
-from autotune.fleet import campaign
+from autotune.fleet import coordinator
 from autotune.fleet.cluster import Cluster
-from autotune.fleet.orders import Closing, Search
+from autotune.fleet.orders import RefineOrder, SearchOrder
 from autotune.models import read_model
 
 CPU = ("--device", "cpu")
@@ -63,7 +63,7 @@ def test_two_kinds_share_the_work_and_outlive_a_killed_worker(processes, tune, w
 
     def kill_the_first_to_search(pid, order):
         orders.append((pid, order.work))
-        if isinstance(order.work, Search) and pid != with_opencl.pid and not killed:
+        if isinstance(order.work, SearchOrder) and pid != with_opencl.pid and not killed:
             killed.append((pid, order.work.key))
             next(worker for worker in equal if worker.pid == pid).kill()
 
@@ -72,12 +72,12 @@ def test_two_kinds_share_the_work_and_outlive_a_killed_worker(processes, tune, w
     report = tune(address, *options)
 
     assert {pid for pid, _ in orders} == {worker.pid for worker in workers}
-    searches = [(pid, work) for pid, work in orders if isinstance(work, Search)]
+    searches = [(pid, work) for pid, work in orders if isinstance(work, SearchOrder)]
     assert {pid for pid, work in searches if work.backend == "opencl"} == {with_opencl.pid}
     ((victim, key),) = killed
     assert any(work.key == key and pid != victim for pid, work in searches)
     assert any("lost the worker" in note and key.problem in note for note in report["notes"])
-    assert sum(isinstance(work, Closing) for _, work in orders) == len(report["results"]) == 4
+    assert sum(isinstance(work, RefineOrder) for _, work in orders) == len(report["results"]) == 4
     assert report["trials"] == sum(worker["trials"] for worker in report["workers"]) > report["problems"]
     assert report["max_error"] < 1e-5 and not report["unfinished"]
 
@@ -108,12 +108,12 @@ def test_a_tune_over_tls_resumes_after_an_interruption(
 
     orders = []
 
-    def interrupt_the_finals(pid, order):
+    def interrupt_the_refining(pid, order):
         orders.append(order)
-        if [isinstance(o.work, Closing) for o in orders].count(True) == 1 and isinstance(order.work, Closing):
+        if [isinstance(o.work, RefineOrder) for o in orders].count(True) == 1 and isinstance(order.work, RefineOrder):
             raise KeyboardInterrupt
 
-    watch(interrupt_the_finals)
+    watch(interrupt_the_refining)
     assert "resumes" in tune(address, *options, status=130)
     tried, interrupted = {key: len(trials) for key, trials in orders[-1].trials.items()}, len(orders)
     assert max(tried.values()) > 1 and not Store(cache).read_whole().plans
@@ -137,7 +137,7 @@ def test_a_board_tunes_an_operator_until_the_scheduler_dies(processes, tune, wat
     scheduler, board = processes.scheduler(), Sshd(tmp_path / "board")
     try:
         with monkeypatch.context() as hurried:
-            hurried.setattr(campaign, "WAIT_SECONDS", 0.3)
+            hurried.setattr(coordinator, "WAIT_SECONDS", 0.3)
             assert "has no workers" in tune(scheduler.address, *MATMUL, status=2)
         (worker,) = processes.workers(scheduler.address, ("--device", f"{board.name}#cpu"), **board.client)
         report = tune(scheduler.address, *MATMUL)

@@ -72,7 +72,9 @@ def test_a_choice_takes_and_returns_tensors():
 
 
 def test_nothing_else_imports_torch():
-    code = "import autotune, autotune.cli.app, autotune.tuning.stages.tuner, sys, numpy as n; x = n.ones((2, 2), 'f');"
+    code = (
+        "import autotune, autotune.cli.app, autotune.tuning.stages.pipeline, sys, numpy as n; x = n.ones((2, 2), 'f');"
+    )
     code += "autotune.picker.choose('matmul', (2, 2, 2))(x, x); sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 

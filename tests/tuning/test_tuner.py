@@ -182,11 +182,11 @@ def test_the_set_of_cores_is_searched_stored_and_applied(cache, monkeypatch):
         monkeypatch.setattr(module, "find_machine", lambda *_: machine)
     fields = []
 
-    def prefer_all_cores(whole, field, rounds):
+    def prefer_all_cores(whole, field, *_):
         fields.append([contender.planned.machine.cpu.cores for contender in field])
         return field[-1]
 
-    monkeypatch.setattr("autotune.tuning.stages.tuner.choose_plan", prefer_all_cores)
+    monkeypatch.setattr("autotune.tuning.stages.baseline.race_plans", prefer_all_cores)
     graph, before = small_network(size=32), os.sched_getaffinity(0)
     tune(graph, cache, budget=12)
     assert fields == [[(cores[1],), tuple(cores)]]

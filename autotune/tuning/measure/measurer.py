@@ -11,17 +11,18 @@ from joblib import Parallel, delayed
 
 from autotune.backends.cpu.compiler import BuildError
 from autotune.backends.cpu.discovery import find_cpu
-from autotune.backends.device import CPU, OPENCL
+from autotune.backends.device import CPU, OPENCL, TORCH
 from autotune.backends.kernel import NO_KERNEL, Kernel, apart, unit_source
 from autotune.backends.machine import Machine
+from autotune.cache import TransferCosts
 from autotune.cache.binaries import Binary
-from autotune.errors import warn
+from autotune.errors import InputError, warn
 from autotune.families import Pick
 from autotune.remote.board import Board
 from autotune.runtime.builder import Builder, compile_unit, toolchain, units
 from autotune.tuning.budget import Clock, OutOfTimeError
 from autotune.tuning.measure.executor import Executor
-from autotune.tuning.measure.probes import peak_kernel
+from autotune.tuning.measure.probes import IDLE_KERNEL, peak_kernel
 from autotune.tuning.measure.remote_worker import RemoteWorker
 from autotune.tuning.measure.thermostat import Thermostat
 from autotune.tuning.measure.worker import Unit, Worker, WorkerError, WorkerTimeoutError
@@ -75,11 +76,35 @@ class Measurer:
             with suppress(WorkerError):
                 self._thermostat.wait(self._ends - self.clock.elapsed)
 
-    def peak(self) -> float:
+    def peak(self, others: Sequence[Kernel] = ()) -> float:
+        """The CPU's. The `others` are compiled too, while the worker starts."""
         kernel, worker = peak_kernel(self.machine.cpu), self.workers[0]
-        self.compile([kernel], keep=True)
+        self.compile([kernel, *others], keep=True, meanwhile=worker.start if others else None)
+        if failure := self.broken.get(kernel.symbol):
+            raise InputError(failure)
         self.load(worker, [kernel])
         return worker.call(COMPILE_SECONDS, Executor.peak)
+
+    def link(self, backends: Sequence[str]) -> TransferCosts | None:
+        """To the device beside the CPU, which is not trusted before a worker has run a kernel on it."""
+        worker, machine = self.workers[0], self.machine
+        if machine.torch and TORCH in backends:
+            try:
+                return worker.call(6 * COMPILE_SECONDS, Executor.link)
+            except WorkerError as error:
+                raise InputError(f"torch cannot use {machine.torch.name} ({error}); check its driver") from None
+        if not machine.opencl or OPENCL not in backends:
+            return None
+        try:
+            with self.clock.phase("building OpenCL"):
+                self.load(worker, [IDLE_KERNEL])
+            if failure := self.broken.get(IDLE_KERNEL.symbol):
+                raise WorkerError(failure)
+            return worker.call(3 * COMPILE_SECONDS, Executor.link)
+        except WorkerError as error:
+            driver = "install a newer PoCL (pocl-opencl-icd)" if machine.opencl.is_cpu else "update its driver"
+            remedy = f"{driver}, take another from `autotune devices`, or use --device cpu"
+            raise InputError(f"{machine.opencl.name} cannot run OpenCL kernels ({error}); {remedy}") from None
 
     def use_cores(self, machine: Machine) -> None:
         self.machine = machine
@@ -297,7 +322,7 @@ class Measurer:
             return  # the race's result stands
         ranked = sorted(result.timings.items(), key=lambda entry: entry[1].seconds)
         task.timings = {picks[index]: timing for index, timing in ranked}
-        task.crown(picks[result.winner])
+        task.set_winner(picks[result.winner])
 
 
 def _run_deadline(task: Task) -> float:

@@ -29,7 +29,7 @@ class Contender:
 class WholeModel:
     def __init__(self, measurer: Measurer, samples: Sequence[Sample], interval: float = 0) -> None:
         """With an `interval`, plans are timed at one run in so many seconds, idle in between."""
-        self._measurer, self._samples, self.interval = measurer, list(samples), interval
+        self._measurer, self.samples, self.interval = measurer, list(samples), interval
         self._worker = measurer.workers[0]
         self._contenders: dict[object, Contender] = {}
         self.overflows: bool | None = None
@@ -72,7 +72,7 @@ class WholeModel:
                 worker.call(seconds, Executor.set_constants, form, contender.planned.network.constants)
             found = [
                 worker.call(seconds, Executor.add_plan, contender.name, form, contender.plan, x)
-                for x, _ in self._samples
+                for x, _ in self.samples
             ]
         except WorkerError:
             return math.inf
@@ -80,11 +80,11 @@ class WholeModel:
         in_fp32 = not any(parameter.half for kernel in contender.plan.kernels for parameter in kernel.parameters)
         if self.overflows is None and in_fp32:
             self.overflows = False
-            for number, (outputs, (inputs, expected)) in enumerate(zip(found, self._samples, strict=True)):
+            for number, (outputs, (inputs, expected)) in enumerate(zip(found, self.samples, strict=True)):
                 lost = {name: ~np.isfinite(outputs[name]) & np.isfinite(y) for name, y in expected.items()}
                 self.overflows |= any(where.any() for where in lost.values())
-                self._samples[number] = inputs, {name: np.where(lost[name], np.nan, y) for name, y in expected.items()}
-        return max(relative_error(outputs, y) for outputs, (_, y) in zip(found, self._samples, strict=True))
+                self.samples[number] = inputs, {name: np.where(lost[name], np.nan, y) for name, y in expected.items()}
+        return max(relative_error(outputs, y) for outputs, (_, y) in zip(found, self.samples, strict=True))
 
     def _measure(
         self, method: Callable[..., Array], contenders: Sequence[Contender], rounds: int, *more: float

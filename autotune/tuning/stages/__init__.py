@@ -1,1 +1,1 @@
-"""A tune as stages: the baseline, the search, refining the winners, and storing them."""
+"""A tune is four stages: baseline, search, refine and store. `pipeline` runs them in turn; a fleet shares them out."""

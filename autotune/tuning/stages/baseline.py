@@ -1,34 +1,175 @@
-"""The start of a tune: a task for each problem, and one verified, timed kernel for each task."""
+"""The first stage: chooses a model's form, makes a task for each problem, and verifies and times a kernel for each."""
 
 import math
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from autotune.backends.device import CPU, Device, OpenclDevice
+from autotune.backends.device import CPU, OPENCL, Device, OpenclDevice
 from autotune.backends.machine import Machine
-from autotune.families import Family, Pick, default_pick
+from autotune.cache import TransferCosts
+from autotune.custom.loading import copies_of
+from autotune.errors import CheckError
+from autotune.families import Family, Pick
 from autotune.families.catalogue import lowest_estimate
 from autotune.graph.layers import Layer, Network
-from autotune.planning.plan import Decisions, Planned
-from autotune.planning.planner import Model
+from autotune.graph.rewrites import BANDS, OPTIONAL
+from autotune.ops import Problem
+from autotune.planning.footprint import fit_memory
+from autotune.planning.plan import Planned
+from autotune.planning.planner import Model, has_own_memory, stored_plan, usually_declined, with_pins
 from autotune.planning.precision import in_halves
-from autotune.selection.lookup import Knowledge
+from autotune.tuning.added import failure_of
 from autotune.tuning.measure.harness import isolated
 from autotune.tuning.measure.measurer import Measurer
-from autotune.tuning.task import Task
+from autotune.tuning.results import Results
+from autotune.tuning.stages.context import Context
+from autotune.tuning.stages.reserve import Reserve
+from autotune.tuning.stages.tolerance import Tolerance
+from autotune.tuning.stages.variants import default_plan, race_plans
+from autotune.tuning.task import Task, Tasks
 
+STAGE = "checking the defaults"
 BATCH = 24
 SPARE_PICKS = 4
 MOST_BLIND_PICKS = 64
 MOST_LATE_PICKS = 12  # even past the budget, where the tune would else end with nothing
-RETIMED = 3  # of a problem's stale records
+RETIMED = 3  # of a problem's records, where they are stale or other machines have timed them
 
 
-def default_plan(network: Network, declined: tuple[str, ...], machine: Machine, backend: str) -> Planned:
-    picks = tuple(default_pick(layer.problem, machine.devices[backend]) for layer in network.layers)
-    return Planned(network, machine, Decisions(picks, ("default",) * len(picks), declined, machine.cpu.core_set))
+@dataclass(frozen=True)
+class Form:
+    """The optional fusions that a model does without, and the set of cores that it runs on."""
+
+    declined: tuple[str, ...]
+    cores: str
+
+
+@dataclass(frozen=True)
+class Baseline:
+    model: Model
+    untuned: Planned
+    base: Planned
+    """The form whose layers are searched."""
+    stored: dict[str, list[Planned]]
+    """By placement, the plan of an earlier tune if there is one."""
+    tasks: Tasks
+    tolerance: Tolerance
+    peak: float
+    link: TransferCosts | None
+    kernel_seconds: dict[str, float]
+    """What building one more kernel takes, by backend."""
+    reserve: Reserve
+    repeat_seconds: float
+    """What this stage would take again, with the form given and the kernels on disk."""
+
+    @property
+    def all_tasks(self) -> list[Task]:
+        return [task for tasks in self.tasks.values() for task in tasks.values()]
+
+
+def baseline(context: Context, model: Model, form: Form | None = None) -> Baseline:
+    """A `form` comes from a fleet, which has chosen it, and searched, on other machines."""
+    measurer, whole, clock = context.measurer, context.whole, context.measurer.clock
+    machine, backends = context.machine, context.settings.backends(context.machine)
+    tolerance = Tolerance(model, context.settings.tolerance, whole.samples, clock)
+    context.checkpoint(STAGE, ())
+
+    def defaults(form: Form) -> Planned:
+        cores = next(option for option in machine.core_sets() if option.cpu.core_set == form.cores)
+        return tolerance.keeping_fp32(default_plan(model.network(form.declined), form.declined, cores, backends[0]))
+
+    untuned = defaults(Form(usually_declined(measurer.machine), measurer.machine.cpu.core_set))
+    as_served(context, untuned)  # a limit that no plan can meet is refused before the search
+    peak, link = measurer.peak(untuned.plan().kernels), measurer.link(backends)
+    if link and machine.beside:
+        context.save(Results(tables={"links": {machine.beside.key: link}}))
+    if any(problem.falls_back for problem in untuned.network.distinct):
+        whole.enter([untuned])  # importing the other framework takes seconds, which the refine stage does not have
+        whole.keep([])
+    sides = (*backends, "auto")
+    stored = {side: list(filter(None, [stored_plan(model, machine, side, context.knowledge)])) for side in sides}
+    choosing = -clock.elapsed_but("compiling")
+    base = defaults(form) if form else next((plans[0] for plans in stored.values() if plans), None)
+    base = base or _best_form(context, untuned, defaults)
+    choosing += clock.elapsed_but("compiling")
+    measurer.use_cores(base.machine)
+    tasks, kernel_seconds = _measure_layers(context, model, base, RETIMED if form else 1)
+    reserve = Reserve.estimate(base, tasks, kernel_seconds, clock, whole.interval, measurer.seconds_per_byte)
+    again = clock.elapsed_but("compiling") - choosing
+    return Baseline(model, untuned, base, stored, tasks, tolerance, peak, link, kernel_seconds, reserve, again)
+
+
+def as_served(context: Context, planned: Planned) -> Planned:
+    """With the pins on its backends, and within the memory limit."""
+    limit, sides = context.settings.max_memory, {pick.backend for pick in planned.decisions.picks}
+    planned = with_pins(planned, sides.pop() if len(sides) == 1 else "auto", context.knowledge)
+    return fit_memory(planned, limit, context.knowledge) if limit else planned
+
+
+def _best_form(context: Context, untuned: Planned, defaults: Callable[[Form], Planned]) -> Planned:
+    """The set of cores, and then each optional fusion, by timing the whole model with default kernels."""
+    whole, clock = context.whole, context.measurer.clock
+    best, spent = untuned, clock.elapsed
+    changes: list[Machine | str] = [*context.machine.core_sets()[1:], *OPTIONAL]
+    for change in changes:
+        declined, machine = best.decisions.declined, best.machine
+        if isinstance(change, Machine):
+            other = defaults(Form(declined, change.cpu.core_set))
+        elif change == BANDS and change in declined and has_own_memory(machine):
+            continue  # the device would have to run this form too
+        else:
+            other = defaults(Form(tuple(sorted({*declined} ^ {change})), machine.cpu.core_set))
+        same = other.machine == machine and other.network.distinct == best.network.distinct
+        if not same and clock.left > (8 if isinstance(change, str) else 1) * spent:
+            field = whole.enter([best, other], keep=True)
+            if all(contender.error < math.inf for contender in field):
+                best = race_plans(whole, field, 0.01 * clock.allowed, 31).planned
+            whole.keep([])
+    return best
+
+
+def _measure_layers(context: Context, model: Model, base: Planned, retimed: int) -> tuple[Tasks, dict[str, float]]:
+    """With the seconds that building a kernel takes on each backend."""
+    measurer, clock = context.measurer, context.measurer.clock
+    tasks: dict[str, dict[Problem, Task]] = {}
+    kernel_seconds, so_far = {}, list[Task]()
+    save = partial(context.checkpoint, STAGE, so_far)
+    for backend in context.settings.backends(context.machine):
+        workers, started = len(measurer.workers), clock.elapsed
+        device, in_fp32 = base.machine.devices[backend], base.decisions.in_fp32
+        own = make_tasks(model, base.network, device, workers if backend == OPENCL else 1, in_fp32)
+        so_far += own
+        kernels = max(measure_first_kernels(context, own, save, retimed), 1)
+        _check_working(context, own, required=not tasks)
+        tasks[backend] = {task.problem: task for task in own}
+        # The floors are for kernels that were found on disk, and so took no time.
+        if backend == CPU:
+            kernel_seconds[backend] = max(clock.phases["compiling"] / kernels, 0.04)
+        else:
+            floor = 0.15 if backend == OPENCL else 0.01
+            kernel_seconds[backend] = max((clock.elapsed - started) / kernels, floor) * workers
+    if files := copies_of({pick.family for task in so_far for pick in task.verified}):
+        context.save(Results(binaries=files))
+    return tasks, kernel_seconds
+
+
+def _check_working(context: Context, tasks: Sequence[Task], *, required: bool) -> None:
+    """An added family that does not work ends the tune only if it was asked for, or if nothing else works."""
+    for task in tasks:
+        for family in (family for family in task.families if family.added):
+            if error := failure_of(task, family, context.measurer.broken):
+                if family.key in task.invited or (required and not task.winner):
+                    raise error
+                context.progress.note(f"{family.key} is left out: {error}")
+    for task in (task for task in tasks if not task.winner):
+        message = f"no {task.backend} kernel for {task.problem} works ({next(iter(task.failures.values()))})"
+        if required:
+            raise CheckError(f"{message}; try another compiler or driver")
+        context.progress.note(f"{message}, so it stays on the CPU")
 
 
 def cold_floats(model: Model, machine: Machine) -> int:
@@ -57,16 +198,16 @@ def _as_stored(network: Network, device: Device, in_fp32: Collection[str]) -> Se
     return in_halves(network, [not layer.problem.falls_back for layer in network.layers], in_fp32)
 
 
-def measure_baseline(
-    measurer: Measurer, tasks: Sequence[Task], knowledge: Knowledge, after_batch: Callable[[], None], rivals: int = 1
-) -> int:
-    """The stored winner and the default of each task: with its `rivals` on the CPU, and the best few where they are
-    stale. Returns how many kernels that was."""
-    entries: list[tuple[Task, Pick]] = []
+def measure_first_kernels(context: Context, tasks: Sequence[Task], save: Callable[[], None], retimed: int = 1) -> int:
+    """The stored winner and the default of each task: on the CPU its best `retimed` records, and anywhere the best few
+    where they are stale. Returns how many kernels that was."""
+    measurer, knowledge, entries = context.measurer, context.knowledge, list[tuple[Task, Pick]]()
     for task in tasks:
+        task.invited = context.settings.spaces.keys()
+        task.resume(context.trials(task.key))
         stored, pinned = list(knowledge.stored(task.problem, task.device)), knowledge.pinned(task.problem, task.device)
         task.pin = pinned.pick if pinned else None
-        fresh = rivals if task.backend == CPU else 1
+        fresh = retimed if task.backend == CPU else 1
         wanted = 0 if pinned else RETIMED if stored and stored[0].origin == "stale" else fresh
         picks = [known.pick for known in stored[:wanted]]
         # OpenCL builds are slow, so a winner that has already met the default does not meet it again.
@@ -74,13 +215,17 @@ def measure_baseline(
         picks += [] if pinned else _unestimated(task)
         entries += [(task, pick) for pick in dict.fromkeys(picks) if task.twin(pick) == pick]
     measurer.compile((task.launch(pick).kernel for task, pick in entries), keep=True)
-    for first in range(0, len(entries), BATCH):
-        measurer.measure(entries[first : first + BATCH])
-        after_batch()
-    for task in tasks:
-        _rescue(measurer, task)
-        for family in (family for family in task.families if family.added and not task.pin):
-            _find_working(measurer, task, family)
+    try:
+        for first in range(0, len(entries), BATCH):
+            measurer.measure(entries[first : first + BATCH])
+            save()
+        for task in tasks:
+            _rescue(measurer, task)
+            for family in (family for family in task.families if family.added and not task.pin):
+                _find_working(measurer, task, family)
+    finally:
+        if any(task.unsaved for task in tasks):
+            save()
     return len(entries)
 
 

@@ -1,4 +1,4 @@
-"""How much of the budget the search must leave for the finals."""
+"""How much of the budget the search must leave for the refine stage."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -6,15 +6,22 @@ from dataclasses import dataclass
 from autotune.backends.device import CPU, OPENCL
 from autotune.planning.plan import Planned
 from autotune.tuning.budget import Clock
-from autotune.tuning.stages.baseline import default_plan
-from autotune.tuning.stages.finals import Tasks, playoff_seconds
+from autotune.tuning.measure.harness import SAMPLE_SECONDS
+from autotune.tuning.stages.variants import default_plan
+from autotune.tuning.task import Task, Tasks
 
+PLAYOFF_ROUNDS = 7
 PACED_RUNS = 250  # for each backend: a few fields of plans, and enough rounds to tell 5% on a waking machine
+
+
+def playoff_seconds(task: Task) -> float:
+    sample = max(task.seconds, SAMPLE_SECONDS[task.backend])
+    return 0.01 + 2.5 * PLAYOFF_ROUNDS * 4 * (sample + task.seconds)
 
 
 @dataclass(frozen=True)
 class Reserve:
-    """Seconds for each step of the finals."""
+    """Seconds for each step of the refine stage."""
 
     settling: float
     confirming: float

@@ -5,22 +5,21 @@ from dataclasses import replace
 
 from autotune.backends.device import CPU
 from autotune.planning.plan import Planned
+from autotune.planning.planner import Model
 from autotune.tuning.budget import Clock
 from autotune.tuning.measure.expected import Sample
 from autotune.tuning.measure.whole_model import WholeModel
-from autotune.tuning.request import Request
-from autotune.tuning.stages.finals import with_picks
 from autotune.tuning.stages.sensitivity import Sensitivity
+from autotune.tuning.stages.variants import with_picks
 
 
 class Tolerance:
-    def __init__(self, request: Request, samples: Sequence[Sample], clock: Clock) -> None:
-        self._allowed, self._halves = request.tolerance, None
-        if request.tolerance:
+    def __init__(self, model: Model, allowed: float | None, samples: Sequence[Sample], clock: Clock) -> None:
+        self._allowed, self._halves = allowed, None
+        if allowed:
             until = max(0.25 * clock.allowed, 5)
             with clock.phase("checking fp16"):
-                network = request.model.layer_by_layer
-                self._halves = Sensitivity(network, samples, request.tolerance, lambda: clock.elapsed < until)
+                self._halves = Sensitivity(model.layer_by_layer, samples, allowed, lambda: clock.elapsed < until)
 
     def keeping_fp32(self, planned: Planned) -> Planned:
         names = frozenset(self._halves.reasons if self._halves else ())

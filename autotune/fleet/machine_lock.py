@@ -12,13 +12,13 @@ from autotune.backends.device import digest
 from autotune.fleet.members import Member
 
 
-class TakenError(Exception):
+class MachineBusyError(Exception):
     """Another worker kept the machine for all the time that this one could wait."""
 
 
-def _open(site: str) -> int:
+def _open(machine: str) -> int:
     """Every user may lock the file. Linux refuses O_CREAT on another user's file in a shared folder."""
-    path = Path(tempfile.gettempdir(), f"autotune-{digest(site)}.lock")
+    path = Path(tempfile.gettempdir(), f"autotune-{digest(machine)}.lock")
     with suppress(FileExistsError):
         os.fchmod(descriptor := os.open(path, os.O_RDONLY | os.O_CREAT | os.O_EXCL), 0o444)
         return descriptor
@@ -26,15 +26,15 @@ def _open(site: str) -> int:
 
 
 @contextmanager
-def turn(member: Member, patience: float) -> Iterator[None]:
-    """The site alone, and a share of the host that compiles for it. The kernel frees both if the worker dies."""
+def machine_lock(member: Member, patience: float) -> Iterator[None]:
+    """The machine alone, and a share of the host that compiles for it. The kernel frees both if the worker dies."""
     ends = time.monotonic() + patience
     with ExitStack() as held:
-        for site, mode in sorted({member.host: fcntl.LOCK_SH, member.site: fcntl.LOCK_EX}.items()):
-            held.callback(os.close, descriptor := _open(site))
+        for machine, mode in sorted({member.host: fcntl.LOCK_SH, member.measures_on: fcntl.LOCK_EX}.items()):
+            held.callback(os.close, descriptor := _open(machine))
             while not _locked(descriptor, mode):
                 if time.monotonic() > ends:
-                    raise TakenError
+                    raise MachineBusyError
                 time.sleep(0.01)
         yield
 

@@ -1,27 +1,39 @@
 """`autotune tune --scheduler`: admits workers, sends what the dispatcher decides, and keeps each model's account."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from autotune.backends.device import OPENCL
 from autotune.backends.machine import Machine
 from autotune.cache import Job, ModelKey
-from autotune.cache.records import now
 from autotune.errors import InputError
 from autotune.fleet.cluster import Cluster
-from autotune.fleet.dispatch import Dispatcher, Goal, Kind, Piece, Stage, WorkerState, kind_of
-from autotune.fleet.guesses import KERNEL_SECONDS, likely_problems
-from autotune.fleet.ledger import Ledger
+from autotune.fleet.dispatch import Dispatcher, Goal, Kind, ProblemSearch, Stage, WorkerState, kind_of
 from autotune.fleet.members import Member, release
-from autotune.fleet.orders import Closed, Closing, Done, Failed, Message, Opening, Order, Saved
-from autotune.fleet.outcome import FleetOutcome, Result, Stint, describe
+from autotune.fleet.orders import (
+    BaselineOrder,
+    Done,
+    Failed,
+    Message,
+    Order,
+    Problems,
+    RefineDone,
+    RefineOrder,
+    unsearched,
+)
+from autotune.fleet.outcome import FleetOutcome, Result, WorkerTotals, describe
 from autotune.fleet.request import FleetRequest, Subject
+from autotune.fleet.shared_cache import SharedCache
+from autotune.planning.planner import Model, stored_plan, usually_declined
 from autotune.selection.lookup import Knowledge
-from autotune.tuning.api import check_spaces, with_cautions
-from autotune.tuning.jobs import NOTHING_TO_DO, REPAIRING, JobStatus
-from autotune.tuning.report import Progress, Report
-from autotune.tuning.stages.history import with_point
+from autotune.tuning.api import with_cautions
+from autotune.tuning.jobs import CONVERGED, NOTHING_TO_DO, JobStatus, shares_of_defaults
+from autotune.tuning.report import Notes, Progress, Report
+from autotune.tuning.results import Results
+from autotune.tuning.settings import Settings
+from autotune.tuning.stages.baseline import cold_floats, make_tasks
 
 WAIT_SECONDS = 15.0  # for a first worker
 WRITE_SECONDS = 1.0
@@ -34,23 +46,22 @@ class _Account:
     subject: Subject
     machine: Machine
     status: JobStatus
-    history: list[list[Any]]
     report: Report | None = None
 
 
-class Campaign:
+class Coordinator:
     def __init__(self, request: FleetRequest, cluster: Cluster, progress: Progress) -> None:
-        self._request, self._cluster, self._progress = request, cluster, progress
+        self._request, self._cluster, self._progress = request, cluster, Notes(progress)
+        self._note = self._progress.note
         self._started = progress.started or cluster.now()
-        self._ledger = Ledger(request.files, request.retune)
+        self._cache = SharedCache(request.files, request.settings.retune)
         self._dispatcher = Dispatcher(self._started, self._note)
         self._accounts: dict[Goal, _Account] = {}
         self._kinds: set[Kind] = set()
         self._drivers: dict[str, str] = {}
         self._seen: set[str] = set()
         self._workers: list[WorkerState] = []
-        self._notes: dict[str, None] = {}
-        self._phases: defaultdict[str, float] = defaultdict(float)
+        self._phases: Any = Counter()
         self._next_write = 0.0
 
     @property
@@ -70,15 +81,10 @@ class Campaign:
                     self._write()
                 for address, message in cluster.receive():
                     self._hear(address, message)
-                self._call_roll()
+                self._update_members()
         finally:
             self._write()
         return self._outcome()
-
-    def _note(self, message: str) -> None:
-        if message not in self._notes:
-            self._notes[message] = None
-            self._progress.note(message)
 
     # Workers
 
@@ -94,7 +100,7 @@ class Campaign:
                 others = f", only {cluster.strangers} of Dask's own" * bool(cluster.strangers)
                 raise InputError(f"the scheduler at {cluster} has no workers{others}; {remedy}")
             cluster.receive()
-        self._call_roll()
+        self._update_members()
 
     def _objection(self, member: Member) -> str:
         if member.release != release():
@@ -107,7 +113,7 @@ class Campaign:
                 return f"has {device.driver}, where equal devices have {usual}"
         return ""
 
-    def _call_roll(self) -> None:
+    def _update_members(self) -> None:
         cluster, dispatcher, members = self._cluster, self._dispatcher, self._cluster.members()
         for address in self._seen - members.keys():
             if address in dispatcher.workers:
@@ -136,73 +142,62 @@ class Campaign:
         if kind_of(machine) not in self._kinds:
             self._kinds.add(kind_of(machine))
             self._drivers |= {device.key: device.driver for device in machine.devices.values()}
-            self._ledger.admit(machine)
+            self._cache.open(machine)
             for subject in self._request.subjects:
                 self._add_goal(subject, machine)
         return WorkerState(address, replace(member, machine=machine))
 
     def _add_goal(self, subject: Subject, machine: Machine) -> None:
-        request, settings, dispatcher = self._request, self._request.settings, self._dispatcher
-        check_spaces(subject.model, machine, settings.spaces, "--spaces")
+        settings, dispatcher = self._request.settings, self._dispatcher
+        settings.check_spaces(subject.model, machine)
         on_noise = bool(settings.tolerance and not subject.samples)
         for note in with_cautions(subject.notes, machine, settings.placement, on_noise=on_noise):
             self._note(note)
-        knowledge = Knowledge(self._ledger.contents, settings.shipped)
-        status = JobStatus.of(
-            subject.model,
-            machine,
-            settings.placement,
-            knowledge,
-            budget=request.budget,
-            spaces=settings.spaces,
-            limits=(settings.max_memory, subject.precise, settings.interval_ms),
-            interval_ms=settings.interval_ms,
-            retune=request.retune,
-        )
-        stage = Stage.OVER if status.is_done else Stage.CLOSING if status.repair else Stage.OPENING
+        knowledge = Knowledge(self._cache.contents, settings.shipped)
+        status = JobStatus.of(subject.model, machine, settings, knowledge, subject.values_digest)
+        stage = Stage.OVER if status.is_done else Stage.REFINE if status.repair else Stage.BASELINE
         goal = Goal(f"{subject.name} on {describe(machine)}", kind_of(machine), stage)
-        self._accounts[goal] = account = _Account(subject, machine, status, status.job.history)
+        self._accounts[goal] = account = _Account(subject, machine, status)
         dispatcher.goals.append(goal)
         if status.is_done:
-            account.report = status.stored_report(model=subject.name, cache=str(self._ledger.store.path))
+            account.report = status.stored_report(model=subject.name, cache=str(self._cache.store.path))
             return
         dispatcher.ends = max(dispatcher.ends, self._started + status.seconds_left)
-        if status.repair:
-            self._note(REPAIRING)
-            return
-        dispatcher.pose(goal, likely_problems(subject.model, machine, settings, knowledge), KERNEL_SECONDS)
-        if status.job.spent_seconds:
-            self._note(f"going on from {status.job.spent_seconds:.0f} s of earlier tuning")
+        status.announce(self._progress)
+        if not status.repair:
+            kernel_seconds = {backend: 0.5 if backend == OPENCL else 0.1 for backend in machine.devices}
+            dispatcher.pose(goal, _likely_problems(subject.model, machine, settings, knowledge), kernel_seconds)
 
     # Orders and answers
 
     def _order(self, worker: WorkerState, seconds: float) -> Order:
         work, settings = worker.work, self._request.settings
-        if isinstance(work, Piece):
-            key, op = work.search.key, work.search.layer.problem.op
-            searched = (piece.search for piece in self._dispatcher.pieces.values() if piece.lead.speed_up > 1)
+        if isinstance(work, ProblemSearch):
+            key, op = work.order.key, work.order.layer.problem.op
+            searched = (search.order for search in self._dispatcher.searches.values() if search.state.speed_up > 1)
             relatives = [other.key for other in searched if other.key[:2] == key[:2] and other.layer.problem.op == op]
-            return Order(work.search, seconds, settings, *self._ledger.for_search(work.search, relatives))
+            return Order(work.order, seconds, settings, *self._cache.for_search(key, relatives))
         assert isinstance(work, Goal)
-        subject, keys = self._accounts[work].subject, [piece.search.key for piece in work.pieces]
-        excerpt = self._ledger.for_model(subject.model.digest, worker.places, keys)
-        if work.stage is Stage.OPENING:
-            return Order(Opening(subject.source, subject.samples), seconds, settings, *excerpt)
-        form = work.opened.form if work.opened else None
-        return Order(Closing(subject.source, subject.samples, form), seconds, settings, *excerpt)
+        subject, keys = self._accounts[work].subject, [search.order.key for search in work.searches]
+        excerpt = self._cache.for_model(subject.model.digest, worker.places, keys)
+        if work.stage is Stage.BASELINE:
+            return Order(BaselineOrder(subject.source, subject.samples), seconds, settings, *excerpt)
+        form = work.baseline.form if work.baseline else None
+        return Order(RefineOrder(subject.source, subject.samples, form), seconds, settings, *excerpt)
 
     def _hear(self, address: str, message: Message) -> None:
         if isinstance(message, str):
             self._note(message)
-        elif isinstance(message, Saved):
-            worker = self._dispatcher.workers[address]
-            self._ledger.enter(message.without(partial(self._dispatcher.is_overtaken, worker)))
+        elif isinstance(message, Results):
+            is_old = partial(self._dispatcher.is_overtaken, self._dispatcher.workers[address])
+            records = {key: ranked for key, ranked in message.records.items() if not is_old(key)}
+            self._cache.add(replace(message, records=records, trials=[t for t in message.trials if not is_old(t[0])]))
         else:
             work = self._dispatcher.workers[address].work
             self._dispatcher.hear(address, message, self._cluster.now())
-            for phase, seconds in message.phases.items() if isinstance(message, Done) else ():
-                self._phases[phase] += seconds
-            if isinstance(message, Closed) and isinstance(work, Goal):
+            if isinstance(message, Done):
+                self._phases.update(message.phases)
+            if isinstance(message, RefineDone) and isinstance(work, Goal):
                 self._finish(work, message.report)
 
     # Accounts
@@ -212,58 +207,57 @@ class Campaign:
         account.report = replace(
             report,
             model=account.subject.name,
-            cache=str(self._ledger.store.path),
+            cache=str(self._cache.store.path),
             trials=_trials(goal),
-            failed=goal.failed + sum(piece.failed for piece in goal.pieces),
+            failed=goal.failed + sum(search.failed for search in goal.searches),
             seconds=self._elapsed,
         )
-        self._ledger.write({account.status.key: account.status.finished(report, account.history, self._elapsed)})
-        if not goal.converged and not any(piece.slices for piece in goal.pieces):
+        self._cache.write({account.status.key: account.status.finished(report, self._elapsed)})
+        if not goal.converged and not any(search.slices for search in goal.searches):
             self._note(f"there was only time to verify {goal.name}; give a larger --budget, or more workers, to search")
 
     def _write(self) -> None:
         jobs: dict[ModelKey, Job] = {}
         for goal, account in self._accounts.items():
-            if goal.opened and goal.stage is not Stage.OVER:
-                job = account.status.job
-                spent = min(job.spent_seconds + self._elapsed, self._request.budget)
-                if (shares := _shares_of_defaults(goal)) != (account.history[-1][2] if account.history else None):
-                    account.history = with_point(account.history, job, spent, _trials(goal), shares)
-                jobs[account.status.key] = replace(
-                    job, spent_seconds=spent, finished_budget=None, history=account.history, date=now()
-                )
-        self._ledger.write(jobs)
+            if goal.baseline and goal.stage is not Stage.OVER:
+                timed = ((p.order.backend, n * p.state.seconds, p.state.speed_up) for p, n in goal.searches.items())
+                shares = shares_of_defaults(timed)
+                jobs[account.status.key] = account.status.unfinished(self._elapsed, _trials(goal), shares)
+        self._cache.write(jobs)
         self._next_write = self._cluster.now() + WRITE_SECONDS
 
     def _outcome(self) -> FleetOutcome:
         if all(account.status.is_done for account in self._accounts.values()):
             self._note(NOTHING_TO_DO)
-        elif all(goal.opened and goal.converged and isinstance(goal.outcome, Closed) for goal in self._accounts):
-            self._note("stopped before the budget: more trials are expected to gain nothing measurable")
-        works = [*self._dispatcher.goals, *self._dispatcher.pieces.values()]
+        elif all(goal.baseline and goal.converged and isinstance(goal.outcome, RefineDone) for goal in self._accounts):
+            self._note(CONVERGED)
+        works = [*self._dispatcher.goals, *self._dispatcher.searches.values()]
         accounts = sorted(self._accounts.values(), key=lambda a: (a.subject.name, kind_of(a.machine)))
         return FleetOutcome(
             [Result(describe(account.machine), account.report) for account in accounts if account.report],
             {goal.name: goal.outcome for goal in self._accounts if isinstance(goal.outcome, Failed)},
             [
-                Stint(h.member.name, describe(h.member.machine), h.orders, h.trials, h.busy_seconds)
-                for h in self._workers
+                WorkerTotals(w.member.name, describe(w.member.machine), w.orders, w.trials, w.busy_seconds)
+                for w in self._workers
             ],
             sum(work.trials for work in works),
             sum(work.failed for work in works),
             self._elapsed,
             dict(self._phases),
-            list(self._notes),
+            self._progress.given,
         )
 
 
 def _trials(goal: Goal) -> int:
-    return goal.trials + sum(piece.trials for piece in goal.pieces)
+    return goal.trials + sum(search.trials for search in goal.searches)
 
 
-def _shares_of_defaults(goal: Goal) -> dict[str, float]:
-    best, defaults = defaultdict[str, float](float), defaultdict[str, float](float)
-    for piece, count in goal.pieces.items():
-        best[piece.search.backend] += count * piece.lead.seconds
-        defaults[piece.search.backend] += count * piece.lead.seconds * piece.lead.speed_up
-    return {backend: round(best[backend] / total, 4) for backend, total in defaults.items() if total}
+def _likely_problems(model: Model, machine: Machine, settings: Settings, knowledge: Knowledge) -> Problems:
+    """Those of the model's usual form. None where the baseline has more to decide: the cores, or what stays in fp32."""
+    if settings.tolerance or len(machine.core_sets()) > 1:
+        return []
+    earlier = stored_plan(model, machine, settings.placement, knowledge)
+    network = earlier.network if earlier else model.network(usually_declined(machine))
+    devices = [machine.devices[backend] for backend in settings.backends(machine)]
+    tasks = [task for device in devices for task in make_tasks(model, network, device, 1) if task.count]
+    return unsearched(tasks, cold_floats(model, machine))

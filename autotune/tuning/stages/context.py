@@ -1,0 +1,41 @@
+"""What every stage is given. A stage reaches devices, the time and the cache through this alone."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from autotune.backends.machine import Machine
+from autotune.cache import Key, Trial
+from autotune.selection.lookup import Knowledge
+from autotune.tuning.jobs import shares_of_defaults
+from autotune.tuning.measure.measurer import Measurer
+from autotune.tuning.measure.whole_model import WholeModel
+from autotune.tuning.report import Progress
+from autotune.tuning.results import Results
+from autotune.tuning.settings import Settings
+from autotune.tuning.task import Task
+
+
+@dataclass(frozen=True)
+class Context:
+    settings: Settings
+    machine: Machine
+    knowledge: Knowledge
+    trials: Callable[[Key], Sequence[Trial]]
+    """Those of earlier runs."""
+    measurer: Measurer
+    """With the clock."""
+    whole: WholeModel
+    save: Callable[[Results], None]
+    progress: Progress
+
+    def checkpoint(self, stage: str, tasks: Sequence[Task], *, everything: bool = False) -> None:
+        """Save the tasks that have new trials, and say how far the tune has come."""
+        changed, clock = [task for task in tasks if everything or task.unsaved], self.measurer.clock
+        results = Results(
+            {task.key: task.records() for task in changed if task.winner},
+            [(task.key, trial) for task in changed for trial in task.take_unsaved()],
+            shares=shares_of_defaults((task.backend, task.total_seconds, task.speed_up) for task in tasks),
+        )
+        with clock.phase("saving"):
+            self.save(results)
+        self.progress.update(stage, clock.elapsed, clock.allowed, self.measurer.trials)

@@ -1,0 +1,54 @@
+"""Runs the stages in turn on one machine."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+
+from threadpoolctl import threadpool_limits
+
+from autotune.backends.machine import Machine
+from autotune.planning.planner import Model
+from autotune.runtime.builder import Builder
+from autotune.runtime.sources import Sources
+from autotune.tuning.budget import Clock
+from autotune.tuning.measure.expected import Sample
+from autotune.tuning.measure.measurer import Measurer
+from autotune.tuning.measure.whole_model import WholeModel
+from autotune.tuning.report import Progress, Report
+from autotune.tuning.stages.baseline import Baseline, cold_floats
+from autotune.tuning.stages.context import Context
+from autotune.tuning.stages.refine import refine
+from autotune.tuning.stages.search import search, stale_answers
+from autotune.tuning.stages.store import store
+
+
+@contextmanager
+def measuring(
+    model: Model,
+    machine: Machine,
+    samples: Sequence[Sample],
+    sources: Sources,
+    clock: Clock,
+    interval_ms: float,
+    progress: Progress,
+) -> Iterator[tuple[Measurer, WholeModel]]:
+    """The real measurer, for single layers and for whole plans."""
+    with threadpool_limits(1), clock.phase("other"):  # BLAS threads would spin on while the worker is timing
+        builder, cold = Builder(machine, sources), cold_floats(model, machine)
+        with closing(Measurer(machine.core_sets()[0], builder, clock, cold, progress.note)) as measurer:
+            yield measurer, WholeModel(measurer, samples, interval_ms / 1e3)
+
+
+def finish(context: Context, baseline: Baseline, *, searching: bool, resumed: bool = False) -> Report:
+    """The stages that follow the baseline."""
+    clock, checked = context.measurer.clock, context.measurer.trials
+    converged, answers = search(context, baseline) if searching else (True, stale_answers(context, baseline))
+    searched = context.measurer.trials > checked
+    report = store(context, baseline, refine(context, baseline), answers)
+    if context.whole.overflows:
+        context.progress.note("on random input some outputs overflow fp32, so only the others were checked")
+    if not searched and not converged:
+        had = f"the {clock.allowed:.0f} s left of the budget" if resumed else "the budget"
+        verdict = "was too small to verify" if clock.left < 0 else "was only enough to verify"
+        took = f"one kernel per layer and the whole model, which took {clock.elapsed:.1f} s"
+        context.progress.note(f"{had} {verdict} {took}; give a larger --budget to search")
+    return report

@@ -1,0 +1,83 @@
+"""The last stage: saves the plans, with the binaries that let them start with no compiler, and reports."""
+
+from collections import Counter, defaultdict
+from typing import Any
+
+import numpy as np
+
+from autotune.backends.device import OPENCL, TORCH
+from autotune.graph.outline import to_outline
+from autotune.planning.plan import Planned
+from autotune.tuning.added import family_results
+from autotune.tuning.lone import LoneModel
+from autotune.tuning.measure.whole_model import WholeModel
+from autotune.tuning.report import Report
+from autotune.tuning.results import Results
+from autotune.tuning.stages.baseline import Baseline
+from autotune.tuning.stages.context import Context
+from autotune.tuning.stages.refine import Refined
+from autotune.tuning.stages.search import Answers, losses
+from autotune.tuning.task import Tasks
+
+
+def store(context: Context, baseline: Baseline, refined: Refined, answers: Answers) -> Report:
+    """The report's cache, notes and times are left to the caller, who knows them."""
+    model, machine, plans, tasks = baseline.model, context.machine, refined.plans, baseline.all_tasks
+    sides = [side for side in plans if side != "auto" or len(baseline.tasks) > 1]
+    tables: dict[str, Any] = {
+        "plans": {model.key(machine, side): plans[side].planned.stored() for side in sides},
+        "graphs": {} if isinstance(model, LoneModel) else {model.digest: to_outline(model.graph)},
+        "losses": losses(answers),
+    }
+    context.save(Results({task.key: task.records() for task in tasks if task.winner}, tables=tables))
+    kernels = [kernel for contender in plans.values() for kernel in contender.plan.kernels]
+    context.save(Results(binaries=context.measurer.binaries(kernels)))
+    return Report(
+        model=model.graph.name,
+        cache="",
+        devices={backend: machine.devices[backend].name for backend in baseline.tasks},
+        problems=len(next(iter(baseline.tasks.values()))),
+        latency_ms=refined.latency_ms,
+        max_error=plans["auto"].error,
+        operators=_operators(plans["auto"].planned, baseline.tasks),
+        trials=context.measurer.trials,
+        failed=sum(len(task.failures) for task in tasks),
+        precision="fp16" if context.settings.tolerance else "fp32",
+        kept_in_fp32=baseline.tolerance.kept(plans.get(OPENCL, plans["auto"]).planned),
+        interval_ms=context.settings.interval_ms,
+        fallback=_fallback_shares(context.whole, refined),
+        families=family_results(tasks),
+    )
+
+
+def _operators(planned: Planned, tasks: Tasks) -> list[dict[str, Any]]:
+    rows: dict[str, dict[str, Any]] = {}
+    for layer, pick in zip(planned.network.layers, planned.decisions.picks, strict=True):
+        row = rows.setdefault(layer.problem.op, {"op": layer.problem.op, "layers": 0, "ms": {}, "placed": Counter()})
+        row["layers"] += 1
+        row["placed"][pick.backend] += 1
+        for backend, own in tasks.items():
+            task, so_far = own.get(layer.problem), row["ms"].get(backend, 0)
+            row["ms"][backend] = so_far + 1e3 * task.seconds if task and task.winner and so_far is not None else None
+    return [{**row, "placed": dict(row["placed"])} for row in rows.values()]
+
+
+def _fallback_shares(whole: WholeModel, refined: Refined) -> list[dict[str, Any]]:
+    """The layers that another framework runs, timed inside the tuned plan: a row for each set of operators."""
+    tuned, groups = refined.plans["auto"], defaultdict(list)
+    for index, layer in enumerate(tuned.planned.network.layers):
+        if layer.problem.falls_back:
+            groups[layer.problem["runs"].framework, layer.problem["runs"].operators].append(index)
+    if not groups:
+        return []
+    total = refined.latency_ms["tuned"]
+    times = 1e3 * np.median(whole.profile([tuned], int(np.clip(100 / total, 1, 15)))[:, 0], axis=0)
+    if tuned.plan.machine.torch and tuned.plan.slots:  # each layer of a segment shows the time of them all
+        in_torch = np.array([pick.backend == TORCH for pick in tuned.planned.decisions.picks])
+        times[1:][in_torch[1:] & in_torch[:-1]] = 0
+    times *= total / max(times.sum(), 1e-9)  # the machine's speed drifts, so only shares carry over
+    rows = [
+        {"framework": framework, "operators": list(operators), "layers": len(layers), "ms": float(times[layers].sum())}
+        for (framework, operators), layers in groups.items()
+    ]
+    return sorted(({**row, "share": min(row["ms"] / total, 1)} for row in rows), key=lambda row: -row["share"])
