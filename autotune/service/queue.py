@@ -61,7 +61,7 @@ class MissQueue:
     def _transaction(self) -> Iterator[sqlite3.Connection]:
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
-            with closing(sqlite3.connect(self._path, limits.LOCK_SECONDS, isolation_level=None)) as db:
+            with closing(sqlite3.connect(self._path, timeout=limits.LOCK_SECONDS, isolation_level=None)) as db:
                 db.execute("BEGIN IMMEDIATE")
                 if db.execute("PRAGMA application_id").fetchone()[0] != QUEUE_ID:
                     if db.execute("SELECT 1 FROM sqlite_master").fetchone():
