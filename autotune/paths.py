@@ -25,5 +25,10 @@ def cache_path(given: PathLike | None = None) -> Path:
     return absolute(given or os.environ.get("AUTOTUNE_CACHE") or user_folder() / "cache.atc")
 
 
+def built_path() -> Path:
+    """Compiled code that can be made again, so that this file may be deleted at any time."""
+    return user_folder() / "built.atc"
+
+
 def absolute(given: PathLike) -> Path:
     return Path(os.path.expanduser(given)).absolute()  # noqa: PTH111  (pathlib's raises where there is no home)

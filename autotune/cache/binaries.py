@@ -13,6 +13,7 @@ from pathlib import Path
 
 from autotune.cache import database
 from autotune.errors import warn
+from autotune.paths import built_path
 
 KERNEL_FILES = "kernel-files/1"
 """The toolchain under which users' kernel files are kept, each by its family's key."""
@@ -46,10 +47,8 @@ def _binaries(db: sqlite3.Connection, rows: Iterable[tuple[str, str, int]]) -> I
     for toolchain, symbol, number in rows:
         held.setdefault((str(toolchain), number), []).append(str(symbol))
     for (toolchain, number), symbols in held.items():
-        checksum, stored = db.execute("SELECT checksum, content FROM binaries WHERE id = ?", (number,)).fetchone() or (
-            "",
-            b"",
-        )
+        row = db.execute("SELECT checksum, content FROM binaries WHERE id = ?", (number,)).fetchone()
+        checksum, stored = row or ("", b"")
         intact = isinstance(stored, bytes) and checksum == _checksum(toolchain, stored)
         yield Binary(toolchain, tuple(symbols), zlib.decompress(stored)) if intact else None
 
@@ -63,6 +62,19 @@ def find_binaries(path: Path, toolchain: str, symbols: Collection[str] | None) -
         return _find(path, toolchain, symbols, locks=True)
     except database.BusyError:
         return _find(path, toolchain, symbols, locks=False)  # the checksums catch a commit that is under way
+    except database.DamagedError:
+        if not _discarded(path):
+            raise
+        return []
+
+
+def _discarded(path: Path) -> bool:
+    """A damaged file is deleted if all that it held can be compiled again. An overlay or a cache never is."""
+    if path != built_path() or not path.is_file():
+        return False
+    for file in (path.with_name(f"{path.name}-journal"), path):
+        file.unlink(missing_ok=True)
+    return True
 
 
 def _find(path: Path, toolchain: str, symbols: Collection[str] | None, *, locks: bool) -> list[Binary]:
@@ -75,7 +87,7 @@ def _find(path: Path, toolchain: str, symbols: Collection[str] | None, *, locks:
             symbols = [symbol for (symbol,) in db.execute("SELECT symbol FROM symbols WHERE toolchain = ?", span[:1])]
         query = "SELECT * FROM symbols WHERE toolchain = ? AND symbol = ?"
         found = list(_binaries(db, [row for (name,) in names for s in symbols for row in db.execute(query, (name, s))]))
-    if None in found and locks:
+    if None in found and locks and path != built_path():
         warn(f"compiled code in {path} is damaged and was not loaded; copy or make that file again")
     return list(filter(None, found))
 
@@ -106,6 +118,15 @@ def save_binaries(path: Path, binaries: Collection[Binary], *, limit: int | None
 
     With a `limit` in bytes the file is only a convenience: the oldest binaries go, and a lock is not waited for.
     """
+    try:
+        _save(path, binaries, limit)
+    except database.DamagedError:
+        if not _discarded(path):
+            raise
+        _save(path, binaries, limit)
+
+
+def _save(path: Path, binaries: Collection[Binary], limit: int | None) -> None:
     with database.writing(path, database.WRITER_PATIENCE if limit is None else database.READER_PATIENCE) as db:
         for toolchain in {binary.toolchain for binary in binaries}:
             target = toolchain.partition("/")[0] + "/"

@@ -1,14 +1,13 @@
 """The SQLite file behind a cache or a bundle: its format, and the checks that keep other files from being touched."""
 
-import os
-import secrets
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from itertools import takewhile
 from pathlib import Path
 
 from autotune.cache.codecs import TABLES, TRIALS
+from autotune.drafts import make_folder_of, replacing
 from autotune.errors import InputError
 
 CACHE_ID, BUNDLE_ID = 0x41544331, 0x41544231  # "ATC1", "ATB1"
@@ -35,6 +34,10 @@ class BusyError(InputError):
     """Another process holds the file."""
 
 
+class DamagedError(InputError):
+    """The file is not, or no longer, a cache or a bundle."""
+
+
 def is_bundle(path: Path) -> bool:
     # Closing a descriptor drops every lock that this process holds on the file, unless SQLite's own locking knows of
     # it. So the header is read with neither open() nor, where locks work, `immutable`. A bundle is never locked.
@@ -42,7 +45,7 @@ def is_bundle(path: Path) -> bool:
         try:
             if not path.is_file():
                 break
-            with closing(sqlite3.connect(f"{path.as_uri()}?{options}", 0, uri=True)) as db:
+            with closing(sqlite3.connect(f"{path.as_uri()}?{options}", timeout=0, uri=True)) as db:
                 db.execute("PRAGMA writable_schema = ON")  # so that a file which is cut off still names its kind
                 return bool(db.execute("PRAGMA application_id").fetchone()[0] == BUNDLE_ID)
         except (sqlite3.Error, OSError, ValueError) as error:
@@ -54,8 +57,8 @@ def is_bundle(path: Path) -> bool:
 def damaged(path: Path, cause: object) -> InputError:
     cause = "".join(takewhile(str.isprintable, str(cause)))[:120]  # SQLite quotes the bytes that it stumbled on
     if is_bundle(path):
-        return InputError(f"the bundle {path} is damaged ({cause}); copy or export it again")
-    return InputError(
+        return DamagedError(f"the bundle {path} is damaged ({cause}); copy or export it again")
+    return DamagedError(
         f"the cache {path} is damaged ({cause}); move it away and tune again, or name another with --cache"
     )
 
@@ -65,7 +68,7 @@ def _explain(path: Path, error: sqlite3.Error) -> InputError:
     if name.startswith(("SQLITE_BUSY", "SQLITE_LOCKED")):
         return BusyError(f"the cache {path} is locked by another process; wait for it, or name another with --cache")
     if name == "SQLITE_NOTADB":
-        return InputError(f"{path} is not an autotune cache; name another file with --cache")
+        return DamagedError(f"{path} is not an autotune cache; name another file with --cache")
     if name.startswith(("SQLITE_FULL", "SQLITE_IOERR_WRITE")):
         return InputError(f"cannot write {path} ({error}); what it held is intact, so free some space and try again")
     if name.startswith(("SQLITE_CANTOPEN", "SQLITE_READONLY", "SQLITE_IOERR", "SQLITE_PERM")):
@@ -79,7 +82,8 @@ def _identity(path: Path, connection: sqlite3.Connection) -> int:
     if (identity, version) == (0, 0) and not connection.execute("SELECT 1 FROM sqlite_master").fetchone():
         return 0
     if identity not in _SCHEMAS:
-        raise InputError(f"{path} is another program's database, not an autotune cache; name another file with --cache")
+        remedy = "name another file with --cache"
+        raise DamagedError(f"{path} is another program's database, not an autotune cache; {remedy}")
     if version > VERSION:
         raise InputError(f"the cache {path} is from a newer autotune (format {version}); upgrade, or name another file")
     if version < 1:
@@ -93,9 +97,10 @@ def _connect(path: Path, options: str, patience: float, begin: str) -> Iterator[
         raise InputError(f"the cache {path} is a folder; name a file, such as {path / 'app.atc'}")
     # SQLite would take one byte for an empty database, and wait for ever on a pipe.
     if path.exists() and (not path.is_file() or path.stat().st_size == 1):
-        raise InputError(f"{path} is not an autotune cache; name another file with --cache")
+        raise DamagedError(f"{path} is not an autotune cache; name another file with --cache")
     try:
-        with closing(sqlite3.connect(f"{path.as_uri()}?{options}", patience, isolation_level=None, uri=True)) as db:
+        uri = f"{path.as_uri()}?{options}"
+        with closing(sqlite3.connect(uri, timeout=patience, isolation_level=None, uri=True)) as db:
             db.execute("PRAGMA trusted_schema = OFF")
             db.execute("PRAGMA cell_size_check = ON")
             db.execute(begin)
@@ -132,17 +137,10 @@ def _create(db: sqlite3.Connection, identity: int) -> None:
         db.execute(f"CREATE TABLE {table} {columns}")
 
 
-def _make_folder(path: Path) -> None:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"cannot make the folder of {path}: {error.strerror}; name another file") from None
-
-
 @contextmanager
 def writing(path: Path, patience: float = WRITER_PATIENCE) -> Iterator[sqlite3.Connection]:
     """One transaction, in a cache that is created if it is missing."""
-    _make_folder(path)
+    make_folder_of(path)
     if is_bundle(path):
         remedy = "tune into an --overlay, or `autotune cache import` it into a cache"
         raise InputError(f"{path} is a bundle, which is never changed; {remedy}")
@@ -153,28 +151,8 @@ def writing(path: Path, patience: float = WRITER_PATIENCE) -> Iterator[sqlite3.C
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A new file beside `path`, which takes its place only once it is whole and on the disk."""
-    _make_folder(path)
-    draft = path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}")
-    try:
-        draft.touch(exist_ok=False)
-        yield draft
-        with draft.open("rb") as file:
-            os.fsync(file.fileno())
-        draft.replace(path)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}; check its folder and the free space") from None
-    except InputError as error:
-        raise InputError(str(error).replace(str(draft), str(path))) from None
-    finally:
-        with suppress(OSError):
-            draft.unlink()
-
-
-@contextmanager
 def new_bundle(path: Path) -> Iterator[sqlite3.Connection]:
-    with replacing(path) as draft, _connect(draft, "mode=rw", 0, "PRAGMA journal_mode = OFF") as db:
+    with replacing(path) as draft, _connect(draft, "mode=rwc", 0, "PRAGMA journal_mode = OFF") as db:
         db.execute("BEGIN")
         _create(db, BUNDLE_ID)
         yield db

@@ -1,7 +1,9 @@
 """A log of the problems that an application asked for and its cache lacked: on each line a problem, a tab and why."""
 
 import os
+import re
 from collections import Counter
+from itertools import islice
 from pathlib import Path
 
 from autotune.errors import warn
@@ -9,6 +11,7 @@ from autotune.text_files import read_text_file
 
 LARGEST_LOG = 1 << 20
 JOINED_MIB = 64  # logs of many devices may be joined
+_ENTRY = re.compile(r"[\w.-]+ [\w=]*\d[ -~]*|[^\t\0]+\t[ -~]+")
 
 
 class MissLog:
@@ -24,6 +27,8 @@ class MissLog:
         self._logged.add(problem)
         line = f"{problem}\t{reason}\n".encode()
         try:
+            if len(self._logged) == 1 and not _is_log(self._path):
+                raise OSError(0, "it holds something else")
             descriptor = os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK, 0o666)
             with os.fdopen(descriptor, "wb", buffering=0) as file:
                 if (size := os.fstat(descriptor).st_size) + len(line) > LARGEST_LOG:
@@ -34,6 +39,15 @@ class MissLog:
         except OSError as error:
             self._open = False
             warn(f"no more misses are logged to {self._path}: {error.strerror}")
+
+
+def _is_log(path: Path) -> bool:
+    """Or nothing yet. A line that is added to a model, a cache or a kernel would damage it."""
+    if not path.is_file() or not os.access(path, os.R_OK):
+        return True
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        lines = map(str.strip, file.read(1 << 14).split("\n"))
+    return all(map(_ENTRY.fullmatch, islice((line for line in lines if line and not line.startswith("#")), 1)))
 
 
 def count_misses(path: Path) -> Counter[str]:

@@ -1,18 +1,24 @@
 """A cache's decisions as sorted text, for review in git. It holds no code, and no trials.
 
-Each line is a table's name, the entry's key and one line of its value, with tabs between them.
+Each line is a table's name, the entry's key and one line of its value, with tabs between them. From format 2 on a
+last line marks the end. A count or a checksum would do that too, but would not outlive an edit or a merge in git.
 """
 
+import json
+import re
 from pathlib import Path
 
 from autotune.cache.codecs import TABLES
 from autotune.cache.contents import UNREADABLE, Contents
-from autotune.cache.database import VERSION
 from autotune.errors import InputError
 from autotune.text_files import read_text_file
 
 HEADER = "# autotune cache, format "
+VERSION = 2
+END = "~end"  # it sorts after every table's name
 LARGEST_MIB = 512
+_WHOLE_FIELD = re.compile(r".*[]}]|-|[\d:.T-]+Z|\w+/\w{8}|\d+\.\d{3}")
+"""How an entry's line ends in format 1: with JSON, a date, a source or a loss."""
 
 
 def to_text(contents: Contents) -> str:
@@ -22,7 +28,7 @@ def to_text(contents: Contents) -> str:
         for key, text in rows.items()
         for line in text.split("\n")
     ]
-    return "\n".join([f"{HEADER}{VERSION}", *sorted(lines), ""])
+    return "\n".join([f"{HEADER}{VERSION}", *sorted(lines), END, ""])
 
 
 def from_text(text: str, name: str, *, check: bool = True) -> Contents:
@@ -30,11 +36,11 @@ def from_text(text: str, name: str, *, check: bool = True) -> Contents:
     header = text.lstrip().partition("\n")[0].strip()
     if not header.startswith(HEADER) or not header.removeprefix(HEADER).isdecimal():
         raise InputError(f"{name} is neither a cache nor its text form; make one with `autotune cache export`")
-    if int(header.removeprefix(HEADER)[:9]) > VERSION:
+    if (version := int(header.removeprefix(HEADER)[:9])) > VERSION:
         raise InputError(f"{name} is from a newer autotune ({header.rpartition(', ')[2]}); upgrade")
     entries: dict[tuple[str, tuple[str, ...]], dict[str, int]] = {}
     for number, line in enumerate(text.split("\n"), start=1):
-        if line.strip() and not line.startswith("#"):
+        if line.strip() not in ("", END) and not line.startswith("#"):
             table, *fields = line.strip("\r ").split("\t")
             if table not in TABLES or len(fields) <= (width := len(TABLES[table].columns)):
                 what = "a conflict marker" if line.startswith(("<<<<<<<", "=======", ">>>>>>>")) else "not an entry"
@@ -47,10 +53,29 @@ def from_text(text: str, name: str, *, check: bool = True) -> Contents:
             # Encoding again gives a line that was edited by hand the one spelling that merging compares.
             contents.rows[table][key] = codec.encode(codec.decode(value)) if check else value
             codec.key(*key)
+            if check and table == "graphs":
+                list(map(json.loads, codec.decode(value)))
         except (*UNREADABLE, AttributeError):
             first = min(lines.values())
             raise InputError(f"the entry at line {first} of {name} is malformed or cut off; correct it") from None
+    _check_end(text, name, version, contents)
     return contents
+
+
+def _check_end(text: str, name: str, version: int, contents: Contents) -> None:
+    """Format 1 marks no end, so there a cut shows only inside a line, or in models that lack all their results."""
+    last = text.rpartition("\n")[2].rstrip("\r ")
+    if version > 1:
+        if END in map(str.strip, text.split("\n")):
+            return
+        cause = f"it lacks its last line, {END!r}"
+    elif last.partition("\t")[0] in TABLES and not _WHOLE_FIELD.fullmatch(last.rpartition("\t")[2]):
+        cause = "it ends in the middle of a line"
+    elif contents.graphs and not (contents.plans or contents.records):
+        cause = "its models have neither plans nor records"
+    else:
+        return
+    raise InputError(f"{name} is cut off: {cause}; copy or export it again")
 
 
 def read_text(path: Path) -> Contents:

@@ -36,12 +36,9 @@ def read_samples(texts: Sequence[str]) -> list[dict[str | None, Array]]:
     return samples
 
 
-def write_outputs(path: str, outputs: Mapping[str, Array]) -> None:
+def write_outputs(path: Path, outputs: Mapping[str, Array]) -> None:
     """Not `numpy.savez`, whose keywords an output named `file` would collide with."""
-    try:
-        with zipfile.ZipFile(path, "w") as archive:
-            for name, array in outputs.items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    np.lib.format.write_array(member, array, allow_pickle=False)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}; choose another path") from None
+    with path.open("wb") as file, zipfile.ZipFile(file, "w") as archive:
+        for name, array in outputs.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)

@@ -49,8 +49,9 @@ def export(
 ) -> None:
     """Write the one file that an application ships with, or sorted text for review in git."""
     from autotune.bundles.making import write_bundle
-    from autotune.cache import Contents, Store, database
+    from autotune.cache import Contents, Store
     from autotune.cache.text import to_text
+    from autotune.drafts import replacing
     from autotune.planning.stored import only_for
 
     source, path = cache_path(cache), absolute(output)
@@ -62,16 +63,18 @@ def export(
     if outputs and not models:
         raise InputError("--outputs cuts a model; give --model too")
     if output != "-":
-        _check_replaceable(path, text)
+        _check_replaceable(path)
+    written = options.output_files({"--output": None if output == "-" else path})
     contents = Store(source).read_whole() if cache or not models or source.exists() else Contents()
     read = options.read_models(models, input_shapes, outputs)
     contents = only_for(contents, read) if read else contents
+    written.check()
     held = {"output": str(path), "devices": len(contents.devices), "problems": len(contents.records)}
     what = f"{_count(len(contents.records), 'problem')} on {_count(len(contents.devices), 'device')}"
     if output == "-":
         click.echo(to_text(contents), nl=False)
     elif text:
-        with database.replacing(path) as draft:
+        with replacing(path) as draft:
             draft.write_text(to_text(contents), encoding="utf-8", newline="\n")
         _done(as_json, f"Wrote {path}: {what}.", **held)
     else:
@@ -83,7 +86,7 @@ def export(
         _done(as_json, f"Wrote {path} ({size / 1e6:.1f} MB): {parts}.", **held, **vars(made), bytes=size)
 
 
-def _check_replaceable(path: Path, text: bool) -> None:
+def _check_replaceable(path: Path) -> None:
     """An earlier export may be replaced. A cache holds hours of tuning, and any other file is not ours."""
     from autotune.cache import database
     from autotune.cache.text import HEADER

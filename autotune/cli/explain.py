@@ -1,7 +1,6 @@
 """`autotune explain`"""
 
 import json
-import os
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -11,6 +10,7 @@ import click
 
 from autotune.cli import options
 from autotune.errors import InputError
+from autotune.output_files import OutputFiles
 
 if TYPE_CHECKING:
     from autotune.explanation.explanation import Explanation
@@ -84,10 +84,13 @@ def explain(
         raise InputError("--source belongs to --layer; name a layer as `autotune inspect` lists it")
     if (layer is not None or compare is not None) and (trace or batches or interval):
         raise InputError("--trace, --batch and --interval measure the whole model; leave out --layer and --compare")
-    given = read_inputs(files)
+    targets = {"--html": html, "--trace": trace}
+    for option, path in targets.items():
+        if path is not None and (Path(path).is_dir() or not Path(path).parent.is_dir()):
+            raise InputError(f"cannot write {path!r}; give {option} a file in a folder that exists")
+    written, given = options.output_files(targets), read_inputs(files)
     settings["input_shapes"] = {name: array.shape for name, array in given.items()} | settings["input_shapes"]
     request = Request(shipped=not no_shipped, **settings)
-    _check_targets(request, files, html, trace)
 
     found = None
     if compare is not None:
@@ -104,12 +107,18 @@ def explain(
     if html:
         from autotune.reports.page import as_page
 
-        _write(html, as_page(document, found))
+        _write(written, "--html", as_page(document, found))
     if trace and found:
         from autotune.reports.trace import as_trace
 
-        _write(trace, json.dumps(as_trace(found)))
+        _write(written, "--trace", json.dumps(as_trace(found)))
     click.echo(text)
+
+
+def _write(written: OutputFiles, option: str, text: str) -> None:
+    with written.writing(option) as path:
+        path.write_text(text, encoding="utf-8")
+    options.note(f"wrote {path}")
 
 
 def _measure(
@@ -163,26 +172,3 @@ def _formatted(document: "Document", data: Any, style: str, table: str | None) -
     for notice in document.notices:
         click.echo(f"Note: {printable(notice)}", err=True)
     return as_csv(document, table)
-
-
-def _check_targets(request: "Request", files: Sequence[str], html: str | None, trace: str | None) -> None:
-    """Before anything is measured."""
-    sources = request.sources
-    read = [request.model, sources.cache, sources.overlay, *(text.rpartition("=")[2] for text in files)]
-    taken = {os.path.realpath(path): str(path) for path in read if isinstance(path, str | Path)}
-    for option, path in (("--html", html), ("--trace", trace)):
-        if path is None:
-            continue
-        if Path(path).is_dir() or not Path(path).parent.is_dir():
-            raise InputError(f"cannot write {path!r}; give {option} a file in a folder that exists")
-        if (real := os.path.realpath(path)) in taken:
-            raise InputError(f"{option} would overwrite {taken[real]}; name another file")
-        taken[real] = path
-
-
-def _write(path: str, text: str) -> None:
-    try:
-        Path(path).write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}; choose another path") from None
-    options.note(f"wrote {path}")

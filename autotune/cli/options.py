@@ -2,10 +2,14 @@
 
 import functools
 import json
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
+
+from autotune.output_files import OutputFiles
+from autotune.paths import PathLike, absolute, built_path, cache_path
 
 if TYPE_CHECKING:
     from autotune.planning.planner import Model
@@ -122,3 +126,15 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON d
 
 def print_json(document: Any) -> None:
     click.echo(json.dumps(document, indent=2))
+
+
+def output_files(paths: Mapping[str, PathLike | None]) -> OutputFiles:
+    """The files that the running command writes, by option. It reads those that its other options name."""
+    given = click.get_current_context().params
+    read: list[PathLike] = [cache_path(given.get("cache")), built_path()]
+    read += map(absolute, filter(None, [given.get("overlay")]))
+    for name in ("model", "models", "checkpoint", "files", "file", "matrices", "kernel"):
+        values = given.get(name) or ()
+        for value in [values] if isinstance(values, str) else values:
+            read += filter(os.path.isfile, (absolute(value), value.partition("=")[2]))
+    return OutputFiles(paths, read)

@@ -2,15 +2,12 @@
 
 import time
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import click
 import numpy as np
 
 from autotune.cli import options
-from autotune.errors import InputError
-from autotune.paths import cache_path
 
 TIMED_SECONDS = 0.3
 
@@ -53,9 +50,7 @@ def run(
     from autotune.reports.tables import milliseconds, table
     from autotune.runtime.load import load
 
-    for kept in (Path(str(model)), cache_path(settings["cache"])) if output and Path(output).exists() else ():
-        if kept.exists() and kept.samefile(output or ""):
-            raise InputError(f"--output would overwrite {kept}; name an .npz file")
+    written = options.output_files({"--output": output})
     given = read_inputs(files)
     shapes = {name: array.shape for name, array in given.items()} | input_shapes
     settings |= {"input_shapes": shapes, "shipped": not no_shipped}
@@ -68,7 +63,8 @@ def run(
         options.note(note)
     outputs = session.run(inputs)
     if output:
-        write_outputs(output, outputs)
+        with written.writing("--output") as path:
+            write_outputs(path, outputs)
     times = remote.times(TIMED_SECONDS) if remote else []
     while not remote and sum(times) < TIMED_SECONDS:
         started = time.perf_counter()

@@ -4,7 +4,6 @@ import shlex
 import sys
 import time
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import click
@@ -73,6 +72,7 @@ def verify(
     from autotune.verification.files import write_cases
     from autotune.verification.verifier import Verifier
 
+    written = options.output_files({"--save-cases": save_cases})
     suite, every = named_cases(op, shape, matrices, file, seed, settings)
     placement = settings.pop("placement")
     if not (cases := every[max(start, 1) - 1 : end]):
@@ -82,10 +82,9 @@ def verify(
     if settings["device"] == "auto" and machine.beside:
         settings["device"] = machine.beside.backend
     pickers = {backend: Picker(placement=backend, shipped=not no_shipped, **settings) for backend in devices}
-    if save_cases is not None:
-        if file is not None and Path(save_cases).exists() and Path(save_cases).samefile(file):
-            raise InputError(f"--save-cases would overwrite {file}, which --cases reads; name another file")
-        write_cases(Path(save_cases), suite, cases)
+    if save_cases:
+        with written.writing("--save-cases") as path:
+            write_cases(path, suite, cases)
     for note in with_cautions([], machine, placement, on_noise=False):
         options.note(note)
 

@@ -14,7 +14,7 @@ from autotune.cache import Contents, Job
 from autotune.cache.bundle import reading_bundle
 from autotune.errors import InputError
 from autotune.models.torch_model import TorchModel
-from autotune.paths import absolute, user_folder
+from autotune.paths import absolute, built_path
 from autotune.planning.footprint import fit_memory, parse_size
 from autotune.planning.model_source import ModelSource
 from autotune.planning.plan import Planned
@@ -30,7 +30,7 @@ class ReadOnlySources(Sources):
 
     @property
     def built(self) -> Path:
-        return user_folder() / "built.atc"
+        return built_path()
 
     @property
     def code_files(self) -> tuple[Path, ...]:

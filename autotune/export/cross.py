@@ -26,7 +26,7 @@ def cross_compile(folder: Path, name: str, units: Sequence[Unit], target: str) -
     sources |= {unit.path: unit.flags for unit in units if target.startswith(unit.architecture or "")}
     objects = {path: f"{Path(path).stem}.o" for path in sources}
     built.mkdir()
-    with tempfile.TemporaryDirectory(prefix="autotune-") as scratch, ThreadPoolExecutor(os.cpu_count()) as pool:
+    with tempfile.TemporaryDirectory(dir=folder) as scratch, ThreadPoolExecutor(os.cpu_count()) as pool:
 
         def run(*arguments: object) -> None:
             run_compiler([*compiler, *map(str, arguments)], Path(scratch), FIRST_CROSS_SECONDS)

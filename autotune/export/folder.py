@@ -3,12 +3,11 @@
 import hashlib
 import json
 import os
-import shutil
-import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from autotune.drafts import draft_folder
 from autotune.errors import InputError
 
 MANIFEST = ".autotune-export.json"
@@ -24,7 +23,7 @@ def _files(folder: Path) -> list[str]:
 
 
 def _earlier(folder: Path) -> set[str]:
-    """The files that are still as an export left them."""
+    """The files that are still as an export left them, even one that was interrupted."""
     try:
         listed = dict(json.loads((folder / MANIFEST).read_text(encoding="utf-8"))["files"])
     except (OSError, ValueError, KeyError, TypeError):
@@ -46,16 +45,15 @@ def check_free(folder: Path, names: Iterable[str]) -> set[str]:
 
 @contextmanager
 def staged(folder: Path) -> Iterator[Path]:
-    """An empty folder, whose files then move into `folder`. After a failure that one is as it was."""
+    """An empty folder, whose files then move into `folder`. If the block fails, that one is as it was."""
     is_new = not folder.exists()
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        draft = Path(tempfile.mkdtemp(prefix=".autotune-", dir=folder))
         try:
-            yield draft
-            _publish(draft, folder)
+            with draft_folder(folder, "export") as draft:
+                yield draft
+                _publish(draft, folder)
         finally:
-            shutil.rmtree(draft, ignore_errors=True)
             with suppress(OSError):
                 if is_new:
                     folder.rmdir()  # only if it is empty
@@ -64,13 +62,14 @@ def staged(folder: Path) -> Iterator[Path]:
 
 
 def _publish(draft: Path, folder: Path) -> None:
+    """The old files go before their manifest does, and the new ones come after theirs, so all are always listed."""
     names = _files(draft)
     (draft / MANIFEST).write_text(json.dumps({"files": {name: _digest(draft / name) for name in names}}, indent=1))
-    names.append(MANIFEST)
-    for name in check_free(folder, names).difference(names):
+    for name in check_free(folder, [*names, MANIFEST]) - {MANIFEST}:
         (folder / name).unlink()
-        with suppress(OSError):
-            (folder / name).parent.rmdir()
-    for name in names:
+        if name not in names:
+            with suppress(OSError):
+                (folder / name).parent.rmdir()
+    for name in (MANIFEST, *names):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (draft / name).replace(folder / name)

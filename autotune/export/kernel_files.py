@@ -9,6 +9,7 @@ from pathlib import Path
 from autotune.backends.device import CPU, INSTRUCTION_SETS, digest
 from autotune.backends.kernel import Kernel, expanded_source
 from autotune.cache.codecs import config_text
+from autotune.drafts import draft_folder
 from autotune.errors import InputError
 from autotune.families import Launch
 from autotune.native.engine import OPENCL_OPTIONS
@@ -101,9 +102,10 @@ def _replace(folder: Path, texts: Mapping[Path, str]) -> None:
         raise InputError(f"{path} is not from --emit, or has been changed; move it, or name another folder")
     for path in earlier:
         path.unlink()
-    for path, text in texts.items():
-        with path.open("xb") as file:
-            file.write(_signed(path, text.encode()))
+    with draft_folder(folder, "emit") as drafts:  # half a file would pass for someone's own, and block the next time
+        for path, text in texts.items():
+            (drafts / path.name).write_bytes(_signed(path, text.encode()))
+            (drafts / path.name).replace(path)
 
 
 def _signed(path: Path, code: bytes) -> bytes:

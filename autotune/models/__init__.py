@@ -15,6 +15,7 @@ from autotune.models.ranges import several_sizes
 from autotune.models.sizes import InputShapes, resolve_shapes
 from autotune.models.torch_model import TorchModel, is_factory, is_torch_object
 from autotune.ops import format_shape
+from autotune.output_files import OutputFiles
 
 __all__ = ["ZOO", "InputShapes", "read_model", "save_onnx"]
 
@@ -88,11 +89,10 @@ def save_onnx(model: str | Graph, path: str | os.PathLike[str]) -> None:
     """Write a zoo model, or a graph from before any fusion, as a standard ONNX file."""
     from autotune.models.onnx.writer import to_onnx
 
+    written = OutputFiles({"saving": Path(path)})
     content = to_onnx(read_model(model)).SerializeToString()
-    try:
-        Path(path).write_bytes(content)
-    except OSError as error:
-        raise InputError(f"cannot write {str(path)!r}: {error.strerror}; choose another path") from None
+    with written.writing("saving") as file:
+        file.write_bytes(content)
 
 
 def _looks_like_path(text: str) -> bool:

@@ -19,7 +19,7 @@ from autotune.backends.device import HOST_TARGET, digest
 from autotune.cache.binaries import Binary, find_binaries, save_binaries
 from autotune.errors import InputError
 from autotune.native.library import runtime_source
-from autotune.paths import DATA, user_folder
+from autotune.paths import DATA, built_path
 from autotune.remote.address import Address
 from autotune.runtime.builder import BUILT_LIMIT
 
@@ -75,7 +75,7 @@ def runner_source() -> str:
 @cache
 def runner_program(build: Build) -> bytes:
     """Kept with the kernels that this user has compiled."""
-    source, path = runner_source(), user_folder() / "built.atc"
+    source, path = runner_source(), built_path()
     toolchain, symbols = f"{digest('runner', *build.compiler, *_FLAGS)}/any", (f"runner_{digest(source)}",)
     with suppress(InputError, OSError):
         for binary in find_binaries(path, toolchain, symbols):

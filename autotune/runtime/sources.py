@@ -8,7 +8,7 @@ from pathlib import Path
 from autotune.cache import Contents, Store, database
 from autotune.cache.binaries import KERNEL_FILES, Binary, find_binaries
 from autotune.errors import InputError
-from autotune.paths import PathLike, absolute, cache_path, user_folder
+from autotune.paths import PathLike, absolute, built_path, cache_path
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Sources:
     @property
     def built(self) -> Path:
         """Where what has to be compiled is kept."""
-        return self.overlay or user_folder() / "built.atc"
+        return self.overlay or built_path()
 
     @property
     def code_files(self) -> tuple[Path, ...]:

@@ -1,6 +1,7 @@
 """`autotune.tune`: checks a request, finds what is left of it to do, and runs the stages."""
 
 import os
+import re
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -18,6 +19,8 @@ from autotune.models import InputShapes, read_model
 from autotune.models.ranges import several_sizes
 from autotune.models.torch_model import with_torch_options
 from autotune.ops import Problem
+from autotune.output_files import OutputFiles
+from autotune.paths import built_path
 from autotune.planning.planner import Model
 from autotune.remote.board import Board, check_runs_on, reach_machine
 from autotune.runtime.picker import reload_pickers
@@ -198,6 +201,8 @@ def _check(request: Request, model: Model, machine: Machine) -> None:
     if request.settings.storage:
         from autotune.tuning.study import open_storage
 
+        if file := re.match(r"sqlite[+\w]*:///(?:file:)?([^?]+)", request.settings.storage):
+            OutputFiles({"the storage": file[1]}, [request.files.cache, request.files.overlay, built_path()])
         open_storage(request.settings.storage)
 
 

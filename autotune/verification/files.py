@@ -16,10 +16,7 @@ MOST_MIB = 16
 def write_cases(path: Path, suite: Suite, cases: Sequence[Case]) -> None:
     """One to a line."""
     lines = ",\n".join(f"  {json.dumps({'name': case.name, **suite.written(case)})}" for case in cases)
-    try:
-        path.write_text(f'{{"op": {json.dumps(suite.op)}, "cases": [\n{lines}\n]}}\n', encoding="utf-8")
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}; check the path") from None
+    path.write_text(f'{{"op": {json.dumps(suite.op)}, "cases": [\n{lines}\n]}}\n', encoding="utf-8")
 
 
 def read_cases(path: Path, op: str | None) -> tuple[Suite, list[Case]]:

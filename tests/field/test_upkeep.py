@@ -186,7 +186,7 @@ def test_check_names_each_gap(tuned, call, cpu_machine, tmp_path):
         ("export --output a.atc --with-weights", "one model"),
         ("export --output notes.txt/a.atc", "cannot make the folder"),
         ("import notes.txt", "neither a cache nor its text form"),
-        ("import conflict.tsv", "line 2 of .* is a conflict marker"),
+        ("import conflict.tsv", "line 3 of .* is a conflict marker"),
         ("import cut.tsv", "malformed or cut off"),
         ("import newer.tsv", "newer autotune"),
         ("merge good.tsv missing.atc", "no cache at"),

@@ -85,7 +85,11 @@ def require_cross_compiler(target: str) -> list[str]:
 def _find(target: str) -> list[str]:
     if target != HOST_TARGET:
         return cross_compiler(target)
-    names = [shlex.split(os.environ["CC"])] if os.environ.get("CC", "").strip() else [["cc"], ["gcc"], ["clang"]]
+    try:
+        given = shlex.split(os.environ.get("CC", ""))
+    except ValueError:  # a lone quote can only be a part of the program's name
+        given = [os.environ["CC"]]
+    names = [given] if given else [["cc"], ["gcc"], ["clang"]]
     return next(([path, *name[1:]] for name in names if (path := shutil.which(name[0]))), [])
 
 
