@@ -14,6 +14,10 @@ class InputError(AutotuneError, ValueError):
     """A name, shape, value or file that cannot be used."""
 
 
+class NoDeviceError(InputError):
+    pass
+
+
 class CheckError(AutotuneError):
     """A result failed its check. The command line exits with status 1."""
 

@@ -17,7 +17,6 @@ from pathlib import Path
 from statistics import median
 
 import autotune
-from autotune.backends.device import description_of
 from autotune.backends.machine import find_machine
 from autotune.cache import Key, Record, Store
 from autotune.cli.app import run
@@ -87,7 +86,7 @@ def large(folder: Path) -> None:
         while len(shapes) < count:
             shapes.add(tuple(generator.randrange(16, 2048) for _ in range(3)))
         cache, bundle = folder / f"{count}.atc", folder / f"{count}-bundle.atc"
-        Store(cache).open_for_tuning({cpu.key: description_of(cpu)})
+        Store(cache).open_for_tuning({cpu.key: cpu.description})
         Store(cache).save(records={Key(cpu.key, cpu.core_set, "matmul {}x{}x{}".format(*s)): ranking for s in shapes})
         run(["cache", "export", "--cache", str(cache), "--no-binaries", "--output", str(bundle)])
         for path in (bundle, cache):

@@ -25,7 +25,7 @@ from pathlib import Path
 
 from tabulate import tabulate
 
-from autotune.backends.device import CpuDevice
+from autotune.backends.cpu.device import CpuDevice
 from autotune.backends.machine import Machine
 from autotune.cache import Key, Record, Trial
 from autotune.families import default_pick

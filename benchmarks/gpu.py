@@ -38,11 +38,11 @@ def find_machines(device: str | None, opencl: str) -> dict[str, Machine]:
         raise AutotuneError(f"torch {torch.__version__} reaches no GPU; to rehearse, give --device torch:separate")
     device = device or torch.accelerator.current_accelerator().type
     machines = {device: find_machine(device)}
-    if not machines[device].torch:
+    if "torch" not in machines[device].devices:
         raise AutotuneError(f"--device names torch's device, such as cuda; give {device} as --opencl")
     try:
         found = find_machine(opencl)
-        if found.opencl and (not found.opencl.is_cpu or machines[device].torch.kind == "CPU"):
+        if found.beside and (not found.beside.is_cpu or machines[device].beside.kind == "CPU"):
             return {opencl: found} | machines
     except AutotuneError as error:
         print(error, file=sys.stderr)
@@ -51,10 +51,10 @@ def find_machines(device: str | None, opencl: str) -> dict[str, Machine]:
 
 
 def contract_tests(name: str, machine: Machine) -> str:
-    if machine.opencl:
+    if "opencl" in machine.devices:
         tests = ["tests/kernels/test_contract.py", "-k", "opencl"]
     else:
-        own = name if machine.torch.kind == "CPU" else machine.torch.type
+        own = name if machine.beside.kind == "CPU" else machine.beside.type
         tests = ["tests/pytorch/test_backend.py", "-k", f"({own}- or {own}]) and not lacks"]
     done = subprocess.run(
         [sys.executable, "-m", "pytest", "-q", "-m", "", *tests], cwd=ROOT, capture_output=True, text=True
@@ -80,8 +80,8 @@ def tune_all(models: list[str], machines: dict[str, Machine], seconds: float, ca
 def timed(model: str, machines: dict[str, Machine], cache: Path) -> list[list]:
     """Host arrays in and out on every side, so each call includes its copies and its wait."""
     graph, last = read_model(model), [*machines.values()][-1]
-    inputs, eager = graph.random_inputs(), eager_runner(graph, last.cpu.threads, last.torch.address)
-    engines, expected = {f"eager torch on {last.torch.address}": eager}, list(graph.reference(inputs).values())
+    inputs, eager = graph.random_inputs(), eager_runner(graph, last.cpu.threads, last.beside.address)
+    engines, expected = {f"eager torch on {last.beside.address}": eager}, list(graph.reference(inputs).values())
     ways = {"cpu": ("cpu", "cpu")}
     for name, machine in machines.items():
         ways |= {f"{name} alone": (name, machine.beside.backend), f"cpu and {name}": (name, "auto")}
@@ -89,7 +89,7 @@ def timed(model: str, machines: dict[str, Machine], cache: Path) -> list[list]:
         session = autotune.load(model, cache, name, placement=placement)
         engines[label] = partial(lambda own, x: list(own.run(x).values()), session)
     times, errors = {label: [] for label in engines}, {}
-    with exact_on(last.torch.type):
+    with exact_on(last.beside.type):
         for _ in range(ROUNDS):
             for label, engine in engines.items():
                 time.sleep(0.02)  # for the last engine's threads to stop spinning

@@ -24,7 +24,8 @@ from autotune.ops import Problem, make_problem
 from autotune.runtime.builder import Builder
 from autotune.selection.lookup import Knowledge
 from autotune.tuning.measure import probes
-from autotune.tuning.measure.harness import LayerHarness, isolated
+from autotune.tuning.measure.harness import isolated
+from autotune.tuning.measure.segments import harness_for
 from autotune.tuning.measure.target import LocalTarget
 from autotune.tuning.race import paired_ratio
 
@@ -50,7 +51,7 @@ def tuned_kernel(problem: Problem, backend: str, threads: int | None, budget: fl
     device = machine.devices[backend]
     launch = Knowledge(Store(cache).read()).best(problem, device).pick.launch(layer, device)
     engine = Builder(machine, cache).engine([launch.kernel, probes.peak_kernel(machine.cpu)])
-    return LayerHarness(LocalTarget(engine, machine), layer, backend).timer([launch]).plans[0], engine
+    return harness_for(LocalTarget(engine, machine), layer, backend).timer([launch]).plans[0], engine
 
 
 def pointwise(cache: Path) -> None:
@@ -85,7 +86,7 @@ def dense(cache: Path) -> None:
 def clblast(cache: Path) -> None:
     import pyopencl as cl
 
-    platform, index = find_machine("opencl").opencl.position
+    platform, index = find_machine("opencl").beside.position
     queue = cl.CommandQueue(cl.Context([cl.get_platforms()[platform].get_devices()[index]]))
     sgemm, size, pointer = ctypes.CDLL("libclblast.so.1").CLBlastSgemm, ctypes.c_size_t, ctypes.c_void_p
     matrix = [pointer, size, size]

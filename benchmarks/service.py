@@ -21,7 +21,6 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
-from autotune.backends.device import description_of
 from autotune.backends.machine import find_machine
 from autotune.cache import Contents, Key, Record, Store
 from autotune.cache.client import Client
@@ -103,7 +102,7 @@ def load(folder: Path, url: str, server: subprocess.Popen[str], held: list[tuple
 def main(folder: Path, seconds: int, entries: int, untuned: int) -> None:
     held, store = shapes(entries + untuned), Store(folder / "served.atc")
     held, others = held[:entries], held[entries:]
-    store.open_for_tuning({CPU.key: description_of(CPU)})
+    store.open_for_tuning({CPU.key: CPU.description})
     store.save(records={key(shape): RANKING for shape in held})
     asked = held + generator.choices(others, k=entries // 19 if others else 0)
     (folder / "queries").write_text("\n".join(map(query, generator.sample(asked, len(asked)))))

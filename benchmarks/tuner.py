@@ -27,7 +27,8 @@ from autotune.graph.layers import lone_layer
 from autotune.ops import Problem, make_problem
 from autotune.runtime.builder import Builder
 from autotune.selection.lookup import Knowledge
-from autotune.tuning.measure.harness import LayerHarness, isolated
+from autotune.tuning.measure.harness import isolated
+from autotune.tuning.measure.segments import harness_for
 from autotune.tuning.measure.target import LocalTarget
 
 MODEL = "espnetv2"
@@ -115,7 +116,7 @@ def unseen(folder: Path, arguments: argparse.Namespace) -> None:
         layer = isolated(lone_layer(problem))
         launches = [pick.launch(layer, machine.cpu) for pick in (*picks, default_pick(problem, machine.cpu))]
         engine = Builder(machine, own).engine(launch.kernel for launch in launches)
-        samples = LayerHarness(LocalTarget(engine, machine), layer, "cpu").timer(launches)(range(3), 41)
+        samples = harness_for(LocalTarget(engine, machine), layer, "cpu").timer(launches)(range(3), 41)
         ratios.append(np.median(samples[:, 1:] / samples[:, :1], axis=0))
         print(f"{ratios[-1].round(2)} {problem}", file=sys.stderr)
     for name, column in zip(("choose", "the default"), np.transpose(ratios), strict=True):

@@ -30,9 +30,10 @@ def cpu_machine():
 
 @pytest.fixture(scope="session")
 def opencl_machine():
-    from autotune.backends.machine import find_machine, opencl_devices
+    from autotune.backends.machine import find_machine
+    from autotune.backends.opencl.discovery import find_opencl
 
-    if not opencl_devices():
+    if not list(find_opencl()):
         pytest.skip("no OpenCL driver is installed")
     return find_machine("opencl")
 
@@ -40,7 +41,7 @@ def opencl_machine():
 @pytest.fixture(scope="session")
 def installed_opencl(opencl_machine):
     """For what runs without Python, and so cannot reach the PoCL inside pyopencl's wheel."""
-    if opencl_machine.opencl.driver.startswith("3.0-rc"):
+    if opencl_machine.beside.driver.startswith("3.0-rc"):
         pytest.skip("no OpenCL driver is installed, other than pyopencl's own")
     return opencl_machine
 

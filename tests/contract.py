@@ -9,12 +9,13 @@ from autotune.families import Pick
 from autotune.graph.layers import lone_layer
 from autotune.graph.view import View
 from autotune.ops.catalogue import parse_problem
+from autotune.ops.dtypes import FP16
 from autotune.ops.elementwise import ELEMENTWISE, Binary
 from autotune.runtime.builder import Builder
 from autotune.tuning.lone import lone_model
-from autotune.tuning.measure.harness import LayerHarness, isolated
+from autotune.tuning.measure.harness import isolated
+from autotune.tuning.measure.segments import harness_for
 from autotune.tuning.measure.target import LocalTarget
-from autotune.tuning.measure.torch_harness import TorchHarness
 
 # Sizes sit below, at and above the tiles' edges (4, 8 and 16 lanes; up to 16 pixels), with 1, 3, 5 and 17 channels.
 _TEXT = """
@@ -189,7 +190,11 @@ def draw_cases(family, device, problems, per_problem, seed=0):
                 plain = {layer.operands[index].buffer for index in problem.weights}
                 buffers = [view.buffer for view in (*layer.operands, layer.result) if view.buffer not in plain]
                 buffers *= not problem.structure  # a sparse operator is always at the edges
-                layer = replace(layer, halves=frozenset(b for b in buffers if generator.random() < 0.8), in_fp16=True)
+                halves = {buffer for buffer in buffers if generator.random() < 0.8}
+                *operands, result = (
+                    replace(v, dtype=FP16) if v.buffer in halves else v for v in (*layer.operands, layer.result)
+                )
+                layer = replace(layer, operands=tuple(operands), result=result, in_fp16=True)
             pick = Pick.of(family, config)
             cases.append((layer, pick, pick.launch(layer, device, open_sizes=style == 3)))
     return cases
@@ -200,7 +205,7 @@ def failures(machine, cases, cache):
     found = []
     for layer, pick, launch in cases:
         target = LocalTarget(engine, machine)
-        harness = TorchHarness(target, layer) if pick.backend == "torch" else LayerHarness(target, layer, pick.backend)
+        harness = harness_for(target, layer, pick.backend)
         if failure := harness.verify(launch, pick.family.error_factor(pick.config)):
             found.append(f"{layer.problem} with {pick.family} {pick.config}: {failure}")
     return found

@@ -13,8 +13,9 @@ import pytest
 import uvicorn
 from networks import Net
 
-from autotune.backends.device import CpuDevice, OpenclDevice, description_of
+from autotune.backends.cpu.device import CpuDevice
 from autotune.backends.machine import Machine
+from autotune.backends.opencl.device import OpenclDevice
 from autotune.cache import Contents, Job, Record, Store, TransferCosts
 from autotune.cache.exchange import to_documents
 from autotune.families import default_pick
@@ -40,7 +41,7 @@ CONVOLUTION = "conv2d 1x16x28x28 out_channels=32 kernel=3 padding=1"
 def decisions(device, times, date=DATE):
     """Each problem's default as its measured winner. `times` are milliseconds by problem."""
     contents = Contents()
-    contents.devices[device.key] = description_of(device) | {"date": DATE}
+    contents.devices[device.key] = device.description | {"date": DATE}
     for text, time_ms in times.items():
         pick = default_pick(problem := parse_problem(text), device)
         record = Record(pick.family.name, pick.config, time_ms, 0.01, pick.family.source_digest(device), 0, date)

@@ -5,14 +5,14 @@ constants, a private copy of the file and its headers, and an entry point, so on
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 from typing import ClassVar
 
-from autotune.backends.cpu.compiler import kernel_flags
 from autotune.backends.device import CPU, digest
+from autotune.ops.dtypes import FP16, FP32, INT32, DType
 
 _INCLUDE = re.compile(r'^#include "([\w./]+)"$', re.MULTILINE)
 _COMMENT = re.compile(r"/\*.*?\*/", re.DOTALL)
@@ -24,9 +24,26 @@ _PRIVATE_NAME = re.compile(r"^(?:HELPER|OUTLINED|typedef|\}) [^(;\n]*?(\w+)\s*(?
 class Parameter:
     name: str
     kind: str
-    """`in`, `out`, `table` and `new_table` (integers), `image`, or on the CPU `rest`: all further operands."""
-    half: bool = False
-    """Whether its values are stored as halves, which only OpenCL does."""
+    """`in`, `out`, `image`, or on the CPU `rest`: all further operands."""
+    dtype: DType = FP32
+
+    def __repr__(self) -> str:
+        """Part of a kernel's symbol. The types of format 1 keep its spelling, by which bundles name their code."""
+        if self.dtype not in (FP32, FP16, INT32):
+            return f"{self.name}:{self.kind}:{self.dtype}"
+        kind = {"in": "table", "out": "new_table"}[self.kind] if self.dtype == INT32 else self.kind
+        return f"Parameter(name={self.name!r}, kind={kind!r}, half={self.dtype == FP16})"
+
+
+@dataclass(frozen=True)
+class EntryPoint:
+    declarations: list[str]
+    """Of the parameters of `run`, which the file spells ARGUMENTS."""
+    forwarded: list[str]
+    """Their names, which it spells FORWARD."""
+    integers: list[str]
+    """How `run` reads each of the launch's integers."""
+    definition: str
 
 
 @dataclass(frozen=True)
@@ -39,7 +56,7 @@ class Kernel:
     integers: tuple[str, ...] = ()
     """The names whose values come with each launch."""
     local_floats: int = 0
-    """OpenCL local memory, which the kernel sees as `scratch`."""
+    """The memory that a work-group shares, which the kernel sees as `scratch`."""
 
     foreign: ClassVar[bool] = False
     """A user's, whose names and headers may clash with any other's, so that it is built by itself."""
@@ -53,28 +70,26 @@ class Kernel:
         return hash(self.symbol)
 
     def flags(self, instruction_set: str) -> tuple[str, ...]:
-        return kernel_flags(instruction_set)
+        """For the C compiler, in the place of the usual ones."""
+        return ()
 
-    def source(self) -> str:
+    def source(self, entry_of: "Callable[[Kernel], EntryPoint]") -> str:
         text, names, macros = _parsed(self.file)
-        declarations, forwarded, entry = (_c_entry if self.backend == CPU else _opencl_entry)(self)
+        entry = entry_of(self)
         defined = [
             *((name, f"{self.symbol}_{name}") for name in names),
             *self.constants,
-            *((name, f"sizes[{i}]" if self.backend == CPU else f"size{i}") for i, name in enumerate(self.integers)),
-            ("ARGUMENTS", ", ".join(declarations)),
-            ("FORWARD", ", ".join(forwarded)),
+            *zip(self.integers, entry.integers, strict=True),
+            ("ARGUMENTS", ", ".join(entry.declarations)),
+            ("FORWARD", ", ".join(entry.forwarded)),
         ]
         undefined = (*macros, *(name.partition("(")[0] for name, _ in defined))
-        lines = [*(f"#define {name} {body}" for name, body in defined), text, entry]
+        lines = [*(f"#define {name} {body}" for name, body in defined), text, entry.definition]
         return "\n".join([*lines, *(f"#undef {name}" for name in undefined), ""])
 
 
 class _NoKernel(Kernel):
     symbol = "python"
-
-    def source(self) -> str:
-        return ""
 
 
 NO_KERNEL = _NoKernel(CPU, Path(), (), ())
@@ -86,10 +101,6 @@ def apart(kernels: Iterable[Kernel]) -> list[list[Kernel]]:
     listed = list(kernels)
     together = [kernel for kernel in listed if not kernel.foreign]
     return [together] * bool(together) + [[kernel] for kernel in listed if kernel.foreign]
-
-
-def unit_source(kernels: Iterable[Kernel]) -> str:
-    return "".join(kernel.source() for kernel in kernels)
 
 
 @cache
@@ -114,44 +125,3 @@ def words_in(file: Path) -> frozenset[str]:
 def file_digest(file: Path) -> str:
     """Changes with the code of the file or of its headers, and not with their comments."""
     return digest(_parsed(file)[0])
-
-
-_POINTERS = {"in": "const float *restrict", "out": "float *restrict", "table": "const int *restrict"}
-_POINTERS |= {"rest": "void *const *", "new_table": "int *restrict"}
-
-
-def _c_entry(kernel: Kernel) -> tuple[list[str], list[str], str]:
-    declarations = [f"{_POINTERS[p.kind]} {p.name}" for p in kernel.parameters]
-    operands = "".join(f"{'&' * (p.kind == 'rest')}operands[{i}], " for i, p in enumerate(kernel.parameters))
-    entry = (
-        f"void {kernel.symbol}(void *const *operands, const int *sizes, void *scratch, int piece, int pieces) "
-        f"{{ run({operands}sizes, scratch, piece, pieces); }}"
-    )
-    names = [p.name for p in kernel.parameters]
-    return [*declarations, "const int *restrict sizes", "float *restrict scratch"], [*names, "sizes", "scratch"], entry
-
-
-def _opencl_entry(kernel: Kernel) -> tuple[list[str], list[str], str]:
-    """The entry's arguments are the memory objects, then an offset into each, then the launch's integers."""
-    declarations, forwarded, passed, memory, offsets = [], [], [], [], []
-    for p in kernel.parameters:
-        offsets.append(f"int {p.name}_offset")
-        if p.kind == "image":
-            memory.append(f"__read_only image1d_buffer_t {p.name}")
-            declarations += [memory[-1], offsets[-1]]
-            forwarded += [p.name, f"{p.name}_offset"]
-            passed += forwarded[-2:]
-        else:
-            memory.append(f"__global {_POINTERS[p.kind].replace('float', 'half' if p.half else 'float')} {p.name}")
-            declarations.append(memory[-1].replace("restrict", ""))  # Oclgrind cannot run an inlined `restrict`
-            forwarded.append(p.name)
-            passed.append(f"{p.name} + {p.name}_offset")
-    sizes = [f"size{i}" for i in range(len(kernel.integers))]
-    integers = [f"int {name}" for name in sizes]
-    local = ["scratch"] if kernel.local_floats else []
-    body = f"__local float scratch[{kernel.local_floats}] __attribute__((aligned(64))); " if local else ""
-    entry = (
-        f"__kernel void {kernel.symbol}({', '.join(memory + offsets + integers)}) "
-        f"{{ {body}run({', '.join(passed + sizes + local)}); }}"
-    )
-    return declarations + integers + ["__local float *scratch"] * len(local), forwarded + sizes + local, entry

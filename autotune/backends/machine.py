@@ -1,19 +1,18 @@
-"""Turns a device name into the devices that a plan may use."""
+"""Turns a device's name into the devices that a plan may use."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
+from typing import Any
 
+from autotune.backends.backend import Backend, backend_named, backend_names, backend_of
 from autotune.backends.cpu.compiler import compiler_identity
+from autotune.backends.cpu.device import CpuDevice
 from autotune.backends.cpu.discovery import core_sets, find_cpu
-from autotune.backends.device import CPU, OPENCL, TORCH, CpuDevice, Device, OpenclDevice, TorchDevice, in_precision
-from autotune.backends.opencl.discovery import GPU_DRIVER_HELP, find_opencl
-from autotune.backends.torch.names import find_torch, is_torch_name
+from autotune.backends.device import CPU, Device
 from autotune.errors import InputError, unknown_name
+from autotune.native.engine import Context, Engine
 
 PRECISIONS = ("fp32", "fp16")
-
-
-class NoDeviceError(InputError):
-    pass
 
 
 @dataclass(frozen=True)
@@ -21,16 +20,7 @@ class Machine:
     """The CPU, and the device that is tuned beside it."""
 
     cpu: CpuDevice
-    opencl: OpenclDevice | None = None
-    torch: TorchDevice | None = None
-
-    @property
-    def beside(self) -> OpenclDevice | TorchDevice | None:
-        return self.opencl or self.torch
-
-    def side_of(self, backend: str) -> str:
-        """Whose memory a backend works in."""
-        return CPU if backend == TORCH and self.torch and not self.torch.separate else backend
+    beside: Device | None = None
 
     @property
     def devices(self) -> dict[str, Device]:
@@ -43,20 +33,19 @@ class Machine:
 
     @property
     def in_fp16(self) -> bool:
-        return bool(self.opencl and self.opencl.precision == "fp16")
+        return bool(self.beside and self.beside.precision == "fp16")
 
     def in_precision(self, precision: str) -> "Machine":
-        """Only OpenCL has halves; the CPU goes on in fp32."""
         if precision not in PRECISIONS:
             raise unknown_name("precision", precision, PRECISIONS)
-        return replace(self, opencl=in_precision(self.opencl, precision)) if self.opencl else self
+        return replace(self, beside=self.beside and self.beside.in_precision(precision))
 
     def core_sets(self) -> list["Machine"]:
         return [replace(self, cpu=cpu) for cpu in core_sets(self.cpu)]
 
-
-def opencl_devices() -> list[OpenclDevice]:
-    return list(find_opencl())
+    def context(self, engine: Engine, with_device: bool = False) -> Context:
+        queue = backend_of(self.beside).queue(engine, self.beside) if with_device and self.beside else None
+        return Context(engine, engine.pool(self.cpu.threads, self.cpu.cores), queue)
 
 
 def check_threads(threads: object) -> None:
@@ -64,30 +53,37 @@ def check_threads(threads: object) -> None:
         raise InputError(f"threads is {threads!r}; give a whole number of at least 1")
 
 
+def claimant(device: object) -> Backend[Any] | None:
+    """The backend that a name such as `opencl:1` or `cuda` belongs to."""
+    name = str(device).strip().lower().partition(":")[0]
+    backends = map(backend_named, [name] if name in backend_names() else backend_names())
+    return None if name == "auto" else next((backend for backend in backends if backend.claims(name)), None)
+
+
+def attached_devices(keys: Collection[str] | None = None) -> dict[str, Device]:
+    """Those beside the CPU, by the names that `find_machine` takes. With `keys`, only these, and so no other backend's
+    driver is loaded."""
+    found: dict[str, Device] = {}
+    for name in backend_names():
+        if keys is None or any(key.startswith(f"{name}-") for key in keys):
+            found |= {f"{name}:{index}": device for index, device in enumerate(backend_named(name).devices())}
+    return {name: device for name, device in found.items() if keys is None or device.key in keys}
+
+
 def find_machine(device: str = "auto", threads: int | None = None, name_compiler: bool = True) -> Machine:
-    """`cpu`, `opencl`, `opencl:N`, a device of torch, or `auto`: a real GPU beside the CPU, else the CPU alone."""
+    """`cpu`, a device such as `opencl:1` or `cuda`, or `auto`: a real GPU beside the CPU, else the CPU alone."""
     check_threads(threads)
     if "://" in str(device):
         raise InputError(f"{device} is a remote device; only tune, devices, run, bench and export reach those")
     name, colon, index = str(device).strip().lower().partition(":")
-    in_torch = name not in ("auto", CPU, OPENCL) and is_torch_name(name)
-    if not in_torch and (name not in ("auto", CPU, OPENCL) or (colon and name != OPENCL)):
-        raise unknown_name("device", device, ("auto", CPU, OPENCL, TORCH, "cuda") if name != "gpu" else (OPENCL, CPU))
+    backend = claimant(device)
+    if bool(colon) if name in ("auto", CPU) else not backend:
+        others = [other for other in backend_names() if backend_named(other).builds_on_device]
+        raise unknown_name("device", device, (*others, CPU) if name == "gpu" else ("auto", *backend_names(), "cuda"))
     cpu = find_cpu()
     driver = compiler_identity() if name_compiler else ""
     cpu = replace(cpu, threads=min(threads or cpu.threads, cpu.threads), driver=driver)
-    if name == CPU:
-        return Machine(cpu)
-    if in_torch:
-        return Machine(cpu, torch=find_torch(name, index, cpu))
-    first = next(find_opencl(), None)  # a GPU, if there is one
-    if name == "auto":
-        return Machine(cpu, first if first and first.kind == "GPU" else None)
-    if not first:
-        raise NoDeviceError(f"no OpenCL device was found; for a GPU, {GPU_DRIVER_HELP}, or use --device cpu")
-    if not colon:
-        return Machine(cpu, first)
-    for number, found in enumerate(find_opencl()):
-        if index.isdecimal() and number == int(index):
-            return Machine(cpu, found)
-    raise InputError(f"there is no device {device!r}; `autotune devices` lists opencl:0 to opencl:{number}")
+    if not backend:
+        firsts = (next(backend_named(other).devices(), None) for other in backend_names())
+        return Machine(cpu, next((first for first in firsts if first and first.kind == "GPU"), None))
+    return Machine(cpu, None if name == CPU else backend.find(name, index if colon else None, cpu))

@@ -68,7 +68,7 @@ def coverage(model: Model, machine: Machine, side: str, knowledge: Knowledge, so
 def _without_code(planned: Planned, sources: Sources) -> list[Gap]:
     """A bundle's promise is a start with no compiler."""
     cpu, launches = replace(planned.machine.cpu, driver=""), planned.plan().launches
-    symbols = {launch.kernel.symbol for launch in launches if launch.kernel.backend == CPU and not launch.function}
+    symbols = {launch.kernel.symbol for launch in launches if launch.kernel.backend == CPU and launch.is_native}
     # The bundle as its own overlay keeps this machine's built kernels out of the search.
     held = Builder(planned.machine, replace(sources, overlay=sources.overlay or sources.cache)).stored(cpu, symbols)
     symbols -= {symbol for binary in held for symbol in binary.symbols}

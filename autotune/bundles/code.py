@@ -8,9 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
+from autotune.backends.backend import backend_of
 from autotune.backends.cpu.compiler import NoCompilerError
-from autotune.backends.device import CPU, CpuDevice, OpenclDevice
-from autotune.backends.kernel import Kernel, apart, unit_source
+from autotune.backends.cpu.device import CpuDevice
+from autotune.backends.device import CPU, Device
+from autotune.backends.kernel import Kernel
 from autotune.backends.machine import Machine, find_machine
 from autotune.cache import Contents, Key
 from autotune.cache.binaries import Binary
@@ -19,8 +21,8 @@ from autotune.graph.single import single_graph
 from autotune.native.engine import Engine
 from autotune.planning.binding import BoundPlan
 from autotune.planning.plan import Planned, Run
-from autotune.planning.stored import attached, stored_device
-from autotune.runtime.builder import Builder, toolchain
+from autotune.planning.stored import stored_device
+from autotune.runtime.builder import Builder
 from autotune.runtime.choice import planned_alone
 from autotune.runtime.sparse.analysis import ANALYSIS_KERNELS
 from autotune.selection.lookup import Knowledge
@@ -48,16 +50,16 @@ class Gatherer:
         for planned in plans:
             cpu, used = planned.machine.cpu, planned.plan().kernels
             kernels[cpu.target, cpu.instruction_set].update(kernel for kernel in used if kernel.backend == CPU)
-            if planned.machine.opencl and any(kernel.backend != CPU for kernel in used):
-                on_devices[planned.machine.opencl].append(planned)
+            if planned.machine.beside and any(kernel.backend != CPU for kernel in used):
+                on_devices[planned.machine.beside].append(planned)
         with ThreadPoolExecutor() as pool:
             found = list(pool.map(lambda kind: self._for_cpu(kind[0], kind[1], kernels[kind]), sorted(kernels)))
-        found += [self.for_opencl(device, own) for device, own in on_devices.items()]
+        found += [self.for_device(device, own) for device, own in on_devices.items()]
         return [binary for binaries in found for binary in binaries]
 
     def _choices(self, plans: Sequence[Planned]) -> Iterator[Planned]:
-        """What a choice runs on a caller's arrays differs from the same layer inside a model. OpenCL builds are slow,
-        and a driver can always do one, so there only problems that were tuned by themselves are taken."""
+        """What a choice runs on a caller's arrays differs from the same layer inside a model. A driver's builds are
+        slow, and it can always do one, so there only problems that were tuned by themselves are taken."""
         contents, knowledge = self._contents, Knowledge(self._contents, shipped=False)
         in_models = {problem.text for planned in plans for problem in planned.network.distinct}
         keys: list[Key] = [
@@ -68,7 +70,7 @@ class Gatherer:
             self.notes.append(f"only the {MOST_CHOICES} slowest problems carry their own kernels for `choose`")
         for key in keys:
             device, problem = stored_device(contents, key.device, key.cores), parsed(key.problem)
-            if not isinstance(device, CpuDevice | OpenclDevice) or not problem:
+            if not device or not backend_of(device).is_native or not problem:
                 continue
             if problem.operator.added and not next(knowledge.stored(problem, device), None):
                 continue
@@ -81,42 +83,40 @@ class Gatherer:
         cpu = replace(find_machine(CPU).cpu, target=target, instruction_set=instruction_set, driver="")
         builder = Builder(Machine(cpu), self._cache)
         try:
-            generic = builder.cpu_binaries(generic_kernels(cpu), per_unit=False)
+            generic = builder.binaries(cpu, generic_kernels(cpu), per_unit=False)
             return [
                 builder.runtime(),
                 *generic,
-                *builder.cpu_binaries(ANALYSIS_KERNELS, per_unit=False),
-                *builder.cpu_binaries(kernels),
+                *builder.binaries(cpu, ANALYSIS_KERNELS, per_unit=False),
+                *builder.binaries(cpu, kernels),
             ]
         except NoCompilerError as error:
             self.notes.append(f"for {target} the bundle has only the code that was in the cache: {error}")
             symbols = [*builder.runtime_symbols, *(kernel.symbol for kernel in (*kernels, *generic_kernels(cpu)))]
             return builder.stored(cpu, symbols)
 
-    def for_opencl(self, device: OpenclDevice, plans: Sequence[Planned]) -> list[Binary]:
+    def for_device(self, device: Device, plans: Sequence[Planned]) -> list[Binary]:
         """Only a driver can make its binaries: for a device that is not attached, those of its tune have to do."""
-        here = attached(device)
+        backend = backend_of(device)
+        here = backend.attached(device)
         builder = Builder(Machine(find_machine(CPU).cpu, here or device), self._cache)
-        kernels = {k.symbol: k for planned in plans for k in planned.plan().kernels if k.backend != CPU}
+        kernels = {k.symbol: k for planned in plans for k in planned.plan().kernels if k.backend == device.backend}
+        if not backend.builds_on_device:
+            return builder.binaries(here or device, kernels.values())
         binaries = [binary for binary in builder.stored(here or device, kernels) if isinstance(binary.code, bytes)]
-        lacking = sorted(kernels.keys() - {symbol for binary in binaries for symbol in binary.symbols})
+        lacking = kernels.keys() - {symbol for binary in binaries for symbol in binary.symbols}
         if lacking and not here:
             self.notes.append(f"{device.name} is not attached, so it builds {len(lacking)} kernels at its first start")
-        elif lacking and here:
-            engine = builder.engine()
-            for binary in binaries:
-                engine.queue(here).build(binary.content, binary.symbols)
-            units = {tuple(k.symbol for k in unit): unit for unit in apart(kernels[symbol] for symbol in lacking)}
-            programs = {
-                symbols: engine.queue(here).build(unit_source(unit), symbols) for symbols, unit in units.items()
-            }
-            for planned in plans if here.is_cpu else ():
+        if not lacking or not here:
+            return binaries
+        engine, sources = builder.engine(), builder.compiled(here, [kernels[symbol] for symbol in lacking])
+        for unit in (*binaries, *sources):
+            backend.load(engine, here, unit.code, unit.symbols)
+        if backend.compiles_at_launch(here):
+            for planned in plans:
                 _launch_once(engine, replace(planned, machine=builder.machine))
-            binaries += [
-                Binary(toolchain(here), s, engine.queue(here).binary(program)) for s, program in programs.items()
-            ]
-            builder.remember(binaries[-len(programs) :])
-        return binaries
+        builder.remember(built := [replace(u, content=backend.binary(engine, here, u.symbols[0])) for u in sources])
+        return binaries + built
 
 
 def _launch_once(engine: Engine, planned: Planned) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import astuple, dataclass
 from pathlib import Path
 
+from autotune.backends.backend import backend_of
 from autotune.backends.device import digest
 from autotune.backends.machine import find_machine
 from autotune.bundles.code import Gatherer
@@ -36,7 +37,7 @@ def write_bundle(
     """`contents` are the decisions that it gets. With `weights`, `models` are the sizes of one model."""
     for model in models if weights else ():
         refuse_fallback(model, "a bundle cannot hold")
-    contents, notes = _without_torch(contents, models) if weights else (contents, [])
+    contents, notes = _only_native(contents, models) if weights else (contents, [])
     Sources(cache).recall_kernels()
     found = list(stored_plans(contents, models or stored_models(contents)))
     plans = [planned for _, _, planned in found]
@@ -54,15 +55,14 @@ def write_bundle(
     return Bundled(len(found), sum(len(binary.symbols) for binary in code), notes + gatherer.notes)
 
 
-def _without_torch(contents: Contents, models: Sequence[Model]) -> tuple[Contents, list[str]]:
-    """A program that calls torch cannot be stored. Returns the other decisions, and a note for each device."""
+def _only_native(contents: Contents, models: Sequence[Model]) -> tuple[Contents, list[str]]:
+    """A program that calls Python cannot be stored. Returns the other decisions, and a note for each device."""
     kept, notes = Contents({name: dict(rows) for name, rows in contents.rows.items()}), {}
     for key, model, planned in stored_plans(contents, models):
-        if device := planned.machine.torch:
+        if (device := planned.machine.beside) and not backend_of(device).is_native:
             del kept.plans[key]
-            notes[f"a bundle with weights cannot hold the plan of {model.graph.name} in torch, on {device.name}"] = (
-                model
-            )
+            plan = f"the plan of {model.graph.name} in {device.backend}, on {device.name}"
+            notes[f"a bundle with weights cannot hold {plan}"] = model
     for refusal, model in notes.items():
         if all(key.model != model.digest for key in kept.plans):
             raise InputError(f"{refusal}; tune with --device cpu or opencl")
@@ -103,14 +103,14 @@ def _add_graph(bundle: BundleWriter, model: Model) -> None:
 def _add_program(bundle: BundleWriter, key: ModelKey, planned: Planned) -> None:
     """A plan that calls Python has no program, and is made again from its graph at each start."""
     network, plan = planned.network, planned.plan()
-    if any(launch.function for launch in plan.launches):
+    if not all(launch.is_native for launch in plan.launches):
         return
     flat = flatten(plan, network.constants)
     bundle.manifest[program_entry(key)] = {
         "program": flat.program.to_json(),
         "cores": planned.decisions.cores,
         "constants": [bundle.add_array(packed.compute(network.constants)) for packed in flat.packed],
-        "floats": sum(values.size for values in network.constants.values()),
+        "bytes": sum(values.nbytes for values in network.constants.values()),
         "layers": list(map(astuple, planned_layers(planned))),
         "types": network.types,
         "notes": network.notes,

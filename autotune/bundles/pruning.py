@@ -4,12 +4,10 @@ import sqlite3
 from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import closing, suppress
-from dataclasses import replace
 from functools import cache, partial
 
-from autotune.backends.cpu.compiler import compiler_identity
-from autotune.backends.device import CpuDevice, Device, OpenclDevice
-from autotune.backends.machine import find_machine
+from autotune.backends.backend import backend_of
+from autotune.backends.device import Device
 from autotune.cache import Contents, Record, Store, StoredLayer, Trial
 from autotune.cache.binaries import KERNEL_FILES, put_binaries
 from autotune.cache.codecs import TRIALS
@@ -20,7 +18,7 @@ from autotune.errors import unknown_name
 from autotune.families import find_family
 from autotune.families.fingerprint import Subject, staleness
 from autotune.planning.planner import Model
-from autotune.planning.stored import attached, only_for, stored_device, stored_machine, stored_models, stored_plans
+from autotune.planning.stored import only_for, stored_device, stored_machine, stored_models, stored_plans
 from autotune.runtime.sources import Sources
 
 
@@ -31,9 +29,7 @@ class _DryRunError(Exception):
 def as_it_is_now(contents: Contents, key: str, cores: str = "") -> Device | None:
     """With today's compiler or driver where the device is this machine's, and else with the last that it reported."""
     device = stored_device(contents, key, cores)
-    if isinstance(device, CpuDevice):
-        return replace(device, driver=compiler_identity()) if key == find_machine("cpu").cpu.key else device
-    return (attached(device) if isinstance(device, OpenclDevice) else None) or device
+    return device and (backend_of(device).attached(device) or device)
 
 
 def prune(

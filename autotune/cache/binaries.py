@@ -28,8 +28,8 @@ class Binary:
     content: bytes
 
     @staticmethod
-    def of_source(toolchain: str, symbols: tuple[str, ...], source: str) -> "Binary":
-        return Binary(toolchain, symbols, _SOURCE + source.encode())
+    def of(toolchain: str, symbols: Iterable[str], code: bytes | str) -> "Binary":
+        return Binary(toolchain, tuple(symbols), _SOURCE + code.encode() if isinstance(code, str) else code)
 
     @property
     def code(self) -> bytes | str:

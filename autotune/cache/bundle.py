@@ -21,7 +21,7 @@ from autotune.cache.contents import Contents, Rows
 from autotune.cache.store import checksum, put_rows, read_checked
 from autotune.errors import InputError
 
-_PART = 1 << 26  # floats; SQLite holds under 1 GB in a value
+_PART = 1 << 28  # bytes; SQLite holds under 1 GB in a value
 
 
 class BundleWriter:
@@ -31,7 +31,7 @@ class BundleWriter:
 
     def add_array(self, values: Any) -> list[str]:
         """Returns what `Bundle.array` takes."""
-        flat, names = np.ascontiguousarray(values, "<f4").ravel(), []
+        flat, names = np.ascontiguousarray(values).ravel().view(np.uint8), []
         for start in range(0, flat.size, _PART):
             part = flat[start : start + _PART].data
             names.append(hashlib.sha256(part).hexdigest()[:32])
@@ -64,8 +64,9 @@ class Bundle:
         return json.loads(self._manifest.get((name,), "null"))
 
     def array(self, names: Iterable[str]) -> Any:
-        parts = [np.frombuffer(self._part(name), "<f4") for name in names]
-        return parts[0] if len(parts) == 1 else np.concatenate([np.empty(0, np.float32), *parts])
+        """Its bytes."""
+        parts = [np.frombuffer(self._part(name), np.uint8) for name in names]
+        return parts[0] if len(parts) == 1 else np.concatenate([np.empty(0, np.uint8), *parts])
 
     def _part(self, name: str) -> bytes:
         (content,) = self._db.execute("SELECT content FROM arrays WHERE checksum = ?", (name,)).fetchone() or [None]

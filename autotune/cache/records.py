@@ -105,11 +105,12 @@ class TransferCosts:
     """Of waiting for the queue, which the host must do before it reads a result."""
     date: str = field(default_factory=now, compare=False)
 
-    def upload(self, floats: int) -> float:
-        return self.upload_ms + self.upload_ms_per_mib * floats / 2**18
+    def upload(self, size: int) -> float:
+        """Of so many bytes."""
+        return self.upload_ms + self.upload_ms_per_mib * size / 2**20
 
-    def download(self, floats: int) -> float:
-        return self.download_ms + self.download_ms_per_mib * floats / 2**18 + self.wait_ms
+    def download(self, size: int) -> float:
+        return self.download_ms + self.download_ms_per_mib * size / 2**20 + self.wait_ms
 
 
 @dataclass(frozen=True)

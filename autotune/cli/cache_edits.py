@@ -137,7 +137,7 @@ def import_(files: Sequence[str], no_binaries: bool, cache: str | None, as_json:
 @click.option("--layer", metavar="NAME", help="Only this layer of the model, and those equal to it.")
 @click.option("--op", metavar="OPERATOR", help="One operator instead of a model.")
 @click.option("--shape", metavar="TEXT", help="Its shape, as for `tune`.")
-@click.option("--backend", type=click.Choice(["cpu", "opencl", "torch"]), help="Default: the one that it runs on now.")
+@click.option("--backend", metavar="cpu|opencl|torch", help="Default: the one that it runs on now.")
 @click.option("--family", metavar="NAME", help="Default: the winner's.")
 @click.option("--config", metavar="TEXT", help="Parameters to change, such as 'mr=4 threads=1'.")
 @click.option("--remove", is_flag=True, help="Take the pins off.")
@@ -151,7 +151,7 @@ def pin(
     backend: str | None, family: str | None, config: str | None, remove: bool, as_json: bool, **settings: Any
 ) -> None:
     """Fix how a layer runs on this machine. Tuning, merging and pruning then leave it alone."""
-    from autotune.backends.device import description_of
+
     from autotune.cache import Store
     from autotune.cache.codecs import config_text, parse_config
     from autotune.planning.planner import tuned_cores
@@ -165,7 +165,7 @@ def pin(
         raise InputError(f"malformed configuration {config!r}; write it as 'mr=4 threads=1'")
     store = Store(cache_path(settings["cache"]))
     knowledge = Knowledge(Sources(store.path).read())
-    side = backend if backend in ("opencl", "torch") else "auto"
+    side = backend if backend and backend != "cpu" else "auto"
     machine = tuned_cores(machine_for(settings["device"], settings["threads"], side, knowledge.contents), knowledge)
     machine = machine.in_precision(settings["precision"])
     picks = _running(machine, knowledge, settings)
@@ -173,7 +173,7 @@ def pin(
         picks[problem] = chosen_pick(problem, machine.devices[backend or now.backend], knowledge, family, changes)
     with store.editing() as (contents, _):
         for device in machine.devices.values():
-            contents.devices.setdefault(device.key, description_of(device))
+            contents.devices.setdefault(device.key, device.description)
         changed = sum(set_pin(contents, machine, problem, None if remove else pick) for problem, pick in picks.items())
     lines = [
         f"{problem}: {pick.family.key} {config_text(pick.config)}" for problem, pick in picks.items() if not remove

@@ -12,17 +12,17 @@ from autotune.paths import absolute, cache_path
 
 def _wanted(names: Sequence[str], held: Mapping[str, str]) -> list[str]:
     """The keys of those that the server holds. With no names, of any device that is attached."""
-    from autotune.backends.machine import find_machine, opencl_devices
+    from autotune.backends.machine import attached_devices, claimant, find_machine
 
     keys = []
     for name in names:
         named = [key for key, own in held.items() if name in (key, own)]
-        if not named and name.partition(":")[0].lower() not in ("auto", "cpu", "opencl", "torch", "cuda", "mps", "xpu"):
+        if not named and name.lower() != "auto" and not claimant(name):
             known = ", ".join(f"{key} ({own})" for key, own in list(held.items())[:10]) or "none yet"
             raise InputError(f"unknown device {name!r}; give cpu, opencl, or one of the server's: {known}")
         keys += named or [device.key for device in find_machine(name, name_compiler=False).devices.values()]
     if not names:
-        beside = opencl_devices() if any(key.startswith("opencl") for key in held) else []
+        beside = attached_devices(held).values()
         keys = [find_machine("cpu", name_compiler=False).cpu.key, *(device.key for device in beside)]
     return sorted(held.keys() & keys)
 

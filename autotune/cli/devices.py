@@ -36,15 +36,15 @@ def devices(device: str, as_json: bool) -> None:
 
 
 def _local(name: str) -> tuple[dict[str, "Device"], str]:
-    from autotune.backends.machine import find_machine, opencl_devices
-    from autotune.backends.opencl.discovery import GPU_DRIVER_HELP
+    from autotune.backends.machine import attached_devices, find_machine
+    from autotune.backends.opencl.device import GPU_DRIVER_HELP
 
     if name != "auto":
         raise InputError(
             f"{name!r} is not a remote device; give ssh://user@host or adb://SERIAL, or leave out --device"
         )
     found: dict[str, Device] = {"cpu": find_machine("cpu").cpu}
-    found |= {f"opencl:{index}": device for index, device in enumerate(opencl_devices())}
+    found |= attached_devices()
     return found, f"if there is one, {GPU_DRIVER_HELP}"
 
 

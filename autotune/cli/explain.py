@@ -130,7 +130,7 @@ def _measure(
     from autotune.tuning.measure.pacing import parse_interval
 
     seconds, subject = None if interval is None else parse_interval(interval), Subject(request)
-    if batches and not subject.machine.opencl:
+    if batches and not subject.machine.beside:
         raise InputError("--batch compares the CPU with another side; add --device opencl")
     inputs = subject.model.graph.random_inputs()
     for name, array in ((name or next(iter(inputs)), array) for name, array in given.items()):

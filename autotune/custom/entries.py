@@ -11,7 +11,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from autotune.backends.device import CPU, INSTRUCTION_SETS, digest
+from autotune.backends.cpu.device import INSTRUCTION_SETS
+from autotune.backends.device import CPU, digest
 from autotune.backends.kernel import Kernel
 from autotune.custom.arguments import INPUTS, RESULTS, Argument
 from autotune.custom.signature import split_axes
@@ -73,7 +74,7 @@ class SourceKernel(Kernel):
     def flags(self, instruction_set: str) -> tuple[str, ...]:
         return (*C_FLAGS, *_STRICT, *INSTRUCTION_SETS[instruction_set][2], *self.entry.flags, *_LINKING)
 
-    def source(self) -> str:
+    def source(self, entry_of: object) -> str:
         """A source that defines a parameter itself would run one value under the names of all."""
         text = self._in_c() if self.backend == CPU else self._in_opencl()
         checks = (

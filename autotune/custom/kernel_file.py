@@ -7,7 +7,8 @@ from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any
 
-from autotune.backends.device import CPU, OPENCL, digest
+from autotune.backends.device import CPU, digest
+from autotune.backends.opencl.device import OPENCL
 from autotune.custom import registry
 from autotune.custom.arguments import INPUTS, RESULTS, Argument, read_argument
 from autotune.custom.entries import Entry, check_opencl_kernel

@@ -5,8 +5,10 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from autotune.backends.cpu.launch import CpuLaunch
 from autotune.backends.device import CPU, Device, digest
 from autotune.backends.kernel import Kernel, Parameter
+from autotune.backends.opencl.launch import OpenclLaunch
 from autotune.backends.reach import reached
 from autotune.custom.entries import Entry, SourceKernel
 from autotune.custom.family import AddedFamily
@@ -19,6 +21,7 @@ from autotune.families.spec import OpenSizes, float_bits
 from autotune.graph.layers import Layer, lone_layer
 from autotune.graph.view import View
 from autotune.ops import OPERATORS, Problem
+from autotune.ops.dtypes import FP32
 
 USUAL_GROUP = 64
 
@@ -87,20 +90,20 @@ class SourceFamily(AddedFamily):
         numbers += [value_of(self.geometry.parallel or "1", scope), layer.result.size]
         if not all(-(2**31) <= number < 2**31 for number in numbers):
             raise InputError(f"{self.file}: an argument does not fit in an int for {problem}; use a smaller shape")
-        hows = self._on_threads(config) if self.backend == CPU else self._on_grid(scope, layer.result.size)
-        fill, run = (Launch(kernel, views, (*numbers, fills), **how) for fills, how in zip((1, 0), hows, strict=True))
+        kind, hows = self._on_threads(config) if self.backend == CPU else self._on_grid(scope, layer.result.size)
+        fill, run = (kind(kernel, views, (*numbers, fills), **how) for fills, how in zip((1, 0), hows, strict=True))
         return run if entry.result.kind == "out" else Launch.of_passes([fill, run])
 
-    def _on_threads(self, config: Config) -> list[dict[str, Any]]:
-        return [{name: config[name] for name in ("threads", "grain") if self.geometry.parallel}] * 2
+    def _on_threads(self, config: Config) -> tuple[type[Launch], list[dict[str, Any]]]:
+        return CpuLaunch, [{name: config[name] for name in ("threads", "grain") if self.geometry.parallel}] * 2
 
-    def _on_grid(self, scope: Config, floats: int) -> list[dict[str, Any]]:
+    def _on_grid(self, scope: Config, floats: int) -> tuple[type[Launch], list[dict[str, Any]]]:
         """The pass that fills the result has the same work-groups, which the kernel may insist on."""
         grid = _three([value_of(size, scope) for size in self.geometry.global_size])
         dividing = next(size for size in range(USUAL_GROUP, 0, -1) if grid[0] % size == 0)
         group = _three([value_of(size, scope) for size in self.geometry.local_size] or [dividing])
         fill, fixed = (ceil_div(floats, group[1] * group[2]), *group[1:]), bool(self.geometry.local_size)
-        return [{"grid": items, "group": group, "fixed_group": fixed} for items in (fill, grid)]
+        return OpenclLaunch, [{"grid": items, "group": group, "fixed_group": fixed} for items in (fill, grid)]
 
 
 def _three(sizes: list[int]) -> tuple[int, ...]:
@@ -115,4 +118,4 @@ def _is_plain(layer: Layer) -> bool:
     """Whether its tensors are as C has them: fp32, aligned, with their axes in order and no gaps."""
     views = (*layer.operands, layer.result)
     whole = all(view.strides == View.dense("", view.shape).strides and view.offset % 16 == 0 for view in views)
-    return whole and not layer.halves
+    return whole and all(view.dtype == FP32 for view in views)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from autotune.backends.backend import unit_source
 from autotune.backends.device import Device
 from autotune.cache import Store
 from autotune.errors import InputError
@@ -90,9 +91,9 @@ def _detail(subject: Subject, planned: Planned, layer: Layer, running: Pick | No
         candidates += sorted(rows, key=lambda row: (row.time_ms or math.inf, row.of_default or math.inf))
     source = None
     if with_source and running:
-        source = planned.plan().launches[planned.network.layers.index(layer)].kernel.source()
+        source = unit_source([planned.plan().launches[planned.network.layers.index(layer)].kernel])
     elif with_source:
-        source = field[0].launch(layer, devices[field[0].backend]).kernel.source()
+        source = unit_source([field[0].launch(layer, devices[field[0].backend]).kernel])
     return LayerDetail(layer.name, problem.op, problem.shape_text, candidates, source)
 
 

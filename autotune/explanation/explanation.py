@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from autotune.backends.device import CPU, OPENCL
+from autotune.backends.device import CPU
 from autotune.errors import AutotuneError
 from autotune.explanation.findings import Case, Finding, find_all
 from autotune.explanation.layers import LayerRow, layer_rows
 from autotune.explanation.price import Price, price_of
-from autotune.explanation.roofs import Calls, Roof, cpu_roof, opencl_roof
+from autotune.explanation.roofs import Calls, Roof, cpu_roof, device_roof
 from autotune.explanation.sides import measure_sides
 from autotune.explanation.stage import Runner, Stage
 from autotune.explanation.subject import Subject
 from autotune.explanation.timeline import Span
-from autotune.explanation.verdict import MIXED, Side, Verdict, judge
-from autotune.explanation.words import counted, side_name, span
+from autotune.explanation.verdict import Side, Verdict, judge
+from autotune.explanation.words import LABELS, MIXED, counted, side_name, span
 from autotune.native.library import DeviceError
 from autotune.ops import Array, Shape
 from autotune.planning.plan import Planned
@@ -73,14 +73,14 @@ def explain(
         notes.append(f"the middle half of the runs took {span(low, high)}; on a quieter machine more can be told")
     if graph.head:
         notes.append("the end of the model runs outside the plan, in its own framework, and is not in these times")
-    if not machine.opencl:
+    if not machine.beside:
         notes.append("to compare the CPU with an OpenCL device, add --device opencl")
     findings = find_all(Case(stage, inputs, measured, served, layers[served], verdict, batches), notes)
     return Explanation(
         model=graph.name,
         inputs=graph.input_shapes,
         devices={CPU: f"{machine.cpu.name}, {counted(runners[CPU].planned.machine.cpu.threads, 'thread')}"}
-        | ({OPENCL: machine.opencl.name + ", fp16" * machine.in_fp16} if machine.opencl else {}),
+        | ({machine.beside.backend: machine.beside.name + ", fp16" * machine.in_fp16} if machine.beside else {}),
         interval_ms=1e3 * stage.interval,
         notices=notices,
         verdict=verdict,
@@ -90,7 +90,7 @@ def explain(
         timelines={name: one.timeline for name, one in measured.items()},
         roofs=roofs,
         findings=findings,
-        price=price_of(job, subject.request.placement if machine.opencl else CPU) if job else None,
+        price=price_of(job, subject.request.placement if machine.beside else CPU) if job else None,
         history=job.history if job else [],
         notes=notes,
     )
@@ -107,7 +107,7 @@ def _runners(stage: Stage, inputs: Mapping[str, Array], notices: list[str]) -> t
     """Each side's plan, and the side that is served."""
     subject, placement = stage.subject, stage.subject.request.placement
     plans = {side: subject.planned(side) for side in subject.machine.devices}
-    if OPENCL not in plans:
+    if len(plans) == 1:
         return {CPU: stage.serve(plans[CPU], inputs)}, CPU
     served = placement
     if (side := _side_of(automatic := subject.planned("auto"))) == MIXED or placement == "auto":
@@ -116,14 +116,16 @@ def _runners(stage: Stage, inputs: Mapping[str, Array], notices: list[str]) -> t
     try:
         return runners | {side: stage.serve(plans[side], inputs) for side in plans if side != CPU}, served
     except DeviceError as error:
-        if placement == OPENCL:
+        if placement not in ("auto", CPU):
             raise
-        notices.append(f"The OpenCL device refused its plan, so the model runs on the CPU: {_cause(error)}.")
+        notices.append(
+            f"The {LABELS[list(plans)[1]]} device refused its plan, so the model runs on the CPU: {_cause(error)}."
+        )
         return runners, CPU
 
 
 def _roofs(stage: Stage, runners: Mapping[str, Runner], notes: list[str]) -> tuple[dict[str, Roof], Calls]:
-    cpu, device = runners[CPU].planned.machine.cpu, stage.subject.machine.opencl
+    cpu, device = runners[CPU].planned.machine.cpu, stage.subject.machine.beside
     counts = {1, *(threads_of(pick) for runner in runners.values() for pick in runner.planned.decisions.picks)}
     roofs: dict[str, Roof] = {}
     calls = Calls()
@@ -131,10 +133,11 @@ def _roofs(stage: Stage, runners: Mapping[str, Runner], notes: list[str]) -> tup
         roofs[CPU], calls = cpu_roof(stage, cpu, counts)
     except AutotuneError as error:
         notes.append(f"the CPU's roofline is not measured, and its launches count as compute: {_cause(error)}")
-    try:
-        roofs |= {OPENCL: opencl_roof(stage, cpu, device)} if device and OPENCL in runners else {}
-    except AutotuneError as error:
-        notes.append(f"OpenCL's roofline is not measured: {_cause(error)}")
+    if device and device.backend in runners:
+        try:
+            roofs[device.backend] = device_roof(stage, cpu, device)
+        except AutotuneError as error:
+            notes.append(f"{LABELS[device.backend]}'s roofline is not measured: {_cause(error)}")
     return roofs, calls
 
 

@@ -7,10 +7,14 @@ from itertools import accumulate
 
 import numpy as np
 
-from autotune.backends.device import CPU, OPENCL, CpuDevice, OpenclDevice
+from autotune.backends.cpu.device import CpuDevice
+from autotune.backends.device import CPU, Device
 from autotune.backends.kernel import Kernel, Parameter
+from autotune.backends.machine import Machine
+from autotune.backends.opencl.device import OPENCL, OpenclDevice
+from autotune.errors import AutotuneError
 from autotune.explanation.stage import Stage
-from autotune.native.engine import DeviceBuffer
+from autotune.native.bound import Placer
 from autotune.native.memory import Heap
 from autotune.native.program import Enqueue, HostCall
 from autotune.native.steps import Steps, time_interleaved
@@ -57,15 +61,12 @@ def cpu_roof(stage: Stage, cpu: CpuDevice, thread_counts: Collection[int]) -> tu
     """The roof of all the threads, and an empty call on each of these counts."""
     read = Kernel(CPU, _FOLDER / "read.c", (("LANES", str(cpu.lanes)),), (Parameter("x", "in"),), ("VECTORS",))
     peak = probes.peak_kernel(cpu)
-    engine, memory = stage.engine([read, peak]), Heap().allocate(SIZES[-1] // 4)
+    context, memory = Machine(cpu).context(stage.engine([read, peak])), Heap().allocate(SIZES[-1] // 4, np.float32)
     memory[:] = 1
 
     def reading(size: int, threads: int, calls: int = 1, kernel: Kernel = read) -> Steps:
-        steps = Steps(engine, engine.pool(cpu), None, bases=1, scratch=cpu.lanes)
-        steps.bind(0, memory)
-        for _ in range(calls):
-            steps.add(HostCall(kernel.symbol, ((0, 0),), (size // 4 // cpu.lanes,), threads, grain=1))
-        return steps
+        call = HostCall(kernel.symbol, ((0, 0),), (size // 4 // cpu.lanes,), threads)
+        return Steps(context, [call] * calls, [memory], scratch=4 * cpu.lanes)
 
     # Every thread does the whole loop, since two that share a core do not double its peak.
     flops = 2 * cpu.threads * math.prod(int(value) for _, value in peak.constants)  # lanes × sums × steps
@@ -75,26 +76,26 @@ def cpu_roof(stage: Stage, cpu: CpuDevice, thread_counts: Collection[int]) -> tu
         reads.append(min(steps.time(max((16 << 20) // size, 1)) for _ in range(2 * _ROUNDS)))
         peaks += [multiplying.time() for _ in range(3 * _ROUNDS)]
     counts, calls = sorted(thread_counts), 64
-    empty = time_interleaved(engine, [reading(0, n, calls) for n in counts], [1] * len(counts), 3 * _ROUNDS)
+    empty = time_interleaved([reading(0, n, calls) for n in counts], [1] * len(counts), 3 * _ROUNDS)
     call_ms = dict(zip(counts, (1e3 * np.median(empty, axis=0) / calls).tolist(), strict=True))
     alone = reading(0, 1, calls)
     tracing = 1e3 * float(np.median([alone.trace()[0] - alone.time() for _ in range(5 * _ROUNDS)])) / calls
     return _roof(flops, min(peaks), reads), Calls(call_ms, max(tracing, 0))
 
 
-def opencl_roof(stage: Stage, cpu: CpuDevice, device: OpenclDevice) -> Roof:
+def device_roof(stage: Stage, cpu: CpuDevice, device: Device) -> Roof:
     """By the device's own clock, as its layers are timed. The arithmetic is fp32."""
+    if not isinstance(device, OpenclDevice):
+        raise AutotuneError("its backend has no kernels that probe it")
     lanes, group = min(max(device.lanes, 4), 16), min(_GROUP, device.max_group)
     constants = tuple((k, str(v)) for k, v in (("LANES", lanes), ("READS", _READS), ("SUMS", _SUMS), ("STEPS", _STEPS)))
     read, peak = (Kernel(OPENCL, _FOLDER / f, constants, (Parameter("y", "out"),)) for f in ("read.cl", "peak.cl"))
-    engine = stage.engine([read, peak])
-    queue = engine.queue(device)
-    buffer = DeviceBuffer.holding(queue, np.full(SIZES[-1] // 4, 0.5, np.float32))
+    context = Machine(cpu, device).context(stage.engine([read, peak]), with_device=True)
+    buffer = Placer(context, 0).place(np.full(SIZES[-1] // 4, 0.5, np.float32), on_device=True)
 
     def best_seconds(kernel: Kernel, items: int) -> float:
-        steps = Steps(engine, engine.pool(cpu), queue, bases=1)
-        for _ in range(3):  # the first finds the device asleep
-            steps.add(Enqueue(kernel.symbol, ((0, 0),), (0,), (), (items, 1, 1), (group, 1, 1), False), [buffer])
+        launch = Enqueue(kernel.symbol, (0,), (0,), (0,), (items, 1, 1), (group, 1, 1))
+        steps = Steps(context, [launch] * 3, [], [buffer])  # the first finds the device asleep
         return float(min(steps.profile().min() for _ in range(_ROUNDS)))
 
     items = device.compute_units * group * (16 if device.is_cpu else 256)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from autotune.backends.device import CPU, OPENCL, Device
+from autotune.backends.device import CPU, Device
 from autotune.cache import Contents, Key
 from autotune.errors import InputError
 from autotune.explanation.words import LABELS, counted, duration, factor, side_name
@@ -120,7 +120,7 @@ def from_cache(model: Model, contents: Contents, wanted: Sequence[str] = ()) -> 
             operators[layer.problem.op] += times[layer.problem][number]
             by_name[layer.name] += times[layer.problem][number]
         columns.append(Column(name, device.backend, device.name, wall, dict(operators), dict(by_name)))
-    emulated = dict.fromkeys(device.name for _, device, _ in sides if device.backend == OPENCL and device.kind == "CPU")
+    emulated = dict.fromkeys(device.name for _, device, _ in sides if device.caution)
     notices = [f"{name} is OpenCL on the CPU, not a GPU; its times say nothing about a GPU's." for name in emulated]
     shown = {device.key for _, device, _ in sides}
     jobs = (
@@ -152,12 +152,12 @@ def _tuned_machines(model: Model, contents: Contents) -> dict[str, _Tuned]:
             continue
         job, plan, host = contents.jobs.get(key), contents.plans.get(key), (machine.cpu.key, key.threads)
         walls = job.report.get("latency_ms", {}) if job else {}
-        if key.placement != OPENCL:
+        if key.placement in ("auto", CPU):
             known, wall = hosts.get(host, (machine.cpu, None))
             hosts[host] = machine.cpu.on_cores(plan.cores) if plan else known, walls.get(CPU, wall)
-        if device := machine.opencl:
+        if device := machine.beside:
             wall = beside[host].get(device.key + device.core_set, (device, None))[1]
-            beside[host][device.key + device.core_set] = device, walls.get(OPENCL, wall)
+            beside[host][device.key + device.core_set] = device, walls.get(device.backend, wall)
     found: dict[str, _Tuned] = {}
     everyone = sorted({*hosts, *beside})
     names = {host: str(contents.devices[host[0]].get("name")) for host in everyone}
@@ -170,5 +170,5 @@ def _tuned_machines(model: Model, contents: Contents) -> dict[str, _Tuned]:
             found[name] = own
         for side in beside[host].values():
             several = f" with {side[0].name} {side[0].core_set}".rstrip() * (len(beside[host]) > 1)
-            found[name + several] = own | {OPENCL: side}
+            found[name + several] = own | {side[0].backend: side}
     return found

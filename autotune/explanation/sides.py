@@ -71,7 +71,10 @@ def _measured(name: str, runner: Runner, wall: float, visits: Sequence[Visit], c
     """The parts are means over the middle half of the traced runs, which leaves out those that were disturbed."""
     layers, bound = runner.planned.network.layers, runner.bound
     tasks = tasks_of(
-        bound.program.steps, dict(zip(bound.layer_steps, enumerate(layers), strict=True)), calls.by_threads
+        bound.program.steps,
+        dict(zip(bound.layer_steps, enumerate(layers), strict=True)),
+        calls.by_threads,
+        list(runner.planned.machine.devices)[-1],
     )
     plain, traces = [1e3 * seconds for seconds, _ in visits], [trace for _, trace in visits]
     traced_ms = wall * _traced_over_plain(visits)

@@ -57,7 +57,9 @@ class Stage:
         for planned, plan in zip(field, plans, strict=True):
             network, heap = planned.network, Heap(huge_pages=False)
             _, packed = self._packed.setdefault(id(network), (network, weakref.WeakValueDictionary()))
-            arrays = [heap.allocate(view.end) for view in (*plan.inputs.values(), *plan.outputs.values())]
+            arrays = [
+                heap.allocate(view.end, view.dtype.numpy) for view in (*plan.inputs.values(), *plan.outputs.values())
+            ]
             for array, (name, view) in zip(arrays, plan.inputs.items(), strict=False):
                 view.of(array)[...] = (inputs or {}).get(name, 0)
             runners.append(Runner(planned, BoundPlan(engine, plan, network.constants, packed), arrays))

@@ -7,9 +7,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from autotune.backends.device import OPENCL
-from autotune.backends.machine import Machine, opencl_devices
-from autotune.backends.opencl.discovery import GPU_DRIVER_HELP
+from autotune.backends.backend import backend_of
+from autotune.backends.machine import Machine, attached_devices
 from autotune.cache import Contents, Job
 from autotune.cache.bundle import reading_bundle
 from autotune.errors import InputError
@@ -82,18 +81,18 @@ class Subject:
         self.model, self.knowledge = request.read_model(), Knowledge(contents, request.shipped)
         self.device = _tuned_device(self.model, contents) if request.device == "auto" else request.device
         machine = machine_for(self.device, request.threads, request.placement, contents, self.sources.brings_code)
-        if machine.torch:
-            raise InputError(f"explain covers cpu and opencl, not {self.device}; `autotune tune` reports torch's times")
+        if machine.beside and not backend_of(machine.beside).is_native:
+            raise InputError(f"explain covers compiled kernels, not {self.device}; `autotune tune` reports its times")
         self.machine: Machine = machine.in_precision(request.precision)
 
     @property
     def notices(self) -> list[str]:
         """What any report must say first."""
-        if not (device := self.machine.opencl) or not device.is_cpu:
+        if not (device := self.machine.beside) or not device.caution:
             return []
         return [
-            f"{device.name} is OpenCL on the CPU, not a GPU. This CPU implementation shares the cores with the CPU "
-            f"backend, so its times say nothing about a GPU's. To measure a GPU, {GPU_DRIVER_HELP}."
+            f"{device.caution}. This CPU implementation shares the cores with the CPU backend, so its times say "
+            "nothing about a GPU's."
         ]
 
     def planned(self, side: str, model: Model | None = None) -> Planned:
@@ -132,8 +131,6 @@ class Subject:
 
 
 def _tuned_device(model: Model, contents: Contents) -> str:
-    """The attached OpenCL device that the model was tuned on, GPU or not; with none, `auto`."""
+    """The attached device that the model was tuned on, GPU or not; with none, `auto`."""
     tuned = {part for key in contents.plans if key.model == model.digest for part in key.machine.split("+")}
-    devices = opencl_devices() if any(part.startswith(OPENCL) for part in tuned) else []
-    number = next((number for number, device in enumerate(devices) if device.key in tuned), None)
-    return "auto" if number is None else f"{OPENCL}:{number}" if number else OPENCL
+    return next(iter(attached_devices(tuned)), "auto").removesuffix(":0")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from autotune.backends.device import CPU, OPENCL
+from autotune.backends.device import CPU
 from autotune.graph.layers import Layer
 from autotune.native.program import Copy, Enqueue, HostCall, Step
 from autotune.ops import Array
@@ -39,18 +39,18 @@ class Span:
 
 
 def tasks_of(
-    steps: Sequence[Step], layers: Mapping[int, tuple[int, Layer]], call_ms: Mapping[int, float]
+    steps: Sequence[Step], layers: Mapping[int, tuple[int, Layer]], call_ms: Mapping[int, float], beside: str
 ) -> list[Task]:
     """`layers` has each layer, with its index, by its step. `call_ms` is an empty call's time by its threads."""
     tasks = []
     for number, step in enumerate(steps):
         if isinstance(step, Copy):
-            tasks.append(Task("upload" if step.to_device else "download", OPENCL, "transfer"))
+            tasks.append(Task("upload" if step.to_device else "download", beside, "transfer"))
             continue
         index, layer = layers[number]
         part = "layout" if layer.problem.op in MOVERS and not layer.problem.post else "compute"
         launch = call_ms.get(step.threads, 0) if isinstance(step, HostCall) else 0
-        tasks.append(Task(layer.name, OPENCL if isinstance(step, Enqueue) else CPU, part, index, launch))
+        tasks.append(Task(layer.name, beside if isinstance(step, Enqueue) else CPU, part, index, launch))
     return tasks
 
 

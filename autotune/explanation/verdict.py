@@ -3,13 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass, field
 
-from autotune.backends.device import CPU, OPENCL
-from autotune.explanation.words import duration, factor, side_name, span
+from autotune.explanation.words import LABELS, MIXED, duration, factor, side_name, span
 from autotune.tuning.race import TIE, Ratio, paired_ratio
 
-MIXED = "mixed"
 KERNELS, OUTSIDE = "kernels", "outside the kernels"
-_PLAINEST_FIRST = (CPU, OPENCL, MIXED)
 
 
 @dataclass(frozen=True)
@@ -75,7 +72,7 @@ def is_slower(ratio: Ratio) -> bool:
 
 def judge(sides: Sequence[Side]) -> Verdict:
     """Wall time decides. Kernel time only explains."""
-    ordered = sorted(sides, key=lambda side: _PLAINEST_FIRST.index(side.name))
+    ordered = sorted(sides, key=lambda side: list(LABELS).index(side.name))
     if len(ordered) == 1:
         return Verdict(ordered[0].name, None, False, None, None, None, _alone(ordered[0]))
     fastest = min(ordered, key=lambda side: side.wall_ms)

@@ -2,14 +2,16 @@
 
 import math
 
-from autotune.backends.device import CPU, OPENCL
+from autotune.backends.backend import backend_named, backend_names
+from autotune.backends.device import CPU
 
-LABELS = {CPU: "CPU", OPENCL: "OpenCL", "mixed": "Mixed"}
-_NAMES = {CPU: "the CPU", OPENCL: "OpenCL", "mixed": "the mixed placement"}
+MIXED = "mixed"
+LABELS = {name: backend_named(name).title for name in backend_names()} | {MIXED: "Mixed"}
+"""Of each side, the plainest first."""
 
 
 def side_name(side: str, *, capital: bool = False) -> str:
-    name = _NAMES.get(side, side)
+    name = {CPU: "the CPU", MIXED: "the mixed placement"}.get(side) or LABELS.get(side, side)
     return name[0].upper() + name[1:] if capital else name
 
 

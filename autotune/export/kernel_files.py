@@ -6,29 +6,17 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from autotune.backends.device import CPU, INSTRUCTION_SETS, digest
+from autotune.backends.backend import backend_named
+from autotune.backends.device import digest
 from autotune.backends.kernel import Kernel, expanded_source
 from autotune.cache.codecs import config_text
 from autotune.drafts import draft_folder
 from autotune.errors import InputError
 from autotune.families import Launch
-from autotune.native.engine import OPENCL_OPTIONS
 from autotune.planning.plan import Planned
 
 _INCLUDE = re.compile(r'^#include "(.*)"$', re.MULTILINE)
 _SIGNATURE = "/* Written by `autotune inspect --emit`, which replaces it only while its digest is {}. */\n"
-_TARGET = """
-/* So that it compiles without those flags too. */
-#if defined(__x86_64__) && !defined(__clang__)
-#pragma GCC target("{0}")
-#elif defined(__x86_64__)
-#pragma clang attribute push(__attribute__((target("{0}"))), apply_to = function)
-#define __AVX__ 1
-#endif
-{1}#if defined(__x86_64__) && defined(__clang__)
-#pragma clang attribute pop
-#endif
-"""
 
 
 def emit(planned: Planned, folder: Path) -> list[Path]:
@@ -40,7 +28,7 @@ def emit(planned: Planned, folder: Path) -> list[Path]:
     for kernel in dict.fromkeys(plan.kernels):
         first = min(users[kernel])
         stem = re.sub(r"\W+", "_", f"{first:03}_{kernel.file.stem}_{planned.network.layers[first].name}", flags=re.A)
-        texts[folder / f"{stem[:80]}.{'c' if kernel.backend == CPU else 'cl'}"] = _text(kernel, planned, users[kernel])
+        texts[folder / f"{stem[:80]}{kernel.file.suffix}"] = _text(kernel, planned, users[kernel])
     try:
         _replace(folder, texts)
     except OSError as error:
@@ -49,29 +37,25 @@ def emit(planned: Planned, folder: Path) -> list[Path]:
 
 
 def _text(kernel: Kernel, planned: Planned, launches: Mapping[int, Launch]) -> str:
-    instruction_set, decisions = planned.machine.cpu.instruction_set, planned.decisions
-    flags = " ".join(kernel.flags(instruction_set)) if kernel.backend == CPU else OPENCL_OPTIONS
+    backend, device = backend_named(kernel.backend), planned.machine.devices[kernel.backend]
+    flags, decisions = " ".join(backend.options(kernel, device)), planned.decisions
     names = defaultdict[tuple[str, ...], dict[str, None]](dict)  # of the layers that run it in each way
     for index, launch in launches.items():
         layer, pick = planned.network.layers[index], decisions.picks[index]
         chosen = f"Configuration  {pick.family.key} {config_text(pick.config)} ({decisions.reasons[index]})"
         passes = (f"Launch         {_launch(one)}" for one in (launch, *launch.then))
         names[f"Problem        {layer.problem.text}", chosen, *passes][layer.name] = None
-    lines = [f"A kernel of {planned.network.name}, for {planned.machine.devices[kernel.backend].name}.", ""]
+    lines = [f"A kernel of {planned.network.name}, for {device.name}.", ""]
     for way, layers in names.items():
         lines += [*(f"Layer          {name}" for name in layers), *way, ""]
     head = _remark([*lines, f"Flags          {flags}"])
-    features = ",".join(flag.removeprefix("-m") for flag in INSTRUCTION_SETS[instruction_set][2])
-    code = f"{kernel.source()}\n" if kernel.foreign else _readable(kernel)
-    return head + (_TARGET.format(features, code) if features and kernel.backend == CPU else code)
+    source = kernel.source(backend.entry)
+    return head + backend.standalone(f"{source}\n" if kernel.foreign else _readable(kernel, source), device)
 
 
 def _launch(launch: Launch) -> str:
-    how = f"threads={launch.threads} grain={launch.grain} scratch={launch.scratch}"
-    if launch.kernel.backend != CPU:
-        how = f"grid={'x'.join(map(str, launch.grid))} group={'x'.join(map(str, launch.group))}"
     integers = zip(launch.kernel.integers, launch.integers, strict=False)
-    return " ".join([how, *(f"{name}={value}" for name, value in integers)])
+    return " ".join(f"{name}={value}" for name, value in (*launch.geometry.items(), *integers))
 
 
 def _remark(lines: Sequence[str]) -> str:
@@ -80,9 +64,9 @@ def _remark(lines: Sequence[str]) -> str:
     return "/* " + "\n * ".join(escaped).replace(" * \n", " *\n") + "\n */\n"
 
 
-def _readable(kernel: Kernel) -> str:
+def _readable(kernel: Kernel, source: str) -> str:
     """With its remarks, and without the renaming that lets kernels share a unit."""
-    before, _, after = kernel.source().partition(re.sub(r"\n\s*\n", "\n", expanded_source(kernel.file)))
+    before, _, after = source.partition(re.sub(r"\n\s*\n", "\n", expanded_source(kernel.file)))
     constants = "".join(f"{line}\n" for line in before.splitlines() if kernel.symbol not in line)
     entry = after.partition("#undef")[0].replace(" { ", " {\n    ").replace("; }", ";\n}")
     return f"\n{constants}\n{_with_headers(kernel.file)}{entry}"

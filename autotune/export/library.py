@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from autotune.backends.device import HOST_TARGET
+from autotune.backends.cpu.device import HOST_TARGET
 from autotune.bundles.code import Gatherer
 from autotune.bundles.making import refuse_fallback
 from autotune.cache.binaries import Binary
@@ -18,7 +18,7 @@ from autotune.export.tables import Exported, plans_header
 from autotune.export.units import cmake_list, units_of
 from autotune.export.weights import WeightsWriter
 from autotune.native.library import RUNTIME_FOLDER
-from autotune.native.program import Enqueue, Program
+from autotune.native.program import Enqueue, Program, symbols_of
 from autotune.paths import DATA
 from autotune.planning.binding import flatten
 from autotune.planning.planner import Model
@@ -107,16 +107,18 @@ def _runtime() -> dict[str, str]:
 
 def _opencl_binaries(gatherer: Gatherer, carried: Carried, program: Program) -> list[Binary]:
     """A library builds either the whole source or nothing, so binaries count only if they are complete."""
-    device = carried.planned.machine.opencl
+    device = carried.planned.machine.beside
     if not device or not carried.uses_opencl:
         return []
     try:
-        found = gatherer.for_opencl(device, [carried.planned])
+        found = gatherer.for_device(device, [carried.planned])
     except AutotuneError as error:
         gatherer.notes.append(f"{device.name} made no binaries, so they are built at each start: {error}")
         return []
     held = {symbol for binary in found for symbol in binary.symbols}
-    return found if held.issuperset(program.symbols(Enqueue)) and len({b.toolchain for b in found}) == 1 else []
+    return (
+        found if held.issuperset(symbols_of(program.steps, Enqueue)) and len({b.toolchain for b in found}) == 1 else []
+    )
 
 
 def _notes(model: Model, carried: Sequence[Carried], target: str | None) -> list[str]:

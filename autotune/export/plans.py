@@ -5,9 +5,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
-from autotune.backends.device import CPU, OPENCL, CpuDevice
+from autotune.backends.cpu.device import CpuDevice
+from autotune.backends.device import CPU
 from autotune.backends.machine import Machine, find_machine
-from autotune.backends.torch.names import TORCH_NAMES
+from autotune.backends.opencl.device import OPENCL
+from autotune.backends.torch.backend import TORCH_NAMES
 from autotune.cache import Contents
 from autotune.errors import InputError, unknown_name
 from autotune.families import Pick, families_for
@@ -54,7 +56,7 @@ class Carried:
     def name(self) -> str:
         if self.is_baseline:
             return f"{self.cpu.instruction_set} baseline"
-        opencl = self.planned.machine.opencl
+        opencl = self.planned.machine.beside
         return self.cpu.name + (f" + {opencl.name}{' in fp16' * self.in_fp16}" if opencl and self.uses_opencl else "")
 
 
@@ -72,10 +74,10 @@ def carried_plans(
     found: dict[object, Carried] = {}
     machines = _machines(model, knowledge.contents, chosen, placement)
     for machine, side in sorted(machines, key=lambda entry: not entry[0].in_fp16):
-        if machine.torch or (machine.in_fp16 and precision != "fp16"):
+        if (machine.beside and machine.beside.backend != OPENCL) or (machine.in_fp16 and precision != "fp16"):
             continue
         plan = Carried(decide(model, machine, side, knowledge))
-        beside = machine.opencl.key if machine.opencl and plan.uses_opencl else None
+        beside = machine.beside.key if machine.beside and plan.uses_opencl else None
         if chosen or plan.tuned_layers or side == OPENCL:
             found.setdefault((machine.cpu.key, machine.cpu.threads, beside), plan)
     plans = list(found.values())
@@ -125,7 +127,7 @@ def _machines(model: Model, contents: Contents, chosen: set[str], placement: str
     for machine, stored in sides.values():
         if chosen and chosen.isdisjoint(device.key for device in machine.devices.values()):
             continue
-        if machine.opencl and placement != CPU:
+        if machine.beside and placement != CPU:
             yield machine, placement if "auto" in stored else OPENCL
         yield Machine(machine.cpu), CPU
 

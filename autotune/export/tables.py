@@ -1,19 +1,17 @@
 """Writes `plans.h`: the tensors, the weights' checksums and the plans, as tables of the types in `tables.h`."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from autotune.backends.device import OPENCL, OpenclDevice
-from autotune.backends.kernel import unit_source
+from autotune.backends.backend import unit_source
+from autotune.backends.opencl.backend import OPENCL_OPTIONS
+from autotune.backends.opencl.device import OPENCL, OpenclDevice
 from autotune.cache.binaries import Binary
 from autotune.export.c_text import array, braces, long_string, only_on, string, structure
 from autotune.export.plans import ARCHITECTURES, Carried
 from autotune.export.units import Unit
 from autotune.export.weights import WeightsWriter, checksum
-from autotune.native.engine import OPENCL_OPTIONS
-from autotune.native.program import Enqueue, HostCall, Program
-from autotune.native.words import step_words
+from autotune.native.program import Enqueue, HostCall, Program, symbols_of
 from autotune.planning.plan import Plan
 
 
@@ -54,10 +52,10 @@ def _sums(sums: tuple[int, int]) -> str:
 
 def _tensors(prefix: str, program: Program, types: Mapping[str, str]) -> str:
     text, rows = f"enum {{ INPUT_COUNT = {len(program.inputs)}, OUTPUT_COUNT = {len(program.outputs)} }};\n", []
-    for number, (name, shape) in enumerate((*program.inputs.items(), *program.outputs.items())):
-        text += f"static const size_t shape{number}[] = {braces(*shape or (1,))};\n"
+    for number, (name, tensor) in enumerate((*program.inputs.items(), *program.outputs.items())):
+        text += f"static const size_t shape{number}[] = {braces(*tensor.shape or (1,))};\n"
         kind = string(types.get(name, "float32"))
-        rows.append(braces(string(name), kind, len(shape), f"shape{number}", math.prod(shape)))
+        rows.append(braces(string(name), kind, len(tensor.shape), f"shape{number}", tensor.size))
     return text + array(f"{prefix}_tensor", "TENSORS", rows)
 
 
@@ -70,14 +68,16 @@ def _plan(name: str, exported: Exported, units: Sequence[Unit]) -> str:
         for index, kernel in enumerate(unit.kernels)
     }
     held = {symbol: number for number, binary in enumerate(exported.binaries) for symbol in binary.symbols}
-    kernels = {symbol: functions[symbol] for symbol in program.symbols(HostCall)}
-    kernels |= {symbol: braces("NULL", held.get(symbol, 0), string(symbol)) for symbol in program.symbols(Enqueue)}
+    kernels = {symbol: functions[symbol] for symbol in symbols_of(program.steps, HostCall)}
+    kernels |= {
+        symbol: braces("NULL", held.get(symbol, 0), string(symbol)) for symbol in symbols_of(program.steps, Enqueue)
+    }
     numbers = {symbol: number for number, symbol in enumerate(kernels)}
-    steps = [step_words(step, numbers, range(len(program.slots) + len(program.on_device))) for step in program.steps]
+    steps = [step.words(numbers, range(len(program.slots) + len(program.on_device))) for step in program.steps]
     constants = [braces(*pair) for pair in zip(exported.arrays, map(int, program.on_device), strict=True)]
     parts = [
         array("int", f"{name}_cores", map(int, cpu.cores)),
-        array("size_t", f"{name}_slots", (4 * floats for floats in program.slots)),
+        array("size_t", f"{name}_slots", program.slots),
         array("stored_constant", f"{name}_constants", constants, "{0, 0}"),
         array("stored_kernel", f"{name}_kernels", kernels.values(), "{NULL, 0, NULL}"),
         array("int64_t", f"{name}_words", (", ".join(map(str, words)) for words in steps)),
@@ -87,7 +87,7 @@ def _plan(name: str, exported: Exported, units: Sequence[Unit]) -> str:
         sizes = {"l1_bytes": int(cpu.l1_bytes), "l2_bytes": int(cpu.l2_bytes)}
         parts.append(structure("stored_cpu", f"{name}_cpu", name=string(cpu.name), chip=string(cpu.chip), **sizes))
         devices["cpu"] = f"&{name}_cpu"
-    if carried.uses_opencl and (device := exported.plan.machine.opencl):
+    if carried.uses_opencl and isinstance(device := exported.plan.machine.beside, OpenclDevice):
         parts.append(_opencl(f"{name}_opencl", device, exported))
         devices["opencl"] = f"&{name}_opencl"
     return "".join(parts) + structure(
@@ -99,8 +99,8 @@ def _plan(name: str, exported: Exported, units: Sequence[Unit]) -> str:
         tuned=int(carried.tuned_layers > 0),
         threads=int(cpu.threads),
         flush_period=int(program.flush_period),
-        arena_bytes=4 * program.arena,
-        scratch_bytes=4 * program.scratch,
+        arena_bytes=program.arena,
+        scratch_bytes=program.scratch,
         **{table: f"{name}_{table}" for table in ("cores", "slots", "constants", "kernels", "words")},
         core_count=len(cpu.cores),
         slot_count=len(program.slots),

@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from autotune.backends.backend import unit_source
 from autotune.backends.cpu.compiler import kernel_flags
 from autotune.backends.device import CPU
-from autotune.backends.kernel import Kernel, unit_source
+from autotune.backends.kernel import Kernel
 from autotune.export.plans import ARCHITECTURES
 from autotune.planning.plan import Plan
 

@@ -6,7 +6,8 @@ import re
 from functools import cache, lru_cache
 from typing import Any
 
-from autotune.backends.device import CPU, OPENCL, TORCH, Device
+from autotune.backends.backend import backend_named, backend_names
+from autotune.backends.device import CPU, Device
 from autotune.errors import InputError
 from autotune.families.fallback import FALLBACK
 from autotune.families.family import Family, Pick
@@ -18,8 +19,8 @@ from autotune.plugins import load_plugins
 def all_families() -> dict[str, Family[Any]]:
     """By key. The class `LayerNorm`, in any module of the folder `cpu`, is the family `cpu/layer_norm`."""
     found: dict[str, Family[Any]] = {}
-    for backend in (CPU, OPENCL, TORCH):
-        package = importlib.import_module(f"autotune.families.{backend}")
+    for backend in backend_names():
+        package = importlib.import_module(backend_named(backend).families)
         families = []
         for entry in pkgutil.iter_modules(package.__path__):
             module = importlib.import_module(f"{package.__name__}.{entry.name}")

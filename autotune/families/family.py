@@ -12,10 +12,12 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from autotune.backends.device import CPU, OPENCL, CpuDevice, Device, OpenclDevice, TorchDevice, digest, driver_digest
+from autotune.backends.backend import backend_named, backend_names
+from autotune.backends.device import CPU, Device, digest, driver_digest
 from autotune.backends.kernel import Kernel, expanded_source, file_digest
+from autotune.backends.launch import Launch
+from autotune.backends.opencl.device import OPENCL
 from autotune.backends.reach import reached
-from autotune.families.launch import Launch
 from autotune.families.space import Columns, Config, Facts, Points, Space
 from autotune.families.space_files import shipped_space
 from autotune.families.spec import KernelSpec, OpenSizes
@@ -23,18 +25,8 @@ from autotune.graph.layers import Layer
 from autotune.ops import Array, Problem
 from autotune.paths import DATA
 
-D = TypeVar("D", CpuDevice, OpenclDevice, TorchDevice)
+D = TypeVar("D", bound=Device)
 _SHARING = {"threads", "grain", "split"}
-_DESCRIBING = (
-    "ops",
-    "graph",
-    "backends/torch",
-    "families",
-    "families/common",
-    "families/cpu",
-    "families/opencl",
-    "families/torch",
-)
 DEVICE_FACTS = {
     CPU: ("cores", "native_lanes", "registers"),
     OPENCL: ("max_group", "max_side", "max_depth", "local_floats"),
@@ -107,7 +99,7 @@ class Family(Generic[D]):
 
     @cached_property
     def file(self) -> Path:
-        return DATA / "kernels" / f"{self.key}.{'c' if self.backend == CPU else 'cl'}"
+        return DATA / "kernels" / f"{self.key}{backend_named(self.backend).suffix}"
 
     @property
     def space(self) -> Space:
@@ -115,11 +107,11 @@ class Family(Generic[D]):
 
     def reach(self, kernel: Kernel, device: Device, text: str | None = None) -> Mapping[str, object]:
         """The C that one of its kernels reaches, by name: in its file, or in another text of it."""
-        if self.file.suffix == ".py":
+        if not backend_named(self.backend).is_native:
             return {}
         text = expanded_source(self.file) if text is None else text
         constants = dict(kernel.constants) | dict.fromkeys(kernel.integers, "")
-        return reached(text, "run", constants, {**dict.fromkeys(_own_names(text)), **_predefined(device)})
+        return reached(text, "run", constants, {**dict.fromkeys(_own_names(text)), **device.macros})
 
     def python_roots(self, problem: Problem) -> list[tuple[str, str]]:
         """The modules and names of the functions that run in a kernel's place."""
@@ -135,7 +127,7 @@ class Family(Generic[D]):
         return f"{self.code_digest[:8]}/{driver_digest(device.driver)}"
 
     def all_facts(self, problem: Problem, device: Device) -> Facts:
-        return {**_device_facts(device), **self.facts(problem)}
+        return {**device.facts, **self.facts(problem)}
 
     def points(self, problem: Problem, device: Device, space: Space | None = None) -> Points:
         return (space or self.space).enumerate(self.all_facts(problem, device))
@@ -150,9 +142,11 @@ class Family(Generic[D]):
 def _python_digest() -> str:
     """Of the modules that describe launches."""
     package, found = Path(__file__).parents[1], hashlib.sha256()
-    for folder in _DESCRIBING:
-        for name in sorted(name for name in os.listdir(package / folder) if name.endswith(".py")):  # noqa: PTH208
-            with open(f"{package}/{folder}/{name}", "rb", buffering=0) as file:  # noqa: PTH123  (pathlib takes twice as long)
+    own = (f"{part}/{name}" for name in backend_names() for part in ("backends", "families"))
+    folders = (f"{package}/{folder}" for folder in ("ops", "graph", "families", "families/common", *own))
+    for folder in filter(os.path.isdir, folders):
+        for name in sorted(name for name in os.listdir(folder) if name.endswith(".py")):  # noqa: PTH208
+            with open(f"{folder}/{name}", "rb", buffering=0) as file:  # noqa: PTH123  (pathlib takes twice as long)
                 found.update(file.read())
     return found.hexdigest()
 
@@ -161,34 +155,6 @@ def _python_digest() -> str:
 def _own_names(text: str) -> list[str]:
     """Those in capitals, which are macros only if the text or a kernel's constants define them."""
     return re.findall(r"\b[A-Z][A-Z0-9_]*\b", " ".join(re.findall(r"#\s*(?:el)?if.*", text)))
-
-
-def _predefined(device: Device) -> dict[str, str | None]:
-    if not isinstance(device, CpuDevice):
-        return {}
-    names = {f"__{name}__": device.target.startswith(name) for name in ("x86_64", "aarch64")}
-    names |= dict.fromkeys(("__AVX__", "__AVX2__"), device.instruction_set in ("avx2", "avx512"))
-    names |= {"__AVX512VL__": device.instruction_set == "avx512"}
-    return {name: "1" if is_defined else None for name, is_defined in names.items()}
-
-
-def _device_facts(device: Device) -> Facts:
-    if isinstance(device, CpuDevice):
-        return {"cores": device.threads, "native_lanes": device.lanes, "registers": device.registers}
-    if isinstance(device, TorchDevice):
-        return {
-            "cores": device.threads,
-            "has_cudnn": device.type == "cuda",
-            "has_library": device.type in ("cpu", "cuda"),
-        }
-    return {
-        "max_group": device.max_group,
-        "max_side": min(device.max_group_sizes[:2]),
-        "max_depth": device.max_group_sizes[2],
-        "local_floats": device.local_bytes // 4,
-        "half_math": device.half_math and device.precision == "fp16",
-        "image_floats": device.image_texels * 4,
-    }
 
 
 @dataclass(frozen=True)

@@ -17,12 +17,13 @@ import numpy as np
 
 from autotune.backends import python_reach
 from autotune.backends.device import CPU, Device, digest, driver_digest
+from autotune.backends.launch import Launch, Packed
 from autotune.errors import AutotuneError
 from autotune.families.family import Family, Pick
-from autotune.families.launch import Launch, Packed
 from autotune.graph.layers import Layer, lone_layer
 from autotune.ops import Problem
 from autotune.ops.catalogue import parse_problem
+from autotune.ops.dtypes import FP16
 from autotune.paths import DATA
 
 Subject = Layer | str
@@ -71,9 +72,10 @@ def _launches(pick: Pick, subject: Subject, device: Device) -> list[tuple[Proble
     try:
         layer = lone_layer(parse_problem(subject)) if isinstance(subject, str) else subject
         layers = [layer]
-        if device.core_set == "fp16":
-            stored = [view for index, view in enumerate(layer.operands) if index not in layer.problem.weights]
-            layers += [replace(layer, halves=frozenset(v.buffer for v in (*stored, layer.result)), in_fp16=True)]
+        if device.precision == "fp16":
+            weights, result = layer.problem.weights, replace(layer.result, dtype=FP16)
+            operands = (view if at in weights else replace(view, dtype=FP16) for at, view in enumerate(layer.operands))
+            layers += [replace(layer, operands=tuple(operands), result=result, in_fp16=True)]
         valid = pick.family.pick(layer.problem, device, pick.config)
         return [(layer.problem, valid.launch(form, device)) for form in layers] if valid else []
     except AutotuneError:
@@ -84,8 +86,7 @@ def _geometry(launch: Launch, code: Mapping[str, object]) -> list[object]:
     """As numbers alone, so that the way in which a launch holds them does not count."""
     names = launch.kernel.integers
     integers = [value for at, value in enumerate(launch.integers) if at >= len(names) or names[at] in code]
-    on_threads = [launch.threads, launch.grain, launch.scratch]
-    return [integers, on_threads, [launch.grid, launch.group, launch.kernel.local_floats]]
+    return [integers, *launch.geometry.values(), launch.kernel.local_floats]
 
 
 def _plain(value: object) -> object:

@@ -12,11 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from autotune.backends.device import CPU, CpuDevice, Device
+from autotune.backends.cpu.device import CpuDevice
+from autotune.backends.device import CPU, Device
 from autotune.backends.kernel import Kernel, Parameter
+from autotune.backends.launch import Launch
 from autotune.families.catalogue import all_families, families_for
 from autotune.families.family import Family, Pick
-from autotune.families.launch import Launch
 from autotune.families.space import Space
 from autotune.families.spec import KernelSpec, float_bits
 from autotune.graph.layers import Layer, lone_layer
@@ -79,8 +80,8 @@ class GenericSpec(KernelSpec):
             "STORE(value, p, c, n)", "store_with_tail(value, y, y_at_runs, Y_STEP, tail, tail_operands, p, c, n)"
         )
 
-    def _launch(self, local_floats: int = 0, **how: Any) -> Launch:
-        launch = super()._launch(local_floats, **how)
+    def _launch(self, kind: type[Launch], local_floats: int = 0, **how: Any) -> Launch:
+        launch = super()._launch(kind, local_floats, **how)
         kernel = replace(launch.kernel, parameters=(*launch.kernel.parameters, Parameter("tail_operands", "rest")))
         return replace(launch, kernel=kernel, arguments=(*launch.arguments, *(view for _, view in self.tail() if view)))
 

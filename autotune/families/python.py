@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from autotune.backends.device import CpuDevice
+from autotune.backends.cpu.device import CpuDevice
+from autotune.backends.cpu.launch import FunctionLaunch
 from autotune.backends.kernel import NO_KERNEL
+from autotune.backends.launch import Launch
 from autotune.errors import AutotuneError
 from autotune.families.family import Family
-from autotune.families.launch import Launch
 from autotune.families.space import Columns, Config, Space
 from autotune.families.spec import OpenSizes
 from autotune.graph.layers import Layer
@@ -63,7 +64,7 @@ class PythonFamily(Family[CpuDevice]):
 
     def launch(self, config: Config, layer: Layer, device: CpuDevice, open_sizes: OpenSizes) -> Launch:
         function = _Function(self, layer.problem, tuple(config.items()))
-        return Launch(NO_KERNEL, (*layer.operands, layer.result), (), device.threads, function=function)
+        return FunctionLaunch(NO_KERNEL, (*layer.operands, layer.result), threads=device.threads, function=function)
 
 
 @dataclass(frozen=True)

@@ -19,14 +19,18 @@ from typing import Any
 
 import numpy as np
 
-from autotune.backends.device import OPENCL, Device, OpenclDevice
+from autotune.backends.cpu.launch import CpuLaunch
+from autotune.backends.device import Device
 from autotune.backends.kernel import Kernel, Parameter, words_in
-from autotune.families.launch import Launch, Packed
+from autotune.backends.launch import Launch, Packed
+from autotune.backends.opencl.device import OPENCL, OpenclDevice
+from autotune.backends.opencl.launch import OpenclLaunch
 from autotune.families.space import Config, Space
 from autotune.graph.layers import Layer
 from autotune.graph.view import View
 from autotune.native.memory import HUGE_PAGE, Heap
 from autotune.ops import Array, TailOp
+from autotune.ops.dtypes import FP16, FP32, INT32
 from autotune.ops.problem import Elementwise
 
 OpenSizes = bool | frozenset[str]
@@ -45,7 +49,7 @@ def float_bits(value: float) -> int:
 
 
 def _workspace(floats: int) -> Array:
-    memory = Heap(floats >= HUGE_PAGE // 4).allocate(max(floats, 1))
+    memory = Heap(floats >= HUGE_PAGE // 4).allocate(max(floats, 1), np.float32)
     memory[0] = np.nan  # unlike any table, since a remote device stores equal constants once
     return memory
 
@@ -133,8 +137,8 @@ class KernelSpec:
         return self._backend == OPENCL and not self._open and all(offset % lanes == 0 for offset in offsets)
 
     def _reader(self, name: str, argument: View | Packed, aligned: bool, step: str, image: bool = False) -> None:
-        half = argument.half if isinstance(argument, Packed) else argument.buffer in self.layer.halves
-        self._parameters[Parameter(name, "image" if image else "in", half)] = argument
+        half = argument.dtype == FP16
+        self._parameters[Parameter(name, "image" if image else "in", argument.dtype)] = argument
         load, upper = "load_half" if half else "load", name.upper()
         lanes = f"{load}({name} + (at), {step}, n)"
         read = f"{load}_aligned({name} + (at))" if aligned else lanes
@@ -170,11 +174,11 @@ class KernelSpec:
         """A constant made by `function`. The leading `arguments` that are views stand for their values.
         `w` is the weights, which a layer in fp16 stores as halves."""
         views = tuple(argument for argument in arguments if isinstance(argument, View))
-        packed = Packed(function, views, arguments[len(views) :], half=name == "w" and self.layer.in_fp16)
+        packed = Packed(function, views, arguments[len(views) :], FP16 if name == "w" and self.layer.in_fp16 else FP32)
         self._reader(name, packed, self._is_aligned(unit), "1", image)
 
     def table(self, name: str, function: Callable[..., Array], *arguments: Any) -> None:
-        self._parameters[Parameter(name, "table")] = Packed(function, (), arguments)
+        self._parameters[Parameter(name, "in", INT32)] = Packed(function, (), arguments, INT32)
 
     def pointer(self, name: str, view: View) -> None:
         """An operand or the result as a plain pointer. A matrix has NAME_ROW floats from one row to the next."""
@@ -210,8 +214,8 @@ class KernelSpec:
             else:
                 value = f"op_{link.operator.name}({', '.join([value, *arguments])})"
         aligned = self._tensor("Y", self.layer.result, rows, columns) and whole
-        half = self.layer.result.buffer in self.layer.halves
-        self._parameters[Parameter("y", "out", half)] = self.layer.result
+        half = self.layer.result.dtype == FP16
+        self._parameters[Parameter("y", "out", self.layer.result.dtype)] = self.layer.result
         address, store = "y + Y_AT(p) + (c) * Y_STEP", "store_half" if half else "store"
         store += f"_aligned({address}, {value})" if aligned else f"({address}, Y_STEP, {value}, n)"
         self.macro("START(p, c, n)", initial)
@@ -221,24 +225,24 @@ class KernelSpec:
         self.macro("MOVE_TO(p, c)", ", ".join([*moves, *["p = 0"] * even, "c = 0"]))
         self.macro("STORE(value, p, c, n)", store)
 
-    def _launch(self, local_floats: int = 0, **how: Any) -> Launch:
+    def _launch(self, kind: type[Launch], local_floats: int = 0, **how: Any) -> Launch:
         constants, parameters = tuple(sorted(self._constants.items())), tuple(self._parameters)
         integers = dict(sorted(self._integers.items()))
         kernel = Kernel(self._backend, self._file, constants, parameters, tuple(integers), local_floats)
-        return Launch(kernel, tuple(self._parameters.values()), tuple(integers.values()), **how)
+        return kind(kernel, tuple(self._parameters.values()), tuple(integers.values()), **how)
 
     @property
     def pieces(self) -> int:
         return self.config["threads"] * self.config["grain"] if self.config["threads"] > 1 else 1
 
     def on_threads(self, scratch: int = 0, *, alone: bool = False) -> Launch:
-        """`alone` is for a pass that is too short to share."""
+        """`scratch` is the floats for each thread. `alone` is for a pass that is too short to share."""
         threads, split = 1 if alone else self.config["threads"], self.config.get("split")
         grain = self.config["grain"] if threads > 1 else 1
         self.pass_at_launch(CHANNEL_PARTS=1 if threads == 1 else {"channels": 0, "both": 2}.get(str(split), 1))
-        return self._launch(threads=threads, grain=grain, scratch=scratch)
+        return self._launch(CpuLaunch, threads=threads, grain=grain, scratch=scratch * FP32.bytes)
 
-    def on_grid(self, columns: int, rows: int, local_floats: int = 0) -> Launch:
+    def on_grid(self, columns: int, rows: int, local_floats: int = 0, *, fixed_group: bool = False) -> Launch:
         """A work-item for each of `columns` by `rows`, and `split_k` of them where they share a sum."""
         group = [self.config["group_columns"], self.config["group_rows"]]
         self.define(GROUP_COLUMNS=group[0] if local_floats else 0, GROUP_ROWS=group[1] if local_floats else 0)
@@ -246,4 +250,10 @@ class KernelSpec:
         self.define(ORDER_PIXELS=order < 0)
         depth = self.config.get("split_k", 1)
         grid = (*[columns, rows][::order], depth)
-        return self._launch(local_floats, grid=grid, group=(*group[::order], depth), fixed_group=local_floats > 0)
+        return self._launch(
+            OpenclLaunch,
+            local_floats,
+            grid=grid,
+            group=(*group[::order], depth),
+            fixed_group=fixed_group or local_floats > 0,
+        )

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from autotune.backends.device import OPENCL
+from autotune.backends.backend import backend_named
 from autotune.backends.machine import Machine
 from autotune.cache import Job, ModelKey
 from autotune.errors import InputError
@@ -165,7 +165,7 @@ class Coordinator:
         dispatcher.ends = max(dispatcher.ends, self._started + status.seconds_left)
         status.announce(self._progress)
         if not status.repair:
-            kernel_seconds = {backend: 0.5 if backend == OPENCL else 0.1 for backend in machine.devices}
+            kernel_seconds = {backend: backend_named(backend).trial_seconds for backend in machine.devices}
             dispatcher.pose(goal, _likely_problems(subject.model, machine, settings, knowledge), kernel_seconds)
 
     # Orders and answers

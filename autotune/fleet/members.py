@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from autotune.backends.device import described_device, description_of
+from autotune.backends.backend import described_device
 from autotune.backends.machine import Machine
 from autotune.cache.client import is_loopback
 from autotune.paths import DATA
@@ -68,7 +68,7 @@ class Member:
         return self.measures_on in (other.measures_on, other.host) or self.host == other.measures_on
 
     def to_json(self) -> str:
-        devices = {backend: description_of(device) for backend, device in self.machine.devices.items()}
+        devices = {backend: device.description for backend, device in self.machine.devices.items()}
         return json.dumps({**vars(self), "machine": devices})
 
     @staticmethod

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from autotune.backends.device import CPU, OPENCL, TORCH
+from autotune.backends.backend import backend_named, backend_names
+from autotune.backends.device import CPU
 from autotune.backends.machine import Machine, check_threads
 from autotune.errors import InputError
 from autotune.fleet.orders import Source
@@ -47,7 +48,7 @@ class FleetRequest:
 def narrowed(machine: Machine, settings: Settings) -> Machine:
     """The part of a worker's machine that is to be used."""
     cpu = replace(machine.cpu, threads=min(settings.threads or machine.cpu.threads, machine.cpu.threads))
-    machine = replace(machine, opencl=None, torch=None) if settings.placement == CPU else machine
+    machine = replace(machine, beside=None) if settings.placement == CPU else machine
     return replace(machine, cpu=cpu).in_precision(settings.precision)
 
 
@@ -64,15 +65,17 @@ def checked_request(
 ) -> FleetRequest:
     """From the options of `autotune tune`. `device` selects among the workers."""
     settings, sizes = checked_settings(**options), several_sizes(input_shapes)
-    if device not in ("auto", CPU, OPENCL, TORCH):
-        raise InputError(f"in a fleet, give {device} to `autotune worker`; here --device is cpu, opencl or torch")
+    if device not in ("auto", *backend_names()):
+        names = " or ".join(backend_names())
+        raise InputError(f"in a fleet, give {device} to `autotune worker`; here --device is {names}")
     if inputs and len(sizes) > 1:
         raise InputError("a fleet takes samples of one size; tune each size by itself, or leave out --input")
     check_threads(settings.threads)
     backend = check_placement(settings.placement, device)
-    backend = backend if backend != "auto" else OPENCL if settings.precision == "fp16" else CPU
+    able = [name for name in backend_names() if settings.precision in backend_named(name).precisions]
+    backend = able[0] if backend == "auto" else backend
     placement = CPU if device == CPU else settings.placement
-    tolerance = checked_tolerance(settings.precision, settings.tolerance, backend == OPENCL and placement != CPU)
+    tolerance = checked_tolerance(settings.precision, settings.tolerance, backend in able and placement != CPU)
     subjects: dict[str, Subject] = {}
     for given, size in itertools.product(models, [size or shapes_of(inputs) for size in sizes]):
         graph, model = read_subject(given, size, outputs)

@@ -17,8 +17,6 @@ class Layer:
     result: View
     sources: tuple[int | str, ...] = ()
     """What it reads: earlier layers by index, and the model's inputs by name."""
-    halves: frozenset[str] = frozenset()
-    """Those of its buffers that hold halves."""
     in_fp16: bool = False
     """Whether its weights are halves, and its arithmetic may be."""
 

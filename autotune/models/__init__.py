@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from autotune.backends.torch.names import require_torch
+from autotune.backends.torch.backend import require_torch
 from autotune.errors import InputError, unknown_name
 from autotune.graph import Graph
 from autotune.graph.cut import cut

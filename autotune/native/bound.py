@@ -2,71 +2,60 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from autotune.backends.machine import Machine
-from autotune.native.engine import DeviceBuffer, Engine, Queue
+from autotune.native.engine import Context, DeviceBuffer
 from autotune.native.library import address_of
-from autotune.native.memory import Heap
+from autotune.native.memory import LINE, Heap
 from autotune.native.program import Program
 from autotune.native.steps import Steps
 from autotune.ops import Array
 
-HUGE_PAGES_FROM = 1 << 18  # floats
+HUGE_PAGES_FROM = 1 << 20  # bytes
 
 Memory = Array | DeviceBuffer
 
 
 class Placer:
-    """Puts constants where a program reads them, in the order that they come."""
+    """Puts constants where a program reads them, in the order that they come. `size` is about all that it will hold."""
 
-    def __init__(self, engine: Engine, machine: Machine, program: Program, floats: int) -> None:
-        self.queue: Queue | None = engine.queue(machine.opencl) if program.slots and machine.opencl else None
-        self.heap = Heap(program.arena + floats >= HUGE_PAGES_FROM)
+    def __init__(self, context: Context, size: int) -> None:
+        self.context, self.heap = context, Heap(size >= HUGE_PAGES_FROM)
 
-    def arena(self, floats: int) -> Array:
-        return self.heap.allocate(floats)
+    def arena(self, size: int) -> Array:
+        return self.heap.allocate(size)
 
     def place(self, values: Array, on_device: bool) -> Memory:
-        return DeviceBuffer.holding(self.queue, values) if on_device and self.queue else self.heap.copy(values)
+        queue = self.context.queue
+        return DeviceBuffer(queue, values) if on_device and queue else self.heap.copy(values)
 
 
 class Bound:
     """A program that is ready to run. Its kernels must be in the engine already."""
 
-    def __init__(
-        self, engine: Engine, machine: Machine, program: Program, placer: Placer, constants: Sequence[Memory]
-    ) -> None:
-        self.program, queue = program, placer.queue
-        host = [placer.arena(program.arena), *constants]
-        buffers = [*(DeviceBuffer(queue, size) for size in program.slots if queue), *constants]
-        self.device_bytes = sum(4 * buffer.floats for buffer in buffers if isinstance(buffer, DeviceBuffer))
+    def __init__(self, program: Program, placer: Placer, constants: Sequence[Memory]) -> None:
+        self.program, context = program, placer.context
+        bases = [*[None] * program.arena_base, placer.arena(program.arena), *constants]
+        buffers = [*(DeviceBuffer(context.queue, size) for size in program.slots if context.queue), *constants]
+        self.device_bytes = sum(buffer.nbytes for buffer in buffers if isinstance(buffer, DeviceBuffer))
         self.steps = Steps(
-            engine,
-            engine.pool(machine.cpu),
-            queue,
-            bases=program.arena_base + len(host),
-            scratch=program.scratch,
-            flush_period=program.flush_period,
+            context, program.steps, bases, buffers, scratch=program.scratch, flush_period=program.flush_period
         )
-        for base, memory in enumerate(host, start=program.arena_base):
-            if not isinstance(memory, DeviceBuffer):
-                self.steps.bind(base, memory)
-        for step in program.steps:
-            self.steps.add(step, buffers)
+        self._outputs = [(tensor.shape, tensor.dtype.numpy) for tensor in program.outputs.values()]
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
-        """The outputs for contiguous fp32 inputs, both in the program's order."""
-        outputs = [aligned_empty(shape) for shape in self.program.outputs.values()]
+        """The outputs for contiguous inputs of the program's types, both in its order."""
+        outputs = [aligned_empty(shape, dtype) for shape, dtype in self._outputs]
         self.steps.run([*inputs, *outputs])
         return outputs
 
 
-def aligned_empty(shape: tuple[int, ...]) -> Array:
+def aligned_empty(shape: tuple[int, ...], dtype: Any = np.float32) -> Array:
     """A large output starts on a cache line, or each of its vectors would straddle two."""
     size = math.prod(shape)
     if size < 1 << 13:
-        return np.empty(shape, np.float32)
-    memory = np.empty(size + 16, np.float32)
-    return np.ndarray(shape, np.float32, memory, -address_of(memory) % 64)
+        return np.empty(shape, dtype)
+    memory = np.empty(size + LINE, dtype)
+    return np.ndarray(shape, dtype, memory, -address_of(memory) % LINE)

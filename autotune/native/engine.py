@@ -1,86 +1,64 @@
-"""This process's instance of the C runtime: its thread pools, its loaded kernels and its OpenCL queues."""
+"""This process's instance of the C runtime: its thread pools, its loaded kernels and its devices' queues."""
 
 import ctypes
 import os
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
-from ctypes import c_int, c_size_t
+from ctypes import byref, c_int, c_size_t, c_void_p
+from dataclasses import dataclass, field
 
-from autotune.backends.device import CpuDevice, OpenclDevice, in_precision
 from autotune.locks import ForkSafeLock
-from autotune.native.library import DeviceError, Native, array, load_library
+from autotune.native.library import DeviceError, Native, address_of, array, load_library
 from autotune.ops import Array
 
-OPENCL_OPTIONS = "-cl-std=CL1.2 -cl-mad-enable -cl-denorms-are-zero -w"
-_MEMORY = 1  # AT_CL_MEMORY
+
+class BufferFields(ctypes.Structure):
+    """`at_buffer`"""
+
+    _fields_ = (("memory", c_void_p), ("images", c_void_p * 2), ("bytes", c_size_t))
 
 
+@dataclass(eq=False)
 class Queue:
-    """One OpenCL device. Programs stay built for the life of the process."""
+    """An open device with memory of its own. Programs stay built for the life of the process."""
 
-    def __init__(self, native: Native, device: OpenclDevice) -> None:
-        self.native, self.device, self.process = native, device, os.getpid()
-        self.handle = native.cl_open(device.library.encode(), *device.position)
-        self.programs: dict[str, int] = {}
-        """By kernel symbol."""
+    native: Native
+    handle: int
+    process: int = field(default_factory=os.getpid)
+    programs: dict[str, int] = field(default_factory=dict)
+    """By kernel symbol."""
 
-    def build(self, code: str | bytes, symbols: Iterable[str]) -> int:
-        """Build a unit from its source, or from a binary."""
-        data = code.encode() if isinstance(code, str) else code
-        program = self.native.cl_build(self.handle, data, len(data), isinstance(code, bytes), OPENCL_OPTIONS.encode())
-        self.programs |= dict.fromkeys(symbols, program)
-        return int(program)
+    def check_process(self) -> None:
+        """In a forked child a driver would hang."""
+        if self.process != os.getpid():
+            raise DeviceError("OpenCL cannot be used in a forked child; start processes with the spawn method")
 
-    def binary(self, program: int) -> bytes:
-        binary = ctypes.create_string_buffer(self.native.cl_binary(self.handle, program, None))
-        self.native.cl_binary(self.handle, program, binary)
-        return binary.raw
-
-    def own(self, owner: object, handle: int) -> int:
-        """Release a memory object with its owner."""
-        weakref.finalize(owner, self._release, handle).atexit = False
-        return handle
-
-    def _release(self, handle: int) -> None:
-        if os.getpid() == self.process:
-            self.native.cl_release(self.handle, _MEMORY, handle)
+    def release(self, buffers: Iterable[BufferFields]) -> None:
+        if self.process == os.getpid():
+            for buffer in buffers:
+                self.native.buffer_destroy(self.handle, byref(buffer))
 
 
 class DeviceBuffer:
-    def __init__(self, queue: Queue, floats: int) -> None:
-        self.queue, self.floats = queue, floats
-        self.handle = queue.own(self, queue.native.cl_buffer(queue.handle, 4 * floats))
-        self._images: dict[int, int] = {}
-
-    @staticmethod
-    def holding(queue: Queue, values: Array) -> "DeviceBuffer":
-        buffer = DeviceBuffer(queue, values.size)
-        buffer.copy(values, to_device=True)
-        return buffer
-
-    def image(self, value_bytes: int) -> int:
-        """The same memory as an image of floats or of halves."""
-        if value_bytes not in self._images:
-            queue, texels = self.queue, min(self.floats // value_bytes, self.queue.device.image_texels)
-            self._images[value_bytes] = queue.own(
-                self, queue.native.cl_image(queue.handle, self.handle, texels, value_bytes)
-            )
-        return self._images[value_bytes]
+    def __init__(self, queue: Queue, contents: int | Array) -> None:
+        """`contents` are a contiguous array to copy, or a number of bytes."""
+        self.queue, self.fields = queue, BufferFields()
+        weakref.finalize(self, queue.release, [self.fields]).atexit = False
+        self.nbytes, start = (contents, None) if isinstance(contents, int) else (contents.nbytes, address_of(contents))
+        queue.native.buffer_create(queue.handle, byref(self.fields), self.nbytes, start)
 
     def copy(self, host: Array, *, to_device: bool) -> None:
-        queue, region = self.queue, array(c_size_t, (0, host.nbytes, 1, 0))
-        queue.native.cl_copy(queue.handle, to_device, self.handle, host.ctypes.data, region, None)
-        queue.native.cl_finish(queue.handle)
+        self.queue.native.buffer_copy(self.queue.handle, to_device, byref(self.fields), address_of(host))
 
 
 class Engine:
     def __init__(self, runtime: bytes) -> None:
         self.native = Native(runtime)
         self.functions: dict[str, int] = {}
-        """The address of each loaded CPU kernel, by symbol."""
-        self._pools: dict[str, int] = {}
-        self._queues: dict[OpenclDevice, Queue] = {}
+        """The address of each loaded host kernel, by symbol."""
+        self._pools: dict[tuple[int, tuple[int, ...]], int] = {}
+        self._queues: dict[Hashable, Queue] = {}
         self._lock = ForkSafeLock()
 
     def load(self, library: bytes, symbols: Iterable[str]) -> None:
@@ -90,22 +68,28 @@ class Engine:
             raise DeviceError(f"compiled code cannot be loaded ({error}); check what it links to") from None
         for symbol in symbols:
             with suppress(AttributeError):  # the index of a damaged file may name the wrong library
-                self.functions[symbol] = ctypes.cast(loaded[symbol], ctypes.c_void_p).value or 0
+                self.functions[symbol] = ctypes.cast(loaded[symbol], c_void_p).value or 0
 
-    def pool(self, cpu: CpuDevice) -> int:
+    def pool(self, threads: int, cores: tuple[int, ...]) -> int:
         """Sessions on the same cores share their threads, so that one's spinning never slows another."""
         with self._lock:
-            if cpu.core_set not in self._pools:
-                self._pools[cpu.core_set] = self.native.pool_create(
-                    cpu.threads, array(c_int, cpu.cores), len(cpu.cores)
-                )
-            return self._pools[cpu.core_set]
+            if (threads, cores) not in self._pools:
+                self._pools[threads, cores] = self.native.pool_create(threads, array(c_int, cores), len(cores))
+            return self._pools[threads, cores]
 
-    def queue(self, device: OpenclDevice) -> Queue:
-        device = in_precision(device, "fp32")
+    def queue(self, device: Hashable, connect: Callable[[], int]) -> Queue:
+        """`connect` gives the device's `at_queue`, the first time."""
         with self._lock:
             if device not in self._queues:
-                self._queues[device] = Queue(self.native, device)
-            if self._queues[device].process != os.getpid():
-                raise DeviceError("OpenCL cannot be used in a forked child; start processes with the spawn method")
+                self._queues[device] = Queue(self.native, connect())
+            self._queues[device].check_process()
             return self._queues[device]
+
+
+@dataclass(frozen=True)
+class Context:
+    """Where steps run: on a pool's threads, and on a device's queue."""
+
+    engine: Engine
+    pool: int
+    queue: Queue | None = None

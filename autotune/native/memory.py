@@ -2,10 +2,12 @@
 
 import mmap
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
 from autotune.ops import Array
+from autotune.ops.dtypes import TensorType
 
 HUGE_PAGE = 2 << 20
 CHUNK = 32 << 20
@@ -13,7 +15,7 @@ LINE = 64
 
 
 class Heap:
-    """Hands out zeroed fp32 arrays that start on a cache line, one after another.
+    """Hands out zeroed arrays that start on a cache line, one after another.
 
     A model's weights therefore lie in the order that it reads them, on huge pages where the system has them. Pages are
     resident only once touched, and a chunk is freed with the last of its arrays.
@@ -23,15 +25,15 @@ class Heap:
         self._huge_pages = huge_pages and hasattr(mmap, "MADV_HUGEPAGE")
         self._free: Array = np.empty(0, np.uint8)
 
-    def allocate(self, floats: int) -> Array:
-        size = -(-4 * max(floats, 1) // LINE) * LINE
+    def allocate(self, count: int, dtype: Any = np.uint8) -> Array:
+        size = -(-np.dtype(dtype).itemsize * max(count, 1) // LINE) * LINE
         if size > len(self._free):
             self._free = self._map(max(size, CHUNK if self._huge_pages else HUGE_PAGE // 8))
         taken, self._free = self._free[:size], self._free[size:]
-        return taken.view(np.float32)[:floats]
+        return taken.view(dtype)[:count]
 
     def copy(self, values: Array) -> Array:
-        array = self.allocate(values.size)
+        array = self.allocate(values.size, values.dtype)
         array[:] = values
         return array
 
@@ -43,3 +45,8 @@ class Heap:
             region.madvise(mmap.MADV_HUGEPAGE)
         memory = np.frombuffer(region, np.uint8)
         return memory[-memory.ctypes.data % HUGE_PAGE :]
+
+
+def unwritten(tensor: TensorType) -> Array:
+    """With every bit set, which in each kind of float is a NaN."""
+    return np.full(tensor.bytes, 0xFF, np.uint8).view(tensor.dtype.numpy).reshape(tensor.shape)

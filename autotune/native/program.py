@@ -1,40 +1,56 @@
 """A plan as the C runtime sees it: kernels by name, and addresses. Plain data, which a bundle or a C file can hold.
 
-Host memory is a base and an offset in floats. The bases are the inputs, the outputs, the arena, and then the
-constants. Device memory is a buffer and an offset; the buffers are the slots, and then the constants. A constant has a
-number on both sides, and lives on one.
+Sizes and offsets are in bytes. Host memory is a base and an offset; the bases are the inputs, the outputs, the arena,
+and then the constants. Device memory is a buffer and an offset; the buffers are the slots, and then the constants. A
+constant has a number on both sides, and lives on one.
+
+Steps reach C in one encoding, the words that `at_plan_add_steps` reads: in a session, on a board and in an export.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
+from autotune.ops.dtypes import DTYPES, TensorType
+
 Address = tuple[int, int]
+_CALL, _LAUNCH, _COPY = range(3)
 
 
 @dataclass(frozen=True)
 class HostCall:
-    """A CPU kernel."""
+    """A kernel on the host's threads. With no `threads` it has its own, and the pool's make room for them."""
 
     symbol: str
     operands: tuple[Address, ...]
-    integers: tuple[int, ...]
-    threads: int
-    grain: int
+    integers: tuple[int, ...] = ()
+    threads: int = 1
+    grain: int = 1
+
+    def words(self, codes: Mapping[str, int], buffers: Sequence[int]) -> list[int]:
+        """`codes` numbers the kernels by symbol, and `buffers` what the step's device addresses count."""
+        counts, addresses = (len(self.operands), len(self.integers)), (word for pair in self.operands for word in pair)
+        return [_CALL, codes[self.symbol], self.threads, self.grain, *counts, *addresses, *self.integers]
 
 
 @dataclass(frozen=True)
 class Enqueue:
-    """An OpenCL kernel."""
+    """A kernel on a device's queue. Its arguments are whole buffers, so its first integers say where to begin."""
 
     symbol: str
-    operands: tuple[Address, ...]
+    buffers: tuple[int, ...]
     images: tuple[int, ...]
-    """For each operand that it reads as an image, the bytes of a value: 4, or 2 for halves. For a buffer, 0."""
+    """For each buffer that it reads as an image, the bytes of a value; else 0."""
     integers: tuple[int, ...]
     grid: tuple[int, ...]
     group: tuple[int, ...]
-    fixed_group: bool
+    fixed_group: bool = False
+
+    def words(self, codes: Mapping[str, int], buffers: Sequence[int]) -> list[int]:
+        pairs = zip(self.buffers, self.images, strict=True)
+        memory = [word for buffer, image in pairs for word in (buffers[buffer], image)]
+        geometry = (*self.grid, *self.group, int(self.fixed_group))
+        return [_LAUNCH, codes[self.symbol], *geometry, len(self.buffers), len(self.integers), *memory, *self.integers]
 
 
 @dataclass(frozen=True)
@@ -42,8 +58,11 @@ class Copy:
     host: Address
     device: Address
     rows: tuple[int, int, int]
-    """The floats in a row, the number of rows, and the floats from one row to the next."""
+    """The length of a row, the number of rows, and the distance from one row to the next."""
     to_device: bool
+
+    def words(self, codes: Mapping[str, int], buffers: Sequence[int]) -> list[int]:
+        return [_COPY, int(self.to_device), *self.host, buffers[self.device[0]], self.device[1], *self.rows]
 
 
 @dataclass(frozen=True)
@@ -54,17 +73,22 @@ class Handoff:
     """Makes the function that takes the operands' addresses."""
     operands: tuple[Address, ...]
 
+    def words(self, codes: Mapping[str, int], buffers: Sequence[int]) -> list[int]:
+        raise TypeError("a step of another framework runs only in Python")
+
 
 Step = HostCall | Enqueue | Copy | Handoff
 _STORED: dict[str, Any] = {"call": HostCall, "enqueue": Enqueue, "copy": Copy}
 
 
+def symbols_of(steps: Sequence[Step], kind: Any = HostCall | Enqueue) -> list[str]:
+    return list(dict.fromkeys(step.symbol for step in steps if isinstance(step, kind)))
+
+
 @dataclass(frozen=True)
 class Program:
-    """Sizes are in floats."""
-
-    inputs: Mapping[str, tuple[int, ...]]
-    outputs: Mapping[str, tuple[int, ...]]
+    inputs: Mapping[str, TensorType]
+    outputs: Mapping[str, TensorType]
     arena: int
     scratch: int
     """For each thread."""
@@ -78,17 +102,38 @@ class Program:
     def arena_base(self) -> int:
         return len(self.inputs) + len(self.outputs)
 
-    def symbols(self, kind: type[HostCall] | type[Enqueue]) -> list[str]:
-        return list(dict.fromkeys(step.symbol for step in self.steps if isinstance(step, kind)))
-
     def to_json(self) -> dict[str, Any]:
         names = {kind: name for name, kind in _STORED.items()}
         steps = [[names[type(step)], *(getattr(step, field.name) for field in fields(step))] for step in self.steps]
-        tensors = {"inputs": list(self.inputs.items()), "outputs": list(self.outputs.items())}
+        tensors = {
+            side: [(name, tensor.shape, tensor.dtype.name) for name, tensor in getattr(self, side).items()]
+            for side in ("inputs", "outputs")
+        }
         return {**vars(self), **tensors, "steps": steps}
 
     @staticmethod
     def from_json(stored: Mapping[str, Any]) -> "Program":
-        tensors = {kind: {name: tuple(shape) for name, shape in stored[kind]} for kind in ("inputs", "outputs")}
+        tensors = {
+            side: {name: TensorType(tuple(shape), DTYPES[dtype]) for name, shape, dtype in stored[side]}
+            for side in ("inputs", "outputs")
+        }
         steps = tuple(_STORED[name](*values) for name, *values in stored["steps"])
         return Program(**{**stored, **tensors, "steps": steps})
+
+
+def from_floats(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Today's JSON for a program of format 1, whose tensors were all fp32 and whose sizes counted floats."""
+    steps: list[Any] = []
+    for kind, *values in stored["steps"]:
+        if kind == "call":
+            steps.append([kind, values[0], [(base, 4 * offset) for base, offset in values[1]], *values[2:]])
+        elif kind == "enqueue":
+            symbol, operands, images, integers, *geometry = values
+            buffers, offsets = zip(*operands, strict=True)
+            steps.append([kind, symbol, buffers, images, [*offsets, *integers], *geometry])
+        else:
+            (base, offset), (buffer, start), (length, rows, pitch), to_device = values
+            steps.append([kind, (base, 4 * offset), (buffer, 4 * start), (4 * length, rows, 4 * pitch), to_device])
+    tensors = {side: [(name, shape, "fp32") for name, shape in stored[side]] for side in ("inputs", "outputs")}
+    sizes = {"arena": 4 * stored["arena"], "scratch": 4 * stored["scratch"], "slots": [4 * n for n in stored["slots"]]}
+    return {**stored, **tensors, **sizes, "steps": steps}

@@ -3,19 +3,20 @@
 import os
 import struct
 import weakref
-from collections.abc import Callable, Sequence
-from ctypes import CFUNCTYPE, POINTER, Structure, byref, c_int, c_size_t, c_void_p
+from collections.abc import Callable, Generator, Sequence
+from ctypes import CFUNCTYPE, POINTER, Structure, byref, c_char_p, c_int, c_size_t, c_void_p, cast
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from autotune.native.engine import DeviceBuffer, Engine, Queue
+from autotune.errors import AutotuneError
+from autotune.native.engine import BufferFields, Context, DeviceBuffer
 from autotune.native.library import address_of, array
-from autotune.native.program import Address, Copy, Enqueue, Handoff, HostCall, Step
+from autotune.native.program import Handoff, HostCall, Step, symbols_of
 from autotune.ops import Array
 
-_KERNEL_FUNCTION = CFUNCTYPE(None, POINTER(c_void_p), c_void_p, c_void_p, c_int, c_int)  # at_kernel
+_CALLBACK = CFUNCTYPE(None, POINTER(c_void_p))  # an at_kernel that needs only its operands
 
 
 class Ring(Structure):
@@ -24,90 +25,103 @@ class Ring(Structure):
     _fields_ = (("memory", c_void_p), ("bytes", c_size_t), ("cursor", c_size_t))
 
 
+class _Code(Structure):
+    """`at_code`"""
+
+    _fields_ = (("function", c_void_p), ("program", c_void_p), ("name", c_char_p))
+
+
+def _serve(
+    function: Callable[[list[int]], None], count: int, failures: list[BaseException]
+) -> Generator[Any, Any, Any]:
+    """No exception can pass through C, so it is kept for the end of the run. A plain function would lose the one that
+    a signal's handler raises before its `try` begins; a generator waits inside the `try`."""
+    while True:
+        try:
+            while True:
+                operands = yield
+                if not failures:
+                    function(operands[:count])
+        except GeneratorExit:
+            return
+        except BaseException as error:
+            failures.append(error)
+
+
 class Steps:
     def __init__(
-        self, engine: Engine, pool: int, queue: Queue | None, *, bases: int, scratch: int = 0, flush_period: int = 0
+        self,
+        context: Context,
+        steps: Sequence[Step],
+        bases: Sequence[Array | DeviceBuffer | None],
+        buffers: Sequence[Array | DeviceBuffer] = (),
+        *,
+        scratch: int = 0,
+        flush_period: int = 0,
     ) -> None:
-        self._engine, self._native, self._queue = engine, engine.native, queue
-        self.handle = self._native.plan_create(pool, queue.handle if queue else None, bases, 4 * scratch, flush_period)
-        self.count = 0
+        """`bases` are what the steps' host addresses count, with None for those that come with each run, and `buffers`
+        what their device addresses count."""
+        self._context, self._native, self._queue = context, context.engine.native, context.queue
+        queue, self.count = self._queue.handle if self._queue else None, len(steps)
+        self.handle = self._native.plan_create(context.pool, queue, len(bases), scratch, flush_period)
         self._failures: list[BaseException] = []
-        self._kept: list[Any] = []  # what the native plan points at
-        weakref.finalize(self, _destroy, engine, self.handle, os.getpid()).atexit = False
+        self._handoffs: list[Any] = []
+        self._kept: list[Any] = [buffers]  # what the native plan points at
+        images = (BufferFields * len(buffers))()
+        weakref.finalize(self, _destroy, context, self.handle, images, os.getpid()).atexit = False
+        for base, memory in enumerate(bases):
+            if isinstance(memory, np.ndarray):
+                self.bind(base, memory)
+        codes = {symbol: self._code(symbol) for symbol in symbols_of(steps)}
+        steps = [self._as_call(step, codes) if isinstance(step, Handoff) else step for step in steps]
+        numbers, table = {symbol: number for number, symbol in enumerate(codes)}, array(_Code, codes.values())
+        words = np.array([word for step in steps for word in step.words(numbers, range(len(buffers)))], np.int64)
+        for own, buffer in zip(images, buffers, strict=True):
+            if isinstance(buffer, DeviceBuffer):
+                own.memory, own.bytes = buffer.fields.memory, buffer.nbytes
+        try:
+            self._native.plan_add_steps(self.handle, queue, words.ctypes.data, len(words), table, images)
+        finally:
+            for own in images:  # the plan owns the images that it has made, and not the buffers under them
+                own.memory = None
+
+    def _code(self, symbol: str) -> _Code:
+        if self._queue and symbol in self._queue.programs:
+            return _Code(None, self._queue.programs[symbol], symbol.encode())
+        return _Code(self._context.engine.functions[symbol])
+
+    def _as_call(self, step: Handoff, codes: dict[str, _Code]) -> HostCall:
+        self._handoffs.append(server := _serve(step.open(), len(step.operands), self._failures))
+        next(server)
+        self._kept.append(callback := _CALLBACK(server.send))
+        codes[symbol := f"handoff {len(codes)}"] = _Code(cast(callback, c_void_p))
+        return HostCall(symbol, step.operands, threads=0)
 
     def bind(self, base: int, memory: Array) -> None:
         self._kept.append(memory)
-        self._native.plan_bind(self.handle, base, memory.ctypes.data)
+        self._native.plan_bind(self.handle, base, address_of(memory))
 
-    def rotate(self, base: int, ring: Ring, floats: int) -> None:
+    def rotate(self, base: int, ring: Ring, size: int) -> None:
         self._kept.append(ring)
-        self._native.plan_rotate(self.handle, base, byref(ring), 4 * floats)
-
-    def add(self, step: Step, buffers: Sequence[Any] = ()) -> None:
-        """`buffers` are what the step's device addresses count."""
-        if isinstance(step, HostCall):
-            function = self._engine.functions[step.symbol]
-            self._add_call(function, step.operands, step.integers, step.threads, step.grain)
-        elif isinstance(step, Enqueue):
-            self._add_launch(step, [buffers[number] for number, _ in step.operands])
-        elif isinstance(step, Copy):
-            self._add_copy(step, buffers[step.device[0]])
-        else:
-            self._add_call(self._callback(step), step.operands, (), threads=0, grain=1)
-        self.count += 1
-
-    def _add_call(
-        self, function: Any, operands: Sequence[Address], integers: Sequence[int], threads: int, grain: int
-    ) -> None:
-        bases = array(c_int, [base for base, _ in operands])
-        offsets, sizes = array(c_size_t, [4 * offset for _, offset in operands]), array(c_int, integers)
-        self._native.plan_add_call(self.handle, function, bases, offsets, len(bases), sizes, len(sizes), threads, grain)
-
-    def _callback(self, step: Handoff) -> Any:
-        function, failures = step.open(), self._failures
-
-        def kernel(operands: Any, *_: Any) -> None:
-            try:
-                if not failures:
-                    function(operands[: len(step.operands)])
-            except BaseException as error:  # it cannot pass through C, so it is raised after the run
-                failures.append(error)
-
-        self._kept.append(_KERNEL_FUNCTION(kernel))
-        return self._kept[-1]
-
-    def _add_launch(self, step: Enqueue, buffers: Sequence[DeviceBuffer]) -> None:
-        assert self._queue
-        memory = array(
-            c_void_p, [b.image(image) if image else b.handle for b, image in zip(buffers, step.images, strict=True)]
-        )
-        numbers = array(c_int, [*(offset for _, offset in step.operands), *step.integers])
-        program, name = self._queue.programs[step.symbol], step.symbol.encode()
-        kernel = self._native.cl_kernel(self._queue.handle, program, name, memory, len(memory), numbers, len(numbers))
-        grid, group = array(c_size_t, step.grid), array(c_size_t, step.group)
-        self._native.plan_add_launch(self.handle, kernel, grid, group, step.fixed_group)
-        self._kept.append(buffers)
-
-    def _add_copy(self, step: Copy, buffer: DeviceBuffer) -> None:
-        (base, offset), (length, rows, pitch) = step.host, step.rows
-        region = array(c_size_t, (4 * step.device[1], 4 * length, rows, 4 * pitch))
-        self._native.plan_add_copy(self.handle, step.to_device, buffer.handle, base, 4 * offset, region)
-        self._kept.append(buffer)
+        self._native.plan_rotate(self.handle, base, byref(ring), size)
 
     def run(self, arrays: Sequence[Array] = ()) -> None:
         """Run every step, with `arrays` as the first bases."""
         if self._queue:
-            self._engine.queue(self._queue.device)  # refuses in a forked child, where the driver would hang
+            self._queue.check_process()
         count = len(arrays)
+        self._failures.clear()  # of a run that an interrupt ended before they were raised
         if self._native.plan_run(self.handle, _addresses(count)(*map(address_of, arrays)), count) < 0:
             raise self._native.failure()
-        if self._failures:
+        if self._handoffs:
             self.raise_failure()
 
     def raise_failure(self) -> None:
         """Of a step in Python. Until then such steps are skipped, and would look fast."""
         if self._failures:
             raise self._failures.pop()
+        if not all(server.gi_frame for server in self._handoffs):
+            raise AutotuneError("two interrupts at once have ended a layer of another framework; load the model again")
 
     def time(self, repeats: int = 1) -> float:
         return float(self._native.plan_time(self.handle, repeats))
@@ -129,16 +143,18 @@ def _addresses(count: int) -> Callable[..., bytes]:
     return struct.Struct(f"{count}P").pack
 
 
-def _destroy(engine: Engine, handle: int, process: int) -> None:
+def _destroy(context: Context, handle: int, images: Any, process: int) -> None:
     if os.getpid() == process:
-        engine.native.plan_destroy(handle)
+        context.engine.native.plan_destroy(handle)
+        if context.queue:
+            context.queue.release(images)
 
 
-def time_interleaved(engine: Engine, plans: Sequence[Steps], repeats: Sequence[int], rounds: int) -> Array:
+def time_interleaved(plans: Sequence[Steps], repeats: Sequence[int], rounds: int) -> Array:
     """The seconds of one run of each plan, as rounds × plans."""
     seconds = np.zeros((rounds, len(plans)))
     handles = array(c_void_p, [plan.handle for plan in plans])
-    engine.native.time_plans(handles, array(c_int, repeats), len(plans), rounds, seconds.ctypes.data)
+    plans[0]._native.time_plans(handles, array(c_int, repeats), len(plans), rounds, seconds.ctypes.data)
     for plan in plans:
         plan.raise_failure()
     return seconds

@@ -1,4 +1,4 @@
-"""fp16 values among fp32 ones. Memory is counted in floats, so two halves make a word."""
+"""fp16's range and rounding."""
 
 import numpy as np
 
@@ -11,10 +11,3 @@ HALF_ROUNDING = 2**-11
 def rounded(values: Array) -> Array:
     with np.errstate(over="ignore"):
         return values.astype(np.float16).astype(np.float32)
-
-
-def as_words(values: Array) -> Array:
-    halves = np.zeros(values.size + values.size % 2, np.float16)
-    with np.errstate(over="ignore", invalid="ignore"):
-        halves[: values.size] = values.ravel()
-    return halves.view(np.float32)

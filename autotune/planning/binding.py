@@ -1,61 +1,32 @@
 """Turns a plan into a program, and packs the constants that it reads."""
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
-from ctypes import c_float
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Iterator, Mapping, MutableMapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from autotune.backends.device import CPU
-from autotune.families import Launch, Packed
+from autotune.backends.backend import backend_of
+from autotune.backends.launch import DeviceMemory, Packed, Run, Segment, Transfer
 from autotune.graph.view import View
 from autotune.native.bound import Bound, Placer
 from autotune.native.engine import Engine
-from autotune.native.program import Address, Copy, Enqueue, Handoff, HostCall, Program, Step
+from autotune.native.program import Address, Copy, Program, Step
 from autotune.ops import Array
-from autotune.planning.plan import Plan, Run
-from autotune.planning.segments import Segment, with_segments
-
-
-def steps_of(launch: Launch, operands: Sequence[Address]) -> list[Step]:
-    return [_step_of(one, operands) for one in (launch, *launch.then)]
-
-
-def _step_of(launch: Launch, operands: Sequence[Address]) -> Step:
-    kernel, addresses = launch.kernel, tuple(operands)
-    if launch.function:
-        return Handoff(partial(_open_function, launch), addresses)
-    if kernel.backend == CPU:
-        return HostCall(kernel.symbol, addresses, launch.integers, launch.threads, launch.grain)
-    images = tuple((2 if p.half else 4) * (p.kind == "image") for p in kernel.parameters)
-    return Enqueue(kernel.symbol, addresses, images, launch.integers, launch.grid, launch.group, launch.fixed_group)
-
-
-def _open_function(launch: Launch) -> Callable[[list[int]], None]:
-    assert launch.function
-    function = launch.function.open(launch.threads)
-    views = [replace(view, offset=0) for view in launch.arguments if isinstance(view, View)]
-
-    def run(addresses: list[int]) -> None:
-        memory = ((c_float * view.end).from_address(at) for view, at in zip(views, addresses, strict=True))
-        *operands, result = (view.of(np.ctypeslib.as_array(m)) for view, m in zip(views, memory, strict=True))
-        result[...] = function(*operands)
-
-    return run
+from autotune.ops.dtypes import TensorType
+from autotune.planning.plan import Plan
 
 
 def rectangles(view: View) -> Iterator[tuple[int, tuple[int, int, int]]]:
-    """The view as rectangles of memory: an offset, and the row length, row count and pitch."""
-    runs = view.runs(view.order)
+    """The view as rectangles of memory: an offset, and the row length, row count and pitch, in bytes."""
+    runs, width = view.runs(view.order), view.dtype.bytes
     length = runs.pop()[0] if runs and runs[-1][1] == 1 else 1
     # OpenCL wants each row to end before the next multiple of the pitch.
     fits = runs and all((view.offset % runs[-1][1] + length <= runs[-1][1], *(s % runs[-1][1] == 0 for _, s in runs)))
     rows, pitch = runs.pop() if fits else (1, 0)
     for position in itertools.product(*(range(0, size * stride, stride) for size, stride in runs)):
-        yield view.offset + sum(position), (length, rows, pitch)
+        yield width * (view.offset + sum(position)), (width * length, rows, width * pitch)
 
 
 @dataclass(frozen=True)
@@ -64,7 +35,27 @@ class Flat:
     packed: list[Packed]
     """How each of the program's constants is made."""
     layer_steps: list[int]
-    """Each layer's position among the program's steps. The layers of one of torch's segments share theirs."""
+    """Each layer's position among the program's steps. The layers of one segment share theirs."""
+
+
+def _with_segments(plan: Plan, constants: Mapping[str, Array]) -> Iterator[Run | Transfer | Segment]:
+    """In the host's memory each layer is a segment by itself, so that a profile can tell them apart."""
+    device = plan.machine.beside
+    if not device or backend_of(device).is_native:
+        yield from plan.steps
+        return
+    memory = DeviceMemory(device, plan.slots, plan.slot_sizes, constants)
+
+    def on_device(step: Run | Transfer) -> bool:
+        return isinstance(step, Transfer) or step.launch.backend == device.backend
+
+    for there, steps in itertools.groupby(plan.steps, on_device):
+        if not there:
+            yield from steps
+        elif device.separate:
+            yield Segment(memory, tuple(steps))
+        else:
+            yield from (Segment(memory, (step,)) for step in steps)
 
 
 def flatten(plan: Plan, constants: Mapping[str, Array]) -> Flat:
@@ -78,33 +69,34 @@ def flatten(plan: Plan, constants: Mapping[str, Array]) -> Flat:
         number = numbers.setdefault((on_device, packed), len(numbers))
         return number + (len(plan.slot_sizes) if on_device else len(bases) + 1), offset
 
-    def address(argument: View | Packed, on_device: bool) -> Address:
+    def address(argument: View | Packed, on_device: bool = False) -> Address:
         if isinstance(argument, Packed):
             return constant(argument, on_device)
+        offset = argument.offset * argument.dtype.bytes
         if argument.buffer in constants:
             whole = View.dense(argument.buffer, constants[argument.buffer].shape)
-            return constant(Packed(np.ravel, (whole,), ()), on_device, argument.offset)
-        return (plan.slots[argument.buffer], argument.offset) if on_device else host(argument.buffer, argument.offset)
+            return constant(Packed(np.ravel, (whole,), (), argument.dtype), on_device, offset)
+        return (plan.slots[argument.buffer], offset) if on_device else host(argument.buffer, offset)
 
     steps: list[Step] = []
     layer_steps = []
-    for step in with_segments(plan, constants):
+    for step in _with_segments(plan, constants):
         if isinstance(step, Segment):
             layer_steps += [len(steps)] * sum(isinstance(part, Run) for part in step.steps)
-            steps.append(Handoff(step.open, tuple(host(view.buffer, view.offset) for view in step.host_views)))
+            steps.append(step.step(address))
         elif isinstance(step, Run):
             layer_steps.append(len(steps))
-            on_device = step.launch.kernel.backend != CPU
-            steps += steps_of(step.launch, [address(argument, on_device) for argument in step.launch.arguments])
+            on_device = plan.machine.devices[step.launch.backend].separate
+            steps += step.launch.steps([address(argument, on_device) for argument in step.launch.arguments])
         else:
             buffer = step.view.buffer
             for offset, rows in rectangles(step.view):
                 steps.append(Copy(host(buffer, offset), (plan.slots[buffer], offset), rows, step.to_device))
     program = Program(
-        {name: view.shape for name, view in plan.inputs.items()},
-        {name: view.shape for name, view in plan.outputs.items()},
+        {name: TensorType(view.shape, view.dtype) for name, view in plan.inputs.items()},
+        {name: TensorType(view.shape, view.dtype) for name, view in plan.outputs.items()},
         plan.arena_size,
-        max((launch.scratch for launch in plan.launches), default=0),
+        plan.scratch,
         plan.slot_sizes,
         tuple(on_device for on_device, _ in numbers),
         plan.flush_period,
@@ -124,11 +116,12 @@ class BoundPlan(Bound):
         shared: MutableMapping[tuple[bool, Packed], Any] | None = None,
     ) -> None:
         flat, shared, placed = flatten(plan, constants), {} if shared is None else shared, []
-        placer = Placer(engine, plan.machine, flat.program, sum(value.size for value in constants.values()))
+        size = plan.arena_size + sum(value.nbytes for value in constants.values())
+        placer = Placer(plan.machine.context(engine, bool(plan.slots)), size)
         for on_device, packed in zip(flat.program.on_device, flat.packed, strict=True):
             memory = shared.get((on_device, packed))
             if memory is None:
                 memory = shared[on_device, packed] = placer.place(packed.compute(constants), on_device)
             placed.append(memory)
-        super().__init__(engine, plan.machine, flat.program, placer, placed)
+        super().__init__(flat.program, placer, placed)
         self.layer_steps = flat.layer_steps

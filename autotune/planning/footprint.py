@@ -24,13 +24,13 @@ def footprint(planned: Planned) -> int:
     """The bytes of its packed weights, its intermediate tensors on both sides, and its threads' scratch."""
     network, picks = planned.network, planned.decisions.picks
     plan = planned.plan()
-    scratch = planned.machine.cpu.threads * max((launch.scratch for launch in plan.launches), default=0)
+    scratch = planned.machine.cpu.threads * plan.scratch
     weights = {  # bands of one layer share theirs
         (layer.operands[1:2], pick.family, floats := pick.family.weight_floats(layer.problem, pick.config)): floats
         for layer, pick in zip(network.layers, picks, strict=True)
         if not layer.problem.falls_back
     }
-    return 4 * (plan.arena_size + sum(plan.slot_sizes) + scratch + sum(weights.values()))
+    return plan.arena_size + sum(plan.slot_sizes) + scratch + 4 * sum(weights.values())
 
 
 def fit_memory(planned: Planned, limit: int, knowledge: Knowledge) -> Planned:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-ALIGNMENT = 16  # floats
+ALIGNMENT = 64  # bytes: a cache line
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,11 @@
 """A plan: the decisions for a model, and the steps, transfers and buffer offsets that follow from them."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from autotune.backends.device import CPU, TORCH
+from autotune.backends.device import CPU
 from autotune.backends.kernel import Kernel
+from autotune.backends.launch import Run, Transfer
 from autotune.backends.machine import Machine
 from autotune.cache import StoredLayer, StoredPlan
 from autotune.families import Launch, Pick
@@ -50,19 +51,9 @@ class Planned:
 
 
 @dataclass(frozen=True)
-class Run:
-    layer: int
-    launch: Launch
-
-
-@dataclass(frozen=True)
-class Transfer:
-    view: View
-    to_device: bool
-
-
-@dataclass(frozen=True)
 class Plan:
+    """Sizes and offsets are in bytes."""
+
     machine: Machine
     inputs: Mapping[str, View]
     outputs: Mapping[str, View]
@@ -80,8 +71,13 @@ class Plan:
         return [step.launch for step in self.steps if isinstance(step, Run)]
 
     @property
+    def scratch(self) -> int:
+        """For each thread."""
+        return max((launch.scratch_bytes for launch in self.launches), default=0)
+
+    @property
     def kernels(self) -> list[Kernel]:
-        return [launch.kernel for launch in self.launches if not launch.function and launch.kernel.backend != TORCH]
+        return [launch.kernel for launch in self.launches if launch.is_native]
 
 
 def make_plan(
@@ -90,26 +86,24 @@ def make_plan(
     on_device = [pick.backend != CPU for pick in picks]
     layers = in_halves(network, on_device, in_fp32) if machine.in_fp16 else network.layers
     steps: list[Run | Transfer] = []
-    sides: dict[int | str, set[str]] = {name: {CPU} for name in network.inputs}
+    sides: dict[int | str, set[bool]] = {name: {False} for name in network.inputs}  # True for the device's memory
 
-    def bring(source: int | str, side: str) -> None:
+    def bring(source: int | str, side: bool) -> None:
         if side not in sides[source]:
             sides[source].add(side)
-            steps.append(Transfer(network.made_by(source), to_device=side != CPU))
+            steps.append(Transfer(network.made_by(source), to_device=side))
 
     for index, (layer, pick) in enumerate(zip(layers, picks, strict=True)):
         for source in layer.sources:
-            bring(source, machine.side_of(pick.backend))
+            bring(source, machine.devices[pick.backend].separate)
         steps.append(Run(index, pick.launch(layer, machine.devices[pick.backend])))
-        sides[index] = {machine.side_of(pick.backend)}
+        sides[index] = {machine.devices[pick.backend].separate}
     for index in network.output_layers:
-        bring(index, CPU)
+        bring(index, False)
 
     host, device = (_lifetimes(network, machine, steps, on_host) for on_host in (True, False))
     bound = {view.buffer for view in (*network.inputs.values(), *network.outputs.values())}
     arena, arena_size = arena_offsets({name: lifetime for name, lifetime in host.items() if name not in bound})
-    for name in {name for layer in layers for name in layer.halves}:
-        device[name] = replace(device[name], size=-(-device[name].size // 2))
     slots, sizes = shared_slots(device)
     return Plan(
         machine, network.inputs, network.outputs, tuple(steps), arena, arena_size, slots, (*sizes,), flush_period
@@ -121,10 +115,10 @@ def _lifetimes(
 ) -> dict[str, Lifetime]:
     lifetimes: dict[str, Lifetime] = {}
     for number, step in enumerate(steps):
-        if isinstance(step, Run) and (machine.side_of(step.launch.kernel.backend) == CPU) != on_host:
+        if isinstance(step, Run) and machine.devices[step.launch.backend].separate == on_host:
             continue
         for view in step.launch.arguments if isinstance(step, Run) else (step.view,):
             if isinstance(view, View) and view.buffer in network.buffer_sizes:
                 first = lifetimes[view.buffer].first if view.buffer in lifetimes else number
-                lifetimes[view.buffer] = Lifetime(network.buffer_sizes[view.buffer], first, number)
+                lifetimes[view.buffer] = Lifetime(network.buffer_sizes[view.buffer] * view.dtype.bytes, first, number)
     return lifetimes

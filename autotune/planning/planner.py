@@ -72,14 +72,15 @@ def cost_tables(
             readers[source].append(index)
     tensors = []
     for source, layers in readers.items():
-        floats, maker = network.made_by(source).size, None if isinstance(source, str) else source
+        view, maker = network.made_by(source), None if isinstance(source, str) else source
         is_output = source in network.output_layers
-        tensors.append(placement.Tensor(maker, tuple(layers), link.upload(floats), link.download(floats), is_output))
+        size = view.size * view.dtype.bytes
+        tensors.append(placement.Tensor(maker, tuple(layers), link.upload(size), link.download(size), is_output))
     return placement.Costs(host, device, tensors)
 
 
 def has_own_memory(machine: Machine) -> bool:
-    return any(machine.side_of(backend) != CPU for backend in machine.devices)
+    return bool(machine.beside and machine.beside.separate)
 
 
 def usually_declined(machine: Machine) -> tuple[str, ...]:

@@ -10,6 +10,8 @@ from dataclasses import replace
 import numpy as np
 
 from autotune.graph.layers import Layer, Network
+from autotune.graph.view import View
+from autotune.ops.dtypes import FP16, FP32
 from autotune.ops.halves import LARGEST_HALF
 
 
@@ -22,10 +24,15 @@ def in_halves(network: Network, on_device: Sequence[bool], in_fp32: Collection[s
         if not there:
             single.update(view.buffer for view in layer.operands)
     halves = network.buffer_sizes.keys() - single
+
+    def stored(view: View) -> View:
+        return replace(view, dtype=FP16) if view.buffer in halves and view.dtype == FP32 else view
+
     return [
         replace(
             layer,
-            halves=frozenset(view.buffer for view in (*layer.operands, layer.result) if view.buffer in halves),
+            operands=tuple(map(stored, layer.operands)),
+            result=stored(layer.result),
             in_fp16=there and layer.name not in in_fp32,
         )
         for layer, there in zip(network.layers, on_device, strict=True)

@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from autotune.backends.device import CpuDevice, Device, OpenclDevice, TorchDevice, described_device, in_precision
+from autotune.backends.backend import described_device
+from autotune.backends.cpu.device import CpuDevice
+from autotune.backends.device import Device
 from autotune.backends.machine import Machine
-from autotune.backends.opencl.discovery import find_opencl
 from autotune.cache import Contents, ModelKey
 from autotune.errors import InputError
 from autotune.graph.outline import from_outline
@@ -18,35 +19,17 @@ def stored_device(contents: Contents, key: str, cores: str = "") -> Device | Non
     """None where the cache does not describe it."""
     try:
         device = described_device(contents.devices[key])
-        if isinstance(device, CpuDevice):
-            return device.on_cores(cores) if cores else device
-        if isinstance(device, TorchDevice):
-            return replace(device, threads=int(cores)) if cores else device
-        return in_precision(device, cores or "fp32")
+        return device.on_cores(cores) if cores else device
     except (KeyError, TypeError, ValueError):
         return None
 
 
 def stored_machine(contents: Contents, key: ModelKey) -> Machine | None:
     cpu, *others = (stored_device(contents, device) for device in key.machine.removesuffix("+fp16").split("+"))
-    if isinstance(cpu, CpuDevice) and len(others) == 1 and isinstance(device := others[0], TorchDevice):
-        threads = key.threads if device.kind == "CPU" else device.threads
-        return Machine(replace(cpu, threads=key.threads), torch=replace(device, threads=threads))
-    precision = "fp16" if key.machine.endswith("+fp16") else "fp32"
-    beside = [in_precision(device, precision) for device in others if isinstance(device, OpenclDevice)]
-    whole = isinstance(cpu, CpuDevice) and len(beside) == len(others)
-    return (
-        Machine(replace(cpu, threads=key.threads), next(iter(beside), None))
-        if whole and isinstance(cpu, CpuDevice)
-        else None
-    )
-
-
-def attached(device: OpenclDevice) -> OpenclDevice | None:
-    """The same hardware on this machine, with today's driver."""
-    here = (in_precision(found, device.precision) for found in find_opencl() if found.key == device.key)
-    first = next(here, None)
-    return first if first == device else next((found for found in here if found == device), first)
+    if not isinstance(cpu, CpuDevice) or None in others:
+        return None
+    beside = next((device.beside(key.threads) for device in others if device), None)
+    return Machine(replace(cpu, threads=key.threads), beside).in_precision("fp16" if "+fp16" in key.machine else "fp32")
 
 
 def stored_models(contents: Contents) -> dict[str, Model]:

@@ -4,11 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from autotune.backends.cpu.compiler import compiler_identity
+from autotune.backends.cpu.device import CpuDevice
 from autotune.backends.cpu.discovery import clusters_of
-from autotune.backends.device import CPU, CpuDevice, OpenclDevice
-from autotune.backends.machine import Machine, NoDeviceError, check_threads, find_machine
+from autotune.backends.device import CPU
+from autotune.backends.machine import Machine, check_threads, find_machine
+from autotune.backends.opencl.device import OpenclDevice
 from autotune.bundles.making import refuse_fallback
-from autotune.errors import InputError, warn
+from autotune.errors import InputError, NoDeviceError, warn
 from autotune.native.library import DeviceError
 from autotune.planning.planner import Model
 from autotune.remote.address import Address, is_remote
@@ -46,7 +48,7 @@ def reach_machine(device: str, threads: int | None, side: str, note: Callable[[s
         return replace(board, notes=(f"only the CPU is used: {why_none}",))
     if (number := int(part.partition(":")[2] or 0)) >= len(found):
         raise InputError(f"{address} has no {part}; `autotune devices --device {address}` lists its devices")
-    return replace(board, opencl=found[number])
+    return replace(board, beside=found[number])
 
 
 def check_runs_on(model: Model, machine: Machine) -> None:

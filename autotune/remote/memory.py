@@ -11,7 +11,7 @@ from autotune.remote.channel import Channel, Command, Handle
 
 _LEVELS = 256
 _FEW = 4 * _LEVELS  # so few values are sent as they are
-_PIECE = 1 << 21  # floats
+_PIECE = 1 << 21  # words
 
 
 @dataclass(frozen=True)
@@ -20,8 +20,7 @@ class Memory:
 
     handle: Handle
     offset: int
-    size: int
-    """In floats."""
+    nbytes: int
     on_device: bool = False
 
     @property
@@ -32,7 +31,7 @@ class Memory:
 def few_valued(values: Array, reserved: Sequence[int]) -> Array:
     """Random values, each replaced by one of some 250 of them. Those differ in their lowest byte, also from the
     `reserved` bits, so that any rearrangement of the array, such as packed weights, is sent as one byte a value."""
-    if values.size <= _FEW:
+    if values.size <= _FEW or values.dtype != np.float32:
         return values
     bits = values.view(np.uint32)
     codes = np.setdiff1d(np.arange(_LEVELS), np.array(reserved) % _LEVELS).astype(np.uint32)
@@ -44,13 +43,16 @@ def allocate(channel: Channel, sizes: Sequence[int]) -> list[Memory]:
     """Zeroed, one after another on cache lines, as a session lays them out."""
     if not sizes:
         return []
-    block, ends = Handle(channel), np.cumsum([0, *(-(-4 * size // LINE) * LINE for size in sizes)]).tolist()
+    block, ends = Handle(channel), np.cumsum([0, *(-(-size // LINE) * LINE for size in sizes)]).tolist()
     channel.add(Command.NEW_BLOCK, block.number, ends[-1])
     return [Memory(block, offset, size) for offset, size in zip(ends, sizes, strict=False)]
 
 
 def write(channel: Channel, memory: Memory, values: Array) -> None:
-    words = values.reshape(-1).view(np.uint32)
+    data = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
+    words = data[: len(data) // 4 * 4].view(np.uint32)
+    if rest := data[words.nbytes :].tobytes():
+        channel.add(Command.WRITE_BYTES, memory.handle.number, memory.offset + words.nbytes, data=rest)
     for start in range(0, len(words), _PIECE):
         bits, place = words[start : start + _PIECE], (memory.handle.number, memory.offset + 4 * start)
         if (bits == bits[0]).all():
@@ -69,11 +71,11 @@ def _indexed(bits: Array) -> bytes:
 
 
 def read(channel: Channel, memory: Memory) -> Callable[[], Array]:
-    reply = channel.add(Command.READ_BYTES, *memory.place, 4 * memory.size)
-    return lambda: np.frombuffer(reply(), np.float32).copy()
+    reply = channel.add(Command.READ_BYTES, *memory.place, memory.nbytes)
+    return lambda: np.frombuffer(reply(), np.uint8).copy()
 
 
 def new_buffer(channel: Channel, size: int, contents: Memory | None = None) -> Memory:
     buffer = Handle(channel)
-    channel.add(Command.NEW_BUFFER, buffer.number, 4 * size, *contents.place if contents else ())
+    channel.add(Command.NEW_BUFFER, buffer.number, size, *contents.place if contents else ())
     return Memory(buffer, 0, size, on_device=True)

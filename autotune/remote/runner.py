@@ -15,7 +15,8 @@ from autotune.backends.cpu.compiler import (
     require_compiler,
     require_cross_compiler,
 )
-from autotune.backends.device import HOST_TARGET, digest
+from autotune.backends.cpu.device import HOST_TARGET
+from autotune.backends.device import digest
 from autotune.cache.binaries import Binary, find_binaries, save_binaries
 from autotune.errors import InputError
 from autotune.native.library import runtime_source

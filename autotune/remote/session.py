@@ -6,8 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from autotune.backends.device import CPU
-from autotune.backends.kernel import Kernel, apart, unit_source
+from autotune.backends.kernel import Kernel
 from autotune.cache.bundle import reading_bundle
 from autotune.errors import InputError
 from autotune.native.bound import Bound
@@ -53,15 +52,11 @@ class RemoteSession(Session):
         super().__init__(cast(Bound, self._plan), planned_layers(planned), network.types, notes)
 
     def load(self, kernels: Sequence[Kernel], *, stored_programs: bool = True) -> None:
-        for binary in self._builder.cpu_binaries([kernel for kernel in kernels if kernel.backend == CPU]):
-            self.target.offer(binary.content, binary.symbols, on_device=False)
-        if device := self._board.opencl:
-            missing = {kernel.symbol: kernel for kernel in kernels if kernel.backend != CPU}
-            for binary in self._builder.stored(device, missing) if stored_programs else ():
-                self.target.offer(binary.code, binary.symbols, on_device=True)
-                missing = {symbol: kernel for symbol, kernel in missing.items() if symbol not in binary.symbols}
-            for unit in apart(missing.values()):
-                self.target.offer(unit_source(unit), [kernel.symbol for kernel in unit], on_device=True)
+        for device in self._board.devices.values():
+            own = [kernel for kernel in kernels if kernel.backend == device.backend]
+            find = self._builder.binaries if stored_programs or not device.separate else self._builder.compiled
+            for binary in find(device, own):
+                self.target.offer(device, binary.code, binary.symbols)
 
     def call(self, function: Callable[[], R]) -> R:
         """Within a deadline, and again if the link drops."""

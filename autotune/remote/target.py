@@ -7,13 +7,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from autotune.backends.device import CpuDevice
+from autotune.backends.backend import Code
+from autotune.backends.cpu.device import CpuDevice
+from autotune.backends.device import Device
 from autotune.backends.machine import Machine
+from autotune.backends.opencl.backend import OPENCL_OPTIONS
+from autotune.backends.opencl.device import OpenclDevice
 from autotune.graph.view import View
-from autotune.native.engine import OPENCL_OPTIONS
-from autotune.native.program import Enqueue, HostCall, Step
-from autotune.native.words import step_words
+from autotune.native.memory import unwritten
+from autotune.native.program import Step, symbols_of
 from autotune.ops import Array
+from autotune.ops.dtypes import FP16
 from autotune.planning.binding import flatten
 from autotune.planning.plan import Plan
 from autotune.remote.board import Board
@@ -33,7 +37,7 @@ class RemoteSteps:
 class RemoteTarget:
     def __init__(self, board: Board, worker: int = 0) -> None:
         self.machine: Machine = board
-        self._connection, self._opencl = board.connection, board.opencl
+        self._connection, self._opencl = board.connection, board.beside
         self.room = min(max(board.memory_bytes // 16, 64 << 20), 512 << 20)
         self._worker = worker
         self._units: dict[str, tuple[bytes | str, Sequence[str], bool]] = {}
@@ -49,20 +53,20 @@ class RemoteTarget:
         self._has_queue = False
 
     def _open_queue(self) -> None:
-        if (device := self._opencl) and not self._has_queue:
+        if isinstance(device := self._opencl, OpenclDevice) and not self._has_queue:
             self._has_queue = True
             self.channel.add(Command.OPEN_QUEUE, *device.position, data=device.library.encode() + b"\0")
 
     # Code
 
-    def offer(self, code: bytes | str, symbols: Sequence[str], *, on_device: bool) -> None:
+    def offer(self, device: Device, code: Code, symbols: Sequence[str]) -> None:
         """Code that is sent when it is first used."""
-        self._units |= dict.fromkeys(symbols, (code, symbols, on_device))
+        self._units |= dict.fromkeys(symbols, (code, symbols, device.separate))
 
-    def load(self, code: bytes | str, symbols: Sequence[str]) -> None:
+    def load(self, device: Device, code: Code, symbols: Sequence[str]) -> None:
         """An OpenCL program is built at once, so that its errors are its own."""
-        self.offer(code, symbols, on_device=isinstance(code, str))
-        if isinstance(code, str):
+        self.offer(device, code, symbols)
+        if device.separate:
             self._send(symbols[0])
 
     def _send(self, symbol: str) -> None:
@@ -81,7 +85,7 @@ class RemoteTarget:
             self._send(symbol)
         return self._codes[symbol]
 
-    def binary(self, symbol: str) -> bytes:
+    def binary(self, device: Device, symbol: str) -> bytes:
         return self.channel.add(Command.PROGRAM_BINARY, self._code(symbol))()
 
     # Memory
@@ -95,8 +99,8 @@ class RemoteTarget:
 
     def place(self, arrays: Sequence[Array], on_device: bool) -> list[Memory]:
         if on_device:
-            return [self.buffer(values.size, self.place([values], False)[0]) for values in arrays]
-        memories = allocate(self.channel, [values.size for values in arrays])
+            return [self.buffer(values.nbytes, self.place([values], False)[0]) for values in arrays]
+        memories = allocate(self.channel, [values.nbytes for values in arrays])
         for memory, values in zip(memories, arrays, strict=True):
             write(self.channel, memory, values)
         return memories
@@ -107,9 +111,9 @@ class RemoteTarget:
         new = {key: values for key, values in zip(keys, arrays, strict=True) if key not in self._constants}
         self._constants |= zip(new, self.place(list(new.values()), on_device), strict=True)
         memories = [self._constants.setdefault(key, self._constants.pop(key)) for key in keys]
-        excess = sum(4 * memory.size for memory in self._constants.values()) - self.room
+        excess = sum(memory.nbytes for memory in self._constants.values()) - self.room
         while excess > 0 and len(self._constants) > len(set(keys)):
-            excess -= 4 * self._constants.pop(next(iter(self._constants))).size
+            excess -= self._constants.pop(next(iter(self._constants))).nbytes
         return memories
 
     # Steps
@@ -138,35 +142,35 @@ class RemoteTarget:
             self._pools[cpu.core_set] = channel.numbers(1)
             channel.add(Command.NEW_POOL, self._pools[cpu.core_set], cpu.threads, *cpu.cores)
         if rotated:
-            rotation = (rotated[0], 4 * bases[rotated[0]].size)
+            rotation = (rotated[0], bases[rotated[0]].nbytes)
             if rotated[1] is not self._ring:
                 self._ring = rotated[1]
-                channel.add(Command.SET_RING, *self._ring.place, 4 * self._ring.size)
-        codes = {step.symbol: self._code(step.symbol) for step in steps if isinstance(step, HostCall | Enqueue)}
+                channel.add(Command.SET_RING, *self._ring.place, self._ring.nbytes)
+        codes = {symbol: self._code(symbol) for symbol in symbols_of(steps)}
         numbers = [buffer.handle.number for buffer in buffers]
-        words = np.array([word for step in steps for word in step_words(step, codes, numbers)], "<i8")
+        words = np.array([word for step in steps for word in step.words(codes, numbers)], "<i8")
         places = [word for base in bases for word in (_NOWHERE if base.on_device else base.place)]
         handle = Handle(channel, uses=(list(bases), list(buffers)))
-        settings = (self._pools[cpu.core_set], 4 * scratch, flush_period, *rotation)
+        settings = (self._pools[cpu.core_set], scratch, flush_period, *rotation)
         channel.add(Command.NEW_PLAN, handle.number, *settings, len(bases), *places, data=words.tobytes())
         return RemoteSteps(handle, len(steps))
 
     def judge(
-        self, memory: Memory, result: View, values: Array, slack: Array, untouched: int, half: bool
+        self, memory: Memory, result: View, values: Array, slack: Array, untouched: int
     ) -> Callable[[RemoteSteps, float], Callable[[], Array | None]]:
         """The expected values go to the device once, and a result comes back only if it is wrong."""
         halves = np.zeros(slack.size + slack.size % 2, np.uint16)  # rounded towards 0, so never more lenient
         halves[: slack.size] = slack.transpose(result.order).reshape(-1).view(np.uint32) >> 16
         held = self.place([values.transpose(result.order).reshape(-1), halves.view(np.float32)], False)
-        held += allocate(self.channel, [memory.size]) if memory.on_device else [memory]
+        held += allocate(self.channel, [memory.nbytes]) if memory.on_device else [memory]
         axes = [word for run in result.runs(result.order) or [(1, 1)] for word in run]
 
         def attempt(steps: RemoteSteps, error_factor: float) -> Callable[[], Array | None]:
-            where = (memory.handle.number if memory.on_device else -1, *held[2].place, memory.size, untouched)
-            expected = (*held[0].place, *held[1].place, result.offset, half, *axes)
+            where = (memory.handle.number if memory.on_device else -1, *held[2].place, memory.nbytes // 4, untouched)
+            expected = (*held[0].place, *held[1].place, result.offset, result.dtype == FP16, *axes)
             factor = struct.pack("<f", error_factor)
             reply = self.channel.add(Command.VERIFY_PLAN, steps.handle.number, *where, *expected, data=factor)
-            return lambda: np.frombuffer(reply(), np.float32) if reply() else None
+            return lambda: np.frombuffer(reply(), np.uint8) if reply() else None
 
         return attempt
 
@@ -219,10 +223,10 @@ class RemotePlan:
             arrays = [self._packed[number].compute(self._constants) for number in numbers]
             placed |= dict(zip(numbers, target.constants(arrays, side), strict=True))
         constants = [placed[number] for number in sorted(placed)]
-        sizes = [int(np.prod(shape)) for shape in (*program.inputs.values(), *program.outputs.values())]
+        sizes = [tensor.bytes for tensor in (*program.inputs.values(), *program.outputs.values())]
         *self._tensors, arena = allocate(target.channel, [*sizes, program.arena])
         buffers = [*map(target.buffer, program.slots), *constants]
-        self.device_bytes = sum(4 * buffer.size for buffer in buffers if buffer.on_device)
+        self.device_bytes = sum(buffer.nbytes for buffer in buffers if buffer.on_device)
         bases = [*self._tensors, arena, *constants]
         self._steps = target.plan(self._cpu, program.steps, bases, buffers, program.scratch, program.flush_period)
         self._channel = target.channel
@@ -230,16 +234,16 @@ class RemotePlan:
 
     def _write(self, arrays: Sequence[Array]) -> None:
         for memory, values in zip(self._tensors, arrays, strict=False):
-            write(self._target.channel, memory, np.ascontiguousarray(values, np.float32))
+            write(self._target.channel, memory, values)
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
-        """The outputs for fp32 inputs, both in the program's order. An output that is not written is NaN."""
-        steps, channel, shapes = self.steps, self._target.channel, self.program.outputs.values()
+        """The outputs for inputs of the program's types, both in its order."""
+        steps, channel, outputs = self.steps, self._target.channel, self.program.outputs.values()
         self._inputs = inputs
-        self._write([*inputs, *(np.full(shape, np.nan, np.float32) for shape in shapes)])
+        self._write([*inputs, *map(unwritten, outputs)])
         channel.add(Command.RUN_PLAN, steps.handle.number, 1)
         replies = [read(channel, memory) for memory in self._tensors[len(inputs) :]]
-        return [reply().reshape(shape) for reply, shape in zip(replies, shapes, strict=True)]
+        return [reply().view(y.dtype.numpy).reshape(y.shape) for reply, y in zip(replies, outputs, strict=True)]
 
     def times(self, runs: int) -> Array:
         """The seconds of each of so many runs, by the device's clock."""

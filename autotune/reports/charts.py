@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
-from autotune.backends.device import CPU, OPENCL
 from autotune.explanation.explanation import Explanation
 from autotune.explanation.words import LABELS, duration
 from autotune.reports.explanation import PARTS, parts_of
@@ -89,7 +88,7 @@ def timelines(found: Explanation) -> dict[str, Any]:
     axis = Axis.linear("ms", max(spans[-1].start_ms + spans[-1].ms for spans in found.timelines.values()))
     sides = {}
     for side, spans in found.timelines.items():
-        lanes: dict[str, list[Block]] = {CPU: [], OPENCL: []}
+        lanes: dict[str, list[Block]] = {lane: [] for lane in LABELS}
         for span in spans:
             tip = f"{span.name}: {duration(span.ms)}"
             lanes[span.lane].append(Block(axis.at(span.start_ms), 100 * span.ms / axis.high, span.part, tip))

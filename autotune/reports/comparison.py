@@ -7,6 +7,7 @@ from dataclasses import astuple, fields
 from statistics import geometric_mean
 from typing import Any
 
+from autotune.backends.backend import backend_of
 from autotune.backends.machine import Machine
 from autotune.comparison.operators import CaseResult
 from autotune.comparison.rounds import Result
@@ -19,7 +20,7 @@ def described(machine: Machine, placement: str) -> dict[str, Any]:
 
 
 def heading(machine: Machine) -> str:
-    beside = f"; {'OpenCL' if machine.opencl else 'torch'}: {machine.beside.name}" if machine.beside else ""
+    beside = f"; {backend_of(machine.beside).title}: {machine.beside.name}" if machine.beside else ""
     return f"{machine.cpu.name}: {machine.cpu.summary}{beside}"
 
 

@@ -7,8 +7,8 @@ from typing import Any
 from autotune.explanation.explanation import Explanation
 from autotune.explanation.findings.finding import Finding, Gain
 from autotune.explanation.layers import LayerRow
-from autotune.explanation.verdict import MIXED, Side
-from autotune.explanation.words import LABELS, duration, factor, side_name
+from autotune.explanation.verdict import Side
+from autotune.explanation.words import LABELS, MIXED, duration, factor, side_name
 from autotune.ops import format_shape
 from autotune.reports.document import Column, Document, Section, Table, percents, times
 from autotune.reports.tables import settings

@@ -2,12 +2,11 @@
 
 from typing import Any
 
-from autotune.backends.device import CPU, OPENCL
 from autotune.explanation.explanation import Explanation
 from autotune.explanation.words import LABELS
 from autotune.reports.tables import settings
 
-_LANES = (CPU, OPENCL)
+_LANES = list(LABELS)
 
 
 def as_trace(found: Explanation) -> dict[str, Any]:

@@ -1,11 +1,12 @@
 """The summary that ends a tune."""
 
+from autotune.backends.backend import backend_named, backend_names
 from autotune.ops import format_shape
 from autotune.reports.tables import milliseconds, printable, settings, table
 from autotune.tuning.report import Report
 
 SHOWN_FAILURES = 8
-_NAMES = {"cpu": "CPU", "opencl": "OpenCL", "torch": "torch"}
+_NAMES = {name: backend_named(name).title for name in backend_names()}
 
 
 def _by_operator(report: Report) -> str:

@@ -2,25 +2,23 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
+from autotune.backends.backend import backend_of
 from autotune.backends.cpu.compiler import (
-    BuildError,
     compile_library,
-    compiler_identity,
-    kernel_flags,
-    require_compiler,
 )
-from autotune.backends.device import CPU, CpuDevice, Device, OpenclDevice, digest
-from autotune.backends.kernel import NO_KERNEL, Kernel, apart, unit_source
+from autotune.backends.device import Device, digest
+from autotune.backends.kernel import NO_KERNEL, Kernel, apart
 from autotune.backends.machine import Machine
 from autotune.cache.binaries import Binary, find_binaries, save_binaries
 from autotune.cache.database import BusyError
 from autotune.errors import AutotuneError, InputError, warn
 from autotune.locks import ForkSafeLock
-from autotune.native.engine import OPENCL_OPTIONS, Engine
+from autotune.native.engine import Engine
 from autotune.native.library import RUNTIME_FLAGS, RUNTIME_INTERFACE, DeviceError, runtime_source
-from autotune.native.program import Enqueue, HostCall, Program
+from autotune.native.program import Enqueue, HostCall, Program, symbols_of
 from autotune.runtime.sources import Sources
 
 BUILT_LIMIT = 256 << 20
@@ -31,24 +29,10 @@ _lock = ForkSafeLock()
 _unwritable: set[Path] = set()
 
 
-def target_of(device: Device) -> str:
-    """All that can change a kernel's binary, besides its source and the compiler or driver."""
-    if isinstance(device, CpuDevice):
-        return digest(device.target, *kernel_flags(device.instruction_set))
-    return digest(device.key, OPENCL_OPTIONS)
-
-
-def toolchain(device: Device) -> str:
-    """`target/compiler`, for what is built here and now."""
-    return f"{target_of(device)}/{compiler_identity(device.target) if isinstance(device, CpuDevice) else device.driver}"
-
-
-def compile_unit(kernels: Sequence[Kernel], cpu: CpuDevice) -> Binary:
-    try:
-        content = compile_library(unit_source(kernels), kernels[0].flags(cpu.instruction_set), cpu.target)
-    except BuildError as error:
-        raise BuildError(error.log, foreign=kernels[0].foreign) from None
-    return Binary(toolchain(cpu), tuple(kernel.symbol for kernel in kernels), content)
+def compile_unit(kernels: Sequence[Kernel], device: Device) -> Binary:
+    """For a backend that builds on its device, that is the source."""
+    backend = backend_of(device)
+    return Binary.of(backend.toolchain(device), [kernel.symbol for kernel in kernels], backend.compile(kernels, device))
 
 
 def units(kernels: Sequence[Kernel], jobs: int) -> list[Sequence[Kernel]]:
@@ -75,7 +59,11 @@ class Builder:
         missing, found = set(symbols), []
         for path in self._sources.code_files:
             with suppress(InputError, OSError):  # locked or damaged: the compiler can make them again
-                found += find_binaries(path, f"{target_of(device)}/{device.driver}", missing) if missing else []
+                found += (
+                    find_binaries(path, f"{backend_of(device).target(device)}/{device.driver}", missing)
+                    if missing
+                    else []
+                )
             missing -= _symbols(found)
         return found
 
@@ -100,7 +88,9 @@ class Builder:
         for binary in self.stored(cpu, symbols[:1]):
             return Binary(binary.toolchain, symbols, binary.content)
         try:
-            binary = Binary(toolchain(cpu), symbols, compile_library(runtime_source(), RUNTIME_FLAGS, cpu.target))
+            binary = Binary(
+                backend_of(cpu).toolchain(cpu), symbols, compile_library(runtime_source(), RUNTIME_FLAGS, cpu.target)
+            )
         except AutotuneError:
             for binary in self.stored(cpu, symbols[1:]):
                 return binary
@@ -108,62 +98,55 @@ class Builder:
         self.remember([binary])
         return binary
 
-    def cpu_binaries(self, kernels: Collection[Kernel], per_unit: bool = True) -> list[Binary]:
+    def binaries(self, device: Device, kernels: Collection[Kernel], per_unit: bool = True) -> list[Binary]:
         """Stored or newly compiled. Without `per_unit`, all that are new go into one library."""
-        cpu = self.machine.cpu
-        binaries = self.stored(cpu, (kernel.symbol for kernel in kernels))
+        binaries = self.stored(device, (kernel.symbol for kernel in kernels))
         found = _symbols(binaries)
-        if missing := sorted({k for k in kernels if k.symbol not in found}, key=lambda kernel: kernel.symbol):
-            from concurrent.futures import ThreadPoolExecutor
+        return binaries + self.compiled(device, [k for k in kernels if k.symbol not in found], per_unit)
 
-            require_compiler(cpu.target)
-            with ThreadPoolExecutor(cpu.threads) as pool:
-                parts = units(missing, cpu.threads) if per_unit else apart(missing)
-                built = list(pool.map(lambda unit: compile_unit(unit, cpu), parts))
-            self.remember(built)
-            binaries += built
-        return binaries
+    def compiled(self, device: Device, kernels: Collection[Kernel], per_unit: bool = True) -> list[Binary]:
+        missing, jobs = sorted(set(kernels), key=lambda kernel: kernel.symbol), self.machine.cpu.threads
+        if not missing or backend_of(device).builds_on_device:
+            return [compile_unit(unit, device) for unit in apart(missing)]
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ThreadPoolExecutor(jobs) as pool:
+            parts = units(missing, jobs) if per_unit else apart(missing)
+            built = list(pool.map(lambda unit: compile_unit(unit, device), parts))
+        self.remember(built)
+        return built
 
     def engine(self, kernels: Iterable[Kernel] = ()) -> Engine:
         """This process's engine, with the kernels ready to run."""
         global _engine
         with _lock:
             engine = _engine = _engine or Engine(self.runtime().content)
-            wanted = sorted(set(kernels) - {NO_KERNEL}, key=lambda kernel: kernel.symbol)
-            for binary in self.cpu_binaries(
-                [k for k in wanted if k.backend == CPU and k.symbol not in engine.functions]
-            ):
-                engine.load(binary.content, binary.symbols)
-            if (device := self.machine.opencl) and (others := [k for k in wanted if k.backend != CPU]):
-                self._build_opencl(engine, device, others)
+            wanted = set(kernels) - {NO_KERNEL}
+            for device in self.machine.devices.values():
+                if own := {kernel.symbol: kernel for kernel in wanted if kernel.backend == device.backend}:
+                    self._build(engine, device, [own[symbol] for symbol in self.lacking(own, device)])
             return engine
+
+    def _build(self, engine: Engine, device: Device, kernels: Collection[Kernel]) -> None:
+        backend = backend_of(device)
+        for unit in self.compiled(device, kernels):
+            backend.load(engine, device, unit.code, unit.symbols)
+            # A driver that compiles at launch keeps its own cache, and would compile all again to make a binary.
+            if backend.builds_on_device and not backend.compiles_at_launch(device):
+                self.remember([replace(unit, content=backend.binary(engine, device, unit.symbols[0]))])
 
     def lacking(self, symbols: Collection[str], device: Device) -> set[str]:
         """Load the kernels that are stored, and return the symbols of the others. Nothing is compiled."""
         with _lock:
-            engine = self.engine()
-            queue = engine.queue(device) if isinstance(device, OpenclDevice) else None
-            loaded = queue.programs if queue else engine.functions
+            engine, backend = self.engine(), backend_of(device)
+            loaded = backend.loaded(engine, device)
             for binary in self.stored(device, (symbol for symbol in symbols if symbol not in loaded)):
                 with suppress(DeviceError):  # a driver may refuse even its own binary
-                    if queue:
-                        queue.build(binary.code, binary.symbols)
-                    else:
-                        engine.load(binary.content, binary.symbols)
-            return set(symbols) - loaded.keys()
+                    backend.load(engine, device, binary.code, binary.symbols)
+            return {symbol for symbol in symbols if symbol not in loaded}
 
     def holds(self, program: Program) -> bool:
         """Whether the program can run on stored code alone, which is then loaded."""
-        if self.lacking(program.symbols(HostCall), self.machine.cpu):
-            return False
-        symbols, device = program.symbols(Enqueue), self.machine.opencl
-        return not symbols or bool(device and not self.lacking(symbols, device))
-
-    def _build_opencl(self, engine: Engine, device: OpenclDevice, kernels: list[Kernel]) -> None:
-        lacking, queue = self.lacking([kernel.symbol for kernel in kernels], device), engine.queue(device)
-        for missing in apart(kernel for kernel in kernels if kernel.symbol in lacking):
-            symbols = tuple(kernel.symbol for kernel in missing)
-            program = queue.build(unit_source(missing), symbols)
-            # PoCL keeps its own cache, and would compile every kernel a second time to make a binary.
-            if not device.is_cpu:
-                self.remember([Binary(toolchain(device), symbols, queue.binary(program))])
+        lacking = self.lacking(symbols_of(program.steps, HostCall), self.machine.cpu)
+        lacking.update(symbols_of(program.steps, Enqueue))
+        return not lacking or bool(self.machine.beside and not self.lacking(lacking, self.machine.beside))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from autotune.backends.device import CPU, OPENCL
+from autotune.backends.device import CPU
 from autotune.backends.machine import Machine
 from autotune.errors import warn
 from autotune.native.library import DeviceError
@@ -33,10 +33,10 @@ class SessionFactory:
         try:
             return self._session(models)
         except DeviceError as error:
-            if self.side == OPENCL or not self.machine.opencl:
+            if not self.machine.beside or self.side == self.machine.beside.backend:
                 raise
             cause = str(error).splitlines()[0]
-            warn(f"the model runs on the CPU, since {self.machine.opencl.name} refused its plan: {cause}")
+            warn(f"the model runs on the CPU, since {self.machine.beside.name} refused its plan: {cause}")
             return replace(self, side=CPU)._session(models)
 
     def _session(self, models: Sequence[Model]) -> Session:

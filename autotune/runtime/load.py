@@ -13,7 +13,7 @@ from autotune.cache.bundle import Bundle, reading_bundle
 from autotune.errors import InputError
 from autotune.native.bound import Bound, Placer
 from autotune.native.library import DeviceError
-from autotune.native.program import Program
+from autotune.native.program import Program, from_floats
 from autotune.ops import Shape, format_shape
 from autotune.paths import PathLike, absolute
 from autotune.runtime.builder import Builder
@@ -145,7 +145,10 @@ def bundled_model(bundle: Bundle, held: dict[str, Any]) -> "Model":
     from autotune.planning.planner import Model
 
     stored = bundle.entry(f"graph {held['digest']}")
-    return Model(from_outline(stored["outline"], lambda name: bundle.array(stored["constants"][name])), simplified=True)
+    return Model(
+        from_outline(stored["outline"], lambda name: bundle.array(stored["constants"][name]).view("<f4")),
+        simplified=True,
+    )
 
 
 def program_entry(key: ModelKey) -> str:
@@ -161,14 +164,16 @@ def frozen_session(bundle: Bundle, model: str, machine: Machine, side: str, sour
         options = {option.cpu.core_set: option for option in machine.core_sets()}
         if not stored or not key.machine.startswith(machine.cpu.key) or stored["cores"] not in options:
             return None
-        machine, program = options[stored["cores"]], Program.from_json(stored["program"])
+        is_in_floats = "floats" in stored  # as format 1 counted
+        program = from_floats(stored["program"]) if is_in_floats else stored["program"]
+        machine, program = options[stored["cores"]], Program.from_json(program)
         builder = Builder(machine, sources)
         if not builder.holds(program):
             return None
-        engine = builder.engine()
-        placer = Placer(engine, machine, program, stored["floats"])
+        size = program.arena + (4 * stored["floats"] if is_in_floats else stored["bytes"])
+        placer = Placer(machine.context(builder.engine(), bool(program.slots)), size)
         arrays = zip(stored["constants"], program.on_device, strict=True)
         constants = [placer.place(bundle.array(names), on_device) for names, on_device in arrays]
         layers = [PlannedLayer(*fields) for fields in stored["layers"]]
-        return Session(Bound(engine, machine, program, placer, constants), layers, stored["types"], stored["notes"])
+        return Session(Bound(program, placer, constants), layers, stored["types"], stored["notes"])
     return None

@@ -50,12 +50,13 @@ class BoundProblem:
         planned = Planned(network, machine, Decisions(picks, (choice.origin,)))
         engine, _, plan = built(planned, planned.plan(), Builder(machine, choice._sources))
         flat = flatten(plan, {})
-        placer, tables = Placer(engine, machine, flat.program, 0), [packed.compute({}) for packed in flat.packed]
+        placer = Placer(machine.context(engine, bool(plan.slots)), plan.arena_size)
+        tables = [packed.compute({}) for packed in flat.packed]
         # On the host a table serves where the analysis left it.
         placed = [
             placer.place(t, True) if there else t for t, there in zip(tables, flat.program.on_device, strict=True)
         ]
-        bound = Bound(engine, machine, flat.program, placer, placed)
+        bound = Bound(flat.program, placer, placed)
         self.bytes = max(self.bytes, bound.device_bytes + sum(table.nbytes for table in tables))
         if len(self._bound) >= KEPT_CHOICES:
             del self._bound[next(iter(self._bound))]

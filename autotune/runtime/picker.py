@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from autotune.backends.device import CPU, OPENCL, Device
+from autotune.backends.backend import backend_names
+from autotune.backends.device import CPU, Device
 from autotune.backends.machine import Machine, find_machine
 from autotune.cache.misses import MissLog
 from autotune.errors import InputError
@@ -177,12 +178,14 @@ class Picker:
         return Builder(state.machine, state.sources)
 
     def _reaching(self, state: _State, problem: Problem) -> _State:
-        """`auto` leaves out OpenCL on a CPU, but not for an operator that runs nowhere else."""
+        """`auto` leaves out a device that is no GPU, but not for an operator that runs nowhere else."""
         asked = (self._device, self._placement) == ("auto", "auto") and not state.machine.beside
-        if not asked or _runs_on(problem, state.machine.cpu) or not families_for(problem, OPENCL):
+        if not asked or _runs_on(problem, state.machine.cpu):
             return state
-        opencl = find_machine(OPENCL).in_precision(self._precision).opencl
-        return replace(state, machine=replace(state.machine, opencl=opencl))
+        for name in (name for name in backend_names()[1:] if families_for(problem, name)):
+            machine = replace(state.machine, beside=find_machine(name).beside)
+            return replace(state, machine=machine.in_precision(self._precision))
+        return state
 
     def _choose(self, op: str, shape: Any, attributes: dict[str, Any]) -> _Answer:
         key = (_frozen(op), _frozen(shape), *((name, _frozen(value)) for name, value in attributes.items()))
@@ -219,8 +222,8 @@ def best_known(
     known = knowledge.best(tuned_as, machine.beside)
     link = knowledge.contents.links.get(machine.beside.key)
     if known.time_ms is not None and link and not resident:
-        sent = (math.prod(shape) for i, shape in enumerate(problem.operands) if i not in problem.weights)
-        copies = sum(map(link.upload, sent)) + link.download(math.prod(problem.result))
+        sent = (4 * math.prod(shape) for i, shape in enumerate(problem.operands) if i not in problem.weights)
+        copies = sum(map(link.upload, sent)) + link.download(4 * math.prod(problem.result))
         known = replace(known, time_ms=known.time_ms + copies)
     if side != "auto" or not _runs_on(tuned_as, machine.cpu):
         return known

@@ -76,8 +76,8 @@ class Session:
         head: Finish | None = None,
     ) -> None:
         self._bound, self._types, self._lock = bound, types, ForkSafeLock()
-        self.inputs = dict(bound.program.inputs)
-        self.outputs: dict[str, Shape | None] = dict(bound.program.outputs)
+        self.inputs = {name: tensor.shape for name, tensor in bound.program.inputs.items()}
+        self.outputs: dict[str, Shape | None] = {name: tensor.shape for name, tensor in bound.program.outputs.items()}
         """None for a shape that depends on the data."""
         self.open_axes: dict[str, tuple[int, ...]] = dict.fromkeys(self.inputs, ())
         self.device_bytes = bound.device_bytes

@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from autotune.backends.device import OPENCL, Device, description_of
+from autotune.backends.device import CPU, Device
 from autotune.backends.machine import Machine, find_machine
 from autotune.cache.client import Client, ServerError, read_token
 from autotune.cache.pulling import check_replaceable, pull
@@ -25,7 +25,7 @@ REPORTED_AT_ONCE = 250
 def report(client: Client, devices: Sequence[Device], missed: Sequence[Mapping[str, Any]]) -> int:
     """Each has a `problem`, and perhaps `calls` and a `reason`. Any device may turn out to be the fastest for it, so it
     is reported for all, and the server drops what it holds. Returns how many it queued."""
-    described, queued = {device.key: description_of(device) for device in devices}, 0
+    described, queued = {device.key: device.description for device in devices}, 0
     for start in range(0, len(missed), REPORTED_AT_ONCE):
         part = missed[start : start + REPORTED_AT_ONCE]
         queued += client.report(described, [{"device": d.key, "cores": d.core_set, **m} for m in part for d in devices])
@@ -48,7 +48,7 @@ class Follower:
     def pull(self, held: Collection[str], machine: Machine, asked_for: str) -> bool:
         """`held` are the server's devices. Returns whether its decisions are others than at the last call."""
         before = self._tag
-        if asked_for == "auto" and not machine.beside and any(key.startswith(OPENCL) for key in held):
+        if asked_for == "auto" and not machine.beside and not all(key.startswith(CPU) for key in held):
             machine = find_machine()  # the picker does not look for a GPU until its cache has one
         if keys := [device.key for device in machine.devices.values() if device.key in held]:
             self._tag = pull(self.client, self._path, keys, tag=before).tag

@@ -18,13 +18,13 @@ from typing import Any
 import numpy as np
 
 from autotune.backends.cpu.compiler import BuildError, NoCompilerError
-from autotune.backends.machine import Machine
 from autotune.errors import InputError
 from autotune.families import Packed
 from autotune.graph.layers import Network
 from autotune.graph.outline import from_outline, to_outline
 from autotune.native.bound import Bound, Memory, Placer
-from autotune.native.memory import Heap
+from autotune.native.engine import Context
+from autotune.native.memory import LINE, Heap
 from autotune.native.program import Handoff, Program
 from autotune.ops import Array, Shape
 from autotune.planning.binding import flatten
@@ -82,7 +82,7 @@ def _without_weights(model: Model) -> Model:
 
 @dataclass(frozen=True)
 class _Prepared:
-    machine: Machine
+    placer: Placer
     program: Program
     constants: Sequence[Memory]
     head: Finish | None
@@ -92,18 +92,18 @@ class _Prepared:
 class _SharedPlacer(Placer):
     """One arena for all sizes. A small constant is by itself, so that it is freed with its size."""
 
-    _arena: Array = np.empty(0, np.float32)
+    _arena: Array = np.empty(0, np.uint8)
 
-    def arena(self, floats: int) -> Array:
-        if floats > self._arena.size or not self._arena.size:
-            self._arena = Heap().allocate(floats + floats // 4)
+    def arena(self, size: int) -> Array:
+        if size > self._arena.size or not self._arena.size:
+            self._arena = Heap().allocate(size + size // 4)
         return self._arena
 
     def place(self, values: Array, on_device: bool) -> Memory:
         if on_device or values.size >= 1 << 12:
             return super().place(values, on_device) if on_device else Heap(values.nbytes > 1 << 20).copy(values)
-        memory = np.empty(values.size + 16, np.float32)
-        placed = memory[-memory.ctypes.data % 64 // 4 :][: values.size]
+        memory = np.empty(values.nbytes + LINE, np.uint8)
+        placed = np.ndarray(values.shape, values.dtype, memory, -memory.ctypes.data % LINE)
         placed[:] = values
         return placed
 
@@ -121,7 +121,7 @@ class Sizes:
     ) -> None:
         self._read, self._tuned, self._decide, self._sizes, self._sources = read, tuned, decide, sizes, sources
         self._planner: OpenPlanner | None = None
-        self._placers: dict[bool, _SharedPlacer] = {}
+        self._placers: dict[Context, _SharedPlacer] = {}
         self._shared: weakref.WeakValueDictionary[Any, Memory] = weakref.WeakValueDictionary()
         self._prepared: OrderedDict[_Size, _Prepared] = OrderedDict()
         self._bound: OrderedDict[_Size, Bound] = OrderedDict()
@@ -154,9 +154,8 @@ class Sizes:
         self._prepared.move_to_end(size)
         prepared = self._prepared[size]
         if size not in self._bound:
-            engine = Builder(prepared.machine, self._sources).engine()
-            placer = self._placers[bool(prepared.program.slots)]
-            self._bound[size] = Bound(engine, prepared.machine, prepared.program, placer, prepared.constants)
+            placer = prepared.placer
+            self._bound[size] = Bound(prepared.program, placer, prepared.constants)
             self._trim()
         self._bound.move_to_end(size)
         return self._bound[size], prepared.head
@@ -172,7 +171,8 @@ class Sizes:
         engine, planned, plan = built(planned, planned.plan(), Builder(planned.machine, self._sources))
         network, machine = planned.network, planned.machine
         flat = flatten(plan, network.constants)
-        placer = self._placers.setdefault(bool(plan.slots), _SharedPlacer(engine, machine, flat.program, 0))
+        context = machine.context(engine, bool(plan.slots))
+        placer = self._placers.setdefault(context, _SharedPlacer(context, 0))
         identity, constants, own = _Identities(network), [], STEP_BYTES * len(flat.program.steps)
         for on_device, packed in zip(flat.program.on_device, flat.packed, strict=True):
             key = on_device, identity.of(packed)
@@ -185,7 +185,7 @@ class Sizes:
         head = network.head.open(machine.cpu.threads) if network.head else None
         if head or steps != flat.program.steps:
             own += KEPT_BYTES // KEPT_WITH_FALLBACK
-        return _Prepared(machine, replace(flat.program, steps=steps), constants, head, own)
+        return _Prepared(placer, replace(flat.program, steps=steps), constants, head, own)
 
 
 def _digest(values: Array) -> Any:
@@ -205,5 +205,5 @@ class _Identities:
             packed.function,
             tuple((self._digest(v.buffer), v.shape) for v in packed.operands),
             packed.arguments,
-            packed.half,
+            packed.dtype,
         )

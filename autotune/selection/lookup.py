@@ -9,7 +9,8 @@ from statistics import fmean
 
 import numpy as np
 
-from autotune.backends.device import CPU, CpuDevice, Device
+from autotune.backends.backend import backend_of
+from autotune.backends.device import Device
 from autotune.cache import Contents, Key, Record
 from autotune.cache.shipped import shipped_contents
 from autotune.families import Pick, all_families, default_pick, find_family
@@ -20,10 +21,6 @@ from autotune.selection.similarity import ProblemIndex, distance
 NEIGHBOURS = 3
 NEAR_PLACES = 6  # devices, or sets of their cores, to borrow from
 FEWEST_SAMPLES = 3  # of an operator's own, before the other operators' losses are left out
-# What a borrowed value is worth beside the family's estimate, as a share of the time. The CPU's estimates know about
-# remainders of tiles, which do not carry over from another shape; those for GPUs know too little to overrule much.
-_TRUST = {CPU: 0.02, "opencl": 0.3, "torch": 1.0}
-
 _Place = tuple[str, str, bool]
 """A device, its cores, and whether this cache measured it, rather than the package's own."""
 
@@ -174,8 +171,9 @@ class Knowledge:
         """Infinite where the other device's winners would be worse than the defaults."""
         key, cores, is_own = place
         other = self._of(is_own).devices.get(key, {})
-        trait = "instruction_set" if isinstance(device, CpuDevice) else "kind"
-        alike = key.startswith(device.backend) and other.get(trait) == getattr(device, trait)
+        alike = key.startswith(device.backend) and other.get(device.resembles_by) == getattr(
+            device, device.resembles_by
+        )
         return 0.5 * (cores != device.core_set) + (key != device.key) if alike else math.inf
 
     def miss_reason(self, problem: Problem, device: Device, known: Known) -> str:
@@ -229,5 +227,5 @@ def adapt(problem: Problem, device: Device, records: Sequence[Record]) -> Pick |
         for name, value in config.items():
             # Thread counts are left to the estimate: they follow the problem's size and this machine's cores.
             if name in points.columns and name != "threads" and family.space.accepts(name, value):
-                scores += _TRUST[device.backend] / len(configs) * (points.columns[name] != value)
+                scores += backend_of(device).borrowed_worth / len(configs) * (points.columns[name] != value)
     return Pick.of(family, points.config(int(scores.argmin())))

@@ -2,30 +2,29 @@
 
 from collections.abc import Iterable
 
-from autotune.backends.device import CPU, OPENCL, TORCH
-from autotune.backends.machine import Machine, find_machine
-from autotune.backends.torch.names import TORCH_NAMES
+from autotune.backends.backend import backend_named, backend_names
+from autotune.backends.device import CPU
+from autotune.backends.machine import Machine, claimant, find_machine
 from autotune.cache import Contents, ModelKey
 from autotune.errors import InputError, unknown_name
-
-PLACEMENTS = ("auto", CPU, OPENCL, TORCH)
 
 
 def check_placement(side: str, device: str) -> str:
     """The device to look for, given the placement that is asked for."""
-    if side not in PLACEMENTS:
-        raise unknown_name("placement", side, PLACEMENTS)
-    name = str(device).strip().lower().partition(":")[0]
-    if side == TORCH and (name in (CPU, OPENCL) or "://" in str(device)):
-        raise InputError("placement torch needs a device of torch; use --device torch, cuda, mps or xpu")
-    if side == OPENCL and (device == CPU or name in TORCH_NAMES):
-        raise InputError("placement opencl needs an OpenCL device; use --device opencl")
-    return side if side in (OPENCL, TORCH) and device == "auto" else device
+    if side not in ("auto", *backend_names()):
+        raise unknown_name("placement", side, ("auto", *backend_names()))
+    if side in ("auto", CPU):
+        return device
+    wanted, is_remote = backend_named(side), "://" in str(device)
+    if not wanted.is_native if is_remote else claimant(device) not in (wanted, None):
+        raise InputError(f"placement {side} needs {wanted.device_help}")
+    return side if device == "auto" else device
 
 
 def machine_for(device: str, threads: int | None, side: str, contents: Contents, brings_code: bool = False) -> Machine:
     """Only measurements move a layer off the CPU, so with none of a GPU, `auto` need not load any driver."""
-    has_gpu = any((d.get("backend"), d.get("kind")) == (OPENCL, "GPU") for d in contents.devices.values())
+    gpus = {d.get("backend") for d in contents.devices.values() if d.get("kind") == "GPU"}
+    has_gpu = any(backend_named(name).is_native for name in gpus.intersection(backend_names()))
     device = check_placement(side, device)
     return find_machine(CPU if device == "auto" and not has_gpu else device, threads, not brings_code)
 
@@ -44,7 +43,7 @@ def nearest_keys(keys: Iterable[ModelKey], own: ModelKey, machine: Machine, cont
         threads = (key.threads < own.threads, abs(key.threads - own.threads))
         if (key.machine, key.placement) == (own.machine, own.placement):
             return 0, *threads
-        if key.placement != CPU or own.placement in (OPENCL, TORCH):
+        if key.placement != CPU or own.placement not in ("auto", CPU):
             return None
         if key.machine == machine.cpu.key:
             return 1, *threads

@@ -5,7 +5,8 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
 
-from autotune.backends.device import TORCH, Device
+from autotune.backends.backend import backend_of
+from autotune.backends.device import Device
 from autotune.backends.machine import Machine
 from autotune.cache import Contents, ModelKey
 from autotune.cache.codecs import unnumbered
@@ -61,7 +62,7 @@ def _covered(model: Model, machine: Machine, knowledge: Knowledge) -> tuple[int,
 
 
 def _name(device: Device) -> str:
-    return f"torch on {device.name}" if device.backend == TORCH else device.name
+    return device.name if backend_of(device).is_native else f"{device.backend} on {device.name}"
 
 
 def _machines(contents: Contents) -> list[tuple[str, Machine]]:

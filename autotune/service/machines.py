@@ -4,10 +4,12 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
-from autotune.backends.device import CPU, CpuDevice, Device, OpenclDevice, TorchDevice
-from autotune.backends.machine import Machine, NoDeviceError, find_machine
+from autotune.backends.backend import backend_named
+from autotune.backends.cpu.device import CpuDevice
+from autotune.backends.device import CPU, Device
+from autotune.backends.machine import Machine, find_machine
 from autotune.cache import Contents
-from autotune.errors import InputError
+from autotune.errors import InputError, NoDeviceError
 from autotune.planning.stored import stored_device
 from autotune.selection.plan_keys import machine_for
 from autotune.service.holdings import Holdings
@@ -58,10 +60,8 @@ def find(holdings: Holdings, name: str, threads: int | None, side: str) -> tuple
     match beside:
         case []:
             machine = Machine(cpu)
-        case [OpenclDevice() as device]:
-            machine = Machine(cpu, device)
-        case [TorchDevice() as torch]:
-            machine = Machine(cpu, torch=replace(torch, threads=cpu.threads) if torch.kind == "CPU" else torch)
+        case [Device() as device] if device.backend != CPU:
+            machine = Machine(cpu, device.beside(cpu.threads))
         case _:
             raise InputError(f"{name[:80]!r} is not one machine; name one device, or a CPU and one beside it")
     sides = [backend for backend in machine.devices if not (alone and backend == CPU)]
@@ -71,8 +71,8 @@ def find(holdings: Holdings, name: str, threads: int | None, side: str) -> tuple
 
 
 def _own(name: str, threads: int | None, side: str, contents: Contents) -> Machine:
-    if side == "torch":
-        raise InputError(f"the server does not look for devices of torch; {_REMEDY}")
+    if side != "auto" and not backend_named(side).is_native:
+        raise InputError(f"the server does not look for devices of {side}; {_REMEDY}")
     try:
         return machine_for(name.lower(), threads, side, contents)
     except NoDeviceError:

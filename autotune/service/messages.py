@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from autotune.backends.device import INSTRUCTION_SETS
+from autotune.backends.cpu.device import INSTRUCTION_SETS
 from autotune.cache.records import now
 from autotune.service import limits
 

@@ -6,7 +6,9 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from autotune.backends.device import CpuDevice, Device, described_device
+from autotune.backends.backend import described_device
+from autotune.backends.cpu.device import CpuDevice
+from autotune.backends.device import Device
 from autotune.cache import Contents, Job, ModelKey, StoredPlan
 from autotune.cache.codecs import config_text, json_line, parse_config
 from autotune.cache.contents import UNREADABLE

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from autotune.backends.device import CPU, OPENCL
+from autotune.backends.device import CPU
 from autotune.backends.machine import Machine
+from autotune.backends.opencl.device import OPENCL
 from autotune.cache.codecs import config_text
 from autotune.custom.family import AddedFamily
 from autotune.custom.loading import SUFFIXES, load_file

@@ -10,7 +10,6 @@ from typing import Any
 
 from autotune.backends.cpu.compiler import require_compiler
 from autotune.backends.machine import Machine
-from autotune.backends.opencl.discovery import GPU_DRIVER_HELP
 from autotune.custom.family import AddedFamily
 from autotune.custom.source_family import SourceFamily
 from autotune.errors import InputError
@@ -163,8 +162,8 @@ def tune_request(request: Request, progress: Progress, clock: Clock) -> Report:
     settings, notes = request.settings, Notes(progress)
     machine = reach_machine(request.device, settings.threads, settings.placement, progress.note)
     machine = machine.in_precision(settings.precision)
-    uses_opencl = bool(machine.opencl) and settings.placement != "cpu"
-    settings = replace(settings, tolerance=checked_tolerance(settings.precision, settings.tolerance, uses_opencl))
+    narrows = machine.in_fp16 and settings.placement != "cpu"
+    settings = replace(settings, tolerance=checked_tolerance(settings.precision, settings.tolerance, narrows))
     graph, model = read_subject(request.subject, request.input_shapes or shapes_of(request.inputs), request.outputs)
     samples = checked_samples(graph, request.inputs)
     _check(request, model, machine)
@@ -252,8 +251,8 @@ def read_subject(model: Any, input_shapes: InputShapes | None, outputs: Sequence
 
 def with_cautions(notes: Sequence[str], machine: Machine, placement: str, *, on_noise: bool) -> list[str]:
     found = list(notes)
-    if machine.opencl and machine.opencl.is_cpu and placement != "cpu":
-        found.insert(0, f"{machine.opencl.name} is OpenCL on the CPU, not a GPU; to tune a GPU, {GPU_DRIVER_HELP}")
+    if machine.beside and machine.beside.caution and placement != "cpu":
+        found.insert(0, machine.beside.caution)
     if on_noise:
         found.append("fp16 is checked on random noise, which may hide an overflow; give real samples with --input")
     return found

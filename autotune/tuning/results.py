@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from autotune.backends.device import description_of
 from autotune.backends.machine import Machine
 from autotune.cache import Contents, Job, Key, ModelKey, Record, Store, Trial
 from autotune.cache.binaries import Binary
@@ -38,7 +37,7 @@ class ResultCache:
     def open(self, machine: Machine) -> None:
         """Note a machine's devices, and read the cache as it then is."""
         self.write()
-        devices = {device.key: description_of(device) for device in machine.devices.values()}
+        devices = {device.key: device.description for device in machine.devices.values()}
         self.contents = self._below.under(self.store.open_for_tuning(devices))
 
     def trials(self, key: Key) -> list[Trial]:

@@ -20,13 +20,13 @@ Inputs = Mapping[Any, Any]
 """Arrays by name. None stands for a model's only input."""
 
 
-def checked_tolerance(precision: str, tolerance: float | None, uses_opencl: bool) -> float | None:
+def checked_tolerance(precision: str, tolerance: float | None, has_format: bool) -> float | None:
     """None in fp32."""
     if precision == "fp32":
         if tolerance is not None:
             raise InputError("a tolerance is for fp16; add --precision fp16, or leave it out")
         return None
-    if not uses_opencl:
+    if not has_format:
         raise InputError("fp16 is for OpenCL, and this tune has only the CPU; use --device opencl, or leave it out")
     if tolerance is not None and not (isinstance(tolerance, int | float) and 0 < tolerance < math.inf):
         raise InputError(f"the tolerance is {tolerance!r}; give a positive relative error, such as 0.01")

@@ -4,7 +4,8 @@ import heapq
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
-from autotune.backends.device import CPU, OPENCL
+from autotune.backends.backend import backend_of
+from autotune.backends.device import CPU
 from autotune.families import Config, Pick
 from autotune.selection.lookup import Knowledge, adapt
 from autotune.selection.similarity import distance
@@ -29,7 +30,7 @@ class Scheduler:
         self._settings, self._peak = settings, peak
         self._searches: dict[Task, list[FamilySearch]] = {}
         self._spent: defaultdict[str, float] = defaultdict(float)
-        self._kernel_seconds = {task.backend: 0.6 if task.backend == OPENCL else 0.15 for task in tasks}
+        self._kernel_seconds = {task.backend: backend_of(task.device).trial_seconds for task in tasks}
         """What one more kernel costs a round, on one compiler."""
         self._stored_hints: dict[FamilySearch, list[Config]] = {}
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
+from autotune.backends.backend import backend_named
 from autotune.backends.cpu.compiler import NoCompilerError
-from autotune.backends.device import TORCH
 from autotune.backends.kernel import Kernel
 from autotune.errors import AutotuneError, InputError
 from autotune.runtime.builder import Builder
@@ -26,7 +26,7 @@ def _kernels(suite: Suite, choice: Choice | None) -> list[Kernel]:
     if choice is None:
         return []
     if (key := (choice._problem, choice._pick.family.key, choice._pick.items)) not in _planned:
-        _planned[key] = [kernel for kernel in suite.kernels(choice) if kernel.backend != TORCH]
+        _planned[key] = [kernel for kernel in suite.kernels(choice) if backend_named(kernel.backend).is_native]
     return _planned[key]
 
 
@@ -47,7 +47,7 @@ def _stray_access(builder: Builder, suite: Suite, case: Case, choice: Choice) ->
     layer, machine = isolated(suite.layer(problem)), choice._machine
     launch = choice._pick.launch(layer, machine.devices[choice.backend])
     target = LocalTarget(builder.engine([launch.kernel]), machine)
-    return LayerHarness(target, layer, choice.backend).verify(launch, ANY_ERROR)
+    return LayerHarness(target, layer, machine.devices[choice.backend]).verify(launch, ANY_ERROR)
 
 
 def check(_: object, builder: Builder, suite: Suite, run: Run) -> Verdict:
@@ -55,7 +55,8 @@ def check(_: object, builder: Builder, suite: Suite, run: Run) -> Verdict:
     factor = choice._pick.family.error_factor(choice._pick.config) if choice else 1
     try:
         builder.engine(_kernels(suite, choice))  # a call would quietly take a generic kernel for one that fails here
-        guarded = choice and choice.backend != TORCH and (choice._pick.family.added or not run.case["seed"] % GUARDED)
+        is_native = choice and backend_named(choice.backend).is_native
+        guarded = choice and is_native and (choice._pick.family.added or not run.case["seed"] % GUARDED)
         if choice and guarded and (fault := _stray_access(builder, suite, run.case, choice)):
             return Verdict(fault)
         for trial in suite.trials(run.case, f"{run.backend} {run.variant}"):

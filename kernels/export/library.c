@@ -43,7 +43,8 @@ struct model_session {
 static size_t whole_lines(size_t bytes) { return (bytes + 63) / 64 * 64; }
 
 static void release_programs(instance *self) {
-    while (self->program_count) at_cl_release(self->queue, AT_CL_PROGRAM, self->programs[--self->program_count]);
+    while (self->program_count)
+        self->queue->backend->release(self->queue, AT_PROGRAM, self->programs[--self->program_count]);
 }
 
 static void release_instance(instance *self) {

@@ -15,3 +15,8 @@ int at_fail(const char *format, ...) {
     va_end(arguments);
     return -1;
 }
+
+void *at_out_of_memory(void) {
+    at_fail("out of memory");
+    return NULL;
+}

@@ -13,7 +13,7 @@ static size_t mapped_bytes(size_t bytes) {
 void *at_memory_create(size_t bytes) {
     size_t size = mapped_bytes(bytes), slack = bytes < HUGE_PAGES_FROM ? 0 : HUGE_PAGE;
     char *memory = mmap(NULL, size + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (memory == MAP_FAILED) return at_fail("out of memory"), NULL;
+    if (memory == MAP_FAILED) return at_out_of_memory();
     if (!slack) return memory;
     size_t before = -(uintptr_t)memory % HUGE_PAGE;
     if (before) munmap(memory, before);

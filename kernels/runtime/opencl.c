@@ -88,20 +88,21 @@ typedef struct {
     F(int, ReleaseMemObject, (void *))                                                                           \
     F(int, ReleaseProgram, (void *))
 
-struct at_queue {
+typedef struct {
+    at_queue queue;
 #define DECLARE(result, name, parameters) result(*name) parameters;
     FUNCTIONS(DECLARE)
     void *device, *context;
     void *plain, *profiled; /* profiling slows some drivers, so only commands that ask for an event pay for it */
     int profiled_in_use;
-};
+} opencl;
 
 static int check(int status, const char *action) {
     return status ? at_fail("OpenCL error %d while %s", status, action) : 0;
 }
 
 /* A driver stays loaded for good, since its threads may outlive its contexts. */
-static int load_driver(at_queue *cl, const char *library) {
+static int load_driver(opencl *cl, const char *library) {
     void *handle = dlopen(library, RTLD_NOW | RTLD_LOCAL);
     if (!handle) return at_fail("%s", dlerror());
 #define RESOLVE(result, name, parameters) \
@@ -112,13 +113,13 @@ static int load_driver(at_queue *cl, const char *library) {
 
 enum { MOST = 64 }; /* platforms, and devices of each */
 
-static uint64_t device_number(at_queue *cl, unsigned what) {
+static uint64_t device_number(opencl *cl, unsigned what) {
     uint64_t value = 0; /* a narrower one fills its low bytes */
     return cl->GetDeviceInfo(cl->device, what, sizeof value, &value, NULL) ? 0 : value;
 }
 
 /* With single spaces between its words. */
-static void device_text(at_queue *cl, unsigned what, char *text) {
+static void device_text(opencl *cl, unsigned what, char *text) {
     char raw[4 * AT_TEXT] = "", *rest;
     size_t used = *text = 0;
     cl->GetDeviceInfo(cl->device, what, sizeof raw - 1, raw, NULL);
@@ -126,7 +127,7 @@ static void device_text(at_queue *cl, unsigned what, char *text) {
         used += snprintf(text + used, AT_TEXT - used, "%s%s", used ? " " : "", word);
 }
 
-static int has_extension(at_queue *cl, const char *name) {
+static int has_extension(opencl *cl, const char *name) {
     char text[1 << 14] = "", *rest;
     cl->GetDeviceInfo(cl->device, CL_DEVICE_EXTENSIONS, sizeof text - 1, text, NULL);
     for (char *word = strtok_r(text, " ", &rest); word; word = strtok_r(NULL, " ", &rest))
@@ -134,7 +135,7 @@ static int has_extension(at_queue *cl, const char *name) {
     return 0;
 }
 
-static void describe_device(at_queue *cl, at_cl_device *device) {
+static void describe_device(opencl *cl, at_cl_device *device) {
     uint64_t type = device_number(cl, CL_DEVICE_TYPE); /* a simulator claims every type at once */
     size_t sizes[16] = {0};
     device->kind = type & CL_DEVICE_TYPE_CPU ? "CPU" : type & CL_DEVICE_TYPE_GPU ? "GPU" : "accelerator";
@@ -153,7 +154,7 @@ static void describe_device(at_queue *cl, at_cl_device *device) {
         device->image_texels = device_number(cl, CL_DEVICE_IMAGE_MAX_BUFFER_SIZE);
 }
 
-static int list_library(at_queue *cl, const char *library, at_cl_device *found, int most) {
+static int list_library(opencl *cl, const char *library, at_cl_device *found, int most) {
     void *platforms[MOST], *devices[MOST];
     unsigned platform_count = 0, device_count = 0;
     int count = 0;
@@ -194,7 +195,7 @@ static const char *const USUAL_LIBRARIES[] = {
 };
 
 int at_cl_list(const char *library, at_cl_device *found, int most) {
-    at_queue cl = {0}, last = {0};
+    opencl cl = {0}, last = {0};
     if (library) return load_driver(&cl, library) ? -1 : list_library(&cl, library, found, most);
     int count = 0;
     for (size_t i = 0; i < sizeof USUAL_LIBRARIES / sizeof *USUAL_LIBRARIES; i++) {
@@ -207,7 +208,7 @@ int at_cl_list(const char *library, at_cl_device *found, int most) {
     return count;
 }
 
-static int connect_device(at_queue *cl, const char *library, unsigned platform, unsigned device) {
+static int connect_device(opencl *cl, const char *library, unsigned platform, unsigned device) {
     if (load_driver(cl, library)) return -1;
     void *found[MOST];
     unsigned count = 0;
@@ -225,15 +226,8 @@ static int connect_device(at_queue *cl, const char *library, unsigned platform, 
     return check(status, "creating a queue");
 }
 
-at_queue *at_cl_open(const char *library, int platform, int device) {
-    at_queue *cl = calloc(1, sizeof *cl);
-    if (!cl) return at_fail("out of memory"), NULL;
-    if (connect_device(cl, library, platform, device) == 0) return cl;
-    at_cl_close(cl);
-    return NULL;
-}
-
-void at_cl_close(at_queue *cl) {
+void at_cl_close(at_queue *queue) {
+    opencl *cl = (opencl *)queue;
     if (!cl) return;
     if (cl->profiled) cl->ReleaseCommandQueue(cl->profiled);
     if (cl->plain) cl->ReleaseCommandQueue(cl->plain);
@@ -241,7 +235,8 @@ void at_cl_close(at_queue *cl) {
     free(cl);
 }
 
-void *at_cl_build(at_queue *cl, const char *text, size_t length, int is_binary, const char *options) {
+void *at_cl_build(at_queue *queue, const char *text, size_t length, int is_binary, const char *options) {
+    opencl *cl = (opencl *)queue;
     int status;
     void *program = is_binary ? cl->CreateProgramWithBinary(cl->context, 1, &cl->device, &length, &text, NULL, &status)
                               : cl->CreateProgramWithSource(cl->context, 1, &text, &length, &status);
@@ -258,20 +253,23 @@ void *at_cl_build(at_queue *cl, const char *text, size_t length, int is_binary, 
     return NULL;
 }
 
-long at_cl_binary(at_queue *cl, void *program, unsigned char *binary) {
+long at_cl_binary(at_queue *queue, void *program, unsigned char *binary) {
+    opencl *cl = (opencl *)queue;
     size_t size;
     int status = cl->GetProgramInfo(program, CL_PROGRAM_BINARY_SIZES, sizeof size, &size, NULL);
     if (!status && binary) status = cl->GetProgramInfo(program, CL_PROGRAM_BINARIES, sizeof binary, &binary, NULL);
     return check(status, "reading a program's binary") ? -1 : (long)size;
 }
 
-void *at_cl_buffer(at_queue *cl, size_t bytes) {
+static void *opencl_buffer(at_queue *queue, size_t bytes) {
+    opencl *cl = (opencl *)queue;
     int status;
     void *buffer = cl->CreateBuffer(cl->context, CL_MEM_READ_WRITE, bytes, NULL, &status);
     return check(status, "allocating a buffer") ? NULL : buffer;
 }
 
-void *at_cl_image(at_queue *cl, void *buffer, size_t texels, int value_bytes) {
+static void *opencl_image(at_queue *queue, void *buffer, size_t texels, int value_bytes) {
+    opencl *cl = (opencl *)queue;
     const unsigned format[] = {CL_RGBA, value_bytes == 2 ? CL_HALF_FLOAT : CL_FLOAT};
     size_t most = device_number(cl, CL_DEVICE_IMAGE_MAX_BUFFER_SIZE);
     if (texels > most) texels = most;
@@ -281,8 +279,9 @@ void *at_cl_image(at_queue *cl, void *buffer, size_t texels, int value_bytes) {
     return check(status, "creating an image") ? NULL : image;
 }
 
-void *at_cl_kernel(at_queue *cl, void *program, const char *name, void *const *memory, int memory_count,
-                   const int *integers, int integer_count) {
+static void *opencl_kernel(at_queue *queue, void *program, const char *name, void *const *memory, int memory_count,
+                           const int *integers, int integer_count) {
+    opencl *cl = (opencl *)queue;
     int status;
     void *kernel = cl->CreateKernel(program, name, &status);
     if (check(status, "creating a kernel")) return NULL;
@@ -294,53 +293,78 @@ void *at_cl_kernel(at_queue *cl, void *program, const char *name, void *const *m
     return NULL;
 }
 
-long at_cl_group_limit(at_queue *cl, void *kernel) {
+static long opencl_group_limit(at_queue *queue, void *kernel) {
+    opencl *cl = (opencl *)queue;
     size_t limit;
     int status = cl->GetKernelWorkGroupInfo(kernel, cl->device, CL_KERNEL_WORK_GROUP_SIZE, sizeof limit, &limit, NULL);
     return check(status, "reading a kernel's limits") ? -1 : (long)limit;
 }
 
-void at_cl_release(at_queue *cl, int kind, void *object) {
-    (kind == AT_CL_PROGRAM ? cl->ReleaseProgram : kind == AT_CL_MEMORY ? cl->ReleaseMemObject : cl->ReleaseKernel)(object);
+static void opencl_release(at_queue *queue, int kind, void *object) {
+    opencl *cl = (opencl *)queue;
+    (kind == AT_PROGRAM ? cl->ReleaseProgram : kind == AT_MEMORY ? cl->ReleaseMemObject : cl->ReleaseKernel)(object);
 }
 
-static void *queue_for(at_queue *cl, void **event) {
+static void *queue_for(opencl *cl, void **event) {
     if (event) cl->profiled_in_use = 1;
     return event ? cl->profiled : cl->plain;
 }
 
-int at_cl_launch(at_queue *cl, void *kernel, const size_t *global, const size_t *local, void **event) {
+static int opencl_launch(at_queue *queue, void *kernel, const size_t *global, const size_t *local, void **event) {
+    opencl *cl = (opencl *)queue;
     int status = cl->EnqueueNDRangeKernel(queue_for(cl, event), kernel, 3, NULL, global, local, 0, NULL, event);
     return check(status, "launching a kernel");
 }
 
-int at_cl_copy(at_queue *cl, int to_device, void *buffer, void *host, const at_region *region, void **event) {
-    void *queue = queue_for(cl, event);
+static int opencl_copy(at_queue *queue, int to_device, void *buffer, void *host, const at_region *region, void **event) {
+    opencl *cl = (opencl *)queue;
+    void *commands = queue_for(cl, event);
     if (region->rows == 1)
         return check((to_device ? cl->EnqueueWriteBuffer : cl->EnqueueReadBuffer)(
-                         queue, buffer, 0, region->device_offset, region->row_bytes, host, 0, NULL, event),
+                         commands, buffer, 0, region->device_offset, region->row_bytes, host, 0, NULL, event),
                      "copying");
     size_t pitch = region->pitch, zero[3] = {0}, extent[3] = {region->row_bytes, region->rows, 1};
     size_t origin[3] = {region->device_offset % pitch, region->device_offset / pitch, 0};
     return check((to_device ? cl->EnqueueWriteBufferRect : cl->EnqueueReadBufferRect)(
-                     queue, buffer, 0, origin, zero, extent, pitch, 0, pitch, 0, host, 0, NULL, event),
+                     commands, buffer, 0, origin, zero, extent, pitch, 0, pitch, 0, host, 0, NULL, event),
                  "copying rows");
 }
 
-int at_cl_flush(at_queue *cl) { return check(cl->Flush(cl->plain), "flushing the queue"); }
+static int opencl_flush(at_queue *queue) {
+    opencl *cl = (opencl *)queue;
+    return check(cl->Flush(cl->plain), "flushing the queue");
+}
 
-int at_cl_finish(at_queue *cl) {
+static int opencl_finish(at_queue *queue) {
+    opencl *cl = (opencl *)queue;
     int status = cl->profiled_in_use ? cl->Finish(cl->profiled) : 0;
     cl->profiled_in_use = 0;
     return check(status ? status : cl->Finish(cl->plain), "waiting for the device");
 }
 
-double at_cl_event_seconds(at_queue *cl, void *event, double *moments) {
+static double opencl_event_seconds(at_queue *queue, void *event, double *moments) {
+    opencl *cl = (opencl *)queue;
     uint64_t queued = 0, start = 0, end = 0;
     cl->GetEventProfilingInfo(event, CL_PROFILING_COMMAND_QUEUED, sizeof queued, &queued, NULL);
     cl->GetEventProfilingInfo(event, CL_PROFILING_COMMAND_START, sizeof start, &start, NULL);
     cl->GetEventProfilingInfo(event, CL_PROFILING_COMMAND_END, sizeof end, &end, NULL);
     cl->ReleaseEvent(event);
-    if (moments) moments[0] = 1e-9 * (double)queued, moments[1] = 1e-9 * (double)start;
+    if (moments) {
+        moments[0] = 1e-9 * (double)queued;
+        moments[1] = 1e-9 * (double)start;
+    }
     return 1e-9 * (double)(end - start);
+}
+
+at_queue *at_cl_open(const char *library, int platform, int device) {
+    static const at_backend backend = {
+        opencl_buffer, opencl_image, opencl_kernel, opencl_group_limit, opencl_release,
+        opencl_launch, opencl_copy,  opencl_flush,  opencl_finish,      opencl_event_seconds,
+    };
+    opencl *cl = calloc(1, sizeof *cl);
+    if (!cl) return at_out_of_memory();
+    cl->queue.backend = &backend;
+    if (connect_device(cl, library, platform, device) == 0) return &cl->queue;
+    at_cl_close(&cl->queue);
+    return NULL;
 }

@@ -1,6 +1,6 @@
-/* A plan is a list of CPU calls, OpenCL launches and copies, run in order by one call.
+/* A plan is a list of CPU calls, and a device's launches and copies, run in order by one call.
  *
- * OpenCL commands are queued without waiting. The only waits are before a CPU call and at the end of the run, so the
+ * The device's commands are queued without waiting. The only waits are before a CPU call and at the end of the run, so the
  * two sides never touch host memory at the same time.
  */
 #include <stdlib.h>
@@ -40,7 +40,7 @@ struct at_plan {
 
 at_plan *at_plan_create(at_pool *pool, at_queue *queue, int bases, size_t scratch_bytes, int flush_period) {
     at_plan *plan = calloc(1, sizeof *plan);
-    if (!plan) return at_fail("out of memory"), NULL;
+    if (!plan) return at_out_of_memory();
     /* Whole pages for each thread, so that one's prefetcher does not take lines that another is writing. */
     scratch_bytes = (scratch_bytes + 4095) / 4096 * 4096;
     *plan = (at_plan){.pool = pool, .queue = queue, .scratch_bytes = scratch_bytes, .flush_period = flush_period};
@@ -48,12 +48,12 @@ at_plan *at_plan_create(at_pool *pool, at_queue *queue, int bases, size_t scratc
     if (plan->bases && !posix_memalign((void **)&plan->scratch, 4096, scratch_bytes * at_pool_threads(pool) + 64))
         return plan;
     at_plan_destroy(plan);
-    return at_fail("out of memory"), NULL;
+    return at_out_of_memory();
 }
 
 void at_plan_destroy(at_plan *plan) {
     for (step *s = plan->steps; s < plan->steps + plan->count; s++) {
-        if (s->kind == LAUNCH) at_cl_release(plan->queue, AT_CL_KERNEL, s->object);
+        if (s->kind == LAUNCH) plan->queue->backend->release(plan->queue, AT_KERNEL, s->object);
         free(s->addresses);
     }
     free(plan->steps);
@@ -111,7 +111,7 @@ int at_plan_add_call(at_plan *plan, at_kernel kernel, const int *bases, const si
 }
 
 static int fit_group(at_queue *queue, void *kernel, size_t *local, int is_fixed) {
-    long limit = at_cl_group_limit(queue, kernel); /* known only once the kernel is built */
+    long limit = queue->backend->group_limit(queue, kernel); /* known only once the kernel is built */
     if (limit < 1) return -1;
     while (local[0] * local[1] * local[2] > (size_t)limit) {
         if (is_fixed) return at_fail("this driver runs a kernel in work-groups of at most %ld; tune again", limit);
@@ -125,7 +125,10 @@ int at_plan_add_launch(at_plan *plan, void *kernel, const size_t *grid, const si
     size_t local[3] = {group[0], group[1], group[2]};
     step *s = NULL;
     if (!fit_group(plan->queue, kernel, local, group_is_fixed) && !(s = append(plan, 0, 0))) at_fail("out of memory");
-    if (!s) return at_cl_release(plan->queue, AT_CL_KERNEL, kernel), -1;
+    if (!s) {
+        plan->queue->backend->release(plan->queue, AT_KERNEL, kernel);
+        return -1;
+    }
     s->kind = LAUNCH;
     s->object = kernel;
     for (int i = 0; i < 3; i++) {
@@ -155,8 +158,8 @@ static void resolve(const at_plan *plan, step *s) {
 }
 
 static int enqueue(const at_plan *plan, step *s, void **event) {
-    if (s->kind == LAUNCH) return at_cl_launch(plan->queue, s->object, s->global, s->local, event);
-    return at_cl_copy(plan->queue, s->to_device, s->object, s->job.operands[0], &s->region, event);
+    if (s->kind == LAUNCH) return plan->queue->backend->launch(plan->queue, s->object, s->global, s->local, event);
+    return plan->queue->backend->copy(plan->queue, s->to_device, s->object, s->job.operands[0], &s->region, event);
 }
 
 static int execute(at_plan *plan, int repeats, int watched) {
@@ -172,18 +175,19 @@ static int execute(at_plan *plan, int repeats, int watched) {
                 if (watched) s->began = at_now();
                 status = enqueue(plan, s, watched ? &s->event : NULL);
                 queued++;
-                if (!status && plan->flush_period && queued % plan->flush_period == 0) status = at_cl_flush(plan->queue);
+                if (!status && plan->flush_period && queued % plan->flush_period == 0)
+                    status = plan->queue->backend->flush(plan->queue);
                 if (watched) s->ended = at_now();
                 continue;
             }
-            if (queued && (status = at_cl_finish(plan->queue))) break;
+            if (queued && (status = plan->queue->backend->finish(plan->queue))) break;
             queued = 0;
             if (watched) s->began = at_now();
             at_pool_run(pool, &s->job);
             if (watched) s->ended = at_now();
         }
     /* Also after a failure: a queued copy must not outlive the caller's arrays. */
-    if (queued && at_cl_finish(plan->queue)) status = -1;
+    if (queued && plan->queue->backend->finish(plan->queue)) status = -1;
     at_pool_release(pool);
     return status;
 }
@@ -202,7 +206,7 @@ int at_plan_profile(at_plan *plan, double *seconds) {
     int status = execute(plan, 1, 1);
     for (int i = 0; i < plan->count; i++) {
         step *s = &plan->steps[i];
-        seconds[i] = s->event ? at_cl_event_seconds(plan->queue, s->event, NULL) : s->ended - s->began;
+        seconds[i] = s->event ? plan->queue->backend->event_seconds(plan->queue, s->event, NULL) : s->ended - s->began;
         s->event = NULL;
     }
     return status;
@@ -215,7 +219,7 @@ double at_plan_trace(at_plan *plan, double *times) {
     for (step *s = plan->steps; s < plan->steps + plan->count; s++, times += 5) {
         times[0] = s->began - start;
         times[1] = s->ended - start;
-        if (s->event) times[4] = at_cl_event_seconds(plan->queue, s->event, times + 2);
+        if (s->event) times[4] = plan->queue->backend->event_seconds(plan->queue, s->event, times + 2);
         s->event = NULL;
     }
     return status ? -1 : wall;

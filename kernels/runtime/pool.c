@@ -156,7 +156,7 @@ at_pool *at_pool_create(int threads, const int *cores, int core_count) {
     if (threads > MAX_THREADS) threads = MAX_THREADS;
     size_t bytes = sizeof(at_pool) + threads * sizeof(share);
     at_pool *pool;
-    if (posix_memalign((void **)&pool, LINE, bytes)) return at_fail("out of memory"), NULL;
+    if (posix_memalign((void **)&pool, LINE, bytes)) return at_out_of_memory();
     memset(pool, 0, bytes);
     pool->threads = threads;
     pool->shares = (share *)(pool + 1);

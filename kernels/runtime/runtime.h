@@ -16,6 +16,8 @@
 
 AT_API const char *at_error(void);
 AT_API int at_fail(const char *format, ...);
+/* Fails, and returns NULL. */
+AT_API void *at_out_of_memory(void);
 AT_API double at_now(void);
 
 /* ---- The processor (processor.c) ---- */
@@ -70,14 +72,42 @@ AT_API void at_pool_run(at_pool *pool, const at_job *job);
 /* Sends the workers to sleep now rather than after their spin. */
 AT_API void at_pool_rest(at_pool *pool);
 
-/* ---- OpenCL (opencl.c) ---- */
-
-typedef struct at_queue at_queue;
+/* ---- Devices with memory of their own ---- */
 
 /* `rows` runs of `row_bytes`, `pitch` apart on both sides. */
 typedef struct {
     size_t device_offset, row_bytes, rows, pitch;
 } at_region;
+
+typedef struct at_queue at_queue;
+enum { AT_PROGRAM, AT_MEMORY, AT_KERNEL };
+
+/* All that a plan asks of a backend. Commands run in order, and only `finish` waits. */
+typedef struct {
+    void *(*buffer)(at_queue *queue, size_t bytes);
+    /* The buffer as a read-only image of RGBA floats, or with `value_bytes` 2 of halves, up to the device's limit. */
+    void *(*image)(at_queue *queue, void *buffer, size_t texels, int value_bytes);
+    /* A kernel whose arguments are the memory objects and then the integers. */
+    void *(*kernel)(at_queue *queue, void *program, const char *name, void *const *memory, int memory_count,
+                    const int *integers, int integer_count);
+    /* The largest work-group that this compiled kernel can run in. */
+    long (*group_limit)(at_queue *queue, void *kernel);
+    void (*release)(at_queue *queue, int kind, void *object);
+    int (*launch)(at_queue *queue, void *kernel, const size_t *global, const size_t *local, void **event);
+    int (*copy)(at_queue *queue, int to_device, void *buffer, void *host, const at_region *region, void **event);
+    int (*flush)(at_queue *queue);
+    int (*finish)(at_queue *queue);
+    /* The device's own time for a finished command. Releases the event. `moments`, if given, gets when the command was
+     * queued and when it started, on the device's clock. */
+    double (*event_seconds)(at_queue *queue, void *event, double *moments);
+} at_backend;
+
+/* An open device. A backend's own state follows this in memory. */
+struct at_queue {
+    const at_backend *backend;
+};
+
+/* ---- The OpenCL backend (opencl.c) ---- */
 
 typedef struct {
     char library[4 * AT_TEXT], name[AT_TEXT], vendor[AT_TEXT], version[AT_TEXT], driver[AT_TEXT];
@@ -93,23 +123,6 @@ AT_API void at_cl_close(at_queue *queue);
 AT_API void *at_cl_build(at_queue *queue, const char *text, size_t length, int is_binary, const char *options);
 /* Returns the size of the program's binary, and copies it if `binary` is given. */
 AT_API long at_cl_binary(at_queue *queue, void *program, unsigned char *binary);
-AT_API void *at_cl_buffer(at_queue *queue, size_t bytes);
-/* The buffer as a read-only image of RGBA floats, or with `value_bytes` 2 of halves, up to the device's limit. */
-AT_API void *at_cl_image(at_queue *queue, void *buffer, size_t texels, int value_bytes);
-/* A kernel whose arguments are the memory objects and then the integers. */
-AT_API void *at_cl_kernel(at_queue *queue, void *program, const char *name, void *const *memory, int memory_count,
-                          const int *integers, int integer_count);
-/* The largest work-group that this compiled kernel can run in. */
-AT_API long at_cl_group_limit(at_queue *queue, void *kernel);
-enum { AT_CL_PROGRAM, AT_CL_MEMORY, AT_CL_KERNEL };
-AT_API void at_cl_release(at_queue *queue, int kind, void *object);
-AT_API int at_cl_launch(at_queue *queue, void *kernel, const size_t *global, const size_t *local, void **event);
-AT_API int at_cl_copy(at_queue *queue, int to_device, void *buffer, void *host, const at_region *region, void **event);
-AT_API int at_cl_flush(at_queue *queue);
-AT_API int at_cl_finish(at_queue *queue);
-/* The device's own time for a finished command. Releases the event. `moments`, if given, gets when the command was
- * queued and when it started, on the device's clock. */
-AT_API double at_cl_event_seconds(at_queue *queue, void *event, double *moments);
 
 /* ---- Plans (plan.c) ---- */
 
@@ -137,15 +150,15 @@ AT_API void at_plan_rotate(at_plan *plan, int base, at_ring *ring, size_t bytes)
 AT_API int at_plan_run(at_plan *plan, void *const *bases, int count);
 /* Runs the plan `repeats` times with one wait at the end, and returns the wall seconds of one run. */
 AT_API double at_plan_time(at_plan *plan, int repeats);
-/* Runs the plan once. A CPU step's seconds are wall time, an OpenCL step's are its event's. */
+/* Runs the plan once. A CPU step's seconds are wall time, a device's step's are its event's. */
 AT_API int at_plan_profile(at_plan *plan, double *seconds);
 /* Runs the plan once, and returns its wall seconds. Each step gets five numbers: when the host began and ended it, from
- * the start of the run; and of an OpenCL step, the two moments and the seconds of at_cl_event_seconds. */
+ * the start of the run; and of a device's step, the two moments and the seconds of `event_seconds`. */
 AT_API double at_plan_trace(at_plan *plan, double *times);
 
 /* ---- Steps as data (steps.c) ---- */
 
-/* A CPU function, or a kernel of an OpenCL program. */
+/* A CPU function, or a kernel of a device's program. */
 typedef struct {
     at_kernel function;
     void *program;
@@ -157,7 +170,7 @@ typedef struct {
     size_t bytes;
 } at_buffer;
 
-/* Each step is a run of words, as `autotune.native.words` writes them. An address is a number and an offset.
+/* Each step is a run of words, as `autotune.native.program` writes them. An address is a number and an offset.
  *
  *   AT_CALL    code, threads, pieces per thread, operands, sizes; each operand's address; the sizes
  *   AT_LAUNCH  code, grid[3], group[3], fixed, operands, integers; each operand's buffer, and for an image the

@@ -1,21 +1,22 @@
-/* Builds a plan from steps that are data, for the programs that have no Python: an exported library, and the runner. */
+/* Builds a plan from its words, for a session, an exported library and the runner alike. */
 #include "runtime.h"
 
 int at_buffer_copy(at_queue *queue, int to_device, const at_buffer *buffer, void *host) {
     at_region whole = {.row_bytes = buffer->bytes, .rows = 1};
-    return at_cl_copy(queue, to_device, buffer->memory, host, &whole, NULL) ? -1 : at_cl_finish(queue);
+    if (queue->backend->copy(queue, to_device, buffer->memory, host, &whole, NULL)) return -1;
+    return queue->backend->finish(queue);
 }
 
 int at_buffer_create(at_queue *queue, at_buffer *buffer, size_t bytes, void *contents) {
-    *buffer = (at_buffer){.memory = at_cl_buffer(queue, bytes), .bytes = bytes};
+    *buffer = (at_buffer){.memory = queue->backend->buffer(queue, bytes), .bytes = bytes};
     if (!buffer->memory) return -1;
     return contents ? at_buffer_copy(queue, 1, buffer, contents) : 0;
 }
 
 void at_buffer_destroy(at_queue *queue, at_buffer *buffer) {
     for (int i = 0; i < 2; i++)
-        if (buffer->images[i]) at_cl_release(queue, AT_CL_MEMORY, buffer->images[i]);
-    if (buffer->memory) at_cl_release(queue, AT_CL_MEMORY, buffer->memory);
+        if (buffer->images[i]) queue->backend->release(queue, AT_MEMORY, buffer->images[i]);
+    if (buffer->memory) queue->backend->release(queue, AT_MEMORY, buffer->memory);
     *buffer = (at_buffer){0};
 }
 
@@ -27,7 +28,10 @@ static const int64_t *add_call(at_plan *plan, const int64_t *word, const at_code
     int bases[operands + 1], sizes[count + 1];
     size_t offsets[operands + 1];
     word += 5;
-    for (int i = 0; i < operands; i++, word += 2) bases[i] = (int)word[0], offsets[i] = (size_t)word[1];
+    for (int i = 0; i < operands; i++, word += 2) {
+        bases[i] = (int)word[0];
+        offsets[i] = (size_t)word[1];
+    }
     for (int i = 0; i < count; i++) sizes[i] = (int)*word++;
     return at_plan_add_call(plan, function, bases, offsets, operands, sizes, count, threads, grain) ? NULL : word;
 }
@@ -43,11 +47,12 @@ static const int64_t *add_launch(at_plan *plan, at_queue *queue, const int64_t *
     for (int i = 0; i < operands; i++, word += 2) {
         at_buffer *buffer = &buffers[word[0]];
         void **image = &buffer->images[word[1] / 4];
-        if (word[1] && !*image) *image = at_cl_image(queue, buffer->memory, buffer->bytes / 4 / word[1], (int)word[1]);
+        if (word[1] && !*image)
+            *image = queue->backend->image(queue, buffer->memory, buffer->bytes / 4 / word[1], (int)word[1]);
         if (!(memory[i] = word[1] ? *image : buffer->memory)) return NULL;
     }
     for (int i = 0; i < count; i++) integers[i] = (int)*word++;
-    void *kernel = at_cl_kernel(queue, code->program, code->name, memory, operands, integers, count);
+    void *kernel = queue->backend->kernel(queue, code->program, code->name, memory, operands, integers, count);
     return !kernel || at_plan_add_launch(plan, kernel, geometry, geometry + 3, fixed) ? NULL : word;
 }
 

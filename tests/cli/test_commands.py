@@ -59,7 +59,7 @@ def test_tune_show_and_run(call, model, cache, tmp_path, opencl_machine):
     assert report["latency_ms"].keys() == {"tuned", "untuned", "cpu", "opencl"}
     assert report["trials"] >= 2 * report["problems"] == 8
     assert "s left" in finished.stderr
-    assert ("not a GPU" in finished.stderr.splitlines()[0]) == opencl_machine.opencl.is_cpu
+    assert ("not a GPU" in finished.stderr.splitlines()[0]) == opencl_machine.beside.is_cpu
     table = call(*tune)
     assert all(words in table for words in ("conv2d", "CPU ms", "OpenCL ms", "untuned", "OpenCL alone", "No trials"))
     assert "post=add:c,relu" in call("cache", "show", "--cache", cache)

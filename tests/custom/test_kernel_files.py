@@ -79,7 +79,7 @@ def test_other_files_are_refused(tune, tmp_path):
 
 
 def test_the_space_leaves_out_what_the_device_would_refuse(kernel_file, opencl_machine):
-    device = opencl_machine.opencl
+    device = opencl_machine.beside
     path = kernel_file(
         source="scale.cl",
         global_size="[ceil_div(n, max(PER, 1))]",

@@ -55,7 +55,7 @@ def tuned(tmp_path_factory, opencl_machine):
 
 def test_the_verdict_the_split_and_the_tables(tuned, opencl_machine):
     report = tuned.report
-    assert ("not a GPU" in "".join(report["notices"][:1])) == opencl_machine.opencl.is_cpu
+    assert ("not a GPU" in "".join(report["notices"][:1])) == opencl_machine.beside.is_cpu
     assert report["verdict"]["interval"][0] <= report["verdict"]["speedup"] <= report["verdict"]["interval"][1]
     for name in ("cpu", "opencl"):
         side, operators = report["sides"][name], report["operators"][name]

@@ -14,7 +14,7 @@ from networks import Net, random_network, small_network
 
 import autotune
 from autotune.backends.cpu import compiler
-from autotune.backends.device import CpuDevice, description_of
+from autotune.backends.cpu.device import CpuDevice
 from autotune.backends.machine import Machine
 from autotune.cache import Store
 from autotune.cli.app import run
@@ -44,7 +44,7 @@ def write(graph, folder, cache, **settings):
 def store_plan(cache, machine, side):
     """As if the machine had been tuned."""
     model, store = Model(GRAPH), Store(cache)
-    contents = store.open_for_tuning({device.key: description_of(device) for device in machine.devices.values()})
+    contents = store.open_for_tuning({device.key: device.description for device in machine.devices.values()})
     store.save(plans={model.key(machine, side): decide(model, machine, side, Knowledge(contents)).stored()})
 
 
@@ -117,7 +117,7 @@ def test_two_models_in_one_program_leak_nothing_and_show_only_their_interface(tu
 def test_opencl_steps_from_binaries_from_source_and_not_at_all(tmp_path, cache, installed_opencl):
     store_plan(cache, installed_opencl, "opencl")
     write(GRAPH, tmp_path / "out", cache)
-    example, device = [build(tmp_path / "out") / "example"], installed_opencl.opencl
+    example, device = [build(tmp_path / "out") / "example"], installed_opencl.beside
     assert f"opencl: {device.name}, from binaries" in run_example(example, GRAPH, tmp_path)
     assert "opencl:" not in run_example([*example, "--cpu"], GRAPH, tmp_path)
     assert "no OpenCL driver offers it" in run_example(example, GRAPH, tmp_path, OCL_ICD_VENDORS=str(tmp_path))
@@ -142,7 +142,7 @@ def test_devices_that_are_not_attached(tuned, tmp_path, cache, capsys, opencl_ma
     shutil.copy(tuned[1], cache)
     clusters = ((4, 5, 6, 7), (0, 1, 2, 3))
     cpu = CpuDevice("RK3588", "0x41 0xd05 0xd0b", "neon", 1 << 16, 1 << 19, 8, clusters, target="aarch64-linux-gnu")
-    store_plan(cache, Machine(cpu, replace(opencl_machine.opencl, name="Mali-G610", kind="GPU")), "opencl")
+    store_plan(cache, Machine(cpu, replace(opencl_machine.beside, name="Mali-G610", kind="GPU")), "opencl")
     export(tuned[0], tmp_path / "out", cache, "--device", "mali", "--json")
     plans = json.loads(capsys.readouterr().out)["plans"]
     assert [(plan["name"], plan["cores"]) for plan in plans[:2]] == [

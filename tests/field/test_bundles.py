@@ -10,7 +10,7 @@ import pytest
 from networks import small_network, worst_error
 
 import autotune
-from autotune.backends.device import OpenclDevice
+from autotune.backends.opencl.device import OpenclDevice
 from autotune.cache import Store
 from autotune.cache.binaries import Binary, all_binaries, save_binaries
 from autotune.cache.text import to_text
@@ -68,14 +68,14 @@ def test_opencl_starts_from_a_bundle_without_a_build_from_source(tuned, opencl_m
     autotune.tune(tuned.model, "opencl", budget=0.1, cache=cache, placement="opencl")
     call("cache", "export", "--cache", cache, "--output", bundle)
     program = """
-        from autotune.native.engine import Queue
-        build, kinds = Queue.build, []
-        Queue.build = lambda self, code, symbols: kinds.append(type(code).__name__) or build(self, code, symbols)
+        from autotune.backends.opencl.backend import BACKEND
+        build, kinds = BACKEND.load, []
+        BACKEND.load = lambda *given: kinds.append(type(given[2]).__name__) or build(*given)
         session = autotune.load(sys.argv[1], sys.argv[2], device="opencl", placement="opencl")
         say([is_right(session), sorted(set(kinds)), list({layer.backend for layer in session.layers})])
         """
     # Without a linker on the path, PoCL cannot make machine code either.
-    path = {"PATH": os.environ["PATH"]} if "3.0" in opencl_machine.opencl.driver else {}
+    path = {"PATH": os.environ["PATH"]} if "3.0" in opencl_machine.beside.driver else {}
     assert application(program, tuned.model, bundle, **path) == [True, ["bytes"], ["opencl"]]
 
 
@@ -85,7 +85,7 @@ def test_a_gpu_that_is_not_attached_brings_the_binaries_of_its_tune(tuned, openc
     autotune.tune(small_network(size=4), "opencl", budget=0.1, cache=cache, placement="opencl")
     monkeypatch.setattr("autotune.bundles.code.attached", lambda device: None)
     assert call("cache", "export", "--cache", cache, "--output", cache.with_name("app.atc"), "--json")["notes"] == []
-    held = [b for b in all_binaries(cache.with_name("app.atc")) if b.toolchain.endswith(opencl_machine.opencl.driver)]
+    held = [b for b in all_binaries(cache.with_name("app.atc")) if b.toolchain.endswith(opencl_machine.beside.driver)]
     assert {type(binary.code) for binary in held} == {bytes}
 
 

@@ -20,12 +20,11 @@ import pytest
 from networks import small_network, worst_error
 
 import autotune
-from autotune.backends import machine as machine_module
+from autotune.backends.opencl.backend import OpenclBackend
 from autotune.cache import Contents, Key, Record, Store, misses
 from autotune.cache.binaries import all_binaries
 from autotune.errors import AutotuneWarning, InputError
 from autotune.families import default_pick
-from autotune.native.engine import Queue
 from autotune.native.library import DeviceError
 from autotune.ops import make_problem
 from autotune.runtime import builder
@@ -124,11 +123,11 @@ def tuned_on_opencl(tuned, opencl_machine, tmp_path_factory):
 
 
 def pose_as(monkeypatch, device):
-    monkeypatch.setattr(machine_module, "find_opencl", lambda: iter([device]))
+    monkeypatch.setattr("autotune.backends.opencl.backend.find_opencl", lambda: iter([device]))
 
 
 def test_a_new_driver_makes_decisions_stale_and_drops_binaries(tuned, tuned_on_opencl, opencl_machine, monkeypatch):
-    old = replace(opencl_machine.opencl, kind="CPU")
+    old = replace(opencl_machine.beside, kind="CPU")
     new = replace(old, driver="99.0")
     pose_as(monkeypatch, new)
     session = autotune.load(tuned.model, tuned_on_opencl, "opencl")
@@ -145,7 +144,7 @@ def test_a_stored_work_group_above_the_limit_is_not_used(tuned, tuned_on_opencl,
     with Store(cache).editing() as (contents, _):
         for name, rows in text.rows.items():
             contents.rows[name].update({k: re.sub(r"group_rows=\d+", "group_rows=16", v) for k, v in rows.items()})
-    pose_as(monkeypatch, replace(opencl_machine.opencl, max_group=4, max_group_sizes=(4, 4, 4)))
+    pose_as(monkeypatch, replace(opencl_machine.beside, max_group=4, max_group_sizes=(4, 4, 4)))
     session = autotune.load(tuned.model, cache, "opencl", placement="opencl")
     assert max(layer.config["group_rows"] * layer.config["group_columns"] for layer in session.layers) <= 4
     assert worst_error(session.run(tuned.inputs), tuned.expected) < 1e-5
@@ -157,8 +156,8 @@ def test_a_driver_that_refuses_the_plan_leaves_the_model_to_the_cpu(
     def refuse(*_):
         raise DeviceError("OpenCL error -11 while building")
 
-    pose_as(monkeypatch, replace(opencl_machine.opencl, driver="broken"))
-    monkeypatch.setattr(Queue, "build", refuse)
+    pose_as(monkeypatch, replace(opencl_machine.beside, driver="broken"))
+    monkeypatch.setattr(OpenclBackend, "load", refuse)
     with pytest.warns(AutotuneWarning, match="runs on the CPU"):
         session = autotune.load(tuned.model, tuned_on_opencl, "opencl")
     assert worst_error(session.run(tuned.inputs), tuned.expected) < 1e-5

@@ -7,8 +7,9 @@ from dataclasses import replace
 
 import pytest
 
-from autotune.backends.device import CpuDevice, OpenclDevice
+from autotune.backends.cpu.device import CpuDevice
 from autotune.backends.machine import Machine
+from autotune.backends.opencl.device import OpenclDevice
 from autotune.cache import Key
 from autotune.fleet.dispatch import DEATHS, Dispatcher, Goal, ProblemSearch, Stage, WorkerState, kind_of
 from autotune.fleet.machine_lock import MachineBusyError, machine_lock
@@ -17,7 +18,7 @@ from autotune.fleet.orders import BaselineDone, Failed, MachineBusy, RefineDone,
 from autotune.tuning.stages.baseline import Form
 
 DESK = Machine(CpuDevice("desk", "1", "avx2", 32768, 1 << 20, 4))
-GPU = replace(DESK, opencl=OpenclDevice("gpu", "v", "OpenCL 3.0", "GPU", 8, 256, (256,) * 3, 32768, 4, 0, "1"))
+GPU = replace(DESK, beside=OpenclDevice("gpu", "v", "OpenCL 3.0", "GPU", 8, 256, (256,) * 3, 32768, 4, 0, "1"))
 PHONE = Machine(CpuDevice("phone", "2", "neon", 32768, 1 << 19, 8))
 DONE = {"trials": 1, "failed": 0, "phases": {}}
 MODELS = {"a": range(12), "b": range(8, 20)}

@@ -9,8 +9,8 @@ import json
 import sys
 from dataclasses import replace
 
-from autotune.backends.device import TorchDevice
 from autotune.backends.reach import without_comments
+from autotune.backends.torch.device import TorchDevice
 from autotune.cache.text import from_text, to_text
 from autotune.families import Pick, all_families, find_family
 from autotune.families.catalogue import lowest_estimate

@@ -26,7 +26,7 @@ int main(void) {
             memory[i] = malloc(4 * floats[i]);
             if (fread(memory[i], 4, floats[i], stdin) != (size_t)floats[i]) return 3;
         }
-        at_plan *plan = at_plan_create(pool, NULL, operands, 4 * (size_t)scratch, 0);
+        at_plan *plan = at_plan_create(pool, NULL, operands, (size_t)scratch, 0);
         while (passes--) {
             int threads = next(), grain = next(), count = next();
             for (int i = 0; i < count; i++) integers[i] = next();

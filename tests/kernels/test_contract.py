@@ -9,7 +9,7 @@ from contract import OPERATOR_PROBLEMS, PROBLEMS, draw_cases, failures, inside_a
 from marks import slow
 
 from autotune import Picker
-from autotune.backends.kernel import unit_source
+from autotune.backends.backend import unit_source
 from autotune.families import all_families, default_pick
 from autotune.families.generic import generic_kernels, generic_pick
 from autotune.graph.layers import lone_layer
@@ -55,20 +55,20 @@ def test_a_few_generic_kernels_run_every_problem(cpu_machine, cache):
             pick = generic_pick(problem, machine.cpu)
             cases.append((layer, pick, pick.launch(layer, machine.cpu)))
     assert [str(layer.problem) for layer, _, launch in cases if launch.kernel not in kernels] == []
-    Builder(machine, cache).cpu_binaries(kernels, per_unit=False)
+    Builder(machine, cache).binaries(machine.cpu, kernels, per_unit=False)
     assert failures(machine, cases, cache) == []
 
 
 @pytest.mark.parametrize("family", OPENCL_FAMILIES, ids=str)
 def test_opencl_family(family, opencl_machine, cache):
-    assert failures(opencl_machine, draw_cases(family, opencl_machine.opencl, PROBLEMS, DRAWS), cache) == []
+    assert failures(opencl_machine, draw_cases(family, opencl_machine.beside, PROBLEMS, DRAWS), cache) == []
 
 
 @pytest.mark.parametrize("family", [f if f.name in QUICK_IN_FP16 else slow(f) for f in OPENCL_FAMILIES], ids=str)
 def test_opencl_family_in_fp16(family, opencl_machine, cache):
     """With half arithmetic too, on a device that has it."""
     machine, problems = opencl_machine.in_precision("fp16"), list(filter(family.applies, PROBLEMS))
-    assert failures(machine, draw_cases(family, machine.opencl, problems[:: 1 if DRAWS > 1 else 3], DRAWS), cache) == []
+    assert failures(machine, draw_cases(family, machine.beside, problems[:: 1 if DRAWS > 1 else 3], DRAWS), cache) == []
 
 
 def test_the_loops_of_half_arithmetic_with_floats_standing_in(opencl_machine, cache, monkeypatch):
@@ -77,7 +77,7 @@ def test_the_loops_of_half_arithmetic_with_floats_standing_in(opencl_machine, ca
         return source.replace("half, LANES)\n#define AS_TERM", "float, LANES)\n#define AS_TERM").replace("(half)(", "(")
 
     monkeypatch.setattr("autotune.runtime.builder.unit_source", with_floats)
-    device = replace(opencl_machine.opencl, half_math=True, precision="fp16")
+    device = replace(opencl_machine.beside, half_math=True, precision="fp16")
     cases = draw_cases(all_families()["opencl/pointwise"], device, [make_problem("matmul", (9, 200, 40))], 8)
     halved = [case for case in cases if case[1].config["math"] == "half"]
     assert halved

@@ -11,10 +11,11 @@ import pytest
 from contract import OPERATOR_PROBLEMS, PROBLEMS, draw_cases, failures
 from marks import slow
 
+from autotune.backends.backend import unit_source
 from autotune.backends.cpu.compiler import compile_library, kernel_flags
-from autotune.backends.device import CpuDevice, OpenclDevice
-from autotune.backends.kernel import unit_source
+from autotune.backends.cpu.device import CpuDevice
 from autotune.backends.machine import find_machine
+from autotune.backends.opencl.device import OpenclDevice
 from autotune.families import Packed, all_families
 from autotune.families.python import PythonFamily
 from autotune.native.library import runtime_source
@@ -120,6 +121,6 @@ if __name__ == "__main__":
     simulated = find_machine("opencl")
     small = [problem for problem in PROBLEMS if problem.flops < 400_000]
     draws = int(os.environ.get("AUTOTUNE_CONTRACT_DRAWS", "1")) + 1
-    drawn = draw_cases(all_families()[sys.argv[1]], simulated.opencl, small, draws, seed=3)
-    drawn += draw_cases(all_families()[sys.argv[1]], simulated.in_precision("fp16").opencl, small, draws - 1, seed=4)
-    print(simulated.opencl.name, failures(simulated, drawn, Path(sys.argv[2], "none.atc")))
+    drawn = draw_cases(all_families()[sys.argv[1]], simulated.beside, small, draws, seed=3)
+    drawn += draw_cases(all_families()[sys.argv[1]], simulated.in_precision("fp16").beside, small, draws - 1, seed=4)
+    print(simulated.beside.name, failures(simulated, drawn, Path(sys.argv[2], "none.atc")))

@@ -1,7 +1,8 @@
 import pytest
 from contract import PROBLEMS
 
-from autotune.backends.device import CpuDevice, OpenclDevice
+from autotune.backends.cpu.device import CpuDevice
+from autotune.backends.opencl.device import OpenclDevice
 from autotune.errors import InputError
 from autotune.families import all_families, default_pick
 from autotune.families.constraints import parse_constraint

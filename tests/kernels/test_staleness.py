@@ -11,7 +11,10 @@ from pathlib import Path
 
 import pytest
 
-from autotune.backends.device import CpuDevice, OpenclDevice, TorchDevice, driver_digest
+from autotune.backends.cpu.device import CpuDevice
+from autotune.backends.device import driver_digest
+from autotune.backends.opencl.device import OpenclDevice
+from autotune.backends.torch.device import TorchDevice
 from autotune.families import find_family
 from autotune.families.catalogue import lowest_estimate
 from autotune.families.fingerprint import FIRST_RELEASE, source_of, staleness

@@ -5,6 +5,7 @@ import pytest
 from models.onnx_models import model_of, relative_error, run_onnxruntime, saved
 
 import autotune
+from autotune.backends.backend import unit_source
 from autotune.families import default_pick
 from autotune.models import read_model
 from autotune.planning.planner import Model
@@ -135,7 +136,7 @@ def test_names_never_reach_source(tmp_path, cpu_machine):
     for node in model.graph.node:
         node.input[:], node.output[:] = ([f"{name}*/ marker" for name in side] for side in (node.input, node.output))
     network, cpu = Model(read_model(saved(model, tmp_path))).network(), cpu_machine.cpu
-    sources = [default_pick(layer.problem, cpu).launch(layer, cpu).kernel.source() for layer in network.layers]
+    sources = [unit_source([default_pick(layer.problem, cpu).launch(layer, cpu).kernel]) for layer in network.layers]
     assert len(sources) == 2
     assert not any("marker" in source for source in sources)
 

@@ -14,7 +14,7 @@ from torch_modules import Calls, assert_close
 
 import autotune
 from autotune.backends.machine import find_machine
-from autotune.backends.torch import devices
+from autotune.backends.torch import discovery as devices
 from autotune.backends.torch.settings import exact_on
 from autotune.cache import Store, TransferCosts
 from autotune.cli.app import run
@@ -53,7 +53,7 @@ def settings():
 
 def test_contract(device, cache):
     machine = find_machine(device)
-    assert failures(machine, draw_cases(LIBRARY, machine.torch, PROBLEMS, 2), cache) == []
+    assert failures(machine, draw_cases(LIBRARY, machine.beside, PROBLEMS, 2), cache) == []
 
 
 def test_it_runs_every_problem_that_the_cpu_does():
@@ -65,7 +65,7 @@ def test_it_runs_every_problem_that_the_cpu_does():
 def test_any_placement_gives_the_same_outputs(device, seed, cache):
     graph, machine, generator = random_network(seed), find_machine(device), random.Random(seed)
     network = Model(graph).network()
-    sides = [generator.choices([machine.cpu, machine.torch], [seed, 2])[0] for _ in network.layers]
+    sides = [generator.choices([machine.cpu, machine.beside], [seed, 2])[0] for _ in network.layers]
     picks = tuple(default_pick(layer.problem, side) for layer, side in zip(network.layers, sides, strict=True))
     session = start(Planned(network, machine, Decisions(picks, ("default",) * len(picks))), Sources(cache))
     for inputs in map(graph.random_inputs, range(2)):
@@ -75,7 +75,7 @@ def test_any_placement_gives_the_same_outputs(device, seed, cache):
 def test_tensors_stay_on_the_device_and_its_layers_are_captured_together(cache, monkeypatch):
     captured, machine, network = [], find_machine("torch:separate"), Model(small_network()).network()
     monkeypatch.setattr(devices, "replayable", lambda _, work: (work(), captured.append(work), work)[2])
-    picks = tuple(default_pick(layer.problem, machine.torch) for layer in network.layers)
+    picks = tuple(default_pick(layer.problem, machine.beside) for layer in network.layers)
     planned = Planned(network, machine, Decisions(picks, ("default",) * len(picks)))
     transfers = [step.to_device for step in planned.plan().steps if isinstance(step, Transfer)]
     assert transfers == [True] + [False] * len(network.output_layers)
@@ -120,17 +120,17 @@ def test_tf32_is_off_on_cuda_and_then_as_it_was():
 
 def test_a_tune_measures_both_sides_and_the_copies(tuned):
     cache, report = tuned
-    contents, device = Store(cache).read(), find_machine("torch:separate").torch
+    contents, device = Store(cache).read(), find_machine("torch:separate").beside
     assert report.latency_ms.keys() == {"tuned", "untuned", "cpu", "torch"} and report.max_error < 1e-5
     assert report.failed == 0 and all(row["ms"]["torch"] > 0 for row in report.operators)
-    assert contents.links[device.key].upload(1 << 18) > 0
+    assert contents.links[device.key].upload(1 << 20) > 0
     session = autotune.load(small_network(), cache, "torch:separate", placement="torch")
     assert {(layer.backend, layer.origin) for layer in session.layers} == {("torch", "exact")}
 
 
 def test_it_wins_by_its_records_and_only_when_asked_for(tuned, cache):
     cache.write_bytes(tuned[0].read_bytes())
-    device, graph = find_machine("torch:separate").torch, small_network()
+    device, graph = find_machine("torch:separate").beside, small_network()
     layer = max(autotune.load(graph, cache, "torch:separate", placement="torch").layers, key=lambda x: x.op == "conv2d")
     key = key_of(make_problem(layer.op, layer.shape), device)
 

@@ -137,8 +137,8 @@ def test_a_batch_is_verified_in_one_exchange_and_no_result_comes_back(attach, ca
         default_pick(problem, board.cpu).launch(layer, board.cpu),
         target.channel.link,
     )
-    for binary in Builder(board, cache).cpu_binaries([launch.kernel]):
-        executor.load(binary.content, binary.symbols)
+    for binary in Builder(board, cache).binaries(board.cpu, [launch.kernel]):
+        executor.load("cpu", binary.content, binary.symbols)
     for bytes_per_value in (10, 0.1):  # at first 1 for the input, 2 for the weights, and 6 for what is expected
         requests, moved = line.requests, line.shell.bytes_moved
         assert executor.verify_until_failure([(layer, launch, 1)] * 10) == [""] * 10

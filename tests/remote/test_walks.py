@@ -14,7 +14,7 @@ from networks import Net, small_network, worst_error
 
 import autotune
 from autotune.backends.cpu import compiler
-from autotune.backends.device import OpenclDevice
+from autotune.backends.opencl.device import OpenclDevice
 from autotune.bundles import code as bundle_code
 from autotune.cache import Store
 from autotune.remote.address import Address

@@ -8,7 +8,6 @@ import pytest
 from contract import relative_error
 
 from autotune import Picker
-from autotune.backends.device import description_of
 from autotune.cache import Record, Store, TransferCosts
 from autotune.errors import InputError
 from autotune.families import default_pick
@@ -23,7 +22,7 @@ MATMUL = make_problem("matmul", (64, 48, 96))
 def plant(cache, problem, device, time_ms=1.0, source=None, **changes):
     pick = default_pick(problem, device)
     record = Record(pick.family.name, pick.config | changes, time_ms, 0, source or pick.family.source_digest(device))
-    Store(cache).open_for_tuning({device.key: description_of(device)})
+    Store(cache).open_for_tuning({device.key: device.description})
     Store(cache).save(records={key_of(problem, device): [record]})
 
 
@@ -68,8 +67,8 @@ def test_a_plain_convolution_is_answered_by_the_fused_one(cache, cpu_machine):
 
 def test_backends_are_ranked_with_their_copies_unless_resident(cache, opencl_machine):
     plant(cache, MATMUL, opencl_machine.cpu, time_ms=1)
-    plant(cache, MATMUL, opencl_machine.opencl, time_ms=0.5)
-    Store(cache).save(links={opencl_machine.opencl.key: TransferCosts(0.2, 0.2, 0, 0, 0.01, 0.3)})
+    plant(cache, MATMUL, opencl_machine.beside, time_ms=0.5)
+    Store(cache).save(links={opencl_machine.beside.key: TransferCosts(0.2, 0.2, 0, 0, 0.01, 0.3)})
     both = picker(cache, "opencl")
     assert both.choose("matmul", (64, 48, 96)).backend == "cpu"
     choice = both.choose("matmul", (64, 48, 96), resident=True)

@@ -12,7 +12,7 @@ from marks import slow
 from networks import Net, random_network, small_network, worst_error
 
 import autotune
-from autotune.backends.machine import opencl_devices
+from autotune.backends.opencl.discovery import find_opencl
 from autotune.errors import InputError
 from autotune.families import default_pick
 from autotune.models import read_model
@@ -96,17 +96,17 @@ def test_any_mix_of_backends_gives_the_right_output(seed, opencl_machine, cache)
 def test_tensors_stay_on_the_device_between_its_layers(opencl_machine):
     network = Model(small_network()).network()
     plan = make_plan(
-        network, opencl_machine, [default_pick(la.problem, opencl_machine.opencl) for la in network.layers]
+        network, opencl_machine, [default_pick(la.problem, opencl_machine.beside) for la in network.layers]
     )
     assert [step.to_device for step in plan.steps if isinstance(step, Transfer)] == [True, False]
 
 
 def test_a_gpu_program_is_stored_as_a_binary_and_runs_from_it(opencl_machine, cache):
-    machine = replace(opencl_machine, opencl=replace(opencl_machine.opencl, kind="GPU"))
+    machine = replace(opencl_machine, beside=replace(opencl_machine.beside, kind="GPU"))
     graph, builder = small_network(size=7), Builder(machine, cache)
     forced(graph, machine, iter(lambda: "opencl", None), cache)
-    queue = builder.engine().queue(machine.opencl)
-    (binary,) = builder.stored(machine.opencl, queue.programs)
+    queue = machine.context(builder.engine(), with_device=True).queue
+    (binary,) = builder.stored(machine.beside, queue.programs)
     queue.programs.clear()
     session, inputs = forced(graph, machine, iter(lambda: "opencl", None), cache), graph.random_inputs()
     assert set(queue.programs) == set(binary.symbols)
@@ -115,7 +115,7 @@ def test_a_gpu_program_is_stored_as_a_binary_and_runs_from_it(opencl_machine, ca
 
 @pytest.mark.slow
 def test_the_pocl_that_comes_with_pyopencl_runs_a_model(cache):
-    embedded = [index for index, device in enumerate(opencl_devices()) if device.driver.startswith("3.0-rc")]
+    embedded = [index for index, device in enumerate(find_opencl()) if device.driver.startswith("3.0-rc")]
     if not embedded:
         pytest.skip("pyopencl has no PoCL of its own on this platform")
     graph, inputs = small_network(), small_network().random_inputs()

@@ -10,8 +10,8 @@ from scipy import sparse
 
 from autotune import AutotuneError, Picker
 from autotune import functional as F
+from autotune.backends.backend import unit_source
 from autotune.backends.cpu.compiler import compile_library, kernel_flags
-from autotune.backends.kernel import unit_source
 from autotune.runtime import recent
 from autotune.runtime.sparse import calls
 from autotune.runtime.sparse.analysis import ANALYSIS_KERNELS

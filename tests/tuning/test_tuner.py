@@ -156,7 +156,7 @@ def test_faulty_opencl_candidates_are_recorded_and_the_run_goes_on(cache, opencl
     tune(
         make_problem("relu", (8, 64)), cache, "opencl", placement="opencl", budget=120, spaces=tmp_path / "spaces.yaml"
     )
-    assert failures_by_family(cache, opencl_machine.opencl).keys() == {"wrong", "overrun", "typo"}
+    assert failures_by_family(cache, opencl_machine.beside).keys() == {"wrong", "overrun", "typo"}
 
 
 def test_a_mix_wins_where_each_side_is_slow_at_something(cache, opencl_machine, tmp_path, monkeypatch):

@@ -14,7 +14,7 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
-from autotune.backends.device import HOST_TARGET, INSTRUCTION_SETS
+from autotune.backends.cpu.device import HOST_TARGET, INSTRUCTION_SETS
 from autotune.errors import AutotuneError, InputError
 
 COMPILE_SECONDS = 120

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from autotune.backends.device import CpuDevice
+from autotune.backends.cpu.device import CpuDevice
 
 
 def _read(path: Path) -> str:

@@ -15,10 +15,9 @@ from pathlib import Path
 from typing import Any
 
 from autotune.backends.cpu.discovery import find_cpu
-from autotune.backends.device import OpenclDevice
+from autotune.backends.opencl.device import OpenclDevice
 from autotune.backends.opencl.embedded_pocl import is_embedded, name_the_processor
 
-GPU_DRIVER_HELP = "install its OpenCL driver (NVIDIA's driver, intel-opencl-icd, rocm-opencl or mesa-opencl-icd)"
 SYSTEM_LOADER = "libOpenCL.so.1"
 
 # The codes of the specification.

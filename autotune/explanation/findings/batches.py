@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from autotune.backends.device import CPU, OPENCL
+from autotune.backends.device import CPU
 from autotune.errors import InputError
 from autotune.explanation.findings import reshaping
 from autotune.explanation.findings.finding import TRIAL_SECONDS, Case, Finding, Gain
@@ -44,11 +44,11 @@ def turning_batch(case: Case) -> Iterator[Finding]:
     """Every batch size needs new kernels on both sides, so unless it is asked for it is measured only if quick."""
     model = case.stage.subject.model
     firsts = {shape[0] for shape in model.graph.input_shapes.values() if shape}
-    if OPENCL not in case.sides or not firsts:
+    if len(case.sides) == 1 or not firsts:
         return
     batch = min(firsts)
-    leader, other = sorted((case.sides[CPU].side, case.sides[OPENCL].side), key=lambda side: side.wall_ms)
-    if leader.name == OPENCL and batch == 1 and not case.batches:
+    leader, other = sorted((case.sides[CPU].side, case.sides[case.other_side].side), key=lambda side: side.wall_ms)
+    if leader.name == case.other_side and batch == 1 and not case.batches:
         return  # a larger batch only feeds a GPU better
     name = side_name(other.name)
     gains = {size: _measure(case, batch, size, leader, other) for size in sorted(set(case.batches))}
@@ -78,7 +78,7 @@ def _estimate(case: Case, batch: int, leader: Side, other: Side, why_not: str) -
         sampled
     )
     turn, basis = predicted_turn(leader, other, batch, slopes), f"That is an estimate from {basis}; {why_not}."
-    if turn and (turn > batch or leader.name == OPENCL):
+    if turn and (turn > batch or leader.name == case.other_side):
         size = 2 * turn if turn > batch else turn
         found = f"{side_name(other.name, capital=True)} should start to win at a batch of {turn}. {basis}"
         remedy, before, after = f"From that size on, run on {name}.", leader, other
@@ -96,19 +96,19 @@ def _estimate(case: Case, batch: int, leader: Side, other: Side, why_not: str) -
 def _slopes(case: Case) -> tuple[dict[str, float], int]:
     """How each side's kernels grow with the batch, from the heaviest layers; and how many layers those are."""
     times: dict[Problem, dict[str, list[float]]] = {}
-    for side in (CPU, OPENCL):
+    for side in (CPU, case.other_side):
         for problem, layers in case.sides[side].runner.planned.network.distinct.items():
             times.setdefault(problem, {})[side] = [case.sides[side].layer_ms[index] for index in layers]
-    quick = [p for p, own in times.items() if len(own) == 2 and max(own[CPU] + own[OPENCL]) < SAMPLED_MS]
-    heaviest = sorted(quick, key=lambda problem: -sum(times[problem][OPENCL]))[:SAMPLED_PROBLEMS]
+    quick = [p for p, own in times.items() if len(own) == 2 and max(own[CPU] + own[case.other_side]) < SAMPLED_MS]
+    heaviest = sorted(quick, key=lambda problem: -sum(times[problem][case.other_side]))[:SAMPLED_PROBLEMS]
     grown = {problem: large for problem in heaviest if (large := reshaping.with_batch(problem, SAMPLED_SCALE))}
     if not grown or time.monotonic() > case.stage.opened + ALLOWED_SECONDS:
         return {}, 0
-    planned, knowledge = case.sides[OPENCL].runner.planned, case.stage.subject.knowledge
+    planned, knowledge = case.sides[case.other_side].runner.planned, case.stage.subject.knowledge
     field = [(p, knowledge.best(p, device).pick) for device in planned.machine.devices.values() for p in grown.values()]
     timed = np.median(case.stage.time_alone(field, planned), axis=0).reshape(2, -1)
     counts, slopes = [len(times[problem][CPU]) for problem in grown], {}
-    for side, own in zip((CPU, OPENCL), timed, strict=True):
+    for side, own in zip((CPU, case.other_side), timed, strict=True):
         growth = float(own @ counts) / max(sum(sum(times[problem][side]) for problem in grown), 1e-9)
         slopes[side] = max(growth - 1, 0) / (SAMPLED_SCALE - 1)
     return slopes, sum(counts)

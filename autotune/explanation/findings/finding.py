@@ -73,6 +73,11 @@ class Case:
     def planned(self) -> Planned:
         return self.sides[self.served].runner.planned
 
+    @property
+    def other_side(self) -> str:
+        """The side that is compared with the CPU."""
+        return list(self.stage.subject.machine.devices)[-1]
+
     def share_of(self, layers: Sequence[int]) -> float:
         return sum(self.rows[index].share for index in layers)
 

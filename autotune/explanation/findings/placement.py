@@ -4,8 +4,7 @@ from collections.abc import Iterator
 
 from autotune.backends.device import CPU
 from autotune.explanation.findings.finding import Case, Finding, Gain
-from autotune.explanation.verdict import MIXED
-from autotune.explanation.words import duration, side_name
+from autotune.explanation.words import MIXED, duration, side_name
 from autotune.ops import make_problem
 
 MOST_FALLBACKS = 5

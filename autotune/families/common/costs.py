@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from autotune.backends.device import OpenclDevice
+from autotune.backends.opencl.device import OpenclDevice
 from autotune.families.constraints import ceil_div
 from autotune.families.space import Columns
 from autotune.ops import Array

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from autotune.backends.device import CpuDevice
+from autotune.backends.cpu.device import CpuDevice
 from autotune.families.common import costs
 from autotune.families.common.products import Product
 from autotune.families.constraints import ceil_div

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from autotune.backends.device import CpuDevice, OpenclDevice
+from autotune.backends.cpu.device import CpuDevice
+from autotune.backends.launch import Launch
+from autotune.backends.opencl.device import OpenclDevice
 from autotune.families.common import costs
 from autotune.families.constraints import ceil_div
 from autotune.families.family import Family
-from autotune.families.launch import Launch
 from autotune.families.space import Columns, Facts
 from autotune.families.spec import KernelSpec
 from autotune.graph.layers import Layer, lone_layer

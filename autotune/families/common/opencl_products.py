@@ -2,16 +2,17 @@
 
 import numpy as np
 
-from autotune.backends.device import OpenclDevice
+from autotune.backends.launch import Launch
+from autotune.backends.opencl.device import OpenclDevice
 from autotune.families.common import costs
 from autotune.families.common.cpu_products import step_cycles
 from autotune.families.common.products import Product, describe_product, is_windowed
 from autotune.families.constraints import ceil_div
 from autotune.families.family import Family
-from autotune.families.launch import Launch
 from autotune.families.space import Columns, Config, Facts
 from autotune.families.spec import KernelSpec
 from autotune.ops import Array, Problem
+from autotune.ops.dtypes import FP16
 
 
 class OpenclProduct(Family[OpenclDevice]):
@@ -58,7 +59,7 @@ class OpenclProduct(Family[OpenclDevice]):
             spec.fix(MATH_HALF=False)
         if spec.can_read_as_image(product.inputs):
             spec.macro("READ_X4(at)", "TEXEL(x, x_offset + (at), 0)")
-        elif x.buffer in spec.layer.halves:
+        elif x.dtype == FP16:
             spec.macro("READ_X4(at)", "vload_half4(0, x + (at))")
         elif all(offset % 4 == 0 for offset in (x.offset, x.strides[0], *x.strides[2:])):
             spec.macro("READ_X4(at)", "(*(__global const float4 *)(x + (at)))")

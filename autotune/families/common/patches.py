@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from autotune.backends.device import CpuDevice
+from autotune.backends.cpu.device import CpuDevice
+from autotune.backends.launch import Launch
 from autotune.families.common import costs, toom_cook
 from autotune.families.common.cpu_products import describe_zeros, scratch_row, with_streaming
 from autotune.families.common.images import CHANNELS, PIXELS
 from autotune.families.common.products import Product, describe_window
 from autotune.families.constraints import ceil_div
 from autotune.families.family import Family
-from autotune.families.launch import Launch
 from autotune.families.space import Columns, Config, Facts
 from autotune.families.spec import KernelSpec
 from autotune.ops import Array, Problem

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from autotune.backends.device import CpuDevice
+from autotune.backends.cpu.device import CpuDevice
 from autotune.families.common import costs
 from autotune.families.common.sparse import reach, sizes_of
 from autotune.families.constraints import ceil_div

@@ -1,11 +1,11 @@
 """dist, in parts that threads share and a short pass that folds their results."""
 
-from autotune.backends.device import CpuDevice
+from autotune.backends.cpu.device import CpuDevice
+from autotune.backends.launch import Launch
 from autotune.families.common import costs
 from autotune.families.common.dist import describe_dist, work_of
 from autotune.families.constraints import ceil_div
 from autotune.families.family import Family
-from autotune.families.launch import Launch
 from autotune.families.space import Columns
 from autotune.families.spec import KernelSpec
 from autotune.ops import Array, Problem

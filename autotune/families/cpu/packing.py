@@ -2,12 +2,12 @@
 
 import math
 
-from autotune.backends.device import CpuDevice
+from autotune.backends.cpu.device import CpuDevice
+from autotune.backends.launch import Launch
 from autotune.families.common import costs
 from autotune.families.common.cpu_products import step_cycles
 from autotune.families.constraints import ceil_div
 from autotune.families.family import Family
-from autotune.families.launch import Launch
 from autotune.families.space import Columns, Facts
 from autotune.families.spec import KernelSpec
 from autotune.ops import Array, Problem

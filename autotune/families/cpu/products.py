@@ -1,9 +1,9 @@
 """Convolutions and matmuls as one product."""
 
-from autotune.backends.device import CpuDevice
+from autotune.backends.cpu.device import CpuDevice
+from autotune.backends.launch import Launch
 from autotune.families.common.cpu_products import CpuProduct, describe_zeros, scratch_row
 from autotune.families.common.products import describe_product, is_pointwise, is_windowed
-from autotune.families.launch import Launch
 from autotune.families.spec import KernelSpec
 from autotune.ops import Problem
 

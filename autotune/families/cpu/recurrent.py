@@ -1,11 +1,11 @@
 """The sequential part of a recurrent layer, one thread for each direction of each sequence."""
 
-from autotune.backends.device import CpuDevice
+from autotune.backends.cpu.device import CpuDevice
+from autotune.backends.launch import Launch
 from autotune.families.common import costs
 from autotune.families.common.recurrent import SCRATCH_ROWS, describe_steps, recurrent_facts
 from autotune.families.constraints import ceil_div
 from autotune.families.family import Family
-from autotune.families.launch import Launch
 from autotune.families.space import Columns, Facts
 from autotune.families.spec import KernelSpec
 from autotune.ops import Array, Problem

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from autotune.backends.device import CpuDevice
+from autotune.backends.cpu.device import CpuDevice
+from autotune.backends.launch import Launch
 from autotune.families.common import costs
 from autotune.families.common.row_sums import prefetching
 from autotune.families.common.sparse import SparseFamily, describe_spgemm
-from autotune.families.launch import Launch
 from autotune.families.space import Columns
 from autotune.families.spec import KernelSpec
 from autotune.ops import Array, Problem

@@ -4,12 +4,12 @@ from itertools import accumulate
 
 import numpy as np
 
-from autotune.backends.device import OpenclDevice
+from autotune.backends.launch import Launch
+from autotune.backends.opencl.device import OpenclDevice
 from autotune.families.common import costs
 from autotune.families.common.dist import describe_dist, rows_and_width, work_of
 from autotune.families.constraints import ceil_div
 from autotune.families.family import Family
-from autotune.families.launch import Launch
 from autotune.families.space import Columns
 from autotune.families.spec import KernelSpec
 from autotune.ops import Array, Problem

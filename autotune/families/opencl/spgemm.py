@@ -1,9 +1,9 @@
 """The values of a product of two sparse matrices, by merging."""
 
-from autotune.backends.device import OpenclDevice
+from autotune.backends.launch import Launch
+from autotune.backends.opencl.device import OpenclDevice
 from autotune.families.common import costs
 from autotune.families.common.sparse import SparseFamily, describe_spgemm
-from autotune.families.launch import Launch
 from autotune.families.space import Columns
 from autotune.families.spec import KernelSpec
 from autotune.ops import Array, Problem

@@ -1,10 +1,10 @@
 """A sparse matrix times a dense one."""
 
-from autotune.backends.device import OpenclDevice
+from autotune.backends.launch import Launch
+from autotune.backends.opencl.device import OpenclDevice
 from autotune.families.common import costs
 from autotune.families.common.sparse import SparseFamily, describe_spmm, sizes_of
 from autotune.families.constraints import ceil_div
-from autotune.families.launch import Launch
 from autotune.families.space import Columns
 from autotune.families.spec import KernelSpec
 from autotune.ops import Array, Problem

@@ -1,12 +1,10 @@
 """A sparse triangular solve: a launch for each wide level, and one for each run of thin ones."""
 
-from dataclasses import replace
-
-from autotune.backends.device import OpenclDevice
+from autotune.backends.launch import Launch
+from autotune.backends.opencl.device import OpenclDevice
 from autotune.families.common import costs
 from autotune.families.common.sparse import SparseFamily, describe_spsm, sizes_of
 from autotune.families.constraints import ceil_div
-from autotune.families.launch import Launch
 from autotune.families.space import Columns
 from autotune.families.spec import KernelSpec
 from autotune.ops import Array, Problem
@@ -27,5 +25,5 @@ class Spsm(SparseFamily[OpenclDevice]):
         for first, end, wide in triangle.stretches(config["least"]):
             spec.pass_at_launch(FROM=first, TO=end)
             rows = int(triangle.level_starts[end] - triangle.level_starts[first]) if wide else config["group_rows"]
-            passes.append(replace(spec.on_grid(columns, rows), fixed_group=True))
+            passes.append(spec.on_grid(columns, rows, fixed_group=True))
         return Launch.of_passes(passes)

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from autotune.backends.device import TORCH, TorchDevice
 from autotune.backends.kernel import Kernel
+from autotune.backends.launch import Launch, LibraryLaunch
+from autotune.backends.torch.device import TORCH, TorchDevice
 from autotune.families.family import Family
-from autotune.families.launch import Launch, TorchLaunch
 from autotune.families.space import Columns, Config, Facts
 from autotune.families.spec import KernelSpec
 from autotune.ops import Array, Problem
@@ -60,4 +60,4 @@ class Library(Family[TorchDevice]):
 
     def describe(self, spec: KernelSpec, device: TorchDevice) -> Launch:
         views, settings = (*spec.layer.operands, spec.layer.result), tuple(spec.config.items())
-        return TorchLaunch(Kernel(TORCH, self.file, (), ()), views, (), problem=spec.problem, settings=settings)
+        return LibraryLaunch(Kernel(TORCH, self.file, (), ()), views, problem=spec.problem, settings=settings)

@@ -11,6 +11,7 @@ from autotune.errors import InputError
 from autotune.native.program import HostCall
 from autotune.native.steps import Steps
 from autotune.ops import Array, Problem, make_problem
+from autotune.ops.dtypes import INT32
 from autotune.ops.patterns import Pattern, Product, Structure, Triangle
 from autotune.ops.shapes import MAX_ELEMENTS
 from autotune.ops.sparse import SPARSE
@@ -21,7 +22,7 @@ _SHARED_FROM = 20_000  # multiplications
 
 
 def _kernel(name: str, read: str, written: str, integers: str) -> Kernel:
-    parameters = [*(Parameter(n, "table") for n in read.split()), *(Parameter(n, "new_table") for n in written.split())]
+    parameters = [Parameter(n, kind, INT32) for kind, names in (("in", read), ("out", written)) for n in names.split()]
     file = DATA / "kernels" / "analysis" / f"{name}.c"
     return Kernel(CPU, file, (("LANES", "4"),), tuple(parameters), tuple(integers.split()))
 
@@ -39,11 +40,12 @@ ANALYSIS_KERNELS = (_PRODUCT, _TRIANGLE, DIFFER, PIVOTS, WIDEN)
 
 
 def steps_of(builder: Builder, kernel: Kernel, *integers: int, shared: bool, scratch: int = 0, grain: int = 4) -> Steps:
-    engine, cpu, tables = builder.engine(ANALYSIS_KERNELS), builder.machine.cpu, len(kernel.parameters)
-    steps = Steps(engine, engine.pool(cpu), None, bases=tables, scratch=scratch)
-    operands = tuple((base, 0) for base in range(tables))
-    steps.add(HostCall(kernel.symbol, operands, integers, cpu.threads if shared else 1, grain))
-    return steps
+    context = builder.machine.context(builder.engine(ANALYSIS_KERNELS))
+    threads, tables = builder.machine.cpu.threads, len(kernel.parameters)
+    call = HostCall(
+        kernel.symbol, tuple((base, 0) for base in range(tables)), integers, threads if shared else 1, grain
+    )
+    return Steps(context, [call], [None] * tables, scratch=scratch)
 
 
 def analyse_product(builder: Builder, a: Pattern, b: Pattern, c: Pattern | None) -> Product:
@@ -63,7 +65,9 @@ def analyse_product(builder: Builder, a: Pattern, b: Pattern, c: Pattern | None)
 
     def run(counts: bool, indices: Array) -> None:
         sizes, shared = (a.rows, b.columns, MAX_ELEMENTS, counts), multiplications > _SHARED_FROM
-        steps_of(builder, _PRODUCT, *sizes, shared=shared, scratch=b.columns // 31 + 16).run([*given, starts, indices])
+        steps_of(builder, _PRODUCT, *sizes, shared=shared, scratch=4 * (b.columns // 31 + 16)).run(
+            [*given, starts, indices]
+        )
 
     run(True, np.empty(0, np.int32))
     _check_size(int(starts.sum(dtype=np.int64)))

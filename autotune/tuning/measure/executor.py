@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from autotune.backends.device import TORCH
+from autotune.backends.backend import Backend, Code, backend_of
+from autotune.backends.cpu.launch import FunctionLaunch
 from autotune.backends.machine import Machine
-from autotune.backends.opencl.discovery import find_opencl
 from autotune.cache import TransferCosts
 from autotune.families import Launch
 from autotune.graph.layers import Layer
@@ -21,12 +21,12 @@ from autotune.native.engine import Engine
 from autotune.ops import Array
 from autotune.planning.plan import Plan
 from autotune.tuning.measure import probes
-from autotune.tuning.measure.harness import SAMPLE_SECONDS, LayerHarness, cold_weights
+from autotune.tuning.measure.harness import LayerHarness, cold_weights
+from autotune.tuning.measure.segments import harness_for
 from autotune.tuning.measure.target import LocalTarget, Target, WholePlan
-from autotune.tuning.measure.torch_harness import TorchHarness, measure_torch_link
 from autotune.tuning.race import PlayoffResult, RaceResult, playoff, race
 
-PLAN_SAMPLE_SECONDS = max(SAMPLE_SECONDS.values())  # a whole plan may use either backend
+PLAN_SAMPLE_SECONDS = Backend.sample_seconds  # a whole plan may use any backend
 HOPELESS = 2.0  # a candidate this many times slower than the incumbent in a first probe is not raced
 
 
@@ -49,28 +49,24 @@ class Executor:
         self._cold_floats = floats
         self.forget_harnesses()
 
-    def load(self, code: bytes | str, symbols: Sequence[str]) -> None:
-        self._target.load(code, symbols)
+    def load(self, backend: str, code: Code, symbols: Sequence[str]) -> None:
+        self._target.load(self._target.machine.devices[backend], code, symbols)
 
-    def binary(self, symbol: str) -> bytes:
-        return self._target.binary(symbol)
+    def binary(self, backend: str, symbol: str) -> bytes:
+        return self._target.binary(self._target.machine.devices[backend], symbol)
 
     def peak(self) -> float:
         return probes.measure_peak(self._target)
 
-    def link(self) -> TransferCosts:
-        return (measure_torch_link if self._target.machine.torch else probes.measure_link)(self._target)
+    def link(self, backend: str) -> TransferCosts:
+        return probes.measure_link(self._target, self._target.machine.devices[backend])
 
     # One layer
 
     def _harness(self, layer: Layer, backend: str) -> LayerHarness:
         if self._cold is None and self._cold_floats:
             self._cold = cold_weights(self._target, self._cold_floats)
-        harness = self._harnesses.pop((layer, backend), None) or (
-            TorchHarness(self._target, layer)
-            if backend == TORCH
-            else LayerHarness(self._target, layer, backend, self._cold)
-        )
+        harness = self._harnesses.pop((layer, backend), None) or harness_for(self._target, layer, backend, self._cold)
         while (
             self._harnesses
             and harness.bytes + sum(other.bytes for other in self._harnesses.values()) > self._target.room
@@ -82,9 +78,8 @@ class Executor:
     def prepare(self, layer: Layer, backend: str) -> None:
         self._harness(layer, backend)
 
-    def open_function(self, launch: Launch) -> None:
-        assert launch.function
-        launch.function.open(launch.threads)
+    def open_function(self, launch: FunctionLaunch) -> None:
+        launch.open()
 
     def verify(self, layer: Layer, launch: Launch, error_factor: float) -> str:
         return self._harness(layer, launch.kernel.backend).verify(launch, error_factor)
@@ -124,7 +119,7 @@ class Executor:
         self._harnesses.clear()
         bound = self._target.bind(plan, self._constants[form], self._packed[form])
         # A lone problem's tensors lie in its own layout, which need not be the order of their axes.
-        memories = [np.empty(view.shape, np.float32) for view in plan.inputs.values()]
+        memories = [np.empty(view.shape, view.dtype.numpy) for view in plan.inputs.values()]
         for memory, (tensor, view) in zip(memories, plan.inputs.items(), strict=True):
             view.of(memory)[...] = inputs[tensor]
         outputs, self._plans[name] = zip(plan.outputs.items(), bound.run(memories), strict=True), bound
@@ -173,8 +168,8 @@ def open_executor(machine: Machine, library: bytes, cold_floats: int) -> None:
     global _executor
     # numpy has its one thread by now. Torch should have as many as in an application: each change costs it time.
     os.environ.update(dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(machine.cpu.threads)))
-    if wanted := machine.in_precision("fp32").opencl:
-        next(device for device in find_opencl() if device == wanted)  # which readies its loader
+    if machine.beside:
+        backend_of(machine.beside).attached(machine.beside)  # which readies its driver
     _executor = Executor(LocalTarget(Engine(library), machine), cold_floats)
 
 

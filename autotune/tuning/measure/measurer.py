@@ -4,32 +4,35 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from joblib import Parallel, delayed
 
+from autotune.backends.backend import backend_of
 from autotune.backends.cpu.compiler import BuildError
 from autotune.backends.cpu.discovery import find_cpu
-from autotune.backends.device import CPU, OPENCL, TORCH
-from autotune.backends.kernel import NO_KERNEL, Kernel, apart, unit_source
+from autotune.backends.cpu.launch import FunctionLaunch
+from autotune.backends.device import CPU, Device
+from autotune.backends.kernel import NO_KERNEL, Kernel, apart
 from autotune.backends.machine import Machine
 from autotune.cache import TransferCosts
 from autotune.cache.binaries import Binary
 from autotune.errors import InputError, warn
 from autotune.families import Pick
 from autotune.remote.board import Board
-from autotune.runtime.builder import Builder, compile_unit, toolchain, units
+from autotune.runtime.builder import Builder, compile_unit, units
 from autotune.tuning.budget import Clock, OutOfTimeError
 from autotune.tuning.measure.executor import Executor
-from autotune.tuning.measure.probes import IDLE_KERNEL, peak_kernel
+from autotune.tuning.measure.probes import peak_kernel
 from autotune.tuning.measure.remote_worker import RemoteWorker
 from autotune.tuning.measure.thermostat import Thermostat
-from autotune.tuning.measure.worker import Unit, Worker, WorkerError, WorkerTimeoutError
+from autotune.tuning.measure.worker import Worker, WorkerError, WorkerTimeoutError
 from autotune.tuning.task import Task
 
 RUN_SECONDS = 3.0  # the deadline of a run, besides an allowance for the layer's size
-COMPILE_SECONDS = 20.0  # the deadline of an OpenCL build, besides an allowance for each kernel
+COMPILE_SECONDS = 20.0  # the deadline of a driver's build, besides an allowance for each kernel
 SLOWEST = 2e8  # operations or bytes per second, below which a kernel counts as hung
 MOST_WORKERS = 3
 
@@ -42,8 +45,11 @@ class Measurer:
         self, machine: Machine, builder: Builder, clock: Clock, cold_floats: int, note: Callable[[str], None] = warn
     ) -> None:
         self.machine, self.clock, self._builder = machine, clock, builder
-        # PoCL compiles on one core and keeps the result on disk, so several workers can build side by side.
-        count = min(machine.cpu.threads, MOST_WORKERS) if machine.opencl and machine.opencl.is_cpu else 1
+        # Where a driver compiles on one core and keeps the result on disk, several workers can build side by side.
+        beside = machine.beside
+        count = (
+            min(machine.cpu.threads, MOST_WORKERS) if beside and backend_of(beside).compiles_at_launch(beside) else 1
+        )
         colds = [cold_floats, *[0] * (count - 1)]
         self.workers: Sequence[AnyWorker]
         if isinstance(machine, Board):
@@ -53,7 +59,7 @@ class Measurer:
             self.compilers, self._runtimes = machine.cpu.threads, [builder.runtime()]
             self.workers = [Worker(machine, self._runtimes[0].content, cold) for cold in colds]
         self._thermostat = Thermostat(self.peak, clock, note)
-        self.units: dict[str, Unit] = {}
+        self.units: dict[str, Binary] = {}
         self.broken: dict[str, str] = {}
         """Why each kernel that did not compile failed."""
         self.trials = 0
@@ -87,24 +93,20 @@ class Measurer:
 
     def link(self, backends: Sequence[str]) -> TransferCosts | None:
         """To the device beside the CPU, which is not trusted before a worker has run a kernel on it."""
-        worker, machine = self.workers[0], self.machine
-        if machine.torch and TORCH in backends:
-            try:
-                return worker.call(6 * COMPILE_SECONDS, Executor.link)
-            except WorkerError as error:
-                raise InputError(f"torch cannot use {machine.torch.name} ({error}); check its driver") from None
-        if not machine.opencl or OPENCL not in backends:
+        worker, device = self.workers[0], self.machine.beside
+        if not device or device.backend not in backends:
             return None
+        backend = backend_of(device)
         try:
-            with self.clock.phase("building OpenCL"):
-                self.load(worker, [IDLE_KERNEL])
-            if failure := self.broken.get(IDLE_KERNEL.symbol):
-                raise WorkerError(failure)
-            return worker.call(3 * COMPILE_SECONDS, Executor.link)
+            if backend.is_native:
+                with self.clock.phase(f"building {backend.title}"):
+                    self.load(worker, [idle := backend.idle_kernel()])
+                if failure := self.broken.get(idle.symbol):
+                    raise WorkerError(failure)
+            return worker.call(6 * COMPILE_SECONDS, Executor.link, device.backend)
         except WorkerError as error:
-            driver = "install a newer PoCL (pocl-opencl-icd)" if machine.opencl.is_cpu else "update its driver"
-            remedy = f"{driver}, take another from `autotune devices`, or use --device cpu"
-            raise InputError(f"{machine.opencl.name} cannot run OpenCL kernels ({error}); {remedy}") from None
+            remedy = f"{device.remedy}, take another from `autotune devices`, or use --device cpu"
+            raise InputError(f"{device.name} cannot run {backend.title} kernels ({error}); {remedy}") from None
 
     def use_cores(self, machine: Machine) -> None:
         self.machine = machine
@@ -136,78 +138,81 @@ class Measurer:
     def compile(
         self, kernels: Iterable[Kernel], *, keep: bool = False, meanwhile: Callable[[], None] | None = None
     ) -> None:
-        """Compile the CPU kernels that are new, on every core. `keep` looks for them on disk, and leaves them there."""
-        cpu = self.machine.cpu
-        new = self._new(kernels, CPU)
-        for binary in self._builder.stored(cpu, (kernel.symbol for kernel in new)) if keep else ():
-            self._add(Unit(binary.content, binary.symbols))
-        jobs = [partial(self._compile_unit, unit) for unit in units(self._new(new, CPU), self.compilers)]
+        """Run the compiler on the kernels that are new, on every core. `keep` looks for them on disk, and leaves them
+        there."""
+        kernels, jobs = list(kernels), []
+        for device in self.machine.devices.values():
+            if backend_of(device).is_native and not backend_of(device).builds_on_device:
+                if keep:
+                    self._add(*self._builder.stored(device, (kernel.symbol for kernel in self._new(kernels, device))))
+                parts = units(self._new(kernels, device), self.compilers)
+                jobs += [partial(self._compile_unit, unit, device) for unit in parts]
         with self.clock.phase("compiling"):
             built = _side_by_side([*filter(None, [meanwhile]), *jobs], self.compilers + bool(meanwhile))
         if keep:
             self._builder.remember([binary for binaries in built for binary in binaries or ()])
 
-    def _new(self, kernels: Iterable[Kernel], backend: str) -> list[Kernel]:
-        wanted = (
-            k for k in kernels if k.backend == backend and k.symbol not in self.units and k.symbol not in self.broken
-        )
-        return [kernel for kernel in dict.fromkeys(wanted) if kernel != NO_KERNEL]
+    def _new(self, kernels: Iterable[Kernel], device: Device) -> list[Kernel]:
+        own = (kernel for kernel in dict.fromkeys(kernels) if kernel.backend == device.backend and kernel != NO_KERNEL)
+        return [kernel for kernel in own if kernel.symbol not in self.units and kernel.symbol not in self.broken]
 
-    def _add(self, unit: Unit) -> None:
-        self.units |= dict.fromkeys(unit.symbols, unit)
+    def _add(self, *binaries: Binary) -> None:
+        self.units |= {symbol: binary for binary in binaries for symbol in binary.symbols}
 
-    def _compile_unit(self, kernels: Sequence[Kernel]) -> list[Any]:
+    def _compile_unit(self, kernels: Sequence[Kernel], device: Device) -> list[Binary]:
         try:
-            binary = compile_unit(kernels, self.machine.cpu)
+            self._add(binary := compile_unit(kernels, device))
         except BuildError as error:
             if len(kernels) > 1:
-                return [binary for kernel in kernels for binary in self._compile_unit([kernel])]
+                return [binary for kernel in kernels for binary in self._compile_unit([kernel], device)]
             self.broken[kernels[0].symbol] = str(error)
             return []
-        self._add(Unit(binary.content, binary.symbols))
         return [binary]
 
     def load(self, worker: AnyWorker, kernels: Sequence[Kernel]) -> None:
-        """Get kernels into a worker; new OpenCL ones as one program. Those that do not build end up in `broken`."""
-        for new in apart(self._new(kernels, OPENCL)):
-            unit = Unit(unit_source(new), tuple(kernel.symbol for kernel in new))
-            try:
-                self._load_unit(worker, unit)
-                self._add(unit)
-            except WorkerError as error:
-                if len(new) == 1:
-                    self.broken[new[0].symbol] = f"did not build: {error}"
-                for kernel in new if len(new) > 1 else ():
-                    self.load(worker, [kernel])
+        """Get kernels into a worker, whose driver builds the new ones together. Those that fail end up in `broken`."""
+        if (device := self.machine.beside) and backend_of(device).builds_on_device:
+            for new in apart(self._new(kernels, device)):
+                self._build_unit(worker, new, device)
         for kernel in kernels:
             if kernel.symbol in self.units and kernel.symbol not in worker.holds:
                 try:
-                    self._load_unit(worker, self.units[kernel.symbol])
+                    self._load_unit(worker, kernel.backend, self.units[kernel.symbol])
                 except WorkerError as error:
                     if not kernel.foreign:
                         raise
                     self.broken[kernel.symbol] = f"did not load: {error}"
                     del self.units[kernel.symbol]
 
-    def _load_unit(self, worker: AnyWorker, unit: Unit) -> None:
-        self._call(worker, COMPILE_SECONDS + 3 * len(unit.symbols), Executor.load, unit.code, unit.symbols)
+    def _build_unit(self, worker: AnyWorker, kernels: Sequence[Kernel], device: Device) -> None:
+        try:
+            self._load_unit(worker, device.backend, unit := compile_unit(kernels, device))
+            self._add(unit)
+        except WorkerError as error:
+            if len(kernels) == 1:
+                self.broken[kernels[0].symbol] = f"did not build: {error}"
+                return
+            for kernel in kernels:
+                self._build_unit(worker, [kernel], device)
+
+    def _load_unit(self, worker: AnyWorker, backend: str, unit: Binary) -> None:
+        self._call(worker, COMPILE_SECONDS + 3 * len(unit.symbols), Executor.load, backend, unit.code, unit.symbols)
         worker.holds.update(unit.symbols)
 
     def binaries(self, kernels: Sequence[Kernel]) -> list[Binary]:
-        """The runtime, and the code of kernels that have been built. PoCL would compile all again to make a binary,
-        and has a cache."""
-        symbols, found, device = {kernel.symbol for kernel in kernels}, list(self._runtimes), self.machine.opencl
+        """The runtime, and the code of kernels that have been built. A driver that compiles at launch has a cache, and
+        would compile all again to make a binary, so its source stands for one."""
+        found, worker = list(self._runtimes), self.workers[0]
         for unit in dict.fromkeys(self.units[kernel.symbol] for kernel in kernels):
-            held = tuple(symbol for symbol in unit.symbols if symbol in symbols)
-            if isinstance(unit.code, bytes):
-                found.append(Binary(toolchain(self.machine.cpu), held, unit.code))
-            elif device and device.is_cpu:
-                found.append(Binary.of_source(toolchain(device), held, unit.code))
-            elif device:
-                with suppress(WorkerError):  # the source still serves
-                    self.load(self.workers[0], [kernel for kernel in kernels if kernel.symbol in held])
-                    content = self.workers[0].call(COMPILE_SECONDS, Executor.binary, held[0])
-                    found.append(Binary(toolchain(device), held, content))
+            own = [kernel for kernel in dict.fromkeys(kernels) if kernel.symbol in unit.symbols]
+            device, unit = self.machine.devices[own[0].backend], replace(unit, symbols=tuple(k.symbol for k in own))
+            if isinstance(unit.code, bytes) or backend_of(device).compiles_at_launch(device):
+                found.append(unit)
+                continue
+            with suppress(WorkerError):  # the source still serves
+                self.load(worker, own)
+                content = worker.call(COMPILE_SECONDS, Executor.binary, device.backend, own[0].symbol)
+                found.append(replace(unit, content=content))
         return found
 
     # Measuring
@@ -225,8 +230,9 @@ class Measurer:
             by_worker[task.worker].append((task, pick))
         passed: dict[Task, list[Pick]] = defaultdict(list)
         jobs = [partial(self._verify_on, self.workers[index], part, passed) for index, part in by_worker.items()]
-        # PoCL makes a kernel's machine code at its first launch.
-        with self.clock.phase("verifying" if all(task.backend != OPENCL for task, _ in entries) else "building OpenCL"):
+        # A driver may make a kernel's machine code at its first launch.
+        builders = (backend for task, _ in entries if (backend := backend_of(task.device)).builds_on_device)
+        with self.clock.phase(next((f"building {backend.title}" for backend in builders), "verifying")):
             if not all(_side_by_side(jobs, len(jobs))):
                 raise OutOfTimeError
         return passed
@@ -252,7 +258,7 @@ class Measurer:
         built = [(task, pick) for task, pick in entries if task.launch(pick).kernel.symbol in self.units]
         candidates = [(task.layer, task.launch(pick), pick.family.error_factor(pick.config)) for task, pick in built]
         seconds = RUN_SECONDS + sum(_run_deadline(task) - RUN_SECONDS for task, _ in built)
-        seconds += COMPILE_SECONDS * any(task.backend == OPENCL for task, _ in built)
+        seconds += COMPILE_SECONDS * any(task.backend != CPU for task, _ in built)
         try:
             verdicts = self._call(worker, seconds, Executor.verify_until_failure, candidates)
         except WorkerError:
@@ -263,7 +269,7 @@ class Measurer:
 
     def _failure(self, worker: AnyWorker, task: Task, pick: Pick) -> str:
         launch = task.launch(pick)
-        if launch.function and isinstance(worker, RemoteWorker):
+        if not launch.is_native and isinstance(worker, RemoteWorker):
             return "it is Python code, which a remote device cannot run"
         if launch.kernel.symbol not in self.broken:
             self._ready(worker, task, [pick])
@@ -271,7 +277,7 @@ class Measurer:
             return self.broken[launch.kernel.symbol]
         seconds = _run_deadline(task) + COMPILE_SECONDS * (task.backend != CPU)
         try:
-            if launch.function:  # it may import a library, or compile
+            if isinstance(launch, FunctionLaunch):  # it may import a library, or compile
                 self._call(worker, 3 * COMPILE_SECONDS, Executor.open_function, launch)
             failure = self._call(
                 worker, seconds, Executor.verify, task.layer, launch, pick.family.error_factor(pick.config)

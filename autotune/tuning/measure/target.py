@@ -6,11 +6,14 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from autotune.backends.backend import Code, backend_of
+from autotune.backends.device import Device
 from autotune.backends.machine import Machine
 from autotune.graph.view import View
-from autotune.native.engine import DeviceBuffer, Engine, Queue
+from autotune.native.bound import Placer
+from autotune.native.engine import DeviceBuffer, Engine
 from autotune.native.library import array
-from autotune.native.memory import Heap
+from autotune.native.memory import unwritten
 from autotune.native.program import Step
 from autotune.native.steps import Ring, Steps, time_interleaved
 from autotune.ops import Array
@@ -30,7 +33,7 @@ class WholePlan(Protocol):
     def steps(self) -> Any: ...
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
-        """Its steps then keep these inputs. An output that is not written is NaN."""
+        """Its steps then keep these inputs. An output that is not written is `unwritten`."""
 
 
 class Target(Protocol):
@@ -40,11 +43,10 @@ class Target(Protocol):
     room: int
     """The bytes that harnesses may hold."""
 
-    def load(self, code: bytes | str, symbols: Sequence[str]) -> None:
-        """A CPU library, or the source of an OpenCL program."""
+    def load(self, device: Device, code: Code, symbols: Sequence[str]) -> None: ...
 
-    def binary(self, symbol: str) -> bytes:
-        """Of the OpenCL program that holds a kernel."""
+    def binary(self, device: Device, symbol: str) -> bytes:
+        """What the driver has made of the unit that holds a kernel."""
 
     def sendable(self, values: Array, reserved: Sequence[int]) -> Array:
         """Random values like these that are cheap to place, also among the `reserved` bit patterns."""
@@ -59,7 +61,7 @@ class Target(Protocol):
     ) -> Any:
         """Addresses count `memories`. With `rotated`, that base moves through that other memory from run to run."""
 
-    def judge(self, memory: Any, result: View, values: Array, slack: Array, untouched: int, half: bool) -> Attempt:
+    def judge(self, memory: Any, result: View, values: Array, slack: Array, untouched: int) -> Attempt:
         """For the result that lies in `memory`, whose every word starts as `untouched`."""
 
     def probe(self, plans: Sequence[Any], sample_seconds: float, tries: int) -> tuple[Array, Array]:
@@ -85,27 +87,18 @@ class LocalTarget:
         self.engine, self.machine = engine, machine
         self._rings: dict[int, tuple[Ring, Array]] = {}
 
-    @property
-    def _queue(self) -> Queue:
-        assert self.machine.opencl
-        return self.engine.queue(self.machine.opencl)
+    def load(self, device: Device, code: Code, symbols: Sequence[str]) -> None:
+        backend_of(device).load(self.engine, device, code, symbols)
 
-    def load(self, code: bytes | str, symbols: Sequence[str]) -> None:
-        if isinstance(code, bytes):
-            self.engine.load(code, symbols)
-        else:
-            self._queue.build(code, symbols)
-
-    def binary(self, symbol: str) -> bytes:
-        return self._queue.binary(self._queue.programs[symbol])
+    def binary(self, device: Device, symbol: str) -> bytes:
+        return backend_of(device).binary(self.engine, device, symbol)
 
     def sendable(self, values: Array, reserved: Sequence[int]) -> Array:
         return values
 
     def place(self, arrays: Sequence[Array], on_device: bool) -> Sequence[Array | DeviceBuffer]:
-        if on_device:
-            return [DeviceBuffer.holding(self._queue, values) for values in arrays]
-        return list(map(Heap(sum(values.nbytes for values in arrays) > 1 << 20).copy, arrays))
+        placer = Placer(self.machine.context(self.engine, on_device), sum(values.nbytes for values in arrays))
+        return [placer.place(values, on_device) for values in arrays]
 
     constants = place
 
@@ -116,24 +109,16 @@ class LocalTarget:
         scratch: int = 0,
         rotated: tuple[int, Array] | None = None,
     ) -> Steps:
-        queue = next((memory.queue for memory in memories if isinstance(memory, DeviceBuffer)), None)
-        made = Steps(self.engine, self.engine.pool(self.machine.cpu), queue, bases=len(memories), scratch=scratch)
-        for base, memory in enumerate(memories):
-            if isinstance(memory, DeviceBuffer):
-                continue
-            made.bind(base, memory)
-            if rotated and base == rotated[0]:
-                cold = rotated[1]
-                ring, _ = self._rings.setdefault(id(cold), (Ring(cold.ctypes.data, cold.nbytes, 0), cold))
-                made.rotate(base, ring, memory.size)
-        for step in steps:
-            made.add(step, memories)
+        context = self.machine.context(self.engine, any(isinstance(memory, DeviceBuffer) for memory in memories))
+        made = Steps(context, steps, memories, memories, scratch=scratch)
+        if rotated:
+            base, cold = rotated
+            ring, _ = self._rings.setdefault(id(cold), (Ring(cold.ctypes.data, cold.nbytes, 0), cold))
+            made.rotate(base, ring, memories[base].nbytes)
         return made
 
-    def judge(
-        self, memory: Array | DeviceBuffer, result: View, values: Array, slack: Array, untouched: int, half: bool
-    ) -> Attempt:
-        host = np.empty(memory.floats, np.float32) if isinstance(memory, DeviceBuffer) else memory
+    def judge(self, memory: Array | DeviceBuffer, result: View, values: Array, slack: Array, untouched: int) -> Attempt:
+        host = np.empty(memory.nbytes, np.uint8) if isinstance(memory, DeviceBuffer) else memory
 
         def attempt(steps: Steps, error_factor: float) -> Callable[[], Array]:
             def contents() -> Array:
@@ -156,7 +141,7 @@ class LocalTarget:
         return seconds, repeats
 
     def time(self, plans: Sequence[Steps], repeats: Sequence[int], rounds: int) -> Array:
-        return time_interleaved(self.engine, plans, repeats, rounds)
+        return time_interleaved(plans, repeats, rounds)
 
     def pace(self, plans: Sequence[Steps], rounds: int, interval: float) -> Array:
         return time_paced(plans, rounds, interval)
@@ -170,7 +155,7 @@ class LocalTarget:
 
 class _LocalPlan(BoundPlan):
     def run(self, inputs: Sequence[Array]) -> list[Array]:
-        outputs = [np.full(shape, np.nan, np.float32) for shape in self.program.outputs.values()]
-        self._tensors = [*(np.array(values, np.float32, order="C") for values in inputs), *outputs]
+        outputs = list(map(unwritten, self.program.outputs.values()))
+        self._tensors = [*(np.array(values, order="C") for values in inputs), *outputs]
         self.steps.run(self._tensors)
         return [values.copy() for values in outputs]

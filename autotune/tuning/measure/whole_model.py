@@ -8,6 +8,7 @@ import numpy as np
 
 from autotune.errors import CheckError
 from autotune.ops import Array
+from autotune.ops.dtypes import FP16
 from autotune.planning.plan import Plan, Planned
 from autotune.tuning.measure.executor import PLAN_SAMPLE_SECONDS, Executor
 from autotune.tuning.measure.expected import Sample, relative_error
@@ -77,7 +78,9 @@ class WholeModel:
         except WorkerError:
             return math.inf
         worker.holds |= {form, contender.name}
-        in_fp32 = not any(parameter.half for kernel in contender.plan.kernels for parameter in kernel.parameters)
+        in_fp32 = not any(
+            parameter.dtype == FP16 for kernel in contender.plan.kernels for parameter in kernel.parameters
+        )
         if self.overflows is None and in_fp32:
             self.overflows = False
             for number, (outputs, (inputs, expected)) in enumerate(zip(found, self.samples, strict=True)):

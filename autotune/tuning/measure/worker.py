@@ -5,7 +5,6 @@ import re
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import TimeoutError as FutureTimeout
-from dataclasses import dataclass
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from joblib.externals import loky
@@ -34,14 +33,6 @@ class WorkerTimeoutError(WorkerError):
 
 def refusal(error: Exception) -> WorkerError:
     return WorkerError(first_error(str(error)) or "out of memory")
-
-
-@dataclass(frozen=True, eq=False)
-class Unit:
-    """Kernels that are loaded together: a CPU library, or the source of an OpenCL program."""
-
-    code: bytes | str
-    symbols: tuple[str, ...]
 
 
 class Worker:

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from autotune.backends.device import CPU, OPENCL, Device, OpenclDevice
+from autotune.backends.backend import backend_of
+from autotune.backends.device import CPU, Device
 from autotune.backends.machine import Machine
 from autotune.cache import TransferCosts
 from autotune.custom.loading import copies_of
@@ -141,17 +142,13 @@ def _measure_layers(context: Context, model: Model, base: Planned, retimed: int)
     for backend in context.settings.backends(context.machine):
         workers, started = len(measurer.workers), clock.elapsed
         device, in_fp32 = base.machine.devices[backend], base.decisions.in_fp32
-        own = make_tasks(model, base.network, device, workers if backend == OPENCL else 1, in_fp32)
+        own = make_tasks(model, base.network, device, workers if backend_of(device).builds_on_device else 1, in_fp32)
         so_far += own
         kernels = max(measure_first_kernels(context, own, save, retimed), 1)
         _check_working(context, own, required=not tasks)
         tasks[backend] = {task.problem: task for task in own}
-        # The floors are for kernels that were found on disk, and so took no time.
-        if backend == CPU:
-            kernel_seconds[backend] = max(clock.phases["compiling"] / kernels, 0.04)
-        else:
-            floor = 0.15 if backend == OPENCL else 0.01
-            kernel_seconds[backend] = max((clock.elapsed - started) / kernels, floor) * workers
+        seconds, side_by_side = (clock.phases["compiling"], 1) if backend == CPU else (clock.elapsed - started, workers)
+        kernel_seconds[backend] = max(seconds / kernels, backend_of(device).least_trial_seconds) * side_by_side
     if files := copies_of({pick.family for task in so_far for pick in task.verified}):
         context.save(Results(binaries=files))
     return tasks, kernel_seconds
@@ -193,7 +190,7 @@ def make_tasks(
 
 
 def _as_stored(network: Network, device: Device, in_fp32: Collection[str]) -> Sequence[Layer]:
-    if not isinstance(device, OpenclDevice) or device.precision == "fp32":
+    if device.precision == "fp32":
         return network.layers
     return in_halves(network, [not layer.problem.falls_back for layer in network.layers], in_fp32)
 
@@ -210,7 +207,7 @@ def measure_first_kernels(context: Context, tasks: Sequence[Task], save: Callabl
         fresh = retimed if task.backend == CPU else 1
         wanted = 0 if pinned else RETIMED if stored and stored[0].origin == "stale" else fresh
         picks = [known.pick for known in stored[:wanted]]
-        # OpenCL builds are slow, so a winner that has already met the default does not meet it again.
+        # A driver's builds are slow, so a winner that has already met the default does not meet it again.
         picks += [task.default] * (not picks or task.backend == CPU or picks[0] not in task.costs)
         picks += [] if pinned else _unestimated(task)
         entries += [(task, pick) for pick in dict.fromkeys(picks) if task.twin(pick) == pick]

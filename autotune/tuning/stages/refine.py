@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from autotune.backends.device import CPU, OPENCL
+from autotune.backends.backend import backend_named
+from autotune.backends.device import CPU
 from autotune.errors import CheckError
 from autotune.families import Pick
 from autotune.families.fallback import FALLBACK
@@ -27,7 +28,6 @@ from autotune.tuning.stages.variants import MODEL_ROUNDS, race_plans, with_picks
 from autotune.tuning.task import Task, Tasks
 
 STAGE = "timing the finalists"
-FLUSH_PERIODS = (0, 4, 16)
 TOLERANCE = 1e-4  # or a few times the error of the best plan, where the model itself loses more in fp32
 
 
@@ -137,10 +137,11 @@ def _decide(context: Context, baseline: Baseline) -> Refined:
     if CPU in plans and whole.interval:  # a thread that has gone to sleep may cost more than it gives
         fewer = _enter(context, baseline, list(with_fewer_threads(plans[CPU].planned).values()))
         plans[CPU] = race_plans(whole, [plans[CPU], *(c for c in fewer if c.error <= allowed)], clock.left / 6)
-    if OPENCL in plans and clock.left > 1:
-        best = plans[OPENCL].planned
-        variants = [with_picks(best, best.decisions.picks, flush_period=period) for period in FLUSH_PERIODS]
-        plans[OPENCL] = race_plans(whole, [plans[OPENCL], *whole.enter(variants)], clock.left / 10)
+    for side in plans:
+        best, periods = plans[side].planned, backend_named(side).flush_periods
+        if periods and clock.left > 1:
+            variants = [with_picks(best, best.decisions.picks, flush_period=period) for period in periods]
+            plans[side] = race_plans(whole, [plans[side], *whole.enter(variants)], clock.left / 10)
     incumbent = entered["auto"][: len(stored["auto"])]
     plans["auto"] = race_plans(whole, [*incumbent, *plans.values(), *entered["auto"]], clock.left / 6)
 

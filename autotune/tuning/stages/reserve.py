@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from autotune.backends.device import CPU, OPENCL
+from autotune.backends.backend import backend_named
+from autotune.backends.device import CPU
 from autotune.planning.plan import Planned
 from autotune.tuning.budget import Clock
-from autotune.tuning.measure.harness import SAMPLE_SECONDS
 from autotune.tuning.stages.variants import default_plan
 from autotune.tuning.task import Task, Tasks
 
@@ -15,7 +15,7 @@ PACED_RUNS = 250  # for each backend: a few fields of plans, and enough rounds t
 
 
 def playoff_seconds(task: Task) -> float:
-    sample = max(task.seconds, SAMPLE_SECONDS[task.backend])
+    sample = max(task.seconds, backend_named(task.backend).sample_seconds)
     return 0.01 + 2.5 * PLAYOFF_ROUNDS * 4 * (sample + task.seconds)
 
 
@@ -59,7 +59,8 @@ class Reserve:
 
 
 def _unbuilt(base: Planned, backend: str, tasks: int) -> int:
-    """Layers of one problem need a kernel each where their strides differ. Loading the programs of another OpenCL
-    worker costs about an eighth of building them."""
+    """Layers of one problem need a kernel each where their strides differ. Loading what another worker's driver
+    has built costs about an eighth of building them."""
     plan = default_plan(base.network, base.decisions.declined, base.machine, backend).plan()
-    return max(len(set(plan.kernels)) - len(base.network.distinct), 0) + (tasks // 8 if backend == OPENCL else 0)
+    loading = tasks // 8 if backend_named(backend).builds_on_device else 0
+    return max(len(set(plan.kernels)) - len(base.network.distinct), 0) + loading

@@ -12,6 +12,7 @@ import numpy as np
 
 from autotune.graph.layers import Network
 from autotune.ops import Array
+from autotune.ops.dtypes import FP16
 from autotune.ops.halves import LARGEST_HALF, rounded
 from autotune.planning.precision import in_halves, needing_fp32
 from autotune.tuning.measure.expected import Sample, relative_error
@@ -37,9 +38,7 @@ def simulate(
         result = np.asarray(layer.problem.reference(*operands), np.float32)
         if np.abs(result).max(initial=0, where=np.isfinite(result)) > LARGEST_HALF / HEADROOM:
             large.add(layer.name)
-        layer.result.of(memory[layer.result.buffer])[...] = (
-            rounded(result) if layer.result.buffer in layer.halves else result
-        )
+        layer.result.of(memory[layer.result.buffer])[...] = rounded(result) if layer.result.dtype == FP16 else result
     return {name: view.of(memory[view.buffer]) for name, view in network.outputs.items()}, large
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from autotune.backends.device import OPENCL, TORCH
+from autotune.backends.backend import backend_named
 from autotune.graph.outline import to_outline
 from autotune.planning.plan import Planned
 from autotune.tuning.added import family_results
@@ -43,7 +43,7 @@ def store(context: Context, baseline: Baseline, refined: Refined, answers: Answe
         trials=context.measurer.trials,
         failed=sum(len(task.failures) for task in tasks),
         precision="fp16" if context.settings.tolerance else "fp32",
-        kept_in_fp32=baseline.tolerance.kept(plans.get(OPENCL, plans["auto"]).planned),
+        kept_in_fp32=baseline.tolerance.kept(plans.get(list(machine.devices)[-1], plans["auto"]).planned),
         interval_ms=context.settings.interval_ms,
         fallback=_fallback_shares(context.whole, refined),
         families=family_results(tasks),
@@ -72,9 +72,9 @@ def _fallback_shares(whole: WholeModel, refined: Refined) -> list[dict[str, Any]
         return []
     total = refined.latency_ms["tuned"]
     times = 1e3 * np.median(whole.profile([tuned], int(np.clip(100 / total, 1, 15)))[:, 0], axis=0)
-    if tuned.plan.machine.torch and tuned.plan.slots:  # each layer of a segment shows the time of them all
-        in_torch = np.array([pick.backend == TORCH for pick in tuned.planned.decisions.picks])
-        times[1:][in_torch[1:] & in_torch[:-1]] = 0
+    if tuned.plan.slots:  # each layer of a segment shows the time of them all
+        in_segment = np.array([not backend_named(pick.backend).is_native for pick in tuned.planned.decisions.picks])
+        times[1:][in_segment[1:] & in_segment[:-1]] = 0
     times *= total / max(times.sum(), 1e-9)  # the machine's speed drifts, so only shares carry over
     rows = [
         {"framework": framework, "operators": list(operators), "layers": len(layers), "ms": float(times[layers].sum())}

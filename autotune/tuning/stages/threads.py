@@ -4,7 +4,8 @@ from collections.abc import Collection
 from dataclasses import replace
 from functools import cache
 
-from autotune.backends.device import CPU, CpuDevice
+from autotune.backends.cpu.device import CpuDevice
+from autotune.backends.device import CPU
 from autotune.families import Pick
 from autotune.ops import Problem
 from autotune.planning.plan import Planned

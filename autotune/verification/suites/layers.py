@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from autotune.backends.device import CPU, OPENCL
+from autotune.backends.backend import backend_named, backend_names
 from autotune.backends.kernel import Kernel
 from autotune.errors import InputError
 from autotune.families import Family, families_for
@@ -115,7 +115,12 @@ class LayerSuite(Suite):
 
 def _meets_constraints(problem: Problem, named: Sequence[Family[Any]]) -> bool:
     """Those of any family, on a typical device, so that the cases are the same on every machine."""
-    families = named or [family for backend in (CPU, OPENCL) for family in families_for(problem, backend)]
+    families = named or [
+        family
+        for backend in backend_names()
+        if backend_named(backend).is_native
+        for family in families_for(problem, backend)
+    ]
     return any(f.space.enumerate({**_TYPICAL, **f.facts(problem)}) for f in families if f.applies(problem))
 
 

@@ -7,7 +7,8 @@ from typing import Any
 
 import torch
 
-from autotune.backends.device import TORCH, CpuDevice, TorchDevice
+from autotune.backends.cpu.device import CpuDevice
+from autotune.backends.torch.device import TORCH, TorchDevice
 from autotune.errors import InputError, warn
 
 SEPARATE = "separate"

@@ -1,7 +1,7 @@
 """Runs a segment of a plan in torch."""
 
 from collections.abc import Callable, Sequence
-from ctypes import c_float
+from ctypes import c_char
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
@@ -10,21 +10,21 @@ from typing import Any
 import numpy as np
 import torch
 
-from autotune.backends.torch import devices
+from autotune.backends.launch import LibraryLaunch, Run, Segment, Transfer
+from autotune.backends.torch import discovery as devices
+from autotune.backends.torch.device import TorchDevice
 from autotune.backends.torch.operators import FORMATS, function_for
 from autotune.backends.torch.settings import exact_on, using
-from autotune.families.launch import TorchLaunch
 from autotune.graph.view import View
 from autotune.native.library import DeviceError
-from autotune.planning.plan import Run, Transfer
-from autotune.planning.segments import Segment
 
 Action = Callable[[], Any]
 
 
 class TorchRunner:
     def __init__(self, segment: Segment) -> None:
-        self._residence, self._device, self._views = segment.residence, segment.residence.device, segment.host_views
+        assert isinstance(segment.memory.device, TorchDevice)
+        self._memory, self._device, self._views = segment.memory, segment.memory.device, segment.host_views
         self._host: dict[View, Any] = {}
         self._addresses = [0] * len(self._views)
         self._wait, self._actions = devices.waiter(self._device), list[Action]()
@@ -60,15 +60,15 @@ class TorchRunner:
         return (lambda: there.copy_(host[step.view])) if step.to_device else lambda: host[step.view].copy_(there)
 
     def _layer(self, launch: Any) -> Action:
-        assert isinstance(launch, TorchLaunch)
+        assert isinstance(launch, LibraryLaunch)
         settings, host, device = dict(launch.settings), self._host, self._device
         function, views = function_for(launch.problem, settings, device.address), list[Any](launch.arguments)
-        fixed = {view: self._in_slot(view) for view in views if view.buffer in self._residence.slots}
+        fixed = {view: self._in_slot(view) for view in views if view.buffer in self._memory.slots}
         for index, view in enumerate(views):
-            if view.buffer in self._residence.constants:
+            if view.buffer in self._memory.constants:
                 is_filter = index == 1 and launch.problem.op.endswith("conv2d")
                 fixed[view] = self._constant(view, settings["memory_format"] if is_filter else "contiguous")
-        backwards = [] if views[0].buffer in self._residence.constants else _backwards(views[0])
+        backwards = [] if views[0].buffer in self._memory.constants else _backwards(views[0])
         threads = settings["threads"] * (device.type == "cpu")
 
         def run() -> None:
@@ -79,18 +79,18 @@ class TorchRunner:
         return run
 
     def _in_slot(self, view: View) -> Any:
-        residence, slot = self._residence, self._residence.slots[view.buffer]
-        if slot not in residence.tensors:
+        memory, slot = self._memory, self._memory.slots[view.buffer]
+        if slot not in memory.tensors:
             with torch.inference_mode(False):
-                size = residence.slot_sizes[slot]
-                residence.tensors[slot] = torch.zeros(size, dtype=torch.float32, device=self._device.address)
+                size = -(-memory.slot_sizes[slot] // 8) * 8  # whole values of any type
+                memory.tensors[slot] = torch.zeros(size, dtype=torch.uint8, device=self._device.address)
         view = _forwards(view)
-        return residence.tensors[slot].as_strided(view.shape, view.strides, view.offset)
+        return _typed(memory.tensors[slot], view).as_strided(view.shape, view.strides, view.offset)
 
     def _constant(self, view: View, memory_format: str) -> Any:
-        tensors = self._residence.tensors
+        tensors = self._memory.tensors
         if (view, memory_format) not in tensors:
-            values = view.of(np.ascontiguousarray(self._residence.constants[view.buffer])).copy()
+            values = view.of(np.ascontiguousarray(self._memory.constants[view.buffer])).copy()
             tensor = torch.from_numpy(values).to(self._device.address)
             tensors[view, memory_format] = tensor.contiguous(memory_format=FORMATS[memory_format])
         return tensors[view, memory_format]
@@ -112,9 +112,13 @@ def _forwards(view: View) -> View:
     return view
 
 
+def _typed(memory: Any, view: View) -> Any:
+    return memory.view(getattr(torch, view.dtype.numpy_name))
+
+
 def _on_host(view: View, address: int) -> Any:
-    own = _forwards(view)
-    start, span = address + 4 * (own.offset - view.offset), replace(own, offset=0).end
+    own, size = _forwards(view), view.dtype.bytes
+    start, span = address + size * (own.offset - view.offset), size * replace(own, offset=0).end
     with torch.inference_mode(False):
-        memory = torch.frombuffer((c_float * span).from_address(start), dtype=torch.float32)
-        return memory.as_strided(own.shape, own.strides)
+        memory = torch.frombuffer((c_char * span).from_address(start), dtype=torch.uint8)
+        return _typed(memory, view).as_strided(own.shape, own.strides)
