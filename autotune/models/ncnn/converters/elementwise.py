@@ -3,8 +3,8 @@
 import math
 from functools import reduce
 
+from autotune.models import formulas
 from autotune.models.builder import Value
-from autotune.models.layered import formulas
 from autotune.models.layered.call import LayerBuilder, LayerCall
 from autotune.models.ncnn.converters.table import blob_axis, converts
 from autotune.models.ncnn.layout import CONVOLUTIONS, OPEN
@@ -49,7 +49,7 @@ def _activated(build: LayerBuilder, call: LayerCall, x: Value) -> Value:
         case "ELU":
             return build.add("elu", x, alpha=real(0, 0.1))
         case "CELU":
-            return build.add("mul", build.add("elu", build.add("div", x, real(0, 1))), real(0, 1))
+            return formulas.celu(build, x, real(0, 1))
         case "SELU":
             return build.add("mul", build.add("elu", x, alpha=real(0, 1.67326324)), real(1, 1.050700987))
         case "GELU":

@@ -6,8 +6,8 @@ from itertools import pairwise, permutations
 
 import numpy as np
 
+from autotune.models import formulas
 from autotune.models.builder import Value
-from autotune.models.layered import formulas
 from autotune.models.layered.call import LayerBuilder, LayerCall, UnsupportedError
 from autotune.models.ncnn.converters.table import blob_axis, converts, with_rank
 from autotune.models.ncnn.expressions import evaluate, extent, letters

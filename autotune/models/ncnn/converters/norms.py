@@ -2,8 +2,8 @@
 
 import math
 
+from autotune.models import formulas
 from autotune.models.builder import Value
-from autotune.models.layered import formulas
 from autotune.models.layered.call import LayerBuilder, LayerCall
 from autotune.models.ncnn.converters.table import blob_axis, converts, with_rank
 from autotune.ops import Shape

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from autotune.models import formulas
 from autotune.models.builder import Value
-from autotune.models.layered import formulas
 from autotune.models.layered.call import LayerBuilder, LayerCall, UnsupportedError
 from autotune.models.ncnn.converters.products import exchanged
 from autotune.models.ncnn.converters.table import converts, with_rank

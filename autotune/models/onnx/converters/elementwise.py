@@ -2,11 +2,11 @@
 
 from functools import reduce
 
+from autotune.models import formulas
 from autotune.models.builder import Builder, Value
 from autotune.models.onnx.call import OnnxCall, UnsupportedError, converts
 from autotune.models.onnx.converters.values import wrapped
 from autotune.models.onnx.types import is_whole
-from autotune.models.powers import raised
 
 _UNARY: dict[str, tuple[str, dict[str, float]]] = {
     "LeakyRelu": ("leaky_relu", {"alpha": 0.01}),
@@ -100,7 +100,7 @@ def _power(build: Builder, call: OnnxCall) -> Value:
         raise UnsupportedError("of integers")
     if isinstance(exponent, str) or (exponent != exponent.flat[0]).any():
         return build.add("pow", x, exponent)
-    return build.expand(raised(build, x, float(exponent.flat[0])), exponent.shape)
+    return build.expand(formulas.power(build, x, float(exponent.flat[0])), exponent.shape)
 
 
 @converts("Gelu")
@@ -121,15 +121,9 @@ def _selu(build: Builder, call: OnnxCall) -> Value:
 
 @converts("Celu")
 def _celu(build: Builder, call: OnnxCall) -> Value:
-    alpha = call.get("alpha", 1)
-    return build.add("mul", build.add("elu", build.add("div", call[0], alpha)), alpha)
+    return formulas.celu(build, call[0], call.get("alpha", 1))
 
 
-@converts("Softsign")
-def _softsign(build: Builder, call: OnnxCall) -> Value:
-    return build.add("div", call[0], build.add("add", build.add("abs", call[0]), 1))
-
-
-@converts("Tan")
-def _tan(build: Builder, call: OnnxCall) -> Value:
-    return build.add("div", build.add("sin", call[0]), build.add("cos", call[0]))
+@converts("Softsign", "Tan", "IsNaN")
+def _spelled_out(build: Builder, call: OnnxCall) -> Value:
+    return formulas.unary(build, call.op.lower(), call[0])

@@ -41,11 +41,6 @@ def _where(build: Builder, call: OnnxCall) -> Value:
     return build.where(*call.operands)
 
 
-@converts("IsNaN")
-def _is_nan(build: Builder, call: OnnxCall) -> Value:
-    return build.add("equal", build.add("less_equal", call[0], math.inf), 0)
-
-
 @converts("IsInf")
 def _is_infinite(build: Builder, call: OnnxCall) -> Value:
     negative, positive = call.get("detect_negative", 1), call.get("detect_positive", 1)

@@ -5,38 +5,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from autotune.models import formulas
 from autotune.models.builder import Builder, Value
 from autotune.models.onnx.call import OnnxCall, UnsupportedError, converts
 from autotune.models.onnx.types import is_whole
 
-_REDUCTIONS = {
-    "ReduceMean": (None, "mean", None),
-    "ReduceSum": (None, "sum", None),
-    "ReduceMax": (None, "max", None),
-    "ReduceMin": (None, "min", None),
-    "ReduceL1": ("abs", "sum", None),
-    "ReduceL2": ("square", "sum", "sqrt"),
-    "ReduceSumSquare": ("square", "sum", None),
-    "ReduceLogSum": (None, "sum", "log"),
-}
-"""What is applied before, the kind of reduction, and what is applied after."""
-
-_LONGEST_RUNNING_SUM = 1024
-
-
-def _reduced(build: Builder, op: str, x: Value, axes: Sequence[int]) -> Value:
-    if op == "ReduceLogSumExp":
-        largest = build.reduce(x, "max", axes)
-        return build.add("add", _log_sum_exp(build, build.add("sub", x, largest), axes), largest)
-    before, kind, after = _REDUCTIONS[op]
-    if before:
-        x = build.add("mul", x, x) if before == "square" else build.add(before, x)
-    y = build.reduce(x, kind, axes)
-    return build.add(after, y) if after else y
-
-
-def _log_sum_exp(build: Builder, x: Value, axes: Sequence[int]) -> Value:
-    return build.add("log", build.reduce(build.add("exp", x), "sum", axes))
+_REDUCTIONS = {f"Reduce{name}": name.lower() for name in ("Sum", "Mean", "Max", "Min", "L1", "L2")}
+_REDUCTIONS |= {"ReduceSumSquare": "sum_square", "ReduceLogSum": "log_sum", "ReduceLogSumExp": "log_sum_exp"}
+_LONGEST_TRIANGLE = 1024
 
 
 def _axes_from(build: Builder, x: Value, first: int) -> range:
@@ -44,14 +20,14 @@ def _axes_from(build: Builder, x: Value, first: int) -> range:
     return range(build.axis(first, rank), rank)
 
 
-@converts(*_REDUCTIONS, "ReduceLogSumExp")
+@converts(*_REDUCTIONS)
 def _reduce(build: Builder, call: OnnxCall) -> Value:
     shape = build.shape(call[0])
     stated = call.setting("axes", 1) or ([] if call.get("noop_with_empty_axes") else range(len(shape)))
     axes = [build.axis(axis, len(shape)) for axis in stated]
     if is_whole(call.type_of(0)) and call.op not in ("ReduceSum", "ReduceMax", "ReduceMin", "ReduceL1"):
         raise UnsupportedError("of integers")
-    y = _reduced(build, call.op, call[0], axes)
+    y = formulas.reduction(build, _REDUCTIONS[call.op], call[0], axes)
     if call.get("keepdims", 1):
         return y
     return build.reshape(y, [size for axis, size in enumerate(shape) if axis not in axes])
@@ -70,8 +46,7 @@ def _softmax(build: Builder, call: OnnxCall) -> Value:
         x, axis = build.reshape(x, (math.prod(shape[:axis]), -1)), 1
     if call.op == "Softmax":
         return build.reshape(build.add("softmax", x, axis=axis), shape)
-    x = build.add("sub", x, build.reduce(x, "max", [axis]))
-    return build.reshape(build.add("sub", x, _log_sum_exp(build, x, [axis])), shape)
+    return build.reshape(formulas.log_softmax(build, x, axis), shape)
 
 
 @converts("BatchNormalization")
@@ -128,19 +103,32 @@ def _group_norm(build: Builder, call: OnnxCall) -> Value:
 
 @converts("LpNormalization")
 def _lp_norm(build: Builder, call: OnnxCall) -> Value:
-    norm = _reduced(build, "ReduceL1" if call.get("p") == 1 else "ReduceL2", call[0], [call.get("axis", -1)])
+    norm = formulas.reduction(build, "l1" if call.get("p") == 1 else "l2", call[0], [call.get("axis", -1)])
     return build.add("div", call[0], build.add("clip", norm, min=np.finfo(np.float32).tiny))  # zeros stay zeros
 
 
 @converts("CumSum")
 def _running_sum(build: Builder, call: OnnxCall) -> Value:
-    """As a product with a triangle of ones, which suits the short axes of masks and positions."""
+    """Masks and positions are a product with a triangle of ones. Its zeros would turn a float's infinity into NaN."""
     rank = len(shape := build.shape(call[0]))
     axis = build.axis(call.numbers("axis", 1)[0], rank)
-    if shape[axis] > _LONGEST_RUNNING_SUM:
-        raise UnsupportedError(f"of more than {_LONGEST_RUNNING_SUM} values")
+    if shape[axis] > _LONGEST_TRIANGLE or not is_whole(call.type_of(0)):
+        return _scan(build, call[0], axis, call.get("exclusive", 0), -1 if call.get("reverse") else 1)
     triangle = np.triu(np.ones((shape[axis],) * 2, np.float32), call.get("exclusive", 0))
     order = [*range(axis), *range(axis + 1, rank), axis]
     x = build.transpose(call[0], order)
     y = build.add("matmul", build.reshape(x, (-1, shape[axis])), triangle.T if call.get("reverse") else triangle)
     return build.transpose(build.reshape(y, build.shape(x)), np.argsort(order).tolist())
+
+
+def _scan(build: Builder, x: Value, axis: int, exclusive: int, direction: int) -> Value:
+    """Each step adds the sums from twice as far back (Hillis and Steele)."""
+    along = np.eye(len(build.shape(x)), dtype=int)[axis] * direction
+
+    def shifted(y: Value, distance: int) -> Value:
+        return build.pad(y, (along * distance).tolist(), (along * -distance).tolist(), "constant", 0)
+
+    x = shifted(x, exclusive)
+    for step in range((build.shape(x)[axis] - 1).bit_length()):
+        x = build.add("add", shifted(x, 1 << step), x)
+    return x

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from autotune.models import formulas
 from autotune.models.builder import Builder, Value
-from autotune.models.powers import raised
 from autotune.models.pytorch.call import TorchCall, converts, require
 
 _WIDE = (torch.int32, torch.int64)
@@ -35,29 +35,9 @@ def _unary(build: Builder, call: TorchCall) -> Value:
     return build.add(call.op, call[0])
 
 
-@converts("rsqrt")
-def _rsqrt(build: Builder, call: TorchCall) -> Value:
-    return raised(build, call[0], -0.5)
-
-
-@converts("log2 log10")
-def _logarithm(build: Builder, call: TorchCall) -> Value:
-    return scaled(build, build.add("log", call[0]), 1 / math.log(int(call.op.removeprefix("log"))))
-
-
-@converts("exp2")
-def _exp2(build: Builder, call: TorchCall) -> Value:
-    return build.add("exp", scaled(build, call[0], math.log(2)))
-
-
-@converts("tan")
-def _tan(build: Builder, call: TorchCall) -> Value:
-    return build.add("div", build.add("sin", call[0]), build.add("cos", call[0]))
-
-
-@converts("isnan")
-def _is_nan(build: Builder, call: TorchCall) -> Value:
-    return build.add("equal", build.add("less_equal", call[0], math.inf), 0)
+@converts("rsqrt log2 log10 exp2 tan isnan log_sigmoid")
+def _spelled_out(build: Builder, call: TorchCall) -> Value:
+    return formulas.unary(build, call.op, call[0])
 
 
 @converts("gelu")
@@ -78,8 +58,9 @@ def _rrelu(build: Builder, call: TorchCall) -> Value:
 @converts("elu selu celu")
 def _elu(build: Builder, call: TorchCall) -> Value:
     x, alpha, scale, inner = call[0], call.get("alpha", 1.6732632), call.get("scale", 1), call.get("input_scale", 1)
-    if call.op != "elu":
-        scale, inner = (1.050701, 1) if call.op == "selu" else (1, 1 / alpha)
+    if call.op == "celu" or (inner != 1 and scale == 1 and math.isclose(alpha * inner, 1)):
+        return formulas.celu(build, x, alpha)
+    scale = 1.050701 if call.op == "selu" else scale
     require(inner > 0)
     return scaled(build, build.add("elu", scaled(build, x, inner), alpha=alpha * inner), scale / inner)
 
@@ -87,12 +68,8 @@ def _elu(build: Builder, call: TorchCall) -> Value:
 @converts("softplus")
 def _softplus(build: Builder, call: TorchCall) -> Value:
     require(call["threshold"] >= 15)  # from there on, fp32 cannot tell the curve from the line
-    return scaled(build, build.add("softplus", scaled(build, call[0], call["beta"])), 1 / call["beta"])
-
-
-@converts("log_sigmoid")
-def _log_sigmoid(build: Builder, call: TorchCall) -> Value:
-    return build.add("neg", build.add("softplus", build.add("neg", call[0])))
+    y = build.add("softplus", scaled(build, call[0], call["beta"]))
+    return y if call["beta"] == 1 else build.add("div", y, call["beta"])
 
 
 @converts("prelu")
@@ -131,7 +108,7 @@ def _power(build: Builder, call: TorchCall) -> Value:
     exponent = 2 if call.op == "square" else call[1]
     if isinstance(exponent, str | np.ndarray):
         return build.add("pow", call[0], exponent)
-    return raised(build, call[0], float(exponent))
+    return formulas.power(build, call[0], float(exponent))
 
 
 @converts("eq ne lt le gt ge")

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from autotune.models import formulas
 from autotune.models.builder import Builder, Value
 from autotune.models.pytorch.call import TorchCall, converts, require
-from autotune.models.pytorch.converters.elementwise import scaled, truth
+from autotune.models.pytorch.converters.elementwise import truth
 from autotune.ops.gather import EXACT_INTEGERS
 
 
@@ -40,9 +41,10 @@ def _extreme(build: Builder, call: TorchCall) -> Value | Sequence[Value]:
     shape = [size if axis in axes else 1 for axis, size in enumerate(build.shape(x))]
     require((count := math.prod(shape)) <= EXACT_INTEGERS)
     before_last = np.arange(1 - count, 1).reshape(shape)  # the least of these is the first place, as torch gives it
-    first = build.add(
-        "add", build.reduce(build.add("mul", build.add("equal", x, extreme), before_last), "min", axes), count - 1
-    )
+    found = build.add("equal", x, extreme)
+    if call.types[0].is_floating_point:  # a NaN is the extreme, and equals nothing
+        found = build.add("max", found, formulas.unary(build, "isnan", x))
+    first = build.add("add", build.reduce(build.add("mul", found, before_last), "min", axes), count - 1)
     return (extreme, first) if call.op == kind else first
 
 
@@ -55,8 +57,9 @@ def _spread(build: Builder, call: TorchCall) -> Sequence[Value]:
     )
     require(count > correction)
     mean = build.reduce(x, "mean", axes)
-    centred = build.add("sub", x, mean)
-    y = scaled(build, build.reduce(build.add("mul", centred, centred), "mean", axes), count / (count - correction))
+    squares = formulas.unary(build, "square", build.add("sub", x, mean))
+    y = build.reduce(squares, "sum" if correction else "mean", axes)
+    y = build.add("div", y, count - correction) if correction else y
     return build.add("sqrt", y) if call.op.startswith("std") else y, mean
 
 
@@ -64,9 +67,9 @@ def _spread(build: Builder, call: TorchCall) -> Sequence[Value]:
 def _norm(build: Builder, call: TorchCall) -> Value:
     x, order, axes = call[0], call.get("ord", call.get("p", 2)), _axes(build, call)
     require(order in (1, 2, math.inf))
-    if order == 2:
-        return build.add("sqrt", build.reduce(build.add("mul", x, x), "sum", axes))
-    return build.reduce(build.add("abs", x), "sum" if order == 1 else "max", axes)
+    if order == math.inf:
+        return build.reduce(build.add("abs", x), "max", axes)
+    return formulas.reduction(build, "l1" if order == 1 else "l2", x, axes)
 
 
 @converts("softmax _softmax")
@@ -76,8 +79,7 @@ def _softmax(build: Builder, call: TorchCall) -> Value:
 
 @converts("log_softmax _log_softmax")
 def _log_softmax(build: Builder, call: TorchCall) -> Value:
-    x = build.add("sub", call[0], build.reduce(call[0], "max", [call["dim"]]))
-    return build.add("sub", x, build.add("log", build.reduce(build.add("exp", x), "sum", [call["dim"]])))
+    return formulas.log_softmax(build, call[0], call["dim"])
 
 
 def _affine(build: Builder, call: TorchCall, y: Value, *, per_channel: bool) -> Value:

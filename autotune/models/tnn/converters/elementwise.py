@@ -2,8 +2,8 @@
 
 from functools import reduce
 
+from autotune.models import formulas
 from autotune.models.builder import Value
-from autotune.models.layered import formulas
 from autotune.models.layered.call import LayerBuilder, LayerCall, UnsupportedError
 from autotune.models.tnn.converters.table import converts, with_rank
 

@@ -6,8 +6,8 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
+from autotune.models import formulas
 from autotune.models.builder import Value
-from autotune.models.layered import formulas
 from autotune.models.layered.call import LayerBuilder, LayerCall, UnsupportedError
 from autotune.models.subpixel import depth_to_space
 from autotune.models.tnn.converters.table import converts, lists, numbers, rest, with_rank

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from autotune.models import formulas
 from autotune.models.builder import Value
-from autotune.models.layered import formulas
 from autotune.models.layered.call import LayerBuilder, LayerCall
 from autotune.models.tnn.converters.table import converts, rest, with_rank
 from autotune.ops import Shape

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from autotune.models import formulas
 from autotune.models.builder import Value
-from autotune.models.layered import formulas
 from autotune.models.layered.call import LayerBuilder, LayerCall, UnsupportedError
 from autotune.models.tnn.converters.table import converts
 

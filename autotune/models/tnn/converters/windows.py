@@ -4,8 +4,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+from autotune.models import formulas
 from autotune.models.builder import Value
-from autotune.models.layered import formulas, windows
+from autotune.models.layered import windows
 from autotune.models.layered.call import LayerBuilder, LayerCall, UnsupportedError
 from autotune.models.layered.layer import Layer
 from autotune.models.layered.windows import Padding

@@ -1,12 +1,15 @@
-"""Layers that have no operator of their own, in the spelling that the ONNX reader gives them, so that keys agree."""
+"""Layers that have no operator of their own, in one spelling for every reader, so that keys agree."""
 
 import math
 from collections.abc import Sequence
+
+import numpy as np
 
 from autotune.models.builder import Builder, Value
 
 _MAX_POWER = 16
 _HUGE = 3.4e38
+_FLOAT = np.finfo(np.float32)
 
 REDUCTIONS = {
     "sum": (None, "sum", None),
@@ -35,8 +38,12 @@ def unary(build: Builder, op: str, x: Value) -> Value:
             return build.add("reciprocal", build.add("sqrt", x))
         case "tan":
             return build.add("div", build.add("sin", x), build.add("cos", x))
-        case "log10":
-            return affine(build, build.add("log", x), 1 / math.log(10))
+        case "log2" | "log10":
+            return _logarithm(build, x, int(op.removeprefix("log")))
+        case "exp2":
+            return build.add("pow", 2, x)
+        case "isnan":
+            return build.add("equal", build.add("less_equal", x, math.inf), 0)
         case "relu6":
             return clip(build, x, 0, 6)
         case "softsign":
@@ -44,6 +51,25 @@ def unary(build: Builder, op: str, x: Value) -> Value:
         case "log_sigmoid":
             return build.add("neg", build.add("softplus", build.add("neg", x)))
     return build.add(op, x)
+
+
+def _logarithm(build: Builder, x: Value, base: int) -> Value:
+    """n + log(x / base^n) for the nearest whole n, so that a power of the base gives n and no neighbour of it."""
+    factor, reach = 1 / math.log(base), int(-math.log(_FLOAT.tiny, base))
+    whole = clip(build, build.add("round", affine(build, build.add("log", x), factor)), -reach, reach)
+    rest = build.add("log", build.add("div", x, build.add("pow", base, whole)))
+    return build.add("add", affine(build, rest, factor), whole)
+
+
+def celu(build: Builder, x: Value, alpha: float) -> Value:
+    """x where it is positive, and elsewhere alpha (e^u − 1) with u = x / alpha."""
+    if math.frexp(alpha)[0] == 0.5:  # only a power of two gives x back exactly
+        return build.add("mul", build.add("elu", build.add("div", x, alpha)), alpha)
+    u = build.add("div", build.add("clip", x, max=0), alpha)
+    if alpha > 0:
+        return build.add("max", build.add("mul", build.add("elu", u), alpha), x)
+    curve = build.add("mul", build.add("elu", build.add("neg", u)), build.add("exp", u))  # 1 − e^u, for u ≥ 0
+    return build.add("add", build.add("mul", curve, -alpha), build.add("relu", x))
 
 
 def leaky_relu(build: Builder, x: Value, slope: float) -> Value:
@@ -67,16 +93,17 @@ def hard_swish(build: Builder, x: Value, alpha: float, beta: float) -> Value:
 
 
 def power(build: Builder, x: Value, exponent: float) -> Value:
-    if exponent == 0:  # not a constant, or all the layers that follow would be computed at import
-        return build.add("clip", x, min=1, max=1)
+    """Products and roots are quicker than the general power."""
+    if exponent == 0:  # 1 even for NaN. Not a constant, or all the layers that follow would be computed at import
+        return build.add("clip", build.add("equal", x, x), min=1, max=1)
+    if abs(exponent) != 0.5 and not (float(exponent).is_integer() and abs(exponent) <= _MAX_POWER):
+        return build.add("pow", x, exponent)
     if exponent == 1:
         return x
     if exponent < 0:
         return build.add("reciprocal", power(build, x, -exponent))
     if exponent == 0.5:
         return build.add("sqrt", x)
-    if not float(exponent).is_integer() or exponent > _MAX_POWER:
-        return build.add("pow", x, exponent)
     if exponent % 2:
         return build.add("mul", power(build, x, exponent - 1), x)
     return unary(build, "square", power(build, x, exponent / 2))
@@ -85,7 +112,7 @@ def power(build: Builder, x: Value, exponent: float) -> Value:
 def reduction(build: Builder, name: str, x: Value, axes: Sequence[int]) -> Value:
     """One of `REDUCTIONS`, or "log_sum_exp". The axes stay."""
     if name == "log_sum_exp":
-        largest = build.reduce(x, "max", axes)
+        largest = build.add("clip", build.reduce(x, "max", axes), min=_FLOAT.min, max=_FLOAT.max)  # ∞ − ∞ is NaN
         powers = build.add("exp", build.add("sub", x, largest))
         return build.add("add", reduction(build, "log_sum", powers, axes), largest)
     before, kind, after = REDUCTIONS[name]
