@@ -1,16 +1,17 @@
 """A phone that is not attached, decisions for it, and servers on loopback."""
 
+import asyncio
 import json
 import os
-import socket
 import subprocess
 import sys
 import threading
+from concurrent.futures import Future
 from contextlib import contextmanager
 
 import httpx
+import hypercorn.asyncio
 import pytest
-import uvicorn
 from networks import Net
 
 from autotune.backends.cpu.device import CpuDevice
@@ -25,6 +26,7 @@ from autotune.planning.planner import Model, decide
 from autotune.selection.lookup import Knowledge, key_of
 from autotune.service.app import make_app
 from autotune.service.holdings import Holdings
+from autotune.service.server import listen, server_config
 
 TOKEN = "a-token-for-tests"
 BEARER = {"Authorization": f"Bearer {TOKEN}"}
@@ -86,18 +88,17 @@ def upload_of(contents):
 @contextmanager
 def in_thread(cache, token=TOKEN, spaces=None):
     """Yields a client with a `url`."""
-    app = make_app(Holdings(cache, shipped=False), token, spaces or {})
-    server = uvicorn.Server(uvicorn.Config(app, log_level="error", ws="none"))
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        (thread := threading.Thread(target=server.run, args=([listener.dup()],), daemon=True)).start()
+    app, config = make_app(Holdings(cache, shipped=False), token, spaces or {}), server_config()
+    listener, stop = listen("127.0.0.1", 0), Future()
+    url, config.bind = f"http://127.0.0.1:{listener.getsockname()[1]}", [f"fd://{listener.detach()}"]
+    serving = hypercorn.asyncio.serve(app, config, shutdown_trigger=lambda: asyncio.wrap_future(stop))
+    (thread := threading.Thread(target=asyncio.run, args=(serving,), daemon=True)).start()
     try:
         with http_client(url) as client:
             client.get("/healthz").raise_for_status()
             yield client
     finally:
-        server.should_exit = True
+        stop.set_result(None)
         thread.join(60)
 
 

@@ -26,6 +26,9 @@ class Gate(NamedTuple):
     """Answers a good body at once, where FastAPI's routing would take longer than the answer."""
 
 
+_ANY_OTHER = Gate(limits.QUERY_BYTES, writes=False)
+
+
 class _RefusalError(Exception):
     """With a status and a message."""
 
@@ -35,8 +38,9 @@ class Guard:
         self._app, self._token, self._gates = app, token.encode(), gates
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if not (gate := self._gates.get((scope.get("method", ""), scope.get("path", "")))):
+        if scope["type"] != "http":
             return await self._app(scope, receive, send)
+        gate = self._gates.get((scope["method"], scope["path"]), _ANY_OTHER)
         headers = dict(scope["headers"])
         try:
             if gate.writes:

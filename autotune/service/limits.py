@@ -1,10 +1,13 @@
 """The service's stated limits."""
 
+HEADER_BYTES = 64 << 10
 QUERY_BYTES = 16 << 10
 REPORT_BYTES = 1 << 20
 UPLOAD_BYTES = 8 << 20
 BODY_SECONDS = 30.0
 """For a request's body to arrive."""
+SILENT_SECONDS = 65.0
+"""For the next request's headers to arrive, or an answer to be taken. The usual proxy keeps an idle connection 60."""
 LOCK_SECONDS = 5.0
 """For another process to let go of the cache."""
 PROBLEM_CHARACTERS = 4096

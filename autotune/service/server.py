@@ -1,31 +1,63 @@
-"""Starts the service: the checks before anything listens, the socket, and uvicorn."""
+"""Starts the service: the checks before anything listens, the socket, and Hypercorn."""
 
 import socket
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from autotune.cache.client import TOKEN_VARIABLE, is_loopback, read_token
 from autotune.custom.loading import load_file
 from autotune.errors import InputError
 from autotune.families import all_families
 from autotune.families.space_files import read_overrides
+from autotune.service import limits
 
-KEEP_ALIVE_SECONDS = 75  # longer than the usual proxy keeps an idle connection
+if TYPE_CHECKING:
+    from hypercorn import Config
+
+BACKLOG = 2048
 SHUTDOWN_SECONDS = 10
 SWITCH_SECONDS = 0.0005  # a query that wakes while a thread checks an upload waits this long, not Python's 5 ms
 
 
-def _listen(host: str, port: int) -> socket.socket:
+def listen(host: str, port: int) -> socket.socket:
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        listener = socket.create_server((host, port), family=family, backlog=2048)
+        listener = socket.create_server((host, port), family=family, backlog=BACKLOG)
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        # Connections inherit this, and the kernel then drops a client that has stopped taking its answer.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, int(1e3 * limits.SILENT_SECONDS))
     except (OSError, TypeError) as error:
         cause = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
         raise InputError(f"cannot listen on {host} port {port} ({cause}); choose another --port or --host") from None
     return listener
+
+
+def server_config(certificate: str | None = None, key: str | None = None) -> "Config":
+    from hypercorn import Config
+
+    config = Config.from_mapping(
+        loglevel="WARNING",
+        include_server_header=False,
+        backlog=BACKLOG,
+        h11_max_incomplete_size=limits.HEADER_BYTES,
+        h2_max_header_list_size=limits.HEADER_BYTES,
+        keep_alive_timeout=limits.SILENT_SECONDS,  # it runs until a request's headers are whole, even the first one's
+        ssl_handshake_timeout=limits.SILENT_SECONDS,
+        keep_alive_max_requests=sys.maxsize,
+        max_app_queue_size=0,  # a full queue would hang a refused request; the guard empties it as it fills
+        graceful_timeout=SHUTDOWN_SECONDS,
+        alpn_protocols=["http/1.1"],
+        certfile=certificate,
+        keyfile=key or certificate,
+    )
+    try:
+        config.create_ssl_context()
+    except OSError as error:
+        raise InputError(f"cannot use {certificate} and its key ({error.strerror}); give them as PEM files") from None
+    return config
 
 
 def serve(
@@ -47,7 +79,8 @@ def serve(
     if key and not certificate:
         raise InputError("--tls-key needs its certificate; give --tls-cert too")
     try:
-        import uvicorn
+        import hypercorn.asyncio
+        import uvloop
 
         from autotune.service.app import make_app
     except ModuleNotFoundError:
@@ -59,24 +92,10 @@ def serve(
     overrides = (
         read_overrides(spaces, {name: family.space for name, family in all_families().items()}) if spaces else {}
     )
-    config = uvicorn.Config(
-        make_app(Holdings(cache, shipped), token, overrides),
-        log_level="warning",
-        access_log=False,
-        proxy_headers=False,
-        server_header=False,
-        ws="none",
-        timeout_keep_alive=KEEP_ALIVE_SECONDS,
-        timeout_graceful_shutdown=SHUTDOWN_SECONDS,
-        ssl_certfile=certificate,
-        ssl_keyfile=key,
-    )
-    try:
-        config.load()
-    except OSError as error:
-        raise InputError(f"cannot use {certificate} and its key ({error.strerror}); give them as PEM files") from None
-    with _listen(host, port) as listener, suppress(KeyboardInterrupt):
+    app, config = make_app(Holdings(cache, shipped), token, overrides), server_config(certificate, key)
+    with listen(host, port) as listener, suppress(KeyboardInterrupt):
         shown = f"[{host}]" if ":" in host else host or "0.0.0.0"
         on_ready(f"http{'s' * bool(certificate)}://{shown}:{listener.getsockname()[1]}", bool(token))
         sys.setswitchinterval(SWITCH_SECONDS)
-        uvicorn.Server(config).run([listener])
+        config.bind = [f"fd://{listener.detach()}"]
+        uvloop.run(hypercorn.asyncio.serve(app, config))  # type: ignore[arg-type]

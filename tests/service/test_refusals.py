@@ -3,7 +3,7 @@ import sqlite3
 import sys
 import urllib.error
 import urllib.request
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 from served import ADRENO, ARM, BEARER, TOKEN, decisions, in_thread, upload_of
@@ -65,6 +65,43 @@ def test_a_body_that_never_comes(unchanging, monkeypatch, length, status):
     with socket.create_connection(("127.0.0.1", unchanging.base_url.port), 60) as connection:
         connection.sendall(b"POST /v1/choose HTTP/1.1\r\nHost: x\r\nContent-Length: %d\r\n\r\n{" % length)
         assert connection.recv(100).split()[1] == status
+
+
+def until_closed(client, request):
+    """What the server answers before it closes the connection."""
+    received = b""
+    with socket.create_connection(("127.0.0.1", client.base_url.port), 60) as connection, suppress(ConnectionError):
+        connection.sendall(request)
+        while part := connection.recv(1 << 16):
+            received += part
+    return received
+
+
+@pytest.mark.parametrize(
+    ("sent", "status"),
+    [
+        (b"", b""),
+        (b"GET /healthz HTTP/1.1\r\nHo", b""),
+        (b"GET /healthz HTTP/1.1\r\nHost: x\r\n\r\n", b"200"),
+        (b"GET /healthz HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\n\r\n{", b"408"),
+    ],
+)
+def test_a_connection_that_falls_silent_is_closed(cache, monkeypatch, sent, status):
+    for limit in ("limits.SILENT_SECONDS", "limits.BODY_SECONDS", "guard.DRAIN_SECONDS"):
+        monkeypatch.setattr(f"autotune.service.{limit}", 0.5)
+    with in_thread(cache) as client:
+        assert until_closed(client, sent)[9:12] == status
+
+
+@pytest.mark.parametrize("line", [b"X-Long: " + b"a" * 1014 + b"\r\n", b"a" * 1024])
+def test_headers_are_limited(unchanging, line):
+    start, end = b"GET /healthz HTTP/1.1\r\nHost: x\r\nConnection: close\r\nX-First: ", b"X-Last: a\r\n\r\n"
+    assert until_closed(unchanging, start + line * 60 + end)[9:12] == b"200"
+    assert until_closed(unchanging, start + line * 200 + end)[9:12] in (b"431", b"")  # a reset may overtake the answer
+
+
+def test_a_route_without_a_body_takes_no_large_one(unchanging):
+    assert unchanging.request("GET", "/healthz", content=b" " * (4 << 20)).status_code == 413
 
 
 @pytest.mark.parametrize(
@@ -175,5 +212,5 @@ def test_what_keeps_a_server_from_starting(call, cache, silent, monkeypatch):
     assert "as PEM files" in call(*serve, "--tls-cert", cache, status=2)
     cache.write_text("not a cache, but long enough to be taken for one")
     assert "not an autotune cache" in call(*serve, status=2)
-    monkeypatch.setitem(sys.modules, "uvicorn", None)
+    monkeypatch.setitem(sys.modules, "hypercorn.asyncio", None)
     assert "pip install '.[serve]'" in call(*serve, status=2)
