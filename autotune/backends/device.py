@@ -2,8 +2,9 @@
 
 import hashlib
 from dataclasses import asdict
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+from autotune.memo import cached_property
 
 CPU = "cpu"
 """The backend that every machine has. Inputs and outputs lie in its memory, and a layer is its own unless another is

@@ -7,11 +7,12 @@ constants, a private copy of the file and its headers, and an entry point, so on
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from pathlib import Path
 from typing import ClassVar
 
 from autotune.backends.device import CPU, digest
+from autotune.memo import cached_property
 from autotune.ops.dtypes import FP16, FP32, INT32, DType
 
 _INCLUDE = re.compile(r'^#include "([\w./]+)"$', re.MULTILINE)

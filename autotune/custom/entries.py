@@ -9,7 +9,6 @@ import re
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 from autotune.backends.cpu.device import INSTRUCTION_SETS
 from autotune.backends.device import CPU, digest
@@ -18,6 +17,7 @@ from autotune.custom.arguments import INPUTS, RESULTS, Argument
 from autotune.custom.signature import split_axes
 from autotune.custom.source_text import SourceText
 from autotune.errors import InputError
+from autotune.memo import cached_property
 
 # A function that is hidden cannot be taken for the C library's of the same name.
 C_FLAGS = ("-O3", "-ffp-contract=fast", "-fno-math-errno", "-fvisibility=hidden")

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property, lru_cache, partial
+from functools import lru_cache, partial
 from importlib.machinery import SourceFileLoader
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
@@ -19,6 +19,7 @@ from typing import Any
 from autotune.backends.device import digest
 from autotune.errors import InputError
 from autotune.families.python import FunctionError, described
+from autotune.memo import cached_property
 from autotune.ops import Array
 
 FUNCTION_NAME = re.compile(r"([^:\[\]()]+\.py|[\w.]+):(\w+)")

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
@@ -12,6 +11,7 @@ from autotune.backends.device import digest
 from autotune.custom.signature import Signature, checked_variable, value_of
 from autotune.errors import InputError
 from autotune.families.python import described
+from autotune.memo import cached_property
 from autotune.ops import Array, Problem, Shape, format_shape
 from autotune.ops.attributes import Attribute, flag, integer, real
 from autotune.ops.problem import Operator

@@ -6,12 +6,12 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
 from autotune.backends.device import digest
 from autotune.backends.reach import HIDDEN, without_comments
 from autotune.errors import InputError
+from autotune.memo import cached_property
 
 MOST_MIB = 4
 DEEPEST = 32

@@ -3,7 +3,6 @@
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ from autotune.backends.machine import Machine, attached_devices
 from autotune.cache import Contents, Job
 from autotune.cache.bundle import reading_bundle
 from autotune.errors import InputError
+from autotune.memo import cached_property
 from autotune.models.torch_model import TorchModel
 from autotune.paths import absolute, built_path
 from autotune.planning.footprint import fit_memory, parse_size

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -22,6 +22,7 @@ from autotune.families.space import Columns, Config, Facts, Points, Space
 from autotune.families.space_files import shipped_space
 from autotune.families.spec import KernelSpec, OpenSizes
 from autotune.graph.layers import Layer
+from autotune.memo import cached_property
 from autotune.ops import Array, Problem
 from autotune.paths import DATA
 

@@ -4,7 +4,6 @@ import inspect
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +18,7 @@ from autotune.families.family import Family
 from autotune.families.space import Columns, Config, Space
 from autotune.families.spec import OpenSizes
 from autotune.graph.layers import Layer
+from autotune.memo import cached_property
 from autotune.ops import Array, Problem
 
 

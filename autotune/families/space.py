@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from autotune.errors import InputError
 from autotune.families.constraints import Constraint
+from autotune.memo import cached_property
 from autotune.ops import Array
 
 Value = int | str

@@ -9,7 +9,6 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum
-from functools import cached_property
 
 from autotune.backends.device import CPU
 from autotune.backends.machine import Machine
@@ -26,6 +25,7 @@ from autotune.fleet.orders import (
     SearchOrder,
     SearchState,
 )
+from autotune.memo import cached_property
 from autotune.tuning.scheduler import LEADER_SHARE, NEGLIGIBLE
 from autotune.tuning.stages.baseline import RETIMED
 

@@ -2,9 +2,9 @@
 
 import math
 from dataclasses import dataclass, field
-from functools import cached_property
 
 from autotune.graph.view import View
+from autotune.memo import cached_property
 from autotune.ops import Array, Problem
 from autotune.ops.fallback import Head
 

@@ -2,12 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from typing import Any, Literal
 
 import numpy as np
 
 from autotune.errors import InputError, unknown_name
+from autotune.memo import cached_property
 from autotune.ops.shapes import Shape
 
 

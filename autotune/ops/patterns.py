@@ -3,11 +3,11 @@
 import math
 import uuid
 from dataclasses import dataclass, field
-from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 
+from autotune.memo import cached_property
 from autotune.ops.problem import Array
 
 _SAMPLED = 2048  # entries that estimate the band

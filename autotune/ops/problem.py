@@ -3,13 +3,13 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 import numpy.typing as npt
 
 from autotune.errors import InputError
+from autotune.memo import cached_property
 from autotune.ops.attributes import Attribute, format_number
 from autotune.ops.shapes import CHANNELS_LAST, Order, Shape, format_order, format_shape, plain_order
 

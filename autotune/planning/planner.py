@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
 from autotune.backends.device import CPU, digest
@@ -16,6 +16,7 @@ from autotune.graph import Graph
 from autotune.graph.layers import Network
 from autotune.graph.lowering import lower
 from autotune.graph.rewrites import BANDS, SHUFFLES, SIBLINGS, fuse, simplify
+from autotune.memo import cached_property
 from autotune.ops import Problem, Shape
 from autotune.planning import placement
 from autotune.planning.plan import Decisions, Planned

@@ -2,12 +2,12 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
 from autotune.cache import Contents, Store, database
 from autotune.cache.binaries import KERNEL_FILES, Binary, find_binaries
 from autotune.errors import InputError
+from autotune.memo import cached_property
 from autotune.paths import PathLike, absolute, built_path, cache_path
 
 

@@ -4,7 +4,6 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from statistics import fmean
 
 import numpy as np
@@ -15,6 +14,7 @@ from autotune.cache import Contents, Key, Record
 from autotune.cache.shipped import shipped_contents
 from autotune.families import Pick, all_families, default_pick, find_family
 from autotune.families.fingerprint import staleness
+from autotune.memo import cached_property
 from autotune.ops import Problem
 from autotune.selection.similarity import ProblemIndex, distance
 

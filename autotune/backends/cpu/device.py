@@ -3,9 +3,9 @@
 import platform
 import sys
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 from autotune.backends.device import CPU, Device, digest
+from autotune.memo import cached_property
 
 _LIBC = "musl" if "musl" in getattr(sys.implementation, "_multiarch", "") else "gnu"
 HOST_TARGET = f"{platform.machine().lower()}-{sys.platform}" + f"-{_LIBC}" * (sys.platform == "linux")

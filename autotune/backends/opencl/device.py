@@ -1,9 +1,9 @@
 """An OpenCL device's identity and limits."""
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 from autotune.backends.device import Device, digest
+from autotune.memo import cached_property
 
 OPENCL = "opencl"
 GPU_DRIVER_HELP = "install its OpenCL driver (NVIDIA's driver, intel-opencl-icd, rocm-opencl or mesa-opencl-icd)"

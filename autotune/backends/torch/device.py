@@ -1,9 +1,9 @@
 """The identity of one of torch's devices."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 from autotune.backends.device import Device, digest
+from autotune.memo import cached_property
 
 TORCH = "torch"
 

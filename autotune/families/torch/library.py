@@ -1,6 +1,5 @@
 """A layer as calls of torch's own operators."""
 
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +10,7 @@ from autotune.backends.torch.device import TORCH, TorchDevice
 from autotune.families.family import Family
 from autotune.families.space import Columns, Config, Facts
 from autotune.families.spec import KernelSpec
+from autotune.memo import cached_property
 from autotune.ops import Array, Problem
 from autotune.ops.elementwise import ELEMENTWISE
 from autotune.ops.recurrent import STEPS

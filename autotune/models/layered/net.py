@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 
 from autotune.errors import InputError
 from autotune.graph.cut import outputs_to_read
+from autotune.memo import cached_property
 from autotune.models.layered.layer import Layer, printable, quoted
 
 _MOST_NAMED = 6

@@ -6,12 +6,13 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
 import torch
 
 from autotune.errors import InputError
+from autotune.memo import cached_property
 
 GETITEM = "_operator.getitem"
 _ARITHMETIC = "getitem add sub mul truediv floordiv mod pow neg pos and_ or_ lshift rshift eq ne lt le gt ge"

@@ -6,12 +6,13 @@ was changed in place is noticed, and an equal pattern in other arrays is recogni
 
 import sys
 from dataclasses import dataclass
-from functools import cache, cached_property, lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
 
 from autotune.errors import InputError
+from autotune.memo import cached_property
 from autotune.ops import Array, format_shape
 from autotune.ops.patterns import Pattern
 from autotune.ops.shapes import MAX_ELEMENTS

@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 
 import numpy as np
 
+from autotune.memo import cached_property
 from autotune.tuning.candidates import Candidates
 from autotune.tuning.surrogate.geometry import Geometry
 from autotune.tuning.surrogate.prior import Prior, PriorScores
