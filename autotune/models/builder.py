@@ -1,7 +1,8 @@
 """What every reader needs beyond `Graph.add`: operators of other frameworks, spelled out in ours."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -124,6 +125,16 @@ class Builder:
         parts = [self.add(op, x, condition) for op, x in (("keep_if", a), ("keep_unless", b)) if not _is_zero(x)]
         y = self.add("add", *parts) if len(parts) == 2 else parts[0] if parts else a
         return self.expand(y, broadcast(*map(self.shape, (condition, a, b))))
+
+    def fall_back(self, operands: Sequence[Value], shapes: Sequence[Shape], region: Callable[..., Any]) -> list[Value]:
+        """The results of a layer that another framework runs, which gives several as one flat `result`."""
+        ends = list(accumulate(map(math.prod, shapes), initial=0))
+        # A layer with no computed operand would be taken for a constant, which a random one is not.
+        operands = [*operands, *self.graph.inputs[: not any(isinstance(operand, str) for operand in operands)]]
+        y = self.add("fallback", *operands, runs=region(result=shapes[0] if len(shapes) == 1 else (ends[-1],)))
+        if len(shapes) == 1:
+            return [y]
+        return [self.reshape(self.take(y, 0, range(*ends[i : i + 2])), shape) for i, shape in enumerate(shapes)]
 
     def per_channel(self, values: Value, like: Value) -> Value:
         """A vector shaped to broadcast along axis 1 of `like`."""

@@ -12,16 +12,16 @@ _HUGE = 3.4e38
 _FLOAT = np.finfo(np.float32)
 
 REDUCTIONS = {
-    "sum": (None, "sum", None),
-    "mean": (None, "mean", None),
-    "max": (None, "max", None),
-    "min": (None, "min", None),
-    "l1": ("abs", "sum", None),
-    "l2": ("square", "sum", "sqrt"),
-    "sum_square": ("square", "sum", None),
-    "log_sum": (None, "sum", "log"),
+    "Sum": (None, "sum", None),
+    "Mean": (None, "mean", None),
+    "Max": (None, "max", None),
+    "Min": (None, "min", None),
+    "L1": ("abs", "sum", None),
+    "L2": ("square", "sum", "sqrt"),
+    "SumSquare": ("square", "sum", None),
+    "LogSum": (None, "sum", "log"),
 }
-"""What is applied before, the kind of reduction, and what is applied after."""
+"""By ONNX's names: what is applied before, the kind of reduction, and what is applied after."""
 
 
 def affine(build: Builder, x: Value, scale: float, shift: float = 0) -> Value:
@@ -77,7 +77,7 @@ def leaky_relu(build: Builder, x: Value, slope: float) -> Value:
 
 
 def clip(build: Builder, x: Value, low: float, high: float) -> Value:
-    """Both formats write the largest float for no bound."""
+    """ncnn and TNN write the largest float for no bound."""
     return build.add("clip", x, min=-math.inf if low <= -_HUGE else low, max=math.inf if high >= _HUGE else high)
 
 
@@ -109,25 +109,42 @@ def power(build: Builder, x: Value, exponent: float) -> Value:
     return unary(build, "square", power(build, x, exponent / 2))
 
 
+def bounded(build: Builder, x: Value, low: Value | float | None, high: Value | float | None) -> Value:
+    """A clip whose bounds are tensors."""
+    x = x if low is None else build.add("max", x, low)
+    return x if high is None else build.add("min", x, high)
+
+
 def reduction(build: Builder, name: str, x: Value, axes: Sequence[int]) -> Value:
-    """One of `REDUCTIONS`, or "log_sum_exp". The axes stay."""
-    if name == "log_sum_exp":
+    """One of `REDUCTIONS`, or "LogSumExp". The axes stay."""
+    if name == "LogSumExp":
         largest = build.add("clip", build.reduce(x, "max", axes), min=_FLOAT.min, max=_FLOAT.max)  # ∞ − ∞ is NaN
         powers = build.add("exp", build.add("sub", x, largest))
-        return build.add("add", reduction(build, "log_sum", powers, axes), largest)
+        return build.add("add", reduction(build, "LogSum", powers, axes), largest)
     before, kind, after = REDUCTIONS[name]
     y = build.reduce(unary(build, before, x) if before else x, kind, axes)
     return build.add(after, y) if after else y
 
 
+def place_of(build: Builder, found: Value, axes: Sequence[int], *, last: bool = False) -> Value:
+    """The first place along `axes` where `found` is 1, or the last. The axes stay."""
+    shape = [size if axis in axes else 1 for axis, size in enumerate(build.shape(found))]
+    offset = 0 if last else math.prod(shape) - 1  # the other places count as 0, so they must not win
+    places = np.arange(-offset, math.prod(shape) - offset).reshape(shape)
+    y = build.reduce(build.add("mul", found, places), "max" if last else "min", axes)
+    return affine(build, y, 1, offset)
+
+
 def log_softmax(build: Builder, x: Value, axis: int) -> Value:
     x = build.add("sub", x, build.reduce(x, "max", [axis]))
-    return build.add("sub", x, reduction(build, "log_sum", build.add("exp", x), [axis]))
+    return build.add("sub", x, reduction(build, "LogSum", build.add("exp", x), [axis]))
 
 
-def response_norm(build: Builder, x: Value, size: int, alpha: float, beta: float, bias: float, across: bool) -> Value:
+def response_norm(
+    build: Builder, x: Value, reach: tuple[int, int], alpha: float, beta: float, bias: float, across: bool = True
+) -> Value:
     """Local response normalisation. Across channels, those become the rows of an image for the window to slide on."""
-    shape, squares, first, last = build.shape(x), build.add("mul", x, x), size // 2, (size - 1) // 2
+    shape, squares, (first, last), size = build.shape(x), build.add("mul", x, x), reach, sum(reach) + 1
     if across:
         squares = build.reshape(squares, (shape[0], 1, shape[1], -1))
         means = build.add("avg_pool2d", squares, kernel=(size, 1), stride=1, padding=(first, 0, last, 0))
@@ -143,6 +160,18 @@ def group_standardise(build: Builder, x: Value, groups: int, epsilon: float) -> 
     return build.reshape(build.standardise(build.reshape(x, (shape[0], groups, -1)), [2], epsilon), shape)
 
 
+def depth_to_space(build: Builder, x: Value, rows: int, columns: int, *, channels_first: bool) -> Value:
+    """With `channels_first`, as in torch's pixel shuffle, a channel's sub-pixels are neighbours in `x`."""
+    batch, _, height, width = build.shape(x)
+    if rows == columns == 1:
+        return x
+    if channels_first:
+        x = build.transpose(build.reshape(x, (batch, -1, rows, columns, height, width)), (0, 1, 4, 2, 5, 3))
+    else:
+        x = build.transpose(build.reshape(x, (batch, rows, columns, -1, height, width)), (0, 3, 4, 1, 5, 2))
+    return build.reshape(x, (batch, -1, height * rows, width * columns))
+
+
 def space_to_depth(build: Builder, x: Value, block: int, order: Sequence[int]) -> Value:
     """`order` arranges the new channels, from the slowest part: 1 is the old channel, 3 the row and 5 the column."""
     batch, channels, height, width = build.shape(x)
@@ -150,6 +179,39 @@ def space_to_depth(build: Builder, x: Value, block: int, order: Sequence[int]) -
     x = build.take(build.take(x, 2, range(rows * block)), 3, range(columns * block))
     y = build.transpose(build.reshape(x, (batch, channels, rows, block, columns, block)), (0, *order, 2, 4))
     return build.reshape(y, (batch, channels * block * block, rows, columns))
+
+
+def squeeze(build: Builder, x: Value, axes: Sequence[int] | None) -> Value:
+    """With no axes, all those of size 1."""
+    shape = build.shape(x)
+    dropped = {build.axis(axis, len(shape)) for axis in axes or ()} or {a for a, n in enumerate(shape) if n == 1}
+    return build.reshape(x, [size for axis, size in enumerate(shape) if axis not in dropped])
+
+
+def unsqueeze(build: Builder, x: Value, axes: Sequence[int]) -> Value:
+    shape = list(build.shape(x))
+    for axis in sorted([build.axis(axis, len(shape) + len(axes)) for axis in axes]):
+        shape.insert(axis, 1)
+    return build.reshape(x, shape)
+
+
+def reshape_channels_last(build: Builder, x: Value, to: Sequence[int]) -> Value:
+    """As TensorFlow would, with the channels last on both sides."""
+    y = build.reshape(build.transpose(x, (0, *range(2, len(build.shape(x))), 1)), (to[0], *to[2:], to[1]))
+    return build.transpose(y, (0, len(to) - 1, *range(1, len(to) - 1)))
+
+
+def exchanged(build: Builder, x: Value) -> Value:
+    """With the last two axes, if it has two, in each other's place."""
+    rank = len(build.shape(x))
+    return x if rank < 2 else build.transpose(x, (*range(rank - 2), -1, -2))
+
+
+def tile(build: Builder, x: Value, counts: Sequence[int]) -> Value:
+    """The counts are for the last axes."""
+    for axis, count in enumerate(counts, start=len(build.shape(x)) - len(counts)):
+        x = repeat(build, x, axis, count)
+    return x
 
 
 def repeat(build: Builder, x: Value, axis: int, count: int) -> Value:
@@ -162,6 +224,21 @@ def repeat(build: Builder, x: Value, axis: int, count: int) -> Value:
     if shape[axis] == 1:
         return build.expand(x, to)
     return build.reshape(build.expand(build.reshape(x, (outer, 1, inner)), (outer, count, inner)), to)
+
+
+def matmul(build: Builder, a: Value, b: Value) -> Value:
+    """As numpy's, where a vector is a row or a column that the result does not show."""
+    row, column = len(build.shape(a)) == 1, len(build.shape(b)) == 1
+    y = build.add("matmul", build.reshape(a, (1, -1)) if row else a, build.reshape(b, (-1, 1)) if column else b)
+    *batch, rows, columns = build.shape(y)
+    return build.reshape(y, batch + [rows] * (not row) + [columns] * (not column))
+
+
+def for_each_head(build: Builder, x: Value, heads: int) -> Value:
+    """Keys or values that neighbouring heads of an attention share."""
+    *batch, groups, length, width = build.shape(x)
+    shared = build.expand(build.reshape(x, (*batch, groups, 1, length, width)), (heads // groups, 1, 1))
+    return build.reshape(shared, (*batch, heads, length, width))
 
 
 def dense(build: Builder, x: Value, weights: Value) -> Value:

@@ -1,7 +1,7 @@
 """One layer as its converter sees it."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,13 +9,10 @@ import numpy as np
 
 from autotune.errors import InputError
 from autotune.models.builder import Builder, Value
+from autotune.models.converters import UnsupportedError
 from autotune.models.layered.layer import Layer
 from autotune.models.layered.weights import MAX_MADE_UP, Weights
 from autotune.ops.catalogue import problem_for
-
-
-class UnsupportedError(Exception):
-    """The layer cannot be read in this form. The message follows its kind in a list: "with computed weights"."""
 
 
 class LayerBuilder(Builder):
@@ -80,23 +77,3 @@ class LayerCall:
         if not 0 <= number < len(options) or options[number] is None:
             raise UnsupportedError(f"with {role} {number}")
         return options[number]
-
-
-Converter = Callable[[LayerBuilder, LayerCall], Value | Sequence[Value]]
-"""Returns the layer's outputs in order. It may leave off the later ones if they are not wanted."""
-
-
-class Converters(dict[str, Converter]):
-    """A format's converters by the kind of layer. Calling it gives a decorator that adds one."""
-
-    def __init__(self, activations: Sequence[str]) -> None:
-        super().__init__()
-        self.activations = frozenset(activations)
-        """The kinds that cut off negative values."""
-
-    def __call__(self, *kinds: str) -> Callable[[Converter], Converter]:
-        def register(converter: Converter) -> Converter:
-            self.update(dict.fromkeys(kinds, converter))
-            return converter
-
-        return register

@@ -2,20 +2,16 @@
 
 from collections.abc import Collection, Mapping
 
-import numpy as np
-
 from autotune.errors import InputError
 from autotune.graph import Graph
 from autotune.models.builder import Value
+from autotune.models.converters import Converters, UnsupportedError, blaming
 from autotune.models.files import check_node_count
-from autotune.models.layered.call import Converters, LayerBuilder, LayerCall, UnsupportedError
+from autotune.models.layered.call import LayerBuilder, LayerCall
 from autotune.models.layered.layer import Layer, printable, quoted
 from autotune.models.layered.net import Net
 from autotune.models.layered.weights import Stored, Weights
 from autotune.ops import Shape
-
-_MALFORMED = (ArithmeticError, LookupError, ValueError)
-"""What a converter raises on parameters that contradict each other."""
 
 
 class UnsupportedLayersError(InputError):
@@ -92,15 +88,5 @@ class Walk:
         inputs = [self.values.get(blob) for blob in layer.inputs]
         wanted = [blob in self._wanted for blob in layer.outputs]
         call = LayerCall(layer, inputs, self.weights, wanted, readers, bool(readers & self.converters.activations))
-        try:
-            with np.errstate(all="ignore"):
-                results = self.converters[layer.kind](self.build, call)
-        except InputError:
-            raise
-        except _MALFORMED as error:
-            cause = " ".join(str(error).split())[:200]
-            raise InputError(
-                f"layer {quoted(layer.name)} ({layer.kind}) is malformed or does not fit its input: {cause}; "
-                "check the input shape, or convert the model again"
-            ) from error
-        return [results] if isinstance(results, str | np.ndarray) else list(results)
+        with blaming(f"{quoted(layer.name)} ({layer.kind})"):
+            return self.converters.convert(layer.kind, self.build, call)

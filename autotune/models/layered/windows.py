@@ -2,40 +2,20 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from autotune.models.builder import Builder, Value
-from autotune.models.layered.call import LayerBuilder, UnsupportedError
-from autotune.models.subpixel import conv_transpose
+from autotune.models.converters import UnsupportedError
+from autotune.models.layered.call import LayerBuilder
+from autotune.models.windows import Padding, conv_transpose, spans
 from autotune.ops import Array
 from autotune.ops.shapes import check_size
 from autotune.ops.window import Slide
 
 _LOWEST = float(np.finfo(np.float32).min)
 _MOST_BINS = 256
-
-
-class Padding(NamedTuple):
-    """For rows and columns."""
-
-    before: Sequence[int]
-    after: Sequence[int]
-
-
-def spans(kernel: Sequence[int], dilation: Sequence[int]) -> list[int]:
-    return [(taps - 1) * gap + 1 for taps, gap in zip(kernel, dilation, strict=True)]
-
-
-def same_totals(image: Sequence[int], span: Sequence[int], stride: Sequence[int]) -> list[int]:
-    """The padding that makes the result ceil(size / stride) long. It is negative where the stride skips the end."""
-    return [(size - 1) // step * step + reach - size for size, reach, step in zip(image, span, stride, strict=True)]
-
-
-def halved(totals: Sequence[int], *, odd_after: bool) -> Padding:
-    smaller, larger = [total // 2 for total in totals], [total - total // 2 for total in totals]
-    return Padding(smaller, larger) if odd_after else Padding(larger, smaller)
 
 
 def _check_padded(build: Builder, x: Value, padding: Padding) -> None:

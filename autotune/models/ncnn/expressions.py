@@ -5,7 +5,7 @@ import operator
 import re
 from collections.abc import Callable, Sequence
 
-from autotune.models.layered.call import UnsupportedError
+from autotune.models.converters import UnsupportedError
 from autotune.models.layered.layer import quoted
 from autotune.ops import Shape
 

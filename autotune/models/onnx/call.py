@@ -1,18 +1,15 @@
 """One ONNX node as its converter sees it, and the table of converters."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from autotune.models.builder import Builder, Value
+from autotune.models.builder import Value
+from autotune.models.converters import Converters, UnsupportedError
 from autotune.ops import Array
 from autotune.ops.gather import EXACT_INTEGERS
-
-
-class UnsupportedError(Exception):
-    """The operator cannot be read in this form. The message follows its name in a list: "with peepholes"."""
 
 
 @dataclass(frozen=True)
@@ -77,18 +74,4 @@ class OnnxCall:
         return values
 
 
-Converter = Callable[[Builder, OnnxCall], Value | Sequence[Value]]
-"""Returns the node's outputs in order. It may leave off the later ones, which are then unsupported."""
-
-CONVERTERS: dict[str, Converter] = {}
-ANY_TYPE: set[str] = set()
-"""The operators whose converters are exact on constants of every type. The others work in fp32."""
-
-
-def converts(*ops: str, any_type: bool = False) -> Callable[[Converter], Converter]:
-    def register(converter: Converter) -> Converter:
-        CONVERTERS.update(dict.fromkeys(ops, converter))
-        ANY_TYPE.update(ops if any_type else ())
-        return converter
-
-    return register
+converts = Converters()

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import onnx
 
-from autotune.models.onnx.call import OnnxCall, UnsupportedError
+from autotune.models.converters import UnsupportedError
+from autotune.models.onnx.call import OnnxCall
 from autotune.ops import Array
 from autotune.ops.shapes import broadcast, check_size
 

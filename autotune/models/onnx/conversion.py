@@ -7,7 +7,8 @@ import numpy as np
 import onnx
 
 from autotune.models.builder import Builder, Value
-from autotune.models.onnx.call import ANY_TYPE, OnnxCall, UnsupportedError
+from autotune.models.converters import UnsupportedError
+from autotune.models.onnx.call import OnnxCall
 from autotune.models.onnx.constants import can_evaluate, evaluate
 from autotune.models.onnx.converters import CONVERTERS
 from autotune.models.onnx.file import STANDARD_DOMAINS, OnnxFile, node_name
@@ -41,16 +42,17 @@ def _results(build: Builder, node: onnx.NodeProto, call: OnnxCall) -> Sequence[V
     constant = not any(isinstance(value, str) for value in call.inputs) and can_evaluate(node)
     first = call.optional(0)
     is_fp32 = not isinstance(first, np.ndarray) or (first.dtype == np.float32 and first.size > 0)
-    if call.op in ANY_TYPE or (call.op in CONVERTERS and (is_fp32 or not constant)):
+    if call.op in CONVERTERS.any_type or (call.op in CONVERTERS and (is_fp32 or not constant)):
         try:
-            made = CONVERTERS[call.op](build, call)
+            results = CONVERTERS.convert(call.op, build, call)
         except UnsupportedError:
             if not constant:
                 raise
         else:
-            results = [made] if isinstance(made, str | np.ndarray) else made
             return [
-                x if isinstance(x, str) or call.op in ANY_TYPE else x.astype(result_type(call, index), copy=False)
+                x
+                if isinstance(x, str) or call.op in CONVERTERS.any_type
+                else x.astype(result_type(call, index), copy=False)
                 for index, x in enumerate(results)
             ]
     if not constant:

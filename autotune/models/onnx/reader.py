@@ -1,7 +1,7 @@
 """Reads an ONNX file into a graph. What has no kernel here becomes layers, and a head, that onnxruntime runs."""
 
-import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -83,7 +83,10 @@ def _with_fallback(walk: Walk, shapes: Mapping[str, Shape], outputs: list[str]) 
             tensors.update(zip(work.node.output, results, strict=False))
         else:
             parts.append(work)
-            tensors |= _add_region(build, flow, work, [tensors[name] for name, _ in work.inputs])
+            build.layer, made = work.outputs[0], tuple(flow.shapes[name] for name in work.outputs)
+            region = partial(Region, work, made, work.operators)
+            results = build.fall_back([tensors[name] for name, _ in work.inputs], made, region)
+            tensors.update(zip(work.outputs, results, strict=True))
     graph = _finish(flow, build, tensors, ours)
     graph.head = head
     graph.notes += _notes(walk, parts, head)
@@ -104,18 +107,3 @@ def _notes(walk: Walk, parts: list[Part], head: OnnxHead | None) -> Iterator[str
             f"onnxruntime makes {', '.join(map(repr, head.part.outputs))} after each run, outside the plan, since "
             f"no fp32 tensor of a fixed size can hold what it computes: {reasons(set(head.part.operators))}"
         )
-
-
-def _add_region(build: Builder, flow: Flow, part: Part, operands: list[Value]) -> dict[str, Value]:
-    shapes = tuple(flow.shapes[name] for name in part.outputs)
-    result = shapes[0] if len(shapes) == 1 else (sum(map(math.prod, shapes)),)
-    build.layer = part.outputs[0]
-    # A layer with no operand would be taken for a constant, which a random one is not.
-    y = build.add("fallback", *operands or build.graph.inputs[:1], runs=Region(part, shapes, part.operators, result))
-    if len(shapes) == 1:
-        return {part.outputs[0]: y}
-    values, start = {}, 0
-    for name, shape in zip(part.outputs, shapes, strict=True):
-        values[name] = build.reshape(build.take(y, 0, range(start, start + math.prod(shape))), shape)
-        start += math.prod(shape)
-    return values

@@ -5,10 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 import onnx
 
-from autotune.errors import InputError
 from autotune.models.builder import Builder, Value
+from autotune.models.converters import UnsupportedError, blaming
 from autotune.models.files import check_node_count
-from autotune.models.onnx.call import UnsupportedError
 from autotune.models.onnx.constants import can_evaluate
 from autotune.models.onnx.conversion import call_of, convert
 from autotune.models.onnx.converters import CONVERTERS
@@ -22,8 +21,6 @@ from autotune.ops import Array, Shape
 _SHAPE_ONLY = ("Shape", "Size")
 _MAKE_INDICES = ("ArgMax", "ArgMin", "TopK")
 """Their integers are positions along one axis. Those of any other node may be past what fp32 holds."""
-_MALFORMED = (ArithmeticError, AssertionError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
-"""What a converter, or ONNX's evaluator, raises on a node that breaks its operator's specification."""
 
 
 class Walk:
@@ -53,7 +50,7 @@ class Walk:
 
     def _visit(self, step: Step) -> None:
         node, flow = step.node, self.flow
-        try:
+        with blaming(f"{node_name(node)!r} ({operator_label(node)})"):
             if not flow.varying.isdisjoint(step.reads):
                 self._pass_over(step)
             elif node.op_type == "If" and node.input[0] in flow.constants:
@@ -63,14 +60,6 @@ class Walk:
             else:
                 self._note_by_name(node)
                 self._hand_over(step)
-        except InputError:
-            raise
-        except _MALFORMED as error:
-            cause = f"it has no {error}" if isinstance(error, KeyError) else " ".join(str(error).split())[:200]
-            raise InputError(
-                f"layer {node_name(node)!r} ({operator_label(node)}) is malformed or does not fit its input: {cause}; "
-                "check the input shape, or export the model again"
-            ) from error
         check_node_count(len(self.build.graph.nodes))
 
     def _convert(self, step: Step) -> None:

@@ -23,6 +23,8 @@ from autotune.models.pytorch.trace import GETITEM, Exported, Op, Port, Ref, Trac
 _AGAIN = "save it again with torch.export.save"
 _SCHEMA = 8
 _SYMBOL = re.compile(r"Symbol\('(\w+)'[^()]*\)")
+_PLAIN = {"as_int", "as_ints", "as_int_lists", "as_float_lists", "as_bool", "as_bools", "as_string", "as_strings"}
+_DAMAGED = zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError, AttributeError, RuntimeError
 _LISTS = {"as_tensors": "as_tensor", "as_nested_tensors": "as_tensors", "as_floats": "as_float"}
 _CODES: dict[str, Any] = {
     "as_scalar_type": codes._SERIALIZE_TO_TORCH_DTYPE,
@@ -37,16 +39,7 @@ def read_archive(path: Path) -> Exported:
             return _read(archive, path)
     except InputError:
         raise
-    except (
-        zipfile.BadZipFile,
-        zlib.error,
-        EOFError,
-        LookupError,
-        TypeError,
-        ValueError,
-        AttributeError,
-        RuntimeError,
-    ) as error:
+    except _DAMAGED as error:
         raise InputError(f"{str(path)!r} is not a whole exported program ({first_line(error)}); {_AGAIN}") from None
 
 
@@ -119,6 +112,8 @@ def _argument(union: dict[str, Any]) -> Any:
     kind, value = _only(union)
     if kind in _LISTS:
         return [_argument({_LISTS[kind]: item}) for item in value]
+    if kind in _PLAIN:
+        return value
     if kind in _CODES:
         return _CODES[kind][value]
     match kind:
@@ -128,17 +123,6 @@ def _argument(union: dict[str, Any]) -> Any:
             return Ref(value["name"] if kind == "as_tensor" else value)
         case "as_float":
             return float(value)  # an infinity is written as text
-        case (
-            "as_int"
-            | "as_ints"
-            | "as_int_lists"
-            | "as_float_lists"
-            | "as_bool"
-            | "as_bools"
-            | "as_string"
-            | "as_strings"
-        ):
-            return value
         case "as_sym_int" | "as_sym_bool" | "as_sym_float" | "as_optional_tensor":
             return _argument(value)
         case "as_sym_ints" | "as_sym_bools" | "as_sym_floats" | "as_optional_tensors":
@@ -176,7 +160,8 @@ def _items(whole: str, results: list[Any]) -> Iterator[Op]:
         if isinstance(result, Ref | list):
             name = result.name if isinstance(result, Ref) else f"{whole}.{index}"
             yield Op(name, GETITEM, (Ref(whole), index), {})
-            yield from _items(name, result) if isinstance(result, list) else ()
+            if isinstance(result, list):
+                yield from _items(name, result)
 
 
 def _paths(spec: dict[str, Any]) -> Iterator[tuple[Any, ...]]:

@@ -1,17 +1,13 @@
 """One torch operator as its converter sees it, and the table of converters."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
-from autotune.models.builder import Builder, Value
+from autotune.models.converters import Converters, require
 from autotune.ops import Array, Shape
-
-
-class UnsupportedError(Exception):
-    """Our operators cannot express this form, so torch runs it."""
 
 
 @dataclass(frozen=True)
@@ -46,19 +42,4 @@ class TorchCall:
         return self[key]
 
 
-def require(condition: object) -> None:
-    if not condition:
-        raise UnsupportedError
-
-
-Converter = Callable[[Builder, TorchCall], Value | Sequence[Value]]
-"""Returns the results in order, and may leave off those that are not wanted. Each is then given its proper shape."""
-CONVERTERS: dict[str, Converter] = {}
-
-
-def converts(names: str) -> Callable[[Converter], Converter]:
-    def register(converter: Converter) -> Converter:
-        CONVERTERS.update(dict.fromkeys(names.split(), converter))
-        return converter
-
-    return register
+converts = Converters()

@@ -91,9 +91,11 @@ class Op:
 
     def named_arguments(self) -> dict[str, Any]:
         """In the schema's order, with its defaults."""
+        if not self.schema:
+            return {}
         return {
             entry.name: self.args[index] if index < len(self.args) else self.kwargs.get(entry.name, entry.default_value)
-            for index, entry in enumerate(self.schema.arguments if self.schema else ())
+            for index, entry in enumerate(self.schema.arguments)
         }
 
     def __call__(self, values: Mapping[str, Any]) -> Any:
@@ -141,8 +143,9 @@ def needed(ops: Iterable[Op], results: Iterable[str]) -> list[Op]:
 def tensors_in(value: Any) -> Iterator[Any]:
     if isinstance(value, torch.Tensor):
         yield value
-    for item in value if isinstance(value, list | tuple) else ():
-        yield from tensors_in(item)
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from tensors_in(item)
 
 
 @dataclass(frozen=True)

@@ -5,16 +5,16 @@ import sys
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from autotune.errors import InputError
 from autotune.models.builder import Builder, Value
-from autotune.models.pytorch.call import TorchCall, UnsupportedError, require
+from autotune.models.converters import UnsupportedError, require
+from autotune.models.pytorch.call import TorchCall
 from autotune.models.pytorch.converters import CONVERTERS
 from autotune.models.pytorch.exporting import first_line, quietly, trace_of
 from autotune.models.pytorch.inference import Inferred, infer, is_static
@@ -154,8 +154,7 @@ class Walk:
             _name(op), substituted(op.named_arguments(), self.value), [x.dtype for x in read], results, wanted
         )
         try:
-            made = CONVERTERS[call.op](self.build, call)
-            values = [made] if isinstance(made, str | np.ndarray) else made
+            values = CONVERTERS.convert(call.op, self.build, call)
             require(not any(wanted[len(values) :]))
             shaped = [self._shaped(value, tuple(y.shape)) for value, y in zip(values, results, strict=False)]
         except (ValueError, LookupError, TypeError):  # torch has accepted this call, so the limit is ours
@@ -211,18 +210,11 @@ class Walk:
         return Trace(inputs, tuple(ops), tuple(map(Ref, results)), constants, tuple(sorted(packages)))
 
     def _leave_to_torch(self, op: Op) -> Any:
-        build, example, trace = self.build, self.examples[op.name], self.part([op], [op.name])
-        shapes = [tuple(y.shape) for y in tensors_in(example)]
-        result = shapes[0] if len(shapes) == 1 else (sum(map(math.prod, shapes)),)
-        region = Region(trace, tuple(self.examples[name].dtype for name in trace.inputs), operators_of(trace), result)
-        # A layer with no operand would be taken for a constant, which a random one is not.
-        operands = [self.values[name] for name in trace.inputs]
-        operands += build.graph.inputs[: not any(isinstance(operand, str) for operand in operands)]
-        y = build.add("fallback", *operands, runs=region)
-        if len(shapes) == 1:
-            return y if isinstance(example, torch.Tensor) else [y]
-        starts = np.cumsum([0, *map(math.prod, shapes)]).tolist()
-        return [build.reshape(build.take(y, 0, range(*starts[i : i + 2])), shape) for i, shape in enumerate(shapes)]
+        example, trace = self.examples[op.name], self.part([op], [op.name])
+        region = partial(Region, trace, tuple(self.examples[name].dtype for name in trace.inputs), operators_of(trace))
+        operands, shapes = [self.values[name] for name in trace.inputs], [tuple(y.shape) for y in tensors_in(example)]
+        results = self.build.fall_back(operands, shapes, region)
+        return results[0] if isinstance(example, torch.Tensor) else results
 
 
 def operators_of(trace: Trace) -> tuple[str, ...]:

@@ -8,11 +8,11 @@ import numpy as np
 
 from autotune.models import formulas
 from autotune.models.builder import Value
-from autotune.models.layered.call import LayerBuilder, LayerCall, UnsupportedError
+from autotune.models.converters import UnsupportedError
+from autotune.models.layered.call import LayerBuilder, LayerCall
 from autotune.models.ncnn.converters.table import blob_axis, converts, with_rank
 from autotune.models.ncnn.expressions import evaluate, extent, letters
 from autotune.models.ncnn.layout import OPEN, memory_shape
-from autotune.models.subpixel import depth_to_space
 
 _AXIS_KEYS = {"w": 0, "h": 1, "d": 11, "c": 2}
 _CROP_KEYS = {"w": (0, 3, 6), "h": (1, 4, 7), "d": (13, 14, 15), "c": (2, 5, 8)}
@@ -57,9 +57,7 @@ def _reshape(build: LayerBuilder, call: LayerCall) -> Value:
     to = [shape[0], *(size or extent(shape, name) for size, name in zip(to, letters((1, *to))[1:], strict=True))]
     if not layer.integer(3):
         return build.reshape(x, to)
-    # As TensorFlow would, with the channels last on both sides.
-    y = build.reshape(build.transpose(x, (0, *range(2, len(shape)), 1)), (to[0], *to[2:], to[1]))
-    return build.transpose(y, (0, len(to) - 1, *range(1, len(to) - 1)))
+    return formulas.reshape_channels_last(build, x, to)
 
 
 def _reshape_with_batch(build: LayerBuilder, x: Value, to: list[int], source: int, target: int) -> Value:
@@ -89,13 +87,11 @@ def _squeeze(build: LayerBuilder, call: LayerCall) -> Value:
 
 @converts("ExpandDims")
 def _expand_dims(build: LayerBuilder, call: LayerCall) -> Value:
-    shape, axes = list(build.shape(call[0])), call.layer.integers(3)
+    shape, axes = build.shape(call[0]), call.layer.integers(3)
     if not axes:  # early files flag the new axes by name
         flagged = [name for name, key in _AXIS_KEYS.items() if call.layer.integer(key)]
         axes = [letters((*shape, *[1] * len(flagged))).index(name) - 1 for name in flagged]
-    for axis in sorted([build.axis(axis, len(shape) - 1 + len(axes)) for axis in axes]):
-        shape.insert(axis + 1, 1)
-    return build.reshape(call[0], shape)
+    return formulas.unsqueeze(build, call[0], [build.axis(axis, len(shape) - 1 + len(axes)) + 1 for axis in axes])
 
 
 @converts("Permute")
@@ -210,7 +206,9 @@ def _shuffle(build: LayerBuilder, call: LayerCall) -> Value:
 @converts("PixelShuffle")
 def _pixel_shuffle(build: LayerBuilder, call: LayerCall) -> Value:
     block = call.layer.positive(0, 1)
-    return depth_to_space(build, with_rank(build, call[0], 4), block, block, channels_first=not call.layer.integer(1))
+    return formulas.depth_to_space(
+        build, with_rank(build, call[0], 4), block, block, channels_first=not call.layer.integer(1)
+    )
 
 
 @converts("Reorg")
@@ -231,9 +229,7 @@ def _tile(build: LayerBuilder, call: LayerCall) -> Value:
     if not repeats:
         return formulas.repeat(build, x, blob_axis(build, x, call.layer.integer(0)), call.layer.positive(1, 1))
     x = with_rank(build, x, max(len(build.shape(x)), len(repeats) + 1))
-    for axis, count in enumerate(repeats, start=len(build.shape(x)) - len(repeats)):
-        x = formulas.repeat(build, x, axis, count)
-    return x
+    return formulas.tile(build, x, repeats)
 
 
 @converts("Flip")

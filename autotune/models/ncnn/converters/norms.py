@@ -8,7 +8,7 @@ from autotune.models.layered.call import LayerBuilder, LayerCall
 from autotune.models.ncnn.converters.table import blob_axis, converts, with_rank
 from autotune.ops import Shape
 
-_REDUCTIONS = ("sum", "l1", "sum_square", "mean", "max", "min", None, "l1", "l2", "log_sum", "log_sum_exp")
+_REDUCTIONS = ("Sum", "L1", "SumSquare", "Mean", "Max", "Min", None, "L1", "L2", "LogSum", "LogSumExp")
 
 
 @converts("BatchNorm")
@@ -78,7 +78,7 @@ def _normalize(build: LayerBuilder, call: LayerCall) -> Value:
     layer, shape = call.layer, build.shape(call[0])
     x, epsilon = with_rank(build, call[0], max(len(shape), 4)), layer.real(2, 1e-4)
     axes = [1] * bool(layer.integer(4, 1)) + list(range(2, len(build.shape(x)))) * bool(layer.integer(0))
-    total = formulas.reduction(build, "sum_square", x, axes)
+    total = formulas.reduction(build, "SumSquare", x, axes)
     match call.choice(9, ("caffe", "torch", "tensorflow"), "epsilon mode"):
         case "caffe":
             norm = build.add("sqrt", build.add("add", total, epsilon))
@@ -95,7 +95,8 @@ def _normalize(build: LayerBuilder, call: LayerCall) -> Value:
 def _response_norm(build: LayerBuilder, call: LayerCall) -> Value:
     layer, across = call.layer, call.choice(0, (True, False), "region")
     alpha, beta, bias = layer.real(2, 1), layer.real(3, 0.75), layer.real(4, 1)
-    return formulas.response_norm(build, call[0], layer.positive(1, 5), alpha, beta, bias, across)
+    size = layer.positive(1, 5)
+    return formulas.response_norm(build, call[0], (size // 2, (size - 1) // 2), alpha, beta, bias, across)
 
 
 @converts("Softmax")

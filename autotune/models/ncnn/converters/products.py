@@ -4,6 +4,7 @@ import math
 
 from autotune.models import formulas
 from autotune.models.builder import Value
+from autotune.models.formulas import exchanged
 from autotune.models.layered.call import LayerBuilder, LayerCall
 from autotune.models.ncnn.converters.elementwise import add_bias, fused_activation
 from autotune.models.ncnn.converters.table import converts, with_rank
@@ -24,11 +25,6 @@ def _inner_product(build: LayerBuilder, call: LayerCall) -> Value:
     y = build.add("dense", build.reshape(x, (-1, depth)), call.weights.filters("weights", (outputs, depth), x))
     y = fused_activation(build, call, add_bias(build, call, y, outputs) if layer.integer(1) else y)
     return build.reshape(y, (*shape[:2], outputs)) if by_rows else y
-
-
-def exchanged(build: LayerBuilder, x: Value) -> Value:
-    """With the last two axes in each other's place."""
-    return build.transpose(x, (*range(len(build.shape(x)) - 2), -1, -2))
 
 
 @converts("MatMul")

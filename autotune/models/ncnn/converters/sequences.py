@@ -7,8 +7,8 @@ import numpy as np
 
 from autotune.models import formulas
 from autotune.models.builder import Value
-from autotune.models.layered.call import LayerBuilder, LayerCall, UnsupportedError
-from autotune.models.ncnn.converters.products import exchanged
+from autotune.models.converters import UnsupportedError
+from autotune.models.layered.call import LayerBuilder, LayerCall
 from autotune.models.ncnn.converters.table import converts, with_rank
 from autotune.models.ncnn.layout import GATES
 from autotune.ops import Array
@@ -50,7 +50,7 @@ def _recurrent(build: LayerBuilder, call: LayerCall) -> Sequence[Value]:
 
 def _attend(build: LayerBuilder, query: Value, key: Value, value: Value, mask: Value | None, scale: float) -> Value:
     """The operands are (batch, heads, steps, features)."""
-    scores = build.add("matmul", formulas.affine(build, query, scale), exchanged(build, key))
+    scores = build.add("matmul", formulas.affine(build, query, scale), formulas.exchanged(build, key))
     if mask is not None:
         scores = build.add("add", scores, with_rank(build, mask, 4))
     return build.add("matmul", build.add("softmax", scores, axis=3), value)
@@ -87,12 +87,6 @@ def _scaled_dot_product(build: LayerBuilder, call: LayerCall) -> Value:
         raise UnsupportedError("with a key-value cache")
     query, key, value = (with_rank(build, call[index], 4) for index in range(3))
     _, heads, _, depth = build.shape(query)
-
-    def for_each_head(x: Value) -> Value:
-        """Neighbouring heads may share their keys and values."""
-        batch, groups, *rest = build.shape(x)
-        shared = build.expand(build.reshape(x, (batch, groups, 1, -1)), (1, 1, heads // groups, 1))
-        return build.reshape(shared, (batch, heads, *rest))
-
+    key, value = (formulas.for_each_head(build, x, heads) for x in (key, value))
     mask, scale = call[3] if call.layer.integer(5) else None, call.layer.real(6) or depth**-0.5
-    return _attend(build, query, for_each_head(key), for_each_head(value), mask, scale)
+    return _attend(build, query, key, value, mask, scale)

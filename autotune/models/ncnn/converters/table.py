@@ -1,7 +1,7 @@
 """The table of converters, and how they count axes."""
 
 from autotune.models.builder import Builder, Value
-from autotune.models.layered.call import Converters
+from autotune.models.converters import Converters
 
 converts = Converters(("ReLU", "PReLU", "Clip", "ELU", "CELU", "SELU", "GELU", "Swish", "HardSwish", "Mish"))
 

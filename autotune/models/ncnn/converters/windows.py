@@ -1,17 +1,17 @@
 """Convolutions, pools and resizing. A window over a line is read as one over an image of a single row."""
 
 import math
-from collections.abc import Sequence
 
 from autotune.models.builder import Value
+from autotune.models.converters import UnsupportedError
 from autotune.models.layered import windows
-from autotune.models.layered.call import LayerBuilder, LayerCall, UnsupportedError
+from autotune.models.layered.call import LayerBuilder, LayerCall
 from autotune.models.layered.layer import Layer
-from autotune.models.layered.windows import Padding
 from autotune.models.ncnn.converters.elementwise import add_bias, fused_activation
 from autotune.models.ncnn.converters.table import converts, with_rank
 from autotune.models.ncnn.expressions import evaluate
 from autotune.models.ncnn.layout import CONVOLUTIONS, DECONVOLUTIONS, OPEN
+from autotune.models.windows import Padding, halved, same_totals, spans
 from autotune.ops import Shape
 
 _SAME_UPPER, _SAME_LOWER = -233, -234
@@ -66,10 +66,6 @@ def _filter_shape(build: LayerBuilder, layer: Layer, x: Value) -> tuple[int, Sha
     return groups, (outputs, depth, *kernel)
 
 
-def _same(totals: Sequence[int], odd_after: bool) -> Padding:
-    return windows.halved([max(total, 0) for total in totals], odd_after=odd_after)
-
-
 @converts(*CONVOLUTIONS)
 def _convolution(build: LayerBuilder, call: LayerCall) -> Value:
     layer, x = call.layer, _as_image(build, call)
@@ -79,8 +75,8 @@ def _convolution(build: LayerBuilder, call: LayerCall) -> Value:
     dilation, stride = _pair(layer, 2, 1), _pair(layer, 3, 1)
     before, after = _written_padding(layer, 4, 14, 15, 16)
     if layer.integer(4) in (_SAME_UPPER, _SAME_LOWER):
-        totals = windows.same_totals(build.shape(x)[2:], windows.spans(shape[2:], dilation), stride)
-        before, after = _same(totals, layer.integer(4) == _SAME_UPPER)
+        totals = same_totals(build.shape(x)[2:], spans(shape[2:], dilation), stride)
+        before, after = halved(totals, odd_after=layer.integer(4) == _SAME_UPPER)
     if value := layer.real(18):
         x, before, after = build.pad(x, (0, 0, *before), (0, 0, *after), "constant", value), (0, 0), (0, 0)
     weights = call.weights.filters("weights", shape, x)
@@ -98,12 +94,12 @@ def _deconvolution(build: LayerBuilder, call: LayerCall) -> Value:
     dilation, stride = _pair(layer, 2, 1), _pair(layer, 3, 1)
     extra = 0 if _is_line(layer) else layer.integer(19, layer.integer(18)), layer.integer(18)
     stated = 1 if _is_line(layer) else layer.integer(21, layer.integer(20)), layer.integer(20)
-    spans, image = windows.spans(kernel, dilation), build.shape(x)[2:]
-    full = [(image[i] - 1) * stride[i] + spans[i] + extra[i] for i in (0, 1)]
+    reach, image = spans(kernel, dilation), build.shape(x)[2:]
+    full = [(image[i] - 1) * stride[i] + reach[i] + extra[i] for i in (0, 1)]
     before, after = _written_padding(layer, 4, 14, 15, 16)
     if max(*before, *after) <= 0:
         totals = [full[i] - stated[i] for i in (0, 1)] if min(stated) > 0 else [0, 0]
-        before, after = _same(totals, _SAME_LOWER not in (*before, *after))
+        before, after = halved(totals, odd_after=_SAME_LOWER not in (*before, *after))
     size = [full[i] - before[i] - after[i] for i in (0, 1)]
     if min(size) < 1 or min(*before, *after) < 0:
         raise build.misfit("its padding leaves no output")
@@ -132,7 +128,7 @@ def _pooling(build: LayerBuilder, call: LayerCall) -> Value:
     kernel, stride, padding = _pair(layer, 1, 0), _pair(layer, 2, 1), _written_padding(layer, 3, 13, 14, 15)
     mode, counted = call.choice(5, ("full", "valid", "upper", "lower"), "pad mode"), bool(layer.integer(6))
     if mode in ("upper", "lower"):  # ncnn's average leaves out only the padding that the file writes
-        padding, counted = _same(windows.same_totals(image, kernel, stride), mode == "upper"), True
+        padding, counted = halved(same_totals(image, kernel, stride), odd_after=mode == "upper"), True
     y = windows.pool(build, x, kind, kernel, stride, padding, round_up=mode == "full", count_padding=counted)
     return _as_before(build, call, y)
 

@@ -4,45 +4,28 @@ from functools import reduce
 
 from autotune.models import formulas
 from autotune.models.builder import Builder, Value
-from autotune.models.onnx.call import OnnxCall, UnsupportedError, converts
+from autotune.models.converters import UnsupportedError
+from autotune.models.onnx.call import OnnxCall, converts
 from autotune.models.onnx.converters.values import wrapped
 from autotune.models.onnx.types import is_whole
 
-_UNARY: dict[str, tuple[str, dict[str, float]]] = {
+_PLAIN = "Relu Sigmoid HardSwish Softplus Softsign Tanh Erf Exp Log Sqrt Abs Neg Reciprocal Mish Sin Cos Tan Sign"
+_WITH_DEFAULTS: dict[str, tuple[str, dict[str, float]]] = {
     "LeakyRelu": ("leaky_relu", {"alpha": 0.01}),
     "Elu": ("elu", {"alpha": 1}),
     "HardSigmoid": ("hardsigmoid", {"alpha": 0.2, "beta": 0.5}),
-    **{
-        op: (op.lower(), {})
-        for op in (
-            "Relu",
-            "Sigmoid",
-            "HardSwish",
-            "Softplus",
-            "Tanh",
-            "Erf",
-            "Exp",
-            "Log",
-            "Sqrt",
-            "Abs",
-            "Neg",
-            "Reciprocal",
-            "Mish",
-            "Sin",
-            "Cos",
-            "Sign",
-            "Round",
-            "Floor",
-            "Ceil",
-        )
-    },
 }
 """Our operator, and ONNX's defaults for its attributes."""
 
 
-@converts(*_UNARY)
+@converts(_PLAIN, "Round Floor Ceil IsNaN")
+def _plain(build: Builder, call: OnnxCall) -> Value:
+    return formulas.unary(build, call.op.lower(), call[0])
+
+
+@converts(*_WITH_DEFAULTS)
 def _unary(build: Builder, call: OnnxCall) -> Value:
-    op, defaults = _UNARY[call.op]
+    op, defaults = _WITH_DEFAULTS[call.op]
     return build.add(op, call[0], **{name: call.get(name, default) for name, default in defaults.items()})
 
 
@@ -87,8 +70,7 @@ def _variadic(build: Builder, call: OnnxCall) -> Value:
 def _clip(build: Builder, call: OnnxCall) -> Value:
     x, low, high = call[0], call.optional(1), call.optional(2)
     if isinstance(low, str) or isinstance(high, str):
-        x = x if low is None else build.add("max", x, low)
-        return x if high is None else build.add("min", x, high)
+        return formulas.bounded(build, x, low, high)
     bounds = {name: value[0] for index, name in ((1, "min"), (2, "max")) if (value := call.setting(name, index))}
     return build.add("clip", x, **bounds) if bounds else x
 
@@ -122,8 +104,3 @@ def _selu(build: Builder, call: OnnxCall) -> Value:
 @converts("Celu")
 def _celu(build: Builder, call: OnnxCall) -> Value:
     return formulas.celu(build, call[0], call.get("alpha", 1))
-
-
-@converts("Softsign", "Tan", "IsNaN")
-def _spelled_out(build: Builder, call: OnnxCall) -> Value:
-    return formulas.unary(build, call.op.lower(), call[0])

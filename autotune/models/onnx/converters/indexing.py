@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from autotune.models.builder import Builder, Value
-from autotune.models.onnx.call import OnnxCall, UnsupportedError, converts
+from autotune.models.converters import UnsupportedError
+from autotune.models.onnx.call import OnnxCall, converts
 from autotune.models.onnx.types import is_whole
 from autotune.ops import Array
 from autotune.ops.gather import EXACT_INTEGERS

@@ -4,8 +4,10 @@ import math
 
 import numpy as np
 
+from autotune.models import formulas
 from autotune.models.builder import Builder, Value
-from autotune.models.onnx.call import OnnxCall, UnsupportedError, converts
+from autotune.models.converters import UnsupportedError
+from autotune.models.onnx.call import OnnxCall, converts
 from autotune.ops.gather import EXACT_INTEGERS
 
 _BINARY = {
@@ -63,16 +65,10 @@ def _triangle(build: Builder, call: OnnxCall) -> Value:
 
 @converts("ArgMax", "ArgMin")
 def _position_of_extreme(build: Builder, call: OnnxCall) -> Value:
-    """The lowest, or the highest, of the positions that hold the extreme."""
     x, shape = call[0], build.shape(call[0])
     axis = build.axis(call.get("axis", 0), len(shape))
     if shape[axis] > EXACT_INTEGERS:
         raise UnsupportedError("along more than 2^24 values")
     found = build.add("equal", x, build.reduce(x, call.op[3:].lower(), [axis]))
-    positions = np.arange(shape[axis]).reshape(-1, *[1] * (len(shape) - axis - 1))
-    if call.get("select_last_index"):
-        y = build.reduce(build.add("mul", found, positions), "max", [axis])
-    else:
-        last = shape[axis] - 1
-        y = build.add("add", build.reduce(build.add("mul", found, positions - last), "min", [axis]), last)
+    y = formulas.place_of(build, found, [axis], last=bool(call.get("select_last_index")))
     return y if call.get("keepdims", 1) else build.reshape(y, shape[:axis] + shape[axis + 1 :])

@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
+from autotune.models import formulas
 from autotune.models.builder import Builder, Value
 from autotune.models.onnx.call import OnnxCall, converts
-from autotune.models.subpixel import depth_to_space
 
 
 @converts("Reshape", any_type=True)
@@ -25,18 +25,12 @@ def _flatten(build: Builder, call: OnnxCall) -> Value:
 
 @converts("Squeeze", any_type=True)
 def _squeeze(build: Builder, call: OnnxCall) -> Value:
-    shape = build.shape(call[0])
-    axes = call.setting("axes", 1) or [axis for axis, size in enumerate(shape) if size == 1]
-    dropped = {build.axis(axis, len(shape)) for axis in axes}
-    return build.reshape(call[0], [size for axis, size in enumerate(shape) if axis not in dropped])
+    return formulas.squeeze(build, call[0], call.setting("axes", 1))
 
 
 @converts("Unsqueeze", any_type=True)
 def _unsqueeze(build: Builder, call: OnnxCall) -> Value:
-    shape, axes = list(build.shape(call[0])), call.numbers("axes", 1)
-    for axis in sorted([build.axis(axis, len(shape) + len(axes)) for axis in axes]):
-        shape.insert(axis, 1)
-    return build.reshape(call[0], shape)
+    return formulas.unsqueeze(build, call[0], call.numbers("axes", 1))
 
 
 @converts("Transpose", any_type=True)
@@ -51,16 +45,9 @@ def _expand(build: Builder, call: OnnxCall) -> Value:
 
 @converts("Tile")
 def _tile(build: Builder, call: OnnxCall) -> Value:
-    x = call[0]
-    for axis, count in enumerate(call.numbers("repeats", 1)):
-        shape = build.shape(x)
-        outer, inner = math.prod(shape[:axis]), math.prod(shape[axis:])
-        to = (*shape[:axis], shape[axis] * count, *shape[axis + 1 :])
-        if shape[axis] == 1:
-            x = build.expand(x, to)
-        elif count != 1:
-            x = build.reshape(build.expand(build.reshape(x, (outer, 1, inner)), (outer, count, inner)), to)
-    return x
+    if len(counts := call.numbers("repeats", 1)) != len(build.shape(call[0])):
+        raise build.misfit(f"{counts} is not a count for each axis")
+    return formulas.tile(build, call[0], counts)
 
 
 @converts("Concat", any_type=True)
@@ -110,12 +97,12 @@ def _pad(build: Builder, call: OnnxCall) -> Value:
 @converts("DepthToSpace")
 def _depth_to_space(build: Builder, call: OnnxCall) -> Value:
     block = call.attributes["blocksize"]
-    return depth_to_space(build, call[0], block, block, channels_first=call.get("mode") == "CRD")
+    return formulas.depth_to_space(build, call[0], block, block, channels_first=call.get("mode") == "CRD")
 
 
 @converts("SpaceToDepth")
 def _space_to_depth(build: Builder, call: OnnxCall) -> Value:
-    (batch, channels, height, width), block = build.shape(call[0]), call.attributes["blocksize"]
-    y = build.reshape(call[0], (batch, channels, height // block, block, width // block, block))
-    y = build.transpose(y, (0, 1, 3, 5, 2, 4) if call.get("mode") == "CRD" else (0, 3, 5, 1, 2, 4))
-    return build.reshape(y, (batch, -1, height // block, width // block))
+    block = call.attributes["blocksize"]
+    if any(size % block for size in build.shape(call[0])[2:]):
+        raise build.misfit(f"its rows and columns are not multiples of {block}")
+    return formulas.space_to_depth(build, call[0], block, (1, 3, 5) if call.get("mode") == "CRD" else (3, 5, 1))

@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from autotune.models import formulas
 from autotune.models.builder import Builder, Value
-from autotune.models.onnx.call import OnnxCall, UnsupportedError, converts
+from autotune.models.converters import UnsupportedError
+from autotune.models.onnx.call import OnnxCall, converts
 from autotune.ops import Array
 
 GATE_ORDERS = {"lstm": (0, 3, 1, 2), "gru": (1, 0, 2), "rnn": (0,)}
@@ -33,18 +35,11 @@ def _recurrent(build: Builder, call: OnnxCall) -> Sequence[Value]:
         states.append(build.reshape(state, (1, count, batch, hidden)))
     operands = weights, recurrent, _biases(call, count, rows), build.concat(states, 0)
     y = build.add(call.op.lower(), x, *operands, direction=direction, **options)
-
-    def last(state: int) -> Value:
-        ends = {"forward": [steps - 1], "reverse": [0], "bidirectional": [steps - 1, 0]}[direction]
-        parts = [
-            build.take(build.take(y, 0, range(step, step + 1)), 2, range(index * hidden, (index + 1) * hidden))
-            for index, step in enumerate(ends, start=state * count)
-        ]
-        return build.transpose(build.concat(parts, 0), (1, 0, 2) if batch_first else (0, 1, 2))
-
-    every = build.reshape(build.take(y, 2, range(count * hidden)), (steps, batch, count, hidden))
-    every = build.transpose(every, (1, 0, 2, 3) if batch_first else (0, 2, 1, 3))
-    return every, *map(last, range(1 + options.get("cells", 0)))
+    every, *lasts = formulas.recurrent_results(build, y, hidden, direction)
+    every = build.reshape(every, (steps, batch, count, hidden))
+    if batch_first:
+        return build.transpose(every, (1, 0, 2, 3)), *(build.transpose(last, (1, 0, 2)) for last in lasts)
+    return build.transpose(every, (0, 2, 1, 3)), *lasts
 
 
 def _options(call: OnnxCall, steps: int) -> dict[str, Any]:

@@ -7,11 +7,10 @@ import numpy as np
 
 from autotune.models import formulas
 from autotune.models.builder import Builder, Value
-from autotune.models.onnx.call import OnnxCall, UnsupportedError, converts
+from autotune.models.converters import UnsupportedError
+from autotune.models.onnx.call import OnnxCall, converts
 from autotune.models.onnx.types import is_whole
 
-_REDUCTIONS = {f"Reduce{name}": name.lower() for name in ("Sum", "Mean", "Max", "Min", "L1", "L2")}
-_REDUCTIONS |= {"ReduceSumSquare": "sum_square", "ReduceLogSum": "log_sum", "ReduceLogSumExp": "log_sum_exp"}
 _LONGEST_TRIANGLE = 1024
 
 
@@ -20,17 +19,15 @@ def _axes_from(build: Builder, x: Value, first: int) -> range:
     return range(build.axis(first, rank), rank)
 
 
-@converts(*_REDUCTIONS)
+@converts(*(f"Reduce{name}" for name in formulas.REDUCTIONS), "ReduceLogSumExp")
 def _reduce(build: Builder, call: OnnxCall) -> Value:
     shape = build.shape(call[0])
     stated = call.setting("axes", 1) or ([] if call.get("noop_with_empty_axes") else range(len(shape)))
     axes = [build.axis(axis, len(shape)) for axis in stated]
     if is_whole(call.type_of(0)) and call.op not in ("ReduceSum", "ReduceMax", "ReduceMin", "ReduceL1"):
         raise UnsupportedError("of integers")
-    y = formulas.reduction(build, _REDUCTIONS[call.op], call[0], axes)
-    if call.get("keepdims", 1):
-        return y
-    return build.reshape(y, [size for axis, size in enumerate(shape) if axis not in axes])
+    y = formulas.reduction(build, call.op.removeprefix("Reduce"), call[0], axes)
+    return y if call.get("keepdims", 1) or not axes else formulas.squeeze(build, y, axes)
 
 
 @converts("GlobalAveragePool", "GlobalMaxPool")
@@ -44,9 +41,8 @@ def _softmax(build: Builder, call: OnnxCall) -> Value:
     axis = build.axis(call.get("axis", -1 if call.opset >= 13 else 1), len(shape))
     if call.opset < 13 and math.prod(shape[axis + 1 :]) > 1:  # these opsets take all the later axes as one
         x, axis = build.reshape(x, (math.prod(shape[:axis]), -1)), 1
-    if call.op == "Softmax":
-        return build.reshape(build.add("softmax", x, axis=axis), shape)
-    return build.reshape(formulas.log_softmax(build, x, axis), shape)
+    y = build.add("softmax", x, axis=axis) if call.op == "Softmax" else formulas.log_softmax(build, x, axis)
+    return build.reshape(y, shape)
 
 
 @converts("BatchNormalization")
@@ -103,7 +99,7 @@ def _group_norm(build: Builder, call: OnnxCall) -> Value:
 
 @converts("LpNormalization")
 def _lp_norm(build: Builder, call: OnnxCall) -> Value:
-    norm = formulas.reduction(build, "l1" if call.get("p") == 1 else "l2", call[0], [call.get("axis", -1)])
+    norm = formulas.reduction(build, "L1" if call.get("p") == 1 else "L2", call[0], [call.get("axis", -1)])
     return build.add("div", call[0], build.add("clip", norm, min=np.finfo(np.float32).tiny))  # zeros stay zeros
 
 

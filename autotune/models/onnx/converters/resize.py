@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from autotune.models.builder import Builder, Value
-from autotune.models.onnx.call import OnnxCall, UnsupportedError, converts
+from autotune.models.converters import UnsupportedError
+from autotune.models.onnx.call import OnnxCall, converts
 from autotune.ops.resize import CUBIC_A, crop_positions
 
 _CROP = "tf_crop_and_resize"

@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from autotune.models import formulas
 from autotune.models.builder import Builder, Value
-from autotune.models.onnx.call import OnnxCall, UnsupportedError, converts
-from autotune.models.subpixel import conv_transpose
+from autotune.models.converters import UnsupportedError
+from autotune.models.onnx.call import OnnxCall, converts
+from autotune.models.windows import conv_transpose, halved, same_totals, spans
 
 
 def _as_image(build: Builder, x: Value) -> Value:
@@ -28,15 +30,9 @@ def _pair(values: Sequence[int] | None, neutral: int) -> list[int]:
     return [neutral, neutral, *(values or ())][-2:]
 
 
-def _stated_pads(call: OnnxCall) -> tuple[list[int], list[int]]:
+def _stated_pads(call: OnnxCall) -> tuple[Sequence[int], Sequence[int]]:
     pads = call.get("pads", []) if call.get("auto_pad") != "VALID" else []
     return _pair(pads[: len(pads) // 2], 0), _pair(pads[len(pads) // 2 :], 0)
-
-
-def _share(totals: Sequence[int], auto_pad: str) -> tuple[list[int], list[int]]:
-    """Padding before and after. An odd pixel goes after for SAME_UPPER, and otherwise before."""
-    smaller, larger = [total // 2 for total in totals], [total - total // 2 for total in totals]
-    return (smaller, larger) if auto_pad == "SAME_UPPER" else (larger, smaller)
 
 
 def _is_same(call: OnnxCall) -> bool:
@@ -47,11 +43,8 @@ def _geometry(call: OnnxCall, image: Sequence[int], kernel: Sequence[int]) -> di
     stride, dilation = _pair(call.get("strides"), 1), _pair(call.get("dilations"), 1)
     before, after = _stated_pads(call)
     if _is_same(call):
-        totals = [
-            max((size - 1) // step * step + (taps - 1) * gap + 1 - size, 0)
-            for size, taps, step, gap in zip(image, kernel, stride, dilation, strict=True)
-        ]
-        before, after = _share(totals, call.get("auto_pad"))
+        totals = same_totals(image, spans(kernel, dilation), stride)
+        before, after = halved(totals, odd_after=call.get("auto_pad") == "SAME_UPPER")
     return {"stride": stride, "dilation": dilation, "padding": (*before, *after)}
 
 
@@ -87,7 +80,7 @@ def _conv_transpose(build: Builder, call: OnnxCall) -> Value:
     if call.get("output_shape") or _is_same(call):
         stated = call.get("output_shape", [])[2 - len(build.shape(call[0])) :]
         size = np.array(_pair(stated, 1)) if stated else image * stride
-        before, _ = _share(np.maximum(full - size, 0).tolist(), call.get("auto_pad"))
+        before, _ = halved((full - size).tolist(), odd_after=call.get("auto_pad") == "SAME_UPPER")
     else:
         before, after = _stated_pads(call)
         size = full - before - after
@@ -102,10 +95,5 @@ def _conv_transpose(build: Builder, call: OnnxCall) -> Value:
 
 @converts("LRN")
 def _local_response_norm(build: Builder, call: OnnxCall) -> Value:
-    """The window slides over the channels, so they become the rows of an image."""
-    x, shape, size = call[0], build.shape(call[0]), call.attributes["size"]
-    squares = build.reshape(build.add("mul", x, x), (shape[0], 1, shape[1], -1))
-    means = build.add("avg_pool2d", squares, kernel=(size, 1), stride=1, padding=((size - 1) // 2, 0, size // 2, 0))
-    base = build.add("add", build.add("mul", means, call.get("alpha", 1e-4)), call.get("bias", 1))
-    factor = build.add("exp", build.add("mul", build.add("log", base), -call.get("beta", 0.75)))
-    return build.add("mul", x, build.reshape(factor, shape))
+    size, factors = call.attributes["size"], (call.get("alpha", 1e-4), call.get("beta", 0.75), call.get("bias", 1))
+    return formulas.response_norm(build, call[0], ((size - 1) // 2, size // 2), *factors)

@@ -8,15 +8,13 @@ import torch
 
 from autotune.models import formulas
 from autotune.models.builder import Builder, Value
-from autotune.models.pytorch.call import TorchCall, converts, require
+from autotune.models.converters import require
+from autotune.models.formulas import affine
+from autotune.models.pytorch.call import TorchCall, converts
 
 _WIDE = (torch.int32, torch.int64)
 _COMPARISONS = {"eq": "equal", "lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal"}
 _ALIASES = {"subtract": "sub", "multiply": "mul", "maximum": "max", "minimum": "min"}
-
-
-def scaled(build: Builder, x: Any, factor: float) -> Any:
-    return x if factor == 1 else build.add("mul", x, factor)
 
 
 def truth(build: Builder, x: Value, dtype: torch.dtype) -> Value:
@@ -62,13 +60,13 @@ def _elu(build: Builder, call: TorchCall) -> Value:
         return formulas.celu(build, x, alpha)
     scale = 1.050701 if call.op == "selu" else scale
     require(inner > 0)
-    return scaled(build, build.add("elu", scaled(build, x, inner), alpha=alpha * inner), scale / inner)
+    return affine(build, build.add("elu", affine(build, x, inner), alpha=alpha * inner), scale / inner)
 
 
 @converts("softplus")
 def _softplus(build: Builder, call: TorchCall) -> Value:
     require(call["threshold"] >= 15)  # from there on, fp32 cannot tell the curve from the line
-    y = build.add("softplus", scaled(build, call[0], call["beta"]))
+    y = build.add("softplus", affine(build, call[0], call["beta"]))
     return y if call["beta"] == 1 else build.add("div", y, call["beta"])
 
 
@@ -82,8 +80,7 @@ def _clip(build: Builder, call: TorchCall) -> Value:
     x, low, high = call[0], call.get("min", call.get("min_val")), call.get("max", call.get("max_val"))
     low, high = (0, 6) if call.op == "relu6" else (low, high)
     if any(isinstance(bound, str | np.ndarray) for bound in (low, high)):
-        x = x if low is None else build.add("max", x, low)
-        return x if high is None else build.add("min", x, high)
+        return formulas.bounded(build, x, low, high)
     return build.add("clip", x, min=-math.inf if low is None else low, max=math.inf if high is None else high)
 
 
@@ -94,7 +91,7 @@ def _arithmetic(build: Builder, call: TorchCall) -> Value:
         _require_no_wrapping(call)
     if op == "rsub":
         op, a, b = "sub", b, a
-    return build.add(op, a, scaled(build, b, call.get("alpha", 1)))
+    return build.add(op, a, affine(build, b, call.get("alpha", 1)))
 
 
 @converts("div divide true_divide")

@@ -1,15 +1,15 @@
 """Operators that only move values."""
 
-import math
 from collections.abc import Sequence
 from itertools import accumulate
 
 import numpy as np
 import torch
 
+from autotune.models import formulas
 from autotune.models.builder import Builder, Value
-from autotune.models.pytorch.call import TorchCall, converts, require
-from autotune.models.subpixel import depth_to_space
+from autotune.models.converters import require
+from autotune.models.pytorch.call import TorchCall, converts
 
 _PAD_MODES = {"reflect": "reflect", "reflection": "reflect", "replicate": "edge", "replication": "edge"}
 _PAD_MODES |= {"circular": "wrap", "constant": "constant"}
@@ -107,11 +107,8 @@ def _roll(build: Builder, call: TorchCall) -> Value:
 def _repeat(build: Builder, call: TorchCall) -> Value:
     x = build.reshape(call[0], (1,) * (len(call.shape) - len(build.shape(call[0]))) + build.shape(call[0]))
     for axis, size in enumerate(call.shape):
-        shape = build.shape(x)
-        if shape[axis] not in (1, size):
-            outer, inner = math.prod(shape[:axis]), math.prod(shape[axis:])
-            x = build.expand(build.reshape(x, (outer, 1, inner)), (outer, size // shape[axis], inner))
-            x = build.reshape(x, (*shape[:axis], size, *shape[axis + 1 :]))
+        if (length := build.shape(x)[axis]) > 1:
+            x = formulas.repeat(build, x, axis, size // length)
     return build.expand(x, call.shape)
 
 
@@ -139,7 +136,7 @@ def _pad(build: Builder, call: TorchCall) -> Value:
 @converts("pixel_shuffle")
 def _pixel_shuffle(build: Builder, call: TorchCall) -> Value:
     x = build.reshape(call[0], (-1, *build.shape(call[0])[-3:]))
-    return depth_to_space(build, x, call[1], call[1], channels_first=True)
+    return formulas.depth_to_space(build, x, call[1], call[1], channels_first=True)
 
 
 @converts("channel_shuffle native_channel_shuffle")

@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from autotune.models import formulas
 from autotune.models.builder import Builder, Value
-from autotune.models.pytorch.call import TorchCall, converts, require
+from autotune.models.converters import require
+from autotune.models.pytorch.call import TorchCall, converts
 
 
 @converts("lstm gru rnn_tanh rnn_relu")
@@ -19,8 +21,7 @@ def _recurrent(build: Builder, call: TorchCall) -> Sequence[Value]:
     options: dict[str, Any] = {"lstm": {"cells": any(call.wanted[2:])}, "gru": {}}.get(op, {"activation": activation})
     order = (1, 0, 2) if call["batch_first"] else (0, 1, 2)
     x, first = build.transpose(call[0], order), call["hx"] if op == "lstm" else [call["hx"]]
-    steps, (_, batch, hidden) = build.shape(x)[0], build.shape(first[0])
-    last: list[list[Value]] = [[] for _ in range(1 + options.get("cells", 0))]
+    (_, batch, hidden), lasts = build.shape(first[0]), []
     for layer in range(layers):
         own = parameters[layer * count * each :][: count * each]
         weights, recurrent, *biases = (np.stack(own[kind::each]) for kind in range(each))
@@ -31,9 +32,6 @@ def _recurrent(build: Builder, call: TorchCall) -> Sequence[Value]:
         start = build.concat([build.reshape(state, (1, count, batch, hidden)) for state in states], 0)
         direction = "bidirectional" if count == 2 else "forward"
         y = build.add(op, x, weights, recurrent, bias, start, direction=direction, **options)
-        for state, parts in enumerate(last):
-            for index, step in enumerate((steps - 1, 0)[:count], start=state * count):
-                at_end = build.take(y, 0, range(step, step + 1))
-                parts.append(build.take(at_end, 2, range(index * hidden, (index + 1) * hidden)))
-        x = build.take(y, 2, range(count * hidden))
-    return build.transpose(x, order), *(build.concat(parts, 0) for parts in last)
+        x, *ends = formulas.recurrent_results(build, y, hidden, direction)
+        lasts.append(ends)
+    return build.transpose(x, order), *(build.concat(parts, 0) for parts in zip(*lasts, strict=True))

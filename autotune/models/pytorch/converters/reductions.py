@@ -8,7 +8,8 @@ import torch
 
 from autotune.models import formulas
 from autotune.models.builder import Builder, Value
-from autotune.models.pytorch.call import TorchCall, converts, require
+from autotune.models.converters import require
+from autotune.models.pytorch.call import TorchCall, converts
 from autotune.models.pytorch.converters.elementwise import truth
 from autotune.ops.gather import EXACT_INTEGERS
 
@@ -38,23 +39,19 @@ def _extreme(build: Builder, call: TorchCall) -> Value | Sequence[Value]:
     extreme = build.reduce(x, kind, axes)
     if call.op == kind and not any(call.wanted[1:]):
         return extreme
-    shape = [size if axis in axes else 1 for axis, size in enumerate(build.shape(x))]
-    require((count := math.prod(shape)) <= EXACT_INTEGERS)
-    before_last = np.arange(1 - count, 1).reshape(shape)  # the least of these is the first place, as torch gives it
+    require(math.prod(build.shape(x)[axis] for axis in axes) <= EXACT_INTEGERS)
     found = build.add("equal", x, extreme)
     if call.types[0].is_floating_point:  # a NaN is the extreme, and equals nothing
         found = build.add("max", found, formulas.unary(build, "isnan", x))
-    first = build.add("add", build.reduce(build.add("mul", found, before_last), "min", axes), count - 1)
+    first = formulas.place_of(build, found, axes)
     return (extreme, first) if call.op == kind else first
 
 
 @converts("var std var_mean std_mean")
 def _spread(build: Builder, call: TorchCall) -> Sequence[Value]:
     x, axes = call[0], _axes(build, call)
-    count, correction = (
-        math.prod(build.shape(x)[axis] for axis in axes),
-        call.get("correction", call.get("unbiased", 1)),
-    )
+    count = math.prod(build.shape(x)[axis] for axis in axes)
+    correction = call.get("correction", call.get("unbiased", 1))
     require(count > correction)
     mean = build.reduce(x, "mean", axes)
     squares = formulas.unary(build, "square", build.add("sub", x, mean))
@@ -69,7 +66,7 @@ def _norm(build: Builder, call: TorchCall) -> Value:
     require(order in (1, 2, math.inf))
     if order == math.inf:
         return build.reduce(build.add("abs", x), "max", axes)
-    return formulas.reduction(build, "l1" if order == 1 else "l2", x, axes)
+    return formulas.reduction(build, f"L{order:.0f}", x, axes)
 
 
 @converts("softmax _softmax")
@@ -82,7 +79,7 @@ def _log_softmax(build: Builder, call: TorchCall) -> Value:
     return formulas.log_softmax(build, call[0], call["dim"])
 
 
-def _affine(build: Builder, call: TorchCall, y: Value, *, per_channel: bool) -> Value:
+def _weighted(build: Builder, call: TorchCall, y: Value, *, per_channel: bool) -> Value:
     for op, name in (("mul", "weight"), ("add", "bias")):
         if (values := call.get(name)) is not None:
             y = build.add(op, y, build.per_channel(values, y) if per_channel else values)
@@ -94,7 +91,7 @@ def _batch_norm(build: Builder, call: TorchCall) -> Value:
     x, rank, channels = call[0], len(call.shape), call.shape[1]
     if call.get("running_mean") is None:
         axes = [0] * (call.op != "instance_norm") + list(range(2, rank))
-        return _affine(build, call, build.standardise(x, axes, call["eps"]), per_channel=True)
+        return _weighted(build, call, build.standardise(x, axes, call["eps"]), per_channel=True)
     scale, shift = call.get("weight", np.ones(channels)), call.get("bias", np.zeros(channels))
     return build.add("batch_norm", x, scale, shift, call["running_mean"], call["running_var"], epsilon=call["eps"])
 
@@ -103,11 +100,11 @@ def _batch_norm(build: Builder, call: TorchCall) -> Value:
 def _layer_norm(build: Builder, call: TorchCall) -> Value:
     axes, epsilon = range(-len(call["normalized_shape"]), 0), call.get("eps", torch.finfo(call.dtype).eps)
     normalise = build.divide_by_rms if call.op == "rms_norm" else build.standardise
-    return _affine(build, call, normalise(call[0], axes, epsilon), per_channel=False)
+    return _weighted(build, call, normalise(call[0], axes, epsilon), per_channel=False)
 
 
 @converts("group_norm native_group_norm")
 def _group_norm(build: Builder, call: TorchCall) -> Value:
     groups = build.reshape(call[0], (call.shape[0], call.get("num_groups") or call["group"], -1))
     y = build.reshape(build.standardise(groups, [2], call["eps"]), call.shape)
-    return _affine(build, call, y, per_channel=True)
+    return _weighted(build, call, y, per_channel=True)

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from autotune.models.builder import Builder, Value
-from autotune.models.pytorch.call import TorchCall, converts, require
-from autotune.models.subpixel import conv_transpose
+from autotune.models.converters import require
+from autotune.models.pytorch.call import TorchCall, converts
+from autotune.models.windows import conv_transpose, halved
 
 
 def _image(build: Builder, x: Value, dimensions: int) -> Value:
@@ -29,7 +30,7 @@ def _convolution(build: Builder, call: TorchCall) -> Value:
     stride, dilation = _pair(call["stride"], dimensions, 1), _pair(call["dilation"], dimensions, 1)
     if isinstance(call["padding"], str):
         totals = (np.subtract(build.shape(weights)[2:], 1) * dilation * (call["padding"] == "same")).tolist()
-        before, after = [total // 2 for total in totals], [total - total // 2 for total in totals]
+        before, after = halved(totals, odd_after=True)
     else:
         before = after = _pair(call["padding"], dimensions, 0)
     if "transpose" in call.op or call.get("transposed"):

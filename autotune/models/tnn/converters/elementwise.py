@@ -4,7 +4,8 @@ from functools import reduce
 
 from autotune.models import formulas
 from autotune.models.builder import Value
-from autotune.models.layered.call import LayerBuilder, LayerCall, UnsupportedError
+from autotune.models.converters import UnsupportedError
+from autotune.models.layered.call import LayerBuilder, LayerCall
 from autotune.models.tnn.converters.table import converts, with_rank
 
 _UNARY = {kind: kind.lower() for kind in ("Abs", "Neg", "Exp", "Log", "Sqrt", "Rsqrt", "Reciprocal", "Sign", "Erf")}

@@ -8,8 +8,8 @@ import numpy as np
 
 from autotune.models import formulas
 from autotune.models.builder import Value
-from autotune.models.layered.call import LayerBuilder, LayerCall, UnsupportedError
-from autotune.models.subpixel import depth_to_space
+from autotune.models.converters import UnsupportedError
+from autotune.models.layered.call import LayerBuilder, LayerCall
 from autotune.models.tnn.converters.table import converts, lists, numbers, rest, with_rank
 
 _PAD_MODES = ("constant", "reflect", "edge")
@@ -34,9 +34,7 @@ def _reshape(build: LayerBuilder, call: LayerCall) -> Value:
     to = [size or (shape[axis] if axis < len(shape) else 1) for axis, size in enumerate(to)]
     if not layer.integer(3 + len(written)) or min(len(to), len(shape)) < 2:
         return build.reshape(x, to)
-    # As TensorFlow would, with the channels last on both sides.
-    y = build.reshape(build.transpose(x, (0, *range(2, len(shape)), 1)), (to[0], *to[2:], to[1]))
-    return build.transpose(y, (0, len(to) - 1, *range(1, len(to) - 1)))
+    return formulas.reshape_channels_last(build, x, to)
 
 
 @converts("Flatten")
@@ -46,17 +44,12 @@ def _flatten(build: LayerBuilder, call: LayerCall) -> Value:
 
 @converts("Squeeze")
 def _squeeze(build: LayerBuilder, call: LayerCall) -> Value:
-    shape, (axes,) = build.shape(call[0]), lists(call.layer, 0, 1)
-    dropped = {build.axis(axis, len(shape)) for axis in axes} or {a for a, size in enumerate(shape) if size == 1}
-    return build.reshape(call[0], [size for axis, size in enumerate(shape) if axis not in dropped])
+    return formulas.squeeze(build, call[0], *lists(call.layer, 0, 1))
 
 
 @converts("Unsqueeze")
 def _unsqueeze(build: LayerBuilder, call: LayerCall) -> Value:
-    shape, (axes,) = list(build.shape(call[0])), lists(call.layer, 0, 1)
-    for axis in sorted([build.axis(axis, len(shape) + len(axes)) for axis in axes]):
-        shape.insert(axis, 1)
-    return build.reshape(call[0], shape)
+    return formulas.unsqueeze(build, call[0], *lists(call.layer, 0, 1))
 
 
 @converts("Permute")
@@ -145,9 +138,7 @@ def _expand(build: LayerBuilder, call: LayerCall) -> Value:
 def _tile(build: LayerBuilder, call: LayerCall) -> Value:
     x, repeats = call[0], numbers(call, 1) if len(call.inputs) > 1 else rest(call.layer, 0)
     x = build.reshape(x, (*[1] * (len(repeats) - len(build.shape(x))), *build.shape(x)))
-    for axis, count in enumerate(repeats, start=len(build.shape(x)) - len(repeats)):
-        x = formulas.repeat(build, x, axis, count)
-    return x
+    return formulas.tile(build, x, repeats)
 
 
 @converts("ShuffleChannel")
@@ -158,12 +149,12 @@ def _shuffle(build: LayerBuilder, call: LayerCall) -> Value:
 @converts("PixelShuffle")
 def _pixel_shuffle(build: LayerBuilder, call: LayerCall) -> Value:
     block = call.layer.positive(0)
-    return depth_to_space(build, with_rank(build, call[0], 4), block, block, channels_first=True)
+    return formulas.depth_to_space(build, with_rank(build, call[0], 4), block, block, channels_first=True)
 
 
 @converts("Reorg")
 def _reorg(build: LayerBuilder, call: LayerCall) -> Value:
     x, block, channels_first = with_rank(build, call[0], 4), call.layer.positive(0), bool(call.layer.integer(3))
     if call.layer.integer(1):
-        return depth_to_space(build, x, block, block, channels_first=channels_first)
+        return formulas.depth_to_space(build, x, block, block, channels_first=channels_first)
     return formulas.space_to_depth(build, x, block, (1, 3, 5) if channels_first else (3, 5, 1))

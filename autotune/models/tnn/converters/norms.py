@@ -1,15 +1,10 @@
 """Normalisations, reductions and softmax."""
 
-import numpy as np
-
 from autotune.models import formulas
 from autotune.models.builder import Value
 from autotune.models.layered.call import LayerBuilder, LayerCall
 from autotune.models.tnn.converters.table import converts, rest, with_rank
 from autotune.ops import Shape
-
-_REDUCTIONS = {f"Reduce{name}": name.lower() for name in ("Sum", "Mean", "Max", "Min", "L1", "L2")}
-_REDUCTIONS |= {"ReduceSumSquare": "sum_square", "ReduceLogSum": "log_sum", "ReduceLogSumExp": "log_sum_exp"}
 
 
 def _affine(
@@ -56,14 +51,14 @@ def _layer_norm(build: LayerBuilder, call: LayerCall) -> Value:
 @converts("Normalize")
 def _normalize(build: LayerBuilder, call: LayerCall) -> Value:
     layer, x = call.layer, call[0]
-    norm = formulas.reduction(build, call.choice(4, (None, "l1", "l2"), "p", default=2), x, [layer.integer(3, 1)])
+    norm = formulas.reduction(build, call.choice(4, (None, "L1", "L2"), "p", default=2), x, [layer.integer(3, 1)])
     return build.add("div", x, build.add("clip", norm, min=layer.real(1, 1e-12)))
 
 
 @converts("LRN")
 def _response_norm(build: LayerBuilder, call: LayerCall) -> Value:
-    alpha, beta, bias = map(call.layer.real, range(3))
-    return formulas.response_norm(build, call[0], call.layer.positive(3), alpha, beta, bias, across=True)
+    (alpha, beta, bias), size = map(call.layer.real, range(3)), call.layer.positive(3)
+    return formulas.response_norm(build, call[0], (size // 2, (size - 1) // 2), alpha, beta, bias)
 
 
 @converts("Softmax", "SoftmaxCaffe", "LogSoftmax")
@@ -74,11 +69,11 @@ def _softmax(build: LayerBuilder, call: LayerCall) -> Value:
     )
 
 
-@converts(*_REDUCTIONS)
+@converts(*(f"Reduce{name}" for name in formulas.REDUCTIONS), "ReduceLogSumExp")
 def _reduce(build: LayerBuilder, call: LayerCall) -> Value:
     shape = build.shape(call[0])
     axes = [build.axis(axis, len(shape)) for axis in rest(call.layer, 1) or range(len(shape))]
-    y = formulas.reduction(build, _REDUCTIONS[call.layer.kind], call[0], axes)
+    y = formulas.reduction(build, call.layer.kind.removeprefix("Reduce"), call[0], axes)
     return (
         y if call.layer.integer(0) else build.reshape(y, [n for axis, n in enumerate(shape) if axis not in axes] or [1])
     )
@@ -86,13 +81,9 @@ def _reduce(build: LayerBuilder, call: LayerCall) -> Value:
 
 @converts("ArgMaxOrMin")
 def _place_of_extreme(build: LayerBuilder, call: LayerCall) -> Value:
-    """The first place that holds it, or the last."""
     layer, x, shape = call.layer, call[0], build.shape(call[0])
-    axis, is_last = build.axis(layer.integer(1), len(shape)), bool(layer.integer(3))
-    is_extreme = build.add("equal", x, build.reduce(x, call.choice(0, ("min", "max"), "mode"), [axis]))
+    axis = build.axis(layer.integer(1), len(shape))
     build.charge(shape[axis])
-    offset = 0 if is_last else shape[axis]  # the places that are not chosen count as 0, so they must lose
-    places = np.arange(-offset, shape[axis] - offset, dtype=np.float32).reshape(-1, *[1] * (len(shape) - 1 - axis))
-    y = build.reduce(build.add("mul", is_extreme, places), "max" if is_last else "min", [axis])
-    y = formulas.affine(build, y, 1, offset)
+    found = build.add("equal", x, build.reduce(x, call.choice(0, ("min", "max"), "mode"), [axis]))
+    y = formulas.place_of(build, found, [axis], last=bool(layer.integer(3)))
     return y if layer.integer(2, 1) else build.reshape(y, shape[:axis] + shape[axis + 1 :] or (1,))

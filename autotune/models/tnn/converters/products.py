@@ -7,7 +7,8 @@ import numpy as np
 
 from autotune.models import formulas
 from autotune.models.builder import Value
-from autotune.models.layered.call import LayerBuilder, LayerCall, UnsupportedError
+from autotune.models.converters import UnsupportedError
+from autotune.models.layered.call import LayerBuilder, LayerCall
 from autotune.models.tnn.converters.table import converts
 
 

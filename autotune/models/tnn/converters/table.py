@@ -1,7 +1,8 @@
 """The table of converters, and how they read lists and ranks."""
 
 from autotune.models.builder import Builder, Value
-from autotune.models.layered.call import Converters, LayerCall, UnsupportedError
+from autotune.models.converters import Converters, UnsupportedError
+from autotune.models.layered.call import LayerCall
 from autotune.models.layered.layer import Layer
 
 converts = Converters(("ReLU", "Relu", "ReLU6", "Relu6", "PReLU", "Clip", "Elu", "Selu", "GELU", "Swish", "HardSwish"))

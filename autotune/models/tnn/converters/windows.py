@@ -6,11 +6,12 @@ from dataclasses import replace
 
 from autotune.models import formulas
 from autotune.models.builder import Value
+from autotune.models.converters import UnsupportedError
 from autotune.models.layered import windows
-from autotune.models.layered.call import LayerBuilder, LayerCall, UnsupportedError
+from autotune.models.layered.call import LayerBuilder, LayerCall
 from autotune.models.layered.layer import Layer
-from autotune.models.layered.windows import Padding
 from autotune.models.tnn.converters.table import converts, numbers, with_rank
+from autotune.models.windows import Padding, halved, same_totals, spans
 
 _WRITTEN, _SAME, _VALID, _FULL, _TORCH = -1, 0, 1, 2, 3
 _ACTIVATIONS = {0: "", 1: "relu", 2: "relu6", 256: "silu"}
@@ -30,9 +31,9 @@ def _padding(
         return x, Padding((0, 0), (0, 0))
     if pad_type != _SAME:
         raise UnsupportedError(f"with pad type {pad_type}")
-    totals = windows.same_totals(build.shape(x)[2:], span, stride)
+    totals = same_totals(build.shape(x)[2:], span, stride)
     x = build.pad(x, (0, 0, *(min(int(total / 2), 0) for total in totals)), (0, 0, 0, 0), "constant", 0)
-    return x, windows.halved([max(total, 0) for total in totals], odd_after=True)
+    return x, halved(totals, odd_after=True)
 
 
 def _activated(build: LayerBuilder, layer: Layer, x: Value) -> Value:
@@ -52,7 +53,7 @@ def _groups(build: LayerBuilder, layer: Layer, x: Value) -> tuple[int, int, int]
 def _convolve(build: LayerBuilder, call: LayerCall, layer: Layer, x: Value, written: Padding) -> Value:
     (_, depth, outputs), kernel = _groups(build, layer, x), _pair(layer, 3)
     stride, dilation = _pair(layer, 5), _pair(layer, 11, 1)
-    x, padding = _padding(build, x, layer.integer(10), written, windows.spans(kernel, dilation), stride)
+    x, padding = _padding(build, x, layer.integer(10), written, spans(kernel, dilation), stride)
     weights = call.weights.filters("weights", (outputs, depth, *kernel), x)
     y = windows.convolve(build, x, weights, stride, dilation, padding)
     if layer.integer(9):
@@ -87,9 +88,7 @@ def _deconvolution(build: LayerBuilder, call: LayerCall) -> Value:
     (groups, depth, outputs), kernel = _groups(build, layer, x), _pair(layer, 3)
     stride, dilation, pad_type = _pair(layer, 5), _pair(layer, 11, 1), layer.integer(10)
     size, crop = [], []
-    for axis, (length, step, span) in enumerate(
-        zip(build.shape(x)[2:], stride, windows.spans(kernel, dilation), strict=True)
-    ):
+    for axis, (length, step, span) in enumerate(zip(build.shape(x)[2:], stride, spans(kernel, dilation), strict=True)):
         full = (length - 1) * step + span
         lengths = {_WRITTEN: full - 2 * layer.integer(7 + axis), _SAME: length * step, _TORCH: length * step}
         lengths |= {_VALID: max(full, length * step), _FULL: length * step - (step + span - 2)}

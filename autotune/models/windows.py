@@ -1,24 +1,36 @@
-"""Transposed convolution as an ordinary one, whose channels are then spread over the pixels between."""
+"""What the formats' windows over images share: their padding, and transposed convolution."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from autotune.models.builder import Builder, Value
+from autotune.models.formulas import depth_to_space
 from autotune.ops import Array
 from autotune.ops.shapes import check_size
 
 
-def depth_to_space(build: Builder, x: Value, rows: int, columns: int, *, channels_first: bool) -> Value:
-    """With `channels_first`, as in torch's pixel shuffle, a channel's sub-pixels are neighbours in `x`."""
-    batch, _, height, width = build.shape(x)
-    if rows == columns == 1:
-        return x
-    if channels_first:
-        x = build.transpose(build.reshape(x, (batch, -1, rows, columns, height, width)), (0, 1, 4, 2, 5, 3))
-    else:
-        x = build.transpose(build.reshape(x, (batch, rows, columns, -1, height, width)), (0, 3, 4, 1, 5, 2))
-    return build.reshape(x, (batch, -1, height * rows, width * columns))
+class Padding(NamedTuple):
+    """For rows and columns."""
+
+    before: Sequence[int]
+    after: Sequence[int]
+
+
+def spans(kernel: Sequence[int], dilation: Sequence[int]) -> list[int]:
+    return [(taps - 1) * gap + 1 for taps, gap in zip(kernel, dilation, strict=True)]
+
+
+def same_totals(image: Sequence[int], span: Sequence[int], stride: Sequence[int]) -> list[int]:
+    """The padding that makes the result ceil(size / stride) long. It is negative where the stride skips the end."""
+    return [(size - 1) // step * step + reach - size for size, reach, step in zip(image, span, stride, strict=True)]
+
+
+def halved(totals: Sequence[int], *, odd_after: bool) -> Padding:
+    """A total below zero is no padding."""
+    smaller, larger = [max(total, 0) // 2 for total in totals], [max(total + 1, 0) // 2 for total in totals]
+    return Padding(smaller, larger) if odd_after else Padding(larger, smaller)
 
 
 def conv_transpose(
@@ -57,11 +69,11 @@ def conv_transpose(
 
 def _phase_filters(weights: Array, stride: Sequence[int], dilation: Sequence[int], groups: int) -> Array:
     inputs, outputs, *kernel = weights.shape
-    spans = [(size - 1) * gap + 1 for size, gap in zip(kernel, dilation, strict=True)]
-    rows, columns = (-(-span // step) for span, step in zip(spans, stride, strict=True))
+    reach = spans(kernel, dilation)
+    rows, columns = (-(-span // step) for span, step in zip(reach, stride, strict=True))
     shape = inputs, outputs, rows * stride[0], columns * stride[1]
     check_size(shape)
     spread = np.zeros(shape, np.float32)
-    spread[:, :, : spans[0] : dilation[0], : spans[1] : dilation[1]] = weights
+    spread[:, :, : reach[0] : dilation[0], : reach[1] : dilation[1]] = weights
     phases = spread.reshape(groups, inputs // groups, outputs, rows, stride[0], columns, stride[1])
     return phases.transpose(0, 2, 4, 6, 1, 3, 5)[..., ::-1, ::-1].reshape(-1, inputs // groups, rows, columns)
