@@ -1,8 +1,10 @@
 """Inputs and outputs as numpy files."""
 
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain, starmap
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -20,9 +22,14 @@ def read_inputs(texts: Sequence[str]) -> dict[str | None, Array]:
             found = {name or None: loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
         except OSError as error:
             raise InputError(f"cannot read {path}: {error.strerror or error}; check the path") from None
-        except (ValueError, EOFError, zipfile.BadZipFile):
-            raise InputError(f"{path} is not a whole .npy or .npz file of numbers; save it with numpy.save") from None
-        arrays |= {name: found.popitem()[1]} if name and len(found) == 1 else found
+        except MemoryError:
+            raise
+        except Exception:  # numpy passes on what zipfile, its codecs and Python's tokenizer raise
+            found = {}
+        if not found or not all(isinstance(array, np.ndarray) for array in found.values()):
+            raise InputError(f"{path} is not a whole .npy or .npz file of numbers; save it with numpy.save")
+        is_unnamed = found.keys() == {"arr_0"}  # as `numpy.savez(file, x)` calls it
+        arrays |= {name or None: found.popitem()[1]} if len(found) == 1 and (name or is_unnamed) else found
     return arrays
 
 
@@ -36,9 +43,20 @@ def read_samples(texts: Sequence[str]) -> list[dict[str | None, Array]]:
     return samples
 
 
-def write_outputs(path: Path, outputs: Mapping[str, Array]) -> None:
+def _members(name: str, value: Any) -> Iterator[tuple[str, Array]]:
+    """In types that numpy reads back without pickle. A sequence or a map has an array for each of its items."""
+    if isinstance(value, list | dict):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _members(f"{name}/{key}", item)
+    elif value is not None:
+        array = np.asarray(value)
+        is_foreign = array.dtype.isbuiltin == 2  # such as bfloat16
+        yield name, array.astype(str if array.dtype == object else np.float32 if is_foreign else array.dtype)
+
+
+def write_outputs(path: Path, outputs: Mapping[str, Any]) -> None:
     """Not `numpy.savez`, whose keywords an output named `file` would collide with."""
     with path.open("wb") as file, zipfile.ZipFile(file, "w") as archive:
-        for name, array in outputs.items():
+        for name, array in chain.from_iterable(starmap(_members, outputs.items())):
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, array, allow_pickle=False)

@@ -75,10 +75,12 @@ def run(
         click.echo("Note: inputs that were not given with --input are random.", err=True)
     if origins.keys() - {"exact"}:
         click.echo("Note: not every layer is tuned for this machine; `autotune tune` does that.", err=True)
+    # A head may give no detections, text, a sequence or nothing.
+    made = {name: (len(value),) if isinstance(value, list) else np.shape(value) for name, value in outputs.items()}
     if as_json:
         options.print_json(
             {
-                "outputs": {name: array.shape for name, array in outputs.items()},
+                "outputs": made,
                 "latency_ms": 1e3 * median(times),
                 "device_bytes": session.device_bytes,
                 "backends": backends,
@@ -86,18 +88,13 @@ def run(
             }
         )
         return
-    rows = [
-        [name, format_shape(a.shape), *(f"{v:.4g}" for v in (a.min(), a.mean(), a.max()))]
-        if isinstance(a, np.ndarray) and a.size and a.dtype.kind in "biuf"
-        else [
-            name,
-            format_shape(getattr(a, "shape", (len(a),))),
-            "",
-            "",
-            "",
-        ]  # a head may give no detections, text or a sequence
-        for name, a in outputs.items()
-    ]
+    rows = [[name, format_shape(made[name]), *_statistics(value)] for name, value in outputs.items()]
     placed = ", ".join(f"{count} on {backend}" for backend, count in backends.items()) or "none"
     click.echo(table(["Output", "Shape", "Min", "Mean", "Max"], rows, right=(2, 3, 4)))
     click.echo(f"\n{milliseconds(1e3 * median(times))} ms, the median of {len(times)} runs. Layers: {placed}.")
+
+
+def _statistics(value: Any) -> list[str]:
+    if isinstance(value, np.ndarray) and value.size and value.dtype.kind in "biuf":
+        return [f"{statistic:.4g}" for statistic in (value.min(), value.mean(), value.max())]
+    return [""] * 3

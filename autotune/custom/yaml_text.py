@@ -7,11 +7,11 @@ from typing import Any
 import yaml
 
 from autotune.errors import InputError
-from autotune.families.space_files import parse_yaml
+from autotune.families.space_files import UniqueKeysLoader, parse_yaml
 
 
-class _Loader(yaml.SafeLoader):
-    """`on` and `no` are names, `1e-5` is a number, and a key that comes twice is an error."""
+class _Loader(UniqueKeysLoader):
+    """`on` and `no` are names, and `1e-5` is a number."""
 
     yaml_implicit_resolvers = {
         first: [(tag, pattern) for tag, pattern in resolvers if not tag.endswith((":bool", ":timestamp", ":merge"))]
@@ -22,14 +22,6 @@ class _Loader(yaml.SafeLoader):
         if self.check_event(yaml.AliasEvent):  # a few lines of them can stand for gigabytes
             raise yaml.MarkedYAMLError(problem="it has an alias", problem_mark=self.peek_event().start_mark)
         return super().compose_node(parent, index)
-
-    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
-        seen = set()
-        for key, _ in node.value if isinstance(node, yaml.MappingNode) else ():
-            if isinstance(key, yaml.ScalarNode) and key.value in seen:
-                raise yaml.MarkedYAMLError(problem=f"the key {key.value!r} comes twice", problem_mark=key.start_mark)
-            seen.add(str(key.value))
-        return super().construct_mapping(node, deep)
 
 
 _Loader.add_implicit_resolver("tag:yaml.org,2002:bool", re.compile("^(?:[Tt]rue|[Ff]alse)$"), list("tTfF"))

@@ -19,6 +19,20 @@ MOST_VALUES = 255
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
+class UniqueKeysLoader(yaml.SafeLoader):
+    """PyYAML would let the later of two equal keys win, in silence."""
+
+    def compose_mapping_node(self, anchor: Any) -> Any:
+        node, seen = super().compose_mapping_node(anchor), set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    problem = f"the key {key.value!r} comes twice"
+                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+                seen.add(key.value)
+        return node
+
+
 @cache
 def shipped_space(name: str) -> Space:
     """The space in `search_spaces/<name>.yaml`, followed by those that it includes."""
@@ -44,21 +58,23 @@ def read_overrides(path: str | os.PathLike[str], spaces: Mapping[str, Space]) ->
       mr: [4, 6, 7]
       constraints: [threads == 1]
     """
-    content = parse_yaml(read_text_file(Path(path), 1, "a file of search spaces"), Path(path))
-    if not isinstance(content, dict) or not all(isinstance(changes, dict) for changes in content.values()):
+    text = read_text_file(Path(path), 1, "a file of search spaces")
+    if (content := parse_yaml(text, Path(path))) is None and text.strip():  # here and below, all is commented out
+        return {}
+    if not isinstance(content, dict) or not all(isinstance(changes, dict | None) for changes in content.values()):
         raise InputError(f"{path} must map families to their parameters, as in `cpu/pointwise: {{mr: [4, 6]}}`")
     changed = {}
     for name, changes in content.items():
         if name not in spaces:
             raise InputError(f"{path}: {unknown_name('family', name, spaces)}")
         try:
-            changed[name] = _override(spaces[name], changes)
+            changed[name] = _override(spaces[name], changes or {})
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
     return changed
 
 
-def parse_yaml(text: str, path: Path, loader: type[yaml.SafeLoader] = yaml.SafeLoader) -> Any:
+def parse_yaml(text: str, path: Path, loader: type[yaml.SafeLoader] = UniqueKeysLoader) -> Any:
     try:
         return yaml.load(text.expandtabs(4), loader)
     except (yaml.YAMLError, RecursionError, ValueError) as error:
@@ -70,11 +86,13 @@ def parse_yaml(text: str, path: Path, loader: type[yaml.SafeLoader] = yaml.SafeL
 def _override(space: Space, changes: dict[Any, Any]) -> Space:
     lists, constraints = {}, space.constraints
     for name, given in changes.items():
-        values = given if isinstance(given, list) else [given]
+        values = [value for value in (given if isinstance(given, list) else [given]) if value is not None]
         if name == "constraints":
             constraints += tuple(map(read_constraint, values))
         elif name not in space.parameters:
             raise unknown_name(f"{space.name} parameter", name, space.parameters)
+        elif given is None:
+            continue
         elif not 0 < len(values) <= MOST_VALUES or not all(space.accepts(name, value) for value in values):
             numbers = f"up to {MOST_VALUES} whole numbers of at most {LARGEST_VALUE}"
             expected = "some of " + ", ".join(map(str, space.parameters[name])) if space.takes_text(name) else numbers

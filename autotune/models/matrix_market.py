@@ -1,8 +1,12 @@
 """Matrix Market files, and the operands that make a call of an operator out of them."""
 
+import bz2
 import codecs
+import gzip
 import io
 import os
+import re
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -20,41 +24,48 @@ _OPTIONS = {
     "spgemm": {},
     "spsm": {"nrhs": integer(8), "lower": flag(True), "unit_diagonal": flag(False)},
 }
-_PACKED = (".gz", ".bz2")
+_OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open}
+_NUMBERS = b"0123456789+-.eEinfatyINFATY \t\n"
 
 
 def read_matrix(path: str | os.PathLike[str]) -> Any:
     """A scipy CSR array of float32, from a real, integer or pattern file, which may be symmetric or compressed."""
     path, reader = Path(path), scipy_module("io", "reading Matrix Market")
     try:
-        source = _source(path)
-        rows, columns, entries, _, kind, _ = reader.mminfo(source())
+        text = _plain_text(path)
+        rows, columns, entries, _, kind, _ = reader.mminfo(io.BytesIO(text))
         if kind == "complex":
             raise InputError(f"{path} holds complex numbers; give a real, integer or pattern matrix")
         if max(rows, columns, entries) > MAX_ELEMENTS:
             raise InputError(f"{path} is past the limit of 2^30 rows, columns or non-zeros; split it")
-        if entries > 2 * path.stat().st_size and path.suffix not in _PACKED:
+        if entries > 2 * len(text):
             raise InputError(f"{path} is cut short: it announces {entries:,} entries; get it again")
-        return scipy_module("sparse", "reading Matrix Market").csr_array(reader.mmread(source()), dtype=np.float32)
+        return scipy_module("sparse", "reading Matrix Market").csr_array(
+            reader.mmread(io.BytesIO(text)), dtype=np.float32
+        )
     except InputError:
         raise
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror or error}; check the path") from None
-    except (ValueError, OverflowError, EOFError, RuntimeError) as error:
+    except (ValueError, OverflowError, EOFError, RuntimeError, zlib.error) as error:
         raise InputError(f"{path} is not valid Matrix Market ({str(error).rstrip('.')}); correct it") from None
 
 
-def _source(path: Path) -> Any:
-    """A function that gives what scipy can read: the file itself, unless an editor has marked or re-encoded it."""
-    with path.open("rb") as file:
+def _plain_text(path: Path) -> bytes:
+    """scipy reads `1,5` and `1D5` as 1, and crashes on a null byte or a last line with no end, so it gets none."""
+    with _OPENERS.get(path.suffix, open)(path, "rb") as file:
         head = file.read(4096)
-    if path.suffix in _PACKED or (head.startswith(b"%%MatrixMarket") and b"\n" in head):
-        return lambda: str(path)
-    encoding = "utf-16" if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-    if not head.decode(encoding, "replace").lstrip().startswith("%%MatrixMarket"):
-        raise InputError(f"{path} does not begin with %%MatrixMarket; give a .mtx file")
-    text = path.read_text(encoding, "replace").lstrip().encode()
-    return lambda: io.BytesIO(text)
+        is_wide = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        if not head.decode("utf-16" if is_wide else "utf-8-sig", "replace").lstrip().startswith("%%MatrixMarket"):
+            raise InputError(f"{path} does not begin with %%MatrixMarket; give a .mtx file")
+        text = head + file.read()
+    text = text.decode("utf-16", "replace").encode() if is_wide else text.removeprefix(codecs.BOM_UTF8)
+    banner, _, text = text.lstrip().replace(b"\r\n", b"\n").replace(b"\r", b"\n").partition(b"\n")
+    text = re.sub(rb"%.*", b"", text).translate(bytes.maketrans(b"dD", b"ee"))
+    if stray := text.translate(None, _NUMBERS)[:1]:
+        line = text.count(b"\n", 0, text.index(stray)) + 2
+        raise ValueError(f"line {line} has {stray.decode('latin-1')!a}, which is no part of a number")
+    return b"%s\n%s\n" % (banner, text)
 
 
 def operands_for(op: str, matrices: Sequence[Any], shape_text: str | None) -> tuple[list[Any], dict[str, Any]]:

@@ -79,9 +79,20 @@ def test_a_users_file_replaces_values_and_adds_constraints(content, tmp_path):
 
 
 @pytest.mark.parametrize(
+    "text", ["# all", "cpu/pointwise:\n#  mr: 4", "cpu/pointwise:\n  mr:\n#  - 4\n  constraints:\n  - # mr > 1"]
+)
+def test_what_is_commented_out_changes_nothing(text, tmp_path):
+    (tmp_path / "mine.yaml").write_text(text)
+    space = (SPACES | read_overrides(tmp_path / "mine.yaml", SPACES))["cpu/pointwise"]
+    assert (space.parameters, space.constraints) == (POINTWISE.space.parameters, POINTWISE.space.constraints)
+
+
+@pytest.mark.parametrize(
     ("text", "message"),
     [
         ("cpu/pointwise: {mr: [4", "not valid YAML"),
+        ("cpu/pointwise: {mr: 4}\ncpu/pointwise: {nv: 1}", "'cpu/pointwise' comes twice.*line 2"),
+        ("cpu/pointwise: {mr: 4, mr: 6}", "'mr' comes twice"),
         ("- 1\n- 2", "must map families"),
         ("", "must map families"),
         ("cpu/pointwize: {mr: 4}", "did you mean 'cpu/pointwise'"),
@@ -99,7 +110,7 @@ def test_a_users_file_replaces_values_and_adds_constraints(content, tmp_path):
             "limit",
         ),
     ],
-    ids=range(14),
+    ids=range(16),
 )
 def test_a_bad_file_is_named(text, message, tmp_path):
     (tmp_path / "mine.yaml").write_text(text)

@@ -74,6 +74,7 @@ def test_opencl_competes(opencl_machine, cache):
 
 
 SYMMETRIC = "%%MatrixMarket matrix coordinate pattern symmetric\n% a comment\n2 2 2\n1 1\n2 1\n"
+REAL = b"%%MatrixMarket matrix coordinate real general\n1 2 1\n"
 
 
 @pytest.mark.parametrize(
@@ -87,8 +88,12 @@ SYMMETRIC = "%%MatrixMarket matrix coordinate pattern symmetric\n% a comment\n2 
         (b"%%MatrixMarket matrix coordinate integer skew-symmetric\n2 2 1\n2 1 3", [[0, -3], [3, 0]]),
         (b"%%MatrixMarket matrix coordinate real general\n1 2 2\n1 2 .5\n1 2 1e0\n", [[0, 1.5]]),
         (b"%%MatrixMarket matrix array real general\n1 2\n0\n2\n", [[0, 2]]),
+        (REAL + b"1 2 2 ", [[0, 2]]),
+        (gzip.compress(REAL + b"1 2 2\t", mtime=0), [[0, 2]]),
+        (REAL.replace(b"\n", b"\r") + b"1 2 2\r", [[0, 2]]),
+        (REAL + b"% \0\n\n1 2 1.5D+02 % from Fortran", [[0, 150]]),
     ],
-    ids=range(8),
+    ids=range(12),
 )
 def test_matrix_market(content, expected, tmp_path):
     path = tmp_path / ("a.mtx.gz" if content.startswith(b"\x1f") else "a.mtx")
@@ -105,8 +110,10 @@ def test_matrix_market(content, expected, tmp_path):
         (SYMMETRIC.replace("2 2 2", "2 2 900000000"), "cut short"),
         (SYMMETRIC.replace("2 2 2", "2 99999999999 2"), "limit"),
         (SYMMETRIC.replace("pattern", "complex"), "complex"),
+        (REAL.decode() + "1 2 1,5\n", "line 3 has ','"),
+        (REAL.decode() + "1 2 1\0\n", "no part of a number"),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_a_bad_file_is_named(text, message, tmp_path):
     (tmp_path / "a.mtx").write_text(text)
