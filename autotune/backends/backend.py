@@ -9,16 +9,31 @@ import pkgutil
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields
 from functools import cache
-from typing import Any, Generic, TypeVar
+from pathlib import Path
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import autotune.backends
 from autotune.backends.device import CPU, Device, digest
 from autotune.backends.kernel import EntryPoint, Kernel
 from autotune.native.engine import Engine, Queue
+from autotune.paths import DATA
 
 D = TypeVar("D", bound=Device)
 Code = bytes | str
 """A binary, or the source that a driver builds."""
+
+
+class Probes(NamedTuple):
+    """Kernels that show what a device can do at best. Each takes one buffer."""
+
+    read: Kernel
+    item_bytes: int
+    """What each of its work-items reads."""
+    peak: Kernel
+    items: int
+    """Enough of its work-items to fill the device, which between them do `flops`."""
+    flops: int
+    group: int
 
 
 class Backend(Generic[D]):
@@ -35,9 +50,12 @@ class Backend(Generic[D]):
     def device_help(self) -> str:
         return f"a device of {self.title}; use --device {self.name}"
 
+    aliases: tuple[str, ...] = ()
+    """Further names of its devices."""
+
     def claims(self, name: str) -> bool:
         """Whether `--device name` means one of its devices."""
-        return name == self.name
+        return name in (self.name, *self.aliases)
 
     def devices(self) -> Iterator[D]:
         """Those that are attached and cheap to list, the most promising first. `auto` takes a GPU among them."""
@@ -55,6 +73,8 @@ class Backend(Generic[D]):
 
     precisions: tuple[str, ...] = ("fp32",)
     """The formats that its plans can have."""
+    typical_facts: Mapping[str, int] = {}
+    """The facts of its devices that the constraints of a user's family may use, with usual values."""
 
     # Emit
 
@@ -65,6 +85,10 @@ class Backend(Generic[D]):
     def families(self) -> str:
         """The package whose modules define its families."""
         return f"autotune.families.{self.name}"
+
+    def folder(self, part: str) -> Path:
+        """Where its families have their `kernels`, or their `search_spaces`."""
+        return DATA / part / self.name
 
     def entry(self, kernel: Kernel) -> EntryPoint:
         """How the runtime's call reaches the kernel's `run`."""
@@ -140,6 +164,10 @@ class Backend(Generic[D]):
         """Of a backend with a queue: it writes one value, to measure what a launch costs."""
         raise NotImplementedError
 
+    def probes(self, device: D) -> Probes | None:
+        """Of a backend with a queue, for the roofline."""
+        return None
+
 
 @cache
 def backend_names() -> tuple[str, ...]:
@@ -154,6 +182,10 @@ def backend_named(name: str) -> Backend[Any]:
         raise KeyError(name)
     backend: Backend[Any] = importlib.import_module(f"autotune.backends.{name}.backend").BACKEND
     return backend
+
+
+def native_backends() -> list[str]:
+    return [name for name in backend_names() if backend_named(name).is_native]
 
 
 def backend_of(device: D) -> Backend[D]:

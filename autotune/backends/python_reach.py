@@ -10,7 +10,8 @@ from typing import NamedTuple
 from autotune.backends.device import digest
 from autotune.ops import OPERATORS
 
-_FOLLOWED = ("autotune.families", "autotune.ops", "autotune.backends.torch")
+_FOLLOWED = ("autotune.families", "autotune.ops")
+"""And a backend's own folder."""
 _IGNORED = {"annotation", "returns", "ctx", "kind", "type_comment", "type_params"}
 
 
@@ -49,8 +50,9 @@ def _module(module: str) -> tuple[dict[str, list[ast.AST]], dict[str, tuple[str,
     """Its definitions, with methods as `Class.method` too, and the module and name of what it imports."""
     definitions: dict[str, list[ast.AST]] = {}
     imports: dict[str, tuple[str, str]] = {}
+    followed = (*_FOLLOWED, ".".join(module.split(".")[:3]))
     for node in ast.parse(_file(module).read_bytes()).body:
-        if isinstance(node, ast.ImportFrom) and (source := node.module or "").startswith(_FOLLOWED):
+        if isinstance(node, ast.ImportFrom) and (source := node.module or "").startswith(followed):
             imports |= {alias.asname or alias.name: (source, alias.name) for alias in node.names}
         elif isinstance(node, ast.FunctionDef | ast.ClassDef):
             definitions[node.name] = [node]

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
+from autotune.backends.backend import backend_named
 from autotune.backends.device import CPU
 from autotune.custom import registry
 from autotune.custom.family import AddedFamily, checked_error_factor
@@ -12,7 +13,6 @@ from autotune.custom.operators import AddedOperator, Definition, checked_range
 from autotune.custom.signature import Signature, checked_name
 from autotune.custom.tunables import ListedSpace, checked_constraint, read_choices
 from autotune.errors import InputError, naming, unknown_name
-from autotune.families.family import DEVICE_FACTS
 from autotune.families.python import PythonFamily
 from autotune.families.space import Config
 from autotune.ops import Array, Problem
@@ -87,7 +87,7 @@ def implementation(
                 raise InputError("it has no name; give one with name=")
             signature = None if shapes is None else Signature.parse(shapes)
             sizes = (signature or getattr(found, "signature", None) or Signature((), (), ())).sizes
-            choices, keywords = {}, keywords_of(function, 1)
+            choices, keywords, facts = {}, keywords_of(function, 1), backend_named(CPU).typical_facts
             if not isinstance(tunables or {}, Mapping):
                 raise InputError("tunables is not a dict; give one such as {'block': [64, 256]}")
             for key, values in (tunables or {}).items():
@@ -95,10 +95,10 @@ def implementation(
                     choices[key] = read_choices(key, values)
                     if key not in keywords and "**" not in keywords:
                         raise InputError("the function has no such parameter; add it")
-                    if key in (*found.attributes, *sizes, *DEVICE_FACTS[CPU]):
+                    if key in (*found.attributes, *sizes, *facts):
                         raise InputError("an attribute, a size or a fact of the device has that name; choose another")
             texts = [constraints] if isinstance(constraints, str) or callable(constraints) else constraints
-            rules = tuple(checked_constraint(text, choices, (*sizes, *DEVICE_FACTS[CPU])) for text in texts)
+            rules = tuple(checked_constraint(text, choices, (*sizes, *facts)) for text in texts)
             with naming("error_factor"):
                 factor = checked_error_factor(error_factor)
             full, lists = f"{op}.{checked_name(own)}", {key: tuple(values) for key, values in choices.items()}

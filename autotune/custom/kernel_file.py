@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any
 
+from autotune.backends.backend import backend_named
 from autotune.backends.device import CPU, digest
 from autotune.backends.opencl.device import OPENCL
 from autotune.custom import registry
@@ -23,7 +24,6 @@ from autotune.custom.tunables import Choices, ListedSpace, checked_constraint, i
 from autotune.custom.yaml_text import expressions, read_mapping
 from autotune.errors import InputError, naming, unknown_name
 from autotune.families.constraints import Constraint, parse_constraint
-from autotune.families.family import DEVICE_FACTS
 from autotune.families.space_files import shipped_space
 from autotune.ops import OPERATORS
 from autotune.plugins import load_plugins
@@ -58,7 +58,7 @@ class _KernelFile:
             raise InputError(f"{path}: {key} is missing; add a line such as `{_NEEDED[key]}`")
         self._flags = self._read_flags()
         self._backend, self._source = self._read_source()
-        self._facts = DEVICE_FACTS[self._backend]
+        self._facts = backend_named(self._backend).typical_facts
         self._sizes = self._read_sizes()
         self._parameters = self._read_parameters()
         self._numbers = [*self._sizes, *(name for name, values in self._parameters.items() if is_numeric(values))]

@@ -7,11 +7,11 @@ from itertools import accumulate
 
 import numpy as np
 
+from autotune.backends.backend import backend_of
 from autotune.backends.cpu.device import CpuDevice
 from autotune.backends.device import CPU, Device
 from autotune.backends.kernel import Kernel, Parameter
 from autotune.backends.machine import Machine
-from autotune.backends.opencl.device import OPENCL, OpenclDevice
 from autotune.errors import AutotuneError
 from autotune.explanation.stage import Stage
 from autotune.native.bound import Placer
@@ -22,8 +22,7 @@ from autotune.paths import DATA
 from autotune.tuning.measure import probes
 
 SIZES = tuple(1 << power for power in range(15, 28))  # bytes: from inside L1 to past most last levels
-_FOLDER = DATA / "kernels" / "probes"
-_READS, _SUMS, _STEPS, _GROUP = 4, 12, 512, 64
+_READ = DATA / "kernels" / "probes" / "read.c"
 _ROUNDS = 7
 
 
@@ -59,7 +58,7 @@ def _roof(flops: float, peak_seconds: float, read_seconds: Sequence[float]) -> R
 
 def cpu_roof(stage: Stage, cpu: CpuDevice, thread_counts: Collection[int]) -> tuple[Roof, Calls]:
     """The roof of all the threads, and an empty call on each of these counts."""
-    read = Kernel(CPU, _FOLDER / "read.c", (("LANES", str(cpu.lanes)),), (Parameter("x", "in"),), ("VECTORS",))
+    read = Kernel(CPU, _READ, (("LANES", str(cpu.lanes)),), (Parameter("x", "in"),), ("VECTORS",))
     peak = probes.peak_kernel(cpu)
     context, memory = Machine(cpu).context(stage.engine([read, peak])), Heap().allocate(SIZES[-1] // 4, np.float32)
     memory[:] = 1
@@ -85,19 +84,15 @@ def cpu_roof(stage: Stage, cpu: CpuDevice, thread_counts: Collection[int]) -> tu
 
 def device_roof(stage: Stage, cpu: CpuDevice, device: Device) -> Roof:
     """By the device's own clock, as its layers are timed. The arithmetic is fp32."""
-    if not isinstance(device, OpenclDevice):
+    if not (own := backend_of(device).probes(device)):
         raise AutotuneError("its backend has no kernels that probe it")
-    lanes, group = min(max(device.lanes, 4), 16), min(_GROUP, device.max_group)
-    constants = tuple((k, str(v)) for k, v in (("LANES", lanes), ("READS", _READS), ("SUMS", _SUMS), ("STEPS", _STEPS)))
-    read, peak = (Kernel(OPENCL, _FOLDER / f, constants, (Parameter("y", "out"),)) for f in ("read.cl", "peak.cl"))
-    context = Machine(cpu, device).context(stage.engine([read, peak]), with_device=True)
+    context = Machine(cpu, device).context(stage.engine([own.read, own.peak]), with_device=True)
     buffer = Placer(context, 0).place(np.full(SIZES[-1] // 4, 0.5, np.float32), on_device=True)
 
     def best_seconds(kernel: Kernel, items: int) -> float:
-        launch = Enqueue(kernel.symbol, (0,), (0,), (0,), (items, 1, 1), (group, 1, 1))
+        launch = Enqueue(kernel.symbol, (0,), (0,), (0,), (items, 1, 1), (own.group, 1, 1))
         steps = Steps(context, [launch] * 3, [], [buffer])  # the first finds the device asleep
         return float(min(steps.profile().min() for _ in range(_ROUNDS)))
 
-    items = device.compute_units * group * (16 if device.is_cpu else 256)
-    reads = [best_seconds(read, size // (4 * lanes * _READS)) for size in SIZES]
-    return _roof(2 * _SUMS * _STEPS * lanes * items, best_seconds(peak, items), reads)
+    reads = [best_seconds(own.read, size // own.item_bytes) for size in SIZES]
+    return _roof(own.flops, best_seconds(own.peak, own.items), reads)

@@ -4,12 +4,13 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import product
 
+from autotune.backends.backend import backend_named, backend_names
 from autotune.backends.cpu.device import CpuDevice
 from autotune.backends.device import CPU
 from autotune.backends.machine import Machine, find_machine
 from autotune.backends.opencl.device import OPENCL
-from autotune.backends.torch.backend import TORCH_NAMES
 from autotune.cache import Contents
 from autotune.errors import InputError, unknown_name
 from autotune.families import Pick, families_for
@@ -66,9 +67,10 @@ def carried_plans(
     """`devices` are keys or names in the cache; none means all that know this model. `architecture` is the one that
     the library is built for first."""
     check_placement(placement, "auto")
-    for name in (placement, *devices):
-        if re.split("[:-]", name.strip().lower())[0] in TORCH_NAMES:
-            raise InputError(f"a C library cannot run layers in torch ({name}); tune and export with cpu or opencl")
+    for name, other in product((placement, *devices), map(backend_named, backend_names())):
+        if not other.is_native and re.split("[:-]", name.strip().lower())[0] in (other.name, *other.aliases):
+            remedy = "tune and export with cpu or opencl"
+            raise InputError(f"a C library cannot run layers in {other.name} ({name}); {remedy}")
     here = find_machine(CPU).in_precision(precision)
     chosen = {key for text in devices for key in _device_keys(knowledge.contents, text)}
     found: dict[object, Carried] = {}

@@ -13,10 +13,9 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from autotune.backends.backend import backend_named, backend_names
-from autotune.backends.device import CPU, Device, digest, driver_digest
+from autotune.backends.device import Device, digest, driver_digest
 from autotune.backends.kernel import Kernel, expanded_source, file_digest
 from autotune.backends.launch import Launch
-from autotune.backends.opencl.device import OPENCL
 from autotune.backends.reach import reached
 from autotune.families.space import Columns, Config, Facts, Points, Space
 from autotune.families.space_files import shipped_space
@@ -24,15 +23,9 @@ from autotune.families.spec import KernelSpec, OpenSizes
 from autotune.graph.layers import Layer
 from autotune.memo import cached_property
 from autotune.ops import Array, Problem
-from autotune.paths import DATA
 
 D = TypeVar("D", bound=Device)
 _SHARING = {"threads", "grain", "split"}
-DEVICE_FACTS = {
-    CPU: ("cores", "native_lanes", "registers"),
-    OPENCL: ("max_group", "max_side", "max_depth", "local_floats"),
-}
-"""Those that the constraints of an added family may use."""
 
 
 class Family(Generic[D]):
@@ -100,7 +93,8 @@ class Family(Generic[D]):
 
     @cached_property
     def file(self) -> Path:
-        return DATA / "kernels" / f"{self.key}{backend_named(self.backend).suffix}"
+        backend = backend_named(self.backend)
+        return backend.folder("kernels") / f"{self.name}{backend.suffix}"
 
     @property
     def space(self) -> Space:

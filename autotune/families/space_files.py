@@ -9,10 +9,10 @@ from typing import Any
 
 import yaml
 
+from autotune.backends.backend import backend_named
 from autotune.errors import InputError, unknown_name
 from autotune.families.constraints import Constraint, parse_constraint
 from autotune.families.space import LARGEST_VALUE, Space
-from autotune.paths import DATA
 from autotune.text_files import read_text_file
 
 MOST_VALUES = 255
@@ -36,7 +36,8 @@ class UniqueKeysLoader(yaml.SafeLoader):
 @cache
 def shipped_space(name: str) -> Space:
     """The space in `search_spaces/<name>.yaml`, followed by those that it includes."""
-    content = yaml.load((DATA / "search_spaces" / f"{name}.yaml").read_bytes(), _LOADER)
+    backend, _, stem = name.partition("/")
+    content = yaml.load((backend_named(backend).folder("search_spaces") / f"{stem}.yaml").read_bytes(), _LOADER)
     compiled, launched = ({k: tuple(v) for k, v in content.get(part, {}).items()} for part in ("compiled", "launched"))
     constraints = tuple(map(parse_constraint, content.get("constraints", ())))
     generic = None
@@ -44,7 +45,7 @@ def shipped_space(name: str) -> Space:
         choice = tuple(map(parse_constraint, kernels.pop("constraints")))
         generic = Space(name, {k: tuple(v) for k, v in kernels.items()}, {}, choice)
     for included in content.get("include", ()):
-        part = shipped_space(f"{name.partition('/')[0]}/{included}")
+        part = shipped_space(f"{backend}/{included}")
         compiled |= {k: v for k, v in part.compiled.items() if k not in compiled}
         launched |= {k: v for k, v in part.launched.items() if k not in launched}
         constraints, generic = constraints + part.constraints, generic or part.generic

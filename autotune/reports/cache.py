@@ -1,5 +1,6 @@
 """A cache's contents as text."""
 
+import re
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 from pathlib import Path
@@ -22,7 +23,7 @@ def describe_cache(path: Path, contents: Contents) -> str:
     models = [
         [
             job.name,
-            "cpu+opencl" if key.placement == "auto" else key.placement,
+            "+".join(re.findall(r"(\w+)-", key.machine)) if key.placement == "auto" else key.placement,
             key.threads,
             f"{job.spent_seconds:.0f}",
             milliseconds(job.report.get("latency_ms", {}).get("tuned")) if job.finished_budget else "interrupted",

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from autotune.backends.backend import backend_named, backend_names
+from autotune.backends.backend import backend_named, backend_names, native_backends
 from autotune.backends.device import CPU
 from autotune.backends.machine import Machine, claimant, find_machine
 from autotune.cache import Contents, ModelKey
@@ -23,8 +23,7 @@ def check_placement(side: str, device: str) -> str:
 
 def machine_for(device: str, threads: int | None, side: str, contents: Contents, brings_code: bool = False) -> Machine:
     """Only measurements move a layer off the CPU, so with none of a GPU, `auto` need not load any driver."""
-    gpus = {d.get("backend") for d in contents.devices.values() if d.get("kind") == "GPU"}
-    has_gpu = any(backend_named(name).is_native for name in gpus.intersection(backend_names()))
+    has_gpu = any(d.get("kind") == "GPU" and d.get("backend") in native_backends() for d in contents.devices.values())
     device = check_placement(side, device)
     return find_machine(CPU if device == "auto" and not has_gpu else device, threads, not brings_code)
 

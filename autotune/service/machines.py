@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
-from autotune.backends.backend import backend_named
+from autotune.backends.backend import backend_named, native_backends
 from autotune.backends.cpu.device import CpuDevice
 from autotune.backends.device import CPU, Device
 from autotune.backends.machine import Machine, find_machine
@@ -14,7 +14,7 @@ from autotune.planning.stored import stored_device
 from autotune.selection.plan_keys import machine_for
 from autotune.service.holdings import Holdings
 
-_OWN = re.compile(r"auto|cpu|opencl(:[0-9]{1,3})?", re.IGNORECASE)
+_OWN = re.compile("|".join(["auto", CPU, *(name + "(:[0-9]{1,3})?" for name in native_backends()[1:])]), re.IGNORECASE)
 _REMEDY = "give a key that /v1/devices lists"
 
 

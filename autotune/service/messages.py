@@ -1,14 +1,18 @@
 """The bodies of requests and answers. The OpenAPI description is made from them."""
 
-from typing import Annotated, Any, Literal
+from dataclasses import fields
+from functools import reduce
+from operator import or_
+from typing import Annotated, Any, Literal, TypeAlias
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, create_model
 
+from autotune.backends.backend import backend_named, backend_names
 from autotune.backends.cpu.device import INSTRUCTION_SETS
 from autotune.cache.records import now
 from autotune.service import limits
 
-DEVICE_KEY = r"(cpu|opencl|torch)-[0-9a-f]{16}"
+DEVICE_KEY = f"({'|'.join(backend_names())})-[0-9a-f]{{16}}"
 
 Text = Annotated[str, Field(max_length=256)]
 Word = Annotated[str, Field(pattern=r"^[A-Za-z0-9_./+-]{1,160}$")]
@@ -23,7 +27,7 @@ Count = Annotated[int, Field(ge=0, le=1 << 40)]
 Positive = Annotated[int, Field(ge=1, le=1 << 40)]
 Threads = Annotated[int, Field(ge=1, le=9999)]
 Config = Annotated[dict[str, int | str], Field(max_length=64)]
-Placement = Literal["auto", "cpu", "opencl", "torch"]
+Placement: TypeAlias = Literal["auto", *backend_names()]  # type: ignore[valid-type]
 Attribute = bool | int | float | str | list[int | float]
 
 
@@ -86,50 +90,33 @@ class Devices(Message):
     devices: list[HeldDevice]
 
 
-class _Description(Message):
-    name: Text
-    driver: Text
-    date: Date = ""
+_BY_TYPE: dict[Any, Any] = {str: Text, int: Count, bool: bool, tuple[int, ...]: list[Count]}
+_BY_NAME = {
+    **dict.fromkeys(("l1_bytes", "l2_bytes", "compute_units", "max_group"), Positive),
+    "threads": Threads,
+    "instruction_set": Literal[*INSTRUCTION_SETS],
+    "clusters": Annotated[list[Annotated[list[Count], Field(min_length=1)]], Field(max_length=16)],
+    "target": Annotated[str, Field(pattern=r"^[a-z0-9_]+(-[a-z0-9_.]+){1,3}$", max_length=80)],
+    "max_group_sizes": Annotated[list[Positive], Field(min_length=3, max_length=8)],
+}
 
 
-class CpuDescription(_Description):
-    backend: Literal["cpu"]
-    kind: Literal["CPU"]
-    chip: Text
-    instruction_set: Literal[*INSTRUCTION_SETS]  # type: ignore[valid-type]
-    l1_bytes: Positive
-    l2_bytes: Positive
-    threads: Threads
-    clusters: list[Annotated[list[Count], Field(min_length=1)]] = Field(max_length=16)
-    cores: list[Count]
-    target: Annotated[str, Field(pattern=r"^[a-z0-9_]+(-[a-z0-9_.]+){1,3}$", max_length=80)]
+def _description(backend: str) -> type[Message]:
+    """`Device.description`, from the fields of the backend's devices. Only a flag with a default may be left out."""
+    device = backend_named(backend).device_type
+    own: dict[str, Any] = {"backend": (Literal[backend], ...), "kind": (Literal[getattr(device, "kind", "")], ...)}
+    for field in (field for field in fields(device) if field.name not in device.local_fields):
+        default = field.default if isinstance(field.default, bool) else ...
+        own[field.name] = _BY_NAME.get(field.name) or _BY_TYPE.get(field.type, field.type), default
+    return create_model(f"{backend.title()}Description", __base__=Message, date=(Date, ""), **own)
 
 
-class OpenclDescription(_Description):
-    backend: Literal["opencl"]
-    kind: Text
-    vendor: Text
-    version: Text
-    compute_units: Positive
-    max_group: Positive
-    max_group_sizes: list[Positive] = Field(min_length=3, max_length=8)
-    local_bytes: Count
-    lanes: Count
-    image_texels: Count
-    half_math: bool = False
-
-
-class TorchDescription(_Description):
-    backend: Literal["torch"]
-    kind: Literal["CPU", "GPU"]
-    address: Text
-    separate: bool
-    threads: Threads
+Description: Any = reduce(or_, map(_description, backend_names()))
 
 
 class DeviceEntry(Message):
     device: DeviceKey
-    description: CpuDescription | OpenclDescription | TorchDescription = Field(discriminator="backend")
+    description: Description = Field(discriminator="backend")
 
 
 class _Dated(Message):

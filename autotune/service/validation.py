@@ -6,8 +6,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from autotune.backends.backend import described_device
-from autotune.backends.cpu.device import CpuDevice
+from autotune.backends.backend import backend_of, described_device
 from autotune.backends.device import Device
 from autotune.cache import Contents, Job, ModelKey, StoredPlan
 from autotune.cache.codecs import config_text, json_line, parse_config
@@ -43,8 +42,9 @@ def described(entries: Iterable[DeviceEntry]) -> dict[str, Device]:
 
 def fits(device: Device, cores: str) -> bool:
     """Whether these can be the `cores` of a key on this device."""
-    counted = isinstance(device, CpuDevice) or device.core_set.isdecimal()
-    return cores[:1].isdecimal() if counted else cores in ("", "fp16" if device.backend == "opencl" else "")
+    if device.core_set[:1].isdecimal():
+        return cores[:1].isdecimal()
+    return cores in (device.in_precision(precision).core_set for precision in backend_of(device).precisions)
 
 
 @contextmanager

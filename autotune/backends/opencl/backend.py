@@ -4,7 +4,7 @@ import ctypes
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-from autotune.backends.backend import Backend, Code, unit_source
+from autotune.backends.backend import Backend, Code, Probes, unit_source
 from autotune.backends.device import digest
 from autotune.backends.kernel import EntryPoint, Kernel, Parameter
 from autotune.backends.opencl.device import GPU_DRIVER_HELP, OPENCL, OpenclDevice
@@ -14,6 +14,8 @@ from autotune.native.engine import Engine, Queue
 from autotune.paths import DATA
 
 OPENCL_OPTIONS = "-cl-std=CL1.2 -cl-mad-enable -cl-denorms-are-zero -w"
+_PROBES = DATA / "kernels" / "probes"
+_READS, _SUMS, _STEPS, _GROUP = 4, 12, 512, 64
 
 
 class OpenclBackend(Backend[OpenclDevice]):
@@ -23,6 +25,7 @@ class OpenclBackend(Backend[OpenclDevice]):
     trial_seconds, least_trial_seconds = 0.6, 0.15
     borrowed_worth = 0.3  # its estimates know too little of a GPU to overrule much
     precisions = ("fp32", "fp16")
+    typical_facts = {"max_group": 256, "max_side": 256, "max_depth": 64, "local_floats": 8192}
     flush_periods = (0, 4, 16)
 
     def devices(self) -> Iterator[OpenclDevice]:
@@ -99,6 +102,13 @@ class OpenclBackend(Backend[OpenclDevice]):
 
     def idle_kernel(self) -> Kernel:
         return Kernel(OPENCL, DATA / "kernels/opencl/idle.cl", (("LANES", "4"),), (Parameter("y", "out"),))
+
+    def probes(self, device: OpenclDevice) -> Probes:
+        lanes, group = min(max(device.lanes, 4), 16), min(_GROUP, device.max_group)
+        constants = ("LANES", str(lanes)), ("READS", str(_READS)), ("SUMS", str(_SUMS)), ("STEPS", str(_STEPS))
+        read, peak = (Kernel(OPENCL, _PROBES / f, constants, (Parameter("y", "out"),)) for f in ("read.cl", "peak.cl"))
+        items = device.compute_units * group * (16 if device.is_cpu else 256)
+        return Probes(read, 4 * lanes * _READS, peak, items, 2 * _SUMS * _STEPS * lanes * items, group)
 
 
 BACKEND = OpenclBackend()

@@ -12,7 +12,6 @@ from autotune.errors import InputError
 
 PLUG_INS = ("mlu", "npu", "musa", "gcu", "sdaa")
 """Each is registered by a package called torch_<name>."""
-TORCH_NAMES = (TORCH, "cuda", "mps", "xpu", "hpu", "mtia", *PLUG_INS)
 
 
 def has_torch() -> bool:
@@ -29,9 +28,10 @@ class TorchBackend(Backend[TorchDevice]):
     name, title, device_type = TORCH, "torch", TorchDevice
 
     device_help = "a device of torch; use --device torch, cuda, mps or xpu"
+    aliases = ("cuda", "mps", "xpu", "hpu", "mtia", *PLUG_INS)
 
     def claims(self, name: str) -> bool:
-        if name in TORCH_NAMES:
+        if super().claims(name):
             return True
         is_slip = difflib.get_close_matches(name, ("auto", "gpu", *backend_names()), cutoff=0.75)
         if is_slip or not name.isidentifier() or not has_torch():

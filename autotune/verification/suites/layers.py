@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from autotune.backends.backend import backend_named, backend_names
+from autotune.backends.backend import backend_named, native_backends
 from autotune.backends.kernel import Kernel
 from autotune.errors import InputError
 from autotune.families import Family, families_for
@@ -32,8 +32,6 @@ _VALUES = ("plain", "normal", "large", "steps")
 _ATTEMPTS = 200
 _PERTURBATIONS = 3
 _FEW_VALUES = 4096
-_TYPICAL = {"cores": 2, "native_lanes": 8, "registers": 16}
-_TYPICAL |= {"max_group": 256, "max_side": 256, "max_depth": 64, "local_floats": 8192}
 _SATURATING = ("sigmoid", "silu", "gelu", "gelu_tanh", "mish", "softplus")
 _POSITIVE = {"log": 0, "sqrt": 0, "pow": 0, "rpow": 1, "batch_norm": 4}
 """The operand that is defined for positive values only."""
@@ -115,13 +113,12 @@ class LayerSuite(Suite):
 
 def _meets_constraints(problem: Problem, named: Sequence[Family[Any]]) -> bool:
     """Those of any family, on a typical device, so that the cases are the same on every machine."""
-    families = named or [
-        family
-        for backend in backend_names()
-        if backend_named(backend).is_native
-        for family in families_for(problem, backend)
-    ]
-    return any(f.space.enumerate({**_TYPICAL, **f.facts(problem)}) for f in families if f.applies(problem))
+    families = named or [family for backend in native_backends() for family in families_for(problem, backend)]
+    return any(
+        family.space.enumerate({**backend_named(family.backend).typical_facts, **family.facts(problem)})
+        for family in families
+        if family.applies(problem)
+    )
 
 
 def _operands(problem: Problem, kind: str, generator: Generator) -> list[Array]:
