@@ -45,6 +45,7 @@ from autotune.fleet.orders import (
 from autotune.fleet.request import checked_request
 from autotune.fleet.shared_cache import SharedCache
 from autotune.graph.layers import lone_layer
+from autotune.graph.sites import Fusions
 from autotune.ops.catalogue import parse_problem
 from autotune.tuning.report import Progress, Report
 from autotune.tuning.results import Results
@@ -155,7 +156,7 @@ class ReplayedCluster:
             for text, n, t, gain in model["problems"]
         ]
         costs = ({"cpu": model["kernel_seconds"]}, model["refine_estimate"])
-        return [(model["baseline"], BaselineDone(Form((), cpu.core_set), problems, *costs, **done))]
+        return [(model["baseline"], BaselineDone(Form(Fusions(), cpu.core_set), problems, *costs, **done))]
 
     def _search(self, address: str, order: Order) -> list:
         key = order.work.key

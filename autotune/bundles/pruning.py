@@ -17,7 +17,7 @@ from autotune.custom.sharing import is_function_name
 from autotune.errors import unknown_name
 from autotune.families import find_family
 from autotune.families.fingerprint import Subject, staleness
-from autotune.planning.planner import Model
+from autotune.planning.planner import Model, fusions_of, stored_places
 from autotune.planning.stored import only_for, stored_device, stored_machine, stored_models, stored_plans
 from autotune.runtime.sources import Sources
 
@@ -85,10 +85,11 @@ def _drop_stale(contents: Contents, db: sqlite3.Connection) -> int:
         machine = stored_machine(contents, model)
         if machine and model.model in models:
             sides = {backend: device_on(device.key, device.core_set) for backend, device in machine.devices.items()}
-            pairs = zip(plan.layers, models[model.model].network(plan.declined).layers, strict=False)
-            is_fresh = all(
+            network = models[model.model].network(fusions_of(plan))
+            found = [plan.layers[place] for place in stored_places(plan, network) if place is not None]
+            is_fresh = len(found) == len(network.layers) and all(
                 layer.problem.falls_back or holds(sides.get(one.family.partition("/")[0]), one, layer)
-                for one, layer in pairs
+                for one, layer in zip(found, network.layers, strict=True)
             )
         else:  # operators by themselves have no graph, and their layers are their records
             is_fresh = all(one.source in sources or one.family == "cpu/fallback" for one in plan.layers)

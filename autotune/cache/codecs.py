@@ -95,16 +95,18 @@ def _union_of_records(a: str, b: str) -> str:
 
 def _plan_text(plan: StoredPlan) -> str:
     header = json_line({name: value for name, value in vars(plan).items() if name != "layers"})
-    return numbered([header, *(f"{one.family}\t{config_text(one.config)}\t{one.source}" for one in plan.layers)])
+    fields = ((layer.site, layer.family, config_text(layer.config), layer.source) for layer in plan.layers)
+    return numbered([header, *map("\t".join, fields)])
 
 
 def _plan(text: str) -> StoredPlan:
     header, *lines = unnumbered(text)
     fields = (line.split("\t") for line in lines)
-    layers = tuple(StoredLayer(family, parse_config(config), source) for family, config, source in fields)
+    layers = tuple(StoredLayer(family, parse_config(config), source, site) for site, family, config, source in fields)
     plan = StoredPlan(layers, **_mapping(header))
     declined, kept = tuple(map(str, plan.declined)), tuple(map(int, plan.in_fp32))
-    return replace(plan, declined=declined, flush_period=int(_amount(plan.flush_period)), in_fp32=kept)
+    fusions = {site: str(choice) for site, choice in plan.fusions.items()}
+    return replace(plan, declined=declined, flush_period=int(_amount(plan.flush_period)), in_fp32=kept, fusions=fusions)
 
 
 def _link(text: str) -> TransferCosts:

@@ -7,11 +7,11 @@ from itertools import takewhile
 from pathlib import Path
 
 from autotune.cache.codecs import TABLES, TRIALS
+from autotune.cache.migration import VERSION, is_current, migrate
 from autotune.drafts import make_folder_of, replacing
 from autotune.errors import InputError
 
 CACHE_ID, BUNDLE_ID = 0x41544331, 0x41544231  # "ATC1", "ATB1"
-VERSION = 1
 WRITER_PATIENCE = 60.0
 READER_PATIENCE = 0.2  # a commit holds the file for milliseconds
 
@@ -77,7 +77,7 @@ def _explain(path: Path, error: sqlite3.Error) -> InputError:
 
 
 def _identity(path: Path, connection: sqlite3.Connection) -> int:
-    """0 where the file holds nothing yet. Anything that is neither new nor ours, of this version, is refused."""
+    """0 where the file holds nothing yet. Anything that is not ours, or of a later format, is refused."""
     identity, version = (connection.execute(f"PRAGMA {p}").fetchone()[0] for p in ("application_id", "user_version"))
     if (identity, version) == (0, 0) and not connection.execute("SELECT 1 FROM sqlite_master").fetchone():
         return 0
@@ -139,7 +139,7 @@ def _create(db: sqlite3.Connection, identity: int) -> None:
 
 @contextmanager
 def writing(path: Path, patience: float = WRITER_PATIENCE) -> Iterator[sqlite3.Connection]:
-    """One transaction, in a cache that is created if it is missing."""
+    """One transaction, in a cache that is created if it is missing, and migrated if it is old."""
     make_folder_of(path)
     if is_bundle(path):
         remedy = "tune into an --overlay, or `autotune cache import` it into a cache"
@@ -147,6 +147,8 @@ def writing(path: Path, patience: float = WRITER_PATIENCE) -> Iterator[sqlite3.C
     with _connect(path, "mode=rwc", patience, "BEGIN IMMEDIATE") as db:
         if not _identity(path, db):
             _create(db, CACHE_ID)
+        elif not is_current(db):
+            migrate(db)
         yield db
 
 

@@ -4,6 +4,9 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
+NO_SITE = "-"
+"""In a plan from format 1, whose layers go by their position."""
+
 
 def now() -> str:
     """As text that sorts by time."""
@@ -66,17 +69,21 @@ class StoredLayer:
     """With its backend, as in `cpu/pointwise`."""
     config: dict[str, Any]
     source: str
+    site: str = NO_SITE
 
 
 @dataclass(frozen=True)
 class StoredPlan:
     layers: tuple[StoredLayer, ...]
     declined: tuple[str, ...]
+    """The kinds of fusion that are left out at any site that `fusions` does not name."""
     cores: str
     flush_period: int
     date: str = field(default_factory=now)
     in_fp32: tuple[int, ...] = ()
-    """Of a plan in fp16, the layers that keep full precision."""
+    """Of a plan in fp16, those of `layers` that keep full precision."""
+    fusions: dict[str, str] = field(default_factory=dict)
+    """The alternative at each site."""
 
 
 @dataclass(frozen=True)

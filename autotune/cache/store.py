@@ -13,6 +13,7 @@ from autotune.cache import database
 from autotune.cache.binaries import Binary, save_binaries
 from autotune.cache.codecs import TABLES, TRIALS, config_text, json_line
 from autotune.cache.contents import UNREADABLE, Contents, Rows, Table, row_key
+from autotune.cache.migration import CHANGES, is_current, migrated
 from autotune.cache.records import Key, Record, Trial, now
 from autotune.errors import InputError
 
@@ -47,6 +48,8 @@ def read_checked(path: Path, db: sqlite3.Connection) -> tuple[Contents, Rows]:
             if manifest.pop(("checksum",), None) != checksum(tables | {"manifest": manifest}):
                 raise InputError("its checksum does not match")
         "".join(chain.from_iterable(tables["records"]))
+        if not is_current(db):
+            tables |= {name: {key: migrated(name, text) for key, text in tables[name].items()} for name in CHANGES}
         (contents := Contents(tables)).check(but="records")
     except InputError as error:
         raise database.damaged(path, error) from None

@@ -10,11 +10,11 @@ from pathlib import Path
 
 from autotune.cache.codecs import TABLES
 from autotune.cache.contents import UNREADABLE, Contents
+from autotune.cache.migration import VERSION, migrated
 from autotune.errors import InputError
 from autotune.text_files import read_text_file
 
 HEADER = "# autotune cache, format "
-VERSION = 2
 END = "~end"  # it sorts after every table's name
 LARGEST_MIB = 512
 _WHOLE_FIELD = re.compile(r".*[]}]|-|[\d:.T-]+Z|\w+/\w{8}|\d+\.\d{3}")
@@ -48,7 +48,7 @@ def from_text(text: str, name: str, *, check: bool = True) -> Contents:
             entries.setdefault((table, tuple(fields[:width])), {})["\t".join(fields[width:])] = number
     contents = Contents()
     for (table, key), lines in entries.items():
-        codec, value = TABLES[table], "\n".join(sorted(lines))
+        codec, value = TABLES[table], migrated(table, "\n".join(sorted(lines)))
         try:
             # Encoding again gives a line that was edited by hand the one spelling that merging compares.
             contents.rows[table][key] = codec.encode(codec.decode(value)) if check else value

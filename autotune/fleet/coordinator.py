@@ -26,7 +26,7 @@ from autotune.fleet.orders import (
 from autotune.fleet.outcome import FleetOutcome, Result, WorkerTotals, describe
 from autotune.fleet.request import FleetRequest, Subject
 from autotune.fleet.shared_cache import SharedCache
-from autotune.planning.planner import Model, stored_plan, usually_declined
+from autotune.planning.planner import Model, stored_plan, usual_fusions
 from autotune.selection.lookup import Knowledge
 from autotune.tuning.api import with_cautions
 from autotune.tuning.jobs import CONVERGED, NOTHING_TO_DO, JobStatus, shares_of_defaults
@@ -257,7 +257,7 @@ def _likely_problems(model: Model, machine: Machine, settings: Settings, knowled
     if settings.tolerance or len(machine.core_sets()) > 1:
         return []
     earlier = stored_plan(model, machine, settings.placement, knowledge)
-    network = earlier.network if earlier else model.network(usually_declined(machine))
+    network = earlier.network if earlier else model.network(usual_fusions(machine))
     devices = [machine.devices[backend] for backend in settings.backends(machine)]
     tasks = [task for device in devices for task in make_tasks(model, network, device, 1) if task.count]
     return unsearched(tasks, cold_floats(model, machine))

@@ -61,7 +61,7 @@ def _summary(found: Baseline, measurer: Measurer) -> orders.BaselineDone:
     checking = (phases.get("verifying", 0) + phases.get("timing", 0)) / max(measurer.trials, 1)
     compiling = max(phases.get("compiling", 0) / len(measurer.units), QUICKEST_BUILD)
     return orders.BaselineDone(
-        Form(base.decisions.declined, base.machine.cpu.core_set),
+        Form(base.decisions.fusions, base.machine.cpu.core_set),
         orders.unsearched([task for task in found.all_tasks if task.winner], cold_floats(found.model, base.machine)),
         {side: checking + (compiling if side == CPU else cost) for side, cost in found.kernel_seconds.items()},
         found.repeat_seconds + found.reserve.total,

@@ -6,7 +6,8 @@ from dataclasses import replace
 from autotune.errors import InputError, unknown_name
 from autotune.graph.editor import pruned
 from autotune.graph.graph import Graph
-from autotune.graph.rewrites import BANDS, SHUFFLES, SIBLINGS, fuse, simplify
+from autotune.graph.rewrites import LAYER_BY_LAYER, fuse, simplify
+from autotune.graph.sites import Chooser
 
 
 def outputs_to_read(wanted: Sequence[str], tensors: Collection[str], own: Sequence[str]) -> list[str]:
@@ -48,5 +49,5 @@ def _layer_results(graph: Graph) -> dict[str, str]:
     """For each layer, the tensor of this graph that it makes once all is fused into it. One that has changed places
     with its neighbour makes none, and so keeps the meaning of its node."""
     traced = replace(graph, origins={node.name: node.name for node in graph.nodes})
-    fused = fuse(simplify(traced), [BANDS, SHUFFLES, SIBLINGS])
+    fused = fuse(simplify(traced), Chooser(LAYER_BY_LAYER))
     return {node.label or node.name: fused.origins[node.name] for node in fused.nodes if node.name in fused.origins}

@@ -1,8 +1,10 @@
 """A graph as it runs: layers that read and write views of buffers."""
 
 import math
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
+from autotune.graph.sites import Site, site_id
 from autotune.graph.view import View
 from autotune.memo import cached_property
 from autotune.ops import Array, Problem
@@ -33,6 +35,8 @@ class Network:
     notes: list[str] = field(default_factory=list)
     head: Head | None = None
     """These three as in the graph."""
+    fusions: dict[Site, str] = field(default_factory=dict)
+    """The sites that the optional fusions offered, each with the alternative that it took."""
 
     @cached_property
     def buffer_sizes(self) -> dict[str, int]:
@@ -49,6 +53,22 @@ class Network:
         for index, layer in enumerate(self.layers):
             indices.setdefault(layer.problem, []).append(index)
         return indices
+
+    @cached_property
+    def kernel_sites(self) -> list[str]:
+        """The id of each layer as a site, whose alternatives are the kernels that can run it. Its subgraph is the
+        layer, those that it reads and those that read it."""
+        texts, readers = [layer.problem.text for layer in self.layers], defaultdict(list)
+        for layer in self.layers:
+            for source in layer.sources:
+                readers[source].append(layer.problem.text)
+        counts, sites = Counter[str](), []
+        for index, layer in enumerate(self.layers):
+            makers = sorted(texts[source] for source in layer.sources if isinstance(source, int))
+            subgraph = str((texts[index], makers, sorted(readers[index])))
+            sites.append(site_id("kernel", subgraph, counts[subgraph]))
+            counts[subgraph] += 1
+        return sites
 
     @cached_property
     def output_layers(self) -> list[int]:

@@ -111,7 +111,7 @@ class OpenPlanner:
         volumes = list(map(_volume, self._anchors))
         volume = math.log2(sum(map(math.prod, model.graph.input_shapes.values())) or 1)
         nearest = min(self._anchors, key=lambda anchor: abs(_volume(anchor) - volume))
-        network, outside = model.network(nearest.decisions.declined), not min(volumes) - 1 < volume < max(volumes) + 1
+        network, outside = model.network(nearest.decisions.fusions), not min(volumes) - 1 < volume < max(volumes) + 1
         sides = {_role(a): b.backend for a, b in zip(nearest.network.layers, nearest.decisions.picks, strict=True)}
         usual = nearest.decisions.picks[0].backend if sides else CPU
         devices = [nearest.machine.devices[sides.get(_role(layer), usual)] for layer in network.layers]

@@ -1,7 +1,7 @@
 """A plan: the decisions for a model, and the steps, transfers and buffer offsets that follow from them."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from autotune.backends.device import CPU
 from autotune.backends.kernel import Kernel
@@ -11,6 +11,7 @@ from autotune.cache import StoredLayer, StoredPlan
 from autotune.families import Launch, Pick
 from autotune.families.fingerprint import source_of
 from autotune.graph.layers import Network
+from autotune.graph.sites import Fusions
 from autotune.graph.view import View
 from autotune.planning.memory import Lifetime, arena_offsets, shared_slots
 from autotune.planning.precision import in_halves
@@ -19,10 +20,10 @@ from autotune.planning.precision import in_halves
 @dataclass(frozen=True)
 class Decisions:
     picks: tuple[Pick, ...]
+    """The alternative at each of the network's `kernel_sites`."""
     reasons: tuple[str, ...]
     """For each layer, where its pick came from."""
-    declined: tuple[str, ...] = ()
-    """The optional fusions that are left out."""
+    fusions: Fusions = field(default_factory=Fusions)
     cores: str = ""
     flush_period: int = 0
     in_fp32: frozenset[str] = frozenset()
@@ -42,12 +43,18 @@ class Planned:
         )
 
     def stored(self) -> StoredPlan:
-        decisions, layers = self.decisions, []
-        for layer, pick in zip(self.network.layers, decisions.picks, strict=True):
+        network, decisions, layers = self.network, self.decisions, []
+        for site, layer, pick in zip(network.kernel_sites, network.layers, decisions.picks, strict=True):
             source = "-" if layer.problem.falls_back else source_of(pick, layer, self.machine.devices[pick.backend])
-            layers.append(StoredLayer(pick.family.key, pick.config, source))
-        kept = tuple(index for index, layer in enumerate(self.network.layers) if layer.name in decisions.in_fp32)
-        return StoredPlan(tuple(layers), decisions.declined, decisions.cores, decisions.flush_period, in_fp32=kept)
+            layers.append(StoredLayer(pick.family.key, pick.config, source, site))
+        return StoredPlan(
+            tuple(layers),
+            decisions.fusions.declined,
+            decisions.cores,
+            decisions.flush_period,
+            in_fp32=tuple(index for index, layer in enumerate(network.layers) if layer.name in decisions.in_fp32),
+            fusions={site.id: choice for site, choice in network.fusions.items()},
+        )
 
 
 @dataclass(frozen=True)

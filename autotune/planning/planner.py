@@ -1,7 +1,7 @@
 """Decides how a model runs, from what a cache knows. It never measures."""
 
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -9,13 +9,15 @@ from typing import Any
 from autotune.backends.device import CPU, digest
 from autotune.backends.machine import Machine
 from autotune.cache import ModelKey, StoredPlan, TransferCosts
+from autotune.cache.records import NO_SITE
 from autotune.families import Pick, find_family
 from autotune.families.fallback import FALLBACK
 from autotune.families.fingerprint import staleness
 from autotune.graph import Graph
 from autotune.graph.layers import Network
 from autotune.graph.lowering import lower
-from autotune.graph.rewrites import BANDS, SHUFFLES, SIBLINGS, fuse, simplify
+from autotune.graph.rewrites import BANDS, LAYER_BY_LAYER, SIBLINGS, fuse, simplify
+from autotune.graph.sites import Chooser, Fusions, agreed
 from autotune.memo import cached_property
 from autotune.ops import Problem, Shape
 from autotune.planning import placement
@@ -31,15 +33,15 @@ def _interface(graph: Graph) -> dict[str, Any]:
 
 
 class Model:
-    """A simplified graph, and its networks with and without the optional fusions."""
+    """A simplified graph, and its network under each choice of the optional fusions."""
 
     at_size: "Callable[[Mapping[str, Shape]], Model] | None" = None
     """Reads the same model at other sizes."""
-    usual_forms = ((SIBLINGS,), (BANDS, SIBLINGS))
+    usual_forms = (Fusions((SIBLINGS,)), Fusions((BANDS, SIBLINGS)))
 
     def __init__(self, graph: Graph, *, simplified: bool = False) -> None:
         self.graph = graph if simplified else replace(simplify(graph), open_axes=graph.open_axes, **_interface(graph))
-        self._networks: dict[frozenset[str], Network] = {}
+        self._networks: dict[Fusions, Network] = {}
 
     @cached_property
     def digest(self) -> str:
@@ -49,16 +51,16 @@ class Model:
         nodes = [(node.problem.text, [numbers.get(tensor) for tensor in node.inputs]) for node in graph.nodes]
         return digest(nodes, list(graph.input_shapes.values()), [numbers.get(t) for t in graph.outputs.values()])
 
-    def network(self, declined: Collection[str] = ()) -> Network:
-        if frozenset(declined) not in self._networks:
-            network = lower(fuse(self.graph, declined))
-            self._networks[frozenset(declined)] = replace(network, **_interface(self.graph))
-        return self._networks[frozenset(declined)]
+    def network(self, fusions: Fusions | None = None) -> Network:
+        """By default with every site fused."""
+        if (fusions := fusions or Fusions()) not in self._networks:
+            network = lower(fuse(self.graph, chooser := Chooser(fusions)))
+            self._networks[fusions] = replace(network, fusions=chooser.chosen, **_interface(self.graph))
+        return self._networks[fusions]
 
     @property
     def layer_by_layer(self) -> Network:
-        """With no layer cut into bands or runs, or joined to its siblings: the model as `inspect` lists it."""
-        return self.network([BANDS, SHUFFLES, SIBLINGS])
+        return self.network(LAYER_BY_LAYER)
 
     def key(self, machine: Machine, side: str) -> ModelKey:
         return plan_key(self.digest, machine, side)
@@ -84,24 +86,47 @@ def has_own_memory(machine: Machine) -> bool:
     return bool(machine.beside and machine.beside.separate)
 
 
-def usually_declined(machine: Machine) -> tuple[str, ...]:
+def usual_fusions(machine: Machine) -> Fusions:
     """Bands keep a few cores' caches warm; they are too small to share among many, or to fill a GPU. Joining siblings
     only saves reading an input again, so it waits for a measurement in its favour."""
     return Model.usual_forms[has_own_memory(machine) or machine.cpu.threads > 4]
 
 
-def stored_plan(model: Model, machine: Machine, side: str, knowledge: Knowledge) -> Planned | None:
-    """The plan that a tune stored for this very machine, if every part of it is still valid here."""
-    return _restored(knowledge.contents.plans.get(model.key(machine, side)), model, machine, borrowed=False)
+def fusions_of(stored: StoredPlan) -> Fusions:
+    return Fusions.of(stored.declined, stored.fusions)
 
 
-def _restored(stored: StoredPlan | None, model: Model, machine: Machine, *, borrowed: bool) -> Planned | None:
-    """A borrowed plan keeps its kernels, so the binaries that came with it serve, and shares their work out anew."""
-    options = {option.cpu.core_set: option for option in machine.core_sets()}
-    if not stored or not (borrowed or stored.cores in options):
+def stored_places(stored: StoredPlan, network: Network) -> list[int | None]:
+    """For each layer, the place of its decision in `stored.layers`, if it has one."""
+    if all(layer.site == NO_SITE for layer in stored.layers):
+        fits = len(stored.layers) == len(network.layers)
+        return [index if fits else None for index in range(len(network.layers))]
+    places = {layer.site: place for place, layer in enumerate(stored.layers)}
+    if places.keys() != set(network.kernel_sites):
+        decided = {a.site: (a.family, a.config, place in stored.in_fp32) for place, a in enumerate(stored.layers)}
+        places = {site: places[site] for site in agreed([decided])}
+    return [places.get(site) for site in network.kernel_sites]
+
+
+def stored_plan(model: Model, machine: Machine, side: str, knowledge: Knowledge, whole: bool = False) -> Planned | None:
+    """The plan that a tune stored for this very machine, if its picks are still valid here. With `whole`, only if it
+    has one for every layer."""
+    stored = knowledge.contents.plans.get(model.key(machine, side))
+    if not stored or (whole and None in stored_places(stored, model.network(fusions_of(stored)))):
         return None
-    network, machine = model.network(stored.declined), options.get(stored.cores, machine.core_sets()[0])
-    if len(network.layers) != len(stored.layers):
+    return _restored(stored, model, machine, side, knowledge, borrowed=False)
+
+
+def _restored(
+    stored: StoredPlan, model: Model, machine: Machine, side: str, knowledge: Knowledge, *, borrowed: bool
+) -> Planned | None:
+    """A borrowed plan keeps its kernels, so the binaries that came with it serve, and shares their work out anew.
+    A layer that the plan does not have is looked up, and keeps full precision, since no tune has checked it."""
+    options = {option.cpu.core_set: option for option in machine.core_sets()}
+    if not (borrowed or stored.cores in options):
+        return None
+    network, machine = model.network(fusions_of(stored)), options.get(stored.cores, machine.core_sets()[0])
+    if set(places := stored_places(stored, network)) == {None}:
         return None
 
     @cache
@@ -113,8 +138,16 @@ def _restored(stored: StoredPlan | None, model: Model, machine: Machine, *, borr
             return Pick(family, items).relaunched(problem, device)
         return family.pick(problem, device, dict(items))
 
-    picks, reasons = [], []
-    for layer, one in zip(network.layers, stored.layers, strict=True):
+    picks, reasons, kept = [], [], set()
+    for layer, place in zip(network.layers, places, strict=True):
+        if machine.in_fp16 and (place is None or place in stored.in_fp32):
+            kept.add(layer.name)
+        if place is None:
+            known = knowledge.best(layer.problem, machine.devices.get(side, machine.cpu))
+            picks.append(known.pick)
+            reasons.append(known.origin)
+            continue
+        one = stored.layers[place]
         if not (pick := restore(layer.problem, one.family, tuple(one.config.items()))):
             return None
         picks.append(pick)
@@ -124,9 +157,8 @@ def _restored(stored: StoredPlan | None, model: Model, machine: Machine, *, borr
         else:
             is_stale = pick is not FALLBACK and staleness(one.source, pick.family, one.config, layer, device)
             reasons.append("stale" if is_stale else "exact")
-    kept = frozenset(layer.name for index, layer in enumerate(network.layers) if index in stored.in_fp32)
     decisions = Decisions(
-        tuple(picks), tuple(reasons), stored.declined, machine.cpu.core_set, stored.flush_period, kept
+        tuple(picks), tuple(reasons), fusions_of(stored), machine.cpu.core_set, stored.flush_period, frozenset(kept)
     )
     return Planned(network, machine, decisions)
 
@@ -156,7 +188,8 @@ def decide(model: Model, machine: Machine, side: str, knowledge: Knowledge) -> P
     own, plans = model.key(machine, side), knowledge.contents.plans
     for key in nearest_keys(plans, own, machine, knowledge.contents):
         borrowed = key.threads != own.threads or not key.machine.startswith(machine.cpu.key)
-        if planned := _restored(plans.get(key), model, machine, borrowed=borrowed):
+        stored = plans.get(key)
+        if stored and (planned := _restored(stored, model, machine, side, knowledge, borrowed=borrowed)):
             return with_pins(_with_own_winners(planned, knowledge), side, knowledge)
     return with_pins(_layer_by_layer(model, machine, side, knowledge), side, knowledge)
 
@@ -173,25 +206,28 @@ def _with_own_winners(planned: Planned, knowledge: Knowledge) -> Planned:
     return replace(planned, decisions=replace(planned.decisions, picks=tuple(picks), reasons=tuple(reasons)))
 
 
-def _best_known_form(model: Model, machine: Machine, side: str, knowledge: Knowledge) -> tuple[str, ...]:
-    """A part of a tuned model finds its layers' winners only if it is fused as the whole was."""
-    device, contents = machine.devices.get(side, machine.cpu), knowledge.contents
+def _best_known_form(model: Model, machine: Machine, side: str, knowledge: Knowledge) -> Fusions:
+    """An edited model, or a part of one, keeps what was decided at its sites. It finds its layers' winners only if it
+    is fused as the tuned one was."""
+    device, contents, own = machine.devices.get(side, machine.cpu), knowledge.contents, model.key(machine, side)
 
-    def known(declined: tuple[str, ...]) -> float:
-        problems = [problem for problem in model.network(declined).distinct if not problem.falls_back]
+    def known(fusions: Fusions) -> float:
+        problems = [problem for problem in model.network(fusions).distinct if not problem.falls_back]
         return sum(key_of(problem, device) in contents.records.rows for problem in problems) / max(len(problems), 1)
 
-    usual = usually_declined(machine)
-    tuned = sorted({contents.plans[key].declined for key in contents.plans if device.key in key.machine})
-    return max([usual, *tuned], key=known) if tuned and 0 < known(usual) < 1 else usual
+    plans = {key: contents.plans[key] for key in contents.plans if device.key in key.machine}
+    usual = usual_fusions(machine)
+    decided = Fusions.of(usual.declined, agreed(plan.fusions for key, plan in plans.items() if key[1:] == own[1:]))
+    tuned = sorted({Fusions(plan.declined) for plan in plans.values()})
+    return max([decided, usual, *tuned], key=known) if tuned and 0 < known(decided) < 1 else decided
 
 
 def _layer_by_layer(model: Model, machine: Machine, side: str, knowledge: Knowledge) -> Planned:
     """A layer leaves the CPU only on the strength of measurements."""
     link = knowledge.contents.links.get(machine.beside.key) if machine.beside else None
     machine = tuned_cores(machine, knowledge)
-    declined = _best_known_form(model, machine, side, knowledge)
-    network = model.network(declined)
+    fusions = _best_known_form(model, machine, side, knowledge)
+    network = model.network(fusions)
     backends = list(machine.devices) if side == "auto" and link else [CPU if side == "auto" else side]
     known = []
     for backend in backends:
@@ -204,8 +240,6 @@ def _layer_by_layer(model: Model, machine: Machine, side: str, knowledge: Knowle
         device = [second.time_ms if first.time_ms and second.time_ms else math.inf for first, second in pairs]
         on_device = placement.solve(cost_tables(network, host, device, link))
         chosen = [pair[there] for pair, there in zip(pairs, on_device, strict=True)]
-    decisions = Decisions(
-        tuple(k.pick for k in chosen), tuple(k.origin for k in chosen), declined, machine.cpu.core_set
-    )
+    decisions = Decisions(tuple(k.pick for k in chosen), tuple(k.origin for k in chosen), fusions, machine.cpu.core_set)
     kept = frozenset(needing_fp32(network) if machine.in_fp16 else ())
     return Planned(network, machine, replace(decisions, in_fp32=kept))

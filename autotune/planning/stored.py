@@ -11,7 +11,7 @@ from autotune.cache import Contents, ModelKey
 from autotune.errors import InputError
 from autotune.graph.outline import from_outline
 from autotune.planning.plan import Planned
-from autotune.planning.planner import Model, stored_plan, with_pins
+from autotune.planning.planner import Model, fusions_of, stored_plan, with_pins
 from autotune.selection.lookup import Knowledge
 
 
@@ -57,10 +57,10 @@ def stored_plans(
 
 def problems_of(contents: Contents, models: Sequence[Model]) -> set[str]:
     """All that these models pose in any stored plan, or as `inspect` lists them."""
-    forms = {(key.model, contents.plans[key].declined) for key in contents.plans}
+    forms = {(key.model, fusions_of(contents.plans[key])) for key in contents.plans}
     networks = [model.layer_by_layer for model in models]
-    networks += [model.network(declined) for model in models for digest, declined in forms if digest == model.digest]
-    networks += [model.network(declined) for model in models for declined in model.usual_forms]
+    networks += [model.network(fusions) for model in models for digest, fusions in forms if digest == model.digest]
+    networks += [model.network(fusions) for model in models for fusions in model.usual_forms]
     return {form.text for network in networks for problem in network.distinct for form in (problem, problem.bare)}
 
 

@@ -13,7 +13,7 @@ from autotune.cache.codecs import unnumbered
 from autotune.errors import InputError
 from autotune.graph.outline import from_outline
 from autotune.ops import format_shape
-from autotune.planning.planner import Model, decide, stored_plan, usually_declined
+from autotune.planning.planner import Model, decide, stored_plan, usual_fusions
 from autotune.planning.stored import stored_machine
 from autotune.reports.document import Column, Document, Section, Table, times
 from autotune.reports.page import as_page
@@ -49,7 +49,7 @@ def _covered(model: Model, machine: Machine, knowledge: Knowledge) -> tuple[int,
             planned = decide(model, machine, side, knowledge)
             exact, layers = planned.decisions.reasons.count("exact"), len(planned.network.layers)
             return exact, layers, "tuned" if exact == layers else "stale", model.key(machine, side)
-    network = model.network(usually_declined(machine))
+    network = model.network(usual_fusions(machine))
     exact = sum(
         len(layers)
         for problem, layers in network.distinct.items()

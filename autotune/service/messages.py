@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, create_model
 
 from autotune.backends.backend import backend_named, backend_names
 from autotune.backends.cpu.device import INSTRUCTION_SETS
-from autotune.cache.records import now
+from autotune.cache.records import NO_SITE, now
 from autotune.service import limits
 
 DEVICE_KEY = f"({'|'.join(backend_names())})-[0-9a-f]{{16}}"
@@ -174,6 +174,7 @@ class Layer(Message):
     family: Word
     config: Config
     source: Word
+    site: Word = Field(NO_SITE, description="Its id. With none, the layers go by their position.")
 
 
 class PlanEntry(_Dated, _OfModel):
@@ -182,6 +183,7 @@ class PlanEntry(_Dated, _OfModel):
     cores: Cores
     flush_period: Count
     in_fp32: list[Count] = []
+    fusions: dict[Word, Word] = Field({}, description="The alternative at each site. Others go by `declined`.")
 
 
 class JobEntry(_Dated, _OfModel):

@@ -122,7 +122,7 @@ class Validator:
             if not (device := machine.devices.get(layer.family.partition("/")[0])):
                 raise InputError(f"its machine cannot run {layer.family}; correct it")
             self._family(layer.family, layer.config, device)
-        if model and not stored_plan(model, machine, key.placement, Knowledge(contents, shipped=False)):
+        if model and not stored_plan(model, machine, key.placement, Knowledge(contents, shipped=False), whole=True):
             raise InputError("the plan is not valid for its model on its machine; tune the model again")
 
 

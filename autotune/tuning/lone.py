@@ -1,6 +1,6 @@
 """Operators by themselves as a model, for `tune --op` and for a log of misses."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from autotune.backends.device import CPU, digest
@@ -9,6 +9,7 @@ from autotune.families.catalogue import runs_as_it_stands
 from autotune.graph import Graph, Node
 from autotune.graph.layers import Layer, Network, lone_layer
 from autotune.graph.single import single_graph
+from autotune.graph.sites import Fusions
 from autotune.ops import Problem
 from autotune.planning.planner import Model
 from autotune.runtime.builder import Builder
@@ -39,7 +40,7 @@ class LoneModel(Model):
         network.outputs[result.buffer] = result
         return Layer(layer.name, problem, tuple(operands), result, tuple(prefix + name for name in own.inputs))
 
-    def network(self, declined: Collection[str] = ()) -> Network:
+    def network(self, fusions: Fusions | None = None) -> Network:
         return self._network
 
 

@@ -31,7 +31,7 @@ def test_the_file_identifies_itself(tmp_path):
     Store(path).save(records={KEY: [record(1)]})
     assert sql(path, "PRAGMA application_id", "PRAGMA user_version", "PRAGMA journal_mode") == [
         [(0x41544331,)],
-        [(1,)],
+        [(2,)],
         [("delete",)],
     ]
     assert list(path.parent.iterdir()) == [path]

@@ -11,11 +11,10 @@ from networks import small_network, worst_error
 
 import autotune
 from autotune.backends import machine as machine_module
-from autotune.bundles import pruning
+from autotune.backends.cpu import backend as cpu_backend
 from autotune.cache import Contents, Key, ModelKey, Pin, Record, Store, StoredLayer, StoredPlan
 from autotune.cache.binaries import all_binaries
 from autotune.cache.text import from_text, to_text
-from autotune.runtime import builder
 
 DATES = st.sampled_from(["2026-01-01T00:00:00.000Z", "2026-02-01T00:00:00.000Z"])
 KEYS = st.builds(Key, st.just("cpu-1"), st.sampled_from(["", "2"]), st.just("relu 4"))
@@ -121,7 +120,7 @@ def test_a_pin_is_served_and_survives_tuning_merging_and_pruning(tuned, own_cach
 
 @pytest.fixture
 def new_compiler(monkeypatch):
-    for module in (machine_module, pruning, builder):
+    for module in (machine_module, cpu_backend):
         monkeypatch.setattr(module, "compiler_identity", lambda *_: "cc 99")
 
 

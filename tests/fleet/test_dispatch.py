@@ -15,6 +15,7 @@ from autotune.fleet.dispatch import DEATHS, Dispatcher, Goal, ProblemSearch, Sta
 from autotune.fleet.machine_lock import MachineBusyError, machine_lock
 from autotune.fleet.members import Member
 from autotune.fleet.orders import BaselineDone, Failed, MachineBusy, RefineDone, SearchDone, SearchOrder, SearchState
+from autotune.graph.sites import Fusions
 from autotune.tuning.stages.baseline import Form
 
 DESK = Machine(CpuDevice("desk", "1", "avx2", 32768, 1 << 20, 4))
@@ -70,7 +71,7 @@ class Run:
             for d in devices.values()
             for n in MODELS[work.name]
         ]
-        return BaselineDone(Form((), ""), problems, dict.fromkeys(devices, 0.1), 3, **DONE)
+        return BaselineDone(Form(Fusions(), ""), problems, dict.fromkeys(devices, 0.1), 3, **DONE)
 
     @property
     def finished(self):
@@ -158,7 +159,7 @@ def test_spare_workers_search_during_a_baseline_whose_older_results_are_then_dro
     assert first.work is goal and searcher.work.order.key == key and not dispatcher.is_overtaken(searcher, key)
     dispatcher.hear(searcher.address, SearchDone(SearchState(1e-3, 2, 0.1), **DONE), 2)
     assert dispatcher.is_overtaken(first, key) and not dispatcher.is_overtaken(first, key._replace(problem="other"))
-    dispatcher.hear(first.address, BaselineDone(Form((), ""), [], {}, 3, **DONE), 3)
+    dispatcher.hear(first.address, BaselineDone(Form(Fusions(), ""), [], {}, 3, **DONE), 3)
     assert [worker.work for worker, _ in dispatcher.assign(3)] == [goal]  # the form that won has no such problem
 
 

@@ -3,13 +3,14 @@ from networks import Net, random_network, worst_error
 
 import autotune
 from autotune.graph.rewrites import OPTIONAL, fuse, simplify
+from autotune.graph.sites import Chooser, Fusions
 from autotune.models import read_model
 from autotune.planning.planner import Model
 
 
 def rewritten(graph, declined=()):
     """The fused graph's problems, once it is seen to compute the same."""
-    fused, inputs = fuse(simplify(graph), declined), graph.random_inputs()
+    fused, inputs = fuse(simplify(graph), Chooser(Fusions(declined))), graph.random_inputs()
     assert worst_error(fused.reference(inputs), graph.reference(inputs)) < 1e-6
     return [node.problem for node in fused.nodes]
 
@@ -192,6 +193,6 @@ def test_wide_tensors_are_made_a_band_at_a_time(batch, pool, monkeypatch):
     wide = net.add(pool, wide, kernel=3, stride=(1, 2), padding=1, ceil_mode=pool == "max_pool2d")
     net.done(net.add("add", net.conv(wide, 4, stride=2), net.input("skip", (batch, 4, 19, 3))))
     assert len(rewritten(net)) > 4 * len(rewritten(net, ["bands"]))
-    banded, whole = (Model(net).network(declined) for declined in ((), ["bands"]))
+    banded, whole = (Model(net).network(Fusions(declined)) for declined in ((), ("bands",)))
     assert max(banded.buffer_sizes.values()) < max(whole.buffer_sizes.values()) / 2
     assert sum(layer.problem.op == "copy" for layer in banded.layers) == 1  # to the output's own layout

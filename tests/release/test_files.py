@@ -3,6 +3,8 @@
 import json
 import os
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +15,7 @@ from release.application import ramp
 from release.surface import FILES, printed
 
 import autotune
+from autotune.errors import InputError
 
 RECORDED = yaml.safe_load((Path(__file__).parent / "expected" / "picks.yaml").read_text())
 OUTPUTS = json.loads((FILES / "outputs.json").read_text())
@@ -124,6 +127,44 @@ def test_reading_finds_every_entry_and_changes_nothing(name):
     assert lost(name, written()) == []
     assert printed(f"cache diff text.tsv {name}")["changes"] == []
     assert Path(name).read_bytes() == (FILES / name).read_bytes()
+
+
+def rows(cache):
+    """The format's number, and every row of every table."""
+    with closing(sqlite3.connect(cache)) as db:
+        names = [name for (name,) in db.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
+        version = db.execute("PRAGMA user_version").fetchone()[0]
+        return version, {name: db.execute(f"SELECT * FROM {name}").fetchall() for name in names}
+
+
+def test_the_first_write_migrates_a_cache_and_keeps_every_row():
+    (version, before), text = rows("cache.atc"), text_of("cache.atc")
+    printed("cache prune --dry-run --cache cache.atc")
+    assert version == 1 and Path("cache.atc").read_bytes() == (FILES / "cache.atc").read_bytes()
+    printed("cache import text.tsv --cache cache.atc")
+    version, after = rows("cache.atc")
+    assert version == 2 and text_of("cache.atc") == text
+    for (*old_key, old), (*key, new) in zip(before.pop("plans"), after.pop("plans"), strict=True):
+        assert (key, new.replace('"fusions":{},', "").replace("\t-\t", "\t")) == (old_key, old)
+    assert after == before
+
+
+def test_a_damaged_cache_is_not_migrated():
+    with closing(sqlite3.connect("cache.atc")) as db, db:
+        db.execute("UPDATE plans SET value = 'nonsense' WHERE threads = '2'")
+    before = Path("cache.atc").read_bytes()
+    with pytest.raises(InputError, match="damaged"):
+        autotune.tune(op="relu", shape=(8,), device="cpu", budget=0.1, cache="cache.atc")
+    assert Path("cache.atc").read_bytes() == before
+
+
+def test_a_read_only_cache_serves_and_stays_as_it_is():
+    Path("cache.atc").chmod(0o444)
+    (found,) = stored.application(load("cache.atc"), haswell=haswell.CAN_POSE)
+    assert_right(found)
+    if haswell.CAN_POSE:
+        assert_stored_kernels(found, "bands")
+    assert Path("cache.atc").read_bytes() == (FILES / "cache.atc").read_bytes()
 
 
 def test_a_bundle_of_one_model_has_all_that_is_that_models():

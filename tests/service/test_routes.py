@@ -39,6 +39,18 @@ def test_devices(unchanging, contents, cpu_machine):
     )
 
 
+def test_a_plan_without_sites_from_the_first_release_is_taken(server, served_cache, contents):
+    document = upload_of(contents)
+    for plan in document["plans"]:
+        plan["date"] = "2999-01-01T00:00:00.000Z"
+        del plan["fusions"]
+        for layer in plan["layers"]:
+            del layer["site"]
+    assert post(server, "/v1/results", document)["changed"] == len(contents.plans) == 2
+    for key, plan in Store(served_cache).read().plans.items():
+        assert plan.layers == tuple(replace(layer, site="-") for layer in contents.plans[key].layers)
+
+
 def test_choose_answers_as_a_picker_does(unchanging):
     picker = autotune.Picker(unchanging.cache, "cpu", shipped=False)
     public = [field.name for field in fields(autotune.Choice) if not field.name.startswith("_")]

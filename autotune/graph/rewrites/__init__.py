@@ -1,18 +1,21 @@
 """Rewrites that keep a graph's results and make it cheaper to run. Each matches a pattern, never a model."""
 
-from collections.abc import Collection
+from functools import partial
 
-from autotune.graph.editor import Rule, pruned, rewrite, without_repeats
+from autotune.graph.editor import pruned, rewrite, without_repeats
 from autotune.graph.graph import Graph
 from autotune.graph.rewrites import activations, affine, canonical, norms, regions, tails, views
 from autotune.graph.rewrites.bands import in_bands
 from autotune.graph.rewrites.shuffles import without_shuffles
 from autotune.graph.rewrites.siblings import with_siblings_joined
+from autotune.graph.sites import Chooser, Fusions
 
-_REGIONS: dict[str, Rule] = {"depthwise_branches": regions.depthwise_branches, "preactivation": regions.preactivation}
+_REGIONS = {"depthwise_branches": regions.depthwise_branches, "preactivation": regions.preactivation}
 BANDS, SHUFFLES, SIBLINGS = "bands", "shuffles", "siblings"
 OPTIONAL = (*_REGIONS, SHUFFLES, SIBLINGS, BANDS)
-"""Fusions that are not a gain on every device. A tune measures the model with and without each."""
+"""The kinds of fusion that are not a gain on every device. Each offers its sites, and a tune decides them."""
+LAYER_BY_LAYER = Fusions((BANDS, SHUFFLES, SIBLINGS))
+"""No layer is cut into bands or runs, or joined to its siblings: the model as `inspect` lists it."""
 
 
 def simplify(graph: Graph) -> Graph:
@@ -23,9 +26,9 @@ def simplify(graph: Graph) -> Graph:
     )
 
 
-def fuse(graph: Graph, declined: Collection[str] = ()) -> Graph:
-    """Fuse a simplified graph's regions, but for the `declined` kinds, and then its elementwise tails."""
-    graph = rewrite(graph, [rule for name, rule in _REGIONS.items() if name not in declined])
-    graph = rewrite(graph if SHUFFLES in declined else without_shuffles(graph), tails.RULES)
-    graph = graph if SIBLINGS in declined else with_siblings_joined(graph)
-    return graph if BANDS in declined else in_bands(graph)
+def fuse(graph: Graph, chooser: Chooser | None = None) -> Graph:
+    """Fuse a simplified graph's elementwise tails, and the sites that the chooser takes: with none, all of them."""
+    fuses = (chooser or Chooser(Fusions())).fuses
+    graph = rewrite(graph, [partial(rule, partial(fuses, kind)) for kind, rule in _REGIONS.items()])
+    graph = rewrite(without_shuffles(graph, partial(fuses, SHUFFLES)), tails.RULES)
+    return in_bands(with_siblings_joined(graph, partial(fuses, SIBLINGS)), partial(fuses, BANDS))

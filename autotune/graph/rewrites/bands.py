@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from autotune.graph.graph import Graph, Node
+from autotune.graph.sites import Offer
 from autotune.ops import make_problem
 from autotune.ops.window import slides
 
@@ -105,8 +106,9 @@ def _band(graph: Graph, chain: Sequence[Node], images: Rows, rows: Rows) -> str:
     return x
 
 
-def in_bands(graph: Graph) -> Graph:
-    cuts = {chain[-1].name: (chain, bands) for chain in _chains(graph) if len(bands := _cuts(chain)) > 1}
+def in_bands(graph: Graph, offer: Offer) -> Graph:
+    chains = ((chain, _cuts(chain)) for chain in _chains(graph))
+    cuts = {chain[-1].name: (chain, bands) for chain, bands in chains if len(bands) > 1 and offer(chain)}
     replaced = {node.name for chain, _ in cuts.values() for node in chain}
     banded = replace(graph, nodes=[], shapes=dict(graph.shapes), constants=dict(graph.constants))
     for node in graph.nodes:

@@ -6,6 +6,7 @@ import numpy as np
 
 from autotune.graph.editor import Editor
 from autotune.graph.graph import Node
+from autotune.graph.sites import Offer
 from autotune.graph.storage import FEW_CHANNELS
 from autotune.ops import Problem
 from autotune.ops.shapes import align
@@ -109,7 +110,7 @@ def _centred_depthwise(graph: Editor, tensor: str) -> Node | None:
     return conv if depthwise and centred and dilation == other else None
 
 
-def depthwise_branches(graph: Editor, node: Node) -> str | None:
+def depthwise_branches(offer: Offer, graph: Editor, node: Node) -> str | None:
     """A concat of depthwise convolutions of one input, each alone or added to the one before."""
     if node.op != "concat" or node.problem["axis"] != 1 or len(node.inputs) < 2:
         return None
@@ -126,7 +127,7 @@ def depthwise_branches(graph: Editor, node: Node) -> str | None:
         tensors[index] = others[0]
     convs = [conv for tensor in tensors if (conv := _centred_depthwise(graph, tensor))]
     alike = {(conv.inputs[0], conv.problem["kernel"], conv.problem["stride"]) for conv in convs}
-    if len(convs) < len(tensors) or len(alike) > 1:
+    if len(convs) < len(tensors) or len(alike) > 1 or not offer([*convs, node]):
         return None
     graph.label = convs[0].label or convs[0].name
     return graph.add(
@@ -139,12 +140,12 @@ def depthwise_branches(graph: Editor, node: Node) -> str | None:
     )
 
 
-def preactivation(graph: Editor, node: Node) -> str | None:
+def preactivation(offer: Offer, graph: Editor, node: Node) -> str | None:
     """Scale, shift and ReLU before a 1×1 convolution, on a tensor whose maker cannot apply them."""
     relu = graph.private_maker(node.inputs[0], "relu") if is_plain_pointwise(node.problem) else None
     shift = graph.private_maker(relu.inputs[0], "add") if relu else None
     scale = graph.private_maker(shift.inputs[0], "mul") if shift else None
-    if not shift or not scale or node.inputs[1] not in graph.constants:
+    if not relu or not shift or not scale or node.inputs[1] not in graph.constants:
         return None
     origin = graph.private_maker(scale.inputs[0])
     if origin and origin.op != "concat":
@@ -155,6 +156,8 @@ def preactivation(graph: Editor, node: Node) -> str | None:
         if value is None or math.prod(value.shape) != align(value.shape, 4)[1]:
             return None
         vectors.append(np.broadcast_to(value, per_channel))
+    if not offer([scale, shift, relu, node]):
+        return None
     return graph.add("preact_conv2d", scale.inputs[0], node.inputs[1], *vectors)
 
 

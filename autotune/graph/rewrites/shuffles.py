@@ -5,6 +5,7 @@ write side by side into one wide tensor. A 1×1 convolution reads its channels f
 depthwise one runs over each run of neighbouring channels, after which the result is again such a list.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from autotune.graph.editor import pruned
 from autotune.graph.graph import Graph, Node
 from autotune.graph.rewrites.regions import is_plain_pointwise
+from autotune.graph.sites import Offer
 from autotune.ops import Array
 from autotune.ops.problem import Elementwise
 from autotune.ops.shapes import align
@@ -32,7 +34,8 @@ def _runs(places: Array) -> list[tuple[int, int]]:
 
 
 class _Tracker:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, shuffles: Collection[str]) -> None:
+        self._shuffles = shuffles
         self.graph = replace(graph, nodes=[], shapes=dict(graph.shapes), constants=dict(graph.constants))
         self._lists: dict[str, _Channels] = {}
         self._wide: dict[tuple[str, ...], str] = {}
@@ -53,7 +56,7 @@ class _Tracker:
     def _moved(self, node: Node) -> _Channels | None:
         problem = node.problem
         regroups = node.op in ("concat", "slice") and problem["axis"] == 1 and self._lists.keys() & node.inputs
-        if not regroups and not (node.op in _SHUFFLES and len(problem.result) == 4):
+        if not regroups and not (node.name in self._shuffles and len(problem.result) == 4):
             return None
         parts = [self._lists.get(t) or _Channels((t,), np.arange(self._width(t))) for t in node.inputs]
         makers = tuple(dict.fromkeys(maker for part in parts for maker in part.makers))
@@ -111,12 +114,22 @@ class _Tracker:
         return _Channels(tuple(parts), listed.places)
 
 
-def without_shuffles(graph: Graph) -> Graph:
-    if not any(node.op in _SHUFFLES for node in graph.nodes):
+def _linked(graph: Graph) -> list[list[Node]]:
+    """The shuffles, in groups that pass channels on to one another, and so can only be left out together."""
+    groups: list[set[str]] = []
+    for node in graph.nodes:
+        met = [group for group in groups if not group.isdisjoint(node.inputs)]
+        if node.op in _SHUFFLES or (met and not is_plain_pointwise(node.problem)):
+            groups = [*(group for group in groups if group not in met), {node.name}.union(*met)]
+    return [[node for node in graph.nodes if node.name in group and node.op in _SHUFFLES] for group in groups]
+
+
+def without_shuffles(graph: Graph, offer: Offer) -> Graph:
+    if not (taken := {node.name for shuffles in _linked(graph) if offer(shuffles) for node in shuffles}):
         return graph
-    tracker = _Tracker(graph)
+    tracker = _Tracker(graph, taken)
     for node in graph.nodes:
         tracker.add(node)
     changed = pruned(tracker.graph)
     # Where some reader still needs a shuffled tensor, the wide one would only add to the copying.
-    return graph if any(node.op in _SHUFFLES for node in changed.nodes) else changed
+    return graph if any(node.name in taken for node in changed.nodes) else changed

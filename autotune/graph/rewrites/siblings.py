@@ -7,6 +7,7 @@ import numpy as np
 from autotune.graph.editor import pruned
 from autotune.graph.graph import Graph, Node
 from autotune.graph.rewrites.regions import is_plain_pointwise
+from autotune.graph.sites import Offer
 from autotune.ops import make_problem
 
 
@@ -34,14 +35,17 @@ def _add_joined(graph: Graph, siblings: list[Node]) -> None:
         graph.nodes.append(Node(node.name, part, (wide,)))
 
 
-def with_siblings_joined(graph: Graph) -> Graph:
+def with_siblings_joined(graph: Graph, offer: Offer) -> Graph:
     readers = graph.readers()
     alike: dict[object, list[Node]] = {}
     for node in graph.nodes:
         if _can_join(graph, node, readers[node.name]):
             steps = tuple((link.operator, link.parameters) for link in node.problem.post)
             alike.setdefault((node.inputs[0], steps), []).append(node)
-    siblings_of = {node.name: siblings for siblings in alike.values() if len(siblings) > 1 for node in siblings}
+    taken = [siblings for siblings in alike.values() if len(siblings) > 1 and offer(siblings)]
+    if not taken:
+        return graph
+    siblings_of = {node.name: siblings for siblings in taken for node in siblings}
     joined = replace(graph, nodes=[], shapes=dict(graph.shapes), constants=dict(graph.constants))
     for node in graph.nodes:
         if node.name not in siblings_of:

@@ -43,7 +43,7 @@ class WholeModel:
             self._measurer.compile((kernel for plan in plans for kernel in plan.kernels), keep=keep)
             contenders = []
             for planned, plan in zip(candidates, plans, strict=True):
-                identity = (plan.steps, plan.machine.cpu.core_set, plan.flush_period, planned.decisions.declined)
+                identity = (plan.steps, plan.machine.cpu.core_set, plan.flush_period, planned.decisions.fusions)
                 if identity not in self._contenders:
                     contender = self._contenders[identity] = Contender(planned, plan)
                     contender.error = self._bind(contender)
@@ -64,7 +64,7 @@ class WholeModel:
         )
 
     def _bind(self, contender: Contender) -> float:
-        worker, form, seconds = self._worker, contender.planned.decisions.declined, self._deadline(contender)
+        worker, form, seconds = self._worker, contender.planned.decisions.fusions, self._deadline(contender)
         try:
             self._measurer.load(worker, contender.plan.kernels)
             if any(kernel.symbol in self._measurer.broken for kernel in contender.plan.kernels):

@@ -18,10 +18,11 @@ from autotune.families import Family, Pick
 from autotune.families.catalogue import lowest_estimate
 from autotune.graph.layers import Layer, Network
 from autotune.graph.rewrites import BANDS, OPTIONAL
+from autotune.graph.sites import Fusions
 from autotune.ops import Problem
 from autotune.planning.footprint import fit_memory
 from autotune.planning.plan import Planned
-from autotune.planning.planner import Model, has_own_memory, stored_plan, usually_declined, with_pins
+from autotune.planning.planner import Model, has_own_memory, stored_plan, usual_fusions, with_pins
 from autotune.planning.precision import in_halves
 from autotune.tuning.added import failure_of
 from autotune.tuning.measure.harness import isolated
@@ -43,9 +44,9 @@ RETIMED = 3  # of a problem's records, where they are stale or other machines ha
 
 @dataclass(frozen=True)
 class Form:
-    """The optional fusions that a model does without, and the set of cores that it runs on."""
+    """What decides the problems that a model poses: its fusions, and the set of cores that it runs on."""
 
-    declined: tuple[str, ...]
+    fusions: Fusions
     cores: str
 
 
@@ -81,9 +82,9 @@ def baseline(context: Context, model: Model, form: Form | None = None) -> Baseli
 
     def defaults(form: Form) -> Planned:
         cores = next(option for option in machine.core_sets() if option.cpu.core_set == form.cores)
-        return tolerance.keeping_fp32(default_plan(model.network(form.declined), form.declined, cores, backends[0]))
+        return tolerance.keeping_fp32(default_plan(model.network(form.fusions), form.fusions, cores, backends[0]))
 
-    untuned = defaults(Form(usually_declined(measurer.machine), measurer.machine.cpu.core_set))
+    untuned = defaults(Form(usual_fusions(measurer.machine), measurer.machine.cpu.core_set))
     as_served(context, untuned)  # a limit that no plan can meet is refused before the search
     peak, link = measurer.peak(untuned.plan().kernels), measurer.link(backends)
     if link and machine.beside:
@@ -112,18 +113,18 @@ def as_served(context: Context, planned: Planned) -> Planned:
 
 
 def _best_form(context: Context, untuned: Planned, defaults: Callable[[Form], Planned]) -> Planned:
-    """The set of cores, and then each optional fusion, by timing the whole model with default kernels."""
+    """The set of cores, and then the sites of each kind of fusion, by timing the whole model with default kernels."""
     whole, clock = context.whole, context.measurer.clock
     best, spent = untuned, clock.elapsed
     changes: list[Machine | str] = [*context.machine.core_sets()[1:], *OPTIONAL]
     for change in changes:
-        declined, machine = best.decisions.declined, best.machine
+        fusions, machine = best.decisions.fusions, best.machine
         if isinstance(change, Machine):
-            other = defaults(Form(declined, change.cpu.core_set))
-        elif change == BANDS and change in declined and has_own_memory(machine):
+            other = defaults(Form(fusions, change.cpu.core_set))
+        elif change == BANDS and has_own_memory(machine):
             continue  # the device would have to run this form too
         else:
-            other = defaults(Form(tuple(sorted({*declined} ^ {change})), machine.cpu.core_set))
+            other = defaults(Form(fusions.flipped(change), machine.cpu.core_set))
         same = other.machine == machine and other.network.distinct == best.network.distinct
         if not same and clock.left > (8 if isinstance(change, str) else 1) * spent:
             field = whole.enter([best, other], keep=True)

@@ -61,6 +61,6 @@ class Reserve:
 def _unbuilt(base: Planned, backend: str, tasks: int) -> int:
     """Layers of one problem need a kernel each where their strides differ. Loading what another worker's driver
     has built costs about an eighth of building them."""
-    plan = default_plan(base.network, base.decisions.declined, base.machine, backend).plan()
+    plan = default_plan(base.network, base.decisions.fusions, base.machine, backend).plan()
     loading = tasks // 8 if backend_named(backend).builds_on_device else 0
     return max(len(set(plan.kernels)) - len(base.network.distinct), 0) + loading

@@ -9,6 +9,7 @@ import numpy as np
 from autotune.backends.machine import Machine
 from autotune.families import Pick, default_pick
 from autotune.graph.layers import Network
+from autotune.graph.sites import Fusions
 from autotune.planning.plan import Decisions, Planned
 from autotune.tuning.measure.whole_model import Contender, WholeModel
 from autotune.tuning.race import TIE, beats, paired_ratio
@@ -16,9 +17,9 @@ from autotune.tuning.race import TIE, beats, paired_ratio
 MODEL_ROUNDS = 81
 
 
-def default_plan(network: Network, declined: tuple[str, ...], machine: Machine, backend: str) -> Planned:
+def default_plan(network: Network, fusions: Fusions, machine: Machine, backend: str) -> Planned:
     picks = tuple(default_pick(layer.problem, machine.devices[backend]) for layer in network.layers)
-    return Planned(network, machine, Decisions(picks, ("default",) * len(picks), declined, machine.cpu.core_set))
+    return Planned(network, machine, Decisions(picks, ("default",) * len(picks), fusions, machine.cpu.core_set))
 
 
 def with_picks(base: Planned, picks: Sequence[Pick], flush_period: int = 0) -> Planned:
