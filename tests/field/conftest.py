@@ -59,10 +59,10 @@ def is_right(session): return bool(np.allclose(session.run({{"x": x}})["y"], y, 
 def say(value): print(json.dumps(value))
 """
 
-    def application(program, *arguments, **environment):
+    def application(program, *arguments, emulator=(), **environment):
         kept = {name: value for name, value in os.environ.items() if name in ("PYTHONPATH", "LD_LIBRARY_PATH")}
         environment = {**kept, "PATH": str(tmp_path / "none"), "XDG_CACHE_HOME": os.devnull, **environment}
-        command = [sys.executable, "-c", prelude + textwrap.dedent(program), *map(str, arguments)]
+        command = [*emulator, sys.executable, "-c", prelude + textwrap.dedent(program), *map(str, arguments)]
         finished = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120, check=False)
         assert finished.returncode == 0, finished.stderr
         return json.loads(finished.stdout)

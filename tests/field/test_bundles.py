@@ -1,4 +1,5 @@
 import os
+import platform
 import random
 import shutil
 import sqlite3
@@ -7,9 +8,11 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from libraries import require
 from networks import small_network, worst_error
 
 import autotune
+from autotune.backends.cpu.discovery import find_cpu
 from autotune.backends.opencl.device import OpenclDevice
 from autotune.cache import Store
 from autotune.cache.binaries import Binary, all_binaries, save_binaries
@@ -43,6 +46,21 @@ def test_a_start_with_no_home_no_compiler_and_a_read_only_folder(tuned, applicat
     )
     assert found == [True, True, [], [], [["exact", False]], [30, 31, 32, 33, 34, 35, 36]]
     assert (list(folder.iterdir()), bundle.read_bytes()) == ([bundle], tuned.bundle.read_bytes())
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the bundle is not for x86-64")
+@pytest.mark.parametrize(("processor", "instruction_set"), [("Haswell", "avx2"), ("Nehalem", "generic")])
+def test_an_emulated_processor_gets_code_that_it_can_execute(processor, instruction_set, tuned, application):
+    require("qemu-x86_64")
+    if instruction_set == "avx2" and find_cpu().instruction_set == "generic":
+        pytest.skip("this processor lacks AVX2")
+    program = """
+    from autotune.backends.cpu.discovery import find_cpu
+    say([find_cpu().instruction_set, is_right(autotune.load(sys.argv[1], device="cpu"))])
+    """
+    emulator = [shutil.which("qemu-x86_64"), "-cpu", processor]
+    assert application(program, tuned.bundle, emulator=emulator) == [instruction_set, True]
 
 
 def test_another_model_runs_on_generic_kernels_and_fewer_cores_on_the_tuned_ones(tuned, application):

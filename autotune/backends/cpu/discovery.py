@@ -8,6 +8,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from numpy._core._multiarray_umath import __cpu_features__
+
 from autotune.backends.cpu.device import CpuDevice
 
 
@@ -59,6 +61,13 @@ def _cache_bytes(cpu: Path, level: int, otherwise: int) -> int:
     return otherwise
 
 
+def _confirmed(flags: set[str]) -> set[str]:
+    """Those that CPUID answers too: an emulator shows its host's files. numpy has asked it, with no compiler."""
+    if os.environ.get("NPY_DISABLE_CPU_FEATURES") or os.environ.get("NPY_ENABLE_CPU_FEATURES"):
+        return flags  # these edit numpy's answer, and must not change a device's key
+    return {flag for flag in flags if __cpu_features__.get("FMA3" if flag == "fma" else flag.upper())}
+
+
 def _instruction_set(machine: str, flags: set[str]) -> str:
     if machine in ("aarch64", "arm64"):
         return "neon"
@@ -76,7 +85,7 @@ def find_cpu(root: Path = Path("/"), affinity: set[int] | None = None, machine: 
     for line in _read(root / "proc/cpuinfo").splitlines():
         name, _, value = line.partition(":")
         facts[name.strip()][value.strip()] = None
-    cpus = root / "sys/devices/system/cpu"
+    cpus, flags = root / "sys/devices/system/cpu", set(next(iter(facts["flags"]), "").split())
     numbers = ("vendor_id", "cpu family", "model", "CPU implementer", "CPU part")
     # A thread that overruns the quota stalls the whole pool until the next period, so round down.
     threads = min([len(affinity), *(max(1, math.floor(quota)) for quota in _quotas(root))])
@@ -85,7 +94,7 @@ def find_cpu(root: Path = Path("/"), affinity: set[int] | None = None, machine: 
     return CpuDevice(
         name=next(iter(facts["model name"] or facts["Hardware"]), machine),
         chip=" ".join(value for name in numbers for value in facts[name]),
-        instruction_set=_instruction_set(machine, set(next(iter(facts["flags"]), "").split())),
+        instruction_set=_instruction_set(machine, _confirmed(flags) if root == Path("/") else flags),
         l1_bytes=_cache_bytes(last, 1, 32 << 10),
         l2_bytes=_cache_bytes(last, 2, 512 << 10),
         threads=threads,
