@@ -18,7 +18,7 @@ from autotune.remote import board
 from autotune.runtime.builder import Builder
 from autotune.runtime.sources import Sources
 from autotune.selection import plan_keys
-from autotune.tuning.budget import parse_budget
+from autotune.tuning.budget import OutOfTimeError, parse_budget
 from autotune.tuning.measure import measurer
 from autotune.tuning.measure.worker import Worker
 from autotune.tuning.report import Progress
@@ -193,6 +193,21 @@ def test_the_set_of_cores_is_searched_stored_and_applied(cache, monkeypatch):
     assert {key.cores for key in Store(cache).read().records} == {f"2@{cores[0]},{cores[1]}"}
     assert {layer.origin for layer in assert_runs(graph, cache, device="cpu").layers} == {"exact"}
     assert os.sched_getaffinity(0) == before
+
+
+def test_a_round_that_the_deadline_cuts_short_counts_only_the_trials_that_are_stored(cache, cpu_machine, monkeypatch):
+    race, cut = measurer.Measurer._race, []
+
+    def until_the_search(self, task, picks):
+        if task.winner:
+            cut.extend(picks)
+            raise OutOfTimeError
+        race(self, task, picks)
+
+    monkeypatch.setattr(measurer.Measurer, "_race", until_the_search)
+    report = tune(make_problem("relu", (64, 64)), cache, budget=600)
+    assert cut
+    assert report.trials == len(trials_of(cache, cpu_machine.cpu)) == 1
 
 
 def test_an_interrupted_tune_resumes_without_repeating_trials(cache, cpu_machine):

@@ -221,9 +221,10 @@ class Measurer:
         """Verify all the candidates, and only then race those that pass."""
         for task, picks in self._verify(entries).items():
             self._race(task, picks)
+            self.trials += len(picks)  # only now: a round that the deadline cuts short leaves no result
 
     def _verify(self, entries: Entries) -> dict[Task, list[Pick]]:
-        """Build and check candidates, note those that fail, and return the others. Each is one trial."""
+        """Build and check candidates, note those that fail, and return the others."""
         self.compile(task.launch(pick).kernel for task, pick in entries)
         by_worker = defaultdict(list)
         for task, pick in entries:
@@ -243,8 +244,8 @@ class Measurer:
             verdicts = self._verdicts_together(worker, entries) if isinstance(worker, RemoteWorker) else {}
             for task, pick in entries:
                 failure = verdicts[task, pick] if (task, pick) in verdicts else self._failure(worker, task, pick)
-                self.trials += 1
                 if failure:
+                    self.trials += 1
                     task.note(pick, math.inf, failure)
                 else:
                     passed[task].append(pick)
