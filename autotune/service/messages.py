@@ -16,7 +16,8 @@ DEVICE_KEY = f"({'|'.join(backend_names())})-[0-9a-f]{{16}}"
 
 Text = Annotated[str, Field(max_length=256)]
 Word = Annotated[str, Field(pattern=r"^[A-Za-z0-9_./+-]{1,160}$")]
-Date = Annotated[str, Field(pattern=r"^(|-|[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9:.]{8,15}Z)$")]
+_DATE = r"^(|-|[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9:.]{8,15}Z)$"
+Date = Annotated[str, Field(pattern=_DATE)]
 DeviceKey = Annotated[str, Field(pattern=f"^{DEVICE_KEY}$")]
 Cores = Annotated[str, Field(pattern=r"^(|fp16|[1-9][0-9]{0,3}(@[0-9]{1,4}(,[0-9]{1,4})*)?)$", max_length=4096)]
 LongText = Annotated[str, Field(max_length=limits.PROBLEM_CHARACTERS)]
@@ -120,7 +121,10 @@ class DeviceEntry(Message):
 
 
 class _Dated(Message):
-    date: Date = Field(default_factory=now, description="UTC. Of two entries for one thing the later holds.")
+    # Before 2.11.1, pydantic cannot merge a field that has a factory with one in `Annotated`.
+    date: str = Field(
+        default_factory=now, pattern=_DATE, description="UTC. Of two entries for one thing the later holds."
+    )
 
 
 class LinkEntry(_Dated):
