@@ -53,3 +53,12 @@ def unknown_name(kind: str, name: object, known: Iterable[str]) -> InputError:
     if nearest:
         return InputError(f"unknown {kind} {name!r}; did you mean {spelled[nearest[0]]!r}?")
     return InputError(f"unknown {kind} {name!r}; " + (f"choose from {', '.join(names)}" if names else "remove it"))
+
+
+def first_line(error: BaseException) -> str:
+    """Libraries and compilers go on for many lines, and some say nothing."""
+    return (str(error).strip() or repr(error)).splitlines()[0]
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -66,8 +66,7 @@ def bench(
 
     del settings["kernel"]
     from autotune.cache import Store
-    from autotune.comparison.remote import time_remotely
-    from autotune.comparison.rounds import choose_peers, compare
+    from autotune.comparison.rounds import choose_peers, compare, time_remotely
     from autotune.models import read_model
     from autotune.paths import cache_path
     from autotune.planning.planner import Model

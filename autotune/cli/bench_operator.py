@@ -12,7 +12,7 @@ from autotune.cli import options
 from autotune.comparison.operators import Contest
 from autotune.comparison.peers import choose_peers
 from autotune.errors import CheckError
-from autotune.reports import comparison, operator_comparison
+from autotune.reports import comparison
 from autotune.reports.tables import printable
 from autotune.runtime.picker import Picker
 from autotune.selection.plan_keys import check_placement
@@ -45,12 +45,12 @@ def bench_operator(
     results = [result for row in rows for result in row]
     if style == "json":
         described = {"op": suite.op, **comparison.described(machine, picking["placement"])}
-        gains = operator_comparison.speed_ups(rows)
+        gains = comparison.case_speed_ups(rows)
         options.print_json({**described, "speed_ups": gains, "results": list(map(asdict, results))})
     elif style == "csv":
         click.echo(comparison.as_csv(results))
     else:
         heading = f"{suite.op} on {comparison.heading(machine)}"
-        click.echo(operator_comparison.as_text(rows, heading, "github" if style == "markdown" else "simple"))
+        click.echo(comparison.cases_as_text(rows, heading, "github" if style == "markdown" else "simple"))
     for ours in (row[0] for row in rows if row[0].status != "ok"):
         raise CheckError(f"{ours.case} did not run correctly in autotune ({ours.status}); `autotune verify` says more")

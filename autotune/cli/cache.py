@@ -116,7 +116,7 @@ def diff(old: str, new: str | None, cache: str | None, as_json: bool) -> None:
     """List the winners, pins and plans that differ between two files of any form. NEW defaults to --cache."""
     from autotune.cache.merging import read_any
     from autotune.paths import absolute, cache_path
-    from autotune.reports.cache_diff import describe_changes, differences
+    from autotune.reports.cache import describe_changes, differences
 
     changes = differences(read_any(absolute(old)), read_any(cache_path(new or cache)))
     if as_json:

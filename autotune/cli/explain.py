@@ -14,8 +14,8 @@ from autotune.output_files import OutputFiles
 
 if TYPE_CHECKING:
     from autotune.explanation.explanation import Explanation
-    from autotune.explanation.subject import Request
     from autotune.reports.document import Document
+    from autotune.runtime.run_options import RunOptions
 
 TABLES = ("layers", "operators", "split", "findings", "candidates", "flips")
 
@@ -76,7 +76,7 @@ def explain(
 ) -> None:
     """Measure which side wins and why, where the time goes, and what would help. The cache is only read."""
     from autotune.cli.arrays import read_inputs
-    from autotune.explanation.subject import Request
+    from autotune.runtime.run_options import RunOptions
 
     if layer is not None and compare is not None:
         raise InputError("--layer and --compare are separate reports; give one of them")
@@ -90,7 +90,7 @@ def explain(
             raise InputError(f"cannot write {path!r}; give {option} a file in a folder that exists")
     written, given = options.output_files(targets), read_inputs(files)
     settings["input_shapes"] = {name: array.shape for name, array in given.items()} | settings["input_shapes"]
-    request = Request(shipped=not no_shipped, **settings)
+    request = RunOptions(shipped=not no_shipped, **settings)
 
     found = None
     if compare is not None:
@@ -109,7 +109,7 @@ def explain(
 
         _write(written, "--html", as_page(document, found))
     if trace and found:
-        from autotune.reports.trace import as_trace
+        from autotune.reports.page import as_trace
 
         _write(written, "--trace", json.dumps(as_trace(found)))
     click.echo(text)
@@ -122,7 +122,7 @@ def _write(written: OutputFiles, option: str, text: str) -> None:
 
 
 def _measure(
-    request: "Request", given: dict[str | None, Any], interval: str | None, batches: list[int]
+    request: "RunOptions", given: dict[str | None, Any], interval: str | None, batches: list[int]
 ) -> "Explanation":
     from autotune.explanation.explanation import explain
     from autotune.explanation.subject import Subject
@@ -139,26 +139,27 @@ def _measure(
     return explain(subject, inputs, seconds, batches)
 
 
-def _candidates(request: "Request", layer: str, source: bool) -> tuple["Document", Any]:
+def _candidates(request: "RunOptions", layer: str, source: bool) -> tuple["Document", Any]:
     from autotune.explanation.candidates import layer_details
     from autotune.explanation.subject import Subject
-    from autotune.reports.candidates import as_document
+    from autotune.reports.explanation import layer_document
 
     subject = Subject(request)
     name, details = subject.model.graph.name, layer_details(subject, layer, source)
     data = {"model": name, "notices": subject.notices, "layers": list(map(asdict, details))}
-    return as_document(name, details, subject.notices), data
+    return layer_document(name, details, subject.notices), data
 
 
-def _side_by_side(request: "Request", names: str) -> tuple["Document", Any]:
+def _side_by_side(request: "RunOptions", names: str) -> tuple["Document", Any]:
     from autotune.cache.merging import read_any
     from autotune.explanation.side_by_side import from_cache
-    from autotune.reports.side_by_side import as_document
+    from autotune.explanation.subject import one_size
+    from autotune.reports.explanation import devices_document
 
     contents, overlay = read_any(request.sources.cache), request.sources.overlay
     contents = contents.under(read_any(overlay)) if overlay else contents
-    found = from_cache(request.read_model(), contents, list(filter(None, names.split(","))))
-    return as_document(found), asdict(found)
+    found = from_cache(one_size(request), contents, list(filter(None, names.split(","))))
+    return devices_document(found), asdict(found)
 
 
 def _formatted(document: "Document", data: Any, style: str, table: str | None) -> str:

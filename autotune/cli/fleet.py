@@ -77,7 +77,7 @@ def tune_on_fleet(subjects: Sequence[Any], address: str, tls: Tls, as_json: bool
     from autotune.fleet.coordinator import Coordinator
     from autotune.fleet.endpoint import Certificates, Endpoint
     from autotune.fleet.request import checked_request
-    from autotune.reports.fleet import summary
+    from autotune.reports.tuning import fleet_summary
 
     if settings.pop("storage"):
         raise InputError("a fleet's trials go to its cache alone; leave out --storage")
@@ -90,6 +90,6 @@ def tune_on_fleet(subjects: Sequence[Any], address: str, tls: Tls, as_json: bool
     if outcome.results and as_json:
         options.print_json(outcome.document())
     elif outcome.results:
-        click.echo(summary(outcome))
+        click.echo(fleet_summary(outcome))
     outcome.check()
     return outcome.total

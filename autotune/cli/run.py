@@ -49,12 +49,13 @@ def run(
     from autotune.remote.session import load_remote
     from autotune.reports.tables import milliseconds, table
     from autotune.runtime.load import load
+    from autotune.runtime.run_options import RunOptions
 
     written = options.output_files({"--output": output})
     given = read_inputs(files)
     shapes = {name: array.shape for name, array in given.items()} | input_shapes
     settings |= {"input_shapes": shapes, "shipped": not no_shipped}
-    remote = load_remote(model, **settings) if is_remote(settings["device"]) else None
+    remote = load_remote(RunOptions(model, **settings)) if is_remote(settings["device"]) else None
     session = remote or load(model, **settings)
     inputs = session.random_inputs() | {name or next(iter(session.inputs)): array for name, array in given.items()}
     for name, shape in session.inputs.items():  # ncnn's inputs have no batch axis

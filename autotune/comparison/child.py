@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from autotune.comparison.engines import ENGINES, Setup
+from autotune.errors import first_line
 
 WARM_UP_SECONDS = 0.03
 FEWEST_RUNS = 3
@@ -55,7 +56,7 @@ def main(engine: str, folder: str) -> None:
         run = ENGINES[engine](setup)
         np.savez(Path(folder, f"{engine}.npz"), *run(inputs))
     except Exception as error:  # each engine has exceptions of its own
-        print(json.dumps({"failure": (str(error).strip() or repr(error)).splitlines()[0]}), file=replies)
+        print(json.dumps({"failure": first_line(error)}), file=replies)
         return
     await_silence()
     print("{}", file=replies)

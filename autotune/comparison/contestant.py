@@ -9,6 +9,7 @@ from threadpoolctl import threadpool_limits
 
 from autotune.comparison import peers
 from autotune.comparison.child import await_silence, median_ms
+from autotune.errors import first_line
 from autotune.runtime.builder import Builder
 from autotune.runtime.choice import Choice
 from autotune.verification.judging import Verdict
@@ -18,10 +19,10 @@ from autotune.verification.suites.layers import LayerSuite
 
 PEER_FACTOR = 100  # times our own tolerance, since a peer may sum a million values in a row
 
-_entered: list[peers.Call] = []
+_entered: list[peers.TimedCall] = []
 
 
-def _peer_call(peer: str, suite: Suite, case: Case, trial: Trial, threads: int) -> peers.Call:
+def _peer_call(peer: str, suite: Suite, case: Case, trial: Trial, threads: int) -> peers.TimedCall:
     operands, options = peers.plain_operands(suite.op, trial)
     problem = suite.problem(case) if isinstance(suite, LayerSuite) else None
     if peer == "torch":
@@ -52,7 +53,7 @@ def enter(_: object, engine: str, builder: Builder, suite: Suite, case: Case, ch
                 np.asarray(out)[...], result = result, out
             verdict = trial.judge(trial.conformed(result), PEER_FACTOR)
     except Exception as error:  # each library has exceptions of its own
-        return (str(error).strip() or repr(error)).splitlines()[0]
+        return first_line(error)
     threadpool_limits(threads, "blas")
     _entered.append(call)
     await_silence()

@@ -7,33 +7,14 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from autotune.backends.torch.operators import layer_norm
+from autotune.backends.torch.operators import ELEMENTWISE, layer_norm
 from autotune.graph import Graph, Node
 
-_SAME_NAME = (
-    "relu",
-    "sigmoid",
-    "tanh",
-    "exp",
-    "log",
-    "sqrt",
-    "abs",
-    "neg",
-    "erf",
-    "add",
-    "sub",
-    "mul",
-    "div",
-    "matmul",
-)
-_PLAIN: dict[str, Callable[..., Any]] = {name: getattr(torch, name) for name in _SAME_NAME}
-_PLAIN |= {name: getattr(functional, name) for name in ("silu", "gelu", "hardswish", "softplus", "mish")}
-_PLAIN |= {name: getattr(torch, name) for name in ("sin", "cos", "sign", "round", "floor", "ceil", "trunc", "pow")}
-_PLAIN |= {"gelu_tanh": partial(functional.gelu, approximate="tanh"), "reciprocal": torch.reciprocal}
+_AS_THE_BACKEND = """relu sigmoid tanh exp log sqrt abs neg erf add sub mul div silu gelu gelu_tanh hardswish softplus
+    mish sin cos sign round floor ceil trunc pow reciprocal max min equal less less_equal greater greater_equal"""
+_PLAIN: dict[str, Callable[..., Any]] = {name: ELEMENTWISE[name] for name in _AS_THE_BACKEND.split()}
 _PLAIN |= {"keep_if": lambda x, y: x.masked_fill(y == 0, 0), "keep_unless": lambda x, y: x.masked_fill(y != 0, 0)}
-_PLAIN |= {"dense": functional.linear, "max": torch.maximum, "min": torch.minimum, "copy": torch.clone}
-_COMPARISONS: dict[str, Callable[..., Any]] = {"equal": torch.eq, "less": torch.lt, "less_equal": torch.le}
-_COMPARISONS |= {"greater": torch.gt, "greater_equal": torch.ge}
+_PLAIN |= {"matmul": torch.matmul, "dense": functional.linear, "copy": torch.clone}
 
 
 def _window(node: Node, fill: float, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -117,8 +98,6 @@ def _function(node: Node, constants: Mapping[str, Any]) -> Callable[..., Any]:
             return lambda *xs: torch.tensor(run(*(x.cpu().numpy() for x in xs)), device=xs[0].device).float()
         case "expand":
             return lambda x: x.expand(p["to"])
-        case op if op in _COMPARISONS:
-            return lambda x, y: _COMPARISONS[op](x, y).float()
         case op if op in _PLAIN:
             return _PLAIN[op]
     raise NotImplementedError(f"there is no eager form of {node.op}")

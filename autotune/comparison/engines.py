@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-Runner = Callable[[Mapping[str, Any]], list[Any]]
+Inference = Callable[[Mapping[str, Any]], list[Any]]
 """Inputs by name to outputs in the model's order."""
 
 
@@ -26,7 +26,7 @@ class Setup:
     """More arguments of `autotune.load`."""
 
 
-def _autotune(setup: Setup) -> Runner:
+def _autotune(setup: Setup) -> Inference:
     import autotune
 
     shapes: Any = setup.input_shapes
@@ -34,7 +34,7 @@ def _autotune(setup: Setup) -> Runner:
     return lambda inputs: list(session.run(inputs).values())
 
 
-def _onnxruntime(setup: Setup) -> Runner:
+def _onnxruntime(setup: Setup) -> Inference:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
@@ -44,7 +44,7 @@ def _onnxruntime(setup: Setup) -> Runner:
     return lambda inputs: session.run(None, inputs)
 
 
-def _openvino(setup: Setup) -> Runner:
+def _openvino(setup: Setup) -> Inference:
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # it then uses its own silent stand-in
     import openvino
 
@@ -60,7 +60,7 @@ def _openvino(setup: Setup) -> Runner:
     return lambda inputs: list(request.infer(dict(inputs), share_inputs=True, share_outputs=True).values())
 
 
-def _ncnn(setup: Setup) -> Runner:
+def _ncnn(setup: Setup) -> Inference:
     import ncnn
 
     net, stem = ncnn.Net(), setup.onnx.removesuffix(".onnx")
@@ -81,7 +81,7 @@ def _ncnn(setup: Setup) -> Runner:
     return run
 
 
-def _torch(setup: Setup) -> Runner:
+def _torch(setup: Setup) -> Inference:
     from autotune.comparison.eager import eager_runner
     from autotune.models import read_model
 
@@ -89,7 +89,7 @@ def _torch(setup: Setup) -> Runner:
     return eager_runner(read_model(setup.model, shapes), setup.threads)
 
 
-ENGINES: dict[str, Callable[[Setup], Runner]] = {
+ENGINES: dict[str, Callable[[Setup], Inference]] = {
     "autotune": _autotune,
     "onnxruntime": _onnxruntime,
     "openvino": _openvino,
@@ -102,9 +102,7 @@ PEERS = tuple(ENGINES)[1:]
 def find_pnnx() -> str | None:
     """ncnn's converter. The program inside the package needs no torch, though the package's own launcher does."""
     package = importlib.util.find_spec("pnnx")
-    return (
-        shutil.which("pnnx", path=Path(package.origin).parent) if package and package.origin else shutil.which("pnnx")
-    )
+    return shutil.which("pnnx", path=Path(package.origin).parent if package and package.origin else None)
 
 
 def missing_package(peer: str) -> str | None:

@@ -17,7 +17,7 @@ from autotune.verification.storage import on_host
 from autotune.verification.suite import Settings, Trial
 from autotune.verification.suites.products import sampled_products
 
-Call = Callable[[], Any]
+TimedCall = Callable[[], Any]
 PEERS = ("scipy", "numpy", "torch")
 
 
@@ -73,7 +73,7 @@ def _fp32(x: Array) -> Array:
     return x.astype(np.float32, copy=False)
 
 
-def scipy_call(op: str, operands: list[Any], options: Settings) -> Call:
+def scipy_call(op: str, operands: list[Any], options: Settings) -> TimedCall:
     a, b, *rest = operands
     if op == "spmm":
         return lambda: a @ _fp32(b)
@@ -93,7 +93,7 @@ def scipy_call(op: str, operands: list[Any], options: Settings) -> Call:
     return sddmm
 
 
-def numpy_call(problem: Problem | None, operands: list[Any], options: Settings) -> Call:
+def numpy_call(problem: Problem | None, operands: list[Any], options: Settings) -> TimedCall:
     if problem is None:
         return lambda: np.linalg.norm(np.ravel(_fp32(operands[0]) - _fp32(operands[1])), options["p"])
     reference = partial(problem.reference, *operands)

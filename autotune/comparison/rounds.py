@@ -20,7 +20,10 @@ from autotune.models.formats import format_of
 from autotune.models.torch_model import is_factory
 from autotune.ops import Array
 from autotune.paths import cache_path
+from autotune.remote.board import Board
+from autotune.remote.session import load_remote
 from autotune.runtime.builder import Builder
+from autotune.runtime.run_options import RunOptions
 from autotune.tuning.measure import probes
 from autotune.tuning.measure.expected import relative_error
 from autotune.tuning.measure.target import LocalTarget
@@ -141,9 +144,12 @@ def timing(engine: str, times: Mapping[str, Array]) -> dict[str, float]:
     return figures | {"ratio": ratio.median, "ratio_low": ratio.low, "ratio_high": ratio.high}
 
 
-def _summarise(model: str, engine: str, times: Mapping[str, Array], error: float) -> Result:
-    status = "ok" if error < TOLERANCE else "wrong output"
-    return Result(model, engine, status, **timing(engine, times), error=error if error < np.inf else None)
+def _summarise(
+    model: str, engine: str, times: Mapping[str, Array], error: float, flops: int, peaks: Sequence[float]
+) -> Result:
+    status, figures = "ok" if error < TOLERANCE else "wrong output", timing(engine, times)
+    share = flops / (1e-3 * figures["ms"]) / float(np.median(peaks))
+    return Result(model, engine, status, **figures, roofline=share, error=error if error < np.inf else None)
 
 
 def compare(
@@ -175,7 +181,21 @@ def compare(
             if name not in times:
                 results.append(Result(model, name, f"failed: {failures[name]}"))
                 continue
-            result = _summarise(model, name, times, _error(folder / f"{name}.npz", expected))
-            share = flops / (1e-3 * float(np.median(times[name]))) / float(np.median(peaks))
-            results.append(replace(result, roofline=share, memory_mib=turns[name][-1]["memory_mib"]))
+            result = _summarise(model, name, times, _error(folder / f"{name}.npz", expected), flops, peaks)
+            results.append(replace(result, memory_mib=turns[name][-1]["memory_mib"]))
         return results
+
+
+def time_remotely(model: str, shapes: InputShapes | None, board: Board, options: dict[str, Any], rounds: int) -> Result:
+    """`options` are arguments of `autotune.load`. The other engines need Python, so there it runs alone."""
+    graph, session = read_model(model, shapes), load_remote(RunOptions(model, input_shapes=shapes, **options), board)
+    inputs, cpu = graph.random_inputs(), session.target.machine.cpu
+    error = relative_error(session.run(inputs), graph.reference(inputs))
+    session.load([probes.peak_kernel(cpu)])
+    peaks, turns = [], []
+    for _ in range(rounds):
+        turns.append(1e3 * np.median(session.times(TURN_SECONDS)))
+        peaks.append(session.call(lambda: probes.measure_peak(session.target)) * cpu.threads)
+    session.target.channel.close()
+    result = _summarise(model, "autotune", {"autotune": np.array(turns)}, error, graph.flops, peaks)
+    return replace(result, ratio=None, ratio_low=None, ratio_high=None)

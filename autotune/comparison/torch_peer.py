@@ -7,7 +7,7 @@ import torch
 
 from autotune.backends.torch.operators import function_for
 from autotune.comparison.eager import eager_runner
-from autotune.comparison.peers import Call, scaled
+from autotune.comparison.peers import TimedCall, scaled
 from autotune.graph.single import single_graph
 from autotune.ops import Problem
 from autotune.verification.suite import Settings
@@ -18,7 +18,7 @@ def _fp32(x: Any) -> Any:
     return (lambda: x) if x.dtype == torch.float32 else x.float
 
 
-def function_call(op: str, operands: list[Any], options: Settings) -> Call:
+def function_call(op: str, operands: list[Any], options: Settings) -> TimedCall:
     """One of `autotune.functional`. Dense operands of another type are converted in the call, as they are there."""
     tensors = list(map(as_tensor, operands))
     a, b, alpha, beta = *tensors[:2], options.get("alpha", 1), options.get("beta", 0)
@@ -40,7 +40,7 @@ def function_call(op: str, operands: list[Any], options: Settings) -> Call:
     return lambda: solve(scaled(alpha, second())).solution
 
 
-def layer_call(problem: Problem, operands: list[Any], threads: int) -> Call:
+def layer_call(problem: Problem, operands: list[Any], threads: int) -> TimedCall:
     """As a module would make it; or else, for a fused region or an unusual form, as torch's backend here does."""
     graph = single_graph(problem, {index: operands[index] for index in problem.weights})
     inputs = dict(zip(graph.inputs, (x for i, x in enumerate(operands) if i not in problem.weights), strict=True))

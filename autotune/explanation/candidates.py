@@ -11,8 +11,8 @@ from autotune.backends.backend import unit_source
 from autotune.backends.device import Device
 from autotune.cache import Store
 from autotune.errors import InputError
-from autotune.explanation.stage import Stage
 from autotune.explanation.subject import Subject
+from autotune.explanation.timer import PlanTimer
 from autotune.families import Pick, default_pick, families_for, find_family
 from autotune.families.catalogue import lowest_estimate
 from autotune.graph.layers import Layer
@@ -74,7 +74,7 @@ def _detail(subject: Subject, planned: Planned, layer: Layer, running: Pick | No
         return LayerDetail(layer.name, problem.op, problem.shape_text, [], None)
     field = [*filter(None, [running]), *(p for device in devices.values() for p in rivals(problem, device, subject))]
     field = list(dict.fromkeys(field))
-    samples = Stage(subject, 0).time_alone([(problem, pick) for pick in field], planned, seconds=1)
+    samples = PlanTimer(subject, 0).time_alone([(problem, pick) for pick in field], planned, seconds=1)
     anchor = float(np.median(samples[:, 0]))
     now = {pick: anchor * paired_ratio(samples[:, i], samples[:, 0]).median for i, pick in enumerate(field)}
     candidates = []

@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 
 from autotune.backends.device import CPU
-from autotune.errors import AutotuneError
-from autotune.explanation.findings import Case, Finding, find_all
+from autotune.errors import AutotuneError, counted, first_line
+from autotune.explanation.findings import Finding, Profile, find_all
 from autotune.explanation.layers import LayerRow, layer_rows
 from autotune.explanation.price import Price, price_of
 from autotune.explanation.roofs import Calls, Roof, cpu_roof, device_roof
 from autotune.explanation.sides import measure_sides
-from autotune.explanation.stage import Runner, Stage
 from autotune.explanation.subject import Subject
 from autotune.explanation.timeline import Span
+from autotune.explanation.timer import PlanTimer, ReadyPlan
 from autotune.explanation.verdict import Side, Verdict, judge
-from autotune.explanation.words import LABELS, MIXED, counted, side_name, span
+from autotune.explanation.words import LABELS, MIXED, side_name, span
 from autotune.native.library import DeviceError
 from autotune.ops import Array, Shape
 from autotune.planning.plan import Planned
@@ -55,17 +55,17 @@ def explain(
 ) -> Explanation:
     """With no `interval`, plans are timed as their tune judged them. `batches` are measured whatever they cost."""
     job, machine, graph = subject.job, subject.machine, subject.model.graph
-    stage = Stage(subject, interval if interval is not None else job.interval_ms / 1e3 if job else 0)
+    timer = PlanTimer(subject, interval if interval is not None else job.interval_ms / 1e3 if job else 0)
     notices, notes = subject.notices, list(graph.notes)
-    runners, served = _runners(stage, inputs, notices)
-    roofs, calls = _roofs(stage, runners, notes)
-    measured = measure_sides(stage, runners, calls)
-    later = _roofs(stage, runners, [])[0]  # a machine drifts, and its roof is that of its best moment
+    runners, served = _runners(timer, inputs, notices)
+    roofs, calls = _roofs(timer, runners, notes)
+    measured = measure_sides(timer, runners, calls)
+    later = _roofs(timer, runners, [])[0]  # a machine drifts, and its roof is that of its best moment
     roofs = {backend: roof.or_higher(later.get(backend, roof)) for backend, roof in roofs.items()}
     layers = {name: layer_rows(one, subject.knowledge, roofs, calls.by_threads) for name, one in measured.items()}
-    verdict = judge([one.side for one in measured.values()])
+    verdict = judge(sides := [one.side for one in measured.values()])
     notices += _untuned(subject, layers)
-    if job and 1e3 * stage.interval != job.interval_ms and interval:
+    if job and 1e3 * timer.interval != job.interval_ms and interval:
         command = subject.tune_command("--interval", f"{1e3 * interval:g}ms")
         notes.append(f"the plans were not tuned for these idle gaps; `{command}` does that")
     low, typical, high = np.quantile(measured[served].side.samples_ms, [0.25, 0.5, 0.75])
@@ -75,17 +75,17 @@ def explain(
         notes.append("the end of the model runs outside the plan, in its own framework, and is not in these times")
     if not machine.beside:
         notes.append("to compare the CPU with an OpenCL device, add --device opencl")
-    findings = find_all(Case(stage, inputs, measured, served, layers[served], verdict, batches), notes)
+    findings = find_all(Profile(timer, inputs, measured, served, layers[served], verdict, batches), notes)
     return Explanation(
         model=graph.name,
         inputs=graph.input_shapes,
         devices={CPU: f"{machine.cpu.name}, {counted(runners[CPU].planned.machine.cpu.threads, 'thread')}"}
         | ({machine.beside.backend: machine.beside.name + ", fp16" * machine.in_fp16} if machine.beside else {}),
-        interval_ms=1e3 * stage.interval,
+        interval_ms=1e3 * timer.interval,
         notices=notices,
         verdict=verdict,
         served=served,
-        sides=[one.side for one in measured.values()],
+        sides=sides,
         layers=layers,
         timelines={name: one.timeline for name, one in measured.items()},
         roofs=roofs,
@@ -103,46 +103,41 @@ def _side_of(planned: Planned) -> str:
     return backends.pop() if len(backends) == 1 else MIXED
 
 
-def _runners(stage: Stage, inputs: Mapping[str, Array], notices: list[str]) -> tuple[dict[str, Runner], str]:
+def _runners(timer: PlanTimer, inputs: Mapping[str, Array], notices: list[str]) -> tuple[dict[str, ReadyPlan], str]:
     """Each side's plan, and the side that is served."""
-    subject, placement = stage.subject, stage.subject.request.placement
+    subject, placement = timer.subject, timer.subject.request.placement
     plans = {side: subject.planned(side) for side in subject.machine.devices}
     if len(plans) == 1:
-        return {CPU: stage.serve(plans[CPU], inputs)}, CPU
+        return {CPU: timer.serve(plans[CPU], inputs)}, CPU
     served = placement
     if (side := _side_of(automatic := subject.planned("auto"))) == MIXED or placement == "auto":
         plans[side], served = automatic, side if placement == "auto" else placement
-    runners = {CPU: stage.serve(plans[CPU], inputs)}
+    runners = {CPU: timer.serve(plans[CPU], inputs)}
     try:
-        return runners | {side: stage.serve(plans[side], inputs) for side in plans if side != CPU}, served
+        return runners | {side: timer.serve(plans[side], inputs) for side in plans if side != CPU}, served
     except DeviceError as error:
         if placement not in ("auto", CPU):
             raise
-        notices.append(
-            f"The {LABELS[list(plans)[1]]} device refused its plan, so the model runs on the CPU: {_cause(error)}."
-        )
+        refusal = f"The {LABELS[list(plans)[1]]} device refused its plan"
+        notices.append(f"{refusal}, so the model runs on the CPU: {first_line(error)}.")
         return runners, CPU
 
 
-def _roofs(stage: Stage, runners: Mapping[str, Runner], notes: list[str]) -> tuple[dict[str, Roof], Calls]:
-    cpu, device = runners[CPU].planned.machine.cpu, stage.subject.machine.beside
+def _roofs(timer: PlanTimer, runners: Mapping[str, ReadyPlan], notes: list[str]) -> tuple[dict[str, Roof], Calls]:
+    cpu, device = runners[CPU].planned.machine.cpu, timer.subject.machine.beside
     counts = {1, *(threads_of(pick) for runner in runners.values() for pick in runner.planned.decisions.picks)}
     roofs: dict[str, Roof] = {}
     calls = Calls()
     try:
-        roofs[CPU], calls = cpu_roof(stage, cpu, counts)
+        roofs[CPU], calls = cpu_roof(timer, cpu, counts)
     except AutotuneError as error:
-        notes.append(f"the CPU's roofline is not measured, and its launches count as compute: {_cause(error)}")
+        notes.append(f"the CPU's roofline is not measured, and its launches count as compute: {first_line(error)}")
     if device and device.backend in runners:
         try:
-            roofs[device.backend] = device_roof(stage, cpu, device)
+            roofs[device.backend] = device_roof(timer, cpu, device)
         except AutotuneError as error:
-            notes.append(f"{LABELS[device.backend]}'s roofline is not measured: {_cause(error)}")
+            notes.append(f"{LABELS[device.backend]}'s roofline is not measured: {first_line(error)}")
     return roofs, calls
-
-
-def _cause(error: Exception) -> str:
-    return str(error).partition("\n")[0]
 
 
 def _untuned(subject: Subject, layers: Mapping[str, Sequence[LayerRow]]) -> list[str]:
@@ -152,9 +147,8 @@ def _untuned(subject: Subject, layers: Mapping[str, Sequence[LayerRow]]) -> list
         return []
     remedy = f"To tune it: {subject.tune_command()}"
     if not any(own["exact"] or own["stale"] for own in origins.values()):
-        borrowed = ", some of them borrowed from similar layers" * any(
-            o.keys() != {"default"} for o in lacking.values()
-        )
+        is_borrowed = any(own.keys() != {"default"} for own in lacking.values())
+        borrowed = ", some of them borrowed from similar layers" * is_borrowed
         return [f"This model is not tuned on this machine, so these are the defaults{borrowed}. {remedy}"]
     parts = [
         f"on {side_name(side)}, {own.total() - own['exact']} of {counted(own.total(), 'layer')} "

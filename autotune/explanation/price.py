@@ -4,7 +4,8 @@ import math
 from dataclasses import dataclass
 
 from autotune.cache import Job
-from autotune.explanation.words import counted, duration
+from autotune.errors import counted
+from autotune.explanation.words import duration
 from autotune.tuning.race import TIE
 
 

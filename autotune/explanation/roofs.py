@@ -13,7 +13,7 @@ from autotune.backends.device import CPU, Device
 from autotune.backends.kernel import Kernel, Parameter
 from autotune.backends.machine import Machine
 from autotune.errors import AutotuneError
-from autotune.explanation.stage import Stage
+from autotune.explanation.timer import PlanTimer
 from autotune.native.bound import Placer
 from autotune.native.memory import Heap
 from autotune.native.program import Enqueue, HostCall
@@ -56,11 +56,11 @@ def _roof(flops: float, peak_seconds: float, read_seconds: Sequence[float]) -> R
     return Roof(flops / max(peak_seconds, 1e-9) / 1e9, list(zip(SIZES, rates, strict=True)))
 
 
-def cpu_roof(stage: Stage, cpu: CpuDevice, thread_counts: Collection[int]) -> tuple[Roof, Calls]:
+def cpu_roof(timer: PlanTimer, cpu: CpuDevice, thread_counts: Collection[int]) -> tuple[Roof, Calls]:
     """The roof of all the threads, and an empty call on each of these counts."""
     read = Kernel(CPU, _READ, (("LANES", str(cpu.lanes)),), (Parameter("x", "in"),), ("VECTORS",))
     peak = probes.peak_kernel(cpu)
-    context, memory = Machine(cpu).context(stage.engine([read, peak])), Heap().allocate(SIZES[-1] // 4, np.float32)
+    context, memory = Machine(cpu).context(timer.engine([read, peak])), Heap().allocate(SIZES[-1] // 4, np.float32)
     memory[:] = 1
 
     def reading(size: int, threads: int, calls: int = 1, kernel: Kernel = read) -> Steps:
@@ -82,11 +82,11 @@ def cpu_roof(stage: Stage, cpu: CpuDevice, thread_counts: Collection[int]) -> tu
     return _roof(flops, min(peaks), reads), Calls(call_ms, max(tracing, 0))
 
 
-def device_roof(stage: Stage, cpu: CpuDevice, device: Device) -> Roof:
+def device_roof(timer: PlanTimer, cpu: CpuDevice, device: Device) -> Roof:
     """By the device's own clock, as its layers are timed. The arithmetic is fp32."""
     if not (own := backend_of(device).probes(device)):
         raise AutotuneError("its backend has no kernels that probe it")
-    context = Machine(cpu, device).context(stage.engine([own.read, own.peak]), with_device=True)
+    context = Machine(cpu, device).context(timer.engine([own.read, own.peak]), with_device=True)
     buffer = Placer(context, 0).place(np.full(SIZES[-1] // 4, 0.5, np.float32), on_device=True)
 
     def best_seconds(kernel: Kernel, items: int) -> float:

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from autotune.backends.device import CPU, Device
 from autotune.cache import Contents, Key
-from autotune.errors import InputError
-from autotune.explanation.words import LABELS, counted, duration, factor, side_name
+from autotune.errors import InputError, counted
+from autotune.explanation.words import LABELS, duration, factor, side_name
 from autotune.planning.planner import Model
 from autotune.planning.stored import stored_machine
 
@@ -15,7 +15,7 @@ FLIP = 1.05  # times from different tunes are not paired, so a smaller lead mean
 
 
 @dataclass(frozen=True)
-class Column:
+class DeviceTimes:
     """One backend of one machine, as a plain cost table in milliseconds."""
 
     machine: str
@@ -47,18 +47,18 @@ class SideBySide:
     model: str
     notices: list[str]
     sentences: list[str]
-    columns: list[Column]
+    columns: list[DeviceTimes]
     flips: list[Flip]
 
 
-def side_by_side(model: str, columns: Sequence[Column], notices: Sequence[str] = ()) -> SideBySide:
+def side_by_side(model: str, columns: Sequence[DeviceTimes], notices: Sequence[str] = ()) -> SideBySide:
     """Wall time decides where every column has one. Then come the operators and layers that go against it."""
     by_wall = all(column.wall_ms for column in columns)
 
-    def total(column: Column) -> float:
+    def total(column: DeviceTimes) -> float:
         return (column.wall_ms if by_wall else None) or column.kernel_ms
 
-    machines: defaultdict[str, list[Column]] = defaultdict(list)
+    machines: defaultdict[str, list[DeviceTimes]] = defaultdict(list)
     for column in sorted(columns, key=total):
         machines[column.machine].append(column)
     best = [own[0] for own in machines.values()]
@@ -70,9 +70,8 @@ def side_by_side(model: str, columns: Sequence[Column], notices: Sequence[str] =
     ]
     pairs = {machine: own for machine, own in machines.items() if len(own) > 1}
     for machine, (first, second, *_) in pairs.items():
-        trap = f", although the kernels are faster on {side_name(second.backend)}" * (
-            second.kernel_ms < first.kernel_ms
-        )
+        is_trap = second.kernel_ms < first.kernel_ms
+        trap = f", although the kernels are faster on {side_name(second.backend)}" * is_trap
         times = f"{duration(total(first))} against {duration(total(second))}"
         sentences.append(f"On {machine}, {side_name(first.backend)} wins{clock}: {times}{trap}.")
     if len({own[0].backend for own in pairs.values()}) > 1:
@@ -82,7 +81,7 @@ def side_by_side(model: str, columns: Sequence[Column], notices: Sequence[str] =
     return SideBySide(model, list(notices), sentences, list(columns), flips)
 
 
-def _flips(kind: str, winner: Column, loser: Column) -> list[Flip]:
+def _flips(kind: str, winner: DeviceTimes, loser: DeviceTimes) -> list[Flip]:
     ours, theirs = (column.operators if kind == "operator" else column.layers for column in (winner, loser))
     flipped = [name for name, ms in ours.items() if name in theirs and ms > FLIP * theirs[name]]
     return [
@@ -119,14 +118,12 @@ def from_cache(model: Model, contents: Contents, wanted: Sequence[str] = ()) -> 
         for layer in (layer for layer in layers if layer.problem in times):
             operators[layer.problem.op] += times[layer.problem][number]
             by_name[layer.name] += times[layer.problem][number]
-        columns.append(Column(name, device.backend, device.name, wall, dict(operators), dict(by_name)))
+        columns.append(DeviceTimes(name, device.backend, device.name, wall, dict(operators), dict(by_name)))
     emulated = dict.fromkeys(device.name for _, device, _ in sides if device.caution)
     notices = [f"{name} is OpenCL on the CPU, not a GPU; its times say nothing about a GPU's." for name in emulated]
     shown = {device.key for _, device, _ in sides}
-    jobs = (
-        job for key, job in contents.jobs.items() if key.model == model.digest and shown & {*key.machine.split("+")}
-    )
-    if len({job.interval_ms for job in jobs}) > 1:
+    tunes = (key for key in contents.jobs if key.model == model.digest and shown & {*key.machine.split("+")})
+    if len({job.interval_ms for job in filter(None, map(contents.jobs.get, tunes))}) > 1:
         notices.append("The tunes had different --interval settings, so their wall times do not compare fairly.")
     if missing := sum(layer.problem not in times for layer in layers):
         notices.append(f"The tables leave out {counted(missing, 'layer')} that not every device has measured.")

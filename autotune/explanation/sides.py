@@ -9,8 +9,8 @@ import numpy as np
 
 from autotune.backends.device import CPU
 from autotune.explanation.roofs import Calls
-from autotune.explanation.stage import Runner, Stage, in_turns
-from autotune.explanation.timeline import Span, spans_of, tasks_of, without_clock
+from autotune.explanation.timeline import Span, roles_of, spans_of, without_clock
+from autotune.explanation.timer import PlanTimer, ReadyPlan, in_turns
 from autotune.explanation.verdict import Side, Split
 from autotune.ops import Array
 from autotune.tuning.race import paired_ratio
@@ -24,25 +24,25 @@ Visit = tuple[float, tuple[float, Array]]
 
 @dataclass(frozen=True)
 class Measured:
-    runner: Runner
+    runner: ReadyPlan
     side: Side
     layer_ms: list[float]
     timeline: list[Span]
     """Of the traced run of median length."""
 
 
-def measure_sides(stage: Stage, runners: Mapping[str, Runner], calls: Calls) -> dict[str, Measured]:
-    is_brief = {r: not stage.interval and min(r.bound.steps.time() for _ in range(3)) < BRIEF for r in runners.values()}
-    visited: Counter[Runner] = Counter()
+def measure_sides(timer: PlanTimer, runners: Mapping[str, ReadyPlan], calls: Calls) -> dict[str, Measured]:
+    is_brief = {r: not timer.interval and min(r.bound.steps.time() for _ in range(3)) < BRIEF for r in runners.values()}
+    visited: Counter[ReadyPlan] = Counter()
 
-    def visit(runner: Runner) -> Visit:
+    def visit(runner: ReadyPlan) -> Visit:
         """The two go first by turns, since on a busy machine the later is more often interrupted."""
         steps = runner.bound.steps
         found: dict[object, Any] = {}
         visited[runner] += 1
         for run in (steps.time, steps.trace)[:: 1 if visited[runner] // len(runners) % 2 else -1]:
-            if stage.interval or not found:
-                stage.ready(runner)
+            if timer.interval or not found:
+                timer.ready(runner)
             if is_brief[runner]:  # in microseconds, it shows whether the processor has just been down this path
                 run()
             found[run] = run()
@@ -51,7 +51,7 @@ def measure_sides(stage: Stage, runners: Mapping[str, Runner], calls: Calls) -> 
 
     rounds: list[list[Visit]] = []
     for _ in range(ATTEMPTS):  # on a busy machine, the two kinds of run take more rounds to agree
-        rounds += in_turns(list(runners.values()), visit, SECONDS * (2 if stage.interval else 1))
+        rounds += in_turns(list(runners.values()), visit, SECONDS * (2 if timer.interval else 1))
         if all(abs(_traced_over_plain(visits) - 1) < AGREEMENT for visits in zip(*rounds, strict=True)):
             break
     samples = 1e3 * np.array([[plain for plain, _ in visits] for visits in rounds])
@@ -67,10 +67,10 @@ def _traced_over_plain(visits: Sequence[Visit]) -> float:
     return paired_ratio([traced for _, (traced, _) in visits], [plain for plain, _ in visits]).median
 
 
-def _measured(name: str, runner: Runner, wall: float, visits: Sequence[Visit], calls: Calls) -> Measured:
+def _measured(name: str, runner: ReadyPlan, wall: float, visits: Sequence[Visit], calls: Calls) -> Measured:
     """The parts are means over the middle half of the traced runs, which leaves out those that were disturbed."""
     layers, bound = runner.planned.network.layers, runner.bound
-    tasks = tasks_of(
+    roles = roles_of(
         bound.program.steps,
         dict(zip(bound.layer_steps, enumerate(layers), strict=True)),
         calls.by_threads,
@@ -79,7 +79,7 @@ def _measured(name: str, runner: Runner, wall: float, visits: Sequence[Visit], c
     plain, traces = [1e3 * seconds for seconds, _ in visits], [trace for _, trace in visits]
     traced_ms = wall * _traced_over_plain(visits)
     middle = sorted(traces, key=lambda trace: trace[0])[len(traces) // 4 : len(traces) - len(traces) // 4]
-    timelines = [spans_of(tasks, *trace) for trace in middle]
+    timelines = [spans_of(roles, *trace) for trace in middle]
     scale = traced_ms / sum(1e3 * seconds for seconds, _ in middle)
     parts: defaultdict[str, float] = defaultdict(float)
     by_layer = np.zeros((len(timelines), len(layers)))

@@ -1,24 +1,20 @@
 """What is explained: a model on this machine, with the plans that `load` would serve for each placement."""
 
 import shlex
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple
 from pathlib import Path
-from typing import Any
 
 from autotune.backends.backend import backend_of
 from autotune.backends.machine import Machine, attached_devices
 from autotune.cache import Contents, Job
-from autotune.cache.bundle import reading_bundle
 from autotune.errors import InputError
 from autotune.memo import cached_property
 from autotune.models.torch_model import TorchModel
-from autotune.paths import absolute, built_path
-from autotune.planning.footprint import fit_memory, parse_size
-from autotune.planning.model_source import ModelSource
+from autotune.paths import built_path
 from autotune.planning.plan import Planned
-from autotune.planning.planner import Model, decide
-from autotune.runtime.load import bundled_model, held_entry, holds_model
+from autotune.planning.planner import Model
+from autotune.runtime.load import holds_model
+from autotune.runtime.run_options import RunOptions
 from autotune.runtime.sources import Sources
 from autotune.selection.lookup import Knowledge
 from autotune.selection.plan_keys import machine_for
@@ -36,49 +32,18 @@ class ReadOnlySources(Sources):
         return (*filter(None, [self.overlay]), *super().code_files)
 
 
-@dataclass(frozen=True)
-class Request:
-    """The options of `autotune run`."""
-
-    model: Any
-    cache: str | None = None
-    overlay: str | None = None
-    device: str = "auto"
-    placement: str = "auto"
-    precision: str = "fp32"
-    threads: int | None = None
-    input_shapes: Mapping[Any, Any] | None = None
-    outputs: Sequence[str] = ()
-    max_memory: int | str | None = None
-    binaries: bool = True
-    shipped: bool = True
-
-    @cached_property
-    def sources(self) -> Sources:
-        is_bundle = holds_model(self.model)
-        files = Sources.of(self.model if is_bundle else self.cache, self.overlay, self.binaries)
-        if is_bundle and self.cache and absolute(self.cache) != files.cache:
-            raise InputError(f"{self.model} is a bundle, and so its own cache; give the other file as the overlay")
-        return ReadOnlySources(files.cache, files.overlay, files.binaries)
-
-    def read_model(self) -> Model:
-        if not holds_model(self.model):
-            first, *others = ModelSource(self.model, outputs=self.outputs).sizes(self.input_shapes)
-            if others:
-                raise InputError("one size is explained at a time; give a single --input-shape for each input")
-            return first
-        if self.outputs:
-            raise InputError(f"{self.model} is a bundle, whose outputs are fixed; leave out --outputs")
-        with reading_bundle(self.sources.cache) as bundle:
-            return bundled_model(bundle, held_entry(bundle, self.input_shapes))
+def one_size(request: RunOptions) -> Model:
+    first, *others = request.models()
+    if others:
+        raise InputError("one size is explained at a time; give a single --input-shape for each input")
+    return first
 
 
 class Subject:
-    def __init__(self, request: Request) -> None:
-        self.request, self.sources = request, request.sources
-        self._limit = None if request.max_memory is None else parse_size(request.max_memory)
+    def __init__(self, request: RunOptions) -> None:
+        self.request, self.sources = request, ReadOnlySources(*astuple(request.sources))
         contents = self.sources.read()
-        self.model, self.knowledge = request.read_model(), Knowledge(contents, request.shipped)
+        self.model, self.knowledge = one_size(request), Knowledge(contents, request.shipped)
         self.device = _tuned_device(self.model, contents) if request.device == "auto" else request.device
         machine = machine_for(self.device, request.threads, request.placement, contents, self.sources.brings_code)
         if machine.beside and not backend_of(machine.beside).is_native:
@@ -96,8 +61,7 @@ class Subject:
         ]
 
     def planned(self, side: str, model: Model | None = None) -> Planned:
-        planned = decide(model or self.model, self.machine, side, self.knowledge)
-        return fit_memory(planned, self._limit, self.knowledge) if self._limit else planned
+        return self.request.planned(model or self.model, self.machine, side, self.knowledge)
 
     @cached_property
     def job(self) -> Job | None:

@@ -15,7 +15,7 @@ MOVERS = ("copy", "interleave", "depth_to_space")
 
 
 @dataclass(frozen=True)
-class Task:
+class StepRole:
     """What a step of a program does."""
 
     name: str
@@ -38,20 +38,20 @@ class Span:
     layer: int | None = None
 
 
-def tasks_of(
+def roles_of(
     steps: Sequence[Step], layers: Mapping[int, tuple[int, Layer]], call_ms: Mapping[int, float], beside: str
-) -> list[Task]:
+) -> list[StepRole]:
     """`layers` has each layer, with its index, by its step. `call_ms` is an empty call's time by its threads."""
-    tasks = []
+    roles = []
     for number, step in enumerate(steps):
         if isinstance(step, Copy):
-            tasks.append(Task("upload" if step.to_device else "download", beside, "transfer"))
+            roles.append(StepRole("upload" if step.to_device else "download", beside, "transfer"))
             continue
         index, layer = layers[number]
         part = "layout" if layer.problem.op in MOVERS and not layer.problem.post else "compute"
         launch = call_ms.get(step.threads, 0) if isinstance(step, HostCall) else 0
-        tasks.append(Task(layer.name, beside if isinstance(step, Enqueue) else CPU, part, index, launch))
-    return tasks
+        roles.append(StepRole(layer.name, beside if isinstance(step, Enqueue) else CPU, part, index, launch))
+    return roles
 
 
 def without_clock(trace: tuple[float, Array], each_step: float) -> tuple[float, Array]:
@@ -62,11 +62,11 @@ def without_clock(trace: tuple[float, Array], each_step: float) -> tuple[float, 
     return wall - each_step * len(times), np.hstack([times[:, :2] - readings * each_step / 2, times[:, 2:]])
 
 
-def spans_of(tasks: Sequence[Task], wall: float, times: Array) -> list[Span]:
+def spans_of(roles: Sequence[StepRole], wall: float, times: Array) -> list[Span]:
     """From `Steps.trace`. The device's idle time is launching while the host still queues commands or the driver moves
     from one to the next, and waiting before it starts and after it ends."""
     began, ended, queued, started, took = 1e3 * times.T
-    wall, there = 1e3 * wall, np.array([task.lane != CPU for task in tasks], bool)
+    wall, there = 1e3 * wall, np.array([role.lane != CPU for role in roles], bool)
     if there.any():  # what ties the clocks together: no command is queued before its call, or ends after the run
         started = started + min((began - queued)[there].max(), wall - (started + took)[there].max())
     spans: list[Span] = []
@@ -81,22 +81,22 @@ def spans_of(tasks: Sequence[Task], wall: float, times: Array) -> list[Span]:
     def idle(until: float, waits: bool) -> None:
         advance(until, *(("waiting", CPU, "waiting") if waits else ("launch", CPU, "launch")))
 
-    on_host = np.append(np.flatnonzero(~there), len(tasks))
-    for number, task in enumerate(tasks):
+    on_host = np.append(np.flatnonzero(~there), len(roles))
+    for number, role in enumerate(roles):
         follows_device = bool(number and there[number - 1])
-        if task.lane == CPU:
+        if role.lane == CPU:
             idle(began[number], waits=follows_device)
-            advance(min(now + task.launch_ms, (now + ended[number]) / 2), "launch", CPU, "launch")
-            advance(ended[number], task.name, CPU, task.part, task.layer)
+            advance(min(now + role.launch_ms, (now + ended[number]) / 2), "launch", CPU, "launch")
+            advance(ended[number], role.name, CPU, role.part, role.layer)
             continue
         next_on_host = on_host[np.searchsorted(on_host, number)]
-        done = began[next_on_host] if next_on_host < len(tasks) else wall
+        done = began[next_on_host] if next_on_host < len(roles) else wall
         start = min(started[number], done - took[number])
         if follows_device:
-            advance(start, "launch", task.lane, "launch")
+            advance(start, "launch", role.lane, "launch")
         else:
             idle(min(start, ended[next_on_host - 1]), waits=False)
             idle(start, waits=True)
-        advance(min(now + took[number], done), task.name, task.lane, task.part, task.layer)
+        advance(min(now + took[number], done), role.name, role.lane, role.part, role.layer)
     idle(wall, waits=bool(there[-1:].any()))
     return spans

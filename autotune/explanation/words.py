@@ -29,7 +29,3 @@ def span(low_ms: float, high_ms: float) -> str:
 
 def factor(ratio: float) -> str:
     return f"{_three_digits(ratio)}×"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -3,24 +3,19 @@
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from autotune.backends.kernel import Kernel
-from autotune.cache.bundle import reading_bundle
-from autotune.errors import InputError
+from autotune.errors import InputError, first_line
 from autotune.native.bound import Bound
 from autotune.native.library import DeviceError
 from autotune.ops import Array
-from autotune.planning.footprint import fit_memory, parse_size
-from autotune.planning.model_source import ModelSource
 from autotune.planning.plan import Planned
-from autotune.planning.planner import Model, decide
 from autotune.remote.board import Board, check_runs_on, reach_machine
 from autotune.remote.shell import LinkLostError
 from autotune.remote.target import RemoteTarget
 from autotune.runtime.builder import Builder
-from autotune.runtime.load import bundled_model, held_entry, holds_model
+from autotune.runtime.run_options import RunOptions
 from autotune.runtime.session import Session
 from autotune.runtime.sources import Sources
 from autotune.runtime.start import planned_layers
@@ -69,7 +64,7 @@ class RemoteSession(Session):
                     self.target.channel.flush()
                     return result
             except DeviceError as error:
-                cause = str(error).partition("\n")[0]
+                cause = first_line(error)
                 raise DeviceError(f"the model failed on {address} ({cause}); tune it again on that device") from None
             self.target.restart()
         raise InputError(f"the link to {address} keeps dropping; check the cable or the network")
@@ -85,35 +80,11 @@ class RemoteSession(Session):
         return list(self.call(lambda: self._plan.times(runs)))
 
 
-def load_remote(
-    model: str,
-    device: str | Board,
-    *,
-    threads: int | None = None,
-    placement: str = "auto",
-    precision: str = "fp32",
-    input_shapes: Any = None,
-    outputs: Sequence[str] = (),
-    cache: str | None = None,
-    overlay: str | None = None,
-    binaries: bool = True,
-    shipped: bool = True,
-    max_memory: str | None = None,
-) -> RemoteSession:
-    """`autotune.load`, for the first of the sizes."""
-    sources = Sources.of(model if holds_model(model) else cache, overlay, binaries)
-    read = _read(model, sources.cache, input_shapes, outputs)
-    knowledge = Knowledge(sources.read(), shipped)
-    machine = device if isinstance(device, Board) else reach_machine(device, threads, placement)
-    check_runs_on(read, machine)
-    planned = decide(read, machine.in_precision(precision), placement, knowledge)
-    return RemoteSession(fit_memory(planned, parse_size(max_memory), knowledge) if max_memory else planned, sources)
-
-
-def _read(model: str, cache: Path, input_shapes: Any, outputs: Sequence[str]) -> Model:
-    if not holds_model(model):
-        return ModelSource(model, outputs=outputs).sizes(input_shapes)[0]
-    if outputs:
-        raise InputError(f"{model} is a bundle, whose outputs are fixed; give --outputs to `autotune cache export`")
-    with reading_bundle(cache) as bundle:
-        return bundled_model(bundle, held_entry(bundle, input_shapes))
+def load_remote(options: RunOptions, board: Board | None = None) -> RemoteSession:
+    """`autotune.load`, for the first of the sizes. `board` is the device of the options, if it has been reached."""
+    sources, model = options.sources, options.models()[0]
+    knowledge = Knowledge(sources.read(), options.shipped)
+    machine = board or reach_machine(options.device, options.threads, options.placement)
+    check_runs_on(model, machine)
+    planned = options.planned(model, machine.in_precision(options.precision), options.placement, knowledge)
+    return RemoteSession(planned, sources)

@@ -1,6 +1,7 @@
 """One `ssh` or `adb shell` process, and the conversation with `start.sh` that leaves the runner at its other end."""
 
 import os
+import re
 import select
 import signal
 import subprocess
@@ -10,8 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from autotune.errors import AutotuneError, InputError
-from autotune.remote.address import ADB, CONNECT_SECONDS, Address
-from autotune.remote.diagnosis import bad_folder, last_words, unreachable
+from autotune.remote.address import ADB, CONNECT_SECONDS, SSH, Address
 from autotune.remote.runner import Build, runner_program, start_script
 
 SILENT_SECONDS = CONNECT_SECONDS + 4
@@ -20,6 +20,25 @@ CLEANING_SECONDS = 5
 SLOW_BUILD_SECONDS = 15
 ANDROID_FOLDER = "/data/local/tmp"
 _MOST_NOISE = 1 << 16  # bytes that a login may print
+_CAUSES = {
+    SSH: {
+        "host key|host identification": "is not a host that ssh trusts; log in once with ssh, and check its host key",
+        r"permission denied \(|authentication": "refused the key; add yours with ssh-copy-id, and load it with ssh-add",
+        "could not resolve": "is not a name that can be found; check its spelling, or give its address",
+    },
+    ADB: {
+        "unauthorized|authorizing": "has not authorised this computer; unlock it, and allow USB debugging",
+        "permission": "cannot be opened by this user; add a udev rule for it, and join the group plugdev",
+        "more than one": "could be any of several devices; take a serial from `adb devices`",
+        "offline|connecting": "is offline; plug it in again, or run `adb reconnect`",
+        "not found|no devices": "is not attached; check the cable, USB debugging, and the serial in `adb devices`",
+    },
+}
+_OTHERWISE = {
+    SSH: "cannot be reached; check that it is on, the host and the port, and that ssh can log in",
+    ADB: "cannot be reached; check that `adb shell` works",
+}
+_FOLDER = {"unwritable": "cannot be written to", "full": "is full", "noexec": "does not let programs execute"}
 
 
 class LinkLostError(AutotuneError):
@@ -68,13 +87,13 @@ class Shell:
             self._report()
             self.write(program)
             if (outcome := self._report())[0] == "ended":
-                cause = last_words(self.log()) or f"status {outcome[1]}"
+                cause = _last_words(self.log()) or f"status {outcome[1]}"
                 message = f"{self._address} cannot execute a program for {build.target} ({cause})"
                 raise CannotStartError(f"{message}; check that its system is 64-bit Linux or Android", build)
             return build
         except LinkLostError:
             self.close(patience=0.5)
-            raise unreachable(self._address, self.log()) from None
+            raise _unreachable(self._address, self.log()) from None
 
     def _report(self) -> tuple[str, str]:
         """The script's next line, past whatever a login prints."""
@@ -89,7 +108,7 @@ class Shell:
                 word, _, rest = line.removeprefix("autotune ").strip().partition(" ")
                 if word in ("unwritable", "full", "noexec"):
                     self.close()
-                    raise bad_folder(self._address, self._folder, word, self.log())
+                    raise _bad_folder(self._address, self._folder, word, self.log())
                 if word in ("folder", "system", "ready", "started", "ended"):
                     return word, rest
         raise LinkLostError
@@ -148,3 +167,20 @@ class Shell:
         self.close()
         self._output.close()
         self._log.close()
+
+
+def _last_words(log: str) -> str:
+    lines = [line.strip().rstrip(".") for line in log.splitlines() if line.strip()]
+    return lines[-1][:200] if lines else ""
+
+
+def _unreachable(address: Address, log: str) -> InputError:
+    """For a device whose shell never spoke: what ssh or adb said, as the cause and then the remedy."""
+    causes = (cause for pattern, cause in _CAUSES[address.scheme].items() if re.search(pattern, log, re.IGNORECASE))
+    cause, _, remedy = next(causes, _OTHERWISE[address.scheme]).partition("; ")
+    return InputError(f"{address} {cause} ({_last_words(log) or 'no answer'}); {remedy}")
+
+
+def _bad_folder(address: Address, folder: str, fault: str, log: str) -> InputError:
+    cause = _FOLDER["full" if re.search("no space|quota", log, re.IGNORECASE) else fault]
+    return InputError(f"the folder {folder} on {address} {cause}; name another, as in {address}/path/to/folder")

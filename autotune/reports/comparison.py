@@ -1,8 +1,6 @@
-"""Engines' results side by side: as a table, Markdown or CSV."""
+"""Engines' results on models, or on an operator's cases, side by side: as a table, Markdown or CSV."""
 
-import csv
-import io
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import astuple, fields
 from statistics import geometric_mean
 from typing import Any
@@ -11,7 +9,10 @@ from autotune.backends.backend import backend_of
 from autotune.backends.machine import Machine
 from autotune.comparison.operators import CaseResult
 from autotune.comparison.rounds import Result
-from autotune.reports.tables import milliseconds, table
+from autotune.reports.tables import csv_text, milliseconds, printable, table
+
+Rows = Sequence[Sequence[CaseResult]]
+"""For each case, autotune's result and then each peer's."""
 
 
 def described(machine: Machine, placement: str) -> dict[str, Any]:
@@ -81,21 +82,47 @@ def _report(results: Sequence[Result], device: str, style: str) -> str:
     )
 
 
+def _mean_speed_up(gains: Collection[float], several: bool) -> list[str]:
+    mean = "Geometric mean of the speed-ups" if several else "Speed-up"
+    return [f"{mean} over the fastest peer: {geometric_mean(gains):.2f}x"] if gains else []
+
+
 def as_text(results: Sequence[Result], heading: str, device: str, style: str) -> str:
-    several, gains = len({result.model for result in results}) > 1, speed_ups(results)
-    parts = [heading, _report(results, device, style) if several else _details(results, style)]
-    if gains:
-        mean = "Geometric mean of the speed-ups" if several else "Speed-up"
-        parts.append(f"{mean} over the fastest peer: {geometric_mean(gains.values()):.2f}x")
-    return "\n\n".join(parts)
+    several = len({result.model for result in results}) > 1
+    body = _report(results, device, style) if several else _details(results, style)
+    return "\n\n".join([heading, body, *_mean_speed_up(speed_ups(results).values(), several)])
 
 
 def as_csv(results: Sequence[Result | CaseResult]) -> str:
-    """Text that a spreadsheet would take for a formula gets an apostrophe."""
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(field.name for field in fields(results[0]))
-    for result in results:
-        cells = astuple(result)
-        writer.writerow(f"'{c}" if isinstance(c, str) and c.startswith(tuple("=+-@\t\r")) else c for c in cells)
-    return text.getvalue().rstrip("\n")
+    return csv_text([[field.name for field in fields(results[0])], *map(astuple, results)])
+
+
+def case_speed_ups(rows: Rows) -> dict[str, float]:
+    return {row[0].case: gain for row in rows if (gain := speed_up(row))}
+
+
+def _time(result: CaseResult) -> str:
+    if result.status != "ok" or result.ms is None:
+        return result.status.partition(":")[0]
+    return f"{1e3 * result.ms:.{0 if result.ms >= 0.1 else 1}f} ±{result.spread:.0%}"
+
+
+def _row(row: Sequence[CaseResult]) -> list[str]:
+    ours, gain = row[0], speed_up(row)
+    return [
+        ours.case,
+        ours.settings,
+        *map(_time, row),
+        f"{gain:.2f}x" if gain else "",
+        "" if ours.error is None else f"{ours.error:.0e}",
+        f"{ours.kernel} ({ours.origin})" if ours.kernel else "none needed",
+    ]
+
+
+def cases_as_text(rows: Rows, heading: str, style: str) -> str:
+    headers = ["Case", "Settings", *(f"{result.engine} µs" for result in rows[0]), "Speed-up", "Error", "Kernel"]
+    cells = [[cell.replace("|", r"\|") if style == "github" else cell for cell in _row(row)] for row in rows]
+    parts = [heading, table(headers, cells, range(2, len(headers) - 1), style)]
+    failed = (result for row in rows for result in row if result.status.startswith("failed"))
+    parts += [printable(f"On {result.case}, {result.engine} {result.status}") for result in failed]
+    return "\n\n".join([*parts, *_mean_speed_up(gains := list(filter(None, map(speed_up, rows))), len(gains) > 1)])

@@ -1,7 +1,5 @@
 """A report as sentences and tables, and its forms as plain text, Markdown and CSV."""
 
-import csv
-import io
 import re
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
@@ -9,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from autotune.errors import InputError
-from autotune.reports.tables import milliseconds, printable, table
+from autotune.reports.tables import csv_text, milliseconds, printable, table
 
 WIDTH = 118
 _MARKUP = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])")
@@ -121,16 +119,6 @@ def as_markdown(document: Document, only: str | None = None) -> str:
     return "\n\n".join(filter(None, parts))
 
 
-def _cell(value: Any) -> Any:
-    """Text that a spreadsheet would take for a formula gets an apostrophe."""
-    if isinstance(value, str):
-        text = printable(value)
-        return f"'{text}" if text.lstrip().startswith(tuple("=+-@")) else text
-    return f"{value:.6g}" if isinstance(value, float) else value
-
-
 def as_csv(document: Document, name: str | None) -> str:
-    own, text = document.table(name or next(iter(document.tables))), io.StringIO()
-    rows = ([column.heading for column in own.columns], *own.rows)
-    csv.writer(text, lineterminator="\n").writerows([_cell(value) for value in row] for row in rows)
-    return text.getvalue().rstrip("\n")
+    own = document.table(name or next(iter(document.tables)))
+    return csv_text([[column.heading for column in own.columns], *own.rows], ".6g")

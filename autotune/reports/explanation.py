@@ -1,12 +1,16 @@
-"""What `autotune explain` says of a model."""
+"""What `autotune explain` says of a model, of one layer's candidates, and of devices side by side."""
 
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
+from autotune.errors import counted
+from autotune.explanation.candidates import LayerDetail
 from autotune.explanation.explanation import Explanation
 from autotune.explanation.findings.finding import Finding, Gain
 from autotune.explanation.layers import LayerRow
+from autotune.explanation.side_by_side import SideBySide
 from autotune.explanation.verdict import Side
 from autotune.explanation.words import LABELS, MIXED, duration, factor, side_name
 from autotune.ops import format_shape
@@ -21,6 +25,15 @@ PARTS = {
     "waiting": "Waiting",
     "rest": "Rest",
 }
+_COLUMNS = (
+    *map(Column, ("Backend", "Family", "Status")),
+    *(times("Now ms"), times("Tuned ms"), Column("Of default", factor), Column("Configuration")),
+)
+_LEGEND = (
+    "Now is the kernel alone, timed in turns with the others. Tuned is the time that the tune stored, which on OpenCL "
+    "includes the launch. Of default is its time over the default's in the search."
+)
+SHOWN_FLIPS = 10
 
 
 def parts_of(side: Side) -> dict[str, float]:
@@ -100,7 +113,7 @@ def _layers_table(found: Explanation) -> Table:
     }
     columns = [Column("Layer"), Column("Operator"), times("ms"), percents("%")]
     columns += [*(times(f"{LABELS[side]} ms") for side in others), percents("% of roofline")]
-    columns += map(Column, ("Bound", "Backend", "Family", "Origin", "Shape", "Configuration", "Runner-up"))
+    columns += map(Column, ("Bound", "Backend", "Family", "Origin", "Shape", "Configuration", "ReadyPlan-up"))
     rows = [
         [
             *(row.name, row.op, row.time_ms, 100 * row.share),
@@ -165,3 +178,71 @@ def as_json(found: Explanation) -> dict[str, Any]:
         "other_layers": {s: list(map(asdict, rows)) for s, rows in found.layers.items() if s != found.served},
         "notes": found.notes,
     }
+
+
+def _rows(detail: LayerDetail) -> list[list[object]]:
+    return [
+        [c.backend, c.family, c.status, c.time_ms, c.stored_ms, c.of_default, settings(c.config)]
+        for c in detail.candidates
+    ]
+
+
+def _summary(detail: LayerDetail) -> str:
+    if not detail.candidates:
+        return f"{detail.name} has no kernel, and so no candidates: it falls back to its own framework."
+    among = counted(len(detail.candidates), "candidate")
+    for own in (candidate for candidate in detail.candidates if candidate.status == "runs"):
+        alone = duration(own.time_ms or 0)
+        return f"{detail.name} runs on {side_name(own.backend)} as {own.family}, in {alone} alone. It has {among}."
+    return f"{detail.name} runs fused with other layers. By itself it has {among}."
+
+
+def layer_document(model: str, details: Sequence[LayerDetail], notices: Sequence[str]) -> Document:
+    sections = [
+        Section(
+            f"{detail.op} {detail.shape}",
+            [_LEGEND] * bool(detail.candidates),
+            table=Table(_COLUMNS, _rows(detail)) if detail.candidates else None,
+            code=detail.source,
+        )
+        for detail in details
+    ]
+    every = Table((Column("Shape"), *_COLUMNS), [[f"{d.op} {d.shape}", *row] for d in details for row in _rows(d)])
+    subtitle = f"layer {details[0].name}"
+    return Document(model, subtitle, notices, list(map(_summary, details)), sections, {"candidates": every})
+
+
+def _devices_table(found: SideBySide, heading: str, by_column: Sequence[Mapping[str, float | None]]) -> Table:
+    labels, rows = [column.label for column in found.columns], []
+    for name in by_column[0]:
+        own = [times.get(name) for times in by_column]
+        timed = [(ms, label) for ms, label in zip(own, labels, strict=True) if ms is not None]
+        rows.append([name, *own, min(timed)[1] if timed else None])
+    return Table([Column(heading), *(times(f"{label} ms") for label in labels), Column("Fastest")], rows)
+
+
+def devices_document(found: SideBySide) -> Document:
+    first = found.columns[0].operators
+    operators = [
+        {op: column.operators.get(op) for op in sorted(first, key=first.__getitem__, reverse=True)}
+        | {"All layers": column.kernel_ms, "Wall time": column.wall_ms}
+        for column in found.columns
+    ]
+    tables = {
+        "operators": _devices_table(found, "Operator", operators),
+        "layers": _devices_table(found, "Layer", [column.layers for column in found.columns]),
+        "flips": Table(list(map(Column, ("Kind", "Name", "Times"))), [[*vars(flip).values()] for flip in found.flips]),
+    }
+    flips = [[f"{flip.name} ({flip.kind}): {flip.sentence}."] for flip in found.flips]
+    shown = flips[: sum(flip.kind == "operator" for flip in found.flips) + SHOWN_FLIPS]
+    lead = "These are faster on the side that loses overall." if flips else "Nowhere: no loser is ahead on any layer."
+    if more := len(flips) - len(shown):
+        lead += f" --table flips lists {counted(more, 'more layer')}."
+    source = "Each layer as its tune timed it alone, with its launch. Wall time is the tune's of the whole model."
+    sections = [
+        Section("By operator type", [source], table=tables["operators"], key="operators"),
+        Section("Where the winner flips", [lead], shown, key="flips"),
+    ]
+    devices = "; ".join(f"{c.label} is {c.device}" for c in found.columns if not c.machine.startswith(c.device))
+    subtitle = "devices side by side, from the cache" + f" ({devices})" * bool(devices)
+    return Document(found.model, subtitle, found.notices, found.sentences, sections, tables)

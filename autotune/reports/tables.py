@@ -1,5 +1,7 @@
-"""Plain-text tables."""
+"""Tables as plain text and as CSV."""
 
+import csv
+import io
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -27,3 +29,14 @@ def table(
     numeric = set(right)
     alignment = ["right" if column in numeric else "left" for column in range(len(headers))]
     return tabulate(cells, headers, style, colalign=alignment if cells else None, disable_numparse=True)
+
+
+def csv_text(rows: Iterable[Iterable[object]], float_format: str = "") -> str:
+    def cell(value: object) -> object:
+        """Text that a spreadsheet would take for a formula gets an apostrophe."""
+        if isinstance(value, str):
+            return "'" * printable(value).lstrip().startswith(tuple("=+-@")) + printable(value)
+        return format(value, float_format) if isinstance(value, float) else value
+
+    csv.writer(text := io.StringIO(), lineterminator="\n").writerows(map(cell, row) for row in rows)
+    return text.getvalue().rstrip("\n")

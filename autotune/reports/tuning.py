@@ -1,12 +1,17 @@
-"""The summary that ends a tune."""
+"""The summary that ends a tune, on one machine or on a fleet."""
+
+from typing import TYPE_CHECKING
 
 from autotune.backends.backend import backend_named, backend_names
+from autotune.errors import counted
 from autotune.ops import format_shape
 from autotune.reports.tables import milliseconds, printable, settings, table
 from autotune.tuning.report import Report
 
 SHOWN_FAILURES = 8
 _NAMES = {name: backend_named(name).title for name in backend_names()}
+if TYPE_CHECKING:
+    from autotune.fleet.outcome import FleetOutcome
 
 
 def _by_operator(report: Report) -> str:
@@ -22,13 +27,10 @@ def _by_operator(report: Report) -> str:
 def _end_to_end(report: Report) -> str:
     if report.sizes:
         columns = [name for name in ("untuned", *report.devices, "tuned") if name in report.latency_ms]
-        rows = [
-            [
-                ", ".join(map(format_shape, size["inputs"].values())),
-                *(milliseconds(size["latency_ms"].get(c)) for c in columns),
-            ]
-            for size in report.sizes
-        ]
+        rows = []
+        for size in report.sizes:
+            inputs = ", ".join(map(format_shape, size["inputs"].values()))
+            rows.append([inputs, *(milliseconds(size["latency_ms"].get(column)) for column in columns)])
         return table(["Size", *(f"{_NAMES.get(c, c.title())} ms" for c in columns)], rows, range(1, 1 + len(columns)))
     times = report.latency_ms
     labels = {"untuned": "untuned", **{b: f"{_NAMES[b]} alone" for b in report.devices}, "tuned": "tuned"}
@@ -71,7 +73,7 @@ def _effort(report: Report) -> str:
     )
     failed = f", {report.failed} failed" if report.failed else ""
     return (
-        f"{report.trials} trials on {report.problems} problem{'s' * (report.problems != 1)} in {report.seconds:.1f} s "
+        f"{report.trials} trials on {counted(report.problems, 'problem')} in {report.seconds:.1f} s "
         f"({60 * report.trials / report.seconds:.0f} a minute{failed}).\nTime: {shares}."
     )
 
@@ -90,3 +92,20 @@ def summary(report: Report) -> str:
         kept = table(["Stays in fp32", "Because"], report.kept_in_fp32.items())
         parts.append(kept if report.kept_in_fp32 else "On OpenCL, every layer meets the tolerance in fp16.")
     return "\n\n".join([*parts, closing])
+
+
+def fleet_summary(outcome: "FleetOutcome") -> str:
+    rows = []
+    for result in outcome.results:
+        untuned, tuned = result.report.latency_ms.get("untuned"), result.report.latency_ms["tuned"]
+        times = [milliseconds(untuned), milliseconds(tuned), f"{untuned / tuned:.2f}x" if untuned else ""]
+        rows.append([result.report.model, result.device, *times, f"{result.report.max_error:.1e}"])
+    parts = [table(["Model", "Device", "Untuned ms", "Tuned ms", "Speed-up", "Error"], rows, right=range(2, 6))]
+    if outcome.trials:
+        workers = [[w.name, w.device, w.trials, f"{w.busy_seconds / outcome.seconds:.0%}"] for w in outcome.workers]
+        parts.append(table(["Worker", "Device", "Trials", "Busy"], workers, right=(2, 3)))
+    failed = f", {outcome.failed} failed" if outcome.failed else ""
+    effort = (
+        f"{outcome.trials} trials in {outcome.seconds:.1f} s{failed}" if outcome.trials else "No trials were needed"
+    )
+    return "\n\n".join([*parts, f"{effort}.\nCache: {outcome.total.cache}"])

@@ -56,11 +56,7 @@ def load(
         from autotune.models.torch_model import with_torch_options
 
         model = with_torch_options(model, example_inputs, weights)
-    sources = Sources.of(model if (is_bundle := holds_model(model)) else cache, overlay, binaries)  # type: ignore[arg-type]
-    if is_bundle and outputs:
-        raise InputError(f"{model} is a bundle, whose outputs are fixed; give --outputs to `autotune cache export`")
-    if is_bundle and cache and absolute(cache) != sources.cache:
-        raise InputError(f"{model} is a bundle, and so its own cache; give the other file as the overlay")
+    sources = sources_for(model, cache, overlay, binaries, outputs)
 
     def find(contents: Contents) -> Machine:
         return machine_for(device, threads, placement, contents, sources.brings_code).in_precision(precision)
@@ -86,7 +82,7 @@ def load(
                     return session
         return planned([bundled_model(bundle, held)], contents, machine)
 
-    if is_bundle:
+    if holds_model(model):
         return _of_bundle(sources.cache, input_shapes, from_bundle)
     from autotune.planning.model_source import ModelSource
 
@@ -120,6 +116,18 @@ def holds_model(model: object) -> bool:
         with database.reading(path):
             raise InputError(f"{path} holds no model; make a bundle with `autotune cache export --with-weights`")
     return False
+
+
+def sources_for(
+    model: Any, cache: PathLike | None, overlay: PathLike | None, binaries: bool, outputs: Sequence[str] | None
+) -> Sources:
+    if not holds_model(model):
+        return Sources.of(cache, overlay, binaries)
+    if outputs:
+        raise InputError(f"{model} is a bundle, whose outputs are fixed; give --outputs to `autotune cache export`")
+    if cache and absolute(cache) != absolute(model):
+        raise InputError(f"{model} is a bundle, and so its own cache; give the other file as the overlay")
+    return Sources.of(model, overlay, binaries)
 
 
 def held_entry(bundle: Bundle, input_shapes: "InputShapes | None") -> dict[str, Any]:

@@ -10,11 +10,12 @@ import autotune
 from autotune.explanation import roofs, sides
 from autotune.explanation.explanation import explain
 from autotune.explanation.findings import batches, finding, reshaping
-from autotune.explanation.stage import Stage
-from autotune.explanation.subject import Request, Subject
+from autotune.explanation.subject import Subject
+from autotune.explanation.timer import PlanTimer
 from autotune.explanation.verdict import Side, Split
 from autotune.ops import make_problem
 from autotune.ops.fallback import Subgraph
+from autotune.runtime.run_options import RunOptions
 from autotune.tuning.stages.threads import threads_of
 
 
@@ -31,7 +32,7 @@ def findings(monkeypatch, cache):
     monkeypatch.setattr(sides, "SECONDS", 0.05)
     monkeypatch.setattr(roofs, "SIZES", roofs.SIZES[3:5])
     monkeypatch.setattr(finding, "TRIAL_SECONDS", 0)
-    time, time_alone = Stage.time, Stage.time_alone
+    time, time_alone = PlanTimer.time, PlanTimer.time_alone
 
     def findings(model, alone=lambda problem: 1, whole=lambda planned: 1, device="cpu", **request):
         def fixed(self, runners, seconds):
@@ -40,9 +41,9 @@ def findings(monkeypatch, cache):
         def fixed_alone(self, layers, planned, seconds=0):
             return 0 * time_alone(self, layers, planned, 0) + [alone(problem) for problem, _ in layers]
 
-        monkeypatch.setattr(Stage, "time", fixed)
-        monkeypatch.setattr(Stage, "time_alone", fixed_alone)
-        subject = Subject(Request(model, str(cache), device=device, shipped=False, **request))
+        monkeypatch.setattr(PlanTimer, "time", fixed)
+        monkeypatch.setattr(PlanTimer, "time_alone", fixed_alone)
+        subject = Subject(RunOptions(model, str(cache), device=device, shipped=False, **request))
         found = explain(subject, subject.model.graph.random_inputs())
         assert not [note for note in found.notes if "could not" in note]
         return {one.kind: one for one in found.findings}

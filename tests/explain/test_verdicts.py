@@ -8,8 +8,8 @@ import pytest
 from autotune.cache import Job
 from autotune.explanation.findings.batches import predicted_turn
 from autotune.explanation.price import price_of
-from autotune.explanation.side_by_side import Column, side_by_side
-from autotune.explanation.timeline import Task, spans_of
+from autotune.explanation.side_by_side import DeviceTimes, side_by_side
+from autotune.explanation.timeline import StepRole, spans_of
 from autotune.explanation.verdict import Side, Split, judge
 
 KIRIN_SHUFFLENET = (8.64, 9.47, 10.13, 38.15)
@@ -76,7 +76,7 @@ def test_two_phones_side_by_side():
     places = [(machine, backend) for machine in ("Kirin", "Snapdragon") for backend in ("cpu", "opencl")]
     walls = (*KIRIN_ESPNET[1::2], *SNAPDRAGON_ESPNET[1::2])
     columns = [
-        Column(*place, "", wall, {op: times[number] for op, times in BY_OPERATOR.items()})
+        DeviceTimes(*place, "", wall, {op: times[number] for op, times in BY_OPERATOR.items()})
         for number, (place, wall) in enumerate(zip(places, walls, strict=True))
     ]
     found = side_by_side("espnetv2", columns)
@@ -98,11 +98,11 @@ def test_the_price_of_tuning():
 @pytest.mark.parametrize("clock", [0, 5000])
 def test_a_trace_splits_the_wall_time_whatever_the_devices_clock(clock):
     tasks = [
-        Task("a", "cpu", "layout", 0, launch_ms=1),
-        Task("upload", "opencl", "transfer"),
-        Task("b", "opencl", "compute", 1),
-        Task("download", "opencl", "transfer"),
-        Task("c", "cpu", "compute", 2),
+        StepRole("a", "cpu", "layout", 0, launch_ms=1),
+        StepRole("upload", "opencl", "transfer"),
+        StepRole("b", "opencl", "compute", 1),
+        StepRole("download", "opencl", "transfer"),
+        StepRole("c", "cpu", "compute", 2),
     ]
     host = [(0, 10), (10, 12), (12, 14), (14, 16), (60, 70)]
     device = [(0, 0, 0), (11, 20, 3), (13, 25, 20), (15, 46, 4), (0, 0, 0)]

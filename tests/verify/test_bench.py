@@ -8,7 +8,7 @@ from autotune import Picker
 from autotune.comparison import contestant
 from autotune.comparison.operators import CaseResult
 from autotune.comparison.peers import choose_peers
-from autotune.reports import operator_comparison
+from autotune.reports import comparison
 from autotune.verification.judging import Verdict
 from autotune.verification.suites import suite_for
 
@@ -41,7 +41,7 @@ def test_markdown_takes_the_fastest_peer_that_is_right():
         CaseResult("a|b", "m=1", "scipy", "ok", 0.3, 0.02, 150),
         CaseResult("a|b", "m=1", "torch", "wrong output", 0.001, 0, 0.5),
     ]
-    lines = operator_comparison.as_text([row], "A heading", "github").splitlines()
+    lines = comparison.cases_as_text([row], "A heading", "github").splitlines()
     cells = [cell.strip() for cell in lines[4].strip("|").split(" | ")]
     assert cells == [r"a\|b", "m=1", "2.0 ±1%", "300 ±2%", "wrong output", "150.00x", "1e-07", "cpu/spmm (exact)"]
     assert lines[-1] == "Speed-up over the fastest peer: 150.00x"

@@ -7,12 +7,12 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from autotune.backends.device import CPU
-from autotune.errors import InputError
+from autotune.errors import InputError, counted
 from autotune.explanation.findings import reshaping
-from autotune.explanation.findings.finding import TRIAL_SECONDS, Case, Finding, Gain
-from autotune.explanation.stage import FEWEST_ROUNDS
+from autotune.explanation.findings.finding import TRIAL_SECONDS, Finding, Gain, Profile
+from autotune.explanation.timer import FEWEST_ROUNDS
 from autotune.explanation.verdict import Side
-from autotune.explanation.words import counted, factor, side_name
+from autotune.explanation.words import factor, side_name
 from autotune.ops import Problem
 
 KIND = "batch"
@@ -31,30 +31,31 @@ def predicted_ms(side: Side, scale: float, slopes: Mapping[str, float]) -> float
 def predicted_turn(leader: Side, other: Side, batch: int, slopes: Mapping[str, float]) -> int | None:
     """The nearest batch size at which `other` is predicted to be faster, if there is one."""
     lead = other.wall_ms - leader.wall_ms
-    closing = (
-        lead - predicted_ms(other, 2, slopes) + predicted_ms(leader, 2, slopes)
-    ) / batch  # for each further sample
+    lead_at_twice = predicted_ms(other, 2, slopes) - predicted_ms(leader, 2, slopes)
+    closing = (lead - lead_at_twice) / batch  # for each further sample
     if closing > 0:
         return math.floor(batch + lead / closing) + 1
     smaller = math.ceil(batch + lead / closing) - 1 if closing else 0
     return smaller if smaller >= 1 else None
 
 
-def turning_batch(case: Case) -> Iterator[Finding]:
+def turning_batch(profile: Profile) -> Iterator[Finding]:
     """Every batch size needs new kernels on both sides, so unless it is asked for it is measured only if quick."""
-    model = case.stage.subject.model
+    model = profile.timer.subject.model
     firsts = {shape[0] for shape in model.graph.input_shapes.values() if shape}
-    if len(case.sides) == 1 or not firsts:
+    if len(profile.sides) == 1 or not firsts:
         return
     batch = min(firsts)
-    leader, other = sorted((case.sides[CPU].side, case.sides[case.other_side].side), key=lambda side: side.wall_ms)
-    if leader.name == case.other_side and batch == 1 and not case.batches:
+    leader, other = sorted(
+        (profile.sides[CPU].side, profile.sides[profile.other_side].side), key=lambda side: side.wall_ms
+    )
+    if leader.name == profile.other_side and batch == 1 and not profile.batches:
         return  # a larger batch only feeds a GPU better
     name = side_name(other.name)
-    gains = {size: _measure(case, batch, size, leader, other) for size in sorted(set(case.batches))}
+    gains = {size: _measure(profile, batch, size, leader, other) for size in sorted(set(profile.batches))}
     why_not = "--batch N measures a size"
     try:
-        gains = gains or _search(case, batch, leader, other)
+        gains = gains or _search(profile, batch, leader, other)
     except InputError:
         why_not = "this model cannot be read at another batch size to measure one"
     seen = ", ".join(f"{factor(gain.after_ms / gain.before_ms)} at {size}" for size, gain in sorted(gains.items()))
@@ -69,59 +70,55 @@ def turning_batch(case: Case) -> Iterator[Finding]:
         kept = gains[size].reversed(f"a batch of {size}, moved from {name} to {side_name(leader.name)}")
         yield Finding(KIND, found, f"Stay on {side_name(leader.name)}.", kept)
     else:
-        yield _estimate(case, batch, leader, other, why_not)
+        yield _estimate(profile, batch, leader, other, why_not)
 
 
-def _estimate(case: Case, batch: int, leader: Side, other: Side, why_not: str) -> Finding:
-    (slopes, sampled), name = _slopes(case) if leader.name == CPU else ({}, 0), side_name(other.name)
-    basis = "the split" + f" and from {counted(sampled, 'layer')} timed at a batch of {SAMPLED_SCALE * batch}" * bool(
-        sampled
-    )
-    turn, basis = predicted_turn(leader, other, batch, slopes), f"That is an estimate from {basis}; {why_not}."
-    if turn and (turn > batch or leader.name == case.other_side):
+def _estimate(profile: Profile, batch: int, leader: Side, other: Side, why_not: str) -> Finding:
+    (slopes, sampled), name = _slopes(profile) if leader.name == CPU else ({}, 0), side_name(other.name)
+    timed = f" and from {counted(sampled, 'layer')} timed at a batch of {SAMPLED_SCALE * batch}" if sampled else ""
+    turn, basis = predicted_turn(leader, other, batch, slopes), f"That is an estimate from the split{timed}; {why_not}."
+    if turn and (turn > batch or leader.name == profile.other_side):
         size = 2 * turn if turn > batch else turn
         found = f"{side_name(other.name, capital=True)} should start to win at a batch of {turn}. {basis}"
         remedy, before, after = f"From that size on, run on {name}.", leader, other
     else:
-        size, found = (
-            batch * SAMPLED_SCALE,
-            f"{side_name(other.name, capital=True)} should win at no batch size. {basis}",
-        )
+        size = batch * SAMPLED_SCALE
+        found = f"{side_name(other.name, capital=True)} should win at no batch size. {basis}"
         remedy, before, after = f"Stay on {side_name(leader.name)}.", other, leader
     times = predicted_ms(before, size / batch, slopes), predicted_ms(after, size / batch, slopes)
     of = f"a batch of {size}, moved from {side_name(before.name)} to {side_name(after.name)}"
     return Finding(KIND, found, remedy, Gain.estimated(*times, of))
 
 
-def _slopes(case: Case) -> tuple[dict[str, float], int]:
+def _slopes(profile: Profile) -> tuple[dict[str, float], int]:
     """How each side's kernels grow with the batch, from the heaviest layers; and how many layers those are."""
     times: dict[Problem, dict[str, list[float]]] = {}
-    for side in (CPU, case.other_side):
-        for problem, layers in case.sides[side].runner.planned.network.distinct.items():
-            times.setdefault(problem, {})[side] = [case.sides[side].layer_ms[index] for index in layers]
-    quick = [p for p, own in times.items() if len(own) == 2 and max(own[CPU] + own[case.other_side]) < SAMPLED_MS]
-    heaviest = sorted(quick, key=lambda problem: -sum(times[problem][case.other_side]))[:SAMPLED_PROBLEMS]
+    for side in (CPU, profile.other_side):
+        for problem, layers in profile.sides[side].runner.planned.network.distinct.items():
+            times.setdefault(problem, {})[side] = [profile.sides[side].layer_ms[index] for index in layers]
+    quick = [p for p, own in times.items() if len(own) == 2 and max(own[CPU] + own[profile.other_side]) < SAMPLED_MS]
+    heaviest = sorted(quick, key=lambda problem: -sum(times[problem][profile.other_side]))[:SAMPLED_PROBLEMS]
     grown = {problem: large for problem in heaviest if (large := reshaping.with_batch(problem, SAMPLED_SCALE))}
-    if not grown or time.monotonic() > case.stage.opened + ALLOWED_SECONDS:
+    if not grown or time.monotonic() > profile.timer.opened + ALLOWED_SECONDS:
         return {}, 0
-    planned, knowledge = case.sides[case.other_side].runner.planned, case.stage.subject.knowledge
+    planned, knowledge = profile.sides[profile.other_side].runner.planned, profile.timer.subject.knowledge
     field = [(p, knowledge.best(p, device).pick) for device in planned.machine.devices.values() for p in grown.values()]
-    timed = np.median(case.stage.time_alone(field, planned), axis=0).reshape(2, -1)
+    timed = np.median(profile.timer.time_alone(field, planned), axis=0).reshape(2, -1)
     counts, slopes = [len(times[problem][CPU]) for problem in grown], {}
-    for side, own in zip((CPU, case.other_side), timed, strict=True):
+    for side, own in zip((CPU, profile.other_side), timed, strict=True):
         growth = float(own @ counts) / max(sum(sum(times[problem][side]) for problem in grown), 1e-9)
         slopes[side] = max(growth - 1, 0) / (SAMPLED_SCALE - 1)
     return slopes, sum(counts)
 
 
-def _search(case: Case, batch: int, leader: Side, other: Side) -> dict[int, Gain]:
+def _search(profile: Profile, batch: int, leader: Side, other: Side) -> dict[int, Gain]:
     """The farthest size that there is time for, and if the other side wins there, a bisection of the doublings."""
-    until, model = time.monotonic() + ALLOWED_SECONDS, case.stage.subject.model
+    until, model = time.monotonic() + ALLOWED_SECONDS, profile.timer.subject.model
     if not model.at_size:
         raise InputError("a bundle holds its own sizes only")
     steps = range(1, DOUBLINGS + 1)
     sizes = [batch << n for n in steps] if leader.name == CPU else [batch >> n for n in steps if batch >> n]
-    building = BUILD_SECONDS * len(case.planned.network.distinct) + TRIAL_SECONDS
+    building = BUILD_SECONDS * len(profile.planned.network.distinct) + TRIAL_SECONDS
 
     def fits(size: int) -> bool:
         runs = 2 * (FEWEST_ROUNDS + 1) * (leader.wall_ms + other.wall_ms) / 1e3 * size / batch
@@ -130,17 +127,17 @@ def _search(case: Case, batch: int, leader: Side, other: Side) -> dict[int, Gain
     gains: dict[int, Gain] = {}
     while sizes := list(filter(fits, sizes)):
         at = len(sizes) // 2 if gains else len(sizes) - 1
-        gains[sizes[at]] = _measure(case, batch, sizes[at], leader, other)
+        gains[sizes[at]] = _measure(profile, batch, sizes[at], leader, other)
         sizes = sizes[:at] if gains[sizes[at]].is_real else sizes[at + 1 :]
     return gains
 
 
-def _measure(case: Case, batch: int, size: int, leader: Side, other: Side) -> Gain:
-    subject = case.stage.subject
+def _measure(profile: Profile, batch: int, size: int, leader: Side, other: Side) -> Gain:
+    subject = profile.timer.subject
     if not subject.model.at_size:
         raise InputError("a bundle holds its own sizes only; for --batch, give the model's own file")
     shapes = subject.model.graph.input_shapes
     model = subject.model.at_size({n: (size, *s[1:]) if s[:1] == (batch,) else s for n, s in shapes.items()})
     plans = [subject.planned(side.name, model) for side in (leader, other)]
-    before, after = case.stage.time(case.stage.enter(plans, model.graph.random_inputs()), TRIAL_SECONDS).T
+    before, after = profile.timer.time(profile.timer.enter(plans, model.graph.random_inputs()), TRIAL_SECONDS).T
     return Gain.between(before, after, f"a batch of {size}, moved to {side_name(other.name)}")

@@ -7,7 +7,7 @@ import numpy as np
 
 from autotune.explanation.layers import LayerRow
 from autotune.explanation.sides import Measured
-from autotune.explanation.stage import Stage
+from autotune.explanation.timer import PlanTimer
 from autotune.explanation.verdict import Verdict
 from autotune.families import Pick
 from autotune.ops import Array, Problem
@@ -59,8 +59,8 @@ class Finding:
 
 
 @dataclass(frozen=True)
-class Case:
-    stage: Stage
+class Profile:
+    timer: PlanTimer
     inputs: Mapping[str, Array]
     sides: Mapping[str, Measured]
     served: str
@@ -76,24 +76,24 @@ class Case:
     @property
     def other_side(self) -> str:
         """The side that is compared with the CPU."""
-        return list(self.stage.subject.machine.devices)[-1]
+        return list(self.timer.subject.machine.devices)[-1]
 
     def share_of(self, layers: Sequence[int]) -> float:
         return sum(self.rows[index].share for index in layers)
 
     def best_of(self, plans: Sequence[Planned]) -> tuple[int, Gain]:
         """The fastest of these in place of the served plan. Its gain is from other samples than those that chose it."""
-        own, others = self.sides[self.served].runner, self.stage.enter(plans, self.inputs)
+        own, others = self.sides[self.served].runner, self.timer.enter(plans, self.inputs)
         best = 0
         if len(others) > 1:
-            samples = self.stage.time(others, TRIAL_SECONDS)
+            samples = self.timer.time(others, TRIAL_SECONDS)
             best = int(np.median(samples / samples[:, :1], axis=0).argmin())
-        before, after = self.stage.time([own, others[best]], TRIAL_SECONDS).T
+        before, after = self.timer.time([own, others[best]], TRIAL_SECONDS).T
         return best, Gain.between(before, after, "the whole model")
 
     def beside(self, layer: int, others: Sequence[Problem]) -> Array:
         """Milliseconds, as rounds × problems, of a layer alone and then of other problems on its backend."""
         problem, pick = self.planned.network.layers[layer].problem, self.planned.decisions.picks[layer]
-        device, knowledge = self.planned.machine.devices[pick.backend], self.stage.subject.knowledge
+        device, knowledge = self.planned.machine.devices[pick.backend], self.timer.subject.knowledge
         field: list[tuple[Problem, Pick]] = [(other, knowledge.best(other, device).pick) for other in others]
-        return self.stage.time_alone([(problem, pick), *field], self.planned)
+        return self.timer.time_alone([(problem, pick), *field], self.planned)

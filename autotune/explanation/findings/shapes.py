@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from autotune.backends.device import CPU
+from autotune.errors import counted
 from autotune.explanation.candidates import rivals
 from autotune.explanation.findings import reshaping
-from autotune.explanation.findings.finding import Case, Finding, Gain
-from autotune.explanation.words import counted, factor
+from autotune.explanation.findings.finding import Finding, Gain, Profile
+from autotune.explanation.words import factor
 from autotune.families.constraints import ceil_div
 
 DOMINANT = 0.2  # these three are shares of the time of all the layers
@@ -19,23 +20,25 @@ RIVALS = 3
 BATCH_OF_ROWS = 32
 
 
-def dominant_layer(case: Case) -> Iterator[Finding]:
+def dominant_layer(profile: Profile) -> Iterator[Finding]:
     """First other kernels are tried inside the model. If none is faster, only a smaller layer can be."""
-    layers, parts = case.planned.network.layers, defaultdict(list)
+    layers, parts = profile.planned.network.layers, defaultdict(list)
     for index, layer in enumerate(layers):  # a layer that runs in bands comes once for each
         parts[layer.name, layer.problem].append(index)
-    indices = max(parts.values(), key=case.share_of, default=[])
-    if case.share_of(indices) < DOMINANT or layers[indices[0]].problem.falls_back:
+    indices = max(parts.values(), key=profile.share_of, default=[])
+    if profile.share_of(indices) < DOMINANT or layers[indices[0]].problem.falls_back:
         return
-    row, problem, decisions = case.rows[indices[0]], layers[indices[0]].problem, case.planned.decisions
-    found = f"{row.name} ({problem.text}) takes {case.share_of(indices):.0%} of the layers' time"
+    row, problem, decisions = profile.rows[indices[0]], layers[indices[0]].problem, profile.planned.decisions
+    found = f"{row.name} ({problem.text}) takes {profile.share_of(indices):.0%} of the layers' time"
     found += f", at {row.roofline:.0%} of its roofline; {row.bound} bounds it." if row.roofline else "."
-    own, subject = decisions.picks[indices[0]], case.stage.subject
-    picks = [p for p in rivals(problem, case.planned.machine.devices[own.backend], subject) if p != own]
+    own, subject = decisions.picks[indices[0]], profile.timer.subject
+    picks = [p for p in rivals(problem, profile.planned.machine.devices[own.backend], subject) if p != own]
     picks = sorted(picks, key=lambda pick: pick.family == own.family)[:RIVALS]
     if picks:
         swapped = ([p if i in indices else kept for i, kept in enumerate(decisions.picks)] for p in picks)
-        best, gain = case.best_of([replace(case.planned, decisions=replace(decisions, picks=(*p,))) for p in swapped])
+        best, gain = profile.best_of(
+            [replace(profile.planned, decisions=replace(decisions, picks=(*p,))) for p in swapped]
+        )
         if gain.is_real:
             config = " ".join(f"{name}={value}" for name, value in picks[best].items)
             command = subject.tune_command(*["--retune"] * (row.origin == "exact"))
@@ -43,7 +46,7 @@ def dominant_layer(case: Case) -> Iterator[Finding]:
             yield Finding("dominant layer", found, remedy, gain, row.name)
             return
     if problem.op == "copy" and problem.layout:
-        before, after = len(indices) * case.beside(indices[0], [problem.bare]).T
+        before, after = len(indices) * profile.beside(indices[0], [problem.bare]).T
         if (gain := Gain.between(before, after, "the layer alone, against a copy that keeps the order")).is_real:
             remedy = "It only changes the layout. Keep the tensor in its order: channels last, for an image."
             yield Finding("dominant layer", found, remedy, gain, row.name)
@@ -52,26 +55,26 @@ def dominant_layer(case: Case) -> Iterator[Finding]:
     if not (half := reshaping.halved(problem)):
         yield Finding("dominant layer", found, f"{tried} the layer smaller in the model.", None, row.name)
         return
-    before, after = len(indices) * case.beside(indices[0], [half[0]]).T
+    before, after = len(indices) * profile.beside(indices[0], [half[0]]).T
     remedy = f"{tried} the layer smaller, if accuracy allows: {half[1]}."
     yield Finding("dominant layer", found, remedy, Gain.between(before, after, "the layer alone"), row.name)
 
 
-def single_rows(case: Case) -> Iterator[Finding]:
-    network = case.planned.network
+def single_rows(profile: Profile) -> Iterator[Finding]:
+    network = profile.planned.network
     dense = [indices for problem, indices in network.distinct.items() if reshaping.takes_one_row(problem)]
-    indices = max(dense, key=case.share_of, default=[])
-    if case.share_of(indices) < ROWS_MATTER:
+    indices = max(dense, key=profile.share_of, default=[])
+    if profile.share_of(indices) < ROWS_MATTER:
         return
     layer = network.layers[indices[0]]
     repeats = sum(network.layers[index].operands[1] == layer.operands[1] for index in indices)
     rows = repeats if repeats > 1 else BATCH_OF_ROWS
     if not (together := reshaping.with_rows(layer.problem, rows)):
         return
-    one, many = case.beside(indices[0], [together]).T
+    one, many = profile.beside(indices[0], [together]).T
     weights = f"{4 * layer.operands[1].size / 1e6:.3g} MB"
     found = f"{layer.name} ({layer.problem.text}) is a dense layer fed one row at a time, so it reads its {weights} "
-    found += f"of weights for every row. It takes {case.share_of(indices):.0%} of the layers' time."
+    found += f"of weights for every row. It takes {profile.share_of(indices):.0%} of the layers' time."
     if repeats > 1:
         remedy = f"The model applies it {repeats} times. Stack those rows, and apply it once."
         gain = Gain.between(rows * one, many, f"{rows} rows through the layer alone")
@@ -82,20 +85,20 @@ def single_rows(case: Case) -> Iterator[Finding]:
         yield Finding("one row at a time", found, remedy, gain, layer.name)
 
 
-def _lanes(case: Case, index: int) -> int:
+def _lanes(profile: Profile, index: int) -> int:
     """The CPU's own width, since a narrower vector leaves the rest of the unit idle too."""
-    pick = case.planned.decisions.picks[index]
-    return case.planned.machine.cpu.lanes if pick.backend == CPU else int(pick.config.get("lanes", 1))
+    pick = profile.planned.decisions.picks[index]
+    return profile.planned.machine.cpu.lanes if pick.backend == CPU else int(pick.config.get("lanes", 1))
 
 
-def wasted_lanes(case: Case) -> Iterator[Finding]:
+def wasted_lanes(profile: Profile) -> Iterator[Finding]:
     """The layer that wastes most is timed at the next whole number of vectors below and above."""
-    network, wasteful = case.planned.network, []
+    network, wasteful = profile.planned.network, []
     for problem, indices in network.distinct.items():
         if channels := reshaping.vector_channels(problem):
-            lanes = _lanes(case, indices[0])
+            lanes = _lanes(profile, indices[0])
             if (waste := 1 - channels / (ceil_div(channels, lanes) * lanes)) >= LEAST_WASTE:
-                wasteful.append((waste * case.share_of(indices), waste, channels, lanes, indices))
+                wasteful.append((waste * profile.share_of(indices), waste, channels, lanes, indices))
     if sum(entry[0] for entry in wasteful) < LANES_MATTER:
         return
     _, waste, channels, lanes, indices = max(wasteful)
@@ -103,12 +106,12 @@ def wasted_lanes(case: Case) -> Iterator[Finding]:
     changed = {n: p for n in (below, below + lanes) if (p := reshaping.with_channels(layer.problem, n))}
     if not changed:
         return
-    own, *others = len(indices) * case.beside(indices[0], list(changed.values())).T
+    own, *others = len(indices) * profile.beside(indices[0], list(changed.values())).T
     times, each = dict(zip(changed, others, strict=True)), " in each group" * (reshaping.groups_of(layer.problem) > 1)
     found = f"{layer.name} ({layer.problem.text}) has {counted(channels, 'channel')}{each}, which waste {waste:.0%} "
     found += f"of its {lanes}-lane vectors."
     if more := sum(len(entry[-1]) for entry in wasteful) - 1:
-        share = sum(case.share_of(entry[-1]) for entry in wasteful)
+        share = sum(profile.share_of(entry[-1]) for entry in wasteful)
         found += f" With {counted(more, 'more layer')} like it, that is {share:.0%} of the layers' time."
     what = "the layer alone" if len(indices) == 1 else f"the {len(indices)} such layers alone"
     above, remedy, gain = below + lanes, f"Use multiples of {lanes} channels.", None

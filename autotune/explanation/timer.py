@@ -29,14 +29,14 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
-class Runner:
+class ReadyPlan:
     planned: Planned
     bound: BoundPlan
     arrays: list[Array]
     """The inputs and outputs, which the plan keeps pointing at."""
 
 
-class Stage:
+class PlanTimer:
     def __init__(self, subject: Subject, interval: float) -> None:
         """With an `interval`, whole plans run once in so many seconds."""
         self.subject, self.interval, self.opened = subject, interval, time.monotonic()
@@ -46,11 +46,11 @@ class Stage:
     def engine(self, kernels: Sequence[Kernel]) -> Engine:
         return self._builder.engine(kernels)
 
-    def serve(self, planned: Planned, inputs: Mapping[str, Array]) -> Runner:
+    def serve(self, planned: Planned, inputs: Mapping[str, Array]) -> ReadyPlan:
         """As `load` would: with no compiler, generic kernels stand in."""
         return self.enter([built(planned, planned.plan(), self._builder)[1]], inputs)[0]
 
-    def enter(self, field: Sequence[Planned], inputs: Mapping[str, Array] | None = None) -> list[Runner]:
+    def enter(self, field: Sequence[Planned], inputs: Mapping[str, Array] | None = None) -> list[ReadyPlan]:
         """Build plans, and run each once. Inputs that are not given are zeros, which are valid as indices too."""
         plans, runners = [planned.plan() for planned in field], []
         engine = self.engine([kernel for plan in plans for kernel in plan.kernels])
@@ -62,21 +62,21 @@ class Stage:
             ]
             for array, (name, view) in zip(arrays, plan.inputs.items(), strict=False):
                 view.of(array)[...] = (inputs or {}).get(name, 0)
-            runners.append(Runner(planned, BoundPlan(engine, plan, network.constants, packed), arrays))
+            runners.append(ReadyPlan(planned, BoundPlan(engine, plan, network.constants, packed), arrays))
             runners[-1].bound.steps.run(arrays)
         return runners
 
-    def ready(self, runner: Runner) -> None:
+    def ready(self, runner: ReadyPlan) -> None:
         """Leave the machine as this plan's next run would find it in use."""
         if self.interval:
             idle_after_a_run(runner.bound.steps, self.interval)
         else:
             _warm(runner)
 
-    def time(self, runners: Sequence[Runner], seconds: float) -> Array:
+    def time(self, runners: Sequence[ReadyPlan], seconds: float) -> Array:
         """Milliseconds of wall time, as rounds × runners."""
 
-        def visit(runner: Runner) -> float:
+        def visit(runner: ReadyPlan) -> float:
             self.ready(runner)
             return 1e3 * runner.bound.steps.time()
 
@@ -87,20 +87,20 @@ class Stage:
         networks = {problem: LoneModel([problem]).network() for problem in {problem for problem, _ in layers}}
         field = [Planned(networks[p], machine_of.machine, Decisions((pick,), ("default",))) for p, pick in layers]
 
-        def visit(runner: Runner) -> float:
+        def visit(runner: ReadyPlan) -> float:
             _warm(runner)
             return 1e3 * float(runner.bound.steps.profile()[runner.bound.layer_steps[0]])
 
         return np.array(in_turns(self.enter(field), visit, seconds))
 
 
-def _warm(runner: Runner) -> None:
+def _warm(runner: ReadyPlan) -> None:
     until = time.perf_counter() + WARM_SECONDS
     while runner.bound.steps.time() and time.perf_counter() < until:
         pass
 
 
-def in_turns(runners: Sequence[Runner], visit: Callable[[Runner], T], seconds: float) -> list[list[T]]:
+def in_turns(runners: Sequence[ReadyPlan], visit: Callable[[ReadyPlan], T], seconds: float) -> list[list[T]]:
     """What `visit` gives, as rounds × runners, for about this long. Each round starts from a different runner."""
     rounds: list[list[T]] = []
     until, order = time.monotonic() + seconds, list(runners)
