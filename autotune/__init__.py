@@ -10,6 +10,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from autotune.errors import AutotuneError
+from autotune.locks import delays_forks
 
 if TYPE_CHECKING:
     from autotune import functional
@@ -56,6 +57,7 @@ _MODULES = {
 }
 
 
+@delays_forks
 def __getattr__(name: str) -> Any:
     if name == "functional":
         return importlib.import_module("autotune.functional")

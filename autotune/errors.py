@@ -1,9 +1,11 @@
 """The errors that a user can act on. Each message is one line: the cause, then the remedy."""
 
 import difflib
+import traceback
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 
 
 class AutotuneError(Exception):
@@ -34,6 +36,15 @@ def warn(message: str) -> None:
     if message not in _warned:
         _warned.add(message)
         warnings.warn(message, AutotuneWarning, stacklevel=2)
+
+
+def pass_interrupt(error: BaseException) -> None:
+    """Raises the error again if a signal's handler raised it, as one for a timeout does: the code that it interrupted
+    has not failed. A handler is known by its argument, which is the very frame that it was called from."""
+    for (outer, _), (inner, _) in pairwise(traceback.walk_tb(error.__traceback__)):
+        for value in list(inner.f_locals.values()):
+            if value is outer or (type(value) is tuple and any(item is outer for item in value)):
+                raise error
 
 
 @contextmanager

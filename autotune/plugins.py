@@ -7,7 +7,7 @@ none of them pays nothing, and a plug-in that is broken costs a warning.
 import threading
 from types import ModuleType
 
-from autotune.errors import warn
+from autotune.errors import pass_interrupt, warn
 
 GROUP = "autotune.families"
 
@@ -43,5 +43,6 @@ def _load_waiting() -> None:
             if not isinstance(entry.load(), ModuleType):
                 warn(f"the plug-in {entry.name!r} names {entry.value}; name only the module that adds its families")
         except (Exception, SystemExit) as error:
+            pass_interrupt(error)
             cause = " ".join(f"{type(error).__name__}: {error}".split())
             warn(f"the plug-in {entry.name!r} ({entry.value}) did not load ({cause}); repair or uninstall its package")

@@ -3,6 +3,7 @@
 import numpy as np
 
 from autotune.graph import Graph
+from autotune.ops.fallback import Subgraph
 
 
 class Net(Graph):
@@ -95,3 +96,22 @@ def random_network(seed, layers=9):
 def worst_error(outputs, expected):
     assert {name: array.shape for name, array in outputs.items()} == {name: a.shape for name, a in expected.items()}
     return np.max([np.linalg.norm(outputs[name] - y) / (np.linalg.norm(y) + 1e-30) for name, y in expected.items()])
+
+
+class PythonLayer(Subgraph):
+    """A fallback layer that calls `before` each time that it runs. `graph` has it between two convolutions."""
+
+    framework, operators, result = "numpy", ("Sort",), (1, 16, 6, 6)
+
+    def __init__(self):
+        self.before, net = lambda: None, Net()
+        self.graph = net.done(
+            net.conv(net.add("fallback", net.conv(net.input("x", (1, 3, 6, 6)), 16, 3), runs=self), 8)
+        )
+
+    def open(self, threads):
+        def run(x):
+            self.before()
+            return np.sort(x, axis=1)
+
+        return run

@@ -10,6 +10,7 @@ from autotune.cache.codecs import TABLES, TRIALS
 from autotune.cache.migration import VERSION, is_current, migrate
 from autotune.drafts import make_folder_of, replacing
 from autotune.errors import InputError
+from autotune.locks import delays_forks, work_lock
 
 CACHE_ID, BUNDLE_ID = 0x41544331, 0x41544231  # "ATC1", "ATB1"
 WRITER_PATIENCE = 60.0
@@ -38,6 +39,7 @@ class DamagedError(InputError):
     """The file is not, or no longer, a cache or a bundle."""
 
 
+@delays_forks
 def is_bundle(path: Path) -> bool:
     # Closing a descriptor drops every lock that this process holds on the file, unless SQLite's own locking knows of
     # it. So the header is read with neither open() nor, where locks work, `immutable`. A bundle is never locked.
@@ -100,7 +102,7 @@ def _connect(path: Path, options: str, patience: float, begin: str) -> Iterator[
         raise DamagedError(f"{path} is not an autotune cache; name another file with --cache")
     try:
         uri = f"{path.as_uri()}?{options}"
-        with closing(sqlite3.connect(uri, timeout=patience, isolation_level=None, uri=True)) as db:
+        with work_lock(), closing(sqlite3.connect(uri, timeout=patience, isolation_level=None, uri=True)) as db:
             db.execute("PRAGMA trusted_schema = OFF")
             db.execute("PRAGMA cell_size_check = ON")
             db.execute(begin)

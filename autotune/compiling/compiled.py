@@ -11,7 +11,7 @@ from autotune.compiling.results import Results, bases_of, output_name, results_f
 from autotune.compiling.watch import Watch, address_of
 from autotune.errors import InputError, warn
 from autotune.graph import Graph
-from autotune.locks import ForkSafeLock
+from autotune.locks import ForkSafeLock, delays_forks
 from autotune.models.pytorch.exporting import export, exported_of
 from autotune.models.pytorch.inference import Inferred, blank_like, infer
 from autotune.models.pytorch.reader import graph_of
@@ -80,6 +80,7 @@ class CompiledGraph:
             weakref.finalize(weight.untyped_storage(), self._entries.pop, key, None).atexit = False
         return run
 
+    @delays_forks
     def _build(self, size: Any, args: Sequence[Any]) -> Run | None:
         try:
             inferred, examples = self._infer(size, args)

@@ -35,8 +35,8 @@ def _mark(tensor: Any) -> int | None:
     if not _is_marked(tensor):
         with suppress(RuntimeError):
             if not storage.is_shared():
+                storage.autotune_stamp = _last_stamp = next(_stamps)  # first, or an interrupt would hide a write
                 tensor.detach()._lazy_clone()
-                storage.autotune_stamp = _last_stamp = next(_stamps)
     return getattr(storage, "autotune_stamp", 0) if _is_marked(tensor) else None
 
 

@@ -13,7 +13,7 @@ from autotune.backends.cpu.device import CpuDevice
 from autotune.backends.cpu.launch import FunctionLaunch
 from autotune.backends.kernel import NO_KERNEL
 from autotune.backends.launch import Launch
-from autotune.errors import AutotuneError
+from autotune.errors import AutotuneError, pass_interrupt
 from autotune.families.family import Family
 from autotune.families.space import Columns, Config, Space
 from autotune.families.spec import OpenSizes
@@ -93,4 +93,5 @@ class _Function:
         except AutotuneError:
             raise
         except (Exception, SystemExit) as error:
+            pass_interrupt(error)
             raise FunctionError(f"{self.family.name} raised {described(error)}") from error

@@ -7,10 +7,23 @@ from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
 from ctypes import byref, c_int, c_size_t, c_void_p
 from dataclasses import dataclass, field
+from functools import cache
 
 from autotune.locks import ForkSafeLock
 from autotune.native.library import DeviceError, Native, address_of, array, load_library
 from autotune.ops import Array
+
+_first_process = cache(os.getpid)
+
+
+def owns_drivers() -> bool:
+    """Drivers belong to the first process that asks. They start threads even to list devices, which a child lacks."""
+    return _first_process() == os.getpid()
+
+
+def require_drivers() -> None:
+    if not owns_drivers():
+        raise DeviceError("OpenCL cannot be used in a forked child; start processes with the spawn method")
 
 
 class BufferFields(ctypes.Structure):
@@ -25,17 +38,11 @@ class Queue:
 
     native: Native
     handle: int
-    process: int = field(default_factory=os.getpid)
     programs: dict[str, int] = field(default_factory=dict)
     """By kernel symbol."""
 
-    def check_process(self) -> None:
-        """In a forked child a driver would hang."""
-        if self.process != os.getpid():
-            raise DeviceError("OpenCL cannot be used in a forked child; start processes with the spawn method")
-
     def release(self, buffers: Iterable[BufferFields]) -> None:
-        if self.process == os.getpid():
+        if owns_drivers():
             for buffer in buffers:
                 self.native.buffer_destroy(self.handle, byref(buffer))
 
@@ -79,10 +86,10 @@ class Engine:
 
     def queue(self, device: Hashable, connect: Callable[[], int]) -> Queue:
         """`connect` gives the device's `at_queue`, the first time."""
+        require_drivers()
         with self._lock:
             if device not in self._queues:
                 self._queues[device] = Queue(self.native, connect())
-            self._queues[device].check_process()
             return self._queues[device]
 
 

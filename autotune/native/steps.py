@@ -5,13 +5,13 @@ import struct
 import weakref
 from collections.abc import Callable, Generator, Sequence
 from ctypes import CFUNCTYPE, POINTER, Structure, byref, c_char_p, c_int, c_size_t, c_void_p, cast
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from autotune.errors import AutotuneError
-from autotune.native.engine import BufferFields, Context, DeviceBuffer
+from autotune.native.engine import BufferFields, Context, DeviceBuffer, owns_drivers, require_drivers
 from autotune.native.library import address_of, array
 from autotune.native.program import Handoff, HostCall, Step, symbols_of
 from autotune.ops import Array
@@ -48,6 +48,29 @@ def _serve(
             failures.append(error)
 
 
+class _Callback:
+    """A handoff as a C function. No Python code runs between C and the generator."""
+
+    def __init__(self, step: Handoff, failures: list[BaseException]) -> None:
+        self._new_server = partial(_serve, step.open(), len(step.operands), failures)
+        self._send: Any = partial(print)
+        self.pointer = _CALLBACK(self._send)
+        self._renew()
+
+    def _renew(self) -> None:
+        next(server := self._new_server())
+        self._send.__setstate__((server.send, (), {}, {}))
+        self._server: Any = server
+        self._process = os.getpid()
+
+    def make_ready(self) -> None:
+        """A second interrupt ends the generator, and a forked child may find it in the hands of a lost thread."""
+        if self._server.gi_running and self._process == os.getpid():
+            raise AutotuneError("a model cannot run while its own run is interrupted; load it a second time for that")
+        if not self._server.gi_suspended or self._process != os.getpid():
+            self._renew()
+
+
 class Steps:
     def __init__(
         self,
@@ -65,10 +88,10 @@ class Steps:
         queue, self.count = self._queue.handle if self._queue else None, len(steps)
         self.handle = self._native.plan_create(context.pool, queue, len(bases), scratch, flush_period)
         self._failures: list[BaseException] = []
-        self._handoffs: list[Any] = []
+        self._callbacks: list[_Callback] = []
         self._kept: list[Any] = [buffers]  # what the native plan points at
         images = (BufferFields * len(buffers))()
-        weakref.finalize(self, _destroy, context, self.handle, images, os.getpid()).atexit = False
+        weakref.finalize(self, _destroy, context, self.handle, images).atexit = False
         for base, memory in enumerate(bases):
             if isinstance(memory, np.ndarray):
                 self.bind(base, memory)
@@ -76,10 +99,10 @@ class Steps:
         steps = [self._as_call(step, codes) if isinstance(step, Handoff) else step for step in steps]
         numbers, table = {symbol: number for number, symbol in enumerate(codes)}, array(_Code, codes.values())
         words = np.array([word for step in steps for word in step.words(numbers, range(len(buffers)))], np.int64)
-        for own, buffer in zip(images, buffers, strict=True):
-            if isinstance(buffer, DeviceBuffer):
-                own.memory, own.bytes = buffer.fields.memory, buffer.nbytes
         try:
+            for own, buffer in zip(images, buffers, strict=True):
+                if isinstance(buffer, DeviceBuffer):
+                    own.memory, own.bytes = buffer.fields.memory, buffer.nbytes
             self._native.plan_add_steps(self.handle, queue, words.ctypes.data, len(words), table, images)
         finally:
             for own in images:  # the plan owns the images that it has made, and not the buffers under them
@@ -91,10 +114,8 @@ class Steps:
         return _Code(self._context.engine.functions[symbol])
 
     def _as_call(self, step: Handoff, codes: dict[str, _Code]) -> HostCall:
-        self._handoffs.append(server := _serve(step.open(), len(step.operands), self._failures))
-        next(server)
-        self._kept.append(callback := _CALLBACK(server.send))
-        codes[symbol := f"handoff {len(codes)}"] = _Code(cast(callback, c_void_p))
+        self._callbacks.append(callback := _Callback(step, self._failures))
+        codes[symbol := f"handoff {len(codes)}"] = _Code(cast(callback.pointer, c_void_p))
         return HostCall(symbol, step.operands, threads=0)
 
     def bind(self, base: int, memory: Array) -> None:
@@ -108,20 +129,20 @@ class Steps:
     def run(self, arrays: Sequence[Array] = ()) -> None:
         """Run every step, with `arrays` as the first bases."""
         if self._queue:
-            self._queue.check_process()
+            require_drivers()
+        for callback in self._callbacks:
+            callback.make_ready()
         count = len(arrays)
         self._failures.clear()  # of a run that an interrupt ended before they were raised
         if self._native.plan_run(self.handle, _addresses(count)(*map(address_of, arrays)), count) < 0:
             raise self._native.failure()
-        if self._handoffs:
+        if self._failures:
             self.raise_failure()
 
     def raise_failure(self) -> None:
         """Of a step in Python. Until then such steps are skipped, and would look fast."""
         if self._failures:
             raise self._failures.pop()
-        if not all(server.gi_frame for server in self._handoffs):
-            raise AutotuneError("two interrupts at once have ended a layer of another framework; load the model again")
 
     def time(self, repeats: int = 1) -> float:
         return float(self._native.plan_time(self.handle, repeats))
@@ -143,8 +164,8 @@ def _addresses(count: int) -> Callable[..., bytes]:
     return struct.Struct(f"{count}P").pack
 
 
-def _destroy(context: Context, handle: int, images: Any, process: int) -> None:
-    if os.getpid() == process:
+def _destroy(context: Context, handle: int, images: Any) -> None:
+    if not context.queue or owns_drivers():
         context.engine.native.plan_destroy(handle)
         if context.queue:
             context.queue.release(images)

@@ -15,7 +15,7 @@ from autotune.backends.machine import Machine
 from autotune.cache.binaries import Binary, find_binaries, save_binaries
 from autotune.cache.database import BusyError
 from autotune.errors import AutotuneError, InputError, warn
-from autotune.locks import ForkSafeLock
+from autotune.locks import ForkSafeLock, delays_forks
 from autotune.native.engine import Engine
 from autotune.native.library import RUNTIME_FLAGS, RUNTIME_INTERFACE, DeviceError, runtime_source
 from autotune.native.program import Enqueue, HostCall, Program, symbols_of
@@ -116,6 +116,7 @@ class Builder:
         self.remember(built)
         return built
 
+    @delays_forks
     def engine(self, kernels: Iterable[Kernel] = ()) -> Engine:
         """This process's engine, with the kernels ready to run."""
         global _engine
@@ -135,6 +136,7 @@ class Builder:
             if backend.builds_on_device and not backend.compiles_at_launch(device):
                 self.remember([replace(unit, content=backend.binary(engine, device, unit.symbols[0]))])
 
+    @delays_forks
     def lacking(self, symbols: Collection[str], device: Device) -> set[str]:
         """Load the kernels that are stored, and return the symbols of the others. Nothing is compiled."""
         with _lock:

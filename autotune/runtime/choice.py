@@ -15,6 +15,7 @@ from autotune.families import Pick, default_pick
 from autotune.graph import Graph
 from autotune.graph.layers import Layer, Network
 from autotune.graph.single import single_graph
+from autotune.locks import delays_forks
 from autotune.ops import Array, Problem, make_problem
 from autotune.ops.shapes import align
 from autotune.ops.tensors import is_tensor, like
@@ -92,6 +93,7 @@ class Choice:
         has_bias = problem.op in ("conv2d", "matmul", "dense") and not problem.post and operands == 3
         return make_problem(problem.op, problem.shape_text, post="add:c") if has_bias else problem
 
+    @delays_forks
     def bind(self, *weights: Any) -> Callable[..., Array]:
         """A function of the other operands, with the operands that follow the first fixed and packed once."""
         if self._problem.op in SPARSE_CALLS:

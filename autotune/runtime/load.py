@@ -11,6 +11,7 @@ from autotune.backends.machine import Machine
 from autotune.cache import Contents, ModelKey, database
 from autotune.cache.bundle import Bundle, reading_bundle
 from autotune.errors import InputError
+from autotune.locks import delays_forks
 from autotune.native.bound import Bound, Placer
 from autotune.native.library import DeviceError
 from autotune.native.program import Program, from_floats
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from autotune.planning.planner import Model
 
 
+@delays_forks
 def load(
     model: "PathLike | Graph | Any",
     cache: PathLike | None = None,
@@ -96,6 +98,7 @@ def _of_bundle(path: Path, input_shapes: Any, start: Callable[[Bundle, dict[str,
         first, models = start(bundle, held_entry(bundle, input_shapes)), bundle.entry("models")
 
     @functools.cache
+    @delays_forks
     def at(shapes: tuple[tuple[str, Shape], ...]) -> Session:
         with reading_bundle(path) as bundle:
             if bundle.entry("models") != models:

@@ -8,7 +8,7 @@ import numpy as np
 
 from autotune.families import default_pick
 from autotune.graph.layers import Network, lone_layer
-from autotune.locks import ForkSafeLock
+from autotune.locks import ForkSafeLock, delays_forks
 from autotune.native.bound import Bound, Placer, aligned_empty
 from autotune.ops import Array, Problem
 from autotune.planning.binding import flatten
@@ -41,6 +41,7 @@ class BoundProblem:
             bound.steps.run([*operands, result])
         return result
 
+    @delays_forks
     def _bind(self, choice: "Choice") -> tuple["Choice", Bound]:
         problem, machine, pick = self.problem, choice._machine, choice._pick
         device, layer = machine.devices[pick.backend], lone_layer(problem)

@@ -18,7 +18,7 @@ from autotune.errors import InputError
 from autotune.families import families_for
 from autotune.families.catalogue import runs_as_it_stands
 from autotune.graph.single import single_graph
-from autotune.locks import ForkSafeLock
+from autotune.locks import ForkSafeLock, delays_forks
 from autotune.ops import Problem, make_problem
 from autotune.paths import PathLike
 from autotune.planning.coverage import miss_log
@@ -69,6 +69,7 @@ class Picker:
     y = choice(x, w)
     """
 
+    @delays_forks
     def __init__(
         self,
         cache: PathLike | None = None,
@@ -160,12 +161,14 @@ class Picker:
         for rank, ((problem, *why), count) in enumerate(calls.most_common()):
             self._earlier_calls[problem if rank <= LISTED_MISSES else "", why[0], why[1]] += count
 
+    @delays_forks
     def _open(self) -> _State:
         with self._lock:
             if self._state is None:
                 self._state = self._read()
             return self._state
 
+    @delays_forks
     def _read(self) -> _State:
         sources = Sources.of(*self._files)
         knowledge = Knowledge(sources.read(), self._shipped)
@@ -187,6 +190,7 @@ class Picker:
             return replace(state, machine=machine.in_precision(self._precision))
         return state
 
+    @delays_forks
     def _choose(self, op: str, shape: Any, attributes: dict[str, Any]) -> _Answer:
         key = (_frozen(op), _frozen(shape), *((name, _frozen(value)) for name, value in attributes.items()))
         if known := self._answers.get(key):

@@ -22,6 +22,7 @@ from autotune.errors import InputError
 from autotune.families import Packed
 from autotune.graph.layers import Network
 from autotune.graph.outline import from_outline, to_outline
+from autotune.locks import work_lock
 from autotune.native.bound import Bound, Memory, Placer
 from autotune.native.engine import Context
 from autotune.native.memory import LINE, Heap
@@ -146,11 +147,12 @@ class Sizes:
     def bound(self, shapes: Shapes) -> tuple[Bound, Finish | None]:
         size = tuple(shapes.values())
         if size not in self._prepared:
-            if not self._planner:
-                self.warm()
-            assert self._planner
-            model = self._read(shapes)
-            self._prepared[size] = self._prepare(self._tuned(model) or self._planner.plan(model))
+            with work_lock():
+                if not self._planner:
+                    self.warm()
+                assert self._planner
+                model = self._read(shapes)
+                self._prepared[size] = self._prepare(self._tuned(model) or self._planner.plan(model))
         self._prepared.move_to_end(size)
         prepared = self._prepared[size]
         if size not in self._bound:

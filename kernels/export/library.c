@@ -37,8 +37,26 @@ struct model_session {
     model_plan_info info;
     char note[512];
     pthread_mutex_t turn;
-    pid_t process;
+    _Atomic pid_t process; /* the one that `turn` belongs to; negated while that one renews it */
 };
+
+/* Drivers belong to the first process that asks. They start threads even to list devices, which a child lacks. */
+static int check_drivers(void) {
+    static _Atomic pid_t owner;
+    pid_t self = getpid(), first = 0;
+    if (atomic_compare_exchange_strong(&owner, &first, self) || first == self) return 0;
+    return at_fail("OpenCL cannot be used in a forked child");
+}
+
+/* A forked child may find the session locked by a thread that it does not have. */
+static pthread_mutex_t *own_turn(model_session *session) {
+    for (pid_t self = getpid(), seen; (seen = session->process) != self; sched_yield())
+        if (seen != -self && atomic_compare_exchange_strong(&session->process, &seen, -self)) {
+            pthread_mutex_init(&session->turn, NULL);
+            session->process = self;
+        }
+    return &session->turn;
+}
 
 static size_t whole_lines(size_t bytes) { return (bytes + 63) / 64 * 64; }
 
@@ -80,7 +98,7 @@ static model_status open_device(instance *self, const char *library) {
     enum { MOST_DEVICES = 16 };
     const stored_opencl *opencl = self->stored->opencl;
     at_cl_device found[MOST_DEVICES], *device = NULL;
-    int count = at_cl_list(library, found, MOST_DEVICES);
+    int count = check_drivers() ? -1 : at_cl_list(library, found, MOST_DEVICES);
     if (count < 0) return MODEL_DEVICE_FAILED;
     for (int i = count - 1; i >= 0; i--)
         if (is_this_device(opencl, &found[i]) && (!device || !strcmp(found[i].driver, opencl->driver)))
@@ -214,7 +232,7 @@ model_status model_create(const char *weights_path, const model_options *options
     return status;
 }
 
-static int lost_in_fork(const model_session *session) { return session->running.queue && session->process != getpid(); }
+static int lost_in_fork(const model_session *session) { return session->running.queue && check_drivers(); }
 
 model_status model_run(model_session *session, const float *const *inputs, float *const *outputs) {
     void *tensors[ARENA];
@@ -223,8 +241,8 @@ model_status model_run(model_session *session, const float *const *inputs, float
     for (int i = 0; i < ARENA; i++)
         if (!(tensors[i] = i < INPUT_COUNT ? (void *)inputs[i] : outputs[i - INPUT_COUNT]))
             return at_fail("the pointer for %s is NULL", TENSORS[i].name), MODEL_BAD_ARGUMENT;
-    if (lost_in_fork(session)) return at_fail("OpenCL cannot be used in a forked child"), MODEL_DEVICE_FAILED;
-    pthread_mutex_lock(&session->turn);
+    if (lost_in_fork(session)) return MODEL_DEVICE_FAILED;
+    pthread_mutex_lock(own_turn(session));
     int failed = at_plan_run(session->running.plan, tensors, ARENA);
     pthread_mutex_unlock(&session->turn);
     return failed ? MODEL_DEVICE_FAILED : MODEL_OK;
@@ -233,7 +251,7 @@ model_status model_run(model_session *session, const float *const *inputs, float
 void model_destroy(model_session *session) {
     if (!session || lost_in_fork(session)) return; /* the driver would hang */
     release_instance(&session->running);
-    pthread_mutex_destroy(&session->turn);
+    pthread_mutex_destroy(own_turn(session));
     free(session);
 }
 

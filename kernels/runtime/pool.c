@@ -139,6 +139,7 @@ static void *work(void *argument) {
 static void start_workers(at_pool *pool) {
     pool->process = getpid();
     pool->sleepers = 0;
+    pool->order = ORDER(NUMBER(pool->order) + 1, 0, 0); /* a child's workers must not finish the parent's job */
     pthread_mutex_init(&pool->mutex, NULL);
     pthread_cond_init(&pool->wake, NULL);
     sigset_t all, before; /* signals are the application's business */
@@ -186,9 +187,10 @@ void at_pool_destroy(at_pool *pool) {
 int at_pool_threads(const at_pool *pool) { return pool->threads; }
 
 static _Thread_local uint64_t caller_mode;
+static _Thread_local int depth; /* a step may run a plan of its own */
 
 at_pool *at_pool_acquire(at_pool *pool) {
-    caller_mode = flush_denormals();
+    if (!depth++) caller_mode = flush_denormals();
     pid_t process = getpid(); /* a forked child may find the pool taken by a thread that it does not have */
     if (atomic_exchange(&pool->taken, process) == process) return NULL;
     if (pool->process != process) start_workers(pool);
@@ -202,7 +204,7 @@ at_pool *at_pool_acquire(at_pool *pool) {
 }
 
 void at_pool_release(at_pool *pool) {
-    restore_denormals(caller_mode);
+    if (!--depth) restore_denormals(caller_mode);
     if (!pool) return;
 #ifdef __linux__
     if (pool->confined) sched_setaffinity(0, sizeof pool->caller_cores, &pool->caller_cores);

@@ -6,6 +6,7 @@ import time
 
 import numpy as np
 import pytest
+from disturbances import raising_on_signal
 
 import autotune
 from autotune.cli.app import run
@@ -21,6 +22,13 @@ def shift():
     @autotune.operator("shift", "(m,n)->(m,n)")
     def reference(x, by=1.0):
         return x + by
+
+
+@pytest.mark.parametrize("error", [TimeoutError, SystemExit, KeyboardInterrupt])
+def test_what_a_signals_handler_raises_is_not_blamed_on_the_function(error, shift, cache):
+    with raising_on_signal(error) as send, pytest.raises(error):
+        autotune.implementation("shift", name="signalled")(lambda x, by: send())
+        autotune.Picker(cache).choose("shift", X.shape)(X)
 
 
 def test_implementations_are_tuned_and_the_faulty_ones_rejected(shift, cache):

@@ -92,6 +92,15 @@ def test_missing_truncated_and_damaged_weights_give_their_codes(tuned, tmp_path)
         assert status(whole[:at] + bytes([whole[at] ^ 4]) + whole[at + 1 :]) == 3
 
 
+def test_a_child_that_is_forked_in_the_middle_of_a_run_gives_the_same_outputs(tuned, tmp_path):
+    built = tuned[2]
+    sources = [Path(__file__).with_name("forks.c"), built / "libmodel.a"]
+    subprocess.run(
+        ["cc", *sources, "-I", built.parent, "-pthread", "-ldl", "-lm", "-o", tmp_path / "forks"], check=True
+    )
+    subprocess.run([tmp_path / "forks", built / "model.weights"], check=True, timeout=120)
+
+
 def test_the_checksum_spans_its_pieces():
     words = np.random.default_rng(0).integers(0, 2**32, 2**20 + 5, np.uint64)
     expected = int(words.sum()), int((words * np.arange(len(words), 0, -1, np.uint64)).sum())

@@ -4,7 +4,6 @@ import os
 import pickle
 import random
 import re
-import signal
 import sqlite3
 import subprocess
 import sys
@@ -17,6 +16,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from disturbances import in_a_child
 from networks import small_network, worst_error
 
 import autotune
@@ -224,17 +224,6 @@ def test_many_threads_share_a_picker_and_its_choices(tuned):
     assert picker.stats()["misses"] == 120
     choice = pickle.loads(pickle.dumps(picker.choose("matmul", (2, 3, 4))))
     assert choice(np.ones((2, 3)), np.ones((3, 4))).tolist() == [[3] * 4] * 2
-
-
-def in_a_child(check):
-    if (child := os.fork()) == 0:
-        signal.signal(signal.SIGALRM, signal.SIG_DFL)
-        signal.alarm(30)
-        try:
-            os._exit(0 if check() else 1)
-        finally:
-            os._exit(2)
-    return os.waitpid(child, 0)[1] == 0
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")

@@ -15,7 +15,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from autotune.backends.cpu.device import HOST_TARGET, INSTRUCTION_SETS
-from autotune.errors import AutotuneError, InputError
+from autotune.errors import AutotuneError, InputError, pass_interrupt
 
 COMPILE_SECONDS = 120
 FIRST_CROSS_SECONDS = 600  # zig builds its C library for a target on first use
@@ -151,6 +151,7 @@ def compile_source(source: str, compiler: Sequence[str], flags: Sequence[str], s
                 raise BuildError(log)
             return Path(folder, "unit.so").read_bytes()
     except OSError as error:  # no temporary folder, or a full one
+        pass_interrupt(error)
         raise BuildError(error.strerror or str(error)) from None
 
 

@@ -17,6 +17,7 @@ from typing import Any
 from autotune.backends.cpu.discovery import find_cpu
 from autotune.backends.opencl.device import OpenclDevice
 from autotune.backends.opencl.embedded_pocl import is_embedded, name_the_processor
+from autotune.native.engine import owns_drivers
 
 SYSTEM_LOADER = "libOpenCL.so.1"
 
@@ -92,7 +93,7 @@ def _devices_of(library: str) -> list[OpenclDevice]:
     except OSError:
         return []
     found = []
-    for platform_index, platform in enumerate(_handles(cl.clGetPlatformIDs)):
+    for platform_index, platform in enumerate(_handles(cl.clGetPlatformIDs) if owns_drivers() else ()):
         embedded = is_embedded(_text(_info(cl.clGetPlatformInfo, platform, _PLATFORM_VERSION)))
         if embedded and not shutil.which("ld"):
             continue  # it ends the process when it finds no linker

@@ -14,7 +14,8 @@ from autotune.backends.launch import LibraryLaunch, Run, Segment, Transfer
 from autotune.backends.torch import discovery as devices
 from autotune.backends.torch.device import TorchDevice
 from autotune.backends.torch.operators import FORMATS, function_for
-from autotune.backends.torch.settings import exact_on, using
+from autotune.backends.torch.settings import exact_on, settings_lock, using
+from autotune.errors import pass_interrupt
 from autotune.graph.view import View
 from autotune.native.library import DeviceError
 
@@ -32,7 +33,8 @@ class TorchRunner:
 
     def __call__(self, addresses: list[int]) -> None:
         if addresses != self._addresses:  # only the model's inputs and outputs move
-            for view, address, before in zip(self._views, addresses, self._addresses, strict=True):
+            earlier, self._addresses = self._addresses, [0] * len(addresses)  # an interrupt leaves none to be trusted
+            for view, address, before in zip(self._views, addresses, earlier, strict=True):
                 if address != before:
                     self._host[view] = _on_host(view, address)
             self._addresses = addresses
@@ -40,11 +42,12 @@ class TorchRunner:
 
     def _exactly(self, actions: Sequence[Action]) -> None:
         try:
-            with exact_on(self._device.type):
+            with settings_lock, exact_on(self._device.type):
                 for action in actions:
                     action()
                 self._wait()
         except (RuntimeError, NotImplementedError) as error:
+            pass_interrupt(error)
             cause = next(iter(str(error).splitlines()), type(error).__name__)
             raise DeviceError(
                 f"{self._device.name} failed in torch: {cause}; free its memory, or use --device cpu"

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from autotune.locks import ForkSafeLock
+from autotune.locks import ForkSafeLock, in_forked_child
 
 _BACKENDS: Any = torch.backends
 _PRECISIONS = {
@@ -14,7 +14,16 @@ _PRECISIONS = {
     "cuda": (_BACKENDS.cuda.matmul, _BACKENDS.cudnn.conv, _BACKENDS.cudnn.rnn),
 }
 _PRECISIONS["xpu"] = _PRECISIONS["cpu"]
-_lock = ForkSafeLock()  # two threads would put back each other's settings
+settings_lock = ForkSafeLock()
+"""Two threads would put back each other's settings. An interrupt can leave a generator, so callers hold it."""
+_is_forked = False
+
+
+@in_forked_child
+def _keep_to_one_thread() -> None:
+    """OpenMP would wait for the parent's threads."""
+    global _is_forked
+    _is_forked = True
 
 
 def _restore_precision(holder: Any, value: str) -> None:
@@ -26,6 +35,7 @@ def _restore_precision(holder: Any, value: str) -> None:
 
 @contextmanager
 def _on_threads(threads: int) -> Iterator[None]:
+    threads = 1 if _is_forked else threads
     if threads in (0, before := torch.get_num_threads()):
         yield
         return
@@ -39,7 +49,7 @@ def _on_threads(threads: int) -> Iterator[None]:
 @contextmanager
 def exact_on(kind: str, threads: int = 0) -> Iterator[None]:
     """Plain fp32 on this kind of device: no TF32, no autocast and no gradients. 0 leaves the threads as they are."""
-    with _lock, ExitStack() as stack, torch.no_grad(), _on_threads(threads):
+    with ExitStack() as stack, torch.no_grad(), _on_threads(threads):
         for holder in _PRECISIONS.get(kind, ()):
             if (precision := holder.fp32_precision) not in ("none", "ieee"):
                 stack.callback(_restore_precision, holder, precision)

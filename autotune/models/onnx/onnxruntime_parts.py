@@ -1,15 +1,18 @@
 """Parts of an ONNX model that run in onnxruntime, which is imported only when one is opened."""
 
+import ctypes
 import importlib.util
 import os
 import re
+import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from autotune.errors import InputError
+from autotune.errors import InputError, pass_interrupt
+from autotune.locks import delays_forks, in_forked_child
 from autotune.ops import Array, Shape, format_shape
 from autotune.ops.fallback import Head, Subgraph
 
@@ -40,6 +43,14 @@ class Part:
 
 class Runner:
     def __init__(self, part: Part, threads: int) -> None:
+        self._part, self._threads = part, threads
+        self._session: Any = None
+        _runners.add(weakref.ref(self, _runners.discard))
+        self._open()
+
+    @delays_forks
+    def _open(self) -> Any:
+        part, threads = self._part, self._threads
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         try:
             import onnxruntime
@@ -50,14 +61,21 @@ class Runner:
         options.intra_op_num_threads, options.inter_op_num_threads, options.log_severity_level = threads, 1, 4
         # Its threads would otherwise spin on after a run, on the cores that our next layer needs.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        self._part, self._options = part, onnxruntime.RunOptions()
+        self._options = onnxruntime.RunOptions()
         self._options.log_severity_level = 4
         try:
             self._session = onnxruntime.InferenceSession(
                 part.model, options, providers=["CPUExecutionProvider"], enable_fallback=False
             )
         except Exception as error:  # its errors share no other base
+            pass_interrupt(error)
             raise self._failure(error, "upgrade onnxruntime, or export the model without them") from None
+        return self._session
+
+    def abandon(self) -> None:
+        """A forked child has none of the session's threads, and its destructor would wait for them."""
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._session))
+        self._session = None
 
     def __call__(self, *operands: Array) -> list[Any]:
         """Operands beyond the part's inputs are ignored."""
@@ -65,9 +83,11 @@ class Runner:
             feeds = {
                 name: np.asarray(x, kind, "C") for (name, kind), x in zip(self._part.inputs, operands, strict=False)
             }
+        session = self._session or self._open()
         try:
-            return list(self._session.run(self._part.outputs, feeds, self._options))
+            return list(session.run(self._part.outputs, feeds, self._options))
         except Exception as error:
+            pass_interrupt(error)
             raise self._failure(error, "check the model's input") from None
 
     def stop(self) -> None:
@@ -77,6 +97,16 @@ class Runner:
     def _failure(self, error: Exception, remedy: str) -> OnnxruntimeError:
         cause = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", " ".join(str(error).split()))[:300]
         return OnnxruntimeError(f"onnxruntime cannot run {', '.join(self._part.operators)}: {cause}; {remedy}")
+
+
+_runners: set[weakref.ref[Runner]] = set()
+
+
+@in_forked_child
+def _abandon_sessions() -> None:
+    for reference in _runners.copy():
+        if runner := reference():
+            runner.abandon()
 
 
 @dataclass(frozen=True)

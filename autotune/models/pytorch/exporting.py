@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from autotune.errors import InputError
+from autotune.errors import InputError, pass_interrupt
 from autotune.models.pytorch.trace import Exported, Op, Port, Ref, Trace
 
 _LIBRARIES = (str(Path(torch.__file__).parent), str(Path(__file__).parents[2]), "<", contextlib.__file__)
@@ -65,6 +65,7 @@ def export(model: Any, args: Sequence[Any], kwargs: Mapping[str, Any], *, functi
     except InputError:
         raise
     except Exception as error:  # the module's own code may raise anything
+        pass_interrupt(error)
         cause, remedy = first_line(error), "check the example inputs, or rewrite that part"
         if "DataDependent" in type(error).__name__:
             cause, remedy = "what it does depends on a tensor's values", "write that with torch.where or torch.cond"

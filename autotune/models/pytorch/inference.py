@@ -8,7 +8,7 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
-from autotune.errors import InputError
+from autotune.errors import InputError, pass_interrupt
 from autotune.models.pytorch.exporting import export, exported_of, first_line, quietly, stateful
 from autotune.models.pytorch.trace import Op, Ref, Trace, function_of, names_in, substituted, tensors_in
 
@@ -110,6 +110,7 @@ def _examples(trace: Trace, inputs: Sequence[Any]) -> dict[str, Any]:
             except InputError:
                 raise
             except Exception as error:  # each operator has its own way to refuse
+                pass_interrupt(error)
                 depends = any(word in type(error).__name__ for word in ("DataDependent", "Dynamic", "Unsupported"))
                 if all(map(is_static, read)) and not depends and op.target.startswith("aten."):
                     cause = f"layer {op.label or op.name!r} does not fit its input: {first_line(error)}"

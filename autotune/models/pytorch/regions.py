@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from autotune.backends.torch.settings import exact_on
-from autotune.errors import InputError
+from autotune.backends.torch.settings import exact_on, settings_lock
+from autotune.errors import InputError, pass_interrupt
 from autotune.models.pytorch.exporting import first_line
 from autotune.models.pytorch.trace import Trace, tensors_in
 from autotune.ops import Array, Shape
@@ -25,9 +25,10 @@ def _run(trace: Trace, types: Sequence[Any], operands: Sequence[Array], threads:
     """Operands beyond the trace's inputs are ignored."""
     arrays = (np.require(x, requirements=("C", "W")) for x in operands)
     try:
-        with exact_on("cpu", threads):
+        with settings_lock, exact_on("cpu", threads):
             return trace(*(torch.from_numpy(x).to(dtype) for x, dtype in zip(arrays, types, strict=False)))
     except (RuntimeError, IndexError) as error:
+        pass_interrupt(error)
         names = ", ".join(dict.fromkeys(op.title for op in trace.ops))
         raise InputError(f"torch cannot run {names}: {first_line(error)}; check the model's input") from error
 

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from autotune.errors import InputError
+from autotune.errors import InputError, pass_interrupt
 from autotune.models.builder import Builder, Value
 from autotune.models.converters import UnsupportedError, require
 from autotune.models.pytorch.call import TorchCall
@@ -182,7 +182,8 @@ class Walk:
             inputs = {own: name for own, name in inner.items() if own not in fixed}
             parts = replace(parts, inputs=tuple(inputs), constants={**parts.constants, **fixed})
             inferred = infer(parts, [_blank(self.examples[name]) for name in inputs.values()])
-        except Exception:  # whatever keeps it from being traced, torch can still run it
+        except Exception as error:  # whatever keeps it from being traced, torch can still run it
+            pass_interrupt(error)
             raise UnsupportedError from None
         walk = Walk(self.build, inferred, [self.values[name] for name in inputs.values()], nested=True)
         walk.read()

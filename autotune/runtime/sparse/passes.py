@@ -34,10 +34,10 @@ class _Pass:
     def run(self, tools: Tools, *given: Array) -> None:
         """The caller holds the lock, and has seen to it that the arrays are contiguous and long enough."""
         if tools != self._tools:  # another picker may allow other threads
-            self._steps = steps_of(tools(), self._kernel, self._count, shared=self._count >= _SHARED_FROM, grain=1)
+            steps = steps_of(tools(), self._kernel, self._count, shared=self._count >= _SHARED_FROM, grain=1)
             for base, memory in enumerate(self._kept, start=len(given)):
-                self._steps.bind(base, memory)
-            self._tools = tools
+                steps.bind(base, memory)
+            self._steps, self._tools = steps, tools
         self._steps.run(given)
 
 
