@@ -102,7 +102,7 @@ class Family(Generic[D]):
 
     def reach(self, kernel: Kernel, device: Device, text: str | None = None) -> Mapping[str, object]:
         """The C that one of its kernels reaches, by name: in its file, or in another text of it."""
-        if not backend_named(self.backend).is_native:
+        if not backend_named(self.backend).is_native or self.file.suffix == ".py":
             return {}
         text = expanded_source(self.file) if text is None else text
         constants = dict(kernel.constants) | dict.fromkeys(kernel.integers, "")
