@@ -64,7 +64,10 @@ class Kernel:
 
     @cached_property
     def symbol(self) -> str:
-        identity = digest(file_digest(self.file), self.constants, self.parameters, self.integers, self.local_floats)
+        return self.symbol_for(file_digest(self.file))
+
+    def symbol_for(self, code_digest: str) -> str:
+        identity = digest(code_digest, self.constants, self.parameters, self.integers, self.local_floats)
         return f"{self.file.stem}_{identity}"
 
     def __hash__(self) -> int:

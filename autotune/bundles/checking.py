@@ -9,6 +9,7 @@ from autotune.cache import Contents, ModelKey, database
 from autotune.cache.binaries import all_binaries
 from autotune.cache.bundle import reading_bundle
 from autotune.errors import CheckError, InputError
+from autotune.families.fingerprint import released_symbol
 from autotune.planning.coverage import Gap, gaps
 from autotune.planning.plan import Planned
 from autotune.planning.planner import Model, decide
@@ -68,10 +69,12 @@ def coverage(model: Model, machine: Machine, side: str, knowledge: Knowledge, so
 def _without_code(planned: Planned, sources: Sources) -> list[Gap]:
     """A bundle's promise is a start with no compiler."""
     cpu, launches = replace(planned.machine.cpu, driver=""), planned.plan().launches
-    symbols = {launch.kernel.symbol for launch in launches if launch.kernel.backend == CPU and launch.is_native}
+    kernels = {launch.kernel for launch in launches if launch.kernel.backend == CPU and launch.is_native}
+    names = {kernel: {kernel.symbol, released_symbol(kernel)} for kernel in kernels}
     # The bundle as its own overlay keeps this machine's built kernels out of the search.
-    held = Builder(planned.machine, replace(sources, overlay=sources.overlay or sources.cache)).stored(cpu, symbols)
-    symbols -= {symbol for binary in held for symbol in binary.symbols}
+    builder = Builder(planned.machine, replace(sources, overlay=sources.overlay or sources.cache))
+    held = {symbol for binary in builder.stored(cpu, set().union(*names.values())) for symbol in binary.symbols}
+    absent = {kernel for kernel in kernels if held.isdisjoint(names[kernel])}
     pairs = zip(planned.network.layers, launches, strict=True)
-    lacking = Counter(layer.problem.text for layer, launch in pairs if launch.kernel.symbol in symbols)
+    lacking = Counter(layer.problem.text for layer, launch in pairs if launch.kernel in absent)
     return [Gap(text, CPU, count, "exact", "the bundle has no code for it") for text, count in lacking.items()]

@@ -16,6 +16,7 @@ from autotune.backends.kernel import Kernel
 from autotune.backends.machine import Machine, find_machine
 from autotune.cache import Contents, Key
 from autotune.cache.binaries import Binary
+from autotune.families.fingerprint import released_symbol
 from autotune.families.generic import generic_kernels
 from autotune.graph.single import single_graph
 from autotune.native.engine import Engine
@@ -92,8 +93,9 @@ class Gatherer:
             ]
         except NoCompilerError as error:
             self.notes.append(f"for {target} the bundle has only the code that was in the cache: {error}")
-            symbols = [*builder.runtime_symbols, *(kernel.symbol for kernel in (*kernels, *generic_kernels(cpu)))]
-            return builder.stored(cpu, symbols)
+            wanted = (*kernels, *generic_kernels(cpu), *ANALYSIS_KERNELS)
+            symbols = [symbol for kernel in wanted for symbol in (kernel.symbol, released_symbol(kernel))]
+            return builder.stored(cpu, [*builder.runtime_symbols, *symbols])
 
     def for_device(self, device: Device, plans: Sequence[Planned]) -> list[Binary]:
         """Only a driver can make its binaries: for a device that is not attached, those of its tune have to do."""

@@ -17,6 +17,7 @@ import numpy as np
 
 from autotune.backends import python_reach
 from autotune.backends.device import CPU, Device, digest, driver_digest
+from autotune.backends.kernel import Kernel
 from autotune.backends.launch import Launch, Packed
 from autotune.errors import AutotuneError
 from autotune.families.family import Family, Pick
@@ -110,6 +111,12 @@ def python_of(family: Family[Any], problem: Problem, launch: Launch) -> set[str]
 @cache
 def _first_release() -> dict[str, Any]:
     return json.loads(FIRST_RELEASE.read_bytes())
+
+
+def released_symbol(kernel: Kernel) -> str:
+    """What the first release's bundles call the same kernel, whose code may have been corrected since."""
+    code = _first_release()["files"].get("/".join(kernel.file.parts[-2:]))
+    return kernel.symbol_for(code) if code and not kernel.foreign else kernel.symbol
 
 
 @cache

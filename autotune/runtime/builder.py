@@ -6,15 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from autotune.backends.backend import backend_of
-from autotune.backends.cpu.compiler import (
-    compile_library,
-)
-from autotune.backends.device import Device, digest
+from autotune.backends.cpu.compiler import BuildError, NoCompilerError, compile_library
+from autotune.backends.device import CPU, Device, digest
 from autotune.backends.kernel import NO_KERNEL, Kernel, apart
 from autotune.backends.machine import Machine
 from autotune.cache.binaries import Binary, find_binaries, save_binaries
 from autotune.cache.database import BusyError
 from autotune.errors import AutotuneError, InputError, warn
+from autotune.families.fingerprint import released_symbol
 from autotune.locks import ForkSafeLock, delays_forks
 from autotune.native.engine import Engine
 from autotune.native.library import RUNTIME_FLAGS, RUNTIME_INTERFACE, DeviceError, runtime_source
@@ -130,7 +129,13 @@ class Builder:
 
     def _build(self, engine: Engine, device: Device, kernels: Collection[Kernel]) -> None:
         backend = backend_of(device)
-        for unit in self.compiled(device, kernels):
+        try:
+            built = self.compiled(device, kernels)
+        except (NoCompilerError, BuildError):
+            if self.lacking_in_any_version(kernels):
+                raise
+            return
+        for unit in built:
             backend.load(engine, device, unit.code, unit.symbols)
             # A driver that compiles at launch keeps its own cache, and would compile all again to make a binary.
             if backend.builds_on_device and not backend.compiles_at_launch(device):
@@ -146,6 +151,15 @@ class Builder:
                 with suppress(DeviceError):  # a driver may refuse even its own binary
                     backend.load(engine, device, binary.code, binary.symbols)
             return {symbol for symbol in symbols if symbol not in loaded}
+
+    def lacking_in_any_version(self, kernels: Iterable[Kernel]) -> set[str]:
+        """Like `lacking`, once compiling for the CPU has failed: the first release's code then stands in."""
+        earlier = {kernel.symbol: released_symbol(kernel) for kernel in kernels if kernel.backend == CPU}
+        with _lock:
+            functions, wanted = self.engine().functions, self.lacking(earlier, self.machine.cpu)
+            absent = self.lacking([earlier[symbol] for symbol in wanted], self.machine.cpu)
+            functions |= {symbol: functions[earlier[symbol]] for symbol in wanted if earlier[symbol] not in absent}
+            return wanted - functions.keys()
 
     def holds(self, program: Program) -> bool:
         """Whether the program can run on stored code alone, which is then loaded."""

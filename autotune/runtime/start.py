@@ -31,7 +31,7 @@ def built(planned: Planned, plan: Plan, builder: Builder) -> tuple[Engine, Plann
         return builder.engine(plan.kernels), planned, plan
     except (NoCompilerError, BuildError) as error:
         cpu, picks, reasons = planned.machine.cpu, list(planned.decisions.picks), list(planned.decisions.reasons)
-        lacking = builder.lacking([kernel.symbol for kernel in plan.kernels if kernel.backend == CPU], cpu)
+        lacking = builder.lacking_in_any_version(plan.kernels)
         replaced = [index for index, launch in enumerate(plan.launches) if launch.kernel.symbol in lacking]
         if any(planned.network.layers[index].problem.operator.added for index in replaced):
             raise
@@ -40,7 +40,7 @@ def built(planned: Planned, plan: Plan, builder: Builder) -> tuple[Engine, Plann
             picks[index], reasons[index] = generic_pick(planned.network.layers[index].problem, cpu), "default"
         planned = replace(planned, decisions=replace(planned.decisions, picks=tuple(picks), reasons=tuple(reasons)))
         plan = planned.plan()
-        if builder.lacking([kernel.symbol for kernel in plan.kernels if kernel.backend == CPU], cpu):
+        if builder.lacking_in_any_version(plan.kernels):
             raise
         if were_tuned or isinstance(error, BuildError):
             warn(f"slower generic kernels stand in for some that the cache has no code for: {error}")

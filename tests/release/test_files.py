@@ -266,6 +266,13 @@ def test_a_bundle_runs_with_no_compiler(name):
 
 
 @on_haswell
+def test_a_bundles_generic_kernels_run_with_no_compiler():
+    step = {"choose": ["avg_pool2d", "1x3x4x4 kernel=2 post=relu"], "operands": [[1, 3, 4, 4]], "cache": "bundle.atc"}
+    (found,) = stored.application(step, compiler=False)
+    np.testing.assert_allclose(found["result"], ramp(1, 3, 2, 2, 2, 2).mean((3, 5)).clip(0), atol=1e-6)
+
+
+@on_haswell
 @pytest.mark.slow
 def test_a_bundle_that_is_exported_again_runs_with_no_compiler():
     """This needs the stored graphs too: they say which kernels the plans have."""
