@@ -59,8 +59,8 @@ class BatchNorm(Operator):
         return (x - mean) * (scale / np.sqrt(variance + problem["epsilon"])) + shift
 
 
-def _erf(x: Array) -> Array:
-    return np.vectorize(math.erf, otypes=[x.dtype])(x)
+def _each(function: Callable[[float], float]) -> Callable[[Array], Array]:
+    return lambda x: np.vectorize(function, otypes=[x.dtype])(x)
 
 
 def _sigmoid(x: Array) -> Array:
@@ -83,12 +83,12 @@ ELEMENTWISE: dict[str, Unary] = {
         Unary("silu", lambda x: x * _sigmoid(x)),
         Unary("hardsigmoid", lambda x, a, b: np.clip(a * x + b, 0, 1), alpha=real(1 / 6), beta=real(0.5)),
         Unary("hardswish", lambda x: x * np.clip(x / 6 + 0.5, 0, 1)),
-        Unary("gelu", lambda x: x * (1 + _erf(x * math.sqrt(0.5))) / 2),
+        Unary("gelu", lambda x: x / 2 * _each(math.erfc)(x * -math.sqrt(0.5))),
         Unary("gelu_tanh", lambda x: x * _sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x))),
         Unary("mish", lambda x: x * np.tanh(np.logaddexp(x, 0))),
         Unary("softplus", lambda x: np.logaddexp(x, 0)),
         Unary("tanh", np.tanh),
-        Unary("erf", _erf),
+        Unary("erf", _each(math.erf)),
         Unary("exp", np.exp),
         Unary("log", np.log),
         Unary("sqrt", np.sqrt),

@@ -44,7 +44,9 @@ class LayerNorm(Reduce):
 
     def reference(self, problem: Problem, *operands: Array) -> Array:
         x, axes = operands[0], problem["axes"]
-        x = x - x.mean(axis=axes, keepdims=True) if problem["centred"] else x
+        if problem["centred"]:
+            x = x - x.max(axis=axes, keepdims=True)  # the mean of a constant row is then exact
+            x = x - x.mean(axis=axes, keepdims=True)
         return x / np.sqrt((x * x).mean(axis=axes, keepdims=True) + problem["epsilon"])
 
 

@@ -28,5 +28,5 @@ HELPER vec fold_terms(ARGUMENTS, idx p, idx c, idx first, idx stride) {
 
 HELPER void finish(ARGUMENTS, vec total, idx p, idx c) {
     FOLD_LANES(FOLD, total)
-    STORE(MEAN ? total * (1.0f / ((float)TERMS * WIDTH)) : total, p, c, USED);
+    STORE(MEAN ? vdiv(total, splat((float)TERMS * WIDTH)) : total, p, c, USED);
 }

@@ -1,4 +1,5 @@
-/* Softmax in three passes: the maximum, the sum of the powers, the quotients. */
+/* Softmax in three passes: the maximum, the sum of the powers, the quotients. A NaN that the maximum drops
+ * still reaches the sum. */
 #include "reduction.h"
 
 #if ALONG_FOLDED
@@ -17,8 +18,8 @@ HELPER void item(ARGUMENTS, idx p, idx c) {
 #if KEPT_STEPS
     /* A short axis stays in registers, and each power is computed once. */
     vec values[KEPT_STEPS];
-    UNROLL for (int r = 0; r < KEPT_STEPS; r++) largest = op_max(values[r] = VALUE(r), largest);
-    FOLD_LANES(op_max, largest)
+    UNROLL for (int r = 0; r < KEPT_STEPS; r++) largest = vmax(largest, values[r] = VALUE(r));
+    FOLD_LANES(vmax, largest)
     UNROLL for (int r = 0; r < KEPT_STEPS; r++) sum += values[r] = vexp(values[r] - largest);
     FOLD_LANES(op_add, sum)
     vec scale = 1.0f / sum;
@@ -26,8 +27,8 @@ HELPER void item(ARGUMENTS, idx p, idx c) {
 #else
 #define ROUNDS (ALONG_FOLDED ? 1 : TERMS)
 #define VECTOR first_lanes(READ_X(X_AT(p) + ROUND_AT(r) + at * X_STEP, n), ALONG_FOLDED ? n : LANES, -INFINITY)
-    for (idx r = 0; r < ROUNDS; r++) { EACH_VECTOR(largest = op_max(VECTOR, largest)) }
-    FOLD_LANES(op_max, largest)
+    for (idx r = 0; r < ROUNDS; r++) { EACH_VECTOR(largest = vmax(largest, VECTOR)) }
+    FOLD_LANES(vmax, largest)
     for (idx r = 0; r < ROUNDS; r++) { EACH_VECTOR(sum += vexp(VECTOR - largest)) }
     FOLD_LANES(op_add, sum)
     vec scale = 1.0f / sum;

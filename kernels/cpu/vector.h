@@ -64,6 +64,13 @@ HELPER vec vmax(vec a, vec b) { return choose(a > b, a, b); }
 HELPER vec vmin(vec a, vec b) { return choose(a < b, a, b); }
 #endif
 
+/* Makes the result of vmax or vmin NaN where their first operand is, which Arm's instructions do themselves. */
+#ifdef __aarch64__
+HELPER vec keeping_nan(vec first, vec result) { return result; }
+#else
+HELPER vec keeping_nan(vec first, vec result) { return (vec)((mask)result | (first != first)); }
+#endif
+
 HELPER vec load(const float *p, idx step, int n) {
     if (step == 0) return splat(*p);
     if (step == 1 && n >= LANES) return *(const unaligned *)p;

@@ -31,21 +31,29 @@ typedef VECTOR_TYPE vec;
 
 #define choose(where, a, b) ((where) ? (a) : (b))
 #define vabs fabs
-#define vsqrt sqrt
 #define vexp exp
 #define vexp_bounded exp
+#define vexpm1 expm1
+#define vlog1p log1p
 #define verfc erfc
 #define vlog log
 #define vtanh tanh
 #define verf erf
 #define vround rint
-#define vsin sin
-#define vcos cos
-#define vpow pow
 
 HELPER vec splat(float value) { return (vec)(value); }
 HELPER vec vmax(vec a, vec b) { return a > b ? a : b; }
 HELPER vec vmin(vec a, vec b) { return a < b ? a : b; }
+HELPER vec keeping_nan(vec first, vec result) { return first != first ? first : result; }
+
+/* OpenCL lets a quotient or a root be three floats off. One step of Newton's method makes whole results exact. */
+HELPER vec refined(vec rough, vec step) { return isfinite(step) ? rough + step : rough; }
+HELPER vec vdiv(vec x, vec y) { vec q = x / y; return refined(q, fma(-q, y, x) / y); }
+HELPER vec vsqrt(vec x) { vec r = sqrt(x); return refined(r, fma(-r, r, x) / (r + r)); }
+
+/* Where denormals are flushed, PoCL's pow misreads them. */
+HELPER vec flushed(vec x) { return fabs(x) < FLT_MIN ? copysign(splat(0.0f), x) : x; }
+HELPER vec vpow(vec x, vec y) { return pow(flushed(x), flushed(y)); }
 
 HELPER vec load(__global const float *p, idx step, int n) {
     if (step == 0) return splat(*p);
@@ -86,6 +94,15 @@ HELPER float lane(vec value, int l) {
     VSTORE(value, lanes);
     return lanes[l];
 }
+
+/* Lane by lane: PoCL's vector forms get small angles wrong beside large ones. */
+#define EACH_ANGLE(function, x)                                      \
+    float lanes[LANES];                                              \
+    VSTORE(x, lanes);                                                \
+    for (int l = 0; l < LANES; l++) lanes[l] = function(lanes[l]);   \
+    return VLOAD(lanes)
+HELPER vec vsin(vec x) { EACH_ANGLE(sin, x); }
+HELPER vec vcos(vec x) { EACH_ANGLE(cos, x); }
 
 HELPER vec zip_from(vec a, vec b, int first) {
     float lanes[LANES];

@@ -49,34 +49,42 @@ def buffers_of(layer, launch, operands):
         yield memory, argument.offset
 
 
-@pytest.mark.slow
-def test_neon_kernels_under_qemu(tmp_path):
-    require("aarch64-linux-gnu-gcc", "qemu-aarch64")
-    cases = cases_for("neon", PROBLEMS + OPERATOR_PROBLEMS)
+def results_of_a_program(cases, given, instruction_set, tmp_path):
+    """Runs each case on its operands, outside this process and its instruction set."""
+    compiler, *emulator = ("aarch64-linux-gnu-gcc", "qemu-aarch64") if instruction_set == "neon" else ("gcc",)
+    require(compiler, *emulator)
     symbols = [launch.kernel.symbol for _, _, launch in cases]
     declared = "".join(f"void {symbol}(void *const *, const int *, void *, int, int);\n" for symbol in symbols)
     main = f"{runtime_source()}{declared}#define KERNELS {', '.join(symbols)}\n{(HERE / 'harness.c').read_text()}"
     (tmp_path / "main.c").write_text(main)
     (tmp_path / "kernels.c").write_text(unit_source({launch.kernel for _, _, launch in cases}))
-    for arguments in (["-c", "kernels.c", *kernel_flags("neon")], ["-O2", "-static", "main.c", "kernels.o", "-lm"]):
-        subprocess.run(["aarch64-linux-gnu-gcc", *arguments], cwd=tmp_path, check=True, capture_output=True)
+    for arguments in (
+        ["-c", "kernels.c", *kernel_flags(instruction_set)],
+        ["-O2", "-static", "main.c", "kernels.o", "-lm"],
+    ):
+        subprocess.run([compiler, *arguments], cwd=tmp_path, check=True, capture_output=True)
 
     request, sent = [], []
-    for layer, _, launch in cases:
-        operands = random_operands(layer.problem)
-        sent.append((operands, list(buffers_of(layer, launch, operands))))
+    for (layer, _, launch), operands in zip(cases, given, strict=True):
+        sent.append(list(buffers_of(layer, launch, operands)))
         passes = (launch, *launch.then)
         request.append(np.array([len(launch.arguments), len(passes), max(p.scratch for p in passes)], np.int32))
-        for memory, offset in sent[-1][1]:
+        for memory, offset in sent[-1]:
             request += [np.array([memory.size, offset], np.int32), memory]
         request += [np.array([p.threads, p.grain, len(p.integers), *p.integers], np.int32) for p in passes]
-    reply = subprocess.run(
-        ["qemu-aarch64", tmp_path / "a.out"], input=b"".join(request), capture_output=True, check=True
-    )
-    returned, wrong = np.frombuffer(reply.stdout, np.float32), []
-    for (layer, pick, launch), (operands, buffers) in zip(cases, sent, strict=True):
+    reply = subprocess.run([*emulator, tmp_path / "a.out"], input=b"".join(request), capture_output=True, check=True)
+    returned = np.frombuffer(reply.stdout, np.float32)
+    for (layer, _, launch), buffers in zip(cases, sent, strict=True):
         *after, returned = np.split(returned, np.cumsum([memory.size for memory, _ in buffers]))
-        result = layer.result.of(after[launch.arguments.index(layer.result)])
+        yield layer.result.of(after[launch.arguments.index(layer.result)])
+
+
+@pytest.mark.slow
+def test_neon_kernels_under_qemu(tmp_path):
+    cases, wrong = cases_for("neon", PROBLEMS + OPERATOR_PROBLEMS), []
+    given = [random_operands(layer.problem) for layer, _, _ in cases]
+    results = results_of_a_program(cases, given, "neon", tmp_path)
+    for (layer, pick, _), operands, result in zip(cases, given, results, strict=True):
         if mismatch := Expected.of(layer.problem, operands).mismatch(result, pick.family.error_factor(pick.config)):
             wrong.append(f"{layer.problem} with {pick.family} {pick.config}: {mismatch}")
     assert wrong == []

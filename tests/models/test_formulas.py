@@ -16,6 +16,14 @@ def both(folder, nodes, x, **weights):
     return autotune.load(path, device="cpu").run({"x": x})["y"], run_onnxruntime(path, {"x": x}, optimise=False)["y"]
 
 
+@pytest.mark.parametrize("alpha", [-1.5, 2.0, 41.0])
+def test_celu(alpha, tmp_path):
+    x = np.array([-INF, -50, -1, -1e-6, 0, *range(1, 200), 3e38, INF, NAN], np.float32)
+    found, _ = both(tmp_path, f"y = Celu <alpha = {alpha}> (x)", x)
+    np.testing.assert_allclose(found[:4], alpha * np.expm1(x[:4].astype(float) / alpha), rtol=1e-5)
+    np.testing.assert_array_equal(found[4:], x[4:])
+
+
 def test_log_sum_exp_of_masked_rows(tmp_path):
     found, _ = both(tmp_path, "y = ReduceLogSumExp <axes = [1]> (x)", [[-INF, -INF], [3, -INF], [INF, 1], [NAN, 1]])
     np.testing.assert_array_equal(found.ravel(), [-INF, 3, INF, NAN])

@@ -196,3 +196,28 @@ def test_a_random_operator_is_not_folded_into_a_constant():
     module, x = Calls(lambda x: x + torch.rand(4)).eval(), np.zeros(4, np.float32)
     session = autotune.load(module, example_inputs=x, device="cpu")
     assert (session.run({"x": x})["output"] != session.run({"x": x})["output"]).any()
+
+
+def with_no_fallback(function, x):
+    session = autotune.load(Calls(function).eval(), example_inputs=(x,), device="cpu")
+    assert all(layer.op != "fallback" for layer in session.layers)
+    return list(session.run(dict.fromkeys(session.inputs, x.numpy())).values())
+
+
+@pytest.mark.parametrize(("base", "reach"), [(2, 126), (10, 37)])
+def test_the_logarithm_of_a_power_of_its_base_is_whole(base, reach):
+    whole = np.arange(-reach, reach + 1.0)
+    x = np.concatenate([base**whole, [0, np.inf, -1, np.nan, 3.4e38, 1.0001], base ** (whole + 0.4)]).astype("f")
+    (found,) = with_no_fallback(getattr(torch, f"log{base}"), torch.from_numpy(x))
+    np.testing.assert_array_equal(found[: len(whole)], whole)
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(found, np.log(x.astype(float)) / np.log(base), rtol=5e-7)
+
+
+def test_whole_results_are_exact_and_a_nan_is_the_extreme():
+    def function(x):
+        return x.exp2(), x.var(1), x.argmax(1), x.argmin(1), x.amax(1), F.celu(x.abs(), -1.5)
+
+    x = torch.tensor([[-41.0, 0, 41], [13, 14, 15], [1, torch.nan, 3], [torch.nan, 2, torch.nan]])
+    for found, expected in zip(with_no_fallback(function, x), function(x), strict=True):
+        np.testing.assert_array_equal(found, expected.numpy())

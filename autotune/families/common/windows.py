@@ -89,9 +89,11 @@ class DepthwiseWindows(Windows):
 
 
 def pool_shares(problem: Problem) -> Array:
+    """The taps of each row and column, after their reciprocals, which the code in the first release's bundles reads."""
     if problem.op == "max_pool2d":
         return np.ones(sum(problem.result[2:]))
-    return 1 / np.concatenate([counted_taps(slide, problem["count_include_pad"]) for slide in slides(problem)])
+    counts = np.concatenate([counted_taps(slide, problem["count_include_pad"]) for slide in slides(problem)])
+    return np.concatenate([1 / counts, counts])
 
 
 def describe_pool(spec: KernelSpec) -> None:

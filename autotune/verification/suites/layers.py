@@ -32,7 +32,6 @@ _VALUES = ("plain", "normal", "large", "steps")
 _ATTEMPTS = 200
 _PERTURBATIONS = 3
 _FEW_VALUES = 4096
-_SATURATING = ("sigmoid", "silu", "gelu", "gelu_tanh", "mish", "softplus")
 _POSITIVE = {"log": 0, "sqrt": 0, "pow": 0, "rpow": 1, "batch_norm": 4}
 """The operand that is defined for positive values only."""
 
@@ -141,10 +140,10 @@ def _operands(problem: Problem, kind: str, generator: Generator) -> list[Array]:
 
 
 def _floor(problem: Problem) -> float:
-    """Activations and gates form terms such as 1 + e^x, which are rounded at the size of 1 however small the result."""
+    """Gates and torch's GELUs form terms such as 1 + erf x, which are rounded at the size of 1 whatever the result."""
     if isinstance(problem.operator, Steps):
         return ROUNDING
-    return 2 * EPSILON if problem.op in _SATURATING else 0
+    return 2 * EPSILON if problem.op in ("gelu", "gelu_tanh") else 0
 
 
 def _sensitivity(problem: Problem, operands: Sequence[Array], generator: Generator) -> Array | float:
