@@ -1,14 +1,19 @@
-"""What the formats' windows over images share: their padding, and transposed convolution."""
+"""What the formats' windows over images share: their padding, resizing and transposed convolution."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from autotune.errors import naming
 from autotune.models.builder import Builder, Value
 from autotune.models.formulas import depth_to_space
 from autotune.ops import Array
+from autotune.ops.catalogue import problem_for
+from autotune.ops.resize import positions, resize_taps
 from autotune.ops.shapes import check_size
+
+_DRIFT = 2**-15  # of a pixel: a blend of noise then moves by 1e-4
 
 
 class Padding(NamedTuple):
@@ -31,6 +36,43 @@ def halved(totals: Sequence[int], *, odd_after: bool) -> Padding:
     """A total below zero is no padding."""
     smaller, larger = [max(total, 0) // 2 for total in totals], [max(total + 1, 0) // 2 for total in totals]
     return Padding(smaller, larger) if odd_after else Padding(larger, smaller)
+
+
+def resize(build: Builder, x: Value, steps: Sequence[float] = (), **attributes: Any) -> Value:
+    """As an engine that works out its positions in fp32: by multiplying by `steps`, or else by dividing by the scales.
+
+    The problem says so only where it changes the result, so that elsewhere all formats give one key.
+    """
+    image, in_fp32 = build.shape(x)[2:], attributes | {"fp32": True, "steps": steps}
+    with naming(f"layer {build.layer!r}"):
+        problems = [problem_for("resize", [build.shape(x)], given) for given in (attributes, in_fp32)]
+    for axis, (old, new) in enumerate(zip(image, attributes["size"], strict=True)):
+        if attributes["mode"] == "nearest":
+            differs = np.not_equal(*(resize_taps(problem, axis)[0] for problem in problems)).any()
+        else:
+            differs = (
+                new % old and old % new and abs(np.subtract(*(positions(p, axis) for p in problems))).max() > _DRIFT
+            )
+        if differs:
+            return build.add("resize", x, **in_fp32)
+    return build.add("resize", x, **attributes)
+
+
+def resize_by_steps(
+    build: Builder,
+    x: Value,
+    size: Sequence[int],
+    scales: Sequence[float],
+    mode: str,
+    corners: bool = False,
+    **method: Any,
+) -> Value:
+    """As torch, ncnn and TNN do. Their nearest pixel takes no notice of aligned corners."""
+    coordinates = "asymmetric" if mode == "nearest" else "align_corners" if corners else "half_pixel"
+    steps = [1 / scale for scale in scales]
+    if coordinates == "align_corners":
+        steps = [(old - 1) / max(new - 1, 1) for old, new in zip(build.shape(x)[2:], size, strict=True)]
+    return resize(build, x, steps, size=size, scales=scales, mode=mode, **{"coordinates": coordinates} | method)
 
 
 def conv_transpose(

@@ -11,26 +11,35 @@ from autotune.ops.shapes import Shape
 
 CUBIC_A = -0.75
 
+_SHIFTS = {"half_pixel": (0.5, 0.5), "pytorch_half_pixel": (0.5, 0.5), "tf_half_pixel_for_nn": (0.5, 0)}
 
-def crop_positions(size: int, new_size: int, start: float, end: float) -> Array:
+
+def crop_positions(size: int, index: Array, start: float, end: float) -> Array:
     """Evenly from `start` to `end`, which are fractions of the distance between the first pixel and the last."""
-    return (np.linspace(start, end, new_size) if new_size > 1 else np.array([(start + end) / 2])) * (size - 1)
+    if len(index) == 1:
+        return index + (start + end) / 2 * (size - 1)
+    return start * (size - 1) + index * (end - start) * (size - 1) / (len(index) - 1)
 
 
-def _positions(problem: Problem, axis: int, scale: float) -> Array:
-    """Where in the input each output lies."""
+def positions(problem: Problem, axis: int) -> Array:
+    """Where in the input each output lies. In fp32 the order of the operations is onnxruntime's, or torch's."""
     size, new_size, convention = problem.shapes[0][2 + axis], problem["size"][axis], problem["coordinates"]
-    index = np.arange(new_size, dtype=np.float64)
-    if convention == "asymmetric":
-        return index / scale
+    kind = np.float32 if problem["fp32"] else np.float64
+    index, scale = np.arange(new_size, dtype=kind), kind(_scale(problem, axis))
+    if _is_kept(problem, axis):
+        return index
+    before, after = _SHIFTS.get(convention, (0, 0))
+    if problem["steps"]:  # as one fused multiply-add
+        return ((index.astype(float) + before) * problem["steps"][axis] - after).astype(kind)
     if convention == "align_corners":
         return index * (size - 1) / max(new_size - 1, 1)
     if convention == "tf_crop_and_resize":
-        return crop_positions(size, new_size, *problem["region"][axis::2])
+        return crop_positions(size, index, *problem["region"][axis::2])
     if convention == "pytorch_half_pixel" and new_size == 1:
         return index
-    centring = (size - new_size / scale) / 2 if convention == "half_pixel_symmetric" else 0
-    return (index + 0.5) / scale - 0.5 + centring
+    if convention == "half_pixel_symmetric":
+        return (size / 2 * (1 - new_size / (scale * size)) + (index.astype(float) + 0.5) / scale - 0.5).astype(kind)
+    return (index + before) / scale - after
 
 
 def _scale(problem: Problem, axis: int) -> float:
@@ -42,9 +51,13 @@ def _narrowing(problem: Problem, axis: int) -> float:
     return min(_scale(problem, axis), 1) if problem["antialias"] else 1
 
 
+def _is_kept(problem: Problem, axis: int) -> bool:
+    whole = problem["region"][axis::2] in ((), (0, 1))
+    return _scale(problem, axis) == 1 and problem["size"][axis] == problem.shapes[0][2 + axis] and whole
+
+
 def tap_count(problem: Problem, axis: int) -> int:
-    kept = _scale(problem, axis) == 1 and problem["size"][axis] == problem.shapes[0][2 + axis] and not problem["region"]
-    if problem["mode"] == "nearest" or kept:
+    if problem["mode"] == "nearest" or _is_kept(problem, axis):
         return 1
     return 2 * math.ceil((2 if problem["mode"] == "cubic" else 1) / _narrowing(problem, axis))
 
@@ -57,15 +70,16 @@ def _cubic(d: Array, a: float) -> Array:
 def resize_taps(problem: Problem, axis: int) -> tuple[Array, Array]:
     """Along rows (0) or columns (1): the input indices that each output reads, and their weights."""
     size, taps = problem.shapes[0][2 + axis], tap_count(problem, axis)
-    position = np.round(_positions(problem, axis, _scale(problem, axis)), 9)[:, None]
+    position = np.round(positions(problem, axis).astype(float), 9)[:, None]
     indices: Array
     weights: Array
     if taps == 1:
+        tie = 1e-6 * problem["fp32"]  # as near as onnxruntime takes for half-way
         indices = {
             "floor": np.floor(position),
             "ceil": np.ceil(position),
-            "round_prefer_floor": np.ceil(position - 0.5),
-            "round_prefer_ceil": np.floor(position + 0.5),
+            "round_prefer_floor": np.ceil(position - 0.5 - tie),
+            "round_prefer_ceil": np.floor(position + 0.5 + tie),
         }[problem["rounding"]]
         weights = np.ones_like(position)
     else:
@@ -90,6 +104,7 @@ class Resize(Operator):
             "pytorch_half_pixel",
             "half_pixel_symmetric",
             "tf_crop_and_resize",
+            "tf_half_pixel_for_nn",
         ),
         "rounding": option("floor", "ceil", "round_prefer_floor", "round_prefer_ceil"),
         "scales": reals(()),  # only where they are not the ratios of the sizes
@@ -97,6 +112,8 @@ class Resize(Operator):
         "cubic_a": real(CUBIC_A),
         "exclude_outside": flag(False),  # taps beyond the border get no weight, instead of the border's value
         "region": reals(()),  # top, left, bottom and right, for tf_crop_and_resize
+        "fp32": flag(False),  # positions are worked out in fp32, which can land on the next pixel
+        "steps": reals(()),  # positions are multiples of these, and not quotients by the scales
     }
     spatial = True
     example = "1x64x28x28 size=56 mode=linear coordinates=align_corners"
@@ -105,6 +122,8 @@ class Resize(Operator):
         self.require(len(shapes) == 1 and len(shapes[0]) == 4, "takes one shape, NxCxHxW")
         scales, region, coordinates, mode = (attributes[name] for name in ("scales", "region", "coordinates", "mode"))
         self.require(len(scales) in (0, 2) and all(scale > 0 for scale in scales), "takes two positive scales")
+        steps = attributes["steps"]
+        self.require(len(steps) in (0, 2) and all(0 <= step < math.inf for step in steps), "takes two finite steps")
         fits = len(region) == 4 * (coordinates == "tf_crop_and_resize") and all(map(math.isfinite, region))
         self.require(fits, "takes a region of four numbers with tf_crop_and_resize, and only then")
         ratios = tuple(read_real(new / old) for new, old in zip(attributes["size"], shapes[0][2:], strict=True))
@@ -112,11 +131,13 @@ class Resize(Operator):
         if scales == ratios or (coordinates == "align_corners" and not attributes["antialias"]):
             attributes["scales"] = ()
         if (coordinates == "pytorch_half_pixel" and min(attributes["size"]) > 1) or (
-            coordinates == "half_pixel_symmetric" and not attributes["scales"]
+            coordinates == "half_pixel_symmetric" and not (attributes["scales"] or attributes["fp32"])
         ):
             attributes["coordinates"] = "half_pixel"
         if mode != "nearest":
             attributes["rounding"] = "floor"
+        elif (coordinates, attributes["rounding"], attributes["fp32"]) == ("tf_half_pixel_for_nn", "floor", False):
+            attributes.update(coordinates="half_pixel", rounding="round_prefer_ceil")
         if mode != "cubic":
             attributes["cubic_a"] = CUBIC_A
             attributes["exclude_outside"] &= attributes["antialias"]

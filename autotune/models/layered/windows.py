@@ -91,8 +91,3 @@ def adaptive_pool(build: Builder, x: Value, kind: str, size: Sequence[int]) -> V
         bins = [range(index * length // count, -(-(index + 1) * length // count)) for index in range(count)]
         x = build.concat([build.reduce(build.take(x, axis, cells), kind, [axis]) for cells in bins], axis)
     return x
-
-
-def scaled_length(length: int, scale: float) -> int:
-    """Rounded down from a product in fp32, where 10 · 0.7 is 7."""
-    return int(np.float32(length) * np.float32(scale))

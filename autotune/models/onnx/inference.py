@@ -20,6 +20,7 @@ Result = tuple[Shape, np.dtype] | None
 
 _SIZED_BY_DATA = {"NonZero", "NonMaxSuppression", "Unique", "Compress", "StringSplit", "StringNormalizer"}
 _SIZED_BY_DATA |= {"ImageDecoder", "Tokenizer", "BeamSearch", "GreedySearch", "Sampling"}
+_SCALED = ("Resize", "Upsample")
 _SETTING_SIZE = 64  # constants up to this size may be shapes, axes or counts, whose values the rules need
 _TRIAL_SECONDS = 20
 
@@ -56,10 +57,15 @@ def _may_stop_early(flow: Flow, node: onnx.NodeProto) -> bool:
 
 
 def _by_rule(flow: Flow, step: Step) -> list[Result] | None:
-    """Subgraphs state shapes that may be for another input size, so their rules are not trusted."""
+    """Subgraphs state shapes that may be for another input size, and the rule for Resize rounds unlike onnxruntime."""
     node = step.node
     known = all(name in flow.constants or name in flow.shapes for name in step.reads)
-    if node.domain not in STANDARD_DOMAINS or not known or any(True for _ in subgraphs(node)):
+    if (
+        node.domain not in STANDARD_DOMAINS
+        or not known
+        or node.op_type in _SCALED
+        or any(True for _ in subgraphs(node))
+    ):
         return None
     settings = {name: flow.constants[name] for name in step.reads if name in flow.constants}
     try:

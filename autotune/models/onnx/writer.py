@@ -12,6 +12,8 @@ from autotune.errors import InputError
 from autotune.graph import Graph, Node
 from autotune.models.onnx.converters.recurrent import GATE_ORDERS
 from autotune.ops import Array, Shape
+from autotune.ops.catalogue import problem_for
+from autotune.ops.resize import resize_taps
 
 _PLAIN = {
     "copy": "Identity",
@@ -314,6 +316,12 @@ def _pad(writer: _Writer, node: Node) -> None:
 
 def _resize(writer: _Writer, node: Node) -> None:
     problem = node.problem
+    as_onnx = problem_for("resize", problem.shapes, dict(problem.attributes) | {"fp32": True, "steps": ()})
+    own, theirs = ([resize_taps(p, axis)[0].ravel() for axis in (0, 1)] for p in (problem, as_onnx))
+    if problem["mode"] == "nearest" and not all(map(np.array_equal, own, theirs)):  # Resize would read other pixels
+        rows = writer.step("Gather", *writer.operands(node), writer.integers(*own[0]), axis=2)
+        writer.finish(node, "Gather", rows, writer.integers(*own[1]), axis=3)
+        return
     ratios = [new / old for new, old in zip(problem["size"], problem.shapes[0][2:], strict=True)]
     scaled = np.multiply(problem["scales"] or 0, problem.shapes[0][2:], dtype=np.float32)
     if problem["scales"] and tuple(scaled.astype(int)) != problem["size"]:

@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from autotune.models.builder import Value
 from autotune.models.converters import UnsupportedError
 from autotune.models.layered import windows
@@ -11,8 +13,9 @@ from autotune.models.ncnn.converters.elementwise import add_bias, fused_activati
 from autotune.models.ncnn.converters.table import converts, with_rank
 from autotune.models.ncnn.expressions import evaluate
 from autotune.models.ncnn.layout import CONVOLUTIONS, DECONVOLUTIONS, OPEN
-from autotune.models.windows import Padding, halved, same_totals, spans
+from autotune.models.windows import Padding, halved, resize_by_steps, same_totals, spans
 from autotune.ops import Shape
+from autotune.ops.attributes import read_real
 
 _SAME_UPPER, _SAME_LOWER = -233, -234
 
@@ -144,18 +147,28 @@ def _interp(build: LayerBuilder, call: LayerCall) -> Value:
         size = [image[0], *evaluate(layer.settings[9], list(map(build.shape, call.operands)))[::-1]][-2:]
     elif layer.integer(5):
         size = [1, *build.shape(call[1])[1:]][-2:]
+    stated = size
+    if 0 in stated:  # rounded down from a product in fp32, where 10 · 0.7 is 7
+        size = np.multiply(image, scales, dtype=np.float32).astype(int).tolist()
+    by_size = [stated[i] or (mode == "linear" and size[i] == image[i]) for i in (0, 1)]
+    scales = [size[i] / image[i] if by_size[i] else read_real(scales[i]) for i in (0, 1)]
     if len(shape) == 3:  # each row is resized by itself
         size[0], scales[0] = image[0], 1
-    is_scaled = 0 in size
-    if is_scaled:
-        size = [windows.scaled_length(length, scale) for length, scale in zip(image, scales, strict=True)]
     if min(size) < 1:
         raise build.misfit("it leaves no output")
-    if tuple(size) == image:
+    if tuple(size) == image and (mode != "cubic" or scales == [1, 1]):
         y = x
     elif len(shape) == 2:
         y = build.expand(x, (*shape, *size))
-    else:
-        coordinates = "asymmetric" if mode == "nearest" else "align_corners" if layer.integer(6) else "half_pixel"
-        y = build.add("resize", x, size=size, mode=mode, coordinates=coordinates, scales=scales if is_scaled else ())
+    elif mode == "nearest":
+        y = resize_by_steps(build, x, size, scales, mode)
+    else:  # only these positions are worked out in double precision
+        y = build.add(
+            "resize",
+            x,
+            size=size,
+            scales=scales,
+            mode=mode,
+            coordinates="align_corners" if layer.integer(6) else "half_pixel",
+        )
     return build.reshape(y, (shape[0], *size)) if len(shape) == 3 else y

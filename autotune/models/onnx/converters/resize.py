@@ -8,6 +8,8 @@ import numpy as np
 from autotune.models.builder import Builder, Value
 from autotune.models.converters import UnsupportedError
 from autotune.models.onnx.call import OnnxCall, converts
+from autotune.models.onnx.types import is_whole
+from autotune.models.windows import resize
 from autotune.ops.resize import CUBIC_A, crop_positions
 
 _CROP = "tf_crop_and_resize"
@@ -18,6 +20,9 @@ _WHOLE = (0.0, 1.0)
 def _resize(build: Builder, call: OnnxCall) -> Value:
     x, shape = call[0], build.shape(call[0])
     (sizes, scales), spans = _target(build, call), _spans(call, len(shape))
+    for axis, size in enumerate(sizes):  # where onnxruntime ignores a scale too small to change the size
+        if size == shape[axis] and (call.get("antialias") or tuple(sizes) == shape):
+            scales[axis] = 1
     changed = {axis for axis, scale in enumerate(scales) if scale != 1 or spans[axis] != _WHOLE}
     if not changed:
         return x
@@ -33,9 +38,12 @@ def _resize(build: Builder, call: OnnxCall) -> Value:
         ]
         size, scale, starts, ends = zip(*plans, strict=True)
         region = starts + ends if method["coordinates"] == _CROP else ()
-        return build.add("resize", image, size=size, scales=scale, region=region, **method)
+        y = resize(build, image, size=size, scales=scale, region=region, **method)
+        return _whole(build, call, y) if call.get("antialias") else y
 
     def as_image(image: Value, rows: int, columns: int) -> Value:
+        if call.get("antialias") and len(changed) > 1 and is_whole(call.type_of(0)):  # rounded after each
+            return resized(resized(image, None, columns), rows, None)
         if call.get("antialias") and min(scales) < 1 and len(changed) > 1:  # two short filters for one large one
             return resized(resized(image, rows, None), None, columns)
         return resized(image, rows, columns)
@@ -49,7 +57,19 @@ def _resize(build: Builder, call: OnnxCall) -> Value:
     else:
         for axis in sorted(changed):  # every mode is separable
             x = resized(build.reshape(x, (1, -1, shape[axis], math.prod(shape[axis + 1 :]))), axis, None)
-    return _extrapolated(build, call, build.reshape(x, sizes), spans)
+    y = _extrapolated(build, call, build.reshape(x, sizes), spans)
+    return y if call.get("antialias") else _whole(build, call, y)
+
+
+def _whole(build: Builder, call: OnnxCall, y: Value) -> Value:
+    """A blend of integers as one of their type. Like onnxruntime, a plain linear blend drops its fraction."""
+    if not is_whole(dtype := call.type_of(0)) or call.get("mode", "nearest") == "nearest":
+        return y
+    if call.get("mode") != "cubic" and not call.get("antialias"):
+        return build.add("trunc", build.add("mul", y, 1 + 2**-21))  # so that a flat area keeps its value
+    return build.add(
+        "clip", build.add("floor", build.add("add", y, 0.5)), min=np.iinfo(dtype).min, max=np.iinfo(dtype).max
+    )
 
 
 def _spans(call: OnnxCall, rank: int) -> list[tuple[float, float]]:
@@ -66,7 +86,7 @@ def _extrapolated(build: Builder, call: OnnxCall, y: Value, spans: list[tuple[fl
     """A crop may reach outside the input, where it takes a stated value."""
     inside = np.ones((), bool)
     for size, new_size, span in zip(build.shape(call[0]), build.shape(y), spans, strict=True):
-        positions = np.round(crop_positions(size, new_size, *span), 9)
+        positions = crop_positions(size, np.arange(new_size, dtype=np.float32), *span)
         within = (positions >= 0) & (positions <= size - 1)
         inside = inside[..., None] & (True if within.all() else within)
     return y if inside.all() else build.where(inside, y, np.asarray(call.get("extrapolation_value", 0.0)))
@@ -85,9 +105,9 @@ def _target(build: Builder, call: OnnxCall) -> tuple[list[int], list[float]]:
         sizes[axis], scales[axis] = size, size / shape[axis]
     policy = call.get("keep_aspect_ratio_policy", "stretch")
     if policy != "stretch":
-        scale = (min if policy == "not_larger" else max)(scales[axis] for axis in axes)
+        scale = np.float32((min if policy == "not_larger" else max)(scales[axis] for axis in axes))
         for axis in axes:
-            sizes[axis], scales[axis] = int(shape[axis] * scale + 0.5), scale
+            sizes[axis], scales[axis] = int(float(shape[axis] * scale) + 0.5), float(scale)
     return sizes, scales
 
 
@@ -98,16 +118,10 @@ def _method(call: OnnxCall, scales: list[float]) -> dict[str, Any]:
         if mode == "nearest" and shrinks and max(scales) > 1:
             raise UnsupportedError("that both shrinks and grows in opset 10")
         return {"mode": mode, "coordinates": "asymmetric", "rounding": "ceil" if shrinks else "floor"}
-    coordinates = call.get("coordinate_transformation_mode", "half_pixel")
-    rounding = call.get("nearest_mode", "round_prefer_floor")
-    if coordinates == "tf_half_pixel_for_nn":
-        if (mode, rounding) != ("nearest", "floor"):
-            raise UnsupportedError(f"with the coordinates {coordinates!r}")
-        coordinates, rounding = "half_pixel", "round_prefer_ceil"
     flags = {name: bool(call.get(name)) for name in ("antialias", "exclude_outside")}
     return {
         "mode": mode,
-        "coordinates": coordinates,
-        "rounding": rounding,
+        "coordinates": call.get("coordinate_transformation_mode", "half_pixel"),
+        "rounding": call.get("nearest_mode", "round_prefer_floor"),
         "cubic_a": call.get("cubic_coeff_a", CUBIC_A),
     } | flags

@@ -8,7 +8,7 @@ import numpy as np
 from autotune.models.builder import Builder, Value
 from autotune.models.converters import require
 from autotune.models.pytorch.call import TorchCall, converts
-from autotune.models.windows import conv_transpose, halved
+from autotune.models.windows import conv_transpose, halved, resize_by_steps
 
 
 def _image(build: Builder, x: Value, dimensions: int) -> Value:
@@ -107,20 +107,9 @@ def _resize(build: Builder, call: TorchCall) -> Value:
     scales = [factor or new / was for factor, new, was in zip([None, *factors][-2:], size, old, strict=True)]
     # Where a size stays or doubles, some of torch's kernels ignore the factor.
     require(all(new not in (was, 2 * was) or s == new / was for new, was, s in zip(size, old, scales, strict=True)))
-    method: dict[str, Any] = {"mode": "cubic" if "cubic" in call.op else "linear"}
-    if "nearest" in call.op:
-        exact = "exact" in call.op
-        for new, was, scale in zip(size, old, scales, strict=True):  # torch finds the pixel in fp32, and may miss it
-            places = np.arange(new) + exact / 2
-            rounded = np.floor(places.astype(np.float32) * np.float32(1 / scale))
-            require((rounded.clip(max=was - 1) == np.floor(np.round(places / scale, 9)).clip(max=was - 1)).all())
-        method = (
-            {"coordinates": "half_pixel", "rounding": "round_prefer_ceil"} if exact else {"coordinates": "asymmetric"}
-        )
-        method["mode"] = "nearest"
-    elif call.op.endswith("_aa"):
+    method: dict[str, Any] = {"coordinates": "tf_half_pixel_for_nn"} if "exact" in call.op else {}
+    if call.op.endswith("_aa"):
         require(not call["align_corners"])
-        method |= {"antialias": True, "cubic_a": -0.5, "exclude_outside": True}
-    elif call["align_corners"]:
-        method["coordinates"] = "align_corners"
-    return build.add("resize", x, size=size, scales=scales, **method)
+        method = {"antialias": True, "cubic_a": -0.5, "exclude_outside": True}
+    mode = next(mode for mode in ("nearest", "linear", "cubic") if mode in call.op)
+    return resize_by_steps(build, x, size, scales, mode, corners=call.get("align_corners"), **method)

@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from autotune.models import formulas
 from autotune.models.builder import Value
 from autotune.models.converters import UnsupportedError
@@ -11,7 +13,7 @@ from autotune.models.layered import windows
 from autotune.models.layered.call import LayerBuilder, LayerCall
 from autotune.models.layered.layer import Layer
 from autotune.models.tnn.converters.table import converts, numbers, with_rank
-from autotune.models.windows import Padding, halved, same_totals, spans
+from autotune.models.windows import Padding, halved, resize_by_steps, same_totals, spans
 
 _WRITTEN, _SAME, _VALID, _FULL, _TORCH = -1, 0, 1, 2, 3
 _ACTIVATIONS = {0: "", 1: "relu", 2: "relu6", 256: "silu"}
@@ -132,15 +134,17 @@ def _pooling(build: LayerBuilder, call: LayerCall) -> Value:
 def _upsample(build: LayerBuilder, call: LayerCall) -> Value:
     layer, x = call.layer, with_rank(build, call[0], 4)
     mode, image = call.choice(0, (None, "nearest", "linear", "cubic"), "mode"), build.shape(x)[2:]
+    corners = layer.integer(3) != 0
     if len(call.inputs) > 1:
         size = numbers(call, -1)[-2:]
     elif layer.integer(4) > 0:
         size = list(_pair(layer, 4))
     else:
-        size = [math.floor(length * layer.real(1 + axis) + 0.5) for axis, length in enumerate(image)]
+        scales = [layer.real(1), layer.real(2)]
+        size = [math.floor(float(length) + 0.5) for length in np.multiply(image, scales, dtype=np.float32)]
+        corners &= layer.integer(3) > 0 or min(scales) < 1  # left unset, it is on for shrinking
     if min(size) < 1:
         raise build.misfit("it leaves no output")
     if tuple(size) == image:
         return x
-    coordinates = "asymmetric" if mode == "nearest" else "align_corners" if layer.integer(3) > 0 else "half_pixel"
-    return build.add("resize", x, size=size, mode=mode, coordinates=coordinates)
+    return resize_by_steps(build, x, size, np.divide(size, image).tolist(), mode, corners=corners)
