@@ -9,8 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from autotune.cache import Contents, Store
-from autotune.cache.shipped import shipped_contents
-from autotune.cache.text import to_text
+from autotune.cache.text import shipped_contents, to_text
 from autotune.paths import DATA
 
 if __name__ == "__main__":

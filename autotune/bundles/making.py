@@ -57,7 +57,7 @@ def write_bundle(
 
 def _only_native(contents: Contents, models: Sequence[Model]) -> tuple[Contents, list[str]]:
     """A program that calls Python cannot be stored. Returns the other decisions, and a note for each device."""
-    kept, notes = Contents({name: dict(rows) for name, rows in contents.rows.items()}), {}
+    kept, notes = contents.copy(), {}
     for key, model, planned in stored_plans(contents, models):
         if (device := planned.machine.beside) and not backend_of(device).is_native:
             del kept.plans[key]

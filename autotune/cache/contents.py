@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from autotune.cache.codecs import TABLES, Codec
 from autotune.cache.records import Job, Key, LossKey, ModelKey, Pin, Record, StoredPlan, TransferCosts
-from autotune.errors import InputError
+from autotune.errors import InputError, counted
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -73,6 +73,20 @@ class Contents:
                     codec.key(*key), codec.decode(text), "".join(key)
                 except (*UNREADABLE, AttributeError):
                     raise InputError(f"the entry {str(key[-1])[:80]!r} of its {name} cannot be read") from None
+
+    @property
+    def summary(self) -> str:
+        return f"{counted(len(self.records), 'problem')} on {counted(len(self.devices), 'device')}"
+
+    def copy(self) -> "Contents":
+        return self.under(Contents())
+
+    def update(self, other: "Contents") -> int:
+        """Puts its entries in place of these, and returns how many that changed."""
+        changed = sum(self.rows[name].get(key) != text for name in TABLES for key, text in other.rows[name].items())
+        for name, rows in other.rows.items():
+            self.rows[name].update(rows)
+        return changed
 
     def merged(self, other: "Contents") -> "Contents":
         """The same whichever comes first, and however often either was merged before."""

@@ -52,7 +52,4 @@ def merge_into(target: Path, paths: Sequence[Path], *, binaries: bool = True) ->
             merged, trials = merged.merged(source.contents), merge_rows(TRIALS, trials, source.trials)
             put_binaries(db, filter(None, source.binaries), replace=False)
         put_rows(db, "trials", dict(trials.items() - held.items()))
-        changed = sum(len(rows.items() - contents.rows[name].items()) for name, rows in merged.rows.items())
-        for name, rows in merged.rows.items():
-            contents.rows[name].update(rows)
-    return merged, changed
+        return merged, contents.update(merged)

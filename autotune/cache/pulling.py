@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from autotune.cache import Contents, Store, database
+from autotune.cache import Store, database
 from autotune.cache.bundle import writing_bundle
 from autotune.cache.client import Client
 from autotune.cache.exchange import entity_tag, for_devices
@@ -42,15 +42,9 @@ def pull(client: Client, path: Path, devices: Sequence[str], *, as_bundle: bool 
         return Pulled(0, tag)
     theirs, tag = fetched
     if is_bundle or as_bundle:
-        changed = _differing(store.read(), theirs)
+        held = store.read().rows
+        changed = sum(len({key for key, _ in rows.items() ^ held[name].items()}) for name, rows in theirs.rows.items())
         with writing_bundle(path, theirs):
             return Pulled(changed, tag)
     with store.editing() as (contents, _):
-        changed = _differing(contents, merged := contents.merged(theirs))
-        for name, rows in merged.rows.items():
-            contents.rows[name].update(rows)
-    return Pulled(changed, tag)
-
-
-def _differing(a: Contents, b: Contents) -> int:
-    return sum(len({key for key, _ in rows.items() ^ b.rows[name].items()}) for name, rows in a.rows.items())
+        return Pulled(contents.update(contents.merged(theirs)), tag)

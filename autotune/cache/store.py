@@ -98,7 +98,7 @@ class Store:
         """Check the whole file, and then write back what the caller changed, all in one transaction."""
         with database.writing(self.path) as db:
             contents = self._whole(db)
-            before = {name: dict(rows) for name, rows in contents.rows.items()}
+            before = contents.copy().rows
             yield contents, db
             for name, rows in contents.rows.items():
                 where = " AND ".join(f"{column} = ?" for column in TABLES[name].columns)
@@ -118,11 +118,11 @@ class Store:
         """By problem."""
         found: dict[str, list[Trial]] = {}
         query = "SELECT problem, value FROM trials WHERE device = ? AND cores = ?"
-        if database.is_bundle(self.path):
-            return found
         with database.reading(self.path, patience=database.WRITER_PATIENCE) as db:
+            if db is None or database.is_bundle(self.path):
+                return found
             try:
-                for problem, text in db.execute(query, (device, cores)) if db else ():
+                for problem, text in db.execute(query, (device, cores)):
                     found.setdefault(problem, []).append(TRIALS.decode(text))
             except UNREADABLE:
                 raise database.damaged(self.path, "a trial cannot be read") from None

@@ -6,12 +6,14 @@ last line marks the end. A count or a checksum would do that too, but would not 
 
 import json
 import re
+from functools import cache
 from pathlib import Path
 
 from autotune.cache.codecs import TABLES
 from autotune.cache.contents import UNREADABLE, Contents
 from autotune.cache.migration import VERSION, migrated
 from autotune.errors import InputError
+from autotune.paths import DATA
 from autotune.text_files import read_text_file
 
 HEADER = "# autotune cache, format "
@@ -80,3 +82,12 @@ def _check_end(text: str, name: str, version: int, contents: Contents) -> None:
 
 def read_text(path: Path) -> Contents:
     return from_text(read_text_file(path, LARGEST_MIB, "a cache's text form"), str(path))
+
+
+@cache
+def shipped_contents() -> Contents:
+    """The tunings that come with the package: `cache/*.tsv`, one file per device."""
+    contents = Contents()
+    for path in sorted((DATA / "cache").glob("*.tsv")):
+        contents = contents.under(from_text(path.read_text(encoding="utf-8"), path.name, check=False))
+    return contents

@@ -21,14 +21,10 @@ def app() -> None:
     """Tune a neural network's kernels for this machine, and run each layer on the fastest backend."""
 
 
-for command in (devices.devices, inspect.inspect, tune.tune, run_command.run, bench.bench, replay.replay, cache.cache):
+_ON_A_MODEL = (inspect.inspect, tune.tune, run_command.run, bench.bench, explain.explain, export.export)
+_OTHERS = (devices.devices, verify.verify, replay.replay, cache.cache, serve, fleet.scheduler, fleet.worker)
+for command in (*_ON_A_MODEL, *_OTHERS):
     app.add_command(command)
-app.add_command(explain.explain)
-app.add_command(export.export)
-app.add_command(verify.verify)
-app.add_command(fleet.scheduler)
-app.add_command(fleet.worker)
-app.add_command(serve)
 
 
 def _fail(message: object, status: int) -> int:
@@ -63,6 +59,5 @@ def run(arguments: Sequence[str] | None = None, started: float | None = None) ->
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     except OSError as error:
-        return _fail(
-            f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}; check and try again", 2
-        )
+        file = f": {error.filename}" if error.filename else ""
+        return _fail(f"{error.strerror or error}{file}; check and try again", 2)

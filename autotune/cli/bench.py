@@ -1,15 +1,23 @@
 """`autotune bench`"""
 
-from collections.abc import Sequence
+import shlex
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import asdict
+from functools import partial
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from autotune.cli import options
 from autotune.cli.cases import case_options, named_cases
 from autotune.errors import CheckError, InputError
+from autotune.paths import cache_path
+
+if TYPE_CHECKING:
+    from autotune.verification.suite import Case, Suite
 
 
 @click.command()
@@ -26,9 +34,9 @@ from autotune.errors import CheckError, InputError
 @options.threads
 @options.max_memory
 @options.cache
-@options.no_shipped
+@options.shipped
 @click.option("--rounds", type=click.IntRange(1, 1000), default=11, show_default=True, help="Turns for each engine.")
-@click.option("--format", "style", type=click.Choice(["table", "markdown", "csv", "json"]), default="table")
+@options.style
 @options.as_json
 def bench(
     models: Sequence[str],
@@ -38,8 +46,6 @@ def bench(
     file: str | None,
     against: str | None,
     input_shapes: dict[str | None, str],
-    threads: int | None,
-    no_shipped: bool,
     rounds: int,
     style: str,
     as_json: bool,
@@ -55,58 +61,100 @@ def bench(
         raise InputError("give either --model, such as resnet18, or --op, such as sddmm")
     if models and (shape is not None or matrices):
         raise InputError("--shape and --matrix belong to --op; set a model's size with --input-shape")
-    if not models:
-        from autotune.cli.bench_operator import bench_operator
-
-        if input_shapes or settings.pop("max_memory") is not None:
-            raise InputError("--input-shape and --max-memory belong to --model; set an operator's size with --shape")
+    if models:
+        del settings["kernel"]
+        _bench_models(models, input_shapes, against, rounds, style, **settings)
+    elif input_shapes or settings.pop("max_memory") is not None:
+        raise InputError("--input-shape and --max-memory belong to --model; set an operator's size with --shape")
+    else:
         suite, cases = named_cases(op, shape, matrices, file, None, settings)
-        bench_operator(suite, cases, against, rounds, style, threads=threads, shipped=not no_shipped, **settings)
-        return
+        _bench_operator(suite, cases, against, rounds, style, **settings)
 
-    del settings["kernel"]
+
+def _bench_models(
+    models: Sequence[str],
+    shapes: Any,
+    against: str | None,
+    rounds: int,
+    style: str,
+    threads: int | None,
+    **loading: Any,
+) -> None:
     from autotune.cache import Store
     from autotune.comparison.rounds import choose_peers, compare, time_remotely
     from autotune.models import read_model
-    from autotune.paths import cache_path
     from autotune.planning.planner import Model
     from autotune.remote.address import is_remote
     from autotune.remote.board import Board, reach_machine
     from autotune.reports import comparison
 
-    if (remote := is_remote(settings["device"])) and against:
+    if (remote := is_remote(loading["device"])) and against:
         raise InputError("other engines cannot run on a remote device; leave out --against")
-    peers = [] if remote else choose_peers(against)
-    machine = reach_machine(settings["device"], threads, settings["placement"])
-    plans = Store(cache_path(settings["cache"])).read().plans
-    names = list(
-        dict.fromkeys(name for text in models for name in ([text] if Path(text).exists() else text.split(",")))
+    peers, placement = [] if remote else choose_peers(against), loading["placement"]
+    machine, plans = (
+        reach_machine(loading["device"], threads, placement),
+        Store(cache_path(loading["cache"])).read().plans,
     )
+    names = dict.fromkeys(name for text in models for name in ([text] if Path(text).exists() else text.split(",")))
     for name in names:  # a bad name is reported before minutes go to the others
-        if Model(read_model(name, input_shapes)).key(machine, settings["placement"]) not in plans:
-            click.echo(f"Note: {name} is not tuned for this machine; `autotune tune` does that.", err=True)
-    for note in machine.notes if isinstance(machine, Board) else ():
-        options.note(note)
-    if not peers and against is None and not remote:
+        if Model(read_model(name, shapes)).key(machine, placement) not in plans:
+            options.note(f"{name} is not tuned for this machine; `autotune tune` does that")
+    if isinstance(machine, Board):
+        options.note(*machine.notes)
+    elif not peers and against is None:
         click.echo("Note: no other engine is installed; pip install onnxruntime openvino ncnn pnnx", err=True)
     results = []
     for name in names:
         click.echo(f"Timing {name}", err=True)
-        loading = {**settings, "shipped": not no_shipped}
         if isinstance(machine, Board):
-            results.append(time_remotely(name, input_shapes, machine, loading, rounds))
+            results.append(time_remotely(name, shapes, machine, loading, rounds))
         else:
-            results += compare(name, input_shapes, machine, loading, peers, rounds)
-
-    described = comparison.described(machine, settings["placement"])
-    if style == "json":
-        options.print_json(
-            {**described, "speed_ups": comparison.speed_ups(results), "results": list(map(asdict, results))}
-        )
-    elif style == "csv":
-        click.echo(comparison.as_csv(results))
-    else:
-        heading, devices = comparison.heading(machine), "+".join(described["devices"])
-        click.echo(comparison.as_text(results, heading, devices, "github" if style == "markdown" else "simple"))
+            results += compare(name, shapes, machine, loading, peers, rounds)
+    described = comparison.described(machine, placement)
+    text = partial(comparison.as_text, results, comparison.heading(machine), "+".join(described["devices"]))
+    _show(results, style, text, described | {"speed_ups": comparison.speed_ups(results)})
     if failed := [result for result in results if result.engine == "autotune" and result.status != "ok"]:
         raise CheckError(f"{failed[0].model} did not run correctly in autotune ({failed[0].status})")
+
+
+def _bench_operator(
+    suite: "Suite", cases: Sequence["Case"], against: str | None, rounds: int, style: str, **picking: Any
+) -> None:
+    from autotune.comparison.operators import Contest
+    from autotune.comparison.peers import choose_peers
+    from autotune.reports import comparison
+    from autotune.reports.tables import printable
+    from autotune.runtime.picker import Picker
+    from autotune.selection.plan_keys import check_placement
+    from autotune.tuning.api import with_cautions
+
+    peers, picker = choose_peers(suite.operator, against), Picker(**picking)
+    machine, rows = picker._builder().machine, []
+    options.note(*with_cautions([], machine, picking["placement"], on_noise=False))
+    if not peers and against is None:
+        options.note(f"no other library that has {suite.op} is installed; pip install torch")
+    with closing(Contest(suite, picker, peers)) as contest:
+        for case in cases:
+            click.echo(f"Timing {printable(case.name)}", err=True)
+            rows.append(contest.compare(case, rounds))
+    if contest.was_crowded:
+        options.note("threads had to wait for cores, which slows OpenMP most; time again on an idle machine")
+    device = check_placement(picking["placement"], picking["device"])
+    for shape in dict.fromkeys(row[0].shape for row in rows if row[0].shape and row[0].origin != "exact"):
+        given = {"--shape": shape, "--device": device, "--threads": picking["threads"], "--cache": picking["cache"]}
+        words = [str(word) for pair in given.items() if pair[1] not in (None, "auto") for word in pair]
+        words += dict.fromkeys(f"--kernel={family.file}" for family in suite.families)
+        click.echo(printable(f"Note: not tuned; run autotune tune --op {suite.op} {shlex.join(words)}"), err=True)
+
+    text = partial(comparison.cases_as_text, rows, f"{suite.op} on {comparison.heading(machine)}")
+    summary = {"op": suite.op, **comparison.described(machine, picking["placement"])}
+    _show(list(chain(*rows)), style, text, summary | {"speed_ups": comparison.case_speed_ups(rows)})
+    for ours in (row[0] for row in rows if row[0].status != "ok"):
+        raise CheckError(f"{ours.case} did not run correctly in autotune ({ours.status}); `autotune verify` says more")
+
+
+def _show(results: Sequence[Any], style: str, as_text: Callable[[str], str], summary: dict[str, Any]) -> None:
+    from autotune.reports.comparison import as_csv
+
+    text = as_csv(results) if style == "csv" else as_text("github" if style == "markdown" else "simple")
+    options.show(style == "json", text, **summary, results=list(map(asdict, results)))

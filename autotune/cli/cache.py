@@ -7,7 +7,8 @@ from typing import Any
 import click
 
 from autotune.cli import cache_edits, cache_service, options
-from autotune.errors import CheckError, InputError
+from autotune.errors import CheckError, InputError, counted
+from autotune.paths import absolute, cache_path
 
 
 @click.group()
@@ -28,7 +29,6 @@ cache.add_command(cache_service.push)
 def show(cache: str | None, failures: bool, as_json: bool) -> None:
     """List the tuned models, and each problem's winner on each device."""
     from autotune.cache import Contents, Store
-    from autotune.paths import cache_path
     from autotune.reports.cache import describe_cache, describe_failures
 
     store = Store(cache_path(cache))
@@ -51,14 +51,10 @@ def show(cache: str | None, failures: bool, as_json: bool) -> None:
     ]
     models = [{**key._asdict(), **asdict(job)} for key, job in contents.jobs.items()]
     links = {device: asdict(link) for device, link in contents.links.items()}
-    document: dict[str, Any] = {
-        "cache": str(store.path),
-        "devices": dict(contents.devices),
-        "links": links,
-        "models": models,
-    }
-    document["pins"] = [{**key._asdict(), **asdict(pin)} for key, pin in contents.pins.items() if pin.family]
-    options.print_json(document | ({"failures": failed} if failures else {"records": records}))
+    pins = [{**key._asdict(), **asdict(pin)} for key, pin in contents.pins.items() if pin.family]
+    held = {"devices": dict(contents.devices), "links": links, "models": models, "pins": pins}
+    listed = {"failures": failed} if failures else {"records": records}
+    options.print_json({"cache": str(store.path), **held, **listed})
 
 
 @cache.command()
@@ -97,14 +93,12 @@ def check(
         for model in options.read_models(models, input_shapes, settings["outputs"])
         for machine, side in machines
     ]
-    if as_json:
-        options.print_json({"cache": str(sources.cache), "results": list(map(asdict, results))})
-    else:
-        click.echo("\n\n".join(map(describe_coverage, results)))
+    text = "\n\n".join(map(describe_coverage, results))
+    options.show(as_json, text, cache=str(sources.cache), results=list(map(asdict, results)))
     if count := sum(len(result.gaps) for result in results):
         elsewhere = not all_devices and contents.devices and here.cpu.key not in contents.devices
         remedy = "check its own devices with --all-devices" if elsewhere else "`autotune tune` fills them"
-        raise CheckError(f"the cache has {count} gap{'s' * (count > 1)}; {remedy}")
+        raise CheckError(f"the cache has {counted(count, 'gap')}; {remedy}")
 
 
 @cache.command()
@@ -115,11 +109,7 @@ def check(
 def diff(old: str, new: str | None, cache: str | None, as_json: bool) -> None:
     """List the winners, pins and plans that differ between two files of any form. NEW defaults to --cache."""
     from autotune.cache.merging import read_any
-    from autotune.paths import absolute, cache_path
     from autotune.reports.cache import describe_changes, differences
 
     changes = differences(read_any(absolute(old)), read_any(cache_path(new or cache)))
-    if as_json:
-        options.print_json({"changes": list(map(asdict, changes))})
-    else:
-        click.echo(describe_changes(changes))
+    options.show(as_json, describe_changes(changes), changes=list(map(asdict, changes)))

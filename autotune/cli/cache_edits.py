@@ -7,22 +7,11 @@ from typing import Any
 import click
 
 from autotune.cli import options
-from autotune.errors import InputError, unknown_name
+from autotune.errors import InputError, counted, unknown_name
 from autotune.paths import absolute, cache_path
 
 TEXT_SUFFIXES = (".tsv", ".txt")
 no_binaries = click.option("--no-binaries", is_flag=True, help="Leave compiled code out.")
-
-
-def _done(as_json: bool, message: str, **fields: Any) -> None:
-    if as_json:
-        options.print_json(fields)
-    else:
-        click.echo(message)
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 @click.command()
@@ -70,20 +59,19 @@ def export(
     contents = only_for(contents, read) if read else contents
     written.check()
     held = {"output": str(path), "devices": len(contents.devices), "problems": len(contents.records)}
-    what = f"{_count(len(contents.records), 'problem')} on {_count(len(contents.devices), 'device')}"
     if output == "-":
         click.echo(to_text(contents), nl=False)
     elif text:
         with replacing(path) as draft:
             draft.write_text(to_text(contents), encoding="utf-8", newline="\n")
-        _done(as_json, f"Wrote {path}: {what}.", **held)
+        options.show(as_json, f"Wrote {path}: {contents.summary}.", **held)
     else:
         made = write_bundle(path, source, contents, read, binaries=not no_binaries, weights=with_weights)
-        for note in made.notes:
-            options.note(note)
+        options.note(*made.notes)
         size = path.stat().st_size
-        parts = f"{what}, {_count(made.plans, 'plan')}, {_count(made.kernels, 'kernel')}{', weights' * with_weights}"
-        _done(as_json, f"Wrote {path} ({size / 1e6:.1f} MB): {parts}.", **held, **vars(made), bytes=size)
+        parts = [contents.summary, counted(made.plans, "plan"), counted(made.kernels, "kernel")]
+        message = f"Wrote {path} ({size / 1e6:.1f} MB): {', '.join(parts)}{', weights' * with_weights}."
+        options.show(as_json, message, **held, **vars(made), bytes=size)
 
 
 def _check_replaceable(path: Path) -> None:
@@ -106,9 +94,8 @@ def _merge(files: Sequence[str], target: Path, no_binaries: bool, as_json: bool)
     from autotune.cache.merging import merge_into
 
     merged, changed = merge_into(target, list(map(absolute, files)), binaries=not no_binaries)
-    what = f"{_count(len(merged.records), 'problem')} on {_count(len(merged.devices), 'device')}"
-    message = f"{target} holds {what}; {changed:,} of its entries are new or changed."
-    _done(as_json, message, cache=str(target), problems=len(merged.records), changed=changed)
+    message = f"{target} holds {merged.summary}; {changed:,} of its entries are new or changed."
+    options.show(as_json, message, cache=str(target), problems=len(merged.records), changed=changed)
 
 
 @click.command()
@@ -169,8 +156,9 @@ def pin(
     machine = tuned_cores(machine_for(settings["device"], settings["threads"], side, knowledge.contents), knowledge)
     machine = machine.in_precision(settings["precision"])
     picks = _running(machine, knowledge, settings)
-    for problem, now in picks.items() if backend or family or changes else ():
-        picks[problem] = chosen_pick(problem, machine.devices[backend or now.backend], knowledge, family, changes)
+    if backend or family or changes:
+        for problem, now in picks.items():
+            picks[problem] = chosen_pick(problem, machine.devices[backend or now.backend], knowledge, family, changes)
     with store.editing() as (contents, _):
         for device in machine.devices.values():
             contents.devices.setdefault(device.key, device.description)
@@ -178,8 +166,8 @@ def pin(
     lines = [
         f"{problem}: {pick.family.key} {config_text(pick.config)}" for problem, pick in picks.items() if not remove
     ]
-    summary = f"{'Removed' if remove else 'Set'} {_count(changed, 'pin')} in {store.path}."
-    _done(as_json, "\n".join([*lines, summary]), cache=str(store.path), changed=changed, pins=lines)
+    summary = f"{'Removed' if remove else 'Set'} {counted(changed, 'pin')} in {store.path}."
+    options.show(as_json, "\n".join([*lines, summary]), cache=str(store.path), changed=changed, pins=lines)
 
 
 def _running(machine: Any, knowledge: Any, settings: dict[str, Any]) -> dict[Any, Any]:
@@ -195,11 +183,8 @@ def _running(machine: Any, knowledge: Any, settings: dict[str, Any]) -> dict[Any
         return {tuned_form(problem): best_known(problem, machine, knowledge).pick}
     model, *_ = options.read_models([settings["model"]], settings["input_shapes"])
     planned = decide(model, machine, "auto", knowledge)
-    layers = [
-        pair
-        for pair in zip(planned.network.layers, planned.decisions.picks, strict=True)
-        if not pair[0].problem.falls_back
-    ]
+    pairs = zip(planned.network.layers, planned.decisions.picks, strict=True)
+    layers = [(layer, pick) for layer, pick in pairs if not layer.problem.falls_back]
     if settings["layer"] not in (None, *(names := {layer.name for layer, _ in layers})):
         raise unknown_name("layer", settings["layer"], names)
     return {layer.problem: pick for layer, pick in layers if settings["layer"] in (None, layer.name)}
@@ -228,4 +213,6 @@ def prune(
     store.read_whole()  # a missing file is named, not made
     gone = prune(store, options.read_models(models, input_shapes), devices, dry_run)
     counts = ", ".join(f"{count:,} of its {table}" for table, count in sorted(gone.items())) or "nothing"
-    _done(as_json, f"{store.path} {'would lose' if dry_run else 'lost'} {counts}.", cache=str(store.path), removed=gone)
+    options.show(
+        as_json, f"{store.path} {'would lose' if dry_run else 'lost'} {counts}.", cache=str(store.path), removed=gone
+    )

@@ -5,8 +5,7 @@ from collections.abc import Mapping, Sequence
 import click
 
 from autotune.cli import options
-from autotune.cli.cache_edits import _count, _done
-from autotune.errors import InputError
+from autotune.errors import InputError, counted
 from autotune.paths import absolute, cache_path
 
 
@@ -51,11 +50,11 @@ def pull(
     held = client.devices()
     keys = sorted(held) if all_devices else _wanted(devices, held)
     changed = pulling.pull(client, path, keys, as_bundle=bool(output)).changed if keys else 0
-    names = " and ".join(held[key] for key in keys) if len(keys) < 3 else _count(len(keys), "device")
+    names = " and ".join(held[key] for key in keys) if len(keys) < 3 else counted(len(keys), "device")
     message = f"{path} has the server's decisions for {names}; {changed:,} of its entries are new or changed."
     if not keys:
         message = f"{client.url} has nothing for this machine{'; --all-devices pulls the others' * bool(held)}."
-    _done(as_json, message, cache=str(path), devices=keys, changed=changed)
+    options.show(as_json, message, cache=str(path), devices=keys, changed=changed)
 
 
 @click.command()
@@ -75,7 +74,7 @@ def push(url: str, misses: str | None, device: str, threads: int | None, cache: 
     client = Client(url)
     if misses is not None:
         queued = _report(url, misses, device, threads)
-        _done(as_json, f"{client.url} has queued {queued:,} of the misses.", queued=queued)
+        options.show(as_json, f"{client.url} has queued {queued:,} of the misses.", queued=queued)
         return
     if (device, threads) != ("auto", None):
         raise InputError("--device and --threads belong to --misses; a push uploads every device of the cache")
@@ -85,9 +84,8 @@ def push(url: str, misses: str | None, device: str, threads: int | None, cache: 
     if own:
         options.note(f"a server knows only the built-in kernels, so the results of {', '.join(sorted(own))} stay here")
     changed = client.push(contents)
-    what = f"{_count(len(contents.records), 'problem')} on {_count(len(contents.devices), 'device')}"
-    message = f"Pushed {what} to {client.url}; {changed:,} of its entries are new or changed."
-    _done(as_json, message, problems=len(contents.records), changed=changed)
+    message = f"Pushed {contents.summary} to {client.url}; {changed:,} of its entries are new or changed."
+    options.show(as_json, message, problems=len(contents.records), changed=changed)
 
 
 def _report(url: str, log: str, device: str, threads: int | None) -> int:

@@ -1,6 +1,6 @@
 """The options that name an operator's cases, for `verify` and `bench --op`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +12,7 @@ from autotune.errors import InputError
 if TYPE_CHECKING:
     from autotune.verification.suite import Case, Suite
 
-_OPTIONS = (
+case_options = options.together(
     click.option("--op", metavar="OPERATOR", help="The operator, such as conv2d, dist or sddmm."),
     options.kernel,
     click.option("--shape", metavar="TEXT", help="This shape alone, as `tune` takes it."),
@@ -21,12 +21,6 @@ _OPTIONS = (
     ),
     click.option("--cases", "file", metavar="FILE", help="Read the cases from this JSON file."),
 )
-
-
-def case_options(command: Callable[..., Any]) -> Any:
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
 
 
 def named_cases(

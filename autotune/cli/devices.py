@@ -28,9 +28,8 @@ def devices(device: str, as_json: bool) -> None:
             options.note(advice)
         options.print_json({"devices": rows})
         return
-    click.echo(
-        table(["Device", "Kind", "Name", "Details"], [[r["device"], r["kind"], r["name"], r["summary"]] for r in rows])
-    )
+    listed = [[name, one.kind, one.name, one.summary] for name, one in found.items()]
+    click.echo(table(["Device", "Kind", "Name", "Details"], listed))
     if not any(one.kind == "GPU" for one in found.values()):
         click.echo(f"\nNo GPU was found. {printable(advice[:1].upper() + advice[1:])}".rstrip(". ") + ".")
 

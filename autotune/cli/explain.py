@@ -47,14 +47,8 @@ def _batches(context: click.Context, parameter: click.Parameter, text: str | Non
 @options.outputs
 @options.device
 @click.option("--placement", default="auto", metavar="auto|cpu|opencl", help="The side to list the layers of.")
-@options.precision
-@options.threads
-@options.max_memory
-@options.cache
-@options.overlay
-@click.option("--binaries/--no-binaries", default=True, help="Whether to run the code that the cache holds.")
-@options.no_shipped
-@click.option("--format", "style", type=click.Choice(["table", "markdown", "csv", "json"]), default="table")
+@options.loading
+@options.style
 @click.option("--table", type=click.Choice(TABLES), help="Print only this table, as CSV unless --format is given.")
 @options.as_json
 @click.pass_context
@@ -68,7 +62,6 @@ def explain(
     batches: list[int],
     interval: str | None,
     files: Sequence[str],
-    no_shipped: bool,
     style: str,
     table: str | None,
     as_json: bool,
@@ -90,7 +83,7 @@ def explain(
             raise InputError(f"cannot write {path!r}; give {option} a file in a folder that exists")
     written, given = options.output_files(targets), read_inputs(files)
     settings["input_shapes"] = {name: array.shape for name, array in given.items()} | settings["input_shapes"]
-    request = RunOptions(shipped=not no_shipped, **settings)
+    request = RunOptions(**settings)
 
     found = None
     if compare is not None:

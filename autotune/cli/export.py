@@ -26,7 +26,7 @@ from autotune.paths import absolute
 @click.option("--binaries/--no-binaries", default=True, help="Whether to carry compiled OpenCL programs.")
 @options.cache
 @options.overlay
-@options.no_shipped
+@options.shipped
 @options.as_json
 def export(
     model: str,
@@ -35,7 +35,7 @@ def export(
     outputs: Sequence[str],
     cache: str | None,
     overlay: str | None,
-    no_shipped: bool,
+    shipped: bool,
     as_json: bool,
     **settings: Any,
 ) -> None:
@@ -51,13 +51,12 @@ def export(
     check_request(folder, settings["name"], settings["target"])
     if cache and not sources.cache.exists():
         options.note(f"there is no cache at {sources.cache}")
-    knowledge = Knowledge(sources.read(), not no_shipped)
+    knowledge = Knowledge(sources.read(), shipped)
     read, *others = options.read_models([model], input_shapes, outputs)
     if others:
         raise InputError("a C library runs one size; export each size with its own --input-shape and --name")
     library = write_library(folder, read, sources.overlay or sources.cache, knowledge, **settings)
-    for note in library.notes:
-        options.note(note)
+    options.note(*library.notes)
     if as_json:
         options.print_json({"output": str(folder), "name": settings["name"], **asdict(library)})
         return

@@ -87,9 +87,7 @@ def tune_on_fleet(subjects: Sequence[Any], address: str, tls: Tls, as_json: bool
         if endpoint.caution:
             display.note(endpoint.caution)
         outcome = Coordinator(request, cluster, display).run()
-    if outcome.results and as_json:
-        options.print_json(outcome.document())
-    elif outcome.results:
-        click.echo(fleet_summary(outcome))
+    if outcome.results:
+        options.show(as_json, fleet_summary(outcome), **outcome.document())
     outcome.check()
     return outcome.total

@@ -45,8 +45,7 @@ def inspect(
         }
         for layer in network.layers
     ]
-    for note in graph.notes:
-        options.note(note)
+    options.note(*graph.notes)
     if as_json:
         shapes = {"inputs": graph.input_shapes, "outputs": graph.output_shapes}
         found = {"flops": graph.flops, "layers": layers, "notes": graph.notes, "files": files}

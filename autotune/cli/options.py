@@ -53,10 +53,15 @@ def read_models(
     return [model for name in dict.fromkeys(names) for model in ModelSource(name, outputs=outputs).sizes(input_shapes)]
 
 
-def note(message: str) -> None:
+def note(*messages: str) -> None:
     from autotune.reports.tables import printable
 
-    click.echo(f"Note: {printable(message)}.", err=True)
+    for message in messages:
+        click.echo(f"Note: {printable(message)}.", err=True)
+
+
+def together(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    return lambda command: functools.reduce(lambda inner, option: option(inner), reversed(options), command)
 
 
 def _input_shapes(context: click.Context, parameter: click.Parameter, texts: Sequence[str]) -> dict[str | None, str]:
@@ -120,12 +125,28 @@ max_memory = click.option(
 interval = click.option(
     "--interval", metavar="TIME", help="Time plans at one run in this time, such as 33ms, idle in between."
 )
-no_shipped = click.option("--no-shipped", is_flag=True, help="Ignore the tunings that come with the package.")
+shipped = click.option(
+    "--no-shipped",
+    "shipped",
+    is_flag=True,
+    callback=lambda context, parameter, is_given: not is_given,
+    help="Ignore the tunings that come with the package.",
+)
+binaries = click.option("--binaries/--no-binaries", default=True, help="Whether to run the code that the cache holds.")
+loading = together(precision, threads, max_memory, cache, overlay, binaries, shipped)
+style = click.option("--format", "style", type=click.Choice(["table", "markdown", "csv", "json"]), default="table")
+sampler = click.option(
+    "--sampler", default="model", show_default=True, metavar="model|tpe|random", help="What draws the trials."
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 
 
 def print_json(document: Any) -> None:
     click.echo(json.dumps(document, indent=2))
+
+
+def show(as_json: bool, text: str, /, **fields: Any) -> None:
+    click.echo(json.dumps(fields, indent=2) if as_json else text)
 
 
 def output_files(paths: Mapping[str, PathLike | None]) -> OutputFiles:

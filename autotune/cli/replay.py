@@ -12,9 +12,7 @@ from autotune.cli import options
 @click.command()
 @click.argument("space", metavar="FILE")
 @click.option("--trials", default=30, show_default=True, metavar="N", help="How many configurations to look up.")
-@click.option(
-    "--sampler", default="model", show_default=True, metavar="model|tpe|random", help="What draws the trials."
-)
+@options.sampler
 @click.option("--seed", default=0, metavar="N", help="The same seed gives the same trials.")
 @click.option("--warm-start", multiple=True, metavar="FILE", help="The same kernel's results on another device.")
 @click.option("--storage", metavar="URL", help="Write the trials to this optuna storage.")

@@ -22,23 +22,9 @@ TIMED_SECONDS = 0.3
 @options.outputs
 @options.any_device
 @options.placement
-@options.precision
-@options.threads
-@options.max_memory
-@options.cache
-@options.overlay
-@click.option("--binaries/--no-binaries", default=True, help="Whether to run the code that the cache holds.")
-@options.no_shipped
+@options.loading
 @options.as_json
-def run(
-    model: str,
-    files: Sequence[str],
-    output: str | None,
-    input_shapes: dict[str | None, Any],
-    no_shipped: bool,
-    as_json: bool,
-    **settings: Any,
-) -> None:
+def run(model: str, files: Sequence[str], output: str | None, as_json: bool, **settings: Any) -> None:
     """Run a model with the best that the cache knows."""
     from collections import Counter
     from statistics import median
@@ -53,15 +39,13 @@ def run(
 
     written = options.output_files({"--output": output})
     given = read_inputs(files)
-    shapes = {name: array.shape for name, array in given.items()} | input_shapes
-    settings |= {"input_shapes": shapes, "shipped": not no_shipped}
+    settings["input_shapes"] = {name: array.shape for name, array in given.items()} | settings["input_shapes"]
     remote = load_remote(RunOptions(model, **settings)) if is_remote(settings["device"]) else None
     session = remote or load(model, **settings)
     inputs = session.random_inputs() | {name or next(iter(session.inputs)): array for name, array in given.items()}
     for name, shape in session.inputs.items():  # ncnn's inputs have no batch axis
         inputs[name] = inputs[name][None] if (1, *inputs[name].shape) == shape else inputs[name]
-    for note in session.notes:
-        options.note(note)
+    options.note(*session.notes)
     outputs = session.run(inputs)
     if output:
         with written.writing("--output") as path:
@@ -73,26 +57,17 @@ def run(
         times.append(time.perf_counter() - started)
     backends, origins = (Counter(getattr(layer, field) for layer in session.layers) for field in ("backend", "origin"))
     if len(given) < len(inputs):
-        click.echo("Note: inputs that were not given with --input are random.", err=True)
+        options.note("inputs that were not given with --input are random")
     if origins.keys() - {"exact"}:
-        click.echo("Note: not every layer is tuned for this machine; `autotune tune` does that.", err=True)
+        options.note("not every layer is tuned for this machine; `autotune tune` does that")
     # A head may give no detections, text, a sequence or nothing.
     made = {name: (len(value),) if isinstance(value, list) else np.shape(value) for name, value in outputs.items()}
-    if as_json:
-        options.print_json(
-            {
-                "outputs": made,
-                "latency_ms": 1e3 * median(times),
-                "device_bytes": session.device_bytes,
-                "backends": backends,
-                "origins": origins,
-            }
-        )
-        return
     rows = [[name, format_shape(made[name]), *_statistics(value)] for name, value in outputs.items()]
-    placed = ", ".join(f"{count} on {backend}" for backend, count in backends.items()) or "none"
-    click.echo(table(["Output", "Shape", "Min", "Mean", "Max"], rows, right=(2, 3, 4)))
-    click.echo(f"\n{milliseconds(1e3 * median(times))} ms, the median of {len(times)} runs. Layers: {placed}.")
+    placed, ms = ", ".join(f"{count} on {backend}" for backend, count in backends.items()), 1e3 * median(times)
+    text = table(["Output", "Shape", "Min", "Mean", "Max"], rows, right=(2, 3, 4))
+    text += f"\n\n{milliseconds(ms)} ms, the median of {len(times)} runs. Layers: {placed or 'none'}."
+    figures = {"latency_ms": ms, "device_bytes": session.device_bytes, "backends": backends, "origins": origins}
+    options.show(as_json, text, outputs=made, **figures)
 
 
 def _statistics(value: Any) -> list[str]:

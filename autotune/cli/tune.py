@@ -52,11 +52,9 @@ LARGEST_ERROR = 1e-3
 @options.cache
 @options.overlay
 @click.option("--retune", is_flag=True, help="Search again. Stored winners stay unless they are beaten.")
-@options.no_shipped
+@options.shipped
 @click.option("--spaces", metavar="FILE", help="A YAML file that overrides the search spaces.")
-@click.option(
-    "--sampler", default="model", show_default=True, metavar="model|tpe|random", help="What draws the trials."
-)
+@options.sampler
 @click.option("--seed", default=0, metavar="N", help="The sampler's seed.")
 @click.option("--storage", metavar="URL", help="Also write the trials to this optuna storage.")
 @click.option("--scheduler", metavar="ADDRESS", help="Tune on the workers of this Dask scheduler.")
@@ -72,7 +70,6 @@ def tune(
     misses: str | None,
     stale: bool,
     files: Sequence[str],
-    no_shipped: bool,
     as_json: bool,
     **settings: Any,
 ) -> None:
@@ -111,20 +108,17 @@ def tune(
         if model is None and op is None:
             raise InputError("a fleet tunes --model or --op; run --from-misses and --stale on each device")
         subjects = models or [_problem(op or "", shape, matrices)]
-        _check(fleet.tune_on_fleet(subjects, scheduler, tls, as_json, shipped=not no_shipped, **settings), settings)
+        _check(fleet.tune_on_fleet(subjects, scheduler, tls, as_json, **settings), settings)
         return
     settings["kernel"] = kernels
     with closing(Display()) as display:
         if misses is not None or stale:
-            report = tune_backlog(misses, stale, shipped=not no_shipped, progress=display, **settings)
+            report = tune_backlog(misses, stale, progress=display, **settings)
         else:
             settings |= {} if matrices else {"op": op, "shape": shape}
             subject = _problem(op or "", shape, matrices) if matrices else model
-            report = tune(subject, shipped=not no_shipped, progress=display, **settings)
-    if as_json:
-        options.print_json(asdict(report))
-    else:
-        click.echo(summary(report))
+            report = tune(subject, progress=display, **settings)
+    options.show(as_json, summary(report), **asdict(report))
     _check(report, settings)
 
 

@@ -40,7 +40,7 @@ from autotune.errors import CheckError, InputError
 @click.option("--placement", default="auto", metavar="auto|cpu|opencl|torch", help="Check only this side.")
 @options.threads
 @options.cache
-@options.no_shipped
+@options.shipped
 @options.as_json
 def verify(
     op: str | None,
@@ -53,7 +53,6 @@ def verify(
     save_cases: str | None,
     variants: int,
     timeout: int,
-    no_shipped: bool,
     as_json: bool,
     **settings: Any,
 ) -> None:
@@ -81,12 +80,11 @@ def verify(
     devices = {backend: device for backend, device in machine.devices.items() if placement in ("auto", backend)}
     if settings["device"] == "auto" and machine.beside:
         settings["device"] = machine.beside.backend
-    pickers = {backend: Picker(placement=backend, shipped=not no_shipped, **settings) for backend in devices}
+    pickers = {backend: Picker(placement=backend, **settings) for backend in devices}
     if save_cases:
         with written.writing("--save-cases") as path:
             write_cases(path, suite, cases)
-    for note in with_cautions([], machine, placement, on_noise=False):
-        options.note(note)
+    options.note(*with_cautions([], machine, placement, on_noise=False))
 
     with tqdm(total=len(cases), unit="case", leave=False, disable=None, file=sys.stderr) as bar:
         outcomes = Verifier(suite, pickers, variants, timeout).verify(cases, bar.update)
@@ -98,14 +96,11 @@ def verify(
         return _command({"start": outcome.number, "end": outcome.number, **side}, "save_cases", "as_json")
 
     found = verification.document(suite, cases, outcomes, devices, repeat)
-    if as_json:
-        options.print_json(found | {"seconds": time.monotonic() - click.get_current_context().obj})
-    else:
-        click.echo(verification.as_text(found))
+    seconds = time.monotonic() - click.get_current_context().obj
+    options.show(as_json, verification.as_text(found), **found, seconds=seconds)
     if found["failed"]:
-        raise CheckError(
-            f"{found['failed']} of {len(cases)} cases failed; repeat the first: {found['failures'][0]['repeat']}"
-        )
+        first = found["failures"][0]["repeat"]
+        raise CheckError(f"{found['failed']} of {len(cases)} cases failed; repeat the first: {first}")
 
 
 def _command(changed: dict[str, Any], *dropped: str) -> str:
@@ -116,5 +111,5 @@ def _command(changed: dict[str, Any], *dropped: str) -> str:
         if name in changed or (name not in dropped and context.get_parameter_source(name) != ParameterSource.DEFAULT):
             value = changed.get(name, context.params.get(name))
             for item in value if isinstance(value, tuple) else (value,):
-                words += parameter.opts[:1] if item is True else [parameter.opts[0], str(item)]
+                words += parameter.opts[:1] if isinstance(item, bool) else [parameter.opts[0], str(item)]
     return shlex.join(words)

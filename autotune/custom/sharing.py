@@ -11,7 +11,7 @@ def is_function_name(family: str) -> bool:
 
 def without_added(contents: Contents) -> tuple[Contents, set[str]]:
     """A server checks each entry against its own families. Also returns the keys of those that were left out."""
-    kept, left = Contents({name: dict(rows) for name, rows in contents.rows.items()}), set()
+    kept, left = contents.copy(), set()
 
     def is_added(key: str) -> bool:
         if is_function_name(key) or ((family := find_family(key)) and family.added):

@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from autotune.backends.backend import backend_named
-from autotune.errors import InputError, unknown_name
+from autotune.errors import InputError, naming, unknown_name
 from autotune.families.constraints import Constraint, parse_constraint
 from autotune.families.space import LARGEST_VALUE, Space
 from autotune.text_files import read_text_file
@@ -66,12 +66,10 @@ def read_overrides(path: str | os.PathLike[str], spaces: Mapping[str, Space]) ->
         raise InputError(f"{path} must map families to their parameters, as in `cpu/pointwise: {{mr: [4, 6]}}`")
     changed = {}
     for name, changes in content.items():
-        if name not in spaces:
-            raise InputError(f"{path}: {unknown_name('family', name, spaces)}")
-        try:
-            changed[name] = _override(spaces[name], changes or {})
-        except InputError as error:
-            raise InputError(f"{path}: {error}") from None
+        with naming(str(path)):
+            if name not in spaces:
+                raise unknown_name("family", name, spaces)
+            changed[name] = _override(spaces[name], changes)
     return changed
 
 

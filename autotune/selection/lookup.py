@@ -11,7 +11,7 @@ import numpy as np
 from autotune.backends.backend import backend_of
 from autotune.backends.device import Device
 from autotune.cache import Contents, Key, Record
-from autotune.cache.shipped import shipped_contents
+from autotune.cache.text import shipped_contents
 from autotune.families import Pick, all_families, default_pick, find_family
 from autotune.families.fingerprint import staleness
 from autotune.memo import cached_property
@@ -68,8 +68,7 @@ class Knowledge:
             )
             if (bare := bare_text(problem)) != problem:
                 relatives.setdefault((device, cores, bare), []).append(problem)
-        for name, rows in entries.rows.items():
-            self.contents.rows[name].update(rows)
+        self.contents.update(entries)
         if entries.losses:
             vars(self).pop("_loss_samples", None)
 

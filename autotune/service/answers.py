@@ -2,9 +2,9 @@
 
 import hashlib
 import time
-from collections import OrderedDict
 from typing import Any, NamedTuple
 
+from cachetools import LRUCache
 from pydantic_core import to_json
 
 from autotune.backends.machine import Machine
@@ -44,7 +44,7 @@ def checked_problem(op: str, shape: Any, attributes: dict[str, Any]) -> Problem:
 class Answers:
     def __init__(self, holdings: Holdings) -> None:
         self._holdings = holdings
-        self._answers: OrderedDict[bytes, _Answer] = OrderedDict()
+        self._answers: LRUCache[bytes, _Answer] = LRUCache(REMEMBERED)
         self._machines: dict[tuple[Any, ...], tuple[Machine, str]] = {}
         self._machines_version = 0
         self._revising_paid_at = 0.0
@@ -61,9 +61,6 @@ class Answers:
                 answer = self._work_out(body)
                 self._revising_paid_at = now + debt + (time.monotonic() - now) / REVISING_SHARE
         self._answers[key] = answer
-        self._answers.move_to_end(key)
-        if len(self._answers) > REMEMBERED:
-            self._answers.popitem(last=False)
         return answer.body
 
     def machine(self, name: str | None, threads: int | None = None, side: str = "auto") -> tuple[Machine, str]:

@@ -2,10 +2,11 @@
 
 import asyncio
 import tempfile
-from collections import OrderedDict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
+
+from cachetools import LRUCache
 
 from autotune.cache import Contents
 from autotune.cache.bundle import writing_bundle
@@ -25,7 +26,7 @@ class Made(NamedTuple):
 class Bundles:
     def __init__(self, holdings: Holdings) -> None:
         self._holdings, self._making = holdings, asyncio.Lock()
-        self._made: OrderedDict[tuple[str, ...], Made] = OrderedDict()
+        self._made = LRUCache[tuple[str, ...], Made](KEPT_BYTES, lambda made: min(len(made.file), KEPT_BYTES))
 
     async def of(self, devices: Sequence[str]) -> Made:
         """With every upload that was acknowledged before the call. Callers that wait together share one."""
@@ -33,11 +34,8 @@ class Bundles:
         if not (made := self._made.get(key)) or made.version < needed:
             async with self._making:
                 if not (made := self._made.get(key)) or made.version < needed:
-                    version, contents = self._holdings.version, self._holdings.snapshot()
+                    version, contents = self._holdings.version, self._holdings.contents.copy()
                     made = self._made[key] = await asyncio.to_thread(_make, version, contents, devices, made)
-        self._made.move_to_end(key)
-        while len(self._made) > 1 and sum(len(kept.file) for kept in self._made.values()) > KEPT_BYTES:
-            self._made.popitem(last=False)
         return made
 
 

@@ -10,7 +10,7 @@ from autotune.backends.device import Device
 from autotune.backends.machine import Machine
 from autotune.cache import Contents, ModelKey
 from autotune.cache.codecs import unnumbered
-from autotune.errors import InputError
+from autotune.errors import InputError, counted
 from autotune.graph.outline import from_outline
 from autotune.ops import format_shape
 from autotune.planning.planner import Model, decide, stored_plan, usual_fusions
@@ -28,10 +28,6 @@ LISTED_MISSES = 50
 
 def _count(heading: str) -> Column:
     return Column(heading, "{:,}".format)
-
-
-def _plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 @lru_cache(maxsize=128)
@@ -112,7 +108,7 @@ def _models_section(contents: Contents) -> Section:
 
 def _document(name: str, contents: Contents, models: Section, queue: Sequence[Queued], notice: str) -> Document:
     devices, pairs = _devices_table(contents, queue), models.table.rows if models.table else []
-    held = f"{_plural(len(contents.records), 'tuned problem')} on {_plural(len(devices.rows), 'device')}."
+    held = f"{counted(len(contents.records), 'tuned problem')} on {counted(len(devices.rows), 'device')}."
     tuned = f"{sum(row[4] == 'tuned' for row in pairs)} of {len(pairs)} pairs of model and device are tuned."
     sections = [models, *[Section("Devices", table=devices, key="devices")] * bool(devices.rows)]
     if queue:
@@ -135,7 +131,7 @@ class CoveragePage:
     async def html(self) -> str:
         needed = self._holdings.version
         async with self._making:
-            version, contents = self._holdings.version, self._holdings.snapshot()
+            version, contents = self._holdings.version, self._holdings.contents.copy()
             if self._version < needed:
                 self._version, self._models = version, await asyncio.to_thread(_models_section, contents)
             return await asyncio.to_thread(self._render, contents)

@@ -47,10 +47,6 @@ class Holdings:
     def contents(self) -> Contents:
         return self.knowledge.contents
 
-    def snapshot(self) -> Contents:
-        """For a thread to go through while uploads go on."""
-        return Contents({name: rows.copy() for name, rows in self.contents.rows.items()})
-
     def changed_at(self, subject: str) -> int:
         """The last version that changed a device, by its key, or a problem's own entries, by its bare text."""
         return self._versions.get(subject, self._whole_version)

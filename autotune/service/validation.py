@@ -1,7 +1,7 @@
 """Checks an upload against the devices, the operators and the search spaces, before any of it is stored."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
@@ -12,7 +12,7 @@ from autotune.cache import Contents, Job, ModelKey, StoredPlan
 from autotune.cache.codecs import config_text, json_line, parse_config
 from autotune.cache.contents import UNREADABLE
 from autotune.cache.exchange import from_document
-from autotune.errors import InputError, unknown_name
+from autotune.errors import InputError, naming, unknown_name
 from autotune.families import Family, find_family
 from autotune.families.fallback import FALLBACK
 from autotune.families.space import Space
@@ -47,13 +47,9 @@ def fits(device: Device, cores: str) -> bool:
     return cores in (device.in_precision(precision).core_set for precision in backend_of(device).precisions)
 
 
-@contextmanager
-def _naming(table: str, key: Any) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        words = " ".join(map(str, key)) if isinstance(key, tuple) else key
-        raise InputError(f"nothing was stored, since in {table} [{words[:200]}]: {error}") from None
+def _naming(table: str, key: Any) -> AbstractContextManager[None]:
+    words = " ".join(map(str, key)) if isinstance(key, tuple) else key
+    return naming(f"nothing was stored, since in {table} [{words[:200]}]")
 
 
 class Validator:
@@ -74,8 +70,9 @@ class Validator:
                     if key[:2] not in devices:
                         devices[key[:2]] = _device(contents, key.device, key.cores)
                     problem = _problem(key.problem)
-                    for entry in value if table == "records" else [value] if table == "pins" and value.family else ():
-                        self._check_pick(problem, devices[key[:2]], entry.family, entry.config)
+                    if table == "records" or (table == "pins" and value.family):
+                        for entry in value if table == "records" else [value]:
+                            self._check_pick(problem, devices[key[:2]], entry.family, entry.config)
         for name in upload.links:
             with _naming("links", name):
                 _device(contents, name)

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from autotune.errors import InputError
+from autotune.errors import InputError, naming
 from autotune.text_files import read_text_file
 from autotune.verification.suite import Case, Suite
 from autotune.verification.suites import suite_for
@@ -34,10 +34,8 @@ def read_cases(path: Path, op: str | None) -> tuple[Suite, list[Case]]:
         raise InputError(f"{path} is past the limit of {MOST_CASES:,} cases; split it")
     suite, cases = suite_for(named), []
     for number, entry in enumerate(entries, start=1):
-        try:
+        with naming(f"case {number} of {path}"):
             if not isinstance(entry, dict) or not isinstance(name := entry.pop("name", f"ACC{number:03}"), str):
                 raise InputError(f"it is not an object with a text as its name; {remedy}")
             cases.append(suite.case(number, name, entry))
-        except InputError as error:
-            raise InputError(f"case {number} of {path}: {error}") from None
     return suite, cases

@@ -7,7 +7,7 @@ import pytest
 
 from autotune.cache import Key, Record, Store
 from autotune.cache.binaries import Binary, find_binaries, save_binaries
-from autotune.cache.shipped import shipped_contents
+from autotune.cache.text import shipped_contents
 from autotune.errors import InputError
 from autotune.families import all_families
 from autotune.ops.catalogue import parse_problem

@@ -7,7 +7,7 @@ from served import ADRENO, ARM, BEARER, CONVOLUTION, decisions, in_thread, save,
 import autotune
 from autotune.cache import Pin, Store
 from autotune.cache.exchange import for_devices
-from autotune.cache.shipped import shipped_contents
+from autotune.cache.text import shipped_contents
 from autotune.families import all_families
 from autotune.families.space_files import read_overrides
 from autotune.ops import OPERATORS

@@ -56,7 +56,7 @@ def search_task(context: Context, task: Task, peak: float, clock: Clock) -> floa
     if not task.winner:
         raise CheckError(f"no kernel works ({next(iter(task.failures.values()))})")
     # Its own records would be its nearest neighbours, and hide the others' hints.
-    others = Contents({name: dict(rows) for name, rows in context.knowledge.contents.rows.items()})
+    others = context.knowledge.contents.copy()
     others.records.pop(task.key, None)
     knowledge = Knowledge(others, context.settings.shipped)
     scheduler = Scheduler(context.measurer, [task], knowledge, context.settings, peak)
