@@ -4,11 +4,17 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from autotune.graph.exactness import exact_tensors
 from autotune.graph.graph import Graph, Node
 from autotune.ops import Array
 
 Rule = Callable[["Editor", Node], str | None]
 """Adds the nodes that replace a node and returns their result, or returns None to keep the node."""
+
+
+def rounds(rule: Rule) -> Rule:
+    """For a rule whose result is rounded differently, which it then never is where that could decide an answer."""
+    return lambda graph, node: None if node.name in graph.exact else rule(graph, node)
 
 
 class Editor(Graph):
@@ -18,8 +24,8 @@ class Editor(Graph):
         super().__init__(source.name, list(source.inputs), shapes=dict(source.shapes), constants=dict(source.constants))
         self._makers: dict[str, Node] = {}
         self._uses = Counter([*source.outputs.values(), *(t for node in source.nodes for t in node.inputs)])
-        self.rounded = {node.inputs[0] for node in source.nodes if node.op in ("floor", "ceil", "trunc", "round")}
-        """The tensors whose last bit can decide a whole number."""
+        self.exact = exact_tensors(source)
+        """The tensors that no rule may round differently."""
         self.label = ""
         """Given to the nodes that a rule adds. A rule that absorbs a node into an earlier one sets that one's."""
 

@@ -1,4 +1,10 @@
-"""Rewrites that keep a graph's results and make it cheaper to run. Each matches a pattern, never a model."""
+"""Rewrites that make a graph cheaper to run. Each matches a pattern, never a model, and all keep one rule:
+
+A rewrite may change how a value is rounded, by a few last bits of its terms, and only where those decide nothing.
+
+So it leaves alone the arithmetic that a cast, a comparison or a pole depends on (`Editor.exact`), and it combines only
+constants of ordinary size, which neither overflow nor swallow a value. `graph.exactness` has both tests.
+"""
 
 from functools import partial
 

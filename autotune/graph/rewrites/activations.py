@@ -5,7 +5,8 @@ import math
 import numpy as np
 from numpy.polynomial.polynomial import polyadd, polymul
 
-from autotune.graph.editor import Editor
+from autotune.graph.editor import Editor, rounds
+from autotune.graph.exactness import LARGE, are_ordinary
 from autotune.graph.graph import Node
 from autotune.ops import Array
 
@@ -17,15 +18,16 @@ _GELUS = {
 
 
 def _scalar(graph: Editor, node: Node | None) -> float:
-    """The node's scalar second operand, or NaN."""
+    """The node's scalar second operand, if it is of ordinary size, or NaN."""
     value = graph.constant_operand(node) if node else None
-    return float(value.item()) if value is not None and value.size == 1 else math.nan
+    return float(value.item()) if value is not None and value.size == 1 and are_ordinary(value) else math.nan
 
 
 def _near(value: float, expected: float) -> bool:
     return math.isclose(value, expected, rel_tol=1e-6)
 
 
+@rounds
 def hard_sigmoid(graph: Editor, node: Node) -> str | None:
     """clip(x + 3, 0, 6) is 6 · hardsigmoid(x)."""
     if node.op != "clip" or (node.problem["min"], node.problem["max"]) != (0, 6):
@@ -40,7 +42,7 @@ def _polynomial(graph: Editor, tensor: str, x: str, depth: int = 6) -> Array:
     """The coefficients of the tensor as a polynomial of x, lowest first; NaN if it is no short one."""
     if tensor == x:
         return np.array([0.0, 1])
-    if tensor in graph.constants and graph.constants[tensor].size == 1:
+    if tensor in graph.constants and graph.constants[tensor].size == 1 and abs(graph.constants[tensor]) <= LARGE:
         return graph.constants[tensor].astype(np.float64).ravel()
     node = graph.maker(tensor, "add", "mul") if depth else None
     if not node:
@@ -75,6 +77,7 @@ def _gated(graph: Editor, x: str, gate: str) -> tuple[str, float] | None:
     return None
 
 
+@rounds
 def self_gated(graph: Editor, node: Node) -> str | None:
     """SiLU, hard-swish, Mish and GELU: x, or a multiple of it, times a function of x."""
     for first, gate in (node.inputs, node.inputs[::-1]) if node.op == "mul" else ():

@@ -2,8 +2,10 @@
 
 import numpy as np
 
-from autotune.graph.editor import Editor
+from autotune.graph.editor import Editor, rounds
+from autotune.graph.exactness import LARGE, are_ordinary, largest, scales_exactly
 from autotune.graph.graph import Node
+from autotune.ops import Array
 from autotune.ops.shapes import align
 
 
@@ -11,35 +13,58 @@ def neutral(graph: Editor, node: Node) -> str | None:
     value = graph.constant_operand(node) if node.op in ("mul", "add") else None
     if value is None or value.size > 1:
         return None
-    # 6 · (1/6) may round to a neighbour of 1.
-    return node.inputs[0] if (abs(value.item() - 1) < 2e-7 if node.op == "mul" else value.item() == 0) else None
+    slack = 2e-7 if node.op == "mul" and node.name not in graph.exact else 0  # 6 · (1/6) may be a neighbour of 1
+    return node.inputs[0] if abs(value.item() - (node.op == "mul")) <= slack else None
 
 
-def merge(graph: Editor, node: Node) -> str | None:
-    """Neighbouring constant multiplications, or additions, become one. A scale passes a bias to reach the weights."""
-    value = graph.constant_operand(node) if node.op in ("mul", "add") else None
-    first = graph.private_maker(node.inputs[0], "add", node.op)
-    if value is None or not first or (earlier := graph.constant_operand(first)) is None:
+def _movable_scale(graph: Editor, node: Node) -> Array | None:
+    scale = graph.constant_operand(node) if node.op == "mul" else None
+    if scale is None or not are_ordinary(scale):
         return None
-    x = first.inputs[0]
-    if earlier.size > 1 and value.size > 1 and np.broadcast(earlier, value).size > max(earlier.size, value.size):
+    return scale if node.name not in graph.exact or scales_exactly(scale) else None
+
+
+def _step_before(graph: Editor, node: Node, value: Array, *ops: str) -> tuple[Node, Array] | None:
+    """With its constant, if that can be combined with `value` into one that is no larger."""
+    first = graph.private_maker(node.inputs[0], *ops)
+    if not first or (earlier := graph.constant_operand(first)) is None or not are_ordinary(earlier):
         return None
-    if first.op == node.op:
-        return graph.repeat(first, x, earlier * value if node.op == "mul" else earlier + value)
-    if not graph.private_maker(x, "conv2d", "matmul") or not np.isfinite(value).all():
+    return (first, earlier) if np.broadcast(earlier, value).size <= max(earlier.size, value.size) else None
+
+
+def merge_scales(graph: Editor, node: Node) -> str | None:
+    """Neighbouring constant multiplications become one. A scale passes a bias to reach the weights."""
+    if (scale := _movable_scale(graph, node)) is None or not (found := _step_before(graph, node, scale, "add", "mul")):
+        return None
+    first, earlier = found
+    if first.op == "mul":
+        return graph.repeat(first, first.inputs[0], earlier * scale)
+    if not graph.private_maker(first.inputs[0], "conv2d", "matmul"):
         return None  # nothing would be saved, and x · s + a · s cancels where x + a did not
-    return graph.add("add", graph.add("mul", x, value), earlier * value)
+    return graph.add("add", graph.add("mul", first.inputs[0], scale), earlier * scale)
+
+
+@rounds
+def merge_biases(graph: Editor, node: Node) -> str | None:
+    """They are terms of a product's sum. Elsewhere the order counts: (x − 1000) + 0.001 is not x − 999.999."""
+    bias = graph.constant_operand(node) if node.op == "add" else None
+    if bias is None or not (found := _step_before(graph, node, bias, "add")):
+        return None
+    first, earlier = found
+    if largest(earlier) > LARGE or not graph.private_maker(first.inputs[0], "conv2d", "matmul"):
+        return None
+    return graph.repeat(first, first.inputs[0], earlier + bias)
 
 
 def scale_into_weights(graph: Editor, node: Node) -> str | None:
-    scale = graph.constant_operand(node) if node.op == "mul" else None
-    product = graph.private_maker(node.inputs[0], "conv2d", "matmul")
-    if scale is None or not product or product.inputs[1] not in graph.constants or not np.isfinite(scale).all():
+    scale, product = _movable_scale(graph, node), graph.private_maker(node.inputs[0], "conv2d", "matmul")
+    weights = graph.constants.get(product.inputs[1]) if product else None
+    if scale is None or not product or weights is None or not are_ordinary(weights):
         return None
     axis, per_channel = (1, (-1, 1, 1, 1)) if product.op == "conv2d" else (-1, (-1,))
     if scale.size != align(scale.shape, len(node.problem.result))[axis]:
         return None
-    return graph.repeat(product, product.inputs[0], graph.constants[product.inputs[1]] * scale.reshape(per_channel))
+    return graph.repeat(product, product.inputs[0], weights * scale.reshape(per_channel))
 
 
-RULES = (neutral, merge, scale_into_weights)
+RULES = (neutral, merge_scales, merge_biases, scale_into_weights)

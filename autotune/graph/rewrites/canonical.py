@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from autotune.graph.editor import Editor
+from autotune.graph.exactness import scales_exactly
 from autotune.graph.graph import Node
 from autotune.ops.elementwise import SWAPPED
 from autotune.ops.recurrent import Recurrent
@@ -91,10 +92,12 @@ def operand_order(graph: Editor, node: Node) -> str | None:
 def constant_arithmetic(graph: Editor, node: Node) -> str | None:
     """Subtracting or dividing by a constant is adding or multiplying, which fold into weights."""
     value = graph.constant_operand(node) if node.op in ("sub", "div") else None
-    if value is None or node.name in graph.rounded:  # 41 · (1 / 41) is less than 1
+    if value is None:
         return None
     if node.op == "sub":
         return graph.add("add", node.inputs[0], -value)
+    if node.name in graph.exact and not scales_exactly(value):  # 41 · (1 / 41) is less than 1
+        return None
     invertible = np.all((np.abs(value) > 1e-30) & (np.abs(value) < 1e30))
     return graph.add("mul", node.inputs[0], 1 / value) if invertible else None
 

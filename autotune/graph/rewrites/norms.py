@@ -1,6 +1,6 @@
 """Recognises layer and RMS normalisation where an exporter spells them out as means and arithmetic."""
 
-from autotune.graph.editor import Editor
+from autotune.graph.editor import Editor, rounds
 from autotune.graph.graph import Node
 
 
@@ -33,6 +33,7 @@ def _factor(graph: Editor, tensor: str) -> tuple[str, dict[str, object]] | None:
     return _divisor(graph, node.inputs[0]) if node else None
 
 
+@rounds
 def divided_by_rms(graph: Editor, node: Node) -> str | None:
     for x, other in {"div": [node.inputs], "mul": _both_ways(node)}.get(node.op, ()):
         found = (_divisor if node.op == "div" else _factor)(graph, other)
@@ -41,6 +42,7 @@ def divided_by_rms(graph: Editor, node: Node) -> str | None:
     return None
 
 
+@rounds
 def centred(graph: Editor, node: Node) -> str | None:
     difference = graph.maker(node.inputs[0], "sub") if node.op == "layer_norm" else None
     mean = _mean(graph, difference.inputs[1]) if difference else None
@@ -49,6 +51,7 @@ def centred(graph: Editor, node: Node) -> str | None:
     return None
 
 
+@rounds
 def with_shared_gain(graph: Editor, node: Node) -> str | None:
     """TensorFlow's form: x · gain + (shift − mean · gain), where the gain is the factor times a scale."""
     for scaled, rest in _both_ways(node) if node.op == "add" else ():

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from autotune.graph.editor import Editor
+from autotune.graph.editor import Editor, rounds
 from autotune.graph.graph import Node
 from autotune.graph.sites import Offer
 from autotune.graph.storage import FEW_CHANNELS
@@ -79,6 +79,7 @@ def shuffle_into_weights(graph: Editor, node: Node) -> str | None:
     return graph.repeat(node, graph.add("concat", *mixer.inputs), graph.constants[node.inputs[1]][:, position])
 
 
+@rounds
 def pool_before_pointwise(graph: Editor, node: Node) -> str | None:
     """An average and a 1×1 convolution commute. Where the average shrinks the image, it goes first."""
     if node.op != "avg_pool2d" or node.problem["stride"] == (1, 1):
@@ -89,6 +90,7 @@ def pool_before_pointwise(graph: Editor, node: Node) -> str | None:
     return graph.repeat(conv, graph.repeat(node, conv.inputs[0]), conv.inputs[1])
 
 
+@rounds
 def pointwise_before_pool(graph: Editor, node: Node) -> str | None:
     """Where the average keeps the image's size and the convolution drops channels, the convolution goes first."""
     pool = graph.private_maker(node.inputs[0], "avg_pool2d") if is_plain_pointwise(node.problem) else None

@@ -13,6 +13,15 @@ LONGEST_TAIL = 8
 _WITHOUT_A_TAIL = ("reshape", "transpose", "slice", "expand", "concat", "shuffle", "fallback", *STEPS)
 
 
+def _would_contract(graph: Editor, host: Node, node: Node) -> bool:
+    """In one kernel a product and a sum become a fused multiply-add, which does not round the product.
+
+    A sum that has a tail already was passed over before, and that tail may be what needs it exact."""
+    steps = [op for op in (host.op, *(link.operator.name for link in host.problem.post)) if op not in ("neg", "copy")]
+    is_exact = node.name in graph.exact or bool(node.problem.post)
+    return is_exact and node.op in ("add", "sub", "rsub") and steps[-1:] == ["mul"]
+
+
 def tail(graph: Editor, node: Node) -> str | None:
     if node.op not in ELEMENTWISE:
         return None
@@ -21,6 +30,8 @@ def tail(graph: Editor, node: Node) -> str | None:
     for op, (x, *operand) in [(node.op, own), *([(SWAPPED[node.op], own[::-1])] if node.op in SWAPPED else [])]:
         host = graph.private_maker(x)
         if not host or host.op in _WITHOUT_A_TAIL or host.problem.result != node.problem.result:
+            continue
+        if _would_contract(graph, host, node):
             continue
         if host.problem.operator.takes_tail and len(host.problem.post) + len(node.problem.post) < LONGEST_TAIL:
             shape = align(graph.shapes[operand[0]], len(node.problem.result)) if operand else None

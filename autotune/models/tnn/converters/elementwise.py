@@ -59,7 +59,8 @@ def _prelu(build: LayerBuilder, call: LayerCall) -> Value:
 @converts("Power")
 def _power(build: LayerBuilder, call: LayerCall) -> Value:
     real = call.layer.real
-    return formulas.power(build, formulas.affine(build, call[0], real(1, 1), real(2)), real(0, 1))
+    x = formulas.affine(build, call[0], real(1, 1), real(2))
+    return formulas.power(build, x, real(0, 1)) if real(0, 1) else formulas.clip(build, x, 1, 1)
 
 
 @converts("SignedMul")
