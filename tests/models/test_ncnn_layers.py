@@ -43,6 +43,13 @@ LAYERS = [
     *cases("Pooling", [IMAGE], *(f"0={kind} 1=3 11=4 2=2 5={mode}" for kind in (0, 1) for mode in (2, 3))),
     *cases("Pooling", [IMAGE], "4=1", "0=1 4=1", "7=1 8=5 18=3", "0=1 7=1 8=4", "7=1 8=3 18=-233", "0=1 7=1 8=1"),
     *cases("Pooling", [(2, 12, 12)], "1=1 2=2", "1=2 2=2 3=1", "1=1 2=2 5=1"),
+    *cases("Pooling", [IMAGE], *(f"0=1 1=3 11=4 2=2 {pads} 5={mode}" for pads in ("3=1", "14=2") for mode in (2, 3))),
+    *cases("Pooling1D", [MATRIX], "0=1 1=4 3=1 5=2"),
+    *cases("MVN", [ROW, MATRIX], "0=1"),
+    *cases("LRN", [MATRIX], "1=3", "0=1 1=3"),
+    *cases("InstanceNorm", [MATRIX], "0=1"),
+    *cases("Bias", [MATRIX], "0=6"),
+    *cases("Normalize", [IMAGE], "1=1 3=1 4=0"),
     *cases("Pooling", [(2, 5, 5)], "1=2 2=2 3=1"),
     *cases("Pooling1D", [MATRIX], "1=3 2=2", "0=1 1=3 2=2 3=1 5=1", "0=1 4=1", "0=1 7=1 8=3"),
     *(

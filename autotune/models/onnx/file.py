@@ -1,8 +1,11 @@
 """An ONNX file's container: that it is whole, its inputs, its stored tensors and the order of its nodes."""
 
 import heapq
+import math
+import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +24,7 @@ from autotune.ops.shapes import check_size
 OLDEST_OPSET = 7
 STANDARD_DOMAINS = ("", "ai.onnx")
 
+_USUAL_OPSET = 17  # for a file that imports only other domains
 _MAX_BYTES = 2**31  # protobuf's own limit
 
 
@@ -34,10 +38,12 @@ class OnnxFile:
         except (DecodeError, UnicodeDecodeError):
             raise self.damaged("is cut off, or is not an ONNX file") from None
         # The operator sets are stored after the graph, so a cut between two fields parses, and loses them.
-        versions = [entry.version for entry in model.opset_import if entry.domain in STANDARD_DOMAINS]
-        if not model.graph.output or not versions:
+        if not model.graph.output or not model.opset_import:
             raise self.damaged("is cut off, or is not an ONNX file")
-        self.opset: int = versions[0]
+        # As in onnxruntime, a domain's last entry counts, and a function's operators are of the model's version.
+        imports = [entry for owner in (*model.functions, model) for entry in owner.opset_import]
+        versions = {"": _USUAL_OPSET} | {e.domain * (e.domain not in STANDARD_DOMAINS): e.version for e in imports}
+        self.opset: int = versions[""]
         if self.opset < OLDEST_OPSET:
             raise InputError(f"{str(path)!r} uses opset {self.opset}; export it with opset {OLDEST_OPSET} or later")
         if self.opset > onnx.defs.onnx_opset_version():
@@ -45,8 +51,10 @@ class OnnxFile:
                 f"{str(path)!r} uses opset {self.opset}, which is newer than onnx {onnx.__version__} knows; "
                 "run `pip install --upgrade onnx`, or export it with an older opset"
             )
-        model = self._inlined(model) if model.functions else model
-        self.graph, self.opsets, self.ir_version = model.graph, list(model.opset_import), model.ir_version
+        self.opsets = [onnx.helper.make_opsetid(*entry) for entry in versions.items()]
+        self.graph, self.ir_version = model.graph, model.ir_version
+        if model.functions:
+            self._inline(model.functions)
         check_node_count(len(self.graph.node))
         names = [value.name for value in (*self.graph.input, *self.graph.output)]
         names += [name for node in self.graph.node for name in node.output]
@@ -92,15 +100,11 @@ class OnnxFile:
 
     def self_contained(self, node: onnx.NodeProto) -> onnx.NodeProto:
         """The node, with the external data of its attributes and subgraphs read into it."""
-        tensors = [tensor for attribute in node.attribute for tensor in (attribute.t, *attribute.tensors)]
+        attributes = [attribute for inner in nested([node]) for attribute in inner.attribute]
+        tensors = [tensor for a in attributes for tensor in (a.t, *a.tensors, *a.g.initializer)]
         sparse = [
-            tensor for attribute in node.attribute for tensor in (attribute.sparse_tensor, *attribute.sparse_tensors)
+            tensor for a in attributes for tensor in (a.sparse_tensor, *a.sparse_tensors, *a.g.sparse_initializer)
         ]
-        for graph in subgraphs(node):
-            tensors += graph.initializer
-            sparse += graph.sparse_initializer
-            for inner in graph.node:
-                self.self_contained(inner)
         for tensor in (*tensors, *(part for pair in sparse for part in (pair.values, pair.indices))):
             if tensor.data_location == onnx.TensorProto.EXTERNAL:
                 tensor.CopyFrom(numpy_helper.from_array(self.array(tensor), tensor.name))
@@ -143,13 +147,35 @@ class OnnxFile:
             raise self.damaged(f"has a cycle, so {node_name(stuck)!r} can never run")
         return order
 
-    def _inlined(self, model: onnx.ModelProto) -> onnx.ModelProto:
-        from onnx.inliner import inline_local_functions
+    def _inline(self, functions: Sequence[onnx.FunctionProto]) -> None:
+        """ONNX's inliner knows no default attributes, so each call gets them before it is expanded, callers first."""
+        from onnx.inliner import inline_selected_functions
 
+        known, order = {(f.domain, f.name, f.overload): f for f in functions}, TopologicalSorter[tuple[str, str, str]]()
+        for key, function in known.items():
+            del function.opset_import[:]
+            function.opset_import.extend(self.opsets)
+            order.add(key)
+            for callee in known.keys() & map(_callee, nested(function.node)):
+                order.add(callee, key)
+        graph = onnx.GraphProto(node=self.graph.node, input=self.graph.input, output=self.graph.output)
+        model = onnx.ModelProto(graph=graph, functions=functions, opset_import=self.opsets, ir_version=self.ir_version)
         try:
-            return inline_local_functions(model)
+            order.prepare()
+            while ready := order.get_ready():
+                for node in nested(model.graph.node):
+                    if _callee(node) in ready:
+                        given = {attribute.name for attribute in node.attribute}
+                        node.attribute.extend(a for a in known[_callee(node)].attribute_proto if a.name not in given)
+                model = inline_selected_functions(model, [key[:2] for key in ready])
+                check_node_count(len(model.graph.node))
+                order.done(*ready)
+        except InputError:
+            raise
         except (RuntimeError, ValueError, onnx.checker.ValidationError):
             raise self.damaged("has functions that cannot be expanded") from None
+        del self.graph.node[:]
+        self.graph.node.extend(model.graph.node)
 
     def _external_bytes(self, tensor: onnx.TensorProto) -> bytes:
         entries = {entry.key: entry.value for entry in tensor.external_data}
@@ -164,7 +190,7 @@ class OnnxFile:
             )
         check_file(path, "weights file")
         size, offset = path.stat().st_size, int(entries.get("offset", 0))
-        length = int(entries.get("length", size - offset))
+        length = int(entries.get("length", 0)) or _stored_bytes(tensor)
         if not 0 <= offset <= offset + length <= size:
             raise InputError(f"weights file {str(path)!r} is cut off; download or export it again")
         with path.open("rb") as file:
@@ -185,6 +211,18 @@ def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
     for attribute in node.attribute:
         if attribute.type == onnx.AttributeProto.GRAPH:
             yield attribute.g
+
+
+def nested(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    """These nodes, each followed by those of its subgraphs."""
+    for node in nodes:
+        yield node
+        for graph in subgraphs(node):
+            yield from nested(graph.node)
+
+
+def _callee(node: onnx.NodeProto) -> tuple[str, str, str]:
+    return node.domain, node.op_type, node.overload
 
 
 def _own_names(graph: onnx.GraphProto) -> set[str]:
@@ -229,3 +267,12 @@ def _declared(value: onnx.ValueInfoProto) -> Declared:
     if not tensor.HasField("shape"):
         return None
     return tuple(size.dim_value if size.dim_value > 0 else None for size in tensor.shape.dim)
+
+
+def _stored_bytes(tensor: onnx.TensorProto) -> int:
+    """Types such as INT4 and FLOAT4E2M1 are packed."""
+    name = type_name(tensor.data_type)
+    bits = (
+        int(narrow[1]) if (narrow := re.search(r"t([246])(e|$)", name)) else 8 * numpy_type(tensor.data_type).itemsize
+    )
+    return -(-math.prod(tensor.dims) * bits // 8)

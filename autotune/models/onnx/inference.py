@@ -1,14 +1,13 @@
 """The shapes and types that a node without a converter makes: by ONNX's rules, or else by running it."""
 
 import threading
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from autotune.models.onnx.file import STANDARD_DOMAINS, subgraphs
+from autotune.models.onnx.file import STANDARD_DOMAINS, nested, reads, subgraphs
 from autotune.models.onnx.flow import Flow, Step
 from autotune.models.onnx.onnxruntime_parts import OnnxruntimeError, is_installed
 from autotune.models.onnx.types import numpy_type
@@ -20,6 +19,11 @@ Result = tuple[Shape, np.dtype] | None
 
 _SIZED_BY_DATA = {"NonZero", "NonMaxSuppression", "Unique", "Compress", "StringSplit", "StringNormalizer"}
 _SIZED_BY_DATA |= {"ImageDecoder", "Tokenizer", "BeamSearch", "GreedySearch", "Sampling"}
+_FIRST_SIZE = dict.fromkeys(("Range", "ConstantOfShape", "HannWindow", "HammingWindow", "BlackmanWindow"), 0)
+_FIRST_SIZE |= dict.fromkeys(("Slice", "Reshape", "Expand", "Tile", "Pad", "Split", "SplitToSequence", "TopK"), 1)
+_FIRST_SIZE |= dict.fromkeys(("Resize", "Upsample", "OneHot", "Squeeze", "Unsqueeze", "CenterCropPad", "DFT"), 1)
+_FIRST_SIZE |= {"Col2Im": 1, "AffineGrid": 1, "MaxUnpool": 2}
+"""The first of the inputs whose values are sizes."""
 _SCALED = ("Resize", "Upsample")
 _SETTING_SIZE = 64  # constants up to this size may be shapes, axes or counts, whose values the rules need
 _TRIAL_SECONDS = 20
@@ -27,19 +31,29 @@ _TRIAL_SECONDS = 20
 
 def results_of(flow: Flow, step: Step) -> list[Result] | None:
     """One for each of `step.makes`, or None if the sizes depend on the data or cannot be found."""
-    if any(node.op_type in _SIZED_BY_DATA for node in _nested(step.node)) or _may_stop_early(flow, step.node):
+    if any(node.op_type in _SIZED_BY_DATA for node in nested([step.node])) or _may_stop_early(flow, step.node):
         return None
-    results = _by_rule(flow, step) or (_by_trial(flow, step) if is_installed() else None)
+    results = _by_rule(flow, step)
+    if not results and is_installed() and not _is_sized_by(step.node, flow.shapes.keys() & step.reads):
+        results = _by_trial(flow, step)
     for result in filter(None, results or ()):
         check_size(result[0])
     return results
 
 
-def _nested(node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
-    yield node
-    for graph in subgraphs(node):
-        for inner in graph.node:
-            yield from _nested(inner)
+def _is_sized_by(node: onnx.NodeProto, computed: set[str]) -> bool:
+    """Whether the values of these tensors set a size in the node. No trial can show that they do not."""
+    if node.op_type in _FIRST_SIZE and not computed.isdisjoint(node.input[_FIRST_SIZE[node.op_type] :]):
+        return True
+    for body in subgraphs(node):
+        counters = 2 * (node.op_type == "Loop")  # its turn and its condition, which are the same in every run
+        inside = computed | {value.name for value in body.input[counters:]}
+        for inner in body.node:
+            if _is_sized_by(inner, inside):
+                return True
+            if inner.op_type not in ("Shape", "Size") and not inside.isdisjoint(reads(inner)):
+                inside.update(filter(None, inner.output))
+    return False
 
 
 def _may_stop_early(flow: Flow, node: onnx.NodeProto) -> bool:

@@ -6,7 +6,7 @@ from functools import reduce
 from autotune.models import formulas
 from autotune.models.builder import Value
 from autotune.models.layered.call import LayerBuilder, LayerCall
-from autotune.models.ncnn.converters.table import blob_axis, converts
+from autotune.models.ncnn.converters.table import blob_axis, converts, with_channels
 from autotune.models.ncnn.layout import CONVOLUTIONS, OPEN
 
 _PLAIN = {"AbsVal": "abs", "BNLL": "softplus", "Erf": "erf", "Mish": "mish", "Sigmoid": "sigmoid"}
@@ -139,7 +139,9 @@ def _scale(build: LayerBuilder, call: LayerCall) -> Value:
 
 @converts("Bias")
 def _bias(build: LayerBuilder, call: LayerCall) -> Value:
-    return add_bias(build, call, call[0], call.layer.integer(0))
+    x = with_channels(build, call[0])
+    bias = call.weights.shifts("bias", (call.layer.integer(0),), x, activated=call.activated)[: build.shape(x)[1]]
+    return build.reshape(build.add("add", x, build.per_channel(bias, x)), build.shape(call[0]))
 
 
 def add_bias(build: LayerBuilder, call: LayerCall, x: Value, count: int) -> Value:

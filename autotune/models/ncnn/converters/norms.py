@@ -5,7 +5,7 @@ import math
 from autotune.models import formulas
 from autotune.models.builder import Value
 from autotune.models.layered.call import LayerBuilder, LayerCall
-from autotune.models.ncnn.converters.table import blob_axis, converts, with_rank
+from autotune.models.ncnn.converters.table import blob_axis, converts, with_channels
 from autotune.ops import Shape
 
 _REDUCTIONS = ("Sum", "L1", "SumSquare", "Mean", "Max", "Min", None, "L1", "L2", "LogSum", "LogSumExp")
@@ -50,9 +50,10 @@ def _layer_norm(build: LayerBuilder, call: LayerCall) -> Value:
 
 @converts("InstanceNorm")
 def _instance_norm(build: LayerBuilder, call: LayerCall) -> Value:
-    layer, shape = call.layer, build.shape(call[0])
-    y = build.standardise(call[0], range(2, len(shape)), layer.real(1, 1e-3))
-    return _affine(build, call, y, layer.integer(0), _channel_shape(shape)) if layer.integer(2, 1) else y
+    layer, shape = call.layer, build.shape(x := with_channels(build, call[0]))
+    y = build.standardise(x, range(2, len(shape)), layer.real(1, 1e-3))
+    y = _affine(build, call, y, layer.integer(0), _channel_shape(shape)) if layer.integer(2, 1) else y
+    return build.reshape(y, build.shape(call[0]))
 
 
 @converts("GroupNorm")
@@ -64,7 +65,7 @@ def _group_norm(build: LayerBuilder, call: LayerCall) -> Value:
 
 @converts("MVN")
 def _mean_variance_norm(build: LayerBuilder, call: LayerCall) -> Value:
-    layer, x = call.layer, call[0]
+    layer, x = call.layer, with_channels(build, call[0])
     axes = range(1 if layer.integer(1) else 2, len(build.shape(x)))
     y = build.add("sub", x, build.reduce(x, "mean", axes))
     if not layer.integer(0):
@@ -76,8 +77,10 @@ def _mean_variance_norm(build: LayerBuilder, call: LayerCall) -> Value:
 @converts("Normalize")
 def _normalize(build: LayerBuilder, call: LayerCall) -> Value:
     layer, shape = call.layer, build.shape(call[0])
-    x, epsilon = with_rank(build, call[0], max(len(shape), 4)), layer.real(2, 1e-4)
+    x, epsilon = with_channels(build, call[0]), layer.real(2, 1e-4)
     axes = [1] * bool(layer.integer(4, 1)) + list(range(2, len(build.shape(x)))) * bool(layer.integer(0))
+    if not axes:
+        return call[0]
     total = formulas.reduction(build, "SumSquare", x, axes)
     match call.choice(9, ("caffe", "torch", "tensorflow"), "epsilon mode"):
         case "caffe":
@@ -96,7 +99,10 @@ def _response_norm(build: LayerBuilder, call: LayerCall) -> Value:
     layer, across = call.layer, call.choice(0, (True, False), "region")
     alpha, beta, bias = layer.real(2, 1), layer.real(3, 0.75), layer.real(4, 1)
     size = layer.positive(1, 5)
-    return formulas.response_norm(build, call[0], (size // 2, (size - 1) // 2), alpha, beta, bias, across)
+    y = formulas.response_norm(
+        build, with_channels(build, call[0]), (size // 2, (size - 1) // 2), alpha, beta, bias, across
+    )
+    return build.reshape(y, build.shape(call[0]))
 
 
 @converts("Softmax")

@@ -17,3 +17,8 @@ def with_rank(build: Builder, x: Value, rank: int) -> Value:
     if len(sizes) >= rank:
         raise build.misfit(f"it takes a blob of {rank - 1} axes, not {len(sizes)}")
     return build.reshape(x, (batch, *[1] * (rank - 1 - len(sizes)), *sizes))
+
+
+def with_channels(build: Builder, x: Value) -> Value:
+    """To a layer that goes by channels, a row or a matrix is one channel."""
+    return with_rank(build, x, max(len(build.shape(x)), 4))

@@ -131,7 +131,12 @@ def _pooling(build: LayerBuilder, call: LayerCall) -> Value:
     kernel, stride, padding = _pair(layer, 1, 0), _pair(layer, 2, 1), _written_padding(layer, 3, 13, 14, 15)
     mode, counted = call.choice(5, ("full", "valid", "upper", "lower"), "pad mode"), bool(layer.integer(6))
     if mode in ("upper", "lower"):  # ncnn's average leaves out only the padding that the file writes
-        padding, counted = halved(same_totals(image, kernel, stride), odd_after=mode == "upper"), True
+        same = halved(same_totals(image, kernel, stride), odd_after=mode == "upper")
+        if kind == "max" or counted or not np.any(padding):
+            padding, counted = same, True
+        else:
+            before, after = np.pad(np.subtract(same, padding), [(0, 0), (2, 0)]).tolist()
+            x = build.pad(x, before, after, "constant", 0)
     y = windows.pool(build, x, kind, kernel, stride, padding, round_up=mode == "full", count_padding=counted)
     return _as_before(build, call, y)
 
