@@ -1,12 +1,18 @@
-"""The checks that a model file gets whatever its format, and the limits on what it may hold."""
+"""The checks that a model file gets whatever its format, the limits on what it may hold, and whether it changed."""
 
 import codecs
 import difflib
 import stat
-from contextlib import suppress
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from functools import reduce
 from pathlib import Path
+from typing import Any
 
 from autotune.errors import InputError
+from autotune.paths import absolute
 
 MAX_NODES = 100_000
 MAX_TEXT_BYTES = 32 << 20
@@ -14,9 +20,59 @@ MAX_TEXT_BYTES = 32 << 20
 _LFS_POINTER = b"version https://git-lfs"
 
 
+class Origin:
+    """What one reading of a model took its weights from."""
+
+    def __init__(self) -> None:
+        self.stamps: dict[Path, tuple[int, ...]] = {}
+        """Of each file, from before it was read."""
+        self.in_memory = 0
+        """A checksum of the weights that came from no file."""
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        token = _origin.set(self)
+        try:
+            yield
+        finally:
+            _origin.reset(token)
+
+    def is_steady(self) -> bool:
+        return all(_stamp(path) == stamp for path, stamp in self.stamps.items())
+
+    def checksums(self) -> dict[Path, int]:
+        """Of the content, since a write through a memory map may leave every date as it was."""
+        found = {}
+        for path in self.stamps:
+            with suppress(OSError), path.open("rb") as file:
+                found[path] = _checksum(iter(lambda: file.read(1 << 18), b""))
+        return found
+
+
+_origin: ContextVar[Origin | None] = ContextVar("origin", default=None)
+
+
+def record_weights(buffers: Iterable[Any]) -> None:
+    if origin := _origin.get():
+        origin.in_memory = _checksum(buffers)
+
+
+def _checksum(buffers: Iterable[Any]) -> int:
+    return reduce(lambda total, part: zlib.crc32(part, total), buffers, 0)
+
+
+def _stamp(path: Path) -> tuple[int, ...]:
+    with suppress(OSError):
+        status = path.stat()
+        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return ()
+
+
 def check_file(path: Path, role: str = "model file") -> None:
     """Refuse what cannot be a model or its weights, before a parser gives a more obscure reason."""
     subject = f"{role} {str(path)!r}"
+    if origin := _origin.get():
+        origin.stamps.setdefault(absolute(path), _stamp(path))
     try:
         mode = path.stat().st_mode
         if not stat.S_ISREG(mode):

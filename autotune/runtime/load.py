@@ -96,12 +96,14 @@ def _of_bundle(path: Path, input_shapes: Any, start: Callable[[Bundle, dict[str,
     """A bundle that was exported at several sizes serves each of them."""
     with reading_bundle(path) as bundle:
         first, models = start(bundle, held_entry(bundle, input_shapes)), bundle.entry("models")
+        graphs = [f"graph {model['digest']}" for model in models if len(models) > 1]
+        loaded = list(map(bundle.entry, graphs))  # with the checksums of their weights, which a digest leaves out
 
     @functools.cache
     @delays_forks
     def at(shapes: tuple[tuple[str, Shape], ...]) -> Session:
         with reading_bundle(path) as bundle:
-            if bundle.entry("models") != models:
+            if bundle.entry("models") != models or list(map(bundle.entry, graphs)) != loaded:
                 raise InputError(f"{path} has been replaced since it was loaded; load it again")
             return start(bundle, held_entry(bundle, dict(shapes)))
 

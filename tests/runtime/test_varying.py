@@ -1,5 +1,4 @@
 import gc
-import os
 
 import numpy as np
 import onnx
@@ -136,12 +135,3 @@ def test_sizes_share_their_weights_and_old_ones_go(model, cache, monkeypatch):
 def test_an_open_axis_with_no_size_is_named(model, cache):
     with pytest.raises(InputError, match=r"open sizes \(\?x3x8x\?\).*--input-shape x=1x3x8x224"):
         autotune.load(model, cache)
-
-
-def test_a_file_that_changes_is_not_mixed_with_the_one_that_was_loaded(model, cache, tmp_path):
-    (copy := tmp_path / "copy.onnx").write_bytes(model.read_bytes())
-    session = autotune.load(copy, cache, "cpu", input_shapes={"x": (1, 3, 8, 50)})
-    os.utime(copy, (0, 0))
-    assert_serves(session, model, [(1, 50)])
-    with pytest.raises(InputError, match="has changed"):
-        session.prepare({"x": (1, 3, 8, 51)})

@@ -13,7 +13,7 @@ from torch.utils import _pytree as pytree
 from autotune.errors import InputError, warn
 from autotune.graph import Graph
 from autotune.models.builder import Builder
-from autotune.models.files import check_file
+from autotune.models.files import check_file, record_weights
 from autotune.models.pytorch.archive import read_archive
 from autotune.models.pytorch.checkpoints import fitting_weights
 from autotune.models.pytorch.exporting import export, exported_of
@@ -52,6 +52,7 @@ def read_torch(source: TorchModel, input_shapes: InputShapes | None = None) -> G
         trace = replace(trace, constants={**trace.constants, **{exported.state[k]: v for k, v in weights.items()}})
     if any(getattr(value, "is_meta", False) for value in trace.constants.values()):
         raise InputError(f"{exported.name} is on the meta device, so it has no weights; give them with --weights")
+    record_weights(as_array(x).ravel() for x in map(trace.constants.get, exported.state.values()) if has_fixed_form(x))
     blanks = [torch.empty(shapes[port.name], dtype=port.dtype, device="meta") for port in exported.ports]
     graph = graph_of(exported.name, infer(trace, blanks), exported.outputs)
     if isinstance(model, torch.nn.Module) and model.training:
