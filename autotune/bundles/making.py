@@ -35,8 +35,6 @@ def write_bundle(
     path: Path, cache: Path, contents: Contents, models: Sequence[Model], *, binaries: bool, weights: bool
 ) -> Bundled:
     """`contents` are the decisions that it gets. With `weights`, `models` are the sizes of one model."""
-    for model in models if weights else ():
-        refuse_fallback(model, "a bundle cannot hold")
     contents, notes = _only_native(contents, models) if weights else (contents, [])
     Sources(cache).recall_kernels()
     found = list(stored_plans(contents, models or stored_models(contents)))
@@ -48,15 +46,19 @@ def write_bundle(
     with writing_bundle(path, contents) as bundle:  # a bad path is named before anything is compiled
         code = gatherer.binaries([*plans, *_between_sizes(models, found)]) if binaries else []
         bundle.add_binaries([*code, *without_paths(Sources(cache, binaries=binaries).kernel_files())])
-        for model in models if weights else ():
-            _add_graph(bundle, model)
-        for key, _, planned in found if weights and binaries else ():
-            _add_program(bundle, key, planned)
+        if weights:
+            for model in models:
+                _add_graph(bundle, model)
+        if weights and binaries:
+            for key, _, planned in found:
+                _add_program(bundle, key, planned)
     return Bundled(len(found), sum(len(binary.symbols) for binary in code), notes + gatherer.notes)
 
 
 def _only_native(contents: Contents, models: Sequence[Model]) -> tuple[Contents, list[str]]:
     """A program that calls Python cannot be stored. Returns the other decisions, and a note for each device."""
+    for model in models:
+        refuse_fallback(model, "a bundle cannot hold")
     kept, notes = contents.copy(), {}
     for key, model, planned in stored_plans(contents, models):
         if (device := planned.machine.beside) and not backend_of(device).is_native:

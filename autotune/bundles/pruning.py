@@ -13,7 +13,7 @@ from autotune.cache.binaries import KERNEL_FILES, put_binaries
 from autotune.cache.codecs import TRIALS
 from autotune.cache.contents import Table
 from autotune.cache.store import get_rows
-from autotune.custom.sharing import is_function_name
+from autotune.custom.registry import is_function_name
 from autotune.errors import unknown_name
 from autotune.families import find_family
 from autotune.families.fingerprint import Subject, staleness

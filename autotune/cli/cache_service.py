@@ -68,7 +68,7 @@ def push(url: str, misses: str | None, device: str, threads: int | None, cache: 
     """Upload the cache's decisions, never its code, to a server. It needs the server's AUTOTUNE_TOKEN."""
     from autotune.cache.client import Client
     from autotune.cache.merging import read_any
-    from autotune.custom.sharing import without_added
+    from autotune.custom.registry import without_added
     from autotune.runtime.sources import Sources
 
     client = Client(url)

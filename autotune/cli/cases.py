@@ -52,7 +52,7 @@ def _cases(
     from autotune.tuning.added import named_problem, operator_of
     from autotune.verification.files import read_cases
     from autotune.verification.suites import suite_for
-    from autotune.verification.suites.added import AddedSuite
+    from autotune.verification.suites.layers import AddedSuite
 
     def suite_of(op: str) -> "Suite":
         if not named:

@@ -12,7 +12,7 @@ from autotune.comparison.child import await_silence, median_ms
 from autotune.errors import first_line
 from autotune.runtime.builder import Builder
 from autotune.runtime.choice import Choice
-from autotune.verification.judging import Verdict
+from autotune.verification.judging import Judgement
 from autotune.verification.storage import on_host
 from autotune.verification.suite import Case, FixedPicker, Suite, Trial
 from autotune.verification.suites.layers import LayerSuite
@@ -37,7 +37,7 @@ def _peer_call(peer: str, suite: Suite, case: Case, trial: Trial, threads: int) 
     return peers.numpy_call(problem, operands, options)
 
 
-def enter(_: object, engine: str, builder: Builder, suite: Suite, case: Case, choice: Choice | None) -> Verdict | str:
+def enter(_: object, engine: str, builder: Builder, suite: Suite, case: Case, choice: Choice | None) -> Judgement | str:
     """Gets the case's call ready and judges its result. Returns the reason if there is none."""
     *_earlier, trial = suite.trials(case, "")
     threads = builder.machine.cpu.threads

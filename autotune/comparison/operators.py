@@ -13,7 +13,7 @@ from autotune.runtime.choice import Choice
 from autotune.runtime.picker import Picker
 from autotune.tuning.measure.worker import Worker, WorkerError, stop_all
 from autotune.verification.candidates import named_pick
-from autotune.verification.judging import Verdict
+from autotune.verification.judging import Judgement
 from autotune.verification.suite import Case, Suite
 
 TURN_SECONDS = 0.05
@@ -74,7 +74,7 @@ class Contest:
                 choice = replace(choice, family=pick.family.name, origin=origin, _pick=pick, _last=[])
         entry = self._builder, self._suite, case, choice
         verdicts = {engine: self._ask(engine, contestant.enter, engine, *entry) for engine in self._workers}
-        times: dict[str, list[float]] = {engine: [] for engine in verdicts if isinstance(verdicts[engine], Verdict)}
+        times: dict[str, list[float]] = {engine: [] for engine in verdicts if isinstance(verdicts[engine], Judgement)}
         waits: dict[str, list[float]] = {engine: [] for engine in times}
         for number in range(rounds):
             for engine in list(times)[:: -1 if number % 2 else 1]:
@@ -88,7 +88,9 @@ class Contest:
         ours, *others = (self._result(case, engine, verdict, times) for engine, verdict in verdicts.items())
         return [_with_choice(ours, choice), *others]
 
-    def _result(self, case: Case, engine: str, verdict: Verdict | str, times: Mapping[str, list[float]]) -> CaseResult:
+    def _result(
+        self, case: Case, engine: str, verdict: Judgement | str, times: Mapping[str, list[float]]
+    ) -> CaseResult:
         named = case.name, self._suite.describe(case), engine
         if isinstance(verdict, str):
             return CaseResult(*named, f"failed: {verdict}")

@@ -49,10 +49,8 @@ def operator(name: str, shapes: str, *, ranges: Mapping[str, tuple[float, float]
                 if key not in inputs:
                     raise unknown_name("input", key, inputs)
                 bounds.append((inputs.index(key), *checked_range(pair)))
-            defaults, reference = (
-                tuple((k, p.default) for k, p in numbers.items() if isinstance(p.default, int | float)),
-                FunctionReference(Portable(function)),
-            )
+            defaults = tuple((key, p.default) for key, p in numbers.items() if isinstance(p.default, int | float))
+            reference = FunctionReference(Portable(function))
             registry.add_operator(AddedOperator(Definition(name, signature, reference, defaults, tuple(bounds))))
         return function
 

@@ -128,10 +128,8 @@ class _KernelFile:
             if not isinstance(name, str) or Path(name).suffix not in BACKENDS or not name.isprintable():
                 raise InputError(f"{name!r:.60} is not a C or OpenCL file; name one that ends in .c or .cl")
             searched = [flag[2:] for flag in self._flags if flag.startswith("-I") and not Path(flag[2:]).is_absolute()]
-            backend, source = (
-                BACKENDS[Path(name).suffix],
-                SourceText.read(self._path.parent, name, self._read, searched),
-            )
+            backend = BACKENDS[Path(name).suffix]
+            source = SourceText.read(self._path.parent, name, self._read, searched)
         for key in (key for other, keys in _OWN_KEYS.items() if other != backend for key in keys):
             if key in self._content:
                 own = " and ".join(_OWN_KEYS[backend])
@@ -226,12 +224,8 @@ class _KernelFile:
         with self._key("arguments"):
             rules += [*_within_limits(geometry, memory), *(threads.constraints if sharing else ())]
         built = {*macros, *(name for axes in memory for axis in axes for name in names_in(axis))}
-        at_launch = (
-            geometry.parallel,
-            *geometry.global_size,
-            *geometry.local_size,
-            *(a.value for a in self._arguments),
-        )
+        values = (argument.value for argument in self._arguments)
+        at_launch = (geometry.parallel, *geometry.global_size, *geometry.local_size, *values)
         used = built.union(*map(names_in, filter(None, at_launch)))
         for name in (name for name, values in self._parameters.items() if name not in used and len(values) > 1):
             remedy = f"use it in {self._content['source']}, in an argument or in the launch, or remove it"

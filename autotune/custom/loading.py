@@ -132,16 +132,9 @@ def recall(binaries: Iterable[Binary]) -> None:
             continue
         if not named:
             family.leave_to_caches()
-        if not isinstance(held, SourceFamily) or _state(held) != _state(family) or not _is_current(family):
+        is_held = isinstance(held, SourceFamily) and (held.file, held.texts) == (family.file, family.texts)
+        if not is_held or (family.defines and OPERATORS.get(family.operators[0]) != family.defines):
             _install(family)
-
-
-def _state(family: SourceFamily) -> tuple[object, ...]:
-    return family.file, family.texts
-
-
-def _is_current(family: SourceFamily) -> bool:
-    return not family.defines or OPERATORS.get(family.operators[0]) == family.defines
 
 
 def _as_it_is_now(copy: _Copy, path: Path) -> SourceFamily | None:

@@ -11,11 +11,10 @@ from autotune.bundles.code import Gatherer
 from autotune.bundles.making import refuse_fallback
 from autotune.cache.binaries import Binary
 from autotune.errors import AutotuneError, InputError
-from autotune.export.cross import check_target, cross_compile
 from autotune.export.folder import check_free, staged
 from autotune.export.plans import Carried, carried_plans
 from autotune.export.tables import Exported, plans_header
-from autotune.export.units import cmake_list, units_of
+from autotune.export.units import check_target, cmake_list, cross_compile, units_of
 from autotune.export.weights import WeightsWriter
 from autotune.native.library import RUNTIME_FOLDER
 from autotune.native.program import Enqueue, Program, symbols_of
@@ -31,7 +30,7 @@ _TAKEN = "at c dl dlfcn errno example features m math memfd pthread stddef stdin
 
 
 @dataclass(frozen=True)
-class Library:
+class WrittenLibrary:
     plans: list[dict[str, Any]]
     weights_bytes: int
     notes: list[str]
@@ -62,7 +61,7 @@ def write_library(
     precision: str = "fp32",
     target: str | None = None,
     binaries: bool = True,
-) -> Library:
+) -> WrittenLibrary:
     refuse_fallback(model, "a C library cannot run")
     carried = carried_plans(model, knowledge, devices, placement, precision, (target or HOST_TARGET).partition("-")[0])
     gatherer, plans = Gatherer(cache, knowledge.contents), []
@@ -86,7 +85,7 @@ def write_library(
             cross_compile(draft, name, units, target)
     notes = [*model.graph.notes, *_notes(model, carried, target), *gatherer.notes]
     notes += _precision_notes(model, carried, knowledge, precision)
-    return Library(list(map(_summary, plans)), weights.size, notes)
+    return WrittenLibrary(list(map(_summary, plans)), weights.size, notes)
 
 
 def _templates(name: str) -> dict[str, str]:

@@ -1,18 +1,24 @@
-"""The CPU kernels of a library, as source files that compile side by side."""
+"""The CPU kernels of a library as source files that compile side by side, and compiling them for another system."""
 
+import os
+import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 
 from autotune.backends.backend import unit_source
-from autotune.backends.cpu.compiler import kernel_flags
+from autotune.backends.cpu.compiler import FIRST_CROSS_SECONDS, kernel_flags, require_cross_compiler, run_compiler
 from autotune.backends.device import CPU
 from autotune.backends.kernel import Kernel
+from autotune.errors import unknown_name
 from autotune.export.plans import ARCHITECTURES
 from autotune.planning.plan import Plan
 
 KERNELS_PER_FILE = 24
 _SIGNATURE = "(void *const *, const int *, void *, int, int)"
+TARGETS = tuple(f"{cpu}-linux-{system}" for cpu in ("aarch64", "x86_64") for system in ("gnu", "musl", "android"))
 
 
 @dataclass(frozen=True)
@@ -64,3 +70,28 @@ def cmake_list(prefix: str, units: Sequence[Unit]) -> str:
         call = f"{prefix}_kernels(FILES {' '.join(unit.path for unit in own)}\n    OPTIONS {' '.join(own[0].flags)})"
         lines.append(f"if(AUTOTUNE_IS_{own[0].architecture})\n  {call}\nendif()" if own[0].architecture else call)
     return "\n".join(lines) + "\n"
+
+
+def check_target(target: str) -> None:
+    if target not in TARGETS:
+        raise unknown_name("target", target, TARGETS)
+    require_cross_compiler(target)
+
+
+def cross_compile(folder: Path, name: str, units: Sequence[Unit], target: str) -> None:
+    """Leaves the shared library and the example in the subfolder `target`."""
+    compiler, built = require_cross_compiler(target), folder / target
+    sources = {"src/library.c": ["-O2"]}
+    sources |= {unit.path: unit.flags for unit in units if target.startswith(unit.architecture or "")}
+    objects = {path: f"{Path(path).stem}.o" for path in sources}
+    built.mkdir()
+    with tempfile.TemporaryDirectory(dir=folder) as scratch, ThreadPoolExecutor(os.cpu_count()) as pool:
+
+        def run(*arguments: object) -> None:
+            run_compiler([*compiler, *map(str, arguments)], Path(scratch), FIRST_CROSS_SECONDS)
+
+        hidden = ("-fPIC", "-fvisibility=hidden")
+        list(pool.map(lambda path: run("-c", folder / path, "-o", objects[path], *hidden, *sources[path]), sources))
+        linked = (*objects.values(), "-O2", "-s", "-pthread", "-ldl", "-lm")
+        run("-shared", f"-Wl,-soname,lib{name}.so", "-o", built / f"lib{name}.so", *linked)
+        run(folder / "example.c", "-o", built / "example", *linked)

@@ -9,15 +9,15 @@ from typing import Any
 
 from autotune.backends.device import Device
 from autotune.reports.tables import printable, settings, table
-from autotune.verification.judging import Verdict
+from autotune.verification.judging import Judgement
 from autotune.verification.suite import Case, Suite
 from autotune.verification.verifier import Outcome
 
 LISTED_FAILURES = 10
 
 
-def _worst(outcomes: Sequence[Outcome]) -> Verdict:
-    return reduce(or_, (outcome.verdict for outcome in outcomes), Verdict())
+def _worst(outcomes: Sequence[Outcome]) -> Judgement:
+    return reduce(or_, (outcome.verdict for outcome in outcomes), Judgement())
 
 
 def _status(outcomes: Sequence[Outcome]) -> str:

@@ -111,7 +111,9 @@ class Knowledge:
 
     def pinned(self, problem: Problem, device: Device) -> Known | None:
         """A pin on a plain problem also holds for it with any tail or layout."""
-        for pinned in (problem, problem.bare) if self.contents.pins else ():
+        if not self.contents.pins:
+            return None
+        for pinned in (problem, problem.bare):
             pin = self.contents.pins.get(key_of(pinned, device))
             family = find_family(f"{device.backend}/{pin.family}") if pin else None
             if pin and family and (pick := family.pick(problem, device, pin.config)):

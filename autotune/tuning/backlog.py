@@ -12,7 +12,7 @@ from autotune.cache import Contents
 from autotune.cache.client import Client
 from autotune.cache.exchange import for_devices
 from autotune.cache.misses import read_misses
-from autotune.custom.sharing import without_added
+from autotune.custom.registry import without_added
 from autotune.errors import InputError
 from autotune.families import families_for
 from autotune.ops import Problem

@@ -19,7 +19,7 @@ from autotune.verification.suite import Case, Suite
 
 
 @dataclass(frozen=True)
-class Run:
+class KernelRun:
     case: Case
     backend: str
     choice: Choice | None
@@ -61,10 +61,10 @@ def named_pick(suite: Suite, problem: Problem, device: Device, picker: Picker, c
     return next(chain(stored, defaults), chosen)
 
 
-def runs_of(suite: Suite, case: Case, pickers: dict[str, Picker], variants: int) -> list[Run]:
+def runs_of(suite: Suite, case: Case, pickers: dict[str, Picker], variants: int) -> list[KernelRun]:
     """A backend that has no kernel for the case has no run."""
     if (problem := suite.problem(case, next(iter(pickers.values())))) is None:
-        return [Run(case, backend, None) for backend in pickers]
+        return [KernelRun(case, backend, None) for backend in pickers]
     runs, launched = [], suite.layer(problem).problem
     query = replace(problem, structure=None)  # analyses stay in the process that made them
     for backend, picker in pickers.items():
@@ -77,5 +77,7 @@ def runs_of(suite: Suite, case: Case, pickers: dict[str, Picker], variants: int)
         picked = named_pick(suite, launched, device, picker, picked)
         for number, pick in enumerate(dict.fromkeys([picked, *_variants(spaces, case["variant"], variants)])):
             shown: Any = {"family": pick.family.name, "config": pick.family.shown(pick.config)}
-            runs.append(Run(case, backend, replace(choice, **shown, _pick=pick, _problem=query, _last=[]), number))
+            runs.append(
+                KernelRun(case, backend, replace(choice, **shown, _pick=pick, _problem=query, _last=[]), number)
+            )
     return runs

@@ -12,8 +12,8 @@ from autotune.runtime.choice import Choice
 from autotune.tuning.measure.harness import LayerHarness, isolated
 from autotune.tuning.measure.target import LocalTarget
 from autotune.tuning.measure.worker import refusal
-from autotune.verification.candidates import Run
-from autotune.verification.judging import Verdict
+from autotune.verification.candidates import KernelRun
+from autotune.verification.judging import Judgement
 from autotune.verification.suite import Case, FixedPicker, Suite
 
 GUARDED = 4  # built-in kernels run between guard bands in one case of so many
@@ -50,15 +50,15 @@ def _stray_access(builder: Builder, suite: Suite, case: Case, choice: Choice) ->
     return LayerHarness(target, layer, machine.devices[choice.backend]).verify(launch, ANY_ERROR)
 
 
-def check(_: object, builder: Builder, suite: Suite, run: Run) -> Verdict:
-    choice, picker, verdict = run.choice, FixedPicker(builder, run.choice), Verdict()
+def check(_: object, builder: Builder, suite: Suite, run: KernelRun) -> Judgement:
+    choice, picker, verdict = run.choice, FixedPicker(builder, run.choice), Judgement()
     factor = choice._pick.family.error_factor(choice._pick.config) if choice else 1
     try:
         builder.engine(_kernels(suite, choice))  # a call would quietly take a generic kernel for one that fails here
         is_native = choice and backend_named(choice.backend).is_native
         guarded = choice and is_native and (choice._pick.family.added or not run.case["seed"] % GUARDED)
         if choice and guarded and (fault := _stray_access(builder, suite, run.case, choice)):
-            return Verdict(fault)
+            return Judgement(fault)
         for trial in suite.trials(run.case, f"{run.backend} {run.variant}"):
             try:
                 result = suite.call(run.case, trial, picker)()
@@ -66,9 +66,9 @@ def check(_: object, builder: Builder, suite: Suite, run: Run) -> Verdict:
                 if not trial.must_be_refused:
                     raise
             else:
-                verdict |= Verdict("it was not refused") if trial.must_be_refused else trial.judge(result, factor)
+                verdict |= Judgement("it was not refused") if trial.must_be_refused else trial.judge(result, factor)
     except AutotuneError as error:
-        return Verdict(str(refusal(error)))
+        return Judgement(str(refusal(error)))
     except Exception as error:  # a user's function may raise anything
-        return Verdict(" ".join(f"{type(error).__name__}: {error}".split()))
+        return Judgement(" ".join(f"{type(error).__name__}: {error}".split()))
     return verdict

@@ -12,16 +12,16 @@ _FLUSHED = float(np.finfo(np.float32).tiny)  # kernels take anything smaller for
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Judgement:
     failure: str = ""
     error: float = 0
     """Relative L2, over the values that are finite on both sides."""
     of_tolerance: float = 0
     """The largest share of its tolerance that one of those values used."""
 
-    def __or__(self, other: "Verdict") -> "Verdict":
+    def __or__(self, other: "Judgement") -> "Judgement":
         worst = max(self.error, other.error), max(self.of_tolerance, other.of_tolerance)
-        return Verdict(self.failure or other.failure, *worst)
+        return Judgement(self.failure or other.failure, *worst)
 
 
 def rounding(terms: Any) -> Any:
@@ -29,14 +29,14 @@ def rounding(terms: Any) -> Any:
     return EPSILON * (4 + np.sqrt(terms))
 
 
-def compare(found: Any, expected: Array, slack: Any, *places: Array, least_norm: float = 0) -> Verdict:
+def compare(found: Any, expected: Array, slack: Any, *places: Array, least_norm: float = 0) -> Judgement:
     """A NaN or an infinity must be met exactly. Values whose slack is NaN are not judged.
 
     `places` are the rows and columns of values that come as a list. The error is relative to at least `least_norm`.
     """
     found = np.asarray(found)
     if found.shape != expected.shape:
-        return Verdict(f"the result is {format_shape(found.shape)}, not {format_shape(expected.shape)}")
+        return Judgement(f"the result is {format_shape(found.shape)}, not {format_shape(expected.shape)}")
     with np.errstate(all="ignore"):
         gaps = np.abs(found.astype(np.float64) - expected)
         shares, judged = gaps / (slack + _FLUSHED), ~np.isnan(slack)
@@ -45,10 +45,10 @@ def compare(found: Any, expected: Array, slack: Any, *places: Array, least_norm:
         error = np.linalg.norm(gaps[finite]) / max(float(np.linalg.norm(expected[finite])), least_norm, _FLUSHED)
     figures = float(error), float(shares[finite].max(initial=0))
     if not wrong.any():
-        return Verdict("", *figures)
+        return Judgement("", *figures)
     worst = np.unravel_index(np.where(wrong, np.nan_to_num(shares, nan=np.inf), 0).argmax(), wrong.shape)
     example = f"{found[worst]:.8g} for {expected[worst]:.8g}"
     if not wrong.ndim:
-        return Verdict(f"the result is {example}", *figures)
+        return Judgement(f"the result is {example}", *figures)
     where = ", ".join(str(index) for index in ([axis[worst] for axis in places] or worst))
-    return Verdict(f"{wrong.sum()} of {wrong.size} values are wrong, such as {example} at ({where})", *figures)
+    return Judgement(f"{wrong.sum()} of {wrong.size} values are wrong, such as {example} at ({where})", *figures)

@@ -9,7 +9,7 @@ from autotune.ops import Array
 from autotune.ops.attributes import integer, option
 from autotune.ops.sparse import scipy_module
 from autotune.ops.tensors import is_tensor
-from autotune.verification.judging import Verdict
+from autotune.verification.judging import Judgement
 from autotune.verification.suite import Case, Generator, Settings, one_of
 
 TYPES = {"fp32": np.float32, "fp16": np.float16, "fp64": np.float64}
@@ -52,7 +52,7 @@ def on_host(result: Any) -> Any:
     return of_tensor(result)
 
 
-class Storage:
+class Operands:
     """Makes the operands of one case, and notices if a call writes where it should not."""
 
     def __init__(self, case: Case) -> None:
@@ -95,9 +95,9 @@ class Storage:
             if held.format != "lil":
                 held.data[:] = np.nan
 
-    def untouched(self) -> Verdict:
+    def untouched(self) -> Judgement:
         changed = (name for name, parts in self._watched.items() if any(a.tobytes() != was for a, was in parts))
-        return Verdict(next((f"{name} was overwritten" for name in changed), ""))
+        return Judgement(next((f"{name} was overwritten" for name in changed), ""))
 
     def _watch(self, name: str, *arrays: Array) -> None:
         self._watched[name] = [(array, array.tobytes()) for array in arrays]

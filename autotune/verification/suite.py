@@ -22,7 +22,7 @@ from autotune.ops.problem import Operator
 from autotune.runtime.builder import Builder
 from autotune.runtime.choice import Choice
 from autotune.runtime.picker import Picker
-from autotune.verification.judging import Verdict
+from autotune.verification.judging import Judgement
 
 T = TypeVar("T")
 Settings = dict[str, Any]
@@ -71,7 +71,7 @@ class Trial:
     """One call."""
 
     operands: Sequence[Any]
-    judge: Callable[[Any, float], Verdict]
+    judge: Callable[[Any, float], Judgement]
     """From the result, and how many times the rounding error of a plain sum the algorithm may have."""
     options: Settings = field(default_factory=dict)
     must_be_refused: bool = False
@@ -202,9 +202,6 @@ def _plain(value: Any) -> Any:
 
 def _text(value: Any) -> str:
     if isinstance(value, list):
-        return (
-            ",".join(Path(item).name for item in value)
-            if value and isinstance(value[0], str)
-            else format_shape(tuple(value))
-        )
+        are_files = value and isinstance(value[0], str)
+        return ",".join(Path(item).name for item in value) if are_files else format_shape(tuple(value))
     return value if isinstance(value, str) else format_number(value)

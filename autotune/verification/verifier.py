@@ -12,8 +12,8 @@ from autotune.errors import InputError
 from autotune.runtime.picker import Picker
 from autotune.tuning.measure.worker import Worker, WorkerError, WorkerTimeoutError, stop_all
 from autotune.verification import checks
-from autotune.verification.candidates import Run, runs_of
-from autotune.verification.judging import Verdict
+from autotune.verification.candidates import KernelRun, runs_of
+from autotune.verification.judging import Judgement
 from autotune.verification.suite import Case, Suite
 
 BATCH = 25  # cases whose kernels are built together
@@ -32,7 +32,7 @@ class Outcome:
     config: dict[str, Any]
     picked: bool
     """Whether it is the picker's choice."""
-    verdict: Verdict
+    verdict: Judgement
 
 
 class Verifier:
@@ -60,13 +60,13 @@ class Verifier:
                 self._stopped = True
                 stop_all(workers)
 
-    def _runs(self, cases: Sequence[Case], done: Callable[[], object]) -> list[Run]:
+    def _runs(self, cases: Sequence[Case], done: Callable[[], object]) -> list[KernelRun]:
         runs = [runs_of(self._suite, case, self._pickers, self._variants) for case in cases]
         for _ in range(runs.count([])):
             done()
         return [run for own in runs for run in own]
 
-    def _verify_batch(self, runs: Sequence[Run], done: Callable[[], object]) -> list[Outcome]:
+    def _verify_batch(self, runs: Sequence[KernelRun], done: Callable[[], object]) -> list[Outcome]:
         worker, outcomes = self._idle.get(), []
         try:
             with suppress(WorkerError):
@@ -82,15 +82,15 @@ class Verifier:
             self._idle.put(worker)
         return outcomes
 
-    def _outcome(self, worker: Worker, run: Run) -> Outcome:
+    def _outcome(self, worker: Worker, run: KernelRun) -> Outcome:
         family, config = (run.choice.family, dict(run.choice.config)) if run.choice else (None, {})
         if (run.backend, family) in self._hung:
-            verdict = Verdict("not run, since its family hung on an earlier case")
+            verdict = Judgement("not run, since its family hung on an earlier case")
         else:
             try:
                 verdict = worker.call(self._seconds, checks.check, self._builder, self._suite, run)
             except WorkerError as error:
-                verdict = Verdict(str(error))
+                verdict = Judgement(str(error))
                 if isinstance(error, WorkerTimeoutError):
                     self._hung.add((run.backend, family))
         return Outcome(run.case.number, run.backend, family, config, not run.variant, verdict)

@@ -10,7 +10,7 @@ import autotune
 from autotune.cache import Contents, Store
 from autotune.cache.exchange import to_documents
 from autotune.cli.app import run
-from autotune.custom.sharing import without_added
+from autotune.custom.registry import without_added
 from autotune.errors import AutotuneError, AutotuneWarning, InputError
 from autotune.graph import Graph
 from autotune.service.messages import Results

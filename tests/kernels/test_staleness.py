@@ -140,7 +140,7 @@ def test_an_edit_makes_stale_just_what_reaches_it(tree, records, file, pattern, 
     [
         ("families/spec.py", r'("START\(p, c, n\)", )(\w+)', r'\1f"({\2})"', PRODUCTS - {"gpu tanh", "gpu fp16"}),
         ("families/spec.py", r'f"op_\{', 'f"+op_{', PRODUCTS - {"matmul", "gpu fp16"}),
-        ("families/cpu/spgemm.py", '"hash": 8', '"hash": 16', {"hash"}),
+        ("families/cpu/sparse.py", '"hash": 8', '"hash": 16', {"hash"}),
     ],
 )
 def test_generated_macros_and_geometry_count(tree, records, file, pattern, replacement, expected):

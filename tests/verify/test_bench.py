@@ -9,7 +9,7 @@ from autotune.comparison import contestant
 from autotune.comparison.operators import CaseResult
 from autotune.comparison.peers import choose_peers
 from autotune.reports import comparison
-from autotune.verification.judging import Verdict
+from autotune.verification.judging import Judgement
 from autotune.verification.suites import suite_for
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse", "ignore:torch.triangular_solve")
@@ -71,7 +71,7 @@ def test_peers_compute_the_same(op, settings, cache, monkeypatch):
     suite, builder = suite_for(op), Picker(cache, "cpu")._builder()
     for peer in choose_peers(suite.operator, None):
         verdict = contestant.enter(None, peer, builder, suite, suite.case(1, "", settings), None)
-        assert isinstance(verdict, Verdict) and not verdict.failure and verdict.error < 1e-6, (peer, verdict)
+        assert isinstance(verdict, Judgement) and not verdict.failure and verdict.error < 1e-6, (peer, verdict)
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from autotune.ops import Array, make_problem
 from autotune.ops.attributes import flag, integers, option, real
 from autotune.ops.shapes import broadcast, check_size
 from autotune.verification import storage
-from autotune.verification.judging import EPSILON, Verdict, compare, rounding
+from autotune.verification.judging import EPSILON, Judgement, compare, rounding
 from autotune.verification.suite import VARIANTS, Case, Generator, Settings, Suite, Trial, check_elements, one_of, size
 
 _POWERS = (0, 1, 2, 2, 3, 4, 7, 0.5, 1.5, 11.5, -1, -2.5, math.inf, math.inf, -math.inf)
@@ -83,10 +83,10 @@ class DistSuite(Suite):
             raise InputError("p is NaN; give a number")
 
     def trials(self, case: Case, purpose: str) -> Iterator[Trial]:
-        (x, y), p, held = _values(case, case.generator(purpose)), case["p"], storage.Storage(case)
+        (x, y), p, held = _values(case, case.generator(purpose)), case["p"], storage.Operands(case)
         count = math.prod(broadcast(x.shape, y.shape))
 
-        def judge(result: Any, factor: float) -> Verdict:
+        def judge(result: Any, factor: float) -> Judgement:
             expected = reference(x, y, p)
             # The root magnifies the sum's error, and a power's own grows with the logarithm of its value.
             share = rounding(min(count, _LONGEST_RUN)) * max(1, 1 / abs(p)) if p else rounding(0) / 4

@@ -11,21 +11,24 @@ import numpy as np
 
 from autotune.backends.backend import backend_named, native_backends
 from autotune.backends.kernel import Kernel
+from autotune.custom.family import AddedFamily
+from autotune.custom.source_family import SourceFamily
 from autotune.errors import InputError
 from autotune.families import Family, families_for
 from autotune.graph.layers import Layer
 from autotune.graph.single import single_graph
 from autotune.ops import Array, Problem, make_problem
 from autotune.ops.attributes import Attribute, option
+from autotune.ops.catalogue import problem_for
 from autotune.ops.recurrent import Steps
 from autotune.ops.reductions import LayerNorm
 from autotune.planning.planner import Model
 from autotune.runtime.choice import Choice, main_layer, planned_alone
 from autotune.runtime.picker import Picker
 from autotune.tuning.measure.expected import ROUNDING, Expected, random_operands
-from autotune.verification.judging import EPSILON, Verdict, compare
-from autotune.verification.suite import Case, Generator, Settings, Suite, Trial, check_elements
-from autotune.verification.suites.shapes import draw_shape
+from autotune.verification.judging import EPSILON, Judgement, compare
+from autotune.verification.suite import Case, Generator, Settings, Suite, Trial, check_elements, one_of
+from autotune.verification.suites.shapes import draw_shape, like
 
 _VALUES = ("plain", "normal", "large", "steps")
 """Each shape has a case with each, since its kernels cost far more to build than to run."""
@@ -97,14 +100,14 @@ class LayerSuite(Suite):
         operands = _operands(problem, case["values"], generator)
         given = [np.array(operand) for operand in operands]
 
-        def judge(result: Any, factor: float) -> Verdict:
+        def judge(result: Any, factor: float) -> Judgement:
             expected = Expected.of(problem, operands)
             if np.isnan(expected.slack).all() and expected.slack.size > 16:
-                return Verdict("the reference has no finite value, so nothing was checked")
+                return Judgement("the reference has no finite value, so nothing was checked")
             floor = _floor(problem)
             slack = factor * (expected.slack + _sensitivity(problem, operands, generator) + floor)
             changed = (i for i, (a, b) in enumerate(zip(given, operands, strict=True)) if a.tobytes() != b.tobytes())
-            overwritten = Verdict(next((f"operand {index} was overwritten" for index in changed), ""))
+            overwritten = Judgement(next((f"operand {index} was overwritten" for index in changed), ""))
             return compare(result, expected.values.astype(np.float64), slack, least_norm=float(floor > 0)) | overwritten
 
         yield Trial(given, judge)
@@ -161,3 +164,25 @@ def _sensitivity(problem: Problem, operands: Sequence[Array], generator: Generat
     with np.errstate(invalid="ignore"):
         spread = np.max([np.abs(values - exact) for values in moved], axis=0)
     return np.nan_to_num(spread, posinf=0)
+
+
+class AddedSuite(LayerSuite):
+    """Cases for the kernels that `--kernel` names: shapes that their constraints admit, and no other family."""
+
+    def __init__(self, example: Problem, families: Sequence[AddedFamily]) -> None:
+        super().__init__(example.operator)
+        self._example, self.families = example.shape_text, tuple(families)
+
+    def fixed(self) -> dict[str, Settings]:
+        return {"FIX01": {"seed": 1, "shape": self._example}}
+
+    def _any_shape(self, generator: Generator) -> str:
+        """A kernel's file names sizes of its own, even for a built-in operator."""
+        family = one_of(generator, *self.families)
+        if not isinstance(family, SourceFamily) or not family.signature:
+            return draw_shape(self.operator, generator)
+        (sizes,) = like([tuple(family.example_sizes.values())], generator)
+        if family.defines:
+            return make_problem(self.op, sizes).shape_text
+        operands = family.signature.shapes(dict(zip(family.example_sizes, sizes, strict=True)))[:-1]
+        return problem_for(self.op, operands, {}).shape_text

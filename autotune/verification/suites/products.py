@@ -9,8 +9,8 @@ from autotune.errors import InputError
 from autotune.models.matrix_market import operands_for
 from autotune.ops import Array
 from autotune.ops.attributes import flag, integer, option, real
-from autotune.verification.judging import Verdict, compare, rounding
-from autotune.verification.storage import Storage, on_host, random_values
+from autotune.verification.judging import Judgement, compare, rounding
+from autotune.verification.storage import Operands, on_host, random_values
 from autotune.verification.suite import Case, Generator, Settings, Trial, check_elements, one_of, size
 from autotune.verification.suites import sparse
 from autotune.verification.suites.sparse import COUNT, SCALES, SHARED, SparseSuite, draw_nnz, draw_side, filled
@@ -67,12 +67,12 @@ class SpmmSuite(SparseSuite):
             sparse.make_pattern(case, "A", case["m"], case["k"], case["nnz"])
         ]
 
-    def trial(self, case: Case, generator: Generator, held: Storage, *patterns: Any) -> Trial:
+    def trial(self, case: Case, generator: Generator, held: Operands, *patterns: Any) -> Trial:
         a, columns = _random(generator, patterns[0]), () if case["vector"] and case["n"] == 1 else (case["n"],)
         b = random_values(generator, case["k"], *columns, types=case["types"])
         operand, options, in_place = sparse.dense_result(case, held, b, (case["m"], *columns))
 
-        def judge(result: Any, factor: float) -> Verdict:
+        def judge(result: Any, factor: float) -> Judgement:
             slack = (rounding(np.diff(a.indptr)) * (abs(a) @ np.abs(b)).T).T
             return compare(on_host(result), a @ b, factor * slack) | in_place(result)
 
@@ -120,11 +120,11 @@ class SddmmSuite(SparseSuite):
             sparse.make_pattern(case, "C", case["m"], case["n"], case["nnz"])
         ]
 
-    def trial(self, case: Case, generator: Generator, held: Storage, *patterns: Any) -> Trial:
+    def trial(self, case: Case, generator: Generator, held: Operands, *patterns: Any) -> Trial:
         c, alpha, beta = _random(generator, patterns[0]), case["alpha"], case["beta"]
         a, b = (random_values(generator, case[i], case[j], types=case["types"]) for i, j in (("m", "k"), ("k", "n")))
 
-        def judge(result: Any, factor: float) -> Verdict:
+        def judge(result: Any, factor: float) -> Judgement:
             entries = c.tocoo().coords
             expected = alpha * sampled_products(entries, a, b) + beta * c.data
             magnitude = abs(alpha) * sampled_products(entries, np.abs(a), np.abs(b)) + np.abs(beta * c.data)
@@ -202,7 +202,7 @@ class SpgemmSuite(SparseSuite):
         made = [sparse.make_pattern(case, name, *(case[key] for key in keys)) for name, keys in shapes.items()]
         return made if case["c_nnz"] else made[:2]
 
-    def trial(self, case: Case, generator: Generator, held: Storage, *patterns: Any) -> Trial:
+    def trial(self, case: Case, generator: Generator, held: Operands, *patterns: Any) -> Trial:
         a, b, *c = (
             _random(generator, p).sign() if case["values"] == "signs" else _random(generator, p) for p in patterns
         )
@@ -216,7 +216,7 @@ class SpgemmSuite(SparseSuite):
         def conformed(result: Any) -> Any:
             return filled(terms := count_terms(), _at(result, terms))
 
-        def judge(result: Any, factor: float) -> Verdict:
+        def judge(result: Any, factor: float) -> Judgement:
             terms, exact, magnitude = count_terms(), alpha * (a @ b), abs(alpha) * (abs(a) @ abs(b))
             if c and beta:
                 exact, magnitude = exact + beta * c[0], magnitude + abs(beta * c[0])

@@ -17,7 +17,7 @@ from autotune.ops.sparse import scipy_module
 from autotune.ops.tensors import is_tensor
 from autotune.runtime.sparse.samples import sample_pattern
 from autotune.verification import storage
-from autotune.verification.judging import Verdict, compare
+from autotune.verification.judging import Judgement, compare
 from autotune.verification.suite import Case, Generator, Settings, Suite, Trial, check_elements, one_of, size
 
 
@@ -108,28 +108,25 @@ def check_dense(settings: Settings, **axes: tuple[str, str]) -> None:
 
 
 def dense_result(
-    case: Case, held: storage.Storage, b: Array, shape: tuple[int, ...]
-) -> tuple[Any, Settings, Callable[[Any], Verdict]]:
+    case: Case, held: storage.Operands, b: Array, shape: tuple[int, ...]
+) -> tuple[Any, Settings, Callable[[Any], Judgement]]:
     """The operand B, the option `out`, and a check that the result went where it should and nowhere else."""
     operand = held.dense("B", b, transposed=case["transpose_b"], is_result=case["out"] == "in_place")
     if case["out"] == "new":
         return operand, {}, lambda _: held.untouched()
     out = operand if case["out"] == "in_place" else held.dense("out", np.full(shape, np.nan), is_result=True)
-    return (
-        operand,
-        {"out": out},
-        lambda result: Verdict("the result is not `out`" * (result is not out)) | held.untouched(),
-    )
+    elsewhere = Judgement("the result is not `out`")
+    return operand, {"out": out}, lambda result: held.untouched() if result is out else elsewhere
 
 
-def compare_sparse(result: Any, pattern: Any, expected: Array, slack: Array) -> Verdict:
+def compare_sparse(result: Any, pattern: Any, expected: Array, slack: Array) -> Judgement:
     """The values are given in the order of the pattern, whose every entry the result must have, in that order."""
     form = "csr" if is_tensor(result) and result.is_sparse_csr else getattr(result, "format", None)
     if form != "csr" or tuple(result.shape) != pattern.shape:
-        return Verdict("the result is not a CSR matrix of {}x{}".format(*pattern.shape))
+        return Judgement("the result is not a CSR matrix of {}x{}".format(*pattern.shape))
     found = storage.on_host(result)
     if not (np.array_equal(found.indptr, pattern.indptr) and np.array_equal(found.indices, pattern.indices)):
-        return Verdict(f"the result's {len(found.indices)} entries do not lie where the {pattern.nnz} expected do")
+        return Judgement(f"the result's {len(found.indices)} entries do not lie where the {pattern.nnz} expected do")
     return compare(found.data, expected, slack, *pattern.tocoo().coords)
 
 
@@ -149,7 +146,7 @@ class SparseSuite(Suite):
     def patterns(self, case: Case) -> Sequence[Any]:
         raise NotImplementedError
 
-    def trial(self, case: Case, generator: Generator, held: storage.Storage, *patterns: Any) -> Trial:
+    def trial(self, case: Case, generator: Generator, held: storage.Operands, *patterns: Any) -> Trial:
         raise NotImplementedError
 
     def drawn(self, generator: Generator, given: Settings) -> Iterator[Settings]:
@@ -186,11 +183,11 @@ class SparseSuite(Suite):
 
     def trials(self, case: Case, purpose: str) -> Iterator[Trial]:
         """An update is a second call on the same patterns. With `late`, the first had NaN in place of every value."""
-        patterns, generator, held = self.patterns(case), case.generator(purpose), storage.Storage(case)
+        patterns, generator, held = self.patterns(case), case.generator(purpose), storage.Operands(case)
         if case["update"] != "none":
             first = self.trial(case, generator, held, *patterns)
             if case["update"] == "late":
                 held.blank()
-                first = replace(first, judge=lambda *_: Verdict())
+                first = replace(first, judge=lambda *_: Judgement())
             yield first
         yield self.trial(case, generator, held, *patterns)

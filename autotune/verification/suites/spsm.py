@@ -11,8 +11,8 @@ from autotune.ops import Array
 from autotune.ops.attributes import flag, integer, option, real
 from autotune.ops.sparse import scipy_module
 from autotune.runtime.sparse.samples import sample_triangle
-from autotune.verification.judging import Verdict, compare, rounding
-from autotune.verification.storage import Storage, on_host, random_values
+from autotune.verification.judging import Judgement, compare, rounding
+from autotune.verification.storage import Operands, on_host, random_values
 from autotune.verification.suite import Case, Generator, Settings, Trial, one_of, size
 from autotune.verification.suites import sparse
 from autotune.verification.suites.sparse import COUNT, SCALES, SHARED, SparseSuite, filled
@@ -101,7 +101,7 @@ class SpsmSuite(SparseSuite):
             sparse.of_entries(rows, rows, *((row, column) if case["lower"] else (rows - 1 - row, rows - 1 - column)))
         ]
 
-    def trial(self, case: Case, generator: Generator, held: Storage, *patterns: Any) -> Trial:
+    def trial(self, case: Case, generator: Generator, held: Operands, *patterns: Any) -> Trial:
         (pattern,), rows, diagonal_of = patterns, case["m"], sparse.sparse().diags_array
         lengths, pivots = np.diff(pattern.indptr), random_values(generator, rows)
         others = filled(pattern, _in_fp32(random_values(generator, pattern.nnz) * 0.6 / np.repeat(lengths, lengths)))
@@ -115,7 +115,7 @@ class SpsmSuite(SparseSuite):
         b = random_values(generator, rows, *columns, types=case["types"])
         operand, options, in_place = sparse.dense_result(case, held, b, b.shape)
 
-        def judge(result: Any, factor: float) -> Verdict:
+        def judge(result: Any, factor: float) -> Judgement:
             diagonal = diagonal_of(np.ones(rows) if case["unit_diagonal"] else pivots, shape=(rows, rows))
             verdict = _judge(on_host(result), diagonal, others, case["alpha"] * b, case["lower"], factor)
             return verdict | in_place(result)
@@ -128,7 +128,7 @@ def _in_fp32(values: Array) -> Array:
     return values.astype(np.float32).astype(np.float64)
 
 
-def _judge(found: Array, diagonal: Any, others: Any, b: Array, lower: bool, factor: float) -> Verdict:
+def _judge(found: Array, diagonal: Any, others: Any, b: Array, lower: bool, factor: float) -> Judgement:
     """Substitution leaves a residual within each row's rounding, however ill-conditioned the system. The error of x
     is then at most the solution for that bound of the matrix with |diagonal| and -|others|."""
     if not b.size:
@@ -143,4 +143,4 @@ def _judge(found: Array, diagonal: Any, others: Any, b: Array, lower: bool, fact
     if verdict.failure:
         return verdict
     residual = compare(a @ found.astype(np.float64), b, allowed(found))
-    return verdict | Verdict(residual.failure and f"in A @ X, {residual.failure}", 0, residual.of_tolerance)
+    return verdict | Judgement(residual.failure and f"in A @ X, {residual.failure}", 0, residual.of_tolerance)

@@ -1,9 +1,10 @@
-"""Convolutions and matmuls as one product."""
+"""Convolutions and matmuls as one product, and windows that slide over each channel alone."""
 
 from autotune.backends.cpu.device import CpuDevice
 from autotune.backends.launch import Launch
 from autotune.families.common.cpu_products import CpuProduct, describe_zeros, scratch_row
 from autotune.families.common.products import describe_product, is_pointwise, is_windowed
+from autotune.families.common.windows import CpuWindows, DepthwiseWindows, PoolWindows
 from autotune.families.spec import KernelSpec
 from autotune.ops import Problem
 
@@ -51,3 +52,11 @@ class Direct(CpuProduct):
         describe_zeros(spec, product.inputs)
         self.blocks(spec, product)
         return spec.on_threads()
+
+
+class Depthwise(DepthwiseWindows, CpuWindows):
+    """Depthwise convolution, alone or as sibling branches."""
+
+
+class Pool(PoolWindows, CpuWindows):
+    """Maximum and average pooling."""

@@ -1,7 +1,8 @@
-"""Convolutions and matmuls as one product."""
+"""Convolutions and matmuls as one product, and windows that slide over each channel alone."""
 
 from autotune.families.common.opencl_products import OpenclProduct
 from autotune.families.common.products import is_pointwise, is_windowed
+from autotune.families.common.windows import DepthwiseWindows, OpenclWindows, PoolWindows
 from autotune.ops import Problem
 
 
@@ -29,3 +30,11 @@ class Direct(OpenclProduct):
 
     def applies(self, problem: Problem) -> bool:
         return is_windowed(problem)
+
+
+class Depthwise(DepthwiseWindows, OpenclWindows):
+    """Depthwise convolution, alone or as sibling branches."""
+
+
+class Pool(PoolWindows, OpenclWindows):
+    """Maximum and average pooling."""
