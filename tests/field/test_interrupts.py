@@ -39,10 +39,10 @@ def test_a_signal_that_is_pending_as_a_layer_fails(layer):
     def raise_with_a_signal_pending():
         layer.before = lambda: None
         # Both are called from C, so nothing looks for signals between them.
-        list(map(operator.call, [partial(_thread.interrupt_main, signal.SIGUSR1), partial(int, "x")]))
+        list(map(operator.call, [partial(_thread.interrupt_main, signal.SIGUSR1), partial(divmod, 1, 0)]))
 
     layer.before = raise_with_a_signal_pending
-    with raising_on_signal(KeyboardInterrupt), pytest.raises((ValueError, KeyboardInterrupt)):
+    with raising_on_signal(KeyboardInterrupt), pytest.raises((ZeroDivisionError, KeyboardInterrupt)):
         layer.session.run(layer.first)
     assert layer.is_right()
 
