@@ -20,10 +20,9 @@ from autotune.errors import InputError, unknown_name
 from autotune.ops import Problem, make_problem
 from autotune.ops.shapes import broadcast
 from autotune.ops.tensors import from_tensor, is_tensor, like
-from autotune.runtime.operator_call import BoundProblem, OperatorCall, Tools, zeros
+from autotune.runtime.operator_call import BoundProblem, OperatorCall, Tools, kept, zeros
 from autotune.runtime.picker import Picker
 from autotune.runtime.picker import picker as _default_picker
-from autotune.runtime.recent import keep, recall
 from autotune.runtime.session import as_number, as_operand
 from autotune.runtime.sparse.calls import SPARSE_CALLS
 
@@ -103,13 +102,13 @@ def _dist(tools: Tools, x: Any, y: Any, p: float = 2) -> OperatorCall:
         if x.transpose(order).flags.c_contiguous and y.transpose(order).flags.c_contiguous:
             x, y = x.transpose(order), y.transpose(order)  # stored alike, so neither need be copied
     operands = as_operand("x", x, None), as_operand("y", y, None)
-    site = recall(key := ("dist", operands[0].shape, operands[1].shape, p))
+    site = kept.get(key := ("dist", operands[0].shape, operands[1].shape, p))
     if site is None:
         if 0 in broadcast(*key[1:3]) and not math.isnan(p):
             if p < 0 or p == math.inf:
                 raise InputError(f"dist of empty operands has no value at p = {p:g}; give some elements, or another p")
             return zeros((), finish)
-        site = keep(key, BoundProblem(make_problem("dist", key[1:3], p=p)))
+        site = kept.put(key, BoundProblem(make_problem("dist", key[1:3], p=p)))
     return OperatorCall(site, operands, finish)
 
 

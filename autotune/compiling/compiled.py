@@ -17,6 +17,7 @@ from autotune.models.pytorch.inference import Inferred, blank_like, infer
 from autotune.models.pytorch.reader import graph_of
 from autotune.models.pytorch.trace import Ref, Trace
 from autotune.ops.gather import EXACT_INTEGERS
+from autotune.recent import Recent
 from autotune.runtime.load import load
 
 KEPT = 64  # sessions: the blocks of one model may share a graph, each with its own weights
@@ -29,7 +30,8 @@ Run = Callable[[Sequence[Any]], Any]
 class _Entry:
     watch: Watch
     run: Run | None
-    changes: int = 0
+    changes: int
+    owners: Sequence[weakref.ref[Any]]
 
 
 class CompiledGraph:
@@ -50,7 +52,7 @@ class CompiledGraph:
         self._numbers = [index for index in range(len(examples)) if index not in self._tensors]
         self._traces: dict[Any, Trace | None] = {}
         """By size; None where torch runs the graph."""
-        self._entries: dict[Any, _Entry] = {}
+        self._entries = Recent[_Entry](KEPT)
         self._most_sizes, self._tuned, self._lock = most_sizes, set[Any](), ForkSafeLock()
 
     def __call__(self, *args: Any) -> Any:
@@ -69,15 +71,11 @@ class CompiledGraph:
             warn(f"a graph has plans for {self._most_sizes} sizes, so others run in torch; raise the option sizes")
             return None
         changes = entry.changes + 1 if entry else 0
-        self._entries.pop(key, None)
-        if len(self._entries) >= KEPT:
-            del self._entries[next(iter(self._entries))]
+        self._entries.drop(key)
         run = self._build(size, args) if changes <= PATIENCE else None
-        self._entries[key] = _Entry(Watch(weights), run, changes)
-        for weight in (
-            () if entry else weights[:1]
-        ):  # packed weights go with their module, or when it is given new memory
-            weakref.finalize(weight.untyped_storage(), self._entries.pop, key, None).atexit = False
+        # Packed weights go with their module, or when it is given new memory.
+        owners = [weakref.ref(weight.untyped_storage(), lambda _: self._entries.drop(key)) for weight in weights[:1]]
+        self._entries.put(key, _Entry(Watch(weights), run, changes, owners))
         return run
 
     @delays_forks

@@ -36,10 +36,11 @@ class Bound:
     """A program that is ready to run. Its kernels must be in the engine already."""
 
     def __init__(self, program: Program, placer: Placer, constants: Sequence[Memory]) -> None:
-        self.program, context = program, placer.context
+        self.program, self.constants, context = program, constants, placer.context
         bases = [*[None] * program.arena_base, placer.arena(program.arena), *constants]
         buffers = [*(DeviceBuffer(context.queue, size) for size in program.slots if context.queue), *constants]
         self.device_bytes = sum(buffer.nbytes for buffer in buffers if isinstance(buffer, DeviceBuffer))
+        self.working_bytes = program.arena + program.scratch + sum(program.slots)
         self.steps = Steps(
             context, program.steps, bases, buffers, scratch=program.scratch, flush_period=program.flush_period
         )

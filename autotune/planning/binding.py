@@ -1,16 +1,19 @@
 """Turns a plan into a program, and packs the constants that it reads."""
 
+import hashlib
 import itertools
 from collections.abc import Iterator, Mapping, MutableMapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
 from autotune.backends.backend import backend_of
 from autotune.backends.launch import DeviceMemory, Packed, Run, Segment, Transfer
 from autotune.graph.view import View
-from autotune.native.bound import Bound, Placer
+from autotune.native.bound import Bound, Memory, Placer
 from autotune.native.engine import Engine
 from autotune.native.program import Address, Copy, Program, Step
 from autotune.ops import Array
@@ -125,3 +128,42 @@ class BoundPlan(Bound):
             placed.append(memory)
         super().__init__(flat.program, placer, placed)
         self.layer_steps = flat.layer_steps
+
+
+_placed: WeakValueDictionary[Any, Memory] = WeakValueDictionary()
+
+
+class SharedPlan:
+    """A program, with its constants where other such plans already have equal ones. Constants are named anew at each
+    size of a model, and a few change with it, so they are known by their content."""
+
+    def __init__(self, engine: Engine, plan: Plan, constants: Mapping[str, Array]) -> None:
+        flat, digest = flatten(plan, constants), cache(lambda name: _digest(constants[name]))
+
+        def content(view: View) -> Any:
+            return digest(view.buffer), view.shape
+
+        self.program, self.context = flat.program, plan.machine.context(engine, bool(plan.slots))
+        recipes = [
+            (there and self.context.queue, replace(packed, operands=()), *map(content, packed.operands))
+            for there, packed in zip(flat.program.on_device, flat.packed, strict=True)
+        ]
+        known = {recipe: memory for recipe in recipes if (memory := _placed.get(recipe)) is not None}
+        new = {recipe: packed for recipe, packed in zip(recipes, flat.packed, strict=True) if recipe not in known}
+        placer = Placer(
+            self.context, sum(constants[v.buffer].nbytes for packed in new.values() for v in packed.operands)
+        )
+        for recipe, packed in new.items():
+            known[recipe] = _placed[recipe] = placer.place(packed.compute(constants), bool(recipe[0]))
+        self.constants = [known[recipe] for recipe in recipes]
+        self.new_bytes = sum(known[recipe].nbytes for recipe in new)
+
+    def bound(self, placer: Placer | None = None) -> Bound:
+        """`placer` gives the arena."""
+        return Bound(self.program, placer or Placer(self.context, self.program.arena), self.constants)
+
+
+def _digest(values: Array) -> Any:
+    """In the order of memory, since transposing a matrix of weights takes longer than hashing it."""
+    order = np.argsort(values.strides, kind="stable")[::-1]
+    return (*order, values.dtype, hashlib.sha256(values.transpose(order).ravel().view(np.uint8).data).digest())

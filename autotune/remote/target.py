@@ -4,8 +4,11 @@ import hashlib
 import struct
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
+from cachetools import LRUCache
 
 from autotune.backends.backend import Code
 from autotune.backends.cpu.device import CpuDevice
@@ -48,7 +51,8 @@ class RemoteTarget:
         self.channel = Channel(self._connection.link(), self._worker)
         self._codes: dict[str, int] = {}
         self._pools: dict[str, int] = {}
-        self._constants: dict[tuple[bool, bytes], Memory] = {}
+        self._constants: WeakValueDictionary[tuple[bool, bytes], Memory] = WeakValueDictionary()
+        self._lately = LRUCache[Any, Memory](self.room, lambda memory: min(memory.nbytes, self.room))
         self._ring: Memory | None = None
         self._has_queue = False
 
@@ -106,15 +110,14 @@ class RemoteTarget:
         return memories
 
     def constants(self, arrays: Sequence[Array], on_device: bool) -> list[Memory]:
-        """Those that were sent lately are still there."""
+        """Those that were sent lately, or that a plan reads, are still there."""
         keys = [(on_device, hashlib.sha256(np.ascontiguousarray(values).data).digest()) for values in arrays]
-        new = {key: values for key, values in zip(keys, arrays, strict=True) if key not in self._constants}
-        self._constants |= zip(new, self.place(list(new.values()), on_device), strict=True)
-        memories = [self._constants.setdefault(key, self._constants.pop(key)) for key in keys]
-        excess = sum(memory.nbytes for memory in self._constants.values()) - self.room
-        while excess > 0 and len(self._constants) > len(set(keys)):
-            excess -= self._constants.pop(next(iter(self._constants))).nbytes
-        return memories
+        held = {key: memory for key in keys if (memory := self._constants.get(key))}
+        new = {key: values for key, values in zip(keys, arrays, strict=True) if key not in held}
+        held |= zip(new, self.place(list(new.values()), on_device), strict=True)
+        self._constants.update(held)
+        self._lately.update(held)
+        return [held[key] for key in keys]
 
     # Steps
 

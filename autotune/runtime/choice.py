@@ -1,11 +1,10 @@
 """The picker's answer, which can also run the operator."""
 
-import ctypes
 import math
-import os
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,21 +12,54 @@ from autotune.backends.machine import Machine
 from autotune.errors import InputError
 from autotune.families import Pick, default_pick
 from autotune.graph import Graph
-from autotune.graph.layers import Layer, Network
+from autotune.graph.layers import Layer, Network, lone_layer
 from autotune.graph.single import single_graph
 from autotune.locks import delays_forks
+from autotune.native.bound import Bound, Memory, Placer
+from autotune.native.program import Handoff
 from autotune.ops import Array, Problem, make_problem
 from autotune.ops.shapes import align
 from autotune.ops.tensors import is_tensor, like
+from autotune.planning.binding import flatten
 from autotune.planning.plan import Decisions, Planned
 from autotune.planning.planner import Model
+from autotune.recent import Recent
 from autotune.runtime.builder import Builder
 from autotune.runtime.session import as_operand
 from autotune.runtime.sources import Sources
 from autotune.runtime.sparse.calls import SPARSE_CALLS
-from autotune.runtime.start import start
+from autotune.runtime.start import built, start
 
-_LIBC = ctypes.CDLL("msvcrt" if os.name == "nt" else None)
+KEPT_BYTES = 128 << 20
+_is_copy_of: Any = bytes.startswith  # a memcmp, for an array of the same length
+
+
+class _Run(NamedTuple):
+    choice: object
+    """Held, since it is found by its `id`."""
+    call: Callable[..., Array]
+    constants: Sequence[Memory]
+    working_bytes: int
+    new_bytes: int
+
+
+class _Weights:
+    """A copy of the weights that calls were given, and a run for each choice that last had them."""
+
+    def __init__(self, content: tuple[bytes, ...]) -> None:
+        self.content = content
+        self.runs = Recent[_Run](KEPT_BYTES // 2, lambda run: run.working_bytes + run.new_bytes, least=2, most=256)
+
+    def packed(self) -> dict[int, int]:
+        """The bytes of each constant, however many runs share it."""
+        return {id(memory): memory.nbytes for _, run in self.runs.items() for memory in run.constants}
+
+    def size(self) -> int:
+        working = sum(run.working_bytes for _, run in self.runs.items())
+        return sum(map(len, self.content)) + sum(self.packed().values()) + working
+
+
+_kept = Recent[_Weights](KEPT_BYTES, _Weights.size, least=2, most=1024)
 
 
 def main_layer(network: Network) -> Layer | None:
@@ -63,7 +95,7 @@ class Choice:
     _pick: Pick = field(repr=False, compare=False)
     _machine: Machine = field(repr=False, compare=False)
     _sources: Sources = field(repr=False, compare=False)
-    _last: list[tuple[list[Array], Callable[..., Array]]] = field(default_factory=list, repr=False, compare=False)
+    _last: list[weakref.ref[_Weights]] = field(default_factory=list, repr=False, compare=False)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_last": []}
@@ -82,37 +114,73 @@ class Choice:
         if len(operands) != len(problem.operands):
             raise InputError(f"{problem} takes {len(problem.operands)} operands, not {len(operands)}; check the call")
         fixed = len(operands) - 1 if problem is not self._problem else len(problem.weights)
-        weights, last = _checked(problem, operands[1 : 1 + fixed], first=1), self._last[:]
-        if not last or len(weights) != len(last[0][0]) or not all(map(_same_bytes, weights, last[0][0])):
-            weights = [np.array(weight) for weight in weights]
-            self._last[:] = last = [(weights, self.bind(*weights))]
-        return last[0][1](operands[0], *operands[1 + fixed :])
+        weights, last = _checked(problem, operands[1 : 1 + fixed], first=1), self._last[0]() if self._last else None
+        is_same = last and len(last.content) == fixed and all(map(_is_copy_of, last.content, weights))
+        run = (last and is_same and _kept.get(last.content) and last.runs.get(id(self))) or self._keep(weights, last)
+        return run.call(operands[0], *operands[1 + fixed :])
+
+    def _keep(self, weights: Sequence[Array], last: _Weights | None) -> _Run:
+        content = tuple(weight.tobytes() for weight in weights)
+        held = (known := _kept.get(content)) or _Weights(content)
+        if last and last is not held:
+            last.runs.drop(id(self))
+            if not last.runs.items():
+                _kept.drop(last.content)
+        copies = (np.frombuffer(data, w.dtype).reshape(w.shape) for data, w in zip(held.content, weights, strict=True))
+        # Weights that change at each call are not worth hashing again.
+        (call, bound), packed = self._bind(*copies, share=bool(known or not last)), held.packed()
+        new = sum(memory.nbytes for memory in bound.constants if id(memory) not in packed)
+        # Another framework makes its own copy.
+        own = sum(map(len, content)) * any(isinstance(step, Handoff) for step in bound.program.steps)
+        run = held.runs.put(id(self), _Run(self, call, bound.constants, bound.working_bytes + own, new))
+        self._last[:] = [weakref.ref(_kept.put(held.content, held))]
+        return run
 
     def _taking(self, operands: int) -> Problem:
         problem = self._problem
         has_bias = problem.op in ("conv2d", "matmul", "dense") and not problem.post and operands == 3
         return make_problem(problem.op, problem.shape_text, post="add:c") if has_bias else problem
 
-    @delays_forks
     def bind(self, *weights: Any) -> Callable[..., Array]:
         """A function of the other operands, with the operands that follow the first fixed and packed once."""
         if self._problem.op in SPARSE_CALLS:
             return lambda first, *rest, **options: self(first, *weights, *rest, **options)
-        problem = self._taking(1 + len(weights))
-        if not len(problem.weights) <= len(weights) < len(problem.operands):
+        return self._bind(*weights)[0]
+
+    @delays_forks
+    def _bind(self, *weights: Any, share: bool = True) -> tuple[Callable[..., Array], Bound]:
+        problem, fixed = self._taking(1 + len(weights)), len(weights)
+        if not len(problem.weights) <= fixed < len(problem.operands):
             least, most = len(problem.weights), len(problem.operands) - 1
-            raise InputError(f"{problem} binds {least} to {most} operands, not {len(weights)}; check the call")
+            raise InputError(f"{problem} binds {least} to {most} operands, not {fixed}; check the call")
         graph = single_graph(problem, dict(enumerate(_checked(problem, weights, first=1), start=1)))
-        session = start(planned_alone(graph, self._pick, self._machine), self._sources)
+        session = start(planned_alone(graph, self._pick, self._machine), self._sources, share)
 
         def run(x: Any, *rest: Any) -> Array:
             if len(rest) + 1 != len(session.inputs):
                 raise InputError(f"{problem} takes {len(session.inputs)} operands after its weights")
-            operands = _checked(problem, [x], first=0) + _checked(problem, rest, first=1 + len(weights))
+            operands = _checked(problem, [x], first=0) + _checked(problem, rest, first=1 + fixed)
             y = session.run(dict(zip(session.inputs, operands, strict=True)))["result"]
             return like(x, y) if is_tensor(x) else y
 
-        return run
+        return run, session._bound
+
+    @delays_forks
+    def _bind_problem(self, problem: Problem) -> Bound:
+        """With every operand given at each run, as it lies."""
+        machine, pick = self._machine, self._pick
+        device, layer = machine.devices[pick.backend], lone_layer(problem)
+        inputs = {view.buffer: view for view in layer.operands}
+        network = Network(problem.text, (replace(layer, sources=(*inputs,)),), inputs, {"result": layer.result}, {})
+        picks = (
+            pick.family.pick(problem, device, pick.config) or default_pick(replace(problem, structure=None), device),
+        )
+        planned = Planned(network, machine, Decisions(picks, (self.origin,)))
+        engine, _, plan = built(planned, planned.plan(), Builder(machine, self._sources))
+        flat, placer = flatten(plan, {}), Placer(machine.context(engine, bool(plan.slots)), plan.arena_size)
+        tables = zip((packed.compute({}) for packed in flat.packed), flat.program.on_device, strict=True)
+        # On the host a table serves where the analysis left it.
+        return Bound(flat.program, placer, [placer.place(table, True) if there else table for table, there in tables])
 
 
 def _checked(problem: Problem, operands: Any, first: int) -> list[Array]:
@@ -126,7 +194,3 @@ def _checked(problem: Problem, operands: Any, first: int) -> list[Array]:
             operand = operand.reshape(shape)
         arrays.append(as_operand(f"operand {index}", operand, shape))
     return arrays
-
-
-def _same_bytes(a: Array, b: Array) -> bool:
-    return not _LIBC.memcmp(ctypes.c_void_p(a.ctypes.data), ctypes.c_void_p(b.ctypes.data), ctypes.c_size_t(a.nbytes))

@@ -27,6 +27,7 @@ class SessionFactory:
     knowledge: Knowledge
     max_memory: int | str | None
     misses: PathLike | None
+    share: bool
 
     def session(self, models: Sequence[Model]) -> Session:
         """`models` are the sizes of one model."""
@@ -43,7 +44,7 @@ class SessionFactory:
         first, shapes = models[0], [model.graph.input_shapes for model in models]
         axes = open_axes(shapes, first.graph.open_axes)
         if not first.at_size or not any(axes.values()):
-            return start(self._decide(first), self.sources)
+            return start(self._decide(first), self.sources, self.share)
         sizes = Sizes(first.at_size, self._tuned, self._decide, shapes, self.sources)
         if len(models) == 1:  # most such models only ever see this size, and pay nothing for the others
             return with_open_axes(start(self._decide(first), self.sources), axes, sizes.bound)

@@ -67,9 +67,9 @@ def load(
         from autotune.runtime.factory import SessionFactory
         from autotune.selection.lookup import Knowledge
 
-        return SessionFactory(machine, placement, sources, Knowledge(contents, shipped), max_memory, misses).session(
-            models
-        )
+        share = not isinstance(model, str | os.PathLike)  # torch.compile loads its graph again for each size
+        knowledge = Knowledge(contents, shipped)
+        return SessionFactory(machine, placement, sources, knowledge, max_memory, misses, share).session(models)
 
     def from_bundle(bundle: Bundle, held: dict[str, Any]) -> Session:
         contents = sources.read() if overlay else bundle.contents

@@ -99,7 +99,7 @@ class Picker:
             from autotune.runtime import syncing
 
             self._follower = syncing.Follower(server, Sources.of(*self._files))
-            self._follower.start(self)
+            self._follower.start(self.sync)
 
     def choose(self, op: str, shape: str | Iterable[Any], **attributes: Any) -> Choice:
         """`shape` is a tuple, with the attributes by keyword, or the text that `autotune inspect` prints.
@@ -130,8 +130,7 @@ class Picker:
     def reload(self) -> None:
         """Read the cache again at the next `choose`."""
         with self._lock:
-            self._forget_answers()
-            self._state = None
+            self._start_over(None)
 
     def sync(self) -> None:
         """Take the `server`'s decisions and report the misses now, as a thread does every minute."""
@@ -143,8 +142,7 @@ class Picker:
                 if follower.pull(held, state.machine, self._device):
                     state = replace(self._read(), log=state.log)  # with no lock, so `choose` goes on meanwhile
                     with self._lock:
-                        self._forget_answers()
-                        self._state = state
+                        self._start_over(state)
             finally:  # a device that cannot store anything can still report
                 devices = [d for backend, d in state.machine.devices.items() if self._placement in ("auto", backend)]
                 follower.report(devices, self.stats()["missed"])
@@ -156,10 +154,11 @@ class Picker:
             calls[answer.problem if answer.reason else "", answer.choice.origin, answer.reason] += answer.calls
         return calls
 
-    def _forget_answers(self) -> None:
-        calls, self._earlier_calls, self._answers = self._calls(), Counter(), {}
-        for rank, ((problem, *why), count) in enumerate(calls.most_common()):
-            self._earlier_calls[problem if rank <= LISTED_MISSES else "", why[0], why[1]] += count
+    def _start_over(self, state: _State | None) -> None:
+        calls: Counter[tuple[str, str, str]] = Counter()
+        for rank, ((problem, *why), count) in enumerate(self._calls().most_common()):
+            calls[problem if rank <= LISTED_MISSES else "", why[0], why[1]] += count
+        self._earlier_calls, self._answers, self._state = calls, {}, state  # at once, so no interrupt comes between
 
     @delays_forks
     def _open(self) -> _State:
@@ -202,7 +201,7 @@ class Picker:
             if answer.reason and state.log:
                 state.log.add(answer.problem, answer.reason)
             if len(self._answers) >= REMEMBERED:
-                self._forget_answers()
+                self._start_over(self._state)
             return self._answers.setdefault(key, answer) if state is self._state else answer
 
 

@@ -8,7 +8,7 @@ from autotune.errors import warn
 from autotune.families.generic import GenericPick, generic_pick
 from autotune.native.bound import Bound
 from autotune.native.engine import Engine
-from autotune.planning.binding import BoundPlan
+from autotune.planning.binding import BoundPlan, SharedPlan
 from autotune.planning.plan import Plan, Planned
 from autotune.runtime.builder import Builder
 from autotune.runtime.session import Finish, PlannedLayer, Session
@@ -55,7 +55,9 @@ def session_of(planned: Planned, bound: Bound, head: Finish | None) -> Session:
     return session
 
 
-def start(planned: Planned, sources: Sources) -> Session:
+def start(planned: Planned, sources: Sources, share: bool = False) -> Session:
+    """With `share`, equal weights are packed once for all such sessions, at the cost of hashing them."""
     engine, planned, plan = built(planned, planned.plan(), Builder(planned.machine, sources))
     head = planned.network.head.open(plan.machine.cpu.threads) if planned.network.head else None
-    return session_of(planned, BoundPlan(engine, plan, planned.network.constants), head)
+    parts = engine, plan, planned.network.constants
+    return session_of(planned, SharedPlan(*parts).bound() if share else BoundPlan(*parts), head)

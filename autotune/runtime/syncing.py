@@ -4,8 +4,8 @@ import random
 import threading
 import time
 import weakref
-from collections.abc import Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
 
 from autotune.backends.device import CPU, Device
 from autotune.backends.machine import Machine, find_machine
@@ -14,9 +14,6 @@ from autotune.cache.pulling import check_replaceable, pull
 from autotune.errors import AutotuneError, warn
 from autotune.locks import ForkSafeLock
 from autotune.runtime.sources import Sources
-
-if TYPE_CHECKING:
-    from autotune.runtime.picker import Picker
 
 PERIOD_SECONDS = 60.0
 REPORTED_AT_ONCE = 250
@@ -42,8 +39,9 @@ class Follower:
         self.lock = ForkSafeLock()
         """Held for a whole exchange. `choose` never takes it."""
 
-    def start(self, picker: "Picker") -> None:
-        threading.Thread(target=_follow, args=(weakref.ref(picker),), name="autotune-sync", daemon=True).start()
+    def start(self, sync: Callable[[], None]) -> None:
+        """Calls the picker's method for as long as the picker lives."""
+        threading.Thread(target=_follow, args=(weakref.WeakMethod(sync),), name="autotune-sync", daemon=True).start()
 
     def pull(self, held: Collection[str], machine: Machine, asked_for: str) -> bool:
         """`held` are the server's devices. Returns whether its decisions are others than at the last call."""
@@ -75,11 +73,11 @@ class Follower:
         self._reported = totals
 
 
-def _follow(reference: "weakref.ref[Picker]") -> None:
-    while picker := reference():
+def _follow(reference: weakref.WeakMethod[Callable[[], None]]) -> None:
+    while sync := reference():
         try:
-            picker.sync()
+            sync()
         except (AutotuneError, OSError) as error:
             warn(f"the picker goes on with what it has: {error}")
-        del picker
+        del sync
         time.sleep(PERIOD_SECONDS * random.uniform(0.9, 1.1))  # a fleet that starts together does not ask together

@@ -4,34 +4,28 @@ The model is read again for each new size, since only its own file says how size
 of that is a small program. Sizes share their packed weights and one arena, and the least recently used programs go.
 """
 
-import hashlib
 import math
-import weakref
-from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import pairwise, product
-from typing import Any
 
 import numpy as np
 
 from autotune.backends.cpu.compiler import BuildError, NoCompilerError
 from autotune.errors import InputError
-from autotune.families import Packed
-from autotune.graph.layers import Network
 from autotune.graph.outline import from_outline, to_outline
-from autotune.locks import work_lock
-from autotune.native.bound import Bound, Memory, Placer
-from autotune.native.engine import Context
-from autotune.native.memory import LINE, Heap
-from autotune.native.program import Handoff, Program
-from autotune.ops import Array, Shape
-from autotune.planning.binding import flatten
+from autotune.locks import delays_forks
+from autotune.native.bound import Bound, Placer
+from autotune.native.memory import Heap
+from autotune.native.program import Handoff
+from autotune.ops import Array
+from autotune.planning.binding import SharedPlan
 from autotune.planning.open_plans import OpenPlanner
 from autotune.planning.plan import Planned
 from autotune.planning.planner import Model
+from autotune.recent import Recent
 from autotune.runtime.builder import Builder
 from autotune.runtime.session import Finish, Shapes
 from autotune.runtime.sources import Sources
@@ -42,8 +36,6 @@ KEPT_BOUND = 4
 PROBES = 8
 KEPT_WITH_FALLBACK = 8  # each holds sessions of the other framework
 STEP_BYTES = 1000
-
-_Size = tuple[Shape, ...]
 
 
 def _between(sizes: Sequence[Shapes], read: Callable[[Shapes], Model]) -> Iterator[Model]:
@@ -83,30 +75,18 @@ def _without_weights(model: Model) -> Model:
 
 @dataclass(frozen=True)
 class _Prepared:
-    placer: Placer
-    program: Program
-    constants: Sequence[Memory]
+    plan: SharedPlan
     head: Finish | None
     bytes: int
 
 
-class _SharedPlacer(Placer):
-    """One arena for all sizes. A small constant is by itself, so that it is freed with its size."""
-
+class _SharedArena(Placer):
     _arena: Array = np.empty(0, np.uint8)
 
     def arena(self, size: int) -> Array:
         if size > self._arena.size or not self._arena.size:
             self._arena = Heap().allocate(size + size // 4)
         return self._arena
-
-    def place(self, values: Array, on_device: bool) -> Memory:
-        if on_device or values.size >= 1 << 12:
-            return super().place(values, on_device) if on_device else Heap(values.nbytes > 1 << 20).copy(values)
-        memory = np.empty(values.nbytes + LINE, np.uint8)
-        placed = np.ndarray(values.shape, values.dtype, memory, -memory.ctypes.data % LINE)
-        placed[:] = values
-        return placed
 
 
 class Sizes:
@@ -122,10 +102,9 @@ class Sizes:
     ) -> None:
         self._read, self._tuned, self._decide, self._sizes, self._sources = read, tuned, decide, sizes, sources
         self._planner: OpenPlanner | None = None
-        self._placers: dict[Context, _SharedPlacer] = {}
-        self._shared: weakref.WeakValueDictionary[Any, Memory] = weakref.WeakValueDictionary()
-        self._prepared: OrderedDict[_Size, _Prepared] = OrderedDict()
-        self._bound: OrderedDict[_Size, Bound] = OrderedDict()
+        self._arenas = cache(lambda context: _SharedArena(context, 0))
+        self._prepared = Recent[_Prepared](KEPT_BYTES, lambda prepared: prepared.bytes, least=KEPT_BOUND)
+        self._bound = Recent[Bound](KEPT_BOUND)
         self._pinned: list[_Prepared] = []
 
     def warm(self, models: Sequence[Model] = ()) -> list[Planned]:
@@ -139,73 +118,31 @@ class Sizes:
                 Builder(planned.machine, self._sources).engine(kernels)
         for planned in anchors:
             size = tuple(view.shape for view in planned.network.inputs.values())
-            self._prepared[size] = self._prepare(planned)
-            self._pinned.append(self._prepared[size])  # so that the packed weights never go
+            self._pinned.append(self._prepared.put(size, self._prepare(planned)))  # so that the packed weights never go
         self._planner = planner
         return anchors
 
     def bound(self, shapes: Shapes) -> tuple[Bound, Finish | None]:
         size = tuple(shapes.values())
-        if size not in self._prepared:
-            with work_lock():
-                if not self._planner:
-                    self.warm()
-                assert self._planner
-                model = self._read(shapes)
-                self._prepared[size] = self._prepare(self._tuned(model) or self._planner.plan(model))
-        self._prepared.move_to_end(size)
-        prepared = self._prepared[size]
-        if size not in self._bound:
-            placer = prepared.placer
-            self._bound[size] = Bound(prepared.program, placer, prepared.constants)
-            self._trim()
-        self._bound.move_to_end(size)
-        return self._bound[size], prepared.head
+        prepared = self._prepared.get(size) or self._prepared.put(size, self._prepare_new(shapes))
+        plan = prepared.plan
+        return self._bound.get(plan) or self._bound.put(plan, plan.bound(self._arenas(plan.context))), prepared.head
 
-    def _trim(self) -> None:
-        while len(self._bound) > KEPT_BOUND:
-            self._bound.popitem(last=False)
-        excess = sum(prepared.bytes for prepared in self._prepared.values()) - KEPT_BYTES
-        while excess > 0 and len(self._prepared) > KEPT_BOUND:
-            excess -= self._prepared.popitem(last=False)[1].bytes
+    @delays_forks
+    def _prepare_new(self, shapes: Shapes) -> _Prepared:
+        if not self._planner:
+            self.warm()
+        assert self._planner
+        model = self._read(shapes)
+        return self._prepare(self._tuned(model) or self._planner.plan(model))
 
     def _prepare(self, planned: Planned) -> _Prepared:
         engine, planned, plan = built(planned, planned.plan(), Builder(planned.machine, self._sources))
-        network, machine = planned.network, planned.machine
-        flat = flatten(plan, network.constants)
-        context = machine.context(engine, bool(plan.slots))
-        placer = self._placers.setdefault(context, _SharedPlacer(context, 0))
-        identity, constants, own = _Identities(network), [], STEP_BYTES * len(flat.program.steps)
-        for on_device, packed in zip(flat.program.on_device, flat.packed, strict=True):
-            key = on_device, identity.of(packed)
-            if (memory := self._shared.get(key)) is None:
-                values = packed.compute(network.constants)
-                memory = self._shared[key] = placer.place(values, on_device)
-                own += values.nbytes * bool(self._planner)
-            constants.append(memory)
-        steps = tuple(replace(s, open=cache(s.open)) if isinstance(s, Handoff) else s for s in flat.program.steps)
-        head = network.head.open(machine.cpu.threads) if network.head else None
-        if head or steps != flat.program.steps:
+        network, shared = planned.network, SharedPlan(engine, plan, planned.network.constants)
+        steps = tuple(replace(s, open=cache(s.open)) if isinstance(s, Handoff) else s for s in shared.program.steps)
+        head = network.head.open(planned.machine.cpu.threads) if network.head else None
+        own = STEP_BYTES * len(steps) + shared.new_bytes * bool(self._planner)
+        if head or steps != shared.program.steps:
             own += KEPT_BYTES // KEPT_WITH_FALLBACK
-        return _Prepared(placer, replace(flat.program, steps=steps), constants, head, own)
-
-
-def _digest(values: Array) -> Any:
-    """In the order of memory, since transposing a matrix of weights takes longer than hashing it."""
-    order = np.argsort(values.strides, kind="stable")[::-1]
-    return (*order, hashlib.sha256(np.ascontiguousarray(values.transpose(order)).data).digest())
-
-
-class _Identities:
-    """Constants are named anew at each size, and a few change with it, so packed ones are known by their content."""
-
-    def __init__(self, network: Network) -> None:
-        self._digest = cache(lambda name: _digest(network.constants[name]))
-
-    def of(self, packed: Packed) -> Any:
-        return (
-            packed.function,
-            tuple((self._digest(v.buffer), v.shape) for v in packed.operands),
-            packed.arguments,
-            packed.dtype,
-        )
+        shared.program = replace(shared.program, steps=steps)
+        return _Prepared(shared, head, own)

@@ -10,6 +10,7 @@ import autotune
 from autotune.cli.app import run
 from autotune.errors import InputError
 from autotune.models.ranges import several_sizes
+from autotune.planning import binding
 from autotune.runtime import builder, varying
 
 
@@ -126,7 +127,7 @@ def test_sizes_share_their_weights_and_old_ones_go(model, cache, monkeypatch):
         for width in widths:
             session.prepare({"x": (1, 3, 8, width)})
         gc.collect()
-        held.append((len(sizes._prepared), len(sizes._bound), len(sizes._shared)))
+        held.append((len(sizes._prepared.items()), len(sizes._bound.items()), len(binding._placed)))
     assert held[0][0] <= 10
     assert held[1] <= held[0]
     assert_serves(session, model, [(1, 41), (1, 40)])

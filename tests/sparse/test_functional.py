@@ -1,3 +1,4 @@
+import gc
 import platform
 import shutil
 import tracemalloc
@@ -12,7 +13,9 @@ from autotune import AutotuneError, Picker
 from autotune import functional as F
 from autotune.backends.backend import unit_source
 from autotune.backends.cpu.compiler import compile_library, kernel_flags
-from autotune.runtime import recent
+from autotune.ops.patterns import Pattern
+from autotune.recent import Recent
+from autotune.runtime.operator_call import kept
 from autotune.runtime.sparse import calls
 from autotune.runtime.sparse.analysis import ANALYSIS_KERNELS
 from autotune.runtime.sparse.passes import as_floats
@@ -178,10 +181,18 @@ def test_memory_follows_the_non_zeros_whatever_the_width():
 
 
 def test_what_is_kept_is_bounded(monkeypatch):
-    monkeypatch.setattr(recent, "MOST_BYTES", 50_000)
+    """No other cache holds on to a pattern either, although each of these is a problem of its own."""
+
+    def patterns():
+        gc.collect()
+        return sum(type(value) is Pattern and value.columns == 207 for value in gc.get_objects())
+
+    for name, value in vars(Recent(50_000, lambda value: value.bytes, least=8)).items():
+        monkeypatch.setattr(kept, name, value)
     for seed in range(20):
-        F.spmm(matrix(200, 200, seed=seed), dense(200))
-    assert len(recent._entries) == recent.ALWAYS_KEPT
+        F.spmm(matrix(200 + seed, 207, seed=seed), dense(207))
+    assert len(kept.items()) == 8
+    assert patterns() == 4
 
 
 def test_threads_share_a_pattern(picker):

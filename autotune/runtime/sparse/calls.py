@@ -12,8 +12,7 @@ from autotune.ops import Array, Problem, Shape, format_shape
 from autotune.ops.patterns import Pattern, Triangle
 from autotune.ops.shapes import check_size
 from autotune.ops.tensors import from_tensor, is_tensor, like
-from autotune.runtime.operator_call import BoundProblem, OperatorCall, Tools, zeros
-from autotune.runtime.recent import keep, recall
+from autotune.runtime.operator_call import BoundProblem, OperatorCall, Tools, kept, zeros
 from autotune.runtime.session import as_number
 from autotune.runtime.sparse.analysis import analyse_product, analyse_triangle, problem_of
 from autotune.runtime.sparse.matrices import read_sparse, sparse_like
@@ -70,12 +69,12 @@ def _right_hand(tools: Tools, op: str, a: Pattern, given: Any) -> tuple[Array, i
 def spmm(tools: Tools, A: Any, B: Any, out: Any = None) -> OperatorCall:
     a, values = read_sparse(tools, "A", A)
     b, width = _right_hand(tools, "spmm", a, B)
-    site = recall(key := ("spmm", a.token, width))
+    site = kept.get(key := ("spmm", a.token, width))
     if site is None:
         check_size(b.shape)
         check_size((a.rows, width))
         if a.nnz and width:
-            site = keep(key, BoundProblem(problem_of("spmm", (a.rows, a.columns, width), a)))
+            site = kept.put(key, BoundProblem(problem_of("spmm", (a.rows, a.columns, width), a)))
     return _dense_result(site, (values, b), (a.rows, width)[: b.ndim], A, B, out)
 
 
@@ -93,13 +92,13 @@ def spsm(
         raise _misfit("spsm", "give a square matrix", A=_shape(a))
     (b, width), scales = _right_hand(tools, "spsm", a, B), np.array((as_number("alpha", alpha),), np.float32)
     kind = ("triangle", a.token, bool(lower), bool(unit_diagonal))
-    site = recall(key := (kind, width))
+    site = kept.get(key := (kind, width))
     if site is None and b.size:
         check_size(b.shape)
-        triangle = recall(kind) or keep(kind, analyse_triangle(tools(), a, *kind[2:]))
+        triangle = kept.get(kind) or kept.put(kind, analyse_triangle(tools(), a, *kind[2:]))
         if not unit_diagonal and triangle.diagonal.min() < 0:
             raise _singular((triangle.diagonal < 0) | (np.append(values, 0).take(triangle.diagonal) == 0))
-        site = keep(key, _Solve(problem_of("spsm", (a.rows, width), triangle), triangle))
+        site = kept.put(key, _Solve(problem_of("spsm", (a.rows, width), triangle), triangle))
     if site and not unit_diagonal and site.zero_pivot.finds(tools, values):
         raise _singular(values.take(site.problem.structure.diagonal) == 0)
     return _dense_result(site, (values if a.nnz else _UNREAD, b, scales), b.shape, A, B, out)
@@ -126,11 +125,13 @@ def sddmm(tools: Tools, C: Any, A: Any, B: Any, alpha: float = 1, beta: float = 
     finish, depth = partial(sparse_like, C, _shape(c), c.starts, c.indices), a.shape[1]
     if not (c.nnz and depth):
         return OperatorCall(None, [scales[1] * values], finish) if scales[1] else zeros((c.nnz,), finish)
-    site = recall(key := ("sddmm", c.token, depth, transposed))
+    site = kept.get(key := ("sddmm", c.token, depth, transposed))
     if site is None:
         check_size(a.shape)
         check_size(b.shape)
-        site = keep(key, BoundProblem(problem_of("sddmm", (c.rows, depth, c.columns), c, {"transposed": transposed})))
+        site = kept.put(
+            key, BoundProblem(problem_of("sddmm", (c.rows, depth, c.columns), c, {"transposed": transposed}))
+        )
     return OperatorCall(site, (values, a, b, scales), finish)
 
 
@@ -145,7 +146,7 @@ def spgemm(tools: Tools, A: Any, B: Any, C: Any = None, alpha: float = 1, beta: 
         raise _misfit("spgemm", f"give a C of {format_shape(shape)}", A=_shape(a), B=_shape(b), C=_shape(c))
     if not (c and c.nnz and scales[1]):
         c, c_values = None, _UNREAD
-    site = recall(key := ("spgemm", a.token, b.token, c and c.token))
+    site = kept.get(key := ("spgemm", a.token, b.token, c and c.token))
     if site is None:
         product = analyse_product(tools(), a, b, c) if a.nnz and b.nnz else None
         if not product or not product.multiplications:
@@ -153,7 +154,7 @@ def spgemm(tools: Tools, A: Any, B: Any, C: Any = None, alpha: float = 1, beta: 
             return OperatorCall(
                 None, [scales[1] * c_values[: c.nnz]], partial(sparse_like, A, shape, c.starts, c.indices)
             )
-        site = keep(key, BoundProblem(problem_of("spgemm", (a.rows, a.columns, b.columns), product)))
+        site = kept.put(key, BoundProblem(problem_of("spgemm", (a.rows, a.columns, b.columns), product)))
     product = site.problem.structure
     finish = partial(sparse_like, A, shape, product.result.starts, product.indices)
     return OperatorCall(site, (a_values, b_values, c_values, scales), finish)

@@ -17,8 +17,7 @@ from autotune.ops import Array, format_shape
 from autotune.ops.patterns import Pattern
 from autotune.ops.shapes import MAX_ELEMENTS
 from autotune.ops.tensors import from_tensor, is_tensor
-from autotune.runtime.operator_call import Tools
-from autotune.runtime.recent import keep, recall
+from autotune.runtime.operator_call import Tools, kept
 from autotune.runtime.session import as_operand
 from autotune.runtime.sparse.passes import Check, difference_from
 
@@ -64,9 +63,9 @@ def read_sparse(tools: Tools, name: str, matrix: Any) -> tuple[Pattern, Array]:
     if len(shape) != 2:
         raise _not_a_matrix(name, matrix)
     key = (form, shape, outer.dtype, inner.dtype, outer.shape, size, inner[:: len(inner) // _MARKS + 1].tobytes())
-    known = recall(key)
+    known = kept.get(key)
     if known is None or not known.has(tools, outer, inner):
-        known = keep(key, _analysed(name, form, tuple(shape), outer, inner))
+        known = kept.put(key, _analysed(name, form, tuple(shape), outer, inner))
     values = as_operand(name, values, None)
     if values.shape == size and known.as_given:
         return known.pattern, values

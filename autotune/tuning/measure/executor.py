@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from cachetools import LRUCache
 
 from autotune.backends.backend import Backend, Code, backend_of
 from autotune.backends.cpu.launch import FunctionLaunch
@@ -39,7 +40,8 @@ class Executor:
         self.forget_harnesses()
 
     def forget_harnesses(self) -> None:
-        self._harnesses: dict[tuple[Layer, str], LayerHarness] = {}
+        room = self._target.room
+        self._harnesses = LRUCache[Any, LayerHarness](room, lambda harness: min(harness.bytes, room))
         self._cold: Any = None
 
     def use_cores(self, machine: Machine) -> None:
@@ -67,13 +69,7 @@ class Executor:
         if self._cold is None and self._cold_floats:
             self._cold = cold_weights(self._target, self._cold_floats)
         harness = self._harnesses.pop((layer, backend), None) or harness_for(self._target, layer, backend, self._cold)
-        while (
-            self._harnesses
-            and harness.bytes + sum(other.bytes for other in self._harnesses.values()) > self._target.room
-        ):
-            del self._harnesses[next(iter(self._harnesses))]
-        self._harnesses[layer, backend] = harness
-        return harness
+        return self._harnesses.setdefault((layer, backend), harness)  # at the size that it has grown to
 
     def prepare(self, layer: Layer, backend: str) -> None:
         self._harness(layer, backend)

@@ -17,6 +17,7 @@ from autotune.native.memory import LINE
 from autotune.ops import Array
 from autotune.ops.dtypes import FP16
 from autotune.ops.halves import rounded
+from autotune.recent import Recent
 from autotune.tuning.measure.expected import Expected, random_operands
 from autotune.tuning.measure.target import Target
 
@@ -79,14 +80,14 @@ class LayerHarness:
         expected = self._expected = Expected.of(layer.problem, operands, in_halves)
         self._memories = dict(zip(buffers, target.place(list(buffers.values()), device.separate), strict=True))
         self._bytes = 3 * sum(memory.nbytes for memory in buffers.values())
-        self._packed: dict[Packed, tuple[Any, int]] = {}
+        self._packed = Recent[tuple[Any, int]](KEPT_PACKINGS)
         guarded, untouched = replace(result, offset=GUARD + result.offset), UNTOUCHED[result.dtype.bytes]
         self._attempt = target.judge(self._memories[result.buffer], guarded, expected.values, expected.slack, untouched)
 
     @property
     def bytes(self) -> int:
         """Roughly what it holds: the buffers, the operands, the expected result and the packed weights."""
-        return self._bytes + sum(size for _, size in self._packed.values())
+        return self._bytes + sum(size for _, (_, size) in self._packed.items())
 
     def verify(self, launch: Launch, error_factor: float = 1) -> str:
         """Run once into NaN between guard bands. Returns what is wrong, or nothing."""
@@ -142,13 +143,9 @@ class LayerHarness:
         return self._target.steps(launch.steps(addresses), memories, launch.scratch_bytes, rotated)
 
     def _pack(self, packed: Packed) -> Any:
-        held = self._packed.pop(packed, None)
-        if held is None:
+        if not (held := self._packed.get(packed)):
             values = packed.compute(self._constants)
-            held = self._target.constants([values], self._device.separate)[0], values.nbytes
-        self._packed[packed] = held
-        if len(self._packed) > KEPT_PACKINGS:
-            del self._packed[next(iter(self._packed))]
+            held = self._packed.put(packed, (self._target.constants([values], self._device.separate)[0], values.nbytes))
         return held[0]
 
 
