@@ -25,8 +25,11 @@ from autotune.selection.lookup import Knowledge
 
 TEMPLATES = DATA / "kernels" / "export"
 """They are the files of a library that is called `model`."""
-_TAKEN = "at c dl dlfcn errno example features m math memfd pthread stddef stdint stdio stdlib string time timer unistd"
-"""Names whose header, library or functions would hide those of the runtime or of the system."""
+_SYSTEM_NAMES = re.compile(
+    r"[cmFfRrWwXx]|at|dl|dlfcn|errno|example|features|math|memfd|pthread(_\w+)?|si|std(def|int|io|lib)|string|timer?|unistd"
+)
+"""Names whose header, library, functions or constants would hide those of the system."""
+_DEFINITION = re.compile(r"^(?:#define |\} |typedef .* |\w[^(\n]*?)\b(\w+)[(;]", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -40,13 +43,20 @@ def check_request(folder: Path, name: str, target: str | None) -> None:
     """What can be refused before the model is read."""
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,63}", name):
         raise InputError(f"the name {name!r} cannot start a C function's; give a letter, then letters, digits and _")
-    if name in _TAKEN.split():
+    if _SYSTEM_NAMES.fullmatch(name) or _defined_twice(name):
         raise InputError(f"the name {name!r} is taken by the C library or the runtime; give another --name")
     if target is not None:
         check_target(target)
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file; name a folder as the --output")
     check_free(folder, [*_templates(name), f"{name}.weights"])
+
+
+def _defined_twice(name: str) -> set[str]:
+    """The functions and types of a library of this name that the sources have for something else."""
+    sources = "\n".join(text for path, text in (_templates("model") | _runtime()).items() if path.endswith(("c", "h")))
+    others = {word for word in _DEFINITION.findall(sources) if not word.startswith("model_")}
+    return others.intersection(_DEFINITION.findall(_templates(name)[f"{name}.h"]))
 
 
 def write_library(

@@ -18,7 +18,8 @@ from autotune.backends.cpu.device import CpuDevice
 from autotune.backends.machine import Machine
 from autotune.cache import Store
 from autotune.cli.app import run
-from autotune.export.library import write_library
+from autotune.errors import InputError
+from autotune.export.library import check_request, write_library
 from autotune.export.weights import checksum
 from autotune.planning.planner import Model, decide
 from autotune.selection.lookup import Knowledge
@@ -77,6 +78,26 @@ def test_an_older_processor_gets_code_that_it_can_execute(processor, instruction
         pytest.skip("the library is not for x86-64")
     printed = run_example(["qemu-x86_64", "-cpu", processor, tuned[2] / "example"], GRAPH, tmp_path)
     assert f"; {instruction_set}; " in printed
+
+
+def test_every_name_that_could_clash_is_refused_or_compiles(cache, tmp_path):
+    def preprocessed(folder, *options):
+        command = ["cc", *options, f"-I{folder}", folder / "src/library.c", folder / "example.c"]
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+    write(GRAPH, tmp_path / "model", cache)
+    words = set(re.findall(r"\b[A-Za-z]\w+", preprocessed(tmp_path / "model", "-E", "-dD", "-P")))
+    endings = {word[5:] for word in words if word.lower().startswith("model_")}
+    names = {word.removesuffix(ending).lower() for word in words for ending in endings if word.endswith(ending)}
+    assert {"model", "pthread"} <= names
+    for name in sorted(names - {"model"} | {"weights"}):
+        try:
+            check_request(tmp_path / name, name, None)
+        except InputError:
+            assert name != "weights"
+        else:
+            write(GRAPH, tmp_path / name, cache, name=name)
+            preprocessed(tmp_path / name, "-fsyntax-only")
 
 
 def test_missing_truncated_and_damaged_weights_give_their_codes(tuned, tmp_path):
