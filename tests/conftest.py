@@ -21,6 +21,15 @@ def references_on_one_thread():
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def tunes_on_work_time():
+    from simulation import use_work_time
+
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        use_work_time(monkeypatch)
+        yield
+
+
 @pytest.fixture(scope="session")
 def cpu_machine():
     from autotune.backends.machine import find_machine

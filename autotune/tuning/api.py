@@ -2,7 +2,6 @@
 
 import os
 import re
-import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -112,7 +111,7 @@ def tune(
     report.latency_ms["tuned"]
     """
     progress, files = progress or Progress(), Sources.of(cache, overlay)
-    started = progress.started or time.monotonic()
+    clock = Clock(progress.started)
     subject, kernels = subject_and_kernels(with_torch_options(model, example_inputs, weights), op, shape, kernel, files)
     device, placement = sides_for(subject, kernels, device, placement)
     settings = checked_settings(
@@ -134,8 +133,8 @@ def tune(
     given = [inputs] if isinstance(inputs, Mapping) else list(inputs or ())
     request = Request(subject, settings, files, device, input_shapes, outputs, given, kernels, only_retime)
     if len(several_sizes(input_shapes)) > 1:
-        return _tune_sizes(request, progress, started)
-    return tune_request(request, progress, Clock(started))
+        return _tune_sizes(request, progress, clock.started)
+    return tune_request(request, progress, clock)
 
 
 def _tune_sizes(request: Request, progress: Progress, started: float) -> Report:

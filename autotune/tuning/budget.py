@@ -6,6 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from autotune.errors import InputError
 
@@ -32,15 +33,18 @@ class OutOfTimeError(Exception):
 
 
 class Clock:
-    def __init__(self, started: float | None = None, now: Callable[[], float] = time.monotonic) -> None:
-        self._now, self.allowed = now, math.inf
-        self._started = self._since = now() if started is None else started
+    def __init__(self, started: float | None = None, source: Any = time) -> None:
+        """`source` has the `monotonic` and the `sleep` of the module `time`."""
+        self._now: Callable[[], float] = source.monotonic
+        self.sleep: Callable[[float], None] = source.sleep
+        self.started = self._since = self._now() if started is None else started
+        self.allowed = math.inf
         self.phases: defaultdict[str, float] = defaultdict(float)
         self._open: list[str] = ["starting"]
 
     @property
     def elapsed(self) -> float:
-        return self._now() - self._started
+        return self._now() - self.started
 
     @property
     def left(self) -> float:

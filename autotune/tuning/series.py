@@ -1,11 +1,11 @@
 """Several tunes within one budget: the batches of a log of misses, or the sizes of a model."""
 
-import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from autotune.tuning.budget import Clock
 from autotune.tuning.report import Notes, Progress, Report
 
 LEAST_SECONDS = 5  # a tune with less does little but start
@@ -29,14 +29,13 @@ def in_series(
 ) -> list[Report]:
     """Each gets an equal share, so that the same command finds the same jobs again. `optional` ones that the budget
     cannot serve are left for the next run."""
-    started, reports, notes = progress.started or time.monotonic(), list[Report](), Notes(progress)
+    clock, reports, notes = Clock(progress.started), list[Report](), Notes(progress)
     share = max(seconds / len(tunes), min(LEAST_SECONDS, seconds) * optional)
     for tune in tunes:
-        elapsed = time.monotonic() - started
-        if optional and elapsed + 0.8 * share > seconds and any(report.trials for report in reports):
+        if optional and clock.elapsed + 0.8 * share > seconds and any(report.trials for report in reports):
             break
-        part = _Part(notes, elapsed * bool(reports), seconds, sum(report.trials for report in reports))
-        part.started = None if reports else started
+        part = _Part(notes, clock.elapsed * bool(reports), seconds, sum(report.trials for report in reports))
+        part.started = None if reports else clock.started
         reports.append(tune(share, part))
     return reports
 

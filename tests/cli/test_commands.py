@@ -53,7 +53,7 @@ def test_inspect(call):
 
 
 def test_tune_show_and_run(call, model, cache, tmp_path, opencl_machine):
-    tune = ["tune", "--model", model, "--device", "opencl", "--budget", "8s", "--cache", cache]
+    tune = ["tune", "--model", model, "--device", "opencl", "--budget", "0.1", "--cache", cache]
     finished = subprocess.run([*COMMAND, *tune, "--json"], capture_output=True, text=True, check=True)
     report = json.loads(finished.stdout)
     assert report["latency_ms"].keys() == {"tuned", "untuned", "cpu", "opencl"}
@@ -90,8 +90,10 @@ def test_tune_one_operator(call, cache, monkeypatch):
 
 @pytest.mark.parametrize("how", [signal.SIGINT, slow(signal.SIGKILL)])
 def test_a_stopped_tune_keeps_its_results_and_resumes(how, call, model, cache):
-    tune = ["tune", "--model", model, "--device", "cpu", "--budget", "10s", "--cache", cache]
-    with subprocess.Popen([*COMMAND, *tune], stderr=subprocess.PIPE, text=True, start_new_session=True) as process:
+    tune = ["tune", "--model", model, "--device", "cpu", "--cache", cache, "--budget"]
+    with subprocess.Popen(
+        [*COMMAND, *tune, "1h"], stderr=subprocess.PIPE, text=True, start_new_session=True
+    ) as process:
         while not Store(cache).read().records and process.poll() is None:
             time.sleep(0.05)
         (os.killpg if how == signal.SIGINT else os.kill)(process.pid, how)
@@ -100,8 +102,8 @@ def test_a_stopped_tune_keeps_its_results_and_resumes(how, call, model, cache):
     assert "Traceback" not in said
     assert len(Store(cache).read().records) == 4
     assert "interrupted" in call("cache", "show", "--cache", cache)
-    assert call(*tune, "--json")["trials"] > 0
-    assert call(*tune, "--json")["trials"] == 0
+    assert any("going on from" in note for note in call(*tune, "0.1", "--json")["notes"])
+    assert call(*tune, "0.1", "--json")["trials"] == 0
 
 
 def test_bench(call, model, cache):

@@ -71,7 +71,7 @@ def test_opencl_may_use_vectors_constants_local_memory_and_attributes(kernel_fil
 
 
 def test_faulty_candidates_are_rejected_and_never_served(kernel_file, tune, cache, new_process, monkeypatch):
-    monkeypatch.setattr("autotune.tuning.measure.measurer.RUN_SECONDS", 1.5)
+    monkeypatch.setattr("autotune.tuning.measure.measurer.RUN_SECONDS", 0.5)
     code = """enum { crash, wrong, overrun, spoil, hang, right };
     void scale(float *y, float *x, int n, float by) {
         for (int i = 0; i < n + (HOW == overrun); i++) y[i] = HOW == wrong ? 1.001f * by * x[i] : by * x[i < n ? i : 0];

@@ -123,10 +123,18 @@ def test_what_a_loss_of_power_left_is_removed_and_nothing_else(attach, call):
         other.unlink()
 
 
-def test_plans_are_paced_by_the_devices_clock(attach, cache):
+def test_plans_are_paced_by_the_devices_clock(attach, cache, monkeypatch):
+    pace, waits = RemoteTarget.pace, []
+
+    def watched(*arguments):
+        started, seconds = time.monotonic(), pace(*arguments)
+        waits.append((time.monotonic() - started) / seconds.size)
+        return seconds
+
+    monkeypatch.setattr(RemoteTarget, "pace", watched)
     report = autotune.tune(small_network(), attach().name, 0.1, cache, placement="cpu", interval="50ms")
     assert report.latency_ms["tuned"] > 0
-    assert report.phases["whole model"] > 4 * 0.05
+    assert min(waits) >= 0.05
 
 
 def test_a_batch_is_verified_in_one_exchange_and_no_result_comes_back(attach, cache):
@@ -167,10 +175,10 @@ class Timeline(Clock):
 
     elapsed = 0.0
 
-    def __init__(self, monkeypatch, speed_at):
-        super().__init__(time.monotonic())
+    def __init__(self, speed_at):
+        super().__init__()
         self.allowed, self.naps, self.notes = 1000, 0, []
-        monkeypatch.setattr(thermostat.time, "sleep", self.nap)
+        self.sleep = self.nap
         self.thermostat = thermostat.Thermostat(lambda: self.read(speed_at), self, self.notes.append)
 
     def nap(self, seconds):
@@ -196,8 +204,8 @@ class Timeline(Clock):
     ],
     ids=["recovers", "stays slow", "spikes", "slightly slower"],
 )
-def test_pauses_follow_the_reference_kernel(speed_at, least, most, notes, monkeypatch):
-    timeline = Timeline(monkeypatch, speed_at)
+def test_pauses_follow_the_reference_kernel(speed_at, least, most, notes):
+    timeline = Timeline(speed_at)
     timeline.work_until(200)
     assert least <= timeline.naps <= most
     assert len(timeline.notes) == notes
@@ -214,7 +222,7 @@ def test_a_tune_pauses_while_the_device_throttles(attach, cache, monkeypatch):
     for name, value in (brisk | {"LONGEST_PAUSE": 0.5}).items():
         monkeypatch.setattr(thermostat, name, value)
     monkeypatch.setattr(Executor, "peak", peak)
-    report = tune(attach().name, cache, 60, model=make_problem("relu", (64, 256)))
+    report = tune(attach().name, cache, 6, model=make_problem("relu", (64, 256)))
     assert report.phases["cooling"] >= 0.05
     assert any("throttling" in note for note in report.notes)
     assert min(readings) > 0

@@ -1,7 +1,6 @@
 """Pauses a tune while a reference kernel shows that the device is throttling."""
 
 import math
-import time
 from collections.abc import Callable
 from statistics import median
 
@@ -56,11 +55,9 @@ class Thermostat:
             self._note(f"the device is throttling, at {speed / usual:.0%} of its speed, so tuning pauses while it does")
         self.pauses += 1
         while self._clock.elapsed + NAP_SECONDS <= ends:
-            time.sleep(NAP_SECONDS)
+            self._clock.sleep(NAP_SECONDS)
             if (speed := self._warm_speed()) >= RECOVERED * usual:
                 return
         # Candidates are compared only within a round, so a device that stays slow can still be tuned.
         self._cool = [speed] * FIRST_READINGS
-        self._note(
-            f"the device stays at {speed / usual:.0%} of its first speed, and tuning goes on; cool it if you can"
-        )
+        self._note(f"the device stays at {speed / usual:.0%} of its first speed; tuning goes on, but try to cool it")
