@@ -232,7 +232,8 @@ class _KernelFile:
             raise InputError(f"{self._path}: parameters.{name}: nothing uses it; {remedy}")
         compiled = {name: tuple(values) for name, values in self._parameters.items() if name in built}
         launched = {name: tuple(values) for name, values in self._parameters.items() if name not in built}
-        return ListedSpace(key, compiled, launched | sharing, tuple(rules), listed=frozenset(self._parameters))
+        roles, listed = threads.roles if sharing else {}, frozenset(self._parameters)
+        return ListedSpace(key, compiled, launched | sharing, tuple(rules), roles=roles, listed=listed)
 
     def _check_joining(self, op: str) -> None:
         """With no reference, the kernel competes for an operator that there is already."""

@@ -17,7 +17,7 @@ from autotune.backends.device import Device, digest, driver_digest
 from autotune.backends.kernel import Kernel, expanded_source, file_digest
 from autotune.backends.launch import Launch
 from autotune.backends.reach import reached
-from autotune.families.space import Columns, Config, Facts, Points, Space
+from autotune.families.space import Columns, Config, Facts, Points, Role, Space
 from autotune.families.space_files import shipped_space
 from autotune.families.spec import KernelSpec, OpenSizes
 from autotune.graph.layers import Layer
@@ -25,7 +25,6 @@ from autotune.memo import cached_property
 from autotune.ops import Array, Problem
 
 D = TypeVar("D", bound=Device)
-_SHARING = {"threads", "grain", "split"}
 
 
 class Family(Generic[D]):
@@ -171,13 +170,23 @@ class Pick:
     def config(self) -> Config:
         return dict(self.items)
 
+    def values(self, *roles: Role) -> Config:
+        """The part of the configuration that has these roles."""
+        return {name: value for name, value in self.items if name in self.family.space.having(*roles)}
+
+    def plain(self, role: Role) -> "Pick":
+        """With the parameters of this role at their first values."""
+        lists = self.family.space.parameters
+        return Pick.of(self.family, self.config | {name: lists[name][0] for name in self.values(role)})
+
     def launch(self, layer: Layer, device: Device, open_sizes: OpenSizes = False) -> Launch:
         return self.family.launch(self.config, layer, device, open_sizes)
 
     def relaunched(self, problem: Problem, device: Device, also: Iterable[str] = ()) -> "Pick | None":
         """The same kernel, with the work shared out as suits this problem on this device. `also` may change too."""
         space, config = self.family.space, self.config
-        fixed = {name: (config[name],) for name in space.parameters.keys() & config.keys() - {*_SHARING, *also}}
+        free = {*space.having("threads", "sharing"), *also}
+        fixed = {name: (config[name],) for name in space.parameters.keys() & config.keys() - free}
         compiled, launched = (
             {k: fixed.get(k, v) for k, v in part.items()} for part in (space.compiled, space.launched)
         )

@@ -1,8 +1,8 @@
 """A family's search space, and the enumeration of its valid configurations."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 import numpy as np
 
@@ -16,6 +16,8 @@ Config = dict[str, Any]
 Facts = Mapping[str, int]
 Columns = Mapping[str, Array]
 """Many configurations at once: each parameter's values as an array."""
+Role = Literal["threads", "sharing", "variant", "tile_height", "lossy"]
+"""What a parameter means to code that knows no family. docs/kernels.md says what each is used for."""
 
 MAX_POINTS = 1_000_000
 LARGEST_VALUE = 65536
@@ -52,6 +54,11 @@ class Space:
     constraints: tuple[Constraint, ...]
     generic: "Space | None" = None
     """The compiled values of the generic kernels, and the constraints that choose among them."""
+    roles: Mapping[Role, tuple[str, ...]] = field(default_factory=dict)
+
+    def having(self, *roles: Role) -> list[str]:
+        """The parameters with any of these roles."""
+        return [name for role in roles for name in self.roles.get(role, ())]
 
     @cached_property
     def parameters(self) -> dict[str, tuple[Value, ...]]:

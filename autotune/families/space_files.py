@@ -40,7 +40,7 @@ def shipped_space(name: str) -> Space:
     content = yaml.load((backend_named(backend).folder("search_spaces") / f"{stem}.yaml").read_bytes(), _LOADER)
     compiled, launched = ({k: tuple(v) for k, v in content.get(part, {}).items()} for part in ("compiled", "launched"))
     constraints = tuple(map(parse_constraint, content.get("constraints", ())))
-    generic = None
+    generic, roles = None, {role: tuple(names) for role, names in content.get("roles", {}).items()}
     if kernels := content.get("generic"):
         choice = tuple(map(parse_constraint, kernels.pop("constraints")))
         generic = Space(name, {k: tuple(v) for k, v in kernels.items()}, {}, choice)
@@ -49,7 +49,8 @@ def shipped_space(name: str) -> Space:
         compiled |= {k: v for k, v in part.compiled.items() if k not in compiled}
         launched |= {k: v for k, v in part.launched.items() if k not in launched}
         constraints, generic = constraints + part.constraints, generic or part.generic
-    return Space(name, compiled, launched, constraints, generic)
+        roles |= {role: roles.get(role, ()) + names for role, names in part.roles.items()}
+    return Space(name, compiled, launched, constraints, generic, roles)
 
 
 def read_overrides(path: str | os.PathLike[str], spaces: Mapping[str, Space]) -> dict[str, Space]:

@@ -1,10 +1,9 @@
 """The memory that a plan holds, and trading speed for less of it."""
 
 import re
-from dataclasses import replace
 
 from autotune.errors import InputError
-from autotune.families import Pick, families_for
+from autotune.families import families_for
 from autotune.families.catalogue import lowest_estimate
 from autotune.planning.plan import Planned
 from autotune.selection.lookup import Knowledge
@@ -35,10 +34,10 @@ def footprint(planned: Planned) -> int:
 
 def fit_memory(planned: Planned, limit: int, knowledge: Knowledge) -> Planned:
     """Replace picks by leaner ones, those that lose least time for each byte first, until the plan fits."""
-    network, swaps = planned.network, []
-    picks = list(planned.decisions.picks)
-    excess = footprint(planned) - limit
-    for problem, layers in network.distinct.items() if excess > 0 else ():
+    if (excess := footprint(planned) - limit) <= 0:
+        return planned
+    network, picks, swaps = planned.network, list(planned.decisions.picks), []
+    for problem, layers in network.distinct.items():
         for pick in dict.fromkeys(picks[index] for index in layers):
             device = planned.machine.devices[pick.backend]
             measured = [known.pick for known in knowledge.stored(problem, device)]
@@ -54,12 +53,8 @@ def fit_memory(planned: Planned, limit: int, knowledge: Knowledge) -> Planned:
         if excess > 0 and saved > already.get(index, 0):
             picks[index], excess, already[index] = other, excess - saved + already.get(index, 0), saved
             if excess <= 0:  # the new picks' scratch may differ
-                excess = footprint(_with(planned, picks)) - limit
-    fitted = _with(planned, picks)
+                excess = footprint(planned.deciding(picks=tuple(picks))) - limit
+    fitted = planned.deciding(picks=tuple(picks))
     if (needed := footprint(fitted)) > limit:
         raise InputError(f"{network.name} needs at least {needed / 1e6:.1f} MB; raise --max-memory to that")
     return fitted
-
-
-def _with(planned: Planned, picks: list[Pick]) -> Planned:
-    return replace(planned, decisions=replace(planned.decisions, picks=tuple(picks)))

@@ -15,7 +15,7 @@ from autotune.backends.device import CPU, Device
 from autotune.families import Family, Launch, Pick, default_pick
 from autotune.families.fallback import FALLBACK
 from autotune.graph.layers import Layer
-from autotune.planning.plan import Decisions, Planned
+from autotune.planning.plan import Planned
 from autotune.planning.planner import Model
 
 DISTANCE_COST = 0.05  # of a pick's estimate, for each doubling between its size and the new one
@@ -96,13 +96,13 @@ class OpenPlanner:
         """A tile that fits the tuned size may be half empty at another. Other heights read the same weights."""
         planned = _with_rank(*self._fields(model), 0)
         pairs = zip(planned.network.layers, planned.decisions.picks, strict=True)
-        own = [(layer, pick, planned.machine.devices[pick.backend]) for layer, pick in pairs if "mr" in pick.config]
+        own = [(a, pick, planned.machine.devices[pick.backend]) for a, pick in pairs if pick.values("tile_height")]
         least = WORTH_A_TILE * sum(pick.estimate(layer.problem, device) for layer, pick, device in own)
         for layer, pick, device in own:
             known, cost = self._picks[_role(layer)], partial(Pick.estimate, problem=layer.problem, device=device)
             if cost(pick) > 5 * least:
-                alike = (k for k in known if k.backend == pick.backend and "mr" in k.config)
-                others = (k.relaunched(layer.problem, device, ["mr", *k.family.space.launched]) for k in alike)
+                alike = ((k, free) for k in known if k.backend == pick.backend and (free := k.values("tile_height")))
+                others = (k.relaunched(layer.problem, device, [*free, *k.family.space.launched]) for k, free in alike)
                 if cost(best := min(filter(None, others), key=cost, default=pick)) < cost(pick) - least:
                     known[best].append(_volume(planned))
 
@@ -161,5 +161,4 @@ class OpenPlanner:
             else pick
             for layer, pick in pairs
         )
-        decisions: Decisions = replace(planned.decisions, picks=picks)
-        return replace(planned, decisions=decisions)
+        return planned.deciding(picks=picks)

@@ -1,7 +1,8 @@
 """A plan: the decisions for a model, and the steps, transfers and buffer offsets that follow from them."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from autotune.backends.device import CPU
 from autotune.backends.kernel import Kernel
@@ -41,6 +42,9 @@ class Planned:
         return make_plan(
             self.network, self.machine, self.decisions.picks, self.decisions.flush_period, self.decisions.in_fp32
         )
+
+    def deciding(self, **changes: Any) -> "Planned":
+        return replace(self, decisions=replace(self.decisions, **changes))
 
     def stored(self) -> StoredPlan:
         network, decisions, layers = self.network, self.decisions, []

@@ -108,11 +108,10 @@ def stored_places(stored: StoredPlan, network: Network) -> list[int | None]:
     return [places.get(site) for site in network.kernel_sites]
 
 
-def stored_plan(model: Model, machine: Machine, side: str, knowledge: Knowledge, whole: bool = False) -> Planned | None:
-    """The plan that a tune stored for this very machine, if its picks are still valid here. With `whole`, only if it
-    has one for every layer."""
+def stored_plan(model: Model, machine: Machine, side: str, knowledge: Knowledge) -> Planned | None:
+    """The plan that a tune stored for this very machine, if it still has a valid pick for every layer."""
     stored = knowledge.contents.plans.get(model.key(machine, side))
-    if not stored or (whole and None in stored_places(stored, model.network(fusions_of(stored)))):
+    if not stored or None in stored_places(stored, model.network(fusions_of(stored))):
         return None
     return _restored(stored, model, machine, side, knowledge, borrowed=False)
 
@@ -165,13 +164,15 @@ def _restored(
 
 def with_pins(planned: Planned, side: str, knowledge: Knowledge) -> Planned:
     """A pin also decides the backend, unless the placement is forced."""
+    if not knowledge.contents.pins:
+        return planned
     picks, reasons = list(planned.decisions.picks), list(planned.decisions.reasons)
     devices = [device for backend, device in planned.machine.devices.items() if side in ("auto", backend)]
-    for problem, layers in planned.network.distinct.items() if knowledge.contents.pins else ():
+    for problem, layers in planned.network.distinct.items():
         for known in filter(None, (knowledge.pinned(problem, device) for device in devices)):
             for index in layers:
                 picks[index], reasons[index] = known.pick, known.origin
-    return replace(planned, decisions=replace(planned.decisions, picks=tuple(picks), reasons=tuple(reasons)))
+    return planned.deciding(picks=tuple(picks), reasons=tuple(reasons))
 
 
 def tuned_cores(machine: Machine, knowledge: Knowledge) -> Machine:
@@ -200,10 +201,10 @@ def _with_own_winners(planned: Planned, knowledge: Knowledge) -> Planned:
     for index, layer in enumerate(planned.network.layers):
         device = planned.machine.devices[picks[index].backend]
         known = next(knowledge.stored(layer.problem, device), None) if reasons[index] != "exact" else None
-        # Half arithmetic has been checked only in the layers of a plan that had it.
-        if known and known.origin == "exact" and known.pick.config.get("math") != "half":
+        # Lossy arithmetic has been checked only in the layers of a plan that had it.
+        if known and known.origin == "exact" and known.pick == known.pick.plain("lossy"):
             picks[index], reasons[index] = known.pick, known.origin
-    return replace(planned, decisions=replace(planned.decisions, picks=tuple(picks), reasons=tuple(reasons)))
+    return planned.deciding(picks=tuple(picks), reasons=tuple(reasons))
 
 
 def _best_known_form(model: Model, machine: Machine, side: str, knowledge: Knowledge) -> Fusions:

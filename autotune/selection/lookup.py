@@ -227,6 +227,10 @@ def adapt(problem: Problem, device: Device, records: Sequence[Record]) -> Pick |
     for config in configs:
         for name, value in config.items():
             # Thread counts are left to the estimate: they follow the problem's size and this machine's cores.
-            if name in points.columns and name != "threads" and family.space.accepts(name, value):
+            if (
+                name in points.columns
+                and name not in family.space.having("threads")
+                and family.space.accepts(name, value)
+            ):
                 scores += backend_of(device).borrowed_worth / len(configs) * (points.columns[name] != value)
     return Pick.of(family, points.config(int(scores.argmin())))

@@ -99,7 +99,7 @@ class Validator:
             listed = (*space.parameters[name], *self._overrides.get(key, space).parameters[name])
             among = value in [facts.get(str(one), one) for one in listed]
             # A tune also shares a whole plan among fewer threads. The constraints bound those.
-            if not space.accepts(name, value) or not (among or name == "threads"):
+            if not space.accepts(name, value) or not (among or name in space.having("threads")):
                 remedy = "if it was tuned with --spaces, give that file to `autotune serve` too"
                 raise InputError(f"{name}={str(value)[:40]} is not in the space of {key}; {remedy}")
         return family
@@ -119,7 +119,7 @@ class Validator:
             if not (device := machine.devices.get(layer.family.partition("/")[0])):
                 raise InputError(f"its machine cannot run {layer.family}; correct it")
             self._family(layer.family, layer.config, device)
-        if model and not stored_plan(model, machine, key.placement, Knowledge(contents, shipped=False), whole=True):
+        if model and not stored_plan(model, machine, key.placement, Knowledge(contents, shipped=False)):
             raise InputError("the plan is not valid for its model on its machine; tune the model again")
 
 

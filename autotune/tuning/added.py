@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from autotune.backends.backend import backend_names
 from autotune.backends.device import CPU
 from autotune.backends.machine import Machine
-from autotune.backends.opencl.device import OPENCL
 from autotune.cache.codecs import config_text
 from autotune.custom.family import AddedFamily
 from autotune.custom.loading import SUFFIXES, load_file
@@ -83,14 +83,14 @@ def named_problem(op: str | None, shape: str | Iterable[Any] | None, families: S
 
 def sides_for(model: object, named: Collection[Family[Any]], device: str, placement: str) -> tuple[str, str]:
     """The device and the placement, for kernels that one backend alone may have."""
-    if device == "auto" and placement == "auto" and any(family.backend == OPENCL for family in named):
-        device = OPENCL
+    if device == "auto" and placement == "auto":
+        device = next((family.backend for family in named if family.backend != CPU), device)
     for problem in model if isinstance(model, list | tuple) else [model]:
         if isinstance(problem, Problem) and problem.operator.added:
-            sides = [backend for backend in (CPU, OPENCL) if families_for(problem, backend)]
+            sides = [backend for backend in backend_names() if families_for(problem, backend)]
             name = str(device).strip().lower().partition(":")[0]
-            beside = name in ("auto", OPENCL) or "://" in str(device)
-            if not (usable := [side for side in sides if placement in ("auto", side) and (side == CPU or beside)]):
+            within_reach = sides if name == "auto" or "://" in str(device) else (CPU, name)
+            if not (usable := [side for side in sides if placement in ("auto", side) and side in within_reach]):
                 remedy = f"use --device {sides[0]}, with no --placement" if sides else "add an implementation"
                 raise InputError(f"no kernel runs {problem} on that device; {remedy}")
             placement = usable[0] if len(usable) == 1 else placement

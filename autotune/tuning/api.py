@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from autotune.backends.cpu.compiler import require_compiler
+from autotune.backends.device import CPU
 from autotune.backends.machine import Machine
 from autotune.custom.family import AddedFamily
 from autotune.custom.source_family import SourceFamily
@@ -161,7 +162,7 @@ def tune_request(request: Request, progress: Progress, clock: Clock) -> Report:
     settings, notes = request.settings, Notes(progress)
     machine = reach_machine(request.device, settings.threads, settings.placement, progress.note)
     machine = machine.in_precision(settings.precision)
-    narrows = machine.in_fp16 and settings.placement != "cpu"
+    narrows = machine.in_fp16 and settings.placement != CPU
     settings = replace(settings, tolerance=checked_tolerance(settings.precision, settings.tolerance, narrows))
     graph, model = read_subject(request.subject, request.input_shapes or shapes_of(request.inputs), request.outputs)
     samples = checked_samples(graph, request.inputs)
@@ -250,7 +251,7 @@ def read_subject(model: Any, input_shapes: InputShapes | None, outputs: Sequence
 
 def with_cautions(notes: Sequence[str], machine: Machine, placement: str, *, on_noise: bool) -> list[str]:
     found = list(notes)
-    if machine.beside and machine.beside.caution and placement != "cpu":
+    if machine.beside and machine.beside.caution and placement != CPU:
         found.insert(0, machine.beside.caution)
     if on_noise:
         found.append("fp16 is checked on random noise, which may hide an overflow; give real samples with --input")

@@ -53,7 +53,7 @@ class JobStatus:
         earlier = knowledge.contents.jobs.get(key, new) if not settings.retune else new
         finished = (earlier.finished_budget or 0) >= settings.budget and earlier.request == new.request
         job = earlier if (earlier.sources, earlier.request) == (new.sources, new.request) else new
-        is_done = finished and job is earlier and bool(stored_plan(model, machine, placement, knowledge, whole=True))
+        is_done = finished and job is earlier and bool(stored_plan(model, machine, placement, knowledge))
         return JobStatus(key, settings.budget, earlier, job, is_done, finished and job is new, job.history)
 
     @property

@@ -123,8 +123,8 @@ class Scheduler:
                     chosen |= self._choose(own, min(affordable, 6), total, least)
             if not chosen:
                 return None
-            # On PoCL a new work-group size costs a compilation at its first launch, though not a rebuild.
-            launches = 1 if backend != CPU and tasks[0].device.kind == "CPU" else 3
+            # Where a driver compiles at launch, a new work-group size is not free, though it needs no rebuild.
+            launches = 1 if backend_of(tasks[0].device).compiles_at_launch(tasks[0].device) else 3
             entries: list[tuple[Task, Pick]] = []
             for search, count in chosen.items():
                 relatives = self._relatives(search)

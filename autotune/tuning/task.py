@@ -111,7 +111,7 @@ class Task:
         ranked = sorted((pick for pick in among if self.costs[pick] < limit), key=self.costs.__getitem__)
         kinds: dict[object, Pick] = {}
         for pick in (self.winner, *ranked):
-            kinds.setdefault((pick.family, *map(pick.config.get, ("threads", "split", "ah", "aw"))), pick)
+            kinds.setdefault((pick.family, *pick.values("threads", "variant").items()), pick)
         distinct: dict[Launch, Pick] = {}
         for pick in (*kinds.values(), *ranked[:FINALISTS]):
             distinct.setdefault(self.launch(pick), pick)
@@ -122,7 +122,7 @@ class Task:
         if not self.winner:
             return []
         working = sorted((pick for pick, cost in self.costs.items() if cost < math.inf), key=self.costs.__getitem__)
-        alone = [pick for pick in working if pick.config.get("threads") == 1][:1]
+        alone = [pick for pick in working if 1 in pick.values("threads").values()][:1]
         picks = [self.winner, *(self.timings or working[: FINALISTS - 1]), *alone]
         records = []
         for pick in dict.fromkeys(picks):

@@ -7,6 +7,7 @@ compiled:
   mr: [1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 13, 14]  # patches in a register tile
 launched:
   tiles: [1, 2, 3, 4, 8, 16]  # register tiles per pass over the weights
+roles: {tile_height: [mr], variant: [ah, aw]}
 constraints:
   - ah in [1, 4, 6, 8, 10] and aw in [1, 4, 6, 8, 10]
   - ah == kh == 1 or ah > kh > 1

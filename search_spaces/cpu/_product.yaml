@@ -8,6 +8,7 @@ compiled:
 launched:
   order: [pixels, channels]  # which of them the innermost loop walks
   block_kib: [16, 64, 256, 1024]  # how much of that operand it walks before the other advances
+roles: {tile_height: [mr]}
 constraints:
   - mr <= pixels
   - mr * nv + nv + 1 <= registers or mr == 1 and nv < registers

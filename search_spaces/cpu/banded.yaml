@@ -4,6 +4,7 @@ compiled:
   nv: [1, 2, 3, 4]  # vectors of output channels
 launched:
   band: [1, 2, 4, 8, 16]  # output rows per copy
+roles: {tile_height: [mr]}
 constraints:
   - mr <= width
   - mr * nv + nv + 1 <= registers

@@ -15,6 +15,7 @@ launched:
   group_columns: [1, 2, 4, 8, 16, 32]
   group_rows: [1, 2, 4, 8, 16, 32]
 include: [_group]
+roles: {tile_height: [mr], lossy: [math]}
 constraints:
   - math == "single" or half_math and lanes > 1 and stage <= 64
   - math == "single" or half_math

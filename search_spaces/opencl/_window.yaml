@@ -4,6 +4,7 @@ compiled:
   mr: [1, 2, 3, 4, 7, 8]  # neighbouring pixels per work-item
   input: [buffer, image]
   order: [channels, pixels]  # what the first dimension of the grid follows
+roles: {tile_height: [mr]}
 constraints:
   - mr <= width
   - lanes < 2 * channels or lanes == 1

@@ -4,6 +4,7 @@ compiled:
   memory_format: [channels_last, contiguous]
   # oneDNN or cuDNN; cuDNN after timing its own algorithms; torch's own code; a 1x1 convolution as a matrix product
   algorithm: [library, benchmark, native, product]
+roles: {threads: [threads]}
 constraints:
   - threads <= cores
   - threads == 1 or threads * 4 >= cores

@@ -120,7 +120,7 @@ def test_a_plan_serves_whichever_order_its_layers_had(machine):
     first, second = next(at for problem, at in planned.network.distinct.items() if problem.op == "conv2d")
     assert planned.decisions.picks[first] != planned.decisions.picks[second]
     knowledge = knowing(model, machine, replace(stored, layers=stored.layers[::-1]))
-    assert stored_plan(model, machine, "cpu", knowledge, whole=True).decisions == planned.decisions
+    assert stored_plan(model, machine, "cpu", knowledge).decisions == planned.decisions
 
 
 def test_a_layer_that_a_plan_lacks_is_looked_up_and_the_others_keep_their_kernels(machine):
@@ -129,4 +129,4 @@ def test_a_layer_that_a_plan_lacks_is_looked_up_and_the_others_keep_their_kernel
     knowledge = knowing(model, machine, replace(stored, layers=stored.layers[1:]))
     found = decide(model, machine, "cpu", knowledge).decisions
     assert found.picks[1:] == planned.decisions.picks[1:] and set(found.reasons[1:]) == {"exact"}
-    assert found.reasons[0] == "default" and stored_plan(model, machine, "cpu", knowledge, whole=True) is None
+    assert found.reasons[0] == "default" and stored_plan(model, machine, "cpu", knowledge) is None

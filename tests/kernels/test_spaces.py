@@ -1,3 +1,5 @@
+from typing import get_args
+
 import pytest
 from contract import PROBLEMS
 
@@ -6,6 +8,7 @@ from autotune.backends.opencl.device import OpenclDevice
 from autotune.errors import InputError
 from autotune.families import all_families, default_pick
 from autotune.families.constraints import parse_constraint
+from autotune.families.space import Role
 from autotune.families.space_files import read_overrides
 from autotune.graph.layers import lone_layer
 from autotune.ops import make_problem
@@ -122,3 +125,22 @@ def test_a_bad_file_is_named(text, message, tmp_path):
 def test_constraints_are_only_arithmetic(text):
     with pytest.raises(ValueError, match="not allowed"):
         parse_constraint(text)
+
+
+@pytest.mark.parametrize("key", SPACES)
+def test_roles_are_known_and_name_the_spaces_own_parameters(key):
+    space = SPACES[key]
+    assert space.roles.keys() <= set(get_args(Role)) and set(space.having(*space.roles)) <= space.parameters.keys()
+    assert space.having("threads") == ["threads"] * ("threads" in space.parameters)
+
+
+def test_roles_come_with_included_spaces_and_outlive_an_override(tmp_path):
+    (tmp_path / "spaces.yaml").write_text("cpu/winograd: {ah: [4], split: [channels]}")
+    (space,) = read_overrides(tmp_path / "spaces.yaml", SPACES).values()
+    assert (space.having("variant"), space.having("sharing")) == (["ah", "aw", "split"], ["split", "grain"])
+
+
+def test_a_plain_pick_changes_only_the_parameters_of_that_role():
+    pick = POINTWISE.pick(MATMUL, SERVER, {"mr": 4, "threads": 2, "grain": 4, "split": "channels"})
+    assert pick.plain("sharing").config == pick.config | {"grain": 1, "split": "pixels"}
+    assert (pick.plain("lossy"), pick.values("threads", "tile_height")) == (pick, {"mr": 4, "threads": 2})

@@ -36,7 +36,6 @@ COMPILE_SECONDS = 20.0  # the deadline of a driver's build, besides an allowance
 SLOWEST = 2e8  # operations or bytes per second, below which a kernel counts as hung
 MOST_WORKERS = 3
 
-AnyWorker = Worker | RemoteWorker
 Entries = Sequence[tuple[Task, Pick]]
 
 
@@ -46,12 +45,9 @@ class Measurer:
     ) -> None:
         self.machine, self.clock, self._builder = machine, clock, builder
         # Where a driver compiles on one core and keeps the result on disk, several workers can build side by side.
-        beside = machine.beside
-        count = (
-            min(machine.cpu.threads, MOST_WORKERS) if beside and backend_of(beside).compiles_at_launch(beside) else 1
-        )
-        colds = [cold_floats, *[0] * (count - 1)]
-        self.workers: Sequence[AnyWorker]
+        several = machine.beside and backend_of(machine.beside).compiles_at_launch(machine.beside)
+        colds = [cold_floats, *[0] * (min(machine.cpu.threads, MOST_WORKERS) - 1 if several else 0)]
+        self.workers: Sequence[Worker]
         if isinstance(machine, Board):
             self.compilers, self._runtimes = find_cpu().threads, []
             self.workers = [RemoteWorker(machine, number, cold) for number, cold in enumerate(colds)]
@@ -122,7 +118,7 @@ class Measurer:
         finally:
             self._ends = math.inf
 
-    def _call(self, worker: AnyWorker, seconds: float, method: Callable[..., Any], *arguments: Any) -> Any:
+    def _call(self, worker: Worker, seconds: float, method: Callable[..., Any], *arguments: Any) -> Any:
         left = self._ends - self.clock.elapsed
         if left <= 0:
             raise OutOfTimeError
@@ -169,7 +165,7 @@ class Measurer:
             return []
         return [binary]
 
-    def load(self, worker: AnyWorker, kernels: Sequence[Kernel]) -> None:
+    def load(self, worker: Worker, kernels: Sequence[Kernel]) -> None:
         """Get kernels into a worker, whose driver builds the new ones together. Those that fail end up in `broken`."""
         if (device := self.machine.beside) and backend_of(device).builds_on_device:
             for new in apart(self._new(kernels, device)):
@@ -184,7 +180,7 @@ class Measurer:
                     self.broken[kernel.symbol] = f"did not load: {error}"
                     del self.units[kernel.symbol]
 
-    def _build_unit(self, worker: AnyWorker, kernels: Sequence[Kernel], device: Device) -> None:
+    def _build_unit(self, worker: Worker, kernels: Sequence[Kernel], device: Device) -> None:
         try:
             self._load_unit(worker, device.backend, unit := compile_unit(kernels, device))
             self._add(unit)
@@ -195,7 +191,7 @@ class Measurer:
             for kernel in kernels:
                 self._build_unit(worker, [kernel], device)
 
-    def _load_unit(self, worker: AnyWorker, backend: str, unit: Binary) -> None:
+    def _load_unit(self, worker: Worker, backend: str, unit: Binary) -> None:
         self._call(worker, COMPILE_SECONDS + 3 * len(unit.symbols), Executor.load, backend, unit.code, unit.symbols)
         worker.holds.update(unit.symbols)
 
@@ -238,7 +234,7 @@ class Measurer:
                 raise OutOfTimeError
         return passed
 
-    def _verify_on(self, worker: AnyWorker, entries: Entries, passed: dict[Task, list[Pick]]) -> bool:
+    def _verify_on(self, worker: Worker, entries: Entries, passed: dict[Task, list[Pick]]) -> bool:
         try:
             self.load(worker, [task.launch(pick).kernel for task, pick in entries])
             verdicts = self._verdicts_together(worker, entries) if isinstance(worker, RemoteWorker) else {}
@@ -254,7 +250,7 @@ class Measurer:
             return False
         return True
 
-    def _verdicts_together(self, worker: AnyWorker, entries: Entries) -> dict[tuple[Task, Pick], str]:
+    def _verdicts_together(self, worker: Worker, entries: Entries) -> dict[tuple[Task, Pick], str]:
         """In one exchange, as far as all goes well. A crash or a hang leaves its culprit to be found one by one."""
         built = [(task, pick) for task, pick in entries if task.launch(pick).kernel.symbol in self.units]
         candidates = [(task.layer, task.launch(pick), pick.family.error_factor(pick.config)) for task, pick in built]
@@ -268,7 +264,7 @@ class Measurer:
             worker.stop()
         return dict(zip(built, verdicts, strict=False))
 
-    def _failure(self, worker: AnyWorker, task: Task, pick: Pick) -> str:
+    def _failure(self, worker: Worker, task: Task, pick: Pick) -> str:
         launch = task.launch(pick)
         if not launch.is_native and isinstance(worker, RemoteWorker):
             return "it is Python code, which a remote device cannot run"
@@ -289,7 +285,7 @@ class Measurer:
             worker.stop()  # it may have written anywhere
         return str(failure)
 
-    def _ready(self, worker: AnyWorker, task: Task, picks: Sequence[Pick]) -> None:
+    def _ready(self, worker: Worker, task: Task, picks: Sequence[Pick]) -> None:
         """What a candidate's deadline must not pay for: its loading, and the reference."""
         self.load(worker, [task.launch(pick).kernel for pick in picks])
         self._call(worker, 60 + _run_deadline(task), Executor.prepare, task.layer, task.backend)
@@ -310,10 +306,11 @@ class Measurer:
             result = self._timed(task, field, Executor.race)
         except WorkerError as error:
             suspects = [pick for pick in field if pick != task.winner]
-            for pick in suspects if len(suspects) > 1 else ():
-                self._race(task, [pick])
-            if len(suspects) == 1:
-                task.note(suspects[0], math.inf, str(error))
+            for pick in suspects:
+                if len(suspects) > 1:
+                    self._race(task, [pick])
+                else:
+                    task.note(pick, math.inf, str(error))
             return
         base = task.costs.get(field[0], 1.0)
         base = base if base < math.inf else 1.0

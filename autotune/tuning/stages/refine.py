@@ -5,7 +5,7 @@ Each optional step looks at the clock first; only the last, the end-to-end check
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -110,7 +110,7 @@ def _without_failures(planned: Planned, tasks: Tasks) -> Planned:
     pairs = zip(planned.network.layers, planned.decisions.picks, strict=True)
     found = ((tasks.get(pick.backend, {}).get(layer.problem), pick) for layer, pick in pairs)
     picks = tuple((task.winner if task and pick in task.failures else None) or pick for task, pick in found)
-    return replace(planned, decisions=replace(planned.decisions, picks=picks))
+    return planned.deciding(picks=picks)
 
 
 def _enter(context: Context, baseline: Baseline, plans: Sequence[Planned]) -> list[Contender]:

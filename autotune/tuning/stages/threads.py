@@ -1,7 +1,6 @@
 """The same plan with its CPU kernels shared among another number of threads."""
 
 from collections.abc import Collection
-from dataclasses import replace
 from functools import cache
 
 from autotune.backends.cpu.device import CpuDevice
@@ -13,15 +12,13 @@ from autotune.planning.plan import Planned
 
 def threads_of(pick: Pick) -> int:
     """1 for a layer that does not use the pool."""
-    return int(pick.config.get("threads", 1)) if pick.backend == CPU else 1
+    return max(pick.values("threads").values(), default=1) if pick.backend == CPU else 1
 
 
 def _on_threads(pick: Pick, problem: Problem, cpu: CpuDevice, threads: int) -> Pick:
-    if pick.backend != CPU or pick.config.get("threads", threads) == threads:
-        return pick
-    config = pick.config | {"threads": threads}
-    plain = config | {name: value for name, value in (("grain", 1), ("split", "pixels")) if name in config}
-    return pick.family.pick(problem, cpu, config) or pick.family.pick(problem, cpu, plain) or pick
+    counts = dict.fromkeys(pick.values("threads"), threads)
+    options = (pick.family.pick(problem, cpu, one.config | counts) for one in (pick, pick.plain("sharing")))
+    return next(filter(None, options), pick) if pick.backend == CPU and counts else pick
 
 
 def with_threads(planned: Planned, threads: int, layers: Collection[int]) -> Planned:
@@ -29,7 +26,7 @@ def with_threads(planned: Planned, threads: int, layers: Collection[int]) -> Pla
     changed, picks = cache(_on_threads), list(planned.decisions.picks)
     for index in layers:
         picks[index] = changed(picks[index], planned.network.layers[index].problem, planned.machine.cpu, threads)
-    return replace(planned, decisions=replace(planned.decisions, picks=tuple(picks)))
+    return planned.deciding(picks=tuple(picks))
 
 
 def with_fewer_threads(planned: Planned) -> dict[int, Planned]:

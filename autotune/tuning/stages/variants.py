@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -23,8 +22,7 @@ def default_plan(network: Network, fusions: Fusions, machine: Machine, backend: 
 
 
 def with_picks(base: Planned, picks: Sequence[Pick], flush_period: int = 0) -> Planned:
-    decisions = replace(base.decisions, picks=tuple(picks), reasons=("exact",) * len(picks), flush_period=flush_period)
-    return replace(base, decisions=decisions)
+    return base.deciding(picks=tuple(picks), reasons=("exact",) * len(picks), flush_period=flush_period)
 
 
 def race_plans(whole: WholeModel, field: Sequence[Contender], seconds: float, most: int = MODEL_ROUNDS) -> Contender:
