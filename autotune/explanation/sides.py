@@ -10,9 +10,10 @@ import numpy as np
 from autotune.backends.device import CPU
 from autotune.explanation.roofs import Calls
 from autotune.explanation.timeline import Span, roles_of, spans_of, without_clock
-from autotune.explanation.timer import PlanTimer, ReadyPlan, in_turns
+from autotune.explanation.timer import PlanTimer, ReadyPlan, rounds_for
 from autotune.explanation.verdict import Side, Split
 from autotune.ops import Array
+from autotune.tuning.measure.pacing import in_turns, make_ready
 from autotune.tuning.race import paired_ratio
 
 SECONDS, BRIEF = 1.5, 0.001
@@ -42,7 +43,7 @@ def measure_sides(timer: PlanTimer, runners: Mapping[str, ReadyPlan], calls: Cal
         visited[runner] += 1
         for run in (steps.time, steps.trace)[:: 1 if visited[runner] // len(runners) % 2 else -1]:
             if timer.interval or not found:
-                timer.ready(runner)
+                make_ready(steps, timer.interval)
             if is_brief[runner]:  # in microseconds, it shows whether the processor has just been down this path
                 run()
             found[run] = run()
@@ -51,7 +52,7 @@ def measure_sides(timer: PlanTimer, runners: Mapping[str, ReadyPlan], calls: Cal
 
     rounds: list[list[Visit]] = []
     for _ in range(ATTEMPTS):  # on a busy machine, the two kinds of run take more rounds to agree
-        rounds += in_turns(list(runners.values()), visit, SECONDS * (2 if timer.interval else 1))
+        rounds += in_turns(list(runners.values()), visit, rounds_for(SECONDS * (2 if timer.interval else 1)))
         if all(abs(_traced_over_plain(visits) - 1) < AGREEMENT for visits in zip(*rounds, strict=True)):
             break
     samples = 1e3 * np.array([[plain for plain, _ in visits] for visits in rounds])

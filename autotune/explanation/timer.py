@@ -2,9 +2,10 @@
 
 import time
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from itertools import takewhile
+from typing import Any
 
 import numpy as np
 
@@ -20,12 +21,9 @@ from autotune.planning.plan import Decisions, Planned
 from autotune.runtime.builder import Builder
 from autotune.runtime.start import built
 from autotune.tuning.lone import LoneModel
-from autotune.tuning.measure.pacing import idle_after_a_run
+from autotune.tuning.measure.pacing import in_turns, make_ready, time_paced
 
 FEWEST_ROUNDS, MOST_ROUNDS = 7, 101
-WARM_SECONDS = 0.002  # for the last plan's threads to stop spinning, and this one's to wake
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,21 +64,10 @@ class PlanTimer:
             runners[-1].bound.steps.run(arrays)
         return runners
 
-    def ready(self, runner: ReadyPlan) -> None:
-        """Leave the machine as this plan's next run would find it in use."""
-        if self.interval:
-            idle_after_a_run(runner.bound.steps, self.interval)
-        else:
-            _warm(runner)
-
     def time(self, runners: Sequence[ReadyPlan], seconds: float) -> Array:
         """Milliseconds of wall time, as rounds × runners."""
-
-        def visit(runner: ReadyPlan) -> float:
-            self.ready(runner)
-            return 1e3 * runner.bound.steps.time()
-
-        return np.array(in_turns(runners, visit, seconds * (3 if self.interval else 1)))
+        rounds = rounds_for(seconds * (3 if self.interval else 1))
+        return 1e3 * time_paced([runner.bound.steps for runner in runners], rounds, self.interval)
 
     def time_alone(self, layers: Sequence[tuple[Problem, Pick]], machine_of: Planned, seconds: float = 0.3) -> Array:
         """Milliseconds of kernel time for layers on buffers of their own, back to back, as rounds × layers."""
@@ -88,24 +75,13 @@ class PlanTimer:
         field = [Planned(networks[p], machine_of.machine, Decisions((pick,), ("default",))) for p, pick in layers]
 
         def visit(runner: ReadyPlan) -> float:
-            _warm(runner)
+            make_ready(runner.bound.steps, 0)
             return 1e3 * float(runner.bound.steps.profile()[runner.bound.layer_steps[0]])
 
-        return np.array(in_turns(self.enter(field), visit, seconds))
+        return np.array(in_turns(self.enter(field), visit, rounds_for(seconds)))
 
 
-def _warm(runner: ReadyPlan) -> None:
-    until = time.perf_counter() + WARM_SECONDS
-    while runner.bound.steps.time() and time.perf_counter() < until:
-        pass
-
-
-def in_turns(runners: Sequence[ReadyPlan], visit: Callable[[ReadyPlan], T], seconds: float) -> list[list[T]]:
-    """What `visit` gives, as rounds × runners, for about this long. Each round starts from a different runner."""
-    rounds: list[list[T]] = []
-    until, order = time.monotonic() + seconds, list(runners)
-    while len(rounds) < FEWEST_ROUNDS or (len(rounds) < MOST_ROUNDS and time.monotonic() < until):
-        found = {runner: visit(runner) for runner in order}
-        rounds.append([found[runner] for runner in runners])
-        order = order[1:] + order[:1]
-    return rounds
+def rounds_for(seconds: float) -> Iterator[int]:
+    """The numbers of rounds, until about this much time has passed."""
+    until = time.monotonic() + seconds
+    return takewhile(lambda number: number < FEWEST_ROUNDS or time.monotonic() < until, range(MOST_ROUNDS))

@@ -16,7 +16,7 @@ Config = dict[str, Any]
 Facts = Mapping[str, int]
 Columns = Mapping[str, Array]
 """Many configurations at once: each parameter's values as an array."""
-Role = Literal["threads", "sharing", "variant", "tile_height", "lossy"]
+Role = Literal["threads", "sharing", "variant", "tile_height", "lanes", "lossy"]
 """What a parameter means to code that knows no family. docs/kernels.md says what each is used for."""
 
 MAX_POINTS = 1_000_000

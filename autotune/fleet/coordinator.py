@@ -123,10 +123,8 @@ class Coordinator:
         self._seen = set(members)
         drivers = {address: tuple(d.driver for d in members[address].machine.devices.values()) for address in new}
         votes, is_first = Counter(drivers.values()), not self._kinds
-        admitted = [
-            self._admit(address, members[address], is_first)
-            for address in sorted(new, key=lambda a: -votes[drivers[a]])
-        ]
+        new.sort(key=lambda address: -votes[drivers[address]])
+        admitted = [self._admit(address, members[address], is_first) for address in new]
         for worker in filter(None, admitted):
             self._workers.append(worker)
             dispatcher.join(worker, cluster.now())

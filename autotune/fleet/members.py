@@ -74,5 +74,5 @@ class Member:
     @staticmethod
     def from_json(text: str) -> "Member":
         fields = json.loads(text)
-        devices: dict[str, Any] = {backend: described_device(text) for backend, text in fields["machine"].items()}
-        return Member(fields["name"], Machine(**devices), fields["measures_on"], fields["host"], fields["release"])
+        devices: list[Any] = list(map(described_device, fields["machine"].values()))
+        return Member(fields["name"], Machine(*devices), fields["measures_on"], fields["host"], fields["release"])

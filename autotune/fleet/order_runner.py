@@ -154,9 +154,8 @@ class OrderRunner:
 
     def _measurer_for(self, settings: Settings, work: SearchOrder) -> Measurer:
         options = narrowed(self.member.machine, settings).core_sets()
-        index = next(
-            (i for i, option in enumerate(options) if work.key[:2] == (option.cpu.key, option.cpu.core_set)), 0
-        )
+        places = [(option.cpu.key, option.cpu.core_set) for option in options]
+        index = places.index(work.key[:2]) if work.key[:2] in places else 0
         if not self._measurer or self._measurer.machine != options[index] or len(self._measurer.units) > MOST_KERNELS:
             self._release()
             machine = narrowed(self._reach(), settings).core_sets()[index]

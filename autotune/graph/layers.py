@@ -1,7 +1,7 @@
 """A graph as it runs: layers that read and write views of buffers."""
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import dataclass, field
 
 from autotune.graph.sites import Site, site_id
@@ -55,17 +55,23 @@ class Network:
         return indices
 
     @cached_property
+    def readers(self) -> dict[int | str, list[int]]:
+        """The layers that read each input and each layer."""
+        found: dict[int | str, list[int]] = {source: [] for source in (*self.inputs, *range(len(self.layers)))}
+        for index, layer in enumerate(self.layers):
+            for source in layer.sources:
+                found[source].append(index)
+        return found
+
+    @cached_property
     def kernel_sites(self) -> list[str]:
         """The id of each layer as a site, whose alternatives are the kernels that can run it. Its subgraph is the
         layer, those that it reads and those that read it."""
-        texts, readers = [layer.problem.text for layer in self.layers], defaultdict(list)
-        for layer in self.layers:
-            for source in layer.sources:
-                readers[source].append(layer.problem.text)
+        texts = [layer.problem.text for layer in self.layers]
         counts, sites = Counter[str](), []
         for index, layer in enumerate(self.layers):
             makers = sorted(texts[source] for source in layer.sources if isinstance(source, int))
-            subgraph = str((texts[index], makers, sorted(readers[index])))
+            subgraph = str((texts[index], makers, sorted(texts[reader] for reader in self.readers[index])))
             sites.append(site_id("kernel", subgraph, counts[subgraph]))
             counts[subgraph] += 1
         return sites

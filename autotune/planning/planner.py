@@ -69,12 +69,8 @@ class Model:
 def cost_tables(
     network: Network, host: Sequence[float], device: Sequence[float], link: TransferCosts
 ) -> placement.Costs:
-    readers: dict[int | str, list[int]] = {source: [] for source in (*network.inputs, *range(len(network.layers)))}
-    for index, layer in enumerate(network.layers):
-        for source in layer.sources:
-            readers[source].append(index)
     tensors = []
-    for source, layers in readers.items():
+    for source, layers in network.readers.items():
         view, maker = network.made_by(source), None if isinstance(source, str) else source
         is_output = source in network.output_layers
         size = view.size * view.dtype.bytes
@@ -124,7 +120,7 @@ def _restored(
     options = {option.cpu.core_set: option for option in machine.core_sets()}
     if not (borrowed or stored.cores in options):
         return None
-    network, machine = model.network(fusions_of(stored)), options.get(stored.cores, machine.core_sets()[0])
+    network, machine = model.network(fusions := fusions_of(stored)), options.get(stored.cores, machine.core_sets()[0])
     if set(places := stored_places(stored, network)) == {None}:
         return None
 
@@ -156,10 +152,8 @@ def _restored(
         else:
             is_stale = pick is not FALLBACK and staleness(one.source, pick.family, one.config, layer, device)
             reasons.append("stale" if is_stale else "exact")
-    decisions = Decisions(
-        tuple(picks), tuple(reasons), fusions_of(stored), machine.cpu.core_set, stored.flush_period, frozenset(kept)
-    )
-    return Planned(network, machine, decisions)
+    decisions = Decisions(tuple(picks), tuple(reasons), fusions, machine.cpu.core_set, stored.flush_period)
+    return Planned(network, machine, decisions).deciding(in_fp32=frozenset(kept))
 
 
 def with_pins(planned: Planned, side: str, knowledge: Knowledge) -> Planned:

@@ -34,11 +34,8 @@ BATCH_BYTES = 256 << 20
 
 def tune_backlog(misses: str | None, stale: bool, *, budget: str, progress: Progress, **settings: Any) -> Report:
     """The most frequent misses go first. What the budget cannot serve is left for the same command to go on with."""
-    seconds, sources, side = (
-        parse_budget(budget),
-        Sources.of(settings["cache"], settings["overlay"]),
-        settings["placement"],
-    )
+    seconds, side = parse_budget(budget), settings["placement"]
+    sources = Sources.of(settings["cache"], settings["overlay"])
     load_files(settings.pop("kernel", None), sources)
     knowledge = Knowledge(sources.read(), shipped=False)
     machine = tuned_cores(reach_machine(settings["device"], settings["threads"], side), knowledge)
@@ -107,15 +104,10 @@ def _own(knowledge: Knowledge, machine: Machine) -> list[Problem]:
 def _batches(problems: list[Problem]) -> list[list[Problem]]:
     found: list[list[Problem]] = []
     for problem in problems:
-        other_sides = (
-            found and problem.op != found[-1][-1].op and (problem.operator.added or found[-1][-1].operator.added)
-        )
-        if (
-            not found
-            or other_sides
-            or len(found[-1]) == BATCH_PROBLEMS
-            or sum(p.bytes for p in (*found[-1], problem)) > BATCH_BYTES
-        ):
+        batch = [*found[-1], problem] if found else []
+        # An added operator may lack a side that the others have.
+        is_mixed = len({p.op for p in batch}) > 1 and any(p.operator.added for p in batch)
+        if not batch or is_mixed or len(batch) > BATCH_PROBLEMS or sum(p.bytes for p in batch) > BATCH_BYTES:
             found.append([])
         found[-1].append(problem)
     return found
@@ -139,10 +131,8 @@ class ServedMisses:
 
     def push(self, sources: Sources, devices: Sequence[str], before: Contents) -> None:
         """What the cache has for these problems, whenever it was tuned, and the jobs that are new since `before`."""
-        rows, texts = (
-            for_devices(without_added(sources.read())[0], devices).rows,
-            {problem.text for problem in self.problems},
-        )
+        rows = for_devices(without_added(sources.read())[0], devices).rows
+        texts = {problem.text for problem in self.problems}
         for name in ("records", "losses"):
             rows[name] = {key: text for key, text in rows[name].items() if key[2] in texts}
         rows["jobs"] = dict(rows["jobs"].items() - before.rows["jobs"].items())

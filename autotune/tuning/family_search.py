@@ -149,12 +149,9 @@ class FamilySearch:
         study = self._study
 
         def draws() -> Iterator[int]:
-            working = sorted(
-                (index for index, cost in study.costs.items() if cost < math.inf), key=study.costs.__getitem__
-            )
-            for kernel in list(dict.fromkeys(self._kernel_of[working].tolist()))[
-                : None if self._tried_kernels.all() else 2
-            ]:
+            working = sorted((i for i, cost in study.costs.items() if cost < math.inf), key=study.costs.__getitem__)
+            kernels = list(dict.fromkeys(self._kernel_of[working].tolist()))
+            for kernel in kernels if self._tried_kernels.all() else kernels[:2]:
                 own = np.flatnonzero(self._kernel_of == kernel)
                 while drawn := list(self._ask(own)):
                     yield from drawn

@@ -130,9 +130,8 @@ class Scheduler:
                 relatives = self._relatives(search)
                 search.open([other.results() for other in relatives if len(other.results()) > 3])
                 picks = search.new_launches(launches) if search.kernels_tried else []
-                entries += [
-                    (search.task, pick) for pick in picks + search.new_kernels(count, self._hints(search, relatives))
-                ]
+                picks += search.new_kernels(count, self._hints(search, relatives))
+                entries += [(search.task, pick) for pick in picks]
         measurer.measure(entries)
         with measurer.clock.phase("searching"):
             for search in chosen:

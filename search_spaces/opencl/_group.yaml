@@ -4,6 +4,7 @@ compiled:
 launched:
   group_columns: [1, 2, 4, 8, 16, 32, 64]  # work-items along the channels
   group_rows: [1, 2, 4, 8, 16, 32, 64]  # and along the pixels
+roles: {lanes: [lanes]}
 constraints:
   - lanes in [1, 2, 4, 8, 16]
   - max(group_columns, group_rows) <= max_side

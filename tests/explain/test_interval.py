@@ -1,5 +1,7 @@
 """`tune --interval`"""
 
+from types import SimpleNamespace
+
 import pytest
 from networks import small_network
 
@@ -32,8 +34,15 @@ def test_each_timed_run_comes_an_interval_after_a_run_of_its_own_plan(monkeypatc
             return self.seconds
 
     monkeypatch.setattr(pacing.time, "sleep", lambda seconds: log.append(f"idle {seconds}"))
-    assert pacing.time_paced([Plan(1), Plan(7)], 2, interval=5).tolist() == [[1, 7], [1, 7]]
+    assert pacing.time_paced([Plan(1), Plan(7)], range(2), interval=5).tolist() == [[1, 7], [1, 7]]
     assert log == [1, "idle 4", 1, 7, 7, 7, 7, 1, "idle 4", 1]
+
+
+def test_with_no_interval_a_plan_warms_up_before_each_timed_run():
+    runs = []
+    plan = SimpleNamespace(time=lambda: runs.append(0) or pacing.WARM_SECONDS / 2.5)
+    assert pacing.time_paced([plan], range(2), interval=0).shape == (2, 1)
+    assert len(runs) == 2 * (3 + 1)
 
 
 def test_a_tune_paces_real_plans(cache, monkeypatch):

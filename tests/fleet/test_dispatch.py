@@ -185,3 +185,9 @@ def test_who_is_on_one_machine():
     assert not Member.here("adb://A", PHONE, None).disturbs(Member.here("adb://B", PHONE, None))
     assert not Member.here("cpu", DESK, "other").disturbs(here)
     assert Member.from_json(Member.here("opencl", GPU, None).to_json()).machine == GPU
+
+
+@pytest.mark.parametrize("machine", [DESK, GPU])
+def test_what_a_worker_says_of_itself_arrives_whole(machine):
+    said = Member("w", machine, "one", "host", "release")
+    assert Member.from_json(said.to_json()) == said

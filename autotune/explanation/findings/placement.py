@@ -49,7 +49,7 @@ def idle_threads(profile: Profile) -> Iterator[Finding]:
     """The same kernels are timed on fewer threads; or on all, if the plan has already given them up."""
     planned, subject = profile.planned, profile.timer.subject
     picks, cores = planned.decisions.picks, planned.machine.cpu.threads
-    on_cpu = [index for index, pick in enumerate(picks) if pick.backend == CPU and "threads" in pick.config]
+    on_cpu = [index for index, pick in enumerate(picks) if pick.backend == CPU and pick.values("threads")]
     if cores == 1 or not on_cpu:
         return
     if (most := max(map(threads_of, picks))) == 1:

@@ -88,7 +88,7 @@ def single_rows(profile: Profile) -> Iterator[Finding]:
 def _lanes(profile: Profile, index: int) -> int:
     """The CPU's own width, since a narrower vector leaves the rest of the unit idle too."""
     pick = profile.planned.decisions.picks[index]
-    return profile.planned.machine.cpu.lanes if pick.backend == CPU else int(pick.config.get("lanes", 1))
+    return profile.planned.machine.cpu.lanes if pick.backend == CPU else max(pick.values("lanes").values(), default=1)
 
 
 def wasted_lanes(profile: Profile) -> Iterator[Finding]:

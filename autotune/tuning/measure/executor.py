@@ -124,12 +124,11 @@ class Executor:
     def keep_plans(self, names: Sequence[str]) -> None:
         self._plans = {name: self._plans[name] for name in names if name in self._plans}
 
-    def time_plans(self, names: Sequence[str], rounds: int) -> Array:
+    def time_plans(self, names: Sequence[str], rounds: int, interval: float) -> Array:
         plans = [self._plans[name].steps for name in names]
+        if interval:
+            return self._target.pace(plans, rounds, interval)
         return self._target.time(plans, self._target.probe(plans, PLAN_SAMPLE_SECONDS, 1)[1].tolist(), rounds)
-
-    def pace_plans(self, names: Sequence[str], rounds: int, interval: float) -> Array:
-        return self._target.pace([self._plans[name].steps for name in names], rounds, interval)
 
     def profile_plans(self, names: Sequence[str], rounds: int) -> Array:
         """Seconds as rounds × plans × layers, each from a run that follows a warm-up of its plan."""

@@ -1,7 +1,8 @@
 """Times plans as a camera loop runs them: once in an interval, while threads and devices go to sleep in between."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
 
 import numpy as np
 
@@ -11,6 +12,9 @@ from autotune.ops import Array
 from autotune.tuning.budget import parse_budget
 
 LONGEST_INTERVAL = 2.0  # seconds; all is asleep long before
+WARM_SECONDS = 0.002  # with no interval: for the last plan's threads to stop spinning, and this one's to wake
+P = TypeVar("P")
+T = TypeVar("T")
 
 
 def parse_interval(interval: float | str | None) -> float:
@@ -26,17 +30,26 @@ def parse_interval(interval: float | str | None) -> float:
     return seconds
 
 
-def idle_after_a_run(steps: Steps, interval: float) -> None:
-    """Leave the machine as the next frame finds it: the last to run was this plan, one interval ago."""
-    if (left := interval - steps.time()) > 0:
-        time.sleep(left)
+def make_ready(steps: Steps, interval: float) -> None:
+    """Leave the machine as this plan's next run finds it in use: the last to run was this plan, one interval ago."""
+    seconds = steps.time()
+    if interval > seconds:
+        time.sleep(interval - seconds)
+    while not interval and 0 < seconds < WARM_SECONDS:
+        seconds += steps.time()
 
 
-def time_paced(plans: Sequence[Steps], rounds: int, interval: float) -> Array:
-    """The seconds of one run of each plan, as rounds × plans. Each round starts from a different one."""
-    seconds = np.zeros((rounds, len(plans)))
-    for number in range(rounds):
-        for index in np.roll(range(len(plans)), -number):
-            idle_after_a_run(plans[index], interval)
-            seconds[number, index] = plans[index].time()
-    return seconds
+def in_turns(plans: Sequence[P], visit: Callable[[P], T], rounds: Iterable[int]) -> list[list[T]]:
+    """What `visit` gives, as rounds × plans. Each round starts from a different plan."""
+    visits = ({i: visit(plans[i]) for i in np.roll(range(len(plans)), -number)} for number in rounds)
+    return [[found[index] for index in range(len(plans))] for found in visits]
+
+
+def time_paced(plans: Sequence[Steps], rounds: Iterable[int], interval: float) -> Array:
+    """The seconds of single runs, as rounds × plans."""
+
+    def visit(steps: Steps) -> float:
+        make_ready(steps, interval)
+        return steps.time()
+
+    return np.array(in_turns(plans, visit, rounds))

@@ -144,7 +144,7 @@ class LocalTarget:
         return time_interleaved(plans, repeats, rounds)
 
     def pace(self, plans: Sequence[Steps], rounds: int, interval: float) -> Array:
-        return time_paced(plans, rounds, interval)
+        return time_paced(plans, range(rounds), interval)
 
     def profile(self, plans: Sequence[Steps]) -> list[Array]:
         return [(plan.time(), plan.profile())[1] for plan in plans]

@@ -59,9 +59,7 @@ class WholeModel:
 
     def _deadline(self, contender: Contender) -> float:
         problems = [layer.problem for layer in contender.planned.network.layers]
-        return (
-            COMPILE_SECONDS + 3 * len(problems) + sum(problem.flops + problem.bytes for problem in problems) / SLOWEST
-        )
+        return COMPILE_SECONDS + sum(3 + (problem.flops + problem.bytes) / SLOWEST for problem in problems)
 
     def _bind(self, contender: Contender) -> float:
         worker, form, seconds = self._worker, contender.planned.decisions.fusions, self._deadline(contender)
@@ -102,9 +100,7 @@ class WholeModel:
 
     def time(self, contenders: Sequence[Contender], rounds: int) -> Array:
         """Seconds as rounds × contenders."""
-        if self.interval:
-            return self._measure(Executor.pace_plans, contenders, rounds, self.interval)
-        return self._measure(Executor.time_plans, contenders, rounds)
+        return self._measure(Executor.time_plans, contenders, rounds, self.interval)
 
     def profile(self, contenders: Sequence[Contender], rounds: int) -> Array:
         """Seconds as rounds × contenders × layers, for plans of one network."""
@@ -112,7 +108,5 @@ class WholeModel:
 
     def rounds_within(self, contenders: Sequence[Contender], seconds: float, most: int) -> int:
         """How many rounds fit in this time; never so few that a median means nothing."""
-        one_round = (
-            2 * float(self.time(contenders, 1).clip(PLAN_SAMPLE_SECONDS).sum()) + len(contenders) * self.interval
-        )
-        return int(min(max(seconds / one_round, 3), most))
+        running = 2 * float(self.time(contenders, 1).clip(PLAN_SAMPLE_SECONDS).sum())
+        return int(min(max(seconds / (running + len(contenders) * self.interval), 3), most))

@@ -79,12 +79,9 @@ class Worker:
         except loky.BrokenProcessPool as error:
             self.stop()
             code = re.search(r"\{(\w+)\((-?\d+)\)", str(error))
-            how = (
-                f"exited with status {code[2]}"
-                if code and code[1] == "EXIT"
-                else f"crashed ({code[1] if code else '?'})"
-            )
-            raise WorkerError(how) from None
+            if code and code[1] == "EXIT":
+                raise WorkerError(f"exited with status {code[2]}") from None
+            raise WorkerError(f"crashed ({code[1] if code else '?'})") from None
         except (AutotuneError, MemoryError) as error:
             self.stop()  # after an error the driver's context may be dead
             raise refusal(error) from None

@@ -128,9 +128,7 @@ def _decide(context: Context, baseline: Baseline) -> Refined:
     entered = {side: _enter(context, baseline, field) for side, field in fields.items()}
     (untuned,) = whole.enter([_without_failures(baseline.untuned, baseline.tasks)])
     allowed = _allowed_error(entered, context.settings.tolerance)
-    entered = {
-        side: [contender for contender in field if contender.error <= allowed] for side, field in entered.items()
-    }
+    entered = {side: [one for one in field if one.error <= allowed] for side, field in entered.items()}
     whole.keep([untuned, *(contender for field in entered.values() for contender in field)])
     plans = {side: race_plans(whole, entered[side], clock.left / 6) for side in sides if entered[side]}
     whole.keep([untuned, *plans.values(), *entered["auto"]])
