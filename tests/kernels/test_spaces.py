@@ -31,10 +31,10 @@ def test_defaults_are_valid_on_devices_that_are_not_here(device):
         pick = default_pick(problem, device)
         assert pick.family.pick(problem, device, pick.config) == pick
         launch = pick.launch(lone_layer(problem), device)
-        assert launch.threads <= getattr(device, "threads", 1)
-        assert all(
-            side <= most for side, most in zip(launch.group, getattr(device, "max_group_sizes", ()), strict=True)
-        )
+        if isinstance(device, CpuDevice):
+            assert launch.threads <= device.threads
+        else:
+            assert all(side <= most for side, most in zip(launch.group, device.max_group_sizes, strict=True))
 
 
 def test_each_family_has_its_three_files():
@@ -141,6 +141,8 @@ def test_roles_come_with_included_spaces_and_outlive_an_override(tmp_path):
 
 
 def test_a_plain_pick_changes_only_the_parameters_of_that_role():
-    pick = POINTWISE.pick(MATMUL, SERVER, {"mr": 4, "threads": 2, "grain": 4, "split": "channels"})
+    pick = POINTWISE.pick(
+        MATMUL, SERVER, default_pick(MATMUL, SERVER).config | {"mr": 4, "threads": 2, "grain": 4, "split": "channels"}
+    )
     assert pick.plain("sharing").config == pick.config | {"grain": 1, "split": "pixels"}
     assert (pick.plain("lossy"), pick.values("threads", "tile_height")) == (pick, {"mr": 4, "threads": 2})

@@ -166,7 +166,7 @@ def test_values_arrive_unchanged_in_each_encoding(attach):
     memories = target.place(arrays, False)
     target.channel.flush()
     assert target.channel.link.shell.bytes_moved - sent < 5 * len(noise) + 2000
-    assert all(np.array_equal(read(target.channel, memory)(), a) for memory, a in zip(memories, arrays, strict=True))
+    assert all(read(target.channel, m)().tobytes() == a.tobytes() for m, a in zip(memories, arrays, strict=True))
     assert target.constants([noise], False) == target.constants([noise.copy()], False)
 
 

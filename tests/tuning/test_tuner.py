@@ -125,7 +125,7 @@ def test_the_set_of_cores_is_searched_stored_and_applied(cache, monkeypatch):
 
     monkeypatch.setattr("autotune.tuning.stages.baseline.race_plans", prefer_all_cores)
     graph, before = small_network(size=32), os.sched_getaffinity(0)
-    tune(graph, cache, budget=3)
+    tune(graph, cache, budget=5)
     assert fields == [[(cores[1],), tuple(cores)]]
     assert {key.cores for key in Store(cache).read().records} == {f"2@{cores[0]},{cores[1]}"}
     assert {layer.origin for layer in assert_runs(graph, cache, device="cpu").layers} == {"exact"}
