@@ -70,7 +70,7 @@ def read_overrides(path: str | os.PathLike[str], spaces: Mapping[str, Space]) ->
         with naming(str(path)):
             if name not in spaces:
                 raise unknown_name("family", name, spaces)
-            changed[name] = _override(spaces[name], changes)
+            changed[name] = _override(spaces[name], changes or {})
     return changed
 
 
