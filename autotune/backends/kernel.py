@@ -4,17 +4,20 @@ A kernel's file is ordinary C or OpenCL C that uses named constants and defines 
 constants, a private copy of the file and its headers, and an entry point, so one compiler call serves many.
 """
 
+import json
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from autotune.backends.device import CPU, digest
 from autotune.memo import cached_property
 from autotune.ops.dtypes import FP16, FP32, INT32, DType
+from autotune.paths import DATA
 
+FIRST_RELEASE = DATA / "cache" / "first-release.json"
 _INCLUDE = re.compile(r'^#include "([\w./]+)"$', re.MULTILINE)
 _COMMENT = re.compile(r"/\*.*?\*/", re.DOTALL)
 _MACRO = re.compile(r"^\s*#\s*define (\w+)", re.MULTILINE)
@@ -64,9 +67,15 @@ class Kernel:
 
     @cached_property
     def symbol(self) -> str:
-        return self.symbol_for(file_digest(self.file))
+        return self._symbol_for(file_digest(self.file))
 
-    def symbol_for(self, code_digest: str) -> str:
+    @property
+    def released_symbol(self) -> str:
+        """What the first release's bundles call the same kernel, whose code may have been corrected since."""
+        code = first_release()["files"].get("/".join(self.file.parts[-2:]))
+        return self._symbol_for(code) if code and not self.foreign else self.symbol
+
+    def _symbol_for(self, code_digest: str) -> str:
         identity = digest(code_digest, self.constants, self.parameters, self.integers, self.local_floats)
         return f"{self.file.stem}_{identity}"
 
@@ -129,3 +138,8 @@ def words_in(file: Path) -> frozenset[str]:
 def file_digest(file: Path) -> str:
     """Changes with the code of the file or of its headers, and not with their comments."""
     return digest(_parsed(file)[0])
+
+
+@cache
+def first_release() -> dict[str, Any]:
+    return json.loads(FIRST_RELEASE.read_bytes())

@@ -9,7 +9,6 @@ from autotune.cache import Contents, ModelKey, database
 from autotune.cache.binaries import all_binaries
 from autotune.cache.bundle import reading_bundle
 from autotune.errors import CheckError, InputError
-from autotune.families.fingerprint import released_symbol
 from autotune.planning.coverage import Gap, gaps
 from autotune.planning.plan import Planned
 from autotune.planning.planner import Model, decide
@@ -70,7 +69,7 @@ def _without_code(planned: Planned, sources: Sources) -> list[Gap]:
     """A bundle's promise is a start with no compiler."""
     cpu, launches = replace(planned.machine.cpu, driver=""), planned.plan().launches
     kernels = {launch.kernel for launch in launches if launch.kernel.backend == CPU and launch.is_native}
-    names = {kernel: {kernel.symbol, released_symbol(kernel)} for kernel in kernels}
+    names = {kernel: {kernel.symbol, kernel.released_symbol} for kernel in kernels}
     # The bundle as its own overlay keeps this machine's built kernels out of the search.
     builder = Builder(planned.machine, replace(sources, overlay=sources.overlay or sources.cache))
     held = {symbol for binary in builder.stored(cpu, set().union(*names.values())) for symbol in binary.symbols}

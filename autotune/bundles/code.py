@@ -16,7 +16,6 @@ from autotune.backends.kernel import Kernel
 from autotune.backends.machine import Machine, find_machine
 from autotune.cache import Contents, Key
 from autotune.cache.binaries import Binary
-from autotune.families.fingerprint import released_symbol
 from autotune.families.generic import generic_kernels
 from autotune.graph.single import single_graph
 from autotune.native.engine import Engine
@@ -94,7 +93,7 @@ class Gatherer:
         except NoCompilerError as error:
             self.notes.append(f"for {target} the bundle has only the code that was in the cache: {error}")
             wanted = (*kernels, *generic_kernels(cpu), *ANALYSIS_KERNELS)
-            symbols = [symbol for kernel in wanted for symbol in (kernel.symbol, released_symbol(kernel))]
+            symbols = [symbol for kernel in wanted for symbol in (kernel.symbol, kernel.released_symbol)]
             return builder.stored(cpu, [*builder.runtime_symbols, *symbols])
 
     def for_device(self, device: Device, plans: Sequence[Planned]) -> list[Binary]:

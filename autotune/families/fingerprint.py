@@ -17,7 +17,7 @@ import numpy as np
 
 from autotune.backends import python_reach
 from autotune.backends.device import CPU, Device, digest, driver_digest
-from autotune.backends.kernel import Kernel
+from autotune.backends.kernel import first_release
 from autotune.backends.launch import Launch, Packed
 from autotune.errors import AutotuneError
 from autotune.families.family import Family, Pick
@@ -25,11 +25,9 @@ from autotune.graph.layers import Layer, lone_layer
 from autotune.ops import Problem
 from autotune.ops.catalogue import parse_problem
 from autotune.ops.dtypes import FP16
-from autotune.paths import DATA
 
 Subject = Layer | str
 """A layer of a plan, or the text of a problem that was measured by itself."""
-FIRST_RELEASE = DATA / "cache" / "first-release.json"
 
 
 def source_of(pick: Pick, subject: Subject, device: Device) -> str:
@@ -109,27 +107,16 @@ def python_of(family: Family[Any], problem: Problem, launch: Launch) -> set[str]
 
 
 @cache
-def _first_release() -> dict[str, Any]:
-    return json.loads(FIRST_RELEASE.read_bytes())
-
-
-def released_symbol(kernel: Kernel) -> str:
-    """What the first release's bundles call the same kernel, whose code may have been corrected since."""
-    code = _first_release()["files"].get("/".join(kernel.file.parts[-2:]))
-    return kernel.symbol_for(code) if code and not kernel.foreign else kernel.symbol
-
-
-@cache
 def _released_text(file: str) -> str:
     """With its headers. Empty for a family that is Python."""
-    text, folder = _first_release()["kernels"].get(file, ""), posixpath.dirname(file)
+    text, folder = first_release()["kernels"].get(file, ""), posixpath.dirname(file)
     return re.sub('#include "(.*)"', lambda name: _released_text(posixpath.normpath(f"{folder}/{name[1]}")), text)
 
 
 @lru_cache(maxsize=8192)
 def _is_as_released(files: str, pick: Pick, subject: Subject, device: Device) -> bool:
     """The first release wrote no fingerprints, so its kernels are kept to compare with, and digests of its Python."""
-    family, release = pick.family, _first_release()
+    family, release = pick.family, first_release()
     if files != release["families"].get(family.key) or not (launches := _launches(pick, subject, device)):
         return False
     text = _released_text(f"{family.key}{family.file.suffix}")

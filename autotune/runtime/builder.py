@@ -13,7 +13,6 @@ from autotune.backends.machine import Machine
 from autotune.cache.binaries import Binary, find_binaries, save_binaries
 from autotune.cache.database import BusyError
 from autotune.errors import AutotuneError, InputError, warn
-from autotune.families.fingerprint import released_symbol
 from autotune.locks import ForkSafeLock, delays_forks
 from autotune.native.engine import Engine
 from autotune.native.library import RUNTIME_FLAGS, RUNTIME_INTERFACE, DeviceError, runtime_source
@@ -154,7 +153,7 @@ class Builder:
 
     def lacking_in_any_version(self, kernels: Iterable[Kernel]) -> set[str]:
         """Like `lacking`, once compiling for the CPU has failed: the first release's code then stands in."""
-        earlier = {kernel.symbol: released_symbol(kernel) for kernel in kernels if kernel.backend == CPU}
+        earlier = {kernel.symbol: kernel.released_symbol for kernel in kernels if kernel.backend == CPU}
         with _lock:
             functions, wanted = self.engine().functions, self.lacking(earlier, self.machine.cpu)
             absent = self.lacking([earlier[symbol] for symbol in wanted], self.machine.cpu)

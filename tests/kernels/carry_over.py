@@ -9,12 +9,13 @@ import json
 import sys
 from dataclasses import replace
 
+from autotune.backends.kernel import FIRST_RELEASE
 from autotune.backends.reach import without_comments
 from autotune.backends.torch.device import TorchDevice
 from autotune.cache.text import from_text, to_text
 from autotune.families import Pick, all_families, find_family
 from autotune.families.catalogue import lowest_estimate
-from autotune.families.fingerprint import FIRST_RELEASE, python_of, source_of
+from autotune.families.fingerprint import python_of, source_of
 from autotune.graph.layers import lone_layer
 from autotune.ops import OPERATORS, make_problem
 from autotune.ops.catalogue import parse_problem

@@ -13,11 +13,12 @@ import pytest
 
 from autotune.backends.cpu.device import CpuDevice
 from autotune.backends.device import driver_digest
+from autotune.backends.kernel import FIRST_RELEASE
 from autotune.backends.opencl.device import OpenclDevice
 from autotune.backends.torch.device import TorchDevice
 from autotune.families import find_family
 from autotune.families.catalogue import lowest_estimate
-from autotune.families.fingerprint import FIRST_RELEASE, source_of, staleness
+from autotune.families.fingerprint import source_of, staleness
 from autotune.ops.catalogue import parse_problem
 from autotune.paths import DATA
 
