@@ -12,8 +12,9 @@ from autotune.cache import Store
 from autotune.models import read_model
 from autotune.paths import cache_path
 from autotune.planning.binding import BoundPlan
+from autotune.planning.model import Model
 from autotune.planning.plan import make_plan
-from autotune.planning.planner import Model, decide
+from autotune.planning.planner import decide
 from autotune.reports.tables import settings, table
 from autotune.runtime.builder import Builder
 from autotune.selection.lookup import Knowledge

@@ -15,7 +15,7 @@ import numpy as np
 import onnx
 
 from autotune.models import read_model, save_onnx
-from autotune.planning.planner import Model
+from autotune.planning.model import Model
 from autotune.reports.tables import table
 
 BLOCKS = {

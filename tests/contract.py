@@ -9,8 +9,8 @@ from autotune.families import Pick
 from autotune.graph.layers import lone_layer
 from autotune.graph.view import View
 from autotune.ops.catalogue import parse_problem
-from autotune.ops.dtypes import FP16
-from autotune.ops.elementwise import ELEMENTWISE, Binary
+from autotune.ops.dtypes import BOOL, DTYPES, FP16, FP64, INT8, INT32, INT64, UINT8, UINT64
+from autotune.ops.elementwise import ELEMENTWISE, TAIL_OPERATORS, Binary
 from autotune.runtime.builder import Builder
 from autotune.tuning.lone import lone_model
 from autotune.tuning.measure.harness import isolated
@@ -118,6 +118,40 @@ gru_steps 4x2x102 hidden=17 direction=bidirectional
 gru_steps 3x2x198 hidden=33 direction=bidirectional linear_before_reset=0
 rnn_steps 4x1x32 hidden=32 direction=reverse
 rnn_steps 3x2x5 hidden=5 activation=relu
+gather 7x17 2x3 dtype=fp32,int64 post=add:t
+gather 2x5x9 2x3x9 axis=1 elements=1 dtype=fp32,uint8 post=cast:fp16
+gather 300x5 19 dtype=int64,int32 post=mul:s,mod:t
+gather 2x5x3 4 axis=2 dtype=fp16,int16
+gather 9 2x20 dtype=bool,int64 post=cast:fp32,mul:s
+copy 2x17x5x7 dtype=uint64 layout=nchw,nhwc
+copy 3x33 dtype=bf16
+cast 1x3x9x33 to=fp32 dtype=uint8 post=mul:c,add:c,sigmoid
+cast 1x3x9x33 to=fp32 dtype=int64 layout=nhwc,nchw post=mul:s,cast:bf16
+cast 3x37 to=fp32 dtype=fp16 post=relu
+cast 3x37 to=fp32 dtype=bf16
+cast 3x37 to=fp16
+cast 3x37 to=int8 post=mul:t,cast:uint32,shift_left:t
+cast 3x37 to=bool dtype=fp64 post=max:t,cast:int16
+cast scalar to=uint64 dtype=fp64
+mul 4x1x17 1x3x17 dtype=int32 post=add:c,div:t,cast:fp64,div:s,less:t,cast:bool
+equal 2x19 dtype=int64 post=cast:fp32,mul:s,add:t
+reduce 4x3x5 axes=0,2 kind=sum dtype=int64 post=abs
+reduce 2x17x7x7 axes=2,3 kind=max dtype=uint8
+reduce 3x40 axes=1 dtype=int16
+reduce 3x40 axes=0 dtype=fp64
+reduce 3x4x2 axes=1 kind=min dtype=bool
+matmul 5x7x19 dtype=int64 post=add:c
+matmul 3x1x8x4 2x4x33 dtype=fp64
+check 3x17 first=-4 last=3 dtype=int64
+check 2x3 first=-300 last=299 dtype=uint8
+check 5 first=0 last=0 inside=0 dtype=int32
+conv2d 1x17x5x3 out_channels=33 kernel=1 post=add:c,cast:fp16
+conv2d 1x16x6x6 out_channels=16 kernel=3 padding=1 post=add:c,cast:bf16
+conv2d 1x17x7x7 out_channels=17 kernel=3 padding=1 groups=17 post=cast:fp64
+max_pool2d 2x17x9x14 kernel=3 stride=2 post=mul:s,cast:int8
+reduce 3x5x19 axes=2 kind=max post=cast:int64
+add 3x37 post=greater:t,cast:bool
+softmax 3x197 post=cast:fp16
 dist scalar p=1
 dist 3x5x17 1x5x1 post=relu
 dist 70001
@@ -155,6 +189,14 @@ _EVERY_OPERATOR = [
     f"{name} 3x17" + " min=-0.5 max=0.75" * (name == "clip") + " 1x17" * isinstance(operator, Binary)
     for name, operator in ELEMENTWISE.items()
 ]
+_EVERY_TYPE = [
+    f"{name} 3x17" + " 1x17" * isinstance(operator, Binary) + f" dtype={dtype}"
+    for dtype in (INT8, INT32, INT64, UINT8, UINT64, BOOL, FP64)
+    for name, operator in TAIL_OPERATORS.items()
+    if name != "cast" and operator.takes != "floats" and operator.is_defined_for(dtype)
+]
+_EVERY_TYPE += [f"cast 3x17 to={to} dtype={dtype}" for dtype in DTYPES for to in DTYPES if to != dtype]
+TYPED_PROBLEMS = [parse_problem(line) for line in _EVERY_TYPE]
 PROBLEMS = [parse_problem(line) for line in _TEXT.strip().splitlines()]
 PROBLEMS += lone_model([parse_problem(line) for line in _SPARSE_TEXT.strip().splitlines()])[1].network().distinct
 OPERATOR_PROBLEMS = [parse_problem(line) for line in _EVERY_OPERATOR]
@@ -167,7 +209,9 @@ def inside_a_larger_buffer(layer, extra):
         order = view.order
         if not order or view.size == 1:
             return view
-        return replace(View.dense(view.buffer, view.shape, order, view.shape[order[-1]] + extra), offset=extra)
+        return replace(
+            View.dense(view.buffer, view.shape, order, view.shape[order[-1]] + extra, view.dtype), offset=extra
+        )
 
     weights = layer.problem.weights
     operands = tuple(view if i in weights else widened(view) for i, view in enumerate(layer.operands))
@@ -177,7 +221,7 @@ def inside_a_larger_buffer(layer, extra):
 def draw_cases(family, device, problems, per_problem, seed=0):
     """(layer, pick, launch): for each problem, configurations that use the most values not yet seen."""
     generator, seen, cases = random.Random(seed), set(), []
-    for problem in filter(family.applies, problems):
+    for problem in filter(family.runs, problems):
         points = family.points(problem, device)
         assert len(points), f"{family} applies to {problem} but has no configuration for it"
         for _ in range(per_problem):
@@ -191,10 +235,7 @@ def draw_cases(family, device, problems, per_problem, seed=0):
                 buffers = [view.buffer for view in (*layer.operands, layer.result) if view.buffer not in plain]
                 buffers *= not problem.structure  # a sparse operator is always at the edges
                 halves = {buffer for buffer in buffers if generator.random() < 0.8}
-                *operands, result = (
-                    replace(v, dtype=FP16) if v.buffer in halves else v for v in (*layer.operands, layer.result)
-                )
-                layer = replace(layer, operands=tuple(operands), result=result, in_fp16=True)
+                layer = layer.stored_as(FP16, halves, weights=True)
             pick = Pick.of(family, config)
             cases.append((layer, pick, pick.launch(layer, device, open_sizes=style == 3)))
     return cases

@@ -22,7 +22,8 @@ from autotune.cache.exchange import to_documents
 from autotune.families import default_pick
 from autotune.graph.outline import to_outline
 from autotune.ops.catalogue import parse_problem
-from autotune.planning.planner import Model, decide
+from autotune.planning.model import Model
+from autotune.planning.planner import decide
 from autotune.selection.lookup import Knowledge, key_of
 from autotune.service.app import make_app
 from autotune.service.holdings import Holdings

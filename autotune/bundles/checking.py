@@ -10,8 +10,10 @@ from autotune.cache.binaries import all_binaries
 from autotune.cache.bundle import reading_bundle
 from autotune.errors import CheckError, InputError
 from autotune.planning.coverage import Gap, gaps
+from autotune.planning.inherited import with_inherited
+from autotune.planning.model import Model
 from autotune.planning.plan import Planned
-from autotune.planning.planner import Model, decide
+from autotune.planning.planner import decide
 from autotune.planning.stored import stored_machine
 from autotune.runtime.builder import Builder
 from autotune.runtime.sources import Sources
@@ -53,7 +55,11 @@ def coverage(model: Model, machine: Machine, side: str, knowledge: Knowledge, so
     found = gaps(planned, knowledge)
     if machine.beside and side != CPU and machine.beside.key not in knowledge.contents.links:
         found.append(Gap("", machine.beside.backend, 0, "default", "this device is not in the cache"))
-    elif machine.beside and side != CPU and model.key(machine, side) not in knowledge.contents.plans:
+    elif (
+        machine.beside
+        and side != CPU
+        and model.key(machine, side) not in with_inherited(knowledge.contents, model).plans
+    ):
         found.append(Gap("", machine.beside.backend, 0, "default", "the model is not tuned on this device"))
     if sources.brings_code and not found:
         found = _without_code(planned, sources)

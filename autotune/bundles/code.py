@@ -76,7 +76,9 @@ class Gatherer:
                 continue
             machine = Machine(device) if isinstance(device, CpuDevice) else Machine(find_machine(CPU).cpu, device)
             for form in dict.fromkeys((problem, problem.bare)):
-                weights = {index: np.broadcast_to(np.float32(1), form.operands[index]) for index in form.weights}
+                weights = {
+                    index: np.broadcast_to(form.dtype.convert(1), form.operands[index]) for index in form.weights
+                }
                 yield planned_alone(single_graph(form, weights), knowledge.best(form, device).pick, machine)
 
     def _for_cpu(self, target: str, instruction_set: str, kernels: set[Kernel]) -> list[Binary]:

@@ -14,8 +14,9 @@ from autotune.custom.loading import without_paths
 from autotune.errors import InputError
 from autotune.graph.outline import to_outline
 from autotune.planning.binding import flatten
+from autotune.planning.model import Model
 from autotune.planning.plan import Planned
-from autotune.planning.planner import Model, decide
+from autotune.planning.planner import decide
 from autotune.planning.stored import stored_models, stored_plans
 from autotune.runtime.load import program_entry
 from autotune.runtime.sources import Sources

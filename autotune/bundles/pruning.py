@@ -17,7 +17,8 @@ from autotune.custom.registry import is_function_name
 from autotune.errors import unknown_name
 from autotune.families import find_family
 from autotune.families.fingerprint import Subject, staleness
-from autotune.planning.planner import Model, fusions_of, stored_places
+from autotune.planning.model import Model, fusions_of
+from autotune.planning.planner import stored_places
 from autotune.planning.stored import only_for, stored_device, stored_machine, stored_models, stored_plans
 from autotune.runtime.sources import Sources
 

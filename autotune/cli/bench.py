@@ -83,7 +83,7 @@ def _bench_models(
     from autotune.cache import Store
     from autotune.comparison.rounds import choose_peers, compare, time_remotely
     from autotune.models import read_model
-    from autotune.planning.planner import Model
+    from autotune.planning.model import Model
     from autotune.remote.address import is_remote
     from autotune.remote.board import Board, reach_machine
     from autotune.reports import comparison

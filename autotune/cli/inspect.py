@@ -7,7 +7,7 @@ import click
 from autotune.cli import options
 
 if TYPE_CHECKING:
-    from autotune.planning.planner import Model
+    from autotune.planning.model import Model
 
 
 @click.command()
@@ -29,7 +29,7 @@ def inspect(
     from autotune.families import families_for
     from autotune.models import read_model
     from autotune.ops import format_shape
-    from autotune.planning.planner import Model
+    from autotune.planning.model import Model
     from autotune.reports.tables import printable, table
 
     graph = read_model(model, input_shapes, outputs)

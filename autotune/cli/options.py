@@ -12,7 +12,7 @@ from autotune.output_files import OutputFiles
 from autotune.paths import PathLike, absolute, built_path, cache_path
 
 if TYPE_CHECKING:
-    from autotune.planning.planner import Model
+    from autotune.planning.model import Model
 
 MODEL_HELP = "A zoo model; an ONNX, ncnn, TNN or .pt2 file; or package.module:function, which makes a torch module."
 

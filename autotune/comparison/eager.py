@@ -8,7 +8,9 @@ import torch
 from torch.nn import functional
 
 from autotune.backends.torch.operators import ELEMENTWISE, layer_norm
+from autotune.backends.torch.typed import step, torch_type
 from autotune.graph import Graph, Node
+from autotune.ops.elementwise import TAIL_OPERATORS
 
 _AS_THE_BACKEND = """relu sigmoid tanh exp log sqrt abs neg erf add sub mul div silu gelu gelu_tanh hardswish softplus
     mish sin cos sign round floor ceil trunc pow reciprocal max min equal less less_equal greater greater_equal"""
@@ -95,9 +97,13 @@ def _function(node: Node, constants: Mapping[str, Any]) -> Callable[..., Any]:
             return lambda x, indices: x[(slice(None),) * p["axis"] + (indices.long(),)]
         case "fallback":
             run = p["runs"].open(torch.get_num_threads())
-            return lambda *xs: torch.tensor(run(*(x.cpu().numpy() for x in xs)), device=xs[0].device).float()
+            return lambda *xs: torch.tensor(run(*(x.cpu().numpy() for x in xs)), device=xs[0].device)
         case "expand":
             return lambda x: x.expand(p["to"])
+        case "bitcast":
+            return lambda x: x.clone().view(torch_type(p.result_type))
+        case op if op in TAIL_OPERATORS and not p.is_fp32:
+            return lambda *operands: step(op, *operands, *(value for _, value in p.attributes))
         case op if op in _PLAIN:
             return _PLAIN[op]
     raise NotImplementedError(f"there is no eager form of {node.op}")

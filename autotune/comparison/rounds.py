@@ -125,7 +125,7 @@ def _stage(folder: Path, model: str, shapes: InputShapes | None, machine: Machin
             save_onnx(graph, onnx)
     else:  # peers get the user's own file; only the converter's output goes beside the link
         onnx.symlink_to(Path(model).resolve())
-    inputs = {name: x.astype(graph.types.get(name, x.dtype)) for name, x in graph.random_inputs().items()}
+    inputs = graph.random_inputs()
     for index, array in enumerate(inputs.values()):
         np.save(folder / f"input{index}.npy", array)
     setup = Setup(model, str(onnx), {name: list(a.shape) for name, a in inputs.items()}, machine.cpu.threads, options)

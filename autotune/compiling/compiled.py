@@ -16,7 +16,6 @@ from autotune.models.pytorch.exporting import export, exported_of
 from autotune.models.pytorch.inference import Inferred, blank_like, infer
 from autotune.models.pytorch.reader import graph_of
 from autotune.models.pytorch.trace import Ref, Trace
-from autotune.ops.gather import EXACT_INTEGERS
 from autotune.recent import Recent
 from autotune.runtime.load import load
 
@@ -120,12 +119,12 @@ class CompiledGraph:
 
     def _runner(self, graph: Graph, results: Results) -> Run:
         session, inputs = load(graph, **self._settings), list(zip(graph.inputs, self._inputs, strict=True))
-        whole = [name for name in graph.inputs if graph.types.get(name) in ("int32", "int64")]
 
         def run(args: Sequence[Any]) -> Any:
             arrays = {name: args[index].numpy(force=True) for name, index in inputs}
-            if any(max(int(arrays[name].max()), -int(arrays[name].min())) > EXACT_INTEGERS for name in whole):
+            try:
+                return results(session.run(arrays), args)
+            except InputError:  # such as an index out of range, for which torch has an error of its own
                 return self._module.forward(*args)
-            return results(session.run(arrays), args)
 
         return run

@@ -65,6 +65,7 @@ class AddedOperator(Operator):
     """A problem's shape is its sizes. Those of one definition are equal, in whichever process they were made."""
 
     plain = True
+    takes = "fp32"
     takes_tail = False
     added = True
 

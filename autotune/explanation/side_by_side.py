@@ -8,7 +8,8 @@ from autotune.backends.device import CPU, Device
 from autotune.cache import Contents, Key
 from autotune.errors import InputError, counted
 from autotune.explanation.words import LABELS, duration, factor, side_name
-from autotune.planning.planner import Model
+from autotune.planning.inherited import with_inherited
+from autotune.planning.model import Model
 from autotune.planning.stored import stored_machine
 
 FLIP = 1.05  # times from different tunes are not paired, so a smaller lead means nothing
@@ -92,7 +93,7 @@ def _flips(kind: str, winner: DeviceTimes, loser: DeviceTimes) -> list[Flip]:
 
 def from_cache(model: Model, contents: Contents, wanted: Sequence[str] = ()) -> SideBySide:
     """`wanted` picks machines by a part of a device's name or key."""
-    tuned = _tuned_machines(model, contents)
+    tuned = _tuned_machines(model, contents := with_inherited(contents, model))
     held = ", ".join(tuned) or "none"
     for word in wanted:
         if not any(_matches(word, name, own) for name, own in tuned.items()):

@@ -11,8 +11,9 @@ from autotune.errors import InputError
 from autotune.memo import cached_property
 from autotune.models.torch_model import TorchModel
 from autotune.paths import built_path
+from autotune.planning.inherited import with_inherited
+from autotune.planning.model import Model
 from autotune.planning.plan import Planned
-from autotune.planning.planner import Model
 from autotune.runtime.load import holds_model
 from autotune.runtime.run_options import RunOptions
 from autotune.runtime.sources import Sources
@@ -42,8 +43,8 @@ def one_size(request: RunOptions) -> Model:
 class Subject:
     def __init__(self, request: RunOptions) -> None:
         self.request, self.sources = request, ReadOnlySources(*astuple(request.sources))
-        contents = self.sources.read()
-        self.model, self.knowledge = one_size(request), Knowledge(contents, request.shipped)
+        self.model = one_size(request)
+        self.knowledge = Knowledge(contents := with_inherited(self.sources.read(), self.model), request.shipped)
         self.device = _tuned_device(self.model, contents) if request.device == "auto" else request.device
         machine = machine_for(self.device, request.threads, request.placement, contents, self.sources.brings_code)
         if machine.beside and not backend_of(machine.beside).is_native:

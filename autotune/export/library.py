@@ -20,7 +20,8 @@ from autotune.native.library import RUNTIME_FOLDER
 from autotune.native.program import Enqueue, Program, symbols_of
 from autotune.paths import DATA
 from autotune.planning.binding import flatten
-from autotune.planning.planner import Model
+from autotune.planning.inherited import with_inherited
+from autotune.planning.model import Model
 from autotune.selection.lookup import Knowledge
 
 TEMPLATES = DATA / "kernels" / "export"
@@ -73,6 +74,7 @@ def write_library(
     binaries: bool = True,
 ) -> WrittenLibrary:
     refuse_fallback(model, "a C library cannot run")
+    knowledge = knowledge.under(with_inherited(knowledge.contents, model))
     carried = carried_plans(model, knowledge, devices, placement, precision, (target or HOST_TARGET).partition("-")[0])
     gatherer, plans = Gatherer(cache, knowledge.contents), []
     with staged(folder) as draft:
@@ -86,7 +88,7 @@ def write_library(
                 plans.append(Exported(one, plan, flat.program, arrays, code))
         units = units_of(name, (exported.plan for exported in plans))
         files = _templates(name) | _runtime() | {unit.path: unit.source() for unit in units}
-        files["src/plans.h"] = plans_header(name, plans, units, weights, model.graph.types)
+        files["src/plans.h"] = plans_header(name, plans, units, weights)
         files["src/kernels.cmake"] = cmake_list(name, units)
         for path, text in files.items():
             (draft / path).parent.mkdir(parents=True, exist_ok=True)
@@ -111,6 +113,7 @@ def _templates(name: str) -> dict[str, str]:
 def _runtime() -> dict[str, str]:
     paths = sorted(RUNTIME_FOLDER.glob("*.[ch]"))
     files = {f"src/runtime/{path.name}": path.read_text(encoding="utf-8") for path in paths}
+    files["src/types.h"] = (DATA / "kernels/common/types.h").read_text(encoding="utf-8")
     return files | {"src/runtime/all.h": "".join(f'#include "{path.name}"\n' for path in paths if path.suffix == ".c")}
 
 

@@ -17,8 +17,9 @@ from autotune.families import Pick, families_for
 from autotune.families.catalogue import lowest_estimate
 from autotune.families.python import PythonFamily
 from autotune.ops import Problem
+from autotune.planning.model import Model
 from autotune.planning.plan import Planned
-from autotune.planning.planner import Model, decide
+from autotune.planning.planner import decide
 from autotune.planning.stored import stored_device, stored_machine
 from autotune.remote.address import is_remote
 from autotune.remote.board import reach_machine

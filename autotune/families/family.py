@@ -23,6 +23,7 @@ from autotune.families.spec import KernelSpec, OpenSizes
 from autotune.graph.layers import Layer
 from autotune.memo import cached_property
 from autotune.ops import Array, Problem
+from autotune.ops.arithmetic import is_vector
 
 D = TypeVar("D", bound=Device)
 
@@ -51,6 +52,12 @@ class Family(Generic[D]):
 
     def applies(self, problem: Problem) -> bool:
         return problem.op in self.operators
+
+    def has_types(self, problem: Problem) -> bool:
+        return problem.is_fp32 or (not self.added and is_vector(problem))
+
+    def runs(self, problem: Problem) -> bool:
+        return self.has_types(problem) and self.applies(problem)
 
     def facts(self, problem: Problem) -> Facts:
         """The numbers about a problem that the space's constraints use."""
@@ -128,7 +135,7 @@ class Family(Generic[D]):
 
     def pick(self, problem: Problem, device: Device, config: Mapping[str, Any]) -> "Pick | None":
         """A configuration from elsewhere, if it is valid for this problem within this device's limits."""
-        valid = self.space.complete(config, self.all_facts(problem, device)) if self.applies(problem) else None
+        valid = self.space.complete(config, self.all_facts(problem, device)) if self.runs(problem) else None
         return None if valid is None else Pick.of(self, valid)
 
 
@@ -190,7 +197,7 @@ class Pick:
         compiled, launched = (
             {k: fixed.get(k, v) for k, v in part.items()} for part in (space.compiled, space.launched)
         )
-        if not all(space.accepts(name, value) for name, (value,) in fixed.items()) or not self.family.applies(problem):
+        if not all(space.accepts(name, value) for name, (value,) in fixed.items()) or not self.family.runs(problem):
             return None
         points = self.family.points(problem, device, replace(space, compiled=compiled, launched=launched))
         costs = self.family.estimate(problem, device, points.columns) if points else None

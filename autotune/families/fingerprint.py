@@ -72,9 +72,8 @@ def _launches(pick: Pick, subject: Subject, device: Device) -> list[tuple[Proble
         layer = lone_layer(parse_problem(subject)) if isinstance(subject, str) else subject
         layers = [layer]
         if device.precision == "fp16":
-            weights, result = layer.problem.weights, replace(layer.result, dtype=FP16)
-            operands = (view if at in weights else replace(view, dtype=FP16) for at, view in enumerate(layer.operands))
-            layers += [replace(layer, operands=tuple(operands), result=result, in_fp16=True)]
+            stored = [view for index, view in enumerate(layer.operands) if index not in layer.problem.weights]
+            layers.append(layer.stored_as(FP16, {view.buffer for view in (*stored, layer.result)}, weights=True))
         valid = pick.family.pick(layer.problem, device, pick.config)
         return [(layer.problem, valid.launch(form, device)) for form in layers] if valid else []
     except AutotuneError:

@@ -1,7 +1,7 @@
 """Generic CPU kernels: a few binaries that between them run any problem, for machines with no compiler.
 
 They are the families' own sources. All that would be a constant of the problem is a launch argument instead, offsets
-come from tables, and the fused tail is interpreted, as `generic.h` describes.
+come from tables, and the fused tail is interpreted, as `generic.h` describes. Other types than fp32 are left to numpy.
 """
 
 from collections.abc import Sequence
@@ -17,6 +17,7 @@ from autotune.backends.device import CPU, Device
 from autotune.backends.kernel import Kernel, Parameter
 from autotune.backends.launch import Launch
 from autotune.families.catalogue import all_families, families_for
+from autotune.families.fallback import BY_NUMPY
 from autotune.families.family import Family, Pick
 from autotune.families.space import Space
 from autotune.families.spec import KernelSpec, float_bits
@@ -62,7 +63,9 @@ class GenericSpec(KernelSpec):
     def _step(self, name: str, step: int) -> str:
         return self._size(name, step)
 
-    def write(self, rows: Sequence[int], columns: Sequence[int], *, unit: int = 0, start: bool = False) -> None:
+    def write(
+        self, rows: Sequence[int], columns: Sequence[int], *, unit: int = 0, start: bool = False, done: int = 0
+    ) -> None:
         links, codes = self.tail(), list(ELEMENTWISE)
         words, runs = [len(links)], list[int]()
         for link, view in links:
@@ -104,6 +107,8 @@ def _space(family: Family[Any]) -> Space:
 
 @lru_cache(maxsize=4096)
 def generic_pick(problem: Problem, device: CpuDevice) -> Pick:
+    if not problem.is_fp32:
+        return BY_NUMPY
     options = []
     for family in (family for family in families_for(problem, CPU) if family.has_generic_kernels):
         points = family.points(problem, device, _space(family))
@@ -117,7 +122,7 @@ def generic_kernels(device: CpuDevice) -> list[Kernel]:
     examples = [make_problem(op, operator.example) for op, operator in OPERATORS.items()]
     kernels = []
     for family in (f for f in all_families().values() if f.backend == CPU and f.has_generic_kernels):
-        problem = parse_problem(family.example) if family.example else next(filter(family.applies, examples))
+        problem = parse_problem(family.example) if family.example else next(filter(family.runs, examples))
         space = _space(family)
         first = family.points(problem, device, space).config(0)
         lists = [[device.lanes] if name == "lanes" else values for name, values in space.compiled.items()]

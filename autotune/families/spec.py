@@ -25,6 +25,7 @@ from autotune.backends.kernel import Kernel, Parameter, words_in
 from autotune.backends.launch import Launch, Packed
 from autotune.backends.opencl.device import OPENCL, OpenclDevice
 from autotune.backends.opencl.launch import OpenclLaunch
+from autotune.families import scalars
 from autotune.families.space import Config, Space
 from autotune.graph.layers import Layer
 from autotune.graph.view import View
@@ -137,7 +138,7 @@ class KernelSpec:
         return self._backend == OPENCL and not self._open and all(offset % lanes == 0 for offset in offsets)
 
     def _reader(self, name: str, argument: View | Packed, aligned: bool, step: str, image: bool = False) -> None:
-        half = argument.dtype == FP16
+        half = argument.dtype is FP16
         self._parameters[Parameter(name, "image" if image else "in", argument.dtype)] = argument
         load, upper = "load_half" if half else "load", name.upper()
         lanes = f"{load}({name} + (at), {step}, n)"
@@ -154,6 +155,18 @@ class KernelSpec:
         """An operand. `unit` is what the kernel's columns start from multiples of, besides the vector's width."""
         aligned = self._tensor(name.upper(), view, rows, columns) and self._is_aligned(unit)
         self._reader(name, view, aligned, f"{name.upper()}_STEP", image)
+
+    def read_values(self, name: str, view: View, rows: Sequence[int], columns: Sequence[int]) -> str:
+        """An operand of any type, read a value at a time. Returns the one `at` on from row `p` and column `c`."""
+        self._tensor(upper := name.upper(), view, rows, columns)
+        self._parameters[Parameter(name, "in", view.dtype)] = view
+        return scalars.loaded(f"{name} + {upper}_AT(p) + (c) * {upper}_STEP + (at)", view.dtype)
+
+    def write_values(self, rows: Sequence[int], columns: Sequence[int], value: str) -> str:
+        """The result, in any type. Returns the statement that stores a value at row `p` and column `c`."""
+        self._tensor("Y", result := self.layer.result, rows, columns)
+        self._parameters[Parameter("y", "out", result.dtype)] = result
+        return scalars.saved("y + Y_AT(p) + c * Y_STEP", value, result.dtype)
 
     def read_image(self, view: View, *, unit: int = 0, image: bool = False) -> None:
         """The operand `x` of a window, with its vectors along the channels."""
@@ -172,9 +185,9 @@ class KernelSpec:
         self, name: str, function: Callable[..., Array], *arguments: Any, unit: int = 0, image: bool = False
     ) -> None:
         """A constant made by `function`. The leading `arguments` that are views stand for their values.
-        `w` is the weights, which a layer in fp16 stores as halves."""
+        It has the type of the first."""
         views = tuple(argument for argument in arguments if isinstance(argument, View))
-        packed = Packed(function, views, arguments[len(views) :], FP16 if name == "w" and self.layer.in_fp16 else FP32)
+        packed = Packed(function, views, arguments[len(views) :], views[0].dtype if views else FP32)
         self._reader(name, packed, self._is_aligned(unit), "1", image)
 
     def table(self, name: str, function: Callable[..., Array], *arguments: Any) -> None:
@@ -201,10 +214,15 @@ class KernelSpec:
         operands = iter(self.layer.operands[first:])
         return [(link, None if link.operand is None else next(operands).expanded(problem.result)) for link in links]
 
-    def write(self, rows: Sequence[int], columns: Sequence[int], *, unit: int = 0, start: bool = False) -> None:
-        """The result. With `start`, the kernel begins its sums from START(p, c, n), which holds a leading bias."""
+    def write(
+        self, rows: Sequence[int], columns: Sequence[int], *, unit: int = 0, start: bool = False, done: int = 0
+    ) -> None:
+        """The result. With `start`, the kernel begins its sums from START(p, c, n), which holds a leading bias. `done`
+        counts the steps of the tail that the kernel has taken itself."""
         value, initial, whole = "(value)", "ZERO", self._is_aligned(unit)
-        for number, (link, view) in enumerate(self.tail()):
+        for number, (link, view) in list(enumerate(self.tail()))[done:]:
+            if link.operator.name == "cast":  # the last step, which the store takes
+                continue
             arguments = [*map(literal, link.parameters)]
             if view:
                 self.read(f"e{number}", view, rows, columns, unit=unit)
@@ -214,10 +232,12 @@ class KernelSpec:
             else:
                 value = f"op_{link.operator.name}({', '.join([value, *arguments])})"
         aligned = self._tensor("Y", self.layer.result, rows, columns) and whole
-        half = self.layer.result.dtype == FP16
-        self._parameters[Parameter("y", "out", self.layer.result.dtype)] = self.layer.result
-        address, store = "y + Y_AT(p) + (c) * Y_STEP", "store_half" if half else "store"
+        self._parameters[Parameter("y", "out", dtype := self.layer.result.dtype)] = self.layer.result
+        address, store = "y + Y_AT(p) + (c) * Y_STEP", "store_half" if dtype is FP16 else "store"
         store += f"_aligned({address}, {value})" if aligned else f"({address}, Y_STEP, {value}, n)"
+        if self.problem.result_type is not FP32:
+            self.macro("SAVE_LANE(to, x)", scalars.saved("to", scalars.converted("x", FP32, dtype), dtype))
+            store = f"STORE_LANES({address}, Y_STEP, {value}, n)"
         self.macro("START(p, c, n)", initial)
         views = {f"e{number}": view for number, (_, view) in enumerate(self.tail()) if view} | {"y": self.layer.result}
         even = all(len(view.runs(rows)) <= 1 for view in views.values())

@@ -26,7 +26,8 @@ from autotune.fleet.orders import (
 from autotune.fleet.outcome import FleetOutcome, Result, WorkerTotals, describe
 from autotune.fleet.request import FleetRequest, Subject
 from autotune.fleet.shared_cache import SharedCache
-from autotune.planning.planner import Model, stored_plan, usual_fusions
+from autotune.planning.model import Model
+from autotune.planning.planner import stored_plan, usual_fusions
 from autotune.selection.lookup import Knowledge
 from autotune.tuning.api import with_cautions
 from autotune.tuning.jobs import CONVERGED, NOTHING_TO_DO, JobStatus, shares_of_defaults

@@ -13,7 +13,7 @@ from autotune.fleet.orders import Source
 from autotune.models import ZOO, InputShapes
 from autotune.models.ranges import several_sizes
 from autotune.ops import Array, Problem, format_shape
-from autotune.planning.planner import Model
+from autotune.planning.model import Model
 from autotune.runtime.sources import Sources
 from autotune.selection.plan_keys import check_placement
 from autotune.tuning.api import read_subject

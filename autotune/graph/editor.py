@@ -12,6 +12,12 @@ Rule = Callable[["Editor", Node], str | None]
 """Adds the nodes that replace a node and returns their result, or returns None to keep the node."""
 
 
+def for_any_type(rule: Rule) -> Rule:
+    """Other rules see only nodes that are fp32 throughout."""
+    vars(rule)["for_any_type"] = True
+    return rule
+
+
 def rounds(rule: Rule) -> Rule:
     """For a rule whose result is rounded differently, which it then never is where that could decide an answer."""
     return lambda graph, node: None if node.name in graph.exact else rule(graph, node)
@@ -22,6 +28,7 @@ class Editor(Graph):
 
     def __init__(self, source: Graph) -> None:
         super().__init__(source.name, list(source.inputs), shapes=dict(source.shapes), constants=dict(source.constants))
+        self.dtypes = dict(source.dtypes)
         self._makers: dict[str, Node] = {}
         self._uses = Counter([*source.outputs.values(), *(t for node in source.nodes for t in node.inputs)])
         self.exact = exact_tensors(source)
@@ -74,11 +81,13 @@ class Editor(Graph):
 
     def _rebuild(self, source: Graph, rules: Sequence[Rule]) -> Graph | None:
         renamed: dict[str, str] = {}
+        typed_rules = [rule for rule in rules if hasattr(rule, "for_any_type")]
         for node in source.nodes:
             if any(tensor in renamed for tensor in node.inputs):
                 node = replace(node, inputs=tuple(renamed.get(tensor, tensor) for tensor in node.inputs))
             self.label = node.label or node.name
-            result = next((made for rule in rules if (made := rule(self, node))), None)
+            own = rules if node.problem.is_fp32 else typed_rules
+            result = next((made for rule in own if (made := rule(self, node))), None)
             if result is None:
                 self._makers[node.name] = node
                 continue
@@ -90,7 +99,11 @@ class Editor(Graph):
         outputs = {name: renamed.get(tensor, tensor) for name, tensor in source.outputs.items()}
         origins = {renamed.get(tensor, tensor): origin for tensor, origin in source.origins.items()}
         nodes = list(self._makers.values())
-        return pruned(Graph(self.name, self.inputs, outputs, nodes, self.shapes, self.constants, origins=origins))
+        return pruned(
+            Graph(
+                self.name, self.inputs, outputs, nodes, self.shapes, self.constants, origins=origins, dtypes=self.dtypes
+            )
+        )
 
 
 def pruned(graph: Graph) -> Graph:
@@ -103,13 +116,17 @@ def pruned(graph: Graph) -> Graph:
     shapes = {name: shape for name, shape in graph.shapes.items() if name in needed}
     constants = {name: value for name, value in graph.constants.items() if name in needed}
     origins = {name: origin for name, origin in graph.origins.items() if name in needed}
-    return Graph(graph.name, graph.inputs, graph.outputs, nodes[::-1], shapes, constants, origins=origins)
+    dtypes = {name: dtype for name, dtype in graph.dtypes.items() if name in needed}
+    return Graph(
+        graph.name, graph.inputs, graph.outputs, nodes[::-1], shapes, constants, origins=origins, dtypes=dtypes
+    )
 
 
 def without_repeats(graph: Graph) -> Graph:
     """The graph with nodes that repeat an earlier one merged into it."""
     first: dict[object, str] = {}
 
+    @for_any_type
     def earlier(_: Editor, node: Node) -> str | None:
         name = first.setdefault((node.problem, node.inputs), node.name)
         return name if name != node.name else None

@@ -27,7 +27,7 @@ def exact_tensors(graph: Graph) -> set[str]:
     """
     exact, steep = set(graph.outputs.values() if graph.head else ()), set[str]()
     for node in reversed(graph.nodes):
-        constants = [graph.constants[tensor] for tensor in node.inputs if tensor in graph.constants]
+        constants = [graph.constants[x] for x in node.inputs if x in graph.constants and graph.dtype(x).is_float]
         if (
             _decides(node, constants)
             or (node.name in exact and node.op not in _PRODUCTS)

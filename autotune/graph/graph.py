@@ -10,6 +10,7 @@ import numpy as np
 from autotune.errors import InputError
 from autotune.ops import Array, Problem, Shape
 from autotune.ops.catalogue import problem_for
+from autotune.ops.dtypes import FP32, DType, find_dtype
 from autotune.ops.fallback import Head
 from autotune.ops.noise import noise
 from autotune.ops.shapes import check_size
@@ -31,7 +32,7 @@ class Node:
 
 @dataclass
 class Graph:
-    """Tensors are fp32, and images have the axes N, C, H, W whatever their order in memory.
+    """Images have the axes N, C, H, W whatever their order in memory. A tensor is fp32 unless `dtypes` has it.
 
     graph = Graph("tiny")
     x = graph.input("x", (1, 3, 8, 8))
@@ -47,8 +48,7 @@ class Graph:
     shapes: dict[str, Shape] = field(default_factory=dict)
     constants: dict[str, Array] = field(default_factory=dict)
     types: dict[str, str] = field(default_factory=dict)
-    """The numpy type of each input and output that the application sees as another than float32. Inside, whole
-    numbers are held in fp32, which is exact up to 2^24."""
+    """The numpy type of each input and output that the application sees as another than float32."""
     notes: list[str] = field(default_factory=list)
     """What the user should know of how the model was read, such as that its weights are random."""
     open_axes: dict[str, tuple[int, ...]] = field(default_factory=dict)
@@ -57,36 +57,51 @@ class Graph:
     """What a session runs on the outputs before it returns them. The reference and the tuner stop short of it."""
     origins: dict[str, str] = field(default_factory=dict)
     """Names that follow their tensors through rewrites, for tracing a layer back to the graph that was read."""
+    dtypes: dict[str, DType] = field(default_factory=dict)
 
-    def input(self, name: str, shape: Shape) -> str:
+    def dtype(self, tensor: str) -> DType:
+        return self.dtypes.get(tensor, FP32)
+
+    def declare(self, tensor: str, shape: Shape, dtype: DType) -> str:
+        self.shapes[tensor] = shape
+        if dtype is not FP32:
+            self.dtypes[tensor] = dtype
+        return tensor
+
+    def input(self, name: str, shape: Shape, dtype: Any = FP32) -> str:
         check_size(shape)
-        self.inputs.append(name)
-        self.shapes[name] = shape
+        self.inputs.append(self.declare(name, shape, find_dtype(dtype)))
         return name
 
-    def constant(self, value: Any, name: str = "constant") -> str:
+    def constant(self, value: Any, name: str = "constant", dtype: DType = FP32) -> str:
         name = self.fresh_name(name)
-        self.constants[name] = np.asarray(value, np.float32)
-        self.shapes[name] = self.constants[name].shape
-        return name
+        self.constants[name] = dtype.convert(value)
+        return self.declare(name, self.constants[name].shape, dtype)
 
     def add(self, op: str, *operands: str | Array | float, name: str | None = None, **attributes: Any) -> str:
-        """Apply an operator to tensors (by name) and arrays, and return the name of the result."""
-        inputs = tuple(operand if isinstance(operand, str) else self.constant(operand) for operand in operands)
+        """Apply an operator to tensors (by name) and arrays, and return the name of the result. An array takes the
+        type of the first tensor."""
+        like = next((self.dtype(x) for x in operands if isinstance(x, str) and op != "gather"), FP32)
+        inputs = tuple(x if isinstance(x, str) else self.constant(x, dtype=like) for x in operands)
         try:
-            problem = problem_for(op, [self.shapes[tensor] for tensor in inputs], attributes)
+            problem = problem_for(
+                op, [self.shapes[tensor] for tensor in inputs], attributes, list(map(self.dtype, inputs))
+            )
         except InputError as error:
             cause = str(error).partition("; for example")[0]
             raise InputError(f"layer {name or op!r} does not fit its input: {cause}; check the input shape") from None
         return self.append(Node(name or op, problem, inputs))
 
     def append(self, node: Node) -> str:
+        problem, rule = node.problem, node.problem.operator.precondition(node.problem)
+        if rule and (known := self.constants.get(node.inputs[rule.operand])) is not None and rule.fails(known):
+            raise InputError(f"layer {node.label or node.name!r} {rule.fault}; check the input shape")
         if all(tensor in self.constants for tensor in node.inputs):
-            return self.constant(node.problem.reference(*(self.constants[t] for t in node.inputs)), node.name)
+            values = problem.reference(*(self.constants[tensor] for tensor in node.inputs))
+            return self.constant(values, node.name, problem.result_type)
         node = Node(self.fresh_name(node.name), node.problem, node.inputs, node.label)
         self.nodes.append(node)
-        self.shapes[node.name] = node.problem.result
-        return node.name
+        return self.declare(node.name, problem.result, problem.result_type)
 
     def fresh_name(self, stem: str) -> str:
         name, number = stem, len(self.shapes)
@@ -115,18 +130,22 @@ class Graph:
         return readers
 
     def reference(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
-        """The outputs by numpy in float64: what every plan is checked against."""
+        """The outputs by numpy, with floats in float64: what every plan is checked against."""
         values = {**self.constants, **inputs}
+
+        def wide(tensor: str) -> Array:
+            return np.asarray(values[tensor], self.dtype(tensor).widest)
+
         last_reader = {tensor: node for node in self.nodes for tensor in node.inputs}
         for node in self.nodes:
-            values[node.name] = node.problem.reference(*(np.asarray(values[t], np.float64) for t in node.inputs))
+            values[node.name] = node.problem.reference(*(wide(tensor) for tensor in node.inputs))
             for tensor in set(node.inputs) - set(self.outputs.values()):
                 if last_reader[tensor] is node:
                     del values[tensor]
-        return {name: np.asarray(values[tensor], np.float64) for name, tensor in self.outputs.items()}
+        return {name: wide(tensor) for name, tensor in self.outputs.items()}
 
     def random_inputs(self, seed: int = 0) -> dict[str, Array]:
-        inputs = noise(self.input_shapes, self.types, seed)
+        inputs = noise(self.input_shapes, {**self.types, **self.dtypes}, seed)
         for node in (node for node in self.nodes if inputs.keys() >= set(node.inputs)):
             suited = node.problem.operator.suited(node.problem, [inputs[tensor] for tensor in node.inputs])
             inputs.update(zip(node.inputs, suited, strict=True))

@@ -1,13 +1,14 @@
 """A graph as it runs: layers that read and write views of buffers."""
 
-import math
 from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Container
+from dataclasses import dataclass, field, replace
 
 from autotune.graph.sites import Site, site_id
 from autotune.graph.view import View
 from autotune.memo import cached_property
 from autotune.ops import Array, Problem
+from autotune.ops.dtypes import FP32, DType
 from autotune.ops.fallback import Head
 
 
@@ -19,8 +20,15 @@ class Layer:
     result: View
     sources: tuple[int | str, ...] = ()
     """What it reads: earlier layers by index, and the model's inputs by name."""
-    in_fp16: bool = False
-    """Whether its weights are halves, and its arithmetic may be."""
+
+    def stored_as(self, dtype: DType, buffers: Container[str], *, weights: bool) -> "Layer":
+        """With these buffers of fp32, and perhaps its weights, in a narrower float. Biases and the like stay."""
+        first = self.problem.weights[:1] if weights else ()
+        *operands, result = (
+            replace(view, dtype=dtype) if view.dtype is FP32 and (view.buffer in buffers or index in first) else view
+            for index, view in enumerate((*self.operands, self.result))
+        )
+        return replace(self, operands=tuple(operands), result=result)
 
 
 @dataclass(frozen=True)
@@ -40,10 +48,10 @@ class Network:
 
     @cached_property
     def buffer_sizes(self) -> dict[str, int]:
-        """The floats in each buffer that is not a constant."""
-        sizes = {view.buffer: math.prod(view.shape) for view in (*self.inputs.values(), *self.outputs.values())}
-        for layer in self.layers:
-            sizes[layer.result.buffer] = max(sizes.get(layer.result.buffer, 0), layer.result.end)
+        """The bytes in each buffer that is not a constant."""
+        sizes: dict[str, int] = {}
+        for view in (*self.inputs.values(), *self.outputs.values(), *(layer.result for layer in self.layers)):
+            sizes[view.buffer] = max(sizes.get(view.buffer, 0), view.end * view.dtype.bytes)
         return sizes
 
     @cached_property
@@ -90,8 +98,10 @@ def lone_layer(problem: Problem) -> Layer:
     first, result = problem.orders
     weights = problem.weights
     operands = []
-    for index, shape in enumerate(problem.operands):
+    for index, (shape, dtype) in enumerate(zip(problem.operands, problem.operand_types, strict=True)):
         own = index < len(problem.own_operands)
         order = first if own and len(shape) == len(first) else None if own else result
-        operands.append(View.dense(f"operand{index}", shape, None if index in weights else order))
-    return Layer(problem.op, problem, tuple(operands), View.dense("result", problem.result, result))
+        operands.append(View.dense(f"operand{index}", shape, None if index in weights else order, dtype=dtype))
+    return Layer(
+        problem.op, problem, tuple(operands), View.dense("result", problem.result, result, dtype=problem.result_type)
+    )

@@ -9,6 +9,7 @@ from autotune.graph.layers import Layer, Network
 from autotune.graph.storage import FEW_CHANNELS, Storage, derived_view
 from autotune.graph.view import View, joined, parts
 from autotune.ops import Problem, make_problem
+from autotune.ops.problem import FAULT
 from autotune.ops.shapes import CHANNELS_LAST
 
 Sources = frozenset[int | str]
@@ -24,23 +25,38 @@ class _Lowering:
         for name, shape in graph.shapes.items():
             if not math.prod(shape):
                 raise InputError(f"tensor {name!r} is empty; check the input shape")
-        self.inputs = {name: View.dense(f"input:{name}", shape) for name, shape in graph.input_shapes.items()}
-        self.outputs = {name: View.dense(f"output:{name}", shape) for name, shape in graph.output_shapes.items()}
+        self.inputs = {name: self.whole(f"input:{name}", name) for name in graph.inputs}
+        self.outputs = {name: self.whole(f"output:{name}", tensor) for name, tensor in graph.outputs.items()}
         self.storage = Storage(graph, self.outputs)
-        self.views = {name: View.dense(f"constant:{name}", graph.shapes[name]) for name in graph.constants}
+        self.views = {name: self.whole(f"constant:{name}", name) for name in graph.constants}
         self.views |= self.inputs
         self.sources: dict[str, Sources] = dict.fromkeys(graph.constants, frozenset())
         self.sources |= {name: frozenset([name]) for name in graph.inputs}
         self.channels_last: dict[str, tuple[View, Sources]] = {}
         self.layers: list[Layer] = []
 
+    def whole(self, buffer: str, tensor: str) -> View:
+        return View.dense(buffer, self.graph.shapes[tensor], dtype=self.graph.dtype(tensor))
+
     def network(self) -> Network:
         for node in self.graph.nodes:
+            self.check(node)
             self.views[node.name], self.sources[node.name] = self.place(node)
         for name, tensor in self.graph.outputs.items():
             self.move(name, self.views[tensor], self.sources[tensor], self.outputs[name])
         constants = {f"constant:{name}": value for name, value in self.graph.constants.items()}
         return Network(self.graph.name, tuple(self.layers), self.inputs, self.outputs, constants)
+
+    def check(self, node: Node) -> None:
+        """A kernel cannot fail, so a layer before it tests its precondition, and the result is an output."""
+        rule, label = node.problem.operator.precondition(node.problem), node.label or node.name
+        if not rule or (tensor := node.inputs[rule.operand]) in self.graph.constants:
+            return
+        x, name = self.views[tensor], f"{FAULT}layer {label!r} {rule.fault}"
+        problem = make_problem("check", x.shape, first=rule.first, last=rule.last, inside=rule.inside, dtype=x.dtype)
+        name += " " * sum(output.rstrip() == name for output in self.outputs)
+        self.outputs[name] = View.dense(f"output:{name}", problem.result, dtype=problem.result_type)
+        self.emit(f"{label}.check", problem, [x], self.outputs[name], self.sources[tensor])
 
     def emit(self, name: str, problem: Problem, operands: Sequence[View], result: View, sources: Sources) -> Sources:
         views = tuple(view.aligned(len(shape)) for view, shape in zip(operands, problem.operands, strict=True))
@@ -51,7 +67,7 @@ class _Lowering:
     def move(self, name: str, origin: View, sources: Sources, target: View) -> Sources:
         if origin == target:
             return sources
-        return self.emit(name, make_problem("copy", origin.shape), [origin], target, sources)
+        return self.emit(name, make_problem("copy", origin.shape, dtype=origin.dtype), [origin], target, sources)
 
     def place(self, node: Node) -> tuple[View, Sources]:
         name, x, sources = node.label or node.name, self.views[node.inputs[0]], self.sources[node.inputs[0]]
@@ -62,7 +78,7 @@ class _Lowering:
         if view:  # only the copy kernel reads backwards
             return target, self.move(name, view, sources, target)
         if node.op == "reshape":
-            target = target if target.reshaped(x.shape) else View.dense(f"tensor:{node.name}", target.shape)
+            target = target if target.reshaped(x.shape) else self.whole(f"tensor:{node.name}", node.name)
             return target, self.move(name, x, sources, _reshaped(target, x.shape))
         if node.op == "shuffle":
             batch, channels, *image = x.shape

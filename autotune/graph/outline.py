@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,11 @@ from autotune.errors import InputError
 from autotune.graph.graph import Graph, Node
 from autotune.ops import Array, Shape
 from autotune.ops.catalogue import parse_problem, problem_for
+from autotune.ops.dtypes import FP32, DType, find_dtype
 from autotune.ops.fallback import Subgraph
 from autotune.ops.shapes import align, check_size
+
+_line = partial(json.dumps, separators=(",", ":"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +26,7 @@ class _Absent(Subgraph):
     framework: str
     operators: tuple[str, ...]
     result: Shape
+    dtype: DType = FP32
 
     def open(self, threads: int) -> Callable[..., Array]:
         raise InputError(f"{', '.join(self.operators)} runs in {self.framework}; load the model's own file")
@@ -29,18 +34,30 @@ class _Absent(Subgraph):
 
 def to_outline(graph: Graph) -> list[str]:
     header = {"name": graph.name, "outputs": list(graph.outputs.items()), "types": graph.types, "notes": graph.notes}
-    lines: list[Any] = [header]
-    lines += [["input", name, graph.shapes[name]] for name in graph.inputs]
+    made = {node.name for node in graph.nodes}
+    dtypes = {name: dtype.name for name, dtype in graph.dtypes.items() if name not in made}
+    lines: list[Any] = [header | ({"dtypes": dtypes} if dtypes else {})]
+    lines += _inputs(graph)
     lines += [["constant", name, graph.shapes[name]] for name in graph.constants]
     for node in graph.nodes:
         runs = node.problem["runs"] if node.problem.falls_back else None
-        what = [runs.framework, runs.operators, runs.result] if runs else node.problem.text
+        what = [runs.framework, runs.operators, runs.result, runs.dtype.name] if runs else node.problem.text
         lines.append(["node", node.name, [node.label, what, node.inputs]])
-    return [json.dumps(line, separators=(",", ":")) for line in lines]
+    return list(map(_line, lines))
+
+
+def _inputs(graph: Graph) -> list[Any]:
+    return [["input", name, graph.shapes[name]] for name in graph.inputs]
+
+
+def input_lines(graph: Graph) -> list[str]:
+    """Those that follow the header of its outline."""
+    return list(map(_line, _inputs(graph)))
 
 
 def from_outline(lines: Sequence[str], values: Callable[[str], Array] | None = None) -> Graph:
-    """Without `values`, each constant is ones that take no memory: enough to plan a model, and to build its kernels.
+    """`values` gives a constant's bytes. Without it, each constant is ones that take no memory: enough to plan a
+    model, and to build its kernels.
 
     Every shape is checked, so an outline from anywhere gives a graph whose kernels stay inside their tensors.
     """
@@ -51,13 +68,15 @@ def from_outline(lines: Sequence[str], values: Callable[[str], Array] | None = N
         for kind, name, details in entries:
             if name in graph.shapes or not isinstance(name, str):
                 raise ValueError(name)
+            dtype = find_dtype(header.get("dtypes", {}).get(name, FP32))
             if kind == "node":
                 _add_node(graph, name, *details)
             elif kind == "input":
-                graph.input(name, _shape(details))
+                graph.input(name, _shape(details), dtype)
             else:
-                shape = graph.shapes[name] = _shape(details)
-                graph.constants[name] = values(name).reshape(shape) if values else np.broadcast_to(np.float32(1), shape)
+                shape, ones = _shape(details), np.broadcast_to(dtype.convert(1), _shape(details))
+                graph.constants[name] = values(name).view(dtype.numpy).reshape(shape) if values else ones
+                graph.declare(name, shape, dtype)
         graph.output_shapes  # noqa: B018  (each output exists)
     except InputError:
         raise
@@ -74,12 +93,15 @@ def _shape(sizes: Sequence[int]) -> Shape:
 
 
 def _add_node(graph: Graph, name: str, label: str, what: Any, inputs: Sequence[str]) -> None:
-    shapes = [graph.shapes[tensor] for tensor in inputs]
+    shapes, dtypes = [graph.shapes[tensor] for tensor in inputs], tuple(map(graph.dtype, inputs))
     if isinstance(what, str):
         problem = parse_problem(what)
     else:
-        problem = problem_for("fallback", shapes, {"runs": _Absent(what[0], tuple(what[1]), _shape(what[2]))})
-    if any(align(given, len(wanted)) != wanted for given, wanted in zip(shapes, problem.operands, strict=True)):
+        absent = _Absent(what[0], tuple(what[1]), _shape(what[2]), *map(find_dtype, what[3:]))
+        problem = problem_for("fallback", shapes, {"runs": absent}, dtypes)
+    if dtypes != problem.operand_types or any(
+        align(given, len(wanted)) != wanted for given, wanted in zip(shapes, problem.operands, strict=True)
+    ):
         raise ValueError(name)
     graph.nodes.append(Node(name, problem, tuple(inputs), str(label)))
-    graph.shapes[name] = problem.result
+    graph.declare(name, problem.result, problem.result_type)

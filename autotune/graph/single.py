@@ -12,13 +12,14 @@ def single_graph(problem: Problem, constants: Mapping[int, Array] | None = None)
     """Operands are the given constants, by position, or inputs. With none given, the weights are seeded and random."""
     if constants is None:
         generator, scale = np.random.default_rng(0), problem.operator.terms(problem) ** -0.5
+        scale = scale if problem.dtype.is_float else 4
         constants = {i: (generator.random(problem.operands[i], np.float32) + 0.5) * scale for i in problem.weights}
     graph = Graph(problem.text)
     tensors = tuple(
-        graph.constant(constants[index], f"operand{index}")
+        graph.constant(constants[index], f"operand{index}", dtype)
         if index in constants
-        else graph.input(f"operand{index}", shape)
-        for index, shape in enumerate(problem.operands)
+        else graph.input(f"operand{index}", shape, dtype)
+        for index, (shape, dtype) in enumerate(zip(problem.operands, problem.operand_types, strict=True))
     )
     own = len(problem.own_operands)
     result, rest = graph.append(Node(problem.op, problem.bare, tensors[:own])), iter(tensors[own:])

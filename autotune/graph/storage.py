@@ -24,6 +24,8 @@ def derived_view(node: Node, x: View) -> View | None:
         return x.transposed(problem["axes"])
     if node.op == "expand":
         return x.expanded(problem["to"])
+    if node.op == "bitcast" and x.strides[0] <= 1 and x.offset % (dtype := problem.result_type).bytes == 0:
+        return View(x.buffer, x.offset // dtype.bytes, problem.result, (1,), dtype)
     if node.op == "slice":
         return x.sliced(problem["axis"], problem["start"], problem["size"], problem["step"])
     return None
@@ -58,7 +60,7 @@ class Storage:
             # Rows that start on a cache line, if that wastes little; and not a multiple of 1 KiB apart, where the
             # rows of one register tile would compete for the same few sets of the L1 cache.
             row = whole_lines + LINE * (whole_lines % 256 == 0) if whole_lines <= 1.2 * width else 0
-        return View.dense(buffer or f"tensor:{tensor}", shape, order, row)
+        return View.dense(buffer or f"tensor:{tensor}", shape, order, row, self._graph.dtype(tensor))
 
     def _natural_order(self, node: Node) -> Order:
         shape, first = node.problem.result, node.inputs[0]

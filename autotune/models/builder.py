@@ -2,14 +2,17 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from itertools import accumulate
-from typing import Any
+from dataclasses import replace
+from typing import Any, cast
 
 import numpy as np
 
 from autotune.errors import InputError
 from autotune.graph import Graph, Node
 from autotune.ops import Array, Shape, format_shape
+from autotune.ops.catalogue import find_operator
+from autotune.ops.dtypes import BOOL, FP32, FP64, INT64, DType, TensorType, find_dtype
+from autotune.ops.fallback import joined_layout
 from autotune.ops.shapes import broadcast
 
 Value = str | Array
@@ -19,15 +22,27 @@ Value = str | Array
 class Builder:
     """Builds a graph one source layer at a time. Moves that change nothing, or undo each other, add no node.
 
-    `reshape`, `transpose`, `take` and `concat` keep a constant's type. Everything else folds constants in fp32.
+    A reader says which type each layer computes in, and `add` converts the operands to it. A model's tensor need not
+    be held in its own type: narrow floats are held in fp32, and truth values, as 1 and 0, in whichever type they were
+    found in, which keeps them in their maker's tail.
     """
 
     def __init__(self, name: str) -> None:
         self.graph = Graph(name)
         self.layer = ""
         """The source layer being read: its first node gets this name, and the others get their operator after it."""
+        self.arithmetic = FP32
+        """The type that it computes in."""
         self._makers: dict[str, Node] = {}
-        self._constants: dict[int, tuple[Array, str]] = {}  # by id; holding the array keeps its id from being reused
+        self._constants: dict[tuple[int, DType], tuple[Array, str]] = {}  # holding an array keeps its id from reuse
+
+    def input(self, name: str, shape: Shape, dtype: Any = FP32) -> Value:
+        self.layer = self.graph.input(name, shape, dtype := find_dtype(dtype))
+        self.graph.types |= {name: dtype.numpy_name} if dtype is not FP32 else {}
+        return self.cast(name, held(dtype))
+
+    def dtype(self, x: Value) -> DType:
+        return self.graph.dtype(x) if isinstance(x, str) else find_dtype(x.dtype)
 
     def shape(self, x: Value) -> Shape:
         return self.graph.shapes[x] if isinstance(x, str) else x.shape
@@ -41,23 +56,55 @@ class Builder:
         return axis % rank
 
     def add(self, op: str, *operands: Value | float, **attributes: Any) -> Value:
-        name = f"{self.layer}.{op}" if self.layer in self.graph.shapes else self.layer
-        result = self.graph.add(op, *map(self._tensor, operands), name=name, **attributes)
-        if result in self.graph.constants:
-            return self.graph.constants[result]
-        self._makers[result] = self.graph.nodes[-1]
-        return result
+        """An operator that integers do not have turns the rest of the layer to floats that hold them."""
+        dtype, (x, *others) = self._type_for(operands), operands
+        if dtype is not FP32 and op == "clip":
+            y = self.add("copy", x)  # an attribute is fp32, and would round the bounds
+            for side, bound, none in (("max", "min", -math.inf), ("min", "max", math.inf)):
+                y = y if attributes.get(bound, none) == none else self.add(side, y, attributes[bound])
+            return y
+        if not dtype.is_float and op in ("round", "floor", "ceil", "trunc"):
+            return self.add("copy", x)
+        if not find_operator(op).is_defined_for(dtype):
+            dtype = self.arithmetic = FP32 if FP32.holds(dtype) else FP64
+        return self._node(op, [self._tensor(operand, dtype) for operand in (x, *others)], attributes)
 
-    def finish(self, outputs: Mapping[str, Value]) -> Graph:
+    def cast(self, x: Value, dtype: DType) -> Value:
+        if not isinstance(x, str):
+            return np.asarray(dtype.convert(x))
+        maker = self._makers.get(x)
+        if maker and maker.op == "cast" and self.dtype(x).holds(maker.problem.dtype) and maker.problem.dtype is dtype:
+            return maker.inputs[0]
+        return x if self.dtype(x) is dtype else self._node("cast", [x], {"to": dtype})
+
+    def convert(self, x: Value, dtype: DType) -> Value:
+        """A model's own cast, which rounds to a narrow float."""
+        return self.cast(self.cast(x, dtype), held(dtype))
+
+    def as_held(self, x: Value, dtype: DType) -> Value:
+        """A layer's result, which the model has in this type."""
+        return x if dtype is BOOL and isinstance(x, str) else self.cast(x, held(dtype))
+
+    def gather(self, x: Value, indices: Value, **attributes: Any) -> Value:
+        """Computed indices in fp32, as ncnn has them, stay so."""
+        own = self.dtype(indices)
+        own = INT64 if own.is_float and not (own is self.arithmetic is FP32 and isinstance(indices, str)) else own
+        return self._node("gather", [self._tensor(x, self._type_for([x])), self._tensor(indices, own)], attributes)
+
+    def finish(self, outputs: Mapping[str, Value], dtypes: Mapping[str, DType] | None = None) -> Graph:
         """The graph with these outputs, less all that they do not depend on."""
         graph = self.graph
-        graph.outputs = {name: self._tensor(value) for name, value in outputs.items()}
+        for self.layer, value in outputs.items():
+            dtype = (dtypes or {}).get(self.layer, FP32)
+            graph.outputs[self.layer] = self._tensor(value, dtype)
+            graph.types |= {self.layer: dtype.numpy_name} if dtype is not FP32 else {}
         live = {*graph.inputs, *graph.outputs.values()}
         for node in reversed(graph.nodes):
             if node.name in live:
                 live.update(node.inputs)
         graph.nodes = [node for node in graph.nodes if node.name in live]
         graph.shapes = {name: shape for name, shape in graph.shapes.items() if name in live}
+        graph.dtypes = {name: dtype for name, dtype in graph.dtypes.items() if name in live}
         graph.constants = {
             name: np.array(v, order="C", copy=None) for name, v in graph.constants.items() if name in live
         }
@@ -73,7 +120,7 @@ class Builder:
             return x.reshape(shape)
         while self.shape(x) != shape and x in self._makers and _keeps_order(self._makers[x]):
             x = self._makers[x].inputs[0]
-        return x if self.shape(x) == shape else self.add("reshape", x, to=shape)
+        return x if self.shape(x) == shape else self._node("reshape", [x], {"to": shape})
 
     def transpose(self, x: Value, axes: Sequence[int]) -> Value:
         rank = len(self.shape(x))
@@ -85,7 +132,7 @@ class Builder:
         if x in self._makers and self._makers[x].op == "transpose":
             maker = self._makers[x]
             x, axes = maker.inputs[0], [maker.problem["axes"][axis] for axis in axes]
-        return x if axes == sorted(axes) else self.add("transpose", x, axes=axes)
+        return x if axes == sorted(axes) else self._node("transpose", [x], {"axes": axes})
 
     def take(self, x: Value, axis: int, indices: range) -> Value:
         if indices == range(self.shape(x)[axis]):
@@ -93,7 +140,7 @@ class Builder:
         if not isinstance(x, str):
             return x.take(np.arange(indices.start, indices.stop, indices.step), axis)
         start, step = indices.start if indices else 0, indices.step if len(indices) > 1 else 1
-        return self.add("slice", x, axis=axis, start=start, size=len(indices), step=step)
+        return self._node("slice", [x], {"axis": axis, "start": start, "size": len(indices), "step": step})
 
     def concat(self, parts: Sequence[Value], axis: int) -> Value:
         parts = [part for part in parts if math.prod(self.shape(part))] or parts
@@ -111,11 +158,20 @@ class Builder:
         """A negative amount crops, ahead of any padding."""
         sides = list(zip(self.shape(x), before, after, strict=True))
         if mode == "constant" and any(size + min(first, 0) + min(last, 0) <= 0 for size, first, last in sides):
-            return self.expand(np.asarray(value, np.float32), [sum(side) for side in sides])
+            return self.expand(np.asarray(value), [sum(side) for side in sides])
         for axis, (size, first, last) in enumerate(sides):
             x = self.take(x, axis, range(max(-first, 0), size + min(last, 0)))
         before, after = ([max(amount, 0) for amount in side] for side in (before, after))
-        return self.add("pad", x, before=before, after=after, mode=mode, value=value) if any([*before, *after]) else x
+        if any([*before, *after]) and self._type_for([x]) is FP32:
+            return self.add("pad", x, before=before, after=after, mode=mode, value=value)
+        for axis, amounts in enumerate(zip(before, after, strict=True)):
+            shape = self.shape(x)
+            if mode == "constant":
+                ends = [np.full((*shape[:axis], count, *shape[axis + 1 :]), value) for count in amounts]
+                x = self.concat([ends[0], x, ends[1]], axis)
+            elif any(amounts):
+                x = self.gather(x, np.pad(np.arange(shape[axis]), amounts, cast(Any, mode)), axis=axis)
+        return x
 
     def reduce(self, x: Value, kind: str, axes: Sequence[int]) -> Value:
         return self.add("reduce", x, axes=axes, kind=kind) if axes else x
@@ -126,15 +182,24 @@ class Builder:
         y = self.add("add", *parts) if len(parts) == 2 else parts[0] if parts else a
         return self.expand(y, broadcast(*map(self.shape, (condition, a, b))))
 
-    def fall_back(self, operands: Sequence[Value], shapes: Sequence[Shape], region: Callable[..., Any]) -> list[Value]:
-        """The results of a layer that another framework runs, which gives several as one flat `result`."""
-        ends = list(accumulate(map(math.prod, shapes), initial=0))
+    def fall_back(
+        self, operands: Sequence[Value], results: Sequence[TensorType], region: Callable[..., Any]
+    ) -> list[Value]:
+        """The results of a layer that another framework runs, which gives several as `autotune.ops.fallback.joined`."""
+        types = [replace(result, dtype=held(result.dtype)) for result in results]
+        dtype, spans = joined_layout(types)
         # A layer with no computed operand would be taken for a constant, which a random one is not.
         operands = [*operands, *self.graph.inputs[: not any(isinstance(operand, str) for operand in operands)]]
-        y = self.add("fallback", *operands, runs=region(result=shapes[0] if len(shapes) == 1 else (ends[-1],)))
-        if len(shapes) == 1:
+        runs = region(result=types[0].shape if len(types) == 1 else (spans[-1].stop,), dtype=dtype)
+        y = self._node("fallback", [self._tensor(x, held(self.dtype(x))) for x in operands], {"runs": runs})
+        if len(types) == 1:
             return [y]
-        return [self.reshape(self.take(y, 0, range(*ends[i : i + 2])), shape) for i, shape in enumerate(shapes)]
+        parts = (self.take(y, 0, span) for span in spans)
+        typed = (
+            x if own.dtype is dtype else self._node("bitcast", [self._tensor(x, dtype)], {"to": own.dtype})
+            for x, own in zip(parts, types, strict=True)
+        )
+        return [self.reshape(x, own.shape) for x, own in zip(typed, types, strict=True)]
 
     def per_channel(self, values: Value, like: Value) -> Value:
         """A vector shaped to broadcast along axis 1 of `like`."""
@@ -147,13 +212,33 @@ class Builder:
     def divide_by_rms(self, x: Value, axes: Sequence[int], epsilon: float) -> Value:
         return self.add("layer_norm", x, axes=axes, epsilon=epsilon, centred=False)
 
-    def _tensor(self, value: Value | float) -> str:
+    def _type_for(self, operands: Sequence[Value | float]) -> DType:
+        if self.arithmetic is BOOL:
+            return next((self.dtype(x) for x in operands if isinstance(x, str)), BOOL)
+        return held(self.arithmetic)
+
+    def _node(self, op: str, tensors: Sequence[str], attributes: Mapping[str, Any]) -> Value:
+        name = f"{self.layer}.{op}" if self.layer in self.graph.shapes or op == "cast" else self.layer
+        result = self.graph.add(op, *tensors, name=name, **attributes)
+        if result in self.graph.constants:
+            return self.graph.constants[result]
+        self._makers[result] = self.graph.nodes[-1]
+        return result
+
+    def _tensor(self, value: Value | float, dtype: DType) -> str:
         if isinstance(value, str):
-            return value
+            return str(self.cast(value, dtype))
         array = np.asarray(value)
-        if id(array) not in self._constants:
-            self._constants[id(array)] = array, self.graph.constant(array, f"{self.layer}.constant")
-        return self._constants[id(array)][1]
+        if (key := (id(array), dtype)) not in self._constants:
+            self._constants[key] = array, self.graph.constant(array, f"{self.layer}.constant", dtype)
+            if not dtype.is_float and (self.graph.constants[self._constants[key][1]] != array).any():
+                del self._constants[key]
+                raise ValueError(f"a constant is no {dtype}")
+        return self._constants[key][1]
+
+
+def held(dtype: DType) -> DType:
+    return FP32 if dtype.is_narrow_float else dtype
 
 
 def _is_zero(x: Value) -> bool:

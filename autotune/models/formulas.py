@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial, reduce
 
 import numpy as np
 
 from autotune.models.builder import Builder, Value
+from autotune.ops.dtypes import FP32, INT64
 
 _MAX_POWER = 16
 _HUGE = 3.4e38
+_EXACT_IN_FP32 = 2**24
 _FLOAT = np.finfo(np.float32)
 
 REDUCTIONS = {
@@ -131,8 +134,18 @@ def place_of(build: Builder, found: Value, axes: Sequence[int], *, last: bool = 
     shape = [size if axis in axes else 1 for axis, size in enumerate(build.shape(found))]
     offset = 0 if last else math.prod(shape) - 1  # the other places count as 0, so they must not win
     places = np.arange(-offset, math.prod(shape) - offset).reshape(shape)
+    build.arithmetic = FP32 if math.prod(shape) <= _EXACT_IN_FP32 else INT64
     y = build.reduce(build.add("mul", found, places), "max" if last else "min", axes)
     return affine(build, y, 1, offset)
+
+
+def flat_index(build: Builder, indices: Sequence[Value], sizes: Sequence[int]) -> Value:
+    """The place in these axes when they are read as one. Looking each index up checks it against its own axis."""
+    arithmetic, build.arithmetic = build.arithmetic, INT64
+    offsets = (np.arange(size) * math.prod(sizes[axis + 1 :]) for axis, size in enumerate(sizes))
+    flat = reduce(partial(build.add, "add"), map(build.gather, offsets, indices)) if len(sizes) > 1 else indices[0]
+    build.arithmetic = arithmetic
+    return flat
 
 
 def log_softmax(build: Builder, x: Value, axis: int) -> Value:

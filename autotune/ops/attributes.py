@@ -24,11 +24,13 @@ class Attribute:
     def format(self, value: Any) -> str:
         if isinstance(value, tuple):
             return ",".join(map(format_number, value[:1] if self.repeats and len(set(value)) == 1 else value))
-        return value if isinstance(value, str) else format_number(value)
+        return format_number(value)
 
 
-def format_number(value: float) -> str:
+def format_number(value: float | str) -> str:
     """The shortest text that reads back as the same fp32 number."""
+    if isinstance(value, str):
+        return value
     return str(np.float32(value)).removesuffix(".0") if isinstance(value, float) else str(int(value))
 
 

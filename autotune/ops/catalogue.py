@@ -6,17 +6,18 @@ from dataclasses import replace
 from typing import Any
 
 from autotune.errors import InputError, unknown_name
-from autotune.ops.attributes import REQUIRED, read_real
+from autotune.ops.attributes import REQUIRED
 from autotune.ops.dist import Dist
-from autotune.ops.elementwise import ELEMENTWISE, BatchNorm, Binary
+from autotune.ops.dtypes import FP32, DType, find_dtype
+from autotune.ops.elementwise import TAIL_OPERATORS, BatchNorm, Binary
 from autotune.ops.fallback import Fallback
 from autotune.ops.fused import DepthToSpace, DepthwiseBranches, Interleave, PreactivatedPointwise, SelectedPointwise
 from autotune.ops.gather import Gather
-from autotune.ops.movement import Concat, Expand, Pad, Reshape, Shuffle, Slice, Transpose
+from autotune.ops.movement import Bitcast, Concat, Expand, Pad, Reshape, Shuffle, Slice, Transpose
 from autotune.ops.problem import Operator, Problem, TailOp, operand_shorthand
 from autotune.ops.products import Dense, Matmul
 from autotune.ops.recurrent import RECURRENT, STEPS
-from autotune.ops.reductions import LayerNorm, Reduce, Softmax
+from autotune.ops.reductions import Check, LayerNorm, Reduce, Softmax
 from autotune.ops.resize import Resize
 from autotune.ops.shapes import Shape, align, broadcast, check_size, format_shape, parse_order, parse_shape
 from autotune.ops.sparse import SPARSE
@@ -51,12 +52,13 @@ OPERATORS: dict[str, Operator] = {
         Reduce("reduce"),
         Softmax("softmax"),
         LayerNorm("layer_norm"),
-        *ELEMENTWISE.values(),
+        *TAIL_OPERATORS.values(),
         Dist("dist"),
         *SPARSE,
     )
 }
 _FALLBACK = Fallback("fallback")
+_INTERNAL = {operator.name: operator for operator in (Bitcast("bitcast"), Check("check"))}
 
 
 def make_problem(op: str, shape: str | Iterable[Any], **attributes: Any) -> Problem:
@@ -74,10 +76,13 @@ def make_problem(op: str, shape: str | Iterable[Any], **attributes: Any) -> Prob
     else:
         shapes = (parse_shape(shape),)
     post, layout = attributes.pop("post", ""), attributes.pop("layout", "")
-    problem = _build(operator, shapes, attributes)
+    dtypes = () if "dtype" in operator.attributes else attributes.pop("dtype", ())
+    dtypes = dtypes.split(",") if isinstance(dtypes, str) else dtypes if isinstance(dtypes, tuple | list) else [dtypes]
+    problem = _build(operator, shapes, attributes, list(map(find_dtype, dtypes)))
     operator.require(operator.takes_tail or not (post or layout), "takes no post and no layout")
     if post:
-        problem = replace(problem, post=tuple(_parse_link(text, problem) for text in str(post).split(",")))
+        for text in str(post).split(","):
+            problem = replace(problem, post=(*problem.post, _parse_link(text, problem)))
     if layout:
         first, _, result = str(layout).partition(",")
         ranks = len(problem.operands[0]), len(problem.result)
@@ -90,11 +95,13 @@ def parse_problem(text: str) -> Problem:
     return make_problem(op, shape)
 
 
-def problem_for(op: str, operands: Sequence[Shape], attributes: Mapping[str, Any]) -> Problem:
-    """The problem of applying an operator to operands of these shapes."""
+def problem_for(
+    op: str, operands: Sequence[Shape], attributes: Mapping[str, Any], dtypes: Sequence[DType] = ()
+) -> Problem:
+    """The problem of applying an operator to operands of these shapes and types."""
     operator = _FALLBACK if op == _FALLBACK.name else find_operator(op)
     shapes, implied = operator.given(operands)
-    problem = _build(operator, shapes, {**attributes, **implied})
+    problem = _build(operator, shapes, {**attributes, **implied}, dtypes)
     expected = problem.operands
     if len(operands) != len(expected) or any(align(a, len(b)) != b for a, b in zip(operands, expected, strict=True)):
         wanted, found = (", ".join(map(format_shape, shapes)) for shapes in (expected, operands))
@@ -106,6 +113,8 @@ def find_operator(op: str) -> Operator:
     if op == _FALLBACK.name:
         raise InputError("a layer that falls back runs in another framework, so there is no kernel to choose or tune")
     if isinstance(op, str) and op not in OPERATORS:
+        if op in _INTERNAL:
+            return _INTERNAL[op]
         load_plugins()
     if not isinstance(op, str) or op not in OPERATORS:
         raise unknown_name("operator", op, OPERATORS)
@@ -118,7 +127,7 @@ def split_shape(text: str) -> tuple[tuple[Shape, ...], dict[str, Any]]:
     return shapes, dict(word.split("=", 1) for word in words if "=" in word)
 
 
-def _build(operator: Operator, shapes: tuple[Shape, ...], given: Mapping[str, Any]) -> Problem:
+def _build(operator: Operator, shapes: tuple[Shape, ...], given: Mapping[str, Any], dtypes: Sequence[DType]) -> Problem:
     for name in given.keys() - operator.attributes.keys():
         raise unknown_name(f"{operator.name} attribute", name, operator.attributes)
     values = {}
@@ -134,14 +143,21 @@ def _build(operator: Operator, shapes: tuple[Shape, ...], given: Mapping[str, An
     problem = Problem(operator, shapes, tuple(values.items()))
     for shape in (*problem.operands, problem.result):
         check_size(shape)
+    count = len(problem.own_operands)
+    dtypes = [*dtypes] * count if len(dtypes) == 1 else dtypes or [FP32] * count
+    if set(dtypes) != {FP32}:
+        operator.require(len(dtypes) == count, f"has {count} operands, and takes one dtype or one for each")
+        problem = replace(problem, dtypes=tuple(dtypes))
+    operator.check_types(dtypes)
     return problem
 
 
 def _parse_link(text: str, problem: Problem) -> TailOp:
     name, *words = text.split(":")
-    if name not in ELEMENTWISE:
-        raise unknown_name("fused operator", name, ELEMENTWISE)
-    operator, result = ELEMENTWISE[name], problem.result
+    if name not in TAIL_OPERATORS:
+        raise unknown_name("fused operator", name, TAIL_OPERATORS)
+    operator, result = TAIL_OPERATORS[name], problem.result
+    operator.check_types([problem.result_type])
     malformed = InputError(f"malformed fused step {text!r}; write steps such as post=add:c,add:t,clip:0:6")
     if len(words) != (1 if isinstance(operator, Binary) else len(operator.attributes)):
         raise malformed
@@ -152,6 +168,10 @@ def _parse_link(text: str, problem: Problem) -> TailOp:
             raise malformed
         return TailOp(operator, align(operand, len(result)))
     try:
-        return TailOp(operator, None, tuple(map(read_real, words)))
+        return TailOp(
+            operator,
+            None,
+            tuple(kind.read(word) for kind, word in zip(operator.attributes.values(), words, strict=True)),
+        )
     except ValueError:
         raise malformed from None

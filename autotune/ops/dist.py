@@ -16,6 +16,7 @@ class Dist(Operator):
 
     attributes = {"p": real(2)}
     plain = True
+    takes = "fp32"
     example = "1000x1000 p=2"
 
     def canonical(self, shapes: tuple[Shape, ...], attributes: dict[str, Any]) -> tuple[Shape, ...]:

@@ -42,6 +42,31 @@ class DType:
     def is_float(self) -> bool:
         return self.kind == "float"
 
+    @property
+    def is_narrow_float(self) -> bool:
+        """Such a type is only stored: its arithmetic is fp32's."""
+        return self.is_float and self.bytes < 4
+
+    @property
+    def widest(self) -> np.dtype[Any]:
+        """What a reference computes it in."""
+        return np.dtype(np.float64) if self.is_float else self.numpy
+
+    def holds(self, other: "DType") -> bool:
+        """Whether it has every value of the other type. numpy says that of float64 and 64-bit integers too."""
+        return np.can_cast(other.numpy, self.numpy) and (other.is_float or other.bytes < 8 or not self.is_float)
+
+    def convert(self, values: Any) -> Any:
+        """As `kernels/common/types.h` does. A fraction goes towards zero, an integer wraps round, and a number that no
+        integer of 32 or of 64 bits holds becomes the lowest of them, as on x86."""
+        values = np.asarray(values)
+        with np.errstate(all="ignore"):
+            if values.dtype.kind in "fV" and self.kind in ("signed", "unsigned"):
+                x, limit = values.astype(np.float64), 2.0 ** (31 if self.bytes < 4 or self is INT32 else 63)
+                x = np.where((x >= 2.0**63) & (x < 2.0**64) & (self.bytes > 4 or self is UINT32), x - 2.0**64, x)
+                values = np.where((x >= -limit) & (x < limit), x, -limit).astype(np.int64)
+            return values.astype(self.numpy, copy=False)
+
 
 FP32 = DType("fp32", "float", 4, "float32", "float", "float")
 FP16 = DType("fp16", "float", 2, "float16", "unsigned short", "half")
@@ -56,6 +81,8 @@ UINT16 = DType("uint16", "unsigned", 2, "uint16", "unsigned short", "ushort")
 UINT32 = DType("uint32", "unsigned", 4, "uint32", "unsigned int", "uint")
 UINT64 = DType("uint64", "unsigned", 8, "uint64", "unsigned long long", "ulong")
 BOOL = DType("bool", "bool", 1, "bool", "unsigned char", "uchar")
+
+LARGEST_HALF, HALF_ROUNDING = 65504, 2**-11
 
 DTYPES = {
     dtype.name: dtype

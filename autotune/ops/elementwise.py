@@ -1,4 +1,8 @@
-"""Activations and broadcast arithmetic. `common/activations.h` has the same operators under the same names."""
+"""Activations, broadcast arithmetic and casts. `common/activations.h` has those of fp32 under the same names, and
+`common/scalar.h` those of the other types.
+
+A comparison gives 1 or 0 in its operands' type. Integers wrap round, and a boolean is true if the result is not 0.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -7,8 +11,13 @@ from typing import Any
 import numpy as np
 
 from autotune.ops.attributes import Attribute, real
-from autotune.ops.problem import Array, Elementwise, Operator, Problem
+from autotune.ops.dtypes import BOOL, UINT8, DType, find_dtype
+from autotune.ops.problem import Array, Elementwise, Operator, Precondition, Problem
 from autotune.ops.shapes import Shape, align, broadcast
+
+_FOR_ANY_TYPE = {"copy", "relu", "abs", "neg", "sign", "add", "sub", "rsub", "mul", "div", "max", "min"}
+_FOR_ANY_TYPE |= {"equal", "less", "less_equal", "greater", "greater_equal", "keep_if", "keep_unless"}
+_OF_INTEGERS = {"div": lambda x, y: (x - np.fmod(x, y)) // y}  # towards zero, as in C
 
 
 class Unary(Elementwise):
@@ -16,12 +25,19 @@ class Unary(Elementwise):
         super().__init__(name)
         self.function = function
         self.attributes = attributes
+        self.takes = "any type" if name in _FOR_ANY_TYPE else "floats"
 
     def apply(self, *values: Any) -> Array:
         return np.asarray(self.function(*values))
 
+    def apply_to(self, dtype: DType, *values: Any) -> Array:
+        if dtype.is_float:
+            return self.apply(*values)
+        operands = (np.asarray(value, UINT8.numpy if dtype is BOOL else dtype.numpy) for value in values)
+        return np.asarray(_OF_INTEGERS.get(self.name, self.function)(*operands)).astype(dtype.numpy)
+
     def reference(self, problem: Problem, *operands: Array) -> Array:
-        return self.apply(*operands, *(value for _, value in problem.attributes))
+        return self.apply_to(problem.dtype, *operands, *(value for _, value in problem.attributes))
 
 
 class Binary(Unary):
@@ -38,6 +54,33 @@ class Binary(Unary):
 
     def result(self, problem: Problem) -> Shape:
         return broadcast(*problem.shapes)
+
+    def precondition(self, problem: Problem) -> Precondition | None:
+        divides = self.name in ("div", "floor_div", "mod", "fmod") and not problem.dtype.is_float
+        return Precondition(1, 0, 0, False, "divides an integer by zero") if divides else None
+
+
+class OfIntegers(Binary):
+    example = "1x64x56x56 dtype=int64"
+
+    def __init__(self, name: str, function: Callable[..., Any]) -> None:
+        super().__init__(name, function)
+        self.takes = "integers"
+
+
+class Cast(Elementwise):
+    attributes = {"to": Attribute(lambda value: find_dtype(value).name, "an element type")}
+    takes = "any type"
+    example = "1x3x224x224 to=fp32 dtype=uint8"
+
+    def result_type(self, dtype: DType, attributes: Sequence[Any]) -> DType:
+        return find_dtype(attributes[0])
+
+    def apply(self, *values: Any) -> Array:
+        return np.asarray(find_dtype(values[1]).convert(values[0]))
+
+    def reference(self, problem: Problem, *operands: Array) -> Array:
+        return self.apply(*operands, problem["to"])
 
 
 class BatchNorm(Operator):
@@ -111,6 +154,23 @@ ELEMENTWISE: dict[str, Unary] = {
         # Unlike a product with a mask, these leave no trace of an infinity or a NaN.
         Binary("keep_if", lambda x, condition: np.where(condition, x, 0)),
         Binary("keep_unless", lambda x, condition: np.where(condition, 0, x)),
+    )
+}
+"""Those that fp32 has."""
+
+TAIL_OPERATORS: dict[str, Elementwise] = {
+    operator.name: operator
+    for operator in (
+        *ELEMENTWISE.values(),
+        Cast("cast"),
+        OfIntegers("floor_div", np.floor_divide),
+        OfIntegers("mod", np.mod),  # with the divisor's sign
+        OfIntegers("fmod", np.fmod),  # with the dividend's
+        OfIntegers("bit_and", np.bitwise_and),
+        OfIntegers("bit_or", np.bitwise_or),
+        OfIntegers("bit_xor", np.bitwise_xor),
+        OfIntegers("shift_left", np.left_shift),
+        OfIntegers("shift_right", np.right_shift),
     )
 }
 

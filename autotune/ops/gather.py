@@ -1,4 +1,4 @@
-"""Reading a tensor at indices, which are whole numbers held in fp32."""
+"""Reading a tensor at indices."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,34 +6,47 @@ from typing import Any
 import numpy as np
 
 from autotune.ops.attributes import flag, integer
-from autotune.ops.problem import Array, Operator, Problem
+from autotune.ops.dtypes import FP32, DType
+from autotune.ops.problem import Array, Operator, Precondition, Problem
 from autotune.ops.shapes import Shape
-
-EXACT_INTEGERS = 2**24
-"""fp32 holds every whole number up to this."""
 
 
 class Gather(Operator):
-    """Operands: x and the indices, whose axes replace `axis`. A negative index counts from the end, and one that is
-    still outside the axis is moved to its nearer end.
+    """Operands: x and the indices, whose axes replace `axis`. With `from_end`, a negative index counts from the end.
+    An integer that is outside the axis fails the run. Indices may also be fp32, and are then moved to its nearer end.
 
     With `elements`, as in `torch.gather`, the indices have the result's shape and each picks one value.
     """
 
-    attributes = {"axis": integer(0, least=None), "elements": flag(False)}
+    attributes = {"axis": integer(0, least=None), "elements": flag(False), "from_end": flag(True)}
+    takes = "any type"
     example = "1000x384 1x128 axis=0"
 
     def canonical(self, shapes: tuple[Shape, ...], attributes: dict[str, Any]) -> tuple[Shape, ...]:
         self.require(len(shapes) == 2, "takes the shapes of a tensor and of its indices")
         x, indices = shapes
         axis = attributes["axis"] = self.axis(attributes["axis"], len(x))
-        self.require(0 < x[axis] <= EXACT_INTEGERS, "needs an axis of 1 to 2^24 values")
+        self.require(x[axis], "needs an axis that is not empty")
         alike = (len(x), x[:axis], x[axis + 1 :]) == (len(indices), indices[:axis], indices[axis + 1 :])
         self.require(alike or not attributes["elements"], f"needs shapes that differ only along axis {axis}")
         return shapes
 
     def given(self, operands: Sequence[Shape]) -> tuple[tuple[Shape, ...], dict[str, Any]]:
         return tuple(operands), {}
+
+    def check_types(self, dtypes: Sequence[DType]) -> None:
+        whole = dtypes[1].kind in ("signed", "unsigned")
+        self.require(whole or dtypes[1] is dtypes[0] is FP32, f"takes integers as its indices, not {dtypes[1]}")
+
+    def precondition(self, problem: Problem) -> Precondition | None:
+        size = problem.shapes[0][problem["axis"]]
+        first = -size if problem["from_end"] else 0
+        fault = f"has an index outside {first} to {size - 1}"
+        return Precondition(1, first, size - 1, True, fault) if problem.dtypes else None
+
+    def suited(self, problem: Problem, operands: Sequence[Array]) -> Sequence[Array]:
+        (x, indices), size = operands, problem.shapes[0][problem["axis"]]
+        return (x, np.fmod(indices, np.int64(size)).astype(indices.dtype)) if problem.dtypes else operands
 
     def result(self, problem: Problem) -> Shape:
         (x, indices), axis = problem.shapes, problem["axis"]
@@ -42,5 +55,5 @@ class Gather(Operator):
     def reference(self, problem: Problem, *operands: Array) -> Array:
         (x, values), axis = operands, problem["axis"]
         size = x.shape[axis]
-        indices = np.fmin(np.fmax(values, -size), size - 1).astype(np.int64)
+        indices = np.fmin(np.fmax(np.asarray(values, np.float64), -size), size - 1).astype(np.int64)
         return np.take_along_axis(x, indices, axis) if problem["elements"] else x.take(indices, axis)

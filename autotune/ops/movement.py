@@ -7,11 +7,17 @@ from typing import Any
 import numpy as np
 
 from autotune.ops.attributes import integer, integers, option, real
+from autotune.ops.dtypes import UINT8, DType, find_dtype
+from autotune.ops.elementwise import Cast
 from autotune.ops.problem import Array, Operator, Problem
 from autotune.ops.shapes import Shape, broadcast, format_shape
 
 
-class Reshape(Operator):
+class Movement(Operator):
+    takes = "any type"
+
+
+class Reshape(Movement):
     attributes = {"to": integers(least=0)}
     example = "1x64x7x7 to=1,3136"
 
@@ -40,7 +46,7 @@ class Expand(Reshape):
         return np.broadcast_to(operands[0], problem["to"])
 
 
-class Transpose(Operator):
+class Transpose(Movement):
     attributes = {"axes": integers()}
     example = "1x64x56x56 axes=0,2,3,1"
 
@@ -57,7 +63,7 @@ class Transpose(Operator):
         return operands[0].transpose(problem["axes"])
 
 
-class Slice(Operator):
+class Slice(Movement):
     """`size` values along one axis, from `start`, `step` apart. A split is several slices."""
 
     attributes = {
@@ -84,7 +90,7 @@ class Slice(Operator):
         return operands[0].take(problem["start"] + problem["step"] * np.arange(problem["size"]), problem["axis"])
 
 
-class Concat(Operator):
+class Concat(Movement):
     attributes = {"axis": integer(1, least=None)}
     example = "1x32x56x56 1x64x56x56 axis=1"
 
@@ -105,7 +111,7 @@ class Concat(Operator):
         return np.concatenate(operands, problem["axis"])
 
 
-class Shuffle(Operator):
+class Shuffle(Movement):
     """ShuffleNet's channel shuffle: the groups' channels are interleaved."""
 
     attributes = {"groups": integer(2)}
@@ -120,6 +126,30 @@ class Shuffle(Operator):
     def reference(self, problem: Problem, *operands: Array) -> Array:
         x = operands[0]
         return x.reshape(x.shape[0], problem["groups"], -1, *x.shape[2:]).swapaxes(1, 2).reshape(x.shape)
+
+
+class Bitcast(Movement):
+    """A row of bytes as values of another type."""
+
+    attributes = Cast.attributes
+    example = "64 to=int64 dtype=uint8"
+
+    def check_types(self, dtypes: Sequence[DType]) -> None:
+        self.require(dtypes[0] is UINT8, "takes uint8")
+
+    def canonical(self, shapes: tuple[Shape, ...], attributes: dict[str, Any]) -> tuple[Shape, ...]:
+        shape = super().canonical(shapes, attributes)[0]
+        self.require(len(shape) == 1 and shape[0] % find_dtype(attributes["to"]).bytes == 0, "takes whole values")
+        return shapes
+
+    def result_type(self, dtype: DType, attributes: Sequence[Any]) -> DType:
+        return find_dtype(attributes[0])
+
+    def result(self, problem: Problem) -> Shape:
+        return (problem.shapes[0][0] // problem.step_types[0].bytes,)
+
+    def reference(self, problem: Problem, *operands: Array) -> Array:
+        return np.ascontiguousarray(operands[0]).view(problem.step_types[0].numpy)
 
 
 class Pad(Operator):

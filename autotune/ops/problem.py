@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import numpy.typing as npt
@@ -11,9 +11,13 @@ import numpy.typing as npt
 from autotune.errors import InputError
 from autotune.memo import cached_property
 from autotune.ops.attributes import Attribute, format_number
+from autotune.ops.dtypes import FP32, DType
 from autotune.ops.shapes import CHANNELS_LAST, Order, Shape, format_order, format_shape, plain_order
 
 Array = npt.NDArray[Any]
+
+FAULT = "\x01"
+"""Begins the name of a plan's output that is true if a precondition has failed. The message follows."""
 
 _BY_NAME: dict[str, "Operator"] = {}
 
@@ -33,6 +37,8 @@ class Operator:
     """Never sees images, so even a tensor of four axes is stored in their order."""
     takes_tail: ClassVar[bool] = True
     """Whether it may have a fused tail and a layout."""
+    takes: Literal["fp32", "floats", "integers", "any type"] = "floats"
+    """The element types that it is defined for. Booleans count as integers."""
     weights: tuple[int, ...] = ()
     """The operands that are constants in a network."""
     example = "1x64x56x56"
@@ -63,6 +69,21 @@ class Operator:
 
     def result(self, problem: "Problem") -> Shape:
         return problem.shapes[0]
+
+    def is_defined_for(self, dtype: DType) -> bool:
+        return {"fp32": dtype is FP32, "floats": dtype.is_float, "integers": not dtype.is_float}.get(self.takes, True)
+
+    def check_types(self, dtypes: Sequence[DType]) -> None:
+        self.require(self.is_defined_for(dtypes[0]), f"takes {self.takes}, not {dtypes[0]}")
+        self.require(len(set(dtypes)) == 1, f"needs operands of one type, not {' and '.join(map(str, dtypes))}")
+
+    def result_type(self, dtype: DType, attributes: Sequence[Any]) -> DType:
+        """For its first operand's type, and its attributes' values in their order."""
+        return dtype
+
+    def precondition(self, problem: "Problem") -> "Precondition | None":
+        """What a run has to check of its operands' values."""
+        return None
 
     def flops(self, problem: "Problem") -> int:
         return 0
@@ -101,6 +122,26 @@ class Elementwise(Operator):
         """The result for the operands, followed by the attributes in their order."""
         raise NotImplementedError
 
+    def apply_to(self, dtype: DType, *values: Any) -> Array:
+        """The same for operands of this type. Floats may come in a wider one."""
+        return self.apply(*values)
+
+
+@dataclass(frozen=True)
+class Precondition:
+    """Every value of an operand lies between `first` and `last`, or with `inside` off, none does."""
+
+    operand: int
+    first: int
+    last: int
+    inside: bool
+    fault: str
+    """Follows the layer's name in the message."""
+
+    def fails(self, values: Array) -> bool:
+        values = values.view(np.uint8) if values.dtype == bool else values
+        return bool((((values >= self.first) & (values <= self.last)) != self.inside).any())
+
 
 @dataclass(frozen=True)
 class TailOp:
@@ -109,7 +150,7 @@ class TailOp:
     operator: Elementwise
     operand: Shape | None = None
     """The second operand's shape, with as many axes as the result."""
-    parameters: tuple[float, ...] = ()
+    parameters: tuple[Any, ...] = ()
 
     def format(self, result: Shape, channel_axis: int) -> str:
         words = [self.operator.name, *map(format_number, self.parameters)]
@@ -135,6 +176,8 @@ class Problem:
     post: tuple[TailOp, ...] = ()
     layout: tuple[Order, Order] | None = None
     """How the first operand and the result are stored, where that is not the operator's usual way."""
+    dtypes: tuple[DType, ...] = ()
+    """Of its own operands; none if they are all fp32."""
     structure: Any = field(default=None, compare=False, repr=False)
     """Where the values of sparse operands lie. It is no part of the key, whose attributes describe it."""
 
@@ -171,6 +214,33 @@ class Problem:
         return self.own_operands + tuple(link.operand for link in self.post if link.operand is not None)
 
     @property
+    def dtype(self) -> DType:
+        """Of its first operand."""
+        return self.dtypes[0] if self.dtypes else FP32
+
+    @cached_property
+    def step_types(self) -> tuple[DType, ...]:
+        """Of the operator's own result, and of that of each step of the tail."""
+        found = [self.operator.result_type(self.dtype, [value for _, value in self.attributes])]
+        for link in self.post:
+            found.append(link.operator.result_type(found[-1], link.parameters))
+        return tuple(found)
+
+    @property
+    def result_type(self) -> DType:
+        return self.step_types[-1]
+
+    @property
+    def operand_types(self) -> tuple[DType, ...]:
+        tail = (dtype for link, dtype in zip(self.post, self.step_types, strict=False) if link.operand is not None)
+        return (*(self.dtypes or [FP32] * len(self.own_operands)), *tail)
+
+    @cached_property
+    def is_fp32(self) -> bool:
+        """Whether all its tensors are, and every step between them."""
+        return not self.dtypes and all(dtype is FP32 for dtype in self.step_types)
+
+    @property
     def weights(self) -> tuple[int, ...]:
         """The operands that are constants in a network. They follow the first. A batched product has none."""
         return self.operator.weights if len(self.shapes) == 1 else ()
@@ -186,7 +256,8 @@ class Problem:
 
     @property
     def bytes(self) -> int:
-        return 4 * sum(map(math.prod, (*self.operands, self.result)))
+        tensors = zip((*self.operands, self.result), (*self.operand_types, self.result_type), strict=True)
+        return sum(math.prod(shape) * dtype.bytes for shape, dtype in tensors)
 
     @property
     def orders(self) -> tuple[Order, Order]:
@@ -215,6 +286,8 @@ class Problem:
             attribute = self.operator.attributes[name]
             if value != attribute.default:
                 words.append(f"{name}={attribute.format(value)}")
+        if self.dtypes:
+            words.append("dtype=" + ",".join(map(str, self.dtypes if len(set(self.dtypes)) > 1 else self.dtypes[:1])))
         if self.post:
             words.append("post=" + ",".join(link.format(self.result, self.channel_axis) for link in self.post))
         if self.layout:
@@ -233,7 +306,7 @@ class Problem:
 
     def apply_tail(self, value: Array, operands: Sequence[Array]) -> Array:
         rest = iter(operands)
-        for link in self.post:
+        for link, dtype in zip(self.post, self.step_types, strict=False):
             second = () if link.operand is None else (next(rest),)
-            value = link.operator.apply(value, *second, *link.parameters)
+            value = link.operator.apply_to(dtype, value, *second, *link.parameters)
         return np.asarray(value)

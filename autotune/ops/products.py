@@ -12,6 +12,7 @@ class Matmul(Operator):
     """`a @ b`. The shape is MxKxN for two matrices, and the two operands' shapes for batches of them."""
 
     weights = (1,)
+    takes = "any type"
     example = "67x512x8691"
 
     def canonical(self, shapes: tuple[Shape, ...], attributes: dict[str, Any]) -> tuple[Shape, ...]:

@@ -1,12 +1,15 @@
 """Reductions, softmax and normalisation."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from autotune.ops.attributes import flag, integer, integers, option, real
-from autotune.ops.problem import Array, Operator, Problem
+from autotune.ops.dtypes import BOOL, INT64, DType
+from autotune.ops.elementwise import ELEMENTWISE
+from autotune.ops.problem import Array, Operator, Precondition, Problem
 from autotune.ops.shapes import Shape
 
 
@@ -15,6 +18,7 @@ class Reduce(Operator):
 
     attributes = {"axes": integers(), "kind": option("mean", "sum", "max", "min")}
     example = "1x512x7x7 axes=2,3 kind=mean"
+    takes: Any = "any type"
 
     def canonical(self, shapes: tuple[Shape, ...], attributes: dict[str, Any]) -> tuple[Shape, ...]:
         rank = len(super().canonical(shapes, attributes)[0])
@@ -29,7 +33,33 @@ class Reduce(Operator):
         return math.prod(problem.shapes[0][axis] for axis in problem["axes"])
 
     def reference(self, problem: Problem, *operands: Array) -> Array:
-        return getattr(operands[0], problem["kind"])(axis=problem["axes"], keepdims=True)
+        (x,), kind, dtype = operands, problem["kind"], problem.dtype
+        if dtype.is_float or kind in ("max", "min"):
+            return getattr(x, kind)(axis=problem["axes"], keepdims=True)
+        total = x.sum(axis=problem["axes"], keepdims=True, dtype=dtype.numpy)
+        return total if kind == "sum" else dtype.convert(ELEMENTWISE["div"].apply_to(INT64, total, self.terms(problem)))
+
+
+class Check(Operator):
+    """Whether a precondition fails. No graph holds one: lowering adds it, with an output of its own."""
+
+    attributes = {"first": integer(least=None), "last": integer(least=None), "inside": flag(True)}
+    takes = "integers"
+    takes_tail = False
+    example = "1x128 first=-100 last=99 dtype=int64"
+
+    def result(self, problem: Problem) -> Shape:
+        return (1,) * len(problem.shapes[0])
+
+    def result_type(self, dtype: DType, attributes: Sequence[Any]) -> DType:
+        return BOOL
+
+    def terms(self, problem: Problem) -> int:
+        return math.prod(problem.shapes[0])
+
+    def reference(self, problem: Problem, *operands: Array) -> Array:
+        rule = Precondition(0, problem["first"], problem["last"], problem["inside"], "")
+        return np.reshape(rule.fails(operands[0]), problem.result)
 
 
 class LayerNorm(Reduce):
@@ -38,6 +68,7 @@ class LayerNorm(Reduce):
 
     attributes = {"axes": integers((-1,)), "epsilon": real(1e-5), "centred": flag(True)}
     example = "1x197x384 axes=2"
+    takes = "floats"
 
     def result(self, problem: Problem) -> Shape:
         return problem.shapes[0]

@@ -54,6 +54,7 @@ def _per_row(pattern: Pattern, power: float) -> Array:
 class Sparse(Operator):
     attributes = _FEATURES
     plain = True
+    takes = "fp32"
     takes_tail = False
     axes = "MxKxN"
     width_axis: int | None = None

@@ -16,7 +16,7 @@ def from_tensor(tensor: Any) -> Any:
     if tensor.dtype is sys.modules["torch"].float32 and tensor.is_cpu and not (tensor.requires_grad or tensor.is_neg()):
         return tensor.numpy()
     tensor = tensor.detach()
-    return (tensor.float() if tensor.is_floating_point() else tensor).numpy(force=True)
+    return (tensor.float() if tensor.is_floating_point() and tensor.itemsize < 4 else tensor).numpy(force=True)
 
 
 def like(tensor: Any, result: Any) -> Any:

@@ -77,7 +77,7 @@ def flatten(plan: Plan, constants: Mapping[str, Array]) -> Flat:
             return constant(argument, on_device)
         offset = argument.offset * argument.dtype.bytes
         if argument.buffer in constants:
-            whole = View.dense(argument.buffer, constants[argument.buffer].shape)
+            whole = View.dense(argument.buffer, constants[argument.buffer].shape, dtype=argument.dtype)
             return constant(Packed(np.ravel, (whole,), (), argument.dtype), on_device, offset)
         return (plan.slots[argument.buffer], offset) if on_device else host(argument.buffer, offset)
 

@@ -11,7 +11,7 @@ from autotune.models.ranges import several_sizes
 from autotune.models.torch_model import is_factory
 from autotune.ops import Shape
 from autotune.paths import absolute
-from autotune.planning.planner import Model
+from autotune.planning.model import Model
 
 
 class ModelSource:

@@ -15,8 +15,8 @@ from autotune.backends.device import CPU, Device
 from autotune.families import Family, Launch, Pick, default_pick
 from autotune.families.fallback import FALLBACK
 from autotune.graph.layers import Layer
+from autotune.planning.model import Model
 from autotune.planning.plan import Planned
-from autotune.planning.planner import Model
 
 DISTANCE_COST = 0.05  # of a pick's estimate, for each doubling between its size and the new one
 WORTH_A_BUILD = 1.25  # how far behind the default the known picks may be, at half or twice the tuned sizes

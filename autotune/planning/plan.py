@@ -95,7 +95,7 @@ def make_plan(
     network: Network, machine: Machine, picks: Sequence[Pick], flush_period: int = 0, in_fp32: Collection[str] = ()
 ) -> Plan:
     on_device = [pick.backend != CPU for pick in picks]
-    layers = in_halves(network, on_device, in_fp32) if machine.in_fp16 else network.layers
+    network = in_halves(network, on_device, in_fp32) if machine.in_fp16 else network
     steps: list[Run | Transfer] = []
     sides: dict[int | str, set[bool]] = {name: {False} for name in network.inputs}  # True for the device's memory
 
@@ -104,7 +104,7 @@ def make_plan(
             sides[source].add(side)
             steps.append(Transfer(network.made_by(source), to_device=side))
 
-    for index, (layer, pick) in enumerate(zip(layers, picks, strict=True)):
+    for index, (layer, pick) in enumerate(zip(network.layers, picks, strict=True)):
         for source in layer.sources:
             bring(source, machine.devices[pick.backend].separate)
         steps.append(Run(index, pick.launch(layer, machine.devices[pick.backend])))
@@ -131,5 +131,5 @@ def _lifetimes(
         for view in step.launch.arguments if isinstance(step, Run) else (step.view,):
             if isinstance(view, View) and view.buffer in network.buffer_sizes:
                 first = lifetimes[view.buffer].first if view.buffer in lifetimes else number
-                lifetimes[view.buffer] = Lifetime(network.buffer_sizes[view.buffer] * view.dtype.bytes, first, number)
+                lifetimes[view.buffer] = Lifetime(network.buffer_sizes[view.buffer], first, number)
     return lifetimes

@@ -1,69 +1,28 @@
 """Decides how a model runs, from what a cache knows. It never measures."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from autotune.backends.device import CPU, digest
+from autotune.backends.device import CPU
 from autotune.backends.machine import Machine
-from autotune.cache import ModelKey, StoredPlan, TransferCosts
+from autotune.cache import StoredPlan, TransferCosts
 from autotune.cache.records import NO_SITE
 from autotune.families import Pick, find_family
 from autotune.families.fallback import FALLBACK
 from autotune.families.fingerprint import staleness
-from autotune.graph import Graph
 from autotune.graph.layers import Network
-from autotune.graph.lowering import lower
-from autotune.graph.rewrites import BANDS, LAYER_BY_LAYER, SIBLINGS, fuse, simplify
-from autotune.graph.sites import Chooser, Fusions, agreed
-from autotune.memo import cached_property
-from autotune.ops import Problem, Shape
+from autotune.graph.sites import Fusions, agreed
+from autotune.ops import Problem
 from autotune.planning import placement
+from autotune.planning.inherited import with_inherited
+from autotune.planning.model import Model, fusions_of
 from autotune.planning.plan import Decisions, Planned
 from autotune.planning.precision import needing_fp32
 from autotune.selection.lookup import Knowledge, key_of
-from autotune.selection.plan_keys import nearest_keys, plan_key
-
-
-def _interface(graph: Graph) -> dict[str, Any]:
-    """What rewrites neither read nor keep."""
-    return {"types": graph.types, "notes": graph.notes, "head": graph.head}
-
-
-class Model:
-    """A simplified graph, and its network under each choice of the optional fusions."""
-
-    at_size: "Callable[[Mapping[str, Shape]], Model] | None" = None
-    """Reads the same model at other sizes."""
-    usual_forms = (Fusions((SIBLINGS,)), Fusions((BANDS, SIBLINGS)))
-
-    def __init__(self, graph: Graph, *, simplified: bool = False) -> None:
-        self.graph = graph if simplified else replace(simplify(graph), open_axes=graph.open_axes, **_interface(graph))
-        self._networks: dict[Fusions, Network] = {}
-
-    @cached_property
-    def digest(self) -> str:
-        """Equal for models that differ only in their weights and names."""
-        graph = self.graph
-        numbers = {name: i for i, name in enumerate((*graph.inputs, *(node.name for node in graph.nodes)))}
-        nodes = [(node.problem.text, [numbers.get(tensor) for tensor in node.inputs]) for node in graph.nodes]
-        return digest(nodes, list(graph.input_shapes.values()), [numbers.get(t) for t in graph.outputs.values()])
-
-    def network(self, fusions: Fusions | None = None) -> Network:
-        """By default with every site fused."""
-        if (fusions := fusions or Fusions()) not in self._networks:
-            network = lower(fuse(self.graph, chooser := Chooser(fusions)))
-            self._networks[fusions] = replace(network, fusions=chooser.chosen, **_interface(self.graph))
-        return self._networks[fusions]
-
-    @property
-    def layer_by_layer(self) -> Network:
-        return self.network(LAYER_BY_LAYER)
-
-    def key(self, machine: Machine, side: str) -> ModelKey:
-        return plan_key(self.digest, machine, side)
+from autotune.selection.plan_keys import nearest_keys
 
 
 def cost_tables(
@@ -88,10 +47,6 @@ def usual_fusions(machine: Machine) -> Fusions:
     return Model.usual_forms[has_own_memory(machine) or machine.cpu.threads > 4]
 
 
-def fusions_of(stored: StoredPlan) -> Fusions:
-    return Fusions.of(stored.declined, stored.fusions)
-
-
 def stored_places(stored: StoredPlan, network: Network) -> list[int | None]:
     """For each layer, the place of its decision in `stored.layers`, if it has one."""
     if all(layer.site == NO_SITE for layer in stored.layers):
@@ -104,10 +59,11 @@ def stored_places(stored: StoredPlan, network: Network) -> list[int | None]:
     return [places.get(site) for site in network.kernel_sites]
 
 
-def stored_plan(model: Model, machine: Machine, side: str, knowledge: Knowledge) -> Planned | None:
-    """The plan that a tune stored for this very machine, if it still has a valid pick for every layer."""
-    stored = knowledge.contents.plans.get(model.key(machine, side))
-    if not stored or None in stored_places(stored, model.network(fusions_of(stored))):
+def stored_plan(model: Model, machine: Machine, side: str, knowledge: Knowledge, whole: bool = True) -> Planned | None:
+    """The plan that a tune stored for this very machine, if its picks are still valid here. With `whole`, only if it
+    has one for every layer."""
+    stored = with_inherited(knowledge.contents, model).plans.get(model.key(machine, side))
+    if not stored or (whole and None in stored_places(stored, model.network(fusions_of(stored)))):
         return None
     return _restored(stored, model, machine, side, knowledge, borrowed=False)
 
@@ -180,7 +136,7 @@ def tuned_cores(machine: Machine, knowledge: Knowledge) -> Machine:
 
 def decide(model: Model, machine: Machine, side: str, knowledge: Knowledge) -> Planned:
     """The nearest stored plan, or else one made layer by layer."""
-    own, plans = model.key(machine, side), knowledge.contents.plans
+    own, plans = model.key(machine, side), with_inherited(knowledge.contents, model).plans
     for key in nearest_keys(plans, own, machine, knowledge.contents):
         borrowed = key.threads != own.threads or not key.machine.startswith(machine.cpu.key)
         stored = plans.get(key)

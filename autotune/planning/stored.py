@@ -10,8 +10,10 @@ from autotune.backends.machine import Machine
 from autotune.cache import Contents, ModelKey
 from autotune.errors import InputError
 from autotune.graph.outline import from_outline
+from autotune.planning.inherited import with_inherited
+from autotune.planning.model import Model, fusions_of
 from autotune.planning.plan import Planned
-from autotune.planning.planner import Model, fusions_of, stored_plan, with_pins
+from autotune.planning.planner import stored_plan, with_pins
 from autotune.selection.lookup import Knowledge
 
 
@@ -48,10 +50,11 @@ def stored_plans(
 ) -> Iterator[tuple[ModelKey, Model, Planned]]:
     """Each plan of these models that is still valid, with the pins applied."""
     by_digest = models if isinstance(models, Mapping) else {model.digest: model for model in models}
+    contents = contents if isinstance(models, Mapping) else with_inherited(contents, *models)
     knowledge = Knowledge(contents, shipped=False)
     for key in sorted(key for key in contents.plans if key.model in by_digest):
         model, machine = by_digest[key.model], stored_machine(contents, key)
-        if machine and (planned := stored_plan(model, machine, key.placement, knowledge)):
+        if machine and (planned := stored_plan(model, machine, key.placement, knowledge, whole=False)):
             yield key, model, with_pins(planned, key.placement, knowledge)
 
 
@@ -66,6 +69,7 @@ def problems_of(contents: Contents, models: Sequence[Model]) -> set[str]:
 
 def only_for(contents: Contents, models: Sequence[Model]) -> Contents:
     """Without the other models, and the problems that only they pose."""
+    contents = with_inherited(contents, *models)
     problems, digests = problems_of(contents, models), {model.digest for model in models}
     rows = {name: dict(table) for name, table in contents.rows.items()}
     for name in ("records", "pins", "losses"):

@@ -12,7 +12,7 @@ from autotune.backends.opencl.device import OpenclDevice
 from autotune.bundles.making import refuse_fallback
 from autotune.errors import InputError, NoDeviceError, warn
 from autotune.native.library import DeviceError
-from autotune.planning.planner import Model
+from autotune.planning.model import Model
 from autotune.remote.address import Address, is_remote
 from autotune.remote.channel import Channel, Command
 from autotune.remote.link import Connection

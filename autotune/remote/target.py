@@ -20,7 +20,7 @@ from autotune.graph.view import View
 from autotune.native.memory import unwritten
 from autotune.native.program import Step, symbols_of
 from autotune.ops import Array
-from autotune.ops.dtypes import FP16
+from autotune.ops.dtypes import FP16, FP32
 from autotune.planning.binding import flatten
 from autotune.planning.plan import Plan
 from autotune.remote.board import Board
@@ -162,6 +162,8 @@ class RemoteTarget:
         self, memory: Memory, result: View, values: Array, slack: Array, untouched: int
     ) -> Callable[[RemoteSteps, float], Callable[[], Array | None]]:
         """The expected values go to the device once, and a result comes back only if it is wrong."""
+        if result.dtype not in (FP32, FP16):  # the device judges only those; it finds this wrong, and so sends it
+            result, values, slack = View("", 0, (), ()), np.array(np.inf, np.float32), np.zeros((), np.float32)
         halves = np.zeros(slack.size + slack.size % 2, np.uint16)  # rounded towards 0, so never more lenient
         halves[: slack.size] = slack.transpose(result.order).reshape(-1).view(np.uint32) >> 16
         held = self.place([values.transpose(result.order).reshape(-1), halves.view(np.float32)], False)

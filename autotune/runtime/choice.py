@@ -21,8 +21,8 @@ from autotune.ops import Array, Problem, make_problem
 from autotune.ops.shapes import align
 from autotune.ops.tensors import is_tensor, like
 from autotune.planning.binding import flatten
+from autotune.planning.model import Model
 from autotune.planning.plan import Decisions, Planned
-from autotune.planning.planner import Model
 from autotune.recent import Recent
 from autotune.runtime.builder import Builder
 from autotune.runtime.session import as_operand
@@ -192,5 +192,5 @@ def _checked(problem: Problem, operands: Any, first: int) -> list[Array]:
             align(given, len(shape)) == shape or given == (math.prod(shape),) == (max(shape, default=0),)
         ):
             operand = operand.reshape(shape)
-        arrays.append(as_operand(f"operand {index}", operand, shape))
+        arrays.append(as_operand(f"operand {index}", operand, shape, problem.operand_types[index].numpy))
     return arrays

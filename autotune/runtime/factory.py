@@ -10,8 +10,10 @@ from autotune.native.library import DeviceError
 from autotune.paths import PathLike
 from autotune.planning.coverage import log_misses
 from autotune.planning.footprint import fit_memory, parse_size
+from autotune.planning.inherited import with_inherited
+from autotune.planning.model import Model
 from autotune.planning.plan import Planned
-from autotune.planning.planner import Model, decide
+from autotune.planning.planner import decide
 from autotune.runtime.session import Session, open_axes, with_open_axes
 from autotune.runtime.sources import Sources
 from autotune.runtime.start import session_of, start
@@ -53,11 +55,12 @@ class SessionFactory:
     def _decide(self, model: Model) -> Planned:
         planned, machine = decide(model, self.machine, self.side, self.knowledge), self.machine
         if machine.in_fp16 and any(pick.backend != CPU for pick in planned.decisions.picks):
-            checked = {key[:2] for key in self.knowledge.contents.plans}
+            checked = {key[:2] for key in with_inherited(self.knowledge.contents, model).plans}
             if (model.digest, machine.key) not in checked:
                 warn(f"{model.graph.name} has not been checked in fp16; `autotune tune --precision fp16` does that")
         log_misses(planned, self.knowledge, self.misses)
         return planned if self.max_memory is None else fit_memory(planned, parse_size(self.max_memory), self.knowledge)
 
     def _tuned(self, model: Model) -> Planned | None:
-        return self._decide(model) if (model.digest,) in self.knowledge.contents.graphs.rows else None
+        is_tuned = (model.digest,) in with_inherited(self.knowledge.contents, model).graphs.rows
+        return self._decide(model) if is_tuned else None

@@ -25,7 +25,7 @@ from autotune.selection.plan_keys import machine_for, nearest_keys, plan_key
 if TYPE_CHECKING:
     from autotune.graph import Graph
     from autotune.models import InputShapes
-    from autotune.planning.planner import Model
+    from autotune.planning.model import Model
 
 
 @delays_forks
@@ -155,11 +155,11 @@ def held_entry(bundle: Bundle, input_shapes: "InputShapes | None") -> dict[str, 
 
 def bundled_model(bundle: Bundle, held: dict[str, Any]) -> "Model":
     from autotune.graph.outline import from_outline
-    from autotune.planning.planner import Model
+    from autotune.planning.model import Model
 
     stored = bundle.entry(f"graph {held['digest']}")
     return Model(
-        from_outline(stored["outline"], lambda name: bundle.array(stored["constants"][name]).view("<f4")),
+        from_outline(stored["outline"], lambda name: bundle.array(stored["constants"][name])),
         simplified=True,
     )
 

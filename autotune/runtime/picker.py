@@ -17,12 +17,14 @@ from autotune.cache.misses import MissLog
 from autotune.errors import InputError
 from autotune.families import families_for
 from autotune.families.catalogue import runs_as_it_stands
+from autotune.graph.layers import lone_layer
 from autotune.graph.single import single_graph
 from autotune.locks import ForkSafeLock, delays_forks
 from autotune.ops import Problem, make_problem
 from autotune.paths import PathLike
 from autotune.planning.coverage import miss_log
-from autotune.planning.planner import Model, tuned_cores
+from autotune.planning.model import Model
+from autotune.planning.planner import tuned_cores
 from autotune.runtime.builder import Builder
 from autotune.runtime.choice import Choice, main_layer
 from autotune.runtime.sources import Sources
@@ -211,7 +213,9 @@ def tuned_form(problem: Problem) -> Problem:
     if runs_as_it_stands(problem):
         return problem
     # Weights that take no memory, of a value that no rewrite treats specially.
-    weights = {index: np.broadcast_to(np.float32(0.75), problem.operands[index]) for index in problem.weights}
+    weights = {
+        index: np.broadcast_to(problem.dtype.convert(1.75), problem.operands[index]) for index in problem.weights
+    }
     layer = main_layer(Model(single_graph(problem, weights)).network())
     return layer.problem if layer else problem
 
@@ -225,8 +229,9 @@ def best_known(
     known = knowledge.best(tuned_as, machine.beside)
     link = knowledge.contents.links.get(machine.beside.key)
     if known.time_ms is not None and link and not resident:
-        sent = (4 * math.prod(shape) for i, shape in enumerate(problem.operands) if i not in problem.weights)
-        copies = sum(map(link.upload, sent)) + link.download(4 * math.prod(problem.result))
+        layer = lone_layer(problem)
+        sent = (view.type.bytes for index, view in enumerate(layer.operands) if index not in problem.weights)
+        copies = sum(map(link.upload, sent)) + link.download(layer.result.type.bytes)
         known = replace(known, time_ms=known.time_ms + copies)
     if side != "auto" or not _runs_on(tuned_as, machine.cpu):
         return known

@@ -7,9 +7,10 @@ from typing import Any
 from autotune.backends.machine import Machine
 from autotune.cache.bundle import reading_bundle
 from autotune.planning.footprint import fit_memory, parse_size
+from autotune.planning.model import Model
 from autotune.planning.model_source import ModelSource
 from autotune.planning.plan import Planned
-from autotune.planning.planner import Model, decide
+from autotune.planning.planner import decide
 from autotune.runtime.load import bundled_model, held_entry, holds_model, sources_for
 from autotune.runtime.sources import Sources
 from autotune.selection.lookup import Knowledge

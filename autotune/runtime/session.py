@@ -11,6 +11,7 @@ from autotune.locks import ForkSafeLock
 from autotune.native.bound import Bound
 from autotune.ops import Array, Shape, format_shape, parse_shape
 from autotune.ops.noise import noise
+from autotune.ops.problem import FAULT
 from autotune.ops.tensors import from_tensor, is_tensor, like
 
 _FLOAT32 = np.dtype(np.float32)
@@ -33,9 +34,9 @@ class PlannedLayer:
     precision: str = "fp32"
 
 
-def as_operand(name: str, value: Any, shape: Shape | None) -> Array:
-    """The value as a contiguous fp32 array of this shape; the very same array if it is one."""
-    if type(value) is np.ndarray and value.dtype == _FLOAT32 and value.flags.carray and shape in (None, value.shape):
+def as_operand(name: str, value: Any, shape: Shape | None, dtype: np.dtype[Any] | None = _FLOAT32) -> Array:
+    """The value as a contiguous array of this shape and type, or of its own for None; the very same if it is one."""
+    if type(value) is np.ndarray and value.dtype == dtype and value.flags.carray and shape in (None, value.shape):
         return value
     try:
         array = np.asarray(from_tensor(value) if is_tensor(value) else value)
@@ -44,12 +45,15 @@ def as_operand(name: str, value: Any, shape: Shape | None) -> Array:
         raise InputError(f"{name} is not an array; give a numpy array{wanted}") from None
     if array.dtype.kind == "O" and hasattr(value, "tocsr"):
         raise InputError(f"{name} is a sparse matrix; give a dense array")
-    if array.dtype.kind not in "fiub":
+    if array.dtype.kind not in "fiub" and array.dtype.name != "bfloat16":
         raise InputError(f"{name} holds {array.dtype} values; give real numbers")
     if shape is not None and array.shape != shape:
         raise InputError(f"{name} has the shape {format_shape(array.shape)}; give {format_shape(shape)}")
-    ready = array.dtype == np.float32 and array.flags.c_contiguous and array.flags.aligned
-    return array if ready else np.array(array, np.float32, order="C")
+    with np.errstate(all="ignore"):
+        ready = np.require(np.asarray(array, dtype), requirements=("C", "A"))
+    if ready.dtype.kind in "iub" and not np.can_cast(array.dtype, ready.dtype) and (lost := ready != array).any():
+        raise InputError(f"{name} holds {array[lost][0]}, which is no {ready.dtype}; convert it to the model's type")
+    return ready
 
 
 def as_number(name: str, value: Any) -> float:
@@ -77,9 +81,12 @@ class Session:
     ) -> None:
         self._bound, self._types, self._lock = bound, types, ForkSafeLock()
         self.inputs = {name: tensor.shape for name, tensor in bound.program.inputs.items()}
-        self.outputs: dict[str, Shape | None] = {name: tensor.shape for name, tensor in bound.program.outputs.items()}
+        self.outputs: dict[str, Shape | None] = {
+            name: tensor.shape for name, tensor in bound.program.outputs.items() if not name.startswith(FAULT)
+        }
         """None for a shape that depends on the data."""
         self.open_axes: dict[str, tuple[int, ...]] = dict.fromkeys(self.inputs, ())
+        self._dtypes = {name: tensor.dtype.numpy for name, tensor in bound.program.inputs.items()}
         self.device_bytes = bound.device_bytes
         self.layers, self.notes, self._head = list(layers), list(notes), head
 
@@ -92,12 +99,17 @@ class Session:
                 raise unknown_name("input", name, self.inputs)
             missing = next(name for name in self.inputs if name not in inputs)
             raise InputError(f"input {missing!r} is missing; give an array of {format_shape(self.inputs[missing])}")
-        arrays = {name: as_operand(f"input {name!r}", inputs[name], None) for name in self.inputs}
+        arrays = {
+            name: as_operand(f"input {name!r}", inputs[name], None, dtype) for name, dtype in self._dtypes.items()
+        }
         with self._lock:
             bound, head = self._for({name: array.shape for name, array in arrays.items()})
             outputs = dict(zip(bound.program.outputs, bound.run(list(arrays.values())), strict=True))
-        for name in self._types.keys() & outputs.keys():
-            outputs[name] = outputs[name].astype(self._types[name])
+        for name in [name for name in outputs if name.startswith(FAULT)]:
+            if outputs.pop(name).any():
+                raise InputError(f"{name.removeprefix(FAULT).rstrip()}; check the model's input")
+        for name in self._types.keys() & outputs.keys():  # a graph of format 1 holds every type in fp32
+            outputs[name] = outputs[name].astype(self._types[name], copy=False)
         outputs = head(outputs) if head else outputs
         for tensor in filter(is_tensor, inputs.values()):
             return {name: like(tensor, y) for name, y in outputs.items()}
@@ -112,7 +124,7 @@ class Session:
 
     def random_inputs(self, seed: int = 0) -> dict[str, Array]:
         """For timing."""
-        return noise(self.inputs, self._types, seed)
+        return noise(self.inputs, {**self._dtypes, **self._types}, seed)
 
     def _for(self, shapes: Shapes) -> tuple[Bound, Finish | None]:
         if shapes == self.inputs:

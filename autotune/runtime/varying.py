@@ -22,9 +22,9 @@ from autotune.native.memory import Heap
 from autotune.native.program import Handoff
 from autotune.ops import Array
 from autotune.planning.binding import SharedPlan
+from autotune.planning.model import Model
 from autotune.planning.open_plans import OpenPlanner
 from autotune.planning.plan import Planned
-from autotune.planning.planner import Model
 from autotune.recent import Recent
 from autotune.runtime.builder import Builder
 from autotune.runtime.session import Finish, Shapes

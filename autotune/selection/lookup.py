@@ -165,7 +165,7 @@ class Knowledge:
                 records.sort(key=lambda record: not _pick_of(record, problem, device))
             for record in records[:1]:
                 family = find_family(f"{device.backend}/{record.family}")
-                found += [(gap, other, record)] if family and family.applies(problem) else []
+                found += [(gap, other, record)] if family and family.runs(problem) else []
         return [(other, record) for _, other, record in found]
 
     def _gap(self, device: Device, place: _Place) -> float:

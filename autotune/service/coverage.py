@@ -13,7 +13,8 @@ from autotune.cache.codecs import unnumbered
 from autotune.errors import InputError, counted
 from autotune.graph.outline import from_outline
 from autotune.ops import format_shape
-from autotune.planning.planner import Model, decide, stored_plan, usual_fusions
+from autotune.planning.model import Model
+from autotune.planning.planner import decide, stored_plan, usual_fusions
 from autotune.planning.stored import stored_machine
 from autotune.reports.document import Column, Document, Section, Table, times
 from autotune.reports.page import as_page

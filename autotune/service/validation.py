@@ -19,7 +19,8 @@ from autotune.families.space import Space
 from autotune.graph.outline import from_outline
 from autotune.ops import OPERATORS, Problem
 from autotune.ops.catalogue import parse_problem
-from autotune.planning.planner import Model, stored_plan
+from autotune.planning.model import Model
+from autotune.planning.planner import stored_plan
 from autotune.planning.stored import stored_device, stored_machine
 from autotune.plugins import load_plugins
 from autotune.selection.lookup import Knowledge
@@ -106,7 +107,7 @@ class Validator:
 
     def _check_pick(self, problem: Problem, device: Device, name: str, config: Mapping[str, Any]) -> None:
         family = self._family(f"{device.backend}/{name}", config, device)
-        if not family.applies(problem):
+        if not family.runs(problem):
             raise InputError(f"{family.key} does not run this problem; correct it, or {_PRUNE}")
         if not family.pick(problem, device, config):
             raise InputError(f"the configuration breaks a constraint of {family.key}; correct it, or {_PRUNE}")

@@ -20,7 +20,7 @@ from autotune.graph import Graph
 from autotune.ops import Problem, make_problem
 from autotune.ops.catalogue import find_operator, problem_for
 from autotune.paths import PathLike
-from autotune.planning.planner import Model
+from autotune.planning.model import Model
 from autotune.plugins import load_plugins
 from autotune.runtime.sources import Sources
 from autotune.tuning.measure.expected import Sample
@@ -109,14 +109,14 @@ def check_added(model: Model, named: Collection[AddedFamily], machine: Machine, 
     """A kernel that was asked for, and that could not be tried at all, is a mistake in the request."""
     added = [family for family in all_families().values() if family.added]
     problems = {*model.network().distinct, *model.layer_by_layer.distinct} if added else set()
-    for family in (family for family in added if any(map(family.applies, problems))):
+    for family in (family for family in added if any(map(family.runs, problems))):
         family.check_ready()
     devices = {backend: device for backend, device in machine.devices.items() if side in ("auto", backend)}
     here = [family for family in named if family.backend in devices]
     if named and not here:
         family = next(iter(named))
         raise InputError(f"{family.name} runs on {family.backend}; use --device {family.backend}, with no --placement")
-    served = [(family, problem) for family in here for problem in problems if family.applies(problem)]
+    served = [(family, problem) for family in here for problem in problems if family.runs(problem)]
     if here and not served:
         what = next(iter(problems)) if len(problems) == 1 else "any layer of this model"
         needs = f"{here[0].operators[0]} {here[0].signature or ''}".strip()

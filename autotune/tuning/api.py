@@ -20,7 +20,7 @@ from autotune.models.torch_model import with_torch_options
 from autotune.ops import Problem
 from autotune.output_files import OutputFiles
 from autotune.paths import built_path
-from autotune.planning.planner import Model
+from autotune.planning.model import Model
 from autotune.remote.board import Board, check_runs_on, reach_machine
 from autotune.runtime.picker import reload_pickers
 from autotune.runtime.sources import Sources

@@ -12,7 +12,8 @@ from autotune.cache import Job, ModelKey
 from autotune.cache.records import now
 from autotune.families import Family, all_families
 from autotune.families.space import Space
-from autotune.planning.planner import Model, stored_plan
+from autotune.planning.model import Model
+from autotune.planning.planner import stored_plan
 from autotune.plugins import load_plugins
 from autotune.selection.lookup import Knowledge
 from autotune.tuning.report import Progress, Report
@@ -103,7 +104,7 @@ def _added(model: Model, machine: Machine) -> list[Family[Any]]:
         family for _, family in sorted(all_families().items()) if family.added and family.backend in machine.devices
     ]
     problems = [*model.network().distinct, *model.layer_by_layer.distinct] if added else []
-    return [family for family in added if any(map(family.applies, problems))]
+    return [family for family in added if any(map(family.runs, problems))]
 
 
 def _sources(machine: Machine, added: Sequence[Family[Any]]) -> str:

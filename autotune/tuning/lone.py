@@ -11,7 +11,7 @@ from autotune.graph.layers import Layer, Network, lone_layer
 from autotune.graph.single import single_graph
 from autotune.graph.sites import Fusions
 from autotune.ops import Problem
-from autotune.planning.planner import Model
+from autotune.planning.model import Model
 from autotune.runtime.builder import Builder
 from autotune.runtime.sources import Sources
 from autotune.runtime.sparse.samples import with_sample
@@ -31,6 +31,7 @@ class LoneModel(Model):
         graph, own, layer = self.graph, single_graph(problem), lone_layer(problem)
         graph.inputs += [prefix + name for name in own.inputs]
         graph.shapes |= {prefix + name: shape for name, shape in own.shapes.items()}
+        graph.dtypes |= {prefix + name: dtype for name, dtype in own.dtypes.items()}
         graph.constants |= {prefix + name: value for name, value in own.constants.items()}
         graph.nodes += [Node(prefix + n.name, n.problem, tuple(prefix + t for t in n.inputs)) for n in own.nodes]
         graph.outputs[prefix + "result"] = prefix + own.outputs["result"]

@@ -34,7 +34,9 @@ def checked_tolerance(precision: str, tolerance: float | None, has_format: bool)
 
 
 def shapes_of(given: Sequence[Inputs]) -> dict[Any, Shape]:
-    return {name: as_operand("a sample", value, None).shape for sample in given[:1] for name, value in sample.items()}
+    return {
+        name: as_operand("a sample", value, None, None).shape for sample in given[:1] for name, value in sample.items()
+    }
 
 
 def checked_samples(graph: Graph, given: Sequence[Inputs]) -> list[dict[str, Array]]:
@@ -47,13 +49,14 @@ def checked_samples(graph: Graph, given: Sequence[Inputs]) -> list[dict[str, Arr
             raise unknown_name("input", name, graph.inputs)
         for name in (name for name in graph.inputs if name not in named):
             raise InputError(f"a sample lacks the input {name!r}; give it as --input {name}=FILE")
-        samples.append({name: _fitted(name, named[name], shape) for name, shape in graph.input_shapes.items()})
+        samples.append({name: _fitted(name, named[name], graph) for name in graph.inputs})
     return samples
 
 
-def _fitted(name: str, value: Any, shape: Shape) -> Array:
-    array = as_operand(f"the sample of {name!r}", value, None)
-    array = as_operand(f"the sample of {name!r}", array[None] if (1, *array.shape) == shape else array, shape)
+def _fitted(name: str, value: Any, graph: Graph) -> Array:
+    shape, dtype = graph.shapes[name], graph.dtype(name).numpy
+    array = as_operand(f"the sample of {name!r}", value, None, dtype)
+    array = as_operand(f"the sample of {name!r}", array[None] if (1, *array.shape) == shape else array, shape, dtype)
     if not np.isfinite(array).all():
         raise InputError(f"the sample of {name!r} holds an infinity or a NaN, so it would check nothing; give another")
     return array

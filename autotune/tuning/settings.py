@@ -12,7 +12,7 @@ from autotune.families.space import Space
 from autotune.families.space_files import read_overrides
 from autotune.paths import PathLike
 from autotune.planning.footprint import parse_size
-from autotune.planning.planner import Model
+from autotune.planning.model import Model
 from autotune.tuning.budget import parse_budget
 from autotune.tuning.measure.pacing import parse_interval
 
@@ -46,7 +46,7 @@ class Settings:
         problems = model.network().distinct
         for key, space in self.spaces.items():
             family = all_families()[key]
-            device, served = machine.devices.get(family.backend), list(filter(family.applies, problems))
+            device, served = machine.devices.get(family.backend), list(filter(family.runs, problems))
             if device and served and not sum(len(family.points(problem, device, space)) for problem in served):
                 empty = f"{self.spaces_file} leaves {key} no valid configuration for any layer"
                 raise InputError(f"{empty}; loosen its constraints")

@@ -47,7 +47,7 @@ def _variants(spaces: Sequence[tuple[Family[Any], Points]], variant: int, count:
 
 def _families(suite: Suite, problem: Problem, backend: str) -> list[Family[Any]]:
     if suite.families:
-        return [family for family in suite.families if family.backend == backend and family.applies(problem)]
+        return [family for family in suite.families if family.backend == backend and family.runs(problem)]
     return [family for family in families_for(problem, backend, added=True) if not family.on_request]
 
 

@@ -3,11 +3,15 @@
 #include "columns.h"
 
 /* Whatever the value, NaN included, the offset is inside the axis. */
+#ifdef WHOLE_INDICES
+HELPER idx offset_of(ARGUMENTS, long value) { return (idx)PLACE_IN(value, SIZE) * STRIDE; }
+#else
 HELPER idx offset_of(ARGUMENTS, float value) {
     float low = value > (float)-SIZE ? value : (float)-SIZE;
     idx index = (idx)(low < (float)(SIZE - 1) ? low : (float)(SIZE - 1));
     return (index < 0 ? index + SIZE : index) * STRIDE;
 }
+#endif
 
 HELPER void item(ARGUMENTS, idx p, idx c) {
     idx at = X_AT(p) + c * X_STEP, first = INDICES_AT(p) + c * INDICES_STEP;

@@ -17,7 +17,7 @@ extern "C" {
 
 typedef enum {
     MODEL_OK = 0,
-    MODEL_BAD_ARGUMENT = 1,
+    MODEL_BAD_ARGUMENT = 1, /* also an index out of range, or an integer divided by zero, during a run */
     MODEL_NO_WEIGHTS = 2,  /* the file is missing or cannot be read */
     MODEL_BAD_WEIGHTS = 3, /* it is truncated, damaged, or from another export */
     MODEL_OUT_OF_MEMORY = 4,
@@ -31,13 +31,14 @@ typedef struct {
     const char *opencl_library; /* in place of the usual ones */
 } model_options;
 
-/* Every tensor is a row-major array of floats. */
+/* Every tensor is a row-major array. */
 typedef struct {
     const char *name;
-    const char *type; /* what the model calls its values, such as "int64"; floats hold whole numbers up to 2^24 */
+    const char *type; /* of its values in model_run_typed, as numpy names it: "float32", "int64", "bool" */
     int rank;
     const size_t *shape;
-    size_t size; /* in floats */
+    size_t size;  /* in values */
+    size_t bytes; /* of them all, in their own type */
 } model_tensor;
 
 /* The plan that a session took. */
@@ -57,6 +58,8 @@ typedef struct model_session model_session;
 model_status model_create(const char *weights_path, const model_options *options, model_session **session);
 /* One pointer for each input and output. Outputs must overlap nothing; 64-byte alignment is the fastest.
  * Threads may share a session, and then take turns. */
+model_status model_run_typed(model_session *session, const void *const *inputs, void *const *outputs);
+/* The same with floats for tensors of every type. They hold every whole number only up to 2^24. */
 model_status model_run(model_session *session, const float *const *inputs, float *const *outputs);
 /* Ends the session's threads and frees all that it holds. NULL is allowed. */
 void model_destroy(model_session *session);

@@ -3,7 +3,8 @@
  *     example [--weights FILE] [--threads N] [--cpu] [--opencl-library FILE] [--repeat N] [INPUT... [OUTPUT...]]
  *
  * The files come in the order of the model's inputs and then its outputs. One whose name ends in .npy is numpy's;
- * any other holds raw floats. With no files the inputs are a fixed pattern.
+ * any other holds raw floats. With no files the inputs are a fixed pattern. Where all are numpy's, and the inputs have
+ * the model's own types, nothing passes through floats and the outputs have their own types too.
  */
 #define _POSIX_C_SOURCE 200809L
 #include <stdint.h>
@@ -61,26 +62,44 @@ static const char *read_values(FILE *file, const char *type, float *values, size
     return " holds a type that this example does not read; save it as float32";
 }
 
-static int read_tensor(const char *path, const model_tensor *tensor, float *values) {
+/* As numpy writes it, such as "i8". */
+static const char *type_code(const model_tensor *tensor) {
+    static char code[24];
+    sprintf(code, "%c%zu", tensor->type[0], tensor->bytes / tensor->size);
+    return code;
+}
+
+static int has_own_type(const char *path, const model_tensor *tensor) {
+    char type[3] = "";
+    FILE *file = fopen(path, "rb");
+    int is_own = file && !read_npy_header(file, tensor, type) && !strcmp(type, type_code(tensor));
+    if (file) fclose(file);
+    return is_own;
+}
+
+static int read_tensor(const char *path, const model_tensor *tensor, void *values, int typed) {
     char type[3] = "f4";
     FILE *file = fopen(path, "rb");
     if (!file) return complain(BAD_FILE, path, " cannot be read");
     const char *problem = is_npy(path) ? read_npy_header(file, tensor, type) : NULL;
-    if (!problem) problem = read_values(file, type, values, tensor->size);
+    if (!problem && !typed) problem = read_values(file, type, values, tensor->size);
+    else if (!problem && (!fread(values, tensor->bytes, 1, file) || getc(file) != EOF))
+        problem = " does not have the input's size";
     fclose(file);
     return problem ? complain(BAD_FILE, path, problem) : 0;
 }
 
-static int write_tensor(const char *path, const model_tensor *tensor, const float *values) {
+static int write_tensor(const char *path, const model_tensor *tensor, const void *values, int typed) {
     FILE *file = fopen(path, "wb");
     if (!file) return complain(BAD_FILE, path, " cannot be written");
     if (is_npy(path)) {
         char header[4096];
-        int used = sprintf(header, "{'descr': '<f4', 'fortran_order': False, 'shape': %s}", shape_text(tensor));
+        int used = sprintf(header, "{'descr': '<%s', 'fortran_order': False, 'shape': %s}",
+                           typed ? type_code(tensor) : "f4", shape_text(tensor));
         int length = (10 + used + 64) / 64 * 64 - 10; /* the values start at a multiple of 64 */
         fprintf(file, "\x93NUMPY\1%c%c%c%-*s\n", 0, length & 255, length >> 8, length - 1, header);
     }
-    int whole = fwrite(values, sizeof *values, tensor->size, file) == tensor->size;
+    int whole = fwrite(values, typed ? tensor->bytes : tensor->size * sizeof(float), 1, file) == 1;
     return fclose(file) || !whole ? complain(BAD_FILE, path, " cannot be written") : 0;
 }
 
@@ -106,13 +125,15 @@ static int ascending(const void *a, const void *b) {
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
-static int run_and_time(model_session *session, float **tensors, int repeat) {
+static int run_and_time(model_session *session, float **tensors, int repeat, int typed) {
     double *times = malloc(sizeof *times * (size_t)repeat);
     if (!times) return complain(MODEL_OUT_OF_MEMORY, "out of memory", "");
     model_status status = MODEL_OK;
     for (int i = 0; i < repeat && !status; i++) {
         double start = milliseconds();
-        status = model_run(session, (const float *const *)tensors, tensors + model_input_count());
+        float **outputs = tensors + model_input_count();
+        status = typed ? model_run_typed(session, (const void *const *)tensors, (void *const *)outputs)
+                       : model_run(session, (const float *const *)tensors, outputs);
         times[i] = milliseconds() - start;
     }
     if (!status) {
@@ -135,19 +156,22 @@ static int run_on_files(model_session *session, char **files, int file_count, in
     int inputs = model_input_count(), count = inputs + model_output_count(), status = 0;
     float *tensors[count];
     memset(tensors, 0, sizeof tensors);
+    int typed = file_count > 0;
+    for (int i = 0; i < file_count; i++)
+        typed &= is_npy(files[i]) && (i >= inputs || has_own_type(files[i], model_input(i)));
     for (int i = 0; i < count && !status; i++) {
         const model_tensor *tensor = i < inputs ? model_input(i) : model_output(i - inputs);
         printf("%s %s: %s %s\n", i < inputs ? "input" : "output", tensor->name, tensor->type, shape_text(tensor));
-        if (posix_memalign((void **)&tensors[i], 64, tensor->size * sizeof(float)))
+        if (posix_memalign((void **)&tensors[i], 64, typed ? tensor->bytes : tensor->size * sizeof(float)))
             status = complain(MODEL_OUT_OF_MEMORY, "out of memory", "");
         else if (i < inputs && file_count)
-            status = read_tensor(files[i], tensor, tensors[i]);
-        else
-            for (size_t k = 0; k < tensor->size; k++) tensors[i][k] = (float)(k % 251) / 251;
+            status = read_tensor(files[i], tensor, tensors[i], typed);
+        else if (i < inputs)
+            for (size_t k = 0; k < tensor->size; k++) tensors[i][k] = *tensor->type == 'f' ? (float)(k % 251) / 251 : 1;
     }
-    if (!status) status = run_and_time(session, tensors, repeat);
+    if (!status) status = run_and_time(session, tensors, repeat, typed);
     for (int i = inputs; i < file_count && !status; i++)
-        status = write_tensor(files[i], model_output(i - inputs), tensors[i]);
+        status = write_tensor(files[i], model_output(i - inputs), tensors[i], typed);
     for (int i = 0; i < count; i++) free(tensors[i]);
     return status;
 }

@@ -16,7 +16,8 @@
 #include "choice.h"
 #include "weights.h"
 
-enum { ARENA = INPUT_COUNT + OUTPUT_COUNT }; /* the bases are the inputs, the outputs, the arena and the constants */
+/* The bases are the inputs, the outputs, a flag for each fault that a run can meet, the arena and the constants. */
+enum { TENSOR_COUNT = INPUT_COUNT + OUTPUT_COUNT, ARENA = TENSOR_COUNT + FAULT_COUNT };
 
 /* One plan with all that it needs. */
 typedef struct {
@@ -150,7 +151,7 @@ static model_status rehearse(instance *self) {
     void *tensors[ARENA];
     model_status status = MODEL_OK;
     for (int i = 0; i < ARENA; i++)
-        if (!(tensors[i] = calloc(TENSORS[i].size, sizeof(float)))) status = MODEL_OUT_OF_MEMORY;
+        if (!(tensors[i] = calloc(TENSORS[i].bytes, 1))) status = MODEL_OUT_OF_MEMORY;
     if (!status && at_plan_run(self->plan, tensors, ARENA)) status = MODEL_DEVICE_FAILED;
     for (int i = 0; i < ARENA; i++) free(tensors[i]);
     return status;
@@ -234,18 +235,49 @@ model_status model_create(const char *weights_path, const model_options *options
 
 static int lost_in_fork(const model_session *session) { return session->running.queue && check_drivers(); }
 
-model_status model_run(model_session *session, const float *const *inputs, float *const *outputs) {
-    void *tensors[ARENA];
+static model_status gather_tensors(void **tensors, const model_session *session, const void *const *inputs,
+                                   void *const *outputs) {
     if (!session || (INPUT_COUNT && !inputs) || !outputs)
         return at_fail("model_run needs a session, inputs and outputs"), MODEL_BAD_ARGUMENT;
-    for (int i = 0; i < ARENA; i++)
+    for (int i = 0; i < TENSOR_COUNT; i++)
         if (!(tensors[i] = i < INPUT_COUNT ? (void *)inputs[i] : outputs[i - INPUT_COUNT]))
             return at_fail("the pointer for %s is NULL", TENSORS[i].name), MODEL_BAD_ARGUMENT;
+    return MODEL_OK;
+}
+
+model_status model_run_typed(model_session *session, const void *const *inputs, void *const *outputs) {
+    void *tensors[ARENA];
+    unsigned char faults[FAULT_COUNT + 1] = {0};
+    model_status status = gather_tensors(tensors, session, inputs, outputs);
+    if (status) return status;
+    for (int i = TENSOR_COUNT; i < ARENA; i++) tensors[i] = &faults[i - TENSOR_COUNT];
     if (lost_in_fork(session)) return MODEL_DEVICE_FAILED;
     pthread_mutex_lock(own_turn(session));
     int failed = at_plan_run(session->running.plan, tensors, ARENA);
     pthread_mutex_unlock(&session->turn);
-    return failed ? MODEL_DEVICE_FAILED : MODEL_OK;
+    if (failed) return MODEL_DEVICE_FAILED;
+    for (int i = TENSOR_COUNT; i < ARENA; i++)
+        if (faults[i - TENSOR_COUNT]) return at_fail("%s", TENSORS[i].name), MODEL_BAD_ARGUMENT;
+    return MODEL_OK;
+}
+
+model_status model_run(model_session *session, const float *const *inputs, float *const *outputs) {
+    void *floats[TENSOR_COUNT], *typed[TENSOR_COUNT];
+    model_status status = gather_tensors(floats, session, (const void *const *)inputs, (void *const *)outputs);
+    if (status) return status;
+    for (int i = 0; i < TENSOR_COUNT; i++)
+        if (!(typed[i] = CONVERSIONS[i].to_floats ? malloc(TENSORS[i].bytes) : floats[i]))
+            status = (at_fail("out of memory"), MODEL_OUT_OF_MEMORY);
+    for (int i = 0; i < INPUT_COUNT && !status; i++)
+        if (CONVERSIONS[i].from_floats && CONVERSIONS[i].from_floats(typed[i], floats[i], TENSORS[i].size))
+            status = (at_fail("%s holds a value that is no %s", TENSORS[i].name, TENSORS[i].type), MODEL_BAD_ARGUMENT);
+    if (!status) status = model_run_typed(session, (const void *const *)typed, typed + INPUT_COUNT);
+    for (int i = 0; i < TENSOR_COUNT; i++) {
+        if (!CONVERSIONS[i].to_floats) continue;
+        if (!status && i >= INPUT_COUNT) CONVERSIONS[i].to_floats(floats[i], typed[i], TENSORS[i].size);
+        free(typed[i]);
+    }
+    return status;
 }
 
 void model_destroy(model_session *session) {

@@ -5,6 +5,30 @@ typedef struct {
     uint64_t sum, sum_of_sums;
 } checksum;
 
+/* Between floats and a tensor of another type. The first returns how many values the type does not have. */
+typedef struct {
+    size_t (*from_floats)(void *to, const float *from, size_t count);
+    void (*to_floats)(float *to, const void *from, size_t count);
+} conversion;
+
+#define HELPER static inline
+#include "types.h"
+
+/* SAVE stores `value` at `p`, and LOAD reads it. */
+#define CONVERSION(name, type, is_whole, SAVE, LOAD)                                 \
+    static inline size_t name##_from_floats(void *to, const float *from, size_t count) { \
+        size_t lost = 0;                                                             \
+        for (type *p = to, *end = p + count; p < end; p++) {                         \
+            const float value = *from++;                                             \
+            SAVE;                                                                    \
+            lost += is_whole && (float)LOAD != value;                                \
+        }                                                                            \
+        return lost;                                                                 \
+    }                                                                                \
+    static inline void name##_to_floats(float *to, const void *from, size_t count) { \
+        for (const type *p = from, *end = p + count; p < end; p++) *to++ = (float)LOAD; \
+    }
+
 /* One packed constant in the weights file. */
 typedef struct {
     size_t offset, bytes;

@@ -113,3 +113,4 @@ HELPER vec zip_low(vec a, vec b) { return zip_from(a, b, 0); }
 HELPER vec zip_high(vec a, vec b) { return zip_from(a, b, LANES); }
 
 #include "../common/activations.h"
+#include "../common/types.h"

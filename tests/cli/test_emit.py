@@ -19,7 +19,8 @@ from autotune.export.kernel_files import emit
 from autotune.families import Pick
 from autotune.graph.single import single_graph
 from autotune.ops.catalogue import parse_problem
-from autotune.planning.planner import Model, decide
+from autotune.planning.model import Model
+from autotune.planning.planner import decide
 from autotune.selection.lookup import Knowledge
 
 PRODUCT = "matmul 12x16x24 post=relu"

@@ -21,7 +21,8 @@ from autotune.cli.app import run
 from autotune.errors import InputError
 from autotune.export.library import check_request, write_library
 from autotune.export.weights import checksum
-from autotune.planning.planner import Model, decide
+from autotune.planning.model import Model
+from autotune.planning.planner import decide
 from autotune.selection.lookup import Knowledge
 
 GRAPH = small_network(size=24)

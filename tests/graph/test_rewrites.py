@@ -5,7 +5,7 @@ import autotune
 from autotune.graph.rewrites import OPTIONAL, fuse, simplify
 from autotune.graph.sites import Chooser, Fusions
 from autotune.models import read_model
-from autotune.planning.planner import Model
+from autotune.planning.model import Model
 
 
 def rewritten(graph, declined=()):

@@ -9,8 +9,9 @@ from networks import Net, worst_error
 from autotune.cache import Contents
 from autotune.graph.rewrites import OPTIONAL, fuse, simplify
 from autotune.graph.sites import FUSED, SEPARATE, Chooser, Fusions, kind_of
+from autotune.planning.model import Model
 from autotune.planning.plan import Decisions, Planned
-from autotune.planning.planner import Model, decide, stored_plan
+from autotune.planning.planner import decide, stored_plan
 from autotune.selection.lookup import Knowledge
 
 

@@ -41,7 +41,7 @@ def test_rectangles_cover_exactly_the_view(view):
         for offset, (length, rows, pitch) in rectangles(view)
         for row, column in itertools.product(range(rows), range(length))
     ]
-    assert sorted(covered) == sorted(view.of(MEMORY).ravel())
+    assert sorted(covered) == sorted(4 * int(place) + byte for place in view.of(MEMORY).ravel() for byte in range(4))
 
 
 def test_neighbours_join_and_others_do_not():
@@ -67,4 +67,4 @@ def test_buffers_that_live_together_never_share_memory(drawn):
 
 
 def test_a_chain_needs_two_buffers():
-    assert arena_offsets({str(step): Lifetime(160, step, step + 1) for step in range(20)})[1] == 320
+    assert arena_offsets({str(step): Lifetime(640, step, step + 1) for step in range(20)})[1] == 1280

@@ -67,7 +67,7 @@ def examples():
     problems = [make_problem(op, operator.example) for op, operator in OPERATORS.items()]
     problems += [parse_problem(family.example) for family in all_families().values() if family.example]
     for family in all_families().values():
-        for problem in filter(family.applies, problems):
+        for problem in filter(family.runs, problems):
             if found := lowest_estimate(family, problem, device := devices[family.backend]):
                 yield problem, found[1], found[1].launch(lone_layer(problem), device)
     for key, _, pick, device in shipped:

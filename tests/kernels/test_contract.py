@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from contract import OPERATOR_PROBLEMS, PROBLEMS, draw_cases, failures, inside_a_larger_buffer
+from contract import OPERATOR_PROBLEMS, PROBLEMS, TYPED_PROBLEMS, draw_cases, failures, inside_a_larger_buffer
 from marks import slow
 
 from autotune import Picker
@@ -27,7 +27,7 @@ NARROWER = {"avx512": ["avx2", "generic"], "avx2": ["generic"]}
 
 @pytest.mark.parametrize("family", FAMILIES, ids=str)
 def test_every_family_has_cases(family):
-    assert sum(map(family.applies, PROBLEMS)) >= 3
+    assert sum(map(family.runs, PROBLEMS)) >= 3
 
 
 @pytest.mark.parametrize("family", CPU_FAMILIES, ids=str)
@@ -54,7 +54,7 @@ def test_a_few_generic_kernels_run_every_problem(cpu_machine, cache):
         for layer in map(isolated, (lone_layer(problem), inside_a_larger_buffer(lone_layer(problem), 3))):
             pick = generic_pick(problem, machine.cpu)
             cases.append((layer, pick, pick.launch(layer, machine.cpu)))
-    assert [str(layer.problem) for layer, _, launch in cases if launch.kernel not in kernels] == []
+    assert [str(layer.problem) for layer, _, launch in cases if launch.is_native and launch.kernel not in kernels] == []
     Builder(machine, cache).binaries(machine.cpu, kernels, per_unit=False)
     assert failures(machine, cases, cache) == []
 
@@ -67,7 +67,7 @@ def test_opencl_family(family, opencl_machine, cache):
 @pytest.mark.parametrize("family", [f if f.name in QUICK_IN_FP16 else slow(f) for f in OPENCL_FAMILIES], ids=str)
 def test_opencl_family_in_fp16(family, opencl_machine, cache):
     """With half arithmetic too, on a device that has it."""
-    machine, problems = opencl_machine.in_precision("fp16"), list(filter(family.applies, PROBLEMS))
+    machine, problems = opencl_machine.in_precision("fp16"), list(filter(family.runs, PROBLEMS))
     assert failures(machine, draw_cases(family, machine.beside, problems[:: 1 if DRAWS > 1 else 3], DRAWS), cache) == []
 
 
@@ -76,7 +76,7 @@ def test_the_loops_of_half_arithmetic_with_floats_standing_in(opencl_machine, ca
         source = unit_source(kernels).replace("#pragma OPENCL EXTENSION cl_khr_fp16 : enable", "")
         return source.replace("half, LANES)\n#define AS_TERM", "float, LANES)\n#define AS_TERM").replace("(half)(", "(")
 
-    monkeypatch.setattr("autotune.runtime.builder.unit_source", with_floats)
+    monkeypatch.setattr("autotune.backends.opencl.backend.unit_source", with_floats)
     device = replace(opencl_machine.beside, half_math=True, precision="fp16")
     cases = draw_cases(all_families()["opencl/pointwise"], device, [make_problem("matmul", (9, 200, 40))], 8)
     halved = [case for case in cases if case[1].config["math"] == "half"]
@@ -102,10 +102,13 @@ def test_periodic_and_stepped_functions(op, cache):
 
 
 @pytest.mark.parametrize("backend", ["cpu", "opencl"])
-def test_every_elementwise_operator(backend, request, cache):
+@pytest.mark.parametrize(
+    "problems", [OPERATOR_PROBLEMS, TYPED_PROBLEMS[::9], slow(TYPED_PROBLEMS)], ids=["fp32", "some", "all"]
+)
+def test_every_elementwise_operator(backend, problems, request, cache):
     machine = request.getfixturevalue(f"{backend}_machine")
     device, cases = machine.devices[backend], []
-    for problem in OPERATOR_PROBLEMS:
+    for problem in problems:
         layer, pick = isolated(lone_layer(problem)), default_pick(problem, device)
         cases.append((layer, pick, pick.launch(layer, device)))
     assert failures(machine, cases, cache) == []

@@ -84,7 +84,7 @@ def test_quantised_weights_alone_fall_back_on_nothing(tmp_path):
     np.testing.assert_allclose(graph.reference(inputs)["y"], run_onnxruntime(path, inputs, False)["y"], atol=1e-6)
 
 
-def test_large_integers_strings_and_sequences_stay_inside(tmp_path):
+def test_strings_and_sequences_stay_inside_and_large_integers_cross(tmp_path):
     text = """(int64[4] x, float[4,2] f) => (int64[] large, float[] y, string[] words) {
         large = Mul(x, big)  rest = Mod(large, seven)  r = Cast<to=1>(rest)  m = MatMul(r, w)
         i = Cast<to=7>(m)  again = Add(large, i)  small = Mod(again, seven)  g = Cast<to=1>(small)
@@ -92,7 +92,7 @@ def test_large_integers_strings_and_sequences_stay_inside(tmp_path):
         words = Cast<to=8>(x)
     }"""
     model = model_of(text, big=2**40 + 1, seven=7, one=1, w=np.eye(4))
-    assert served(model, tmp_path, x=np.array([1, 2, 3, 40])).head.part.outputs == ("large", "words")
+    assert served(model, tmp_path, x=np.array([1, 2, 3, 40])).head.part.outputs == ("words",)
 
 
 def test_branches_and_loops_read_from_outside(tmp_path):

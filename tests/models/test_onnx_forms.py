@@ -8,7 +8,7 @@ import autotune
 from autotune.backends.backend import unit_source
 from autotune.families import default_pick
 from autotune.models import read_model
-from autotune.planning.planner import Model
+from autotune.planning.model import Model
 
 NUMBERS = {"one": 1.0, "two": 2.0, "three": 3.0, "half": 0.5, "tiny": 1e-5, "root": 2**0.5}
 NUMBERS |= {"cubic": 0.044715, "slope": (2 / np.pi) ** 0.5}
@@ -119,12 +119,6 @@ def test_inputs_and_outputs_of_other_types(backend, request, tmp_path, cache):
     found = session.run(inputs)
     for name, expected in run_onnxruntime(path, inputs).items():
         np.testing.assert_array_equal(found[name], expected, name, strict=True)
-
-
-def test_an_index_out_of_range_reads_the_nearer_end(tmp_path, cache):
-    path = saved(model_of("(int64[5] i) => (float[] y) { y = Gather(t, i) }", t=[1.0, 2, 3]), tmp_path)
-    found = autotune.load(path, cache, device="cpu").run({"i": [3, -4, 2**40, -np.inf, np.nan]})["y"]
-    assert found.tolist() == [3, 1, 3, 1, 1]
 
 
 def test_names_never_reach_source(tmp_path, cpu_machine):

@@ -10,7 +10,7 @@ from autotune.graph import Graph
 from autotune.models import read_model, save_onnx
 from autotune.models.onnx.writer import to_onnx
 from autotune.ops import OPERATORS, make_problem
-from autotune.ops.elementwise import ELEMENTWISE, Binary
+from autotune.ops.elementwise import ELEMENTWISE, TAIL_OPERATORS, Binary
 from autotune.ops.recurrent import STEPS
 
 IMAGE = "2x6x7x9"
@@ -93,7 +93,8 @@ def test_operator(op, text, tmp_path):
 def test_every_operator_of_an_unfused_graph_is_tested():
     beyond_networks = {op for op, operator in OPERATORS.items() if operator.plain}
     made_by_rewrites = {op for op, operator in OPERATORS.items() if "fused" in type(operator).__module__}
-    assert {op for op, _ in PROBLEMS} >= OPERATORS.keys() - made_by_rewrites - STEPS.keys() - beyond_networks
+    typed = TAIL_OPERATORS.keys() - ELEMENTWISE.keys()  # written in test_element_types.py
+    assert {op for op, _ in PROBLEMS} >= OPERATORS.keys() - typed - made_by_rewrites - STEPS.keys() - beyond_networks
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ import autotune
 from autotune.cli.app import run
 from autotune.errors import InputError
 from autotune.models import read_model
-from autotune.planning.planner import Model
+from autotune.planning.model import Model
 
 DETECTOR = """(float[1,3,8,8] x, float[1] unused) => (float[1,4,8,8] sums, int64[4,?] boxes) {
     [stem] raw = Conv <pads=[1,1,1,1]> (x, w)

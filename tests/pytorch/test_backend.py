@@ -21,8 +21,8 @@ from autotune.cli.app import run
 from autotune.errors import InputError
 from autotune.families import all_families, default_pick
 from autotune.ops import make_problem
+from autotune.planning.model import Model
 from autotune.planning.plan import Decisions, Planned, Transfer
-from autotune.planning.planner import Model
 from autotune.runtime.sources import Sources
 from autotune.runtime.start import start
 from autotune.selection.lookup import key_of

@@ -19,7 +19,7 @@ from autotune.cli.app import run
 from autotune.errors import InputError
 from autotune.models import read_model
 from autotune.models.torch_model import TorchModel
-from autotune.planning.planner import Model
+from autotune.planning.model import Model
 from autotune.reports.tuning import summary
 
 X = torch.randn(1, 3, 8, 8, generator=torch.Generator().manual_seed(0))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import sqlite3
 from contextlib import closing
@@ -92,7 +93,9 @@ def assert_right(found, tolerance=1e-5):
 
 
 def assert_stored_kernels(found, plan):
-    old, new = RECORDED["plans"][plan], stored.kernels(found["layers"])
+    plans = RECORDED["plans"][plan], stored.kernels(found["layers"])
+    # The number in a name that a rewrite gave only counts the graph's tensors.
+    old, new = ([re.sub(r"^(\w+)_\d+ ", r"\1 ", line) for line in lines] for lines in plans)
     assert len(new) == len(old)
     assert [(a, b) for a, b in zip(old, new, strict=True) if not set(a.split()) <= set(b.split())] == []
 

@@ -16,8 +16,8 @@ from autotune.backends.opencl.discovery import find_opencl
 from autotune.errors import InputError
 from autotune.families import default_pick
 from autotune.models import read_model
+from autotune.planning.model import Model
 from autotune.planning.plan import Decisions, Planned, Transfer, make_plan
-from autotune.planning.planner import Model
 from autotune.runtime.builder import Builder
 from autotune.runtime.sources import Sources
 from autotune.runtime.start import start

@@ -6,8 +6,8 @@ import autotune
 from autotune.cli.app import run
 from autotune.errors import AutotuneWarning, InputError
 from autotune.families import default_pick
+from autotune.planning.model import Model
 from autotune.planning.plan import Decisions, Planned
-from autotune.planning.planner import Model
 from autotune.planning.precision import needing_fp32
 from autotune.runtime.sources import Sources
 from autotune.runtime.start import start

@@ -13,7 +13,8 @@ from autotune.families import Pick, default_pick, find_family
 from autotune.graph.sites import FUSED, SEPARATE
 from autotune.ops import make_problem
 from autotune.ops.catalogue import parse_problem
-from autotune.planning.planner import Model, decide
+from autotune.planning.model import Model
+from autotune.planning.planner import decide
 from autotune.selection.lookup import Knowledge
 from autotune.tuning.budget import OutOfTimeError
 from autotune.tuning.report import Progress

@@ -14,7 +14,7 @@ from autotune.cache import Store
 from autotune.errors import InputError
 from autotune.families import default_pick
 from autotune.ops import make_problem
-from autotune.planning.planner import Model
+from autotune.planning.model import Model
 from autotune.remote import board
 from autotune.runtime.builder import Builder
 from autotune.runtime.sources import Sources

@@ -74,7 +74,7 @@ class CpuDevice(Device):
     def macros(self) -> dict[str, str | None]:
         names = {f"__{name}__": self.target.startswith(name) for name in ("x86_64", "aarch64")}
         names |= dict.fromkeys(("__AVX__", "__AVX2__"), self.instruction_set in ("avx2", "avx512"))
-        names |= {"__AVX512VL__": self.instruction_set == "avx512"}
+        names |= {"__AVX512VL__": self.instruction_set == "avx512", "__OPENCL_C_VERSION__": False}
         return {name: "1" if is_defined else None for name, is_defined in names.items()}
 
     @property

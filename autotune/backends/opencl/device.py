@@ -69,6 +69,10 @@ class OpenclDevice(Device):
         return replace(self, precision=precision)
 
     @property
+    def macros(self) -> dict[str, str | None]:
+        return {"__OPENCL_C_VERSION__": "120"}
+
+    @property
     def facts(self) -> dict[str, int]:
         return {
             "max_group": self.max_group,

@@ -15,6 +15,7 @@ from autotune.backends.torch import discovery as devices
 from autotune.backends.torch.device import TorchDevice
 from autotune.backends.torch.operators import FORMATS, function_for
 from autotune.backends.torch.settings import exact_on, settings_lock, using
+from autotune.backends.torch.typed import torch_type, typed_function
 from autotune.errors import pass_interrupt
 from autotune.graph.view import View
 from autotune.native.library import DeviceError
@@ -65,7 +66,8 @@ class TorchRunner:
     def _layer(self, launch: Any) -> Action:
         assert isinstance(launch, LibraryLaunch)
         settings, host, device = dict(launch.settings), self._host, self._device
-        function, views = function_for(launch.problem, settings, device.address), list[Any](launch.arguments)
+        make = function_for if launch.problem.is_fp32 else typed_function
+        function, views = make(launch.problem, settings, device.address), list[Any](launch.arguments)
         fixed = {view: self._in_slot(view) for view in views if view.buffer in self._memory.slots}
         for index, view in enumerate(views):
             if view.buffer in self._memory.constants:
@@ -94,7 +96,7 @@ class TorchRunner:
         tensors = self._memory.tensors
         if (view, memory_format) not in tensors:
             values = view.of(np.ascontiguousarray(self._memory.constants[view.buffer])).copy()
-            tensor = torch.from_numpy(values).to(self._device.address)
+            tensor = _typed(torch.from_numpy(values.view(f"i{view.dtype.bytes}")), view).to(self._device.address)
             tensors[view, memory_format] = tensor.contiguous(memory_format=FORMATS[memory_format])
         return tensors[view, memory_format]
 
@@ -116,7 +118,7 @@ def _forwards(view: View) -> View:
 
 
 def _typed(memory: Any, view: View) -> Any:
-    return memory.view(getattr(torch, view.dtype.numpy_name))
+    return memory.view(torch_type(view.dtype))
 
 
 def _on_host(view: View, address: int) -> Any:

@@ -55,7 +55,7 @@ class OpenclProduct(Family[OpenclDevice]):
             spec.sizes(W_PANEL=width, W_DEPTH=panels * width)
         if x.strides[1] != 1:
             spec.define(KV=1)
-        if not spec.layer.in_fp16:
+        if spec.layer.operands[1].dtype is not FP16:
             spec.fix(MATH_HALF=False)
         if spec.can_read_as_image(product.inputs):
             spec.macro("READ_X4(at)", "TEXEL(x, x_offset + (at), 0)")

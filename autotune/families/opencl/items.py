@@ -6,10 +6,15 @@ from autotune.families.common.gather import GatherItems
 from autotune.families.common.images import DepthToSpaceItems, InterleaveItems, ResizeItems
 from autotune.families.common.items import OpenclItems
 from autotune.families.common.reductions import LayerNormItems, ReduceItems, SoftmaxItems
+from autotune.families.common.scalar import ScalarItems
 
 
 class Elementwise(ElementwiseItems, OpenclItems):
     """Activations, broadcast arithmetic, copies and transposes."""
+
+
+class Scalar(ScalarItems, OpenclItems):
+    """Integers, booleans, fp64 and casts."""
 
 
 class Pad(PadItems, OpenclItems):

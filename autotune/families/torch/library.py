@@ -12,7 +12,8 @@ from autotune.families.space import Columns, Config, Facts
 from autotune.families.spec import KernelSpec
 from autotune.memo import cached_property
 from autotune.ops import Array, Problem
-from autotune.ops.elementwise import ELEMENTWISE
+from autotune.ops.arithmetic import is_scalar, is_vector
+from autotune.ops.elementwise import TAIL_OPERATORS
 from autotune.ops.recurrent import STEPS
 from autotune.ops.sparse import SPARSE
 
@@ -30,15 +31,20 @@ class Library(Family[TorchDevice]):
         "dist",
         *(op.name for op in SPARSE),
         *STEPS,
-        *ELEMENTWISE,
+        *TAIL_OPERATORS,
+        "check",
     )
 
     @cached_property
     def file(self) -> Path:
         return Path(__file__).parents[2] / "backends" / "torch" / "operators.py"
 
+    def has_types(self, problem: Problem) -> bool:
+        return is_vector(problem) or is_scalar(problem)
+
     def python_roots(self, problem: Problem) -> list[tuple[str, str]]:
-        return [("autotune.backends.torch.operators", "function_for"), ("autotune.backends.torch.settings", "using")]
+        own = ("operators", "function_for") if problem.is_fp32 else ("typed", "typed_function")
+        return [(f"autotune.backends.torch.{module}", name) for module, name in (own, ("settings", "using"))]
 
     def facts(self, problem: Problem) -> Facts:
         plain = {"kernel": (1, 1), "stride": (1, 1), "padding": (0, 0, 0, 0), "groups": 1}

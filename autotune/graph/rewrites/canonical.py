@@ -4,14 +4,19 @@ import math
 
 import numpy as np
 
-from autotune.graph.editor import Editor
+from autotune.graph.editor import Editor, for_any_type
 from autotune.graph.exactness import scales_exactly
 from autotune.graph.graph import Node
+from autotune.ops.arithmetic import is_scalar, is_vector
+from autotune.ops.dtypes import FP32
 from autotune.ops.elementwise import SWAPPED
+from autotune.ops.fallback import Reference
+from autotune.ops.movement import Movement
 from autotune.ops.recurrent import Recurrent
 from autotune.ops.window import slides
 
 
+@for_any_type
 def identity(graph: Editor, node: Node) -> str | None:
     x, problem = node.inputs[0], node.problem
     if graph.shapes[x] != problem.result:
@@ -24,6 +29,7 @@ def identity(graph: Editor, node: Node) -> str | None:
     return x if unchanged else None
 
 
+@for_any_type
 def without_empty_parts(graph: Editor, node: Node) -> str | None:
     parts = [tensor for tensor in node.inputs if math.prod(graph.shapes[tensor])]
     return graph.repeat(node, *parts) if node.op == "concat" and 0 < len(parts) < len(node.inputs) else None
@@ -44,6 +50,7 @@ def batch_norm(graph: Editor, node: Node) -> str | None:
     return graph.add("add", graph.add("mul", graph.add("sub", x, centre), gain), beta)
 
 
+@for_any_type
 def dense(graph: Editor, node: Node) -> str | None:
     if node.op != "dense":
         return None
@@ -64,6 +71,7 @@ def recurrent(graph: Editor, node: Node) -> str | None:
     return graph.add(operator.steps.name, gates, recurrent, *inner, states, name=None, **dict(node.problem.attributes))
 
 
+@for_any_type
 def matmul_rank(graph: Editor, node: Node) -> str | None:
     """A product with constant weights is one of two matrices; any other is a batch, if only of one."""
     if node.op != "matmul":
@@ -102,6 +110,7 @@ def constant_arithmetic(graph: Editor, node: Node) -> str | None:
     return graph.add("mul", node.inputs[0], 1 / value) if invertible else None
 
 
+@for_any_type
 def chained_reshapes(graph: Editor, node: Node) -> str | None:
     first = graph.maker(node.inputs[0], "reshape") if node.op == "reshape" else None
     return graph.repeat(node, first.inputs[0]) if first else None
@@ -151,6 +160,18 @@ def wide_filter(graph: Editor, node: Node) -> str | None:
     return graph.add("slice", y, axis=3, size=width)
 
 
+@for_any_type
+def without_a_kernel(graph: Editor, node: Node) -> str | None:
+    """Narrow floats are computed in fp32. What else no kernel has in its type is left to numpy."""
+    problem = node.problem
+    if is_vector(problem) or is_scalar(problem) or problem.falls_back or isinstance(problem.operator, Movement):
+        return None
+    if not problem.dtype.is_narrow_float:
+        return graph.add("fallback", *node.inputs, runs=Reference.of(problem))
+    operands = (graph.add("cast", tensor, to=FP32) for tensor in node.inputs)
+    return graph.add("cast", graph.repeat(node, *operands), to=problem.result_type)
+
+
 RULES = (
     identity,
     without_empty_parts,
@@ -164,4 +185,5 @@ RULES = (
     padding_into_window,
     global_pool,
     wide_filter,
+    without_a_kernel,
 )

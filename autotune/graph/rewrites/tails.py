@@ -1,16 +1,17 @@
-"""Fuses elementwise nodes (bias, residual add, activation) into the store of the node before them."""
+"""Fuses elementwise nodes (bias, residual add, activation, cast) into the store of the node before them."""
 
 from dataclasses import replace
 
-from autotune.graph.editor import Editor
+from autotune.graph.editor import Editor, for_any_type
 from autotune.graph.graph import Node
 from autotune.ops import TailOp
-from autotune.ops.elementwise import ELEMENTWISE, SWAPPED
+from autotune.ops.arithmetic import is_scalar, is_vector
+from autotune.ops.elementwise import SWAPPED, TAIL_OPERATORS
 from autotune.ops.recurrent import STEPS
 from autotune.ops.shapes import align
 
 LONGEST_TAIL = 8
-_WITHOUT_A_TAIL = ("reshape", "transpose", "slice", "expand", "concat", "shuffle", "fallback", *STEPS)
+_WITHOUT_A_TAIL = ("reshape", "transpose", "slice", "expand", "concat", "shuffle", "bitcast", "fallback", *STEPS)
 
 
 def _would_contract(graph: Editor, host: Node, node: Node) -> bool:
@@ -22,12 +23,17 @@ def _would_contract(graph: Editor, host: Node, node: Node) -> bool:
     return is_exact and node.op in ("add", "sub", "rsub") and steps[-1:] == ["mul"]
 
 
+@for_any_type
 def tail(graph: Editor, node: Node) -> str | None:
-    if node.op not in ELEMENTWISE:
+    rule = node.problem.operator.precondition(node.problem)
+    if node.op not in TAIL_OPERATORS or (rule and node.inputs[rule.operand] not in graph.constants):
         return None
     count = len(node.problem.own_operands)
     own, later = node.inputs[:count], node.inputs[count:]  # the node may have gained a tail of its own
-    for op, (x, *operand) in [(node.op, own), *([(SWAPPED[node.op], own[::-1])] if node.op in SWAPPED else [])]:
+    for op, (x, *operand) in [
+        (node.op, own),
+        *([(SWAPPED[node.op], own[::-1])] if node.op in SWAPPED and not rule else []),
+    ]:
         host = graph.private_maker(x)
         if not host or host.op in _WITHOUT_A_TAIL or host.problem.result != node.problem.result:
             continue
@@ -35,9 +41,10 @@ def tail(graph: Editor, node: Node) -> str | None:
             continue
         if host.problem.operator.takes_tail and len(host.problem.post) + len(node.problem.post) < LONGEST_TAIL:
             shape = align(graph.shapes[operand[0]], len(node.problem.result)) if operand else None
-            link = TailOp(ELEMENTWISE[op], shape, tuple(value for _, value in node.problem.attributes))
+            link = TailOp(TAIL_OPERATORS[op], shape, tuple(value for _, value in node.problem.attributes))
             problem = replace(host.problem, post=(*host.problem.post, link, *node.problem.post))
-            return graph.append(Node(host.name, problem, (*host.inputs, *operand, *later), host.label or host.name))
+            if is_vector(problem) or is_scalar(problem):
+                return graph.append(Node(host.name, problem, (*host.inputs, *operand, *later), host.label or host.name))
     return None
 
 

@@ -35,10 +35,13 @@ class Walk:
         stored: Stored | None = None,
         *,
         blank: bool = False,
+        types: Mapping[str, str] | None = None,
     ) -> None:
         self.net, self.converters = net, converters
         self.build = LayerBuilder(net.name)
-        self.values: dict[str, Value] = {name: self.build.graph.input(name, shape) for name, shape in shapes.items()}
+        self.values = {
+            name: self.build.input(name, shape, (types or {}).get(name, "float32")) for name, shape in shapes.items()
+        }
         self.unsupported = unknown_kinds(net, converters)
         self.weights = Weights(self.build.graph, stored, blank=blank or bool(self.unsupported))
         self.done = 0

@@ -40,23 +40,22 @@ def read_ncnn(path: Path, input_shapes: InputShapes | None = None, wanted: Seque
     notes += size_notes
     weights_path = path.with_suffix(".bin")
     is_int8 = any(int8_term(layer) or layer.kind.lower().endswith("quantize") for layer in layers)
+    types = {blob: "int32" for layer in net.layers if layer.kind == "Embed" for blob in layer.inputs}
     has_weights = any(map(slots, layers))
     if has_weights and not unknown and os.path.lexists(weights_path):  # an unknown layer's share is unknown too
         check_file(weights_path, "weights file")
         with weights_path.open("rb") as file:
             weights = WeightsFile(weights_path, file, layers)
-            graph = Walk(net, CONVERTERS, shapes, weights.array).run()
+            graph = Walk(net, CONVERTERS, shapes, weights.array, types=types).run()
         is_int8 |= weights.has_int8
     else:
-        graph = Walk(net, CONVERTERS, shapes).run()
+        graph = Walk(net, CONVERTERS, shapes, types=types).run()
         if has_weights:
             notes.append(f"There is no {weights_path.name!r} beside the model, so its weights are random")
     if is_int8:
         notes.append(INT8_WARNING)
     graph.notes[:0] = notes
     graph.open_axes = {name: (2, 3) for name, shape in shapes.items() if len(shape) == 4}  # as in ncnn itself
-    for blob in {blob for layer in net.layers if layer.kind == "Embed" for blob in layer.inputs} & shapes.keys():
-        graph.types[blob] = "int32"
     return graph
 
 

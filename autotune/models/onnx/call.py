@@ -9,7 +9,6 @@ import numpy as np
 from autotune.models.builder import Value
 from autotune.models.converters import Converters, UnsupportedError
 from autotune.ops import Array
-from autotune.ops.gather import EXACT_INTEGERS
 
 
 @dataclass(frozen=True)
@@ -43,16 +42,6 @@ class OnnxCall:
         if dtype is None:
             raise ValueError(f"input {index} is missing")
         return dtype
-
-    def require_exact_constants(self) -> None:
-        """For a node that works on its constant inputs in fp32."""
-        for value in self.inputs:
-            if not isinstance(value, np.ndarray) or value.dtype.kind in "bf" or not value.size:
-                continue
-            if value.dtype.kind not in "iu":
-                raise UnsupportedError(f"on {value.dtype}")
-            if max(int(value.max()), -int(value.min())) > EXACT_INTEGERS:
-                raise UnsupportedError("on integers past 2^24")
 
     def constant(self, index: int, role: str) -> Array | None:
         """An optional input that has to be known before the model runs."""

@@ -13,7 +13,7 @@ from autotune.models.onnx.constants import can_evaluate, evaluate
 from autotune.models.onnx.converters import CONVERTERS
 from autotune.models.onnx.file import STANDARD_DOMAINS, OnnxFile, node_name
 from autotune.models.onnx.flow import Flow, Step
-from autotune.models.onnx.types import result_type
+from autotune.models.onnx.types import arithmetic, result_type, seen_as
 
 
 def call_of(flow: Flow, step: Step, tensors: Mapping[str, Value]) -> OnnxCall:
@@ -31,7 +31,7 @@ def convert(build: Builder, node: onnx.NodeProto, call: OnnxCall) -> Sequence[Va
     """The node's outputs, up to the last that is wanted."""
     if node.domain not in STANDARD_DOMAINS:
         raise UnsupportedError
-    build.layer = node_name(node)
+    build.layer, build.arithmetic = node_name(node), arithmetic(call)
     results = _results(build, node, call)
     if any(call.wanted[len(results) :]):
         raise UnsupportedError(f"with its output {call.wanted.index(True, len(results)) + 1} in use")
@@ -49,15 +49,16 @@ def _results(build: Builder, node: onnx.NodeProto, call: OnnxCall) -> Sequence[V
             if not constant:
                 raise
         else:
-            return [
-                x
-                if isinstance(x, str) or call.op in CONVERTERS.any_type
-                else x.astype(result_type(call, index), copy=False)
-                for index, x in enumerate(results)
-            ]
+            return [_typed(build, call, index, result) for index, result in enumerate(results)]
     if not constant:
         raise UnsupportedError
     return evaluate(node, call)
+
+
+def _typed(build: Builder, call: OnnxCall, index: int, result: Value) -> Value:
+    if isinstance(result, str):
+        return build.as_held(result, seen_as(result_type(call, index)))
+    return result if call.op in CONVERTERS.any_type else result.astype(result_type(call, index), copy=False)
 
 
 def _attribute(file: OnnxFile, attribute: onnx.AttributeProto) -> Any:

@@ -43,7 +43,7 @@ class Flow:
     types: dict[str, np.dtype] = field(default_factory=dict)
     """Of the computed tensors whose size is fixed."""
     opaque: set[str] = field(default_factory=set)
-    """Values that an fp32 tensor of a fixed size cannot hold, so that they must stay inside onnxruntime."""
+    """Values that a tensor of numbers of a fixed size cannot hold, so that they must stay inside onnxruntime."""
     varying: set[str] = field(default_factory=set)
     """Those of them whose size depends on the data, and all that follows from them."""
     _makers: dict[str, int] = field(default_factory=dict)

@@ -14,7 +14,8 @@ import numpy as np
 from autotune.errors import InputError, pass_interrupt
 from autotune.locks import delays_forks, in_forked_child
 from autotune.ops import Array, Shape, format_shape
-from autotune.ops.fallback import Head, Subgraph
+from autotune.ops.dtypes import FP32, DType
+from autotune.ops.fallback import Head, Subgraph, joined
 
 INSTALL = 'install it with `pip install onnxruntime`, or `pip install ".[fallback]"` in a checkout'
 
@@ -111,12 +112,13 @@ def _abandon_sessions() -> None:
 
 @dataclass(frozen=True)
 class Region(Subgraph):
-    """A part between our layers. Several outputs are flattened into one result."""
+    """A part between our layers."""
 
     part: Part
     shapes: tuple[Shape, ...]
     operators: tuple[str, ...]
     result: Shape
+    dtype: DType = FP32
     framework = "onnxruntime"
 
     def open(self, threads: int) -> Callable[..., Array]:
@@ -130,9 +132,7 @@ class Region(Subgraph):
                         f"tensor {name!r} is {format_shape(value.shape)} for this input, not {format_shape(shape)}; "
                         "cut the model before it with onnx.utils.extract_model"
                     )
-            if len(values) == 1:
-                return np.asarray(values[0], np.float32)
-            return np.concatenate(values, axis=None, dtype=np.float32)
+            return joined(values)
 
         return run
 

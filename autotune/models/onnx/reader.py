@@ -4,8 +4,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-
 from autotune.errors import InputError
 from autotune.graph import Graph
 from autotune.models.builder import Builder, Value
@@ -14,10 +12,10 @@ from autotune.models.onnx.file import OnnxFile
 from autotune.models.onnx.flow import Flow, Step
 from autotune.models.onnx.onnxruntime_parts import INSTALL, OnnxHead, Part, Region, is_installed
 from autotune.models.onnx.partition import partition
-from autotune.models.onnx.types import is_number
+from autotune.models.onnx.types import seen_as
 from autotune.models.onnx.walk import Walk
 from autotune.models.sizes import InputShapes, declared_open, resolve_shapes
-from autotune.ops import Shape
+from autotune.ops import Shape, TensorType
 
 
 def read_onnx(path: Path, input_shapes: InputShapes | None = None, wanted: Sequence[str] = ()) -> Graph:
@@ -54,14 +52,12 @@ def _listed(names: Iterable[str]) -> str:
 
 
 def _finish(flow: Flow, build: Builder, tensors: Mapping[str, Value], outputs: list[str]) -> Graph:
-    types = {name: flow.types[name] for name in build.graph.inputs}
-    for name in outputs:
-        types[name] = flow.types[name] if name in tensors else flow.constants[name].dtype
-        if types[name].kind in "OSUc":
+    types = {name: flow.types[name] if name in tensors else flow.constants[name].dtype for name in outputs}
+    for name, dtype in types.items():
+        if dtype.kind in "OSUc":
             raise InputError(f"output {name!r} does not hold real numbers; export the model without it")
-    graph = build.finish({name: tensors[name] if name in tensors else flow.constants[name] for name in outputs})
-    graph.types = {name: dtype.name for name, dtype in types.items() if dtype != np.float32 and is_number(dtype)}
-    return graph
+    values = {name: tensors[name] if name in tensors else flow.constants[name] for name in outputs}
+    return build.finish(values, {name: seen_as(dtype) for name, dtype in types.items()})
 
 
 def _with_fallback(walk: Walk, shapes: Mapping[str, Shape], outputs: list[str]) -> Graph:
@@ -69,7 +65,7 @@ def _with_fallback(walk: Walk, shapes: Mapping[str, Shape], outputs: list[str]) 
     flow, build = walk.flow, Builder(walk.build.graph.name)
     if not shapes:
         raise InputError(f"{str(flow.file.path)!r} has no inputs; export it with at least one")
-    tensors: dict[str, Value] = {name: build.graph.input(name, shape) for name, shape in shapes.items()}
+    tensors = {name: build.input(name, shape, seen_as(flow.types[name])) for name, shape in shapes.items()}
     ours, head = [name for name in outputs if name not in flow.opaque], None
     if late := [name for name in outputs if name in flow.opaque]:
         head = OnnxHead(flow.part(flow.upstream(late), late), tuple(outputs))
@@ -85,7 +81,8 @@ def _with_fallback(walk: Walk, shapes: Mapping[str, Shape], outputs: list[str]) 
             parts.append(work)
             build.layer, made = work.outputs[0], tuple(flow.shapes[name] for name in work.outputs)
             region = partial(Region, work, made, work.operators)
-            results = build.fall_back([tensors[name] for name, _ in work.inputs], made, region)
+            types = [TensorType(flow.shapes[name], seen_as(flow.types[name])) for name in work.outputs]
+            results = build.fall_back([tensors[name] for name, _ in work.inputs], types, region)
             tensors.update(zip(work.outputs, results, strict=True))
     graph = _finish(flow, build, tensors, ours)
     graph.head = head
@@ -105,5 +102,5 @@ def _notes(walk: Walk, parts: list[Part], head: OnnxHead | None) -> Iterator[str
     if head:
         yield (
             f"onnxruntime makes {', '.join(map(repr, head.part.outputs))} after each run, outside the plan, since "
-            f"no fp32 tensor of a fixed size can hold what it computes: {reasons(set(head.part.operators))}"
+            f"no tensor of a fixed size can hold what it computes: {reasons(set(head.part.operators))}"
         )

@@ -1,9 +1,10 @@
-"""ONNX's element types. Our tensors are all fp32, so the reader keeps track of what each one stands for."""
+"""ONNX's element types. A tensor need not be held in its own, so the reader keeps track of them."""
 
 import numpy as np
 import onnx
 
 from autotune.models.onnx.call import OnnxCall
+from autotune.ops.dtypes import FP32, DType, find_dtype
 
 BOOL, INT64, FLOAT32 = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float32)
 
@@ -28,6 +29,17 @@ def is_number(dtype: np.dtype) -> bool:
 
 def is_whole(dtype: np.dtype) -> bool:
     return dtype.kind in "biu"
+
+
+def seen_as(dtype: np.dtype) -> DType:
+    """By the application, and by our operators. numpy has no bfloat16 and no float of 8 bits."""
+    return find_dtype(dtype) if is_number(dtype) else FP32
+
+
+def arithmetic(call: OnnxCall) -> DType:
+    """The type that a node with a converter computes in."""
+    dtype = call.types[{"Where": 1, "OneHot": 2}.get(call.op, 0)] if call.types else None
+    return FP32 if dtype is None else seen_as(dtype)
 
 
 def result_type(call: OnnxCall, index: int) -> np.dtype:

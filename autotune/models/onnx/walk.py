@@ -15,12 +15,10 @@ from autotune.models.onnx.file import STANDARD_DOMAINS, OnnxFile, node_name, ope
 from autotune.models.onnx.flow import Flow, Step
 from autotune.models.onnx.inference import results_of
 from autotune.models.onnx.onnxruntime_parts import OnnxruntimeError
-from autotune.models.onnx.types import is_number, result_type
+from autotune.models.onnx.types import is_number, result_type, seen_as
 from autotune.ops import Array, Shape
 
 _SHAPE_ONLY = ("Shape", "Size")
-_MAKE_INDICES = ("ArgMax", "ArgMin", "TopK")
-"""Their integers are positions along one axis. Those of any other node may be past what fp32 holds."""
 
 
 class Walk:
@@ -36,7 +34,7 @@ class Walk:
         self._sizes: set[str] = set()
         """The varying values that follow from shapes alone, and would be constants if those were known."""
         for name, shape in input_shapes.items():
-            self._hold(name, self.build.graph.input(name, shape), file.input_types[name])
+            self._hold(name, self.build.input(name, shape, seen_as(file.input_types[name])), file.input_types[name])
 
     def read(self, graph: onnx.GraphProto) -> None:
         flow, file = self.flow, self.flow.file
@@ -80,7 +78,7 @@ class Walk:
             step.multiplies = any(added.problem.flops for added in self.build.graph.nodes[count:])
             flow.record(step)
 
-    def _hold(self, name: str, tensor: str, dtype: np.dtype) -> None:
+    def _hold(self, name: str, tensor: Value, dtype: np.dtype) -> None:
         self.tensors[name], self.flow.shapes[name], self.flow.types[name] = tensor, self.build.shape(tensor), dtype
 
     def _keep(self, name: str, value: Array, node: onnx.NodeProto) -> None:
@@ -102,8 +100,8 @@ class Walk:
             flow.opaque.update(step.makes)
         for name, result in zip(step.makes, results or (), strict=False):
             if result:
-                self._hold(name, graph.input(graph.fresh_name(name), result[0]), result[1])
-            if not result or not _fits_fp32(result[1], step.node.op_type):
+                self._hold(name, self.build.input(graph.fresh_name(name), result[0], seen_as(result[1])), result[1])
+            if not result or not is_number(result[1]):
                 flow.opaque.add(name)
 
     def _pass_over(self, step: Step) -> None:
@@ -131,7 +129,3 @@ class Walk:
         self.read(branch)
         for name, output in zip(node.output, branch.output, strict=True):
             self._visit(Step(onnx.helper.make_node("Identity", [output.name], [name]), [output.name], [True]))
-
-
-def _fits_fp32(dtype: np.dtype, op: str) -> bool:
-    return is_number(dtype) and (dtype.kind == "f" or dtype.itemsize <= 2 or op in _MAKE_INDICES)

@@ -13,6 +13,7 @@ from autotune.graph import Graph, Node
 from autotune.models.onnx.converters.recurrent import GATE_ORDERS
 from autotune.ops import Array, Shape
 from autotune.ops.catalogue import problem_for
+from autotune.ops.dtypes import BOOL, DType
 from autotune.ops.resize import resize_taps
 
 _PLAIN = {
@@ -47,6 +48,12 @@ _PLAIN = {
 """Operators whose operands and attributes are the same in ONNX."""
 
 _COMPARISONS = {op: op.title().replace("_", "Or") for op in ("equal", "less", "less_equal", "greater", "greater_equal")}
+_OF_BOOLEANS = {"mul": "And", "min": "And", "add": "Or", "max": "Or"}
+_OF_INTEGERS: dict[str, tuple[str, dict[str, Any]]] = {
+    **{op: ("Mod", {"fmod": int(op == "fmod")}) for op in ("mod", "fmod")},
+    **{f"bit_{name}": (f"Bitwise{name.title()}", {}) for name in ("and", "or", "xor")},
+    **{f"shift_{side}": ("BitShift", {"direction": side.upper()}) for side in ("left", "right")},
+}
 _OPSET = 17
 
 
@@ -65,8 +72,8 @@ def to_onnx(graph: Graph) -> onnx.ModelProto:
         if writer.tensor(tensor) != name:
             writer.nodes.append(helper.make_node("Identity", [writer.tensor(tensor)], [name]))
     inputs, outputs = (
-        [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape) for name, shape in shapes.items()]
-        for shapes in (graph.input_shapes, graph.output_shapes)
+        [helper.make_tensor_value_info(name, _element(graph.dtype(x)), graph.shapes[x]) for name, x in tensors]
+        for tensors in (zip(graph.inputs, graph.inputs, strict=True), graph.outputs.items())
     )
     opsets = [helper.make_opsetid("", writer.opset)]
     body = helper.make_graph(writer.nodes, graph.name or "graph", inputs, outputs)
@@ -98,7 +105,7 @@ class _Writer:
             self.initializers[name] = self.graph.constants[tensor]
         return name
 
-    def array(self, value: Any, name: str = "constant", dtype: type = np.float32) -> str:
+    def array(self, value: Any, name: str = "constant", dtype: Any = np.float32) -> str:
         name = self._fresh(name)
         self.initializers[name] = np.asarray(value, dtype)
         return name
@@ -142,6 +149,8 @@ class _Writer:
 def _least_opset(node: Node) -> int:
     problem = node.problem
     match node.op:
+        case "bit_and" | "bit_or" | "bit_xor":
+            return 18
         case "gelu_tanh":
             return 20
         case "avg_pool2d" if problem["dilation"] != (1, 1):
@@ -159,7 +168,8 @@ def _is_per_channel(shape: Shape, result: Shape) -> bool:
 
 
 def _plain(writer: _Writer, node: Node) -> None:
-    writer.finish(node, _PLAIN[node.op], *writer.operands(node), **dict(node.problem.attributes))
+    op = _OF_BOOLEANS.get(node.op) if node.problem.dtype is BOOL else None
+    writer.finish(node, op or _PLAIN[node.op], *writer.operands(node), **dict(node.problem.attributes))
 
 
 def _reversed(writer: _Writer, node: Node) -> None:
@@ -196,12 +206,31 @@ def _trunc(writer: _Writer, node: Node) -> None:
 
 
 def _comparison(writer: _Writer, node: Node) -> None:
-    writer.finish(node, "Cast", writer.step(_COMPARISONS[node.op], *writer.operands(node)), to=onnx.TensorProto.FLOAT)
+    _cast(writer, node, writer.step(_COMPARISONS[node.op], *writer.operands(node)))
+
+
+def _element(dtype: DType) -> int:
+    return int(helper.np_dtype_to_tensor_dtype(dtype.numpy))
+
+
+def _cast(writer: _Writer, node: Node, x: str = "") -> None:
+    writer.finish(node, "Cast", x or writer.operands(node)[0], to=_element(node.problem.result_type))
+
+
+def _of_integers(writer: _Writer, node: Node) -> None:
+    op, attributes = _OF_INTEGERS[node.op]
+    writer.finish(node, op, *writer.operands(node), **attributes)
+
+
+def _floor_div(writer: _Writer, node: Node) -> None:
+    a, b = writer.operands(node)
+    writer.finish(node, "Div", writer.step("Sub", a, writer.step("Mod", a, b)), b)
 
 
 def _keep(writer: _Writer, node: Node) -> None:
     x, condition = writer.operands(node)
-    choices = (x, writer.array(0)) if node.op == "keep_if" else (writer.array(0), x)
+    zero = writer.array(0, dtype=node.problem.dtype.numpy)
+    choices = (x, zero) if node.op == "keep_if" else (zero, x)
     writer.finish(node, "Where", writer.step("Cast", condition, to=onnx.TensorProto.BOOL), *choices)
 
 
@@ -377,6 +406,9 @@ _WRITERS: dict[str, Callable[[_Writer, Node], None]] = {
     "clip": _clip,
     "rpow": _reversed,
     **dict.fromkeys(_COMPARISONS, _comparison),
+    **dict.fromkeys(_OF_INTEGERS, _of_integers),
+    "floor_div": _floor_div,
+    "cast": _cast,
     "keep_if": _keep,
     "keep_unless": _keep,
     "trunc": _trunc,

@@ -19,7 +19,7 @@ from autotune.models.pytorch.checkpoints import fitting_weights
 from autotune.models.pytorch.exporting import export, exported_of
 from autotune.models.pytorch.factory import make_model
 from autotune.models.pytorch.inference import Inferred, infer
-from autotune.models.pytorch.regions import TorchHead, as_array
+from autotune.models.pytorch.regions import TorchHead, as_array, seen_as
 from autotune.models.pytorch.trace import Exported, Ref
 from autotune.models.pytorch.walk import Walk, has_fixed_form, operators_of
 from autotune.models.sizes import InputShapes, resolve_shapes
@@ -121,7 +121,8 @@ def graph_of(name: str, inferred: Inferred, names: Sequence[str]) -> Graph:
     for tensor in trace.inputs:
         if not has_fixed_form(examples[tensor]):
             raise InputError(f"input {tensor!r} does not hold real numbers; give its parts as inputs of their own")
-    walk = Walk(build, inferred, [build.graph.input(tensor, tuple(examples[tensor].shape)) for tensor in trace.inputs])
+    inputs = [build.input(x, tuple(examples[x].shape), seen_as(examples[x].dtype)) for x in trace.inputs]
+    walk = Walk(build, inferred, inputs)
     walk.read()
     results = {}
     for key, result in zip(names, trace.outputs, strict=True):
@@ -139,16 +140,15 @@ def graph_of(name: str, inferred: Inferred, names: Sequence[str]) -> Graph:
         reads = {f"before the head: {tensor}": tensor for tensor in part.inputs or trace.inputs[:1]}
         types = tuple(examples[tensor].dtype for tensor in part.inputs)
         head, ours = TorchHead(part, types, tuple(reads), tuple(late), tuple(results)), ours | reads
-    graph = build.finish({key: walk.value(tensor) for key, tensor in ours.items()})
-    seen = {tensor: tensor for tensor in trace.inputs} | ours
-    kinds = {key: as_array(torch.empty(0, dtype=examples[x].dtype, device="cpu")).dtype.name for key, x in seen.items()}
-    graph.types, graph.head = {key: kind for key, kind in kinds.items() if kind != "float32"}, head
+    dtypes = {key: seen_as(examples[tensor].dtype) for key, tensor in ours.items()}
+    graph = build.finish({key: walk.value(tensor) for key, tensor in ours.items()}, dtypes)
+    graph.head = head
     if regions := [node.problem["runs"] for node in graph.nodes if node.problem.falls_back]:
         listed = ", ".join(sorted({operator for region in regions for operator in region.operators}))
         graph.notes.append(f"torch runs {len(regions)} layer{'s' * (len(regions) > 1)} that cannot be tuned: {listed}")
     if head:
         graph.notes.append(
-            f"torch makes {', '.join(map(repr, head.makes))} after each run, outside the plan, since no fp32 tensor "
+            f"torch makes {', '.join(map(repr, head.makes))} after each run, outside the plan, since no tensor "
             f"of a fixed size can hold what it computes: {', '.join(operators_of(head.trace)) or 'a plain value'}"
         )
     return graph

@@ -12,13 +12,21 @@ from autotune.errors import InputError, pass_interrupt
 from autotune.models.pytorch.exporting import first_line
 from autotune.models.pytorch.trace import Trace, tensors_in
 from autotune.ops import Array, Shape
-from autotune.ops.fallback import Head, Subgraph
+from autotune.ops.dtypes import FP32, DType, find_dtype
+from autotune.ops.fallback import Head, Subgraph, joined
+
+_IN_NUMPY = (torch.float16, torch.float32, torch.float64)
 
 
 def as_array(tensor: Any) -> Array:
     """numpy has no type for the small floats but fp16."""
-    narrow = tensor.is_floating_point() and tensor.dtype not in (torch.float16, torch.float32, torch.float64)
+    narrow = tensor.is_floating_point() and tensor.dtype not in _IN_NUMPY
     return np.asarray((tensor.float() if narrow else tensor).numpy(force=True))
+
+
+def seen_as(dtype: Any) -> DType:
+    """By the application, and by our operators."""
+    return FP32 if dtype.is_floating_point and dtype not in _IN_NUMPY else find_dtype(dtype)
 
 
 def _run(trace: Trace, types: Sequence[Any], operands: Sequence[Array], threads: int) -> tuple[Any, ...]:
@@ -35,20 +43,20 @@ def _run(trace: Trace, types: Sequence[Any], operands: Sequence[Array], threads:
 
 @dataclass(frozen=True, eq=False)
 class Region(Subgraph):
-    """Operators between our layers. Several results are flattened into one."""
+    """Operators between our layers."""
 
     trace: Trace
     types: tuple[Any, ...]
     operators: tuple[str, ...]
     result: Shape
+    dtype: DType = FP32
     framework = "torch"
 
     def open(self, threads: int) -> Callable[..., Array]:
         self.trace.import_packages()
 
         def run(*operands: Array) -> Array:
-            results = [as_array(y) for y in tensors_in(_run(self.trace, self.types, operands, threads))]
-            return results[0] if len(results) == 1 else np.concatenate(results, axis=None, dtype=np.float32)
+            return joined([as_array(y) for y in tensors_in(_run(self.trace, self.types, operands, threads))])
 
         return run
 

@@ -16,9 +16,10 @@ from autotune.models.builder import Builder, Value
 from autotune.models.converters import UnsupportedError, require
 from autotune.models.pytorch.call import TorchCall
 from autotune.models.pytorch.converters import CONVERTERS
+from autotune.models.pytorch.converters.elementwise import COMPARISONS
 from autotune.models.pytorch.exporting import first_line, quietly, trace_of
 from autotune.models.pytorch.inference import Inferred, infer, is_static
-from autotune.models.pytorch.regions import Region, as_array
+from autotune.models.pytorch.regions import Region, as_array, seen_as
 from autotune.models.pytorch.trace import (
     GETITEM,
     Op,
@@ -30,12 +31,12 @@ from autotune.models.pytorch.trace import (
     substituted,
     tensors_in,
 )
-from autotune.ops.gather import EXACT_INTEGERS
+from autotune.ops import TensorType
 
 MOST_PARTS = 32  # of a decomposition: torch's own kernel beats a longer one
 _OF_SHAPE = {"sym_size", "sym_numel", "size", "numel", "new_zeros", "new_ones", "new_full", "new_empty"}
 _OF_SHAPE |= {"zeros_like", "ones_like", "full_like", "empty_like"}
-_NOT_IN_FP32 = (torch.float64, torch.uint32, torch.uint64)
+_OF_OPERANDS = ("argmax", "argmin", "any", "all", "isnan", "logical_not")
 
 
 def has_fixed_form(example: Any) -> bool:
@@ -48,7 +49,7 @@ def has_fixed_form(example: Any) -> bool:
 def _crosses(example: Any) -> bool:
     if isinstance(example, list | tuple):
         return all(map(_crosses, example))
-    return has_fixed_form(example) and example.dtype not in _NOT_IN_FP32
+    return has_fixed_form(example) and example.dtype != torch.float64
 
 
 @cache
@@ -57,8 +58,9 @@ def _decompositions() -> dict[Any, Any]:
 
 
 class Walk:
-    """Each value is a constant, a tensor of the graph, or opaque: one that fp32 of a fixed size cannot hold, such as a
-    spectrum or a list of matches. An opaque one is computed inside each of torch's layers that needs it."""
+    """Each value is a constant, a tensor of the graph, or opaque: one that our operators cannot make, such as a
+    spectrum, a list of matches or anything in float64. An opaque one is computed inside each of torch's layers that
+    needs it."""
 
     def __init__(self, build: Builder, inferred: Inferred, inputs: Sequence[Value], *, nested: bool = False) -> None:
         self.build, self.examples, self._trace, self._nested = build, inferred.examples, inferred.trace, nested
@@ -104,7 +106,7 @@ class Walk:
             self.constants[op.name] = _blank(example)
         elif op.target == GETITEM and op.args[0].name in self.values:
             self.values[op.name] = self.values[op.args[0].name][op.args[1]]
-        elif not _crosses(example) or self._has_large_integers(op):
+        elif not _crosses(example):
             require(not self._nested)
             self.opaque[op.name] = op
         else:
@@ -126,24 +128,12 @@ class Walk:
         shaped = _name(op) in _OF_SHAPE and is_static(self.examples[op.reads[0]])
         return shaped and all(name in self.constants for name in op.reads[1:])
 
-    def _has_large_integers(self, op: Op) -> bool:
-        """Whether its result is whole numbers that may be past those of fp32."""
-        if any(y.is_floating_point() or y.dtype == torch.bool for y in tensors_in(self.examples[op.name])):
-            return False
-        if (
-            _name(op) in ("pow", "prod", "cumprod", "__lshift__", "bitwise_left_shift")
-            or op.target == "aten.view.dtype"
-        ):
-            return True
-        if any(name in self.opaque and _crosses(self.examples[name]) for name in op.reads):
-            return True
-        computed = [self.examples[x.name] for x in op.args if isinstance(x, Ref) and x.name not in self.constants]
-        if _name(op) == "mul" and sum(x.dtype != torch.bool for x in tensors_in(computed)) > 1:
-            return True
-        numbers = [abs(x) for x in op.args if isinstance(x, int) and not _name(op).startswith("slice")]
-        constants = (x for name in op.reads for x in tensors_in(self.constants.get(name)) if x.numel())
-        numbers += [int(x.long().abs().max()) for x in constants if not x.is_floating_point()]
-        return max(numbers, default=0) > (1 if _name(op) == "mul" else EXACT_INTEGERS)
+    def _arithmetic(self, op: Op) -> Any:
+        """The type that torch computes it in."""
+        result, operands = next(tensors_in(self.examples[op.name])), substituted(op.args, self.examples.__getitem__)
+        if _name(op) in COMPARISONS:
+            return torch.result_type(*operands[:2])
+        return (operands[0] if _name(op) in _OF_OPERANDS else result).dtype
 
     def _convert(self, op: Op) -> Any:
         example, results = self.examples[op.name], list(tensors_in(self.examples[op.name]))
@@ -154,14 +144,17 @@ class Walk:
             _name(op), substituted(op.named_arguments(), self.value), [x.dtype for x in read], results, wanted
         )
         try:
+            self.build.arithmetic = seen_as(self._arithmetic(op))
             values = CONVERTERS.convert(call.op, self.build, call)
             require(not any(wanted[len(values) :]))
-            shaped = [self._shaped(value, tuple(y.shape)) for value, y in zip(values, results, strict=False)]
+            shaped = [self._shaped(value, y) for value, y in zip(values, results, strict=False)]
         except (ValueError, LookupError, TypeError):  # torch has accepted this call, so the limit is ours
             raise UnsupportedError from None
         return shaped[0] if isinstance(example, torch.Tensor) else shaped
 
-    def _shaped(self, value: Value, shape: tuple[int, ...]) -> Value:
+    def _shaped(self, value: Value, example: Any) -> Value:
+        shape, self.build.arithmetic = tuple(example.shape), seen_as(example.dtype)
+        value = self.build.as_held(value, self.build.arithmetic)
         whole = math.prod(self.build.shape(value)) == math.prod(shape)
         return self.build.reshape(value, shape) if whole else self.build.expand(value, shape)
 
@@ -213,8 +206,8 @@ class Walk:
     def _leave_to_torch(self, op: Op) -> Any:
         example, trace = self.examples[op.name], self.part([op], [op.name])
         region = partial(Region, trace, tuple(self.examples[name].dtype for name in trace.inputs), operators_of(trace))
-        operands, shapes = [self.values[name] for name in trace.inputs], [tuple(y.shape) for y in tensors_in(example)]
-        results = self.build.fall_back(operands, shapes, region)
+        types = [TensorType(tuple(y.shape), seen_as(y.dtype)) for y in tensors_in(example)]
+        results = self.build.fall_back([self.values[name] for name in trace.inputs], types, region)
         return results[0] if isinstance(example, torch.Tensor) else results
 
 

@@ -24,9 +24,8 @@ def read_tnn(path: Path, input_shapes: InputShapes | None = None, wanted: Sequen
     _check_blobs(path, proto)
     layers = _without_hidden_sizes(in_order(proto.layers, proto.inputs), proto)
     net = pruned(without_head(ending_at(Net(path.stem, layers, proto.outputs), wanted), _HEADS, _ANCHORS))
-    walk = Walk(net, CONVERTERS, resolve_shapes(proto.inputs, input_shapes))
+    walk = Walk(net, CONVERTERS, resolve_shapes(proto.inputs, input_shapes), types=proto.types)
     graph = walk.run()
-    graph.types |= proto.types
     notes = ["A .tnnproto holds no weights and its .tnnmodel is not read, so the weights are random"]
     notes = notes if walk.weights.made_up else []
     if proto.is_int8:

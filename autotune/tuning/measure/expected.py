@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from autotune.ops import Array, Problem
-from autotune.ops.halves import HALF_ROUNDING, LARGEST_HALF
+from autotune.ops import Array, Problem, Shape
+from autotune.ops.dtypes import BF16, BOOL, HALF_ROUNDING, LARGEST_HALF, DType
 
 ROUNDING = 2e-6  # sixteen units in the last place of fp32
+_NUDGES = (1 - 1e-4, 1 + 1e-4)
 
 Sample = tuple[Mapping[str, Array], Mapping[str, Array]]
 """Inputs, and the outputs that they should give."""
@@ -18,19 +19,26 @@ Sample = tuple[Mapping[str, Array], Mapping[str, Array]]
 def random_operands(problem: Problem, seed: int = 0) -> list[Array]:
     """Inputs of both signs and no smaller than a quarter, and weights scaled so that results are about 1."""
     generator, operands = np.random.default_rng(seed), []
-    for index, shape in enumerate(problem.operands):
+    for index, (shape, dtype) in enumerate(zip(problem.operands, problem.operand_types, strict=True)):
         values = np.asarray(generator.random(shape, np.float32) * 2.5 - 1.25, np.float32)
         values += np.copysign(np.float32(0.25), values)
         if problem.flops and (index == 1 or index in problem.weights):
             values *= problem.operator.terms(problem) ** -0.5
-        operands.append(values)
+        operands.append(dtype.convert(values) if dtype.is_float else _random_integers(generator, shape, dtype))
     own = len(problem.own_operands)
     return [*problem.operator.suited(problem, operands[:own]), *operands[own:]]
 
 
+def _random_integers(generator: np.random.Generator, shape: Shape, dtype: DType) -> Array:
+    """Half of them small, so that there are ties and zeros, and the others of any size."""
+    bits = generator.integers(-(2**63), 2**63, shape, np.int64) >> generator.integers(0, 64, shape)
+    values = np.where(generator.random(shape) < 0.5, bits, generator.integers(-2, 4, shape))
+    return np.asarray(values > 0 if dtype is BOOL else values).astype(dtype.numpy)
+
+
 @dataclass(frozen=True)
 class Expected:
-    """The float64 result, and how far from it each fp32 value may lie for a plain sum."""
+    """The float64 result, and how far from it each value may lie for a plain sum. Integers have no slack."""
 
     values: Array
     slack: Array
@@ -39,15 +47,27 @@ class Expected:
     def of(problem: Problem, operands: list[Array], halves: bool = False) -> "Expected":
         """With `halves`, the operands are exact in fp16, and the result is rounded to it."""
         own = len(problem.own_operands)
-        wide = [operand.astype(np.float64) for operand in operands]
+        wide = [x.astype(dtype.widest) for x, dtype in zip(operands, problem.operand_types, strict=True)]
+        halves |= problem.result_type.is_narrow_float
+        rounding = 2 * max(HALF_ROUNDING, 2**-8 * (problem.result_type is BF16)) if halves else 4 * ROUNDING
         with np.errstate(all="ignore"):
             core = problem.bare.reference(*wide[:own])
+            exact = problem.apply_tail(core, wide[own:]) if not problem.is_fp32 else core
+            if not problem.result_type.is_float:
+                # Rounding may flip a whole number that was made of fractions.
+                moved = (problem.apply_tail(core * factor, wide[own:]) for factor in _NUDGES if core.dtype.kind == "f")
+                unsure = np.any([values != exact for values in (exact, *moved)], axis=0)
+                return Expected(exact, np.where(unsure, np.float32(np.nan), np.float32(0)))
+            if not problem.step_types[0].is_float:
+                problem, core = problem.bare, exact.astype(np.float64)
             # Rounding errors add up as a random walk. The tail may then magnify them, as 1/x does near zero, so it
             # is applied to both ends of the range.
             error = ROUNDING * (4 + problem.operator.terms(problem) ** 0.5) * (np.abs(core) + _typical(core))
-            values, low, high = (problem.apply_tail(core + shift, wide[own:]) for shift in (0, -error, error))
+            values, low, high = (
+                problem.apply_tail(core + shift, wide[own:]).astype(np.float64) for shift in (0, -error, error)
+            )
             slack = np.maximum(np.abs(low - values), np.abs(high - values))
-            slack += (2 * HALF_ROUNDING if halves else 4 * ROUNDING) * (np.abs(values) + _typical(values))
+            slack += rounding * (np.abs(values) + _typical(values))
             judged = np.isfinite(slack) & (np.abs(values) < (LARGEST_HALF if halves else 1e30))
             return Expected(
                 np.where(judged, values, 0).astype(np.float32), np.where(judged, slack, np.nan).astype(np.float32)
@@ -56,19 +76,21 @@ class Expected:
     def mismatch(self, result: Array, error_factor: float = 1) -> str:
         """Why the result is wrong, or nothing. Values that are infinite, undefined or at a pole are not judged."""
         with np.errstate(all="ignore"):
-            wrong = ~(np.abs(result - self.values) <= self.slack * np.float32(error_factor))
+            if self.values.dtype.kind != "f":
+                wrong = np.asarray(result != self.values)
+            else:
+                wrong = ~(np.abs(result - self.values) <= self.slack * np.float32(error_factor))
         if not wrong.any() or not (wrong := wrong & ~np.isnan(self.slack)).any():
             return ""
         where = tuple(map(int, np.argwhere(wrong)[0])) if wrong.ndim else ()
-        return (
-            f"wrong values: {wrong.sum()} of them, such as {result[where]:.6g} for {self.values[where]:.6g} at {where}"
-        )
+        return f"wrong values: {wrong.sum()} of them, such as {result[where]!s} for {self.values[where]!s} at {where}"
 
 
 def relative_error(found: Mapping[str, Array], expected: Mapping[str, Array]) -> float:
     """The largest relative L2 error of any output, over the values that the reference defines."""
     errors = [0.0]
-    for name, values in expected.items():
+    for name, given in expected.items():
+        values = np.asarray(given, np.float64)
         defined = np.abs(values) < 1e30
         error = np.linalg.norm(found[name][defined] - values[defined]) / (np.linalg.norm(values[defined]) + 1e-30)
         errors.append(float(error) if np.isfinite(error) else math.inf)

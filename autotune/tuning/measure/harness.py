@@ -16,14 +16,13 @@ from autotune.native.engine import DeviceBuffer
 from autotune.native.memory import LINE
 from autotune.ops import Array
 from autotune.ops.dtypes import FP16
-from autotune.ops.halves import rounded
 from autotune.recent import Recent
 from autotune.tuning.measure.expected import Expected, random_operands
 from autotune.tuning.measure.target import Target
 
 GUARD = 1024  # values before and after each buffer
-UNTOUCHED = {4: 0x7FC0DEAD, 2: 0x7E067E06}
-"""By the bytes of a value, a word of NaNs that no arithmetic makes."""
+UNTOUCHED = {8: 0x7FF8DEAD, 4: 0x7FC0DEAD, 2: 0x7FC67FC6, 1: 0xA5A5A5A5}
+"""By the bytes of a value, a word that fills memory: for floats, of NaNs that no arithmetic makes."""
 PROBES = 3
 COLDEST = 1 << 24  # floats: past any cache
 KEPT_PACKINGS = 6
@@ -41,7 +40,7 @@ def isolated(layer: Layer) -> Layer:
         replace(view, buffer=str(index), offset=_least_offset(view))
         for index, view in enumerate((*layer.operands, layer.result))
     )
-    return Layer(layer.problem.op, layer.problem, tuple(operands), result, (), layer.in_fp16)
+    return Layer(layer.problem.op, layer.problem, tuple(operands), result)
 
 
 def cold_weights(target: Target, floats: int) -> Any:
@@ -68,9 +67,9 @@ class LayerHarness:
     def __init__(self, target: Target, layer: Layer, device: Device, cold: Any = None) -> None:
         """`layer` must be `isolated`. `cold` is from `cold_weights`."""
         self._target, self._layer, self._device, self._cold = target, layer, device, cold
-        in_halves, result = layer.in_fp16 or any(v.dtype == FP16 for v in (*layer.operands, layer.result)), layer.result
+        in_halves, result = any(view.dtype is FP16 for view in (*layer.operands, layer.result)), layer.result
         operands = [target.sendable(values, (0, UNTOUCHED[4])) for values in random_operands(layer.problem)]
-        operands = [rounded(values) if in_halves else values for values in operands]
+        operands = [FP16.convert(x).astype(x.dtype) if in_halves and x.dtype == np.float32 else x for x in operands]
         self._constants = {view.buffer: values for view, values in zip(layer.operands, operands, strict=True)}
         buffers = {view.buffer: _untouched(view) for view in (*layer.operands, result)}
         for index, view in enumerate(layer.operands):
@@ -114,14 +113,12 @@ class LayerHarness:
 
     def _fault(self, memory: Array, error_factor: float) -> str:
         result, bits = self._layer.result, f"u{self._layer.result.dtype.bytes}"
-        values, untouched = (
-            result.of(memory.view(bits)[GUARD:]),
-            np.array([UNTOUCHED[result.dtype.bytes]]).view(bits)[0],
-        )
+        values = result.of(memory.view(bits)[GUARD:])
+        untouched = np.full(2, UNTOUCHED[result.dtype.bytes], np.uint32).view(bits)[0]
         written = np.count_nonzero(values.view(bits) != untouched)
         if (stray := np.count_nonzero(memory.view(bits) != untouched) - written) > 0:
             return f"wrote out of bounds: {stray} values outside its result"
-        if written < result.size:
+        if written < result.size and result.dtype.is_float:  # any bits are an integer
             return f"wrong values: {result.size - written} were not written, or came from outside an operand"
         return self._expected.mismatch(values, error_factor)
 
@@ -150,5 +147,5 @@ class LayerHarness:
 
 
 def _untouched(view: View) -> Array:
-    words = -(-(view.end + 2 * GUARD) * view.dtype.bytes // 4)
+    words = -(-(view.end + 2 * GUARD) * view.dtype.bytes // 8) * 2
     return np.full(words, UNTOUCHED[view.dtype.bytes], np.uint32).view(view.dtype.numpy)

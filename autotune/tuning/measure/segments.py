@@ -35,7 +35,7 @@ class SegmentPlans:
 
 
 def bytes_of(buffer: str, size: int) -> View:
-    return replace(View.dense(buffer, (size,)), dtype=UINT8)
+    return View.dense(buffer, (size,), dtype=UINT8)
 
 
 class SegmentHarness(LayerHarness):

@@ -21,8 +21,9 @@ from autotune.graph.rewrites import BANDS, OPTIONAL
 from autotune.graph.sites import Fusions
 from autotune.ops import Problem
 from autotune.planning.footprint import fit_memory
+from autotune.planning.model import Model
 from autotune.planning.plan import Planned
-from autotune.planning.planner import Model, has_own_memory, stored_plan, usual_fusions, with_pins
+from autotune.planning.planner import has_own_memory, stored_plan, usual_fusions, with_pins
 from autotune.planning.precision import in_halves
 from autotune.tuning.added import failure_of
 from autotune.tuning.measure.harness import isolated
@@ -193,7 +194,7 @@ def make_tasks(
 def _as_stored(network: Network, device: Device, in_fp32: Collection[str]) -> Sequence[Layer]:
     if device.precision == "fp32":
         return network.layers
-    return in_halves(network, [not layer.problem.falls_back for layer in network.layers], in_fp32)
+    return in_halves(network, [not layer.problem.falls_back for layer in network.layers], in_fp32).layers
 
 
 def measure_first_kernels(context: Context, tasks: Sequence[Task], save: Callable[[], None], retimed: int = 1) -> int:

@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager
 from threadpoolctl import threadpool_limits
 
 from autotune.backends.machine import Machine
-from autotune.planning.planner import Model
+from autotune.planning.model import Model
 from autotune.runtime.builder import Builder
 from autotune.runtime.sources import Sources
 from autotune.tuning.budget import Clock

@@ -11,9 +11,9 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 import numpy as np
 
 from autotune.graph.layers import Network
+from autotune.graph.view import View
 from autotune.ops import Array
-from autotune.ops.dtypes import FP16
-from autotune.ops.halves import LARGEST_HALF, rounded
+from autotune.ops.dtypes import LARGEST_HALF
 from autotune.planning.precision import in_halves, needing_fp32
 from autotune.tuning.measure.expected import Sample, relative_error
 
@@ -26,20 +26,28 @@ def simulate(
     network: Network, inputs: Mapping[str, Array], in_fp16: Collection[str]
 ) -> tuple[dict[str, Array], set[str]]:
     """The outputs, and the names of the layers whose results come near the largest half."""
-    memory = {name: np.zeros(max(size, 1), np.float32) for name, size in network.buffer_sizes.items()}
-    memory |= {name: np.ascontiguousarray(values) for name, values in network.constants.items()}
+    others, large = {layer.name for layer in network.layers} - set(in_fp16), set()
+    network = in_halves(network, [not layer.problem.falls_back for layer in network.layers], others)
+    memory = {name: np.zeros(size, np.uint8) for name, size in network.buffer_sizes.items()}
+
+    def read(view: View) -> Array:
+        constant = network.constants.get(view.buffer)
+        values = view.of(
+            memory[view.buffer] if constant is None else np.ascontiguousarray(view.dtype.convert(constant))
+        )
+        return values.astype(np.float32) if view.dtype.is_narrow_float else values
+
     for name, view in network.inputs.items():
         view.of(memory[view.buffer])[...] = inputs[name]
-    others, large = {layer.name for layer in network.layers} - set(in_fp16), set()
-    for layer in in_halves(network, [not layer.problem.falls_back for layer in network.layers], others):
-        operands = [view.of(memory[view.buffer]) for view in layer.operands]
-        for index in layer.problem.weights[:1] if layer.in_fp16 else ():
-            operands[index] = rounded(operands[index])
-        result = np.asarray(layer.problem.reference(*operands), np.float32)
-        if np.abs(result).max(initial=0, where=np.isfinite(result)) > LARGEST_HALF / HEADROOM:
+    for layer in network.layers:
+        result = layer.problem.reference(*map(read, layer.operands))
+        if (
+            result.dtype.kind == "f"
+            and np.abs(result).max(initial=0, where=np.isfinite(result)) > LARGEST_HALF / HEADROOM
+        ):
             large.add(layer.name)
-        layer.result.of(memory[layer.result.buffer])[...] = rounded(result) if layer.result.dtype == FP16 else result
-    return {name: view.of(memory[view.buffer]) for name, view in network.outputs.items()}, large
+        layer.result.of(memory[layer.result.buffer])[...] = layer.result.dtype.convert(result)
+    return {name: read(view) for name, view in network.outputs.items()}, large
 
 
 class Sensitivity:

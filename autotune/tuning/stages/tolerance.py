@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from autotune.backends.device import CPU
+from autotune.planning.model import Model
 from autotune.planning.plan import Planned
-from autotune.planning.planner import Model
 from autotune.tuning.budget import Clock
 from autotune.tuning.measure.expected import Sample
 from autotune.tuning.measure.whole_model import WholeModel

@@ -22,7 +22,7 @@ from autotune.ops.attributes import Attribute, option
 from autotune.ops.catalogue import problem_for
 from autotune.ops.recurrent import Steps
 from autotune.ops.reductions import LayerNorm
-from autotune.planning.planner import Model
+from autotune.planning.model import Model
 from autotune.runtime.choice import Choice, main_layer, planned_alone
 from autotune.runtime.picker import Picker
 from autotune.tuning.measure.expected import ROUNDING, Expected, random_operands
@@ -119,7 +119,7 @@ def _meets_constraints(problem: Problem, named: Sequence[Family[Any]]) -> bool:
     return any(
         family.space.enumerate({**backend_named(family.backend).typical_facts, **family.facts(problem)})
         for family in families
-        if family.applies(problem)
+        if family.runs(problem)
     )
 
 

@@ -93,5 +93,5 @@ def _embed(build: LayerBuilder, call: LayerCall) -> Value:
     width, words = layer.positive(0), layer.positive(1)
     table = call.weights.around("weights", (words, width), 0, math.sqrt(3))
     indices = build.add("clip", build.reshape(x, (build.shape(x)[0], -1)), min=0, max=words - 1)
-    y = build.add("gather", table, indices, axis=0)
+    y = build.gather(table, indices, axis=0)
     return build.add("add", y, call.weights.around("bias", (width,), 0, 0.2)) if layer.integer(2) else y

@@ -6,7 +6,6 @@ from autotune.models import formulas
 from autotune.models.builder import Builder, Value
 from autotune.models.converters import UnsupportedError
 from autotune.models.onnx.call import OnnxCall, converts
-from autotune.models.onnx.converters.values import wrapped
 from autotune.models.onnx.types import is_whole
 
 _PLAIN = "Relu Sigmoid HardSwish Softplus Softsign Tanh Erf Exp Log Sqrt Abs Neg Reciprocal Mish Sin Cos Tan Sign"
@@ -32,31 +31,16 @@ def _unary(build: Builder, call: OnnxCall) -> Value:
 @converts("Add", "Sub", "Mul", "Div", "PRelu")
 def _binary(build: Builder, call: OnnxCall) -> Value:
     a, b = call.operands
-    if not _is_integer(call):
-        return build.add(call.op.lower(), a, b)
-    if call.op == "Div":
-        return build.add("trunc", build.add("div", _nudged(build, a, a), b))
-    return wrapped(build, build.add(call.op.lower(), a, b), call.type_of(0))
+    if call.op == "PRelu" and is_whole(call.type_of(0)):
+        return build.where(build.add("less", a, 0), build.add("mul", a, b), a)
+    return build.add(call.op.lower(), a, b)
 
 
 @converts("Mod")
 def _remainder(build: Builder, call: OnnxCall) -> Value:
-    a, b = call.operands
-    if not _is_integer(call):
+    if not is_whole(call.type_of(0)):
         raise UnsupportedError("of fractions")
-    rounding, towards = ("trunc", a) if call.get("fmod") else ("floor", b)
-    quotient = build.add(rounding, build.add("div", _nudged(build, a, towards), b))
-    return build.add("sub", a, build.add("mul", quotient, b))
-
-
-def _is_integer(call: OnnxCall) -> bool:
-    call.require_exact_constants()
-    return is_whole(call.type_of(0))
-
-
-def _nudged(build: Builder, x: Value, towards: Value) -> Value:
-    """A dividend moved by a half, so that a quotient which is whole does not round to just below itself."""
-    return build.add("add", x, build.add("mul", build.add("sign", towards), 0.5))
+    return build.add("fmod" if call.get("fmod") else "mod", *call.operands)
 
 
 @converts("Sum", "Mean", "Max", "Min")
@@ -78,7 +62,7 @@ def _clip(build: Builder, call: OnnxCall) -> Value:
 @converts("Pow")
 def _power(build: Builder, call: OnnxCall) -> Value:
     x, exponent = call.operands
-    if _is_integer(call):
+    if is_whole(call.type_of(0)):
         raise UnsupportedError("of integers")
     if isinstance(exponent, str) or (exponent != exponent.flat[0]).any():
         return build.add("pow", x, exponent)

@@ -4,22 +4,15 @@ import math
 
 import numpy as np
 
+from autotune.models import formulas
 from autotune.models.builder import Builder, Value
 from autotune.models.converters import UnsupportedError
 from autotune.models.onnx.call import OnnxCall, converts
-from autotune.models.onnx.types import is_whole
 from autotune.ops import Array
-from autotune.ops.gather import EXACT_INTEGERS
-
-
-def _require_exact(call: OnnxCall, size: int) -> None:
-    call.require_exact_constants()
-    if size > EXACT_INTEGERS:
-        raise UnsupportedError("along more than 2^24 values")
+from autotune.ops.dtypes import INT64
 
 
 def _indices(build: Builder, call: OnnxCall, size: int) -> Value:
-    _require_exact(call, size)
     indices = call[1]
     if isinstance(indices, str):
         return indices
@@ -42,7 +35,7 @@ def _gather(build: Builder, call: OnnxCall) -> Value:
     axis = build.axis(call.get("axis", 0), len(shape))
     indices = _indices(build, call, shape[axis])
     if isinstance(indices, str) or (run := _as_range(indices)) is None:
-        return build.add("gather", x, indices, axis=axis)
+        return build.gather(x, indices, axis=axis)
     return build.reshape(build.take(x, axis, run), (*shape[:axis], *indices.shape, *shape[axis + 1 :]))
 
 
@@ -53,7 +46,7 @@ def _gather_elements(build: Builder, call: OnnxCall) -> Value:
     indices = _indices(build, call, build.shape(x)[axis])
     for other, size in enumerate(shape):
         x = x if other == axis else build.take(x, other, range(size))
-    return build.add("gather", x, indices, axis=axis, elements=True)
+    return build.gather(x, indices, axis=axis, elements=True)
 
 
 @converts("GatherND")
@@ -61,14 +54,10 @@ def _gather_nd(build: Builder, call: OnnxCall) -> Value:
     """The indexed axes, and the batch's before them, are read as one."""
     x, indices, batch = call[0], call[1], call.get("batch_dims", 0)
     shape, (*leading, depth) = build.shape(x), build.shape(indices)
-    sizes, rows = np.array(shape[batch : batch + depth]), math.prod(shape[: batch + depth])
-    _require_exact(call, rows)
-    positive = build.add("add", indices, build.add("mul", build.add("less", indices, 0), sizes))
-    flat = build.reduce(build.add("mul", positive, sizes.prod() // sizes.cumprod()), "sum", [-1])
-    if batch:
-        starts = np.arange(0, rows, sizes.prod()).reshape(*shape[:batch], *[1] * (len(leading) + 1 - batch))
-        flat = build.add("add", flat, starts)
-    return build.add("gather", build.reshape(x, (rows, *shape[batch + depth :])), build.reshape(flat, leading))
+    firsts = np.indices((*shape[:batch], *[1] * (len(leading) + 1 - batch)), sparse=True)[:batch]
+    parts = [*firsts, *(build.take(indices, len(leading), range(place, place + 1)) for place in range(depth))]
+    flat = formulas.flat_index(build, parts, shape[: batch + depth])
+    return build.gather(build.reshape(x, (-1, *shape[batch + depth :])), build.reshape(flat, leading))
 
 
 @converts("ScatterND")
@@ -82,20 +71,19 @@ def _scatter_nd(build: Builder, call: OnnxCall) -> Value:
     if ((places < np.negative(shape[:depth])) | (places >= shape[:depth])).any():
         raise build.misfit("an index is outside its axis")
     rows = math.prod(shape[:depth])
-    _require_exact(call, rows + len(places))
     sources = np.arange(rows).reshape(shape[:depth])
     sources[tuple(places.T)] = rows + np.arange(len(places))
     both = build.concat([build.reshape(part, (-1, *shape[depth:])) for part in (x, updates)], 0)
-    return build.add("gather", both, sources)
+    return build.gather(both, sources)
 
 
 @converts("OneHot")
 def _one_hot(build: Builder, call: OnnxCall) -> Value:
     (depth,), (off, on), shape = call.numbers("depth", 1), call.numbers("values", 2), build.shape(call[0])
-    _require_exact(call, depth)
     axis = build.axis(call.get("axis", -1), len(shape) + 1)
     x = build.reshape(call[0], (*shape[:axis], 1, *shape[axis:]))
-    x = x if is_whole(call.type_of(0)) else build.add("trunc", x)
+    values, build.arithmetic = build.arithmetic, INT64
     positive = build.add("add", build.add("mul", build.add("less", x, 0), int(depth)), x)
     hot = build.add("equal", positive, np.arange(int(depth)).reshape(-1, *[1] * (len(shape) - axis)))
+    build.arithmetic = values
     return build.where(hot, np.asarray(on), np.asarray(off))

@@ -6,9 +6,7 @@ import numpy as np
 
 from autotune.models import formulas
 from autotune.models.builder import Builder, Value
-from autotune.models.converters import UnsupportedError
 from autotune.models.onnx.call import OnnxCall, converts
-from autotune.ops.gather import EXACT_INTEGERS
 
 _BINARY = {
     "Equal": "equal",
@@ -18,12 +16,12 @@ _BINARY = {
     "GreaterOrEqual": "greater_equal",
     "And": "mul",
     "Or": "max",
+    **{f"Bitwise{name}": f"bit_{name.lower()}" for name in ("And", "Or", "Xor")},
 }
 
 
 @converts(*_BINARY)
 def _binary(build: Builder, call: OnnxCall) -> Value:
-    call.require_exact_constants()
     return build.add(_BINARY[call.op], call[0], call[1])
 
 
@@ -32,14 +30,23 @@ def _not(build: Builder, call: OnnxCall) -> Value:
     return build.add("equal", call[0], 0)
 
 
+@converts("BitwiseNot")
+def _inverted(build: Builder, call: OnnxCall) -> Value:
+    return build.add("bit_xor", call[0], ~np.zeros((), call.type_of(0)))
+
+
+@converts("BitShift")
+def _shift(build: Builder, call: OnnxCall) -> Value:
+    return build.add(f"shift_{call.attributes['direction'].lower()}", call[0], call[1])
+
+
 @converts("Xor")
 def _xor(build: Builder, call: OnnxCall) -> Value:
-    return build.add("abs", build.add("sub", call[0], call[1]))
+    return build.add("equal", build.add("equal", call[0], call[1]), 0)
 
 
 @converts("Where")
 def _where(build: Builder, call: OnnxCall) -> Value:
-    call.require_exact_constants()
     return build.where(*call.operands)
 
 
@@ -67,8 +74,6 @@ def _triangle(build: Builder, call: OnnxCall) -> Value:
 def _position_of_extreme(build: Builder, call: OnnxCall) -> Value:
     x, shape = call[0], build.shape(call[0])
     axis = build.axis(call.get("axis", 0), len(shape))
-    if shape[axis] > EXACT_INTEGERS:
-        raise UnsupportedError("along more than 2^24 values")
     found = build.add("equal", x, build.reduce(x, call.op[3:].lower(), [axis]))
     y = formulas.place_of(build, found, [axis], last=bool(call.get("select_last_index")))
     return y if call.get("keepdims", 1) else build.reshape(y, shape[:axis] + shape[axis + 1 :])

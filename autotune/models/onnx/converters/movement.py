@@ -52,8 +52,6 @@ def _tile(build: Builder, call: OnnxCall) -> Value:
 
 @converts("Concat", any_type=True)
 def _concat(build: Builder, call: OnnxCall) -> Value:
-    if any(isinstance(part, str) for part in call.operands):
-        call.require_exact_constants()
     return build.concat(call.operands, call.attributes["axis"])
 
 

@@ -24,7 +24,7 @@ def _reduce(build: Builder, call: OnnxCall) -> Value:
     shape = build.shape(call[0])
     stated = call.setting("axes", 1) or ([] if call.get("noop_with_empty_axes") else range(len(shape)))
     axes = [build.axis(axis, len(shape)) for axis in stated]
-    if is_whole(call.type_of(0)) and call.op not in ("ReduceSum", "ReduceMax", "ReduceMin", "ReduceL1"):
+    if is_whole(call.type_of(0)) and call.op in ("ReduceL2", "ReduceLogSum", "ReduceLogSumExp"):
         raise UnsupportedError("of integers")
     y = formulas.reduction(build, call.op.removeprefix("Reduce"), call[0], axes)
     return y if call.get("keepdims", 1) or not axes else formulas.squeeze(build, y, axes)

@@ -7,7 +7,8 @@ import numpy as np
 from autotune.models.builder import Builder, Value
 from autotune.models.converters import UnsupportedError
 from autotune.models.onnx.call import OnnxCall, converts
-from autotune.models.onnx.types import is_number, is_whole, result_type
+from autotune.models.onnx.types import is_number, result_type
+from autotune.ops.dtypes import find_dtype
 
 
 @converts("Constant", any_type=True)
@@ -40,24 +41,10 @@ def _dropout(build: Builder, call: OnnxCall) -> list[Value]:
 
 @converts("Cast", "CastLike", any_type=True)
 def _cast(build: Builder, call: OnnxCall) -> Value:
-    """A tensor stays in fp32 whichever type is asked for, so a cast to a narrower float does not round."""
     x, source, target = call[0], call.type_of(0), result_type(call, 0)
     if not isinstance(x, str) and is_number(source) and is_number(target):
         with np.errstate(all="ignore"):
             return x.astype(target, copy=False)
     if not isinstance(x, str) or not (is_number(target) or target.name == "bfloat16"):
         raise UnsupportedError(f"to {target.name}")
-    if not is_whole(target) or np.can_cast(source, target):
-        return x
-    if target.kind == "b":
-        return build.add("equal", build.add("equal", x, 0), 0)
-    return wrapped(build, x if is_whole(source) else build.add("trunc", x), target)
-
-
-def wrapped(build: Builder, x: Value, dtype: np.dtype) -> Value:
-    """Whole numbers brought into the range of a type of 8 or 16 bits, as its overflow does."""
-    if dtype.itemsize > 2:
-        return x
-    span = 256**dtype.itemsize
-    turns = build.add("floor", build.add("mul", build.add("sub", x, np.iinfo(dtype).min), 1 / span))
-    return build.add("add", build.add("mul", turns, -span), x)
+    return build.convert(x, find_dtype(target))

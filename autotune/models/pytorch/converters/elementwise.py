@@ -11,9 +11,10 @@ from autotune.models.builder import Builder, Value
 from autotune.models.converters import require
 from autotune.models.formulas import affine
 from autotune.models.pytorch.call import TorchCall, converts
+from autotune.ops.dtypes import find_dtype
 
-_WIDE = (torch.int32, torch.int64)
-_COMPARISONS = {"eq": "equal", "lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal"}
+COMPARISONS = {"ne": "equal", "eq": "equal", "lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal"}
+_ROUNDED = {"trunc": "div", "floor": "floor_div", "floor_divide": "floor_div", "remainder": "mod", "fmod": "fmod"}
 _ALIASES = {"subtract": "sub", "multiply": "mul", "maximum": "max", "minimum": "min"}
 
 
@@ -21,14 +22,9 @@ def truth(build: Builder, x: Value, dtype: torch.dtype) -> Value:
     return x if dtype == torch.bool else build.add("equal", build.add("equal", x, 0), 0)
 
 
-def _require_no_wrapping(call: TorchCall) -> None:
-    require(call.dtype.is_floating_point or call.dtype in _WIDE)
-
-
 @converts("relu sigmoid silu hardswish hardsigmoid mish tanh erf exp log sqrt abs neg reciprocal")
 @converts("sin cos sign round floor ceil trunc")
 def _unary(build: Builder, call: TorchCall) -> Value:
-    _require_no_wrapping(call)
     require(not call.get("decimals"))
     return build.add(call.op, call[0])
 
@@ -87,22 +83,24 @@ def _clip(build: Builder, call: TorchCall) -> Value:
 @converts("add sub subtract rsub mul multiply maximum minimum")
 def _arithmetic(build: Builder, call: TorchCall) -> Value:
     op, a, b = _ALIASES.get(call.op, call.op), call[0], call[1]
-    if op != "mul" or call.dtype != torch.bool:
-        _require_no_wrapping(call)
+    if op == "add" and call.dtype == torch.bool:
+        return build.add("max", a, affine(build, b, call.get("alpha", 1)))
     if op == "rsub":
         op, a, b = "sub", b, a
     return build.add(op, a, affine(build, b, call.get("alpha", 1)))
 
 
-@converts("div divide true_divide")
+@converts("div divide true_divide floor_divide remainder fmod")
 def _divide(build: Builder, call: TorchCall) -> Value:
-    require(not call.get("rounding_mode") and call.dtype.is_floating_point)
-    return build.add("div", call[0], call[1])
+    op = _ROUNDED.get(call.get("rounding_mode", call.op))
+    require(call.dtype.is_floating_point == (op is None))
+    return build.add(op or "div", call[0], call[1])
 
 
 @converts("pow square")
 def _power(build: Builder, call: TorchCall) -> Value:
     exponent = 2 if call.op == "square" else call[1]
+    require(call.dtype.is_floating_point or (isinstance(exponent, int) and exponent <= 16))
     if isinstance(exponent, str | np.ndarray):
         return build.add("pow", call[0], exponent)
     return formulas.power(build, call[0], float(exponent))
@@ -110,22 +108,30 @@ def _power(build: Builder, call: TorchCall) -> Value:
 
 @converts("eq ne lt le gt ge")
 def _compare(build: Builder, call: TorchCall) -> Value:
-    y = build.add(_COMPARISONS.get(call.op, "equal"), call[0], call[1])
+    y = build.add(COMPARISONS[call.op], call[0], call[1])
     return build.add("equal", y, 0) if call.op == "ne" else y
 
 
 @converts("logical_not bitwise_not")
 def _not(build: Builder, call: TorchCall) -> Value:
-    require(call.dtype == torch.bool)
-    return build.add("equal", call[0], 0)
+    if call.dtype == torch.bool:
+        return build.add("equal", call[0], 0)
+    return build.add("bit_xor", call[0], ~np.zeros((), build.arithmetic.numpy))
 
 
 @converts("logical_and logical_or logical_xor bitwise_and bitwise_or bitwise_xor __and__ __or__ __xor__")
 def _logic(build: Builder, call: TorchCall) -> Value:
-    require({call.dtype, *call.types} == {torch.bool})
+    if call.dtype != torch.bool:
+        return build.add("bit_" + call.op.strip("_").removeprefix("bitwise_"), call[0], call[1])
+    require(set(call.types) == {torch.bool})
     if "xor" in call.op:
-        return build.add("abs", build.add("sub", call[0], call[1]))
+        return build.add("equal", build.add("equal", call[0], call[1]), 0)
     return build.add("mul" if "and" in call.op else "max", call[0], call[1])
+
+
+@converts("__lshift__ __rshift__ bitwise_left_shift bitwise_right_shift")
+def _shift(build: Builder, call: TorchCall) -> Value:
+    return build.add("shift_left" if "lshift" in call.op or "left" in call.op else "shift_right", call[0], call[1])
 
 
 def _as_value(x: Any) -> Value:
@@ -145,10 +151,5 @@ def _masked_fill(build: Builder, call: TorchCall) -> Value:
 
 @converts("to _to_copy type_as convert_element_type")
 def _cast(build: Builder, call: TorchCall) -> Value:
-    before, after = call.types[0], call.dtype
-    if before in (after, torch.bool) or after == torch.float32:
-        return call[0]
-    if after == torch.bool:
-        return truth(build, call[0], before)
-    require(after in _WIDE)
-    return build.add("trunc", call[0]) if before.is_floating_point else call[0]
+    require(call.dtype.itemsize > 1 or not call.dtype.is_floating_point)
+    return call[0] if call.types[0] == call.dtype else build.convert(call[0], find_dtype(call.dtype))

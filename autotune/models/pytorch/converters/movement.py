@@ -147,12 +147,12 @@ def _channel_shuffle(build: Builder, call: TorchCall) -> Value:
 
 @converts("embedding")
 def _embedding(build: Builder, call: TorchCall) -> Value:
-    return build.add("gather", call[0], call[1], axis=0)
+    return build.gather(call[0], call[1], axis=0, from_end=False)
 
 
 @converts("index_select")
 def _index_select(build: Builder, call: TorchCall) -> Value:
-    return build.add("gather", call[0], call["index"], axis=call["dim"])
+    return build.gather(call[0], call["index"], axis=call["dim"], from_end=False)
 
 
 @converts("gather")
@@ -160,7 +160,7 @@ def _gather(build: Builder, call: TorchCall) -> Value:
     x, (axis, _) = call[0], _along(build, call[0], call["dim"])
     for other, size in enumerate(call.shape):
         x = x if other == axis else build.take(x, other, range(size))
-    return build.add("gather", x, call["index"], axis=axis, elements=True)
+    return build.gather(x, call["index"], axis=axis, elements=True, from_end=False)
 
 
 @converts("index _unsafe_index")
@@ -168,13 +168,9 @@ def _index(build: Builder, call: TorchCall) -> Value:
     """Neighbouring axes that are indexed together are read as one."""
     axes, shape = [axis for axis, indices in enumerate(call[1]) if indices is not None], build.shape(call[0])
     require(not {torch.bool, torch.uint8} & set(call.types[1:]) and axes[-1] - axes[0] == len(axes) - 1)
-    flat = call[1][axes[0]]
-    for axis in axes[1:]:
-        indices = call[1][axis]
-        positive = build.add("add", indices, build.add("mul", build.add("less", indices, 0), shape[axis]))
-        flat = build.add("add", build.add("mul", flat, shape[axis]), positive)
+    flat = formulas.flat_index(build, [call[1][axis] for axis in axes], [shape[axis] for axis in axes])
     x = build.reshape(call[0], (*shape[: axes[0]], -1, *shape[axes[-1] + 1 :]))
-    return build.add("gather", x, flat, axis=axes[0])
+    return build.gather(x, flat, axis=axes[0])
 
 
 @converts("tril triu")

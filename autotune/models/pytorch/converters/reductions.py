@@ -11,7 +11,6 @@ from autotune.models.builder import Builder, Value
 from autotune.models.converters import require
 from autotune.models.pytorch.call import TorchCall, converts
 from autotune.models.pytorch.converters.elementwise import truth
-from autotune.ops.gather import EXACT_INTEGERS
 
 
 def _axes(build: Builder, call: TorchCall) -> list[int]:
@@ -21,7 +20,7 @@ def _axes(build: Builder, call: TorchCall) -> list[int]:
 
 @converts("mean sum amax amin")
 def _reduce(build: Builder, call: TorchCall) -> Value:
-    require(call.get("dtype", torch.float32) == torch.float32)
+    require(call.dtype != torch.bool or call.op != "sum")
     return build.reduce(call[0], call.op.removeprefix("a"), _axes(build, call))
 
 
@@ -39,7 +38,6 @@ def _extreme(build: Builder, call: TorchCall) -> Value | Sequence[Value]:
     extreme = build.reduce(x, kind, axes)
     if call.op == kind and not any(call.wanted[1:]):
         return extreme
-    require(math.prod(build.shape(x)[axis] for axis in axes) <= EXACT_INTEGERS)
     found = build.add("equal", x, extreme)
     if call.types[0].is_floating_point:  # a NaN is the extreme, and equals nothing
         found = build.add("max", found, formulas.unary(build, "isnan", x))

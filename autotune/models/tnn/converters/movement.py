@@ -102,7 +102,7 @@ def _slice(build: LayerBuilder, call: LayerCall) -> Value:
 def _gather(build: LayerBuilder, call: LayerCall) -> Value:
     layer, x, shape = call.layer, call[0], build.shape(call[0])
     if not layer.integer(1) and not layer.integer(2, 1):
-        return build.add("gather", x, call[1], axis=layer.integer(0))
+        return build.gather(x, call[1], axis=layer.integer(0))
     if layer.integer(1) or not isinstance(x, str):
         raise UnsupportedError("with an operand that only the .tnnmodel has")
     if _GUESSED_INDEX not in build.graph.notes:

@@ -1,0 +1,86 @@
+"""Problems with other types than fp32 as calls of torch."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from autotune.backends.torch.operators import ELEMENTWISE, Function, function_for
+from autotune.ops import Problem
+from autotune.ops.dtypes import BF16, BOOL, UINT16, UINT32, UINT64, DType, find_dtype
+from autotune.ops.problem import Elementwise
+
+_DIVISIONS = {"div": "trunc", "floor_div": "floor", "mod": "floor", "fmod": "trunc"}
+_OF_INTEGERS: dict[str, Function] = {
+    **{f"bit_{name}": getattr(torch, f"bitwise_{name}") for name in ("and", "or", "xor")},
+    "shift_left": torch.bitwise_left_shift,
+    "shift_right": torch.bitwise_right_shift,
+}
+
+
+def torch_type(dtype: DType) -> Any:
+    return getattr(torch, dtype.numpy_name)
+
+
+def typed_function(problem: Problem, settings: Mapping[str, Any], device: str) -> Function:
+    """From all the operands to the result, with the tail applied."""
+    if {UINT16, UINT32, UINT64} & {*problem.operand_types, *problem.step_types}:  # torch only stores these
+        return lambda *operands: _from_numpy(problem.reference(*map(_to_numpy, operands)), problem.result_type)
+    own, core = len(problem.own_operands), _core(problem, settings, device)
+
+    def run(*operands: Any) -> Any:
+        y, rest = core(*operands[:own]), iter(operands[own:])
+        for link in problem.post:
+            y = step(link.operator.name, y, *([] if link.operand is None else [next(rest)]), *link.parameters)
+        return y
+
+    return run
+
+
+def step(op: str, x: Any, *others: Any) -> Any:
+    """An elementwise operator, as `autotune.ops.elementwise` defines it for the type of `x`."""
+    if op == "cast":
+        return _cast(x, find_dtype(others[0]))
+    if x.dtype == torch.bool:
+        return step(op, x.byte(), *(other.byte() for other in others)).bool()
+    if x.is_floating_point() or op not in _DIVISIONS:
+        return (_OF_INTEGERS.get(op) or ELEMENTWISE[op])(x, *others).to(x.dtype)
+    (y,) = others
+    traps = (y == 0) | ((y == -1) & (y < 0))
+    quotient = torch.where(traps, x * y, torch.div(x, y.masked_fill(traps, 1), rounding_mode=_DIVISIONS[op]))
+    return quotient if op.endswith("div") else (x - quotient * y).masked_fill(traps, 0)
+
+
+def _cast(x: Any, dtype: DType) -> Any:
+    if x.is_floating_point() and not dtype.is_float and dtype is not BOOL:
+        limit, x = 2.0 ** (63 if dtype.bytes == 8 else 31), x.to(torch.promote_types(x.dtype, torch.float32))
+        x = torch.where((x >= -limit) & (x < limit), x, -limit).long()
+    return x.to(torch_type(dtype))
+
+
+def _core(p: Problem, settings: Mapping[str, Any], device: str) -> Function:
+    if isinstance(p.operator, Elementwise):
+        return lambda *operands: step(p.op, *operands, *(value for _, value in p.attributes))
+    match p.op:
+        case "check":
+            return lambda x: (((x.long() >= p["first"]) & (x.long() <= p["last"])) != p["inside"]).any()
+        case "matmul" if not p.dtype.is_float:  # which GPUs lack
+            return lambda a, b: (a[..., None] * b[..., None, :, :]).sum(-2).to(a.dtype)
+        case "reduce" if not p.dtype.is_float and p["kind"] in ("sum", "mean"):
+            count = p.operator.terms(p) if p["kind"] == "mean" else 1
+            return lambda x: _mean(x, p["axes"], count)
+    core = function_for(replace(p, post=()), settings, device)
+    return (lambda x, indices: core(x, indices.long())) if p.op == "gather" else core
+
+
+def _mean(x: Any, axes: Sequence[int], count: int) -> Any:
+    return torch.div(x.sum(axes, keepdim=True).to(x.dtype).long(), count, rounding_mode="trunc").to(x.dtype)
+
+
+def _to_numpy(x: Any) -> Any:
+    return x.cpu().view(torch.int16).numpy().view(BF16.numpy) if x.dtype == torch.bfloat16 else x.cpu().numpy()
+
+
+def _from_numpy(values: Any, dtype: DType) -> Any:
+    return torch.from_numpy(dtype.convert(values).copy().view(f"i{dtype.bytes}")).view(torch_type(dtype))

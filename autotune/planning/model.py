@@ -1,0 +1,58 @@
+"""A simplified graph, and its network under each choice of the optional fusions."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from autotune.backends.device import digest
+from autotune.backends.machine import Machine
+from autotune.cache import ModelKey, StoredPlan
+from autotune.graph import Graph
+from autotune.graph.layers import Network
+from autotune.graph.lowering import lower
+from autotune.graph.rewrites import BANDS, LAYER_BY_LAYER, SIBLINGS, fuse, simplify
+from autotune.graph.sites import Chooser, Fusions
+from autotune.memo import cached_property
+from autotune.ops import Shape
+from autotune.selection.plan_keys import plan_key
+
+
+def _interface(graph: Graph) -> dict[str, Any]:
+    """What rewrites neither read nor keep."""
+    return {"types": graph.types, "notes": graph.notes, "head": graph.head}
+
+
+class Model:
+    at_size: "Callable[[Mapping[str, Shape]], Model] | None" = None
+    """Reads the same model at other sizes."""
+    usual_forms = (Fusions((SIBLINGS,)), Fusions((BANDS, SIBLINGS)))
+
+    def __init__(self, graph: Graph, *, simplified: bool = False) -> None:
+        self.graph = graph if simplified else replace(simplify(graph), open_axes=graph.open_axes, **_interface(graph))
+        self._networks: dict[Fusions, Network] = {}
+
+    @cached_property
+    def digest(self) -> str:
+        """Equal for models that differ only in their weights and names."""
+        graph = self.graph
+        numbers = {name: i for i, name in enumerate((*graph.inputs, *(node.name for node in graph.nodes)))}
+        nodes = [(node.problem.text, [numbers.get(tensor) for tensor in node.inputs]) for node in graph.nodes]
+        return digest(nodes, list(graph.input_shapes.values()), [numbers.get(t) for t in graph.outputs.values()])
+
+    def network(self, fusions: Fusions | None = None) -> Network:
+        """By default with every site fused."""
+        if (fusions := fusions or Fusions()) not in self._networks:
+            network = lower(fuse(self.graph, chooser := Chooser(fusions)))
+            self._networks[fusions] = replace(network, fusions=chooser.chosen, **_interface(self.graph))
+        return self._networks[fusions]
+
+    @property
+    def layer_by_layer(self) -> Network:
+        return self.network(LAYER_BY_LAYER)
+
+    def key(self, machine: Machine, side: str) -> ModelKey:
+        return plan_key(self.digest, machine, side)
+
+
+def fusions_of(stored: StoredPlan) -> Fusions:
+    return Fusions.of(stored.declined, stored.fusions)
