@@ -50,7 +50,7 @@ def test_tune_then_choose_and_load(cache):
     problems = Model(graph).layer_by_layer.distinct
     assert {picker.choose(problem.op, problem.shape_text).origin for problem in problems} == {"default"}
 
-    report = tune(graph, cache, budget=5)
+    report = tune(graph, cache, budget=7)
     assert (report.problems, report.latency_ms.keys()) == (4, {"tuned", "untuned", "cpu"})
     assert report.trials > report.problems
     assert (report.failed, 0 < report.max_error < 1e-5) == (0, True)
