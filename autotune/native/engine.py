@@ -1,7 +1,9 @@
 """This process's instance of the C runtime: its thread pools, its loaded kernels and its devices' queues."""
 
+import _ctypes
 import ctypes
 import os
+import sys
 import weakref
 from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
@@ -10,8 +12,9 @@ from dataclasses import dataclass, field
 from functools import cache
 
 from autotune.locks import ForkSafeLock
-from autotune.native.library import DeviceError, Native, address_of, array, load_library
+from autotune.native.library import DeviceError, Native, address_of, array, load_library, when_dropped
 from autotune.ops import Array
+from autotune.recent import Recent
 
 _first_process = cache(os.getpid)
 
@@ -41,17 +44,12 @@ class Queue:
     programs: dict[str, int] = field(default_factory=dict)
     """By kernel symbol."""
 
-    def release(self, buffers: Iterable[BufferFields]) -> None:
-        if owns_drivers():
-            for buffer in buffers:
-                self.native.buffer_destroy(self.handle, byref(buffer))
-
 
 class DeviceBuffer:
     def __init__(self, queue: Queue, contents: int | Array) -> None:
         """`contents` are a contiguous array to copy, or a number of bytes."""
         self.queue, self.fields = queue, BufferFields()
-        weakref.finalize(self, queue.release, [self.fields]).atexit = False
+        when_dropped(self, (queue.native.buffer_destroy, queue.handle, byref(self.fields)))
         self.nbytes, start = (contents, None) if isinstance(contents, int) else (contents.nbytes, address_of(contents))
         queue.native.buffer_create(queue.handle, byref(self.fields), self.nbytes, start)
 
@@ -60,10 +58,11 @@ class DeviceBuffer:
 
 
 class Engine:
-    def __init__(self, runtime: bytes) -> None:
+    def __init__(self, runtime: bytes, kept_kernels: int = sys.maxsize) -> None:
         self.native = Native(runtime)
-        self.functions: dict[str, int] = {}
-        """The address of each loaded host kernel, by symbol."""
+        self.functions: weakref.WeakValueDictionary[str, c_void_p] = weakref.WeakValueDictionary()
+        """The address of each loaded host kernel, by symbol. Its library is unloaded once nobody holds any of them."""
+        self._recent = Recent[c_void_p](kept_kernels, most=kept_kernels)
         self._pools: dict[tuple[int, tuple[int, ...]], int] = {}
         self._queues: dict[Hashable, Queue] = {}
         self._lock = ForkSafeLock()
@@ -73,9 +72,19 @@ class Engine:
             loaded = load_library(library)
         except OSError as error:  # such as a library that a user's kernel links to, and that is not installed
             raise DeviceError(f"compiled code cannot be loaded ({error}); check what it links to") from None
+        handle = c_void_p(loaded._handle)
+        if b".so" not in library:  # one that it links to may have started threads
+            when_dropped(handle, (_ctypes.dlclose, loaded._handle))
         for symbol in symbols:
             with suppress(AttributeError):  # the index of a damaged file may name the wrong library
-                self.functions[symbol] = ctypes.cast(loaded[symbol], c_void_p).value or 0
+                function = c_void_p.from_buffer_copy(loaded[symbol])
+                vars(function)["library"], self.functions[symbol] = handle, self._recent.put(symbol, function)
+
+    def keep(self, symbols: Iterable[str]) -> None:
+        """Those that are loaded are about to be bound."""
+        for symbol in symbols:
+            if function := self.functions.get(symbol):
+                self._recent.put(symbol, function)
 
     def pool(self, threads: int, cores: tuple[int, ...]) -> int:
         """Sessions on the same cores share their threads, so that one's spinning never slows another."""

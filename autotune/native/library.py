@@ -1,14 +1,19 @@
 """The C runtime in `kernels/runtime`: its source, and its functions through ctypes."""
 
+import atexit
 import ctypes
+import operator
 import os
 import re
 import tempfile
+import weakref
 from ctypes import c_char_p, c_double, c_int, c_long, c_size_t, c_void_p
-from functools import cache
+from functools import cache, partial
+from itertools import starmap
 from typing import Any
 
 from autotune.errors import AutotuneError
+from autotune.locks import in_forked_child
 from autotune.paths import DATA
 
 RUNTIME_FOLDER = DATA / "kernels" / "runtime"
@@ -75,6 +80,18 @@ def address_of(memory: Any) -> int:
         return ctypes.addressof(_FIRST_BYTE(memory))
     except (TypeError, ValueError):  # it is read-only, strided or empty
         return int(memory.ctypes.data)
+
+
+_pending: dict[object, list[weakref.ref[Any]]] = {}
+atexit.register(_pending.clear)
+in_forked_child(_pending.clear)  # a driver would hang
+
+
+def when_dropped(owner: object, *calls: tuple[Any, ...]) -> None:
+    """Each call is a C function and its arguments. Unlike `weakref.finalize` this runs no Python code, in which a
+    signal's handler might raise, with no caller to catch it. `next` and `pop` take the reference for their default."""
+    key, run = object(), partial(next, map(list, [starmap(operator.call, calls)]))
+    _pending[key] = [weakref.ref(owner, run), weakref.ref(owner, partial(_pending.pop, key))]
 
 
 def array(kind: Any, values: Any) -> Any:

@@ -2,7 +2,6 @@
 
 import os
 import struct
-import weakref
 from collections.abc import Callable, Generator, Sequence
 from ctypes import CFUNCTYPE, POINTER, Structure, byref, c_char_p, c_int, c_size_t, c_void_p, cast
 from functools import cache, partial
@@ -11,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from autotune.errors import AutotuneError
-from autotune.native.engine import BufferFields, Context, DeviceBuffer, owns_drivers, require_drivers
-from autotune.native.library import address_of, array
+from autotune.native.engine import BufferFields, Context, DeviceBuffer, require_drivers
+from autotune.native.library import address_of, array, when_dropped
 from autotune.native.program import Handoff, HostCall, Step, symbols_of
 from autotune.ops import Array
 
@@ -91,7 +90,8 @@ class Steps:
         self._callbacks: list[_Callback] = []
         self._kept: list[Any] = [buffers]  # what the native plan points at
         images = (BufferFields * len(buffers))()
-        weakref.finalize(self, _destroy, context, self.handle, images).atexit = False
+        releases = [(self._native.buffer_destroy, queue, byref(image)) for image in images if queue]
+        when_dropped(self, (self._native.plan_destroy, self.handle), *releases)
         for base, memory in enumerate(bases):
             if isinstance(memory, np.ndarray):
                 self.bind(base, memory)
@@ -111,7 +111,8 @@ class Steps:
     def _code(self, symbol: str) -> _Code:
         if self._queue and symbol in self._queue.programs:
             return _Code(None, self._queue.programs[symbol], symbol.encode())
-        return _Code(self._context.engine.functions[symbol])
+        self._kept.append(function := self._context.engine.functions[symbol])
+        return _Code(function)
 
     def _as_call(self, step: Handoff, codes: dict[str, _Code]) -> HostCall:
         self._callbacks.append(callback := _Callback(step, self._failures))
@@ -162,13 +163,6 @@ class Steps:
 @cache
 def _addresses(count: int) -> Callable[..., bytes]:
     return struct.Struct(f"{count}P").pack
-
-
-def _destroy(context: Context, handle: int, images: Any) -> None:
-    if not context.queue or owns_drivers():
-        context.engine.native.plan_destroy(handle)
-        if context.queue:
-            context.queue.release(images)
 
 
 def time_interleaved(plans: Sequence[Steps], repeats: Sequence[int], rounds: int) -> Array:

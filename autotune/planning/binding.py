@@ -2,11 +2,11 @@
 
 import hashlib
 import itertools
+import weakref
 from collections.abc import Iterator, Mapping, MutableMapping
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
-from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from autotune.backends.launch import DeviceMemory, Packed, Run, Segment, Transfe
 from autotune.graph.view import View
 from autotune.native.bound import Bound, Memory, Placer
 from autotune.native.engine import Engine
-from autotune.native.program import Address, Copy, Program, Step
+from autotune.native.program import Address, Copy, Program, Step, symbols_of
 from autotune.ops import Array
 from autotune.ops.dtypes import TensorType
 from autotune.planning.plan import Plan
@@ -130,7 +130,8 @@ class BoundPlan(Bound):
         self.layer_steps = flat.layer_steps
 
 
-_placed: WeakValueDictionary[Any, Memory] = WeakValueDictionary()
+_placed: dict[Any, weakref.ref[Memory]] = {}
+"""A `WeakValueDictionary` has callbacks in Python, where an interrupt would be lost."""
 
 
 class SharedPlan:
@@ -148,13 +149,17 @@ class SharedPlan:
             (there and self.context.queue, replace(packed, operands=()), *map(content, packed.operands))
             for there, packed in zip(flat.program.on_device, flat.packed, strict=True)
         ]
-        known = {recipe: memory for recipe in recipes if (memory := _placed.get(recipe)) is not None}
+        for recipe in [recipe for recipe, reference in _placed.copy().items() if reference() is None]:
+            _placed.pop(recipe, None)
+        known = {key: memory for key in recipes if (found := _placed.get(key)) and (memory := found()) is not None}
         new = {recipe: packed for recipe, packed in zip(recipes, flat.packed, strict=True) if recipe not in known}
         placer = Placer(
             self.context, sum(constants[v.buffer].nbytes for packed in new.values() for v in packed.operands)
         )
         for recipe, packed in new.items():
-            known[recipe] = _placed[recipe] = placer.place(packed.compute(constants), bool(recipe[0]))
+            known[recipe] = placer.place(packed.compute(constants), bool(recipe[0]))
+            _placed[recipe] = weakref.ref(known[recipe])
+        self._loaded = list(map(engine.functions.get, symbols_of(flat.program.steps)))  # for as long as it may be bound
         self.constants = [known[recipe] for recipe in recipes]
         self.new_bytes = sum(known[recipe].nbytes for recipe in new)
 

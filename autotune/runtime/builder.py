@@ -21,6 +21,7 @@ from autotune.runtime.sources import Sources
 
 BUILT_LIMIT = 256 << 20
 KERNELS_PER_UNIT = 8
+KEPT_KERNELS = 2048  # besides those in use. Each library takes four of the 65,530 mappings that Linux allows
 
 _engine: Engine | None = None
 _lock = ForkSafeLock()
@@ -119,7 +120,7 @@ class Builder:
         """This process's engine, with the kernels ready to run."""
         global _engine
         with _lock:
-            engine = _engine = _engine or Engine(self.runtime().content)
+            engine = _engine = _engine or Engine(self.runtime().content, KEPT_KERNELS)
             wanted = set(kernels) - {NO_KERNEL}
             for device in self.machine.devices.values():
                 if own := {kernel.symbol: kernel for kernel in wanted if kernel.backend == device.backend}:
@@ -145,6 +146,7 @@ class Builder:
         """Load the kernels that are stored, and return the symbols of the others. Nothing is compiled."""
         with _lock:
             engine, backend = self.engine(), backend_of(device)
+            engine.keep(symbols)
             loaded = backend.loaded(engine, device)
             for binary in self.stored(device, (symbol for symbol in symbols if symbol not in loaded)):
                 with suppress(DeviceError):  # a driver may refuse even its own binary
@@ -158,7 +160,7 @@ class Builder:
             functions, wanted = self.engine().functions, self.lacking(earlier, self.machine.cpu)
             absent = self.lacking([earlier[symbol] for symbol in wanted], self.machine.cpu)
             functions |= {symbol: functions[earlier[symbol]] for symbol in wanted if earlier[symbol] not in absent}
-            return wanted - functions.keys()
+            return wanted.difference(functions)
 
     def holds(self, program: Program) -> bool:
         """Whether the program can run on stored code alone, which is then loaded."""

@@ -37,7 +37,10 @@ def built(planned: Planned, plan: Plan, builder: Builder) -> tuple[Engine, Plann
             raise
         were_tuned = any(reasons[index] == "exact" for index in replaced)
         for index in replaced:
-            picks[index], reasons[index] = generic_pick(planned.network.layers[index].problem, cpu), "default"
+            problem = replace(
+                planned.network.layers[index].problem, structure=None
+            )  # which the pick's cache would hold
+            picks[index], reasons[index] = generic_pick(problem, cpu), "default"
         planned = replace(planned, decisions=replace(planned.decisions, picks=tuple(picks), reasons=tuple(reasons)))
         plan = planned.plan()
         if builder.lacking_in_any_version(plan.kernels):

@@ -28,7 +28,7 @@ def layer(cache):
 
 
 def test_an_interrupt_at_any_place_of_a_run(layer):
-    for _ in interruptions(lambda: layer.session.run(layer.first)):
+    for _ in interruptions(lambda: layer.session.run(layer.first), files=[""]):
         assert in_a_thread(layer.is_right)
 
 

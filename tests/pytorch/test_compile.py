@@ -27,6 +27,15 @@ def sessions(entry_point, monkeypatch):
         yield made
 
 
+def test_sizes_share_their_packed_weights(sessions, cache):
+    module = torch.nn.Linear(64, 64).eval()
+    fast = torch.compile(module, backend="autotune", dynamic=True, options={"cache": cache})
+    for rows in (48, 96, 192):
+        assert_close(fast(x := torch.randn(rows, 64)), module(x))
+    packed = [session._bound.constants for session in sessions]
+    assert len(packed) == 3 and len({id(memory) for own in packed for memory in own}) < sum(map(len, packed))
+
+
 def test_it_builds_once_tunes_nothing_and_takes_any_strides(sessions, cache):
     module = trained()
     fast = torch.compile(module, backend="autotune", options={"cache": cache})

@@ -3,6 +3,7 @@
 import gc
 import weakref
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,7 +13,7 @@ from disturbances import in_a_thread, interruptions
 import autotune
 from autotune.planning import binding
 from autotune.recent import Recent
-from autotune.runtime import choice
+from autotune.runtime import builder, choice
 
 SIZE = 96
 
@@ -25,7 +26,7 @@ def normal(*shape, seed=0):
 def product(cache, monkeypatch):
     """Checks one call of a choice, which has room for about five of the weights."""
     monkeypatch.setattr(choice, "_kept", Recent(5 * 2 * 4 * SIZE * SIZE, choice._Weights.size, least=2))
-    monkeypatch.setattr(binding, "_placed", weakref.WeakValueDictionary())
+    monkeypatch.setattr(binding, "_placed", {})
     picker = autotune.Picker(cache, "cpu")
 
     def product(rows, w, op="matmul", picker=picker):
@@ -39,7 +40,7 @@ def product(cache, monkeypatch):
 
 def packings():
     gc.collect()
-    return sum(memory.nbytes for memory in binding._placed.values()) // (4 * SIZE * SIZE)
+    return sum(getattr(reference(), "nbytes", 0) for reference in binding._placed.values()) // (4 * SIZE * SIZE)
 
 
 def test_row_counts_share_one_copy_of_the_weights_and_their_packing(product, cache):
@@ -80,6 +81,23 @@ def test_a_bound_function_does_not_hold_the_callers_weights(cache):
     gc.collect()
     assert given() is None
     np.testing.assert_allclose(run(np.eye(48, SIZE)), normal(SIZE, SIZE)[:48], atol=1e-6)
+
+
+def test_kernels_that_nothing_runs_are_unloaded_and_come_back(cache, monkeypatch):
+    def libraries():
+        gc.collect()
+        return len({line.split()[4] for line in Path("/proc/self/maps").read_text().splitlines() if "memfd" in line})
+
+    def negation(size):
+        run = autotune.Picker(cache, "cpu").choose("matmul", (2, size, size)).bind(-np.eye(size))
+        return lambda: (run(np.ones((2, size))) == -1).all()
+
+    monkeypatch.setattr(builder, "KEPT_KERNELS", 2)
+    monkeypatch.setattr(builder, "_engine", None)
+    in_use, before = negation(3), libraries()
+    assert all(negation(size)() for size in (5, 7, 9, 11, 13, 5))
+    assert libraries() <= before + 2
+    assert in_use()
 
 
 def test_an_interrupt_at_any_place_of_a_change_of_weights(product):

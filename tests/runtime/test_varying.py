@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from disturbances import in_a_thread, interruptions
 from networks import Net, worst_error
 
 import autotune
@@ -127,10 +128,26 @@ def test_sizes_share_their_weights_and_old_ones_go(model, cache, monkeypatch):
         for width in widths:
             session.prepare({"x": (1, 3, 8, width)})
         gc.collect()
-        held.append((len(sizes._prepared.items()), len(sizes._bound.items()), len(binding._placed)))
+        held.append(
+            (
+                len(sizes._prepared.items()),
+                len(sizes._bound.items()),
+                sum(own() is not None for own in binding._placed.values()),
+            )
+        )
     assert held[0][0] <= 10
     assert held[1] <= held[0]
     assert_serves(session, model, [(1, 41), (1, 40)])
+
+
+def test_an_interrupt_at_any_place_of_a_change_of_size(model, cache, monkeypatch):
+    """Each run drops the other size's plan, and no interrupt is lost while that is freed."""
+    monkeypatch.setattr(varying, "KEPT_BOUND", 1)
+    session = autotune.load(model, cache, "cpu", input_shapes={"x": (1, 3, 8, 40)})
+    first, second = ({"x": np.ones((1, 3, 8, width), np.float32)} for width in (41, 42))
+    expected, _ = session.run(first)["y"], session.run(second)
+    for _ in interruptions(lambda: session.run(first), ("runtime/", "native/steps", "recent.py", "weakref.py")):
+        assert in_a_thread(lambda: np.array_equal(session.run(first)["y"], expected) and session.run(second))
 
 
 def test_an_open_axis_with_no_size_is_named(model, cache):

@@ -5,8 +5,6 @@ from ctypes import c_char
 from dataclasses import dataclass, replace
 from typing import Protocol
 
-import numpy as np
-
 from autotune.backends.launch import Launch
 from autotune.graph.view import View
 from autotune.native.program import Address, Handoff, HostCall, Step
@@ -69,4 +67,4 @@ class FunctionLaunch(Launch):
 
 def view_at(view: View, address: int) -> Array:
     """The view of a buffer that begins at this address."""
-    return view.of(np.ctypeslib.as_array((c_char * (view.end * view.dtype.bytes)).from_address(address)))
+    return view.of((c_char * (view.end * view.dtype.bytes)).from_address(address))
