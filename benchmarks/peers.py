@@ -14,7 +14,7 @@ from statistics import geometric_mean
 
 import autotune
 from autotune.backends.machine import find_machine
-from autotune.comparison.rounds import Result, choose_peers, compare
+from autotune.comparison.rounds import ModelResult, choose_peers, compare
 from autotune.models import ZOO
 from autotune.reports.comparison import speed_ups
 from autotune.reports.tables import table
@@ -24,7 +24,7 @@ MEAN_OF = ("espnetv2", "shufflenet_v2", "squeezenet", "mobilenet_v2", "resnet18"
 MEAN_OF += ("inception_v3", "crnn")
 
 
-def markdown(results: list[Result]) -> str:
+def markdown(results: list[ModelResult]) -> str:
     gains, rows = speed_ups(results), []
     for model in dict.fromkeys(result.model for result in results):
         ours, runtime, *others = (result for result in results if result.model == model)
@@ -38,7 +38,7 @@ def markdown(results: list[Result]) -> str:
     return f"{table(headers, rows, range(1, len(headers)), 'pipe')}\n\n{mean}"
 
 
-def chart(results: list[Result], title: str, path: Path) -> None:
+def chart(results: list[ModelResult], title: str, path: Path) -> None:
     from matplotlib.figure import Figure
 
     gains = speed_ups(results)
@@ -78,7 +78,7 @@ def main() -> None:
         "shipped": False,
     }
     stored = json.loads(arguments.json.read_text()) if arguments.json and arguments.json.exists() else []
-    results = [Result(**fields) for fields in stored]
+    results = [ModelResult(**fields) for fields in stored]
     for model in arguments.models:
         if model not in {result.model for result in results}:
             report = autotune.tune(model, budget=arguments.budget, threads=arguments.threads, **options)

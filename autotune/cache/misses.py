@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 
 from autotune.errors import warn
-from autotune.text_files import read_text_file
+from autotune.paths import read_text_file
 
 LARGEST_LOG = 1 << 20
 JOINED_MIB = 64  # logs of many devices may be joined

@@ -13,8 +13,7 @@ from autotune.cache.codecs import TABLES
 from autotune.cache.contents import UNREADABLE, Contents
 from autotune.cache.migration import VERSION, migrated
 from autotune.errors import InputError
-from autotune.paths import DATA
-from autotune.text_files import read_text_file
+from autotune.paths import DATA, read_text_file
 
 HEADER = "# autotune cache, format "
 END = "~end"  # it sorts after every table's name

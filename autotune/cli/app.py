@@ -9,9 +9,8 @@ from collections.abc import Sequence
 import click
 
 import autotune
-from autotune.cli import bench, cache, devices, explain, export, fleet, inspect, options, replay, tune, verify
+from autotune.cli import bench, cache, devices, explain, export, fleet, inspect, options, service, tune, verify
 from autotune.cli import run as run_command
-from autotune.cli.serve import serve
 from autotune.errors import AutotuneError, CheckError
 
 
@@ -22,7 +21,7 @@ def app() -> None:
 
 
 _ON_A_MODEL = (inspect.inspect, tune.tune, run_command.run, bench.bench, explain.explain, export.export)
-_OTHERS = (devices.devices, verify.verify, replay.replay, cache.cache, serve, fleet.scheduler, fleet.worker)
+_OTHERS = (devices.devices, verify.verify, tune.replay, cache.cache, service.serve, fleet.scheduler, fleet.worker)
 for command in (*_ON_A_MODEL, *_OTHERS):
     app.add_command(command)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from autotune.cli import cache_edits, cache_service, options
+from autotune.cli import cache_edits, options, service
 from autotune.errors import CheckError, InputError, counted
 from autotune.paths import absolute, cache_path
 
@@ -18,8 +18,8 @@ def cache() -> None:
 
 for command in (cache_edits.export, cache_edits.import_, cache_edits.merge, cache_edits.pin, cache_edits.prune):
     cache.add_command(command)
-cache.add_command(cache_service.pull)
-cache.add_command(cache_service.push)
+cache.add_command(service.pull)
+cache.add_command(service.push)
 
 
 @cache.command()

@@ -14,7 +14,7 @@ from autotune.runtime.builder import Builder
 from autotune.runtime.choice import Choice
 from autotune.verification.judging import Judgement
 from autotune.verification.storage import on_host
-from autotune.verification.suite import Case, FixedPicker, Suite, Trial
+from autotune.verification.suite import Call, Case, FixedPicker, Suite
 from autotune.verification.suites.layers import LayerSuite
 
 PEER_FACTOR = 100  # times our own tolerance, since a peer may sum a million values in a row
@@ -22,7 +22,7 @@ PEER_FACTOR = 100  # times our own tolerance, since a peer may sum a million val
 _entered: list[peers.TimedCall] = []
 
 
-def _peer_call(peer: str, suite: Suite, case: Case, trial: Trial, threads: int) -> peers.TimedCall:
+def _peer_call(peer: str, suite: Suite, case: Case, trial: Call, threads: int) -> peers.TimedCall:
     operands, options = peers.plain_operands(suite.op, trial)
     problem = suite.problem(case) if isinstance(suite, LayerSuite) else None
     if peer == "torch":

@@ -23,7 +23,7 @@ CROWDED = 0.2  # the share of a turn that threads may wait for a core
 
 @dataclass(frozen=True)
 class CaseResult:
-    """One engine on one case. The figures are those of a model's `Result`."""
+    """One engine on one case. The figures are those of a `ModelResult`."""
 
     case: str
     settings: str

@@ -14,7 +14,7 @@ from autotune.ops.recurrent import Steps
 from autotune.ops.sparse import Sparse, scipy_module
 from autotune.ops.tensors import is_tensor
 from autotune.verification.storage import on_host
-from autotune.verification.suite import Settings, Trial
+from autotune.verification.suite import Call, Settings
 from autotune.verification.suites.products import sampled_products
 
 TimedCall = Callable[[], Any]
@@ -46,7 +46,7 @@ def choose_peers(operator: Operator, names: str | None) -> list[str]:
     return peers
 
 
-def plain_operands(op: str, trial: Trial) -> tuple[list[Any], Settings]:
+def plain_operands(op: str, trial: Call) -> tuple[list[Any], Settings]:
     """Arrays as they are stored, and each matrix as a peer likes it best: tidy CSR in fp32, with nothing that the
     operator ignores."""
     operands, options = [on_host(x) if is_tensor(x) else x for x in trial.operands], trial.options

@@ -35,7 +35,7 @@ CONVERT_SECONDS = 600
 
 
 @dataclass(frozen=True)
-class Result:
+class ModelResult:
     """One engine on one model. An engine that failed has only its `status`."""
 
     model: str
@@ -135,7 +135,7 @@ def _stage(folder: Path, model: str, shapes: InputShapes | None, machine: Machin
 
 
 def timing(engine: str, times: Mapping[str, Array]) -> dict[str, float]:
-    """The figures of a `Result` that follow from each engine's rounds."""
+    """The figures of a `ModelResult` that follow from each engine's rounds."""
     low, median, high = map(float, np.quantile(times[engine], [0.25, 0.5, 0.75]))
     figures = {"ms": median, "spread": (high - low) / (2 * median)}
     if "autotune" not in times:
@@ -146,15 +146,15 @@ def timing(engine: str, times: Mapping[str, Array]) -> dict[str, float]:
 
 def _summarise(
     model: str, engine: str, times: Mapping[str, Array], error: float, flops: int, peaks: Sequence[float]
-) -> Result:
+) -> ModelResult:
     status, figures = "ok" if error < TOLERANCE else "wrong output", timing(engine, times)
     share = flops / (1e-3 * figures["ms"]) / float(np.median(peaks))
-    return Result(model, engine, status, **figures, roofline=share, error=error if error < np.inf else None)
+    return ModelResult(model, engine, status, **figures, roofline=share, error=error if error < np.inf else None)
 
 
 def compare(
     model: str, shapes: InputShapes | None, machine: Machine, options: dict[str, Any], peers: Sequence[str], rounds: int
-) -> list[Result]:
+) -> list[ModelResult]:
     """autotune's result, then each peer's. `options` are arguments of `autotune.load`."""
     engine = Builder(machine, cache_path(options.get("cache"))).engine([probes.peak_kernel(machine.cpu)])
     with ExitStack() as stack:
@@ -179,14 +179,16 @@ def compare(
         results = []
         for name in ("autotune", *peers):
             if name not in times:
-                results.append(Result(model, name, f"failed: {failures[name]}"))
+                results.append(ModelResult(model, name, f"failed: {failures[name]}"))
                 continue
             result = _summarise(model, name, times, _error(folder / f"{name}.npz", expected), flops, peaks)
             results.append(replace(result, memory_mib=turns[name][-1]["memory_mib"]))
         return results
 
 
-def time_remotely(model: str, shapes: InputShapes | None, board: Board, options: dict[str, Any], rounds: int) -> Result:
+def time_remotely(
+    model: str, shapes: InputShapes | None, board: Board, options: dict[str, Any], rounds: int
+) -> ModelResult:
     """`options` are arguments of `autotune.load`. The other engines need Python, so there it runs alone."""
     graph, session = read_model(model, shapes), load_remote(RunOptions(model, input_shapes=shapes, **options), board)
     inputs, cpu = graph.random_inputs(), session.target.machine.cpu

@@ -21,8 +21,7 @@ from autotune.custom.source_text import MOST_MIB
 from autotune.errors import InputError, warn
 from autotune.families import all_families
 from autotune.ops import OPERATORS
-from autotune.paths import absolute
-from autotune.text_files import read_text_file
+from autotune.paths import absolute, read_text_file
 
 SUFFIXES = (".yaml", ".yml")
 

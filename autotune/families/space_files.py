@@ -13,7 +13,7 @@ from autotune.backends.backend import backend_named
 from autotune.errors import InputError, naming, unknown_name
 from autotune.families.constraints import Constraint, parse_constraint
 from autotune.families.space import LARGEST_VALUE, Space
-from autotune.text_files import read_text_file
+from autotune.paths import read_text_file
 
 MOST_VALUES = 255
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)

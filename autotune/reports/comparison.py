@@ -8,7 +8,7 @@ from typing import Any
 from autotune.backends.backend import backend_of
 from autotune.backends.machine import Machine
 from autotune.comparison.operators import CaseResult
-from autotune.comparison.rounds import Result
+from autotune.comparison.rounds import ModelResult
 from autotune.reports.tables import csv_text, milliseconds, printable, table
 
 Rows = Sequence[Sequence[CaseResult]]
@@ -25,24 +25,24 @@ def heading(machine: Machine) -> str:
     return f"{machine.cpu.name}: {machine.cpu.summary}{beside}"
 
 
-def speed_up(results: Sequence[Result | CaseResult]) -> float | None:
+def speed_up(results: Sequence[ModelResult | CaseResult]) -> float | None:
     """autotune's speed over that of the fastest peer whose output is right."""
     ratios = {result.engine: result.ratio for result in results if result.status == "ok" and result.ratio}
     return min(ratios.values(), default=None) if ratios.pop("autotune", None) else None
 
 
-def _by_model(results: Sequence[Result]) -> dict[str, list[Result]]:
-    by_model: dict[str, list[Result]] = {}
+def _by_model(results: Sequence[ModelResult]) -> dict[str, list[ModelResult]]:
+    by_model: dict[str, list[ModelResult]] = {}
     for result in results:
         by_model.setdefault(result.model, []).append(result)
     return by_model
 
 
-def speed_ups(results: Sequence[Result]) -> dict[str, float]:
+def speed_ups(results: Sequence[ModelResult]) -> dict[str, float]:
     return {model: gain for model, row in _by_model(results).items() if (gain := speed_up(row))}
 
 
-def _details(results: Sequence[Result], style: str) -> str:
+def _details(results: Sequence[ModelResult], style: str) -> str:
     rows = []
     for r in results:
         ratio = f"{r.ratio:.2f} ({r.ratio_low:.2f} to {r.ratio_high:.2f})" if r.ratio and r.engine != "autotune" else ""
@@ -56,7 +56,7 @@ def _details(results: Sequence[Result], style: str) -> str:
     return table(headers, rows, range(1, 7), style)
 
 
-def _report(results: Sequence[Result], device: str, style: str) -> str:
+def _report(results: Sequence[ModelResult], device: str, style: str) -> str:
     engines, gains = list(dict.fromkeys(result.engine for result in results)), speed_ups(results)
     by_model = _by_model(results)
     runs = [
@@ -87,13 +87,13 @@ def _mean_speed_up(gains: Collection[float], several: bool) -> list[str]:
     return [f"{mean} over the fastest peer: {geometric_mean(gains):.2f}x"] if gains else []
 
 
-def as_text(results: Sequence[Result], heading: str, device: str, style: str) -> str:
+def as_text(results: Sequence[ModelResult], heading: str, device: str, style: str) -> str:
     several = len({result.model for result in results}) > 1
     body = _report(results, device, style) if several else _details(results, style)
     return "\n\n".join([heading, body, *_mean_speed_up(speed_ups(results).values(), several)])
 
 
-def as_csv(results: Sequence[Result | CaseResult]) -> str:
+def as_csv(results: Sequence[ModelResult | CaseResult]) -> str:
     return csv_text([[field.name for field in fields(results[0])], *map(astuple, results)])
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from autotune.errors import InputError, naming
-from autotune.text_files import read_text_file
+from autotune.paths import read_text_file
 from autotune.verification.suite import Case, Suite
 from autotune.verification.suites import suite_for
 

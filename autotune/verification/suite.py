@@ -67,8 +67,8 @@ class Case:
 
 
 @dataclass(frozen=True)
-class Trial:
-    """One call."""
+class Call:
+    """Of the operator in a case, with the judge of its result."""
 
     operands: Sequence[Any]
     judge: Callable[[Any, float], Judgement]
@@ -124,7 +124,7 @@ class Suite:
     def check(self, settings: Settings) -> None:
         """Refuses settings that do not fit together, or are too large."""
 
-    def trials(self, case: Case, purpose: str) -> Iterator[Trial]:
+    def trials(self, case: Case, purpose: str) -> Iterator[Call]:
         """The calls of a case, in order. Each purpose has the same shapes and patterns, but values of its own, so
         that a kernel never finds the right result left in memory by another."""
         raise NotImplementedError
@@ -147,7 +147,7 @@ class Suite:
         device = choice._machine.devices[choice.backend]
         return [choice._pick.launch(lone_layer(choice._problem), device).kernel]
 
-    def call(self, case: Case, trial: Trial, picker: Picker) -> Callable[[], Any]:
+    def call(self, case: Case, trial: Call, picker: Picker) -> Callable[[], Any]:
         """As an application would make it."""
         return partial(getattr(functional, self.op), *trial.operands, picker=picker, **trial.options)
 

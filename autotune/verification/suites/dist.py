@@ -13,7 +13,7 @@ from autotune.ops.attributes import flag, integers, option, real
 from autotune.ops.shapes import broadcast, check_size
 from autotune.verification import storage
 from autotune.verification.judging import EPSILON, Judgement, compare, rounding
-from autotune.verification.suite import VARIANTS, Case, Generator, Settings, Suite, Trial, check_elements, one_of, size
+from autotune.verification.suite import VARIANTS, Call, Case, Generator, Settings, Suite, check_elements, one_of, size
 
 _POWERS = (0, 1, 2, 2, 3, 4, 7, 0.5, 1.5, 11.5, -1, -2.5, math.inf, math.inf, -math.inf)
 _PAIRS = {"nan": (math.nan, 1), "infinity": (1, -math.inf), "infinities": (math.inf, math.inf), "equal": (0.5, 0.5)}
@@ -82,7 +82,7 @@ class DistSuite(Suite):
         if math.isnan(settings["p"]):
             raise InputError("p is NaN; give a number")
 
-    def trials(self, case: Case, purpose: str) -> Iterator[Trial]:
+    def trials(self, case: Case, purpose: str) -> Iterator[Call]:
         (x, y), p, held = _values(case, case.generator(purpose)), case["p"], storage.Operands(case)
         count = math.prod(broadcast(x.shape, y.shape))
 
@@ -95,7 +95,7 @@ class DistSuite(Suite):
             return compare(storage.on_host(result), expected, factor * share * value) | held.untouched()
 
         operands = [held.dense(name, v, transposed=case[f"transpose_{name}"]) for name, v in (("x", x), ("y", y))]
-        trial = Trial(operands, judge, {"p": p})
+        trial = Call(operands, judge, {"p": p})
         yield replace(trial, must_be_refused=not count and (p < 0 or p == math.inf))
 
 

@@ -27,7 +27,7 @@ from autotune.runtime.choice import Choice, main_layer, planned_alone
 from autotune.runtime.picker import Picker
 from autotune.tuning.measure.expected import ROUNDING, Expected, random_operands
 from autotune.verification.judging import EPSILON, Judgement, compare
-from autotune.verification.suite import Case, Generator, Settings, Suite, Trial, check_elements, one_of
+from autotune.verification.suite import Call, Case, Generator, Settings, Suite, check_elements, one_of
 from autotune.verification.suites.shapes import draw_shape, like
 
 _VALUES = ("plain", "normal", "large", "steps")
@@ -90,12 +90,12 @@ class LayerSuite(Suite):
     def kernels(self, choice: Choice) -> list[Kernel]:
         return planned_alone(single_graph(choice._problem), choice._pick, choice._machine).plan().kernels
 
-    def call(self, case: Case, trial: Trial, picker: Picker) -> Callable[[], Any]:
+    def call(self, case: Case, trial: Call, picker: Picker) -> Callable[[], Any]:
         """Weights are packed beforehand."""
         (first, *rest), weights = trial.operands, len(self.problem(case).weights)
         return partial(picker.choose(self.op, case["shape"]).bind(*rest[:weights]), first, *rest[weights:])
 
-    def trials(self, case: Case, purpose: str) -> Iterator[Trial]:
+    def trials(self, case: Case, purpose: str) -> Iterator[Call]:
         problem, generator = self.problem(case), case.generator(purpose)
         operands = _operands(problem, case["values"], generator)
         given = [np.array(operand) for operand in operands]
@@ -110,7 +110,7 @@ class LayerSuite(Suite):
             overwritten = Judgement(next((f"operand {index} was overwritten" for index in changed), ""))
             return compare(result, expected.values.astype(np.float64), slack, least_norm=float(floor > 0)) | overwritten
 
-        yield Trial(given, judge)
+        yield Call(given, judge)
 
 
 def _meets_constraints(problem: Problem, named: Sequence[Family[Any]]) -> bool:

@@ -11,7 +11,7 @@ from autotune.ops import Array
 from autotune.ops.attributes import flag, integer, option, real
 from autotune.verification.judging import Judgement, compare, rounding
 from autotune.verification.storage import Operands, on_host, random_values
-from autotune.verification.suite import Case, Generator, Settings, Trial, check_elements, one_of, size
+from autotune.verification.suite import Call, Case, Generator, Settings, check_elements, one_of, size
 from autotune.verification.suites import sparse
 from autotune.verification.suites.sparse import COUNT, SCALES, SHARED, SparseSuite, draw_nnz, draw_side, filled
 
@@ -67,7 +67,7 @@ class SpmmSuite(SparseSuite):
             sparse.make_pattern(case, "A", case["m"], case["k"], case["nnz"])
         ]
 
-    def trial(self, case: Case, generator: Generator, held: Operands, *patterns: Any) -> Trial:
+    def trial(self, case: Case, generator: Generator, held: Operands, *patterns: Any) -> Call:
         a, columns = _random(generator, patterns[0]), () if case["vector"] and case["n"] == 1 else (case["n"],)
         b = random_values(generator, case["k"], *columns, types=case["types"])
         operand, options, in_place = sparse.dense_result(case, held, b, (case["m"], *columns))
@@ -76,7 +76,7 @@ class SpmmSuite(SparseSuite):
             slack = (rounding(np.diff(a.indptr)) * (abs(a) @ np.abs(b)).T).T
             return compare(on_host(result), a @ b, factor * slack) | in_place(result)
 
-        return Trial((held.sparse("A", a, transposed=case["transpose_a"]), operand), judge, options)
+        return Call((held.sparse("A", a, transposed=case["transpose_a"]), operand), judge, options)
 
 
 def sampled_products(entries: Sequence[Array], a: Array, b: Array) -> Array:
@@ -120,7 +120,7 @@ class SddmmSuite(SparseSuite):
             sparse.make_pattern(case, "C", case["m"], case["n"], case["nnz"])
         ]
 
-    def trial(self, case: Case, generator: Generator, held: Operands, *patterns: Any) -> Trial:
+    def trial(self, case: Case, generator: Generator, held: Operands, *patterns: Any) -> Call:
         c, alpha, beta = _random(generator, patterns[0]), case["alpha"], case["beta"]
         a, b = (random_values(generator, case[i], case[j], types=case["types"]) for i, j in (("m", "k"), ("k", "n")))
 
@@ -133,7 +133,7 @@ class SddmmSuite(SparseSuite):
 
         left = held.dense("A", a, transposed=case["transpose_a"])
         right = held.dense("B", b, transposed=case["transpose_b"])
-        return Trial((held.sparse("C", _unread(c, beta)), left, right), judge, {"alpha": alpha, "beta": beta})
+        return Call((held.sparse("C", _unread(c, beta)), left, right), judge, {"alpha": alpha, "beta": beta})
 
 
 def _at(matrix: Any, pattern: Any) -> Array:
@@ -202,7 +202,7 @@ class SpgemmSuite(SparseSuite):
         made = [sparse.make_pattern(case, name, *(case[key] for key in keys)) for name, keys in shapes.items()]
         return made if case["c_nnz"] else made[:2]
 
-    def trial(self, case: Case, generator: Generator, held: Operands, *patterns: Any) -> Trial:
+    def trial(self, case: Case, generator: Generator, held: Operands, *patterns: Any) -> Call:
         a, b, *c = (
             _random(generator, p).sign() if case["values"] == "signs" else _random(generator, p) for p in patterns
         )
@@ -225,4 +225,4 @@ class SpgemmSuite(SparseSuite):
 
         operands = [held.sparse(n, m, transposed=case[f"transpose_{n.lower()}"]) for n, m in (("A", a), ("B", b))]
         operands += [held.sparse("C", _unread(matrix, beta)) for matrix in c]
-        return Trial(operands, judge, {"alpha": alpha, "beta": beta}, conformed=conformed)
+        return Call(operands, judge, {"alpha": alpha, "beta": beta}, conformed=conformed)

@@ -18,7 +18,7 @@ from autotune.ops.tensors import is_tensor
 from autotune.runtime.sparse.samples import sample_pattern
 from autotune.verification import storage
 from autotune.verification.judging import Judgement, compare
-from autotune.verification.suite import Case, Generator, Settings, Suite, Trial, check_elements, one_of, size
+from autotune.verification.suite import Call, Case, Generator, Settings, Suite, check_elements, one_of, size
 
 
 def _paths(value: Any) -> tuple[str, ...]:
@@ -146,7 +146,7 @@ class SparseSuite(Suite):
     def patterns(self, case: Case) -> Sequence[Any]:
         raise NotImplementedError
 
-    def trial(self, case: Case, generator: Generator, held: storage.Operands, *patterns: Any) -> Trial:
+    def trial(self, case: Case, generator: Generator, held: storage.Operands, *patterns: Any) -> Call:
         raise NotImplementedError
 
     def drawn(self, generator: Generator, given: Settings) -> Iterator[Settings]:
@@ -181,7 +181,7 @@ class SparseSuite(Suite):
                 if settings[name] != of_files[name]:
                     raise InputError(f"{name} is {settings[name]}, but {of_files[name]} in {files[0]}; make them agree")
 
-    def trials(self, case: Case, purpose: str) -> Iterator[Trial]:
+    def trials(self, case: Case, purpose: str) -> Iterator[Call]:
         """An update is a second call on the same patterns. With `late`, the first had NaN in place of every value."""
         patterns, generator, held = self.patterns(case), case.generator(purpose), storage.Operands(case)
         if case["update"] != "none":

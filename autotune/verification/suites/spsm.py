@@ -13,7 +13,7 @@ from autotune.ops.sparse import scipy_module
 from autotune.runtime.sparse.samples import sample_triangle
 from autotune.verification.judging import Judgement, compare, rounding
 from autotune.verification.storage import Operands, on_host, random_values
-from autotune.verification.suite import Case, Generator, Settings, Trial, one_of, size
+from autotune.verification.suite import Call, Case, Generator, Settings, one_of, size
 from autotune.verification.suites import sparse
 from autotune.verification.suites.sparse import COUNT, SCALES, SHARED, SparseSuite, filled
 
@@ -101,7 +101,7 @@ class SpsmSuite(SparseSuite):
             sparse.of_entries(rows, rows, *((row, column) if case["lower"] else (rows - 1 - row, rows - 1 - column)))
         ]
 
-    def trial(self, case: Case, generator: Generator, held: Operands, *patterns: Any) -> Trial:
+    def trial(self, case: Case, generator: Generator, held: Operands, *patterns: Any) -> Call:
         (pattern,), rows, diagonal_of = patterns, case["m"], sparse.sparse().diags_array
         lengths, pivots = np.diff(pattern.indptr), random_values(generator, rows)
         others = filled(pattern, _in_fp32(random_values(generator, pattern.nnz) * 0.6 / np.repeat(lengths, lengths)))
@@ -121,7 +121,7 @@ class SpsmSuite(SparseSuite):
             return verdict | in_place(result)
 
         options |= {name: case[name] for name in ("lower", "unit_diagonal", "alpha")}
-        return Trial((held.sparse("A", stored, transposed=case["transpose_a"]), operand), judge, options)
+        return Call((held.sparse("A", stored, transposed=case["transpose_a"]), operand), judge, options)
 
 
 def _in_fp32(values: Array) -> Array:
