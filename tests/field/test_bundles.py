@@ -101,7 +101,7 @@ def test_opencl_starts_from_a_bundle_without_a_build_from_source(tuned, opencl_m
 def test_a_gpu_that_is_not_attached_brings_the_binaries_of_its_tune(tuned, opencl_machine, call, cache, monkeypatch):
     monkeypatch.setattr(OpenclDevice, "is_cpu", False)
     autotune.tune(small_network(size=4), "opencl", budget=0.1, cache=cache, placement="opencl")
-    monkeypatch.setattr("autotune.bundles.code.attached", lambda device: None)
+    monkeypatch.setattr("autotune.backends.opencl.backend.OpenclBackend.attached", lambda self, device: None)
     assert call("cache", "export", "--cache", cache, "--output", cache.with_name("app.atc"), "--json")["notes"] == []
     held = [b for b in all_binaries(cache.with_name("app.atc")) if b.toolchain.endswith(opencl_machine.beside.driver)]
     assert {type(binary.code) for binary in held} == {bytes}

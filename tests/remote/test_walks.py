@@ -15,7 +15,6 @@ from networks import Net, small_network, worst_error
 import autotune
 from autotune.backends.cpu import compiler
 from autotune.backends.opencl.device import OpenclDevice
-from autotune.bundles import code as bundle_code
 from autotune.cache import Store
 from autotune.remote.address import Address
 from autotune.remote.runner import Build, runner_program
@@ -60,7 +59,7 @@ def test_over_ssh_on_the_cpu_and_opencl(attach, call, model, cache, tmp_path, in
 
 def test_a_gpus_binaries_come_back_and_serve(attach, call, model, cache, tmp_path, monkeypatch, installed_opencl):
     monkeypatch.setattr(OpenclDevice, "is_cpu", False)  # PoCL is otherwise not asked for binaries
-    monkeypatch.setattr(bundle_code, "attached", lambda device: None)
+    monkeypatch.setattr("autotune.backends.opencl.backend.OpenclBackend.attached", lambda self, device: None)
     phone, side = attach(Phone, {"getprop": "true"}), ["--placement", "opencl"]  # Linux boards have adb too
     call("tune", "--model", model, "--device", phone.name, "--cache", cache, "--budget", "1s", *side)
     assert_runs_there(call, phone.name, model, cache, *side)
