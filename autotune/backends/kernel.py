@@ -93,6 +93,7 @@ class Kernel:
             *((name, f"{self.symbol}_{name}") for name in names),
             *self.constants,
             *zip(self.integers, entry.integers, strict=True),
+            *[("OPEN_SIZES", "1")] * bool(self.integers),  # which an #if cannot look at
             ("ARGUMENTS", ", ".join(entry.declarations)),
             ("FORWARD", ", ".join(entry.forwarded)),
         ]

@@ -13,6 +13,7 @@ from autotune.ops.catalogue import problem_for
 from autotune.ops.resize import positions, resize_taps
 from autotune.ops.shapes import check_size
 
+_MOST_PHASES = 16
 _DRIFT = 2**-15  # of a pixel: a blend of noise then moves by 1e-4
 
 
@@ -99,11 +100,15 @@ def conv_transpose(
         after.append(max((first + count - 1) // step - (length - 1), 0))
         starts.append(first - (taps - 1 - before[-1]) * step)
     # A sub-pixel's channels are best kept together, to move as whole vectors, but a group's outputs have to be.
-    order = np.arange(len(filters)).reshape(-1, stride[0] * stride[1] if groups == 1 else 1).T.ravel()
-    y = build.add("conv2d", x, filters[order], padding=(*before, *after), groups=groups)
-    if bias is not None:
-        y = build.add("add", y, build.per_channel(np.repeat(bias, stride[0] * stride[1])[order], y))
-    y = depth_to_space(build, y, stride[0], stride[1], channels_first=groups > 1)
+    # So a depthwise layer of few phases, whose groups would not fill a vector either, is a convolution for each phase.
+    phases = stride[0] * stride[1]
+    by_phase = groups > 1 and weights.shape[:2] == (groups, 1) and phases <= _MOST_PHASES
+    together = groups == 1 or by_phase
+    orders, parts = np.arange(len(filters)).reshape(-1, phases if together else 1).T, []
+    for order in orders if by_phase else [orders.ravel()]:
+        y = build.add("conv2d", x, filters[order], padding=(*before, *after), groups=groups)
+        parts.append(y if bias is None else build.add("add", y, build.per_channel(np.repeat(bias, phases)[order], y)))
+    y = depth_to_space(build, build.concat(parts, 1), stride[0], stride[1], channels_first=not together)
     for axis, (start, count) in enumerate(zip(starts, size, strict=True), start=2):
         y = build.take(y, axis, range(start, start + count))
     return y

@@ -47,6 +47,19 @@ def test_narrower_instruction_sets(instruction_set, cpu_machine, cache):
     assert failures(machine, cases, cache) == []
 
 
+@pytest.mark.parametrize("lanes", [4, 8, 16])
+def test_large_transposes_turn_in_registers(lanes, cpu_machine, cache):
+    machine, cases = replace(cpu_machine, cpu=replace(cpu_machine.cpu, threads=3)), []
+    for text in ("2x21x19x23 layout=nchw,nhwc post=add:c", "2x37x14x17 layout=nhwc,nchw post=mul:s,relu"):
+        problem, config = make_problem("copy", text), {"along": "result", "lanes": lanes, "threads": 3, "grain": 1}
+        if not (pick := all_families()["cpu/elementwise"].pick(problem, machine.cpu, config)):
+            pytest.skip(f"this processor has no vectors of {lanes} floats")
+        for layer in map(isolated, (lone_layer(problem), inside_a_larger_buffer(lone_layer(problem), 3))):
+            cases.append((layer, pick, pick.launch(layer, machine.cpu)))
+    assert all("square" in pick.family.reach(launch.kernel, machine.cpu) for _, pick, launch in cases)
+    assert failures(machine, cases, cache) == []
+
+
 def test_a_few_generic_kernels_run_every_problem(cpu_machine, cache):
     machine = replace(cpu_machine, cpu=replace(cpu_machine.cpu, threads=4))
     kernels, cases = generic_kernels(machine.cpu), []

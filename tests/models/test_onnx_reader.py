@@ -245,3 +245,10 @@ def test_a_real_file(name, shapes):
     if not path.exists():
         pytest.skip(f"{path.name} is a third party's file, which is not in the repository")
     assert_matches_onnxruntime(read_model(path, shapes), path, tolerance=1e-4)
+
+
+def test_a_depthwise_upsampling_stays_depthwise(tmp_path):
+    layer = "y = ConvTranspose<strides=[2,3], pads=[1,0,1,2], group=6>(x, w, b)"
+    model = model_of(f"(float[2,6,5,7] x) => (float[n,c,h,v] y) {{ {layer} }}", w=(6, 1, 4, 5), b=(6,))
+    convolutions = [node.problem for node in read_checked(model, tmp_path).nodes if node.op == "conv2d"]
+    assert [(problem["groups"], problem["out_channels"]) for problem in convolutions] == [(6, 6)] * 6
