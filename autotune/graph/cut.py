@@ -32,7 +32,7 @@ def cut(graph: Graph, names: Sequence[str]) -> Graph:
         if name not in tensors:
             raise unknown_name("tensor or layer", name, tensors)
         outputs[name] = tensors[name]
-    part = pruned(replace(graph, outputs=outputs))
+    part = pruned(replace(graph, outputs=outputs, head=None))
     read = {*outputs.values(), *(tensor for node in part.nodes for tensor in node.inputs)}
     inputs = [name for name in graph.inputs if name in read] or graph.inputs
     hands_over = any(node.problem.falls_back for node in part.nodes)

@@ -98,12 +98,8 @@ class Editor(Graph):
             return None
         outputs = {name: renamed.get(tensor, tensor) for name, tensor in source.outputs.items()}
         origins = {renamed.get(tensor, tensor): origin for tensor, origin in source.origins.items()}
-        nodes = list(self._makers.values())
-        return pruned(
-            Graph(
-                self.name, self.inputs, outputs, nodes, self.shapes, self.constants, origins=origins, dtypes=self.dtypes
-            )
-        )
+        rebuilt = Graph(self.name, self.inputs, outputs, list(self._makers.values()), self.shapes, self.constants)
+        return pruned(replace(rebuilt, head=source.head, origins=origins, dtypes=self.dtypes))
 
 
 def pruned(graph: Graph) -> Graph:
@@ -117,9 +113,8 @@ def pruned(graph: Graph) -> Graph:
     constants = {name: value for name, value in graph.constants.items() if name in needed}
     origins = {name: origin for name, origin in graph.origins.items() if name in needed}
     dtypes = {name: dtype for name, dtype in graph.dtypes.items() if name in needed}
-    return Graph(
-        graph.name, graph.inputs, graph.outputs, nodes[::-1], shapes, constants, origins=origins, dtypes=dtypes
-    )
+    kept = Graph(graph.name, graph.inputs, graph.outputs, nodes[::-1], shapes, constants)
+    return replace(kept, head=graph.head, origins=origins, dtypes=dtypes)
 
 
 def without_repeats(graph: Graph) -> Graph:

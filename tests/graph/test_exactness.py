@@ -135,6 +135,7 @@ def test_so_do_their_kernels(device, request, tmp_path):
         [("Div", 41), ("Add", -1), ("Abs",), ("Reciprocal",)],
         [("Div", 1.1e-4), ("Sin",)],
         [("Div", 41), ("Mod <fmod = 1>", 1)],
+        [("Div", 41), ("Sub", 1), ("NonZero",)],
     ],
 )
 def test_nothing_magnifies_what_a_rewrite_rounds(steps, tmp_path):
