@@ -4,15 +4,14 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
-from autotune.backends.backend import Backend, backend_named, backend_names, backend_of
+from autotune.backends.backend import Backend, backend_named, backend_names, backend_of, check_precision
 from autotune.backends.cpu.compiler import compiler_identity
 from autotune.backends.cpu.device import CpuDevice
 from autotune.backends.cpu.discovery import core_sets, find_cpu
 from autotune.backends.device import CPU, Device
 from autotune.errors import InputError, unknown_name
 from autotune.native.engine import Context, Engine
-
-PRECISIONS = ("fp32", "fp16")
+from autotune.ops.dtypes import DTYPES, DType
 
 
 @dataclass(frozen=True)
@@ -29,15 +28,17 @@ class Machine:
     @property
     def key(self) -> str:
         """Names the machine whichever set of its cores is in use."""
-        return "+".join([*(device.key for device in self.devices.values()), *["fp16"] * self.in_fp16])
+        return "+".join(
+            [*(device.key for device in self.devices.values()), *([self.narrow.name] if self.narrow else [])]
+        )
 
     @property
-    def in_fp16(self) -> bool:
-        return bool(self.beside and self.beside.precision == "fp16")
+    def narrow(self) -> DType | None:
+        """The type that the device beside stores floats in, where the user has asked for a narrower one than fp32."""
+        return DTYPES[self.beside.precision] if self.beside and self.beside.precision != "fp32" else None
 
     def in_precision(self, precision: str) -> "Machine":
-        if precision not in PRECISIONS:
-            raise unknown_name("precision", precision, PRECISIONS)
+        check_precision(precision)
         return replace(self, beside=self.beside and self.beside.in_precision(precision))
 
     def core_sets(self) -> list["Machine"]:

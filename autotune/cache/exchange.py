@@ -7,7 +7,7 @@ from typing import Any
 
 from autotune.cache.codecs import TABLES, json_line
 from autotune.cache.contents import Contents
-from autotune.cache.records import Job, Pin, Record, StoredLayer, StoredPlan, TransferCosts
+from autotune.cache.records import Job, Pin, Record, StoredLayer, StoredPlan, TransferCosts, machine_parts
 from autotune.cache.store import checksum
 
 BATCH_BYTES = 1 << 20
@@ -22,7 +22,7 @@ def devices_of(table: str, key: Sequence[str]) -> list[str]:
     """Those that an entry is about."""
     if table == "graphs":
         return []
-    return key[1].removesuffix("+fp16").split("+") if table in ("plans", "jobs") else [key[0]]
+    return machine_parts(key[1])[0] if table in ("plans", "jobs") else [key[0]]
 
 
 def for_devices(contents: Contents, devices: Collection[str]) -> Contents:

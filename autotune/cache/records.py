@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
+from autotune.ops.dtypes import DTYPES
+
 NO_SITE = "-"
 """In a plan from format 1, whose layers go by their position."""
 
@@ -27,6 +29,20 @@ class ModelKey(NamedTuple):
     machine: str
     threads: int
     placement: str
+
+    @property
+    def devices(self) -> list[str]:
+        return machine_parts(self.machine)[0]
+
+    @property
+    def precision(self) -> str:
+        return machine_parts(self.machine)[1]
+
+
+def machine_parts(machine: str) -> tuple[list[str], str]:
+    """Its devices' keys, and its precision."""
+    *devices, last = machine.split("+")
+    return (devices, last) if last in DTYPES else ([*devices, last], "fp32")
 
 
 class LossKey(NamedTuple):

@@ -80,7 +80,11 @@ def explain(
         model=graph.name,
         inputs=graph.input_shapes,
         devices={CPU: f"{machine.cpu.name}, {counted(runners[CPU].planned.machine.cpu.threads, 'thread')}"}
-        | ({machine.beside.backend: machine.beside.name + ", fp16" * machine.in_fp16} if machine.beside else {}),
+        | (
+            {machine.beside.backend: machine.beside.name + f", {machine.narrow}" * bool(machine.narrow)}
+            if machine.beside
+            else {}
+        ),
         interval_ms=1e3 * timer.interval,
         notices=notices,
         verdict=verdict,

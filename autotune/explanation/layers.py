@@ -10,6 +10,7 @@ from autotune.explanation.roofs import Roof
 from autotune.explanation.sides import Measured
 from autotune.families import Pick
 from autotune.ops import Problem
+from autotune.ops.dtypes import DTYPES
 from autotune.runtime.start import planned_layers
 from autotune.selection.lookup import Knowledge
 from autotune.tuning.stages.threads import threads_of
@@ -50,11 +51,11 @@ def layer_rows(
 ) -> list[LayerRow]:
     planned, total = measured.runner.planned, sum(measured.layer_ms) or 1
     layers, picks = planned.network.layers, planned.decisions.picks
-    all_weights = sum(4 * value.size for value in planned.network.constants.values())
+    all_weights = sum(value.nbytes for value in planned.network.constants.values())
     enqueue_ms = measured.side.split.launch / max(sum(pick.backend != CPU for pick in picks), 1)
     rows = []
     for layer, pick, own, ms in zip(layers, picks, planned_layers(planned), measured.layer_ms, strict=True):
-        problem, roof, width = layer.problem, roofs.get(pick.backend), 2 if own.precision == "fp16" else 4
+        problem, roof, width = layer.problem, roofs.get(pick.backend), DTYPES[own.precision].bytes
         size, weights = _bytes_touched(problem) * width // 4, width * _weight_count(problem)
         roofline = bound = None
         if roof and not problem.falls_back:
@@ -81,7 +82,7 @@ def _bytes_touched(problem: Problem) -> int:
         read = math.prod(problem.result)
     elif problem.op == "conv2d":
         read = whole * math.prod(problem["kernel"]) // math.prod(problem["stride"])
-    return problem.bytes - 4 * max(whole - read, 0)
+    return problem.bytes - problem.dtype.bytes * max(whole - read, 0)
 
 
 def _runner_up(problem: Problem, pick: Pick, device: Device, knowledge: Knowledge) -> RunnerUp | None:

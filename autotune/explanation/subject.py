@@ -86,7 +86,7 @@ class Subject:
             "--weights": isinstance(model, TorchModel) and model.weights,
             "--outputs": ",".join(request.outputs),
             "--device": self.device != "auto" and self.device,
-            "--precision": self.machine.in_fp16 and "fp16",
+            "--precision": self.machine.narrow,
             "--threads": request.threads,
             "--cache": self.sources.cache if holds_model(model) else request.cache,
             "--overlay": request.overlay or (self.sources.brings_code and "local.atc"),

@@ -148,16 +148,15 @@ def _notes(model: Model, carried: Sequence[Carried], target: str | None) -> list
 
 
 def _precision_notes(model: Model, carried: Sequence[Carried], knowledge: Knowledge, precision: str) -> list[str]:
-    checked = {key.machine for key in knowledge.contents.plans if key.model == model.digest and "+fp16" in key.machine}
-    halved = [plan for plan in carried if plan.in_fp16]
-    if precision != "fp16":
-        return ["the cache's plans in fp16 are left out; --precision fp16 takes them"] * bool(checked)
-    if not halved:
-        return ["no plan runs a layer in fp16; `autotune tune --precision fp16` looks for one"]
-    unchecked = (plan.name for plan in halved if plan.planned.machine.key not in checked)
-    return [
-        f"the plan for {name} has not been checked; `autotune tune --precision fp16` does that" for name in unchecked
-    ]
+    checked = {key.machine: key.precision for key in knowledge.contents.plans if key.model == model.digest}
+    if precision == "fp32":
+        others = sorted(set(checked.values()) - {precision})
+        return [f"the cache's plans in {other} are left out; --precision {other} takes them" for other in others]
+    narrow, tune = [plan for plan in carried if plan.precision == precision], f"`autotune tune --precision {precision}`"
+    if not narrow:
+        return [f"no plan runs a layer in {precision}; {tune} looks for one"]
+    unchecked = (plan.name for plan in narrow if plan.planned.machine.key not in checked)
+    return [f"the plan for {name} has not been checked; {tune} does that" for name in unchecked]
 
 
 def _summary(exported: Exported) -> dict[str, Any]:
@@ -168,7 +167,7 @@ def _summary(exported: Exported) -> dict[str, Any]:
         "devices": [] if carried.is_baseline else [device.key for device in devices],
         "instruction_set": carried.cpu.instruction_set,
         "cores": carried.cpu.core_set,
-        "precision": "fp16" if carried.in_fp16 else "fp32",
+        "precision": carried.precision,
         "layers": len(picks),
         "tuned_layers": carried.tuned_layers,
         "opencl_layers": sum(pick.backend != "cpu" for pick in picks),

@@ -47,8 +47,8 @@ class Carried:
         return any(pick.backend == OPENCL for pick in self.planned.decisions.picks)
 
     @property
-    def in_fp16(self) -> bool:
-        return self.uses_opencl and self.planned.machine.in_fp16
+    def precision(self) -> str:
+        return str((self.uses_opencl and self.planned.machine.narrow) or "fp32")
 
     @property
     def tuned_layers(self) -> int:
@@ -58,8 +58,8 @@ class Carried:
     def name(self) -> str:
         if self.is_baseline:
             return f"{self.cpu.instruction_set} baseline"
-        opencl = self.planned.machine.beside
-        return self.cpu.name + (f" + {opencl.name}{' in fp16' * self.in_fp16}" if opencl and self.uses_opencl else "")
+        opencl, narrow = self.planned.machine.beside, f" in {self.precision}" * (self.precision != "fp32")
+        return self.cpu.name + (f" + {opencl.name}{narrow}" if opencl and self.uses_opencl else "")
 
 
 def carried_plans(
@@ -76,8 +76,10 @@ def carried_plans(
     chosen = {key for text in devices for key in _device_keys(knowledge.contents, text)}
     found: dict[object, Carried] = {}
     machines = _machines(model, knowledge.contents, chosen, placement)
-    for machine, side in sorted(machines, key=lambda entry: not entry[0].in_fp16):
-        if (machine.beside and machine.beside.backend != OPENCL) or (machine.in_fp16 and precision != "fp16"):
+    for machine, side in sorted(machines, key=lambda entry: not entry[0].narrow):
+        if (machine.beside and machine.beside.backend != OPENCL) or (
+            machine.narrow and machine.narrow.name != precision
+        ):
             continue
         plan = Carried(decide(model, machine, side, knowledge))
         beside = machine.beside.key if machine.beside and plan.uses_opencl else None

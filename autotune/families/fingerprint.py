@@ -24,7 +24,7 @@ from autotune.families.family import Family, Pick
 from autotune.graph.layers import Layer, lone_layer
 from autotune.ops import Problem
 from autotune.ops.catalogue import parse_problem
-from autotune.ops.dtypes import FP16
+from autotune.ops.dtypes import DTYPES
 
 Subject = Layer | str
 """A layer of a plan, or the text of a problem that was measured by itself."""
@@ -67,13 +67,15 @@ def _fingerprint(pick: Pick, subject: Subject, device: Device) -> str:
 
 
 def _launches(pick: Pick, subject: Subject, device: Device) -> list[tuple[Problem, Launch]]:
-    """In fp16 a layer may keep full precision, so both of its forms count."""
+    """In a narrow float a layer may keep full precision, so both of its forms count."""
     try:
         layer = lone_layer(parse_problem(subject)) if isinstance(subject, str) else subject
         layers = [layer]
-        if device.precision == "fp16":
+        if device.precision != "fp32":
             stored = [view for index, view in enumerate(layer.operands) if index not in layer.problem.weights]
-            layers.append(layer.stored_as(FP16, {view.buffer for view in (*stored, layer.result)}, weights=True))
+            layers.append(
+                layer.stored_as(DTYPES[device.precision], {a.buffer for a in (*stored, layer.result)}, weights=True)
+            )
         valid = pick.family.pick(layer.problem, device, pick.config)
         return [(layer.problem, valid.launch(form, device)) for form in layers] if valid else []
     except AutotuneError:

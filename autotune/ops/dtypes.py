@@ -52,6 +52,13 @@ class DType:
         """What a reference computes it in."""
         return np.dtype(np.float64) if self.is_float else self.numpy
 
+    @cached_property
+    def limits(self) -> Any:
+        """Of a float: its `max` and `eps`."""
+        import ml_dtypes
+
+        return ml_dtypes.finfo(self.numpy)
+
     def holds(self, other: "DType") -> bool:
         """Whether it has every value of the other type. numpy says that of float64 and 64-bit integers too."""
         return np.can_cast(other.numpy, self.numpy) and (other.is_float or other.bytes < 8 or not self.is_float)
@@ -81,8 +88,6 @@ UINT16 = DType("uint16", "unsigned", 2, "uint16", "unsigned short", "ushort")
 UINT32 = DType("uint32", "unsigned", 4, "uint32", "unsigned int", "uint")
 UINT64 = DType("uint64", "unsigned", 8, "uint64", "unsigned long long", "ulong")
 BOOL = DType("bool", "bool", 1, "bool", "unsigned char", "uchar")
-
-LARGEST_HALF, HALF_ROUNDING = 65504, 2**-11
 
 DTYPES = {
     dtype.name: dtype

@@ -15,7 +15,7 @@ from autotune.graph.layers import Network
 from autotune.graph.sites import Fusions
 from autotune.graph.view import View
 from autotune.planning.memory import Lifetime, arena_offsets, shared_slots
-from autotune.planning.precision import in_halves
+from autotune.planning.precision import narrowed
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Decisions:
     cores: str = ""
     flush_period: int = 0
     in_fp32: frozenset[str] = frozenset()
-    """On a device in fp16, the names of the layers that keep full precision."""
+    """On a device that stores a narrower float, the names of the layers that keep full precision."""
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ def make_plan(
     network: Network, machine: Machine, picks: Sequence[Pick], flush_period: int = 0, in_fp32: Collection[str] = ()
 ) -> Plan:
     on_device = [pick.backend != CPU for pick in picks]
-    network = in_halves(network, on_device, in_fp32) if machine.in_fp16 else network
+    network = narrowed(network, machine.narrow, on_device, in_fp32) if machine.narrow else network
     steps: list[Run | Transfer] = []
     sides: dict[int | str, set[bool]] = {name: {False} for name in network.inputs}  # True for the device's memory
 

@@ -91,7 +91,7 @@ def _restored(
 
     picks, reasons, kept = [], [], set()
     for layer, place in zip(network.layers, places, strict=True):
-        if machine.in_fp16 and (place is None or place in stored.in_fp32):
+        if machine.narrow and (place is None or place in stored.in_fp32):
             kept.add(layer.name)
         if place is None:
             known = knowledge.best(layer.problem, machine.devices.get(side, machine.cpu))
@@ -192,5 +192,5 @@ def _layer_by_layer(model: Model, machine: Machine, side: str, knowledge: Knowle
         on_device = placement.solve(cost_tables(network, host, device, link))
         chosen = [pair[there] for pair, there in zip(pairs, on_device, strict=True)]
     decisions = Decisions(tuple(k.pick for k in chosen), tuple(k.origin for k in chosen), fusions, machine.cpu.core_set)
-    kept = frozenset(needing_fp32(network) if machine.in_fp16 else ())
+    kept = frozenset(needing_fp32(network, machine.narrow) if machine.narrow else ())
     return Planned(network, machine, replace(decisions, in_fp32=kept))

@@ -1,4 +1,4 @@
-"""Which tensors a plan in fp16 stores as halves.
+"""Which tensors a plan stores in a narrower float than fp32.
 
 A tensor's type follows its maker. Whatever crosses to or from the host stays fp32, so a copy never converts, and so do
 biases and other small constants. Kernels read either type.
@@ -10,30 +10,30 @@ from dataclasses import replace
 import numpy as np
 
 from autotune.graph.layers import Network
-from autotune.ops.dtypes import FP16, FP32, LARGEST_HALF
+from autotune.ops.dtypes import FP32, DType
 
 
-def in_halves(network: Network, on_device: Sequence[bool], in_fp32: Collection[str]) -> Network:
-    """With halves for the tensors and the weights of the layers on a device, but for those that `in_fp32` names."""
+def narrowed(network: Network, dtype: DType, on_device: Sequence[bool], in_fp32: Collection[str]) -> Network:
+    """With this type for the tensors and weights of the layers on a device, but for those that `in_fp32` names."""
     single = {view.buffer for view in (*network.inputs.values(), *network.outputs.values())}
     for layer, there in zip(network.layers, on_device, strict=True):
         if not there or layer.name in in_fp32:
             single.add(layer.result.buffer)
         if not there:
             single.update(view.buffer for view in layer.operands)
-    halves = network.buffer_sizes.keys() - single
+    narrow = network.buffer_sizes.keys() - single
     pairs = zip(network.layers, on_device, strict=True)
-    layers = (layer.stored_as(FP16, halves, weights=there and layer.name not in in_fp32) for layer, there in pairs)
+    layers = (layer.stored_as(dtype, narrow, weights=there and layer.name not in in_fp32) for layer, there in pairs)
     return replace(network, layers=tuple(layers))
 
 
-def needing_fp32(network: Network) -> dict[str, str]:
-    """The layers that halves cannot serve whatever the input, by name, each with the reason."""
-    found = {}
+def needing_fp32(network: Network, dtype: DType) -> dict[str, str]:
+    """The layers that this type cannot serve whatever the input, by name, each with the reason."""
+    found, largest = {}, float(dtype.limits.max)
     for layer in network.layers:
         weights = (network.constants[layer.operands[index].buffer] for index in layer.problem.weights[:1])
-        if layer.problem.dtype is FP32 and any(max(values.max(), -values.min()) > LARGEST_HALF for values in weights):
-            found[layer.name] = "its weights overflow fp16"
+        if layer.problem.dtype is FP32 and any(max(values.max(), -values.min()) > largest for values in weights):
+            found[layer.name] = f"its weights overflow {dtype}"
     # Halves hold whole numbers only up to 2048.
     exact = {layer.operands[1].buffer for layer in network.layers if layer.problem.op == "gather"}
     whole = [name for name, kind in network.types.items() if np.dtype(kind).kind != "f"]  # format 1 has them in fp32

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from autotune.backends.backend import described_device
+from autotune.backends.backend import described_device, precisions
 from autotune.backends.cpu.device import CpuDevice
 from autotune.backends.device import Device
 from autotune.backends.machine import Machine
@@ -27,11 +27,11 @@ def stored_device(contents: Contents, key: str, cores: str = "") -> Device | Non
 
 
 def stored_machine(contents: Contents, key: ModelKey) -> Machine | None:
-    cpu, *others = (stored_device(contents, device) for device in key.machine.removesuffix("+fp16").split("+"))
-    if not isinstance(cpu, CpuDevice) or None in others:
+    cpu, *others = (stored_device(contents, device) for device in key.devices)
+    if not isinstance(cpu, CpuDevice) or None in others or key.precision not in precisions():
         return None
     beside = next((device.beside(key.threads) for device in others if device), None)
-    return Machine(replace(cpu, threads=key.threads), beside).in_precision("fp16" if "+fp16" in key.machine else "fp32")
+    return Machine(replace(cpu, threads=key.threads), beside).in_precision(key.precision)
 
 
 def stored_models(contents: Contents) -> dict[str, Model]:

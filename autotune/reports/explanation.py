@@ -118,7 +118,11 @@ def _layers_table(found: Explanation) -> Table:
         [
             *(row.name, row.op, row.time_ms, 100 * row.share),
             *(own.get((row.name, row.shape)) for own in others.values()),
-            *(row.roofline and 100 * row.roofline, row.bound, row.backend + " fp16" * (row.precision == "fp16")),
+            *(
+                row.roofline and 100 * row.roofline,
+                row.bound,
+                row.backend + f" {row.precision}" * (row.precision != "fp32"),
+            ),
             *(row.family, row.origin, row.shape, settings(row.config), _runner_up(row)),
         ]
         for row in sorted(found.layers[found.served], key=lambda row: -row.time_ms)

@@ -54,10 +54,12 @@ class SessionFactory:
 
     def _decide(self, model: Model) -> Planned:
         planned, machine = decide(model, self.machine, self.side, self.knowledge), self.machine
-        if machine.in_fp16 and any(pick.backend != CPU for pick in planned.decisions.picks):
+        if (dtype := machine.narrow) and any(pick.backend != CPU for pick in planned.decisions.picks):
             checked = {key[:2] for key in with_inherited(self.knowledge.contents, model).plans}
             if (model.digest, machine.key) not in checked:
-                warn(f"{model.graph.name} has not been checked in fp16; `autotune tune --precision fp16` does that")
+                warn(
+                    f"{model.graph.name} has not been checked in {dtype}; `autotune tune --precision {dtype}` does that"
+                )
         log_misses(planned, self.knowledge, self.misses)
         return planned if self.max_memory is None else fit_memory(planned, parse_size(self.max_memory), self.knowledge)
 

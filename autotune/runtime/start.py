@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from autotune.backends.cpu.compiler import BuildError, NoCompilerError
-from autotune.backends.device import CPU
 from autotune.errors import warn
 from autotune.families.generic import GenericPick, generic_pick
 from autotune.native.bound import Bound
@@ -20,8 +19,8 @@ def planned_layers(planned: Planned) -> list[PlannedLayer]:
     for layer, pick, origin in zip(planned.network.layers, decisions.picks, decisions.reasons, strict=True):
         what = (layer.name, layer.problem.op, layer.problem.shape_text)
         how = (pick.backend, pick.family.name, pick.config)
-        half = planned.machine.in_fp16 and pick.backend != CPU and layer.name not in decisions.in_fp32
-        layers.append(PlannedLayer(*what, *how, origin, isinstance(pick, GenericPick), "fp16" if half else "fp32"))
+        precision = "fp32" if layer.name in decisions.in_fp32 else planned.machine.devices[pick.backend].precision
+        layers.append(PlannedLayer(*what, *how, origin, isinstance(pick, GenericPick), precision))
     return layers
 
 

@@ -69,7 +69,7 @@ def _machines(contents: Contents) -> list[tuple[str, Machine]]:
     for key, threads in sorted({key[1:3] for key in contents.jobs}):
         if machine := stored_machine(contents, ModelKey("", key, threads, "auto")):
             labels = [_name(d) + f" ({d.key})" * (names[_name(d)] > 1) for d in machine.devices.values()]
-            found.append((" + ".join(labels) + ", fp16" * machine.in_fp16, machine))
+            found.append((" + ".join(labels) + f", {machine.narrow}" * bool(machine.narrow), machine))
     return sorted(found, key=lambda pair: pair[0])
 
 

@@ -40,8 +40,8 @@ def device_keys(name: str, contents: Contents) -> list[str]:
             cause = f"{len(keys)} devices have the name" if keys else "unknown device"
             raise UnknownDeviceError(f"{cause} {name[:80]!r}; {_REMEDY}")
     if len(keys) == 1 and not keys[0].startswith(CPU):
-        dated = [(contents.jobs[key].date, key.machine) for key in contents.jobs if keys[0] in key.machine]
-        keys = max(dated)[1].removesuffix("+fp16").split("+") if dated else keys
+        dated = [(contents.jobs[key].date, key.devices) for key in contents.jobs if keys[0] in key.machine]
+        keys = max(dated)[1] if dated else keys
     return keys
 
 

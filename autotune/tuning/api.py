@@ -162,7 +162,7 @@ def tune_request(request: Request, progress: Progress, clock: Clock) -> Report:
     settings, notes = request.settings, Notes(progress)
     machine = reach_machine(request.device, settings.threads, settings.placement, progress.note)
     machine = machine.in_precision(settings.precision)
-    narrows = machine.in_fp16 and settings.placement != CPU
+    narrows = bool(machine.narrow) and settings.placement != CPU
     settings = replace(settings, tolerance=checked_tolerance(settings.precision, settings.tolerance, narrows))
     graph, model = read_subject(request.subject, request.input_shapes or shapes_of(request.inputs), request.outputs)
     samples = checked_samples(graph, request.inputs)

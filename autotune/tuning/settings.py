@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from autotune.backends.machine import PRECISIONS, Machine
+from autotune.backends.backend import check_precision
+from autotune.backends.machine import Machine
 from autotune.errors import InputError, unknown_name
 from autotune.families import all_families
 from autotune.families.space import Space
@@ -26,7 +27,7 @@ class Settings:
     threads: int | None = None
     precision: str = "fp32"
     tolerance: float | None = None
-    """For fp16."""
+    """For any other precision than fp32."""
     max_memory: int | None = None
     interval_ms: float = 0
     spaces: Mapping[str, Space] = field(default_factory=dict)
@@ -63,9 +64,9 @@ def checked_settings(
 ) -> Settings:
     """From the keywords of `autotune.tune`. Those that need no parsing are fields of `Settings`."""
     settings = Settings(budget=parse_budget(budget), **as_given)
-    for what, name, known in (("sampler", settings.sampler, SAMPLERS), ("precision", settings.precision, PRECISIONS)):
-        if name not in known:
-            raise unknown_name(what, name, known)
+    if settings.sampler not in SAMPLERS:
+        raise unknown_name("sampler", settings.sampler, SAMPLERS)
+    check_precision(settings.precision)
     overrides = read_overrides(spaces, {key: f.space for key, f in all_families().items()}) if spaces else {}
     if with_scipy:
         overrides.setdefault("cpu/scipy", all_families()["cpu/scipy"].space)

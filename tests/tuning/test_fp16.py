@@ -6,6 +6,7 @@ import autotune
 from autotune.cli.app import run
 from autotune.errors import AutotuneWarning, InputError
 from autotune.families import default_pick
+from autotune.ops.dtypes import FP16
 from autotune.planning.model import Model
 from autotune.planning.plan import Decisions, Planned
 from autotune.planning.precision import needing_fp32
@@ -31,13 +32,13 @@ def chain(*middle):
 
 def sensitivity(graph, tolerance=1e-2, scale=1):
     inputs = {"x": scale * graph.random_inputs()["x"]}
-    return Sensitivity(Model(graph).layer_by_layer, [(inputs, graph.reference(inputs))], tolerance, lambda: True)
+    return Sensitivity(Model(graph).layer_by_layer, FP16, [(inputs, graph.reference(inputs))], tolerance, lambda: True)
 
 
 def test_only_the_layers_that_overflow_or_lose_too_much_stay_in_fp32():
     assert sensitivity(chain(1, 0)).reasons == {}
     assert "largest value" in sensitivity(chain(1e3, 0), scale=100).reasons["conv2"]
-    assert "weights overflow" in needing_fp32(Model(chain(1e6, 0)).layer_by_layer)["conv2"]
+    assert "weights overflow" in needing_fp32(Model(chain(1e6, 0)).layer_by_layer, FP16)["conv2"]
     assert sensitivity(chain(1, 2000)).reasons.keys() == {"conv2", "conv3"}
     assert sensitivity(chain(1, 0), tolerance=1e-6).reasons.keys() >= {f"conv{index}" for index in range(6)}
 

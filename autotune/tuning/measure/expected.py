@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from autotune.ops import Array, Problem, Shape
-from autotune.ops.dtypes import BF16, BOOL, HALF_ROUNDING, LARGEST_HALF, DType
+from autotune.ops.dtypes import BOOL, FP32, DType
 
 ROUNDING = 2e-6  # sixteen units in the last place of fp32
 _NUDGES = (1 - 1e-4, 1 + 1e-4)
@@ -44,12 +44,11 @@ class Expected:
     slack: Array
 
     @staticmethod
-    def of(problem: Problem, operands: list[Array], halves: bool = False) -> "Expected":
-        """With `halves`, the operands are exact in fp16, and the result is rounded to it."""
+    def of(problem: Problem, operands: list[Array], stored: DType = FP32) -> "Expected":
+        """The operands are exact in the type `stored`, and the result is rounded to it."""
         own = len(problem.own_operands)
         wide = [x.astype(dtype.widest) for x, dtype in zip(operands, problem.operand_types, strict=True)]
-        halves |= problem.result_type.is_narrow_float
-        rounding = 2 * max(HALF_ROUNDING, 2**-8 * (problem.result_type is BF16)) if halves else 4 * ROUNDING
+        rounding, largest = max(float(stored.limits.eps), 4 * ROUNDING), min(float(stored.limits.max), 1e30)
         with np.errstate(all="ignore"):
             core = problem.bare.reference(*wide[:own])
             exact = problem.apply_tail(core, wide[own:]) if not problem.is_fp32 else core
@@ -68,7 +67,7 @@ class Expected:
             )
             slack = np.maximum(np.abs(low - values), np.abs(high - values))
             slack += rounding * (np.abs(values) + _typical(values))
-            judged = np.isfinite(slack) & (np.abs(values) < (LARGEST_HALF if halves else 1e30))
+            judged = np.isfinite(slack) & (np.abs(values) < largest)
             return Expected(
                 np.where(judged, values, 0).astype(np.float32), np.where(judged, slack, np.nan).astype(np.float32)
             )

@@ -15,7 +15,7 @@ from autotune.graph.view import View
 from autotune.native.engine import DeviceBuffer
 from autotune.native.memory import LINE
 from autotune.ops import Array
-from autotune.ops.dtypes import FP16
+from autotune.ops.dtypes import FP32
 from autotune.recent import Recent
 from autotune.tuning.measure.expected import Expected, random_operands
 from autotune.tuning.measure.target import Target
@@ -67,16 +67,17 @@ class LayerHarness:
     def __init__(self, target: Target, layer: Layer, device: Device, cold: Any = None) -> None:
         """`layer` must be `isolated`. `cold` is from `cold_weights`."""
         self._target, self._layer, self._device, self._cold = target, layer, device, cold
-        in_halves, result = any(view.dtype is FP16 for view in (*layer.operands, layer.result)), layer.result
+        narrow = (view.dtype for view in (*layer.operands, layer.result) if view.dtype.is_narrow_float)
+        stored, result = max(narrow, key=lambda dtype: dtype.limits.eps, default=FP32), layer.result
         operands = [target.sendable(values, (0, UNTOUCHED[4])) for values in random_operands(layer.problem)]
-        operands = [FP16.convert(x).astype(x.dtype) if in_halves and x.dtype == np.float32 else x for x in operands]
+        operands = [stored.convert(x).astype(x.dtype, copy=False) if x.dtype == np.float32 else x for x in operands]
         self._constants = {view.buffer: values for view, values in zip(layer.operands, operands, strict=True)}
         buffers = {view.buffer: _untouched(view) for view in (*layer.operands, result)}
         for index, view in enumerate(layer.operands):
             view.of(buffers[view.buffer][GUARD:])[...] = operands[index]
             # A broadcast view keeps one value for many places.
             operands[index] = view.of(buffers[view.buffer][GUARD:])
-        expected = self._expected = Expected.of(layer.problem, operands, in_halves)
+        expected = self._expected = Expected.of(layer.problem, operands, stored)
         self._memories = dict(zip(buffers, target.place(list(buffers.values()), device.separate), strict=True))
         self._bytes = 3 * sum(memory.nbytes for memory in buffers.values())
         self._packed = Recent[tuple[Any, int]](KEPT_PACKINGS)

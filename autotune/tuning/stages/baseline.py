@@ -20,11 +20,12 @@ from autotune.graph.layers import Layer, Network
 from autotune.graph.rewrites import BANDS, OPTIONAL
 from autotune.graph.sites import Fusions
 from autotune.ops import Problem
+from autotune.ops.dtypes import DTYPES
 from autotune.planning.footprint import fit_memory
 from autotune.planning.model import Model
 from autotune.planning.plan import Planned
 from autotune.planning.planner import has_own_memory, stored_plan, usual_fusions, with_pins
-from autotune.planning.precision import in_halves
+from autotune.planning.precision import narrowed
 from autotune.tuning.added import failure_of
 from autotune.tuning.measure.harness import isolated
 from autotune.tuning.measure.measurer import Measurer
@@ -78,7 +79,7 @@ def baseline(context: Context, model: Model, form: Form | None = None) -> Baseli
     """A `form` comes from a fleet, which has chosen it, and searched, on other machines."""
     measurer, whole, clock = context.measurer, context.whole, context.measurer.clock
     machine, backends = context.machine, context.settings.backends(context.machine)
-    tolerance = Tolerance(model, context.settings.tolerance, whole.samples, clock)
+    tolerance = Tolerance(model, machine.narrow, context.settings.tolerance, whole.samples, clock)
     context.checkpoint(STAGE, ())
 
     def defaults(form: Form) -> Planned:
@@ -194,7 +195,9 @@ def make_tasks(
 def _as_stored(network: Network, device: Device, in_fp32: Collection[str]) -> Sequence[Layer]:
     if device.precision == "fp32":
         return network.layers
-    return in_halves(network, [not layer.problem.falls_back for layer in network.layers], in_fp32).layers
+    return narrowed(
+        network, DTYPES[device.precision], [not layer.problem.falls_back for layer in network.layers], in_fp32
+    ).layers
 
 
 def measure_first_kernels(context: Context, tasks: Sequence[Task], save: Callable[[], None], retimed: int = 1) -> int:

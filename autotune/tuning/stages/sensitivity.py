@@ -1,4 +1,4 @@
-"""Finds the layers that overflow or lose too much in fp16, by running the network in numpy with some of them rounded.
+"""Finds the layers that overflow or lose too much in a narrow float, by runs in numpy with some of them rounded.
 
 Rounding errors of different layers are close to independent, so their squares add up. The network is split in halves,
 and the part that loses most is split again, until leaving the worst parts in fp32 meets the tolerance.
@@ -13,8 +13,8 @@ import numpy as np
 from autotune.graph.layers import Network
 from autotune.graph.view import View
 from autotune.ops import Array
-from autotune.ops.dtypes import LARGEST_HALF
-from autotune.planning.precision import in_halves, needing_fp32
+from autotune.ops.dtypes import DType
+from autotune.planning.precision import narrowed, needing_fp32
 from autotune.tuning.measure.expected import Sample, relative_error
 
 HEADROOM = 2  # other inputs than the samples may be this much larger
@@ -23,11 +23,11 @@ MOST_RUNS = 128
 
 
 def simulate(
-    network: Network, inputs: Mapping[str, Array], in_fp16: Collection[str]
+    network: Network, dtype: DType, inputs: Mapping[str, Array], narrow: Collection[str]
 ) -> tuple[dict[str, Array], set[str]]:
-    """The outputs, and the names of the layers whose results come near the largest half."""
-    others, large = {layer.name for layer in network.layers} - set(in_fp16), set()
-    network = in_halves(network, [not layer.problem.falls_back for layer in network.layers], others)
+    """The outputs, and the names of the layers whose results come near the type's largest value."""
+    others, large = {layer.name for layer in network.layers} - set(narrow), set()
+    network = narrowed(network, dtype, [not layer.problem.falls_back for layer in network.layers], others)
     memory = {name: np.zeros(size, np.uint8) for name, size in network.buffer_sizes.items()}
 
     def read(view: View) -> Array:
@@ -43,7 +43,7 @@ def simulate(
         result = layer.problem.reference(*map(read, layer.operands))
         if (
             result.dtype.kind == "f"
-            and np.abs(result).max(initial=0, where=np.isfinite(result)) > LARGEST_HALF / HEADROOM
+            and np.abs(result).max(initial=0, where=np.isfinite(result)) > dtype.limits.max / HEADROOM
         ):
             large.add(layer.name)
         layer.result.of(memory[layer.result.buffer])[...] = layer.result.dtype.convert(result)
@@ -52,29 +52,29 @@ def simulate(
 
 class Sensitivity:
     def __init__(
-        self, network: Network, samples: Sequence[Sample], tolerance: float, has_time: Callable[[], bool]
+        self, network: Network, dtype: DType, samples: Sequence[Sample], tolerance: float, has_time: Callable[[], bool]
     ) -> None:
-        self._network, self._has_time = network, has_time
+        self._network, self._dtype, self._has_time = network, dtype, has_time
         self._floats: Counter[str] = Counter()
         for layer in network.layers:
             weights = sum(layer.operands[index].size for index in layer.problem.weights[:1])
             self._floats[layer.name] += layer.result.size + weights
-        self.reasons = needing_fp32(network)
+        self.reasons = needing_fp32(network, dtype)
         """The layers that stay in fp32, by name."""
         for inputs, _ in samples:
             self.reasons |= dict.fromkeys(
-                simulate(network, inputs, ())[1], "its results come near fp16's largest value"
+                simulate(network, dtype, inputs, ())[1], f"its results come near {dtype}'s largest value"
             )
         names = dict.fromkeys(layer.name for layer in network.layers if not layer.problem.falls_back)
         rest = tuple(name for name in names if name not in self.reasons)
-        errors = [relative_error(simulate(network, inputs, rest)[0], outputs) for inputs, outputs in samples]
+        errors = [relative_error(simulate(network, dtype, inputs, rest)[0], outputs) for inputs, outputs in samples]
         self._sample = samples[int(np.argmax(errors))]
         self._errors = {rest: max(errors)} if rest else {}
         self._locate(MARGIN * tolerance)
 
     def _error(self, names: Collection[str]) -> float:
         """On the sample that loses most."""
-        return relative_error(simulate(self._network, self._sample[0], names)[0], self._sample[1])
+        return relative_error(simulate(self._network, self._dtype, self._sample[0], names)[0], self._sample[1])
 
     def _loss_per_float(self, part: tuple[str, ...]) -> float:
         return self._errors[part] ** 2 / sum(map(self._floats.__getitem__, part))
@@ -99,11 +99,11 @@ class Sensitivity:
         for part in parts:
             others = f" with {len(part) - 1} neighbours" * (len(part) > 1)
             self.reasons |= dict.fromkeys(
-                part, f"in fp16{others} it changes the outputs by {self._errors.pop(part):.1e}"
+                part, f"in {self._dtype}{others} it changes the outputs by {self._errors.pop(part):.1e}"
             )
 
     def tighten(self) -> bool:
-        """Halve what the layers in fp16 lose, after a device has lost more than numpy did. False if none is left."""
+        """Halve what the narrow layers lose, after a device has lost more than numpy did. False if none is left."""
         parts = self._worst(min(math.hypot(*self._errors.values()), 1) / 2) or list(self._errors)
         self._give_up(parts)
         return bool(parts)

@@ -42,7 +42,7 @@ def store(context: Context, baseline: Baseline, refined: Refined, answers: Answe
         operators=_operators(plans["auto"].planned, baseline.tasks),
         trials=context.measurer.trials,
         failed=sum(len(task.failures) for task in tasks),
-        precision="fp16" if context.settings.tolerance else "fp32",
+        precision=context.settings.precision,
         kept_in_fp32=baseline.tolerance.kept(plans.get(list(machine.devices)[-1], plans["auto"]).planned),
         interval_ms=context.settings.interval_ms,
         fallback=_fallback_shares(context.whole, refined),
