@@ -1,3 +1,5 @@
+import inspect
+from pathlib import Path
 from typing import get_args
 
 import pytest
@@ -7,6 +9,7 @@ from autotune.backends.cpu.device import CpuDevice
 from autotune.backends.opencl.device import OpenclDevice
 from autotune.errors import InputError
 from autotune.families import all_families, default_pick
+from autotune.families.common.images import InterleaveItems
 from autotune.families.constraints import parse_constraint
 from autotune.families.space import Role
 from autotune.families.space_files import read_overrides
@@ -146,3 +149,12 @@ def test_a_plain_pick_changes_only_the_parameters_of_that_role():
     )
     assert pick.plain("sharing").config == pick.config | {"grain": 1, "split": "pixels"}
     assert (pick.plain("lossy"), pick.values("threads", "tile_height")) == (pick, {"mr": 4, "threads": 2})
+
+
+def test_the_manual_shows_the_kernel_and_the_family_that_exist():
+    root = Path(__file__).parents[2]
+    manual = (root / "docs/kernels.md").read_text(encoding="utf-8").partition("## Writing a kernel")[2]
+    kernel, family = (manual.partition(f"```{language}\n")[2].partition("```")[0] for language in ("c", "python"))
+    assert kernel == (root / "kernels/common/interleave.h").read_text(encoding="utf-8")
+    assert "class " in family
+    assert family in inspect.getsource(InterleaveItems)

@@ -34,10 +34,7 @@ class Tolerance:
         if not self._narrow or not tolerance or all(pick.backend == CPU for pick in planned.decisions.picks):
             return planned
         while whole.enter([planned])[0].error > tolerance:
-            picks = [
-                replace(p, items=tuple((k, "single" if k == "math" else v) for k, v in p.items))
-                for p in planned.decisions.picks
-            ]
+            picks = [pick.plain("lossy") for pick in planned.decisions.picks]
             if tuple(picks) == planned.decisions.picks and not self._narrow.tighten():
                 break
             planned = self.keeping_fp32(with_picks(planned, picks, planned.decisions.flush_period))
