@@ -1,5 +1,7 @@
 """Starts the service: the checks before anything listens, the socket, and Hypercorn."""
 
+import errno
+import logging
 import socket
 import sys
 from collections.abc import Callable, Sequence
@@ -35,9 +37,19 @@ def listen(host: str, port: int) -> socket.socket:
     return listener
 
 
+def _is_our_fault(record: logging.LogRecord) -> bool:
+    """Hypercorn takes a client that the kernel has dropped for a failure, and would log two tracebacks."""
+    if not record.exc_info or not (error := record.exc_info[1]):
+        return True
+    _, others = BaseExceptionGroup("", [error]).split(lambda one: getattr(one, "errno", None) == errno.ETIMEDOUT)
+    return others is not None
+
+
 def server_config(certificate: str | None = None, key: str | None = None) -> "Config":
     from hypercorn import Config
 
+    for logger in ("asyncio", "hypercorn.error"):
+        logging.getLogger(logger).addFilter(_is_our_fault)
     config = Config.from_mapping(
         loglevel="WARNING",
         include_server_header=False,
