@@ -1,13 +1,15 @@
-"""Writes `plans.h`: the tensors, the weights' checksums and the plans, as tables of the types in `tables.h`."""
+"""Writes `plans.h`: the tensors, the weights' checksums and the plans, as tables of the types in `tables.h`.
 
-from collections.abc import Sequence
+Text from a model or a device reaches the source only through `string`.
+"""
+
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from autotune.backends.backend import unit_source
 from autotune.backends.opencl.backend import OPENCL_OPTIONS
 from autotune.backends.opencl.device import OPENCL, OpenclDevice
 from autotune.cache.binaries import Binary
-from autotune.export.c_text import array, braces, long_string, only_on, string, structure
 from autotune.export.plans import ARCHITECTURES, Carried
 from autotune.export.units import Unit
 from autotune.export.weights import WeightsWriter, checksum
@@ -16,6 +18,41 @@ from autotune.native.program import Enqueue, HostCall, Program, symbols_of
 from autotune.ops.dtypes import FP32
 from autotune.ops.problem import FAULT
 from autotune.planning.plan import Plan
+
+_PLAIN = frozenset(range(32, 127)) - set(b'"\\?')  # `?` could start a trigraph
+_ESCAPES = [chr(byte) if byte in _PLAIN else "\\n" if byte == 10 else f"\\{byte:03o}" for byte in range(256)]
+_LINE_BYTES = 96
+
+
+def string(text: str | bytes) -> str:
+    data = text.encode(errors="replace") if isinstance(text, str) else text
+    return '"' + "".join(map(_ESCAPES.__getitem__, data)) + '"'
+
+
+def long_string(text: str | bytes) -> str:
+    """Text line for line, and bytes in lines of equal length."""
+    if isinstance(text, str):
+        return "\n".join(map(string, text.splitlines(keepends=True)))
+    return "\n".join(string(text[start : start + _LINE_BYTES]) for start in range(0, len(text), _LINE_BYTES))
+
+
+def braces(*values: object) -> str:
+    return "{" + ", ".join(map(str, values)) + "}"
+
+
+def array(kind: str, name: str, rows: Iterable[object], blank: str = "0") -> str:
+    """C has no empty arrays, so one without rows holds `blank`."""
+    lines = "".join(f"    {row},\n" for row in rows) or f"    {blank},\n"
+    return f"static const {kind} {name}[] = {{\n{lines}}};\n"
+
+
+def structure(kind: str, name: str, /, **fields: object) -> str:
+    lines = "".join(f"    .{field} = {value},\n" for field, value in fields.items())
+    return f"static const {kind} {name} = {{\n{lines}}};\n"
+
+
+def only_on(architecture: str | None, text: str) -> str:
+    return f"#ifdef __{architecture}__\n{text}#endif\n" if architecture else text
 
 
 @dataclass(frozen=True)
