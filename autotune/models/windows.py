@@ -14,7 +14,7 @@ from autotune.ops.resize import positions, resize_taps
 from autotune.ops.shapes import check_size
 
 _MOST_PHASES = 16
-_DRIFT = 2**-15  # of a pixel: a blend of noise then moves by 1e-4
+_DRIFT = 2**-16  # of a pixel: a blend of noise then moves by up to 1e-4
 
 
 class Padding(NamedTuple):
@@ -120,7 +120,7 @@ def _phase_filters(weights: Array, stride: Sequence[int], dilation: Sequence[int
     rows, columns = (-(-span // step) for span, step in zip(reach, stride, strict=True))
     shape = inputs, outputs, rows * stride[0], columns * stride[1]
     check_size(shape)
-    spread = np.zeros(shape, np.float32)
+    spread = np.zeros(shape, np.result_type(weights, np.float32))
     spread[:, :, : reach[0] : dilation[0], : reach[1] : dilation[1]] = weights
     phases = spread.reshape(groups, inputs // groups, outputs, rows, stride[0], columns, stride[1])
     return phases.transpose(0, 2, 4, 6, 1, 3, 5)[..., ::-1, ::-1].reshape(-1, inputs // groups, rows, columns)

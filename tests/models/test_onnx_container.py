@@ -1,10 +1,10 @@
-"""Operator sets, local functions, external data, and sizes that values set."""
+"""Operator sets, local functions, external data, constants, and sizes that values set."""
 
 import numpy as np
 import onnx
 import pytest
 from models.onnx_models import model_of, ops, read_checked, run_onnxruntime, saved
-from onnx import helper, parser
+from onnx import helper, numpy_helper, parser
 
 import autotune
 from autotune.errors import InputError
@@ -96,3 +96,38 @@ def test_a_size_that_a_value_sets_may_change_from_run_to_run(tmp_path, body):
     for n in (1, 4, 7):
         inputs = {"x": np.arange(8, dtype=np.float32), "n": np.array([n])}
         np.testing.assert_equal(session.run(inputs), run_onnxruntime(path, inputs))
+
+
+@pytest.mark.parametrize("kind", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize(
+    ("opset", "body"),
+    [
+        (11, "a = Softmax(k)"),
+        (11, "a = LogSoftmax<axis=2>(k)"),
+        (11, "a = Hardmax(k)"),
+        (9, 'a = Upsample<mode="linear">(k, scales)'),
+        (13, "a = ConvTranspose<group=2, strides=[2,2]>(k, k)"),
+        (14, "a = CumSum(k, axis)"),
+    ],
+)
+def test_constants_of_every_type_fold_at_the_files_opset(tmp_path, kind, opset, body):
+    text = f"(float[1] x) => (float[a,b,c,d] y) {{ {body}  b = Cast<to=1>(a)  y = Add(x, b) }}"
+    k, inputs = np.cos(np.arange(36)).reshape(2, 2, 3, 3).astype(np.float16), {"x": np.zeros(1, np.float32)}
+    model = model_of(text, opset, scales=[1.0, 1, 2, 2], axis=[1], k=k.astype(np.float32))
+    expected = run_onnxruntime(saved(model, tmp_path), inputs)["y"]
+    model.graph.initializer[-1].CopyFrom(numpy_helper.from_array(k.astype(kind), "k"))
+    graph = read_model(saved(model, tmp_path))
+    assert ops(graph) == ["add"]
+    np.testing.assert_allclose(graph.reference(inputs)["y"], expected, atol=2e-3)
+
+
+def test_half_constants_stay_wide_between_nodes_and_half_outside(tmp_path):
+    body = "s = Mul(k, k)  t = Transpose(s)  r = Sqrt(t)  y = Add(x, r)  w = Mod<fmod=1>(x, r)"
+    text = f"(float16[2] x) => (float16[2] y, float16[2] r, float16[2] w) {{ {body} }}"
+    path = saved(model_of(text, k=np.array([300, 400], np.float16)), tmp_path)
+    found = autotune.load(path, device="cpu", threads=1).run({"x": np.array([1, 402], np.float16)})
+    assert {name: (y.dtype.name, y.tolist()) for name, y in found.items()} == {
+        "y": ("float16", [301, 802]),
+        "r": ("float16", [300, 400]),
+        "w": ("float16", [1, 2]),
+    }

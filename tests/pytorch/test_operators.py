@@ -221,3 +221,21 @@ def test_whole_results_are_exact_and_a_nan_is_the_extreme():
     x = torch.tensor([[-41.0, 0, 41], [13, 14, 15], [1, torch.nan, 3], [torch.nan, 2, torch.nan]])
     for found, expected in zip(with_no_fallback(function, x), function(x), strict=True):
         np.testing.assert_array_equal(found, expected.numpy())
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_the_default_epsilon_is_that_of_the_sums(dtype):
+    module, x = nn.RMSNorm(4).to(dtype).eval(), torch.tensor([[0.01, -0.02, 0.03, 0.02]], dtype=dtype)
+    (found,) = read_model(TorchModel(module, (x,))).reference({"x": x.float().numpy()}).values()
+    np.testing.assert_allclose(found, module(x).detach().float(), rtol=1e-2)
+
+
+@pytest.mark.parametrize(("dtype", "value"), [(torch.bool, 2), (torch.int64, 7.9), (torch.float16, 1e-9)])
+def test_a_value_to_fill_with_takes_the_type(dtype, value):
+    def filled(x):
+        mask = torch.tensor([True, False, True])
+        return [y.float() * 1e9 for y in (x.masked_fill(mask, value), F.pad(x, (1, 0), value=value))]
+
+    graph = read_model(TorchModel(Calls(filled).eval(), (x := torch.ones(3, dtype=dtype),)))
+    assert not graph.notes
+    assert_close(graph.reference({"x": x.numpy()}), filled(x))

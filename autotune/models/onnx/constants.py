@@ -22,6 +22,7 @@ _NUMPY: dict[str, Callable[..., Any]] = {
     "Not": np.logical_not,
     "Where": np.where,
 }
+SHAPE_ARITHMETIC = {*_NUMPY, "Div", "Mod", "Gather", "Expand", "Tile"}
 
 
 def can_evaluate(node: onnx.NodeProto) -> bool:
@@ -35,14 +36,15 @@ def can_evaluate(node: onnx.NodeProto) -> bool:
 
 
 def evaluate(node: onnx.NodeProto, call: OnnxCall) -> Sequence[Array]:
-    arrays = [None if value is None else np.asarray(value) for value in call.inputs]
+    arrays = [
+        None if value is None else np.asarray(value, kind) for value, kind in zip(call.inputs, call.types, strict=True)
+    ]
     present = [array for array in arrays if array is not None]
     _check_growth(call.op, present)
     if (result := _directly(call, present)) is not None:
         return [np.asarray(result)]
 
     from onnx.reference import ReferenceEvaluator
-    from onnx.reference.op_run import RuntimeImplementationError
 
     feeds = {name: array for name, array in zip(node.input, arrays, strict=True) if name}
     inputs, outputs = (
@@ -52,7 +54,7 @@ def evaluate(node: onnx.NodeProto, call: OnnxCall) -> Sequence[Array]:
     try:
         with np.errstate(all="ignore"):
             results = ReferenceEvaluator(graph, opsets={node.domain: call.opset}).run(None, feeds)
-    except (ImportError, NotImplementedError, RuntimeImplementationError):
+    except (ImportError, RuntimeError, TypeError):  # a form that it lacks, which onnxruntime may have
         raise UnsupportedError from None
     if any(isinstance(result, list | dict) for result in results):
         raise UnsupportedError
@@ -82,6 +84,9 @@ def _directly(call: OnnxCall, arrays: list[Array]) -> Array | None:
             x, scale, point = (_along(array, arrays[0], call.get("axis", 1)) for array in arrays)
             limits = np.iinfo(point.dtype)
             return np.clip(np.rint(x / scale) + point, limits.min, limits.max).astype(point.dtype)
+        case "Hardmax" if call.opset < 13:  # which takes all the later axes as one
+            rows = arrays[0].reshape(math.prod(arrays[0].shape[: call.get("axis", 1)]), -1)
+            return (np.arange(rows.shape[1]) == rows.argmax(1)[:, None]).astype(rows.dtype).reshape(arrays[0].shape)
         case "Range":
             return np.arange(*(array.item() for array in arrays), dtype=arrays[0].dtype)
         case "ConstantOfShape":

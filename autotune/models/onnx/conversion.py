@@ -9,20 +9,18 @@ import onnx
 from autotune.models.builder import Builder, Value
 from autotune.models.converters import UnsupportedError
 from autotune.models.onnx.call import OnnxCall
-from autotune.models.onnx.constants import can_evaluate, evaluate
+from autotune.models.onnx.constants import SHAPE_ARITHMETIC, can_evaluate, evaluate
 from autotune.models.onnx.converters import CONVERTERS
 from autotune.models.onnx.file import STANDARD_DOMAINS, OnnxFile, node_name
 from autotune.models.onnx.flow import Flow, Step
-from autotune.models.onnx.types import arithmetic, result_type, seen_as
+from autotune.models.onnx.types import arithmetic, is_half, is_number, result_type, seen_as
 
 
 def call_of(flow: Flow, step: Step, tensors: Mapping[str, Value]) -> OnnxCall:
     """`tensors` has the builder's value for each of the model's computed tensors."""
     node = step.node
     inputs = [None if not name else tensors[name] if name in tensors else flow.constants[name] for name in node.input]
-    types = [
-        x.dtype if isinstance(x, np.ndarray) else flow.types.get(n) for n, x in zip(node.input, inputs, strict=True)
-    ]
+    types = [flow.type_of(name) if name else None for name in node.input]
     attributes = {attribute.name: _attribute(flow.file, attribute) for attribute in node.attribute}
     return OnnxCall(node.op_type, flow.file.opset, inputs, types, attributes, step.wanted)
 
@@ -40,9 +38,7 @@ def convert(build: Builder, node: onnx.NodeProto, call: OnnxCall) -> Sequence[Va
 
 def _results(build: Builder, node: onnx.NodeProto, call: OnnxCall) -> Sequence[Value]:
     constant = not any(isinstance(value, str) for value in call.inputs) and can_evaluate(node)
-    first = call.optional(0)
-    is_fp32 = not isinstance(first, np.ndarray) or (first.dtype == np.float32 and first.size > 0)
-    if call.op in CONVERTERS.any_type or (call.op in CONVERTERS and (is_fp32 or not constant)):
+    if call.op in CONVERTERS.any_type or (call.op in CONVERTERS and (not constant or _suits_us(call))):
         try:
             results = CONVERTERS.convert(call.op, build, call)
         except UnsupportedError:
@@ -55,10 +51,19 @@ def _results(build: Builder, node: onnx.NodeProto, call: OnnxCall) -> Sequence[V
     return evaluate(node, call)
 
 
+def _suits_us(call: OnnxCall) -> bool:
+    """Of a node of constants. Our converters know every opset, where ONNX's evaluator mostly knows the last."""
+    first, dtype = call[0], call.type_of(0)
+    in_fp32 = dtype == np.float32 or is_half(dtype)
+    return np.size(first) > 0 and (in_fp32 or (is_number(dtype) and call.op not in SHAPE_ARITHMETIC))
+
+
 def _typed(build: Builder, call: OnnxCall, index: int, result: Value) -> Value:
     if isinstance(result, str):
         return build.as_held(result, seen_as(result_type(call, index)))
-    return result if call.op in CONVERTERS.any_type else result.astype(result_type(call, index), copy=False)
+    if call.op in CONVERTERS.any_type:
+        return result
+    return result.astype(np.float32 if is_half(dtype := result_type(call, index)) else dtype, copy=False)
 
 
 def _attribute(file: OnnxFile, attribute: onnx.AttributeProto) -> Any:

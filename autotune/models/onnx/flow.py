@@ -41,7 +41,7 @@ class Flow:
     """The constants that came from quantised weights. onnxruntime needs the node to choose an integer kernel."""
     shapes: dict[str, Shape] = field(default_factory=dict)
     types: dict[str, np.dtype] = field(default_factory=dict)
-    """Of the computed tensors whose size is fixed."""
+    """Of the computed tensors whose size is fixed, and of the constants that may be held in a wider type."""
     opaque: set[str] = field(default_factory=set)
     """Values that a tensor of numbers of a fixed size cannot hold, so that they must stay inside onnxruntime."""
     varying: set[str] = field(default_factory=set)
@@ -78,7 +78,7 @@ class Flow:
             "part",
             [helper.make_value_info(name, self.type_proto(name)) for name in inputs],
             [helper.make_empty_tensor_value_info(name) for name in outputs],
-            [numpy_helper.from_array(self.constants[name], name) for name in outside if name in self.constants],
+            [self.initializer(name) for name in outside if name in self.constants],
         )
         return self._part_of(graph, inputs, outputs, {operator_label(step.node) for step in steps})
 
@@ -98,7 +98,7 @@ class Flow:
             "whole",
             [value for value in original.input if value.name in declared],
             original.output,
-            [numpy_helper.from_array(self.constants[tensor.name], tensor.name) for tensor in original.initializer],
+            [self.initializer(tensor.name) for tensor in original.initializer],
             value_info=original.value_info,
         )
         return self._part_of(graph, list(declared), part.outputs, part.operators)
@@ -115,7 +115,12 @@ class Flow:
             model, tuple((name, self.types[name].name) for name in inputs), tuple(outputs), tuple(sorted(operators))
         )
 
+    def type_of(self, name: str) -> np.dtype:
+        return self.types[name] if name in self.types else self.constants[name].dtype
+
+    def initializer(self, name: str) -> onnx.TensorProto:
+        return numpy_helper.from_array(self.constants[name].astype(self.type_of(name), copy=False), name)
+
     def type_proto(self, name: str) -> onnx.TypeProto:
-        value = self.constants.get(name)
-        dtype, shape = (self.types[name], self.shapes[name]) if value is None else (value.dtype, value.shape)
-        return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(dtype), shape)
+        shape = self.constants[name].shape if name in self.constants else self.shapes[name]
+        return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(self.type_of(name)), shape)

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import numpy_helper
 
 from autotune.models.onnx.file import STANDARD_DOMAINS, nested, reads, subgraphs
 from autotune.models.onnx.flow import Flow, Step
@@ -22,7 +21,7 @@ _SIZED_BY_DATA |= {"ImageDecoder", "Tokenizer", "BeamSearch", "GreedySearch", "S
 _FIRST_SIZE = dict.fromkeys(("Range", "ConstantOfShape", "HannWindow", "HammingWindow", "BlackmanWindow"), 0)
 _FIRST_SIZE |= dict.fromkeys(("Slice", "Reshape", "Expand", "Tile", "Pad", "Split", "SplitToSequence", "TopK"), 1)
 _FIRST_SIZE |= dict.fromkeys(("Resize", "Upsample", "OneHot", "Squeeze", "Unsqueeze", "CenterCropPad", "DFT"), 1)
-_FIRST_SIZE |= {"Col2Im": 1, "AffineGrid": 1, "MaxUnpool": 2}
+_FIRST_SIZE |= {"Col2Im": 1, "AffineGrid": 1, "STFT": 1, "SequenceAt": 1, "MaxUnpool": 2}
 """The first of the inputs whose values are sizes."""
 _SCALED = ("Resize", "Upsample")
 _SETTING_SIZE = 64  # constants up to this size may be shapes, axes or counts, whose values the rules need
@@ -43,7 +42,8 @@ def results_of(flow: Flow, step: Step) -> list[Result] | None:
 
 def _is_sized_by(node: onnx.NodeProto, computed: set[str]) -> bool:
     """Whether the values of these tensors set a size in the node. No trial can show that they do not."""
-    if node.op_type in _FIRST_SIZE and not computed.isdisjoint(node.input[_FIRST_SIZE[node.op_type] :]):
+    first = 1 if node.op_type.startswith("Reduce") else _FIRST_SIZE.get(node.op_type, len(node.input))
+    if not computed.isdisjoint(node.input[first:]):
         return True
     for body in subgraphs(node):
         counters = 2 * (node.op_type == "Loop")  # its turn and its condition, which are the same in every run
@@ -87,7 +87,7 @@ def _by_rule(flow: Flow, step: Step) -> list[Result] | None:
             onnx.defs.get_schema(node.op_type, flow.file.opset),
             node,
             {name: flow.type_proto(name) for name in step.reads},
-            {name: numpy_helper.from_array(v, name) for name, v in settings.items() if v.size <= _SETTING_SIZE},
+            {name: flow.initializer(name) for name, v in settings.items() if v.size <= _SETTING_SIZE},
             opset_imports=flow.file.opsets,
         )
     except (onnx.defs.SchemaError, onnx.shape_inference.InferenceError, onnx.checker.ValidationError):

@@ -52,7 +52,7 @@ def _listed(names: Iterable[str]) -> str:
 
 
 def _finish(flow: Flow, build: Builder, tensors: Mapping[str, Value], outputs: list[str]) -> Graph:
-    types = {name: flow.types[name] if name in tensors else flow.constants[name].dtype for name in outputs}
+    types = {name: flow.type_of(name) for name in outputs}
     for name, dtype in types.items():
         if dtype.kind in "OSUc":
             raise InputError(f"output {name!r} does not hold real numbers; export the model without it")

@@ -27,6 +27,11 @@ def is_number(dtype: np.dtype) -> bool:
     return dtype.kind in "biuf" and dtype.type.__module__ == "numpy"
 
 
+def is_half(dtype: np.dtype) -> bool:
+    """Held in fp32 from node to node, as onnxruntime holds it, even where it is a constant."""
+    return dtype.name in ("float16", "bfloat16")
+
+
 def is_whole(dtype: np.dtype) -> bool:
     return dtype.kind in "biu"
 
@@ -51,6 +56,8 @@ def result_type(call: OnnxCall, index: int) -> np.dtype:
             return call.type_of(1)
         case "OneHot":
             return call.type_of(2)
+        case "LayerNormalization" if index:
+            return numpy_type(call.get("stash_type", onnx.TensorProto.FLOAT))
         case "Dropout" if index:
             return BOOL
     return _FIXED.get(call.op) or call.type_of(0)

@@ -74,6 +74,8 @@ class Walk:
                 self._hold(name, value, result_type(call, index))
             else:
                 self._keep(name, value, node)
+                if value.dtype == np.float32 and call.inputs and call.op in CONVERTERS:
+                    flow.types[name] = result_type(call, index)
         if any(isinstance(value, str) for value in results):
             step.multiplies = any(added.problem.flops for added in self.build.graph.nodes[count:])
             flow.record(step)

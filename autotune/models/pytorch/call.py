@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 
 from autotune.models.converters import Converters, require
+from autotune.models.pytorch.regions import as_array
 from autotune.ops import Array, Shape
 
 
@@ -40,6 +42,11 @@ class TorchCall:
     def constant(self, key: int | str) -> Array:
         require(not isinstance(self[key], str))
         return self[key]
+
+    def filling(self, value: Any) -> Any:
+        """A value to fill with takes the result's type, whatever its own."""
+        require(not isinstance(value, str) or self.dtype == torch.float32 or self.types[-1] == self.dtype)
+        return value if isinstance(value, str) else as_array(torch.tensor(np.asarray(value)).to(self.dtype))
 
 
 converts = Converters()

@@ -66,7 +66,8 @@ def _whole(build: Builder, call: OnnxCall, y: Value) -> Value:
     if not is_whole(dtype := call.type_of(0)) or call.get("mode", "nearest") == "nearest":
         return y
     if call.get("mode") != "cubic" and not call.get("antialias"):
-        return build.add("trunc", build.add("mul", y, 1 + 2**-21))  # so that a flat area keeps its value
+        nudge = 1 + 4 * np.finfo(build.dtype(y).numpy).eps  # so that a flat area keeps its value
+        return build.add("trunc", build.add("mul", y, nudge))
     return build.add(
         "clip", build.add("floor", build.add("add", y, 0.5)), min=np.iinfo(dtype).min, max=np.iinfo(dtype).max
     )

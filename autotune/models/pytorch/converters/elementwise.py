@@ -145,8 +145,7 @@ def _where(build: Builder, call: TorchCall) -> Value:
 
 @converts("masked_fill")
 def _masked_fill(build: Builder, call: TorchCall) -> Value:
-    require(call.dtype.is_floating_point or isinstance(call[2], int))
-    return build.where(call[1], _as_value(call[2]), call[0])
+    return build.where(call[1], call.filling(call[2]), call[0])
 
 
 @converts("to _to_copy type_as convert_element_type")

@@ -30,8 +30,7 @@ def _expand(build: Builder, call: TorchCall) -> Value:
 
 @converts("copy fill")
 def _overwrite(build: Builder, call: TorchCall) -> Value:
-    require(call.dtype == torch.float32 or (set(call.types) == {call.dtype} and not isinstance(call[1], float)))
-    return call[1] if isinstance(call[1], str) else np.asarray(call[1])
+    return call.filling(call[1])
 
 
 @converts("permute")
@@ -130,7 +129,7 @@ def _pad(build: Builder, call: TorchCall) -> Value:
     mode, amounts = _PAD_MODES[call.get("mode", call.op.partition("_")[0])], call[1]
     require(mode == "constant" or min(amounts) >= 0)
     before, after = ([0] * (len(call.shape) - len(amounts) // 2) + list(amounts[side::2])[::-1] for side in (0, 1))
-    return build.pad(call[0], before, after, mode, call.get("value", 0))
+    return build.pad(call[0], before, after, mode, call.filling(call.get("value", 0)).item())
 
 
 @converts("pixel_shuffle")

@@ -96,7 +96,8 @@ def _batch_norm(build: Builder, call: TorchCall) -> Value:
 
 @converts("layer_norm native_layer_norm rms_norm")
 def _layer_norm(build: Builder, call: TorchCall) -> Value:
-    axes, epsilon = range(-len(call["normalized_shape"]), 0), call.get("eps", torch.finfo(call.dtype).eps)
+    summed_in = torch.promote_types(call.dtype, torch.float32)
+    axes, epsilon = range(-len(call["normalized_shape"]), 0), call.get("eps", torch.finfo(summed_in).eps)
     normalise = build.divide_by_rms if call.op == "rms_norm" else build.standardise
     return _weighted(build, call, normalise(call[0], axes, epsilon), per_channel=False)
 
