@@ -54,19 +54,19 @@ class _Callback:
         self._new_server = partial(_serve, step.open(), len(step.operands), failures)
         self._send: Any = partial(print)
         self.pointer = _CALLBACK(self._send)
+        self._servers: list[Any] = []  # one that a lost thread is inside cannot be freed
         self._renew()
 
     def _renew(self) -> None:
         next(server := self._new_server())
         self._send.__setstate__((server.send, (), {}, {}))
-        self._server: Any = server
-        self._process = os.getpid()
+        self._servers, self._process = [*self._servers, server], os.getpid()
 
     def make_ready(self) -> None:
         """A second interrupt ends the generator, and a forked child may find it in the hands of a lost thread."""
-        if self._server.gi_running and self._process == os.getpid():
+        if self._servers[-1].gi_running and self._process == os.getpid():
             raise AutotuneError("a model cannot run while its own run is interrupted; load it a second time for that")
-        if not self._server.gi_suspended or self._process != os.getpid():
+        if not self._servers[-1].gi_suspended or self._process != os.getpid():
             self._renew()
 
 
