@@ -48,6 +48,15 @@ def pass_interrupt(error: BaseException) -> None:
 
 
 @contextmanager
+def ignoring(*kinds: type[Exception]) -> Iterator[None]:
+    """`suppress` for an `OSError`, which the `TimeoutError` of a signal's handler is too."""
+    try:
+        yield
+    except kinds as error:
+        pass_interrupt(error)
+
+
+@contextmanager
 def naming(place: str) -> Iterator[None]:
     """Bad input inside the block is reported as being at this place, such as a file and a key."""
     try:

@@ -25,7 +25,7 @@ from scipy.sparse.linalg import spsolve_triangular
 import autotune
 from autotune import functional as F
 from autotune.models.matrix_market import read_matrix
-from autotune.runtime.sparse.samples import sample_pattern
+from autotune.tuning.sample_patterns import sample_pattern
 
 GENERATED = {  # rows, non-zeros, skew and band
     "uniform-1e4": (1_000, 12_000, 1, 0),

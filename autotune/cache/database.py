@@ -9,7 +9,7 @@ from pathlib import Path
 from autotune.cache.codecs import TABLES, TRIALS
 from autotune.cache.migration import VERSION, is_current, migrate
 from autotune.drafts import make_folder_of, replacing
-from autotune.errors import InputError
+from autotune.errors import InputError, pass_interrupt
 from autotune.locks import delays_forks, work_lock
 
 CACHE_ID, BUNDLE_ID = 0x41544331, 0x41544231  # "ATC1", "ATB1"
@@ -51,6 +51,7 @@ def is_bundle(path: Path) -> bool:
                 db.execute("PRAGMA writable_schema = ON")  # so that a file which is cut off still names its kind
                 return bool(db.execute("PRAGMA application_id").fetchone()[0] == BUNDLE_ID)
         except (sqlite3.Error, OSError, ValueError) as error:
+            pass_interrupt(error)
             if getattr(error, "sqlite_errorname", "") not in ("SQLITE_IOERR_LOCK", "SQLITE_IOERR_RDLOCK"):
                 break
     return False

@@ -5,13 +5,13 @@ import difflib
 import stat
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import reduce
 from pathlib import Path
 from typing import Any
 
-from autotune.errors import InputError
+from autotune.errors import InputError, ignoring, pass_interrupt
 from autotune.paths import absolute
 
 MAX_NODES = 100_000
@@ -44,7 +44,7 @@ class Origin:
         """Of the content, since a write through a memory map may leave every date as it was."""
         found = {}
         for path in self.stamps:
-            with suppress(OSError), path.open("rb") as file:
+            with ignoring(OSError), path.open("rb") as file:
                 found[path] = _checksum(iter(lambda: file.read(1 << 18), b""))
         return found
 
@@ -62,7 +62,7 @@ def _checksum(buffers: Iterable[Any]) -> int:
 
 
 def _stamp(path: Path) -> tuple[int, ...]:
-    with suppress(OSError):
+    with ignoring(OSError):
         status = path.stat()
         return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
     return ()
@@ -83,6 +83,7 @@ def check_file(path: Path, role: str = "model file") -> None:
     except FileNotFoundError:
         raise InputError(f"{subject} does not exist; {_nearest_file(path)}") from None
     except OSError as error:
+        pass_interrupt(error)
         raise InputError(f"cannot read {subject}: {error.strerror}; check the path and its permissions") from None
     if not start:
         raise InputError(f"{subject} is empty; download or export it again")
@@ -117,7 +118,7 @@ def check_node_count(count: int) -> None:
 
 
 def _nearest_file(path: Path) -> str:
-    with suppress(OSError):
+    with ignoring(OSError):
         for name in difflib.get_close_matches(path.name, [entry.name for entry in path.parent.iterdir()], 1, 0.8):
             if name != path.name:
                 return f"did you mean {str(path.with_name(name))!r}?"

@@ -12,7 +12,7 @@ from autotune.backends.kernel import NO_KERNEL, Kernel, apart
 from autotune.backends.machine import Machine
 from autotune.cache.binaries import Binary, find_binaries, save_binaries
 from autotune.cache.database import BusyError
-from autotune.errors import AutotuneError, InputError, warn
+from autotune.errors import AutotuneError, InputError, ignoring, pass_interrupt, warn
 from autotune.locks import ForkSafeLock, delays_forks
 from autotune.native.engine import Engine
 from autotune.native.library import RUNTIME_FLAGS, RUNTIME_INTERFACE, DeviceError, runtime_source
@@ -57,7 +57,7 @@ class Builder:
         """A CPU with no compiler named takes any compiler's binaries."""
         missing, found = set(symbols), []
         for path in self._sources.code_files:
-            with suppress(InputError, OSError):  # locked or damaged: the compiler can make them again
+            with ignoring(InputError, OSError):  # locked or damaged: the compiler can make them again
                 found += (
                     find_binaries(path, f"{backend_of(device).target(device)}/{device.driver}", missing)
                     if missing
@@ -74,6 +74,7 @@ class Builder:
         except BusyError:
             pass
         except (InputError, OSError) as error:
+            pass_interrupt(error)
             _unwritable.add(path)
             warn(f"compiled kernels are not kept, so each start compiles them again: {str(error).partition(';')[0]}")
 

@@ -62,6 +62,8 @@ class _State:
     knowledge: Knowledge
     log: MissLog | None
     placement: str = "auto"
+    tag: str = ""
+    """Of the server's decisions that it holds."""
 
 
 class Picker:
@@ -141,8 +143,8 @@ class Picker:
         with follower.lock:
             state, held = self._state or self._open(), follower.client.devices()
             try:
-                if follower.pull(held, state.machine, self._device):
-                    state = replace(self._read(), log=state.log)  # with no lock, so `choose` goes on meanwhile
+                if (tag := follower.pull(held, state.machine, self._device, state.tag)) != state.tag:
+                    state = replace(self._read(), log=state.log, tag=tag)  # with no lock, so `choose` goes on
                     with self._lock:
                         self._start_over(state)
             finally:  # a device that cannot store anything can still report

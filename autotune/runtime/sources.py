@@ -6,7 +6,7 @@ from pathlib import Path
 
 from autotune.cache import Contents, Store, database
 from autotune.cache.binaries import KERNEL_FILES, Binary, find_binaries
-from autotune.errors import InputError
+from autotune.errors import InputError, ignoring
 from autotune.memo import cached_property
 from autotune.paths import PathLike, absolute, built_path, cache_path
 
@@ -34,7 +34,7 @@ class Sources:
         """What the files hold of the user's own kernels."""
         found = []
         for path in filter(None, (self.cache if self.binaries else None, self.overlay)):
-            with suppress(InputError, OSError):  # whoever reads its decisions reports a file that is damaged
+            with ignoring(InputError, OSError):  # whoever reads its decisions reports a file that is damaged
                 found += find_binaries(path, KERNEL_FILES, None)
         return found
 

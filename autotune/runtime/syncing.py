@@ -33,7 +33,7 @@ class Follower:
     """What one picker has had from a server, and has told it."""
 
     def __init__(self, url: str, sources: Sources) -> None:
-        self.client, self._path, self._tag = Client(url), sources.overlay or sources.cache, ""
+        self.client, self._path = Client(url), sources.overlay or sources.cache
         check_replaceable(self._path)
         self._reported: dict[str, int] = {}
         self.lock = ForkSafeLock()
@@ -43,14 +43,12 @@ class Follower:
         """Calls the picker's method for as long as the picker lives."""
         threading.Thread(target=_follow, args=(weakref.WeakMethod(sync),), name="autotune-sync", daemon=True).start()
 
-    def pull(self, held: Collection[str], machine: Machine, asked_for: str) -> bool:
-        """`held` are the server's devices. Returns whether its decisions are others than at the last call."""
-        before = self._tag
+    def pull(self, held: Collection[str], machine: Machine, asked_for: str, tag: str) -> str:
+        """`held` are the server's devices. Returns the tag of its decisions, which is `tag` if they are the same."""
         if asked_for == "auto" and not machine.beside and not all(key.startswith(CPU) for key in held):
             machine = find_machine()  # the picker does not look for a GPU until its cache has one
-        if keys := [device.key for device in machine.devices.values() if device.key in held]:
-            self._tag = pull(self.client, self._path, keys, tag=before).tag
-        return self._tag != before
+        keys = [device.key for device in machine.devices.values() if device.key in held]
+        return pull(self.client, self._path, keys, tag=tag).tag if keys else tag
 
     def report(self, devices: Sequence[Device], missed: Sequence[Mapping[str, Any]]) -> None:
         """`missed` counts from the picker's start; only the calls since the last report are sent."""

@@ -14,7 +14,7 @@ from autotune.ops import Problem
 from autotune.planning.model import Model
 from autotune.runtime.builder import Builder
 from autotune.runtime.sources import Sources
-from autotune.runtime.sparse.samples import with_sample
+from autotune.tuning.sample_patterns import with_sample
 
 
 class LoneModel(Model):

@@ -3,6 +3,7 @@
 import _thread
 import operator
 import os
+import pkgutil
 import signal
 from functools import partial
 
@@ -82,6 +83,30 @@ def test_a_handlers_error_is_not_blamed_on_onnxruntime(error, tmp_path, cache, m
     with raising_on_signal(error) as send, pytest.raises(error):
         monkeypatch.setattr("onnxruntime.InferenceSession.run", lambda *_: send())
         session.run(session.random_inputs())
+
+
+@pytest.mark.parametrize("function", ["pathlib.Path.open", "sqlite3.connect"])
+def test_a_timeout_during_a_load_is_not_taken_for_an_unreadable_file(function, tuned, monkeypatch):
+    """At each of the function's calls in turn."""
+
+    def load():
+        return autotune.load(tuned.model, tuned.cache, "cpu")
+
+    def signalling(*arguments, **options):
+        calls.append(arguments)
+        if len(calls) == place:
+            send()
+        return original(*arguments, **options)
+
+    load()
+    original, calls, place = pkgutil.resolve_name(function), [], 0
+    monkeypatch.setattr(function, signalling)
+    load()
+    assert calls
+    for place in range(1, len(calls) + 1):  # noqa: B007
+        calls.clear()
+        with raising_on_signal(TimeoutError) as send, pytest.raises(TimeoutError):
+            load()
 
 
 def test_a_timeout_is_not_blamed_on_the_compiler(monkeypatch):

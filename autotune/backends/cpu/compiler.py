@@ -122,7 +122,8 @@ def _version(command: tuple[str, ...]) -> str:
         return ""
     try:
         output = subprocess.run([*command, "--version"], capture_output=True, text=True, timeout=20, check=False).stdout
-    except (OSError, subprocess.TimeoutExpired):
+    except (OSError, subprocess.TimeoutExpired) as error:
+        pass_interrupt(error)
         return ""
     line = output.partition("\n")[0]
     return line.removeprefix(Path(command[0]).name).strip()  # cc and gcc are one compiler

@@ -11,13 +11,13 @@ from pathlib import Path
 from numpy._core._multiarray_umath import __cpu_features__
 
 from autotune.backends.cpu.device import CpuDevice
+from autotune.errors import ignoring
 
 
 def _read(path: Path) -> str:
-    try:
+    with ignoring(OSError):
         return path.read_text(errors="replace").strip()
-    except OSError:
-        return ""
+    return ""
 
 
 def _quotas(root: Path) -> Iterator[float]:

@@ -15,7 +15,7 @@ from autotune.ops.attributes import Attribute, integer, option
 from autotune.ops.catalogue import split_shape
 from autotune.ops.sparse import scipy_module
 from autotune.ops.tensors import is_tensor
-from autotune.runtime.sparse.samples import sample_pattern
+from autotune.tuning.sample_patterns import sample_pattern
 from autotune.verification import storage
 from autotune.verification.judging import Judgement, compare
 from autotune.verification.suite import Call, Case, Generator, Settings, Suite, check_elements, one_of, size

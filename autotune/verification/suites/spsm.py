@@ -10,7 +10,7 @@ from autotune.models.matrix_market import operands_for
 from autotune.ops import Array
 from autotune.ops.attributes import flag, integer, option, real
 from autotune.ops.sparse import scipy_module
-from autotune.runtime.sparse.samples import sample_triangle
+from autotune.tuning.sample_patterns import sample_triangle
 from autotune.verification.judging import Judgement, compare, rounding
 from autotune.verification.storage import Operands, on_host, random_values
 from autotune.verification.suite import Call, Case, Generator, Settings, one_of, size
