@@ -133,7 +133,7 @@ def test_a_new_driver_makes_decisions_stale_and_drops_binaries(tuned, tuned_on_o
     session = autotune.load(tuned.model, tuned_on_opencl, "opencl")
     assert {(layer.backend, layer.origin) for layer in session.layers} == {("opencl", "stale")}
     assert worst_error(session.run(tuned.inputs), tuned.expected) < 1e-5
-    assert builder.toolchain(new) != builder.toolchain(old)
+    assert OpenclBackend().toolchain(new) != OpenclBackend().toolchain(old)
     picker = autotune.Picker(tuned_on_opencl, "opencl")
     picker.choose(*LAYER)
     assert picker.stats()["reasons"] == {"the driver has changed to 99.0": 1}
