@@ -9,6 +9,7 @@ import numpy as np
 
 from autotune.errors import InputError
 from autotune.graph import Graph, Node
+from autotune.graph.editor import pruned
 from autotune.ops import Array, Shape, format_shape
 from autotune.ops.catalogue import find_operator
 from autotune.ops.dtypes import BOOL, FP32, FP64, INT64, DType, TensorType, find_dtype
@@ -98,17 +99,9 @@ class Builder:
             dtype = (dtypes or {}).get(self.layer, FP32)
             graph.outputs[self.layer] = self._tensor(value, dtype)
             graph.types |= {self.layer: dtype.numpy_name} if dtype is not FP32 else {}
-        live = {*graph.inputs, *graph.outputs.values()}
-        for node in reversed(graph.nodes):
-            if node.name in live:
-                live.update(node.inputs)
-        graph.nodes = [node for node in graph.nodes if node.name in live]
-        graph.shapes = {name: shape for name, shape in graph.shapes.items() if name in live}
-        graph.dtypes = {name: dtype for name, dtype in graph.dtypes.items() if name in live}
-        graph.constants = {
-            name: np.array(v, order="C", copy=None) for name, v in graph.constants.items() if name in live
-        }
-        return graph
+        kept = pruned(graph)
+        constants = {name: np.array(values, order="C", copy=None) for name, values in kept.constants.items()}
+        return replace(kept, constants=constants, types=graph.types, notes=graph.notes)
 
     def reshape(self, x: Value, to: Sequence[int]) -> Value:
         """One size may be -1, for all that is left."""

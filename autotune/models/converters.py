@@ -1,5 +1,8 @@
 """What the readers' walks share: a table of converters, the error for a form that we lack, and that for a bad layer."""
 
+import importlib
+import pkgutil
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -39,6 +42,12 @@ class Converters(dict[str, Converter]):
             return converter
 
         return register
+
+    def filled(self, package: str) -> "Converters":
+        """With the converters of every module of a package."""
+        for module in pkgutil.iter_modules(sys.modules[package].__path__):
+            importlib.import_module(f"{package}.{module.name}")
+        return self
 
     def convert(self, kind: str, build: Any, call: Any) -> list[Value]:
         with np.errstate(all="ignore"):

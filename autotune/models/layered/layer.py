@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from autotune.errors import InputError
+from autotune.models.wiring import printable, quoted
 
 _LARGEST_INTEGER = 2**63
 
@@ -56,15 +57,6 @@ class Layer:
         if not value.is_integer() or abs(value) > _LARGEST_INTEGER:
             raise self.malformed(f"parameter {key} is {quoted(text)}, which is not a whole number in range")
         return int(value)
-
-
-def quoted(text: str) -> str:
-    """Text from a file, fit for a message of one line."""
-    return repr(text if len(text) <= 120 else text[:120] + "…")
-
-
-def printable(text: str) -> str:
-    return text if text.isprintable() and len(text) <= 120 else quoted(text)
 
 
 def is_count(word: str) -> bool:

@@ -1,16 +1,14 @@
-"""The wiring of a file's layers: an order that can run, less the detection head and whatever no output needs."""
+"""The wiring of a file's layers, less the detection head and whatever no output needs."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
-from graphlib import CycleError, TopologicalSorter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 
 from autotune.errors import InputError
 from autotune.graph.cut import outputs_to_read
 from autotune.memo import cached_property
-from autotune.models.layered.layer import Layer, printable, quoted
-
-_MOST_NAMED = 6
+from autotune.models.layered.layer import Layer
+from autotune.models.wiring import listed, needed, printable, quoted
 
 
 @dataclass(frozen=True)
@@ -27,24 +25,6 @@ class Net:
             for blob in layer.inputs:
                 readers[blob].append(layer)
         return readers
-
-
-def in_order(layers: Sequence[Layer], inputs: Collection[str]) -> list[Layer]:
-    """The layers with each after those that it reads from. That is the file's own order unless someone edited it."""
-    makers: dict[str, int] = {}
-    for position, layer in enumerate(layers):
-        for blob in layer.outputs:
-            if blob in makers or blob in inputs:
-                raise InputError(f"layer {quoted(layer.name)} makes blob {quoted(blob)} a second time; rename one")
-            makers[blob] = position
-    needs = {at: [makers[blob] for blob in layer.inputs if blob in makers] for at, layer in enumerate(layers)}
-    if all(maker < position for position, earlier in needs.items() for maker in earlier):
-        return list(layers)
-    try:
-        return [layers[position] for position in TopologicalSorter(needs).static_order()]
-    except CycleError as error:
-        names = listed(quoted(layers[position].name) for position in error.args[1][1:])
-        raise InputError(f"the graph has a cycle through the layers {names}; correct their input blobs") from None
 
 
 def missing_blob(layer: Layer, blob: str) -> InputError:
@@ -80,19 +60,8 @@ def without_head(net: Net, heads: Collection[str], anchors: Collection[str]) -> 
 
 def ending_at(net: Net, wanted: Sequence[str]) -> Net:
     made = {blob for layer in net.layers for blob in layer.outputs}
-    return pruned(Net(net.name, net.layers, outputs_to_read(wanted, made, net.outputs), net.notes)) if wanted else net
+    return pruned(replace(net, outputs=outputs_to_read(wanted, made, net.outputs))) if wanted else net
 
 
 def pruned(net: Net) -> Net:
-    needed, kept = set(net.outputs), []
-    for layer in reversed(net.layers):
-        if needed.intersection(layer.outputs):
-            needed.update(layer.inputs)
-            kept.append(layer)
-    return Net(net.name, kept[::-1], net.outputs, net.notes)
-
-
-def listed(names: Iterable[str]) -> str:
-    names = list(names)
-    rest = len(names) - _MOST_NAMED
-    return ", ".join(names[:_MOST_NAMED]) + (f" and {rest} more" if rest > 0 else "")
+    return replace(net, layers=needed(net.layers, net.outputs))

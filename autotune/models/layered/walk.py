@@ -8,9 +8,10 @@ from autotune.models.builder import Value
 from autotune.models.converters import Converters, UnsupportedError, blaming
 from autotune.models.files import check_node_count
 from autotune.models.layered.call import LayerBuilder, LayerCall
-from autotune.models.layered.layer import Layer, printable, quoted
+from autotune.models.layered.layer import Layer
 from autotune.models.layered.net import Net
 from autotune.models.layered.weights import Stored, Weights
+from autotune.models.wiring import printable, quoted
 from autotune.ops import Shape
 
 

@@ -8,8 +8,9 @@ import numpy as np
 from autotune.errors import InputError
 from autotune.graph import Graph
 from autotune.models.builder import Value
-from autotune.models.layered.layer import Layer, quoted
+from autotune.models.layered.layer import Layer
 from autotune.models.layered.spread import Spread, Spreads
+from autotune.models.wiring import quoted
 from autotune.ops import Array, Shape, format_shape
 
 MAX_MADE_UP = 2**28

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 
 from autotune.models.converters import UnsupportedError
-from autotune.models.layered.layer import quoted
+from autotune.models.wiring import quoted
 from autotune.ops import Shape
 
 _FUNCTIONS: dict[str, tuple[int, Callable[..., float]]] = {

@@ -4,12 +4,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from autotune.errors import InputError
-from autotune.models.layered.layer import Layer, quoted
+from autotune.models.layered.layer import Layer
 from autotune.models.layered.net import Net
 from autotune.models.layered.walk import UnsupportedLayersError, Walk
 from autotune.models.ncnn.converters import CONVERTERS
 from autotune.models.ncnn.layout import CONVOLUTIONS, DECONVOLUTIONS
 from autotune.models.sizes import Declared, InputShapes, resolve_shapes
+from autotune.models.wiring import quoted
 from autotune.ops import Shape, format_shape, parse_shape
 
 _SHAPE_HINT = 30

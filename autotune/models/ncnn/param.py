@@ -6,7 +6,8 @@ from pathlib import Path
 from autotune.errors import InputError
 from autotune.models.files import check_node_count, read_text
 from autotune.models.formats import NCNN_MAGIC
-from autotune.models.layered.layer import Layer, is_count, quoted
+from autotune.models.layered.layer import Layer, is_count
+from autotune.models.wiring import quoted
 
 _ARRAY = -23300
 """An array's key is this less its id, and its value starts with its length."""

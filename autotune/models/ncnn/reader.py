@@ -8,7 +8,7 @@ from autotune.errors import InputError
 from autotune.graph import Graph
 from autotune.models.files import check_file
 from autotune.models.layered.layer import Layer
-from autotune.models.layered.net import Net, ending_at, in_order, missing_blob, pruned, without_head
+from autotune.models.layered.net import Net, ending_at, missing_blob, pruned, without_head
 from autotune.models.layered.walk import UnsupportedLayersError, Walk, unknown_kinds
 from autotune.models.layered.weights import INT8_WARNING
 from autotune.models.ncnn.converters import CONVERTERS
@@ -17,6 +17,7 @@ from autotune.models.ncnn.layout import int8_term, slots
 from autotune.models.ncnn.param import parse_param
 from autotune.models.ncnn.weights_file import WeightsFile
 from autotune.models.sizes import InputShapes
+from autotune.models.wiring import in_order
 
 _ANCHORS = ("PriorBox",)
 _HEADS = {"DetectionOutput", "YoloDetectionOutput", "Yolov3DetectionOutput"}
@@ -66,7 +67,7 @@ def wired(name: str, layers: Sequence[Layer], wanted: Sequence[str] = ()) -> Net
     for layer in layers:
         for blob in (blob for blob in layer.inputs if blob not in made):
             raise missing_blob(layer, blob)
-    ordered = [layer for layer in in_order(layers, ()) if layer.kind != "Input"]
+    ordered = [layer for layer in in_order(layers) if layer.kind != "Input"]
     outputs: list[str] = []
     for layer in ordered:
         unread = [blob for blob in layer.outputs if blob not in read]

@@ -7,8 +7,9 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 
 from autotune.errors import InputError
-from autotune.models.layered.layer import Layer, quoted
+from autotune.models.layered.layer import Layer
 from autotune.models.ncnn.layout import slots
+from autotune.models.wiring import quoted
 from autotune.ops import Array
 from autotune.ops.shapes import check_size
 

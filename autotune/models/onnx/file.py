@@ -1,12 +1,11 @@
 """An ONNX file's container: that it is whole, its inputs, its stored tensors and the order of its nodes."""
 
-import heapq
 import math
 import re
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from graphlib import TopologicalSorter
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import onnx
@@ -18,6 +17,7 @@ from autotune.graph.cut import outputs_to_read
 from autotune.models.files import check_file, check_node_count
 from autotune.models.onnx.types import is_number, numpy_type, type_name
 from autotune.models.sizes import Declared
+from autotune.models.wiring import in_order, needed
 from autotune.ops import Array
 from autotune.ops.shapes import check_size
 
@@ -26,6 +26,13 @@ STANDARD_DOMAINS = ("", "ai.onnx")
 
 _USUAL_OPSET = 17  # for a file that imports only other domains
 _MAX_BYTES = 2**31  # protobuf's own limit
+
+
+class WiredNode(NamedTuple):
+    name: str
+    inputs: list[str]
+    outputs: list[str]
+    node: onnx.NodeProto
 
 
 class OnnxFile:
@@ -110,42 +117,15 @@ class OnnxFile:
                 tensor.CopyFrom(numpy_helper.from_array(self.array(tensor), tensor.name))
         return node
 
-    def ordered(self, graph: onnx.GraphProto, is_known: Callable[[str], bool]) -> list[onnx.NodeProto]:
+    def ordered(self, graph: onnx.GraphProto, is_known: Callable[[str], bool]) -> list[WiredNode]:
         """The nodes that the outputs depend on, in the file's order as far as that can run."""
-        nodes = list(graph.node)
-        makers: dict[str, int] = {}
-        for index, node in enumerate(nodes):
-            for name in filter(None, node.output):
-                if makers.setdefault(name, index) != index:
-                    raise self.damaged(f"makes the tensor {name!r} twice")
-
-        waiting: dict[int, int] = {}
-        readers = defaultdict(list)
-        wanted = [output.name for output in graph.output]
-        while wanted:
-            name = wanted.pop()
-            if name not in makers and not is_known(name):
+        nodes = [WiredNode(node_name(node), [*reads(node)], [*filter(None, node.output)], node) for node in graph.node]
+        nodes = needed(in_order(nodes), results := [output.name for output in graph.output])
+        made = {name for node in nodes for name in node.outputs}
+        for name in (*results, *(name for node in nodes for name in node.inputs)):
+            if name not in made and not is_known(name):
                 raise self.damaged(f"reads a tensor {name!r} that nothing makes")
-            if name in makers and (index := makers[name]) not in waiting:
-                names = list(reads(nodes[index]))
-                sources = {makers[name] for name in names if name in makers}
-                waiting[index] = len(sources)
-                for source in sources:
-                    readers[source].append(index)
-                wanted += names
-
-        order, ready = [], sorted(index for index, count in waiting.items() if not count)
-        while ready:
-            index = heapq.heappop(ready)
-            order.append(nodes[index])
-            for reader in readers[index]:
-                waiting[reader] -= 1
-                if not waiting[reader]:
-                    heapq.heappush(ready, reader)
-        if len(order) < len(waiting):
-            stuck = nodes[min(index for index, count in waiting.items() if count)]
-            raise self.damaged(f"has a cycle, so {node_name(stuck)!r} can never run")
-        return order
+        return nodes
 
     def _inline(self, functions: Sequence[onnx.FunctionProto]) -> None:
         """ONNX's inliner knows no default attributes, so each call gets them before it is expanded, callers first."""

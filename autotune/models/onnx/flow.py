@@ -52,9 +52,6 @@ class Flow:
         self._makers |= dict.fromkeys(step.makes, len(self.steps))
         self.steps.append(step)
 
-    def maker(self, name: str) -> Step | None:
-        return self.steps[self._makers[name]] if name in self._makers else None
-
     def upstream(self, names: Iterable[str], inside: Container[str] = ()) -> list[Step]:
         """In order, the makers of `names`, and of whatever those read that is `inside` or opaque."""
         found: set[int] = set()

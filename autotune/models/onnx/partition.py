@@ -75,20 +75,17 @@ def _between_quantised(steps: Sequence[Step]) -> set[Step]:
     It also takes what leads up to them and multiplies nothing. Quantising turns the least difference in rounding into
     a whole step, and this way there is none.
     """
-    after: set[Step] = set()
-    before: set[Step] = set()
-    reached: set[str] = set()
-    for step in steps:
-        if step.node.op_type.startswith(_QUANTISED) or not reached.isdisjoint(step.reads):
-            after.add(step)
-            reached.update(step.makes)
-    reached.clear()
-    for step in reversed(steps):
-        if step.node.op_type.startswith(_QUANTISED) or not reached.isdisjoint(step.makes):
-            before.add(step)
-            reached.update(step.reads)
-    costly: set[str] = set()
-    for step in steps:
-        if step.multiplies or not costly.isdisjoint(step.reads):
-            costly.update(step.makes)
-    return {step for step in before if step in after or costly.isdisjoint(step.makes)}
+    quantised = {step for step in steps if step.node.op_type.startswith(_QUANTISED)}
+    after, costly = _following(steps, quantised), _following(steps, {step for step in steps if step.multiplies})
+    return {step for step in _following(steps, quantised, backwards=True) if step in after or step not in costly}
+
+
+def _following(steps: Sequence[Step], starts: set[Step], *, backwards: bool = False) -> set[Step]:
+    """`starts`, and all that depend on them, or that they depend on."""
+    found, reached = set(), set[str]()
+    for step in reversed(steps) if backwards else steps:
+        near, far = (step.makes, step.reads) if backwards else (step.reads, step.makes)
+        if step in starts or not reached.isdisjoint(near):
+            found.add(step)
+            reached.update(far)
+    return found

@@ -6,7 +6,7 @@ import onnx
 from autotune.models.onnx.call import OnnxCall
 from autotune.ops.dtypes import FP32, DType, find_dtype
 
-BOOL, INT64, FLOAT32 = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float32)
+BOOL, INT64 = np.dtype(bool), np.dtype(np.int64)
 
 _TESTS = ("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "IsNaN", "IsInf")
 _FIXED: dict[str, np.dtype] = dict.fromkeys(_TESTS, BOOL)

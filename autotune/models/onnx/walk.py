@@ -11,7 +11,7 @@ from autotune.models.files import check_node_count
 from autotune.models.onnx.constants import can_evaluate
 from autotune.models.onnx.conversion import call_of, convert
 from autotune.models.onnx.converters import CONVERTERS
-from autotune.models.onnx.file import STANDARD_DOMAINS, OnnxFile, node_name, operator_label, reads, with_prefix
+from autotune.models.onnx.file import STANDARD_DOMAINS, OnnxFile, node_name, operator_label, with_prefix
 from autotune.models.onnx.flow import Flow, Step
 from autotune.models.onnx.inference import results_of
 from autotune.models.onnx.onnxruntime_parts import OnnxruntimeError
@@ -41,9 +41,8 @@ class Walk:
         flow.constants |= {tensor.name: file.array(tensor) for tensor in graph.initializer}
         flow.constants |= {tensor.values.name: file.sparse_array(tensor) for tensor in graph.sparse_initializer}
         nodes = file.ordered(graph, lambda name: name in flow.constants or name in self.tensors or name in flow.opaque)
-        names = [list(reads(node)) for node in nodes]
-        wanted = {name for read in names for name in read} | {output.name for output in graph.output}
-        for node, read in zip(nodes, names, strict=True):
+        wanted = {name for node in nodes for name in node.inputs} | {output.name for output in graph.output}
+        for _, read, _, node in nodes:
             self._visit(Step(node, read, [name in wanted for name in node.output]))
 
     def _visit(self, step: Step) -> None:

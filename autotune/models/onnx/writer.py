@@ -16,35 +16,10 @@ from autotune.ops.catalogue import problem_for
 from autotune.ops.dtypes import BOOL, DType
 from autotune.ops.resize import resize_taps
 
-_PLAIN = {
-    "copy": "Identity",
-    "relu": "Relu",
-    "leaky_relu": "LeakyRelu",
-    "elu": "Elu",
-    "sigmoid": "Sigmoid",
-    "hardsigmoid": "HardSigmoid",
-    "hardswish": "HardSwish",
-    "softplus": "Softplus",
-    "tanh": "Tanh",
-    "erf": "Erf",
-    "exp": "Exp",
-    "log": "Log",
-    "sqrt": "Sqrt",
-    "abs": "Abs",
-    "neg": "Neg",
-    "reciprocal": "Reciprocal",
-    **{op: op.title() for op in ("sin", "cos", "sign", "round", "floor", "ceil", "pow")},
-    "add": "Add",
-    "sub": "Sub",
-    "mul": "Mul",
-    "div": "Div",
-    "max": "Max",
-    "min": "Min",
-    "matmul": "MatMul",
-    "batch_norm": "BatchNormalization",
-    "concat": "Concat",
-    "softmax": "Softmax",
-}
+_NAMESAKES = "Relu Elu Sigmoid HardSigmoid HardSwish Softplus Tanh Erf Exp Log Sqrt Abs Neg Reciprocal Sin Cos Sign"
+_NAMESAKES += " Round Floor Ceil Pow Add Sub Mul Div Max Min MatMul Concat Softmax"
+_PLAIN = {"copy": "Identity", "leaky_relu": "LeakyRelu", "batch_norm": "BatchNormalization"}
+_PLAIN |= {name.lower(): name for name in _NAMESAKES.split()}
 """Operators whose operands and attributes are the same in ONNX."""
 
 _COMPARISONS = {op: op.title().replace("_", "Or") for op in ("equal", "less", "less_equal", "greater", "greater_equal")}
@@ -241,12 +216,8 @@ def _gather(writer: _Writer, node: Node) -> None:
 
 
 def _layer_norm(writer: _Writer, node: Node) -> None:
-    (x,), shape, axes, epsilon = (
-        writer.operands(node),
-        node.problem.result,
-        node.problem["axes"],
-        node.problem["epsilon"],
-    )
+    (x,), shape = writer.operands(node), node.problem.result
+    axes, epsilon = node.problem["axes"], node.problem["epsilon"]
     if node.problem["centred"] and axes == tuple(range(axes[0], len(shape))):
         writer.finish(
             node, "LayerNormalization", x, writer.array(np.ones(shape[axes[0] :])), axis=axes[0], epsilon=epsilon
@@ -401,10 +372,8 @@ def _recurrent(writer: _Writer, node: Node) -> None:
 
 
 _WRITERS: dict[str, Callable[[_Writer, Node], None]] = {
-    "rsub": _reversed,
-    "rdiv": _reversed,
+    **dict.fromkeys(("rsub", "rdiv", "rpow"), _reversed),
     "clip": _clip,
-    "rpow": _reversed,
     **dict.fromkeys(_COMPARISONS, _comparison),
     **dict.fromkeys(_OF_INTEGERS, _of_integers),
     "floor_div": _floor_div,

@@ -104,7 +104,7 @@ def _examples(trace: Trace, inputs: Sequence[Any]) -> dict[str, Any]:
     with quietly(), torch.inference_mode(False), torch.no_grad(), mode:
         examples = given | {k: torch.empty_strided(*how[:2], dtype=how[2], device=_CPU) for k, how in layouts.items()}
         for op in trace.ops:
-            read = [examples[name] for name in op.reads]
+            read = [examples[name] for name in op.inputs]
             try:
                 examples[op.name] = UNKNOWN if any(value is UNKNOWN for value in read) else op(examples)
             except InputError:
@@ -133,7 +133,7 @@ def _written(op: Op) -> list[str]:
 def _out_of_place(trace: Trace, examples: dict[str, Any]) -> Trace | None:
     """Most writes, such as `relu_`, go to memory that nothing reads again but through their result. Then the operator
     only needs its other name, which spares torch's general method and the seconds that it takes."""
-    last_read = {name: index for index, op in enumerate(trace.ops) for name in op.reads}
+    last_read = {name: index for index, op in enumerate(trace.ops) for name in op.inputs}
     last_read |= dict.fromkeys(names_in(trace.outputs), len(trace.ops))
     needed_until: dict[int, int] = {}
 
@@ -149,8 +149,8 @@ def _out_of_place(trace: Trace, examples: dict[str, Any]) -> Trace | None:
             return None
         if written := _written(op):
             target, memories = op.target.replace("_.", ".", 1), memories_of(examples[written[0]])
-            types = {x.dtype for name in op.reads for x in tensors_in(examples[name])} - {torch.bool}
-            simple = written == op.reads[:1] and target != op.target and len(types) <= 1 and _exists(target)
+            types = {x.dtype for name in op.inputs for x in tensors_in(examples[name])} - {torch.bool}
+            simple = written == op.inputs[:1] and target != op.target and len(types) <= 1 and _exists(target)
             if not simple or not memories or any(needed_until.get(memory, 0) > index for memory in memories):
                 return None
             if torch.Tag.inplace_view in function_of(op.target).tags and op.title != "aten.detach_":

@@ -3,7 +3,7 @@
 import importlib
 import math
 import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
@@ -77,8 +77,12 @@ class Op:
     """The Python function behind a custom operator, for a process in which that is not registered."""
 
     @cached_property
-    def reads(self) -> list[str]:
+    def inputs(self) -> list[str]:
         return names_in((self.args, self.kwargs))
+
+    @property
+    def outputs(self) -> list[str]:
+        return [self.name]
 
     @property
     def title(self) -> str:
@@ -128,16 +132,6 @@ class Trace:
     def import_packages(self) -> None:
         for package in self.packages:
             importlib.import_module(package)
-
-
-def needed(ops: Iterable[Op], results: Iterable[str]) -> list[Op]:
-    """Those that the results depend on. The operators must have no side effects."""
-    live, kept = set(results), []
-    for op in reversed(list(ops)):
-        if op.name in live:
-            live.update(op.reads)
-            kept.append(op)
-    return kept[::-1]
 
 
 def tensors_in(value: Any) -> Iterator[Any]:

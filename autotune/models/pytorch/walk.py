@@ -20,17 +20,8 @@ from autotune.models.pytorch.converters.elementwise import COMPARISONS
 from autotune.models.pytorch.exporting import first_line, quietly, trace_of
 from autotune.models.pytorch.inference import Inferred, infer, is_static
 from autotune.models.pytorch.regions import Region, as_array, seen_as
-from autotune.models.pytorch.trace import (
-    GETITEM,
-    Op,
-    Ref,
-    Trace,
-    function_of,
-    names_in,
-    needed,
-    substituted,
-    tensors_in,
-)
+from autotune.models.pytorch.trace import GETITEM, Op, Ref, Trace, function_of, names_in, substituted, tensors_in
+from autotune.models.wiring import needed
 from autotune.ops import TensorType
 
 MOST_PARTS = 32  # of a decomposition: torch's own kernel beats a longer one
@@ -97,10 +88,10 @@ class Walk:
     def _read(self, op: Op) -> None:
         example, tags = self.examples[op.name], getattr(function_of(op.target), "tags", ())
         is_random = torch.Tag.nondeterministic_seeded in tags and "dropout" not in op.target
-        if not is_random and all(name in self.constants for name in op.reads):
+        if not is_random and all(name in self.constants for name in op.inputs):
             self.constants[op.name] = self._evaluate(op, self.constants)
         elif self._follows_from_shapes(op):
-            blanks = {name: _blank(self.examples[name]) for name in op.reads if name not in self.constants}
+            blanks = {name: _blank(self.examples[name]) for name in op.inputs if name not in self.constants}
             self.constants[op.name] = self._evaluate(op, {**self.constants, **blanks})
         elif has_fixed_form(example) and not example.numel():
             self.constants[op.name] = _blank(example)
@@ -111,7 +102,7 @@ class Walk:
             self.opaque[op.name] = op
         else:
             try:
-                require(self.opaque.keys().isdisjoint(op.reads))
+                require(self.opaque.keys().isdisjoint(op.inputs))
                 self.values[op.name] = self._convert(op) if _name(op) in CONVERTERS else self._decompose(op, is_random)
             except UnsupportedError:
                 require(not self._nested)
@@ -125,8 +116,8 @@ class Walk:
             raise self.build.misfit(first_line(error)) from None
 
     def _follows_from_shapes(self, op: Op) -> bool:
-        shaped = _name(op) in _OF_SHAPE and is_static(self.examples[op.reads[0]])
-        return shaped and all(name in self.constants for name in op.reads[1:])
+        shaped = _name(op) in _OF_SHAPE and is_static(self.examples[op.inputs[0]])
+        return shaped and all(name in self.constants for name in op.inputs[1:])
 
     def _arithmetic(self, op: Op) -> Any:
         """The type that torch computes it in."""
@@ -137,7 +128,7 @@ class Walk:
 
     def _convert(self, op: Op) -> Any:
         example, results = self.examples[op.name], list(tensors_in(self.examples[op.name]))
-        read = [x for name in op.reads for x in tensors_in(self.examples[name])]
+        read = [x for name in op.inputs for x in tensors_in(self.examples[name])]
         require(all(map(has_fixed_form, read)))
         wanted = [index in self._items[op.name] or example is y for index, y in enumerate(results)]
         call = TorchCall(
@@ -163,7 +154,7 @@ class Walk:
         function = function_of(op.target)
         require(not self._nested and not is_random and op.target.startswith("aten.") and _name(op) != "as_strided")
         require(function in _decompositions() or function._can_decompose())
-        names = [name for name in op.reads if isinstance(self.examples[name], torch.Tensor)]
+        names = [name for name in op.inputs if isinstance(self.examples[name], torch.Tensor)]
         blanks = [_blank(self.examples[name]) for name in names]
         try:
             with quietly(), torch.no_grad():
@@ -187,12 +178,12 @@ class Walk:
         """What makes the results from the graph's tensors: these operators, and the opaque values before them."""
         ops = needed({**self.opaque, **{op.name: op for op in ops}}.values(), results)
         made = {op.name for op in ops}
-        reads = [name for name in dict.fromkeys([*(n for op in ops for n in op.reads), *results]) if name not in made]
+        reads = [name for name in dict.fromkeys([*(n for op in ops for n in op.inputs), *results]) if name not in made]
         for op in ops:
-            first = self.examples[op.reads[0]] if _name(op).startswith("as_strided") else None
+            first = self.examples[op.inputs[0]] if _name(op).startswith("as_strided") else None
             if (
                 first is not None
-                and op.reads[0] in self.values
+                and op.inputs[0] in self.values
                 and (first.storage_offset() or not first.is_contiguous())
             ):
                 raise InputError(f"{op.label or op.name!r} calls as_strided on a view; call .contiguous() before it")

@@ -6,13 +6,14 @@ from pathlib import Path
 
 from autotune.errors import InputError
 from autotune.graph import Graph
-from autotune.models.layered.layer import Layer, quoted
-from autotune.models.layered.net import Net, ending_at, in_order, missing_blob, pruned, without_head
+from autotune.models.layered.layer import Layer
+from autotune.models.layered.net import Net, ending_at, missing_blob, pruned, without_head
 from autotune.models.layered.walk import Walk
 from autotune.models.layered.weights import INT8_WARNING
 from autotune.models.sizes import InputShapes, resolve_shapes
 from autotune.models.tnn.converters import CONVERTERS
 from autotune.models.tnn.proto import Proto, parse_proto
+from autotune.models.wiring import in_order, quoted
 
 _ANCHORS = ("PriorBox",)
 _HEADS = ("DetectionOutput", "DetectionPostProcess", "NonMaxSuppression", "Proposal", "ROIPooling", "RoiAlign")

@@ -1,6 +1,5 @@
-"""ncnn's layers in our operators. Importing a module adds its converters to the table."""
+"""ncnn's layers in our operators."""
 
-from autotune.models.ncnn.converters import elementwise, movement, norms, products, sequences, windows
-from autotune.models.ncnn.converters.table import converts as CONVERTERS
+from autotune.models.ncnn.converters.table import converts
 
-__all__ = ["CONVERTERS", "elementwise", "movement", "norms", "products", "sequences", "windows"]
+CONVERTERS = converts.filled(__name__)

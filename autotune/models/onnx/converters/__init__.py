@@ -1,29 +1,5 @@
-"""A converter for each ONNX operator that ours can express. Importing a module registers its converters."""
+"""A converter for each ONNX operator that ours can express."""
 
-from autotune.models.onnx.call import converts as CONVERTERS
-from autotune.models.onnx.converters import (
-    elementwise,
-    indexing,
-    logic,
-    movement,
-    products,
-    recurrent,
-    reductions,
-    resize,
-    values,
-    windows,
-)
+from autotune.models.onnx.call import converts
 
-__all__ = [
-    "CONVERTERS",
-    "elementwise",
-    "indexing",
-    "logic",
-    "movement",
-    "products",
-    "recurrent",
-    "reductions",
-    "resize",
-    "values",
-    "windows",
-]
+CONVERTERS = converts.filled(__name__)

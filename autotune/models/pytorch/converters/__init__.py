@@ -1,6 +1,5 @@
-"""Converters by the name of their ATen operator. Importing a module registers its own."""
+"""Converters by the name of their ATen operator."""
 
-from autotune.models.pytorch.call import converts as CONVERTERS
-from autotune.models.pytorch.converters import elementwise, movement, products, recurrent, reductions, windows
+from autotune.models.pytorch.call import converts
 
-__all__ = ["CONVERTERS", "elementwise", "movement", "products", "recurrent", "reductions", "windows"]
+CONVERTERS = converts.filled(__name__)

@@ -23,14 +23,9 @@ def truth(build: Builder, x: Value, dtype: torch.dtype) -> Value:
 
 
 @converts("relu sigmoid silu hardswish hardsigmoid mish tanh erf exp log sqrt abs neg reciprocal")
-@converts("sin cos sign round floor ceil trunc")
+@converts("sin cos sign round floor ceil trunc rsqrt log2 log10 exp2 tan isnan log_sigmoid")
 def _unary(build: Builder, call: TorchCall) -> Value:
     require(not call.get("decimals"))
-    return build.add(call.op, call[0])
-
-
-@converts("rsqrt log2 log10 exp2 tan isnan log_sigmoid")
-def _spelled_out(build: Builder, call: TorchCall) -> Value:
     return formulas.unary(build, call.op, call[0])
 
 

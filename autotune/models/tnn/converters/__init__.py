@@ -1,6 +1,5 @@
-"""TNN's layers in our operators. Importing a module adds its converters to the table."""
+"""TNN's layers in our operators."""
 
-from autotune.models.tnn.converters import elementwise, movement, norms, products, windows
-from autotune.models.tnn.converters.table import converts as CONVERTERS
+from autotune.models.tnn.converters.table import converts
 
-__all__ = ["CONVERTERS", "elementwise", "movement", "norms", "products", "windows"]
+CONVERTERS = converts.filled(__name__)
