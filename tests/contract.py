@@ -138,6 +138,7 @@ equal 2x19 dtype=int64 post=cast:fp32,mul:s,add:t
 reduce 4x3x5 axes=0,2 kind=sum dtype=int64 post=abs
 reduce 2x17x7x7 axes=2,3 kind=max dtype=uint8
 reduce 3x40 axes=1 dtype=int16
+reduce 9x7 axes=1 dtype=uint64
 reduce 3x40 axes=0 dtype=fp64
 reduce 3x4x2 axes=1 kind=min dtype=bool
 matmul 5x7x19 dtype=int64 post=add:c

@@ -1,5 +1,6 @@
 """One operator as torch computes it on the CPU, on tensors that are made beforehand."""
 
+from autotune.backends.torch.typed import typed_function
 from functools import partial
 from typing import Any
 
@@ -48,7 +49,8 @@ def layer_call(problem: Problem, operands: list[Any], threads: int) -> TimedCall
         run = eager_runner(graph, threads)
         run(inputs)
     except NotImplementedError:
-        function = function_for(problem, {"memory_format": "contiguous", "algorithm": "library"}, "cpu")
+        make = function_for if problem.is_fp32 else typed_function
+        function = make(problem, {"memory_format": "contiguous", "algorithm": "library"}, "cpu")
         tensors = list(map(as_tensor, operands))
         return torch.inference_mode()(lambda: function(*tensors).contiguous())
     return lambda: run(inputs)[0]

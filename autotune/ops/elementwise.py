@@ -17,6 +17,7 @@ from autotune.ops.shapes import Shape, align, broadcast
 
 _FOR_ANY_TYPE = {"copy", "relu", "abs", "neg", "sign", "add", "sub", "rsub", "mul", "div", "max", "min"}
 _FOR_ANY_TYPE |= {"equal", "less", "less_equal", "greater", "greater_equal", "keep_if", "keep_unless"}
+DIVISIONS = ("div", "floor_div", "mod", "fmod")
 _OF_INTEGERS = {"div": lambda x, y: (x - np.fmod(x, y)) // y}  # towards zero, as in C
 
 
@@ -56,7 +57,7 @@ class Binary(Unary):
         return broadcast(*problem.shapes)
 
     def precondition(self, problem: Problem) -> Precondition | None:
-        divides = self.name in ("div", "floor_div", "mod", "fmod") and not problem.dtype.is_float
+        divides = self.name in DIVISIONS and not problem.dtype.is_float
         return Precondition(1, 0, 0, False, "divides an integer by zero") if divides else None
 
 

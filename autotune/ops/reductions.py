@@ -37,7 +37,8 @@ class Reduce(Operator):
         if dtype.is_float or kind in ("max", "min"):
             return getattr(x, kind)(axis=problem["axes"], keepdims=True)
         total = x.sum(axis=problem["axes"], keepdims=True, dtype=dtype.numpy)
-        return total if kind == "sum" else dtype.convert(ELEMENTWISE["div"].apply_to(INT64, total, self.terms(problem)))
+        wide = dtype if dtype.bytes == 8 else INT64
+        return total if kind == "sum" else dtype.convert(ELEMENTWISE["div"].apply_to(wide, total, self.terms(problem)))
 
 
 class Check(Operator):

@@ -30,7 +30,7 @@ def rounding(terms: Any) -> Any:
 
 
 def compare(found: Any, expected: Array, slack: Any, *places: Array, least_norm: float = 0) -> Judgement:
-    """A NaN or an infinity must be met exactly. Values whose slack is NaN are not judged.
+    """An integer, a NaN or an infinity must be met exactly. Values whose slack is NaN are not judged.
 
     `places` are the rows and columns of values that come as a list. The error is relative to at least `least_norm`.
     """
@@ -39,6 +39,8 @@ def compare(found: Any, expected: Array, slack: Any, *places: Array, least_norm:
         return Judgement(f"the result is {format_shape(found.shape)}, not {format_shape(expected.shape)}")
     with np.errstate(all="ignore"):
         gaps = np.abs(found.astype(np.float64) - expected)
+        if expected.dtype.kind != "f":  # float64 cannot tell large integers apart
+            gaps = np.maximum(gaps, found != expected)
         shares, judged = gaps / (slack + _FLUSHED), ~np.isnan(slack)
         same = (found == expected) | (np.isnan(found) & np.isnan(expected))
         wrong, finite = judged & ~same & ~(shares <= 1), judged & np.isfinite(gaps)
@@ -47,7 +49,8 @@ def compare(found: Any, expected: Array, slack: Any, *places: Array, least_norm:
     if not wrong.any():
         return Judgement("", *figures)
     worst = np.unravel_index(np.where(wrong, np.nan_to_num(shares, nan=np.inf), 0).argmax(), wrong.shape)
-    example = f"{found[worst]:.8g} for {expected[worst]:.8g}"
+    form = ".8g" * (expected.dtype.kind == "f")
+    example = f"{found[worst].item():{form}} for {expected[worst].item():{form}}"
     if not wrong.ndim:
         return Judgement(f"the result is {example}", *figures)
     where = ", ".join(str(index) for index in ([axis[worst] for axis in places] or worst))

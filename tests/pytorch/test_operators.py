@@ -166,8 +166,8 @@ LEFT_TO_TORCH = {
     "aten.nonzero": lambda x: (x.relu(), (x > 0).nonzero()),
     "aten.index": lambda x: x[x > 0].sum() * x,
     "aten.conv1d": lambda x: F.conv1d(x, x[:, :, :3]),
-    "aten.remainder": lambda x: ((x > 0).long() * 1234567891 + 7) % 1000,
-    "aten.mul": lambda x: ((x * 9000).long() * (x * 7001).long()) % 10,
+    "aten.gcd": lambda x: torch.gcd((x > 0).long() * 1234567891 + 7, (x * 9000).long()) % 1000,
+    "aten.cumprod": lambda x: ((x * 9000).long() * (x * 7001).long()).cumprod(2) % 10,
     "aten.where": lambda x: torch.where(x > 0),
     "higher_order.cond": lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)) + 1,
 }
@@ -202,6 +202,15 @@ def with_no_fallback(function, x):
     session = autotune.load(Calls(function).eval(), example_inputs=(x,), device="cpu")
     assert all(layer.op != "fallback" for layer in session.layers)
     return list(session.run(dict.fromkeys(session.inputs, x.numpy())).values())
+
+
+def test_products_and_remainders_of_integers_are_exact():
+    def function(x):
+        return ((x > 0).long() * 1234567891 + 7) % 1000, ((x * 9000).long() * (x * 7001).long()) % -10
+
+    x = torch.randn(LINE)
+    for found, expected in zip(with_no_fallback(function, x), function(x), strict=True):
+        np.testing.assert_array_equal(found, expected.numpy(), strict=True)
 
 
 @pytest.mark.parametrize(("base", "reach"), [(2, 126), (10, 37)])

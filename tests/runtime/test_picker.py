@@ -1,3 +1,4 @@
+from autotune.ops.elementwise import DIVISIONS
 import sqlite3
 import subprocess
 import sys
@@ -91,9 +92,12 @@ def test_a_choice_runs_every_operator(op, cache):
     operands = random_operands(problem)
     if op in ("log", "sqrt", "pow", "rpow", "batch_norm"):
         operands = [np.abs(operand) for operand in operands]
+    if op in DIVISIONS:
+        operands[1][operands[1] == 0] = 1
     result = picker(cache).choose(op, shape)(*operands)
-    assert result.shape == problem.result
-    assert relative_error(result, problem.reference(*(operand.astype(np.float64) for operand in operands))) < 2e-5
+    assert (result.shape, result.dtype) == (problem.result, problem.result_type.numpy)
+    expected = problem.reference(*(operand.astype(problem.dtype.widest) for operand in operands))
+    assert relative_error(result, expected) < 2e-5 if problem.is_fp32 else np.array_equal(result, expected)
 
 
 def test_weights_that_change_in_place_are_packed_again(cache):

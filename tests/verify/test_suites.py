@@ -104,6 +104,27 @@ def test_one_value_that_is_slightly_off_is_found(op, settings, picker):
     assert trial.judge(result, 1).failure
 
 
+@pytest.mark.parametrize("op", ["cast", "mod", "shift_right", "gather", "reduce"])
+def test_cases_of_other_types_pass(op, picker):
+    suite = suite_for(op)
+    cases = [case for case in suite.cases(0, {}) if "dtype" in case["shape"]]
+    assert len({suite.problem(case).dtypes for case in cases}) > 5
+    runs = [run for case in cases[:16] for run in runs_of(suite, case, {"cpu": picker}, 0)]
+    checks.build(None, picker._builder(), suite, [run.choice for run in runs])
+    assert [checks.check(None, picker._builder(), suite, run).failure for run in runs] == [""] * 16
+
+
+def test_a_large_integer_that_is_off_by_one_is_found(picker):
+    suite = suite_for("mul")
+    trial = next(suite.trials(case := suite.case(1, "", {"shape": "9x33 dtype=int64"}), ""))
+    result = suite.call(case, trial, picker)()
+    assert not trial.judge(result, 1).failure
+    assert "not int64" in trial.judge(result.astype(float), 1).failure
+    largest = int(result.max())
+    result.flat[result.argmax()] -= 1
+    assert largest > 2**60 and f"{largest - 1} for {largest}" in trial.judge(result, 1).failure
+
+
 def test_writes_outside_the_result_are_found(picker):
     suite = suite_for("spmm")
     case = suite.case(1, "", {"m": 30, "k": 20, "n": 9, "nnz": 200, "out": "given", "padding": 1})

@@ -1,5 +1,7 @@
 """Cases of any operator on dense tensors, against its own numpy reference in float64."""
 
+from autotune.ops.elementwise import DIVISIONS
+from autotune.ops.dtypes import FP32, DType
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -101,14 +103,17 @@ class LayerSuite(Suite):
         given = [np.array(operand) for operand in operands]
 
         def judge(result: Any, factor: float) -> Judgement:
-            expected = Expected.of(problem, operands)
+            expected = Expected.of(problem, operands, _coarsest(problem))
             if np.isnan(expected.slack).all() and expected.slack.size > 16:
                 return Judgement("the reference has no finite value, so nothing was checked")
+            if (found := np.asarray(result).dtype) != problem.result_type.numpy and not problem.is_fp32:
+                return Judgement(f"the result is {found}, not {problem.result_type.numpy}")
             floor = _floor(problem)
             slack = factor * (expected.slack + _sensitivity(problem, operands, generator) + floor)
             changed = (i for i, (a, b) in enumerate(zip(given, operands, strict=True)) if a.tobytes() != b.tobytes())
             overwritten = Judgement(next((f"operand {index} was overwritten" for index in changed), ""))
-            return compare(result, expected.values.astype(np.float64), slack, least_norm=float(floor > 0)) | overwritten
+            values = expected.values.astype(problem.result_type.widest)
+            return compare(result, values, slack, least_norm=float(floor > 0)) | overwritten
 
         yield Call(given, judge)
 
@@ -126,20 +131,31 @@ def _meets_constraints(problem: Problem, named: Sequence[Family[Any]]) -> bool:
 def _operands(problem: Problem, kind: str, generator: Generator) -> list[Array]:
     """`normal` has values near zero, `large` saturates activations, and `steps` has zeros, ties and halves."""
     operands, own = random_operands(problem, int(generator.integers(1 << 30))), len(problem.own_operands)
+    types = problem.operand_types
     for index in (index for index in range(own) if index not in problem.weights):
         if kind == "normal":
             operands[index] = generator.standard_normal(operands[index].shape, np.float32)
         elif kind == "steps":
-            operands[index] = generator.integers(-5, 6, operands[index].shape) / 2
+            operands[index] = generator.integers(-5, 6, operands[index].shape) / (1 + types[index].is_float)
     if kind == "large":
         operands[0] = operands[0] * 20
     if (index := _POSITIVE.get(problem.op, -1)) >= 0:
         operands[index] = np.abs(operands[index])
     if problem.op == "gather":
         length = problem.shapes[0][problem["axis"]]
-        operands[1] = generator.integers(-length, length, problem.shapes[1])
+        operands[1] = generator.integers(-length * (types[1].kind != "unsigned"), length, problem.shapes[1])
     operands[:own] = problem.operator.suited(problem, operands[:own])
-    return [np.asarray(operand, np.float32) for operand in operands]
+    operands = [dtype.convert(operand) for dtype, operand in zip(types, operands, strict=True)]
+    readers = [problem.operator] * own + [link.operator for link in problem.post if link.operand is not None]
+    for index in range(1, len(operands)):
+        if readers[index].name in DIVISIONS and not types[index].is_float:
+            operands[index] = np.asarray(operands[index] + (operands[index] == 0))
+    return operands
+
+
+def _coarsest(problem: Problem) -> DType:
+    floats = (FP32, *(dtype for dtype in problem.step_types if dtype.is_narrow_float))
+    return max(floats, key=lambda dtype: float(dtype.limits.eps))
 
 
 def _floor(problem: Problem) -> float:
@@ -154,7 +170,8 @@ def _sensitivity(problem: Problem, operands: Sequence[Array], generator: Generat
     cancel, and so say nothing of the size of their terms. Nor does one that has passed through gates, or was divided
     by a deviation that may be near zero."""
     is_telling = problem.operator.terms(problem) == 1 or math.prod(problem.result) > _FEW_VALUES
-    if is_telling and not isinstance(problem.operator, Steps | LayerNorm):
+    is_exact = not all(dtype.is_float for dtype in (*problem.operand_types, *problem.step_types))
+    if is_exact or (is_telling and not isinstance(problem.operator, Steps | LayerNorm)):
         return 0
     exact = problem.reference(*(x.astype(np.float64) for x in operands))
     moved = (

@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from autotune.ops import Shape, make_problem
-from autotune.ops.elementwise import ELEMENTWISE, Binary
+from autotune.ops.dtypes import DTYPES, FP32
+from autotune.ops.elementwise import TAIL_OPERATORS, Binary
 from autotune.ops.problem import Operator
 from autotune.ops.recurrent import RECURRENT, STEPS, Recurrent, Steps
 from autotune.verification.suite import Generator, one_of, size
@@ -13,6 +14,7 @@ from autotune.verification.suite import Generator, one_of, size
 Drawn = tuple[list[Shape], dict[str, Any]]
 
 _TAILS = ("add:c", "add:c,relu", "add:t", "mul:c,add:c,prelu:c", "add:c,add:t,clip:0:6", "mul:s", "add:c,hardswish")
+_TYPED_TAILS = ("add:c", "mul:s,max:t", "mod:c", "less:t,cast:bool", "cast:fp32,mul:c,add:c", "cast:int64,bit_xor:t")
 _ELEMENTS = 40_000
 
 
@@ -205,6 +207,8 @@ def _elementwise(operator: Operator) -> Callable[[Generator], Drawn]:
         shapes = [() if g.random() < 0.03 else _tensor(g)]
         if isinstance(operator, Binary) and g.random() < 0.6:
             shapes = [one_of(g, shapes[0], _shrunk(g, shapes[0])), _shrunk(g, shapes[0])][:: one_of(g, 1, 1, -1)]
+        if operator.name == "cast":
+            return shapes, {"to": one_of(g, *DTYPES)}
         return shapes, {name: one_of(g, *values[name]) for name in operator.attributes if g.random() < 0.7}
 
     return draw
@@ -235,7 +239,7 @@ _DRAWS: dict[str, Callable[[Generator], Drawn]] = {
     "reduce": _reduce,
     "softmax": _softmax,
     "layer_norm": _layer_norm,
-    **{name: _elementwise(operator) for name, operator in ELEMENTWISE.items()},
+    **{name: _elementwise(operator) for name, operator in TAIL_OPERATORS.items()},
 }
 
 
@@ -250,6 +254,17 @@ def like(shapes: Sequence[Shape], g: Generator) -> list[Shape]:
     return [tuple(map(changed, shape)) for shape in shapes]
 
 
+def _types(operator: Operator, g: Generator, has_tail: bool) -> dict[str, Any]:
+    """Most cases of an operator that fp32 has are in fp32."""
+    is_typed = operator.takes == "integers" or operator.name == "cast"
+    if not is_typed and (operator.takes != "any type" or g.random() < 0.75):
+        return {}
+    dtypes = [one_of(g, *filter(operator.is_defined_for, DTYPES.values()))]
+    if operator.name == "gather":
+        dtypes = [one_of(g, FP32, *dtypes), one_of(g, *(d for d in DTYPES.values() if d.kind.endswith("signed")))]
+    return {"dtype": dtypes, "post": one_of(g, *_TYPED_TAILS) * has_tail}
+
+
 def draw_shape(operator: Operator, generator: Generator) -> str:
     """As `--shape` takes it. Raises InputError for a draw that the operator refuses."""
     if operator.name not in _DRAWS:
@@ -257,6 +272,7 @@ def draw_shape(operator: Operator, generator: Generator) -> str:
         shapes, attributes = like(example.shapes, generator), dict(example.attributes)
     else:
         shapes, attributes = _DRAWS[operator.name](generator)
-        if generator.random() < (0.15 if operator.name in ELEMENTWISE else 0.4):
+        if generator.random() < (0.15 if operator.name in TAIL_OPERATORS else 0.4):
             attributes["post"] = one_of(generator, *_TAILS)
+        attributes |= _types(operator, generator.spawn(1)[0], "post" in attributes)
     return make_problem(operator.name, shapes, **attributes).shape_text
