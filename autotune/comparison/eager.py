@@ -8,7 +8,7 @@ import torch
 from torch.nn import functional
 
 from autotune.backends.torch.operators import ELEMENTWISE, layer_norm
-from autotune.backends.torch.typed import step, torch_type
+from autotune.backends.torch.typed import from_numpy, step, to_numpy, torch_type
 from autotune.graph import Graph, Node
 from autotune.ops.elementwise import TAIL_OPERATORS
 
@@ -112,7 +112,7 @@ def _function(node: Node, constants: Mapping[str, Any]) -> Callable[..., Any]:
 def eager_runner(graph: Graph, threads: int, device: str = "cpu") -> Callable[[Mapping[str, Any]], list[Any]]:
     """With host arrays in and out, whatever the device."""
     torch.set_num_threads(threads)
-    constants = {name: torch.tensor(value, device=device) for name, value in graph.constants.items()}
+    constants = {name: from_numpy(value.copy()).to(device) for name, value in graph.constants.items()}
     readers, outputs, calls = graph.readers(), list(graph.outputs.values()), []
     biases = {}  # a module's convolution adds its own bias
     for node in graph.nodes:
@@ -127,12 +127,12 @@ def eager_runner(graph: Graph, threads: int, device: str = "cpu") -> Callable[[M
 
     @torch.inference_mode()
     def run(inputs: Mapping[str, Any]) -> list[Any]:
-        values = constants | {name: torch.from_numpy(array).to(device) for name, array in inputs.items()}
+        values = constants | {name: from_numpy(array).to(device) for name, array in inputs.items()}
         for name, function, operands in calls:
             values[name] = function(*[values[tensor] for tensor in operands])
             for tensor in operands:
                 if last_use.get(tensor) == name:
                     values.pop(tensor, None)
-        return [values[tensor].contiguous().cpu().numpy() for tensor in outputs]
+        return [to_numpy(values[tensor].contiguous()) for tensor in outputs]
 
     return run

@@ -1,12 +1,12 @@
 """One operator as torch computes it on the CPU, on tensors that are made beforehand."""
 
-from autotune.backends.torch.typed import typed_function
 from functools import partial
 from typing import Any
 
 import torch
 
 from autotune.backends.torch.operators import function_for
+from autotune.backends.torch.typed import typed_function
 from autotune.comparison.eager import eager_runner
 from autotune.comparison.peers import TimedCall, scaled
 from autotune.graph.single import single_graph

@@ -124,7 +124,8 @@ class Builder:
             engine = _engine = _engine or Engine(self.runtime().content, KEPT_KERNELS)
             wanted = set(kernels) - {NO_KERNEL}
             for device in self.machine.devices.values():
-                if own := {kernel.symbol: kernel for kernel in wanted if kernel.backend == device.backend}:
+                own = {kernel.symbol: kernel for kernel in wanted if kernel.backend == device.backend}
+                if own and backend_of(device).is_native:
                     self._build(engine, device, [own[symbol] for symbol in self.lacking(own, device)])
             return engine
 

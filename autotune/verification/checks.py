@@ -26,7 +26,7 @@ def _kernels(suite: Suite, choice: Choice | None) -> list[Kernel]:
     if choice is None:
         return []
     if (key := (choice._problem, choice._pick.family.key, choice._pick.items)) not in _planned:
-        _planned[key] = [kernel for kernel in suite.kernels(choice) if backend_named(kernel.backend).is_native]
+        _planned[key] = suite.kernels(choice)
     return _planned[key]
 
 

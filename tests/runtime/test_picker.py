@@ -1,4 +1,3 @@
-from autotune.ops.elementwise import DIVISIONS
 import sqlite3
 import subprocess
 import sys
@@ -13,6 +12,7 @@ from autotune.cache import Record, Store, TransferCosts
 from autotune.errors import InputError
 from autotune.families import default_pick
 from autotune.ops import OPERATORS, make_problem
+from autotune.ops.elementwise import DIVISIONS
 from autotune.ops.sparse import SPARSE
 from autotune.selection.lookup import key_of
 from autotune.tuning.measure.expected import random_operands

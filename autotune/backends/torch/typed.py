@@ -26,7 +26,8 @@ def torch_type(dtype: DType) -> Any:
 def typed_function(problem: Problem, settings: Mapping[str, Any], device: str) -> Function:
     """From all the operands to the result, with the tail applied."""
     if {UINT16, UINT32, UINT64} & {*problem.operand_types, *problem.step_types}:  # torch only stores these
-        return lambda *operands: _from_numpy(problem.reference(*map(_to_numpy, operands)), problem.result_type)
+        convert = problem.result_type.convert
+        return lambda *operands: from_numpy(convert(problem.reference(*map(to_numpy, operands))).copy())
     own, core = len(problem.own_operands), _core(problem, settings, device)
 
     def run(*operands: Any) -> Any:
@@ -78,9 +79,11 @@ def _mean(x: Any, axes: Sequence[int], count: int) -> Any:
     return torch.div(x.sum(axes, keepdim=True).to(x.dtype).long(), count, rounding_mode="trunc").to(x.dtype)
 
 
-def _to_numpy(x: Any) -> Any:
+def to_numpy(x: Any) -> Any:
     return x.cpu().view(torch.int16).numpy().view(BF16.numpy) if x.dtype == torch.bfloat16 else x.cpu().numpy()
 
 
-def _from_numpy(values: Any, dtype: DType) -> Any:
-    return torch.from_numpy(dtype.convert(values).copy().view(f"i{dtype.bytes}")).view(torch_type(dtype))
+def from_numpy(values: Any) -> Any:
+    """On the same memory. torch and numpy know each other's types, but for bf16."""
+    is_bf16 = values.dtype.name == BF16.numpy_name
+    return torch.from_numpy(values.view("i2")).view(torch.bfloat16) if is_bf16 else torch.from_numpy(values)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from autotune.ops import Array, Problem, Shape
-from autotune.ops.dtypes import BOOL, FP32, DType
+from autotune.ops.dtypes import BOOL, FP32, FP64, DType
 
 ROUNDING = 2e-6  # sixteen units in the last place of fp32
 _NUDGES = (1 - 1e-4, 1 + 1e-4)
@@ -48,7 +48,9 @@ class Expected:
         """The operands are exact in the type `stored`, and the result is rounded to it."""
         own = len(problem.own_operands)
         wide = [x.astype(dtype.widest) for x, dtype in zip(operands, problem.operand_types, strict=True)]
-        rounding, largest = max(float(stored.limits.eps), 4 * ROUNDING), min(float(stored.limits.max), 1e30)
+        is_double = {dtype for dtype in problem.step_types if dtype.is_float} == {FP64}
+        stored, kept, unit = (FP64, np.float64, ROUNDING * 2**-29) if is_double else (stored, np.float32, ROUNDING)
+        rounding, largest = max(float(stored.limits.eps), 4 * unit), min(float(stored.limits.max), 1e30)
         with np.errstate(all="ignore"):
             core = problem.bare.reference(*wide[:own])
             exact = problem.apply_tail(core, wide[own:]) if not problem.is_fp32 else core
@@ -61,16 +63,14 @@ class Expected:
                 problem, core = problem.bare, exact.astype(np.float64)
             # Rounding errors add up as a random walk. The tail may then magnify them, as 1/x does near zero, so it
             # is applied to both ends of the range.
-            error = ROUNDING * (4 + problem.operator.terms(problem) ** 0.5) * (np.abs(core) + _typical(core))
+            error = unit * (4 + problem.operator.terms(problem) ** 0.5) * (np.abs(core) + _typical(core))
             values, low, high = (
                 problem.apply_tail(core + shift, wide[own:]).astype(np.float64) for shift in (0, -error, error)
             )
             slack = np.maximum(np.abs(low - values), np.abs(high - values))
             slack += rounding * (np.abs(values) + _typical(values))
             judged = np.isfinite(slack) & (np.abs(values) < largest)
-            return Expected(
-                np.where(judged, values, 0).astype(np.float32), np.where(judged, slack, np.nan).astype(np.float32)
-            )
+            return Expected(np.where(judged, values, 0).astype(kept), np.where(judged, slack, np.nan).astype(kept))
 
     def mismatch(self, result: Array, error_factor: float = 1) -> str:
         """Why the result is wrong, or nothing. Values that are infinite, undefined or at a pole are not judged."""

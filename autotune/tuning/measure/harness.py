@@ -104,7 +104,7 @@ class LayerHarness:
             if isinstance(memory, DeviceBuffer):
                 memory.copy(host := np.empty(memory.nbytes, np.uint8), to_device=False)
                 memory = host
-            found += [zlib.crc32(memory.data)] if isinstance(memory, np.ndarray) else []
+            found += [zlib.crc32(memory.reshape(-1).view(np.uint8).data)] if isinstance(memory, np.ndarray) else []
         return found
 
     def start_verifying(self, launch: Launch, error_factor: float) -> Callable[[], str]:

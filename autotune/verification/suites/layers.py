@@ -1,7 +1,5 @@
 """Cases of any operator on dense tensors, against its own numpy reference in float64."""
 
-from autotune.ops.elementwise import DIVISIONS
-from autotune.ops.dtypes import FP32, DType
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -22,6 +20,8 @@ from autotune.graph.single import single_graph
 from autotune.ops import Array, Problem, make_problem
 from autotune.ops.attributes import Attribute, option
 from autotune.ops.catalogue import problem_for
+from autotune.ops.dtypes import FP32, FP64, DType
+from autotune.ops.elementwise import DIVISIONS
 from autotune.ops.recurrent import Steps
 from autotune.ops.reductions import LayerNorm
 from autotune.planning.model import Model
@@ -170,8 +170,8 @@ def _sensitivity(problem: Problem, operands: Sequence[Array], generator: Generat
     cancel, and so say nothing of the size of their terms. Nor does one that has passed through gates, or was divided
     by a deviation that may be near zero."""
     is_telling = problem.operator.terms(problem) == 1 or math.prod(problem.result) > _FEW_VALUES
-    is_exact = not all(dtype.is_float for dtype in (*problem.operand_types, *problem.step_types))
-    if is_exact or (is_telling and not isinstance(problem.operator, Steps | LayerNorm)):
+    is_finer = any(not dtype.is_float or dtype is FP64 for dtype in (problem.dtype, problem.result_type))
+    if is_finer or (is_telling and not isinstance(problem.operator, Steps | LayerNorm)):
         return 0
     exact = problem.reference(*(x.astype(np.float64) for x in operands))
     moved = (
