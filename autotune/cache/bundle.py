@@ -18,6 +18,7 @@ from autotune.cache import database
 from autotune.cache.binaries import Binary, put_binaries
 from autotune.cache.codecs import json_line
 from autotune.cache.contents import Contents, Rows
+from autotune.cache.migration import VERSION
 from autotune.cache.store import checksum, put_rows, read_checked
 from autotune.errors import InputError
 
@@ -43,9 +44,9 @@ class BundleWriter:
 
 
 @contextmanager
-def writing_bundle(path: Path, contents: Contents) -> Iterator[BundleWriter]:
+def writing_bundle(path: Path, contents: Contents, version: int = VERSION) -> Iterator[BundleWriter]:
     """The file appears, or replaces the old one, only if the block ends well."""
-    with database.new_bundle(path) as db:
+    with database.new_bundle(path, version) as db:
         writer = BundleWriter(db)
         yield writer
         manifest: Rows = {(name,): json_line(value) for name, value in writer.manifest.items()}

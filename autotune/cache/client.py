@@ -18,6 +18,7 @@ from autotune.cache import database
 from autotune.cache.codecs import json_line
 from autotune.cache.contents import Contents
 from autotune.cache.exchange import to_documents
+from autotune.cache.migration import VERSION
 from autotune.cache.store import Store
 from autotune.errors import InputError
 
@@ -77,7 +78,7 @@ class Client:
 
     def bundle(self, devices: Sequence[str], tag: str) -> tuple[Contents, str] | None:
         """The decisions and their tag, or None if `tag` is current. Code that came with them is never read."""
-        path = f"/v1/devices/{quote('+'.join(devices), safe='+')}/bundle"
+        path = f"/v1/devices/{quote('+'.join(devices), safe='+')}/bundle?format={VERSION}"
         with tempfile.TemporaryDirectory() as folder, self._open(path, headers={"If-None-Match": tag}) as response:
             if response.status == 304:
                 return None

@@ -12,6 +12,7 @@ from functools import lru_cache
 from typing import Any
 
 from autotune.cache.records import (
+    NO_SITE,
     Job,
     Key,
     LossKey,
@@ -127,8 +128,13 @@ def _job(text: str) -> Job:
 
 
 def _later(a: str, b: str) -> str:
-    """By the date in the first line. Ties, and entries with no date, go by their text, so the order never matters."""
-    return max(a, b, key=lambda text: (re.findall(r'"date":"([^"]*)"', text.partition("\n")[0])[:1], text))
+    """By the date in the first line. A plan's copy in format 1 yields to the plan, which has sites. Other ties, and
+    entries with no date, go by their text, so the order never matters."""
+
+    def rank(text: str) -> tuple[list[str], bool, str]:
+        return re.findall(r'"date":"([^"]*)"', text.partition("\n")[0])[:1], f"\t{NO_SITE}\t" not in text, text
+
+    return max(a, b, key=rank)
 
 
 def _dataclass_text(value: Any) -> str:

@@ -133,9 +133,9 @@ def reading(
         yield db if _identity(path, db) else None
 
 
-def _create(db: sqlite3.Connection, identity: int) -> None:
+def _create(db: sqlite3.Connection, identity: int, version: int = VERSION) -> None:
     db.execute(f"PRAGMA application_id = {identity}")
-    db.execute(f"PRAGMA user_version = {VERSION}")
+    db.execute(f"PRAGMA user_version = {version}")
     for table, columns in _SCHEMAS[identity].items():
         db.execute(f"CREATE TABLE {table} {columns}")
 
@@ -156,8 +156,8 @@ def writing(path: Path, patience: float = WRITER_PATIENCE) -> Iterator[sqlite3.C
 
 
 @contextmanager
-def new_bundle(path: Path) -> Iterator[sqlite3.Connection]:
+def new_bundle(path: Path, version: int) -> Iterator[sqlite3.Connection]:
     with replacing(path) as draft, _connect(draft, "mode=rwc", 0, "PRAGMA journal_mode = OFF") as db:
         db.execute("BEGIN")
-        _create(db, BUNDLE_ID)
+        _create(db, BUNDLE_ID, version)
         yield db

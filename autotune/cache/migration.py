@@ -1,12 +1,15 @@
-"""Brings the entries of an older format up to today's: in memory for a reader, and in the file for a writer."""
+"""Brings the entries of an older format up to today's: in memory for a reader, and in the file for a writer. A server
+takes them back down for an older client."""
 
 import json
+import re
 import sqlite3
 from contextlib import suppress
 
 from autotune.cache.codecs import json_line, numbered, unnumbered
-from autotune.cache.contents import UNREADABLE
+from autotune.cache.contents import UNREADABLE, Contents, row_key
 from autotune.cache.records import NO_SITE
+from autotune.graph.sites import Fusions
 
 VERSION = 2
 """Of caches, bundles and the text form alike."""
@@ -28,6 +31,21 @@ def migrated(table: str, text: str) -> str:
     with suppress(*UNREADABLE, AttributeError):  # whoever decodes it reports the damage
         return CHANGES[table](text) if table in CHANGES else text
     return text
+
+
+def in_format_1(contents: Contents) -> Contents:
+    """Its reader fuses each kind everywhere or nowhere, and has no element types. Without a model's plan it takes each
+    layer's record."""
+    rows = contents.copy().rows
+    for name in ("records", "pins", "losses"):
+        rows[name] = {key: text for key, text in rows[name].items() if not re.search(r"dtype=|\bcast\b", key[2])}
+    rows["plans"] = {}
+    for key, plan in contents.plans.items():
+        if key.precision in ("fp32", "fp16") and not Fusions.of(plan.declined, plan.fusions).exceptions:
+            first, *layers = unnumbered(contents.plans.rows[row_key(key)])
+            header = {name: value for name, value in json.loads(first).items() if name != "fusions"}
+            rows["plans"][row_key(key)] = numbered([json_line(header), *(line.split("\t", 1)[1] for line in layers)])
+    return Contents(rows)
 
 
 def migrate(db: sqlite3.Connection) -> None:

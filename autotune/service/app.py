@@ -13,6 +13,7 @@ from fastapi.security import HTTPBearer
 import autotune
 from autotune.cache import Contents
 from autotune.cache.client import TOKEN_VARIABLE
+from autotune.cache.migration import VERSION
 from autotune.families.space import Space
 from autotune.reports.page import as_page
 from autotune.service import limits, messages
@@ -113,9 +114,10 @@ def make_app(holdings: Holdings, token: str, spaces: Mapping[str, Space]) -> Gua
     async def bundle(
         device: Annotated[str, fastapi.Path(description="As for /v1/choose, or several keys joined by `+`.")],
         if_none_match: Annotated[str, fastapi.Header(description="The ETag of the bundle that you have.")] = "",
+        form: Annotated[int, fastapi.Query(alias="format", ge=1, description="The latest that you read.")] = 1,
     ) -> Response:
         """A bundle of a device's decisions, with no code. A GPU's has those of the CPU beside it too."""
-        made = await bundles.of(device_keys(device, holdings.contents))
+        made = await bundles.of(device_keys(device, holdings.contents), min(form, VERSION))
         headers = {"ETag": made.tag, "Cache-Control": "no-cache"}
         if {made.tag, "*"} & {tag.strip().removeprefix("W/") for tag in if_none_match.split(",")}:
             return Response(status_code=304, headers=headers)

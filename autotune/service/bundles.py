@@ -11,6 +11,7 @@ from cachetools import LRUCache
 from autotune.cache import Contents
 from autotune.cache.bundle import writing_bundle
 from autotune.cache.exchange import entity_tag, for_devices
+from autotune.cache.migration import in_format_1
 from autotune.errors import InputError
 from autotune.service.holdings import Holdings, UnavailableError
 
@@ -26,26 +27,27 @@ class Made(NamedTuple):
 class Bundles:
     def __init__(self, holdings: Holdings) -> None:
         self._holdings, self._making = holdings, asyncio.Lock()
-        self._made = LRUCache[tuple[str, ...], Made](KEPT_BYTES, lambda made: min(len(made.file), KEPT_BYTES))
+        self._made = LRUCache[tuple[object, ...], Made](KEPT_BYTES, lambda made: min(len(made.file), KEPT_BYTES))
 
-    async def of(self, devices: Sequence[str]) -> Made:
+    async def of(self, devices: Sequence[str], form: int) -> Made:
         """With every upload that was acknowledged before the call. Callers that wait together share one."""
-        key, needed = tuple(devices), max(map(self._holdings.changed_at, devices))
+        key, needed = (form, *devices), max(map(self._holdings.changed_at, devices))
         if not (made := self._made.get(key)) or made.version < needed:
             async with self._making:
                 if not (made := self._made.get(key)) or made.version < needed:
                     version, contents = self._holdings.version, self._holdings.contents.copy()
-                    made = self._made[key] = await asyncio.to_thread(_make, version, contents, devices, made)
+                    made = self._made[key] = await asyncio.to_thread(_make, version, contents, devices, form, made)
         return made
 
 
-def _make(version: int, contents: Contents, devices: Sequence[str], earlier: Made | None) -> Made:
-    tag = entity_tag(contents := for_devices(contents, devices))
+def _make(version: int, contents: Contents, devices: Sequence[str], form: int, earlier: Made | None) -> Made:
+    contents = for_devices(contents, devices)
+    tag = entity_tag(contents := in_format_1(contents) if form == 1 else contents)
     if earlier and earlier.tag == tag:
         return earlier._replace(version=version)
     try:
         with tempfile.TemporaryDirectory(prefix="autotune-") as folder:
-            with writing_bundle(path := Path(folder, "bundle.atc"), contents):
+            with writing_bundle(path := Path(folder, "bundle.atc"), contents, form):
                 pass
             return Made(version, tag, path.read_bytes())
     except (InputError, OSError) as error:

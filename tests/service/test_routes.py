@@ -145,7 +145,7 @@ def test_the_shipped_tunings_and_other_spaces_pass_validation(cache, tmp_path):
 
 
 def test_a_bundle_and_its_tag(server, served_cache, contents, cpu_machine, tmp_path):
-    path = f"/v1/devices/{ADRENO.key}/bundle"
+    path = f"/v1/devices/{ADRENO.key}/bundle?format=2"
     first = server.get(path)
     (bundle := tmp_path / "phone.atc").write_bytes(first.content)
     held = Store(bundle).read_whole()
