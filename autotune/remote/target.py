@@ -111,7 +111,7 @@ class RemoteTarget:
 
     def constants(self, arrays: Sequence[Array], on_device: bool) -> list[Memory]:
         """Those that were sent lately, or that a plan reads, are still there."""
-        keys = [(on_device, hashlib.sha256(np.ascontiguousarray(values).data).digest()) for values in arrays]
+        keys = [(on_device, hashlib.sha256(np.ravel(values).view(np.uint8).data).digest()) for values in arrays]
         held = {key: memory for key in keys if (memory := self._constants.get(key))}
         new = {key: values for key, values in zip(keys, arrays, strict=True) if key not in held}
         held |= zip(new, self.place(list(new.values()), on_device), strict=True)

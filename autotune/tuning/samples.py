@@ -73,5 +73,5 @@ def values_digest(graph: Graph, samples: Sequence[Mapping[str, Array]], toleranc
         return ""
     total = hashlib.sha256()
     for values in (*graph.constants.values(), *(array for sample in samples for array in sample.values())):
-        total.update(np.ascontiguousarray(values).data)
+        total.update(np.ravel(values).view(np.uint8).data)
     return total.hexdigest()

@@ -234,3 +234,13 @@ def test_an_export_keeps_types_and_checks(hashing, cache, tmp_path):
     in_floats = {name: values.astype(np.float32) for name, values in IDS.items()}
     assert example(in_floats)["hash"][0, 0] == 65
     assert "at holds a value that is no int32" in example(in_floats | {"at": np.float32([0, 0.5, 0])})
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_position_of_an_extreme_passes_over_a_nan_unless_it_is_first(dtype, load, tmp_path):
+    values = [np.nan, -np.inf, 1, np.inf]
+    feeds = {"x": np.array(np.meshgrid(values, values, values), dtype).reshape(3, -1)}
+    forms = [(op, last) for op in ("ArgMax", "ArgMin") for last in (0, 1)]
+    nodes = [node(op, "x", f"{op}{last}", select_last_index=last) for op, last in forms]
+    model = saved(tmp_path / "nan.onnx", nodes, feeds, " ".join(f"{op}{last}" for op, last in forms))
+    assert_same(load(model).run(feeds), reference(model, feeds))
