@@ -1,5 +1,7 @@
 import os
+import sys
 import tempfile
+import threading
 from pathlib import Path
 
 import pytest
@@ -58,6 +60,26 @@ def installed_opencl(opencl_machine):
 @pytest.fixture(autouse=True)
 def warnings_not_yet_given(monkeypatch):
     monkeypatch.setattr("autotune.errors._warned", set())
+
+
+@pytest.fixture
+def only_built_in_families(monkeypatch):
+    """What a test adds is gone after it."""
+    from autotune.families import all_families, default_pick
+    from autotune.ops import OPERATORS
+
+    families, operators = dict(all_families()), dict(OPERATORS)
+    monkeypatch.setattr("autotune.plugins._done", threading.Event())
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+    def forget():
+        for catalogue, before in ((all_families(), families), (OPERATORS, operators)):
+            for name in catalogue.keys() - before.keys():
+                del catalogue[name]
+        default_pick.cache_clear()
+
+    yield forget
+    forget()
 
 
 @pytest.fixture

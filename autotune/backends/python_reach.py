@@ -12,6 +12,8 @@ from autotune.ops import OPERATORS
 
 _FOLLOWED = ("autotune.families", "autotune.ops")
 """And a backend's own folder."""
+_VOCABULARY = ("autotune.ops.problem", "autotune.ops.dtypes")
+"""These only say what a problem is, which is in a record's key."""
 _IGNORED = {"annotation", "returns", "ctx", "kind", "type_comment", "type_params"}
 
 
@@ -33,7 +35,7 @@ def reached(module: str, name: str, operators: frozenset[str] = frozenset()) -> 
         parts = [part for part in parts if not part.operators or part.operators & operators]
         found |= {part.digest for part in parts}
         needed = {(home, used) for part in parts for used in part.names}
-        if imported := imports.get(first):
+        if (imported := imports.get(first)) and imported[0] not in _VOCABULARY:
             is_module = _file(inner := ".".join(imported)).is_file()
             needed.add((inner, attribute) if is_module else imported)
         wanted += needed.difference(wanted)

@@ -52,7 +52,8 @@ class RemoteTarget:
         self._codes: dict[str, int] = {}
         self._pools: dict[str, int] = {}
         self._constants: WeakValueDictionary[tuple[bool, bytes], Memory] = WeakValueDictionary()
-        self._lately = LRUCache[Any, Memory](self.room, lambda memory: min(memory.nbytes, self.room))
+        room = self.room  # a closure over `self` would keep the link open until the collector runs
+        self._lately = LRUCache[Any, Memory](room, lambda memory: min(memory.nbytes, room))
         self._ring: Memory | None = None
         self._has_queue = False
 

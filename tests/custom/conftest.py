@@ -1,15 +1,12 @@
 import os
 import subprocess
 import sys
-import threading
 from pathlib import Path
 
 import pytest
 
 import autotune
 from autotune.cli.app import run
-from autotune.families import all_families, default_pick
-from autotune.ops import OPERATORS
 
 SCALE_C = """\
 void scale(float *y, const float *x, int n, float by) {
@@ -25,23 +22,6 @@ SCALE = {
 
 
 @pytest.fixture(autouse=True)
-def only_built_in_families(monkeypatch):
-    """What a test adds is gone after it."""
-    families, operators = dict(all_families()), dict(OPERATORS)
-    monkeypatch.setattr("autotune.plugins._done", threading.Event())
-    monkeypatch.setattr(sys, "path", list(sys.path))
-
-    def forget():
-        for catalogue, before in ((all_families(), families), (OPERATORS, operators)):
-            for name in catalogue.keys() - before.keys():
-                del catalogue[name]
-        default_pick.cache_clear()
-
-    yield forget
-    forget()
-
-
-@pytest.fixture
 def new_process(only_built_in_families):
     """Makes this process know as little as a new one."""
     return only_built_in_families

@@ -164,7 +164,7 @@ def test_the_draft_of_a_killed_writer_goes_and_that_of_a_live_one_stays(writer, 
 
 
 @pytest.fixture
-def project(tmp_path):
+def project(tmp_path, only_built_in_families):
     """A model with its weights in a second file, an input, a cache, an overlay, a bundle and a kernel."""
     autotune.save_onnx(small_network(), "m.onnx")
     onnx.save(onnx.load("m.onnx"), "m.onnx", save_as_external_data=True, location="m.data", size_threshold=0)
