@@ -24,6 +24,7 @@ from autotune.graph.layers import Layer
 from autotune.memo import cached_property
 from autotune.ops import Array, Problem
 from autotune.ops.arithmetic import is_vector
+from autotune.ops.dtypes import FP32, INT32
 
 D = TypeVar("D", bound=Device)
 
@@ -38,6 +39,8 @@ class Family(Generic[D]):
     """False where another family runs all its problems too, if more slowly."""
     has_estimate = True
     """False where its estimates say nothing of how it compares with other families, so that it has to be tried."""
+    widens_bytes = False
+    """True where it also reads a quantised layer's bytes, and computes with them as floats."""
     on_request = False
     """True for another library, which competes only in a tune that names it, so that no cache needs it by surprise."""
     added = False
@@ -54,7 +57,10 @@ class Family(Generic[D]):
         return problem.op in self.operators
 
     def has_types(self, problem: Problem) -> bool:
-        return problem.is_fp32 or (not self.added and is_vector(problem))
+        if problem.is_fp32 or self.added:
+            return problem.is_fp32
+        is_exact = problem.result_type is INT32 and not problem.post  # which sums of floats are not
+        return is_vector(problem) and (problem.dtype is FP32 or (self.widens_bytes and not is_exact))
 
     def runs(self, problem: Problem) -> bool:
         return self.has_types(problem) and self.applies(problem)

@@ -107,7 +107,7 @@ def _space(family: Family[Any]) -> Space:
 
 @lru_cache(maxsize=4096)
 def generic_pick(problem: Problem, device: CpuDevice) -> Pick:
-    if not problem.is_fp32:
+    if not problem.is_fp32 or "round_div" in problem.text:
         return BY_NUMPY
     options = []
     for family in (family for family in families_for(problem, CPU) if family.has_generic_kernels):

@@ -31,7 +31,8 @@ from autotune.graph.layers import Layer
 from autotune.graph.view import View
 from autotune.native.memory import HUGE_PAGE, Heap
 from autotune.ops import Array, TailOp
-from autotune.ops.dtypes import FP16, FP32, INT32
+from autotune.ops.dtypes import FP16, FP32, INT32, DType
+from autotune.ops.elementwise import Cast
 from autotune.ops.problem import Elementwise
 
 OpenSizes = bool | frozenset[str]
@@ -142,12 +143,25 @@ class KernelSpec:
         self._parameters[Parameter(name, "image" if image else "in", argument.dtype)] = argument
         load, upper = "load_half" if half else "load", name.upper()
         lanes = f"{load}({name} + (at), {step}, n)"
-        read = f"{load}_aligned({name} + (at))" if aligned else lanes
+        value, read = f"vload_half(0, {name} + (at))" if half else f"{name}[at]", f"{load}_aligned({name} + (at))"
+        if argument.dtype.bytes <= 2 and not argument.dtype.is_float and name != "indices":
+            zero = self.less_zero if name == "x" else ""
+            self.macro(f"{upper}_FROM(place, n)", f"(load_{argument.dtype}(place, {step}, n){zero})")
+            lanes, value, aligned = f"{upper}_FROM({name} + (at), n)", f"((float){value}{zero})", False
+        read = read if aligned else lanes
         self.macro(f"READ_{upper}(at, n)", f"READ_IMAGE({name}, {name}_offset + (at))" if image else read)
         if f"{upper}_LANES" in self._words:
             self.macro(f"{upper}_LANES(at, n)", lanes)
         if f"{upper}_VALUE" in self._words:
-            self.macro(f"{upper}_VALUE(at)", f"vload_half(0, {name} + (at))" if half else f"{name}[at]")
+            self.macro(f"{upper}_VALUE(at)", value)
+
+    @property
+    def less_zero(self) -> str:
+        """What takes a product's zero point, if it has one, off a value of its input."""
+        if len(self.problem.dtypes) < 3:
+            return ""
+        self._parameters[Parameter("zero", "in", self.problem.dtype)] = self.layer.operands[2]
+        return " - (float)*zero"
 
     def read(
         self, name: str, view: View, rows: Sequence[int], columns: Sequence[int], *, unit: int = 0, image: bool = False
@@ -176,19 +190,25 @@ class KernelSpec:
     def can_read_as_image(self, *multiples: int) -> bool:
         """Whether the configuration asks for the input as an image, it fits in one, and its texels are whole."""
         x = self.layer.operands[0]
-        if self.config.get("input") != "image" or not isinstance(self.device, OpenclDevice):
+        if self.config.get("input") != "image" or not isinstance(self.device, OpenclDevice) or not x.dtype.is_float:
             return False
         offsets = (x.offset, *multiples, x.strides[0], *x.strides[2:])
         return x.strides[1] == 1 and x.end <= 4 * self.device.image_texels and all(n % 4 == 0 for n in offsets)
 
     def pack(
-        self, name: str, function: Callable[..., Array], *arguments: Any, unit: int = 0, image: bool = False
+        self,
+        name: str,
+        function: Callable[..., Array],
+        *arguments: Any,
+        unit: int = 0,
+        image: bool = False,
+        dtype: DType | None = None,
     ) -> None:
         """A constant made by `function`. The leading `arguments` that are views stand for their values.
-        It has the type of the first."""
+        Unless `dtype` is given, it has the type of the first."""
         views = tuple(argument for argument in arguments if isinstance(argument, View))
-        packed = Packed(function, views, arguments[len(views) :], views[0].dtype if views else FP32)
-        self._reader(name, packed, self._is_aligned(unit), "1", image)
+        packed = Packed(function, views, arguments[len(views) :], dtype or (views[0].dtype if views else FP32))
+        self._reader(name, packed, self._is_aligned(unit), "1", image and packed.dtype.is_float)
 
     def table(self, name: str, function: Callable[..., Array], *arguments: Any) -> None:
         self._parameters[Parameter(name, "in", INT32)] = Packed(function, (), arguments, INT32)
@@ -220,8 +240,11 @@ class KernelSpec:
         """The result. With `start`, the kernel begins its sums from START(p, c, n), which holds a leading bias. `done`
         counts the steps of the tail that the kernel has taken itself."""
         value, initial, whole = "(value)", "ZERO", self._is_aligned(unit)
-        for number, (link, view) in list(enumerate(self.tail()))[done:]:
-            if link.operator.name == "cast":  # the last step, which the store takes
+        links, dtype = list(enumerate(self.tail()))[done:], self.layer.result.dtype
+        for number, (link, view) in links:
+            if link.operator.name == "saturate" and number < links[-1][0]:
+                value = f"nearest_{link.parameters[0]}({value})"
+            if isinstance(link.operator, Cast):  # vectors hold floats, and the store converts them
                 continue
             arguments = [*map(literal, link.parameters)]
             if view:
@@ -232,10 +255,12 @@ class KernelSpec:
             else:
                 value = f"op_{link.operator.name}({', '.join([value, *arguments])})"
         aligned = self._tensor("Y", self.layer.result, rows, columns) and whole
-        self._parameters[Parameter("y", "out", dtype := self.layer.result.dtype)] = self.layer.result
+        self._parameters[Parameter("y", "out", dtype)] = self.layer.result
         address, store = "y + Y_AT(p) + (c) * Y_STEP", "store_half" if dtype is FP16 else "store"
         store += f"_aligned({address}, {value})" if aligned else f"({address}, Y_STEP, {value}, n)"
-        if self.problem.result_type is not FP32:
+        if dtype.bytes <= 2 and not dtype.is_float and not (links and links[-1][1][0].operator.name == "cast"):
+            store = f"store_{dtype}({address}, Y_STEP, {value}, n)"
+        elif self.problem.result_type is not FP32:
             self.macro("SAVE_LANE(to, x)", scalars.saved("to", scalars.converted("x", FP32, dtype), dtype))
             store = f"STORE_LANES({address}, Y_STEP, {value}, n)"
         self.macro("START(p, c, n)", initial)

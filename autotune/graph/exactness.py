@@ -14,7 +14,7 @@ LARGE = 1024
 _COMPARISONS = ("equal", "less", "less_equal", "greater", "greater_equal")
 _DECIDING = ("cast", "floor", "ceil", "trunc", "round", "sign", *_COMPARISONS, "sin", "cos", "fallback")
 """The last bit of a large angle is much of a turn, and another framework's operator may be any of the others."""
-_PRODUCTS = ("conv2d", "matmul", "dense", "lstm", "gru", "rnn", *STEPS)
+_PRODUCTS = ("conv2d", "matmul", "dense", "lstm", "gru", "rnn", *STEPS, "saturate")
 _STEEP_AT_ZERO = {"sqrt": 0, "log": 0, "reciprocal": 0, "pow": 0, "rpow": 1, "div": 1, "rdiv": 0}
 """And in which operand."""
 _KEEPING_ZERO = ("abs", "neg", "relu", "clip", "mul", "reshape", "transpose", "expand")
@@ -23,7 +23,8 @@ _KEEPING_ZERO = ("abs", "neg", "relu", "clip", "mul", "reshape", "transpose", "e
 def exact_tensors(graph: Graph) -> set[str]:
     """Those whose last bit can decide an answer, or be all that a difference leaves for a pole or a large factor.
 
-    The need reaches back as far as a product, whose order of summation no model fixes.
+    The need reaches back as far as a product, whose order of summation no model fixes, or a quantised tensor, which
+    may be one step off.
     """
     exact, steep = set(graph.outputs.values() if graph.head else ()), set[str]()
     for node in reversed(graph.nodes):

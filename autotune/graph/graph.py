@@ -1,4 +1,5 @@
-"""A network as a list of nodes in an order that can run. Adding a node infers its shape and folds constants."""
+"""A network as a list of nodes in an order that can run. Adding a node infers its shape and folds constants,
+but for quantised weights, which a product may want as they are."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -96,7 +97,7 @@ class Graph:
         problem, rule = node.problem, node.problem.operator.precondition(node.problem)
         if rule and (known := self.constants.get(node.inputs[rule.operand])) is not None and rule.fails(known):
             raise InputError(f"layer {node.label or node.name!r} {rule.fault}; check the input shape")
-        if all(tensor in self.constants for tensor in node.inputs):
+        if node.op != "dequantize" and all(tensor in self.constants for tensor in node.inputs):
             values = problem.reference(*(self.constants[tensor] for tensor in node.inputs))
             return self.constant(values, node.name, problem.result_type)
         node = Node(self.fresh_name(node.name), node.problem, node.inputs, node.label)

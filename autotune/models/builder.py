@@ -86,6 +86,21 @@ class Builder:
         """A layer's result, which the model has in this type."""
         return x if dtype is BOOL and isinstance(x, str) else self.cast(x, held(dtype))
 
+    def quantize(self, x: Value, scale: Value, zero: Value, dtype: DType) -> Value:
+        """The scale and the zero point broadcast to `x`."""
+        return self._node("quantize", [self._tensor(value, FP32) for value in (x, scale, zero)], {"to": dtype.name})
+
+    def dequantize(self, x: Value, scale: Value, zero: Value) -> Value:
+        """Of constants too it gives a tensor, so that a product with quantised input can have their integers."""
+        tensors = [self._tensor(x, self.dtype(x)), self._tensor(scale, FP32), self._tensor(zero, FP32)]
+        return self._node("dequantize", tensors, {})
+
+    def is_stored(self, x: Value) -> bool:
+        """Whether it follows from constants alone."""
+        if not isinstance(x, str) or x in self.graph.constants:
+            return True
+        return x in self._makers and all(map(self.is_stored, self._makers[x].inputs))
+
     def gather(self, x: Value, indices: Value, **attributes: Any) -> Value:
         """Computed indices in fp32, as ncnn has them, stay so."""
         own = self.dtype(indices)

@@ -5,12 +5,29 @@ from autotune.ops.elementwise import TAIL_OPERATORS
 from autotune.ops.problem import Problem
 
 SCALAR_OPERATORS = ("gather", "reduce", "matmul", "check", *TAIL_OPERATORS)
+_ON_BYTES = ("conv2d", "matmul", "max_pool2d", "avg_pool2d")
+
+
+def _fits_vectors(problem: Problem, first: int) -> bool:
+    """Whether the tail from this step on can be computed in vectors of floats. Those hold bytes, and near enough their
+    sums, so a step may leave fp32 if the next comes back; else it has to be the last."""
+    steps = list(zip(problem.post, problem.step_types, problem.step_types[1:], strict=False))[first:]
+    return all(
+        (link.operator.name == "cast" and after is FP32)
+        if before is not FP32
+        else (link.operator.name != "cast" or after is FP32 or place == len(steps) - 1)
+        for place, (link, before, after) in enumerate(steps)
+    )
+
+
+def reads_bytes(problem: Problem) -> bool:
+    """Whether it is a window or a product with constant weights, on the bytes of a quantised model."""
+    return problem.dtype.is_byte and problem.op in _ON_BYTES and len(problem.shapes) == 1
 
 
 def is_vector(problem: Problem) -> bool:
-    """Whether it computes in fp32 throughout. Its indices may be integers, and its last step a cast."""
-    steps = problem.step_types[:-1] or problem.step_types
-    return problem.dtype is FP32 and problem.op != "cast" and all(dtype is FP32 for dtype in steps)
+    """Whether it computes in fp32, or on bytes whose results it then takes to fp32. Its indices may be integers."""
+    return (reads_bytes(problem) or (problem.dtype is FP32 and problem.op != "cast")) and _fits_vectors(problem, 0)
 
 
 def scalar_steps(problem: Problem) -> int:
@@ -21,17 +38,15 @@ def scalar_steps(problem: Problem) -> int:
 def is_scalar(problem: Problem) -> bool:
     """Whether it begins in integers or fp64, or with a cast, and is a vector's work from where it reaches fp32."""
     count, types = scalar_steps(problem), problem.step_types
-    steps = zip(
-        (problem.operator, *(link.operator for link in problem.post[:count])), (problem.dtype, *types), strict=False
-    )
+    operators = (problem.operator, *(link.operator for link in problem.post[:count]))
     return (
         problem.op in SCALAR_OPERATORS
-        and not is_vector(problem)
+        and not (is_vector(problem) and (problem.post or problem.dtype is FP32))
         and not any(dtype.is_narrow_float for dtype in types[:count])
-        and all(dtype is FP32 for dtype in types[count:-1])
+        and _fits_vectors(problem, count)
         and all(
             step.name in ("cast", "copy", "gather")
-            or (step.takes != "floats" and (dtype is FP64 or not dtype.is_float))
-            for step, dtype in steps
+            or (step.takes in ("integers", "any type") and (dtype is FP64 or not dtype.is_float))
+            for step, dtype in zip(operators, (problem.dtype, *types), strict=False)
         )
     )

@@ -16,6 +16,7 @@ from autotune.ops.gather import Gather
 from autotune.ops.movement import Bitcast, Concat, Expand, Pad, Reshape, Shuffle, Slice, Transpose
 from autotune.ops.problem import Operator, Problem, TailOp, operand_shorthand
 from autotune.ops.products import Dense, Matmul
+from autotune.ops.quantisation import Dequantize, Quantize
 from autotune.ops.recurrent import RECURRENT, STEPS
 from autotune.ops.reductions import Check, LayerNorm, Reduce, Softmax
 from autotune.ops.resize import Resize
@@ -58,7 +59,10 @@ OPERATORS: dict[str, Operator] = {
     )
 }
 _FALLBACK = Fallback("fallback")
-_INTERNAL = {operator.name: operator for operator in (Bitcast("bitcast"), Check("check"))}
+_INTERNAL = {
+    operator.name: operator
+    for operator in (Bitcast("bitcast"), Check("check"), Quantize("quantize"), Dequantize("dequantize"))
+}
 
 
 def make_problem(op: str, shape: str | Iterable[Any], **attributes: Any) -> Problem:
@@ -141,13 +145,14 @@ def _build(operator: Operator, shapes: tuple[Shape, ...], given: Mapping[str, An
             raise InputError(f"{operator.name}'s {name} is too large, past the limit of 32 bits; give less") from None
     shapes = operator.canonical(shapes, values)
     problem = Problem(operator, shapes, tuple(values.items()))
+    dtypes = [*dtypes] if len(dtypes) > 1 else [*(dtypes or [FP32])] * len(problem.own_operands)
+    problem = replace(problem, dtypes=tuple(dtypes)) if set(dtypes) != {FP32} else problem
     for shape in (*problem.operands, problem.result):
         check_size(shape)
     count = len(problem.own_operands)
-    dtypes = [*dtypes] * count if len(dtypes) == 1 else dtypes or [FP32] * count
-    if set(dtypes) != {FP32}:
-        operator.require(len(dtypes) == count, f"has {count} operands, and takes one dtype or one for each")
-        problem = replace(problem, dtypes=tuple(dtypes))
+    operator.require(
+        len(dtypes) == count or not problem.dtypes, f"has {count} operands: give one dtype, or one for each"
+    )
     operator.check_types(dtypes)
     return problem
 
@@ -157,7 +162,8 @@ def _parse_link(text: str, problem: Problem) -> TailOp:
     if name not in TAIL_OPERATORS:
         raise unknown_name("fused operator", name, TAIL_OPERATORS)
     operator, result = TAIL_OPERATORS[name], problem.result
-    operator.check_types([problem.result_type])
+    narrow = find_dtype(words.pop()) if isinstance(operator, Binary) and len(words) == 2 else None
+    operator.check_types([problem.result_type, narrow or problem.result_type])
     malformed = InputError(f"malformed fused step {text!r}; write steps such as post=add:c,add:t,clip:0:6")
     if len(words) != (1 if isinstance(operator, Binary) else len(operator.attributes)):
         raise malformed
@@ -166,7 +172,9 @@ def _parse_link(text: str, problem: Problem) -> TailOp:
         operand = short[words[0]] if words[0] in short else parse_shape(words[0])
         if broadcast(operand, result) != result:
             raise malformed
-        return TailOp(operator, align(operand, len(result)))
+        return TailOp(
+            operator, align(operand, len(result)), dtype=narrow if narrow is not problem.result_type else None
+        )
     try:
         return TailOp(
             operator,

@@ -48,16 +48,21 @@ class DType:
         return self.is_float and self.bytes < 4
 
     @property
+    def is_byte(self) -> bool:
+        """An integer of 8 bits, as quantised models have."""
+        return self.bytes == 1 and self.kind != "bool"
+
+    @property
     def widest(self) -> np.dtype[Any]:
         """What a reference computes it in."""
         return np.dtype(np.float64) if self.is_float else self.numpy
 
     @cached_property
     def limits(self) -> Any:
-        """Of a float: its `max` and `eps`."""
+        """Its `min` and `max`, and a float's `eps`."""
         import ml_dtypes
 
-        return ml_dtypes.finfo(self.numpy)
+        return ml_dtypes.finfo(self.numpy) if self.is_float else np.iinfo(self.numpy)
 
     def holds(self, other: "DType") -> bool:
         """Whether it has every value of the other type. numpy says that of float64 and 64-bit integers too."""

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from autotune.ops.attributes import Attribute, real
-from autotune.ops.dtypes import BOOL, UINT8, DType, find_dtype
+from autotune.ops.attributes import Attribute, option, real
+from autotune.ops.dtypes import BOOL, FP32, UINT8, DType, find_dtype
 from autotune.ops.problem import Array, Elementwise, Operator, Precondition, Problem
 from autotune.ops.shapes import Shape, align, broadcast
 
@@ -56,6 +56,11 @@ class Binary(Unary):
     def result(self, problem: Problem) -> Shape:
         return broadcast(*problem.shapes)
 
+    def check_types(self, dtypes: Sequence[DType]) -> None:
+        """A sum or a product of floats may read its second operand as bytes."""
+        widens = self.name in ("add", "mul") and dtypes[0] is FP32 and dtypes[-1].is_byte
+        super().check_types(dtypes[:1] if widens else dtypes)
+
     def precondition(self, problem: Problem) -> Precondition | None:
         divides = self.name in DIVISIONS and not problem.dtype.is_float
         return Precondition(1, 0, 0, False, "divides an integer by zero") if divides else None
@@ -71,7 +76,7 @@ class OfIntegers(Binary):
 
 class Cast(Elementwise):
     attributes = {"to": Attribute(lambda value: find_dtype(value).name, "an element type")}
-    takes = "any type"
+    takes: Any = "any type"
     example = "1x3x224x224 to=fp32 dtype=uint8"
 
     def result_type(self, dtype: DType, attributes: Sequence[Any]) -> DType:
@@ -82,6 +87,18 @@ class Cast(Elementwise):
 
     def reference(self, problem: Problem, *operands: Array) -> Array:
         return self.apply(*operands, problem["to"])
+
+
+class Saturate(Cast):
+    """To the nearest integer, halves to the even one, and then to the nearest that the type has."""
+
+    attributes = {"to": option("uint8", "int8", "uint16", "int16")}
+    takes = "fp32"
+    example = "1x64x56x56"
+
+    def apply(self, *values: Any) -> Array:
+        dtype = find_dtype(values[1])
+        return np.asarray(dtype.convert(np.fmin(np.fmax(np.rint(values[0]), dtype.limits.min), dtype.limits.max)))
 
 
 class BatchNorm(Operator):
@@ -164,6 +181,8 @@ TAIL_OPERATORS: dict[str, Elementwise] = {
     for operator in (
         *ELEMENTWISE.values(),
         Cast("cast"),
+        Saturate("saturate"),
+        Binary("round_div", lambda x, y: np.rint(x / y)),
         OfIntegers("floor_div", np.floor_divide),
         OfIntegers("mod", np.mod),  # with the divisor's sign
         OfIntegers("fmod", np.fmod),  # with the dividend's

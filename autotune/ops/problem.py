@@ -151,13 +151,15 @@ class TailOp:
     operand: Shape | None = None
     """The second operand's shape, with as many axes as the result."""
     parameters: tuple[Any, ...] = ()
+    dtype: DType | None = None
+    """The operand's, where that is narrower than the value's."""
 
     def format(self, result: Shape, channel_axis: int) -> str:
         words = [self.operator.name, *map(format_number, self.parameters)]
         if self.operand is not None:
             short = {shape: name for name, shape in operand_shorthand(result, channel_axis).items()}
             words.append(short.get(self.operand) or format_shape(self.operand))
-        return ":".join(words)
+        return ":".join([*words, self.dtype.name] if self.dtype else words)
 
 
 def operand_shorthand(result: Shape, channel_axis: int) -> dict[str, Shape]:
@@ -232,13 +234,14 @@ class Problem:
 
     @property
     def operand_types(self) -> tuple[DType, ...]:
-        tail = (dtype for link, dtype in zip(self.post, self.step_types, strict=False) if link.operand is not None)
+        steps = zip(self.post, self.step_types, strict=False)
+        tail = (link.dtype or dtype for link, dtype in steps if link.operand is not None)
         return (*(self.dtypes or [FP32] * len(self.own_operands)), *tail)
 
     @cached_property
     def is_fp32(self) -> bool:
         """Whether all its tensors are, and every step between them."""
-        return not self.dtypes and all(dtype is FP32 for dtype in self.step_types)
+        return not self.dtypes and {*self.step_types, *self.operand_types} == {FP32}
 
     @property
     def weights(self) -> tuple[int, ...]:

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from autotune.ops.attributes import flag, integer, repeated
+from autotune.ops.dtypes import FP32, DType
 from autotune.ops.problem import Array, Operator, Problem
+from autotune.ops.products import Product
 from autotune.ops.shapes import Shape
 
 _GEOMETRY = {
@@ -91,7 +93,7 @@ class _Window(Operator):
         return math.prod(problem["kernel"])
 
 
-class Convolution(_Window):
+class Convolution(_Window, Product):
     attributes = {"out_channels": integer(), **_GEOMETRY, "groups": integer(1)}
     weights = (1,)
     example = "1x64x56x56 out_channels=128 kernel=3 padding=1"
@@ -106,10 +108,10 @@ class Convolution(_Window):
         return shapes
 
     def given(self, operands: Sequence[Shape]) -> tuple[tuple[Shape, ...], dict[str, Any]]:
-        self.require(len(operands) == 2 and len(operands[1]) == 4, "takes an image and weights of four axes")
+        self.require(len(operands) > 1 and len(operands[1]) == 4, "takes an image and weights of four axes")
         return (operands[0],), {"out_channels": operands[1][0], "kernel": operands[1][2:]}
 
-    def operands(self, problem: Problem) -> tuple[Shape, ...]:
+    def factors(self, problem: Problem) -> tuple[Shape, Shape]:
         x = problem.shapes[0]
         return x, (problem["out_channels"], x[1] // problem["groups"], *problem["kernel"])
 
@@ -120,11 +122,7 @@ class Convolution(_Window):
     def terms(self, problem: Problem) -> int:
         return math.prod(problem.own_operands[1][1:])
 
-    def flops(self, problem: Problem) -> int:
-        return 2 * math.prod(problem.result) * self.terms(problem)
-
-    def reference(self, problem: Problem, *operands: Array) -> Array:
-        x, w = operands
+    def multiply(self, problem: Problem, x: Array, w: Array) -> Array:
         batch, groups, depth = x.shape[0], problem["groups"], w.shape[1]
         if depth == 1 and math.prod(problem["kernel"]) > 200 and np.isfinite(x).all():
             return _by_transform(problem, x, w)
@@ -150,6 +148,9 @@ def _by_transform(problem: Problem, x: Array, w: Array) -> Array:
 class _Pool(_Window):
     example = "1x64x56x56 kernel=3 stride=2 padding=1"
 
+    def check_types(self, dtypes: Sequence[DType]) -> None:
+        self.require(dtypes[0].is_float or dtypes[0].is_byte, f"takes floats or 8-bit integers, not {dtypes[0]}")
+
     def canonical(self, shapes: tuple[Shape, ...], attributes: dict[str, Any]) -> tuple[Shape, ...]:
         attributes["stride"] = attributes["stride"] or attributes["kernel"]  # as in torch
         super().canonical(shapes, attributes)
@@ -169,8 +170,9 @@ class MaxPool(_Pool):
     attributes = _POOLING
 
     def reference(self, problem: Problem, *operands: Array) -> Array:
-        largest = np.full(problem.result, -np.inf, operands[0].dtype)
-        for _, _, tap in taps(operands[0], *slides(problem), fill=-np.inf):
+        least = -np.inf if problem.dtype.is_float else problem.dtype.limits.min
+        largest = np.full(problem.result, least, operands[0].dtype)
+        for _, _, tap in taps(operands[0], *slides(problem), fill=least):
             np.maximum(largest, tap, out=largest)
         return largest
 
@@ -183,10 +185,15 @@ def counted_taps(slide: Slide, count_padding: bool) -> Array:
 
 
 class AveragePool(_Pool):
+    """Of bytes it is fp32."""
+
     attributes = {**_POOLING, "count_include_pad": flag(True)}
 
+    def result_type(self, dtype: DType, attributes: Sequence[Any]) -> DType:
+        return FP32 if dtype.is_byte else dtype
+
     def reference(self, problem: Problem, *operands: Array) -> Array:
-        rows, columns = slides(problem)
-        total = sum(tap for _, _, tap in taps(operands[0], rows, columns, fill=0))
+        (rows, columns), x = slides(problem), operands[0].astype(np.float64) if problem.dtype.is_byte else operands[0]
+        total = sum(tap for _, _, tap in taps(x, rows, columns, fill=0))
         counts = np.outer(*(counted_taps(slide, problem["count_include_pad"]) for slide in (rows, columns)))
-        return total / counts.astype(operands[0].dtype)
+        return total / counts.astype(x.dtype)

@@ -62,8 +62,8 @@ def connect(address: Address, note: Callable[[str], None] = warn) -> Board:
     name, chip, instruction_set, *texts = _ask(connection, Command.DESCRIBE_PROCESSOR)
     l1_bytes, l2_bytes, threads, memory_bytes, *numbers = map(int, texts)
     clusters = clusters_of(dict(zip(numbers[::3], numbers[measure::3], strict=True)) for measure in (1, 2))
-    built = {"target": connection.build.target, "driver": compiler_identity(connection.build.target)}
-    cpu = CpuDevice(name, chip, instruction_set, l1_bytes, l2_bytes, threads, clusters, (), **built)
+    target, driver = connection.build.target, compiler_identity(connection.build.target)
+    cpu = CpuDevice(name, chip, instruction_set, l1_bytes, l2_bytes, threads, clusters, (), driver, target)
     return Board(cpu, connection=connection, memory_bytes=memory_bytes)
 
 

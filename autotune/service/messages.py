@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 from pydantic import BaseModel, ConfigDict, Field, create_model
 
 from autotune.backends.backend import backend_named, backend_names
-from autotune.backends.cpu.device import INSTRUCTION_SETS
+from autotune.backends.cpu.device import FEATURES, INSTRUCTION_SETS
 from autotune.cache.records import NO_SITE, now
 from autotune.service import limits
 
@@ -96,6 +96,7 @@ _BY_NAME = {
     **dict.fromkeys(("l1_bytes", "l2_bytes", "compute_units", "max_group"), Positive),
     "threads": Threads,
     "instruction_set": Literal[*INSTRUCTION_SETS],
+    "features": Annotated[list[Annotated[str, Field(pattern=f"^({'|'.join(FEATURES)})$")]], Field(max_length=16)],
     "clusters": Annotated[list[Annotated[list[Count], Field(min_length=1)]], Field(max_length=16)],
     "target": Annotated[str, Field(pattern=r"^[a-z0-9_]+(-[a-z0-9_.]+){1,3}$", max_length=80)],
     "max_group_sizes": Annotated[list[Positive], Field(min_length=3, max_length=8)],
@@ -103,11 +104,11 @@ _BY_NAME = {
 
 
 def _description(backend: str) -> type[Message]:
-    """`Device.description`, from the fields of the backend's devices. Only a flag with a default may be left out."""
+    """`Device.description`, from the fields of the backend's devices. Features and flags may be left out."""
     device = backend_named(backend).device_type
     own: dict[str, Any] = {"backend": (Literal[backend], ...), "kind": (Literal[getattr(device, "kind", "")], ...)}
     for field in (field for field in fields(device) if field.name not in device.local_fields):
-        default = field.default if isinstance(field.default, bool) else ...
+        default = field.default if isinstance(field.default, bool) or field.name == "features" else ...
         own[field.name] = _BY_NAME.get(field.name) or _BY_TYPE.get(field.type, field.type), default
     return create_model(f"{backend.title()}Description", __base__=Message, date=(Date, ""), **own)
 

@@ -5,6 +5,7 @@
  *   FOLDS                  the result is TOTAL, after FOLD has put each of TERMS values TERM into `total`
  *   STEPS                  statements that make v1 of v0, v2 of v1 and so on, by the operators below
  *   FINISH                 stores the last of them; with ENDS_IN_FP32 in `lanes`, which STORE takes through the rest
+ *   COPIES                 there is nothing to do
  *   WIDENS                 all that there is to do before that is C's own conversion of x
  */
 #include "columns.h"
@@ -67,6 +68,12 @@ HELPER void item(ARGUMENTS, idx p, idx first) {
     typedef VALUE narrow __attribute__((vector_size(sizeof(VALUE) * LANES), aligned(1), may_alias));
     if (X_STEP == 1 && USED == LANES) {
         STORE(__builtin_convertvector(*(const narrow *)(x + X_AT(p) + first), vec), p, first, LANES);
+        return;
+    }
+#endif
+#if COPIES && defined(PICK)
+    if (X_STEP == 1 && Y_STEP == 1 && USED == LANES) {
+        __builtin_memcpy(y + Y_AT(p) + first, x + X_AT(p) + first, sizeof *y * LANES);
         return;
     }
 #endif

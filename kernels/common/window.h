@@ -8,7 +8,10 @@
  */
 #include "columns.h"
 
-#ifdef OPAQUE
+#if defined(OPAQUE) && defined(READS_BYTES)
+#define FROM_INPUT(at) __typeof__(*x) *line = x + (at); OPAQUE(line)
+#define INPUT(at, offset) X_FROM(line + (offset), USED)
+#elif defined(OPAQUE)
 #define FROM_INPUT(at) const float *line = x + (at); OPAQUE(line)
 #define INPUT(at, offset) load(line + (offset), X_STEP, USED)
 #else

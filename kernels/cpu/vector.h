@@ -115,6 +115,7 @@ HELPER int channel_parts(int wanted, int pieces) { return !wanted ? pieces : pie
 #include "functions.h"
 #include "../common/activations.h"
 #include "../common/types.h"
+#include "narrow.h"
 #ifdef TAIL_CASES
 #define GENERIC 1
 #define UNROLL_IF_FIXED ROLLED /* for a loop whose count is an attribute of the problem */

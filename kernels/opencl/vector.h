@@ -114,3 +114,4 @@ HELPER vec zip_high(vec a, vec b) { return zip_from(a, b, LANES); }
 
 #include "../common/activations.h"
 #include "../common/types.h"
+#include "narrow.h"

@@ -51,20 +51,6 @@ def test_neighbours_share_a_session_and_products_stay_ours(tmp_path):
     ]
 
 
-def test_a_quantised_network_is_one_session(tmp_path):
-    lines = ["q0 = QuantizeLinear(x, s, z)"]
-    for n in range(6):
-        lines.append(f"d{n} = DequantizeLinear(q{n}, s, z)  w{n} = DequantizeLinear<axis=0>(w, scales, zeros)")
-        lines.append(f"c{n} = Conv<pads=[1,1,1,1]>(d{n}, w{n})  q{n + 1} = QuantizeLinear(c{n}, s, z)")
-    text = f"(float[1,4,5,5] x) => (float[] y) {{ {' '.join(lines)} d = DequantizeLinear(q6, s, z) y = Conv(d, f) }}"
-    weights = np.random.default_rng(0).integers(-60, 60, (4, 4, 3, 3)).astype("i1")
-    constants = {"s": 0.03, "z": np.uint8(128), "scales": np.full(4, 0.004), "zeros": np.zeros(4, "i1")}
-    graph = served(model_of(text, w=weights, f=(2, 4, 1, 1), **constants), tmp_path)
-    assert ops(graph) == ["fallback", "conv2d"]
-    part = onnx.ModelProto.FromString(graph.nodes[0].problem["runs"].part.model)
-    assert all(tensor.data_type == onnx.TensorProto.INT8 for tensor in part.graph.initializer if len(tensor.dims) == 4)
-
-
 def test_a_dynamically_quantised_product(tmp_path):
     text = """(float[N,8] x) => (float[] y) {
         q, scale, zero = DynamicQuantizeLinear(x)  sums = MatMulInteger(q, w, zero)  f = Cast<to=1>(sums)

@@ -28,7 +28,7 @@ _TARGET = """
 class CpuBackend(Backend[CpuDevice]):
     name, title, device_type, suffix = CPU, "CPU", CpuDevice, ".c"
     is_native = True
-    typical_facts = {"cores": 2, "native_lanes": 8, "registers": 16}
+    typical_facts = {"cores": 2, "native_lanes": 8, "registers": 16, "has_vnni": 0}
     sample_seconds, least_trial_seconds = 100e-6, 0.04
     borrowed_worth = 0.02  # its estimates know about remainders of tiles, which do not carry over from another shape
 

@@ -18,6 +18,9 @@ INSTRUCTION_SETS = {
     "generic": (4, 16, ()),
 }
 
+FEATURES = {"vnni": {"avx512": "avx512_vnni", "avx2": "avx_vnni"}}
+"""Instructions that only some kernels use: for each instruction set that may have them, their flag in /proc/cpuinfo."""
+
 
 @dataclass(frozen=True)
 class CpuDevice(Device):
@@ -37,6 +40,8 @@ class CpuDevice(Device):
     """The compiler; empty where there is none, or where it does not matter."""
     target: str = HOST_TARGET
     """Architecture, system and C library, as compilers name them."""
+    features: tuple[str, ...] = ()
+    """Those of `FEATURES` that it has."""
 
     backend = CPU
     kind = "CPU"
@@ -79,4 +84,5 @@ class CpuDevice(Device):
 
     @property
     def facts(self) -> dict[str, int]:
-        return {"cores": self.threads, "native_lanes": self.lanes, "registers": self.registers}
+        has = {f"has_{feature}": feature in self.features for feature in FEATURES}
+        return {"cores": self.threads, "native_lanes": self.lanes, "registers": self.registers, **has}

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from numpy._core._multiarray_umath import __cpu_features__
 
-from autotune.backends.cpu.device import CpuDevice
+from autotune.backends.cpu.device import FEATURES, CpuDevice
 from autotune.errors import ignoring
 
 
@@ -91,10 +91,13 @@ def find_cpu(root: Path = Path("/"), affinity: set[int] | None = None, machine: 
     threads = min([len(affinity), *(max(1, math.floor(quota)) for quota in _quotas(root))])
     # The same core whatever the affinity, since cache sizes are part of the identity.
     last = max(cpus.glob("cpu[0-9]*"), key=lambda path: int(path.name[3:]), default=cpus)
+    instruction_set = _instruction_set(machine, _confirmed(flags) if root == Path("/") else flags)
+    listed = flags if instruction_set == _instruction_set(machine, flags) else set()  # else they are another's
     return CpuDevice(
         name=next(iter(facts["model name"] or facts["Hardware"]), machine),
         chip=" ".join(value for name in numbers for value in facts[name]),
-        instruction_set=_instruction_set(machine, _confirmed(flags) if root == Path("/") else flags),
+        instruction_set=instruction_set,
+        features=tuple(feature for feature, names in FEATURES.items() if names.get(instruction_set) in listed),
         l1_bytes=_cache_bytes(last, 1, 32 << 10),
         l2_bytes=_cache_bytes(last, 2, 512 << 10),
         threads=threads,

@@ -33,7 +33,7 @@ def tail_views(layer: Layer) -> list[View]:
 
 
 class ElementwiseItems(Items):
-    operators = tuple(ELEMENTWISE)
+    operators = (*ELEMENTWISE, "round_div")
 
     def frame(self, layer: Layer, along: str) -> Frame:
         result = layer.result

@@ -16,6 +16,8 @@ from autotune.ops.dtypes import FP16
 
 
 class OpenclProduct(Family[OpenclDevice]):
+    widens_bytes = True
+
     def facts(self, problem: Problem) -> Facts:
         product = Product.of(problem)
         adjacent = problem.orders[0][-1] == 1 and product.inputs > 1 and problem.op != "selected_conv2d"
@@ -59,6 +61,8 @@ class OpenclProduct(Family[OpenclDevice]):
             spec.fix(MATH_HALF=False)
         if spec.can_read_as_image(product.inputs):
             spec.macro("READ_X4(at)", "TEXEL(x, x_offset + (at), 0)")
+        elif x.dtype.is_byte:
+            spec.macro("READ_X4(at)", f"(convert_float4(vload4(0, x + (at))){spec.less_zero})")
         elif x.dtype == FP16:
             spec.macro("READ_X4(at)", "vload_half4(0, x + (at))")
         elif all(offset % 4 == 0 for offset in (x.offset, x.strides[0], *x.strides[2:])):

@@ -12,7 +12,7 @@ from autotune.graph.layers import Layer
 from autotune.graph.view import View
 from autotune.ops import Problem
 from autotune.ops.arithmetic import SCALAR_OPERATORS, is_scalar, scalar_steps
-from autotune.ops.dtypes import FP32, DType
+from autotune.ops.dtypes import BOOL, FP32, DType
 from autotune.ops.problem import Elementwise
 
 
@@ -72,6 +72,7 @@ class ScalarItems(Items):
             steps.append(f"const {scalars.c_type(types[number + 1])} v{number + 1} = {value};")
         first, last = types[0], f"v{len(links)}"
         spec.macro("VALUE", scalars.c_type(first))
+        spec.fix(COPIES=problem.op == "copy" and not problem.post and problem.dtype is not BOOL)
         spec.macro("STEPS", " ".join(steps))
         if types[len(links)] is FP32:
             spec.write(*axes, done=len(links))
@@ -83,7 +84,7 @@ class ScalarItems(Items):
 
     def _operator(self, spec: KernelSpec) -> None:
         problem, x = spec.problem, spec.layer.operands[0]
-        folded, dtype = _folded(problem), problem.dtype
+        folded, dtype = _folded(problem), problem.step_types[0]
         spec.fix(GATHERS=problem.op == "gather", FOLDS=problem.op in ("reduce", "check", "matmul"))
         spec.index("TERM_AT", x, folded)
         spec.sizes(TERMS=math.prod(x.shape[axis] for axis in folded))
@@ -93,6 +94,7 @@ class ScalarItems(Items):
                 spec.sizes(SIZE=x.shape[problem["axis"]], STRIDE=x.strides[problem["axis"]])
             case "matmul":
                 spec.index("OTHER_AT", other := spec.layer.operands[1], [len(other.shape) - 2])
+                term += " - (int)*zero" * bool(spec.less_zero)
                 term = _step("mul", [term, "Z_OF(p, c, OTHER_AT(r))"], dtype, dtype)
             case "reduce" if problem["kind"] in ("max", "min"):
                 fold = _step(problem["kind"], ["total", "term"], dtype, dtype)

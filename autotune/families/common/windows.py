@@ -12,6 +12,7 @@ from autotune.families.family import Family
 from autotune.families.space import Columns, Facts
 from autotune.families.spec import KernelSpec
 from autotune.ops import Array, Problem
+from autotune.ops.dtypes import FP32
 from autotune.ops.fused import branch_slides
 from autotune.ops.window import Slide, counted_taps, slides
 
@@ -32,6 +33,8 @@ def _by_branch(spec: KernelSpec, name: str, values: list[int]) -> None:
 
 
 class Windows:
+    widens_bytes = True
+
     def weights(self, spec: KernelSpec) -> None:
         raise NotImplementedError
 
@@ -65,6 +68,8 @@ class Windows:
         settings = {"TOP": (0, "before"), "DH": (0, "dilation"), "LEFT": (1, "before"), "DW": (1, "dilation")}
         for name, (axis, field) in settings.items():
             _by_branch(spec, name, [getattr(branch[axis], field) for branch in branches])
+        if not problem.dtype.is_float:
+            spec.fix(READS_BYTES=1)
         spec.read_image(spec.layer.operands[0], image=spec.can_read_as_image(channels))
         self.weights(spec)
         spec.write(PIXELS, CHANNELS, unit=channels, start=problem.op == "conv2d")
@@ -84,7 +89,15 @@ class DepthwiseWindows(Windows):
     def weights(self, spec: KernelSpec) -> None:
         channels, lanes = spec.problem.shapes[0][1], spec.config["lanes"]
         row = ceil_div(channels, lanes) * lanes
-        spec.pack("w", _pack_depthwise, spec.layer.operands[1], channels, row, unit=channels)
+        spec.pack(
+            "w",
+            _pack_depthwise,
+            spec.layer.operands[1],
+            channels,
+            row,
+            unit=channels,
+            dtype=None if spec.problem.dtype.is_float else FP32,
+        )
         spec.sizes(W_ROW=row)
 
 

@@ -5,6 +5,8 @@ from autotune.backends.launch import Launch
 from autotune.families.common.cpu_products import CpuProduct, describe_zeros, scratch_row
 from autotune.families.common.products import describe_product, is_pointwise, is_windowed
 from autotune.families.common.windows import CpuWindows, DepthwiseWindows, PoolWindows
+from autotune.families.constraints import ceil_div
+from autotune.families.space import Facts
 from autotune.families.spec import KernelSpec
 from autotune.ops import Problem
 
@@ -60,3 +62,29 @@ class Depthwise(DepthwiseWindows, CpuWindows):
 
 class Pool(PoolWindows, CpuWindows):
     """Maximum and average pooling."""
+
+
+class BytePool(CpuWindows):
+    """Max pooling of bytes, which it does not widen."""
+
+    has_generic_kernels = False
+    example = "max_pool2d 1x64x56x56 kernel=3 stride=2 padding=1 dtype=uint8"
+
+    def has_types(self, problem: Problem) -> bool:
+        return problem.dtype.is_byte
+
+    def applies(self, problem: Problem) -> bool:
+        return problem.op == "max_pool2d" and not problem.post
+
+    def facts(self, problem: Problem) -> Facts:
+        return {**super().facts(problem), "channels": ceil_div(problem.shapes[0][1], 4)}
+
+    def weights(self, spec: KernelSpec) -> None:
+        dtype = spec.problem.dtype
+        spec.fix(BYTE=dtype.c, LEAST=dtype.limits.min, LARGER_ON_X86='"vpmaxsb"' if dtype.limits.min else '"vpmaxub"')
+
+    def describe(self, spec: KernelSpec, device: CpuDevice) -> Launch:
+        self.prepare(spec)
+        spec.macro("X_FROM(place, n)", "load_bytes(place, X_STEP, n)")
+        spec.macro("STORE(value, p, c, n)", "store_bytes(y + Y_AT(p) + (c) * Y_STEP, Y_STEP, value, n)")
+        return spec.on_threads()

@@ -12,6 +12,7 @@ from autotune.graph.editor import pruned, rewrite, without_repeats
 from autotune.graph.graph import Graph
 from autotune.graph.rewrites import activations, affine, canonical, norms, regions, tails, views
 from autotune.graph.rewrites.bands import in_bands
+from autotune.graph.rewrites.quantisation import in_integers
 from autotune.graph.rewrites.shuffles import without_shuffles
 from autotune.graph.rewrites.siblings import with_siblings_joined
 from autotune.graph.sites import Chooser, Fusions
@@ -26,7 +27,7 @@ LAYER_BY_LAYER = Fusions((BANDS, SHUFFLES, SIBLINGS))
 
 def simplify(graph: Graph) -> Graph:
     """The rewrites that always pay."""
-    graph = rewrite(without_repeats(pruned(graph)), canonical.RULES)
+    graph = rewrite(without_repeats(in_integers(pruned(graph))), canonical.RULES)
     return rewrite(
         graph, (*canonical.RULES, *activations.RULES, *norms.RULES, *affine.RULES, *views.RULES, *regions.RULES)
     )

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from autotune.graph.graph import Graph, Node
 from autotune.graph.sites import Offer
-from autotune.ops import make_problem
+from autotune.ops import DType, make_problem
 from autotune.ops.window import slides
 
 WIDE_BYTES = 1 << 20  # a tensor beyond this leaves a core's L2 cache before it is read
@@ -22,8 +22,8 @@ MOST_REPEATED = 1.15  # of the chain's work
 Rows = tuple[int, int]
 
 
-def _bytes(shape: Sequence[int]) -> int:
-    return 4 * math.prod(shape)
+def _bytes(shape: Sequence[int], dtype: DType) -> int:
+    return dtype.bytes * math.prod(shape)
 
 
 def _can_band(node: Node) -> bool:
@@ -34,7 +34,9 @@ def _can_band(node: Node) -> bool:
     if rows.ceil_mode and node.op == "avg_pool2d":  # its last divisor depends on where the padding ends
         return False
     sees_input = max(rows.before, rows.reach) < rows.span
-    return sees_input and sum(_bytes(problem.operands[index]) for index in problem.weights) <= WEIGHT_BYTES
+    return (
+        sees_input and sum(_bytes(problem.operands[index], problem.dtype) for index in problem.weights) <= WEIGHT_BYTES
+    )
 
 
 def _chains(graph: Graph) -> list[list[Node]]:
@@ -42,7 +44,12 @@ def _chains(graph: Graph) -> list[list[Node]]:
     chain_of: dict[str, list[Node]] = {}
     for node in filter(_can_band, graph.nodes):
         x = node.inputs[0]
-        continues = x in chain_of and len(readers[x]) == 1 and x not in outputs and _bytes(graph.shapes[x]) > WIDE_BYTES
+        continues = (
+            x in chain_of
+            and len(readers[x]) == 1
+            and x not in outputs
+            and _bytes(graph.shapes[x], graph.dtype(x)) > WIDE_BYTES
+        )
         chain_of[node.name] = [*(chain_of.pop(x) if continues else ()), node]
     return [chain for chain in chain_of.values() if len(chain) > 1]
 
@@ -60,7 +67,7 @@ def _needed(chain: Sequence[Node], rows: Rows) -> list[Rows]:
 def _cuts(chain: Sequence[Node]) -> list[tuple[Rows, Rows]]:
     """Each band's images and rows: as many bands as make them fit, or fewer where that would repeat too much."""
     batch, _, height, _ = chain[-1].problem.result
-    widest = max(_bytes(node.problem.result) for node in chain[:-1])
+    widest = max(_bytes(node.problem.result, node.problem.result_type) for node in chain[:-1])
     count = min(-(-widest // BAND_BYTES), MOST_BANDS)
     images = -(-batch // count)
     groups = [(first, min(first + images, batch)) for first in range(0, batch, images)]
@@ -101,7 +108,7 @@ def _band(graph: Graph, chain: Sequence[Node], images: Rows, rows: Rows) -> str:
         tail = [_part(graph, tensor, images, (first, end)) for tensor in node.inputs[own:]]
         shapes = iter((1,) * (4 - len(graph.shapes[tensor])) + graph.shapes[tensor] for tensor in tail)
         post = tuple(link if link.operand is None else replace(link, operand=next(shapes)) for link in problem.post)
-        smaller = replace(make_problem(node.op, graph.shapes[x], **attributes), post=post)
+        smaller = replace(make_problem(node.op, graph.shapes[x], dtype=problem.dtypes, **attributes), post=post)
         x = graph.append(Node(node.name, smaller, (x, *node.inputs[1:own], *tail), node.label or node.name))
     return x
 
@@ -110,7 +117,9 @@ def in_bands(graph: Graph, offer: Offer) -> Graph:
     chains = ((chain, _cuts(chain)) for chain in _chains(graph))
     cuts = {chain[-1].name: (chain, bands) for chain, bands in chains if len(bands) > 1 and offer(chain)}
     replaced = {node.name for chain, _ in cuts.values() for node in chain}
-    banded = replace(graph, nodes=[], shapes=dict(graph.shapes), constants=dict(graph.constants))
+    banded = replace(
+        graph, nodes=[], shapes=dict(graph.shapes), constants=dict(graph.constants), dtypes=dict(graph.dtypes)
+    )
     for node in graph.nodes:
         if node.name not in replaced:
             banded.nodes.append(node)
@@ -121,6 +130,10 @@ def in_bands(graph: Graph, offer: Offer) -> Graph:
                 by_images.setdefault(images, []).append(_band(banded, chain, images, rows))
             whole = tuple(banded.add("concat", *parts, axis=2) for parts in by_images.values())
             banded.nodes.append(
-                Node(node.name, make_problem("concat", [banded.shapes[t] for t in whole], axis=0), whole)
+                Node(
+                    node.name,
+                    make_problem("concat", [banded.shapes[t] for t in whole], axis=0, dtype=graph.dtype(node.name)),
+                    whole,
+                )
             )
     return banded

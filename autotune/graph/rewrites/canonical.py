@@ -54,7 +54,7 @@ def batch_norm(graph: Editor, node: Node) -> str | None:
 def dense(graph: Editor, node: Node) -> str | None:
     if node.op != "dense":
         return None
-    return graph.add("matmul", node.inputs[0], graph.add("transpose", node.inputs[1], axes=(1, 0)))
+    return graph.add("matmul", node.inputs[0], graph.add("transpose", node.inputs[1], axes=(1, 0)), *node.inputs[2:])
 
 
 def recurrent(graph: Editor, node: Node) -> str | None:
@@ -76,7 +76,7 @@ def matmul_rank(graph: Editor, node: Node) -> str | None:
     """A product with constant weights is one of two matrices; any other is a batch, if only of one."""
     if node.op != "matmul":
         return None
-    (a, b), (a_shape, b_shape) = node.inputs, node.problem.own_operands
+    (a, b, *zero), (a_shape, b_shape, *_) = node.inputs, node.problem.own_operands
     if b in graph.constants and math.prod(b_shape[:-2]) == 1:
         if len(a_shape) == len(b_shape) == 2:
             return None
@@ -86,7 +86,8 @@ def matmul_rank(graph: Editor, node: Node) -> str | None:
         a = graph.add("reshape", a, to=(1, *a_shape))
     else:
         return None
-    return graph.add("reshape", graph.add("matmul", a, b), to=node.problem.result)
+    zero = [graph.add("reshape", tensor, to=()) for tensor in zero]
+    return graph.add("reshape", graph.add("matmul", a, b, *zero), to=node.problem.result)
 
 
 def operand_order(graph: Editor, node: Node) -> str | None:

@@ -11,6 +11,7 @@ from autotune.ops.recurrent import STEPS
 from autotune.ops.shapes import align
 
 LONGEST_TAIL = 8
+"""And twice that in a quantised layer, where each of the model's own steps takes several."""
 _WITHOUT_A_TAIL = ("reshape", "transpose", "slice", "expand", "concat", "shuffle", "bitcast", "fallback", *STEPS)
 
 
@@ -30,18 +31,20 @@ def tail(graph: Editor, node: Node) -> str | None:
         return None
     count = len(node.problem.own_operands)
     own, later = node.inputs[:count], node.inputs[count:]  # the node may have gained a tail of its own
+    narrow = node.problem.dtypes[1] if len(set(node.problem.dtypes)) > 1 else None
     for op, (x, *operand) in [
         (node.op, own),
-        *([(SWAPPED[node.op], own[::-1])] if node.op in SWAPPED and not rule else []),
+        *([(SWAPPED[node.op], own[::-1])] if node.op in SWAPPED and not rule and not narrow else []),
     ]:
         host = graph.private_maker(x)
         if not host or host.op in _WITHOUT_A_TAIL or host.problem.result != node.problem.result:
             continue
         if _would_contract(graph, host, node):
             continue
-        if host.problem.operator.takes_tail and len(host.problem.post) + len(node.problem.post) < LONGEST_TAIL:
+        longest = LONGEST_TAIL * (1 if host.problem.is_fp32 and node.problem.is_fp32 else 2)
+        if host.problem.operator.takes_tail and len(host.problem.post) + len(node.problem.post) < longest:
             shape = align(graph.shapes[operand[0]], len(node.problem.result)) if operand else None
-            link = TailOp(TAIL_OPERATORS[op], shape, tuple(value for _, value in node.problem.attributes))
+            link = TailOp(TAIL_OPERATORS[op], shape, tuple(value for _, value in node.problem.attributes), narrow)
             problem = replace(host.problem, post=(*host.problem.post, link, *node.problem.post))
             if is_vector(problem) or is_scalar(problem):
                 return graph.append(Node(host.name, problem, (*host.inputs, *operand, *later), host.label or host.name))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from autotune.graph.editor import Editor
+from autotune.graph.editor import Editor, for_any_type
 from autotune.graph.graph import Node
 from autotune.graph.view import View
 from autotune.ops import Shape
@@ -63,13 +63,19 @@ def _moves_since_host(graph: Editor, tensor: str) -> float:
     return count if node else math.inf
 
 
+@for_any_type
 def elementwise_before_view(graph: Editor, node: Node) -> str | None:
     if not isinstance(node.problem.operator, Elementwise):
         return None
-    orders = (node.inputs, node.inputs[::-1]) if node.op in ("add", "mul") else (node.inputs,)
+    commutes = node.op in ("add", "mul") and len(set(node.problem.dtypes)) < 2
+    orders = (node.inputs, node.inputs[::-1]) if commutes else (node.inputs,)
     for x, *others in orders:
         view = graph.private_maker(x, *_MOVES)
-        if not view or view.problem.result != node.problem.result:
+        if (
+            not view
+            or view.problem.result != node.problem.result
+            or (view.op == "depth_to_space" and not node.problem.is_fp32)
+        ):
             continue
         # Only towards the nearer host: each step takes the other operand further from its own, and would be undone.
         distance = _moves_since_host(graph, x)

@@ -20,6 +20,8 @@ class OnnxCall:
     attributes: dict[str, Any]
     wanted: Sequence[bool]
     """For each output, whether anything reads it."""
+    makes_weights: bool = False
+    """Whether its result is only ever the weights of products, or a table."""
 
     def __getitem__(self, index: int) -> Value:
         value = self.inputs[index]

@@ -22,7 +22,7 @@ def call_of(flow: Flow, step: Step, tensors: Mapping[str, Value]) -> OnnxCall:
     inputs = [None if not name else tensors[name] if name in tensors else flow.constants[name] for name in node.input]
     types = [flow.type_of(name) if name else None for name in node.input]
     attributes = {attribute.name: _attribute(flow.file, attribute) for attribute in node.attribute}
-    return OnnxCall(node.op_type, flow.file.opset, inputs, types, attributes, step.wanted)
+    return OnnxCall(node.op_type, flow.file.opset, inputs, types, attributes, step.wanted, step.makes_weights)
 
 
 def convert(build: Builder, node: onnx.NodeProto, call: OnnxCall) -> Sequence[Value]:

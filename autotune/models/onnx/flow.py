@@ -22,6 +22,7 @@ class Step:
     reads: list[str]
     wanted: list[bool]
     """For each output, whether anything reads it."""
+    makes_weights: bool = False
     native: bool = True
     """Whether our operators can express it."""
     multiplies: bool = False

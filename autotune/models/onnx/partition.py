@@ -50,7 +50,9 @@ def _levels(steps: Sequence[Step]) -> dict[Step, int]:
     A step takes the lowest level that its inputs and its side allow. One that either side can run, and that multiplies
     nothing, stays in a session where that saves leaving it and coming back.
     """
-    foreign = {step for step in steps if not step.native} | _between_quantised(steps)
+    foreign = {step for step in steps if not step.native}
+    if any(step.node.op_type.startswith(_QUANTISED) for step in foreign):
+        foreign |= _between_quantised(steps)
     levels: dict[Step, int] = {}
     ready: dict[str, int] = {}
     for step in steps:
@@ -58,7 +60,9 @@ def _levels(steps: Sequence[Step]) -> dict[Step, int]:
         levels[step] = level | 1 if step in foreign else level + level % 2 * step.multiplies
         ready |= dict.fromkeys(step.makes, levels[step])
     # What follows an integer product is its scale and bias, which onnxruntime fuses with it.
-    quantised = {level for step, level in levels.items() if step.node.op_type.startswith(_QUANTISED)}
+    quantised = {
+        level for step, level in levels.items() if step in foreign and step.node.op_type.startswith(_QUANTISED)
+    }
     read_inside: set[tuple[str, int]] = set()
     for step in reversed(steps):
         level = levels[step]

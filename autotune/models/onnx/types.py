@@ -52,7 +52,11 @@ def result_type(call: OnnxCall, index: int) -> np.dtype:
     match call.op:
         case "Cast":
             return numpy_type(call.attributes["to"])
-        case "CastLike" | "Where":
+        case "QuantizeLinear" | "DequantizeLinear" if call.get("output_dtype"):
+            return numpy_type(call.attributes["output_dtype"])
+        case "QuantizeLinear":
+            return np.dtype(np.uint8) if call.optional(2) is None else call.type_of(2)
+        case "CastLike" | "Where" | "DequantizeLinear":
             return call.type_of(1)
         case "OneHot":
             return call.type_of(2)

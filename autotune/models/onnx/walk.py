@@ -19,6 +19,15 @@ from autotune.models.onnx.types import is_number, result_type, seen_as
 from autotune.ops import Array, Shape
 
 _SHAPE_ONLY = ("Shape", "Size")
+_WEIGHTS = {"Conv": 1, "Gemm": 1, "MatMul": 1, "Gather": 0}
+
+
+def _integer_weights(graph: onnx.GraphProto) -> set[str]:
+    """Dequantised tensors that only serve as weights. None where nothing else is quantised: floats serve better."""
+    made = {name for node in graph.node if node.op_type == "DequantizeLinear" for name in node.output}
+    values = {x for node in graph.node for at, x in enumerate(node.input) if _WEIGHTS.get(node.op_type) != at}
+    values |= {output.name for output in graph.output}
+    return set() if made.isdisjoint(values) else made - values
 
 
 class Walk:
@@ -42,8 +51,9 @@ class Walk:
         flow.constants |= {tensor.values.name: file.sparse_array(tensor) for tensor in graph.sparse_initializer}
         nodes = file.ordered(graph, lambda name: name in flow.constants or name in self.tensors or name in flow.opaque)
         wanted = {name for node in nodes for name in node.inputs} | {output.name for output in graph.output}
+        weights = _integer_weights(graph)
         for _, read, _, node in nodes:
-            self._visit(Step(node, read, [name in wanted for name in node.output]))
+            self._visit(Step(node, read, [name in wanted for name in node.output], not weights.isdisjoint(node.output)))
 
     def _visit(self, step: Step) -> None:
         node, flow = step.node, self.flow

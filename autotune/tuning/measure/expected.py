@@ -1,16 +1,17 @@
 """Random operands for a problem, and what a correct kernel may make of them."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from autotune.ops import Array, Problem, Shape
+from autotune.ops import Array, Problem, Shape, TailOp
 from autotune.ops.dtypes import BOOL, FP32, FP64, DType
+from autotune.ops.problem import Elementwise
 
 ROUNDING = 2e-6  # sixteen units in the last place of fp32
-_NUDGES = (1 - 1e-4, 1 + 1e-4)
+_STEPPED = ("round_div", "round", "floor", "ceil", "trunc", "less", "less_equal", "greater", "greater_equal")
 
 Sample = tuple[Mapping[str, Array], Mapping[str, Array]]
 """Inputs, and the outputs that they should give."""
@@ -26,11 +27,17 @@ def random_operands(problem: Problem, seed: int = 0) -> list[Array]:
             values *= problem.operator.terms(problem) ** -0.5
         operands.append(dtype.convert(values) if dtype.is_float else _random_integers(generator, shape, dtype))
     own = len(problem.own_operands)
+    if (
+        problem.flops and problem.dtype.is_byte and len(operands) > own
+    ):  # a scale that brings the sums into a byte's range
+        operands[own] = np.asarray(operands[own] * 0.01 * problem.operator.terms(problem) ** -0.5, operands[own].dtype)
     return [*problem.operator.suited(problem, operands[:own]), *operands[own:]]
 
 
 def _random_integers(generator: np.random.Generator, shape: Shape, dtype: DType) -> Array:
     """Half of them small, so that there are ties and zeros, and the others of any size."""
+    if dtype.is_byte and math.prod(shape) > 1000:  # a quantised tensor, of which there may be millions
+        return generator.integers(0, 256, shape, np.uint8).view(dtype.numpy)
     bits = generator.integers(-(2**63), 2**63, shape, np.int64) >> generator.integers(0, 64, shape)
     values = np.where(generator.random(shape) < 0.5, bits, generator.integers(-2, 4, shape))
     return np.asarray(values > 0 if dtype is BOOL else values).astype(dtype.numpy)
@@ -53,13 +60,10 @@ class Expected:
         rounding, largest = max(float(stored.limits.eps), 4 * unit), min(float(stored.limits.max), 1e30)
         with np.errstate(all="ignore"):
             core = problem.bare.reference(*wide[:own])
-            exact = problem.apply_tail(core, wide[own:]) if not problem.is_fp32 else core
+            exact, unsure = (core, False) if problem.is_fp32 else _with_doubts(problem, core, wide)
             if not problem.result_type.is_float:
-                # Rounding may flip a whole number that was made of fractions.
-                moved = (problem.apply_tail(core * factor, wide[own:]) for factor in _NUDGES if core.dtype.kind == "f")
-                unsure = np.any([values != exact for values in (exact, *moved)], axis=0)
-                return Expected(exact, np.where(unsure, np.float32(np.nan), np.float32(0)))
-            if not problem.step_types[0].is_float:
+                return Expected(exact, np.where(unsure, np.float32(np.nan), np.zeros(exact.shape, np.float32)))
+            if not all(dtype.is_float for dtype in problem.step_types):
                 problem, core = problem.bare, exact.astype(np.float64)
             # Rounding errors add up as a random walk. The tail may then magnify them, as 1/x does near zero, so it
             # is applied to both ends of the range.
@@ -69,7 +73,7 @@ class Expected:
             )
             slack = np.maximum(np.abs(low - values), np.abs(high - values))
             slack += rounding * (np.abs(values) + _typical(values))
-            judged = np.isfinite(slack) & (np.abs(values) < largest)
+            judged = np.isfinite(slack) & ~np.asarray(unsure) & (np.abs(values) < largest)
             return Expected(np.where(judged, values, 0).astype(kept), np.where(judged, slack, np.nan).astype(kept))
 
     def mismatch(self, result: Array, error_factor: float = 1) -> str:
@@ -83,6 +87,26 @@ class Expected:
             return ""
         where = tuple(map(int, np.argwhere(wrong)[0])) if wrong.ndim else ()
         return f"wrong values: {wrong.sum()} of them, such as {result[where]!s} for {self.values[where]!s} at {where}"
+
+
+def _with_doubts(problem: Problem, core: Array, operands: Sequence[Array]) -> tuple[Array, Array]:
+    """The result, and where it may differ since a fraction on the way was all but between two whole numbers."""
+    own, unsure = len(problem.own_operands), np.zeros(problem.result, bool)
+    links, value, rest = list(problem.post), core, iter(operands[own:])
+    types = list(problem.step_types)
+    if isinstance(problem.operator, Elementwise):
+        parameters = tuple(attribute for _, attribute in problem.attributes)
+        links, types = [TailOp(problem.operator, () if own == 2 else None, parameters), *links], [problem.dtype, *types]
+        value, rest = operands[0], iter(operands[1:])
+    for link, before, after in zip(links, types, types[1:], strict=False):
+        others = (*([] if link.operand is None else [next(rest)]), *link.parameters)
+        result = link.operator.apply_to(before, value, *others)
+        if before.is_float and (not after.is_float or link.operator.name in _STEPPED):
+            doubt = 1e-5 * np.abs(value) + (2e-3 if link.operator.name == "saturate" else 1e-5)
+            low, high = (link.operator.apply_to(before, value + sign * doubt, *others) for sign in (-1, 1))
+            unsure |= low != high
+        value = result.astype(after.widest, copy=False)
+    return np.broadcast_to(value, problem.result), unsure
 
 
 def relative_error(found: Mapping[str, Array], expected: Mapping[str, Array]) -> float:

@@ -51,7 +51,7 @@ def _geometry(call: OnnxCall, image: Sequence[int], kernel: Sequence[int]) -> di
 @converts("Conv")
 def _conv(build: Builder, call: OnnxCall) -> Value:
     x, weights, bias = _as_image(build, call[0]), _as_image(build, call[1]), call.optional(2)
-    if isinstance(weights, str):
+    if not build.is_stored(weights):
         raise UnsupportedError("with computed weights")
     geometry = _geometry(call, build.shape(x)[2:], build.shape(weights)[2:])
     y = build.add("conv2d", x, weights, groups=call.get("group", 1), **geometry)

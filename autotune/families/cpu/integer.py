@@ -1,0 +1,123 @@
+"""Convolutions and matmuls of bytes, with exact sums in int32."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from autotune.backends.cpu.device import CpuDevice
+from autotune.backends.launch import Launch
+from autotune.families.common import costs
+from autotune.families.common.cpu_products import CpuProduct, scratch_row, step_cycles, with_streaming
+from autotune.families.common.images import CHANNELS, PIXELS
+from autotune.families.common.products import Product, describe_window
+from autotune.families.constraints import ceil_div
+from autotune.families.space import Columns, Facts
+from autotune.families.spec import KernelSpec
+from autotune.graph.view import View
+from autotune.ops import Array, Problem
+from autotune.ops.arithmetic import is_vector, reads_bytes
+from autotune.ops.dtypes import INT8, INT32, UINT8
+
+
+def _matrices(weights: Array, groups: int, merge: int, run: int) -> Array:
+    """(group, output, depth), in the order of `unfold.h`. With a `run` that is the planar one."""
+    if weights.ndim == 2:
+        return weights.T[None]
+    outputs, inputs, rows, columns = weights.shape
+    blocks = weights.reshape(groups // merge, merge, outputs // groups, inputs, rows, columns)
+    if merge > 1:
+        blocks = np.einsum("gmoihw,mn->gmonihw", blocks, np.eye(merge, dtype=weights.dtype))
+    blocks = blocks.reshape(groups // merge, -1, merge * inputs, rows, columns)
+    if run:
+        blocks = np.pad(blocks, (*[(0, 0)] * 4, (0, run - columns)))
+    return blocks.transpose((0, 1, 3, 2, 4) if run else (0, 1, 3, 4, 2)).reshape(*blocks.shape[:2], -1)
+
+
+def pack_words(weights: Array, groups: int, merge: int, run: int, width: int, terms: int) -> Array:
+    """[group][panel][step][width] words, each with `terms` weights of one channel."""
+    matrices = _matrices(weights, groups, merge, run)
+    count, outputs, depth = matrices.shape
+    padded = np.zeros((count, ceil_div(outputs, width) * width, ceil_div(depth, terms) * terms), f"i{4 // terms}")
+    padded[:, :outputs, :depth] = matrices
+    return padded.view(np.int32).reshape(count, -1, width, padded.shape[2] // terms).swapaxes(2, 3)
+
+
+def weight_totals(weights: Array, groups: int, width: int) -> Array:
+    totals = weights.sum(0 if weights.ndim == 2 else (1, 2, 3), np.int32).reshape(groups, -1)
+    return np.pad(totals, ((0, 0), (0, -totals.shape[1] % width)))
+
+
+def _step_terms(dot: Any) -> Any:
+    return np.where(dot == "bytes", 4, 2)
+
+
+class Integer(CpuProduct):
+    example = "conv2d 1x64x28x28 out_channels=64 kernel=3 padding=1 dtype=uint8,int8,uint8"
+    has_generic_kernels = False
+    does_every_multiplication = False  # by the peak of floats
+
+    def has_types(self, problem: Problem) -> bool:
+        return reads_bytes(problem) and is_vector(problem)
+
+    def applies(self, problem: Problem) -> bool:
+        return problem.op in ("conv2d", "matmul")
+
+    def facts(self, problem: Problem) -> Facts:
+        return {**super().facts(problem), "weights_are_bytes": problem.dtypes[1] is INT8}
+
+    def weight_floats(self, problem: Problem, config: Any) -> Any:
+        return super().weight_floats(problem, config) // _step_terms(config["dot"])
+
+    def estimate(self, problem: Problem, device: CpuDevice, c: Columns) -> Array:
+        product, (pixel_parts, channel_parts) = Product.of(problem).merged(c["merge"]), costs.thread_grid(c)
+        terms, width = _step_terms(c["dot"]), c["nv"] * c["lanes"]
+        tiles = ceil_div(ceil_div(product.pixels, pixel_parts), c["mr"])
+        panels = ceil_div(product.panels(width), channel_parts)
+        vectors = ceil_div(product.outputs, c["lanes"]) / ceil_div(product.outputs, width)
+        step = step_cycles(c["mr"], vectors) * np.where(c["dot"] == "pairs", 1.3, 1)
+        tile = ceil_div(product.depth, terms) * step + c["mr"] * vectors * (1.5 + 0.4 * len(problem.post)) + 15
+        copies = (product.taps > 1) | (terms == 2) | (product.inputs % 4 > 0)
+        unfolding = copies * c["mr"] * product.groups * (product.depth / (terms * c["lanes"]) + 2 * product.taps**0.5)
+        passes = np.where(
+            c["order"] == "pixels", 1, ceil_div(panels * width * product.depth, c["block_kib"] * 256 * terms)
+        )
+        cycles = tiles * (panels * tile + passes * unfolding) * (1 + 0.001 * c["lanes"])
+        weight_bytes = 4 * product.depth * product.outputs * product.groups / terms
+        cycles = with_streaming(
+            c, cycles, weight_bytes, product.pixels * product.groups * (product.inputs + product.outputs)
+        )
+        suits = (c["order"] == "pixels") == (weight_bytes > device.l1_bytes // 2)
+        cycles *= np.where(suits, 1, 1.03) * costs.away_from(c["block_kib"], device.l2_bytes >> 14, 0.005)
+        return costs.on_threads(c, cycles)
+
+    def describe(self, spec: KernelSpec, device: CpuDevice) -> Launch:
+        problem, config, (x, weights, *_) = spec.problem, spec.config, spec.layer.operands
+        whole, terms, width = Product.of(problem), int(_step_terms(config["dot"])), config["nv"] * config["lanes"]
+        product, is_matmul = whole.merged(config["merge"]), problem.op == "matmul"
+        if is_matmul:
+            x = View(x.buffer, x.offset, (*x.shape, 1, 1), (*x.strides, 0, 0), x.dtype)
+            spec.define(KH=1, KW=1, SH=1, SW=1, DH=1, DW=1, TOP=0, LEFT=0, PADDED=0, OH=1, OW=1)
+        else:
+            describe_window(spec)
+        (rows, columns), stride = ((1, 1), (1, 1)) if is_matmul else (problem["kernel"], problem["stride"])
+        run = ceil_div(columns, terms) * terms if columns > 1 and x.strides[3] == 1 else 0
+        patch = ceil_div(rows * (run or columns) * product.inputs, terms) * terms
+        is_plain = product.taps == 1 and (is_matmul or not any(problem["padding"])) and x.strides[1] == 1
+        unfolds = not (is_plain and terms == 4 and x.dtype is UINT8 and patch == product.inputs)
+        seen = x
+        if not unfolds and not is_matmul:  # a strided 1×1 convolution reads a strided view
+            seen = x.sliced(2, 0, problem.result[2], stride[0]).sliced(3, 0, problem.result[3], stride[1])
+        row = scratch_row(product.groups * patch // terms)
+        spec.read_image(x)
+        spec.index("ROW_AT", seen, PIXELS)
+        spec.define(EVEN_ROWS=len(seen.runs(PIXELS)) <= 1, UNFOLDS=unfolds, PLANAR=run > 0, RUN=run, X_TYPE=x.dtype.c)
+        spec.define(FLIP=0x80 * (terms == 4 and x.dtype is INT8), ZERO_POINT="*zero" if spec.less_zero else 0)
+        spec.define(KEEPS_SUMS=not problem.post, K=product.inputs, PATCH=patch, SCRATCH_ROW=row * terms)
+        spec.pack("w", pack_words, weights, whole.groups, config["merge"], run, width, terms, dtype=INT32)
+        spec.pack("totals", weight_totals, weights, product.groups, width, dtype=INT32)
+        spec.sizes(PIXELS=product.pixels, N=product.outputs, GROUPS=product.groups)
+        spec.write(*(((0,), (1,)) if is_matmul else (PIXELS, CHANNELS)))
+        # The blocks are sized in words, as those of floats are.
+        in_words = replace(product, taps=1, inputs=patch // terms)
+        return spec.on_threads(scratch=self.blocks(spec, in_words) * row * unfolds)

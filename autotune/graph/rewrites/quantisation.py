@@ -1,0 +1,272 @@
+"""Moves a quantised model's layers onto its integers.
+
+A file spells each layer in real numbers, between a `dequantize` and a `quantize`. Here a real tensor is not computed
+until something needs it: it stays integers with a scale and a shift, which pass through products, pools, sums and
+moves. A `quantize` then turns them into one multiply-add and one `saturate`, which join the layer's tail. Every
+rounding of the file's is kept, and constants are combined in float64, so each layer is within a step of its definition.
+"""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from autotune.graph.editor import pruned
+from autotune.graph.graph import Graph, Node
+from autotune.graph.view import View
+from autotune.ops import Array, DType
+from autotune.ops.dtypes import FP32, INT8, INT16, UINT8
+from autotune.ops.shapes import align
+
+_MOVES = ("reshape", "transpose", "slice", "expand", "shuffle", "gather", "max_pool2d")
+_PRODUCTS = ("conv2d", "matmul", "dense")
+
+
+@dataclass(frozen=True)
+class _Scaled:
+    """(base - zero) · scale + shift, where the last three broadcast."""
+
+    base: str
+    scale: Array = field(default_factory=lambda: np.ones(()))
+    zero: Array = field(default_factory=lambda: np.zeros(()))
+    shift: Array = field(default_factory=lambda: np.zeros(()))
+
+    @property
+    def offset(self) -> Array:
+        return np.asarray(self.shift - self.zero * self.scale)
+
+    @property
+    def is_uniform(self) -> bool:
+        return self.scale.size == self.zero.size == self.shift.size == 1
+
+    def times(self, factor: Array) -> "_Scaled":
+        return replace(self, scale=_least(self.scale * factor), shift=_least(self.shift * factor))
+
+
+def _least(values: Any) -> Array:
+    """As one number, if they are all the same."""
+    values = np.asarray(values, np.float64)
+    return np.asarray(values.flat[0]) if (values == values.flat[0]).all() else values
+
+
+def in_integers(graph: Graph) -> Graph:
+    is_quantised = any(node.op in ("quantize", "dequantize") for node in graph.nodes)
+    return _Pass(graph).run() if is_quantised else graph
+
+
+class _Pass:
+    def __init__(self, source: Graph) -> None:
+        self.source, self.readers = source, source.readers()
+        self.graph = replace(
+            source, nodes=[], shapes={**source.shapes}, constants={**source.constants}, dtypes={**source.dtypes}
+        )
+        self.scaled: dict[str, _Scaled] = {}
+        self.computed = {name: name for name in (*source.inputs, *source.constants)}
+        """Both by the source's names."""
+        self.label = ""
+
+    def run(self) -> Graph:
+        for node in self.source.nodes:
+            self.label = node.label or node.name
+            if found := self._lazily(node):
+                self.scaled[node.name] = found
+            else:
+                self.computed[node.name] = self._as_it_is(node)
+        outputs = {name: self.tensor(tensor) for name, tensor in self.source.outputs.items()}
+        origins = {self.computed[old]: origin for old, origin in self.source.origins.items() if old in self.computed}
+        return pruned(replace(self.graph, outputs=outputs, origins=origins))
+
+    def add(self, op: str, *operands: Any, **attributes: Any) -> str:
+        name = self.graph.add(op, *operands, name=f"{self.label}.{op}", **attributes)
+        if name not in self.graph.constants:
+            self.graph.nodes[-1] = replace(self.graph.nodes[-1], label=self.label)
+        return name
+
+    def affine(self, x: str, scale: Array, shift: Array, zero: Any = 0) -> str:
+        x = x if self.graph.dtype(x) is FP32 else self.add("cast", x, to=FP32)
+        for op, value, neutral in (("add", -zero, 0), ("mul", scale, 1), ("add", shift, 0)):
+            x = self.add(op, x, _least(value)) if np.any(np.float32(value) != neutral) else x
+        return x
+
+    def tensor(self, name: str) -> str:
+        """The source's tensor, computed."""
+        if name not in self.computed:
+            value, dtype = self.scaled[name], self.source.dtype(name)
+            self.computed[name] = (
+                self.affine(value.base, value.scale, value.shift, value.zero)
+                if dtype.is_float
+                else self.saturated(value, np.ones(()), np.zeros(()), dtype)
+            )
+        return self.computed[name]
+
+    def saturated(self, x: _Scaled, scale: Array, zero: Array, dtype: DType) -> str:
+        factor, shift = x.scale / scale, x.offset / scale + zero
+        if self.graph.dtype(x.base) is dtype and (factor == 1).all() and np.abs(shift).max() < 1e-9:
+            return x.base
+        return self.add("saturate", self.affine(x.base, factor, shift), to=dtype.name)
+
+    def quantised(self, name: str, scale: Any, zero: Any, dtype: DType) -> str:
+        """The scale and the zero point are arrays, or the tensors that hold them."""
+        if name in self.scaled and not isinstance(scale, str):
+            return self.saturated(self.scaled[name], scale, zero, dtype)
+        steps = self.add("round_div", self.tensor(name), scale)
+        return self.add("saturate", self.add("add", steps, zero) if np.any(zero != 0) else steps, to=dtype.name)
+
+    def constant(self, name: str) -> Array | None:
+        is_known = name in self.source.constants or (name in self.scaled and self._is_stored(self.scaled[name]))
+        known = self.tensor(name) if is_known else self.computed.get(name)
+        return _least(self.graph.constants[known]) if known in self.graph.constants else None
+
+    def _is_stored(self, x: _Scaled) -> bool:
+        return x.base in self.graph.constants
+
+    def _as_it_is(self, node: Node) -> str:
+        if node.op == "quantize":
+            scale, zero = map(self.tensor, node.inputs[1:])
+            return self.quantised(node.inputs[0], scale, zero, node.problem.result_type)
+        x, *others = map(self.tensor, node.inputs)
+        if node.op == "dequantize":
+            return self.add("mul", self.add("sub", self.add("cast", x, to=FP32), others[1]), others[0])
+        del self.graph.shapes[node.name]
+        return self.graph.append(replace(node, inputs=(x, *others)))
+
+    def _lazily(self, node: Node) -> _Scaled | None:
+        x = self.scaled.get(node.inputs[0])
+        if node.op in ("quantize", "dequantize"):
+            return self._converted(node, x)
+        if node.op == "concat":
+            return self._joined(node)
+        if node.problem.dtype is not FP32 and node.op not in _MOVES:
+            return None
+        if node.op in ("add", "mul") and not x:
+            node = replace(node, inputs=node.inputs[::-1])
+            x = self.scaled.get(node.inputs[0])
+        if not x:
+            return None
+        if node.op in _MOVES:
+            return self._moved(node, x)
+        if node.op in _PRODUCTS:
+            return self._product(node, x, self.scaled.get(node.inputs[1]))
+        if node.op == "avg_pool2d" and self.graph.dtype(x.base).is_byte and x.is_uniform:
+            has_zeros = node.problem["count_include_pad"] and any(node.problem["padding"])
+            return None if has_zeros and x.offset else replace(x, base=self._again(node, x.base))
+        if node.op in ("relu", "clip"):
+            return x if self._saturates_anyway(node) else None
+        return self._arithmetic(node, x) if self.source.shapes[node.inputs[0]] == node.problem.result else None
+
+    def _again(self, node: Node, *operands: str) -> str:
+        return self.add(node.op, *operands, **dict(node.problem.attributes))
+
+    def _parameters(self, node: Node) -> tuple[Array, Array, DType] | None:
+        """Of a quantize or a dequantize, if they are constants. Signed bytes are made unsigned, as x86 wants them."""
+        scale, zero = map(self.constant, node.inputs[1:])
+        if scale is None or zero is None:
+            return None
+        dtype = node.problem.result_type
+        return (scale, zero + 128, UINT8) if dtype is INT8 else (scale, zero, dtype)
+
+    def _converted(self, node: Node, x: _Scaled | None) -> _Scaled | None:
+        if not (found := self._parameters(node)):
+            return None
+        if node.op == "quantize":
+            unsigned = np.asarray(128.0 * (node.problem.result_type is INT8))
+            return _Scaled(self.quantised(node.inputs[0], *found), zero=unsigned)
+        x = x or _Scaled(self.tensor(node.inputs[0]))
+        return _Scaled(x.base, found[0], found[1] + x.zero)
+
+    def _target(self, name: str) -> tuple[Array, Array, DType] | None:
+        """How a tensor is quantised, if that is all that becomes of it, and the same for all its values."""
+        readers = self.readers[name]
+        if len(readers) != 1 or readers[0].op != "quantize" or name in self.source.outputs.values():
+            return None
+        found = self._parameters(readers[0])
+        return found if found and found[0].size == found[1].size == 1 else None
+
+    def _saturates_anyway(self, node: Node) -> bool:
+        if not (found := self._target(node.name)):
+            return False
+        (scale, zero, dtype), bounds = found, dict(node.problem.attributes) or {"min": 0, "max": np.inf}
+        low, high = (np.rint(bounds[end] / scale) + zero for end in ("min", "max"))
+        return bool(low <= dtype.limits.min and high >= dtype.limits.max)
+
+    def _joined(self, node: Node) -> _Scaled | None:
+        """Each part is quantised by its own maker, which can then write it in place."""
+        if found := self._target(node.name):
+            return _Scaled(self._again(node, *(self.quantised(x, *found) for x in node.inputs)), *found[:2])
+        parts = [x for x in map(self.scaled.get, node.inputs) if x and x.is_uniform]
+        kinds = {(self.graph.dtype(x.base), float(x.scale), float(x.zero), float(x.shift)) for x in parts}
+        is_alike = len(parts) == len(node.inputs) and len(kinds) == 1
+        return replace(parts[0], base=self._again(node, *(x.base for x in parts))) if is_alike else None
+
+    def _moved(self, node: Node, x: _Scaled) -> _Scaled | None:
+        shape, dtype = self.source.shapes[node.inputs[0]], self.graph.dtype(x.base)
+        if not (dtype.is_byte or self._is_stored(x)) or (
+            node.op == "max_pool2d" and (not dtype.is_byte or x.scale.min() < 0)
+        ):
+            return None
+        if node.op == "gather" and self.source.dtype(node.inputs[1]).is_float:
+            return None
+        if not x.is_uniform:
+            moved = [_spread(node, values, shape) for values in (x.scale, x.zero, x.shift)]
+            if any(values is None for values in moved):
+                return None
+            x = _Scaled(x.base, *map(_least, moved))
+        return replace(x, base=self._again(node, x.base, *map(self.tensor, node.inputs[1:])))
+
+    def _product(self, node: Node, x: _Scaled, w: _Scaled | None) -> _Scaled | None:
+        dtype, shape = self.graph.dtype(x.base), self.source.shapes[node.inputs[1]]
+        if not (w and self._is_stored(w) and self.graph.dtype(w.base).is_byte and dtype.is_byte and x.is_uniform):
+            return None
+        outputs = shape[-1 if node.op == "matmul" else 0]
+        by_output = align((outputs,), len(shape)) if node.op == "matmul" else (outputs, *[1] * (len(shape) - 1))
+        if x.shift or w.shift.any() or (w.scale.size > 1 and align(w.scale.shape, len(shape)) != by_output):
+            return None
+        values = self.graph.constants[w.base]
+        weights = self.graph.constant(*centred(values, w.zero)) if w.zero.any() or values.dtype != np.int8 else w.base
+        zero = [self.graph.constant(x.zero, dtype=dtype)] if x.zero else []
+        scale = w.scale.reshape((1, -1, 1, 1) if node.op == "conv2d" else -1) * x.scale
+        return _Scaled(self._again(node, x.base, weights, *zero), _least(scale))
+
+    def _arithmetic(self, node: Node, x: _Scaled) -> _Scaled | None:
+        if node.op not in ("add", "sub", "mul", "div"):
+            return None
+        if (value := self.constant(node.inputs[1])) is not None:
+            if not np.isfinite(value).all() or (node.op == "div" and not value.all()) or _is_table(value):
+                return None
+            if node.op in ("mul", "div"):
+                return x.times(value if node.op == "mul" else 1 / value)
+            return replace(x, shift=_least(x.shift + (value if node.op == "add" else -value)))
+        if node.op != "add" or not (y := self.scaled.get(node.inputs[1])):
+            return None
+        # The sum joins the tail of the later of the two, and reads the other as it is stored.
+        places = {made.name: place for place, made in enumerate(self.graph.nodes)}
+        if places.get(y.base, -1) > places.get(x.base, -1) and self.graph.shapes[y.base] == node.problem.result:
+            x, y = y, x
+        if not self.graph.dtype(y.base).is_byte or not y.scale.all():
+            return None
+        total = self.add("add", self.affine(x.base, x.scale / y.scale, np.zeros(())), y.base)
+        return _Scaled(total, y.scale, shift=_least(x.offset + y.offset))
+
+
+def centred(weights: Array, zero: Array) -> tuple[Array, str, DType]:
+    """Less their zero point, in the narrowest type that holds them, as `Graph.constant` takes them."""
+    values = weights.astype(np.int16) - zero.astype(np.int16)
+    return values, "weights", INT8 if values.min() >= -128 and values.max() <= 127 else INT16
+
+
+def _is_table(values: Array) -> bool:
+    """Whether they vary along several axes, so that a scale combined with them could be as large as a tensor."""
+    return sum(size > 1 for size in values.shape) > 1
+
+
+def _spread(node: Node, values: Array, shape: tuple[int, ...]) -> Array | None:
+    """Values that broadcast to a move's input, as they broadcast to its result."""
+    aligned = values.reshape(align(values.shape, len(shape)))
+    if values.size == 1 or (node.op == "max_pool2d" and aligned.shape[2:] == (1, 1)):
+        return values
+    if node.op == "transpose":
+        return aligned.transpose(node.problem["axes"])
+    view = View.dense("", aligned.shape).expanded(shape).reshaped(node.problem.result) if node.op == "reshape" else None
+    if view is None:
+        return None
+    return values.reshape([size if stride else 1 for size, stride in zip(view.shape, view.strides, strict=True)])

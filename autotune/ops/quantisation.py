@@ -1,0 +1,52 @@
+"""Between real numbers and the integers of a quantised model. `graph.rewrites.quantisation` turns both into others."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from autotune.ops.dtypes import FP32, DType
+from autotune.ops.elementwise import TAIL_OPERATORS, Saturate
+from autotune.ops.problem import Array, Operator, Problem
+from autotune.ops.shapes import Shape, broadcast
+
+
+class Dequantize(Operator):
+    """(x - zero point) · scale. The operands are x, the scale and the zero point, which are fp32 and broadcast."""
+
+    takes_tail = False
+    example = "1x64x56x56 scalar scalar dtype=uint8,fp32,fp32"
+
+    def canonical(self, shapes: tuple[Shape, ...], attributes: dict[str, Any]) -> tuple[Shape, ...]:
+        self.require(len(shapes) == 3 and broadcast(*shapes) == shapes[0], "takes a scale and a zero point that fit")
+        return shapes
+
+    def given(self, operands: Sequence[Shape]) -> tuple[tuple[Shape, ...], dict[str, Any]]:
+        return tuple(operands), {}
+
+    def check_types(self, dtypes: Sequence[DType]) -> None:
+        self.require(not dtypes[0].is_float and dtypes[1] is dtypes[2] is FP32, "takes integers, and then two of fp32")
+
+    def result_type(self, dtype: DType, attributes: Sequence[Any]) -> DType:
+        return FP32
+
+    def reference(self, problem: Problem, *operands: Array) -> Array:
+        x, scale, zero = operands
+        return (x.astype(scale.dtype) - zero) * scale
+
+
+class Quantize(Dequantize):
+    """round(x / scale) + zero point, saturated."""
+
+    attributes = Saturate.attributes
+    example = "1x64x56x56 scalar scalar"
+
+    def check_types(self, dtypes: Sequence[DType]) -> None:
+        self.require(set(dtypes) == {FP32}, "takes fp32")
+
+    def result_type(self, dtype: DType, attributes: Sequence[Any]) -> DType:
+        return TAIL_OPERATORS["saturate"].result_type(dtype, attributes)
+
+    def reference(self, problem: Problem, *operands: Array) -> Array:
+        x, scale, zero = operands
+        return TAIL_OPERATORS["saturate"].apply(np.rint(x / scale) + zero, problem["to"])

@@ -1,0 +1,39 @@
+/* Any convolution or matmul of bytes, with exact sums: y[p][n] = sum over k of (x[p][k] - ZERO_POINT) w[k][n].
+ *
+ * The zero point is taken off afterwards, as its product with `totals`, the sum of each channel's weights. A matmul is
+ * a 1x1 convolution of an image with one column.
+ *
+ *   MR, NV    the register tile, in pixels and vectors, and DOT its instruction (dot.h)
+ *   MC, NC    the cache blocks and their order (blocks.h)
+ *   UNFOLDS   each block's patches are copied first (unfold.h); else the tile reads x where it is
+ *   PREFETCH  fetch the next panel of weights while this one is in use
+ */
+#include "vector.h"
+#include "tile.h"
+#include "dot.h"
+#include "unfold.h"
+
+#define DEPTH (PATCH / STEP_TERMS)
+#define BEGIN_BLOCK(first, end) if (UNFOLDS) unfold(FORWARD, first, end)
+
+HELPER void tile(ARGUMENTS, idx p, idx origin, idx panel, const int vectors, const int channels, lookahead *ahead) {
+    mask sums[MR][NV];
+    const TERM *patches[MR], *first = (const TERM *)scratch + (p - origin) * SCRATCH_ROW + PANEL_GROUP(panel) * PATCH;
+    if (!UNFOLDS) first = (const TERM *)(x + ROW_AT(p) + PANEL_GROUP(panel) * K);
+    OPAQUE(first);
+    UNROLL for (int m = 0; m < MR; m++)
+        patches[m] = first + (UNFOLDS ? m * SCRATCH_ROW : EVEN_ROWS ? ROW_AT(m) : ROW_AT(p + m) - ROW_AT(p));
+    EACH_SUM sums[m][v] = *(const words *)(totals + panel * NR + v * LANES) * -(ZERO_POINT + FLIP);
+    add_products(sums, vectors, patches, w + panel * DEPTH * NR, DEPTH, ahead);
+    idx c = PANEL_CHANNEL(panel);
+    MOVE_TO(p, c);
+    EACH_SUM if (LANES_OF(v) > 0) {
+#if KEEPS_SUMS
+        for (int l = 0; l < LANES_OF(v); l++) y[Y_AT(p + m) + (c + v * LANES + l) * Y_STEP] = sums[m][v][l];
+#else
+        STORE(__builtin_convertvector(sums[m][v], vec), p + m, c + v * LANES, LANES_OF(v));
+#endif
+    }
+}
+
+#include "blocks.h"

@@ -1,0 +1,68 @@
+/* Copies what each pixel of a block sees through the window into a row of `scratch`, as values of the type TERM.
+ *
+ * A row has PATCH values for each group, in the order (row, column, channel) of the window. From an input whose
+ * channels are planes, the order is (row, channel, column), and each row of the window takes RUN values, so that it is
+ * one load. The weights are 0 wherever a row has a gap. FLIP is 0x80 where signed bytes have to become unsigned.
+ */
+#define COPY_IN(size)                                                                                        \
+    if (count >= size) {                                                                                     \
+        typedef X_TYPE source __attribute__((vector_size(size), aligned(1), may_alias));                     \
+        typedef TERM target __attribute__((vector_size(size * sizeof(TERM)), aligned(1), may_alias));        \
+        UNROLL_FEW for (idx next = 0; next < count; next += size) {                                          \
+            idx at = LESSER(next, count - size);                                                             \
+            if (count > 4 * size) OPAQUE(at); /* or the loop would become a call of memcpy */                \
+            target values = (target){0} + fill;                                                              \
+            if (inside) values = __builtin_convertvector(*(const source *)(from + at), target);              \
+            *(target *)(to + at) = values ^ (TERM)FLIP;                                                      \
+        }                                                                                                    \
+        return;                                                                                              \
+    }
+
+/* `count` values, or as many times `fill` if they are not inside the image. */
+HELPER void copy_run(TERM *to, const X_TYPE *from, idx step, const idx count, const int inside, const TERM fill) {
+    if (step == 1 || !inside) {
+        COPY_IN(LANES * STEP_TERMS) COPY_IN(16) COPY_IN(8) COPY_IN(4) COPY_IN(2)
+    }
+    for (idx at = 0; at < count; at++) to[at] = (inside ? (TERM)from[at * step] : fill) ^ (TERM)FLIP;
+}
+
+HELPER void unfold_group(TERM *to, const X_TYPE *corner, const int top, const int left, const TERM fill) {
+    const int is_clear = !PADDED || (left >= 0 && left + (KW - 1) * DW < W);
+    UNROLL_FEW for (int ky = 0; ky < KH; ky++) {
+        const X_TYPE *line = corner + (idx)ky * DH * X_H;
+        const int has_line = !PADDED || (unsigned)(top + ky * DH) < H;
+        if (PLANAR && has_line && DW == 1 && X_W == 1 && left >= 0 && left + RUN <= W) {
+            UNROLL_FEW for (idx k = 0; k < K; k++) copy_run(to + (ky * K + k) * RUN, line + k * X_STEP, 1, RUN, 1, fill);
+        } else if (PLANAR) {
+            ROLLED for (int kx = 0; kx < KW; kx++) {
+                const int inside = has_line && (unsigned)(left + kx * DW) < W;
+                for (idx k = 0; k < K; k++)
+                    copy_run(to + (ky * K + k) * RUN + kx, line + k * X_STEP + (idx)kx * DW * X_W, 1, 1, inside, fill);
+            }
+        } else if (has_line && is_clear && (KW == 1 || (X_STEP == 1 && DW * X_W == K))) {
+            copy_run(to + ky * KW * K, line, X_STEP, KW * K, 1, fill);
+        } else {
+            ROLLED for (int kx = 0; kx < KW; kx++) {
+                TERM *tap = to + (ky * KW + kx) * K;
+                if (has_line && (!PADDED || (unsigned)(left + kx * DW) < W))
+                    copy_run(tap, line + (idx)kx * DW * X_W, X_STEP, K, 1, fill);
+                else copy_run(tap, line, 1, K, 0, fill);
+            }
+        }
+    }
+}
+
+OUTLINED void unfold(ARGUMENTS, idx first, idx end) {
+    const TERM fill = ZERO_POINT;
+    TERM *to = (TERM *)scratch;
+    idx ox = (unsigned)first % OW, oy = (unsigned)first / OW % OH, image = (unsigned)first / (OH * OW);
+    for (idx p = first; p < end; p++, to += SCRATCH_ROW) {
+        const int top = oy * SH - TOP, left = ox * SW - LEFT;
+        const X_TYPE *corner = x + image * X_N + (idx)top * X_H + (idx)left * X_W;
+        ROLLED for (idx group = 0; group < GROUPS; group++)
+            unfold_group(to + group * PATCH, corner + group * K * X_STEP, top, left, fill);
+        if (++ox < OW) continue;
+        ox = 0;
+        if (++oy == OH) oy = 0, image++;
+    }
+}
