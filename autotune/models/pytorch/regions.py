@@ -31,7 +31,8 @@ def seen_as(dtype: Any) -> DType:
 
 def _run(trace: Trace, types: Sequence[Any], operands: Sequence[Array], threads: int) -> tuple[Any, ...]:
     """Operands beyond the trace's inputs are ignored."""
-    arrays = (np.require(x, requirements=("C", "W")) for x in operands)
+    # Flat first, so that an axis of size 1 has the usual stride too.
+    arrays = (np.require(x, requirements=("C", "W")).reshape(-1).reshape(x.shape) for x in operands)
     try:
         with settings_lock, exact_on("cpu", threads):
             return trace(*(torch.from_numpy(x).to(dtype) for x, dtype in zip(arrays, types, strict=False)))
