@@ -146,7 +146,9 @@ class Graph:
         return {name: wide(tensor) for name, tensor in self.outputs.items()}
 
     def random_inputs(self, seed: int = 0) -> dict[str, Array]:
-        inputs = noise(self.input_shapes, {**self.types, **self.dtypes}, seed)
+        rules = ((node, node.problem.operator.precondition(node.problem)) for node in self.nodes)
+        checked = (rule for node, rule in rules if rule and node.inputs[rule.operand] not in self.constants)
+        inputs = noise(self.input_shapes, {**self.types, **self.dtypes}, seed, checked)
         for node in (node for node in self.nodes if inputs.keys() >= set(node.inputs)):
             suited = node.problem.operator.suited(node.problem, [inputs[tensor] for tensor in node.inputs])
             inputs.update(zip(node.inputs, suited, strict=True))

@@ -55,5 +55,7 @@ class Gather(Operator):
     def reference(self, problem: Problem, *operands: Array) -> Array:
         (x, values), axis = operands, problem["axis"]
         size = x.shape[axis]
+        if problem.dtypes:  # the run fails, but a tune still compares the kernels, which read the first place
+            values = np.where((values >= -size) & (values < size), values, 0)
         indices = np.fmin(np.fmax(np.asarray(values, np.float64), -size), size - 1).astype(np.int64)
         return np.take_along_axis(x, indices, axis) if problem["elements"] else x.take(indices, axis)

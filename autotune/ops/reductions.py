@@ -58,9 +58,12 @@ class Check(Operator):
     def terms(self, problem: Problem) -> int:
         return math.prod(problem.shapes[0])
 
+    @staticmethod
+    def rule(problem: Problem) -> Precondition:
+        return Precondition(0, problem["first"], problem["last"], problem["inside"], "")
+
     def reference(self, problem: Problem, *operands: Array) -> Array:
-        rule = Precondition(0, problem["first"], problem["last"], problem["inside"], "")
-        return np.reshape(rule.fails(operands[0]), problem.result)
+        return np.reshape(self.rule(problem).fails(operands[0]), problem.result)
 
 
 class LayerNorm(Reduce):

@@ -9,9 +9,10 @@ import numpy as np
 from autotune.errors import InputError, unknown_name
 from autotune.locks import ForkSafeLock
 from autotune.native.bound import Bound
-from autotune.ops import Array, Shape, format_shape, parse_shape
+from autotune.ops import Array, Shape, format_shape, make_problem, parse_shape
 from autotune.ops.noise import noise
 from autotune.ops.problem import FAULT
+from autotune.ops.reductions import Check
 from autotune.ops.tensors import from_tensor, is_tensor, like
 
 _FLOAT32 = np.dtype(np.float32)
@@ -124,7 +125,8 @@ class Session:
 
     def random_inputs(self, seed: int = 0) -> dict[str, Array]:
         """For timing."""
-        return noise(self.inputs, {**self._dtypes, **self._types}, seed)
+        checks = (make_problem(layer.op, layer.shape) for layer in self.layers if layer.op == "check")
+        return noise(self.inputs, {**self._dtypes, **self._types}, seed, map(Check.rule, checks))
 
     def _for(self, shapes: Shapes) -> tuple[Bound, Finish | None]:
         if shapes == self.inputs:

@@ -154,7 +154,7 @@ def test_a_broken_graph(body, message, tmp_path):
     assert message in refusal(saved(model, tmp_path))
 
 
-@pytest.mark.parametrize("kind", ["string", "complex64", "bfloat16"])
+@pytest.mark.parametrize("kind", ["string", "complex64", "float8e4m3fn"])
 def test_inputs_are_plain_numbers(kind, tmp_path):
     model = model_of(f"({kind}[2] x) => (float[] y) {{ y = Cast<to=1>(x) }}")
     assert f"input 'x' is of type {kind}" in refusal(saved(model, tmp_path))

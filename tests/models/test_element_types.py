@@ -14,6 +14,7 @@ from autotune.errors import InputError
 from autotune.models import read_model
 from autotune.models.onnx.writer import to_onnx
 from autotune.ops import make_problem
+from autotune.ops.dtypes import BF16
 
 onnxruntime = pytest.importorskip("onnxruntime")
 
@@ -244,3 +245,26 @@ def test_the_position_of_an_extreme_passes_over_a_nan_unless_it_is_first(dtype, 
     nodes = [node(op, "x", f"{op}{last}", select_last_index=last) for op, last in forms]
     model = saved(tmp_path / "nan.onnx", nodes, feeds, " ".join(f"{op}{last}" for op, last in forms))
     assert_same(load(model).run(feeds), reference(model, feeds))
+
+
+@pytest.mark.parametrize(("op", "rows"), [("Div", 4), ("Gather", 1)])
+def test_random_inputs_are_valid_as_divisors_and_as_indices(op, rows, cache, tmp_path):
+    feeds = {"x": np.ones((rows, 9), int), "y": np.ones((4, 9), int)}
+    model = saved(tmp_path / "checked.onnx", [node(op, "x y", "z")], feeds, "z")
+    session = autotune.load(model, cache, "cpu")
+    for inputs in (session.random_inputs(), read_model(model).random_inputs()):
+        assert_same(session.run(inputs), reference(model, inputs))
+
+
+def test_noise_that_becomes_an_index_out_of_range_fails_no_tune(cache, tmp_path):
+    nodes = [node("Mul", "x nine", "wide"), node("Cast", "wide", "at", to=7), node("Gather", "table at", "rows")]
+    model = saved(tmp_path / "m.onnx", nodes, {"x": np.ones(9, "f")}, "rows", nine=np.float32(9), table=TABLE)
+    assert run(["tune", "--model", str(model), "--device", "cpu", "--budget", "0.5", "--cache", str(cache)]) == 0
+
+
+def test_bfloat16_crosses_as_float32(load, tmp_path):
+    feeds = {"x": np.array([1.5, -3, 2**40], BF16.numpy)}
+    nodes = [node("Add", "x x", "y"), node("Cast", "y", "whole", to=TensorProto.INT64)]
+    session = load(saved(tmp_path / "narrow.onnx", nodes, feeds, "y whole"))
+    for x in (feeds["x"], feeds["x"].astype("f")):
+        assert_same(session.run({"x": x}), {"y": np.float32([3, -6, 2**41]), "whole": np.array([3, -6, 2**41])})

@@ -72,7 +72,10 @@ def _core(p: Problem, settings: Mapping[str, Any], device: str) -> Function:
             count = p.operator.terms(p) if p["kind"] == "mean" else 1
             return lambda x: _mean(x, p["axes"], count)
     core = function_for(replace(p, post=()), settings, device)
-    return (lambda x, indices: core(x, indices.long())) if p.op == "gather" else core
+    if p.op != "gather" or not p.dtypes:
+        return core
+    size = p.shapes[0][p["axis"]]
+    return lambda x, indices: core(x, torch.where(((at := indices.long()) >= -size) & (at < size), at, 0))
 
 
 def _mean(x: Any, axes: Sequence[int], count: int) -> Any:

@@ -15,7 +15,7 @@ from onnx import numpy_helper
 from autotune.errors import InputError
 from autotune.graph.cut import outputs_to_read
 from autotune.models.files import check_file, check_node_count
-from autotune.models.onnx.types import is_number, numpy_type, type_name
+from autotune.models.onnx.types import is_half, is_number, numpy_type, type_name
 from autotune.models.sizes import Declared
 from autotune.models.wiring import in_order, needed
 from autotune.ops import Array
@@ -236,7 +236,7 @@ def with_prefix(graph: onnx.GraphProto, prefix: str) -> onnx.GraphProto:
 
 def _input_type(value: onnx.ValueInfoProto) -> np.dtype:
     element = value.type.tensor_type.elem_type
-    if element in onnx.helper.get_all_tensor_dtypes() and is_number(dtype := numpy_type(element)):
+    if element in onnx.helper.get_all_tensor_dtypes() and (is_number(dtype := numpy_type(element)) or is_half(dtype)):
         return dtype
     kind = f"of type {type_name(element)}" if value.type.HasField("tensor_type") else "not a tensor"
     raise InputError(f"input {value.name!r} is {kind}; export the model with inputs of floats, integers or booleans")
