@@ -268,3 +268,9 @@ def test_bfloat16_crosses_as_float32(load, tmp_path):
     session = load(saved(tmp_path / "narrow.onnx", nodes, feeds, "y whole"))
     for x in (feeds["x"], feeds["x"].astype("f")):
         assert_same(session.run({"x": x}), {"y": np.float32([3, -6, 2**41]), "whole": np.array([3, -6, 2**41])})
+
+
+def test_unsigned_integers_are_read_backwards(load, tmp_path):
+    feeds = {"x": np.array([[1, 2**32 - 1], [3, 4]], np.uint32)}
+    model = saved(tmp_path / "m.onnx", [node("Slice", "x back end back back", "y")], feeds, "y", back=[-1], end=[-9])
+    assert_same(load(model).run(feeds), reference(model, feeds))

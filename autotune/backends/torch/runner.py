@@ -79,7 +79,7 @@ class TorchRunner:
         def run() -> None:
             x, *operands, result = (fixed[view] if view in fixed else host[view] for view in views)
             with using(device.type, settings["algorithm"], threads):
-                result.copy_(function(x.flip(backwards) if backwards else x, *operands))
+                result.copy_(function(_flipped(x, backwards) if backwards else x, *operands))
 
         return run
 
@@ -104,6 +104,11 @@ class TorchRunner:
 def _in_turn(actions: Sequence[Action]) -> None:
     for action in actions:
         action()
+
+
+def _flipped(x: Any, axes: list[int]) -> Any:
+    """As signed integers, since torch cannot flip most unsigned ones."""
+    return x.view(getattr(torch, f"int{8 * x.itemsize}")).flip(axes).view(x.dtype)
 
 
 def _backwards(view: View) -> list[int]:
