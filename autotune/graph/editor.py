@@ -123,6 +123,8 @@ def without_repeats(graph: Graph) -> Graph:
 
     @for_any_type
     def earlier(_: Editor, node: Node) -> str | None:
+        if node.op == "cast" and node.problem.dtype.is_byte:  # each reader widens bytes for itself
+            return None
         name = first.setdefault((node.problem, node.inputs), node.name)
         return name if name != node.name else None
 

@@ -6,6 +6,7 @@ from autotune.ops.problem import Problem
 
 SCALAR_OPERATORS = ("gather", "reduce", "matmul", "check", *TAIL_OPERATORS)
 _ON_BYTES = ("conv2d", "matmul", "max_pool2d", "avg_pool2d")
+_MOVES = ("copy", "interleave")
 
 
 def _fits_vectors(problem: Problem, first: int) -> bool:
@@ -26,8 +27,12 @@ def reads_bytes(problem: Problem) -> bool:
 
 
 def is_vector(problem: Problem) -> bool:
-    """Whether it computes in fp32, or on bytes whose results it then takes to fp32. Its indices may be integers."""
-    return (reads_bytes(problem) or (problem.dtype is FP32 and problem.op != "cast")) and _fits_vectors(problem, 0)
+    """Whether it computes in fp32, or on bytes that it moves or takes to fp32. Its indices may be integers."""
+    if problem.op == "cast":
+        begins = problem.dtype.is_byte and problem.step_types[0] is FP32
+    else:
+        begins = problem.dtype is FP32 or reads_bytes(problem) or (problem.dtype.is_byte and problem.op in _MOVES)
+    return begins and _fits_vectors(problem, 0)
 
 
 def scalar_steps(problem: Problem) -> int:
@@ -41,7 +46,7 @@ def is_scalar(problem: Problem) -> bool:
     operators = (problem.operator, *(link.operator for link in problem.post[:count]))
     return (
         problem.op in SCALAR_OPERATORS
-        and not (is_vector(problem) and (problem.post or problem.dtype is FP32))
+        and not (is_vector(problem) and (problem.post or problem.dtype is FP32 or problem.op != "matmul"))
         and not any(dtype.is_narrow_float for dtype in types[:count])
         and _fits_vectors(problem, count)
         and all(

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from autotune.ops.attributes import flag, integer, integers, repeated
+from autotune.ops.dtypes import DType
 from autotune.ops.problem import Array, Operator, Problem
 from autotune.ops.shapes import Shape
 from autotune.ops.window import Slide, taps
@@ -141,6 +142,9 @@ class Interleave(_Image):
     """The channels of two images in turn: a concat and a shuffle of two groups."""
 
     example = "1x58x28x28"
+
+    def is_defined_for(self, dtype: DType) -> bool:
+        return dtype.is_float or dtype.is_byte
 
     def operands(self, problem: Problem) -> tuple[Shape, ...]:
         return problem.shapes * 2

@@ -16,7 +16,11 @@ HELPER void square(ARGUMENTS, idx row, idx c) {
         return;
     }
     vec lines[LANES], zipped[LANES];
+#ifdef LOAD_BYTES
+    UNROLL for (int l = 0; l < LANES; l++) lines[l] = LOAD_BYTES(x + X_AT(p) + (c + l) * X_STEP, 1, LANES);
+#else
     UNROLL for (int l = 0; l < LANES; l++) lines[l] = load(x + X_AT(p) + (c + l) * X_STEP, 1, LANES);
+#endif
     UNROLL for (int round = 0; round < __builtin_ctz(LANES); round++) {
         UNROLL for (int l = 0; l < LANES / 2; l++) {
             zipped[2 * l] = zip_low(lines[l], lines[l + LANES / 2]);

@@ -26,6 +26,19 @@
 #define NARROW(p, wide, size) *(p) = __builtin_convertvector(wide, __typeof__(*(p)))
 #endif
 
+/* Part of a vector. Without masks, a count that the compiler knows becomes a few plain moves. */
+#if defined(__AVX512VL__)
+#define FIRST_LANES(n) "Yk"((unsigned short)((1u << (n)) - 1))
+#define WIDEN_PART(wide, p, extend, n) \
+    __asm__("vpmov" extend " %1, %0%{%2%}%{z%}" : "=v"(wide) : "m"(*(p)), FIRST_LANES(n))
+#define NARROW_PART(p, wide, size, n) __asm__("vpmovd" size " %1, %0%{%2%}" : "+m"(*(p)) : "v"(wide), FIRST_LANES(n))
+#define IS_PART(n) 1
+#else
+#define WIDEN_PART(wide, p, extend, n) ({ stored all_ = {0}; __builtin_memcpy(&all_, p, sizeof all_[0] * (n)); WIDEN(wide, &all_, extend); })
+#define NARROW_PART(p, wide, size, n) ({ stored all_; NARROW(&all_, wide, size); __builtin_memcpy(p, &all_, sizeof all_[0] * (n)); })
+#define IS_PART(n) __builtin_constant_p(n)
+#endif
+
 #define LOAD_NARROW(type, extend, p, step, n)                                                   \
     ({                                                                                          \
         typedef type stored __attribute__((vector_size(sizeof(type) * LANES), aligned(1), may_alias)); \
@@ -33,6 +46,7 @@
         mask wide = {0};                                                                        \
         if ((step) == 0) wide += *from_;                                                        \
         else if ((step) == 1 && (n) >= LANES) WIDEN(wide, (const stored *)from_, extend);       \
+        else if ((step) == 1 && IS_PART(n)) WIDEN_PART(wide, (const stored *)from_, extend, n); \
         else for (int l_ = 0; l_ < LESSER(n, LANES); l_++) wide[l_] = from_[l_ * (step)];       \
         __builtin_convertvector(wide, vec);                                                     \
     })
@@ -42,11 +56,8 @@
         type *to_ = (p);                                                                        \
         const mask bits_ = (mask)(CLAMPED(value, low, high) + ROUNDER);                         \
         if ((step) == 1 && (n) >= LANES) { NARROW((stored *)to_, bits_, size); }                \
-        else if ((step) == 1 && __builtin_constant_p(n)) {                                      \
-            stored all_;                                                                        \
-            NARROW(&all_, bits_, size);                                                         \
-            __builtin_memcpy(to_, &all_, sizeof(type) * (n));                                   \
-        } else for (int l_ = 0; l_ < LESSER(n, LANES); l_++) to_[l_ * (step)] = (type)bits_[l_]; \
+        else if ((step) == 1 && IS_PART(n)) NARROW_PART((stored *)to_, bits_, size, n);         \
+        else for (int l_ = 0; l_ < LESSER(n, LANES); l_++) to_[l_ * (step)] = (type)bits_[l_];  \
     } while (0)
 #define NEAREST(x, low, high) (CLAMPED(x, low, high) + ROUNDER - ROUNDER)
 

@@ -83,6 +83,26 @@ def test_a_residual_sum_joins_its_product(tmp_path):
     assert [problem.op for problem in problems] == ["round_div", "matmul"]
 
 
+@pytest.mark.parametrize("line", ["Relu(n)", "LeakyRelu<alpha=0.3>(n)", "PRelu(n, slope)"])
+def test_shared_parts_of_a_concat_are_rescaled_with_what_follows(line, tmp_path):
+    body = f"{qdq('a', 'x')} {qdq('b', 'u', 't', 'v')} c = Concat<axis=1>(a, b, a) {qdq('d', 'c', 'r')}"
+    body += f"n = BatchNormalization(d, gain, bias, mean, variance) e = {line} {qdq('y', 'e')}"
+    text = f"(float[1,7,4,5] x, float[1,7,4,5] u) => (float[] y) {{ {body} }}"
+    norm = {"gain": (21,), "bias": (21,), "mean": (21,), "variance": np.linspace(1, 2, 21), "slope": (21, 1, 1)}
+    model = model_of(text, s=STEP, z=np.uint8(100), r=0.0413, t=0.0317, v=np.uint8(140), **norm)
+    assert [problem.op for problem in layers_within_a_step(model, tmp_path)].count("cast") == 1
+
+
+def test_a_shuffle_interleaves_bytes(tmp_path):
+    body = f"{qdq('a', 'x')} {qdq('b', 'u')} c = Concat<axis=1>(a, b) {qdq('d', 'c')} e = Reshape(d, split)"
+    body += f"f = Transpose<perm=[0,2,1,3,4]>(e) g = Reshape(f, whole) {qdq('y', 'g')}"
+    text = f"(float[1,29,4,5] x, float[1,29,4,5] u) => (float[] y) {{ {body} }}"
+    model = model_of(text, s=STEP, z=np.uint8(100), split=[1, 2, 29, 4, 5], whole=[1, 58, 4, 5])
+    assert any(
+        problem.op == "interleave" and problem.dtype.is_byte for problem in layers_within_a_step(model, tmp_path)
+    )
+
+
 @pytest.mark.parametrize("count", [1, 2], ids=["bands", "siblings"])
 def test_fusions_keep_the_type_of_a_cast_result(count, tmp_path):
     lines = ["a = Conv(x, w) b = Conv(a, v)", "b = Conv(x, w)  d = Conv(x, u) e = Cast<to=6>(d) z = Neg(e)"][count - 1]

@@ -33,7 +33,8 @@ def tail_views(layer: Layer) -> list[View]:
 
 
 class ElementwiseItems(Items):
-    operators = (*ELEMENTWISE, "round_div")
+    operators = (*ELEMENTWISE, "round_div", "saturate", "cast")
+    widens_bytes = True
 
     def frame(self, layer: Layer, along: str) -> Frame:
         result = layer.result
@@ -44,6 +45,8 @@ class ElementwiseItems(Items):
 
     def operands(self, spec: KernelSpec, frame: Frame) -> None:
         spec.read("x", spec.layer.operands[0].expanded(spec.problem.result), frame.row_axes, frame.column_axes)
+        if spec.problem.dtype.is_byte:
+            spec.fix(LOAD_BYTES=f"load_{spec.problem.dtype}")
         spec.write(frame.row_axes, frame.column_axes)
 
 

@@ -19,6 +19,7 @@ def pixel_count(problem: Problem) -> int:
 
 class InterleaveItems(Items):
     operators: tuple[str, ...] = ("interleave",)
+    widens_bytes = True
 
     def frame(self, layer: Layer, along: str) -> Frame:
         return Frame(PIXELS, CHANNELS, pixel_count(layer.problem), layer.problem.shapes[0][1], 5)

@@ -6,9 +6,9 @@ from autotune.families.common.cpu_products import CpuProduct, describe_zeros, sc
 from autotune.families.common.products import describe_product, is_pointwise, is_windowed
 from autotune.families.common.windows import CpuWindows, DepthwiseWindows, PoolWindows
 from autotune.families.constraints import ceil_div
-from autotune.families.space import Facts
+from autotune.families.space import Columns, Facts
 from autotune.families.spec import KernelSpec
-from autotune.ops import Problem
+from autotune.ops import Array, Problem
 
 
 class Pointwise(CpuProduct):
@@ -78,6 +78,9 @@ class BytePool(CpuWindows):
 
     def facts(self, problem: Problem) -> Facts:
         return {**super().facts(problem), "channels": ceil_div(problem.shapes[0][1], 4)}
+
+    def estimate(self, problem: Problem, device: CpuDevice, c: Columns) -> Array:
+        return super().estimate(problem, device, c) * 0.9  # nothing is converted
 
     def weights(self, spec: KernelSpec) -> None:
         dtype = spec.problem.dtype

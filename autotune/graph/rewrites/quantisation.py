@@ -150,8 +150,12 @@ class _Pass:
         if node.op == "avg_pool2d" and self.graph.dtype(x.base).is_byte and x.is_uniform:
             has_zeros = node.problem["count_include_pad"] and any(node.problem["padding"])
             return None if has_zeros and x.offset else replace(x, base=self._again(node, x.base))
-        if node.op in ("relu", "clip"):
-            return x if self._saturates_anyway(node) else None
+        if node.op in ("relu", "clip") and self._saturates_anyway(node):
+            return x
+        if node.op in ("relu", "leaky_relu", "prelu"):
+            return self._rectified(node, x)
+        if node.op == "batch_norm":
+            return self._normalised(node, x)
         return self._arithmetic(node, x) if self.source.shapes[node.inputs[0]] == node.problem.result else None
 
     def _again(self, node: Node, *operands: str) -> str:
@@ -189,14 +193,39 @@ class _Pass:
         low, high = (np.rint(bounds[end] / scale) + zero for end in ("min", "max"))
         return bool(low <= dtype.limits.min and high >= dtype.limits.max)
 
+    def _rectified(self, node: Node, x: _Scaled) -> _Scaled | None:
+        """A positive scale passes through, to meet the next one."""
+        if x.scale.min() <= 0 or self.source.shapes[node.inputs[0]] != node.problem.result:
+            return None
+        steps = self.affine(x.base, np.ones(()), x.offset / x.scale)
+        return _Scaled(self._again(node, steps, *map(self.tensor, node.inputs[1:])), x.scale)
+
+    def _normalised(self, node: Node, x: _Scaled) -> _Scaled | None:
+        values = [value for value in map(self.constant, node.inputs[1:]) if value is not None]
+        if len(values) < len(node.inputs) - 1:
+            return None
+        gain, bias, mean, variance = (value.reshape(-1, *[1] * (len(node.problem.result) - 2)) for value in values)
+        x = replace(x, shift=x.shift - mean).times(gain / np.sqrt(variance + node.problem["epsilon"]))
+        return replace(x, shift=_least(x.shift + bias)) if np.isfinite(x.offset).all() else None
+
     def _joined(self, node: Node) -> _Scaled | None:
-        """Each part is quantised by its own maker, which can then write it in place."""
-        if found := self._target(node.name):
-            return _Scaled(self._again(node, *(self.quantised(x, *found) for x in node.inputs)), *found[:2])
+        """Each part is quantised by its own maker, which can then write it in place. Parts that others read too stay as
+        they are, each with its own scale."""
         parts = [x for x in map(self.scaled.get, node.inputs) if x and x.is_uniform]
-        kinds = {(self.graph.dtype(x.base), float(x.scale), float(x.zero), float(x.shift)) for x in parts}
-        is_alike = len(parts) == len(node.inputs) and len(kinds) == 1
-        return replace(parts[0], base=self._again(node, *(x.base for x in parts))) if is_alike else None
+        dtypes = {self.graph.dtype(x.base) for x in parts}
+        are_bytes = len(parts) == len(node.inputs) and len(dtypes) == 1 and dtypes.pop().is_byte
+        are_shared = any(len(self.readers[x]) > 1 for x in node.inputs)
+        if (found := self._target(node.name)) and not (are_bytes and are_shared):
+            return _Scaled(self._again(node, *(self.quantised(x, *found) for x in node.inputs)), *found[:2])
+        if not are_bytes:
+            return None
+        axis, shapes = node.problem["axis"], node.problem.shapes
+        spread = (
+            np.repeat(values, [shape[axis] for shape in shapes])
+            for values in zip(*((x.scale.item(), x.zero.item(), x.shift.item()) for x in parts), strict=True)
+        )
+        along = (-1, *[1] * (len(shapes[0]) - axis - 1))
+        return _Scaled(self._again(node, *(x.base for x in parts)), *(_least(x.reshape(along)) for x in spread))
 
     def _moved(self, node: Node, x: _Scaled) -> _Scaled | None:
         shape, dtype = self.source.shapes[node.inputs[0]], self.graph.dtype(x.base)

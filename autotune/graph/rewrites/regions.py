@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from autotune.graph.editor import Editor, rounds
+from autotune.graph.editor import Editor, for_any_type, rounds
 from autotune.graph.graph import Node
 from autotune.graph.sites import Offer
 from autotune.graph.storage import FEW_CHANNELS
@@ -21,6 +21,7 @@ def is_plain_pointwise(problem: Problem) -> bool:
     )
 
 
+@for_any_type
 def shuffle(graph: Editor, node: Node) -> str | None:
     """Reshape into groups, exchange the two channel axes, reshape back."""
     exchange = graph.maker(node.inputs[0], "transpose") if node.op == "reshape" else None
@@ -57,9 +58,10 @@ def cropped_pixel_shuffle(graph: Editor, node: Node) -> str | None:
     return graph.repeat(spread, *spread.inputs, start=start, size=node.problem.result[2:])
 
 
+@for_any_type
 def interleave(graph: Editor, node: Node) -> str | None:
     """A shuffle of two groups reads them where they are, so the concat before it is never made."""
-    if node.op != "shuffle" or node.problem["groups"] != 2:
+    if node.op != "shuffle" or node.problem["groups"] != 2 or not (node.problem.is_fp32 or node.problem.dtype.is_byte):
         return None
     x, half = node.inputs[0], node.problem.result[1] // 2
     concat = graph.maker(x, "concat")

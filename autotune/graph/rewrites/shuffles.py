@@ -42,6 +42,9 @@ class _Tracker:
 
     def add(self, node: Node) -> None:
         """The node stays for any reader that cannot follow a list, and is pruned if there is none."""
+        if not node.problem.is_fp32:
+            self.graph.nodes.append(node)
+            return
         listed = self._lists.get(node.inputs[0])
         fixed = all(tensor in self.graph.constants for tensor in node.inputs[1:])
         if listed and fixed and is_plain_pointwise(node.problem):
@@ -119,7 +122,7 @@ def _linked(graph: Graph) -> list[list[Node]]:
     groups: list[set[str]] = []
     for node in graph.nodes:
         met = [group for group in groups if not group.isdisjoint(node.inputs)]
-        if node.op in _SHUFFLES or (met and not is_plain_pointwise(node.problem)):
+        if (node.op in _SHUFFLES and node.problem.is_fp32) or (met and not is_plain_pointwise(node.problem)):
             groups = [*(group for group in groups if group not in met), {node.name}.union(*met)]
     return [[node for node in graph.nodes if node.name in group and node.op in _SHUFFLES] for group in groups]
 
