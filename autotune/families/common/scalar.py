@@ -84,7 +84,7 @@ class ScalarItems(Items):
 
     def _operator(self, spec: KernelSpec) -> None:
         problem, x = spec.problem, spec.layer.operands[0]
-        folded, dtype = _folded(problem), problem.step_types[0]
+        folded, dtype = _folded(problem), problem.step_types[0] if problem.op == "matmul" else problem.dtype
         spec.fix(GATHERS=problem.op == "gather", FOLDS=problem.op in ("reduce", "check", "matmul"))
         spec.index("TERM_AT", x, folded)
         spec.sizes(TERMS=math.prod(x.shape[axis] for axis in folded))
