@@ -41,12 +41,13 @@ def buffers_of(layer, launch, operands):
     values = {view.buffer: operand for view, operand in zip(layer.operands, operands, strict=True)}
     for argument in launch.arguments:
         if isinstance(argument, Packed):
-            yield argument.compute(values), 0
+            yield np.ravel(argument.compute(values)).view(np.uint8), 0
             continue
         (whole,) = [view for view in (*layer.operands, layer.result) if view.buffer == argument.buffer]
-        memory = np.full(whole.end + 64, np.nan, np.float32)
-        whole.of(memory)[...] = values.get(whole.buffer, np.nan)
-        yield memory, argument.offset
+        memory = np.full((whole.end + 64) * whole.dtype.bytes, 0xFF, np.uint8)  # a NaN in every float
+        if whole.buffer in values:
+            whole.of(memory)[...] = values[whole.buffer]
+        yield memory, argument.offset * whole.dtype.bytes
 
 
 def results_of_a_program(cases, given, instruction_set, tmp_path):
@@ -73,7 +74,7 @@ def results_of_a_program(cases, given, instruction_set, tmp_path):
             request += [np.array([memory.size, offset], np.int32), memory]
         request += [np.array([p.threads, p.grain, len(p.integers), *p.integers], np.int32) for p in passes]
     reply = subprocess.run([*emulator, tmp_path / "a.out"], input=b"".join(request), capture_output=True, check=True)
-    returned = np.frombuffer(reply.stdout, np.float32)
+    returned = np.frombuffer(reply.stdout, np.uint8)
     for (layer, _, launch), buffers in zip(cases, sent, strict=True):
         *after, returned = np.split(returned, np.cumsum([memory.size for memory, _ in buffers]))
         yield layer.result.of(after[launch.arguments.index(layer.result)])
@@ -118,7 +119,9 @@ def test_half_arithmetic_compiles_for_a_device_that_has_it():
 @pytest.mark.parametrize("key", OPENCL_FAMILIES)
 def test_opencl_family_under_oclgrind(key, tmp_path):
     require("oclgrind")
-    command = ["oclgrind", "--data-races", "--log", tmp_path / "log", sys.executable, __file__, key, tmp_path]
+    # Oclgrind cannot run the `llvm.abs` that its optimiser makes of integers.
+    options = ["--data-races", *["--build-options", "-cl-opt-disable"] * (key == "opencl/scalar")]
+    command = ["oclgrind", *options, "--log", tmp_path / "log", sys.executable, __file__, key, tmp_path]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     finished = subprocess.run(command, capture_output=True, text=True, env=environment, check=False)
     assert (finished.returncode, finished.stdout) == (0, "Oclgrind Simulator []\n"), finished.stderr
