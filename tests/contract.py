@@ -163,6 +163,34 @@ dist 1100x3 3 p=3
 dist 4x65 p=0.7
 dist 129 p=-1.5
 """
+# A quantised model's. `~` stands for the steps that take sums to bytes.
+_QUANTISED_TEXT = """
+conv2d 1x1x1x1 out_channels=1 kernel=1 dtype=uint8,int8
+conv2d 1x64x5x7 out_channels=65 kernel=1 dtype=uint8,int8,uint8 post=~:uint8,cast:fp32,mul:s,add:t:uint8,saturate:uint8
+conv2d 2x17x3x5 out_channels=17 kernel=1 stride=2 dtype=int8,int8,int8 post=~:int8
+conv2d 1x32x6x7 out_channels=8 kernel=1 stride=2 groups=4 dtype=uint8,int8 post=cast:fp32,mul:c layout=nhwc,nchw
+conv2d 2x3x15x17 out_channels=32 kernel=3 stride=2 padding=1 dtype=uint8,int8,uint8 post=~:uint8 layout=nchw,nhwc
+conv2d 1x3x11x20 out_channels=17 kernel=7,5 stride=2,3 padding=3,0,1,4 dilation=1,2 dtype=int8,int16,int8 layout=nchw
+conv2d 1x5x8x9 out_channels=5 kernel=3 padding=2 dilation=2 dtype=int8 post=~:int16
+conv2d 1x72x6x5 out_channels=33 kernel=3 padding=1 dtype=uint8,int8,uint8
+conv2d 1x12x5x5 out_channels=18 kernel=3 padding=1,0,0,2 groups=6 dtype=uint8,int16,uint8 post=~:uint8
+conv2d 2x17x6x9 out_channels=17 kernel=3 stride=2 padding=1 groups=17 dtype=uint8,int8,uint8 post=~:uint8
+conv2d 1x5x4x7 out_channels=5 kernel=3 padding=1 groups=5 dtype=int8,int8,int8
+matmul 1x1031x33 dtype=uint8,int8,uint8
+matmul 13x5x15 dtype=uint8 post=cast:fp32,mul:c,add:c,gelu layout=ba,ab
+matmul 2x5x17 2x17x9 dtype=uint8,int8,uint8 post=cast:fp32,mul:s
+max_pool2d 2x70x7x9 kernel=3 stride=2 padding=1 ceil_mode=1 dtype=uint8
+max_pool2d 1x17x6x9 kernel=1,2 stride=2,1 padding=0,1 dilation=1,2 dtype=int8
+max_pool2d 1x3x9x20 kernel=3 stride=3 padding=1 dtype=int8 layout=nchw
+max_pool2d 1x16x5x5 kernel=2 dtype=uint8 post=~:uint8
+avg_pool2d 1x17x8x8 kernel=3 stride=2 padding=1 count_include_pad=0 dtype=uint8 post=mul:s,add:s,saturate:uint8
+avg_pool2d 2x5x7x7 kernel=7 dtype=int8
+round_div 1x3x9x33 1x1x1x1 post=add:s,saturate:uint8 layout=nchw,nhwc
+saturate 3x37 to=int8 post=cast:fp32,mul:t:int8,saturate:uint16
+mul 1x17x4x5 1x17x1x1 dtype=fp32,uint8 post=saturate:int8
+cast 2x17x3x5 to=fp32 dtype=uint8 post=mul:s,add:t:int8,saturate:uint8
+conv2d 1x16x6x6 out_channels=16 kernel=3 padding=1 post=round_div:s,add:s,saturate:int8
+""".replace("~", "cast:fp32,mul:c,add:c,saturate")
 # The sparse operators' own, which need a pattern: empty and very long rows, and widths around the tiles' edges.
 _SPARSE_TEXT = """
 spmm 1x1x1 nnz=1
@@ -198,7 +226,8 @@ _EVERY_TYPE = [
 ]
 _EVERY_TYPE += [f"cast 3x17 to={to} dtype={dtype}" for dtype in DTYPES for to in DTYPES if to != dtype]
 TYPED_PROBLEMS = [parse_problem(line) for line in _EVERY_TYPE]
-PROBLEMS = [parse_problem(line) for line in _TEXT.strip().splitlines()]
+QUANTISED_PROBLEMS = [parse_problem(line) for line in _QUANTISED_TEXT.strip().splitlines()]
+PROBLEMS = [parse_problem(line) for line in _TEXT.strip().splitlines()] + QUANTISED_PROBLEMS
 PROBLEMS += lone_model([parse_problem(line) for line in _SPARSE_TEXT.strip().splitlines()])[1].network().distinct
 OPERATOR_PROBLEMS = [parse_problem(line) for line in _EVERY_OPERATOR]
 

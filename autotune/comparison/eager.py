@@ -1,6 +1,7 @@
 """A graph as eager torch calls, one for each that the module it came from would make."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,7 +9,7 @@ import torch
 from torch.nn import functional
 
 from autotune.backends.torch.operators import ELEMENTWISE, layer_norm
-from autotune.backends.torch.typed import from_numpy, step, to_numpy, torch_type
+from autotune.backends.torch.typed import from_numpy, on_bytes, step, to_numpy, torch_type
 from autotune.graph import Graph, Node
 from autotune.ops.elementwise import TAIL_OPERATORS
 
@@ -16,7 +17,12 @@ _AS_THE_BACKEND = """relu sigmoid tanh exp log sqrt abs neg erf add sub mul div 
     mish sin cos sign round floor ceil trunc pow reciprocal max min equal less less_equal greater greater_equal"""
 _PLAIN: dict[str, Callable[..., Any]] = {name: ELEMENTWISE[name] for name in _AS_THE_BACKEND.split()}
 _PLAIN |= {"keep_if": lambda x, y: x.masked_fill(y == 0, 0), "keep_unless": lambda x, y: x.masked_fill(y != 0, 0)}
-_PLAIN |= {"matmul": torch.matmul, "dense": functional.linear, "copy": torch.clone}
+_PLAIN |= {
+    "matmul": torch.matmul,
+    "dense": functional.linear,
+    "copy": torch.clone,
+    "round_div": ELEMENTWISE["round_div"],
+}
 
 
 def _window(node: Node, fill: float, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -47,6 +53,12 @@ def _recurrent(node: Node, constants: Mapping[str, Any]) -> Callable[..., Any]:
 def _function(node: Node, constants: Mapping[str, Any]) -> Callable[..., Any]:
     p = node.problem
     match node.op:
+        case "conv2d" | "matmul" | "dense" | "max_pool2d" | "avg_pool2d" if p.dtype.is_byte:
+            return on_bytes(p, _function(replace(node, problem=replace(p, dtypes=())), constants))
+        case "quantize":
+            return lambda x, scale, zero: step("saturate", (x / scale).round_() + zero, p["to"])
+        case "dequantize":
+            return lambda x, scale, zero: (x.float() - zero) * scale
         case "conv2d":
             return _window(node, 0, partial(functional.conv2d, dilation=p["dilation"], groups=p["groups"]))
         case "max_pool2d":
@@ -118,6 +130,7 @@ def eager_runner(graph: Graph, threads: int, device: str = "cpu") -> Callable[[M
     for node in graph.nodes:
         add = readers[node.name][0] if len(readers[node.name]) == 1 and node.name not in outputs else None
         has_bias = add and add.op == "add" and add.inputs[1] in constants and node.op in ("conv2d", "dense")
+        has_bias = has_bias and node.problem.dtype.is_float
         if add and has_bias and constants[add.inputs[1]].numel() == node.problem.result[1] == add.problem.shapes[-1][1]:
             biases[add.name] = constants[f"{add.name} bias"] = constants[add.inputs[1]].flatten()
             calls.append((add.name, _function(node, constants), (*node.inputs, f"{add.name} bias")))

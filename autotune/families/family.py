@@ -23,8 +23,8 @@ from autotune.families.spec import KernelSpec, OpenSizes
 from autotune.graph.layers import Layer
 from autotune.memo import cached_property
 from autotune.ops import Array, Problem
-from autotune.ops.arithmetic import is_vector
-from autotune.ops.dtypes import FP32, INT32
+from autotune.ops.arithmetic import is_vector, keeps_sums
+from autotune.ops.dtypes import FP32
 
 D = TypeVar("D", bound=Device)
 
@@ -59,8 +59,7 @@ class Family(Generic[D]):
     def has_types(self, problem: Problem) -> bool:
         if problem.is_fp32 or self.added:
             return problem.is_fp32
-        is_exact = problem.result_type is INT32 and not problem.post  # which sums of floats are not
-        return is_vector(problem) and (problem.dtype is FP32 or (self.widens_bytes and not is_exact))
+        return is_vector(problem) and (problem.dtype is FP32 or (self.widens_bytes and not keeps_sums(problem)))
 
     def runs(self, problem: Problem) -> bool:
         return self.has_types(problem) and self.applies(problem)

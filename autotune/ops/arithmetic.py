@@ -1,6 +1,6 @@
 """Which kind of kernel can compute a problem, by the types that its steps have."""
 
-from autotune.ops.dtypes import FP32, FP64
+from autotune.ops.dtypes import FP32, FP64, INT32
 from autotune.ops.elementwise import TAIL_OPERATORS
 from autotune.ops.problem import Problem
 
@@ -24,6 +24,11 @@ def _fits_vectors(problem: Problem, first: int) -> bool:
 def reads_bytes(problem: Problem) -> bool:
     """Whether it is a window or a product with constant weights, on the bytes of a quantised model."""
     return problem.dtype.is_byte and problem.op in _ON_BYTES and len(problem.shapes) == 1
+
+
+def keeps_sums(problem: Problem) -> bool:
+    """Whether its result is the int32 sums of a product of bytes, which sums of floats would not give exactly."""
+    return reads_bytes(problem) and problem.result_type is INT32 and not problem.post
 
 
 def is_vector(problem: Problem) -> bool:

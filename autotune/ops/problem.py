@@ -290,7 +290,9 @@ class Problem:
             if value != attribute.default:
                 words.append(f"{name}={attribute.format(value)}")
         if self.dtypes:
-            words.append("dtype=" + ",".join(map(str, self.dtypes if len(set(self.dtypes)) > 1 else self.dtypes[:1])))
+            # One type stands for the usual operands, so not for a zero point.
+            is_usual = self.dtypes == self.dtypes[:1] * len(replace(self, dtypes=()).own_operands)
+            words.append("dtype=" + ",".join(map(str, self.dtypes[:1] if is_usual else self.dtypes)))
         if self.post:
             words.append("post=" + ",".join(link.format(self.result, self.channel_axis) for link in self.post))
         if self.layout:

@@ -138,7 +138,8 @@ class Choice:
 
     def _taking(self, operands: int) -> Problem:
         problem = self._problem
-        has_bias = problem.op in ("conv2d", "matmul", "dense") and not problem.post and operands == 3
+        has_bias = problem.op in ("conv2d", "matmul", "dense") and not problem.post
+        has_bias &= operands == len(problem.operands) + 1
         return make_problem(problem.op, problem.shape_text, post="add:c") if has_bias else problem
 
     def bind(self, *weights: Any) -> Callable[..., Array]:

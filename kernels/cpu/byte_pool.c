@@ -1,7 +1,7 @@
 /* Max pooling of bytes. A vector of window.h holds four channels in each lane, whose bits pass through as a float's. */
 #include "vector.h"
 
-enum { BYTE_LANES = 4 * LANES };
+#define BYTE_LANES (4 * LANES)
 typedef BYTE bytes __attribute__((vector_size(BYTE_LANES), aligned(1), may_alias));
 
 HELPER vec load_bytes(const BYTE *from, idx step, idx count) {

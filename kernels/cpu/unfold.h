@@ -26,7 +26,7 @@ HELPER void copy_run(TERM *to, const X_TYPE *from, idx step, const idx count, co
     for (idx at = 0; at < count; at++) to[at] = (inside ? (TERM)from[at * step] : fill) ^ (TERM)FLIP;
 }
 
-HELPER void unfold_group(TERM *to, const X_TYPE *corner, const int top, const int left, const TERM fill) {
+HELPER void unfold_group(ARGUMENTS, TERM *to, const X_TYPE *corner, int top, int left, const TERM fill) {
     const int is_clear = !PADDED || (left >= 0 && left + (KW - 1) * DW < W);
     UNROLL_FEW for (int ky = 0; ky < KH; ky++) {
         const X_TYPE *line = corner + (idx)ky * DH * X_H;
@@ -60,7 +60,7 @@ OUTLINED void unfold(ARGUMENTS, idx first, idx end) {
         const int top = oy * SH - TOP, left = ox * SW - LEFT;
         const X_TYPE *corner = x + image * X_N + (idx)top * X_H + (idx)left * X_W;
         ROLLED for (idx group = 0; group < GROUPS; group++)
-            unfold_group(to + group * PATCH, corner + group * K * X_STEP, top, left, fill);
+            unfold_group(FORWARD, to + group * PATCH, corner + group * K * X_STEP, top, left, fill);
         if (++ox < OW) continue;
         ox = 0;
         if (++oy == OH) oy = 0, image++;

@@ -5,6 +5,7 @@
  *            layers have too few outputs to fill a GPU otherwise
  *   STAGE    steps of weights that the work-group copies to local memory at a time; 0 reads them where they are
  *   MATH     single, or half: products and short sums in halves, which mobile GPUs do twice as fast
+ *   KEEPS_SUMS  the result is a product of bytes as it stands, so the sums are integers
  *   storage  x and w are buffers or images, behind READ_X4 and READ_W
  *
  * Weights are at panel * W_PANEL + step * W_DEPTH. The including file defines locate(), which gives the offset of what
@@ -35,12 +36,19 @@
 #define WEIGHTS(k, v) READ_W(weights + (k) * W_DEPTH + (v) * LANES, LANES)
 #endif
 
-#if MATH_HALF
+#ifdef KEEPS_SUMS
+#define TOTALS OF_LANES(int)
+#define TERMS TOTALS
+#define AS_TERMS OF_LANES(convert_int)
+#define AS_TERM(value) (int)(value)
+#elif MATH_HALF
+#define TOTALS vec
 #pragma OPENCL EXTENSION cl_khr_fp16 : enable
 #define TERMS JOIN(half, LANES)
 #define AS_TERMS JOIN(convert_half, LANES)
 #define AS_TERM(value) (half)(value)
 #else
+#define TOTALS vec
 #define TERMS vec
 #define AS_TERMS(value) (value)
 #define AS_TERM(value) (value)
@@ -68,7 +76,7 @@ HELPER void add_products(ARGUMENTS, TERMS sums[MR][NV], const idx at[MR], idx we
     }
 }
 
-HELPER void multiply(ARGUMENTS, vec sums[MR][NV], const idx at[MR], idx weights, idx first, idx end, idx stride) {
+HELPER void multiply(ARGUMENTS, TOTALS sums[MR][NV], const idx at[MR], idx weights, idx first, idx end, idx stride) {
 #if MATH_HALF
     /* A long sum of halves stops growing, so each 64 terms go to the sums in floats. A stage is never longer. */
     for (; first < end; first += 64 / KV * stride) {
@@ -91,8 +99,12 @@ HELPER void run(ARGUMENTS) {
     idx panel = LESSER(COLUMN_ID, PANELS - 1), p = LESSER(ROW_ID * MR, PIXELS - MR);
     idx group = (unsigned)panel / GROUP_PANELS, within = (unsigned)panel % GROUP_PANELS * NR;
     idx c = group * N + within, channels = N - within, part = SPLIT_K > 1 ? (idx)get_local_id(2) : 0;
-    vec sums[MR][NV];
+    TOTALS sums[MR][NV];
+#ifdef KEEPS_SUMS
+    EACH_SUM sums[m][v] = (TOTALS)0;
+#else
     EACH_SUM sums[m][v] = ZERO;
+#endif
     ROLLED for (int tap = 0; tap < TAPS; tap++) {
         idx at[MR], weights = panel * W_PANEL + tap * K * W_DEPTH;
         UNROLL for (int m = 0; m < MR; m++) at[m] = locate(FORWARD, p + m, tap, group * K * X_STEP);
@@ -111,12 +123,20 @@ HELPER void run(ARGUMENTS) {
     }
 #if SPLIT_K > 1
 #define PARTIAL(part) \
-    ((__local vec *)scratch)[((((part) - 1) * MR + m) * NV + v) * GROUP_ROWS * GROUP_COLUMNS + LOCAL_ROW * GROUP_COLUMNS + LOCAL_COLUMN]
+    ((__local TOTALS *)scratch)[((((part) - 1) * MR + m) * NV + v) * GROUP_ROWS * GROUP_COLUMNS + LOCAL_ROW * GROUP_COLUMNS + LOCAL_COLUMN]
     if (part) EACH_SUM PARTIAL(part) = sums[m][v];
     barrier(CLK_LOCAL_MEM_FENCE);
     if (!part)
         for (int other = 1; other < SPLIT_K; other++) EACH_SUM sums[m][v] += PARTIAL(other);
 #endif
     if (outside || part) return;
+#ifdef KEEPS_SUMS
+    EACH_SUM {
+        int lanes[LANES];
+        VSTORE(sums[m][v], lanes);
+        for (int l = 0; l < LANES_OF(v); l++) y[Y_AT(p + m) + (c + v * LANES + l) * Y_STEP] = lanes[l];
+    }
+#else
     EACH_SUM if (LANES_OF(v) > 0) STORE(sums[m][v], p + m, c + v * LANES, LANES_OF(v));
+#endif
 }

@@ -2,18 +2,28 @@
 
 import os
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
-from contract import OPERATOR_PROBLEMS, PROBLEMS, TYPED_PROBLEMS, draw_cases, failures, inside_a_larger_buffer
+from contract import (
+    OPERATOR_PROBLEMS,
+    PROBLEMS,
+    QUANTISED_PROBLEMS,
+    TYPED_PROBLEMS,
+    draw_cases,
+    failures,
+    inside_a_larger_buffer,
+)
 from marks import slow
 
 from autotune import Picker
 from autotune.backends.backend import unit_source
-from autotune.families import all_families, default_pick
+from autotune.families import Pick, all_families, default_pick
 from autotune.families.generic import generic_kernels, generic_pick
 from autotune.graph.layers import lone_layer
 from autotune.ops import make_problem
+from autotune.ops.catalogue import parse_problem
 from autotune.runtime.builder import Builder
 from autotune.tuning.measure.harness import isolated
 
@@ -42,8 +52,53 @@ def test_cpu_family(family, cpu_machine, cache):
 def test_narrower_instruction_sets(instruction_set, cpu_machine, cache):
     if instruction_set not in NARROWER.get(cpu_machine.cpu.instruction_set, ()):
         pytest.skip(f"this processor's own instruction set is {cpu_machine.cpu.instruction_set}")
-    machine = replace(cpu_machine, cpu=replace(cpu_machine.cpu, instruction_set=instruction_set))
+    machine = replace(cpu_machine, cpu=replace(cpu_machine.cpu, instruction_set=instruction_set, features=()))
     cases = [case for f in CPU_FAMILIES for case in draw_cases(f, machine.cpu, PROBLEMS + OPERATOR_PROBLEMS, DRAWS, 1)]
+    assert failures(machine, cases, cache) == []
+
+
+def at_extremes(x, w):
+    """In place of `random_operands`: one end of each factor's range throughout, and a zero point at the other end."""
+
+    def operands(problem):
+        factors = zip((x, w, {"min": "max", "max": "min"}[x]), problem.operands, problem.operand_types, strict=False)
+        return [np.full(shape, np.clip(getattr(t.limits, end), -255, 255), t.numpy) for end, shape, t in factors]
+
+    return operands
+
+
+def with_every_instruction(device, problems):
+    """A case for each problem with each family, and with each value of its `dot` that the device has."""
+    for family, problem in product(FAMILIES, problems):
+        if family.backend == device.backend and family.runs(problem) and len(points := family.points(problem, device)):
+            dots = points.columns.get("dot", np.zeros(len(points)))
+            costs, layer = family.estimate(problem, device, points.columns), isolated(lone_layer(problem))
+            for dot in np.unique(dots):
+                pick = Pick.of(family, points.config(int(np.where(dots == dot, costs, np.inf).argmin())))
+                yield layer, pick, pick.launch(layer, device)
+
+
+@pytest.mark.parametrize("side", ["cpu", "plain cpu", "opencl"])
+def test_sums_of_bytes_never_saturate(side, request, cache, monkeypatch):
+    machine = request.getfixturevalue(f"{side.split()[-1]}_machine")
+    machine = replace(machine, cpu=replace(machine.cpu, features=())) if side == "plain cpu" else machine
+    texts = [
+        "conv2d 1x256x4x4 out_channels=17 kernel=3 padding=1 dtype=uint8,int8",
+        "matmul 17x2051x33 dtype=int8,int8,int8",
+        "conv2d 1x1030x2x3 out_channels=5 kernel=1 dtype=uint8,int16,uint8",
+    ]
+    cases = list(with_every_instruction(machine.beside or machine.cpu, list(map(parse_problem, texts))))
+    assert {str(layer.problem) for layer, _, _ in cases} == set(texts)
+    for ends in product(("min", "max"), repeat=2):
+        monkeypatch.setattr("autotune.tuning.measure.harness.random_operands", at_extremes(*ends))
+        assert failures(machine, cases, cache) == []
+
+
+def test_quantised_layers_without_the_processors_optional_instructions(cpu_machine, cache):
+    if not cpu_machine.cpu.features:
+        pytest.skip("this processor has none, so `test_cpu_family` has run these")
+    machine = replace(cpu_machine, cpu=replace(cpu_machine.cpu, features=(), threads=4))
+    cases = draw_cases(all_families()["cpu/integer"], machine.cpu, QUANTISED_PROBLEMS, DRAWS)
     assert failures(machine, cases, cache) == []
 
 

@@ -37,6 +37,7 @@ ELEMENTWISE: dict[str, Function] = {
     "gelu_tanh": partial(functional.gelu, approximate="tanh"),
     "rsub": lambda x, y: y - x,
     "rdiv": lambda x, y: y / x,
+    "round_div": lambda x, y: (x / y).round_(),
     "rpow": lambda x, y: y**x,
     "max": torch.maximum,
     "min": torch.minimum,

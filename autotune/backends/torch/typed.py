@@ -43,6 +43,9 @@ def step(op: str, x: Any, *others: Any) -> Any:
     """An elementwise operator, as `autotune.ops.elementwise` defines it for the type of `x`."""
     if op == "cast":
         return _cast(x, find_dtype(others[0]))
+    if op == "saturate":
+        low, high = (dtype := find_dtype(others[0])).limits.min, dtype.limits.max
+        return x.nan_to_num(low).round_().clamp_(low, high).to(torch_type(dtype))
     if x.dtype == torch.bool:
         return step(op, x.byte(), *(other.byte() for other in others)).bool()
     if x.is_floating_point() or op not in _DIVISIONS:
@@ -66,6 +69,8 @@ def _core(p: Problem, settings: Mapping[str, Any], device: str) -> Function:
     match p.op:
         case "check":
             return lambda x: (((x.long() >= p["first"]) & (x.long() <= p["last"])) != p["inside"]).any()
+        case "conv2d" | "matmul" | "max_pool2d" | "avg_pool2d" if p.dtype.is_byte:
+            return on_bytes(p, function_for(replace(p, post=(), dtypes=()), settings, device))
         case "matmul" if not p.dtype.is_float:  # which GPUs lack
             return lambda a, b: (a[..., None] * b[..., None, :, :]).sum(-2).to(a.dtype)
         case "reduce" if not p.dtype.is_float and p["kind"] in ("sum", "mean"):
@@ -76,6 +81,17 @@ def _core(p: Problem, settings: Mapping[str, Any], device: str) -> Function:
         return core
     size = p.shapes[0][p["axis"]]
     return lambda x, indices: core(x, torch.where(((at := indices.long()) >= -size) & (at < size), at, 0))
+
+
+def on_bytes(p: Problem, in_floats: Function) -> Function:
+    """Torch has no products or pools of bytes for every device. Doubles hold their sums exactly, but MPS has none."""
+    result = torch_type(p.step_types[0])
+
+    def product(x: Any, w: Any, zero: Any = 0) -> Any:
+        wide = torch.float32 if x.is_mps else torch.float64
+        return in_floats(x.to(wide) - zero, w.to(wide)).round_().long().to(result)
+
+    return product if p.flops else lambda x: in_floats(x.float()).to(result)
 
 
 def _mean(x: Any, axes: Sequence[int], count: int) -> Any:

@@ -6,17 +6,21 @@ from autotune.backends.launch import Launch
 from autotune.backends.opencl.device import OpenclDevice
 from autotune.families.common import costs
 from autotune.families.common.cpu_products import step_cycles
-from autotune.families.common.products import Product, describe_product, is_windowed
+from autotune.families.common.products import Product, describe_product, is_pointwise
 from autotune.families.constraints import ceil_div
 from autotune.families.family import Family
 from autotune.families.space import Columns, Config, Facts
 from autotune.families.spec import KernelSpec
 from autotune.ops import Array, Problem
+from autotune.ops.arithmetic import keeps_sums
 from autotune.ops.dtypes import FP16
 
 
 class OpenclProduct(Family[OpenclDevice]):
     widens_bytes = True
+
+    def has_types(self, problem: Problem) -> bool:
+        return super().has_types(problem) or keeps_sums(problem)
 
     def facts(self, problem: Problem) -> Facts:
         product = Product.of(problem)
@@ -48,7 +52,8 @@ class OpenclProduct(Family[OpenclDevice]):
     def describe(self, spec: KernelSpec, device: OpenclDevice) -> Launch:
         config, x = spec.config, spec.layer.operands[0]
         order = "panels" if config["weights"] == "panels" else "steps"
-        product = describe_product(spec, windowed=is_windowed(spec.problem), order=order, start=False)
+        windowed = spec.problem.op == "conv2d" and not is_pointwise(spec.problem)
+        product = describe_product(spec, windowed=windowed, order=order, start=False)
         width = config["nv"] * config["lanes"]
         panels = product.panels(width)
         if order == "panels":
@@ -57,8 +62,10 @@ class OpenclProduct(Family[OpenclDevice]):
             spec.sizes(W_PANEL=width, W_DEPTH=panels * width)
         if x.strides[1] != 1:
             spec.define(KV=1)
-        if spec.layer.operands[1].dtype is not FP16:
+        if spec.layer.operands[1].dtype is not FP16 or not all(dtype.is_float for dtype in spec.problem.step_types):
             spec.fix(MATH_HALF=False)
+        if keeps_sums(spec.problem):
+            spec.fix(KEEPS_SUMS=True)
         if spec.can_read_as_image(product.inputs):
             spec.macro("READ_X4(at)", "TEXEL(x, x_offset + (at), 0)")
         elif x.dtype.is_byte:

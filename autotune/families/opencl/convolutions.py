@@ -4,6 +4,7 @@ from autotune.families.common.opencl_products import OpenclProduct
 from autotune.families.common.products import is_pointwise, is_windowed
 from autotune.families.common.windows import DepthwiseWindows, OpenclWindows, PoolWindows
 from autotune.ops import Problem
+from autotune.ops.arithmetic import keeps_sums
 
 
 class Pointwise(OpenclProduct):
@@ -29,7 +30,7 @@ class Direct(OpenclProduct):
     """Any convolution."""
 
     def applies(self, problem: Problem) -> bool:
-        return is_windowed(problem)
+        return is_windowed(problem) or (keeps_sums(problem) and not is_pointwise(problem))
 
 
 class Depthwise(DepthwiseWindows, OpenclWindows):

@@ -27,10 +27,11 @@ def random_operands(problem: Problem, seed: int = 0) -> list[Array]:
             values *= problem.operator.terms(problem) ** -0.5
         operands.append(dtype.convert(values) if dtype.is_float else _random_integers(generator, shape, dtype))
     own = len(problem.own_operands)
-    if (
-        problem.flops and problem.dtype.is_byte and len(operands) > own
-    ):  # a scale that brings the sums into a byte's range
-        operands[own] = np.asarray(operands[own] * 0.01 * problem.operator.terms(problem) ** -0.5, operands[own].dtype)
+    if problem.flops and problem.dtype.is_byte:
+        if operands[1].dtype == np.int16:  # bytes less their zero point
+            operands[1] = generator.integers(-255, 256, operands[1].shape, np.int16)
+        if len(operands) > own and operands[own].dtype == np.float32:  # brings the sums into a byte's range
+            operands[own] *= 0.01 * problem.operator.terms(problem) ** -0.5
     return [*problem.operator.suited(problem, operands[:own]), *operands[own:]]
 
 

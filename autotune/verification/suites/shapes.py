@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from autotune.ops import Shape, make_problem
-from autotune.ops.dtypes import DTYPES, FP32
+from autotune.ops.dtypes import DTYPES, FP32, INT8, INT16, UINT8
 from autotune.ops.elementwise import TAIL_OPERATORS, Binary
 from autotune.ops.problem import Operator
+from autotune.ops.products import Product
 from autotune.ops.recurrent import RECURRENT, STEPS, Recurrent, Steps
 from autotune.verification.suite import Generator, one_of, size
 
@@ -15,6 +16,8 @@ Drawn = tuple[list[Shape], dict[str, Any]]
 
 _TAILS = ("add:c", "add:c,relu", "add:t", "mul:c,add:c,prelu:c", "add:c,add:t,clip:0:6", "mul:s", "add:c,hardswish")
 _TYPED_TAILS = ("add:c", "mul:s,max:t", "mod:c", "less:t,cast:bool", "cast:fp32,mul:c,add:c", "cast:int64,bit_xor:t")
+_REQUANTISED = "mul:c,add:c,saturate:uint8"
+_QUANTISED_TAILS = ("mul:c,add:c", _REQUANTISED, "mul:s,saturate:int8", f"{_REQUANTISED},cast:fp32,add:t:uint8")
 _ELEMENTS = 40_000
 
 
@@ -209,6 +212,8 @@ def _elementwise(operator: Operator) -> Callable[[Generator], Drawn]:
             shapes = [one_of(g, shapes[0], _shrunk(g, shapes[0])), _shrunk(g, shapes[0])][:: one_of(g, 1, 1, -1)]
         if operator.name == "cast":
             return shapes, {"to": one_of(g, *DTYPES)}
+        if operator.name == "saturate":
+            return shapes, {"to": one_of(g, "uint8", "int8", "uint16", "int16")}
         return shapes, {name: one_of(g, *values[name]) for name in operator.attributes if g.random() < 0.7}
 
     return draw
@@ -254,8 +259,17 @@ def like(shapes: Sequence[Shape], g: Generator) -> list[Shape]:
     return [tuple(map(changed, shape)) for shape in shapes]
 
 
+def _bytes(operator: Operator, g: Generator) -> dict[str, Any]:
+    """A layer of a quantised model."""
+    x = one_of(g, UINT8, INT8)
+    others = [one_of(g, INT8, INT8, UINT8, INT16), *[x] * _whole(g, 0, 1)] if isinstance(operator, Product) else []
+    return {"dtype": [x, *others], "post": one_of(g, "", *(f"cast:fp32,{tail}" for tail in _QUANTISED_TAILS))}
+
+
 def _types(operator: Operator, g: Generator, has_tail: bool) -> dict[str, Any]:
     """Most cases of an operator that fp32 has are in fp32."""
+    if operator.name in ("conv2d", "matmul", "dense", "max_pool2d", "avg_pool2d") and g.random() < 0.2:
+        return _bytes(operator, g)
     is_typed = operator.takes == "integers" or operator.name == "cast"
     if not is_typed and (operator.takes != "any type" or g.random() < 0.75):
         return {}
