@@ -51,8 +51,8 @@ def bench(
     as_json: bool,
     **settings: Any,
 ) -> None:
-    """Time models, or an operator's fixed cases, beside other engines: each in its own process, in turns, in fp32, on
-    equal threads.
+    """Time models, or an operator's fixed cases, beside other engines: each in its own process, in turns, on equal
+    threads, in fp32 or as the file is quantised.
 
     autotune runs with what the cache knows, so tune first.
     """

@@ -126,7 +126,8 @@ def tune(
 def _check(report: "Report", settings: dict[str, Any]) -> None:
     from autotune.tuning.samples import DEFAULT_TOLERANCE
 
-    if report.max_error > (settings["tolerance"] or DEFAULT_TOLERANCE if report.precision == "fp16" else LARGEST_ERROR):
+    allowed = settings["tolerance"] or DEFAULT_TOLERANCE if report.precision == "fp16" else LARGEST_ERROR
+    if report.max_error > max(allowed, report.rounding_error):
         raise CheckError(f"the outputs differ from float64 by {report.max_error:.1e}; check them on real inputs")
 
 

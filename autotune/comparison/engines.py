@@ -1,4 +1,4 @@
-"""How each engine loads and runs a model: in fp32, on a given number of threads, with numpy arrays in and out."""
+"""How each engine loads and runs a model: with no float narrower than fp32, on given threads, on numpy arrays."""
 
 import importlib.util
 import os

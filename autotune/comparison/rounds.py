@@ -15,6 +15,7 @@ import numpy as np
 from autotune.backends.machine import Machine
 from autotune.comparison.engines import PEERS, Setup, find_pnnx, missing_package
 from autotune.errors import InputError, unknown_name
+from autotune.graph import Graph
 from autotune.models import ZOO, InputShapes, read_model, save_onnx
 from autotune.models.formats import format_of
 from autotune.models.torch_model import is_factory
@@ -25,9 +26,10 @@ from autotune.remote.session import load_remote
 from autotune.runtime.builder import Builder
 from autotune.runtime.run_options import RunOptions
 from autotune.tuning.measure import probes
-from autotune.tuning.measure.expected import relative_error
+from autotune.tuning.measure.expected import Sample, relative_error
 from autotune.tuning.measure.target import LocalTarget
 from autotune.tuning.race import paired_ratio
+from autotune.tuning.samples import rounding_error
 
 TURN_SECONDS = 0.1
 TOLERANCE = 2e-4
@@ -53,6 +55,20 @@ class ModelResult:
     """The model's operations per second, as a share of the measured multiply-add peak. Winograd can pass 1."""
     error: float | None = None
     memory_mib: float | None = None
+    tolerance: float | None = None
+    """The largest `error` that is `ok`. A quantised model's own rounding sets it."""
+
+
+@dataclass(frozen=True)
+class _Standard:
+    """What every engine is held to."""
+
+    flops: int
+    tolerance: float
+
+    @staticmethod
+    def of(graph: Graph, sample: Sample) -> "_Standard":
+        return _Standard(graph.flops, max(TOLERANCE, rounding_error(graph, [sample])))
 
 
 def choose_peers(names: str | None) -> list[str]:
@@ -116,7 +132,7 @@ def _error(path: Path, expected: Mapping[str, Array]) -> float:
 
 
 def _stage(folder: Path, model: str, shapes: InputShapes | None, machine: Machine, options: dict[str, Any]) -> Any:
-    """Write what the engines' processes read. Returns their setup, the expected outputs and the model's operations."""
+    """Write what the engines' processes read. Returns their setup, the expected outputs and the `_Standard`."""
     graph, onnx = read_model(model, shapes), folder / "model.onnx"
     if model in ZOO:
         save_onnx(graph, onnx)
@@ -131,7 +147,7 @@ def _stage(folder: Path, model: str, shapes: InputShapes | None, machine: Machin
     setup = Setup(model, str(onnx), {name: list(a.shape) for name, a in inputs.items()}, machine.cpu.threads, options)
     (folder / "setup.json").write_text(json.dumps(asdict(setup)))
     expected = graph.reference(inputs)
-    return setup, graph.head.open(1)(expected) if graph.head else expected, graph.flops
+    return setup, graph.head.open(1)(expected) if graph.head else expected, _Standard.of(graph, (inputs, expected))
 
 
 def timing(engine: str, times: Mapping[str, Array]) -> dict[str, float]:
@@ -145,11 +161,12 @@ def timing(engine: str, times: Mapping[str, Array]) -> dict[str, float]:
 
 
 def _summarise(
-    model: str, engine: str, times: Mapping[str, Array], error: float, flops: int, peaks: Sequence[float]
+    model: str, engine: str, times: Mapping[str, Array], error: float, standard: _Standard, peaks: Sequence[float]
 ) -> ModelResult:
-    status, figures = "ok" if error < TOLERANCE else "wrong output", timing(engine, times)
-    share = flops / (1e-3 * figures["ms"]) / float(np.median(peaks))
-    return ModelResult(model, engine, status, **figures, roofline=share, error=error if error < np.inf else None)
+    status, figures = "ok" if error < standard.tolerance else "wrong output", timing(engine, times)
+    share = standard.flops / (1e-3 * figures["ms"]) / float(np.median(peaks))
+    shown = error if error < np.inf else None
+    return ModelResult(model, engine, status, **figures, roofline=share, error=shown, tolerance=standard.tolerance)
 
 
 def compare(
@@ -159,7 +176,7 @@ def compare(
     engine = Builder(machine, cache_path(options.get("cache"))).engine([probes.peak_kernel(machine.cpu)])
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="autotune-")))
-        setup, expected, flops = _stage(folder, model, shapes, machine, options)
+        setup, expected, standard = _stage(folder, model, shapes, machine, options)
         failures = {"ncnn": _convert_for_ncnn(setup)} if "ncnn" in peers else {}
         children = {}
         for name in ("autotune", *peers):
@@ -181,7 +198,7 @@ def compare(
             if name not in times:
                 results.append(ModelResult(model, name, f"failed: {failures[name]}"))
                 continue
-            result = _summarise(model, name, times, _error(folder / f"{name}.npz", expected), flops, peaks)
+            result = _summarise(model, name, times, _error(folder / f"{name}.npz", expected), standard, peaks)
             results.append(replace(result, memory_mib=turns[name][-1]["memory_mib"]))
         return results
 
@@ -192,12 +209,13 @@ def time_remotely(
     """`options` are arguments of `autotune.load`. The other engines need Python, so there it runs alone."""
     graph, session = read_model(model, shapes), load_remote(RunOptions(model, input_shapes=shapes, **options), board)
     inputs, cpu = graph.random_inputs(), session.target.machine.cpu
-    error = relative_error(session.run(inputs), graph.reference(inputs))
+    error = relative_error(session.run(inputs), expected := graph.reference(inputs))
+    standard = _Standard.of(graph, (inputs, expected))
     session.load([probes.peak_kernel(cpu)])
     peaks, turns = [], []
     for _ in range(rounds):
         turns.append(1e3 * np.median(session.times(TURN_SECONDS)))
         peaks.append(session.call(lambda: probes.measure_peak(session.target)) * cpu.threads)
     session.target.channel.close()
-    result = _summarise(model, "autotune", {"autotune": np.array(turns)}, error, graph.flops, peaks)
+    result = _summarise(model, "autotune", {"autotune": np.array(turns)}, error, standard, peaks)
     return replace(result, ratio=None, ratio_low=None, ratio_high=None)

@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 
 from threadpoolctl import threadpool_limits
 
@@ -26,7 +27,7 @@ from autotune.tuning.budget import Clock
 from autotune.tuning.measure.measurer import Measurer
 from autotune.tuning.measure.whole_model import WholeModel
 from autotune.tuning.report import Progress
-from autotune.tuning.samples import with_references
+from autotune.tuning.samples import rounding_error, with_references
 from autotune.tuning.settings import Settings
 from autotune.tuning.stages.baseline import Baseline, Form, baseline, cold_floats
 from autotune.tuning.stages.context import Context
@@ -144,9 +145,10 @@ class OrderRunner:
             self._release()  # it has little memory
         with clock.phase("whole model"):
             checks = with_references(graph, work.samples, settings.tolerance)
+            rounding = rounding_error(graph, checks)
         machine, notes = narrowed(self._reach(), settings), _PostedNotes(post)
         with measuring(model, machine, checks, self._sources, clock, settings.interval_ms, notes) as (measurer, whole):
-            context = _context(order, machine, measurer, whole, post)
+            context = replace(_context(order, machine, measurer, whole, post), rounding_error=rounding)
             if isinstance(work, BaselineOrder):
                 return _summary(baseline(context, model), measurer)
             report = finish(context, baseline(context, model, work.form), searching=False)

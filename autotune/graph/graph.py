@@ -2,7 +2,7 @@
 but for quantised weights, which a product may want as they are."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -130,7 +130,9 @@ class Graph:
                 readers[tensor].append(node)
         return readers
 
-    def reference(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+    def reference(
+        self, inputs: Mapping[str, Array], evaluate: Callable[..., Array] = Problem.reference
+    ) -> dict[str, Array]:
         """The outputs by numpy, with floats in float64: what every plan is checked against."""
         values = {**self.constants, **inputs}
 
@@ -139,7 +141,7 @@ class Graph:
 
         last_reader = {tensor: node for node in self.nodes for tensor in node.inputs}
         for node in self.nodes:
-            values[node.name] = node.problem.reference(*(wide(tensor) for tensor in node.inputs))
+            values[node.name] = evaluate(node.problem, *(wide(tensor) for tensor in node.inputs))
             for tensor in set(node.inputs) - set(self.outputs.values()):
                 if last_reader[tensor] is node:
                     del values[tensor]

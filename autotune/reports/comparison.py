@@ -60,7 +60,7 @@ def _report(results: Sequence[ModelResult], device: str, style: str) -> str:
     engines, gains = list(dict.fromkeys(result.engine for result in results)), speed_ups(results)
     by_model = _by_model(results)
     runs = [
-        [model, *(f"ok ({r.error:.0e})" if r.status == "ok" else r.status for r in row)]
+        [model, *(r.status if r.error is None else f"{r.status} ({r.error:.0e})" for r in row)]
         for model, row in by_model.items()
     ]
     times = [

@@ -82,7 +82,8 @@ def summary(report: Report) -> str:
     if not report.latency_ms:
         return f"Nothing to tune.\nCache: {report.cache}"
     devices = " and ".join(f"{name} ({_NAMES[backend]})" for backend, name in report.devices.items())
-    closing = f"Relative error against float64: {report.max_error:.1e}.\n{_effort(report)}\nCache: {report.cache}"
+    own = f"; the model's own rounding accounts for up to {report.rounding_error:.1e}" * bool(report.rounding_error)
+    closing = f"Relative error against float64: {report.max_error:.1e}{own}.\n{_effort(report)}\nCache: {report.cache}"
     parts = [printable(f"{report.model} on {devices}"), _by_operator(report), _end_to_end(report)]
     if report.families:
         parts.append(_by_family(report))

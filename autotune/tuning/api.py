@@ -36,6 +36,7 @@ from autotune.tuning.samples import (
     Inputs,
     checked_samples,
     checked_tolerance,
+    rounding_error,
     shapes_of,
     values_digest,
     with_references,
@@ -185,9 +186,10 @@ def tune_request(request: Request, progress: Progress, clock: Clock) -> Report:
         clock.allowed = status.seconds_left
         with clock.phase("whole model"):
             checks = with_references(graph, samples, settings.tolerance)
+            rounding = rounding_error(graph, checks)
         check_references(graph, checks)
         del graph  # its weights have been folded into others
-        report = _run_stages(request, model, machine, checks, cache, status, notes, clock)
+        report = _run_stages(request, model, machine, checks, rounding, cache, status, notes, clock)
     return replace(report, cache=str(cache.store.path), notes=notes.given, seconds=clock.elapsed)
 
 
@@ -210,6 +212,7 @@ def _run_stages(
     model: Model,
     machine: Machine,
     checks: Sequence[Sample],
+    rounding: float,
     cache: ResultCache,
     status: JobStatus,
     notes: Notes,
@@ -226,7 +229,7 @@ def _run_stages(
             cache.write({status.key: status.unfinished(clock.elapsed, measurer.trials, results.shares)})
 
         knowledge = Knowledge(cache.contents, settings.shipped)
-        given = context.Context(settings, machine, knowledge, cache.trials, measurer, whole, save, notes)
+        given = context.Context(settings, machine, knowledge, cache.trials, measurer, whole, save, notes, rounding)
         searching, resumed = not (status.repair or request.only_retime), bool(status.job.spent_seconds)
         try:
             report = pipeline.finish(given, baseline.baseline(given, model), searching=searching, resumed=resumed)

@@ -23,7 +23,7 @@ NOTHING_TO_DO = "nothing to do: this is already tuned; give a larger --budget to
 REPAIRING = "the driver, the compiler or a kernel has changed, so the stored best few are timed again"
 CONVERGED = "stopped before the budget: more trials are expected to gain nothing measurable"
 MOST_POINTS = 64  # of a job's history
-_REMEMBERED = "devices problems latency_ms max_error operators precision kept_in_fp32 fallback families"
+_REMEMBERED = "devices problems latency_ms max_error rounding_error operators precision kept_in_fp32 fallback families"
 
 
 @dataclass

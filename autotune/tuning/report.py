@@ -37,6 +37,8 @@ class Report:
     configurations were `tried` and `rejected`; and the `config` and `cause` of this run's first `failures`."""
     sizes: list[dict[str, Any]] = field(default_factory=list)
     """Where several were tuned, the `inputs` and `latency_ms` of each. The times above are then their means."""
+    rounding_error: float = 0
+    """Of a quantised model, the `max_error` that its own rounding accounts for."""
 
 
 class Progress:

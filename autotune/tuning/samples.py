@@ -1,4 +1,4 @@
-"""The user's own inputs, which a tuned plan is checked on, and the error that fp16 may add to their outputs."""
+"""The user's own inputs, which a tuned plan is checked on, and the error that their outputs may have."""
 
 import hashlib
 import math
@@ -9,12 +9,15 @@ import numpy as np
 
 from autotune.errors import InputError, unknown_name
 from autotune.graph import Graph
-from autotune.ops import Array, Shape
+from autotune.ops import Array, Problem, Shape
 from autotune.runtime.session import as_operand
-from autotune.tuning.measure.expected import Sample
+from autotune.tuning.measure.expected import Sample, relative_error
 
 DEFAULT_TOLERANCE = 1e-2
 MOST_SAMPLES = 64
+_ROUNDING = ("quantize", "round_div", "saturate")
+_TELLING_VALUES = 100  # the error of fewer varies much from one run to another
+_MARGIN = 1.5
 
 Inputs = Mapping[Any, Any]
 """Arrays by name. None stands for a model's only input."""
@@ -65,6 +68,26 @@ def _fitted(name: str, value: Any, graph: Graph) -> Array:
 def with_references(graph: Graph, samples: Sequence[Mapping[str, Array]], tolerance: float | None) -> list[Sample]:
     """Noise stands in where the user gave no samples."""
     return [(x, graph.reference(x)) for x in samples or map(graph.random_inputs, range(3 if tolerance else 1))]
+
+
+def rounding_error(graph: Graph, samples: Sequence[Sample]) -> float:
+    """The relative error that a quantised model's own rounding accounts for; 0 in any other model.
+
+    A last bit can round a value to the other step, and the next layers then round many more the other way. Between two
+    right engines that can grow until every rounding is independent, so this runs the model with each one dithered.
+    """
+    if not any(node.op in _ROUNDING for node in graph.nodes):
+        return 0
+    generator = np.random.default_rng(0)
+
+    def dithered(problem: Problem, x: Array, *others: Array) -> Array:
+        if problem.op in _ROUNDING:
+            x = x + generator.uniform(-0.5, 0.5, x.shape) * (1 if problem.op == "saturate" else others[0])
+        return problem.reference(x, *others)
+
+    is_telling = min(map(math.prod, graph.output_shapes.values())) * len(samples) >= _TELLING_VALUES
+    runs = [*samples] * (1 if is_telling else 4)
+    return _MARGIN * max(relative_error(graph.reference(x, dithered), expected) for x, expected in runs)
 
 
 def values_digest(graph: Graph, samples: Sequence[Mapping[str, Array]], tolerance: float | None) -> str:

@@ -64,6 +64,7 @@ def combined(reports: Sequence[Report], name: str, *, mean: bool = False) -> Rep
         latency_ms={k: ms for k, ms in sums["latency_ms"].items() if all(k in r.latency_ms for r in reports)},
         phases=dict(sums["phases"]),
         max_error=max(report.max_error for report in reports),
+        rounding_error=max(report.rounding_error for report in reports),
         kept_in_fp32={name: why for report in reports for name, why in report.kept_in_fp32.items()},
         operators=list(operators.values()),
         families=[row for report in reports for row in report.families],

@@ -79,7 +79,8 @@ def baseline(context: Context, model: Model, form: Form | None = None) -> Baseli
     """A `form` comes from a fleet, which has chosen it, and searched, on other machines."""
     measurer, whole, clock = context.measurer, context.whole, context.measurer.clock
     machine, backends = context.machine, context.settings.backends(context.machine)
-    tolerance = Tolerance(model, machine.narrow, context.settings.tolerance, whole.samples, clock)
+    allowed = context.settings.tolerance and max(context.settings.tolerance, context.rounding_error)
+    tolerance = Tolerance(model, machine.narrow, allowed, whole.samples, clock)
     context.checkpoint(STAGE, ())
 
     def defaults(form: Form) -> Planned:

@@ -27,6 +27,8 @@ class Context:
     whole: WholeModel
     save: Callable[[Results], None]
     progress: Progress
+    rounding_error: float = 0
+    """What any plan of a quantised model may differ by from the reference."""
 
     def checkpoint(self, stage: str, tasks: Sequence[Task], *, everything: bool = False) -> None:
         """Save the tasks that have new trials, and say how far the tune has come."""

@@ -127,7 +127,7 @@ def _decide(context: Context, baseline: Baseline) -> Refined:
     fields["auto"] = stored["auto"] + _mixed(baseline)
     entered = {side: _enter(context, baseline, field) for side, field in fields.items()}
     (untuned,) = whole.enter([_without_failures(baseline.untuned, baseline.tasks)])
-    allowed = _allowed_error(entered, context.settings.tolerance)
+    allowed = max(_allowed_error(entered, context.settings.tolerance), context.rounding_error)
     entered = {side: [one for one in field if one.error <= allowed] for side, field in entered.items()}
     whole.keep([untuned, *(contender for field in entered.values() for contender in field)])
     plans = {side: race_plans(whole, entered[side], clock.left / 6) for side in sides if entered[side]}

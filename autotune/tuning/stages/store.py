@@ -47,6 +47,7 @@ def store(context: Context, baseline: Baseline, refined: Refined, answers: Answe
         interval_ms=context.settings.interval_ms,
         fallback=_fallback_shares(context.whole, refined),
         families=family_results(tasks),
+        rounding_error=context.rounding_error,
     )
 
 
