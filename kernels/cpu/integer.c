@@ -5,6 +5,7 @@
  *
  *   MR, NV    the register tile, in pixels and vectors, and DOT its instruction (dot.h)
  *   MC, NC    the cache blocks and their order (blocks.h)
+ *   COPIES    the input's lines, once (lines.h), or each pixel's patch
  *   UNFOLDS   each block's patches are copied first (unfold.h); else the tile reads x where it is
  *   PREFETCH  fetch the next panel of weights while this one is in use
  */
@@ -16,15 +17,38 @@
 #define DEPTH (PATCH / STEP_TERMS)
 #define BEGIN_BLOCK(first, end) if (UNFOLDS) unfold(FORWARD, first, end)
 
-HELPER void tile(ARGUMENTS, idx p, idx origin, idx panel, const int vectors, const int channels, lookahead *ahead) {
-    mask sums[MR][NV];
+#if COPIES_LINES
+#define PLANES (PLANAR ? K : 1)
+#define PIXEL (PLANAR ? 1 : K)
+#define LINE_STEPS (DEPTH / (KH * PLANES))
+
+HELPER void add_window(ARGUMENTS, mask sums[MR][NV], const int vectors, idx p, idx corner, idx panel, lookahead *ahead) {
+    const int *weights = w + panel * DEPTH * NR;
+    idx steps = LINE_STEPS;
+    if (steps > 1) OPAQUE(steps); /* unrolled, neighbouring windows would share values, and run out of registers */
+    ROLLED for (int ky = 0; ky < KH; ky++)
+        ROLLED for (idx plane = 0; plane < PLANES; plane++, weights += LINE_STEPS * NR) {
+            const TERM *patches[MR], *first = (const TERM *)scratch + corner + (ky * DH * PLANES + plane) * LINE;
+            OPAQUE(first);
+            UNROLL for (int m = 0; m < MR; m++) patches[m] = first + m * SW * PIXEL;
+            add_products(sums, vectors, patches, weights, steps, ahead);
+        }
+}
+#else
+HELPER void add_window(ARGUMENTS, mask sums[MR][NV], const int vectors, idx p, idx origin, idx panel, lookahead *ahead) {
     const TERM *patches[MR], *first = (const TERM *)scratch + (p - origin) * SCRATCH_ROW + PANEL_GROUP(panel) * PATCH;
     if (!UNFOLDS) first = (const TERM *)(x + ROW_AT(p) + PANEL_GROUP(panel) * K);
     OPAQUE(first);
     UNROLL for (int m = 0; m < MR; m++)
         patches[m] = first + (UNFOLDS ? m * SCRATCH_ROW : EVEN_ROWS ? ROW_AT(m) : ROW_AT(p + m) - ROW_AT(p));
-    EACH_SUM sums[m][v] = *(const words *)(totals + panel * NR + v * LANES) * -(ZERO_POINT + FLIP);
     add_products(sums, vectors, patches, w + panel * DEPTH * NR, DEPTH, ahead);
+}
+#endif
+
+HELPER void tile(ARGUMENTS, idx p, idx origin, idx panel, const int vectors, const int channels, lookahead *ahead) {
+    mask sums[MR][NV];
+    EACH_SUM sums[m][v] = *(const words *)(totals + panel * NR + v * LANES) * -(ZERO_POINT + FLIP);
+    add_window(FORWARD, sums, vectors, p, origin, panel, ahead);
     idx c = PANEL_CHANNEL(panel);
     MOVE_TO(p, c);
     EACH_SUM if (LANES_OF(v) > 0) {
@@ -36,4 +60,8 @@ HELPER void tile(ARGUMENTS, idx p, idx origin, idx panel, const int vectors, con
     }
 }
 
+#if COPIES_LINES
+#include "lines.h"
+#else
 #include "blocks.h"
+#endif

@@ -59,11 +59,29 @@
         else if ((step) == 1 && IS_PART(n)) NARROW_PART((stored *)to_, bits_, size, n);         \
         else for (int l_ = 0; l_ < LESSER(n, LANES); l_++) to_[l_ * (step)] = (type)bits_[l_];  \
     } while (0)
+#if defined(__AVX512VL__)
+#define NEAREST(x, low, high) ({ vec whole_; __asm__("vrndscaleps $8, %1, %0" : "=v"(whole_) : "v"(CLAMPED(x, low, high))); whole_; })
+#else
 #define NEAREST(x, low, high) (CLAMPED(x, low, high) + ROUNDER - ROUNDER)
+#endif
 
 #define load_uint8(p, step, n) LOAD_NARROW(unsigned char, "zxbd", p, step, n)
 #define load_int8(p, step, n) LOAD_NARROW(signed char, "sxbd", p, step, n)
+#if defined(__AVX512VL__)
+/* One instruction fewer: this conversion and this store both saturate upwards. */
+HELPER void store_uint8(unsigned char *p, idx step, vec x, int n) {
+    if (step != 1) STORE_NARROW(unsigned char, "b", 0, 255, p, step, x, n);
+    else {
+        typedef unsigned char bytes __attribute__((vector_size(LANES), aligned(1), may_alias));
+        mask wide;
+        __asm__("vcvtps2udq %1, %0" : "=v"(wide) : "v"(vmax(x, splat(0))));
+        if (n >= LANES) __asm__("vpmovusdb %1, %0" : "=m"(*(bytes *)p) : "v"(wide));
+        else __asm__("vpmovusdb %1, %0%{%2%}" : "+m"(*(bytes *)p) : "v"(wide), FIRST_LANES(n));
+    }
+}
+#else
 #define store_uint8(p, step, x, n) STORE_NARROW(unsigned char, "b", 0, 255, p, step, x, n)
+#endif
 #define store_int8(p, step, x, n) STORE_NARROW(signed char, "b", -128, 127, p, step, x, n)
 #define store_uint16(p, step, x, n) STORE_NARROW(unsigned short, "w", 0, 65535, p, step, x, n)
 #define store_int16(p, step, x, n) STORE_NARROW(short, "w", -32768, 32767, p, step, x, n)

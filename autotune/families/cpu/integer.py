@@ -18,6 +18,7 @@ from autotune.graph.view import View
 from autotune.ops import Array, Problem
 from autotune.ops.arithmetic import is_vector, reads_bytes
 from autotune.ops.dtypes import INT8, INT32, UINT8
+from autotune.ops.window import slides
 
 
 def _matrices(weights: Array, groups: int, merge: int, run: int) -> Array:
@@ -52,6 +53,17 @@ def _step_terms(dot: Any) -> Any:
     return np.where(dot == "bytes", 4, 2)
 
 
+def _is_planar(problem: Problem) -> bool:
+    return problem.orders[0][-1] == 3 or problem.shapes[0][1] == 1
+
+
+def _line_pixels(problem: Problem) -> int:
+    """The width of the result, if a row of the window is whole words of a line; else 0."""
+    if problem.op != "conv2d" or problem["groups"] > 1 or problem["dilation"][1] > 1 or problem["kernel"] == (1, 1):
+        return 0
+    return problem.result[3] * (_is_planar(problem) or problem["kernel"][1] * problem.shapes[0][1] % 4 == 0)
+
+
 class Integer(CpuProduct):
     example = "conv2d 1x64x28x28 out_channels=64 kernel=3 padding=1 dtype=uint8,int8,uint8"
     has_generic_kernels = False
@@ -64,7 +76,8 @@ class Integer(CpuProduct):
         return problem.op in ("conv2d", "matmul")
 
     def facts(self, problem: Problem) -> Facts:
-        return {**super().facts(problem), "weights_are_bytes": problem.dtypes[1] is INT8}
+        own = {"weights_are_bytes": problem.dtypes[1] is INT8, "line_pixels": _line_pixels(problem)}
+        return {**super().facts(problem), **own}
 
     def weight_floats(self, problem: Problem, config: Any) -> Any:
         return super().weight_floats(problem, config) // _step_terms(config["dot"])
@@ -82,6 +95,10 @@ class Integer(CpuProduct):
         passes = np.where(
             c["order"] == "pixels", 1, ceil_div(panels * width * product.depth, c["block_kib"] * 256 * terms)
         )
+        if row := _line_pixels(problem):
+            by_lines = c["copies"] == "lines"
+            tiles = np.where(by_lines, ceil_div(product.pixels // row, pixel_parts) * ceil_div(row, c["mr"]), tiles)
+            unfolding = np.where(by_lines, c["mr"] * product.inputs / (terms * c["lanes"]) + 2, unfolding)
         cycles = tiles * (panels * tile + passes * unfolding) * (1 + 0.001 * c["lanes"])
         weight_bytes = 4 * product.depth * product.outputs * product.groups / terms
         cycles = with_streaming(
@@ -102,6 +119,8 @@ class Integer(CpuProduct):
             describe_window(spec)
         (rows, columns), stride = ((1, 1), (1, 1)) if is_matmul else (problem["kernel"], problem["stride"])
         run = ceil_div(columns, terms) * terms if columns > 1 and x.strides[3] == 1 else 0
+        if by_lines := config["copies"] == "lines":
+            run = ceil_div(columns, terms) * terms * _is_planar(problem)
         patch = ceil_div(rows * (run or columns) * product.inputs, terms) * terms
         is_plain = product.taps == 1 and (is_matmul or not any(problem["padding"])) and x.strides[1] == 1
         unfolds = not (is_plain and terms == 4 and x.dtype is UINT8 and patch == product.inputs)
@@ -118,6 +137,20 @@ class Integer(CpuProduct):
         spec.pack("totals", weight_totals, weights, product.groups, width, dtype=INT32)
         spec.sizes(PIXELS=product.pixels, N=product.outputs, GROUPS=product.groups)
         spec.write(*(((0,), (1,)) if is_matmul else (PIXELS, CHANNELS)))
+        if by_lines:
+            return spec.on_threads(scratch=self._bands(spec, terms, patch))
         # The blocks are sized in words, as those of floats are.
         in_words = replace(product, taps=1, inputs=patch // terms)
         return spec.on_threads(scratch=self.blocks(spec, in_words) * row * unfolds)
+
+    def _bands(self, spec: KernelSpec, terms: int, patch: int) -> int:
+        """Passes the sizes of `lines.h`, and returns the words of a band."""
+        problem, config, (rows, columns) = spec.problem, spec.config, slides(spec.problem)
+        channels, width = problem.shapes[0][1], config["nv"] * config["lanes"]
+        planes, words = channels if _is_planar(problem) else 1, config["block_kib"] << 8
+        pixels = max(columns.before + columns.size, (columns.steps - 1) * columns.stride + columns.kernel)
+        line = scratch_row(pixels * channels // planes // terms + 2)  # a window's last word may pass the end
+        band = min(max(words // (line * planes * rows.stride), 1), rows.steps)
+        spec.sizes(LINE=line * terms)
+        spec.pass_at_launch(MC=band, NC=1 if config["order"] == "pixels" else max(words * terms // (width * patch), 1))
+        return ((band - 1) * rows.stride + rows.span) * planes * line
