@@ -24,10 +24,15 @@ def exact_tensors(graph: Graph) -> set[str]:
     """Those whose last bit can decide an answer, or be all that a difference leaves for a pole or a large factor.
 
     The need reaches back as far as a product, whose order of summation no model fixes, or a quantised tensor, which
-    may be one step off.
+    may be one step off, and so may the range that sets its scale.
     """
     exact, steep = set(graph.outputs.values() if graph.head else ()), set[str]()
+    quantised = [node for node in graph.nodes if node.op == "round_div"]
+    exact.update(node.inputs[1] for node in quantised)
+    ranged = {node.inputs[0] for node in quantised if node.inputs[1] not in graph.constants}
     for node in reversed(graph.nodes):
+        if node.op == "reduce" and node.inputs[0] in ranged:
+            continue
         constants = [graph.constants[x] for x in node.inputs if x in graph.constants and graph.dtype(x).is_float]
         if (
             _decides(node, constants)

@@ -95,6 +95,25 @@ class Builder:
         tensors = [self._tensor(x, self.dtype(x)), self._tensor(scale, FP32), self._tensor(zero, FP32)]
         return self._node("dequantize", tensors, {})
 
+    def integer_product(self, op: str, x: Value, weights: Array, zero: Value, **attributes: Any) -> Value:
+        """The sums in int32 of bytes, less their one zero point, times integers."""
+        dtype = self.dtype(x)
+        tensors = [self._tensor(x, dtype), self._tensor(weights, self.dtype(weights))]
+        return self._node(op, tensors if _is_zero(zero) else [*tensors, self._tensor(zero, dtype)], attributes)
+
+    def dequantised(self, x: Value) -> list[Array] | None:
+        """The integers, the scale and the zero point, if `x` is made of such constants."""
+        maker = self._makers.get(x) if isinstance(x, str) else None
+        if not maker or maker.op != "dequantize" or not self.graph.constants.keys() >= set(maker.inputs):
+            return None
+        return [self.graph.constants[name] for name in maker.inputs]
+
+    def evaluated(self, x: Value) -> Array:
+        """The values of what `is_stored`."""
+        if not isinstance(x, str) or x in self.graph.constants:
+            return self.graph.constants[x] if isinstance(x, str) else x
+        return self._makers[x].problem.reference(*map(self.evaluated, self._makers[x].inputs))
+
     def is_stored(self, x: Value) -> bool:
         """Whether it follows from constants alone."""
         if not isinstance(x, str) or x in self.graph.constants:

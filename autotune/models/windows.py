@@ -87,8 +87,10 @@ def conv_transpose(
     groups: int,
     crop: Sequence[int],
     size: Sequence[int],
+    scales: Array | None = None,
 ) -> Value:
     """The `size` rows and columns that follow the first `crop` of the full result. Weights are in, out/groups, H, W.
+    With `scales`, one for each output channel, they are signed bytes.
 
     Along one axis, with stride s, full[q·s + r] = Σ x[q − t] · w[t·s + r] over the taps t. For each phase r that is a
     convolution of stride 1, so no zero is ever put between the input's pixels and multiplied.
@@ -106,7 +108,11 @@ def conv_transpose(
     together = groups == 1 or by_phase
     orders, parts = np.arange(len(filters)).reshape(-1, phases if together else 1).T, []
     for order in orders if by_phase else [orders.ravel()]:
-        y = build.add("conv2d", x, filters[order], padding=(*before, *after), groups=groups)
+        own: Value = filters[order]
+        if scales is not None:
+            steps = np.repeat(scales, phases)[order].reshape(-1, 1, 1, 1)
+            own = build.dequantize(filters[order].astype(np.int8), steps, np.zeros(()))
+        y = build.add("conv2d", x, own, padding=(*before, *after), groups=groups)
         parts.append(y if bias is None else build.add("add", y, build.per_channel(np.repeat(bias, phases)[order], y)))
     y = depth_to_space(build, build.concat(parts, 1), stride[0], stride[1], channels_first=not together)
     for axis, (start, count) in enumerate(zip(starts, size, strict=True), start=2):

@@ -48,5 +48,13 @@ class Quantize(Dequantize):
         return TAIL_OPERATORS["saturate"].result_type(dtype, attributes)
 
     def reference(self, problem: Problem, *operands: Array) -> Array:
-        x, scale, zero = operands
+        x, scale, zero = (np.asarray(operand, np.float32) for operand in operands)  # which decides the halves
         return TAIL_OPERATORS["saturate"].apply(np.rint(x / scale) + zero, problem["to"])
+
+
+def centred(weights: Array, zero: Array) -> Array:
+    """Bytes less their zero point, as int8 if that holds them and else as int16."""
+    if weights.dtype == np.int8 and not zero.any():
+        return weights
+    values = weights.astype(np.int16) - zero.astype(np.int16)
+    return values.astype(np.int8) if values.min() >= -128 and values.max() <= 127 else values

@@ -15,6 +15,8 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 def model_of(text, opset=17, **weights):
     """A model from ONNX's text form, from the signature on. A tuple among `weights` is a shape to fill at random."""
     model = parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}]> main {text}')
+    if "com.microsoft." in text:
+        model.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
     generator = np.random.default_rng(0)
     for name, value in weights.items():
         array = generator.uniform(-1, 1, value).astype(np.float32) if isinstance(value, tuple) else np.asarray(value)

@@ -51,14 +51,6 @@ def test_neighbours_share_a_session_and_products_stay_ours(tmp_path):
     ]
 
 
-def test_a_dynamically_quantised_product(tmp_path):
-    text = """(float[N,8] x) => (float[] y) {
-        q, scale, zero = DynamicQuantizeLinear(x)  sums = MatMulInteger(q, w, zero)  f = Cast<to=1>(sums)
-        y = Mul(f, scale)
-    }"""
-    assert ops(served(model_of(text, w=np.arange(-12, 12, dtype="i1").reshape(8, 3)), tmp_path)) == ["fallback"]
-
-
 def test_quantised_weights_alone_fall_back_on_nothing(tmp_path):
     text = (
         "(float[2,3] x) => (float[] y) { q = QuantizeLinear(w, s, z) d = DequantizeLinear(q, s, z) y = MatMul(x, d) }"
@@ -96,7 +88,6 @@ def test_branches_and_loops_read_from_outside(tmp_path):
 
 def test_a_contrib_operator(tmp_path):
     model = model_of("(float[2,4] x) => (float[] y) { g = com.microsoft.BiasGelu(x, b)  y = Neg(g) }", b=(4,))
-    model.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
     assert regions(served(model, tmp_path)) == [("com.microsoft.BiasGelu",)]
 
 

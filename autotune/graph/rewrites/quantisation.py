@@ -6,6 +6,7 @@ moves. A `quantize` then turns them into one multiply-add and one `saturate`, wh
 rounding of the file's is kept, and constants are combined in float64, so each layer is within a step of its definition.
 """
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -15,7 +16,8 @@ from autotune.graph.editor import pruned
 from autotune.graph.graph import Graph, Node
 from autotune.graph.view import View
 from autotune.ops import Array, DType
-from autotune.ops.dtypes import FP32, INT8, INT16, UINT8
+from autotune.ops.dtypes import FP32, INT8, INT32, UINT8, find_dtype
+from autotune.ops.quantisation import centred
 from autotune.ops.shapes import align
 
 _MOVES = ("reshape", "transpose", "slice", "expand", "shuffle", "gather", "max_pool2d")
@@ -57,6 +59,7 @@ def in_integers(graph: Graph) -> Graph:
 class _Pass:
     def __init__(self, source: Graph) -> None:
         self.source, self.readers = source, source.readers()
+        self.makers = {node.name: node for node in source.nodes}
         self.graph = replace(
             source, nodes=[], shapes={**source.shapes}, constants={**source.constants}, dtypes={**source.dtypes}
         )
@@ -100,8 +103,8 @@ class _Pass:
         return self.computed[name]
 
     def saturated(self, x: _Scaled, scale: Array, zero: Array, dtype: DType) -> str:
-        factor, shift = x.scale / scale, x.offset / scale + zero
-        if self.graph.dtype(x.base) is dtype and (factor == 1).all() and np.abs(shift).max() < 1e-9:
+        factor, shift = x.scale / scale, np.round(x.offset / scale + zero, 9)
+        if self.graph.dtype(x.base) is dtype and (factor == 1).all() and not shift.any():
             return x.base
         return self.add("saturate", self.affine(x.base, factor, shift), to=dtype.name)
 
@@ -122,13 +125,29 @@ class _Pass:
 
     def _as_it_is(self, node: Node) -> str:
         if node.op == "quantize":
-            scale, zero = map(self.tensor, node.inputs[1:])
-            return self.quantised(node.inputs[0], scale, zero, node.problem.result_type)
+            scale, zero = self.tensor(node.inputs[1]), self.constant(node.inputs[2])
+            point = self._before_cast(node.inputs[2]) if zero is None else zero
+            return self.quantised(node.inputs[0], scale, point, node.problem.result_type)
+        if node.op == "cast" and (terms := self._biased_sums(node)):
+            return self.add("add", *(self.add("cast", self.tensor(term), to=FP32) for term in terms))
         x, *others = map(self.tensor, node.inputs)
         if node.op == "dequantize":
             return self.add("mul", self.add("sub", self.add("cast", x, to=FP32), others[1]), others[0])
         del self.graph.shapes[node.name]
         return self.graph.append(replace(node, inputs=(x, *others)))
+
+    def _before_cast(self, name: str) -> str:
+        """A sum can read bytes as they are."""
+        maker = self.makers.get(name)
+        return self.tensor(maker.inputs[0] if maker and maker.op == "cast" and maker.problem.dtype.is_byte else name)
+
+    def _biased_sums(self, cast: Node) -> tuple[str, ...]:
+        """An integer product and its bias, if the cast takes their sum to floats. Added there, it joins the tail."""
+        total = self.makers.get(cast.inputs[0])
+        if not total or (total.op, total.problem.dtype, cast.problem.result_type) != ("add", INT32, FP32):
+            return ()
+        product = self.makers.get(total.inputs[0])
+        return total.inputs if product and product.op in _PRODUCTS and product.problem.dtype.is_byte else ()
 
     def _lazily(self, node: Node) -> _Scaled | None:
         x = self.scaled.get(node.inputs[0])
@@ -150,8 +169,8 @@ class _Pass:
         if node.op == "avg_pool2d" and self.graph.dtype(x.base).is_byte and x.is_uniform:
             has_zeros = node.problem["count_include_pad"] and any(node.problem["padding"])
             return None if has_zeros and x.offset else replace(x, base=self._again(node, x.base))
-        if node.op in ("relu", "clip") and self._saturates_anyway(node):
-            return x
+        if node.op in ("relu", "clip") and (bounded := self._bounded(node, x)):
+            return bounded
         if node.op in ("relu", "leaky_relu", "prelu"):
             return self._rectified(node, x)
         if node.op == "batch_norm":
@@ -186,12 +205,16 @@ class _Pass:
         found = self._parameters(readers[0])
         return found if found and found[0].size == found[1].size == 1 else None
 
-    def _saturates_anyway(self, node: Node) -> bool:
+    def _bounded(self, node: Node, x: _Scaled) -> _Scaled | None:
+        """Ahead of a quantize, the bounds are set in its steps, unless it saturates at them anyway."""
         if not (found := self._target(node.name)):
-            return False
+            return None
         (scale, zero, dtype), bounds = found, dict(node.problem.attributes) or {"min": 0, "max": np.inf}
-        low, high = (np.rint(bounds[end] / scale) + zero for end in ("min", "max"))
-        return bool(low <= dtype.limits.min and high >= dtype.limits.max)
+        low, high = (float(np.rint(bounds[end] / scale) + zero) for end in ("min", "max"))
+        if low <= dtype.limits.min and high >= dtype.limits.max:
+            return x
+        steps = self.affine(x.base, x.scale / scale, x.offset / scale + zero)
+        return _Scaled(self.add("clip", steps, min=low, max=high), scale, zero)
 
     def _rectified(self, node: Node, x: _Scaled) -> _Scaled | None:
         """A positive scale passes through, to meet the next one."""
@@ -250,8 +273,11 @@ class _Pass:
         by_output = align((outputs,), len(shape)) if node.op == "matmul" else (outputs, *[1] * (len(shape) - 1))
         if x.shift or w.shift.any() or (w.scale.size > 1 and align(w.scale.shape, len(shape)) != by_output):
             return None
-        values = self.graph.constants[w.base]
-        weights = self.graph.constant(*centred(values, w.zero)) if w.zero.any() or values.dtype != np.int8 else w.base
+        values = centred(self.graph.constants[w.base], w.zero)
+        if (node.op == "matmul" and math.prod(shape[:-2]) > 1) or _may_overflow(values, -(node.op == "matmul")):
+            return None
+        is_same = values is self.graph.constants[w.base]
+        weights = w.base if is_same else self.graph.constant(values, "weights", find_dtype(values.dtype))
         zero = [self.graph.constant(x.zero, dtype=dtype)] if x.zero else []
         scale = w.scale.reshape((1, -1, 1, 1) if node.op == "conv2d" else -1) * x.scale
         return _Scaled(self._again(node, x.base, weights, *zero), _least(scale))
@@ -277,10 +303,12 @@ class _Pass:
         return _Scaled(total, y.scale, shift=_least(x.offset + y.offset))
 
 
-def centred(weights: Array, zero: Array) -> tuple[Array, str, DType]:
-    """Less their zero point, in the narrowest type that holds them, as `Graph.constant` takes them."""
-    values = weights.astype(np.int16) - zero.astype(np.int16)
-    return values, "weights", INT8 if values.min() >= -128 and values.max() <= 127 else INT16
+def _may_overflow(weights: Array, outputs_axis: int) -> bool:
+    """Whether some bytes could take a sum past int32, which the file's real numbers would not mind."""
+    if weights.size // weights.shape[outputs_axis] * 255**2 < 2**31:
+        return False
+    rows = np.moveaxis(weights, outputs_axis, 0)
+    return any(255 * np.abs(row, dtype=np.int64).sum() >= 2**31 for row in rows)
 
 
 def _is_table(values: Array) -> bool:

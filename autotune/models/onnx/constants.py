@@ -9,6 +9,7 @@ import onnx
 
 from autotune.models.converters import UnsupportedError
 from autotune.models.onnx.call import OnnxCall
+from autotune.models.onnx.file import operator_label
 from autotune.ops import Array
 from autotune.ops.shapes import broadcast, check_size
 
@@ -27,7 +28,7 @@ SHAPE_ARITHMETIC = {*_NUMPY, "Div", "Mod", "Gather", "Expand", "Tile"}
 
 def can_evaluate(node: onnx.NodeProto) -> bool:
     """Random operators differ from run to run, and a subgraph may read computed tensors or never end."""
-    op = node.op_type
+    op = operator_label(node)
     return (
         onnx.defs.has(op)
         and not op.startswith("Random")
@@ -77,13 +78,6 @@ def _directly(call: OnnxCall, arrays: list[Array]) -> Array | None:
             return np.broadcast_to(arrays[0], broadcast(arrays[0].shape, tuple(arrays[1].tolist())))
         case "Mod":
             return (np.fmod if call.get("fmod") else np.mod)(*arrays)
-        case "DequantizeLinear" if not call.get("block_size") and not call.get("output_dtype"):
-            x, scale, *zero = (_along(array, arrays[0], call.get("axis", 1)) for array in arrays)
-            return ((x.astype(np.float32) - np.float32(zero[0] if zero else 0)) * scale).astype(scale.dtype)
-        case "QuantizeLinear" if not call.get("block_size") and len(arrays) == 3 and arrays[2].dtype.kind in "iu":
-            x, scale, point = (_along(array, arrays[0], call.get("axis", 1)) for array in arrays)
-            limits = np.iinfo(point.dtype)
-            return np.clip(np.rint(x / scale) + point, limits.min, limits.max).astype(point.dtype)
         case "Hardmax" if call.opset < 13:  # which takes all the later axes as one
             rows = arrays[0].reshape(math.prod(arrays[0].shape[: call.get("axis", 1)]), -1)
             return (np.arange(rows.shape[1]) == rows.argmax(1)[:, None]).astype(rows.dtype).reshape(arrays[0].shape)
@@ -92,13 +86,6 @@ def _directly(call: OnnxCall, arrays: list[Array]) -> Array | None:
         case "ConstantOfShape":
             return np.full(arrays[0].tolist(), np.ravel(call.get("value", np.float32(0)))[0])
     return None
-
-
-def _along(values: Array, like: Array, axis: int) -> Array:
-    """One value for each position along an axis, shaped to broadcast."""
-    if values.shape == like.shape or values.size == 1:
-        return values if values.shape == like.shape else values.reshape(())
-    return values.reshape(-1, *[1] * (like.ndim - 1 - axis % like.ndim))
 
 
 def _check_growth(op: str, arrays: list[Array]) -> None:

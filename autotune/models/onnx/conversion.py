@@ -11,7 +11,7 @@ from autotune.models.converters import UnsupportedError
 from autotune.models.onnx.call import OnnxCall
 from autotune.models.onnx.constants import SHAPE_ARITHMETIC, can_evaluate, evaluate
 from autotune.models.onnx.converters import CONVERTERS
-from autotune.models.onnx.file import STANDARD_DOMAINS, OnnxFile, node_name
+from autotune.models.onnx.file import OnnxFile, node_name, operator_label
 from autotune.models.onnx.flow import Flow, Step
 from autotune.models.onnx.types import arithmetic, is_half, is_number, result_type, seen_as
 
@@ -22,13 +22,12 @@ def call_of(flow: Flow, step: Step, tensors: Mapping[str, Value]) -> OnnxCall:
     inputs = [None if not name else tensors[name] if name in tensors else flow.constants[name] for name in node.input]
     types = [flow.type_of(name) if name else None for name in node.input]
     attributes = {attribute.name: _attribute(flow.file, attribute) for attribute in node.attribute}
-    return OnnxCall(node.op_type, flow.file.opset, inputs, types, attributes, step.wanted, step.makes_weights)
+    op, names = operator_label(node), (node.input, next(iter(node.output), ""))
+    return OnnxCall(op, flow.file.opset, inputs, types, attributes, step.wanted, *names, step.makes_weights)
 
 
 def convert(build: Builder, node: onnx.NodeProto, call: OnnxCall) -> Sequence[Value]:
     """The node's outputs, up to the last that is wanted."""
-    if node.domain not in STANDARD_DOMAINS:
-        raise UnsupportedError
     build.layer, build.arithmetic = node_name(node), arithmetic(call)
     results = _results(build, node, call)
     if any(call.wanted[len(results) :]):

@@ -92,7 +92,10 @@ class OnnxFile:
                 tensor = onnx.TensorProto(
                     name=tensor.name, dims=tensor.dims, data_type=tensor.data_type, raw_data=content
                 )
-            return numpy_helper.to_array(tensor)
+            values = numpy_helper.to_array(tensor)
+            if tensor.int32_data and values.dtype.kind in "iu" and (values.ravel() != tensor.int32_data).any():
+                raise ValueError  # narrower integers are written as int32, and have been wrapped round
+            return values
         except InputError:
             raise
         except (KeyError, TypeError, ValueError):

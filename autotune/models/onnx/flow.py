@@ -38,8 +38,6 @@ class Flow:
     file: OnnxFile
     steps: list[Step] = field(default_factory=list)
     constants: dict[str, Array] = field(default_factory=dict)
-    dequantised: dict[str, onnx.NodeProto] = field(default_factory=dict)
-    """The constants that came from quantised weights. onnxruntime needs the node to choose an integer kernel."""
     shapes: dict[str, Shape] = field(default_factory=dict)
     types: dict[str, np.dtype] = field(default_factory=dict)
     """Of the computed tensors whose size is fixed, and of the constants that may be held in a wider type."""
@@ -67,12 +65,9 @@ class Flow:
     def part(self, steps: Sequence[Step], outputs: Sequence[str]) -> Part:
         made = {name for step in steps for name in step.node.output}
         outside = list(dict.fromkeys(name for step in steps for name in step.reads if name not in made))
-        weights = [self.dequantised[name] for name in outside if name in self.dequantised]
-        outside = [name for name in outside if name not in self.dequantised]
-        outside = list(dict.fromkeys([*outside, *(name for node in weights for name in node.input if name)]))
         inputs = [name for name in outside if name not in self.constants]
         graph = helper.make_graph(
-            [*weights, *(self.file.self_contained(step.node) for step in steps)],
+            [self.file.self_contained(step.node) for step in steps],
             "part",
             [helper.make_value_info(name, self.type_proto(name)) for name in inputs],
             [helper.make_empty_tensor_value_info(name) for name in outputs],

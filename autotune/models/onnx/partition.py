@@ -6,20 +6,6 @@ from collections.abc import Iterable, Sequence
 from autotune.models.onnx.flow import Flow, Step
 from autotune.models.onnx.onnxruntime_parts import Part
 
-_QUANTISED = (
-    "Quantize",
-    "Dequantize",
-    "DynamicQuantize",
-    "QLinear",
-    "QGemm",
-    "QAttention",
-    "QEmbed",
-    "QOrdered",
-    "ConvInteger",
-    "MatMulInteger",
-    "MatMulNBits",
-)
-
 
 def partition(flow: Flow, outputs: Iterable[str]) -> list[Step | Part]:
     """What makes `outputs`, in an order that can run: steps for our converters, and parts for onnxruntime."""
@@ -50,46 +36,17 @@ def _levels(steps: Sequence[Step]) -> dict[Step, int]:
     A step takes the lowest level that its inputs and its side allow. One that either side can run, and that multiplies
     nothing, stays in a session where that saves leaving it and coming back.
     """
-    foreign = {step for step in steps if not step.native}
-    if any(step.node.op_type.startswith(_QUANTISED) for step in foreign):
-        foreign |= _between_quantised(steps)
     levels: dict[Step, int] = {}
     ready: dict[str, int] = {}
     for step in steps:
         level = max((ready.get(name, 0) for name in step.reads), default=0)
-        levels[step] = level | 1 if step in foreign else level + level % 2 * step.multiplies
+        levels[step] = level + level % 2 * step.multiplies if step.native else level | 1
         ready |= dict.fromkeys(step.makes, levels[step])
-    # What follows an integer product is its scale and bias, which onnxruntime fuses with it.
-    quantised = {
-        level for step, level in levels.items() if step in foreign and step.node.op_type.startswith(_QUANTISED)
-    }
     read_inside: set[tuple[str, int]] = set()
     for step in reversed(steps):
         level = levels[step]
-        if step in foreign or level in quantised or any((name, level) in read_inside for name in step.makes):
+        if not step.native or any((name, level) in read_inside for name in step.makes):
             read_inside.update((name, level) for name in step.reads)
         else:
             levels[step] += level % 2
     return levels
-
-
-def _between_quantised(steps: Sequence[Step]) -> set[Step]:
-    """onnxruntime fuses these with the quantised nodes around them into integer kernels, so it has to see them all.
-
-    It also takes what leads up to them and multiplies nothing. Quantising turns the least difference in rounding into
-    a whole step, and this way there is none.
-    """
-    quantised = {step for step in steps if step.node.op_type.startswith(_QUANTISED)}
-    after, costly = _following(steps, quantised), _following(steps, {step for step in steps if step.multiplies})
-    return {step for step in _following(steps, quantised, backwards=True) if step in after or step not in costly}
-
-
-def _following(steps: Sequence[Step], starts: set[Step], *, backwards: bool = False) -> set[Step]:
-    """`starts`, and all that depend on them, or that they depend on."""
-    found, reached = set(), set[str]()
-    for step in reversed(steps) if backwards else steps:
-        near, far = (step.makes, step.reads) if backwards else (step.reads, step.makes)
-        if step in starts or not reached.isdisjoint(near):
-            found.add(step)
-            reached.update(far)
-    return found

@@ -11,6 +11,10 @@ BOOL, INT64 = np.dtype(bool), np.dtype(np.int64)
 _TESTS = ("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "IsNaN", "IsInf")
 _FIXED: dict[str, np.dtype] = dict.fromkeys(_TESTS, BOOL)
 _FIXED |= dict.fromkeys(("ArgMax", "ArgMin", "Shape", "Size"), INT64)
+_FIXED |= dict.fromkeys(("MatMulInteger", "ConvInteger"), np.dtype(np.int32))
+_LIKE_INPUT = dict.fromkeys(("CastLike", "Where", "DequantizeLinear", "QLinearConcat", "QLinearWhere"), 1)
+_LIKE_INPUT |= {"OneHot": 2, "MatMulIntegerToFloat": 2, "QLinearConv": 7, "QLinearMatMul": 7}
+_QUANTISED = ("Quantize", "Dequantize", "QLinear", "QGemm", "MatMulInteger", "ConvInteger")
 
 
 def type_name(element: int) -> str:
@@ -43,25 +47,29 @@ def seen_as(dtype: np.dtype) -> DType:
 
 def arithmetic(call: OnnxCall) -> DType:
     """The type that a node with a converter computes in."""
+    if call.kind.startswith(_QUANTISED):
+        return FP32
     dtype = call.types[{"Where": 1, "OneHot": 2}.get(call.op, 0)] if call.types else None
     return FP32 if dtype is None else seen_as(dtype)
 
 
 def result_type(call: OnnxCall, index: int) -> np.dtype:
     """The type of an output of a node that has a converter."""
-    match call.op:
+    match call.kind:
         case "Cast":
             return numpy_type(call.attributes["to"])
         case "QuantizeLinear" | "DequantizeLinear" if call.get("output_dtype"):
             return numpy_type(call.attributes["output_dtype"])
         case "QuantizeLinear":
             return np.dtype(np.uint8) if call.optional(2) is None else call.type_of(2)
-        case "CastLike" | "Where" | "DequantizeLinear":
-            return call.type_of(1)
-        case "OneHot":
-            return call.type_of(2)
+        case "QGemm" if call.optional(7) is None:
+            return np.dtype(np.float32)
+        case "QGemm" if call.optional(8) is not None:
+            return call.type_of(8)
+        case "DynamicQuantizeLinear" if index != 1:
+            return np.dtype(np.uint8)
         case "LayerNormalization" if index:
             return numpy_type(call.get("stash_type", onnx.TensorProto.FLOAT))
         case "Dropout" if index:
             return BOOL
-    return _FIXED.get(call.op) or call.type_of(0)
+    return _FIXED.get(call.op) or call.type_of(_LIKE_INPUT.get(call.kind, 0))

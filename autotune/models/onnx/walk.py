@@ -1,6 +1,7 @@
 """Walks an ONNX graph: constant nodes are evaluated, others are converted, and the rest are noted for onnxruntime."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import onnx
@@ -11,23 +12,31 @@ from autotune.models.files import check_node_count
 from autotune.models.onnx.constants import can_evaluate
 from autotune.models.onnx.conversion import call_of, convert
 from autotune.models.onnx.converters import CONVERTERS
-from autotune.models.onnx.file import STANDARD_DOMAINS, OnnxFile, node_name, operator_label, with_prefix
+from autotune.models.onnx.file import OnnxFile, node_name, operator_label, with_prefix
 from autotune.models.onnx.flow import Flow, Step
 from autotune.models.onnx.inference import results_of
 from autotune.models.onnx.onnxruntime_parts import OnnxruntimeError
 from autotune.models.onnx.types import is_number, result_type, seen_as
-from autotune.ops import Array, Shape
+from autotune.ops import Shape
 
 _SHAPE_ONLY = ("Shape", "Size")
-_WEIGHTS = {"Conv": 1, "Gemm": 1, "MatMul": 1, "Gather": 0}
+_WEIGHTS = {"Conv": 1, "ConvTranspose": 1, "Gemm": 1, "MatMul": 1, "Gather": 0}
+_MOVES = ("Identity", "Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze")
 
 
-def _integer_weights(graph: onnx.GraphProto) -> set[str]:
-    """Dequantised tensors that only serve as weights. None where nothing else is quantised: floats serve better."""
-    made = {name for node in graph.node if node.op_type == "DequantizeLinear" for name in node.output}
-    values = {x for node in graph.node for at, x in enumerate(node.input) if _WEIGHTS.get(node.op_type) != at}
-    values |= {output.name for output in graph.output}
-    return set() if made.isdisjoint(values) else made - values
+def _integer_weights(nodes: Sequence[onnx.NodeProto], outputs: Iterable[str]) -> set[str]:
+    """Dequantised tensors that only serve as tables or weights. Where nothing else is quantised, floats serve a product
+    better."""
+    roles = defaultdict(set, {name: {"value"} for name in outputs})
+    for node in reversed(nodes):
+        for place, name in enumerate(node.input):
+            if node.op_type in _MOVES and not place:
+                roles[name].update(*(roles[result] for result in node.output))
+            elif node.op_type not in _SHAPE_ONLY:
+                roles[name].add("value" if _WEIGHTS.get(node.op_type) != place else "factor" if place else "table")
+    made = [name for node in nodes if node.op_type == "DequantizeLinear" for name in node.output]
+    kept = {"table", "factor"} if any("value" in roles[name] for name in made) else {"table"}
+    return {name for name in made if roles[name] <= kept}
 
 
 class Walk:
@@ -51,7 +60,7 @@ class Walk:
         flow.constants |= {tensor.values.name: file.sparse_array(tensor) for tensor in graph.sparse_initializer}
         nodes = file.ordered(graph, lambda name: name in flow.constants or name in self.tensors or name in flow.opaque)
         wanted = {name for node in nodes for name in node.inputs} | {output.name for output in graph.output}
-        weights = _integer_weights(graph)
+        weights = _integer_weights([wired.node for wired in nodes], (output.name for output in graph.output))
         for _, read, _, node in nodes:
             self._visit(Step(node, read, [name in wanted for name in node.output], not weights.isdisjoint(node.output)))
 
@@ -82,7 +91,7 @@ class Walk:
             if isinstance(value, str):
                 self._hold(name, value, result_type(call, index))
             else:
-                self._keep(name, value, node)
+                flow.constants[name] = value
                 if value.dtype == np.float32 and call.inputs and call.op in CONVERTERS:
                     flow.types[name] = result_type(call, index)
         if any(isinstance(value, str) for value in results):
@@ -91,11 +100,6 @@ class Walk:
 
     def _hold(self, name: str, tensor: Value, dtype: np.dtype) -> None:
         self.tensors[name], self.flow.shapes[name], self.flow.types[name] = tensor, self.build.shape(tensor), dtype
-
-    def _keep(self, name: str, value: Array, node: onnx.NodeProto) -> None:
-        self.flow.constants[name] = value
-        if node.op_type == "DequantizeLinear":
-            self.flow.dequantised[name] = node
 
     def _hand_over(self, step: Step) -> None:
         flow, graph = self.flow, self.build.graph
@@ -129,7 +133,7 @@ class Walk:
 
     def _note_by_name(self, node: onnx.NodeProto) -> None:
         """With its inputs out of reach, a node can still be found unsupported by name."""
-        if node.domain not in STANDARD_DOMAINS or node.op_type not in CONVERTERS:
+        if operator_label(node) not in CONVERTERS:
             self.unsupported.add(operator_label(node))
 
     def _read_branch(self, step: Step) -> None:

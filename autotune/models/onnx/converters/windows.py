@@ -10,9 +10,11 @@ from autotune.models.builder import Builder, Value
 from autotune.models.converters import UnsupportedError
 from autotune.models.onnx.call import OnnxCall, converts
 from autotune.models.windows import conv_transpose, halved, same_totals, spans
+from autotune.ops import Array
+from autotune.ops.quantisation import centred
 
 
-def _as_image(build: Builder, x: Value) -> Value:
+def as_image(build: Builder, x: Value) -> Value:
     shape = build.shape(x)
     if len(shape) > 4:
         raise UnsupportedError(f"in {len(shape) - 2} dimensions")
@@ -21,8 +23,8 @@ def _as_image(build: Builder, x: Value) -> Value:
     return x if len(shape) == 4 else build.reshape(x, (*shape[:2], 1, shape[2]))
 
 
-def _as_before(build: Builder, call: OnnxCall, y: Value) -> Value:
-    """Undo `_as_image` on the result."""
+def as_before(build: Builder, call: OnnxCall, y: Value) -> Value:
+    """Undo `as_image` on the result."""
     return y if len(build.shape(call[0])) == 4 else build.reshape(y, (*build.shape(y)[:2], -1))
 
 
@@ -39,7 +41,7 @@ def _is_same(call: OnnxCall) -> bool:
     return call.get("auto_pad") in ("SAME_UPPER", "SAME_LOWER")
 
 
-def _geometry(call: OnnxCall, image: Sequence[int], kernel: Sequence[int]) -> dict[str, Any]:
+def geometry(call: OnnxCall, image: Sequence[int], kernel: Sequence[int]) -> dict[str, Any]:
     stride, dilation = _pair(call.get("strides"), 1), _pair(call.get("dilations"), 1)
     before, after = _stated_pads(call)
     if _is_same(call):
@@ -50,30 +52,42 @@ def _geometry(call: OnnxCall, image: Sequence[int], kernel: Sequence[int]) -> di
 
 @converts("Conv")
 def _conv(build: Builder, call: OnnxCall) -> Value:
-    x, weights, bias = _as_image(build, call[0]), _as_image(build, call[1]), call.optional(2)
+    x, weights, bias = as_image(build, call[0]), as_image(build, call[1]), call.optional(2)
     if not build.is_stored(weights):
         raise UnsupportedError("with computed weights")
-    geometry = _geometry(call, build.shape(x)[2:], build.shape(weights)[2:])
-    y = build.add("conv2d", x, weights, groups=call.get("group", 1), **geometry)
-    return _as_before(build, call, y if bias is None else build.add("add", y, build.per_channel(bias, y)))
+    window = geometry(call, build.shape(x)[2:], build.shape(weights)[2:])
+    y = build.add("conv2d", x, weights, groups=call.get("group", 1), **window)
+    return as_before(build, call, y if bias is None else build.add("add", y, build.per_channel(bias, y)))
 
 
 @converts("MaxPool", "AveragePool")
 def _pool(build: Builder, call: OnnxCall) -> Value:
-    x, kernel = _as_image(build, call[0]), _pair(call.attributes["kernel_shape"], 1)
-    attributes = _geometry(call, build.shape(x)[2:], kernel)
+    x, kernel = as_image(build, call[0]), _pair(call.attributes["kernel_shape"], 1)
+    attributes = geometry(call, build.shape(x)[2:], kernel)
     attributes |= {"kernel": kernel, "ceil_mode": bool(call.get("ceil_mode")) and not _is_same(call)}
     if call.op == "MaxPool":
-        return _as_before(build, call, build.add("max_pool2d", x, **attributes))
+        return as_before(build, call, build.add("max_pool2d", x, **attributes))
     counted = bool(call.get("count_include_pad"))
-    return _as_before(build, call, build.add("avg_pool2d", x, count_include_pad=counted, **attributes))
+    return as_before(build, call, build.add("avg_pool2d", x, count_include_pad=counted, **attributes))
+
+
+def _transposed_filters(build: Builder, weights: Value, groups: int) -> tuple[Array, Array | None]:
+    """As signed bytes and a scale for each output channel if they are quantised so, and else as floats."""
+    if found := build.dequantised(weights):
+        values, scale, zero = found
+        by_output = scale.size == 1 or scale.ndim == values.ndim - 1
+        if by_output and values.itemsize == 1 and (steps := centred(values, zero)).dtype == np.int8:
+            return steps, np.resize(scale, values.shape[1] * groups)
+    return build.evaluated(weights), None
 
 
 @converts("ConvTranspose")
 def _conv_transpose(build: Builder, call: OnnxCall) -> Value:
-    x, weights, bias = _as_image(build, call[0]), _as_image(build, call[1]), call.constant(2, "bias")
-    if isinstance(weights, str):
+    x, bias, groups = as_image(build, call[0]), call.constant(2, "bias"), call.get("group", 1)
+    if not build.is_stored(call[1]):
         raise UnsupportedError("with computed weights")
+    weights, scales = _transposed_filters(build, call[1], groups)
+    weights = np.asarray(as_image(build, weights))
     stride, dilation = _pair(call.get("strides"), 1), _pair(call.get("dilations"), 1)
     image, kernel = np.array(build.shape(x)[2:]), np.array(weights.shape[2:])
     full = (image - 1) * stride + (kernel - 1) * dilation + 1 + _pair(call.get("output_padding"), 0)
@@ -86,11 +100,9 @@ def _conv_transpose(build: Builder, call: OnnxCall) -> Value:
         size = full - before - after
     if size.min() < 1:
         raise build.misfit("its padding leaves no output")
-    groups = call.get("group", 1)
-    y = conv_transpose(
-        build, x, weights, bias, stride=stride, dilation=dilation, groups=groups, crop=before, size=size.tolist()
-    )
-    return _as_before(build, call, y)
+    window: dict[str, Any] = {"stride": stride, "dilation": dilation, "crop": before, "size": size.tolist()}
+    y = conv_transpose(build, x, weights, bias, groups=groups, scales=scales, **window)
+    return as_before(build, call, y)
 
 
 @converts("LRN")

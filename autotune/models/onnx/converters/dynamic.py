@@ -1,0 +1,142 @@
+"""Quantised weights whose input is scaled as the model runs, or stays in floats."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial, reduce
+
+import numpy as np
+
+from autotune.models import formulas
+from autotune.models.builder import Builder, Value
+from autotune.models.converters import UnsupportedError
+from autotune.models.onnx.call import OnnxCall, contrib, converts
+from autotune.models.onnx.converters.windows import as_before, as_image, geometry
+from autotune.models.onnx.scales import Quantised
+from autotune.ops import Array
+from autotune.ops.dtypes import FP32, INT32, UINT8
+from autotune.ops.quantisation import centred
+
+_EXACT_TERMS = 256  # 256 · 255² is below 2^24
+
+
+def _by_its_range(build: Builder, x: Value) -> tuple[Value, Value, Value]:
+    """Unsigned bytes that span the values and 0, their scale and their zero point. All zeros have the scale 1."""
+    axes = range(len(build.shape(x)))
+    below = build.add("relu", build.add("neg", build.reduce(x, "min", axes)))
+    step = build.add("div", build.add("add", build.add("relu", build.reduce(x, "max", axes)), below), 255)
+    scale = build.add("add", build.add("equal", step, 0), step)
+    zero = build.quantize(below, scale, np.zeros(()), UINT8)
+    return build.quantize(x, scale, zero, UINT8), build.reshape(scale, ()), build.reshape(zero, ())
+
+
+@converts("DynamicQuantizeLinear")
+def _quantize(build: Builder, call: OnnxCall) -> Sequence[Value]:
+    return _by_its_range(build, call[0])
+
+
+def _sums(build: Builder, a: Value, a_zero: Value, b: Value, b_zero: Value) -> Value:
+    """(a − its zero point) · (b − its zero point), exactly, in int32."""
+    if not isinstance(b, str) and not isinstance(b_zero, str) and b.ndim == 2 and not build.shape(a_zero):
+        rows = build.reshape(a, (-1, build.shape(a)[-1]))
+        y = build.integer_product("matmul", rows, centred(b, b_zero), a_zero)
+        return build.reshape(y, (*build.shape(a)[:-1], -1))
+    a, b = build.add("sub", a, a_zero), build.add("sub", b, b_zero)
+    axes = len(build.shape(a)) - 1, max(len(build.shape(b)) - 2, 0)
+    if (depth := build.shape(a)[axes[0]]) != build.shape(b)[axes[1]]:
+        raise build.misfit(f"cannot multiply rows of {depth} by columns of {build.shape(b)[axes[1]]}")
+    runs = (range(depth)[first : first + _EXACT_TERMS] for first in range(0, depth, _EXACT_TERMS))
+    parts = [formulas.matmul(build, build.take(a, axes[0], run), build.take(b, axes[1], run)) for run in runs]
+    build.arithmetic = INT32
+    y = build.cast(reduce(partial(build.add, "add"), parts), INT32)
+    build.arithmetic = FP32
+    return y
+
+
+@converts("MatMulInteger")
+def _matmul(build: Builder, call: OnnxCall) -> Value:
+    a, b = Quantised.input(build, call, 0, -2), Quantised.input(build, call, 1, -1)
+    return _sums(build, call[0], a.zero(2), call[1], b.zero(3))
+
+
+@converts("ConvInteger")
+def _conv(build: Builder, call: OnnxCall) -> Value:
+    zero, weights_zero = Quantised.input(build, call, 0).zero(2), Quantised.input(build, call, 1, 0).zero(3)
+    if isinstance(weights := call[1], str) or isinstance(weights_zero, str):
+        raise UnsupportedError("with computed weights")
+    x, filters = as_image(build, call[0]), np.asarray(as_image(build, centred(weights, weights_zero)))
+    window = geometry(call, build.shape(x)[2:], filters.shape[2:])
+    y = build.integer_product("conv2d", x, filters, zero, groups=call.get("group", 1), **window)
+    return as_before(build, call, y)
+
+
+def _scaled(build: Builder, sums: Value, scales: Sequence[Value], bias: Value | None) -> Value:
+    y = build.add("mul", sums, build.add("mul", *scales))
+    return y if bias is None else build.add("add", y, bias)
+
+
+@converts(*contrib("DynamicQuantizeMatMul"))
+def _dynamic_matmul(build: Builder, call: OnnxCall) -> Value:
+    (a, scale, zero), b = _by_its_range(build, call[0]), Quantised.input(build, call, 1, -1)
+    return _scaled(build, _sums(build, a, zero, call[1], b.zero(3)), (b.scale(2), scale), call.optional(4))
+
+
+@converts(*contrib("MatMulIntegerToFloat"))
+def _matmul_to_float(build: Builder, call: OnnxCall) -> Value:
+    """Both scales broadcast to the result: onnxruntime's fusion may have exchanged them."""
+    a, b = Quantised.input(build, call, 0, -2), Quantised.input(build, call, 1, -1)
+    sums = _sums(build, call[0], a.zero(4), call[1], b.zero(5))
+    scales = [replace(x, shape=build.shape(sums), axis=-1).scale(index) for x, index in ((b, 3), (a, 2))]
+    return _scaled(build, sums, scales, call.optional(6))
+
+
+@converts(*contrib("DynamicQuantizeLSTM"))
+def _lstm(build: Builder, call: OnnxCall) -> Sequence[Value]:
+    """The input is rounded as in onnxruntime. The state, which that rounds too at every step, stays in floats."""
+    matrices = []
+    for index, scale in ((1, 8), (2, 10)):
+        for place in (index, scale, scale + 1):
+            call.constant(place, "weights")
+        count, _, rows = build.shape(call[index])
+        # One scale for each direction, or for each of its gates' rows.
+        tensor = replace(Quantised.input(build, call, index, 0), shape=(count, rows))
+        tensor = replace(tensor, axis=1, block=1) if len(build.shape(call[scale])) == 2 else tensor
+        steps = build.add("sub", build.transpose(call[index], (1, 0, 2)), tensor.zero(scale + 1))
+        matrices.append(build.transpose(build.add("mul", steps, tensor.scale(scale)), (1, 2, 0)))
+    x = build.dequantize(*_by_its_range(build, call[0]))
+    return call.as_if("LSTM", build, [x, *matrices, *call.inputs[3:8]])
+
+
+def _unpacked(packed: Array, bits: int) -> Array:
+    """Along the last axis, from each byte's low bits up."""
+    fields = packed[..., None] >> np.arange(0, 8, bits, dtype=np.uint8) & (2**bits - 1)
+    return fields.reshape(*packed.shape[:-1], -1)
+
+
+@converts(*contrib("MatMulNBits"))
+def _matmul_of_blocks(build: Builder, call: OnnxCall) -> Value:
+    """A scale has the sign of its block's largest value, and is 0 for a block of zeros."""
+    depth, outputs, block, bits = *(call.attributes[name] for name in ("K", "N", "block_size")), call.get("bits", 4)
+    packed, scales, zeros = (call.constant(index, "weights") for index in (1, 2, 3))
+    if packed is None or scales is None:
+        raise KeyError("weights")
+    if bits not in (2, 4, 8) or call.optional(4) is not None or call.get("weight_prepacked") or not packed.size:
+        raise UnsupportedError("with reordered or absent weights, or an odd number of bits")
+    tensor, blocks = Quantised.input(build, call, 1), math.ceil(depth / block)
+    if scales.size != outputs * blocks:
+        raise tensor.fault("scale", 2, f"has {scales.size} values for {outputs} rows of {blocks} blocks")
+    if not np.isfinite(scales).all():
+        raise tensor.fault("scale", 2, "holds a number that is not finite")
+    if zeros is None:
+        zeros = np.full((outputs, blocks), 2 ** (bits - 1))
+    elif zeros.size != outputs * (math.ceil(blocks * bits / 8) if zeros.dtype == np.uint8 else blocks):
+        raise tensor.fault("zero point", 3, f"has {zeros.size} values for {outputs} rows of {blocks} blocks")
+    elif zeros.dtype == np.uint8:
+        zeros = _unpacked(zeros.reshape(outputs, -1), bits)[:, :blocks]
+    elif not np.isfinite(zeros).all():
+        raise tensor.fault("zero point", 3, "holds a number that is not finite")
+    weights = _unpacked(packed.reshape(outputs, blocks, block * bits // 8), bits).astype(np.float32)
+    weights -= zeros.reshape(outputs, blocks, 1).astype(np.float32)
+    weights *= scales.reshape(outputs, blocks, 1).astype(np.float32)
+    y, bias = formulas.dense(build, call[0], weights.reshape(outputs, -1)[:, :depth]), call.optional(5)
+    return y if bias is None else build.add("add", y, bias)
