@@ -21,16 +21,22 @@ def write_param(folder, lines, storage=None):
     path = folder / "model.param"
     path.write_text(param_text(lines))
     if storage:
-        random = np.random.default_rng(0)
-        parts = [_array(random, slot, storage) for layer in parse_param(path)[0] for slot in slots(layer)]
+        random, layers = np.random.default_rng(0), parse_param(path)[0]
+        parts = [_array(random, slot, storage, _centres(layer)) for layer in layers for slot in slots(layer)]
         path.with_suffix(".bin").write_bytes(b"".join(part + bytes(-len(part) % 4) for part in parts))
     return path
 
 
-def _array(random, slot, storage):
+def _centres(layer):
+    """Of the arrays that have to be positive."""
+    scales = {"scale": 30 if layer.kind == "Quantize" else 0.03} if layer.kind.lower().endswith("quantize") else {}
+    return {"variance": 1, "input scale": 50, "output scale": 30, "new scale": 30, **scales}
+
+
+def _array(random, slot, storage, centres):
     values = random.uniform(-0.5, 0.5, slot.length).astype("<f4")
     if not slot.tagged:
-        centre = {"variance": 1, "input scale": 30}.get(slot.name, 250 * slot.name.endswith(".scales"))
+        centre = centres.get(slot.name, 250 * slot.name.endswith(".scales"))
         return (centre * (1 + values / 2) if centre else values).tobytes()
     if storage == "i1" and slot.name in ("bias", "C"):
         storage = "<f4"

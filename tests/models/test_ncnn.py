@@ -86,12 +86,6 @@ def test_random_weights_are_the_same_at_every_size(tmp_path):
     assert all(weights == first for weights in others)
 
 
-def test_an_int8_graph_is_its_float_equivalent_with_a_warning(tmp_path):
-    plain, int8 = (read_model(write_param(tmp_path, f"Input x 0 1 x 0=9 1=9 2=3\n{CONV} {s}")) for s in ("", "8=102"))
-    assert fingerprint(plain) == fingerprint(int8)
-    assert "int8" in int8.notes[-1] and len(plain.notes) == 1
-
-
 def test_a_detection_head_is_cut_off_and_named(tmp_path):
     lines = f"""
         Input x 0 1 x 0=9 1=9 2=3

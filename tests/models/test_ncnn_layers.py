@@ -205,9 +205,10 @@ WEIGHTED = [
 @pytest.mark.parametrize("storage", ["<f2", "bfloat16", "table", "i1"])
 @pytest.mark.parametrize(("kind", "shapes", "settings", "int8"), WEIGHTED, ids=str)
 def test_weights_are_decoded_as_ncnn_does(tmp_path, kind, shapes, settings, int8, storage):
-    quantised = storage == "i1"  # ncnn then rounds the inputs too
+    quantised = storage == "i1"
+    tolerance = 0.04 if quantised and not kind.startswith(("Conv", "Inner")) else 1e-5  # ncnn rounds their inputs too
     ours, theirs = both_results(*one_layer(tmp_path, kind, shapes, f"{settings} {int8 * quantised}", storage))
-    assert np.linalg.norm(ours["y0"] - theirs["y0"]) < (0.04 if quantised else 1e-5) * np.linalg.norm(theirs["y0"])
+    assert np.linalg.norm(ours["y0"] - theirs["y0"]) < tolerance * np.linalg.norm(theirs["y0"])
 
 
 def test_an_embedding_takes_whole_numbers(tmp_path):

@@ -39,6 +39,10 @@ class LayerBuilder(Builder):
         maker = self._makers.get(x) if isinstance(x, str) else None
         return maker.inputs[0] if maker and maker.op == "reshape" else x
 
+    def is_rectified(self, x: Value) -> bool:
+        maker = self._makers.get(x) if isinstance(x, str) else None
+        return bool(maker and (maker.op == "relu" or (maker.op == "clip" and maker.problem["min"] >= 0)))
+
     def charge(self, values: int) -> None:
         """Count values that are about to be computed at import."""
         self._folded += values

@@ -16,8 +16,6 @@ from autotune.ops import Array, Shape, format_shape
 MAX_MADE_UP = 2**28
 """The most values that a reader may allocate on the word of a text alone: 1 GiB."""
 
-INT8_WARNING = "Warning: the model is int8 and is read as its float equivalent, so times and results are those of fp32"
-
 _ACTIVE_SHIFT = 1.2
 """The mean ahead of an activation, in deviations. At 0, each ReLU magnifies the relative rounding error 1.21 times,
 which is 10⁸ times over a hundred layers. Here that is 1.04, or 50 times, and a ninth of the values are still cut."""
@@ -32,7 +30,7 @@ class Weights:
     def __init__(self, graph: Graph, stored: Stored | None, *, blank: bool = False) -> None:
         """With `blank` all weights are zero and cost nothing, for a reading that only tries whether shapes fit."""
         self.made_up = 0
-        self._stored, self._blank = stored, blank
+        self._stored, self.is_blank = stored, blank
         self._spreads = None if stored or blank else Spreads(graph)
 
     def begin(self, layer: Layer) -> None:
@@ -80,6 +78,10 @@ class Weights:
         centre = 1 / (max(deviation, abs(mean) / 4) or 1)
         return self.around(name, shape, centre, 0.2 * centre)
 
+    def int8_scales(self, name: str, largest: Array) -> Array:
+        """Factors that bring values of these sizes to 127."""
+        return self._stored(self._layer, name) if self._stored else 127 / np.where(largest > 0, largest, 1)
+
     def shifts(self, name: str, shape: Shape, x: Value | None, *, activated: bool) -> Array:
         """Addends that bring the mean of `x` to 0, or ahead of an activation to where it cuts few of the values."""
         return self.around(name, shape, _ACTIVE_SHIFT * activated - self.spread(x).mean, 0.2)
@@ -97,7 +99,7 @@ class Weights:
                 f"at layer {quoted(self._layer.name)} the model is past the limit of 2^28 random weights; "
                 "check that layer's sizes, or split the model"
             )
-        if self._blank:
+        if self.is_blank:
             return np.zeros(shape, np.float32)
         self._draws += 1
         return np.random.default_rng((self._layer.index, self._draws)).random(shape, np.float32)

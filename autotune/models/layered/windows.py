@@ -25,10 +25,10 @@ def _check_padded(build: Builder, x: Value, padding: Padding) -> None:
 
 
 def convolve(
-    build: Builder, x: Value, weights: Array, stride: Sequence[int], dilation: Sequence[int], padding: Padding
+    build: Builder, x: Value, weights: Value, stride: Sequence[int], dilation: Sequence[int], padding: Padding
 ) -> Value:
     _check_padded(build, x, padding)
-    groups, amounts = build.shape(x)[1] // weights.shape[1], (*padding.before, *padding.after)
+    groups, amounts = build.shape(x)[1] // build.shape(weights)[1], (*padding.before, *padding.after)
     return build.add("conv2d", x, weights, stride=stride, dilation=dilation, padding=amounts, groups=groups)
 
 

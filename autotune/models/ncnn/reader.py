@@ -10,7 +10,6 @@ from autotune.models.files import check_file
 from autotune.models.layered.layer import Layer
 from autotune.models.layered.net import Net, ending_at, missing_blob, pruned, without_head
 from autotune.models.layered.walk import UnsupportedLayersError, Walk, unknown_kinds
-from autotune.models.layered.weights import INT8_WARNING
 from autotune.models.ncnn.converters import CONVERTERS
 from autotune.models.ncnn.inputs import input_sizes
 from autotune.models.ncnn.layout import int8_term, slots
@@ -19,6 +18,7 @@ from autotune.models.ncnn.weights_file import WeightsFile
 from autotune.models.sizes import InputShapes
 from autotune.models.wiring import in_order
 
+_INT8_IN_FLOATS = ("Gemm", "MultiHeadAttention", "LSTM", "GRU", "RNN")
 _ANCHORS = ("PriorBox",)
 _HEADS = {"DetectionOutput", "YoloDetectionOutput", "Yolov3DetectionOutput"}
 _HEADS |= {"Proposal", "ROIPooling", "ROIAlign", "PSROIPooling"}
@@ -40,7 +40,6 @@ def read_ncnn(path: Path, input_shapes: InputShapes | None = None, wanted: Seque
 
     notes += size_notes
     weights_path = path.with_suffix(".bin")
-    is_int8 = any(int8_term(layer) or layer.kind.lower().endswith("quantize") for layer in layers)
     types = {blob: "int32" for layer in net.layers if layer.kind == "Embed" for blob in layer.inputs}
     has_weights = any(map(slots, layers))
     if has_weights and not unknown and os.path.lexists(weights_path):  # an unknown layer's share is unknown too
@@ -48,13 +47,12 @@ def read_ncnn(path: Path, input_shapes: InputShapes | None = None, wanted: Seque
         with weights_path.open("rb") as file:
             weights = WeightsFile(weights_path, file, layers)
             graph = Walk(net, CONVERTERS, shapes, weights.array, types=types).run()
-        is_int8 |= weights.has_int8
     else:
         graph = Walk(net, CONVERTERS, shapes, types=types).run()
         if has_weights:
             notes.append(f"There is no {weights_path.name!r} beside the model, so its weights are random")
-    if is_int8:
-        notes.append(INT8_WARNING)
+    if kinds := sorted({layer.kind for layer in net.layers if int8_term(layer) and layer.kind in _INT8_IN_FLOATS}):
+        notes.append(f"Warning: the int8 layers of the kinds {', '.join(kinds)} run in fp32, and round no input")
     graph.notes[:0] = notes
     graph.open_axes = {name: (2, 3) for name, shape in shapes.items() if len(shape) == 4}  # as in ncnn itself
     return graph

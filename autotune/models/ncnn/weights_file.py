@@ -45,12 +45,26 @@ class WeightsFile:
         if offset < size:
             raise InputError(f"{misfit}: {size - offset} of its {size} bytes belong to no layer; {remedy}")
 
-    @property
-    def has_int8(self) -> bool:
-        return any(entry.dtype == "i1" for entry in self._entries.values())
-
     def array(self, layer: Layer, name: str) -> Array:
-        """The values in fp32, whatever they are stored as."""
+        """The values in fp32, whatever they are stored as. Those of an int8 layer are whole steps of their scales."""
+        values = self._decoded(layer, name)
+        if name in ("input scale", "output scale") or (layer.kind.lower().endswith("quantize") and name != "bias"):
+            _check_scales(layer, name, values)
+        if name.endswith(".scales"):
+            return np.where(np.isfinite(values) & (values > 0), values, 1)  # `_check_scales` sees them with the weights
+        if (layer.index, f"{name}.scales") not in self._entries:
+            return values
+        scales = self._decoded(layer, f"{name}.scales")
+        rows = values.reshape(len(scales), -1)
+        # Converters divide 127 by a filter's largest weight, and ncnn gives 0 for a filter that had none.
+        is_empty = ((scales == 0) | (scales == np.inf)) & (rows == rows[:, :1]).all(1)
+        _check_scales(layer, f"{name}.scales", scales[~is_empty])
+        scales = np.where(is_empty, 1, scales)[:, None]
+        if self._entries[layer.index, name].dtype != "i1":
+            rows = np.clip(np.trunc(rows * scales + np.copysign(0.5, rows)), -127, 127)
+        return (rows * (~is_empty[:, None] / scales)).ravel()
+
+    def _decoded(self, layer: Layer, name: str) -> Array:
         if (layer.index, name) not in self._entries:
             raise layer.malformed(f"it states no size for its {name}")
         offset, length, dtype = self._entries[layer.index, name]
@@ -60,12 +74,13 @@ class WeightsFile:
             return self._read(offset - _TABLE_BYTES, 256, "<f4")[values]
         if dtype == "<u2":
             return (values.astype(np.uint32) << 16).view(np.float32)
-        if dtype == "i1" and (layer.index, f"{name}.scales") in self._entries:
-            scales = self.array(layer, f"{name}.scales")[:, None]
-            steps = np.divide(1, scales, out=np.zeros_like(scales), where=scales != 0)  # a filter of zeros has scale 0
-            return (values.reshape(len(scales), -1) * steps).ravel()
         return values.astype(np.float32, copy=False)
 
     def _read(self, offset: int, length: int, dtype: str) -> Array:
         self._file.seek(offset)
         return np.fromfile(self._file, dtype, length)
+
+
+def _check_scales(layer: Layer, name: str, scales: Array) -> None:
+    if (wrong := scales[~(np.isfinite(scales) & (scales > 0))]).size:
+        raise layer.malformed(f"{wrong[0]:g}, in its {name}, is not a positive, finite number")

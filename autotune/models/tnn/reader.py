@@ -9,7 +9,6 @@ from autotune.graph import Graph
 from autotune.models.layered.layer import Layer
 from autotune.models.layered.net import Net, ending_at, missing_blob, pruned, without_head
 from autotune.models.layered.walk import Walk
-from autotune.models.layered.weights import INT8_WARNING
 from autotune.models.sizes import InputShapes, resolve_shapes
 from autotune.models.tnn.converters import CONVERTERS
 from autotune.models.tnn.proto import Proto, parse_proto
@@ -30,7 +29,7 @@ def read_tnn(path: Path, input_shapes: InputShapes | None = None, wanted: Sequen
     notes = ["A .tnnproto holds no weights and its .tnnmodel is not read, so the weights are random"]
     notes = notes if walk.weights.made_up else []
     if proto.is_int8:
-        notes.append(INT8_WARNING)
+        notes.append("Warning: the model is int8 and is read as its float equivalent, so its times are those of fp32")
     graph.notes[:0] = notes
     return graph
 

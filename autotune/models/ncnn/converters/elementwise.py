@@ -6,8 +6,9 @@ from functools import reduce
 from autotune.models import formulas
 from autotune.models.builder import Value
 from autotune.models.layered.call import LayerBuilder, LayerCall
+from autotune.models.ncnn.converters.quantised import keeps_bytes, to_bytes
 from autotune.models.ncnn.converters.table import blob_axis, converts, with_channels
-from autotune.models.ncnn.layout import CONVOLUTIONS, OPEN
+from autotune.models.ncnn.layout import OPEN
 
 _PLAIN = {"AbsVal": "abs", "BNLL": "softplus", "Erf": "erf", "Mish": "mish", "Sigmoid": "sigmoid"}
 _PLAIN |= {"Softplus": "softplus", "Swish": "silu", "TanH": "tanh"}
@@ -17,11 +18,11 @@ _BINARY_OPS = ("add", "sub", "mul", "div", "max", "min", "pow", "rsub", "rdiv", 
 _FUSED = ("", "relu", "leaky_relu", "clip", "sigmoid", "mish", "hardswish")
 
 
-def fused_activation(build: LayerBuilder, call: LayerCall, x: Value) -> Value:
-    """The activation that parameters 9 and 10 put after a convolution or a dense layer."""
-    name, values = call.choice(9, _FUSED, "activation"), call.layer.reals(10)
+def fused_activation(build: LayerBuilder, call: LayerCall, x: Value, key: int = 9) -> Value:
+    """The activation that a parameter and the next put after a convolution or a dense layer."""
+    name, values = call.choice(key, _FUSED, "activation"), call.layer.reals(key + 1)
     if len(values) < {"leaky_relu": 1, "clip": 2, "hardswish": 2}.get(name, 0):
-        raise call.layer.malformed(f"parameter 10 has too few values for {name}")
+        raise call.layer.malformed(f"parameter {key + 1} has too few values for {name}")
     match name:
         case "":
             return x
@@ -35,6 +36,7 @@ def fused_activation(build: LayerBuilder, call: LayerCall, x: Value) -> Value:
 
 
 @converts(*_PLAIN, "ReLU", "Clip", "ELU", "CELU", "SELU", "GELU", "HardSigmoid", "HardSwish", "Threshold", "Shrink")
+@keeps_bytes
 def _activation(build: LayerBuilder, call: LayerCall) -> Value:
     return build.reshape(_activated(build, call, build.before_reshape(call[0])), build.shape(call[0]))
 
@@ -151,15 +153,11 @@ def add_bias(build: LayerBuilder, call: LayerCall, x: Value, count: int) -> Valu
 
 @converts("Quantize", "Dequantize", "Requantize")
 def _rescale(build: LayerBuilder, call: LayerCall) -> Value:
-    """The scales without the rounding. A product's float equivalent takes its input unscaled."""
     layer, x = call.layer, call[0]
-    if layer.kind == "Quantize" and call.readers & {*CONVOLUTIONS, "InnerProduct"}:
-        return x
     x = build.add("mul", x, build.per_channel(call.weights.scales("scale", (layer.integer(0, 1),), x), x))
     if layer.kind != "Quantize" and (count := layer.integer(1 if layer.kind == "Dequantize" else 2)):
         x = add_bias(build, call, x, count)
-    if layer.kind != "Requantize":
-        return x
-    if call.choice(3, (False, True), "activation"):
-        x = build.add("relu", x)
-    return build.add("mul", x, build.per_channel(call.weights.scales("new scale", (layer.integer(1, 1),), x), x))
+    if layer.kind == "Requantize":
+        x = fused_activation(build, call, x, key=3)
+        x = build.add("mul", x, build.per_channel(call.weights.scales("new scale", (layer.integer(1, 1),), x), x))
+    return x if layer.kind == "Dequantize" else to_bytes(build, x)

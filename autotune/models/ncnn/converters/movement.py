@@ -10,6 +10,7 @@ from autotune.models import formulas
 from autotune.models.builder import Value
 from autotune.models.converters import UnsupportedError
 from autotune.models.layered.call import LayerBuilder, LayerCall
+from autotune.models.ncnn.converters.quantised import keeps_bytes
 from autotune.models.ncnn.converters.table import blob_axis, converts, with_rank
 from autotune.models.ncnn.expressions import evaluate, extent, letters
 from autotune.models.ncnn.layout import OPEN, memory_shape
@@ -109,6 +110,7 @@ def _permute(build: LayerBuilder, call: LayerCall) -> Value:
 
 
 @converts("Concat")
+@keeps_bytes
 def _concat(build: LayerBuilder, call: LayerCall) -> Value:
     batch = max(build.shape(x)[0] for x in call.operands)
     parts = [x if build.shape(x)[0] == batch else build.expand(x, (batch, *build.shape(x)[1:])) for x in call.operands]
@@ -180,6 +182,7 @@ def _copy_to(build: LayerBuilder, call: LayerCall) -> Value:
 
 
 @converts("Padding")
+@keeps_bytes
 def _padding(build: LayerBuilder, call: LayerCall) -> Value:
     layer, x, rank = call.layer, call[0], len(build.shape(call[0]))
     if len(call.inputs) > 1:

@@ -6,6 +6,7 @@ from autotune.models import formulas
 from autotune.models.builder import Value
 from autotune.models.formulas import exchanged
 from autotune.models.layered.call import LayerBuilder, LayerCall
+from autotune.models.ncnn.converters import quantised
 from autotune.models.ncnn.converters.elementwise import add_bias, fused_activation
 from autotune.models.ncnn.converters.table import converts, with_rank
 from autotune.models.ncnn.layout import bias_shape
@@ -22,7 +23,8 @@ def _inner_product(build: LayerBuilder, call: LayerCall) -> Value:
     by_rows = len(shape) == 3 and shape[2] == depth
     if not by_rows and math.prod(shape[1:]) != depth:
         raise build.misfit(f"its weights take {depth} values, not {math.prod(shape[1:])}")
-    y = build.add("dense", build.reshape(x, (-1, depth)), call.weights.filters("weights", (outputs, depth), x))
+    x, _ = quantised.rounded_input(build, call, x)
+    y = build.add("dense", build.reshape(x, (-1, depth)), quantised.filters(build, call, (outputs, depth), x))
     y = fused_activation(build, call, add_bias(build, call, y, outputs) if layer.integer(1) else y)
     return build.reshape(y, (*shape[:2], outputs)) if by_rows else y
 

@@ -9,6 +9,7 @@ from autotune.models.converters import UnsupportedError
 from autotune.models.layered import windows
 from autotune.models.layered.call import LayerBuilder, LayerCall
 from autotune.models.layered.layer import Layer
+from autotune.models.ncnn.converters import quantised
 from autotune.models.ncnn.converters.elementwise import add_bias, fused_activation
 from autotune.models.ncnn.converters.table import converts, with_rank
 from autotune.models.ncnn.expressions import evaluate
@@ -80,12 +81,14 @@ def _convolution(build: LayerBuilder, call: LayerCall) -> Value:
     if layer.integer(4) in (_SAME_UPPER, _SAME_LOWER):
         totals = same_totals(build.shape(x)[2:], spans(shape[2:], dilation), stride)
         before, after = halved(totals, odd_after=layer.integer(4) == _SAME_UPPER)
-    if value := layer.real(18):
+    x, step = quantised.rounded_input(build, call, x)
+    if value := layer.real(18):  # in an int8 layer it is a byte
+        value = int(value) * step if step else value
         x, before, after = build.pad(x, (0, 0, *before), (0, 0, *after), "constant", value), (0, 0), (0, 0)
-    weights = call.weights.filters("weights", shape, x)
+    weights = quantised.filters(build, call, shape, x)
     y = windows.convolve(build, x, weights, stride, dilation, Padding(before, after))
     y = add_bias(build, call, y, shape[0]) if layer.integer(5) else y
-    return _as_before(build, call, fused_activation(build, call, y))
+    return _as_before(build, call, quantised.output(build, call, fused_activation(build, call, y)))
 
 
 @converts(*DECONVOLUTIONS)
@@ -119,6 +122,7 @@ def _deconvolution(build: LayerBuilder, call: LayerCall) -> Value:
 
 
 @converts("Pooling", "Pooling1D")
+@quantised.keeps_bytes
 def _pooling(build: LayerBuilder, call: LayerCall) -> Value:
     layer, x, kind = call.layer, _as_image(build, call), call.choice(0, ("max", "mean"), "pooling type")
     batch, channels, *image = build.shape(x)
