@@ -3,15 +3,19 @@ from dataclasses import replace
 import numpy as np
 import onnx
 import pytest
-from models.onnx_models import assert_matches_onnxruntime, relative_error
+from models.onnx_models import assert_matches_onnxruntime, model_of, relative_error, run_onnxruntime, saved
+from models.test_quantised import qdq, weights
 
 from autotune.errors import InputError
 from autotune.graph import Graph
+from autotune.graph.single import single_graph
 from autotune.models import read_model, save_onnx
 from autotune.models.onnx.writer import to_onnx
 from autotune.ops import OPERATORS, make_problem
+from autotune.ops.catalogue import parse_problem
 from autotune.ops.elementwise import ELEMENTWISE, TAIL_OPERATORS, Binary
 from autotune.ops.recurrent import STEPS
+from autotune.tuning.measure.expected import random_operands
 
 IMAGE = "2x6x7x9"
 PROBLEMS = [
@@ -90,10 +94,51 @@ def test_operator(op, text, tmp_path):
     check(graph_of(make_problem(op, text)), tmp_path)
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"quantize {IMAGE} scalar scalar to=int8",
+        f"quantize {IMAGE} 6x1x1 scalar to=uint16",
+        f"quantize {IMAGE} 6x1x9 6x1x9",
+        f"dequantize {IMAGE} 7x1 7x1 dtype=uint8,fp32,fp32",
+        f"dequantize {IMAGE} scalar scalar dtype=int32,fp32,fp32",
+        f"round_div {IMAGE} 1x6x1x1",
+        f"saturate {IMAGE} to=int8",
+        f"mul {IMAGE} dtype=fp32,uint8",
+        f"conv2d {IMAGE} out_channels=4 kernel=3 padding=1 groups=2 dtype=uint8,uint8,uint8",
+        "matmul 3x4x5 dtype=uint8",
+        "dense 3x4x5 dtype=uint8,int16,uint8",
+        f"avg_pool2d {IMAGE} kernel=2 dtype=int8",
+        f"max_pool2d {IMAGE} kernel=2 dtype=uint8",
+    ],
+)
+def test_a_quantised_operator(text, tmp_path):
+    problem, path = parse_problem(text), tmp_path / "model.onnx"
+    x, *others = random_operands(problem)
+    if problem.op.endswith("quantize"):
+        others = [np.abs(others[0]) / 50, np.rint(np.abs(others[1]) * 9)]
+    graph, inputs = single_graph(problem, dict(enumerate(others, 1))), {"operand0": x}
+    save_onnx(graph, path)
+    onnx.checker.check_model(path, full_check=True)
+    expected = graph.reference(inputs)["result"]
+    for found in (run_onnxruntime(path, inputs, False), read_model(path).reference(inputs)):
+        np.testing.assert_allclose(found["result"], expected, rtol=1e-6)
+
+
+def test_a_qdq_file_is_saved_in_that_form(tmp_path):
+    body = f"{qdq('a', 'x')} f = DequantizeLinear<axis=0>(w, ws, wz) c = Conv(a, f, bias) {qdq('y', 'c')}"
+    text = f"(float[1,6,5,5] x) => (float[] y) {{ {body} }}"
+    model = model_of(text, s=0.05, z=np.uint8(119), bias=(4,), **weights(4, 6, 3, 3))
+    graph, again = read_model(path := saved(model, tmp_path)), tmp_path / "again.onnx"
+    save_onnx(graph, again)
+    assert sorted(n.op_type for n in onnx.load(again).graph.node) == sorted(n.op_type for n in model.graph.node)
+    np.testing.assert_array_equal(*(run_onnxruntime(file, graph.random_inputs(), False)["y"] for file in (again, path)))
+
+
 def test_every_operator_of_an_unfused_graph_is_tested():
     beyond_networks = {op for op, operator in OPERATORS.items() if operator.plain}
     made_by_rewrites = {op for op, operator in OPERATORS.items() if "fused" in type(operator).__module__}
-    typed = TAIL_OPERATORS.keys() - ELEMENTWISE.keys()  # written in test_element_types.py
+    typed = TAIL_OPERATORS.keys() - ELEMENTWISE.keys()  # written above, or in test_element_types.py
     assert {op for op, _ in PROBLEMS} >= OPERATORS.keys() - typed - made_by_rewrites - STEPS.keys() - beyond_networks
 
 

@@ -15,7 +15,7 @@ from autotune.ops import OPERATORS, make_problem
 from autotune.ops.elementwise import DIVISIONS
 from autotune.ops.sparse import SPARSE
 from autotune.selection.lookup import key_of
-from autotune.tuning.measure.expected import random_operands
+from autotune.tuning.measure.expected import Expected, random_operands
 
 MATMUL = make_problem("matmul", (64, 48, 96))
 
@@ -98,6 +98,26 @@ def test_a_choice_runs_every_operator(op, cache):
     assert (result.shape, result.dtype) == (problem.result, problem.result_type.numpy)
     expected = problem.reference(*(operand.astype(problem.dtype.widest) for operand in operands))
     assert relative_error(result, expected) < 2e-5 if problem.is_fp32 else np.array_equal(result, expected)
+
+
+@pytest.mark.parametrize(
+    ("op", "shape", "attributes"),
+    [
+        ("matmul", (5, 70, 33), {"dtype": ("uint8", "int8")}),
+        ("dense", "5x70x33 dtype=int8,int8,int8", {}),
+        ("conv2d", "1x9x6x7 out_channels=5 kernel=3 padding=1 dtype=uint8,int8,uint8 post=cast:fp32,mul:c,saturate:int8", {}),
+    ],
+)
+def test_a_product_of_bytes(op, shape, attributes, cache):
+    problem, choice = make_problem(op, shape, **attributes), picker(cache).choose(op, shape, **attributes)
+    operands = random_operands(problem)
+    assert choice.family == "integer"
+    for result in (choice(*operands), choice.bind(*operands[1:])(operands[0])):
+        assert result.dtype == problem.result_type.numpy
+        assert not Expected.of(problem, operands).mismatch(result)
+    if not problem.post:
+        bias = np.arange(33, dtype=np.int32)
+        np.testing.assert_array_equal(choice(*operands, bias), problem.reference(*operands) + bias)
 
 
 def test_weights_that_change_in_place_are_packed_again(cache):

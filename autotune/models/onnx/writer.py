@@ -13,8 +13,10 @@ from autotune.graph import Graph, Node
 from autotune.models.onnx.converters.recurrent import GATE_ORDERS
 from autotune.ops import Array, Shape
 from autotune.ops.catalogue import problem_for
-from autotune.ops.dtypes import BOOL, DType
+from autotune.ops.dtypes import BOOL, FP32, INT16, UINT16, DType
+from autotune.ops.products import Product
 from autotune.ops.resize import resize_taps
+from autotune.ops.shapes import align
 
 _NAMESAKES = "Relu Elu Sigmoid HardSigmoid HardSwish Softplus Tanh Erf Exp Log Sqrt Abs Neg Reciprocal Sin Cos Sign"
 _NAMESAKES += " Round Floor Ceil Pow Add Sub Mul Div Max Min MatMul Concat Softmax"
@@ -41,7 +43,9 @@ def to_onnx(graph: Graph) -> onnx.ModelProto:
     for node in graph.nodes:
         if node.problem.post or (node.op not in _PLAIN and node.op not in _WRITERS):
             raise InputError(f"layer {node.name!r} has no form in ONNX; save the graph as read_model returned it")
-        if node.name not in writer.written:
+        if isinstance(node.problem.operator, Product) and node.problem.dtype.is_byte:
+            _integer_product(writer, node)
+        elif node.name not in writer.written:
             _WRITERS.get(node.op, _plain)(writer, node)
     for name, tensor in graph.outputs.items():
         if writer.tensor(tensor) != name:
@@ -126,6 +130,8 @@ def _least_opset(node: Node) -> int:
     match node.op:
         case "bit_and" | "bit_or" | "bit_xor":
             return 18
+        case "quantize" | "dequantize" if {problem.dtype, problem.result_type} & {INT16, UINT16}:
+            return 21
         case "gelu_tanh":
             return 20
         case "avg_pool2d" if problem["dilation"] != (1, 1):
@@ -144,7 +150,14 @@ def _is_per_channel(shape: Shape, result: Shape) -> bool:
 
 def _plain(writer: _Writer, node: Node) -> None:
     op = _OF_BOOLEANS.get(node.op) if node.problem.dtype is BOOL else None
-    writer.finish(node, op or _PLAIN[node.op], *writer.operands(node), **dict(node.problem.attributes))
+    operands = _as_floats(writer, node) if node.problem.dtype is FP32 else writer.operands(node)
+    writer.finish(node, op or _PLAIN[node.op], *operands, **dict(node.problem.attributes))
+
+
+def _as_floats(writer: _Writer, node: Node) -> list[str]:
+    """Its operands, where an operator of floats reads integers."""
+    pairs = zip(writer.operands(node), node.problem.operand_types, strict=True)
+    return [x if dtype.is_float else writer.step("Cast", x, to=_element(FP32)) for x, dtype in pairs]
 
 
 def _reversed(writer: _Writer, node: Node) -> None:
@@ -190,6 +203,57 @@ def _element(dtype: DType) -> int:
 
 def _cast(writer: _Writer, node: Node, x: str = "") -> None:
     writer.finish(node, "Cast", x or writer.operands(node)[0], to=_element(node.problem.result_type))
+
+
+def _round_div(writer: _Writer, node: Node) -> None:
+    writer.finish(node, "Round", writer.step("Div", *writer.operands(node)))
+
+
+def _saturate(writer: _Writer, node: Node, x: str = "") -> None:
+    limits, whole = node.problem.result_type.limits, writer.step("Round", x or writer.operands(node)[0])
+    _cast(writer, node, writer.step("Clip", whole, writer.array(limits.min), writer.array(limits.max)))
+
+
+def _linear(writer: _Writer, node: Node) -> None:
+    """QuantizeLinear or DequantizeLinear, which peers fuse, if the scale and the zero point are constants along one
+    axis. Else the same in arithmetic."""
+    problem, constants, rounds = node.problem, writer.graph.constants, node.op == "quantize"
+    dtype, shape = problem.result_type if rounds else problem.dtype, problem.result
+    axes = {a for own in problem.shapes[1:] for a, size in enumerate(align(own, len(shape))) if size > 1}
+    if len(axes) <= 1 and constants.keys() >= set(node.inputs[1:]) and (dtype.bytes <= 2 and dtype is not BOOL):
+        scale, zero = (
+            writer.array(np.resize(constants[name], [shape[axis] for axis in axes]), name, own.numpy)
+            for name, own in zip(node.inputs[1:], (FP32, dtype), strict=True)
+        )
+        op, x = f"{node.op.title()}Linear", writer.tensor(node.inputs[0])
+        writer.finish(node, op, x, scale, zero, axis=min(axes, default=None))
+        return
+    x, scale, zero = _as_floats(writer, node)
+    if rounds:
+        _saturate(writer, node, writer.step("Add", writer.step("Round", writer.step("Div", x, scale)), zero))
+    else:
+        writer.finish(node, "Mul", writer.step("Sub", x, zero), scale)
+
+
+def _integer_product(writer: _Writer, node: Node) -> None:
+    x, weights, *zero = node.inputs
+    op, options = "MatMulInteger", {}
+    if node.op == "conv2d":
+        op, options = "ConvInteger", {"group": node.problem["groups"], **_window(node)}
+    zero = [writer.step("Reshape", writer.tensor(tensor), writer.integers()) for tensor in zero]
+
+    def operands(w: str) -> list[str]:
+        return [writer.tensor(x), writer.step("Transpose", w) if node.op == "dense" else w, *zero]
+
+    if writer.graph.dtype(weights).is_byte:
+        writer.finish(node, op, *operands(writer.tensor(weights)), **options)
+        return
+    if weights not in writer.graph.constants:
+        raise InputError(f"layer {node.name!r} computes weights of int16, which cannot be saved; make them bytes")
+    # ONNX multiplies only bytes, so each half of the weights has a product.
+    halves = zip(np.divmod(writer.graph.constants[weights], 256), (np.int8, np.uint8), strict=True)
+    high, low = (writer.step(op, *operands(writer.array(half, weights, own)), **options) for half, own in halves)
+    writer.finish(node, "Add", writer.step("Mul", high, writer.array(256, dtype=np.int32)), low)
 
 
 def _of_integers(writer: _Writer, node: Node) -> None:
@@ -262,7 +326,9 @@ def _pool(writer: _Writer, node: Node) -> None:
         del attributes["dilations"]
     if node.op == "avg_pool2d":
         attributes["count_include_pad"] = int(node.problem["count_include_pad"])
-    writer.finish(node, "AveragePool" if node.op == "avg_pool2d" else "MaxPool", *writer.operands(node), **attributes)
+        writer.finish(node, "AveragePool", *_as_floats(writer, node), **attributes)
+    else:
+        writer.finish(node, "MaxPool", *writer.operands(node), **attributes)
 
 
 def _dense(writer: _Writer, node: Node) -> None:
@@ -378,6 +444,10 @@ _WRITERS: dict[str, Callable[[_Writer, Node], None]] = {
     **dict.fromkeys(_OF_INTEGERS, _of_integers),
     "floor_div": _floor_div,
     "cast": _cast,
+    "round_div": _round_div,
+    "saturate": _saturate,
+    "quantize": _linear,
+    "dequantize": _linear,
     "keep_if": _keep,
     "keep_unless": _keep,
     "trunc": _trunc,
