@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -62,6 +62,9 @@ def explain(
     measured = measure_sides(timer, runners, calls)
     later = _roofs(timer, runners, [])[0]  # a machine drifts, and its roof is that of its best moment
     roofs = {backend: roof.or_higher(later.get(backend, roof)) for backend, roof in roofs.items()}
+    factors = [pick.family.peak_factor(pick.config) for pick in runners[CPU].planned.decisions.picks]
+    if CPU in roofs and max(factors, default=1) > 1:
+        roofs[CPU] = replace(roofs[CPU], integer_gops=roofs[CPU].gflops * max(factors))
     layers = {name: layer_rows(one, subject.knowledge, roofs, calls.by_threads) for name, one in measured.items()}
     verdict = judge(sides := [one.side for one in measured.values()])
     notices += _untuned(subject, layers)

@@ -55,13 +55,15 @@ def layer_rows(
     enqueue_ms = measured.side.split.launch / max(sum(pick.backend != CPU for pick in picks), 1)
     rows = []
     for layer, pick, own, ms in zip(layers, picks, planned_layers(planned), measured.layer_ms, strict=True):
-        problem, roof, width = layer.problem, roofs.get(pick.backend), DTYPES[own.precision].bytes
-        size, weights = _bytes_touched(problem) * width // 4, width * _weight_count(problem)
+        problem, roof = layer.problem, roofs.get(pick.backend)
+        width = DTYPES[own.precision].bytes if problem.is_fp32 else 4
+        size, weights = _bytes_touched(problem) * width // 4, _weight_bytes(problem) * width // 4
         roofline = bound = None
         if roof and not problem.falls_back:
             # Tensors come from the cache that holds this layer; weights from the one that holds the whole model's.
             memory = (size - weights) / roof.bandwidth(size - weights) + weights / roof.bandwidth(all_weights)
-            least = {"compute": problem.flops / roof.gflops / 1e6, "memory": memory / 1e6}
+            gflops = roof.gflops * pick.family.peak_factor(pick.config)
+            least = {"compute": problem.flops / gflops / 1e6, "memory": memory / 1e6}
             roofline = max(least.values()) / ms if ms else None
             least["launch"] = call_ms.get(threads_of(pick), 0) if pick.backend == CPU else enqueue_ms
             bound = max(least, key=least.__getitem__)
@@ -71,8 +73,8 @@ def layer_rows(
     return rows
 
 
-def _weight_count(problem: Problem) -> int:
-    return sum(math.prod(problem.operands[index]) for index in problem.weights)
+def _weight_bytes(problem: Problem) -> int:
+    return sum(math.prod(problem.operands[index]) * problem.operand_types[index].bytes for index in problem.weights)
 
 
 def _bytes_touched(problem: Problem) -> int:

@@ -61,6 +61,10 @@ class Family(Generic[D]):
             return problem.is_fp32
         return is_vector(problem) and (problem.dtype is FP32 or (self.widens_bytes and not keeps_sums(problem)))
 
+    def peak_factor(self, config: Config) -> float:
+        """The multiply-adds that its instruction does in the time of one of floats."""
+        return 1
+
     def runs(self, problem: Problem) -> bool:
         return self.has_types(problem) and self.applies(problem)
 

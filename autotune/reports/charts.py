@@ -102,17 +102,19 @@ def roofline(found: Explanation) -> Plot | None:
     if not rows:
         return None
     points = [(row.flops / row.bytes, row.flops / row.time_ms / 1e6) for row in rows]
-    ridges = [roof.gflops / roof.gb_per_s[-1][1] for roof in found.roofs.values()]
+    tops = {backend: roof.integer_gops or roof.gflops for backend, roof in found.roofs.items()}
+    ridges = [tops[backend] / roof.gb_per_s[-1][1] for backend, roof in found.roofs.items()]
     plot = Plot(
         Axis.decades("FLOP per byte", [*(x for x, _ in points), *ridges]),
-        Axis.decades("GFLOP/s", [*(y for _, y in points), *(roof.gflops for roof in found.roofs.values())]),
+        Axis.decades("GFLOP/s", [*(y for _, y in points), *tops.values(), *(r.gflops for r in found.roofs.values())]),
     )
     for backend, roof in found.roofs.items():
         for style, (_, rate) in (("cache", roof.gb_per_s[0]), ("memory", roof.gb_per_s[-1])):
             start = max(plot.x.low, plot.y.low / rate)
-            if start < (ridge := roof.gflops / rate):
-                plot.line(f"{backend} {style}", [(start, start * rate), (ridge, roof.gflops)])
-        plot.line(backend, [(roof.gflops / roof.gb_per_s[0][1], roof.gflops), (plot.x.high, roof.gflops)])
+            if start < (ridge := tops[backend] / rate):
+                plot.line(f"{backend} {style}", [(start, start * rate), (ridge, tops[backend])])
+        for level in sorted({roof.gflops, tops[backend]}):
+            plot.line(backend, [(level / roof.gb_per_s[0][1], level), (plot.x.high, level)])
     for row, point in zip(rows, points, strict=True):
         tip = f"{row.name} on {LABELS[row.backend]}: {point[1]:.3g} GFLOP/s, {row.roofline:.0%} of its roofline"
         plot.dots.append((row.backend, plot.place(point), round(2 + 9 * row.share**0.5, 1), tip))

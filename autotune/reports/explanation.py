@@ -113,7 +113,7 @@ def _layers_table(found: Explanation) -> Table:
     }
     columns = [Column("Layer"), Column("Operator"), times("ms"), percents("%")]
     columns += [*(times(f"{LABELS[side]} ms") for side in others), percents("% of roofline")]
-    columns += map(Column, ("Bound", "Backend", "Family", "Origin", "Shape", "Configuration", "ReadyPlan-up"))
+    columns += map(Column, ("Bound", "Backend", "Family", "Origin", "Shape", "Configuration", "Runner-up"))
     rows = [
         [
             *(row.name, row.op, row.time_ms, 100 * row.share),
@@ -134,6 +134,11 @@ def _roofs(found: Explanation) -> list[str]:
     return [
         f"Measured roofs on {side_name(backend)}: {roof.gflops:.0f} GFLOP/s, and reading at {roof.gb_per_s[0][1]:.0f} "
         f"GB/s from the nearest cache down to {roof.gb_per_s[-1][1]:.0f} GB/s from memory."
+        + (
+            f" For products of bytes, the arithmetic roof scales to {roof.integer_gops:.0f} GOP/s."
+            if roof.integer_gops
+            else ""
+        )
         for backend, roof in found.roofs.items()
     ]
 

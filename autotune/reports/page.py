@@ -26,6 +26,7 @@ def as_page(document: Document, found: Explanation | None = None, command: str =
         "split": charts.split_bars(found),
         "timelines": charts.timelines(found),
         "roofline": charts.roofline(found),
+        "has_integer_roof": any(roof.integer_gops for roof in found.roofs.values()),
         "progress": charts.progress(found),
         "backends": {backend: LABELS[backend] for backend in found.devices},
     }

@@ -8,8 +8,10 @@ import pytest
 from models.onnx_models import model_of, saved
 from models.test_quantised import qdq, weights
 
+import autotune
 from autotune.cli.app import run
 from autotune.comparison import rounds
+from autotune.explanation import roofs, sides
 from autotune.graph.rewrites import simplify
 from autotune.models import read_model
 from autotune.tuning.measure.expected import relative_error
@@ -66,3 +68,27 @@ def test_bench_keeps_a_peer_that_rounds_the_other_way(call, monkeypatch):
     report = call("bench", "--against", "onnxruntime", "--rounds", 1)
     assert [one["status"] for one in report["results"]] == ["ok", "ok"]
     assert report["speed_ups"] and report["results"][1]["tolerance"] < 0.1
+
+
+def test_explain_measures_products_of_bytes_against_their_own_roof(call, monkeypatch, tmp_path):
+    monkeypatch.setattr(sides, "SECONDS", 0.05)
+    monkeypatch.setattr(roofs, "SIZES", roofs.SIZES[3:5])
+    monkeypatch.setattr("autotune.explanation.explanation.find_all", lambda *_: [])
+    monkeypatch.setattr("autotune.families.cpu.integer.Integer.peak_factor", lambda *_: 1.25)
+    report = call("explain", "--html", tmp_path / "page.html")
+    roof, layer = report["roofs"]["cpu"], [layer for layer in report["layers"] if layer["flops"]][1]
+    assert roof["integer_gops"] == pytest.approx(1.25 * roof["gflops"])
+    assert layer["precision"] == "int8" and layer["bytes"] < 3 * 16 * 144 + 200
+    assert layer["roofline"] * layer["time_ms"] == pytest.approx(layer["flops"] / roof["integer_gops"] / 1e6)
+    assert "upper roof" in (tmp_path / "page.html").read_text()
+
+
+@pytest.mark.parametrize(("device", "precision"), [("opencl", "fp32"), ("opencl", "fp16"), ("torch", "fp32")])
+@pytest.mark.filterwarnings("ignore:.*not been checked in fp16")
+def test_another_backend_runs_it_on_bytes(device, precision, model, cache, request):
+    request.getfixturevalue("opencl_machine") if device == "opencl" else pytest.importorskip("torch")
+    graph = read_model(model)
+    ((inputs, expected),) = samples = with_references(graph, [], None)
+    session = autotune.load(model, cache, device=device, placement=device, precision=precision)
+    assert relative_error(session.run(inputs), expected) < rounding_error(graph, samples)
+    assert {(layer.backend, layer.precision) for layer in session.layers if layer.op == "conv2d"} == {(device, "int8")}

@@ -105,7 +105,11 @@ def test_a_choice_runs_every_operator(op, cache):
     [
         ("matmul", (5, 70, 33), {"dtype": ("uint8", "int8")}),
         ("dense", "5x70x33 dtype=int8,int8,int8", {}),
-        ("conv2d", "1x9x6x7 out_channels=5 kernel=3 padding=1 dtype=uint8,int8,uint8 post=cast:fp32,mul:c,saturate:int8", {}),
+        (
+            "conv2d",
+            "1x9x6x7 out_channels=5 kernel=3 padding=1 dtype=uint8,int8,uint8 post=cast:fp32,mul:c,saturate:int8",
+            {},
+        ),
     ],
 )
 def test_a_product_of_bytes(op, shape, attributes, cache):

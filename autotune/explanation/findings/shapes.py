@@ -72,7 +72,7 @@ def single_rows(profile: Profile) -> Iterator[Finding]:
     if not (together := reshaping.with_rows(layer.problem, rows)):
         return
     one, many = profile.beside(indices[0], [together]).T
-    weights = f"{4 * layer.operands[1].size / 1e6:.3g} MB"
+    weights = f"{layer.operands[1].type.bytes / 1e6:.3g} MB"
     found = f"{layer.name} ({layer.problem.text}) is a dense layer fed one row at a time, so it reads its {weights} "
     found += f"of weights for every row. It takes {profile.share_of(indices):.0%} of the layers' time."
     if repeats > 1:

@@ -12,7 +12,7 @@ from autotune.families.common.cpu_products import CpuProduct, scratch_row, step_
 from autotune.families.common.images import CHANNELS, PIXELS
 from autotune.families.common.products import Product, describe_window
 from autotune.families.constraints import ceil_div
-from autotune.families.space import Columns, Facts
+from autotune.families.space import Columns, Config, Facts
 from autotune.families.spec import KernelSpec
 from autotune.graph.view import View
 from autotune.ops import Array, Problem
@@ -68,6 +68,9 @@ class Integer(CpuProduct):
     example = "conv2d 1x64x28x28 out_channels=64 kernel=3 padding=1 dtype=uint8,int8,uint8"
     has_generic_kernels = False
     does_every_multiplication = False  # by the peak of floats
+
+    def peak_factor(self, config: Config) -> float:
+        return 4 if config["dot"] == "bytes" else 2
 
     def has_types(self, problem: Problem) -> bool:
         return reads_bytes(problem) and is_vector(problem)
