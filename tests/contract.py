@@ -176,6 +176,11 @@ conv2d 1x72x6x5 out_channels=33 kernel=3 padding=1 dtype=uint8,int8,uint8
 conv2d 1x12x5x5 out_channels=18 kernel=3 padding=1,0,0,2 groups=6 dtype=uint8,int16,uint8 post=~:uint8
 conv2d 2x17x6x9 out_channels=17 kernel=3 stride=2 padding=1 groups=17 dtype=uint8,int8,uint8 post=~:uint8
 conv2d 1x5x4x7 out_channels=5 kernel=3 padding=1 groups=5 dtype=int8,int8,int8
+conv2d 2x20x9x13 out_channels=33 kernel=3 padding=1,0,0,2 dtype=uint8,int8,uint8 post=~:uint8
+conv2d 1x12x9x15 out_channels=16 kernel=5,1 padding=2,0 dtype=int8,int16 post=cast:fp32,mul:c
+conv2d 1x1x7x33 out_channels=24 kernel=3,7 stride=2,3 padding=3,2 dilation=2,1 dtype=int8,int8,int8 post=~:int8
+interleave 2x29x3x3 dtype=uint8
+copy 1x70x16x17 dtype=int8 layout=nchw,nhwc
 matmul 1x1031x33 dtype=uint8,int8,uint8
 matmul 13x5x15 dtype=uint8 post=cast:fp32,mul:c,add:c,gelu layout=ba,ab
 matmul 2x5x17 2x17x9 dtype=uint8,int8,uint8 post=cast:fp32,mul:s

@@ -13,6 +13,7 @@ constraints:
   - ah == kh == 1 or ah > kh > 1
   - aw == kw == 1 or aw > kw > 1
   - max(ah, aw) < 10 or min(ah, aw) == 1  # ten points along both axes lose too many digits
+  - not is_quantised or ah * aw <= 36 and max(ah, aw) <= 8  # or too many results would be a step off
   - ah - kh <= max(height, 2) and aw - kw <= max(width, 2)
   - mr <= batch * ceil_div(height, ah - kh + 1) * ceil_div(width, aw - kw + 1)
   - (tiles - 1) * mr < 2 * batch * ceil_div(height, ah - kh + 1) * ceil_div(width, aw - kw + 1)

@@ -45,7 +45,8 @@ class Patches(Family[CpuDevice]):
 
     def facts(self, problem: Problem) -> Facts:
         (batch, _, height, width), (kh, kw) = problem.result, problem["kernel"]
-        return {**Product.of(problem).facts, "batch": batch, "height": height, "width": width, "kh": kh, "kw": kw}
+        sizes = {"batch": batch, "height": height, "width": width, "kh": kh, "kw": kw}
+        return {**Product.of(problem).facts, **sizes, "is_quantised": problem.dtype.is_byte}
 
     def error_factor(self, config: Config) -> float:
         return _ERROR_GROWTH[config["ah"]] * _ERROR_GROWTH[config["aw"]]
@@ -72,7 +73,10 @@ class Patches(Family[CpuDevice]):
             spec.macro(f"OUTPUT_{axis}(out, in)", toom_cook.output_code(matrices.output))
             spec.define(**{f"T{axis}": count - window + 1})
         spec.read_image(spec.layer.operands[0])
-        describe_zeros(spec, product.inputs)
+        if problem.dtype.is_byte:
+            spec.fix(READS_BYTES=1)
+        else:
+            describe_zeros(spec, product.inputs)
         self.weights(spec, width)
         spec.write(PIXELS, CHANNELS)
         row = scratch_row(product.inputs)

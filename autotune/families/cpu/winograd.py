@@ -11,6 +11,7 @@ from autotune.families.common.products import Product, pack_panels
 from autotune.families.space import Columns
 from autotune.families.spec import KernelSpec
 from autotune.ops import Array, Problem
+from autotune.ops.dtypes import FP32
 
 
 def _pack(weights: Array, rows: int, columns: int, width: int) -> Array:
@@ -21,6 +22,8 @@ def _pack(weights: Array, rows: int, columns: int, width: int) -> Array:
 
 
 class Winograd(Patches):
+    widens_bytes = True
+
     def tile_cycles(self, product: Product, c: Columns) -> Array:
         return c["ah"] * c["aw"] * (product.inputs * step_cycles(c["mr"], c["nv"]) + c["mr"] * c["nv"] + 15)
 
@@ -28,4 +31,4 @@ class Winograd(Patches):
         return config["ah"] * config["aw"] * problem["out_channels"] * problem.shapes[0][1]
 
     def weights(self, spec: KernelSpec, width: int) -> None:
-        spec.pack("w", _pack, spec.layer.operands[1], spec.config["ah"], spec.config["aw"], width)
+        spec.pack("w", _pack, spec.layer.operands[1], spec.config["ah"], spec.config["aw"], width, dtype=FP32)
