@@ -60,6 +60,7 @@ class Patches(Family[CpuDevice]):
         block, weights = (c["tiles"] * c["mr"]).clip(max=patches), 4 * self.weight_floats(problem, c)
         passes = 1 + (weights / channel_parts > device.l2_bytes // 2) * (ceil_div(patches, block) - 1)
         cycles = with_streaming(c, cycles, weights * passes, 4 * product.pixels * (product.inputs + product.outputs))
+        cycles *= 1.7 if problem.dtype.is_byte else 1  # integer tiles, its rivals, run nearer to their estimates
         held = 4 * points * block * (product.inputs + width)
         return costs.on_threads(c, cycles * (1 + 0.25 * (held / device.l2_bytes) ** 2) * (1 + 0.05 / c["tiles"]))
 
