@@ -10,9 +10,11 @@ from autotune.cache.codecs import json_line, numbered, unnumbered
 from autotune.cache.contents import UNREADABLE, Contents, row_key
 from autotune.cache.records import NO_SITE
 from autotune.graph.sites import Fusions
+from autotune.ops.dtypes import DTYPES
 
 VERSION = 2
 """Of caches, bundles and the text form alike."""
+_TYPED = re.compile(rf"[:=]({'|'.join(DTYPES)})\b")
 
 
 def _with_sites(plan: str) -> str:
@@ -38,7 +40,7 @@ def in_format_1(contents: Contents) -> Contents:
     layer's record."""
     rows = contents.copy().rows
     for name in ("records", "pins", "losses"):
-        rows[name] = {key: text for key, text in rows[name].items() if not re.search(r"dtype=|\bcast\b", key[2])}
+        rows[name] = {key: text for key, text in rows[name].items() if not _TYPED.search(key[2])}
     rows["plans"] = {}
     for key, plan in contents.plans.items():
         if key.precision in ("fp32", "fp16") and not Fusions.of(plan.declined, plan.fusions).exceptions:

@@ -145,6 +145,7 @@ def test_two_models_in_one_program_leak_nothing_and_show_only_their_interface(tu
     assert sorted(symbols.stdout.split()[2::3]) == sorted(declared)
 
 
+@pytest.mark.slow
 def test_opencl_steps_from_binaries_from_source_and_not_at_all(tmp_path, cache, installed_opencl):
     store_plan(cache, installed_opencl, "opencl")
     write(GRAPH, tmp_path / "out", cache)
@@ -252,6 +253,7 @@ def test_bad_input(options, expected, tuned, tmp_path, capsys, monkeypatch):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_fp16_only_when_it_is_asked_for(tmp_path, cache, installed_opencl):
     store_plan(cache, installed_opencl.in_precision("fp16"), "opencl")
     plain = write(GRAPH, tmp_path / "out", cache)

@@ -55,6 +55,7 @@ def assert_loads_its_plan(path, cache, **settings):
     assert {layer.origin for layer in session.layers} == {"exact"}
 
 
+@pytest.mark.slow
 def test_two_kinds_share_the_work_and_outlive_a_killed_worker(processes, tune, watch, chain, cache, opencl_machine):
     address, models = processes.stock_scheduler(), [chain("a", 8, 16, 32), chain("b", 8, 16, 48)]
     kinds = [(*CPU, "--machine", "one"), (*CPU, "--machine", "two"), ("--device", "opencl", "--machine", "three")]
