@@ -126,7 +126,8 @@ def find_operator(op: str) -> Operator:
 
 
 def split_shape(text: str) -> tuple[tuple[Shape, ...], dict[str, Any]]:
-    words = re.sub(r"\s*([,=×])\s*|(?<=\d)\s+(x)\s+|(?<=[\[(])\s+|\s+(?=[\])])", r"\1\2", text).split()
+    # Spaces around a sign mean nothing, unless an attribute follows: `to= dtype=int8` has an empty list.
+    words = re.sub(r"\s*([,=×])\s*(?!\s*\w+=)|(?<=\d)\s+(x)\s+|(?<=[\[(])\s+|\s+(?=[\])])", r"\1\2", text).split()
     shapes = tuple(parse_shape(word) for word in words if "=" not in word) or (parse_shape(text),)
     return shapes, dict(word.split("=", 1) for word in words if "=" in word)
 

@@ -57,3 +57,8 @@ def test_a_window_that_would_start_in_the_padding_is_dropped():
 def test_bad_problems_are_named(op, shape, message):
     with pytest.raises(InputError, match=message):
         make_problem(op, shape)
+
+
+def test_an_empty_list_may_come_before_another_attribute():
+    problem = make_problem("reshape", (1, 1), to=(), dtype="uint8")
+    assert parse_problem(problem.text) == problem

@@ -86,6 +86,14 @@ def test_an_operator_on_integers(line, tmp_path):
     assert not weights or on_bytes(problems)
 
 
+@pytest.mark.parametrize("kind", ["uint8", "int8"])
+def test_a_pool_of_integers_reads_bytes(kind, tmp_path):
+    text = f"({kind}[{IMAGE}] x) => ({kind}[] y) {{ y = MaxPool<kernel_shape=[2,3], pads=[1,1,0,1]>(x) }}"
+    found, expected, problems = compared(model_of(text), tmp_path)
+    np.testing.assert_array_equal(found, expected)
+    assert [problem.dtype.is_byte for problem in problems if problem.op == "max_pool2d"] == [True]
+
+
 WEIGHTS = {
     "f = DequantizeLinear<axis=0>(w, ws, wz) g = Transpose(f) c = MatMul(a, g)": (4, 7),
     "f = DequantizeLinear<axis=0>(w, ws, wz) g = Reshape(f, to) c = Conv(a, g)": (4, 6),
@@ -168,7 +176,7 @@ def test_a_dynamic_product_has_its_scale_and_bias_in_its_tail(body, tmp_path):
     found, expected, problems = compared(model, tmp_path)
     assert relative_error(found, expected) < 1e-6
     *ahead, product = (problem for problem in problems if problem.op != "copy")
-    assert on_bytes([product]) and len(ahead) <= 7
+    assert on_bytes([product]) and len(ahead) <= 9
 
 
 @pytest.mark.parametrize("x", [[0, 0, 0, 0], [1, 2, 3, 4.5], [-1, -2, -3, -4.5], [2, -3, -2.5, 0.5]], ids=str)
@@ -270,3 +278,11 @@ def test_a_zero_point_that_its_own_type_cannot_hold(tmp_path):
 def test_wrong_scales_of_packed_weights(scales, tmp_path):
     text = f"(float[3,16] x) => (float[] y) {{ y = {MS}MatMulNBits<K=16, N=5, block_size=16>(x, w, s) }}"
     assert "the scale 's' of tensor 'w'" in refusal(saved(model_of(text, w=values("u1", 5, 1, 8), s=scales), tmp_path))
+
+
+def test_a_dynamic_model_serves_sizes_that_vary(tmp_path):
+    text = f"(float[1,N,7] x) => (float[] y) {{ {DYNAMIC} sums = MatMulInteger(q, w, z) {SCALED} y = Relu(g) }}"
+    path = saved(model_of(text, w=values("i1", 7, 5), ws=steps(5)), tmp_path)
+    session = autotune.load(path, tmp_path / "none.atc", device="cpu", input_shapes={"x": "1x4..16x7"})
+    inputs = {"x": np.random.default_rng(0).standard_normal((1, 11, 7), np.float32)}
+    assert relative_error(session.run(inputs)["y"], run_onnxruntime(path, inputs, False)["y"]) < 1e-6

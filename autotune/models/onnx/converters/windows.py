@@ -11,6 +11,7 @@ from autotune.models.converters import UnsupportedError
 from autotune.models.onnx.call import OnnxCall, converts
 from autotune.models.windows import conv_transpose, halved, same_totals, spans
 from autotune.ops import Array
+from autotune.ops.dtypes import FP32
 from autotune.ops.quantisation import centred
 
 
@@ -65,6 +66,10 @@ def _pool(build: Builder, call: OnnxCall) -> Value:
     x, kernel = as_image(build, call[0]), _pair(call.attributes["kernel_shape"], 1)
     attributes = geometry(call, build.shape(x)[2:], kernel)
     attributes |= {"kernel": kernel, "ceil_mode": bool(call.get("ceil_mode")) and not _is_same(call)}
+    if call.op == "MaxPool" and (dtype := build.arithmetic).is_byte:  # a quantised tensor, which is to stay in bytes
+        one, zero, build.arithmetic = np.ones(()), np.zeros(()), FP32
+        y = build.add("max_pool2d", build.dequantize(x, one, zero), **attributes)
+        return as_before(build, call, build.quantize(y, one, zero, dtype))
     if call.op == "MaxPool":
         return as_before(build, call, build.add("max_pool2d", x, **attributes))
     counted = bool(call.get("count_include_pad"))
