@@ -29,7 +29,7 @@ def profile(name: str, cache: str | None, threads: int | None, top: int) -> None
     plan = make_plan(network, planned.machine, picks)
     engine = Builder(planned.machine, path).engine([*plan.kernels, probes.peak_kernel(cpu)])
     bound, inputs = BoundPlan(engine, plan, network.constants), list(graph.random_inputs().values())
-    outputs = [np.empty(shape, np.float32) for shape in graph.output_shapes.values()]
+    outputs = [np.empty(view.shape, view.dtype.numpy) for view in network.outputs.values()]
     bound.steps.run([*inputs, *outputs])  # the plan keeps pointing at them
     runs = int(np.clip(1 / bound.steps.time(3), 15, 300))
     seconds = np.median([bound.steps.profile() for _ in range(runs)], axis=0)

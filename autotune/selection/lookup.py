@@ -144,7 +144,7 @@ class Knowledge:
     def neighbours(
         self, problem: Problem, device: Device, origin: str, *, leave_out: bool = False
     ) -> list[tuple[Problem, Record]]:
-        """The winners of the most similar problems, on this very device or else on the most similar others."""
+        """The winners of the most similar problems of this width, on this very device or else on the most similar others."""
         here, indexes = (device.key, device.core_set, True), self._own_indexes.get(problem.op, {})
         gaps = {here: 0.0} if here in indexes else {}
         if origin != "near-shape":
@@ -154,7 +154,7 @@ class Knowledge:
             (gaps[place] + distance(problem, other), place, other)
             for place in sorted(gaps, key=gaps.__getitem__)[:NEAR_PLACES]
             for other in indexes[place].near(problem)
-            if not (leave_out and other.bare == problem.bare)
+            if other.dtype.bytes == problem.dtype.bytes and not (leave_out and other.bare == problem.bare)
         ]
         found: list[tuple[float, Problem, Record]] = []
         for gap, (key, cores, is_own), other in sorted(similar, key=lambda entry: entry[0]):

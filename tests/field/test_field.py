@@ -25,6 +25,7 @@ from autotune.cache import Contents, Key, Record, Store, misses
 from autotune.cache.binaries import all_binaries
 from autotune.errors import AutotuneWarning, InputError
 from autotune.families import default_pick
+from autotune.families.catalogue import find_family, lowest_estimate
 from autotune.native.library import DeviceError
 from autotune.ops import make_problem
 from autotune.runtime import builder
@@ -111,6 +112,16 @@ def test_the_nearest_of_very_many_shapes_is_found(cpu_machine):
         contents.records[Key(cpu.key, cpu.core_set, f"matmul {2**m}x{2**k}x{2**n}")] = [record]
     (nearest, _), *_ = Knowledge(contents).neighbours(make_problem("matmul", (500, 17, 130)), cpu, "near-shape")
     assert nearest.text == "matmul 512x16x128"
+
+
+def test_a_quantised_layer_does_not_borrow_from_one_in_floats(cpu_machine):
+    cpu, contents = cpu_machine.cpu, Contents()
+    floats = make_problem("conv2d", "1x64x28x28 out_channels=64 kernel=3 padding=1")
+    quantised = make_problem("conv2d", f"{floats.shape_text} dtype=uint8,int8 post=cast:fp32,mul:c")
+    _, pick = lowest_estimate(find_family("cpu/winograd"), floats, cpu)
+    assert pick.family.runs(quantised)
+    contents.records[Key(cpu.key, cpu.core_set, floats.text)] = [Record(pick.family.name, pick.config, 1, 0, "-")]
+    assert not Knowledge(contents).neighbours(quantised, cpu, "near-shape")
 
 
 @pytest.fixture(scope="module")
