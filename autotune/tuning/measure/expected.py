@@ -103,7 +103,8 @@ def _with_doubts(problem: Problem, core: Array, operands: Sequence[Array]) -> tu
         others = (*([] if link.operand is None else [next(rest)]), *link.parameters)
         result = link.operator.apply_to(before, value, *others)
         if before.is_float and (not after.is_float or link.operator.name in _STEPPED):
-            doubt = 1e-5 * np.abs(value) + (2e-3 if link.operator.name == "saturate" else 1e-5)
+            share = float(before.limits.eps) if before.is_narrow_float and value is not operands[0] else 1e-5
+            doubt = share * np.abs(value) + (2e-3 if link.operator.name == "saturate" else 1e-5)
             low, high = (link.operator.apply_to(before, value + sign * doubt, *others) for sign in (-1, 1))
             unsure |= low != high
         value = result.astype(after.widest, copy=False)
