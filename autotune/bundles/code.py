@@ -16,7 +16,8 @@ from autotune.backends.kernel import Kernel
 from autotune.backends.machine import Machine, find_machine
 from autotune.cache import Contents, Key
 from autotune.cache.binaries import Binary
-from autotune.families.generic import generic_kernels
+from autotune.families.generic import baseline_pick, generic_kernels
+from autotune.graph.layers import Layer
 from autotune.graph.single import single_graph
 from autotune.native.engine import Engine
 from autotune.planning.binding import BoundPlan
@@ -37,7 +38,8 @@ class Gatherer:
         self._cache, self._contents = cache, contents
         self.notes: list[str] = []
 
-    def binaries(self, plans: Sequence[Planned]) -> list[Binary]:
+    def binaries(self, plans: Sequence[Planned], layers: Sequence[Layer]) -> list[Binary]:
+        """`layers` get a baseline kernel for each instruction set."""
         plans = [*plans, *self._choices(plans)]
         described = (stored_device(self._contents, key) for key in self._contents.devices)
         cpus = [device for device in described if isinstance(device, CpuDevice)] or [find_machine(CPU).cpu]
@@ -46,6 +48,10 @@ class Gatherer:
             # Any processor of an architecture in the cache can then run everything, if slowly.
             for instruction_set in _X86 if cpu.target.startswith("x86_64") else (cpu.instruction_set,):
                 kernels.setdefault((cpu.target, instruction_set), set())
+        for (_, instruction_set), own in kernels.items():
+            cpu = CpuDevice.baseline(instruction_set)
+            launches = (baseline_pick(layer.problem, cpu).launch(layer, cpu) for layer in layers)
+            own.update(launch.kernel for launch in launches if launch.is_native)
         on_devices = defaultdict(list)
         for planned in plans:
             cpu, used = planned.machine.cpu, planned.plan().kernels

@@ -12,6 +12,8 @@ from autotune.cache import Contents, ModelKey
 from autotune.cache.bundle import BundleWriter, writing_bundle
 from autotune.custom.loading import without_paths
 from autotune.errors import InputError
+from autotune.families.generic import has_generic_kernel
+from autotune.graph.layers import Layer
 from autotune.graph.outline import to_outline
 from autotune.planning.binding import flatten
 from autotune.planning.model import Model
@@ -45,7 +47,8 @@ def write_bundle(
         plans.append(decide(model, find_machine("cpu"), "cpu", Knowledge(contents)))
     gatherer = Gatherer(cache, contents)
     with writing_bundle(path, contents) as bundle:  # a bad path is named before anything is compiled
-        code = gatherer.binaries([*plans, *_between_sizes(models, found)]) if binaries else []
+        layers = _without_generic_kernels([*models, *(model for _, model, _ in found)], plans)
+        code = gatherer.binaries([*plans, *_between_sizes(models, found)], list(layers)) if binaries else []
         bundle.add_binaries([*code, *without_paths(Sources(cache, binaries=binaries).kernel_files())])
         if weights:
             for model in models:
@@ -82,6 +85,15 @@ def _between_sizes(models: Sequence[Model], found: Sequence[tuple[ModelKey, Mode
                 yield from open_forms([plans[model, *place] for model in sizes], sizes, read)[1]
 
 
+def _without_generic_kernels(models: Sequence[Model], plans: Sequence[Planned]) -> Iterator[Layer]:
+    """Such layers, as the plans fuse them and as a processor would that has no plan."""
+    typed = [model for model in models if not all(has_generic_kernel(node.problem) for node in model.graph.nodes)]
+    usual = (model.network(fusions) for model in typed for fusions in model.usual_forms)
+    for network in (*(planned.network for planned in plans), *usual):
+        built_in = (layer for layer in network.layers if not (layer.problem.falls_back or layer.problem.operator.added))
+        yield from (layer for layer in built_in if not has_generic_kernel(layer.problem))
+
+
 def refuse_fallback(model: Model, refusal: str) -> None:
     if model.graph.head:
         outputs = ", ".join(map(repr, model.graph.head.outputs))
@@ -112,6 +124,7 @@ def _add_program(bundle: BundleWriter, key: ModelKey, planned: Planned) -> None:
     bundle.manifest[program_entry(key)] = {
         "program": flat.program.to_json(),
         "cores": planned.decisions.cores,
+        "features": planned.features,
         "constants": [bundle.add_array(packed.compute(network.constants)) for packed in flat.packed],
         "bytes": sum(values.nbytes for values in network.constants.values()),
         "layers": list(map(astuple, planned_layers(planned))),

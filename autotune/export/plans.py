@@ -30,6 +30,7 @@ PORTABLE = "generic"
 ARCHITECTURES = {"avx512": "x86_64", "avx2": "x86_64", "neon": "aarch64"}
 """Of each instruction set that is not portable."""
 BASELINE_THREADS = 4
+_USUAL = (("avx2", ()), ("avx2", ("vnni",)), ("neon", ()), ("neon", ("dotprod",)))
 _MEASURED = ("exact", "stale")
 
 
@@ -57,7 +58,7 @@ class Carried:
     @property
     def name(self) -> str:
         if self.is_baseline:
-            return f"{self.cpu.instruction_set} baseline"
+            return " ".join((self.cpu.instruction_set, *self.planned.features, "baseline"))
         opencl, narrow = self.planned.machine.beside, f" in {self.precision}" * (self.precision != "fp32")
         return self.cpu.name + (f" + {opencl.name}{narrow}" if opencl and self.uses_opencl else "")
 
@@ -138,19 +139,23 @@ def _machines(model: Model, contents: Contents, chosen: set[str], placement: str
 
 
 def _baselines(model: Model, knowledge: Knowledge, plans: Sequence[Carried], architecture: str) -> Iterator[Carried]:
-    """The portable one, and the usual vectors of each architecture where no other plan has them."""
-    held = {plan.cpu.instruction_set for plan in plans if not plan.uses_opencl}
+    """The portable one, and the usual instructions of each architecture where no other plan has just those."""
+    held = {(plan.cpu.instruction_set, tuple(plan.planned.features)) for plan in plans if not plan.uses_opencl}
     architectures = {architecture, *(ARCHITECTURES.get(plan.cpu.instruction_set) for plan in plans)}
-    usual = [name for name in ("avx2", "neon") if ARCHITECTURES[name] in architectures]
+    usual = [(name, features) for name, features in _USUAL if ARCHITECTURES[name] in architectures]
     threads = max([BASELINE_THREADS, *(plan.cpu.threads for plan in plans)])
-    for name in (name for name in (*usual, PORTABLE) if name not in held):
-        cpu = CpuDevice(f"any {name}", "", name, l1_bytes=32 << 10, l2_bytes=512 << 10, threads=threads)
+    has_bytes = any(node.problem.dtype.is_byte for node in model.graph.nodes)
+    for name, features in (*usual, (PORTABLE, ())):
+        if (name, features) in held or (features and not has_bytes):
+            continue
+        cpu = CpuDevice.baseline(name, threads, features)
         planned = decide(model, Machine(cpu), CPU, knowledge)
         picks, layers = planned.decisions.picks, planned.network.layers
-        if name == PORTABLE or any(ARCHITECTURES.get(other) == ARCHITECTURES[name] for other in held):
+        if name == PORTABLE or any(ARCHITECTURES.get(other) == ARCHITECTURES[name] for other, _ in held):
             picks = tuple(_lean(pick, layer.problem, cpu) for pick, layer in zip(picks, layers, strict=True))
         decisions = replace(planned.decisions, picks=picks, reasons=("default",) * len(picks))
-        yield Carried(replace(planned, decisions=decisions), is_baseline=True)
+        if (planned := replace(planned, decisions=decisions)).features == list(features):
+            yield Carried(planned, is_baseline=True)
 
 
 @cache

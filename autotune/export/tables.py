@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from autotune.backends.backend import unit_source
+from autotune.backends.cpu.device import FEATURES
 from autotune.backends.opencl.backend import OPENCL_OPTIONS
 from autotune.backends.opencl.device import OPENCL, OpenclDevice
 from autotune.cache.binaries import Binary
@@ -121,7 +122,9 @@ def _plan(name: str, exported: Exported, units: Sequence[Unit]) -> str:
     numbers = {symbol: number for number, symbol in enumerate(kernels)}
     steps = [step.words(numbers, range(len(program.slots) + len(program.on_device))) for step in program.steps]
     constants = [braces(*pair) for pair in zip(exported.arrays, map(int, program.on_device), strict=True)]
+    features = [string(FEATURES[feature][cpu.instruction_set]) for feature in carried.planned.features]
     parts = [
+        array("char *const", f"{name}_features", features),
         array("int", f"{name}_cores", map(int, cpu.cores)),
         array("size_t", f"{name}_slots", program.slots),
         array("stored_constant", f"{name}_constants", constants, "{0, 0}"),
@@ -147,7 +150,8 @@ def _plan(name: str, exported: Exported, units: Sequence[Unit]) -> str:
         flush_period=int(program.flush_period),
         arena_bytes=program.arena,
         scratch_bytes=program.scratch,
-        **{table: f"{name}_{table}" for table in ("cores", "slots", "constants", "kernels", "words")},
+        **{table: f"{name}_{table}" for table in ("features", "cores", "slots", "constants", "kernels", "words")},
+        feature_count=len(features),
         core_count=len(cpu.cores),
         slot_count=len(program.slots),
         constant_count=len(constants),

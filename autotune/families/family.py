@@ -91,6 +91,10 @@ class Family(Generic[D]):
         """A configuration as its author wrote the values, where a cache holds words for some."""
         return config
 
+    def features(self, config: Config) -> tuple[str, ...]:
+        """The processor's optional instructions that this kernel uses. Stored code runs only where they are."""
+        return ()
+
     def error_factor(self, config: Config) -> float:
         """How many times the rounding error of a plain sum this algorithm may have."""
         return 1

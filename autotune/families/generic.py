@@ -1,7 +1,7 @@
 """Generic CPU kernels: a few binaries that between them run any problem, for machines with no compiler.
 
 They are the families' own sources. All that would be a constant of the problem is a launch argument instead, offsets
-come from tables, and the fused tail is interpreted, as `generic.h` describes. Other types than fp32 are left to numpy.
+come from tables, and the fused tail is interpreted, as `generic.h` describes. Other types than fp32 have none.
 """
 
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from autotune.backends.cpu.device import CpuDevice
 from autotune.backends.device import CPU, Device
 from autotune.backends.kernel import Kernel, Parameter
 from autotune.backends.launch import Launch
-from autotune.families.catalogue import all_families, families_for
+from autotune.families.catalogue import all_families, default_pick, families_for
 from autotune.families.fallback import BY_NUMPY
 from autotune.families.family import Family, Pick
 from autotune.families.space import Space
@@ -105,9 +105,22 @@ def _space(family: Family[Any]) -> Space:
     return replace(space, compiled=compiled, constraints=constraints)
 
 
+def has_generic_kernel(problem: Problem) -> bool:
+    return problem.is_fp32 and "round_div" not in problem.text
+
+
+@lru_cache(maxsize=4096)
+def baseline_pick(problem: Problem, device: CpuDevice) -> Pick:
+    """What a bundle carries for one of its own layers on any processor with this instruction set."""
+    if has_generic_kernel(problem):
+        return generic_pick(problem, device)
+    pick = default_pick(problem, CpuDevice.baseline(device.instruction_set))
+    return pick.relaunched(problem, replace(device, features=())) or pick
+
+
 @lru_cache(maxsize=4096)
 def generic_pick(problem: Problem, device: CpuDevice) -> Pick:
-    if not problem.is_fp32 or "round_div" in problem.text:
+    if not has_generic_kernel(problem):
         return BY_NUMPY
     options = []
     for family in (family for family in families_for(problem, CPU) if family.has_generic_kernels):

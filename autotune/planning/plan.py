@@ -43,6 +43,11 @@ class Planned:
             self.network, self.machine, self.decisions.picks, self.decisions.flush_period, self.decisions.in_fp32
         )
 
+    @property
+    def features(self) -> list[str]:
+        """The processor's optional instructions that its kernels use."""
+        return sorted({name for pick in self.decisions.picks for name in pick.family.features(pick.config)})
+
     def deciding(self, **changes: Any) -> "Planned":
         return replace(self, decisions=replace(self.decisions, **changes))
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from autotune.backends.cpu.compiler import BuildError, NoCompilerError
 from autotune.errors import warn
-from autotune.families.generic import GenericPick, generic_pick
+from autotune.families.generic import GenericPick, baseline_pick, generic_pick
 from autotune.native.bound import Bound
 from autotune.native.engine import Engine
 from autotune.ops.arithmetic import reads_bytes
@@ -37,14 +37,15 @@ def built(planned: Planned, plan: Plan, builder: Builder) -> tuple[Engine, Plann
         if any(planned.network.layers[index].problem.operator.added for index in replaced):
             raise
         were_tuned = any(reasons[index] == "exact" for index in replaced)
-        for index in replaced:
-            problem = replace(
-                planned.network.layers[index].problem, structure=None
-            )  # which the pick's cache would hold
-            picks[index], reasons[index] = generic_pick(problem, cpu), "default"
-        planned = replace(planned, decisions=replace(planned.decisions, picks=tuple(picks), reasons=tuple(reasons)))
-        plan = planned.plan()
-        if builder.lacking_in_any_version(plan.kernels):
+        for stand_in in (baseline_pick, generic_pick):
+            for index in (index for index, launch in enumerate(plan.launches) if launch.kernel.symbol in lacking):
+                # Without its pattern, which the pick's cache would hold.
+                problem = replace(planned.network.layers[index].problem, structure=None)
+                picks[index], reasons[index] = stand_in(problem, cpu), "default"
+            planned = planned.deciding(picks=tuple(picks), reasons=tuple(reasons))
+            if not (lacking := builder.lacking_in_any_version((plan := planned.plan()).kernels)):
+                break
+        else:
             raise
         if were_tuned or isinstance(error, BuildError):
             warn(f"slower generic kernels stand in for some that the cache has no code for: {error}")

@@ -12,12 +12,19 @@ static int is_this_device(const stored_opencl *wanted, const at_cl_device *here)
            wanted->compute_units == here->compute_units;
 }
 
-/* Higher is better. What counts, in this order: the very processor, OpenCL steps, wider vectors, being tuned, enough
- * threads, and the nearest count of them. */
+static int can_execute(const stored_plan *plan, const at_processor *here) {
+    for (int i = 0; i < plan->feature_count; i++)
+        if (!strstr(here->features, plan->features[i])) return 0;
+    return at_processor_has(plan->instruction_set);
+}
+
+/* Higher is better. What counts, in this order: the very processor, OpenCL steps, optional instructions, wider vectors,
+ * being tuned, enough threads, and the nearest count of them. */
 static long merit(const stored_plan *plan, const at_processor *here, int threads) {
     const char *set = plan->instruction_set;
     int width = !strcmp(set, "avx512") ? 2 : strcmp(set, "generic") != 0;
-    const int traits[] = {is_this_cpu(plan, here), plan->opencl != NULL, width, plan->tuned, plan->threads >= threads};
+    const int traits[] = {is_this_cpu(plan, here), plan->opencl != NULL, plan->feature_count > 0, width,
+                          plan->tuned, plan->threads >= threads};
     long total = 0;
     for (int i = 0; i < COUNT(traits); i++) total = 4 * total + traits[i];
     return 4096 * total - labs(plan->threads - threads);
@@ -27,7 +34,7 @@ static long merit(const stored_plan *plan, const at_processor *here, int threads
 static const stored_plan *next_plan(char *tried, const at_processor *here, int threads, int cpu_only) {
     int best = -1;
     for (int i = 0; i < COUNT(PLANS); i++) {
-        if (tried[i] || !at_processor_has(PLANS[i]->instruction_set) || (cpu_only && PLANS[i]->opencl)) continue;
+        if (tried[i] || !can_execute(PLANS[i], here) || (cpu_only && PLANS[i]->opencl)) continue;
         if (best < 0 || merit(PLANS[i], here, threads) > merit(PLANS[best], here, threads)) best = i;
     }
     if (best < 0) return NULL;

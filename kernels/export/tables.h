@@ -69,6 +69,7 @@ typedef struct {
 
 typedef struct {
     const char *name, *instruction_set;
+    const char *const *features; /* the optional instructions that its kernels use */
     const stored_cpu *cpu;       /* NULL for a baseline */
     const stored_opencl *opencl; /* NULL without OpenCL steps */
     int tuned, threads, flush_period;
@@ -78,7 +79,7 @@ typedef struct {
     const stored_constant *constants;
     const stored_kernel *kernels;
     const int64_t *words;
-    int core_count, slot_count, constant_count, kernel_count, word_count;
+    int feature_count, core_count, slot_count, constant_count, kernel_count, word_count;
 } stored_plan;
 
 #define COUNT(array) ((int)(sizeof(array) / sizeof *(array)))

@@ -74,7 +74,9 @@ static void reply_number(const command *c, long long number) {
 static int describe_processor(const command *c) {
     at_processor found;
     at_processor_find("", &found);
-    const char *texts[] = {found.name, found.chip, found.instruction_set};
+    char instructions[2 * AT_TEXT];
+    snprintf(instructions, sizeof instructions, "%s %s", found.instruction_set, found.features);
+    const char *texts[] = {found.name, found.chip, instructions};
     const long long memory = (long long)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
     const long long numbers[] = {found.l1_bytes, found.l2_bytes, found.threads, memory};
     for (int i = 0; i < 3; i++) reply_text(c, texts[i]);

@@ -9,6 +9,8 @@
 #include <unistd.h>
 #ifdef __x86_64__
 #include <cpuid.h>
+#elif defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
 #endif
 
 #include "runtime.h"
@@ -67,6 +69,23 @@ static void add_word(char text[AT_TEXT], const char *word) {
     for (const char *at = text; length && (at = strstr(at, word)); at++)
         if ((at == text || at[-1] == ' ') && (!at[length] || at[length] == ' ')) return;
     snprintf(text + used, AT_TEXT - used, "%s%s", used ? " " : "", word);
+}
+
+/* From the processor itself, since an emulator shows its host's files. Older headers have no names for these bits. */
+static void find_features(at_processor *found) {
+#if defined(__x86_64__)
+    unsigned a, b, c, d, subleaves, saved;
+    if (!strcmp(found->instruction_set, "generic") || !__get_cpuid_count(7, 0, &subleaves, &b, &c, &d)) return;
+    __asm__ volatile("xgetbv" : "=a"(saved), "=d"(b) : "c"(0));
+    if (!strcmp(found->instruction_set, "avx512") && c >> 11 & 1) add_word(found->features, "avx512_vnni");
+    if (d >> 25 & 1 && (saved >> 17 & 3) == 3) add_word(found->features, "amx_int8");
+    if (subleaves && __get_cpuid_count(7, 1, &a, &b, &c, &d) && a >> 4 & 1) add_word(found->features, "avx_vnni");
+#elif defined(__aarch64__) && defined(__linux__)
+    if (getauxval(AT_HWCAP) >> 20 & 1) add_word(found->features, "asimddp");
+    if (getauxval(AT_HWCAP2) >> 13 & 1) add_word(found->features, "i8mm");
+#else
+    (void)found;
+#endif
 }
 
 static void read_names(const char *root, at_processor *found) {
@@ -160,6 +179,7 @@ void at_processor_find(const char *root, at_processor *found) {
     memset(found, 0, sizeof *found);
     read_names(root, found);
     found->instruction_set = widest_instructions();
+    find_features(found);
     found->l1_bytes = cache_bytes(root, 1, 32 << 10);
     found->l2_bytes = cache_bytes(root, 2, 512 << 10);
     find_cores(found);

@@ -32,6 +32,7 @@ typedef struct {
     int threads; /* within the affinity mask and the container's quota */
     int core_count, cores[AT_MOST_CORES];
     long capacities[AT_MOST_CORES], clocks[AT_MOST_CORES]; /* of each usable core; 0 where the system does not say */
+    char features[AT_TEXT]; /* the optional instructions that kernels use, as /proc/cpuinfo would list them */
 } at_processor;
 
 /* `root` goes before the paths in /proc and /sys; it is "" but in tests. */

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from autotune.backends.cpu.device import features_among
 from autotune.backends.cpu.discovery import core_sets, find_cpu
 from autotune.native.library import load_library
 from autotune.runtime.builder import Builder
@@ -35,6 +36,20 @@ def capacities(values, name="cpu_capacity"):
 def test_instruction_sets(flags, expected, tmp_path):
     root = machine_files(tmp_path, {"proc/cpuinfo": X86.format(flags)})
     assert find_cpu(root, {0}, "x86_64").instruction_set == expected
+
+
+@pytest.mark.parametrize(
+    ("machine", "line", "expected"),
+    [
+        ("x86_64", "flags: avx_vnni", ()),
+        ("x86_64", "flags: avx2 fma avx_vnni", ("vnni",)),
+        ("x86_64", "flags: avx2 fma avx512f avx512vl avx512bw avx512dq avx_vnni", ()),
+        ("x86_64", "flags: avx2 fma avx512f avx512vl avx512bw avx512dq avx512_vnni amx_int8", ("vnni", "amx")),
+        ("aarch64", "Features: fp asimd asimddp", ("dotprod",)),
+    ],
+)
+def test_optional_instructions(machine, line, expected, tmp_path):
+    assert find_cpu(machine_files(tmp_path, {"proc/cpuinfo": line}), {0}, machine).features == expected
 
 
 @pytest.mark.parametrize(
@@ -88,14 +103,16 @@ def test_this_machine():
 
 
 class Processor(ctypes.Structure):
-    """The start of `at_processor`."""
+    """`at_processor`"""
 
     _fields_ = (
         *((name, ctypes.c_char * 256) for name in ("name", "chip")),
         ("instruction_set", ctypes.c_char_p),
         *((name, ctypes.c_long) for name in ("l1_bytes", "l2_bytes")),
         ("threads", ctypes.c_int),
-        ("rest", ctypes.c_char * 8192),
+        ("cores", ctypes.c_int * 257),
+        ("speeds", ctypes.c_long * 512),
+        ("features", ctypes.c_char * 256),
     )
 
 
@@ -129,3 +146,4 @@ def test_the_runtime_identifies_a_processor_as_python_does(files, tmp_path, cpu_
     assert (found.name.decode(), found.chip.decode()) == (cpu.name, cpu.chip)
     assert (found.l1_bytes, found.l2_bytes, found.threads) == (cpu.l1_bytes, cpu.l2_bytes, cpu.threads)
     assert found.instruction_set.decode() == cpu_machine.cpu.instruction_set
+    assert features_among(found.features.decode().split(), cpu_machine.cpu.instruction_set) == cpu_machine.cpu.features

@@ -57,10 +57,10 @@ def test_an_emulated_processor_gets_code_that_it_can_execute(processor, instruct
         pytest.skip("this processor lacks AVX2")
     program = """
     from autotune.backends.cpu.discovery import find_cpu
-    say([find_cpu().instruction_set, is_right(autotune.load(sys.argv[1], device="cpu"))])
+    say([find_cpu().instruction_set, find_cpu().features, is_right(autotune.load(sys.argv[1], device="cpu"))])
     """
     emulator = [shutil.which("qemu-x86_64"), "-cpu", processor]
-    assert application(program, tuned.bundle, emulator=emulator) == [instruction_set, True]
+    assert application(program, tuned.bundle, emulator=emulator) == [instruction_set, [], True]
 
 
 def test_another_model_runs_on_generic_kernels_and_fewer_cores_on_the_tuned_ones(tuned, application):

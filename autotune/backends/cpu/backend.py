@@ -17,8 +17,7 @@ _TARGET = """
 #pragma GCC target("{0}")
 #elif defined(__x86_64__)
 #pragma clang attribute push(__attribute__((target("{0}"))), apply_to = function)
-#define __AVX__ 1
-#endif
+{2}#endif
 {1}#if defined(__x86_64__) && defined(__clang__)
 #pragma clang attribute pop
 #endif
@@ -28,7 +27,7 @@ _TARGET = """
 class CpuBackend(Backend[CpuDevice]):
     name, title, device_type, suffix = CPU, "CPU", CpuDevice, ".c"
     is_native = True
-    typical_facts = {"cores": 2, "native_lanes": 8, "registers": 16, "has_vnni": 0}
+    typical_facts = CpuDevice.baseline("avx2", 2).facts
     sample_seconds, least_trial_seconds = 100e-6, 0.04
     borrowed_worth = 0.02  # its estimates know about remainders of tiles, which do not carry over from another shape
 
@@ -54,7 +53,8 @@ class CpuBackend(Backend[CpuDevice]):
 
     def standalone(self, source: str, device: CpuDevice) -> str:
         features = ",".join(flag.removeprefix("-m") for flag in INSTRUCTION_SETS[device.instruction_set][2])
-        return _TARGET.format(features, source) if features else source
+        macros = "".join(f"#define {name} 1\n" for name, value in device.macros.items() if value and "AVX" in name)
+        return _TARGET.format(features, source, macros) if features else source
 
     def compile(self, kernels: Sequence[Kernel], device: CpuDevice) -> bytes:
         try:

@@ -2,6 +2,7 @@
 
 import platform
 import sys
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
 from autotune.backends.device import CPU, Device, digest
@@ -18,8 +19,17 @@ INSTRUCTION_SETS = {
     "generic": (4, 16, ()),
 }
 
-FEATURES = {"vnni": {"avx512": "avx512_vnni", "avx2": "avx_vnni"}}
+FEATURES = {
+    "vnni": {"avx512": "avx512_vnni", "avx2": "avx_vnni"},
+    "amx": {"avx512": "amx_int8"},
+    "dotprod": {"neon": "asimddp"},
+    "i8mm": {"neon": "i8mm"},
+}
 """Instructions that only some kernels use: for each instruction set that may have them, their flag in /proc/cpuinfo."""
+
+
+def features_among(flags: Collection[str], instruction_set: str) -> tuple[str, ...]:
+    return tuple(feature for feature, names in FEATURES.items() if names.get(instruction_set) in flags)
 
 
 @dataclass(frozen=True)
@@ -41,12 +51,17 @@ class CpuDevice(Device):
     target: str = HOST_TARGET
     """Architecture, system and C library, as compilers name them."""
     features: tuple[str, ...] = ()
-    """Those of `FEATURES` that it has."""
+    """Those of `FEATURES` that it has. They are no part of its key, and a virtual machine may hide them."""
 
     backend = CPU
     kind = "CPU"
     separate = False
     resembles_by = "instruction_set"
+
+    @staticmethod
+    def baseline(instruction_set: str, threads: int = 4, features: tuple[str, ...] = ()) -> "CpuDevice":
+        """Stands for any processor with these instructions."""
+        return CpuDevice(f"any {instruction_set}", "", instruction_set, 32 << 10, 512 << 10, threads, features=features)
 
     @cached_property
     def key(self) -> str:
@@ -73,7 +88,8 @@ class CpuDevice(Device):
     def summary(self) -> str:
         kinds = f" ({'+'.join(str(len(cores)) for cores in self.clusters)} cores)" if self.clusters else ""
         threads = f"{self.threads} thread{'s' * (self.threads > 1)}"
-        return f"{self.instruction_set}, {threads}{kinds}, L1 {self.l1_bytes >> 10} KiB, L2 {self.l2_bytes >> 10} KiB"
+        instructions = " ".join((self.instruction_set, *self.features))
+        return f"{instructions}, {threads}{kinds}, L1 {self.l1_bytes >> 10} KiB, L2 {self.l2_bytes >> 10} KiB"
 
     @property
     def macros(self) -> dict[str, str | None]:
@@ -84,5 +100,6 @@ class CpuDevice(Device):
 
     @property
     def facts(self) -> dict[str, int]:
-        has = {f"has_{feature}": feature in self.features for feature in FEATURES}
+        has = {f"has_{name}": name in self.features and self.instruction_set in FEATURES[name] for name in FEATURES}
+        has |= {f"is_{name}": name == self.instruction_set for name in INSTRUCTION_SETS}
         return {"cores": self.threads, "native_lanes": self.lanes, "registers": self.registers, **has}

@@ -1,5 +1,6 @@
 """Identifies this machine's processor, and the cores that this process may use."""
 
+import ctypes
 import math
 import os
 import platform
@@ -10,8 +11,12 @@ from pathlib import Path
 
 from numpy._core._multiarray_umath import __cpu_features__
 
-from autotune.backends.cpu.device import FEATURES, CpuDevice
+from autotune.backends.cpu.device import CpuDevice, features_among
 from autotune.errors import ignoring
+
+_HWCAP_BITS = {"asimddp": (16, 20), "i8mm": (26, 13)}  # AT_HWCAP or AT_HWCAP2, and the bit
+_CPUID_BITS = {"avx512_vnni": (1, 6, 11), "amx_int8": (1, 7, 25), "avx_vnni": (6, 4, 4)}
+"""As in glibc's <sys/platform/x86.h>: the leaf's index, the word among those that say what is usable, and the bit."""
 
 
 def _read(path: Path) -> str:
@@ -68,6 +73,18 @@ def _confirmed(flags: set[str]) -> set[str]:
     return {flag for flag in flags if __cpu_features__.get("FMA3" if flag == "fma" else flag.upper())}
 
 
+def _optional_flags(machine: str) -> set[str] | None:
+    """From the C library, which has asked the processor; numpy knows too few of them. None where it does not say."""
+    libc = ctypes.CDLL(None)
+    if machine == "aarch64" and (getauxval := getattr(libc, "getauxval", None)):
+        getauxval.restype, getauxval.argtypes = ctypes.c_ulong, [ctypes.c_ulong]
+        return {flag for flag, (kind, bit) in _HWCAP_BITS.items() if getauxval(kind) >> bit & 1}
+    if leaf := getattr(libc, "__x86_get_cpuid_feature_leaf", None):  # since glibc 2.33
+        leaf.restype = ctypes.POINTER(ctypes.c_uint)
+        return {flag for flag, (index, word, bit) in _CPUID_BITS.items() if leaf(index)[word] >> bit & 1}
+    return None
+
+
 def _instruction_set(machine: str, flags: set[str]) -> str:
     if machine in ("aarch64", "arm64"):
         return "neon"
@@ -85,7 +102,7 @@ def find_cpu(root: Path = Path("/"), affinity: set[int] | None = None, machine: 
     for line in _read(root / "proc/cpuinfo").splitlines():
         name, _, value = line.partition(":")
         facts[name.strip()][value.strip()] = None
-    cpus, flags = root / "sys/devices/system/cpu", set(next(iter(facts["flags"]), "").split())
+    cpus, flags = root / "sys/devices/system/cpu", set(next(iter(facts["flags"] or facts["Features"]), "").split())
     numbers = ("vendor_id", "cpu family", "model", "CPU implementer", "CPU part")
     # A thread that overruns the quota stalls the whole pool until the next period, so round down.
     threads = min([len(affinity), *(max(1, math.floor(quota)) for quota in _quotas(root))])
@@ -93,11 +110,12 @@ def find_cpu(root: Path = Path("/"), affinity: set[int] | None = None, machine: 
     last = max(cpus.glob("cpu[0-9]*"), key=lambda path: int(path.name[3:]), default=cpus)
     instruction_set = _instruction_set(machine, _confirmed(flags) if root == Path("/") else flags)
     listed = flags if instruction_set == _instruction_set(machine, flags) else set()  # else they are another's
+    asked = _optional_flags(machine) if root == Path("/") else None
     return CpuDevice(
         name=next(iter(facts["model name"] or facts["Hardware"]), machine),
         chip=" ".join(value for name in numbers for value in facts[name]),
         instruction_set=instruction_set,
-        features=tuple(feature for feature, names in FEATURES.items() if names.get(instruction_set) in listed),
+        features=features_among(listed if asked is None else asked, instruction_set),
         l1_bytes=_cache_bytes(last, 1, 32 << 10),
         l2_bytes=_cache_bytes(last, 2, 512 << 10),
         threads=threads,

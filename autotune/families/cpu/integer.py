@@ -82,6 +82,9 @@ class Integer(CpuProduct):
         own = {"weights_are_bytes": problem.dtypes[1] is INT8, "line_pixels": _line_pixels(problem)}
         return {**super().facts(problem), **own}
 
+    def features(self, config: Config) -> tuple[str, ...]:
+        return () if config["dot"] == "pairs" else ("vnni",)
+
     def weight_floats(self, problem: Problem, config: Any) -> Any:
         return super().weight_floats(problem, config) // _step_terms(config["dot"])
 
