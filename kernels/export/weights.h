@@ -47,9 +47,10 @@ static model_status read_array(weights_file *file, int number, char *memory) {
         ssize_t got = pread(file->descriptor, piece, wanted, (off_t)(array->offset + done));
         if (got < 0 && errno == EINTR) continue;
         if (got < 0) return unreadable(file);
-        if (got < 4) break;
-        add_to_checksum(&found, piece, (size_t)got / 4 * 4);
-        done += (size_t)got / 4 * 4;
+        if (done + (size_t)got < array->bytes) got -= got % 4; /* only the last word may be a part of one */
+        if (!got) break;
+        add_to_checksum(&found, piece, (size_t)got);
+        done += (size_t)got;
     }
     file->checked[number] = 1;
     if (same_checksum(found, array->check)) return MODEL_OK;
