@@ -9,6 +9,9 @@ HELPER void run(ARGUMENTS, int piece, int pieces) {
     idx first_panel = share(PANELS, piece % parts, parts), end_panel = share(PANELS, piece % parts + 1, parts);
     idx first = share(PIXELS, piece / parts, pixel_parts), end = share(PIXELS, piece / parts + 1, pixel_parts);
     idx last = GREATER(end - MR, 0), mc = MC, nc = NC;
+#ifdef BEGIN_RUN
+    BEGIN_RUN();
+#endif
     for (idx panels = first_panel; panels < end_panel; panels += nc)
         for (idx block = first; block < end; block += mc * MR) {
             idx block_end = LESSER(block + mc * MR, end), origin = LESSER(block, last);
@@ -22,4 +25,7 @@ HELPER void run(ARGUMENTS, int piece, int pieces) {
                     else tile(FORWARD, LESSER(p, last), origin, panel, NV, NR, &ahead);
             }
         }
+#ifdef BEGIN_RUN
+    END_RUN();
+#endif
 }

@@ -1,19 +1,22 @@
 /* The register tile of integer products. A step takes one 32-bit word of each pixel's patch, which holds STEP_TERMS
  * neighbouring values, and adds its dot product with a word of each output channel's weights to that channel's sum.
  *
- *   DOT_BYTES  4 unsigned bytes by 4 signed ones: VNNI's vpdpbusd, four times a multiply-add of floats
- *   DOT_WORDS  2 values of 16 bits by 2: VNNI's vpdpwssd
- *   DOT_PAIRS  the same on any processor, by pmaddwd and an addition where there is one
+ *   DOT_BYTES    4 unsigned bytes by 4 signed ones: VNNI's vpdpbusd, four times a multiply-add of floats
+ *   DOT_WORDS    2 values of 16 bits by 2: VNNI's vpdpwssd
+ *   DOT_PAIRS    the same on any processor, by pmaddwd and an addition where there is one
+ *   DOT_WIDENED  pairs whose weights are stored as bytes: half the memory, for one more instruction per vector loaded
+ *   DOT_SMLAL, DOT_SDOT, DOT_USMMLA (dot_arm.h) and DOT_AMX (dot_amx.h), which check themselves (dot_check.h)
  *
  * None of them saturates. vpmaddubsw would, so it is not used.
  */
-#if DOT_BYTES
+#if DOT_BYTES || DOT_SDOT || DOT_USMMLA || DOT_AMX
 #define STEP_TERMS 4
 #define TERM unsigned char
 #else
 #define STEP_TERMS 2
 #define TERM short
 #endif
+#define DOT_OFFSET (128 * DOT_SDOT) /* what the tile takes off each term */
 typedef int words __attribute__((vector_size(4 * LANES), aligned(1), may_alias));
 typedef int word __attribute__((aligned(1), may_alias));
 
@@ -24,7 +27,7 @@ typedef int word __attribute__((aligned(1), may_alias));
 #endif
 
 HELPER mask dot(mask sum, mask x, mask w) {
-#if DOT_BYTES
+#if DOT_BYTES || DOT_AMX
     VNNI("vpdpbusd", sum, x, w);
 #elif DOT_WORDS
     VNNI("vpdpwssd", sum, x, w);
@@ -40,15 +43,60 @@ HELPER mask dot(mask sum, mask x, mask w) {
     return sum;
 }
 
-HELPER void add_products(mask sums[MR][NV], const int vectors, const TERM *const patches[MR], const int *weights,
-                         idx steps, lookahead *ahead) {
+/* A vector of 16-bit values from bytes. gcc would convert it in halves, or lane by lane. */
+HELPER mask widen_bytes(const void *from, const int is_signed) {
+    typedef unsigned char stored __attribute__((vector_size(2 * LANES), aligned(1), may_alias));
+    typedef short shorts __attribute__((vector_size(4 * LANES)));
+    shorts wide;
+#if defined(__AVX2__)
+    if (is_signed) __asm__("vpmovsxbw %1, %0" : "=v"(wide) : "m"(*(const stored *)from));
+    else __asm__("vpmovzxbw %1, %0" : "=v"(wide) : "m"(*(const stored *)from));
+#elif defined(__aarch64__)
+    if (is_signed) __asm__("sxtl %0.8h, %1.8b" : "=w"(wide) : "w"(*(const stored *)from));
+    else __asm__("uxtl %0.8h, %1.8b" : "=w"(wide) : "w"(*(const stored *)from));
+#else
+#if defined(__x86_64__)
+    __asm__("movq %1, %0\n\tpunpcklbw %0, %0" : "=x"(wide) : "m"(*(const stored *)from));
+#else
+    wide = __builtin_convertvector(*(const stored *)from, shorts);
+#endif
+    wide = is_signed ? wide << 8 >> 8 : wide & 255;
+#endif
+    return (mask)wide;
+}
+
+#if DOT_WIDENED
+#define STEP_WEIGHTS short
+HELPER mask load_weights(const short *from) { return widen_bytes(from, 1); }
+#else
+#define STEP_WEIGHTS int
+HELPER mask load_weights(const int *from) { return *(const words *)from; }
+#endif
+
+#define TILE_ARGUMENTS \
+    mask sums[MR][NV], const int vectors, const TERM *const patches[MR], const STEP_WEIGHTS *weights, idx steps
+#define LOOK_AHEAD if (PREFETCH) __builtin_prefetch(ahead->next, 0, 2), ahead->next += ahead->stride
+
+#if DOT_AMX
+#include "dot_amx.h"
+#elif DOT_SMLAL || DOT_SDOT || DOT_USMMLA
+#include "dot_arm.h"
+#endif
+
+#if DOT_AMX || DOT_SMLAL || DOT_SDOT || DOT_USMMLA
+#include "dot_check.h"
+#else
+#define BEGIN_RUN()
+#define END_RUN()
+HELPER void add_products(TILE_ARGUMENTS, lookahead *ahead) {
     ROLLED for (idx k = 0; k < steps; k++) {
         mask row[NV];
-        UNROLL for (int v = 0; v < vectors; v++) row[v] = *(const words *)(weights + k * NR + v * LANES);
-        if (PREFETCH) __builtin_prefetch(ahead->next, 0, 2), ahead->next += ahead->stride;
+        UNROLL for (int v = 0; v < vectors; v++) row[v] = load_weights(weights + k * NR + v * LANES);
+        LOOK_AHEAD;
         UNROLL for (int m = 0; m < MR; m++) {
             const mask value = ((const word *)patches[m])[k] + (mask){0};
             UNROLL for (int v = 0; v < vectors; v++) sums[m][v] = dot(sums[m][v], value, row[v]);
         }
     }
 }
+#endif

@@ -23,7 +23,7 @@
 #define LINE_STEPS (DEPTH / (KH * PLANES))
 
 HELPER void add_window(ARGUMENTS, mask sums[MR][NV], const int vectors, idx p, idx corner, idx panel, lookahead *ahead) {
-    const int *weights = w + panel * DEPTH * NR;
+    const STEP_WEIGHTS *weights = w + panel * DEPTH * NR;
     idx steps = LINE_STEPS;
     if (steps > 1) OPAQUE(steps); /* unrolled, neighbouring windows would share values, and run out of registers */
     ROLLED for (int ky = 0; ky < KH; ky++)
@@ -47,7 +47,7 @@ HELPER void add_window(ARGUMENTS, mask sums[MR][NV], const int vectors, idx p, i
 
 HELPER void tile(ARGUMENTS, idx p, idx origin, idx panel, const int vectors, const int channels, lookahead *ahead) {
     mask sums[MR][NV];
-    EACH_SUM sums[m][v] = *(const words *)(totals + panel * NR + v * LANES) * -(ZERO_POINT + FLIP);
+    EACH_SUM sums[m][v] = *(const words *)(totals + panel * NR + v * LANES) * (DOT_OFFSET - (ZERO_POINT + FLIP));
     add_window(FORWARD, sums, vectors, p, origin, panel, ahead);
     idx c = PANEL_CHANNEL(panel);
     MOVE_TO(p, c);

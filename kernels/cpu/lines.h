@@ -26,6 +26,7 @@ HELPER void run(ARGUMENTS, int piece, int pieces) {
     int parts = channel_parts(CHANNEL_PARTS, pieces), row_parts = pieces / parts;
     idx first_panel = share(PANELS, piece % parts, parts), end_panel = share(PANELS, piece % parts + 1, parts);
     idx end = share(BATCH * OH, piece / parts + 1, row_parts), nc = NC;
+    BEGIN_RUN();
     for (idx band = share(BATCH * OH, piece / parts, row_parts), rows; band < end; band += rows) {
         const idx oy = (unsigned)band % OH;
         rows = LESSER(LESSER(MC, end - band), OH - oy);
@@ -43,4 +44,5 @@ HELPER void run(ARGUMENTS, int piece, int pieces) {
                 }
         }
     }
+    END_RUN();
 }

@@ -4,9 +4,18 @@
 #define op_round_div(x, y) vround((x) / (y))
 #define CLAMPED(x, low, high) vmin(vmax(x, splat(low)), splat(high))
 
-/* Compilers split a conversion that changes the width fourfold, so x86 names its one instruction. */
+/* Compilers split a conversion that changes the width fourfold, so the instructions are named. */
 #if defined(__AVX2__)
 #define WIDEN(wide, p, extend) __asm__("vpmov" extend " %1, %0" : "=v"(wide) : "m"(*(p)))
+#elif defined(__aarch64__)
+#define EXTEND_TWICE(sign) sign "xtl %0.8h, %1.8b\n\t" sign "xtl %0.4s, %0.4h"
+#define WIDEN(wide, p, extend)                                                               \
+    ({                                                                                       \
+        float four_;                                                                         \
+        __builtin_memcpy(&four_, p, 4);                                                      \
+        if (extend[0] == 's') __asm__(EXTEND_TWICE("s") : "=w"(wide) : "w"(four_));          \
+        else __asm__(EXTEND_TWICE("u") : "=w"(wide) : "w"(four_));                           \
+    })
 #else
 #define WIDEN(wide, p, extend) wide = __builtin_convertvector(*(p), mask)
 #endif
@@ -22,6 +31,15 @@
         __builtin_memcpy(p, &low, 8);                                                                           \
     }
 #define EVERY_FOURTH(l) (4 * (l) % 8)
+#elif defined(__aarch64__)
+#define NARROW(p, wide, size)                                                                \
+    ({                                                                                       \
+        double low_;                                                                         \
+        float four_;                                                                         \
+        __asm__("xtn %0.4h, %1.4s" : "=w"(low_) : "w"(wide));                                \
+        __asm__("xtn %0.8b, %1.8h" : "=w"(four_) : "w"(low_));                               \
+        __builtin_memcpy(p, sizeof *(p) == 4 ? (void *)&four_ : &low_, sizeof *(p));         \
+    })
 #else
 #define NARROW(p, wide, size) *(p) = __builtin_convertvector(wide, __typeof__(*(p)))
 #endif

@@ -12,7 +12,9 @@
             idx at = LESSER(next, count - size);                                                             \
             if (count > 4 * size) OPAQUE(at); /* or the loop would become a call of memcpy */                \
             target values = (target){0} + fill;                                                              \
-            if (inside) values = __builtin_convertvector(*(const source *)(from + at), target);              \
+            if (inside && STEP_TERMS == 2 && size == 2 * LANES)                                              \
+                *(words *)&values = widen_bytes(from + at, (X_TYPE)-1 < 0);                                  \
+            else if (inside) values = __builtin_convertvector(*(const source *)(from + at), target);         \
             *(target *)(to + at) = values ^ (TERM)FLIP;                                                      \
         }                                                                                                    \
         return;                                                                                              \

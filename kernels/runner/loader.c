@@ -1,6 +1,6 @@
 /* Loads libraries of kernels from memory. A static program has no dlopen, and this way no file is ever written.
  *
- * Kernels have no data that changes, no constructors, and import only what a compiler may call by itself.
+ * Kernels have no constructors, and import only what a compiler may call by itself.
  */
 #define _GNU_SOURCE
 #include <elf.h>
@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "runner.h"
 
@@ -72,6 +73,12 @@ static int map_library(const char *file, mapped *library) {
     __builtin___clear_cache(library->image, library->image + bytes);
     if (mprotect(library->image, bytes, PROT_READ | PROT_EXEC))
         return at_fail("the system forbids running code from memory: %s", strerror(errno));
+    for (const Elf64_Phdr *s = segments; s < end; s++) {
+        if (s->p_type != PT_LOAD || !(s->p_flags & PF_W)) continue;
+        size_t before = s->p_vaddr % (size_t)sysconf(_SC_PAGESIZE);
+        if (mprotect(library->image + s->p_vaddr - before, before + s->p_memsz, PROT_READ | PROT_WRITE))
+            return at_fail("a kernel's data cannot be made writable: %s", strerror(errno));
+    }
     return 0;
 }
 

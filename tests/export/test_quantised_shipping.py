@@ -16,6 +16,7 @@ from autotune.backends.cpu.discovery import find_cpu
 from autotune.backends.machine import Machine
 from autotune.cache import Store
 from autotune.cli.app import run
+from autotune.families import all_families
 from autotune.models import read_model
 from autotune.planning.model import Model
 from autotune.planning.planner import decide
@@ -100,4 +101,4 @@ def test_a_bundle_needs_no_compiler_where_a_virtual_machine_hides_instructions(p
         session = autotune.load(shutil.copy(bundle, tmp_path / f"{len(features)}.atc"), device="cpu")
         assert_right(path, session.run({"x": X})["y"])
         (product,) = (layer for layer in session.layers if layer.family == "integer")
-        assert (product.config["dot"] in ("pairs", "smlal")) == (not features)
+        assert bool(all_families()["cpu/integer"].features(product.config)) == bool(features)

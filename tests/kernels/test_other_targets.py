@@ -50,20 +50,23 @@ def buffers_of(layer, launch, operands):
         yield memory, argument.offset * whole.dtype.bytes
 
 
-def results_of_a_program(cases, given, instruction_set, tmp_path):
-    """Runs each case on its operands, outside this process and its instruction set."""
-    compiler, *emulator = ("aarch64-linux-gnu-gcc", "qemu-aarch64") if instruction_set == "neon" else ("gcc",)
-    require(compiler, *emulator)
+def results_of_a_program(cases, given, instruction_set, tmp_path, core="max", edit=str, kernel_compiler=None, model=""):
+    """Runs each case on its operands, outside this process and its instruction set. `edit` changes the kernels' source,
+    and `model` is C that stands in for instructions."""
+    is_arm = instruction_set == "neon"
+    compiler, *emulator = ("aarch64-linux-gnu-gcc", "qemu-aarch64", "-cpu", core) if is_arm else ("gcc",)
+    require(compiler, *emulator[:1])
     symbols = [launch.kernel.symbol for _, _, launch in cases]
     declared = "".join(f"void {symbol}(void *const *, const int *, void *, int, int);\n" for symbol in symbols)
     main = f"{runtime_source()}{declared}#define KERNELS {', '.join(symbols)}\n{(HERE / 'harness.c').read_text()}"
-    (tmp_path / "main.c").write_text(main)
-    (tmp_path / "kernels.c").write_text(unit_source({launch.kernel for _, _, launch in cases}))
-    for arguments in (
-        ["-c", "kernels.c", *kernel_flags(instruction_set)],
-        ["-O2", "-static", "main.c", "kernels.o", "-lm"],
+    (tmp_path / "main.c").write_text(model + main)
+    (tmp_path / "kernels.c").write_text(edit(unit_source({launch.kernel for _, _, launch in cases})))
+    for command in (
+        [*(kernel_compiler or [compiler]), "-c", "kernels.c", "-o", "kernels.o", *kernel_flags(instruction_set)],
+        [compiler, "-O2", "-static", "main.c", "kernels.o", "-lm"],
     ):
-        subprocess.run([compiler, *arguments], cwd=tmp_path, check=True, capture_output=True)
+        finished = subprocess.run(command, cwd=tmp_path, check=False, capture_output=True, text=True)
+        assert finished.returncode == 0, finished.stderr
 
     request, sent = [], []
     for (layer, _, launch), operands in zip(cases, given, strict=True):

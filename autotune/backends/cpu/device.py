@@ -101,5 +101,5 @@ class CpuDevice(Device):
     @property
     def facts(self) -> dict[str, int]:
         has = {f"has_{name}": name in self.features and self.instruction_set in FEATURES[name] for name in FEATURES}
-        has |= {f"is_{name}": name == self.instruction_set for name in INSTRUCTION_SETS}
+        has["is_neon"] = self.instruction_set == "neon"
         return {"cores": self.threads, "native_lanes": self.lanes, "registers": self.registers, **has}

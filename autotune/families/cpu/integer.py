@@ -1,7 +1,7 @@
 """Convolutions and matmuls of bytes, with exact sums in int32."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,8 +17,29 @@ from autotune.families.spec import KernelSpec
 from autotune.graph.view import View
 from autotune.ops import Array, Problem
 from autotune.ops.arithmetic import is_vector, reads_bytes
-from autotune.ops.dtypes import INT8, INT32, UINT8
+from autotune.ops.dtypes import INT8, INT16, INT32, UINT8
 from autotune.ops.window import slides
+
+
+class _Dot(NamedTuple):
+    terms: int
+    """In a step."""
+    weight_bytes: int
+    cycles: float
+    """Of a step, against a multiply-add of floats."""
+    features: tuple[str, ...] = ()
+
+
+_DOTS = {
+    "bytes": _Dot(4, 1, 1, ("vnni",)),
+    "words": _Dot(2, 2, 1, ("vnni",)),
+    "pairs": _Dot(2, 2, 1.3),
+    "widened": _Dot(2, 1, 1.3),
+    "amx": _Dot(4, 1, 0.25, ("amx", "vnni")),  # its peak is 0.125, but tiles come from L2
+    "smlal": _Dot(2, 2, 2),
+    "sdot": _Dot(4, 1, 1, ("dotprod",)),
+    "usmmla": _Dot(4, 1, 0.6, ("i8mm",)),
+}
 
 
 def _matrices(weights: Array, groups: int, merge: int, run: int) -> Array:
@@ -35,13 +56,17 @@ def _matrices(weights: Array, groups: int, merge: int, run: int) -> Array:
     return blocks.transpose((0, 1, 3, 2, 4) if run else (0, 1, 3, 4, 2)).reshape(*blocks.shape[:2], -1)
 
 
-def pack_words(weights: Array, groups: int, merge: int, run: int, width: int, terms: int) -> Array:
-    """[group][panel][step][width] words, each with `terms` weights of one channel."""
-    matrices = _matrices(weights, groups, merge, run)
+def pack_words(weights: Array, groups: int, merge: int, run: int, width: int, patch: int, dot: str) -> Array:
+    """[group][panel][step][width] words, each with a step's weights of one channel, or as `dot_arm.h` has them."""
+    matrices, (terms, size, *_) = _matrices(weights, groups, merge, run), _DOTS[dot]
     count, outputs, depth = matrices.shape
-    padded = np.zeros((count, ceil_div(outputs, width) * width, ceil_div(depth, terms) * terms), f"i{4 // terms}")
+    padded = np.zeros((count, ceil_div(outputs, width) * width, patch), f"i{size}")
     padded[:, :outputs, :depth] = matrices
-    return padded.view(np.int32).reshape(count, -1, width, padded.shape[2] // terms).swapaxes(2, 3)
+    together = terms * size * (1 + (dot == "usmmla"))
+    packed = np.ascontiguousarray(padded.view(f"i{together}").reshape(count * padded.shape[1] // width, width, -1).mT)
+    if dot == "smlal":
+        packed = np.ascontiguousarray(packed.view(np.int16).reshape(-1, 4, 2).mT)
+    return packed.ravel().view(f"i{terms * size}")
 
 
 def weight_totals(weights: Array, groups: int, width: int) -> Array:
@@ -49,8 +74,15 @@ def weight_totals(weights: Array, groups: int, width: int) -> Array:
     return np.pad(totals, ((0, 0), (0, -totals.shape[1] % width)))
 
 
-def _step_terms(dot: Any) -> Any:
-    return np.where(dot == "bytes", 4, 2)
+def _trait(dot: Any, name: str) -> Any:
+    """Of one instruction, or of a column of them."""
+    return sum((dot == key) * getattr(traits, name) for key, traits in _DOTS.items())
+
+
+def _whole_steps(dot: str, steps: int) -> int:
+    """usmmla takes them in twos, and AMX in equal parts of at most 16."""
+    unit = {"usmmla": 2, "amx": ceil_div(steps, 16)}.get(dot, 1)
+    return int(ceil_div(steps, unit) * unit)
 
 
 def _is_planar(problem: Problem) -> bool:
@@ -62,6 +94,11 @@ def _line_pixels(problem: Problem) -> int:
     if problem.op != "conv2d" or problem["groups"] > 1 or problem["dilation"][1] > 1 or problem["kernel"] == (1, 1):
         return 0
     return problem.result[3] * (_is_planar(problem) or problem["kernel"][1] * problem.shapes[0][1] % 4 == 0)
+
+
+def _line_words(problem: Problem) -> int:
+    """In a row of the window, at four values each."""
+    return int(ceil_div(problem["kernel"][1] * (1 if _is_planar(problem) else problem.shapes[0][1]), 4))
 
 
 class Integer(CpuProduct):
@@ -80,22 +117,24 @@ class Integer(CpuProduct):
 
     def facts(self, problem: Problem) -> Facts:
         own = {"weights_are_bytes": problem.dtypes[1] is INT8, "line_pixels": _line_pixels(problem)}
+        own["line_is_even"] = own["line_pixels"] and _line_words(problem) % 2 == 0
         return {**super().facts(problem), **own}
 
     def features(self, config: Config) -> tuple[str, ...]:
-        return () if config["dot"] == "pairs" else ("vnni",)
+        return _DOTS[config["dot"]].features
 
     def weight_floats(self, problem: Problem, config: Any) -> Any:
-        return super().weight_floats(problem, config) // _step_terms(config["dot"])
+        return super().weight_floats(problem, config) * _trait(config["dot"], "weight_bytes") // 4
 
     def estimate(self, problem: Problem, device: CpuDevice, c: Columns) -> Array:
         product, (pixel_parts, channel_parts) = Product.of(problem).merged(c["merge"]), costs.thread_grid(c)
-        terms, width = _step_terms(c["dot"]), c["nv"] * c["lanes"]
+        terms, width = _trait(c["dot"], "terms"), c["nv"] * c["lanes"]
         tiles = ceil_div(ceil_div(product.pixels, pixel_parts), c["mr"])
         panels = ceil_div(product.panels(width), channel_parts)
         vectors = ceil_div(product.outputs, c["lanes"]) / ceil_div(product.outputs, width)
-        step = step_cycles(c["mr"], vectors) * np.where(c["dot"] == "pairs", 1.3, 1)
+        step = step_cycles(c["mr"], vectors) * _trait(c["dot"], "cycles") + 0.3 * vectors * (c["dot"] == "widened")
         tile = ceil_div(product.depth, terms) * step + c["mr"] * vectors * (1.5 + 0.4 * len(problem.post)) + 15
+        tile += (c["dot"] == "amx") * (150 + 3 * c["mr"] * vectors)  # its sums pass through memory
         copies = (product.taps > 1) | (terms == 2) | (product.inputs % 4 > 0)
         unfolding = copies * c["mr"] * product.groups * (product.depth / (terms * c["lanes"]) + 2 * product.taps**0.5)
         passes = np.where(
@@ -106,7 +145,7 @@ class Integer(CpuProduct):
             tiles = np.where(by_lines, ceil_div(product.pixels // row, pixel_parts) * ceil_div(row, c["mr"]), tiles)
             unfolding = np.where(by_lines, c["mr"] * product.inputs / (terms * c["lanes"]) + 2, unfolding)
         cycles = tiles * (panels * tile + passes * unfolding) * (1 + 0.001 * c["lanes"])
-        weight_bytes = 4 * product.depth * product.outputs * product.groups / terms
+        weight_bytes = product.depth * product.outputs * product.groups * _trait(c["dot"], "weight_bytes")
         cycles = with_streaming(
             c, cycles, weight_bytes, product.pixels * product.groups * (product.inputs + product.outputs)
         )
@@ -116,7 +155,8 @@ class Integer(CpuProduct):
 
     def describe(self, spec: KernelSpec, device: CpuDevice) -> Launch:
         problem, config, (x, weights, *_) = spec.problem, spec.config, spec.layer.operands
-        whole, terms, width = Product.of(problem), int(_step_terms(config["dot"])), config["nv"] * config["lanes"]
+        whole, dot, width = Product.of(problem), config["dot"], config["nv"] * config["lanes"]
+        terms, weight_bytes, *_ = _DOTS[dot]
         product, is_matmul = whole.merged(config["merge"]), problem.op == "matmul"
         if is_matmul:
             x = View(x.buffer, x.offset, (*x.shape, 1, 1), (*x.strides, 0, 0), x.dtype)
@@ -127,19 +167,21 @@ class Integer(CpuProduct):
         run = ceil_div(columns, terms) * terms if columns > 1 and x.strides[3] == 1 else 0
         if by_lines := config["copies"] == "lines":
             run = ceil_div(columns, terms) * terms * _is_planar(problem)
-        patch = ceil_div(rows * (run or columns) * product.inputs, terms) * terms
+        patch = _whole_steps(dot, ceil_div(rows * (run or columns) * product.inputs, terms)) * terms
         is_plain = product.taps == 1 and (is_matmul or not any(problem["padding"])) and x.strides[1] == 1
         unfolds = not (is_plain and terms == 4 and x.dtype is UINT8 and patch == product.inputs)
         seen = x
         if not unfolds and not is_matmul:  # a strided 1×1 convolution reads a strided view
             seen = x.sliced(2, 0, problem.result[2], stride[0]).sliced(3, 0, problem.result[3], stride[1])
+        unfolds |= dot == "amx" and len(seen.runs(PIXELS)) > 1
         row = scratch_row(product.groups * patch // terms)
         spec.read_image(x)
         spec.index("ROW_AT", seen, PIXELS)
         spec.define(EVEN_ROWS=len(seen.runs(PIXELS)) <= 1, UNFOLDS=unfolds, PLANAR=run > 0, RUN=run, X_TYPE=x.dtype.c)
         spec.define(FLIP=0x80 * (terms == 4 and x.dtype is INT8), ZERO_POINT="*zero" if spec.less_zero else 0)
         spec.define(KEEPS_SUMS=not problem.post, K=product.inputs, PATCH=patch, SCRATCH_ROW=row * terms)
-        spec.pack("w", pack_words, weights, whole.groups, config["merge"], run, width, terms, dtype=INT32)
+        word = INT32 if terms * weight_bytes == 4 else INT16
+        spec.pack("w", pack_words, weights, whole.groups, config["merge"], run, width, patch, dot, dtype=word)
         spec.pack("totals", weight_totals, weights, product.groups, width, dtype=INT32)
         spec.sizes(PIXELS=product.pixels, N=product.outputs, GROUPS=product.groups)
         spec.write(*(((0,), (1,)) if is_matmul else (PIXELS, CHANNELS)))
