@@ -27,18 +27,19 @@ class _Dot(NamedTuple):
     weight_bytes: int
     cycles: float
     """Of a step, against a multiply-add of floats."""
+    peak: int
     features: tuple[str, ...] = ()
 
 
 _DOTS = {
-    "bytes": _Dot(4, 1, 1, ("vnni",)),
-    "words": _Dot(2, 2, 1, ("vnni",)),
-    "pairs": _Dot(2, 2, 1.3),
-    "widened": _Dot(2, 1, 1.3),
-    "amx": _Dot(4, 1, 0.25, ("amx", "vnni")),  # its peak is 0.125, but tiles come from L2
-    "smlal": _Dot(2, 2, 2),
-    "sdot": _Dot(4, 1, 1, ("dotprod",)),
-    "usmmla": _Dot(4, 1, 0.6, ("i8mm",)),
+    "bytes": _Dot(4, 1, 1, 4, ("vnni",)),
+    "words": _Dot(2, 2, 1, 2, ("vnni",)),
+    "pairs": _Dot(2, 2, 1.3, 2),
+    "widened": _Dot(2, 1, 1.3, 2),
+    "amx": _Dot(4, 1, 0.25, 32, ("amx", "vnni")),  # its tiles wait for L2
+    "smlal": _Dot(2, 2, 2, 1),
+    "sdot": _Dot(4, 1, 1, 4, ("dotprod",)),
+    "usmmla": _Dot(4, 1, 0.6, 8, ("i8mm",)),
 }
 
 
@@ -107,7 +108,7 @@ class Integer(CpuProduct):
     does_every_multiplication = False  # by the peak of floats
 
     def peak_factor(self, config: Config) -> float:
-        return 4 if config["dot"] == "bytes" else 2
+        return _DOTS[config["dot"]].peak
 
     def has_types(self, problem: Problem) -> bool:
         return reads_bytes(problem) and is_vector(problem)
