@@ -151,3 +151,12 @@ def test_a_board_tunes_an_operator_until_the_scheduler_dies(processes, tune, wat
         wait_for(board.is_clean)
     finally:
         board.close()
+
+
+@pytest.mark.slow
+def test_a_quantised_layer(processes, tune):
+    processes.workers(address := processes.scheduler().address, CPU)
+    shape = "24x16x32 dtype=uint8,int8,uint8 post=cast:fp32,mul:c,add:c,saturate:uint8"
+    report = tune(address, "--op", "matmul", "--shape", shape, "--threads", 1, budget="8s")
+    assert report["trials"] and not report["failed"]
+    assert report["max_error"] < report["rounding_error"]
