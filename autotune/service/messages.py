@@ -108,7 +108,7 @@ def _description(backend: str) -> type[Message]:
     device = backend_named(backend).device_type
     own: dict[str, Any] = {"backend": (Literal[backend], ...), "kind": (Literal[getattr(device, "kind", "")], ...)}
     for field in (field for field in fields(device) if field.name not in device.local_fields):
-        default = field.default if isinstance(field.default, bool) else [] if field.name == "features" else ...
+        default: Any = field.default if isinstance(field.default, bool) else [] if field.name == "features" else ...
         own[field.name] = _BY_NAME.get(field.name) or _BY_TYPE.get(field.type, field.type), default
     return create_model(f"{backend.title()}Description", __base__=Message, date=(Date, ""), **own)
 
