@@ -144,7 +144,7 @@ class Knowledge:
     def neighbours(
         self, problem: Problem, device: Device, origin: str, *, leave_out: bool = False
     ) -> list[tuple[Problem, Record]]:
-        """The winners of the most similar problems of this width, on this very device or else on the most similar others."""
+        """The winners of the most similar problems of this width, on this device or else on the nearest others."""
         here, indexes = (device.key, device.core_set, True), self._own_indexes.get(problem.op, {})
         gaps = {here: 0.0} if here in indexes else {}
         if origin != "near-shape":
