@@ -73,32 +73,7 @@ class Flow:
             [helper.make_empty_tensor_value_info(name) for name in outputs],
             [self.initializer(name) for name in outside if name in self.constants],
         )
-        return self._part_of(graph, inputs, outputs, {operator_label(step.node) for step in steps})
-
-    def as_stated(self, part: Part) -> Part:
-        """For a part that is the whole model: the file's own graph, with its arithmetic on shapes.
-
-        onnxruntime fuses by what it knows of shapes, so only this gives its results for the file to the last bit.
-        """
-        declared, original = self.file.inputs(), self.file.graph
-        if original.sparse_initializer:
-            return part
-        for name, sizes in declared.items():
-            if any(size not in (None, given) for size, given in zip(sizes or (), self.shapes[name], strict=False)):
-                return part
-        graph = helper.make_graph(
-            [self.file.self_contained(node) for node in original.node],
-            "whole",
-            [value for value in original.input if value.name in declared],
-            original.output,
-            [self.initializer(tensor.name) for tensor in original.initializer],
-            value_info=original.value_info,
-        )
-        return self._part_of(graph, list(declared), part.outputs, part.operators)
-
-    def _part_of(
-        self, graph: onnx.GraphProto, inputs: Sequence[str], outputs: Sequence[str], operators: Iterable[str]
-    ) -> Part:
+        operators = {operator_label(step.node) for step in steps}
         version = min(max(self.file.ir_version, _IR_VERSIONS[0]), _IR_VERSIONS[-1])
         try:
             model = helper.make_model(graph, opset_imports=self.file.opsets, ir_version=version).SerializeToString()

@@ -70,10 +70,8 @@ def _with_fallback(walk: Walk, shapes: Mapping[str, Shape], outputs: list[str]) 
     if late := [name for name in outputs if name in flow.opaque]:
         head = OnnxHead(flow.part(flow.upstream(late), late), tuple(outputs))
         ours = list(dict.fromkeys([*ours, *(name for name, _ in head.part.inputs)])) or list(shapes)[:1]
-    parts, works = [], partition(flow, ours)
-    if not head and len(works) == 1 and isinstance(works[0], Part):
-        works = [flow.as_stated(works[0])]
-    for work in works:
+    parts = []
+    for work in partition(flow, ours):
         if isinstance(work, Step):
             results = convert(build, work.node, call_of(flow, work, tensors))
             tensors.update(zip(work.node.output, results, strict=False))
