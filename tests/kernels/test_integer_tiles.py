@@ -29,6 +29,7 @@ TARGETS = {
     "sdot": ("neon", ("dotprod",), "neoverse-n1"),
     "usmmla": ("neon", ("dotprod", "i8mm"), "max"),
     "amx": ("avx512", ("vnni", "amx"), None),
+    "bytes": ("avx2", ("vnni",), None),
     "pairs": ("avx2", (), None),
     "widened": ("generic", (), None),
 }
@@ -61,6 +62,7 @@ def mismatches(dot, cases, given, folder, edit=str, compiler=None):
     instruction_set, _, core = TARGETS[dot]
     here = find_cpu()
     can_run = {"amx": here.instruction_set == "avx512" and "vnni" in here.features, "pairs": here.lanes > 4}
+    can_run["bytes"] = "avx_vnni" in Path("/proc/cpuinfo").read_text()
     if not core and not can_run.get(dot, True):
         pytest.skip(f"this processor cannot run what {dot} needs")
     model = Path(__file__).with_name("amx_model.c").read_text() * (dot == "amx" and "amx" not in here.features)

@@ -93,6 +93,16 @@ def test_the_dynamic_aarch64_runner_under_qemu(attach, call, model, cache, tmp_p
 
 
 @pytest.mark.slow
+def test_a_board_runs_integer_tiles_that_keep_their_verdict(attach, call, cache):
+    require_emulation()
+    board = attach(Sshd, {"uname": "echo aarch64"}, AUTOTUNE_LAUNCHER=" ".join(QEMU))
+    problem = ["--op", "matmul", "--shape", "8x64x16 dtype=uint8,int8"]
+    assert call("tune", *problem, "--device", f"{board.name}#cpu", "--cache", cache, "--budget", "3s")["failed"] == 0
+    ((best, *_),) = Store(cache).read().records.values()
+    assert best.config["dot"] in ("sdot", "usmmla")
+
+
+@pytest.mark.slow
 def test_a_phone_without_the_ndk_tunes_its_cpu_and_says_what_is_missing(attach, call, model, cache, tmp_path):
     require_emulation()
     phone = attach(Phone, {"uname": "echo aarch64"}, {"AUTOTUNE_LAUNCHER": "qemu-aarch64"})

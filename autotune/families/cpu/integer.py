@@ -133,7 +133,7 @@ class Integer(CpuProduct):
         tiles = ceil_div(ceil_div(product.pixels, pixel_parts), c["mr"])
         panels = ceil_div(product.panels(width), channel_parts)
         vectors = ceil_div(product.outputs, c["lanes"]) / ceil_div(product.outputs, width)
-        step = step_cycles(c["mr"], vectors) * _trait(c["dot"], "cycles") + 0.3 * vectors * (c["dot"] == "widened")
+        step = step_cycles(c["mr"], vectors) * _trait(c["dot"], "cycles") + 0.45 * vectors * (c["dot"] == "widened")
         tile = ceil_div(product.depth, terms) * step + c["mr"] * vectors * (1.5 + 0.4 * len(problem.post)) + 15
         tile += (c["dot"] == "amx") * (150 + 3 * c["mr"] * vectors)  # its sums pass through memory
         copies = (product.taps > 1) | (terms == 2) | (product.inputs % 4 > 0)
