@@ -168,6 +168,7 @@ LEFT_TO_TORCH = {
     "aten.conv1d": lambda x: F.conv1d(x, x[:, :, :3]),
     "aten.gcd": lambda x: torch.gcd((x > 0).long() * 1234567891 + 7, (x * 9000).long()) % 1000,
     "aten.cumprod": lambda x: ((x * 9000).long() * (x * 7001).long()).cumprod(2) % 10,
+    "aten.view": lambda x: (x[..., :1] * 9).long().view(torch.uint8),
     "aten.where": lambda x: torch.where(x > 0),
     "higher_order.cond": lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)) + 1,
 }
