@@ -38,12 +38,12 @@ FAILURES = 3  # of one order on different workers, or of one worker's searches i
 ABSENCE_SECONDS = 15.0  # for which a goal waits when its last worker has gone
 OVERTIME_SECONDS = 60.0  # past the budget, for which a machine that another tune holds is waited for
 
-Kind = tuple[str, int, tuple[tuple[int, ...], ...]]
+Kind = tuple[str, int, tuple[tuple[int, ...], ...], tuple[str, ...]]
 Places = Collection[tuple[str, str]]
 
 
 def kind_of(machine: Machine) -> Kind:
-    return machine.key, machine.cpu.threads, machine.cpu.clusters
+    return machine.key, machine.cpu.threads, machine.cpu.clusters, machine.cpu.features
 
 
 class Stage(Enum):

@@ -191,3 +191,12 @@ def test_who_is_on_one_machine():
 def test_what_a_worker_says_of_itself_arrives_whole(machine):
     said = Member("w", machine, "one", "host", "release")
     assert Member.from_json(said.to_json()) == said
+
+
+def test_a_worker_gets_no_work_of_the_same_chip_with_other_instructions():
+    members = [member("hidden"), member("shown", Machine(replace(DESK.cpu, features=("vnni",))))]
+    goals = {one.name: set() for one in members}
+    for worker, work in Run(members).orders:
+        goals[worker.address] |= {work} if isinstance(work, Goal) else set()
+    assert len(goals["hidden"]) == len(goals["shown"]) == len(MODELS)
+    assert goals["hidden"].isdisjoint(goals["shown"])
