@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from autotune.graph.exactness import exact_tensors
 from autotune.graph.graph import Graph, Node
+from autotune.memo import cached_property
 from autotune.ops import Array
 
 Rule = Callable[["Editor", Node], str | None]
@@ -31,10 +32,14 @@ class Editor(Graph):
         self.dtypes = dict(source.dtypes)
         self._makers: dict[str, Node] = {}
         self._uses = Counter([*source.outputs.values(), *(t for node in source.nodes for t in node.inputs)])
-        self.exact = exact_tensors(source)
-        """The tensors that no rule may round differently."""
+        self._source = source
         self.label = ""
         """Given to the nodes that a rule adds. A rule that absorbs a node into an earlier one sets that one's."""
+
+    @cached_property
+    def exact(self) -> set[str]:
+        """The tensors that no rule may round differently."""
+        return exact_tensors(self._source)
 
     def maker(self, tensor: str, *ops: str) -> Node | None:
         """The node that makes a tensor, if it is one of `ops` and has no fused tail."""

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from autotune.errors import InputError
+from autotune.memo import cached_property
 from autotune.ops import Array, Problem, Shape
 from autotune.ops.catalogue import problem_for
 from autotune.ops.dtypes import FP32, DType, find_dtype
@@ -26,7 +27,7 @@ class Node:
     label: str = ""
     """What reports call it, where a rewrite made it from a node with another name."""
 
-    @property
+    @cached_property
     def op(self) -> str:
         return self.problem.op
 

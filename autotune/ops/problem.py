@@ -193,7 +193,7 @@ class Problem:
     def _attributes(self) -> dict[str, Any]:
         return dict(self.attributes)
 
-    @property
+    @cached_property
     def op(self) -> str:
         return self.operator.name
 
@@ -215,7 +215,7 @@ class Problem:
         """The operator's own operands, then those of the tail."""
         return self.own_operands + tuple(link.operand for link in self.post if link.operand is not None)
 
-    @property
+    @cached_property
     def dtype(self) -> DType:
         """Of its first operand."""
         return self.dtypes[0] if self.dtypes else FP32

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -52,10 +53,15 @@ class Slide:
 
 
 def _slides(shape: Shape, attributes: dict[str, Any]) -> tuple[Slide, Slide]:
-    kernel, stride, padding, dilation = (attributes[name] for name in _GEOMETRY)
-    ceil_mode = attributes.get("ceil_mode", False)
+    return _along_both(shape[2:], *(attributes[name] for name in _GEOMETRY), attributes.get("ceil_mode", False))
+
+
+@lru_cache(maxsize=1024)
+def _along_both(
+    size: Shape, kernel: Shape, stride: Shape, padding: Shape, dilation: Shape, ceil_mode: bool
+) -> tuple[Slide, Slide]:
     rows, columns = (
-        Slide(shape[2 + i], kernel[i], stride[i], padding[i], padding[2 + i], dilation[i], ceil_mode) for i in (0, 1)
+        Slide(size[i], kernel[i], stride[i], padding[i], padding[2 + i], dilation[i], ceil_mode) for i in (0, 1)
     )
     return rows, columns
 

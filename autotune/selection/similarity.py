@@ -3,6 +3,7 @@
 import math
 import re
 from functools import lru_cache
+from operator import ne
 
 import numpy as np
 
@@ -43,8 +44,9 @@ def _traits(problem: Problem) -> tuple[tuple[float, ...], tuple[object, ...]]:
 
 def distance(a: Problem, b: Problem) -> float:
     (sizes, kinds), (other_sizes, other_kinds) = _traits(a), _traits(b)
-    differing = sum(x != y for x, y in zip(kinds, other_kinds, strict=True))
-    return math.dist(sizes, other_sizes) + 3 * differing + 0.01 * (a.post != b.post) + 0.01 * (a.bare != b.bare)
+    differing = sum(map(ne, kinds, other_kinds))
+    is_same = a.shapes == b.shapes and a.bare == b.bare
+    return math.dist(sizes, other_sizes) + 3 * differing + 0.01 * (a.post != b.post) + 0.01 * (not is_same)
 
 
 def _sketches(texts: list[str]) -> Array:
