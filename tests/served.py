@@ -1,17 +1,15 @@
 """A phone that is not attached, decisions for it, and servers on loopback."""
 
-import asyncio
 import json
 import os
 import subprocess
 import sys
 import threading
-from concurrent.futures import Future
 from contextlib import contextmanager
 
 import httpx
-import hypercorn.asyncio
 import pytest
+import uvicorn
 from networks import Net
 
 from autotune.backends.cpu.device import CpuDevice
@@ -89,17 +87,16 @@ def upload_of(contents):
 @contextmanager
 def in_thread(cache, token=TOKEN, spaces=None):
     """Yields a client with a `url`."""
-    app, config = make_app(Holdings(cache, shipped=False), token, spaces or {}), server_config()
-    listener, stop = listen("127.0.0.1", 0), Future()
-    url, config.bind = f"http://127.0.0.1:{listener.getsockname()[1]}", [f"fd://{listener.detach()}"]
-    serving = hypercorn.asyncio.serve(app, config, shutdown_trigger=lambda: asyncio.wrap_future(stop))
-    (thread := threading.Thread(target=asyncio.run, args=(serving,), daemon=True)).start()
+    server = uvicorn.Server(server_config(make_app(Holdings(cache, shipped=False), token, spaces or {})))
+    listener = listen("127.0.0.1", 0)
+    url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+    (thread := threading.Thread(target=server.run, args=([listener],), daemon=True)).start()
     try:
         with http_client(url) as client:
             client.get("/healthz").raise_for_status()
             yield client
     finally:
-        stop.set_result(None)
+        server.should_exit = True
         thread.join(60)
 
 

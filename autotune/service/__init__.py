@@ -1,1 +1,1 @@
-"""`autotune serve`: a cache's picks and bundles over HTTP. The only importer of FastAPI and Hypercorn."""
+"""`autotune serve`: a cache's picks and bundles over HTTP. The only importer of FastAPI and uvicorn."""

@@ -1,7 +1,6 @@
-"""Starts the service: the checks before anything listens, the socket, and Hypercorn."""
+"""Starts the service: the checks before anything listens, the socket, and uvicorn."""
 
-import errno
-import logging
+import math
 import socket
 import sys
 from collections.abc import Callable, Sequence
@@ -17,7 +16,8 @@ from autotune.families.space_files import read_overrides
 from autotune.service import limits
 
 if TYPE_CHECKING:
-    from hypercorn import Config
+    from starlette.types import ASGIApp
+    from uvicorn import Config
 
 BACKLOG = 2048
 SHUTDOWN_SECONDS = 10
@@ -37,36 +37,27 @@ def listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def _is_our_fault(record: logging.LogRecord) -> bool:
-    """Hypercorn takes a client that the kernel has dropped for a failure, and would log two tracebacks."""
-    if not record.exc_info or not (error := record.exc_info[1]):
-        return True
-    _, others = BaseExceptionGroup("", [error]).split(lambda one: getattr(one, "errno", None) == errno.ETIMEDOUT)
-    return others is not None
+def server_config(app: "ASGIApp", certificate: str | None = None, key: str | None = None) -> "Config":
+    from uvicorn import Config
 
+    from autotune.service.connection import LimitedConnection
 
-def server_config(certificate: str | None = None, key: str | None = None) -> "Config":
-    from hypercorn import Config
-
-    for logger in ("asyncio", "hypercorn.error"):
-        logging.getLogger(logger).addFilter(_is_our_fault)
-    config = Config.from_mapping(
-        loglevel="WARNING",
-        include_server_header=False,
+    config = Config(
+        app,
+        http=LimitedConnection,
+        ws="none",
+        log_level="warning",
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
         backlog=BACKLOG,
-        h11_max_incomplete_size=limits.HEADER_BYTES,
-        h2_max_header_list_size=limits.HEADER_BYTES,
-        keep_alive_timeout=limits.SILENT_SECONDS,  # it runs until a request's headers are whole, even the first one's
-        ssl_handshake_timeout=limits.SILENT_SECONDS,
-        keep_alive_max_requests=sys.maxsize,
-        max_app_queue_size=0,  # a full queue would hang a refused request; the guard empties it as it fills
-        graceful_timeout=SHUTDOWN_SECONDS,
-        alpn_protocols=["http/1.1"],
-        certfile=certificate,
-        keyfile=key or certificate,
+        timeout_keep_alive=math.ceil(limits.SILENT_SECONDS),
+        timeout_graceful_shutdown=SHUTDOWN_SECONDS,
+        ssl_certfile=certificate,
+        ssl_keyfile=key,
     )
     try:
-        config.create_ssl_context()
+        config.load()
     except OSError as error:
         raise InputError(f"cannot use {certificate} and its key ({error.strerror}); give them as PEM files") from None
     return config
@@ -91,8 +82,8 @@ def serve(
     if key and not certificate:
         raise InputError("--tls-key needs its certificate; give --tls-cert too")
     try:
-        import hypercorn.asyncio
-        import uvloop
+        import httptools  # noqa: F401  (uvicorn can be installed without it)
+        import uvicorn
 
         from autotune.service.app import make_app
     except ModuleNotFoundError:
@@ -104,10 +95,9 @@ def serve(
     overrides = (
         read_overrides(spaces, {name: family.space for name, family in all_families().items()}) if spaces else {}
     )
-    app, config = make_app(Holdings(cache, shipped), token, overrides), server_config(certificate, key)
+    config = server_config(make_app(Holdings(cache, shipped), token, overrides), certificate, key)
     with listen(host, port) as listener, suppress(KeyboardInterrupt):
         shown = f"[{host}]" if ":" in host else host or "0.0.0.0"
         on_ready(f"http{'s' * bool(certificate)}://{shown}:{listener.getsockname()[1]}", bool(token))
         sys.setswitchinterval(SWITCH_SECONDS)
-        config.bind = [f"fd://{listener.detach()}"]
-        uvloop.run(hypercorn.asyncio.serve(app, config))  # type: ignore[arg-type]
+        uvicorn.Server(config).run([listener])

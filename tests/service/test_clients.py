@@ -176,7 +176,7 @@ print(picker.choose("matmul", (64, 48, 96)).origin, *{name.partition(".")[0] for
 """
     origin, *loaded = subprocess.check_output([sys.executable, "-c", program, cache, unchanging.url], text=True).split()
     assert origin == "exact"
-    assert not {"fastapi", "pydantic", "hypercorn", "httpx", "optuna", "click", "jinja2"} & set(loaded)
+    assert not {"fastapi", "pydantic", "uvicorn", "httpx", "optuna", "click", "jinja2"} & set(loaded)
 
 
 def test_misses_are_tuned_most_frequent_first_and_come_back(call, server, cache, tmp_path, by_hand, monkeypatch):

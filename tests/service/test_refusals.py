@@ -1,6 +1,7 @@
 import socket
 import sqlite3
 import sys
+import time
 import urllib.error
 import urllib.request
 from contextlib import closing, suppress
@@ -83,6 +84,7 @@ def until_closed(client, request):
         (b"", b""),
         (b"GET /healthz HTTP/1.1\r\nHo", b""),
         (b"GET /healthz HTTP/1.1\r\nHost: x\r\n\r\n", b"200"),
+        (b"GET /healthz HTTP/1.1\r\nHost: x\r\n\r\n" * 2 + b"GET /he", b"200"),
         (b"GET /healthz HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\n\r\n{", b"408"),
     ],
 )
@@ -98,6 +100,32 @@ def test_headers_are_limited(unchanging, line):
     start, end = b"GET /healthz HTTP/1.1\r\nHost: x\r\nConnection: close\r\nX-First: ", b"X-Last: a\r\n\r\n"
     assert until_closed(unchanging, start + line * 60 + end)[9:12] == b"200"
     assert until_closed(unchanging, start + line * 200 + end)[9:12] in (b"431", b"")  # a reset may overtake the answer
+
+
+def test_headers_that_trickle_in_after_an_answer_gain_no_time(cache, monkeypatch):
+    monkeypatch.setattr("autotune.service.limits.SILENT_SECONDS", 0.5)
+    with in_thread(cache) as client, socket.create_connection(("127.0.0.1", client.base_url.port), 60) as connection:
+        connection.sendall(b"GET /healthz HTTP/1.1\r\nHost: x\r\n\r\nGET /")
+        assert connection.recv(100).split()[1] == b"200"
+        with pytest.raises(ConnectionError):
+            for _ in range(1000):
+                connection.sendall(b"a")
+                time.sleep(0.05)
+
+
+def test_the_limit_on_headers_is_each_requests_own(unchanging):
+    start = b"GET /healthz HTTP/1.1\r\nHost: x\r\nX-Long: ".ljust(40 << 10, b"a")
+    assert (
+        until_closed(unchanging, (start + b"\r\n\r\n") * 3 + start + b"\r\nConnection: close\r\n\r\n").count(b" 200 OK")
+        == 4
+    )
+    assert until_closed(unchanging, start.ljust(64 << 10, b"a"))[9:12] == b"431"
+
+
+def test_trailers_are_limited(unchanging):
+    start = b"GET /healthz HTTP/1.1\r\nHost: x\r\nConnection: close\r\nTransfer-Encoding: chunked\r\n\r\n0\r\nX-Long: "
+    assert until_closed(unchanging, start + b"a\r\n\r\n")[9:12] == b"200"
+    assert until_closed(unchanging, start + b"a" * (200 << 10) + b"\r\n\r\n") == b""
 
 
 def test_a_route_without_a_body_takes_no_large_one(unchanging):
@@ -212,5 +240,5 @@ def test_what_keeps_a_server_from_starting(call, cache, silent, monkeypatch):
     assert "as PEM files" in call(*serve, "--tls-cert", cache, status=2)
     cache.write_text("not a cache, but long enough to be taken for one")
     assert "not an autotune cache" in call(*serve, status=2)
-    monkeypatch.setitem(sys.modules, "hypercorn.asyncio", None)
+    monkeypatch.setitem(sys.modules, "uvicorn", None)
     assert "pip install '.[serve]'" in call(*serve, status=2)
