@@ -120,3 +120,29 @@ def test_fusions_keep_the_type_of_a_cast_result(count, tmp_path):
     found = autotune.load(path, tmp_path / "none.atc", device="cpu").run(inputs)
     for name, values in run_onnxruntime(path, inputs).items():
         np.testing.assert_allclose(found[name], values, atol=1)
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "n = BatchNormalization(a, faint, bias, bias, ones) r = LeakyRelu(n) m = Neg(r)" + qdq("y", "m"),
+        "n = BatchNormalization(a, faint, bias, bias, ones) r = Add(n, a)" + qdq("y", "r"),
+        "n = BatchNormalization(a, faint, bias, bias, ones) r = Add(a, n)" + qdq("y", "r"),
+        "m = Mul(a, huge)" + qdq("y", "m"),
+        "y = QuantizeLinear(a, fine, z)",
+        "m = Mul(a, steps) y = Floor(m)",
+        "m = Div(a, s) y = Ceil(m)",
+        "m = Add(a, b) y = Sqrt(m)",
+    ],
+    ids=["dead rectifier", "dead first term", "dead second term", "huge factor", "fine steps", "floor", "ceil", "root"],
+)
+def test_scales_are_not_combined_where_that_changes_the_answer(lines, tmp_path):
+    body = f"b = DequantizeLinear(x, t, z) a = DequantizeLinear(x, s, z) {lines}"
+    values = {"faint": [1e-42, 1.0], "bias": [0.52, 0.31], "ones": [1.0, 1.0], "huge": 3e38, "steps": 1 / 0.0413}
+    result = "uint8" if lines.startswith("y") else "float"
+    model = model_of(
+        f"(uint8[1,2,256] x) => ({result}[] y) {{ {body} }}", s=0.0413, t=0.0317, fine=7e-9, z=np.uint8(119), **values
+    )
+    path, inputs = saved(model, tmp_path), {"x": np.arange(512).astype("u1").reshape(1, 2, 256)}
+    found = autotune.load(path, tmp_path / "none.atc", device="cpu").run(inputs)
+    np.testing.assert_allclose(found["y"], run_onnxruntime(path, inputs, False)["y"], atol=1e-5)

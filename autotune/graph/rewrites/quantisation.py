@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from autotune.graph.editor import pruned
+from autotune.graph.exactness import LARGE, ORDINARY, are_ordinary, exact_tensors
 from autotune.graph.graph import Graph, Node
 from autotune.graph.view import View
 from autotune.ops import Array, DType
@@ -41,6 +42,10 @@ class _Scaled:
     def is_uniform(self) -> bool:
         return self.scale.size == self.zero.size == self.shift.size == 1
 
+    def fits_steps(self, step: Array) -> bool:
+        """Whether fp32 can count it in such steps, with no overflow and no factor that magnifies its rounding."""
+        return bool(((abs(self.scale) <= LARGE * abs(step)) & (abs(self.offset) < ORDINARY * abs(step))).all())
+
     def times(self, factor: Array) -> "_Scaled":
         return replace(self, scale=_least(self.scale * factor), shift=_least(self.shift * factor))
 
@@ -58,7 +63,7 @@ def in_integers(graph: Graph) -> Graph:
 
 class _Pass:
     def __init__(self, source: Graph) -> None:
-        self.source, self.readers = source, source.readers()
+        self.source, self.readers, self.exact = source, source.readers(), exact_tensors(source)
         self.makers = {node.name: node for node in source.nodes}
         self.graph = replace(
             source, nodes=[], shapes={**source.shapes}, constants={**source.constants}, dtypes={**source.dtypes}
@@ -110,7 +115,7 @@ class _Pass:
 
     def quantised(self, name: str, scale: Any, zero: Any, dtype: DType) -> str:
         """The scale and the zero point are arrays, or the tensors that hold them."""
-        if name in self.scaled and not isinstance(scale, str):
+        if name in self.scaled and not isinstance(scale, str) and self.scaled[name].fits_steps(scale):
             return self.saturated(self.scaled[name], scale, zero, dtype)
         steps = self.add("round_div", self.tensor(name), scale)
         return self.add("saturate", self.add("add", steps, zero) if np.any(zero != 0) else steps, to=dtype.name)
@@ -169,6 +174,8 @@ class _Pass:
         if node.op == "avg_pool2d" and self.graph.dtype(x.base).is_byte and x.is_uniform:
             has_zeros = node.problem["count_include_pad"] and any(node.problem["padding"])
             return None if has_zeros and x.offset else replace(x, base=self._again(node, x.base))
+        if node.name in self.exact:
+            return None
         if node.op in ("relu", "clip") and (bounded := self._bounded(node, x)):
             return bounded
         if node.op in ("relu", "leaky_relu", "prelu"):
@@ -207,7 +214,7 @@ class _Pass:
 
     def _bounded(self, node: Node, x: _Scaled) -> _Scaled | None:
         """Ahead of a quantize, the bounds are set in its steps, unless it saturates at them anyway."""
-        if not (found := self._target(node.name)):
+        if not (found := self._target(node.name)) or not x.fits_steps(found[0]):
             return None
         (scale, zero, dtype), bounds = found, dict(node.problem.attributes) or {"min": 0, "max": np.inf}
         low, high = (float(np.rint(bounds[end] / scale) + zero) for end in ("min", "max"))
@@ -218,7 +225,7 @@ class _Pass:
 
     def _rectified(self, node: Node, x: _Scaled) -> _Scaled | None:
         """A positive scale passes through, to meet the next one."""
-        if x.scale.min() <= 0 or self.source.shapes[node.inputs[0]] != node.problem.result:
+        if x.scale.min() <= 0 or not x.fits_steps(x.scale) or self.source.shapes[node.inputs[0]] != node.problem.result:
             return None
         steps = self.affine(x.base, np.ones(()), x.offset / x.scale)
         return _Scaled(self._again(node, steps, *map(self.tensor, node.inputs[1:])), x.scale)
@@ -286,7 +293,7 @@ class _Pass:
         if node.op not in ("add", "sub", "mul", "div"):
             return None
         if (value := self.constant(node.inputs[1])) is not None:
-            if not np.isfinite(value).all() or (node.op == "div" and not value.all()) or _is_table(value):
+            if not are_ordinary(value) or (node.op == "div" and abs(value).min() < 1 / ORDINARY) or _is_table(value):
                 return None
             if node.op in ("mul", "div"):
                 return x.times(value if node.op == "mul" else 1 / value)
@@ -297,7 +304,7 @@ class _Pass:
         places = {made.name: place for place, made in enumerate(self.graph.nodes)}
         if places.get(y.base, -1) > places.get(x.base, -1) and self.graph.shapes[y.base] == node.problem.result:
             x, y = y, x
-        if not self.graph.dtype(y.base).is_byte or not y.scale.all():
+        if not self.graph.dtype(y.base).is_byte or not x.fits_steps(y.scale):
             return None
         total = self.add("add", self.affine(x.base, x.scale / y.scale, np.zeros(())), y.base)
         return _Scaled(total, y.scale, shift=_least(x.offset + y.offset))
