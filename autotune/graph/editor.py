@@ -130,7 +130,11 @@ def without_repeats(graph: Graph) -> Graph:
     def earlier(_: Editor, node: Node) -> str | None:
         if node.op == "cast" and node.problem.dtype.is_byte:  # each reader widens bytes for itself
             return None
-        name = first.setdefault((node.problem, node.inputs), node.name)
+        operands: Sequence[object] = node.inputs
+        if node.op in ("quantize", "dequantize"):  # a quantiser gives each its own constants
+            values = (graph.constants[x].tobytes() if x in graph.constants else x for x in node.inputs[1:])
+            operands = (node.inputs[0], *values)
+        name = first.setdefault((node.problem, operands), node.name)
         return name if name != node.name else None
 
     return Editor(graph)._rebuild(graph, [earlier]) or graph

@@ -9,8 +9,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from autotune.graph.graph import Graph, Node
+from autotune.graph.rewrites.tails import part_of, with_operands
 from autotune.graph.sites import Offer
 from autotune.ops import DType, make_problem
+from autotune.ops.shapes import align
 from autotune.ops.window import slides
 
 WIDE_BYTES = 1 << 20  # a tensor beyond this leaves a core's L2 cache before it is read
@@ -86,12 +88,7 @@ def _cuts(chain: Sequence[Node]) -> list[tuple[Rows, Rows]]:
 
 
 def _part(graph: Graph, tensor: str, images: Rows, rows: Rows) -> str:
-    """An operand that is broadcast along an axis is whole along it."""
-    for axis, (first, end) in ((-4, images), (-2, rows)):
-        shape = graph.shapes[tensor]
-        if len(shape) >= -axis and shape[axis] > end - first:
-            tensor = graph.add("slice", tensor, axis=axis, start=first, size=end - first)
-    return tensor
+    return part_of(graph, part_of(graph, tensor, -4, *images), -2, *rows)
 
 
 def _band(graph: Graph, chain: Sequence[Node], images: Rows, rows: Rows) -> str:
@@ -106,8 +103,7 @@ def _band(graph: Graph, chain: Sequence[Node], images: Rows, rows: Rows) -> str:
             attributes |= {"padding": (before, columns.before, after, columns.reach), "ceil_mode": False}
         own = len(problem.own_operands)
         tail = [_part(graph, tensor, images, (first, end)) for tensor in node.inputs[own:]]
-        shapes = iter((1,) * (4 - len(graph.shapes[tensor])) + graph.shapes[tensor] for tensor in tail)
-        post = tuple(link if link.operand is None else replace(link, operand=next(shapes)) for link in problem.post)
+        post = with_operands(problem.post, (align(graph.shapes[tensor], 4) for tensor in tail))
         smaller = replace(make_problem(node.op, graph.shapes[x], dtype=problem.dtypes, **attributes), post=post)
         x = graph.append(Node(node.name, smaller, (x, *node.inputs[1:own], *tail), node.label or node.name))
     return x

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from autotune.graph.editor import pruned
+from autotune.graph.editor import pruned, without_repeats
 from autotune.graph.exactness import LARGE, ORDINARY, are_ordinary, exact_tensors
 from autotune.graph.graph import Graph, Node
 from autotune.graph.view import View
@@ -21,6 +21,7 @@ from autotune.ops.dtypes import FP32, INT8, INT32, UINT8, find_dtype
 from autotune.ops.quantisation import centred
 from autotune.ops.shapes import align
 
+_ROUNDINGS = ("quantize", "dequantize")
 _MOVES = ("reshape", "transpose", "slice", "expand", "shuffle", "gather", "max_pool2d")
 _PRODUCTS = ("conv2d", "matmul", "dense")
 
@@ -57,8 +58,8 @@ def _least(values: Any) -> Array:
 
 
 def in_integers(graph: Graph) -> Graph:
-    is_quantised = any(node.op in ("quantize", "dequantize") for node in graph.nodes)
-    return _Pass(graph).run() if is_quantised else graph
+    is_quantised = any(node.op in _ROUNDINGS for node in graph.nodes)
+    return _Pass(without_repeats(graph)).run() if is_quantised else graph
 
 
 class _Pass:
@@ -109,8 +110,8 @@ class _Pass:
 
     def saturated(self, x: _Scaled, scale: Array, zero: Array, dtype: DType) -> str:
         factor, shift = x.scale / scale, np.round(x.offset / scale + zero, 9)
-        if self.graph.dtype(x.base) is dtype and (factor == 1).all() and not shift.any():
-            return x.base
+        if self.graph.dtype(x.base) is dtype and (abs(factor - 1) * 256**dtype.bytes + abs(shift) < 0.49).all():
+            return x.base  # every value would round to itself
         return self.add("saturate", self.affine(x.base, factor, shift), to=dtype.name)
 
     def quantised(self, name: str, scale: Any, zero: Any, dtype: DType) -> str:
@@ -156,12 +157,14 @@ class _Pass:
 
     def _lazily(self, node: Node) -> _Scaled | None:
         x = self.scaled.get(node.inputs[0])
-        if node.op in ("quantize", "dequantize"):
+        if node.op in _ROUNDINGS:
             return self._converted(node, x)
         if node.op == "concat":
             return self._joined(node)
         if node.problem.dtype is not FP32 and node.op not in _MOVES:
             return None
+        if node.op == "max_pool2d" and not (x and self.graph.dtype(x.base).is_byte):
+            x = self._quantised_early(node)
         if node.op in ("add", "mul") and not x:
             node = replace(node, inputs=node.inputs[::-1])
             x = self.scaled.get(node.inputs[0])
@@ -172,8 +175,7 @@ class _Pass:
         if node.op in _PRODUCTS:
             return self._product(node, x, self.scaled.get(node.inputs[1]))
         if node.op == "avg_pool2d" and self.graph.dtype(x.base).is_byte and x.is_uniform:
-            has_zeros = node.problem["count_include_pad"] and any(node.problem["padding"])
-            return None if has_zeros and x.offset else replace(x, base=self._again(node, x.base))
+            return self._averaged(node, x)
         if node.name in self.exact:
             return None
         if node.op in ("relu", "clip") and (bounded := self._bounded(node, x)):
@@ -205,12 +207,35 @@ class _Pass:
         return _Scaled(x.base, found[0], found[1] + x.zero)
 
     def _target(self, name: str) -> tuple[Array, Array, DType] | None:
-        """How a tensor is quantised, if that is all that becomes of it, and the same for all its values."""
-        readers = self.readers[name]
-        if len(readers) != 1 or readers[0].op != "quantize" or name in self.source.outputs.values():
+        """How a tensor is quantised, if that is all that becomes of it, and the same for all its values. A maximum
+        on the way makes no difference."""
+        if not (reader := self._only_reader(name)) or reader.op not in ("quantize", "max_pool2d"):
             return None
-        found = self._parameters(readers[0])
+        found = self._parameters(reader) if reader.op == "quantize" else self._target(reader.name)
         return found if found and found[0].size == found[1].size == 1 else None
+
+    def _only_reader(self, name: str) -> Node | None:
+        is_private = len(self.readers[name]) == 1 and name not in self.source.outputs.values()
+        return self.readers[name][0] if is_private else None
+
+    def _takes_tail(self, name: str) -> bool:
+        """Whether its reader could join the layer that makes it."""
+        if not self._only_reader(name) or not (maker := self.makers.get(name)):
+            return False
+        return self._takes_tail(maker.inputs[0]) if maker.op in _ROUNDINGS else maker.op not in ("concat", *_MOVES)
+
+    def _quantised_early(self, pool: Node) -> _Scaled | None:
+        found = self._target(pool.inputs[0])
+        return _Scaled(self.quantised(pool.inputs[0], *found), *found[:2]) if found and found[2].is_byte else None
+
+    def _averaged(self, node: Node, x: _Scaled) -> _Scaled | None:
+        """Padding is 0 in bytes too, so the offset counts by the share of each window that lies in the image."""
+        if not (node.problem["count_include_pad"] and any(node.problem["padding"]) and x.offset):
+            return replace(x, base=self._again(node, x.base))
+        if not (found := self._target(node.name)) or not (x.fits_steps(found[0]) and x.fits_steps(x.scale)):
+            return None
+        offsets = self.graph.constant(np.full((1, 1, *node.problem.shapes[0][2:]), x.offset / x.scale))
+        return _Scaled(self.add("add", self._again(node, x.base), self._again(node, offsets)), x.scale)
 
     def _bounded(self, node: Node, x: _Scaled) -> _Scaled | None:
         """Ahead of a quantize, the bounds are set in its steps, unless it saturates at them anyway."""
@@ -298,12 +323,25 @@ class _Pass:
             if node.op in ("mul", "div"):
                 return x.times(value if node.op == "mul" else 1 / value)
             return replace(x, shift=_least(x.shift + (value if node.op == "add" else -value)))
-        if node.op != "add" or not (y := self.scaled.get(node.inputs[1])):
+        if node.op not in ("add", "mul") or not (y := self.scaled.get(node.inputs[1])):
             return None
-        # The sum joins the tail of the later of the two, and reads the other as it is stored.
+        # It joins the tail of one operand, and reads the other as it is stored.
         places = {made.name: place for place, made in enumerate(self.graph.nodes)}
-        if places.get(y.base, -1) > places.get(x.base, -1) and self.graph.shapes[y.base] == node.problem.result:
+        first, second = (
+            (not self.graph.dtype(z.base).is_byte, self._takes_tail(name), places.get(z.base, -1))
+            for z, name in zip((x, y), node.inputs, strict=True)
+        )
+        if second > first and self.graph.shapes[y.base] == node.problem.result:
             x, y = y, x
+        return self._sum(x, y) if node.op == "add" else self._times(x, y)
+
+    def _times(self, x: _Scaled, y: _Scaled) -> _Scaled | None:
+        if not all(self.graph.dtype(z.base).is_byte and z.is_uniform and not z.shift for z in (x, y)):
+            return None
+        first, second = (self.affine(z.base, np.ones(()), -z.zero) for z in (x, y))
+        return _Scaled(self.add("mul", first, second if y.zero else y.base), x.scale * y.scale)
+
+    def _sum(self, x: _Scaled, y: _Scaled) -> _Scaled | None:
         if not self.graph.dtype(y.base).is_byte or not x.fits_steps(y.scale):
             return None
         total = self.add("add", self.affine(x.base, x.scale / y.scale, np.zeros(())), y.base)

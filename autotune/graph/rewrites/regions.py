@@ -70,6 +70,7 @@ def interleave(graph: Editor, node: Node) -> str | None:
     return graph.add("interleave", *(graph.add("slice", x, start=start, size=half) for start in (0, half)))
 
 
+@for_any_type
 def shuffle_into_weights(graph: Editor, node: Node) -> str | None:
     """A convolution of all the channels does not care about their order, so a shuffle before it moves its weights."""
     is_whole = node.op == "conv2d" and node.problem["groups"] == 1 and node.inputs[1] in graph.constants
@@ -78,7 +79,8 @@ def shuffle_into_weights(graph: Editor, node: Node) -> str | None:
         return None
     groups = mixer.problem["groups"] if mixer.op == "shuffle" else 2
     position = np.arange(mixer.problem.result[1]).reshape(-1, groups).T.ravel()  # where each channel would have gone
-    return graph.repeat(node, graph.add("concat", *mixer.inputs), graph.constants[node.inputs[1]][:, position])
+    weights = graph.constant(graph.constants[node.inputs[1]][:, position], dtype=graph.dtype(node.inputs[1]))
+    return graph.repeat(node, graph.add("concat", *mixer.inputs), weights, *node.inputs[2:])
 
 
 @rounds

@@ -1,18 +1,25 @@
 """Fuses elementwise nodes (bias, residual add, activation, cast) into the store of the node before them."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from autotune.graph.editor import Editor, for_any_type
-from autotune.graph.graph import Node
-from autotune.ops import TailOp
+from autotune.graph.graph import Graph, Node
+from autotune.ops import Shape, TailOp
 from autotune.ops.arithmetic import is_scalar, is_vector
 from autotune.ops.elementwise import SWAPPED, TAIL_OPERATORS
 from autotune.ops.recurrent import STEPS
 from autotune.ops.shapes import align
 
 LONGEST_TAIL = 8
-"""And twice that in a quantised layer, where each of the model's own steps takes several."""
+"""And four times that in a quantised layer, where each of the model's own steps takes several."""
 _WITHOUT_A_TAIL = ("reshape", "transpose", "slice", "expand", "concat", "shuffle", "bitcast", "fallback", *STEPS)
+
+
+def _has_tail(node: Node) -> bool:
+    """With a tail, a maximum of bytes would have to widen every tap, which costs more than another pass."""
+    pools_bytes = node.op == "max_pool2d" and node.problem.dtype.is_byte
+    return node.op not in _WITHOUT_A_TAIL and node.problem.operator.takes_tail and not pools_bytes
 
 
 def _would_contract(graph: Editor, host: Node, node: Node) -> bool:
@@ -37,12 +44,12 @@ def tail(graph: Editor, node: Node) -> str | None:
         *([(SWAPPED[node.op], own[::-1])] if node.op in SWAPPED and not rule and not narrow else []),
     ]:
         host = graph.private_maker(x)
-        if not host or host.op in _WITHOUT_A_TAIL or host.problem.result != node.problem.result:
+        if not host or not _has_tail(host) or host.problem.result != node.problem.result:
             continue
         if _would_contract(graph, host, node):
             continue
-        longest = LONGEST_TAIL * (1 if host.problem.is_fp32 and node.problem.is_fp32 else 2)
-        if host.problem.operator.takes_tail and len(host.problem.post) + len(node.problem.post) < longest:
+        longest = LONGEST_TAIL * (1 if host.problem.is_fp32 and node.problem.is_fp32 else 4)
+        if len(host.problem.post) + len(node.problem.post) < longest:
             shape = align(graph.shapes[operand[0]], len(node.problem.result)) if operand else None
             link = TailOp(TAIL_OPERATORS[op], shape, tuple(value for _, value in node.problem.attributes), narrow)
             problem = replace(host.problem, post=(*host.problem.post, link, *node.problem.post))
@@ -51,4 +58,33 @@ def tail(graph: Editor, node: Node) -> str | None:
     return None
 
 
-RULES = (tail,)
+@for_any_type
+def in_parts(graph: Editor, node: Node) -> str | None:
+    """A pass over a concat of bytes is shared out, where each part's maker can take its share as a tail."""
+    concat = graph.private_maker(node.inputs[0], "concat") if node.op == "cast" and node.problem.dtype.is_byte else None
+    hosts = [graph.private_maker(part) for part in concat.inputs] if concat else []
+    if not concat or not node.problem.result_type.is_byte or not all(host and _has_tail(host) for host in hosts):
+        return None
+    axis, parts, start = concat.problem["axis"] - len(node.problem.result), [], 0
+    for part in concat.inputs:
+        shape = graph.shapes[part]
+        operands = [part_of(graph, x, axis, start, start + shape[axis]) for x in node.inputs[1:]]
+        post = with_operands(node.problem.post, [align(graph.shapes[x], len(shape)) for x in operands])
+        parts.append(graph.append(Node(node.name, replace(node.problem, shapes=(shape,), post=post), (part, *operands))))
+        start += shape[axis]
+    return graph.repeat(concat, *parts)
+
+
+def part_of(graph: Graph, tensor: str, axis: int, first: int, end: int) -> str:
+    """The axis counts from the last. An operand that is broadcast along it stays whole."""
+    shape = graph.shapes[tensor]
+    is_cut = len(shape) >= -axis and shape[axis] > end - first
+    return graph.add("slice", tensor, axis=axis, start=first, size=end - first) if is_cut else tensor
+
+
+def with_operands(post: Sequence[TailOp], shapes: Iterable[Shape]) -> tuple[TailOp, ...]:
+    rest = iter(shapes)
+    return tuple(link if link.operand is None else replace(link, operand=next(rest)) for link in post)
+
+
+RULES = (tail, in_parts)
