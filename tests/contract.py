@@ -190,6 +190,8 @@ max_pool2d 1x3x9x20 kernel=3 stride=3 padding=1 dtype=int8 layout=nchw
 max_pool2d 1x16x5x5 kernel=2 dtype=uint8 post=~:uint8
 avg_pool2d 1x17x8x8 kernel=3 stride=2 padding=1 count_include_pad=0 dtype=uint8 post=mul:s,add:s,saturate:uint8
 avg_pool2d 2x5x7x7 kernel=7 dtype=int8
+avg_pool2d 1x19x3x41 kernel=3,41 dtype=uint8 post=mul:s,saturate:uint8
+cast 2x37x3x5 to=fp32 dtype=uint8 post=add:s,mul:s,saturate:uint8,cast:fp32,mul:@3,mul:s,saturate:int8
 interleave 2x29x3x5 dtype=uint8
 copy 2x21x19x23 dtype=int8 layout=nchw,nhwc
 round_div 1x3x9x33 1x1x1x1 post=add:s,saturate:uint8 layout=nchw,nhwc

@@ -241,12 +241,14 @@ class KernelSpec:
         counts the steps of the tail that the kernel has taken itself."""
         value, initial, whole = "(value)", "ZERO", self._is_aligned(unit)
         links, dtype = list(enumerate(self.tail()))[done:], self.layer.result.dtype
+        values: list[str] = []
         for number, (link, view) in links:
+            values.append(value)
             if link.operator.name == "saturate" and number < links[-1][0]:
                 value = f"nearest_{link.parameters[0]}({value})"
             if isinstance(link.operator, Cast):  # vectors hold floats, and the store converts them
                 continue
-            arguments = [*map(literal, link.parameters)]
+            arguments = [values[-1 - link.back]] if link.back else [*map(literal, link.parameters)]
             if view:
                 self.read(f"e{number}", view, rows, columns, unit=unit)
                 arguments.append(f"READ_E{number}(E{number}_AT(p) + (c) * E{number}_STEP, n)")

@@ -46,9 +46,9 @@ class Editor(Graph):
         node = self._makers.get(tensor)
         return node if node and node.op in ops and not node.problem.post else None
 
-    def private_maker(self, tensor: str, *ops: str) -> Node | None:
+    def private_maker(self, tensor: str, *ops: str, uses: int = 1) -> Node | None:
         """Like `maker`, if nothing else reads the tensor. With no `ops`, any node, fused tail or not."""
-        if self._uses[tensor] != 1:
+        if self._uses[tensor] != uses:
             return None
         return self.maker(tensor, *ops) if ops else self._makers.get(tensor)
 

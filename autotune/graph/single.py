@@ -22,11 +22,9 @@ def single_graph(problem: Problem, constants: Mapping[int, Array] | None = None)
         for index, (shape, dtype) in enumerate(zip(problem.operands, problem.operand_types, strict=True))
     )
     own = len(problem.own_operands)
-    result, rest = graph.append(Node(problem.op, problem.bare, tensors[:own])), iter(tensors[own:])
+    values, rest = [graph.append(Node(problem.op, problem.bare, tensors[:own]))], iter(tensors[own:])
     for link in problem.post:
         attributes = dict(zip(link.operator.attributes, link.parameters, strict=True))
-        result = graph.add(
-            link.operator.name, result, *([] if link.operand is None else [next(rest)]), name=None, **attributes
-        )
-    graph.outputs["result"] = result
+        values.append(graph.add(link.operator.name, values[-1], *link.second(rest, values), name=None, **attributes))
+    graph.outputs["result"] = values[-1]
     return graph

@@ -21,6 +21,12 @@ def _fits_vectors(problem: Problem, first: int) -> bool:
     )
 
 
+def can_look_back(problem: Problem, steps: int) -> bool:
+    """Whether a further step of its tail may take the value of so many steps before: an fp32 one, made from bytes."""
+    types = (problem.dtype, *problem.step_types)
+    return types[-1] is FP32 and any(dtype.is_byte for dtype in types[: -1 - steps]) and types[-1 - steps] is FP32
+
+
 def reads_bytes(problem: Problem) -> bool:
     """Whether it is a window or a product with constant weights, on the bytes of a quantised model."""
     return problem.dtype.is_byte and problem.op in _ON_BYTES and len(problem.shapes) == 1

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from autotune.errors import InputError, unknown_name
+from autotune.ops.arithmetic import can_look_back
 from autotune.ops.attributes import REQUIRED
 from autotune.ops.dist import Dist
 from autotune.ops.dtypes import FP32, DType, find_dtype
@@ -168,6 +169,11 @@ def _parse_link(text: str, problem: Problem) -> TailOp:
     malformed = InputError(f"malformed fused step {text!r}; write steps such as post=add:c,add:t,clip:0:6")
     if len(words) != (1 if isinstance(operator, Binary) else len(operator.attributes)):
         raise malformed
+    if isinstance(operator, Binary) and re.fullmatch(r"@[1-9]\d{0,2}", words[0]):
+        link = TailOp(operator, back=int(words[0][1:]))
+        if narrow or not can_look_back(problem, link.back):
+            raise InputError(f"fused step {text!r} can take only an fp32 value that came of a cast; give an operand")
+        return link
     if isinstance(operator, Binary):
         short = operand_shorthand(result, problem.channel_axis)
         operand = short[words[0]] if words[0] in short else parse_shape(words[0])

@@ -1,9 +1,10 @@
 """A problem: one operator with its shapes, attributes and fused tail. Its text is the cache key."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, TypeVar
 
 import numpy as np
 import numpy.typing as npt
@@ -15,6 +16,7 @@ from autotune.ops.dtypes import FP32, DType
 from autotune.ops.shapes import CHANNELS_LAST, Order, Shape, format_order, format_shape, plain_order
 
 Array = npt.NDArray[Any]
+T = TypeVar("T")
 
 FAULT = "\x01"
 """Begins the name of a plan's output that is true if a precondition has failed. The message follows."""
@@ -153,13 +155,19 @@ class TailOp:
     parameters: tuple[Any, ...] = ()
     dtype: DType | None = None
     """The operand's, where that is narrower than the value's."""
+    back: int = 0
+    """In place of an operand: the value as it was this many steps before. A quantised x · gate(x) needs it."""
 
     def format(self, result: Shape, channel_axis: int) -> str:
-        words = [self.operator.name, *map(format_number, self.parameters)]
+        words = [self.operator.name, *map(format_number, self.parameters), *[f"@{self.back}"] * bool(self.back)]
         if self.operand is not None:
             short = {shape: name for name, shape in operand_shorthand(result, channel_axis).items()}
             words.append(short.get(self.operand) or format_shape(self.operand))
         return ":".join([*words, self.dtype.name] if self.dtype else words)
+
+    def second(self, operands: Iterator[T], values: Sequence[T]) -> list[T]:
+        """Its second operand, if it has one: the next of the tail's, or one of the values so far."""
+        return [values[-1 - self.back]] if self.back else [] if self.operand is None else [next(operands)]
 
 
 def operand_shorthand(result: Shape, channel_axis: int) -> dict[str, Shape]:
@@ -310,8 +318,11 @@ class Problem:
             return self.apply_tail(self.operator.reference(self, *operands[:own]), operands[own:])
 
     def apply_tail(self, value: Array, operands: Sequence[Array]) -> Array:
-        rest = iter(operands)
+        rest, values = iter(operands), self.history(value)
         for link, dtype in zip(self.post, self.step_types, strict=False):
-            second = () if link.operand is None else (next(rest),)
-            value = link.operator.apply_to(dtype, value, *second, *link.parameters)
-        return np.asarray(value)
+            values.append(link.operator.apply_to(dtype, values[-1], *link.second(rest, values), *link.parameters))
+        return np.asarray(values[-1])
+
+    def history(self, value: T) -> deque[T]:
+        """For the values of the tail's steps. It keeps no more of them than a step looks back at."""
+        return deque([value], 1 + max((link.back for link in self.post), default=0))

@@ -10,6 +10,7 @@ from models.onnx_models import model_of, run_onnxruntime, saved
 import autotune
 from autotune.families.catalogue import families_for
 from autotune.graph.rewrites import fuse
+from autotune.graph.sites import kind_of
 from autotune.models import read_model
 from autotune.planning.model import Model
 
@@ -27,7 +28,7 @@ class RandomQdq:
         self.tensors = [x]
         for _ in range(self.random.randint(2, 7)):
             x = self.tensors[-1] if self.chance(0.75) else pick(self.tensors)
-            step = pick([self.conv] * 3 + [self.pool, self.binary, self.binary, self.concat, self.move, self.unary] * 2)
+            step = pick(self.steps())
             y = (self.product if self.chance(0.12) else step)(x if len(self.shapes[x]) == 4 else self.image(x))
             is_kept = step in (self.move, self.concat) and x in self.parameters and self.chance(0.5)
             is_kept &= "linear" not in self.lines[-1]  # on its own steps, many values would be halves
@@ -36,6 +37,9 @@ class RandomQdq:
         outputs = ", ".join(f"{self.bytes.get(name, 'float')}[] {name}" for name in (self.tensors[-1], *extra))
         self.text = f"({kind}{list(shape)} x) => ({outputs}) {{\n{chr(10).join(self.lines)} }}"
         self.model = model_of(self.text, opset=19, **self.constants)
+
+    def steps(self):
+        return [self.conv] * 3 + [self.pool, self.binary, self.binary, self.concat, self.move, self.unary] * 2
 
     def chance(self, share):
         return self.random.random() < share
@@ -202,6 +206,74 @@ class RandomQdq:
         return self.node(op, shape, x)
 
 
+class RandomBlocks(RandomQdq):
+    """The blocks that fusions look for, and near misses of them."""
+
+    def steps(self):
+        return [self.gated, self.branches, self.siblings, self.shuffled, self.excited, self.averaged, self.unary]
+
+    def mostly_rounded(self, x):
+        y = self.rounded(x) if self.chance(0.9) else x
+        if self.chance(0.05):
+            self.tensors.append(y)
+        return y
+
+    def filtered(self, x, outputs, kernel=1, groups=1, dilation=1, stride=1):
+        batch, channels, *image = self.shapes[x]
+        w = self.weights((outputs, channels // groups, kernel, kernel), 0, channels // groups * kernel**2)
+        bias = [self.values.normal(0, 0.5, outputs)] * self.chance(0.4)
+        window = {"pads": [kernel // 2 * dilation] * 4, "dilations": [dilation] * 2, "strides": [stride] * 2}
+        shape = (batch, outputs, *(-(-size // stride) for size in image))
+        return self.mostly_rounded(self.node("Conv", shape, x, w, *bias, group=groups, **window))
+
+    def joined(self, *parts):
+        batch, _, *image = self.shapes[parts[0]]
+        return self.node("Concat", (batch, sum(self.shapes[x][1] for x in parts), *image), *parts, axis=1)
+
+    def gated(self, x):
+        gate = x = self.filtered(x, 9) if self.chance(0.7) else x
+        forms = [[("Sigmoid",)], [("Add", 3.0), ("Clip", 0.0, 6.0), ("Mul", 1 / 6)], [("Erf",), ("Add", 1.0)]]
+        for op, *operands in self.random.choice(forms):
+            gate = self.mostly_rounded(self.node(op, self.shapes[x], gate, *operands))
+        return self.node("Mul", self.shapes[x], *(x, gate)[:: self.random.choice([1, -1])])
+
+    def branches(self, x):
+        (channels, stride), is_cumulative = (self.shapes[x][1], self.random.choice([1, 2])), self.chance(0.7)
+        dilations = self.random.choices([1, 2, 3], k=self.random.randint(2, 3))
+        parts = [self.filtered(x, channels, 3, channels, dilation, stride) for dilation in dilations]
+        for index in range(1, len(parts)) if is_cumulative else ():
+            terms = parts[index - 1 : index + 1][:: self.random.choice([1, -1])]
+            parts[index] = self.mostly_rounded(self.node("Add", self.shapes[parts[0]], *terms))
+        return self.joined(*parts)
+
+    def siblings(self, x):
+        if self.chance(0.3):
+            shape, depth = self.shapes[x], self.shapes[x][3]
+            parts = (self.node("MatMul", shape, x, self.weights((depth, depth), 1, depth)) for _ in "ab")
+            return self.node("Sub", shape, *map(self.mostly_rounded, parts))
+        first, second, third = (self.filtered(self.filtered(x, size), 5) for size in (3, 8, 4))
+        return self.joined(first, self.mostly_rounded(self.joined(second, third)))
+
+    def shuffled(self, x):
+        y = self.mostly_rounded(self.joined(x, self.filtered(x, self.shapes[x][1])))
+        split = self.node("Reshape", (), y, (self.shapes[y][0], 2, -1, *self.shapes[y][2:]))
+        y = self.node(
+            "Reshape", self.shapes[y], self.node("Transpose", (), split, perm=[0, 2, 1, 3, 4]), self.shapes[y]
+        )
+        y = self.filtered(y, 6) if self.chance(0.5) else y
+        return self.node("Neg", self.shapes[y], y)
+
+    def excited(self, x):
+        mean = self.mostly_rounded(self.node("GlobalAveragePool", (*self.shapes[x][:2], 1, 1), x))
+        gate = self.filtered(mean, self.shapes[x][1])
+        return self.node("Mul", self.shapes[x], x, self.mostly_rounded(self.node("Sigmoid", self.shapes[gate], gate)))
+
+    def averaged(self, x):
+        window = {"kernel_shape": [3, 3], "pads": [1] * 4}
+        y = self.mostly_rounded(self.node("AveragePool", self.shapes[x], x, count_include_pad=1, **window))
+        return self.node("MaxPool", self.shapes[x], self.node("Relu", self.shapes[x], y), **window)
+
+
 def assert_alike(found, expected, text):
     """A value next to a half may round to the other side, and take a few later ones with it."""
     for name, values in expected.items():
@@ -210,8 +282,7 @@ def assert_alike(found, expected, text):
         assert is_off.mean() < 0.01, f"{name} of {text}"
 
 
-def check_rewritten(seed, folder):
-    made = RandomQdq(seed)
+def check_rewritten(made, folder):
     graph = read_model(path := saved(made.model, folder))
     model, inputs = Model(graph), graph.random_inputs()
     assert_alike(fuse(model.graph).reference(inputs), run_onnxruntime(path, inputs, False), made.text)
@@ -230,7 +301,14 @@ def check_compiled(made, folder):
 @pytest.mark.parametrize("first", range(0, 100, 25))
 def test_rewrites_keep_a_random_graph(first, tmp_path):
     for seed in range(first, first + 25):
-        check_rewritten(seed, tmp_path)
+        check_rewritten(RandomQdq(seed), tmp_path)
+
+
+def test_fusions_keep_random_blocks(tmp_path):
+    models = [check_rewritten(RandomBlocks(seed), tmp_path) for seed in range(40)]
+    texts = " ".join(layer.problem.text for model in models for layer in model.network().layers)
+    kinds = {kind_of(site.id) for model in models for site in model.network().fusions}
+    assert "mul:@" in texts and "interleave" in texts and "siblings" in kinds
 
 
 @pytest.mark.parametrize("seed", range(4))

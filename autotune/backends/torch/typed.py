@@ -31,10 +31,10 @@ def typed_function(problem: Problem, settings: Mapping[str, Any], device: str) -
     own, core = len(problem.own_operands), _core(problem, settings, device)
 
     def run(*operands: Any) -> Any:
-        y, rest = core(*operands[:own]), iter(operands[own:])
+        values, rest = problem.history(core(*operands[:own])), iter(operands[own:])
         for link in problem.post:
-            y = step(link.operator.name, y, *([] if link.operand is None else [next(rest)]), *link.parameters)
-        return y
+            values.append(step(link.operator.name, values[-1], *link.second(rest, values), *link.parameters))
+        return values[-1]
 
     return run
 

@@ -8,6 +8,7 @@ from autotune.families.constraints import ceil_div
 from autotune.families.spec import KernelSpec
 from autotune.graph.layers import Layer
 from autotune.graph.view import View
+from autotune.ops import Problem
 
 KEPT_STEPS = 16  # a softmax over no more vectors than this keeps them in registers
 
@@ -32,15 +33,30 @@ def _frame(layer: Layer, folded: tuple[int, ...], along: str, cycles: float, lan
     return Frame(rows, (), result.size, 1, lane_fold + terms * (step > 1), folded=(terms / width * cycles, width))
 
 
+def _reduction(problem: Problem) -> tuple[tuple[int, ...], str]:
+    return (problem["axes"], problem["kind"]) if problem.op == "reduce" else ((2, 3), "mean")
+
+
 class ReduceItems(Items):
     operators: tuple[str, ...] = ("reduce",)
+    widens_bytes = True
+
+    def applies(self, problem: Problem) -> bool:
+        """A reduction of bytes gives bytes, so their mean in fp32 is a pool of the whole image."""
+        if problem.op == "avg_pool2d" and problem.dtype.is_byte:
+            return (
+                problem["kernel"] == problem.shapes[0][2:]
+                and problem["dilation"] == (1, 1)
+                and not any(problem["padding"])
+            )
+        return problem.op == "reduce"
 
     def frame(self, layer: Layer, along: str) -> Frame:
-        return _frame(layer, layer.problem["axes"], along, cycles=1, lane_fold=40)
+        return _frame(layer, _reduction(layer.problem)[0], along, cycles=1, lane_fold=40)
 
     def operands(self, spec: KernelSpec, frame: Frame) -> None:
-        x, kind = spec.layer.operands[0], spec.problem["kind"]
-        terms = [axis for axis in x.order if axis in spec.problem["axes"]]
+        x, (axes, kind) = spec.layer.operands[0], _reduction(spec.problem)
+        terms = [axis for axis in x.order if axis in axes]
         lanes: list[int] = []
         while spec.config["along"] == "folded" and terms and len(x.runs([terms[-1], *lanes])) <= 1:
             lanes.insert(0, terms.pop())

@@ -27,7 +27,7 @@ LAYER_BY_LAYER = Fusions((BANDS, SHUFFLES, SIBLINGS))
 
 def simplify(graph: Graph) -> Graph:
     """The rewrites that always pay."""
-    graph = rewrite(without_repeats(in_integers(pruned(graph))), canonical.RULES)
+    graph = rewrite(without_repeats(in_integers(pruned(graph))), (*canonical.RULES, affine.scales_of_sums))
     return rewrite(
         graph, (*canonical.RULES, *activations.RULES, *norms.RULES, *affine.RULES, *views.RULES, *regions.RULES)
     )

@@ -1,11 +1,14 @@
 """Folds constant scales and shifts, BatchNorm among them, into each other and into weights."""
 
+import math
+
 import numpy as np
 
 from autotune.graph.editor import Editor, rounds
 from autotune.graph.exactness import LARGE, are_ordinary, largest, scales_exactly
 from autotune.graph.graph import Node
 from autotune.ops import Array
+from autotune.ops.dtypes import INT32
 from autotune.ops.shapes import align
 
 
@@ -65,6 +68,23 @@ def scale_into_weights(graph: Editor, node: Node) -> str | None:
     if scale.size != align(scale.shape, len(node.problem.result))[axis]:
         return None
     return graph.repeat(product, product.inputs[0], weights * scale.reshape(per_channel))
+
+
+@rounds
+def scales_of_sums(graph: Editor, node: Node) -> str | None:
+    """Integer sums take their weights' scales and their input's computed one in turn, so no layer combines the two."""
+    sums = graph.maker(node.inputs[0], "cast") if node.op == "mul" else None
+    both = graph.private_maker(node.inputs[1], "mul") if sums and sums.problem.dtype is INT32 else None
+    if not both:
+        return None
+    computed, known = sorted(both.inputs, key=graph.constants.__contains__)
+    if (
+        known not in graph.constants
+        or not are_ordinary(graph.constants[known])
+        or math.prod(graph.shapes[computed]) > 1
+    ):
+        return None
+    return graph.add("mul", graph.add("mul", node.inputs[0], known), computed)
 
 
 RULES = (neutral, merge_scales, merge_biases, scale_into_weights)

@@ -18,6 +18,7 @@ from autotune.graph.graph import Graph, Node
 from autotune.graph.view import View
 from autotune.ops import Array, DType
 from autotune.ops.dtypes import FP32, INT8, INT32, UINT8, find_dtype
+from autotune.ops.problem import Elementwise
 from autotune.ops.quantisation import centred
 from autotune.ops.shapes import align
 
@@ -72,6 +73,8 @@ class _Pass:
         self.scaled: dict[str, _Scaled] = {}
         self.computed = {name: name for name in (*source.inputs, *source.constants)}
         """Both by the source's names."""
+        self.widened: set[str] = set()
+        """Tensors of floats that hold bytes less their zero point."""
         self.label = ""
 
     def run(self) -> Graph:
@@ -178,6 +181,8 @@ class _Pass:
             return self._averaged(node, x)
         if node.name in self.exact:
             return None
+        if _is_global_mean(node) and self.graph.dtype(x.base).is_byte and x.is_uniform:
+            return replace(x, base=self.add("avg_pool2d", x.base, kernel=node.problem.shapes[0][2:]))
         if node.op in ("relu", "clip") and (bounded := self._bounded(node, x)):
             return bounded
         if node.op in ("relu", "leaky_relu", "prelu"):
@@ -204,7 +209,23 @@ class _Pass:
             unsigned = np.asarray(128.0 * (node.problem.result_type is INT8))
             return _Scaled(self.quantised(node.inputs[0], *found), zero=unsigned)
         x = x or _Scaled(self.tensor(node.inputs[0]))
-        return _Scaled(x.base, found[0], found[1] + x.zero)
+        x = _Scaled(x.base, found[0], found[1] + x.zero)
+        if self._gates_itself(node.name) and self.graph.dtype(x.base).is_byte and x.is_uniform:
+            self.widened.add(steps := self.affine(x.base, np.ones(()), -x.zero))
+            return _Scaled(steps, x.scale)
+        return x
+
+    def _gates_itself(self, name: str) -> bool:
+        """Whether all that becomes of it is x · gate(x), as in SiLU. Widened once for both, it stays in one tail."""
+        if len(self.readers[name]) != 2 or name in self.source.outputs.values():
+            return False
+        gate: Node | None
+        gate, product = self.readers[name]
+        while (
+            gate and gate is not product and (isinstance(gate.problem.operator, Elementwise) or gate.op in _ROUNDINGS)
+        ):
+            gate = self._only_reader(gate.name) if gate.problem.result == self.source.shapes[name] else None
+        return gate is product and product.op == "mul"
 
     def _target(self, name: str) -> tuple[Array, Array, DType] | None:
         """How a tensor is quantised, if that is all that becomes of it, and the same for all its values. A maximum
@@ -328,15 +349,18 @@ class _Pass:
         # It joins the tail of one operand, and reads the other as it is stored.
         places = {made.name: place for place, made in enumerate(self.graph.nodes)}
         first, second = (
-            (not self.graph.dtype(z.base).is_byte, self._takes_tail(name), places.get(z.base, -1))
+            (not self._is_whole(z), self._takes_tail(name), places.get(z.base, -1))
             for z, name in zip((x, y), node.inputs, strict=True)
         )
         if second > first and self.graph.shapes[y.base] == node.problem.result:
             x, y = y, x
         return self._sum(x, y) if node.op == "add" else self._times(x, y)
 
+    def _is_whole(self, x: _Scaled) -> bool:
+        return self.graph.dtype(x.base).is_byte or x.base in self.widened
+
     def _times(self, x: _Scaled, y: _Scaled) -> _Scaled | None:
-        if not all(self.graph.dtype(z.base).is_byte and z.is_uniform and not z.shift for z in (x, y)):
+        if not all(self._is_whole(z) and z.is_uniform and not z.shift for z in (x, y)):
             return None
         first, second = (self.affine(z.base, np.ones(()), -z.zero) for z in (x, y))
         return _Scaled(self.add("mul", first, second if y.zero else y.base), x.scale * y.scale)
@@ -346,6 +370,11 @@ class _Pass:
             return None
         total = self.add("add", self.affine(x.base, x.scale / y.scale, np.zeros(())), y.base)
         return _Scaled(total, y.scale, shift=_least(x.offset + y.offset))
+
+
+def _is_global_mean(node: Node) -> bool:
+    problem = node.problem
+    return node.op == "reduce" and (problem["kind"], problem["axes"], len(problem.result)) == ("mean", (2, 3), 4)
 
 
 def _may_overflow(weights: Array, outputs_axis: int) -> bool:

@@ -1,5 +1,7 @@
-"""Makes one wider 1×1 convolution of several that read the same tensor, as an Inception block's do."""
+"""Makes one wider product of several that read the same tensor: the 1×1 convolutions of an Inception block, or the
+query, key and value of a quantised attention."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -7,43 +9,66 @@ import numpy as np
 from autotune.graph.editor import pruned
 from autotune.graph.graph import Graph, Node
 from autotune.graph.rewrites.regions import is_plain_pointwise
+from autotune.graph.rewrites.tails import with_operands
 from autotune.graph.sites import Offer
-from autotune.ops import make_problem
+from autotune.ops import TailOp
+from autotune.ops.arithmetic import reads_bytes
 from autotune.ops.catalogue import problem_for
+from autotune.ops.elementwise import ELEMENTWISE
+from autotune.ops.problem import operand_shorthand
+from autotune.ops.shapes import align
 
 
 def _can_join(graph: Graph, node: Node, readers: list[Node]) -> bool:
     """One that writes straight into a concat is left alone: as a part of a wider result it would have to be copied."""
     problem = node.problem
-    if not is_plain_pointwise(problem) or not readers or any(reader.op == "concat" for reader in readers):
+    is_product = is_plain_pointwise(problem) or (node.op == "matmul" and reads_bytes(problem))
+    if not is_product or not readers or any(reader.op == "concat" for reader in readers):
         return False
-    allowed = (None, (1, problem.result[1], 1, 1), *[(1, 1, 1, 1)] * (not problem.is_fp32))
-    return all(link.operand in allowed and not link.dtype for link in problem.post) and all(
-        x in graph.constants for x in node.inputs[1:]
-    )
+    shapes = operand_shorthand(problem.result, 1)
+    allowed = (None, shapes["c"], *[shapes["s"]] * (not problem.is_fp32))
+    computed = [graph.shapes[x] for x in node.inputs[2:] if x not in graph.constants]
+    are_known = node.inputs[1] in graph.constants and all(problem.dtypes and math.prod(x) == 1 for x in computed)
+    return are_known and all(link.operand in allowed and not link.dtype for link in problem.post)
+
+
+def _with_shifts(graph: Graph, node: Node) -> Node:
+    """A shift of 0 is left out of a tail. Here it is put back, so that siblings differ only in their constants."""
+    post, links, own = [], node.problem.post, len(node.problem.own_operands)
+    inputs, operands = [*node.inputs[:own]], iter(node.inputs[own:])
+    for last, link in zip((None, *links), links, strict=False):
+        if last and (last.operator.name, link.operator.name) == ("mul", "saturate") and not any(x.back for x in links):
+            post.append(TailOp(ELEMENTWISE["add"], (1,) * len(node.problem.result)))
+            inputs.append(graph.constant(0))
+        post.append(link)
+        inputs += [next(operands)] if link.operand is not None else []
+    return replace(node, problem=replace(node.problem, post=tuple(post)), inputs=tuple(inputs))
+
+
+def _likeness(graph: Graph, node: Node) -> object:
+    """A zero point, and a scale that the model computes, have to be the same for all."""
+    own = len(node.problem.own_operands)
+    zero = tuple(graph.constants[x].item() for x in node.inputs[2:own] if x in graph.constants)
+    computed = tuple(None if x in graph.constants else x for x in node.inputs)
+    return computed, zero, node.problem.dtypes, tuple(replace(link, operand=None) for link in node.problem.post)
 
 
 def _add_joined(graph: Graph, siblings: list[Node]) -> None:
     first, widths = siblings[0], [node.problem.result[1] for node in siblings]
-    per_channel, own = (1, sum(widths), 1, 1), len(first.problem.own_operands)
-    weights, *others = (
-        [graph.constants[t] for t in tensors] for tensors in zip(*(n.inputs[1:] for n in siblings), strict=True)
-    )
-    spread = (
-        [np.broadcast_to(x.ravel(), n) for x, n in zip(parts, widths, strict=True)] for parts in others[own - 2 :]
-    )
-    tail = [graph.constant(np.concatenate(parts).reshape(per_channel)) for parts in spread]
-    operands = (
-        graph.constant(np.concatenate(weights), dtype=graph.dtype(first.inputs[1])),
-        *first.inputs[2:own],
-        *tail,
-    )
-    post = tuple(replace(link, operand=link.operand and per_channel) for link in first.problem.post)
-    joined = make_problem(
-        "conv2d", first.problem.shapes[0], out_channels=sum(widths), kernel=1, dtype=first.problem.dtypes
-    )
-    problem = replace(joined, post=post)
-    wide = graph.append(Node(first.name, problem, (first.inputs[0], *operands), first.label))
+    own, rank = len(first.problem.own_operands), len(first.problem.result)
+    weights, *others = zip(*(node.inputs[1:] for node in siblings), strict=True)
+
+    def side_by_side(tensors: tuple[str, ...]) -> str:
+        if tensors[0] not in graph.constants:
+            return tensors[0]
+        parts = [np.broadcast_to(graph.constants[x].ravel(), n) for x, n in zip(tensors, widths, strict=True)]
+        return graph.constant(np.concatenate(parts).reshape(1, -1, *[1] * (rank - 2)))
+
+    tail = [side_by_side(tensors) for tensors in others[own - 2 :]]
+    inputs = (first.inputs[0], graph.add("concat", *weights, axis=int(first.op == "matmul")), *first.inputs[2:own])
+    joined = problem_for(first.op, [graph.shapes[x] for x in inputs], {}, first.problem.dtypes)
+    problem = replace(joined, post=with_operands(first.problem.post, (align(graph.shapes[x], rank) for x in tail)))
+    wide = graph.append(Node(first.name, problem, (*inputs, *tail), first.label))
     for index, node in enumerate(siblings):
         part = problem_for(
             "slice", [problem.result], {"start": sum(widths[:index]), "size": widths[index]}, [problem.result_type]
@@ -53,22 +78,19 @@ def _add_joined(graph: Graph, siblings: list[Node]) -> None:
 
 def with_siblings_joined(graph: Graph, offer: Offer) -> Graph:
     readers = graph.readers()
+    joined = replace(
+        graph, nodes=[], shapes=dict(graph.shapes), constants=dict(graph.constants), dtypes=dict(graph.dtypes)
+    )
     alike: dict[object, list[Node]] = {}
-    for node in graph.nodes:
-        if _can_join(graph, node, readers[node.name]):
-            steps = tuple((link.operator, link.parameters, link.dtype) for link in node.problem.post)
-            zero = tuple(graph.constants[x].item() for x in node.inputs[2 : len(node.problem.own_operands)])
-            alike.setdefault((node.inputs[0], node.problem.dtypes, zero, steps), []).append(node)
+    for node in (_with_shifts(joined, node) for node in graph.nodes if _can_join(graph, node, readers[node.name])):
+        alike.setdefault(_likeness(joined, node), []).append(node)
     taken = [siblings for siblings in alike.values() if len(siblings) > 1 and offer(siblings)]
     if not taken:
         return graph
     siblings_of = {node.name: siblings for siblings in taken for node in siblings}
-    joined = replace(
-        graph, nodes=[], shapes=dict(graph.shapes), constants=dict(graph.constants), dtypes=dict(graph.dtypes)
-    )
     for node in graph.nodes:
         if node.name not in siblings_of:
             joined.nodes.append(node)
-        elif node is siblings_of[node.name][0]:
+        elif node.name == siblings_of[node.name][0].name:
             _add_joined(joined, siblings_of[node.name])
     return pruned(joined)

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from autotune.graph.editor import Editor, for_any_type
 from autotune.graph.graph import Graph, Node
-from autotune.ops import Shape, TailOp
-from autotune.ops.arithmetic import is_scalar, is_vector
+from autotune.ops import Problem, Shape, TailOp
+from autotune.ops.arithmetic import can_look_back, is_scalar, is_vector
 from autotune.ops.elementwise import SWAPPED, TAIL_OPERATORS
 from autotune.ops.recurrent import STEPS
 from autotune.ops.shapes import align
@@ -31,6 +31,17 @@ def _would_contract(graph: Editor, host: Node, node: Node) -> bool:
     return is_exact and node.op in ("add", "sub", "rsub") and steps[-1:] == ["mul"]
 
 
+def _with_steps(host: Problem, links: Sequence[TailOp], are_own: Iterable[bool]) -> Problem | None:
+    """`are_own` tells for each operand of the steps whether it is the host's result, which they then look back at."""
+    flags = iter(are_own)
+    for place, link in enumerate(links):
+        looks_back = link.operand is not None and next(flags)
+        if looks_back and not (place and can_look_back(host, place)):
+            return None
+        host = replace(host, post=(*host.post, TailOp(link.operator, back=place) if looks_back else link))
+    return host
+
+
 @for_any_type
 def tail(graph: Editor, node: Node) -> str | None:
     rule = node.problem.operator.precondition(node.problem)
@@ -43,7 +54,7 @@ def tail(graph: Editor, node: Node) -> str | None:
         (node.op, own),
         *([(SWAPPED[node.op], own[::-1])] if node.op in SWAPPED and not rule and not narrow else []),
     ]:
-        host = graph.private_maker(x)
+        host = graph.private_maker(x, uses=node.inputs.count(x))
         if not host or not _has_tail(host) or host.problem.result != node.problem.result:
             continue
         if _would_contract(graph, host, node):
@@ -52,9 +63,10 @@ def tail(graph: Editor, node: Node) -> str | None:
         if len(host.problem.post) + len(node.problem.post) < longest:
             shape = align(graph.shapes[operand[0]], len(node.problem.result)) if operand else None
             link = TailOp(TAIL_OPERATORS[op], shape, tuple(value for _, value in node.problem.attributes), narrow)
-            problem = replace(host.problem, post=(*host.problem.post, link, *node.problem.post))
-            if is_vector(problem) or is_scalar(problem):
-                return graph.append(Node(host.name, problem, (*host.inputs, *operand, *later), host.label or host.name))
+            problem = _with_steps(host.problem, (link, *node.problem.post), [t == x for t in (*operand, *later)])
+            if problem and (is_vector(problem) or is_scalar(problem)):
+                inputs = (*host.inputs, *(tensor for tensor in (*operand, *later) if tensor != x))
+                return graph.append(Node(host.name, problem, inputs, host.label or host.name))
     return None
 
 
@@ -70,7 +82,9 @@ def in_parts(graph: Editor, node: Node) -> str | None:
         shape = graph.shapes[part]
         operands = [part_of(graph, x, axis, start, start + shape[axis]) for x in node.inputs[1:]]
         post = with_operands(node.problem.post, [align(graph.shapes[x], len(shape)) for x in operands])
-        parts.append(graph.append(Node(node.name, replace(node.problem, shapes=(shape,), post=post), (part, *operands))))
+        parts.append(
+            graph.append(Node(node.name, replace(node.problem, shapes=(shape,), post=post), (part, *operands)))
+        )
         start += shape[axis]
     return graph.repeat(concat, *parts)
 

@@ -99,15 +99,16 @@ def _with_doubts(problem: Problem, core: Array, operands: Sequence[Array]) -> tu
         parameters = tuple(attribute for _, attribute in problem.attributes)
         links, types = [TailOp(problem.operator, () if own == 2 else None, parameters), *links], [problem.dtype, *types]
         value, rest = operands[0], iter(operands[1:])
+    values = problem.history(value)
     for link, before, after in zip(links, types, types[1:], strict=False):
-        others = (*([] if link.operand is None else [next(rest)]), *link.parameters)
+        others = (*link.second(rest, values), *link.parameters)
         result = link.operator.apply_to(before, value, *others)
         if before.is_float and (not after.is_float or link.operator.name in _STEPPED):
             share = float(before.limits.eps) if before.is_narrow_float and value is not operands[0] else 1e-5
             doubt = share * np.abs(value) + (2e-3 if link.operator.name == "saturate" else 1e-5)
             low, high = (link.operator.apply_to(before, value + sign * doubt, *others) for sign in (-1, 1))
             unsure |= low != high
-        value = result.astype(after.widest, copy=False)
+        values.append(value := result.astype(after.widest, copy=False))
     return np.broadcast_to(value, problem.result), unsure
 
 
