@@ -111,11 +111,19 @@ matmul 2x3x5x17 2x3x17x9 post=mul:s
 matmul 3x1x8x4 2x4x33
 matmul 2x15x9 2x9x70 post=add:c,relu layout=acb,abc
 matmul 1x1x5 5x1
+matmul_nbits 1x1x1 block=16 dtype=fp32,uint8,fp32
+matmul_nbits 1x200x131 dtype=fp32,uint8,fp32,uint8 post=add:c
+matmul_nbits 3x41x17 bits=2 block=16 dtype=fp32,uint8,fp32,fp32 post=add:t,gelu layout=ba,ab
+matmul_nbits 13x256x64 bits=8 block=128 dtype=fp32,uint8,fp32 post=mul:c,cast:fp16
+matmul_nbits 37x1100x33 block=48 dtype=fp32,uint8,fp32,uint8 post=add:c,relu
+matmul_nbits 17x30x5 bits=2 dtype=fp32,uint8,fp32 layout=ab,ba
 lstm_steps 5x1x12 hidden=3
 lstm_steps 4x2x136 hidden=17 direction=bidirectional
 lstm_steps 3x1x256 hidden=64 direction=reverse cells=1
 gru_steps 4x2x102 hidden=17 direction=bidirectional
 gru_steps 3x2x198 hidden=33 direction=bidirectional linear_before_reset=0
+lstm_steps 4x2x136 hidden=17 direction=bidirectional dtype=fp32,int8,fp32,fp32
+lstm_steps 3x1x256 hidden=64 cells=1 dtype=fp32,int8,fp32,fp32
 rnn_steps 4x1x32 hidden=32 direction=reverse
 rnn_steps 3x2x5 hidden=5 activation=relu
 gather 7x17 2x3 dtype=fp32,int64 post=add:t

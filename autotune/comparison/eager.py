@@ -9,7 +9,7 @@ import torch
 from torch.nn import functional
 
 from autotune.backends.torch.operators import ELEMENTWISE, layer_norm
-from autotune.backends.torch.typed import from_numpy, on_bytes, step, to_numpy, torch_type
+from autotune.backends.torch.typed import from_numpy, nbits_product, on_bytes, step, to_numpy, torch_type
 from autotune.graph import Graph, Node
 from autotune.ops.elementwise import TAIL_OPERATORS
 
@@ -55,6 +55,8 @@ def _function(node: Node, constants: Mapping[str, Any]) -> Callable[..., Any]:
     match node.op:
         case "conv2d" | "matmul" | "dense" | "max_pool2d" | "avg_pool2d" if p.dtype.is_byte:
             return on_bytes(p, _function(replace(node, problem=replace(p, dtypes=())), constants))
+        case "matmul_nbits":
+            return partial(nbits_product, p["bits"])
         case "quantize":
             return lambda x, scale, zero: step("saturate", (x / scale).round_() + zero, p["to"])
         case "dequantize":
@@ -134,6 +136,8 @@ def eager_runner(graph: Graph, threads: int, device: str = "cpu") -> Callable[[M
         if add and has_bias and constants[add.inputs[1]].numel() == node.problem.result[1] == add.problem.shapes[-1][1]:
             biases[add.name] = constants[f"{add.name} bias"] = constants[add.inputs[1]].flatten()
             calls.append((add.name, _function(node, constants), (*node.inputs, f"{add.name} bias")))
+        elif constants.keys() >= set(node.inputs):  # quantised weights
+            constants[node.name] = _function(node, constants)(*map(constants.get, node.inputs))
         elif node.name not in biases:
             calls.append((node.name, _function(node, constants), node.inputs))
     last_use = {tensor: name for name, _, inputs in calls for tensor in inputs if tensor not in outputs}

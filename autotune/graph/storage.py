@@ -69,7 +69,7 @@ class Storage:
         if node.op in ("reshape", "transpose", "expand", "slice"):
             view = derived_view(node, View.dense("", self._graph.shapes[first], self.orders[first]))
             return view.order if view else plain_order(len(shape))
-        if node.op in ("matmul", "gather", "fallback", *STEPS) or len(self.orders[first]) != len(shape):
+        if node.op in ("matmul", "matmul_nbits", "gather", "fallback", *STEPS) or len(self.orders[first]) != len(shape):
             return plain_order(len(shape))
         if node.op == "concat" and any(self.orders[tensor] == CHANNELS_LAST for tensor in node.inputs):
             return CHANNELS_LAST

@@ -86,7 +86,7 @@ def _read_torch(model: TorchModel, input_shapes: InputShapes | None) -> Graph:
 
 
 def save_onnx(model: str | Graph, path: str | os.PathLike[str]) -> None:
-    """Write a zoo model, or a graph from before any fusion, as a standard ONNX file."""
+    """Write a zoo model, or a graph from before any fusion, as an ONNX file."""
     from autotune.models.onnx.writer import to_onnx
 
     written = OutputFiles({"saving": Path(path)})

@@ -101,6 +101,11 @@ class Builder:
         tensors = [self._tensor(x, dtype), self._tensor(weights, self.dtype(weights))]
         return self._node(op, tensors if _is_zero(zero) else [*tensors, self._tensor(zero, dtype)], attributes)
 
+    def nbits_product(self, x: Value, weights: Sequence[Array], **attributes: Any) -> Value:
+        """`weights` are the operands of `matmul_nbits`, each in its own type."""
+        tensors = [self._tensor(values, self.dtype(values)) for values in weights]
+        return self._node("matmul_nbits", [self._tensor(x, FP32), *tensors], attributes)
+
     def dequantised(self, x: Value) -> list[Array] | None:
         """The integers, the scale and the zero point, if `x` is made of such constants."""
         maker = self._makers.get(x) if isinstance(x, str) else None

@@ -15,6 +15,7 @@ from autotune.ops.fallback import Fallback
 from autotune.ops.fused import DepthToSpace, DepthwiseBranches, Interleave, PreactivatedPointwise, SelectedPointwise
 from autotune.ops.gather import Gather
 from autotune.ops.movement import Bitcast, Concat, Expand, Pad, Reshape, Shuffle, Slice, Transpose
+from autotune.ops.nbits import MatmulNbits
 from autotune.ops.problem import Operator, Problem, TailOp, operand_shorthand
 from autotune.ops.products import Dense, Matmul
 from autotune.ops.quantisation import Dequantize, Quantize
@@ -39,6 +40,7 @@ OPERATORS: dict[str, Operator] = {
         DepthToSpace("depth_to_space"),
         Matmul("matmul"),
         Dense("dense"),
+        MatmulNbits("matmul_nbits"),
         *RECURRENT,
         *STEPS.values(),
         BatchNorm("batch_norm"),

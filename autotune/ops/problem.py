@@ -254,7 +254,7 @@ class Problem:
     @property
     def weights(self) -> tuple[int, ...]:
         """The operands that are constants in a network. They follow the first. A batched product has none."""
-        return self.operator.weights if len(self.shapes) == 1 else ()
+        return self.operator.weights[: len(self.own_operands) - 1] if len(self.shapes) == 1 else ()
 
     @property
     def channel_axis(self) -> int:

@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 
 from autotune.ops.attributes import Attribute, flag, integer, option
+from autotune.ops.dtypes import FP32, INT8, DType
 from autotune.ops.problem import Array, Operator, Problem
 from autotune.ops.shapes import Shape
 
 _COMMON = {"hidden": integer(), "direction": option("forward", "reverse", "bidirectional")}
+_NARROW = (FP32, INT8, FP32, FP32)
 
 
 def directions(problem: Problem) -> tuple[bool, ...]:
@@ -84,17 +86,33 @@ class Steps(Operator):
 
 
 class LstmSteps(Steps):
-    """The states are the hidden one and the cell. With `cells`, a step's D·H cell states follow its hidden ones."""
+    """The states are the hidden one and the cell. With `cells`, a step's D·H cell states follow its hidden ones.
+
+    With `dtype=fp32,int8,fp32,fp32` the weights are bytes, and the scales of their rows (D, G·H) follow them.
+    """
 
     attributes = _COMMON | {"cells": flag(False)}
     gates, states = 4, 2
     example = "67x1x2048 hidden=256 direction=bidirectional"
 
+    def check_types(self, dtypes: Sequence[DType]) -> None:
+        if tuple(dtypes) != _NARROW:
+            super().check_types(dtypes)
+
+    def operands(self, problem: Problem) -> tuple[Shape, ...]:
+        gates, weights, states = super().operands(problem)
+        return (gates, weights, weights[:2], states) if problem.dtypes == _NARROW else (gates, weights, states)
+
+    def suited(self, problem: Problem, operands: Sequence[Array]) -> Sequence[Array]:
+        if problem.dtypes != _NARROW:
+            return operands
+        return *operands[:2], operands[2] / (128 * problem["hidden"] ** 0.5), operands[3]
+
     def shown_states(self, problem: Problem) -> int:
         return 1 + problem["cells"]
 
     def advance(self, problem: Problem, gates: Array, states: Sequence[Array], *weights: Array) -> Sequence[Array]:
-        i, f, g, o = np.split(gates + states[0] @ weights[0].T, 4, axis=-1)
+        i, f, g, o = np.split(gates + math.prod(weights[1:], start=states[0] @ weights[0].T), 4, axis=-1)
         cell = _sigmoid(f) * states[1] + _sigmoid(i) * np.tanh(g)
         return _sigmoid(o) * np.tanh(cell), cell
 

@@ -32,7 +32,7 @@ def needing_fp32(network: Network, dtype: DType) -> dict[str, str]:
     found, largest = {}, float(dtype.limits.max)
     for layer in network.layers:
         weights = (network.constants[layer.operands[index].buffer] for index in layer.problem.weights[:1])
-        if layer.problem.dtype is FP32 and any(max(values.max(), -values.min()) > largest for values in weights):
+        if layer.problem.dtype is FP32 and any(max(values.max(), -float(values.min())) > largest for values in weights):
             found[layer.name] = f"its weights overflow {dtype}"
     # Halves hold whole numbers only up to 2048.
     exact = {layer.operands[1].buffer for layer in network.layers if layer.problem.op == "gather"}

@@ -19,6 +19,11 @@ HELPER void begin_unit(ARGUMENTS, idx job, idx u) {
 HELPER void advance(ARGUMENTS, const vec sums[4], const int pass, idx job, idx step, idx u, int n) {
     idx direction = job / BATCH, p = ROW_OF(job, step);
 #define INPUT(g) READ_X(X_AT(p) + ((direction * GATES + (g)) * HIDDEN + u) * X_STEP, n)
+#ifdef NARROW_WEIGHTS
+    vec scaled[4];
+    UNROLL for (int g = 0; g < 4; g++) scaled[g] = sums[g] * READ_SCALES(SCALES_AT(direction) + (g * HIDDEN + u) * SCALES_STEP, n);
+    sums = scaled;
+#endif
 #define GATE(g) op_sigmoid(INPUT(g) + sums[g])
     vec out;
     if (GATES == 4) {

@@ -12,7 +12,13 @@
 #include "../common/cells.h"
 
 HELPER void tile(ARGUMENTS, const int pass, idx job, idx step, idx t) {
+#ifdef NARROW_WEIGHTS
+    const signed char *weights = w + (job / BATCH * TILES + t) * HIDDEN * GATES * NR;
+    const float *h = STATE(step);
+#define load load_int8
+#else
     const float *weights = w + (job / BATCH * TILES + t) * HIDDEN * GATES * NR, *h = pass ? RESET_STATE : STATE(step);
+#endif
     vec sums[NV][4];
     UNROLL for (int g = 0; g < 4; g++) UNROLL for (int v = 0; v < NV; v++) sums[v][g] = ZERO;
     ROLLED for (idx k = 0; k < HIDDEN; k++)

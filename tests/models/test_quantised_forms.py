@@ -1,5 +1,7 @@
 """Every form of quantised ONNX file runs on our kernels, and a wrong scale or zero point is refused by name."""
 
+import importlib.util
+
 import numpy as np
 import onnx
 import pytest
@@ -9,7 +11,7 @@ from models.test_bad_input import refusal
 from models.test_quantised import qdq
 
 import autotune
-from autotune.models import read_model
+from autotune.models import read_model, save_onnx
 from autotune.planning.model import Model
 
 MS = "com.microsoft."
@@ -192,31 +194,96 @@ def test_an_activation_ahead_of_a_dynamic_range_is_still_recognised(tmp_path):
     assert Model(graph).network().layers[0].problem.op == "silu"
 
 
-@pytest.mark.parametrize("scales", [(2,), (2, 32)], ids=str)
-def test_a_dynamic_lstm(scales, tmp_path):
+@pytest.mark.parametrize(("scales", "kind"), [((2,), "i1"), ((2, 32), "i1"), ((2,), "u1")], ids=str)
+def test_a_dynamic_lstm(scales, kind, tmp_path):
     line = f'{MS}DynamicQuantizeLSTM<hidden_size=8, direction="bidirectional">(x, w, r, b, "", "", "", "", s, z, s, z)'
-    given = {"w": values("i1", 2, 6, 32), "r": values("i1", 2, 8, 32), "s": steps(*scales), "z": np.zeros(scales, "i1")}
-    model = model_of(f"(float[5,3,6] x) => (float[] y) {{ y = {line} }}", b=(2, 64), **given)
-    assert relative_error(*compared(model, tmp_path)[:2]) < 2e-3  # onnxruntime rounds the state too
+    reach, z = ((-64, 64), 0) if kind == "i1" else ((0, 200), 60)
+    given = {name: values(kind, 2, depth, 32, reach=reach) for name, depth in (("w", 6), ("r", 8))}
+    text = f"(float[5,3,6] x) => (float[] y) {{ y = {line} }}"
+    model = model_of(text, b=(2, 64), s=steps(*scales), z=np.full(scales, z, kind), **given)
+    found, expected, problems = compared(model, tmp_path)
+    assert relative_error(found, expected) < 4e-3  # onnxruntime rounds the state too
+    assert on_bytes(problems)
+    assert [bool(problem.dtypes) for problem in problems if problem.op == "lstm_steps"] == [kind == "i1"]
+    assert_saved_and_run_by_torch(model, tmp_path)
+
+
+def assert_saved_and_run_by_torch(model, folder):
+    inputs = (graph := read_model(saved(model, folder))).random_inputs()
+    expected = graph.reference(inputs)["y"]
+    save_onnx(graph, again := folder / "again.onnx")
+    for found in (run_onnxruntime(again, inputs, False), Model(graph).graph.reference(inputs)):
+        assert relative_error(found["y"], expected) < 1e-5
+    if importlib.util.find_spec("torch"):
+        from autotune.comparison.eager import eager_runner
+
+        assert relative_error(eager_runner(graph, 1)(inputs)[0], expected) < 1e-5
+
+
+NBITS = MS + "MatMulNBits<K=40, N=5, block_size=16, bits={}>(x, w, s{})"
+BY_ROW, BY_COLUMN = "y = MatMul(x, f) f = DequantizeLinear", "y = Gemm<transB=1>(r, f) f = DequantizeLinear"
+NARROW = {
+    "4 bits": (f"y = {NBITS.format(4, '')}", 4, {"w": values("u1", 5, 3, 8)}),
+    "8 bits": (f"y = {NBITS.format(8, ', z')}", 8, {"w": values("u1", 5, 3, 16), "z": values("u1", 5, 3)}),
+    "2 bits": (f"y = {NBITS.format(2, '')}", 2, {"w": values("u1", 5, 3, 4)}),
+    "packed zero points": (
+        "y = " + NBITS.format(4, ', z, "", b'),
+        4,
+        {"w": values("u1", 5, 3, 8), "z": values("u1", 10), "b": (5,)},
+    ),
+    "real zero points": (f"y = {NBITS.format(4, ', z')}", 4, {"w": values("u1", 5, 3, 8), "z": steps(5, 3) * 2000}),
+    "blocks of rows": (f"{BY_COLUMN}<block_size=16>(w, s)", 4, {"w": values(uint4, 5, 40, reach=(0, 16))}),
+    "blocks of columns": (
+        f"{BY_ROW}<axis=0, block_size=32>(w, s, z)",
+        4,
+        {"w": values(int4, 40, 5, reach=(-8, 8)), "s": (2, 5), "z": values(int4, 2, 5, reach=(-8, 8))},
+    ),
+    "one block": (f"{BY_ROW}<axis=0, block_size=40>(w, s)", 8, {"w": values("i1", 40, 5), "s": steps(1, 5)}),
+    "columns": (f"{BY_ROW}(w, s, z)", 8, {"w": values("u1", 40, 5), "s": steps(5), "z": values("u1", 5)}),
+    "rows": (f"{BY_COLUMN}<axis=0>(w, s)", 8, {"w": values("i1", 5, 40), "s": steps(5)}),
+    "tensor": (f"{BY_ROW}(w, s)", 8, {"w": values("i1", 40, 5), "s": 0.01}),
+    "scales along the depth": (f"{BY_ROW}<axis=0>(w, s)", None, {"w": values("i1", 40, 5), "s": steps(40)}),
+    "blocks of outputs": (f"{BY_ROW}<block_size=16>(w, s)", None, {"w": values("i1", 40, 40), "s": steps(40, 3)}),
+    "short blocks": (f"{BY_COLUMN}<block_size=8>(w, s)", None, {"w": values("i1", 5, 40), "s": steps(5, 5)}),
+}
+
+
+@pytest.mark.parametrize("form", NARROW)
+def test_weights_alone_stay_packed(form, tmp_path):
+    body, bits, given = NARROW[form]
+    text = f"(float[2,3,40] x) => (float[] y) {{ r = Flatten<axis=2>(x) {body} }}"
+    found, expected, problems = compared(model := model_of(text, 21, **{"s": (5, 3)} | given), tmp_path)
+    assert relative_error(found, expected) < 1e-5
+    assert [dict(problem.attributes).get("bits") for problem in problems] == [bits]
+    assert_saved_and_run_by_torch(model, tmp_path)
+
+
+def test_products_share_their_packed_weights(tmp_path):
+    text = "(float[3,40] x) => (float[] y) { f = DequantizeLinear(w, s) h = MatMul(x, f) y = MatMul(h, f) }"
+    graph = Model(read_model(saved(model_of(text, w=values("i1", 40, 40), s=0.01), tmp_path))).graph
+    assert [node.op for node in graph.nodes] == ["matmul_nbits"] * 2
+    assert len(graph.constants) == 2
 
 
 @pytest.mark.parametrize(
-    ("line", "w", "z"),
+    ("bits", "w", "z"),
     [
-        (MS + "MatMulNBits<K=40, N=5, block_size=16, bits=4>(x, w, s)", values("u1", 5, 3, 8), 0),
-        (
-            MS + 'MatMulNBits<K=40, N=5, block_size=16, bits=4>(x, w, s, z, "", b)',
-            values("u1", 5, 3, 8),
-            values("u1", 10),
-        ),
-        (MS + "MatMulNBits<K=40, N=5, block_size=16, bits=4>(x, w, s, z)", values("u1", 5, 3, 8), steps(5, 3) * 2000),
-        ("Gemm<transB=1>(x, f) f = DequantizeLinear<block_size=16>(w, s)", values(uint4, 5, 40, reach=(0, 16)), 0),
+        (4, values(int4, 9, 40, reach=(-8, 8)), None),
+        (4, values(int4, 9, 40, reach=(-8, 8)), values(int4, 9, 3, reach=(-8, 8))),
+        (4, values(uint4, 9, 48, reach=(0, 16)), None),
+        (4, values("u1", 9, 20), None),
+        (4, values("u1", 9, 24), values("u1", 9, 2)),
+        (8, values("u1", 9, 40), values("u1", 9, 3)),
+        (2, values("u1", 9, 12), None),
     ],
-    ids=["symmetric", "packed zero points", "real zero points", "QDQ"],
 )
-def test_weights_of_four_bits(line, w, z, tmp_path):
-    model = model_of(f"(float[3,40] x) => (float[] y) {{ y = {line} }}", 21, w=w, z=z, s=(5, 3), b=(5,))
-    assert relative_error(*compared(model, tmp_path)[:2]) < 1e-5
+def test_a_table_of_blocks_stays_packed(bits, w, z, tmp_path):
+    line = f"{MS}GatherBlockQuantized<block_size=16, bits={bits}>(w, i, s{', z' * (z is not None)})"
+    model = model_of(f"(int64[2,3] i) => (float[] y) {{ y = {line} }}", 21, w=w, s=(9, 3), z=0 if z is None else z)
+    found, expected, problems = compared(model, tmp_path, i=np.array([[0, 8, -1], [3, -9, 3]]))
+    np.testing.assert_array_equal(found, expected)
+    assert f"gather 9x{6 * bits} 6 dtype=uint8,int64" in {str(problem.bare) for problem in problems}
+    assert_saved_and_run_by_torch(model, tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -97,7 +97,8 @@ def test_a_choice_runs_every_operator(op, cache):
     result = picker(cache).choose(op, shape)(*operands)
     assert (result.shape, result.dtype) == (problem.result, problem.result_type.numpy)
     expected = problem.reference(*(operand.astype(problem.dtype.widest) for operand in operands))
-    assert relative_error(result, expected) < 2e-5 if problem.is_fp32 else np.array_equal(result, expected)
+    is_rounded = problem.dtype.is_float and problem.result_type.is_float
+    assert relative_error(result, expected) < 2e-5 if is_rounded else np.array_equal(result, expected)
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -71,6 +72,11 @@ def _core(p: Problem, settings: Mapping[str, Any], device: str) -> Function:
             return lambda x: (((x.long() >= p["first"]) & (x.long() <= p["last"])) != p["inside"]).any()
         case "conv2d" | "matmul" | "max_pool2d" | "avg_pool2d" if p.dtype.is_byte:
             return on_bytes(p, function_for(replace(p, post=(), dtypes=()), settings, device))
+        case "matmul_nbits":
+            return partial(nbits_product, p["bits"])
+        case "lstm_steps" if p.dtypes:
+            steps = function_for(replace(p, dtypes=()), settings, device)
+            return lambda gates, codes, scales, states: steps(gates, codes * scales[..., None], states)
         case "matmul" if not p.dtype.is_float:  # which GPUs lack
             return lambda a, b: (a[..., None] * b[..., None, :, :]).sum(-2).to(a.dtype)
         case "reduce" if not p.dtype.is_float and p["kind"] in ("sum", "mean"):
@@ -92,6 +98,13 @@ def on_bytes(p: Problem, in_floats: Function) -> Function:
         return in_floats(x.to(wide) - zero, w.to(wide)).round_().long().to(result)
 
     return product if p.flops else lambda x: in_floats(x.float()).to(result)
+
+
+def nbits_product(bits: int, x: Any, codes: Any, scales: Any, zeros: Any = None) -> Any:
+    """The weights are floats only during the call."""
+    steps = torch.stack([codes >> shift & 2**bits - 1 for shift in range(0, 8, bits)], -1).flatten(2).float()
+    steps.sub_(2 ** (bits - 1) if zeros is None else zeros[..., None]).mul_(scales[..., None])
+    return x @ steps.flatten(1)[:, : x.shape[1]].T
 
 
 def _mean(x: Any, axes: Sequence[int], count: int) -> Any:

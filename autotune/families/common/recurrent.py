@@ -23,13 +23,23 @@ def _pack(weights: Array, width: int) -> Array:
     return pack_panels(by_gate.reshape(count, -1, hidden), width)
 
 
+def _pack_bytes(weights: Array, width: int) -> Array:
+    """The same, with no copy in floats."""
+    count, _, hidden = weights.shape
+    by_gate = np.pad(weights.reshape(count, -1, hidden, hidden), ((0, 0), (0, 0), (0, -hidden % width), (0, 0)))
+    return by_gate.reshape(*by_gate.shape[:2], -1, width, hidden).transpose(0, 2, 4, 1, 3)
+
+
 def describe_steps(spec: KernelSpec, width: int) -> None:
     """`width` is the hidden units in one tile of the packed weights."""
     problem, options = spec.problem, dict(spec.problem.attributes)
     gates, weights, *bias, states = spec.layer.operands[: len(problem.own_operands)]
     hidden, backwards = problem["hidden"], directions(problem)
+    if problem.dtypes:
+        spec.fix(NARROW_WEIGHTS=True)
+        spec.read("scales", bias.pop(), (0,), (1,), unit=hidden)
     spec.read("x", gates, (0, 1), (2,), unit=hidden)
-    spec.pack("w", _pack, weights, width)
+    spec.pack("w", _pack_bytes if problem.dtypes else _pack, weights, width)
     spec.pack("bias", np.ravel, bias[0] if bias else 0.0)
     spec.read("states", states, (0, 1, 2), (3,))
     spec.write((0, 1), (2,), unit=hidden)

@@ -26,6 +26,7 @@ class Library(Family[TorchDevice]):
     operators = (
         *CONVOLUTIONS,
         *_OTHERS,
+        "matmul_nbits",
         "softmax",
         "layer_norm",
         "dist",

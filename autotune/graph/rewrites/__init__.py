@@ -12,6 +12,7 @@ from autotune.graph.editor import pruned, rewrite, without_repeats
 from autotune.graph.graph import Graph
 from autotune.graph.rewrites import activations, affine, canonical, norms, regions, tails, views
 from autotune.graph.rewrites.bands import in_bands
+from autotune.graph.rewrites.narrow_weights import with_narrow_weights
 from autotune.graph.rewrites.quantisation import in_integers
 from autotune.graph.rewrites.shuffles import without_shuffles
 from autotune.graph.rewrites.siblings import with_siblings_joined
@@ -27,7 +28,8 @@ LAYER_BY_LAYER = Fusions((BANDS, SHUFFLES, SIBLINGS))
 
 def simplify(graph: Graph) -> Graph:
     """The rewrites that always pay."""
-    graph = rewrite(without_repeats(in_integers(pruned(graph))), (*canonical.RULES, affine.scales_of_sums))
+    graph = without_repeats(in_integers(with_narrow_weights(pruned(graph))))
+    graph = rewrite(graph, (*canonical.RULES, affine.scales_of_sums))
     return rewrite(
         graph, (*canonical.RULES, *activations.RULES, *norms.RULES, *affine.RULES, *views.RULES, *regions.RULES)
     )

@@ -15,7 +15,7 @@ from autotune.ops.shapes import align
 Move = Callable[[], str]
 """Adds the nodes that bring an operand to the other side of the movement."""
 
-_HOSTS = ("matmul", "conv2d", "layer_norm")
+_HOSTS = ("matmul", "matmul_nbits", "conv2d", "layer_norm")
 
 
 def _long_axes(shape: Shape) -> list[int]:

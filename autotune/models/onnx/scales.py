@@ -1,7 +1,7 @@
 """The scale and the zero point of a quantised tensor, checked and shaped to broadcast to it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import ml_dtypes
 import numpy as np
@@ -12,7 +12,7 @@ from autotune.models.builder import Builder, Value
 from autotune.models.converters import UnsupportedError
 from autotune.models.onnx.call import OnnxCall
 from autotune.models.onnx.types import is_number, result_type
-from autotune.ops import Shape, format_shape
+from autotune.ops import Array, Shape, format_shape
 from autotune.ops.dtypes import INT8, UINT8, DType, find_dtype
 
 
@@ -28,6 +28,8 @@ class Quantised:
     axis: int | None = None
     """The axis that a vector of scales runs along, if it may have one."""
     block: int = 0
+    splits: bool = False
+    """Whether its blocks have an axis of their own, before that of their values."""
 
     @staticmethod
     def input(build: Builder, call: OnnxCall, index: int, axis: int | None = None) -> "Quantised":
@@ -78,6 +80,8 @@ class Quantised:
         axis = self.axis % rank
         length = self.shape[axis]
         if self.block > 0 and given == (*self.shape[:axis], -(-length // self.block), *self.shape[axis + 1 :]):
+            if self.splits:
+                return formulas.unsqueeze(build, values, [axis + 1])
             blocks = np.arange(length) // self.block
             return build.gather(values, blocks, axis=axis) if isinstance(values, str) else values.take(blocks, axis)
         if not self.block and given == (length,):
@@ -92,6 +96,10 @@ class Quantised:
 def real(build: Builder, call: OnnxCall, index: int, axis: int | None = None, *, is_weights: bool = False) -> Value:
     """The real numbers of an input that its scale and zero point follow. Only weights keep their integers."""
     x, tensor = call[index], Quantised.input(build, call, index, axis)
+    is_stored = is_weights and tensor.is_integer and not any(isinstance(value, str) for value in call.inputs)
+    if is_stored and tensor.block > 0 and len(tensor.shape) == 2 and all(tensor.shape) and axis in (-2, -1, 0, 1):
+        tensor = replace(tensor, block=min(tensor.block, tensor.shape[axis]), splits=True)
+        return _matrix_of_blocks(tensor, np.asarray(x), index, axis % 2)
     scale, zero = tensor.scale(index + 1), tensor.zero(index + 2)
     if isinstance(x, str):
         if not tensor.is_integer:
@@ -102,6 +110,16 @@ def real(build: Builder, call: OnnxCall, index: int, axis: int | None = None, *,
     if is_weights and tensor.is_integer and not tensor.block:
         return build.dequantize(x.astype(tensor.storage.numpy, copy=False), scale, zero)
     return np.asarray((x.astype(np.float32) - zero) * scale)
+
+
+def _matrix_of_blocks(tensor: Quantised, values: Array, index: int, axis: int) -> Value:
+    """Dequantised in three axes, where the scales broadcast."""
+    build, length, values = tensor.build, tensor.shape[axis], values.astype(tensor.storage.numpy, copy=False)
+    if rest := -length % tensor.block:
+        values = np.pad(values, [(0, rest * (own == axis)) for own in range(2)], "edge")
+    blocks = values.reshape(*values.shape[:axis], -1, tensor.block, *values.shape[axis + 1 :])
+    y = build.dequantize(blocks, tensor.scale(index + 1), tensor.zero(index + 2))
+    return build.take(build.reshape(y, values.shape), axis, range(length))
 
 
 def integers(build: Builder, call: OnnxCall, x: Value, index: int, name: str, axis: int | None = None) -> Value:

@@ -13,8 +13,8 @@ _FIXED: dict[str, np.dtype] = dict.fromkeys(_TESTS, BOOL)
 _FIXED |= dict.fromkeys(("ArgMax", "ArgMin", "Shape", "Size"), INT64)
 _FIXED |= dict.fromkeys(("MatMulInteger", "ConvInteger"), np.dtype(np.int32))
 _LIKE_INPUT = dict.fromkeys(("CastLike", "Where", "DequantizeLinear", "QLinearConcat", "QLinearWhere"), 1)
-_LIKE_INPUT |= {"OneHot": 2, "MatMulIntegerToFloat": 2, "QLinearConv": 7, "QLinearMatMul": 7}
-_QUANTISED = ("Quantize", "Dequantize", "QLinear", "QGemm", "MatMulInteger", "ConvInteger")
+_LIKE_INPUT |= {"OneHot": 2, "GatherBlockQuantized": 2, "MatMulIntegerToFloat": 2, "QLinearConv": 7, "QLinearMatMul": 7}
+_QUANTISED = ("Quantize", "Dequantize", "QLinear", "QGemm", "MatMulInteger", "ConvInteger", "GatherBlockQuantized")
 
 
 def type_name(element: int) -> str:

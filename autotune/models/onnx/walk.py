@@ -25,17 +25,17 @@ _MOVES = ("Identity", "Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze")
 
 
 def _integer_weights(nodes: Sequence[onnx.NodeProto], outputs: Iterable[str]) -> set[str]:
-    """Dequantised tensors that only serve as tables or weights. Where nothing else is quantised, floats serve a product
-    better."""
+    """Dequantised tensors that only serve as tables or weights. Where nothing else is quantised, floats serve a
+    convolution better."""
     roles = defaultdict(set, {name: {"value"} for name in outputs})
     for node in reversed(nodes):
         for place, name in enumerate(node.input):
             if node.op_type in _MOVES and not place:
                 roles[name].update(*(roles[result] for result in node.output))
             elif node.op_type not in _SHAPE_ONLY:
-                roles[name].add("value" if _WEIGHTS.get(node.op_type) != place else "factor" if place else "table")
+                roles[name].add(node.op_type if _WEIGHTS.get(node.op_type) == place else "value")
     made = [name for node in nodes if node.op_type == "DequantizeLinear" for name in node.output]
-    kept = {"table", "factor"} if any("value" in roles[name] for name in made) else {"table"}
+    kept = set(_WEIGHTS) if any("value" in roles[name] for name in made) else {"Gather", "Gemm", "MatMul"}
     return {name for name in made if roles[name] <= kept}
 
 

@@ -14,6 +14,7 @@ from autotune.models.onnx.converters.recurrent import GATE_ORDERS
 from autotune.ops import Array, Shape
 from autotune.ops.catalogue import problem_for
 from autotune.ops.dtypes import BOOL, FP32, INT16, UINT16, DType
+from autotune.ops.nbits import packed
 from autotune.ops.products import Product
 from autotune.ops.resize import resize_taps
 from autotune.ops.shapes import align
@@ -41,6 +42,8 @@ def to_onnx(graph: Graph) -> onnx.ModelProto:
         )
     writer = _Writer(graph)
     for node in graph.nodes:
+        if node.op == "dequantize" and _only_recurrent_weights(writer, node.name):
+            continue
         if node.problem.post or (node.op not in _PLAIN and node.op not in _WRITERS):
             raise InputError(f"layer {node.name!r} has no form in ONNX; save the graph as read_model returned it")
         if isinstance(node.problem.operator, Product) and node.problem.dtype.is_byte:
@@ -55,9 +58,10 @@ def to_onnx(graph: Graph) -> onnx.ModelProto:
         for tensors in (zip(graph.inputs, graph.inputs, strict=True), graph.outputs.items())
     )
     opsets = [helper.make_opsetid("", writer.opset)]
+    opsets += [helper.make_opsetid(domain, 1) for domain in sorted({node.domain for node in writer.nodes} - {""})]
     body = helper.make_graph(writer.nodes, graph.name or "graph", inputs, outputs)
     model = helper.make_model(body, opset_imports=opsets, producer_name="autotune")
-    model.ir_version = helper.find_min_ir_version_for(opsets)
+    model.ir_version = helper.find_min_ir_version_for(opsets[:1])
     for name, value in writer.initializers.items():
         model.graph.initializer.append(numpy_helper.from_array(value, name))
     return model
@@ -256,6 +260,21 @@ def _integer_product(writer: _Writer, node: Node) -> None:
     writer.finish(node, "Add", writer.step("Mul", high, writer.array(256, dtype=np.int32)), low)
 
 
+def _nbits_product(writer: _Writer, node: Node) -> None:
+    """As onnxruntime's own operator, which packs zero points in bytes as it does the codes."""
+    (_, depth, outputs), bits, zeros = node.problem.shapes[0], node.problem["bits"], node.inputs[3:]
+    operands = list(map(writer.tensor, node.inputs[:3]))
+    for tensor in zeros:
+        values = writer.graph.constants.get(tensor)
+        if values is not None and values.dtype == np.uint8 and values.max() < 2**bits:
+            codes = packed(values, bits, values.shape[1] + -values.shape[1] % (8 // bits))
+            operands.append(writer.array(codes, tensor, np.uint8))
+        else:
+            operands.append(writer.step("Cast", writer.tensor(tensor), to=_element(FP32)))
+    sizes = {"K": depth, "N": outputs, "bits": bits, "block_size": node.problem["block"]}
+    writer.finish(node, "MatMulNBits", *operands, domain="com.microsoft", **sizes)
+
+
 def _of_integers(writer: _Writer, node: Node) -> None:
     op, attributes = _OF_INTEGERS[node.op]
     writer.finish(node, op, *writer.operands(node), **attributes)
@@ -413,12 +432,26 @@ def _reduce(writer: _Writer, node: Node) -> None:
         writer.finish(node, f"Reduce{kind.title()}", x, axes=axes)
 
 
+def _only_recurrent_weights(writer: _Writer, tensor: str) -> bool:
+    are_weights = (node.op in GATE_ORDERS and tensor not in node.inputs[::4] for node in writer.readers[tensor])
+    return all(are_weights) and tensor not in writer.graph.outputs.values()
+
+
+def _weights(graph: Graph, layer: Node, tensor: str) -> Array:
+    """Quantised ones as floats."""
+    if tensor in graph.constants:
+        return graph.constants[tensor]
+    for node in graph.nodes:
+        if node.name == tensor and graph.constants.keys() >= set(node.inputs):
+            return node.problem.reference(*(graph.constants[name] for name in node.inputs))
+    raise InputError(f"layer {layer.name!r} computes its weights, which cannot be saved; make them constants")
+
+
 def _recurrent(writer: _Writer, node: Node) -> None:
     x, *parameters, states = node.inputs
-    constants, options, order = writer.graph.constants, dict(node.problem.attributes), GATE_ORDERS[node.op]
+    constants = writer.graph.constants | {name: _weights(writer.graph, node, name) for name in parameters}
+    options, order = dict(node.problem.attributes), GATE_ORDERS[node.op]
     hidden, (steps, batch, width) = options.pop("hidden"), node.problem.result
-    if not all(tensor in constants for tensor in parameters):
-        raise InputError(f"layer {node.name!r} computes its weights, which cannot be saved; make them constants")
     rows = np.arange(len(order) * hidden).reshape(-1, hidden)[list(order)].ravel()
     weights, recurrent, bias = (constants[tensor][:, rows] for tensor in parameters)
     inner = constants[parameters[2]][:, len(rows) :]
@@ -462,6 +495,7 @@ _WRITERS: dict[str, Callable[[_Writer, Node], None]] = {
     "max_pool2d": _pool,
     "avg_pool2d": _pool,
     "dense": _dense,
+    "matmul_nbits": _nbits_product,
     "reshape": _reshape,
     "expand": _expand,
     "transpose": _transpose,

@@ -102,6 +102,12 @@ def _matmul(g: Generator) -> Drawn:
     return [(*_shrunk(g, batch), m, k), (*_shrunk(g, batch)[_whole(g, 0, 1) :], k, n)], {}
 
 
+def _nbits(g: Generator) -> Drawn:
+    shape = one_of(g, 1, size(g, 17), size(g, 129)), size(g, 1025), size(g, 513)
+    dtype = [FP32, UINT8, FP32, *one_of(g, [], [UINT8], [FP32])]
+    return [shape], {"bits": one_of(g, 2, 4, 4, 8), "block": one_of(g, 16, 32, 32, 48, 128), "dtype": dtype}
+
+
 def _recurrent(operator: Steps) -> Callable[[Generator], Drawn]:
     def draw(g: Generator) -> Drawn:
         hidden, direction = size(g, 129), one_of(g, "forward", "reverse", "bidirectional")
@@ -230,6 +236,7 @@ _DRAWS: dict[str, Callable[[Generator], Drawn]] = {
     "depth_to_space": _depth_to_space,
     "matmul": _matmul,
     "dense": _dense,
+    "matmul_nbits": _nbits,
     **{operator.name: _recurrent(operator) for operator in (*RECURRENT, *STEPS.values())},
     "batch_norm": lambda g: ([_tensor(g, 2)], {"epsilon": one_of(g, 1e-5, 1e-3)}),
     "reshape": _reshape,
@@ -270,6 +277,8 @@ def _types(operator: Operator, g: Generator, has_tail: bool) -> dict[str, Any]:
     """Most cases of an operator that fp32 has are in fp32."""
     if operator.name in ("conv2d", "matmul", "dense", "max_pool2d", "avg_pool2d") and g.random() < 0.2:
         return _bytes(operator, g)
+    if operator.name == "lstm_steps" and g.random() < 0.25:
+        return {"dtype": [FP32, INT8, FP32, FP32]}
     is_typed = operator.takes == "integers" or operator.name == "cast"
     if not is_typed and (operator.takes != "any type" or g.random() < 0.75):
         return {}

@@ -1,6 +1,5 @@
-"""Quantised weights whose input is scaled as the model runs, or stays in floats."""
+"""Quantised weights whose input is scaled as the model runs."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial, reduce
@@ -11,9 +10,9 @@ from autotune.models import formulas
 from autotune.models.builder import Builder, Value
 from autotune.models.converters import UnsupportedError
 from autotune.models.onnx.call import OnnxCall, contrib, converts
+from autotune.models.onnx.converters.recurrent import in_our_order, recurrent_layer
 from autotune.models.onnx.converters.windows import as_before, as_image, geometry
 from autotune.models.onnx.scales import Quantised
-from autotune.ops import Array
 from autotune.ops.dtypes import FP32, INT32, UINT8
 from autotune.ops.quantisation import centred
 
@@ -99,50 +98,14 @@ def _matmul_to_float(build: Builder, call: OnnxCall) -> Value:
 @converts(*contrib("DynamicQuantizeLSTM"))
 def _lstm(build: Builder, call: OnnxCall) -> Sequence[Value]:
     """The input is rounded as in onnxruntime. The state, which that rounds too at every step, stays in floats."""
-    matrices = []
-    for index, scale in ((1, 8), (2, 10)):
-        for place in (index, scale, scale + 1):
-            call.constant(place, "weights")
+    call, matrices = replace(call, op="LSTM"), []
+    for index, place in ((1, 8), (2, 10)):
+        for at in (index, place, place + 1):
+            call.constant(at, "weights")
         count, _, rows = build.shape(call[index])
         # One scale for each direction, or for each of its gates' rows.
         tensor = replace(Quantised.input(build, call, index, 0), shape=(count, rows))
-        tensor = replace(tensor, axis=1, block=1) if len(build.shape(call[scale])) == 2 else tensor
-        steps = build.add("sub", build.transpose(call[index], (1, 0, 2)), tensor.zero(scale + 1))
-        matrices.append(build.transpose(build.add("mul", steps, tensor.scale(scale)), (1, 2, 0)))
-    x = build.dequantize(*_by_its_range(build, call[0]))
-    return call.as_if("LSTM", build, [x, *matrices, *call.inputs[3:8]])
-
-
-def _unpacked(packed: Array, bits: int) -> Array:
-    """Along the last axis, from each byte's low bits up."""
-    fields = packed[..., None] >> np.arange(0, 8, bits, dtype=np.uint8) & (2**bits - 1)
-    return fields.reshape(*packed.shape[:-1], -1)
-
-
-@converts(*contrib("MatMulNBits"))
-def _matmul_of_blocks(build: Builder, call: OnnxCall) -> Value:
-    """A scale has the sign of its block's largest value, and is 0 for a block of zeros."""
-    depth, outputs, block, bits = *(call.attributes[name] for name in ("K", "N", "block_size")), call.get("bits", 4)
-    packed, scales, zeros = (call.constant(index, "weights") for index in (1, 2, 3))
-    if packed is None or scales is None:
-        raise KeyError("weights")
-    if bits not in (2, 4, 8) or call.optional(4) is not None or call.get("weight_prepacked") or not packed.size:
-        raise UnsupportedError("with reordered or absent weights, or an odd number of bits")
-    tensor, blocks = Quantised.input(build, call, 1), math.ceil(depth / block)
-    if scales.size != outputs * blocks:
-        raise tensor.fault("scale", 2, f"has {scales.size} values for {outputs} rows of {blocks} blocks")
-    if not np.isfinite(scales).all():
-        raise tensor.fault("scale", 2, "holds a number that is not finite")
-    if zeros is None:
-        zeros = np.full((outputs, blocks), 2 ** (bits - 1))
-    elif zeros.size != outputs * (math.ceil(blocks * bits / 8) if zeros.dtype == np.uint8 else blocks):
-        raise tensor.fault("zero point", 3, f"has {zeros.size} values for {outputs} rows of {blocks} blocks")
-    elif zeros.dtype == np.uint8:
-        zeros = _unpacked(zeros.reshape(outputs, -1), bits)[:, :blocks]
-    elif not np.isfinite(zeros).all():
-        raise tensor.fault("zero point", 3, "holds a number that is not finite")
-    weights = _unpacked(packed.reshape(outputs, blocks, block * bits // 8), bits).astype(np.float32)
-    weights -= zeros.reshape(outputs, blocks, 1).astype(np.float32)
-    weights *= scales.reshape(outputs, blocks, 1).astype(np.float32)
-    y, bias = formulas.dense(build, call[0], weights.reshape(outputs, -1)[:, :depth]), call.optional(5)
-    return y if bias is None else build.add("add", y, bias)
+        tensor = replace(tensor, axis=1, block=1) if len(build.shape(call[place])) == 2 else tensor
+        tables = (np.broadcast_to(x, (count, rows))[..., None] for x in (tensor.scale(place), tensor.zero(place + 1)))
+        matrices.append(build.dequantize(*(in_our_order(call, x) for x in (np.swapaxes(call[index], 1, 2), *tables))))
+    return recurrent_layer(build, call, build.dequantize(*_by_its_range(build, call[0])), *matrices)

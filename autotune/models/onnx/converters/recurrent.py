@@ -19,12 +19,14 @@ _ACTIVATIONS = {"LSTM": ["sigmoid", "tanh", "tanh"], "GRU": ["sigmoid", "tanh"],
 
 @converts("LSTM", "GRU", "RNN")
 def _recurrent(build: Builder, call: OnnxCall) -> Sequence[Value]:
+    return recurrent_layer(build, call, call[0], *(in_our_order(call, call.constant(at, "weights")) for at in (1, 2)))
+
+
+def recurrent_layer(build: Builder, call: OnnxCall, x: Value, weights: Value, recurrent: Value) -> Sequence[Value]:
     batch_first, direction = call.get("layout"), call.get("direction", "forward")
-    x = build.transpose(call[0], (1, 0, 2)) if batch_first else call[0]
+    x = build.transpose(x, (1, 0, 2)) if batch_first else x
     steps, batch, _ = build.shape(x)
-    options = _options(call, steps)
-    weights, recurrent = (_gates(call, call.constant(index, "weights")) for index in (1, 2))
-    count, rows, hidden = recurrent.shape
+    options, (count, rows, hidden) = _options(call, steps), build.shape(recurrent)
 
     states: list[Value] = []
     for state in map(call.optional, (5, 6) if call.op == "LSTM" else (5,)):
@@ -63,13 +65,13 @@ def _options(call: OnnxCall, steps: int) -> dict[str, Any]:
 def _biases(call: OnnxCall, count: int, rows: int) -> Array:
     stated = call.constant(3, "bias")
     both = np.zeros((count, 2 * rows)) if stated is None else stated.astype(np.float64)
-    outer, inner = (_gates(call, half) for half in np.split(both, 2, axis=1))
+    outer, inner = (in_our_order(call, half) for half in np.split(both, 2, axis=1))
     summed = rows * 2 // 3 if call.op == "GRU" else rows
     return np.concatenate([(outer + inner)[:, :summed], outer[:, summed:], inner[:, summed:]], axis=1)
 
 
-def _gates(call: OnnxCall, values: Array | None) -> Array:
-    """From ONNX's order along axis 1 to ours."""
+def in_our_order(call: OnnxCall, values: Array | None) -> Array:
+    """Of the gates, along axis 1."""
     if values is None:
         raise KeyError("weights")
     order = np.argsort(GATE_ORDERS[call.op.lower()])
