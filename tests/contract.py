@@ -200,6 +200,8 @@ avg_pool2d 1x17x8x8 kernel=3 stride=2 padding=1 count_include_pad=0 dtype=uint8 
 avg_pool2d 2x5x7x7 kernel=7 dtype=int8
 avg_pool2d 1x19x3x41 kernel=3,41 dtype=uint8 post=mul:s,saturate:uint8
 cast 2x37x3x5 to=fp32 dtype=uint8 post=add:s,mul:s,saturate:uint8,cast:fp32,mul:@3,mul:s,saturate:int8
+depthwise_branches 2x17x7x9 kernel=3 dilations=1,2,3 cumulative=1 dtype=uint8,int8,uint8,fp32
+depthwise_branches 1x8x9x20 kernel=3,5 stride=2 dilations=2,1 dtype=int8,int16,int8,fp32 post=cast:fp32,add:c,mul:c
 interleave 2x29x3x5 dtype=uint8
 copy 2x21x19x23 dtype=int8 layout=nchw,nhwc
 round_div 1x3x9x33 1x1x1x1 post=add:s,saturate:uint8 layout=nchw,nhwc

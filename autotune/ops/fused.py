@@ -1,13 +1,14 @@
 """Regions of several operators that one kernel computes. Rewrites make them; model files never hold them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from autotune.ops.attributes import flag, integer, integers, repeated
-from autotune.ops.dtypes import DType
+from autotune.ops.dtypes import FP32, INT16, UINT8, DType
+from autotune.ops.elementwise import TAIL_OPERATORS
 from autotune.ops.problem import Array, Operator, Problem
 from autotune.ops.shapes import Shape
 from autotune.ops.window import Slide, taps
@@ -19,6 +20,20 @@ def branch_slides(problem: Problem, dilation: int) -> tuple[Slide, Slide]:
         for size, kernel, stride in zip(problem.shapes[0][2:], problem["kernel"], problem["stride"], strict=True)
     )
     return rows, columns
+
+
+def rounded_branches(problem: Problem, sums: Sequence[Any], steps: Any, saturate: Callable[[Any], Any]) -> list[Any]:
+    """The results of quantised branches from their sums, in numpy or torch."""
+    results: list[Any] = []
+    for index, total in enumerate(sums):
+        a, b, c, d, e = steps.reshape(5, len(sums), -1, 1, 1)[:, index]
+        carried = results[-1] * e if results and problem["cumulative"] else 0
+        results.append(saturate(saturate(total * a + b) * c + (d + carried)))
+    return results
+
+
+def _to_bytes(values: Array) -> Array:
+    return TAIL_OPERATORS["saturate"].apply(values, UINT8)
 
 
 class _Image(Operator):
@@ -33,6 +48,9 @@ class DepthwiseBranches(_Image):
     """Centred depthwise convolutions of one input, one per dilation, concatenated along the channels.
 
     With `cumulative`, each branch has the one before it added. The weights are (branches, C, KH, KW).
+
+    Of bytes it gives uint8, and also takes the zero point and `steps`: rows a to e, with a value for each channel of the
+    result. A branch is then saturate(saturate(sums · a + b) · c + d + e · the one before).
     """
 
     attributes = {
@@ -52,7 +70,25 @@ class DepthwiseBranches(_Image):
         return (operands[0],), {"kernel": operands[1][2:]}
 
     def operands(self, problem: Problem) -> tuple[Shape, ...]:
-        return problem.shapes[0], (len(problem["dilations"]), problem.shapes[0][1], *problem["kernel"])
+        (x,), count = problem.shapes, len(problem["dilations"])
+        return x, (count, x[1], *problem["kernel"]), *[(1, 1, 1, 1), (5, count * x[1])] * problem.dtype.is_byte
+
+    def check_types(self, dtypes: Sequence[DType]) -> None:
+        if not dtypes[0].is_byte:
+            return super().check_types(dtypes)
+        fits = (dtypes[1].is_byte or dtypes[1] is INT16) and tuple(dtypes[2:]) == (dtypes[0], FP32)
+        return self.require(fits, "of bytes takes weights of bytes or int16, a zero point and steps in fp32")
+
+    def result_type(self, dtype: DType, attributes: Sequence[Any]) -> DType:
+        return UINT8 if dtype.is_byte else dtype
+
+    def suited(self, problem: Problem, operands: Sequence[Array]) -> Sequence[Array]:
+        """Steps of few bits, so that fp32 is exact and no half is in doubt."""
+        if not problem.dtype.is_byte:
+            return operands
+        steps = np.rint(8 * np.clip(operands[3], -2, 2)) / [[1], [0.25], [16], [0.25], [16]]
+        steps[0], steps[1] = np.copysign(2.0**-8, steps[0]), steps[1] + 128
+        return *operands[:3], steps.astype(np.float32)
 
     def result(self, problem: Problem) -> Shape:
         rows, columns = branch_slides(problem, 1)
@@ -65,11 +101,14 @@ class DepthwiseBranches(_Image):
         return 2 * math.prod(problem.result) * math.prod(problem["kernel"])
 
     def reference(self, problem: Problem, *operands: Array) -> Array:
-        x, weights = operands
+        x, weights, *others = operands
+        x = x.astype(np.float64) - others[0].item() if others else x
         branches: Any = [
             sum(tap * w[:, i, j, None, None] for i, j, tap in taps(x, *branch_slides(problem, dilation), fill=0))
             for w, dilation in zip(weights, problem["dilations"], strict=True)
         ]
+        if others:
+            return np.concatenate(rounded_branches(problem, branches, others[1], _to_bytes), axis=1)
         return np.concatenate(list(np.cumsum(branches, axis=0)) if problem["cumulative"] else branches, axis=1)
 
 

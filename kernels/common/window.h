@@ -7,6 +7,9 @@
  * and with CUMULATIVE each starts from the one before. The including file defines BEGIN, WEIGHT, COMBINE and END.
  */
 #include "columns.h"
+#ifdef ROUNDS_BRANCHES
+#include "rounded_branch.h"
+#endif
 
 #if defined(OPAQUE) && defined(READS_BYTES)
 #define FROM_INPUT(at) __typeof__(*x) *line = x + (at); OPAQUE(line)
@@ -25,6 +28,10 @@
 HELPER void branch(ARGUMENTS, vec *sums, const int b, idx row, idx ox, idx c, const int at_border) {
     idx oy = (unsigned)row % OH, p = row * OW + ox, left = ox * SW - LEFT(b), column = b * COLUMNS + c;
     MOVE_TO(p, column);
+#ifdef ROUNDS_BRANCHES
+    vec before[MR];
+    UNROLL for (int m = 0; m < MR; m++) before[m] = b ? sums[m] : ZERO, sums[m] = ZERO;
+#endif
     if (b == 0 || !CUMULATIVE) UNROLL for (int m = 0; m < MR; m++) sums[m] = BEGIN(p + m, column);
     ROLLED for (int ky = 0; ky < KH; ky++) {
         idx iy = oy * SH - TOP(b) + ky * DH(b), at = (unsigned)row / OH * X_N + iy * X_H + left * X_W + c * X_STEP;
@@ -51,6 +58,9 @@ HELPER void branch(ARGUMENTS, vec *sums, const int b, idx row, idx ox, idx c, co
         }
 #endif
     }
+#ifdef ROUNDS_BRANCHES
+    UNROLL for (int m = 0; m < MR; m++) sums[m] = rounded_branch(FORWARD, sums[m], before[m], b, c);
+#endif
     UNROLL for (int m = 0; m < MR; m++) STORE(END(sums[m], oy, ox + m), p + m, column, USED);
 }
 

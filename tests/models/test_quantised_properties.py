@@ -308,7 +308,7 @@ def test_fusions_keep_random_blocks(tmp_path):
     models = [check_rewritten(RandomBlocks(seed), tmp_path) for seed in range(40)]
     texts = " ".join(layer.problem.text for model in models for layer in model.network().layers)
     kinds = {kind_of(site.id) for model in models for site in model.network().fusions}
-    assert "mul:@" in texts and "interleave" in texts and "siblings" in kinds
+    assert "mul:@" in texts and "interleave" in texts and {"siblings", "depthwise_branches"} <= kinds
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -8,8 +8,9 @@ from typing import Any
 import torch
 
 from autotune.backends.torch.operators import ELEMENTWISE, Function, function_for
-from autotune.ops import Problem
+from autotune.ops import Problem, make_problem
 from autotune.ops.dtypes import BF16, BOOL, UINT16, UINT32, UINT64, DType, find_dtype
+from autotune.ops.fused import rounded_branches
 from autotune.ops.problem import Elementwise
 
 _DIVISIONS = {"div": "trunc", "floor_div": "floor", "mod": "floor", "fmod": "trunc"}
@@ -77,6 +78,8 @@ def _core(p: Problem, settings: Mapping[str, Any], device: str) -> Function:
         case "lstm_steps" if p.dtypes:
             steps = function_for(replace(p, dtypes=()), settings, device)
             return lambda gates, codes, scales, states: steps(gates, codes * scales[..., None], states)
+        case "depthwise_branches":
+            return _branches(p, settings, device)
         case "matmul" if not p.dtype.is_float:  # which GPUs lack
             return lambda a, b: (a[..., None] * b[..., None, :, :]).sum(-2).to(a.dtype)
         case "reduce" if not p.dtype.is_float and p["kind"] in ("sum", "mean"):
@@ -105,6 +108,17 @@ def nbits_product(bits: int, x: Any, codes: Any, scales: Any, zeros: Any = None)
     steps = torch.stack([codes >> shift & 2**bits - 1 for shift in range(0, 8, bits)], -1).flatten(2).float()
     steps.sub_(2 ** (bits - 1) if zeros is None else zeros[..., None]).mul_(scales[..., None])
     return x @ steps.flatten(1)[:, : x.shape[1]].T
+
+
+def _branches(p: Problem, settings: Mapping[str, Any], device: str) -> Function:
+    apart = make_problem(p.op, p.shapes, **dict(p.attributes) | {"cumulative": False})
+    convolve = function_for(apart, settings, device)
+
+    def run(x: Any, w: Any, zero: Any, steps: Any) -> Any:
+        sums = convolve(x.float() - zero, w.float()).round_().chunk(len(w), 1)
+        return torch.cat(rounded_branches(p, sums, steps, lambda y: step("saturate", y, "uint8")), 1)
+
+    return run
 
 
 def _mean(x: Any, axes: Sequence[int], count: int) -> Any:

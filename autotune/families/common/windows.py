@@ -70,6 +70,9 @@ class Windows:
             _by_branch(spec, name, [getattr(branch[axis], field) for branch in branches])
         if not problem.dtype.is_float:
             spec.fix(READS_BYTES=1)
+        if problem.op == "depthwise_branches" and problem.dtype.is_byte:
+            spec.fix(ROUNDS_BRANCHES=1)
+            spec.read("steps", spec.layer.operands[3], (0,), (1,), unit=channels)
         spec.read_image(spec.layer.operands[0], image=spec.can_read_as_image(channels))
         self.weights(spec)
         spec.write(PIXELS, CHANNELS, unit=channels, start=problem.op == "conv2d")

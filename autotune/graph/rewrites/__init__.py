@@ -8,9 +8,9 @@ constants of ordinary size, which neither overflow nor swallow a value. `graph.e
 
 from functools import partial
 
-from autotune.graph.editor import pruned, rewrite, without_repeats
+from autotune.graph.editor import for_any_type, pruned, rewrite, without_repeats
 from autotune.graph.graph import Graph
-from autotune.graph.rewrites import activations, affine, canonical, norms, regions, tails, views
+from autotune.graph.rewrites import activations, affine, branches, canonical, norms, regions, tails, views
 from autotune.graph.rewrites.bands import in_bands
 from autotune.graph.rewrites.narrow_weights import with_narrow_weights
 from autotune.graph.rewrites.quantisation import in_integers
@@ -18,8 +18,8 @@ from autotune.graph.rewrites.shuffles import without_shuffles
 from autotune.graph.rewrites.siblings import with_siblings_joined
 from autotune.graph.sites import Chooser, Fusions
 
-_REGIONS = {"depthwise_branches": regions.depthwise_branches, "preactivation": regions.preactivation}
-BANDS, SHUFFLES, SIBLINGS = "bands", "shuffles", "siblings"
+BANDS, BRANCHES, SHUFFLES, SIBLINGS = "bands", "depthwise_branches", "shuffles", "siblings"
+_REGIONS = {BRANCHES: branches.of_floats, "preactivation": regions.preactivation}
 OPTIONAL = (*_REGIONS, SHUFFLES, SIBLINGS, BANDS)
 """The kinds of fusion that are not a gain on every device. Each offers its sites, and a tune decides them."""
 LAYER_BY_LAYER = Fusions((BANDS, SHUFFLES, SIBLINGS))
@@ -39,5 +39,6 @@ def fuse(graph: Graph, chooser: Chooser | None = None) -> Graph:
     """Fuse a simplified graph's elementwise tails, and the sites that the chooser takes: with none, all of them."""
     fuses = (chooser or Chooser(Fusions())).fuses
     graph = rewrite(graph, [partial(rule, partial(fuses, kind)) for kind, rule in _REGIONS.items()])
-    graph = rewrite(without_shuffles(graph, partial(fuses, SHUFFLES)), tails.RULES)
+    rounded_branches = for_any_type(partial(branches.of_bytes, partial(fuses, BRANCHES)))
+    graph = rewrite(without_shuffles(graph, partial(fuses, SHUFFLES)), (*tails.RULES, rounded_branches))
     return in_bands(with_siblings_joined(graph, partial(fuses, SIBLINGS)), partial(fuses, BANDS))

@@ -1,4 +1,4 @@
-"""Rewrites of several nodes at once: shuffles, sibling branches, and the order of linear operators."""
+"""Rewrites of several nodes at once: shuffles, pre-activations, and the order of linear operators."""
 
 import math
 
@@ -103,47 +103,6 @@ def pointwise_before_pool(graph: Editor, node: Node) -> str | None:
     if node.problem.result[1] >= pool.problem.result[1]:
         return None
     return graph.repeat(pool, graph.repeat(node, pool.inputs[0], node.inputs[1]))
-
-
-def _centred_depthwise(graph: Editor, tensor: str) -> Node | None:
-    conv = graph.maker(tensor, "conv2d")
-    if not conv or conv.inputs[1] not in graph.constants:
-        return None
-    problem = conv.problem
-    (rows, columns), (dilation, other) = problem["kernel"], problem["dilation"]
-    depthwise = problem["groups"] == problem["out_channels"] == problem.shapes[0][1]
-    centred = rows % 2 and columns % 2 and problem["padding"] == (rows // 2 * dilation, columns // 2 * dilation) * 2
-    return conv if depthwise and centred and dilation == other else None
-
-
-def depthwise_branches(offer: Offer, graph: Editor, node: Node) -> str | None:
-    """A concat of depthwise convolutions of one input, each alone or added to the one before."""
-    if node.op != "concat" or node.problem["axis"] != 1 or len(node.inputs) < 2:
-        return None
-    tensors = list(node.inputs)
-    cumulative = graph.maker(tensors[1], "add") is not None
-    readers = [1 + cumulative] * (len(tensors) - 1) + [1]
-    if [graph.uses(tensor) for tensor in tensors] != readers:
-        return None
-    for index in range(1, len(tensors)) if cumulative else ():
-        total = graph.maker(node.inputs[index], "add")
-        others = [tensor for tensor in total.inputs if tensor != node.inputs[index - 1]] if total else []
-        if len(others) != 1 or graph.uses(others[0]) != 1:
-            return None
-        tensors[index] = others[0]
-    convs = [conv for tensor in tensors if (conv := _centred_depthwise(graph, tensor))]
-    alike = {(conv.inputs[0], conv.problem["kernel"], conv.problem["stride"]) for conv in convs}
-    if len(convs) < len(tensors) or len(alike) > 1 or not offer([*convs, node]):
-        return None
-    graph.label = convs[0].label or convs[0].name
-    return graph.add(
-        "depthwise_branches",
-        convs[0].inputs[0],
-        np.stack([graph.constants[conv.inputs[1]][:, 0] for conv in convs]),
-        stride=convs[0].problem["stride"],
-        dilations=[conv.problem["dilation"][0] for conv in convs],
-        cumulative=cumulative,
-    )
 
 
 def preactivation(offer: Offer, graph: Editor, node: Node) -> str | None:
