@@ -49,8 +49,8 @@ class DepthwiseBranches(_Image):
 
     With `cumulative`, each branch has the one before it added. The weights are (branches, C, KH, KW).
 
-    Of bytes it gives uint8, and also takes the zero point and `steps`: rows a to e, with a value for each channel of the
-    result. A branch is then saturate(saturate(sums · a + b) · c + d + e · the one before).
+    Of bytes it gives uint8, and also takes the zero point and `steps`: rows a to e, with a value for each channel of
+    the result. A branch is then saturate(saturate(sums · a + b) · c + d + e · the one before).
     """
 
     attributes = {

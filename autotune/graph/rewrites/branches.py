@@ -1,6 +1,7 @@
 """Makes one layer of a concat of depthwise convolutions of one input, each alone or added to the one before."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -99,7 +100,7 @@ def of_bytes(offer: Offer, graph: Editor, node: Node) -> str | None:
         return None
     found = [_steps(graph, conv, before) for conv, before in zip(convs, (None, *node.inputs), strict=False)]
     steps = [rows for rows in found if rows is not None]
-    readers = [1 + after.inputs.count(conv.name) for conv, after in zip(convs, convs[1:], strict=False)]
+    readers = [1 + after.inputs.count(conv.name) for conv, after in pairwise(convs)]
     if len(steps) < len(convs) or [*map(graph.uses, node.inputs)] != [*readers, 1] or not offer([*convs, node]):
         return None
     zero = graph.constant(zeros.pop(), dtype=convs[0].problem.dtype)
