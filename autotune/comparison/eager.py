@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from autotune.backends.torch.operators import ELEMENTWISE, layer_norm
+from autotune.backends.torch.operators import ELEMENTWISE, byte_range, layer_norm
 from autotune.backends.torch.typed import from_numpy, nbits_product, on_bytes, step, to_numpy, torch_type
 from autotune.graph import Graph, Node
 from autotune.ops.elementwise import TAIL_OPERATORS
@@ -21,6 +21,7 @@ _PLAIN |= {
     "matmul": torch.matmul,
     "dense": functional.linear,
     "copy": torch.clone,
+    "byte_range": byte_range,
     "round_div": ELEMENTWISE["round_div"],
 }
 

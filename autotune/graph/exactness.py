@@ -14,7 +14,8 @@ LARGE = 1024
 _COMPARISONS = ("equal", "less", "less_equal", "greater", "greater_equal")
 _DECIDING = ("cast", "floor", "ceil", "trunc", "round", "sign", *_COMPARISONS, "sin", "cos", "fallback")
 """The last bit of a large angle is much of a turn, and another framework's operator may be any of the others."""
-_PRODUCTS = ("conv2d", "matmul", "dense", "matmul_nbits", "lstm", "gru", "rnn", *STEPS, "saturate", "quantize")
+_PRODUCTS = ("conv2d", "matmul", "dense", "matmul_nbits", "lstm", "gru", "rnn", *STEPS)
+_QUANTISERS = ("saturate", "quantize", "byte_range")
 _STEEP_AT_ZERO = {"sqrt": 0, "log": 0, "reciprocal": 0, "pow": 0, "rpow": 1, "div": 1, "rdiv": 0}
 """And in which operand."""
 _KEEPING_ZERO = ("abs", "neg", "relu", "clip", "mul", "reshape", "transpose", "expand")
@@ -27,19 +28,15 @@ def exact_tensors(graph: Graph) -> set[str]:
     may be one step off, and so may the range that sets its scale.
     """
     exact, steep = set(graph.outputs.values() if graph.head else ()), set[str]()
-    quantised = [node for node in graph.nodes if node.op == "round_div"]
-    exact.update(node.inputs[1] for node in quantised)
-    ranged = {node.inputs[0] for node in quantised if node.inputs[1] not in graph.constants}
+    exact.update(node.inputs[1] for node in graph.nodes if node.op == "round_div")
     has_zero_points = any(node.op == "dequantize" for node in graph.nodes)
     for node in reversed(graph.nodes):
         if has_zero_points and node.name in steep and node.op == "add":  # they would make a difference of it
             exact.add(node.name)
-        if node.op == "reduce" and node.inputs[0] in ranged:
-            continue
         constants = [graph.constants[x] for x in node.inputs if x in graph.constants and graph.dtype(x).is_float]
         if (
             _decides(node, constants)
-            or (node.name in exact and node.op not in _PRODUCTS)
+            or (node.name in exact and node.op not in _PRODUCTS + _QUANTISERS)
             or (node.name in steep and _is_difference(node, constants))
         ):
             exact.update(node.inputs)

@@ -18,7 +18,7 @@ from autotune.ops.movement import Bitcast, Concat, Expand, Pad, Reshape, Shuffle
 from autotune.ops.nbits import MatmulNbits
 from autotune.ops.problem import Operator, Problem, TailOp, operand_shorthand
 from autotune.ops.products import Dense, Matmul
-from autotune.ops.quantisation import Dequantize, Quantize
+from autotune.ops.quantisation import ByteRange, Dequantize, Quantize
 from autotune.ops.recurrent import RECURRENT, STEPS
 from autotune.ops.reductions import Check, LayerNorm, Reduce, Softmax
 from autotune.ops.resize import Resize
@@ -54,6 +54,7 @@ OPERATORS: dict[str, Operator] = {
         Gather("gather"),
         Resize("resize"),
         Reduce("reduce"),
+        ByteRange("byte_range"),
         Softmax("softmax"),
         LayerNorm("layer_norm"),
         *TAIL_OPERATORS.values(),

@@ -52,6 +52,23 @@ class Quantize(Dequantize):
         return TAIL_OPERATORS["saturate"].apply(np.rint(x / scale) + zero, problem["to"])
 
 
+class ByteRange(Operator):
+    """The scale of unsigned bytes that span the values and 0, and their zero point before it is rounded. All zeros have
+    the scale 1."""
+
+    takes = "fp32"
+    example = "1x128x384"
+
+    def result(self, problem: Problem) -> Shape:
+        return (2,)
+
+    def reference(self, problem: Problem, *operands: Array) -> Array:
+        (x,) = operands
+        below, above = np.array([-x.min(initial=0), x.max(initial=0)], np.float32)  # which decides the halves
+        scale = (above + below) / np.float32(255) or np.float32(1)
+        return np.array([scale, below / scale], x.dtype)
+
+
 def centred(weights: Array, zero: Array) -> Array:
     """Bytes less their zero point, as int8 if that holds them and else as int16."""
     if weights.dtype == np.int8 and not zero.any():

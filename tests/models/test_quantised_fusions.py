@@ -59,8 +59,8 @@ def test_dynamic_products_of_one_tensor_are_one(tmp_path):
     )
     given = weights(11, 11, axis=1)
     given["w"] //= 2  # onnxruntime's pairs would saturate
-    layers = layers_of(body + " y = Max(pw, pu)", tmp_path, u=given["w"].T, **given)
-    assert [layer.result[1] for layer in layers if layer.op == "matmul"] == [22]
+    layers = layers_of(body + " k = Transpose<perm=[0,1,3,2]>(pu) y = MatMul(pw, k)", tmp_path, u=given["w"].T, **given)
+    assert [layer.result[1] for layer in layers if layer.op == "matmul" and layer.dtype.is_byte] == [22]
     assert "mul" not in [layer.op for layer in layers]
 
 

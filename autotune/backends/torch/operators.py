@@ -97,6 +97,8 @@ def _core(p: Problem, settings: Mapping[str, Any], table: Function) -> Function:
         case "reduce":
             kind = getattr(torch, {"max": "amax", "min": "amin"}.get(p["kind"], p["kind"]))
             return partial(kind, dim=p["axes"], keepdim=True)
+        case "byte_range":
+            return byte_range
         case "dist":
             return partial(_dist, p["p"])
         case "spmm" | "sddmm" | "spgemm" | "spsm":
@@ -116,6 +118,12 @@ def _dist(p: float, x: Any, y: Any) -> Any:
     if p == 0:
         return sizes.ne_(0).sum()
     return sizes.pow_(p).sum().pow_(1 / p)
+
+
+def byte_range(x: Any) -> Any:
+    below = x.amin().clamp(max=0).abs()
+    step = (x.amax().clamp(min=0) + below) / below.new_full((), 255)  # a plain number would become a reciprocal
+    return torch.stack([scale := step + (step == 0), below / scale])
 
 
 def _as_product(x: Any, w: Any, bias: Any = None) -> Any:

@@ -1,7 +1,9 @@
 """Reductions, softmax and normalisation. Vectors run along a kept axis or a folded one, as `reduction.h` describes."""
 
 import math
+from collections.abc import Callable
 
+from autotune.backends.launch import Launch
 from autotune.families.common.elementwise import frame_along, tail_views
 from autotune.families.common.items import Frame, Items
 from autotune.families.constraints import ceil_div
@@ -65,6 +67,29 @@ class ReduceItems(Items):
         spec.sizes(TERMS=math.prod(x.shape[a] for a in terms), WIDTH=math.prod(x.shape[a] for a in lanes))
         spec.define(MAXIMUM=kind == "max", MINIMUM=kind == "min", MEAN=kind == "mean")
         spec.write(frame.row_axes, frame.column_axes)
+
+
+class RangeItems(Items):
+    """Its items are folded in parts, and a last pass folds those."""
+
+    operators: tuple[str, ...] = ("byte_range",)
+    has_generic_kernels = False
+
+    def frame(self, layer: Layer, along: str) -> Frame:
+        return frame_along(layer.operands[0].fastest_axis, layer.operands[0], [], 1)
+
+    def operands(self, spec: KernelSpec, frame: Frame) -> None:
+        spec.read("x", spec.layer.operands[0], frame.row_axes, frame.column_axes)
+        spec.write((0,), ())
+
+    def in_parts(self, spec: KernelSpec, parts: int, launch: Callable[[bool], Launch]) -> Launch:
+        self.prepare(spec)
+        spec.workspace("partials", 2 * parts * spec.config["lanes"])
+        passes = []
+        for is_last in (False, True):
+            spec.pass_at_launch(PARTS=parts, LAST=is_last)
+            passes.append(launch(is_last))
+        return Launch.of_passes(passes)
 
 
 class SoftmaxItems(Items):

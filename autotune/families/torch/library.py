@@ -27,6 +27,7 @@ class Library(Family[TorchDevice]):
         *CONVOLUTIONS,
         *_OTHERS,
         "matmul_nbits",
+        "byte_range",
         "softmax",
         "layer_norm",
         "dist",

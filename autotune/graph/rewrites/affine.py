@@ -74,7 +74,7 @@ def scale_into_weights(graph: Editor, node: Node) -> str | None:
 def scales_of_sums(graph: Editor, node: Node) -> str | None:
     """Integer sums take their weights' scales and their input's computed one in turn, so no layer combines the two."""
     sums = graph.maker(node.inputs[0], "cast") if node.op == "mul" else None
-    both = graph.private_maker(node.inputs[1], "mul") if sums and sums.problem.dtype is INT32 else None
+    both = graph.maker(node.inputs[1], "mul") if sums and sums.problem.dtype is INT32 else None
     if not both:
         return None
     computed, known = sorted(both.inputs, key=graph.constants.__contains__)

@@ -45,12 +45,13 @@ def _with_shifts(graph: Graph, node: Node) -> Node:
     return replace(node, problem=replace(node.problem, post=tuple(post)), inputs=tuple(inputs))
 
 
-def _likeness(graph: Graph, node: Node) -> object:
+def _likeness(graph: Graph, node: Node, reshaped: dict[str, str]) -> object:
     """A zero point, and a scale that the model computes, have to be the same for all."""
     own = len(node.problem.own_operands)
     zero = tuple(graph.constants[x].item() for x in node.inputs[2:own] if x in graph.constants)
-    computed = tuple(None if x in graph.constants else x for x in node.inputs)
-    return computed, zero, node.problem.dtypes, tuple(replace(link, operand=None) for link in node.problem.post)
+    computed = tuple(None if x in graph.constants else reshaped.get(x, x) for x in node.inputs[2:])
+    steps = tuple(replace(link, operand=None) for link in node.problem.post)
+    return node.inputs[0], node.problem.dtypes, zero, computed, steps
 
 
 def _add_joined(graph: Graph, siblings: list[Node]) -> None:
@@ -77,13 +78,13 @@ def _add_joined(graph: Graph, siblings: list[Node]) -> None:
 
 
 def with_siblings_joined(graph: Graph, offer: Offer) -> Graph:
-    readers = graph.readers()
+    readers, reshaped = graph.readers(), {node.name: node.inputs[0] for node in graph.nodes if node.op == "reshape"}
     joined = replace(
         graph, nodes=[], shapes=dict(graph.shapes), constants=dict(graph.constants), dtypes=dict(graph.dtypes)
     )
     alike: dict[object, list[Node]] = {}
     for node in (_with_shifts(joined, node) for node in graph.nodes if _can_join(graph, node, readers[node.name])):
-        alike.setdefault(_likeness(joined, node), []).append(node)
+        alike.setdefault(_likeness(joined, node, reshaped), []).append(node)
     taken = [siblings for siblings in alike.values() if len(siblings) > 1 and offer(siblings)]
     if not taken:
         return graph

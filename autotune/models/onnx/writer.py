@@ -218,6 +218,14 @@ def _saturate(writer: _Writer, node: Node, x: str = "") -> None:
     _cast(writer, node, writer.step("Clip", whole, writer.array(limits.min), writer.array(limits.max)))
 
 
+def _byte_range(writer: _Writer, node: Node) -> None:
+    (x,), nought = writer.operands(node), writer.array([0])
+    low, high = (writer.step(op, writer.step(f"Reduce{op}", x, keepdims=0), nought) for op in ("Min", "Max"))
+    step = writer.step("Div", writer.step("Sub", high, low), writer.array(255))
+    scale = writer.step("Where", writer.step("Equal", step, nought), writer.array(1), step)
+    writer.finish(node, "Concat", scale, writer.step("Div", writer.step("Abs", low), scale), axis=0)
+
+
 def _linear(writer: _Writer, node: Node) -> None:
     """QuantizeLinear or DequantizeLinear, which peers fuse, if the scale and the zero point are constants along one
     axis. Else the same in arithmetic."""
@@ -479,6 +487,7 @@ _WRITERS: dict[str, Callable[[_Writer, Node], None]] = {
     "cast": _cast,
     "round_div": _round_div,
     "saturate": _saturate,
+    "byte_range": _byte_range,
     "quantize": _linear,
     "dequantize": _linear,
     "keep_if": _keep,

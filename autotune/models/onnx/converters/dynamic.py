@@ -19,20 +19,12 @@ from autotune.ops.quantisation import centred
 _EXACT_TERMS = 256  # 256 · 255² is below 2^24
 
 
-def _extreme(build: Builder, x: Value, kind: str) -> Value:
-    """Of each row first, so that threads share the work and each reads what it wrote."""
-    axes = range(len(build.shape(x)))
-    rows = build.reduce(x, kind, [axis for axis in axes if axis != len(axes) - 2])
-    return build.reduce(rows, kind, axes) if len(axes) > 1 else rows
-
-
 def _by_its_range(build: Builder, x: Value) -> tuple[Value, Value, Value]:
-    """Unsigned bytes that span the values and 0, their scale and their zero point. All zeros have the scale 1."""
-    below = build.add("relu", build.add("neg", _extreme(build, x, "min")))
-    step = build.add("div", build.add("add", build.add("relu", _extreme(build, x, "max")), below), 255)
-    scale = build.add("add", build.add("equal", step, 0), step)
-    zero = build.quantize(below, scale, np.zeros(()), UINT8)
-    return build.quantize(x, scale, zero, UINT8), build.reshape(scale, ()), build.reshape(zero, ())
+    """Unsigned bytes that span the values and 0, their scale and their zero point."""
+    both = build.add("byte_range", x)
+    scale, zero = (build.reshape(build.take(both, 0, range(at, at + 1)), ()) for at in (0, 1))
+    zero = build.add("saturate", zero, to=UINT8.name)
+    return build.quantize(x, scale, zero, UINT8), scale, zero
 
 
 @converts("DynamicQuantizeLinear")

@@ -1,0 +1,3 @@
+include: [_group]
+launched:
+  group_columns: [1]
