@@ -263,7 +263,8 @@ class Builder:
         array = np.asarray(value)
         if (key := (id(array), dtype)) not in self._constants:
             self._constants[key] = array, self.graph.constant(array, f"{self.layer}.constant", dtype)
-            if not dtype.is_float and (self.graph.constants[self._constants[key][1]] != array).any():
+            stored = self.graph.constants[self._constants[key][1]]
+            if not dtype.is_float and stored is not array and (stored != array).any():
                 del self._constants[key]
                 raise ValueError(f"a constant is no {dtype}")
         return self._constants[key][1]

@@ -39,12 +39,17 @@ class Heap:
 
     def _map(self, size: int) -> Array:
         if not self._huge_pages:
-            return np.frombuffer(mmap.mmap(-1, size, access=mmap.ACCESS_COPY), np.uint8)
+            return mapped(size)
         region = mmap.mmap(-1, size + 2 * HUGE_PAGE, access=mmap.ACCESS_COPY)
         with suppress(OSError):  # a kernel built without them
             region.madvise(mmap.MADV_HUGEPAGE)
         memory = np.frombuffer(region, np.uint8)
         return memory[-memory.ctypes.data % HUGE_PAGE :]
+
+
+def mapped(size: int) -> Array:
+    """Zeroed bytes that go back to the system when they are freed, as those of `malloc` need not."""
+    return np.frombuffer(mmap.mmap(-1, size, access=mmap.ACCESS_COPY), np.uint8)
 
 
 def unwritten(tensor: TensorType) -> Array:

@@ -1,6 +1,7 @@
 """The product of floats and weights of a few bits, which stay packed."""
 
 from collections.abc import Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from autotune.ops.problem import Array, Operator, Problem
 from autotune.ops.shapes import Shape
 
 BITS = (2, 4, 8)
-_ROWS_AT_ONCE = 1024  # so that a reference never holds all the weights in floats
+_ROWS_AT_ONCE = 1024  # so that temporaries stay small
 
 
 def unpacked(codes: Array, bits: int) -> Array:
@@ -21,14 +22,13 @@ def unpacked(codes: Array, bits: int) -> Array:
 
 
 def packed(values: Array, bits: int, length: int, least: int = 0) -> Array:
-    """Integers of a byte each, less `least`, with zeros after them up to `length` along the last axis."""
+    """Rows of integers of a byte each, less `least`, with zeros after them up to `length`."""
     fields = 8 // bits
-    codes = np.zeros((*values.shape[:-1], length // fields), np.uint8)
-    for field in range(fields):
-        part = values.view(np.uint8)[..., field::fields] - np.uint8(least % 256)
-        part &= 2**bits - 1
-        part <<= field * bits
-        codes[..., : part.shape[-1]] |= part
+    codes = np.zeros((len(values), length // fields), np.uint8)
+    for first, field in product(range(0, len(values), _ROWS_AT_ONCE), range(fields)):
+        rows = slice(first, first + _ROWS_AT_ONCE)
+        part = values.view(np.uint8)[rows, field::fields] - np.uint8(least % 256)
+        codes[rows, : part.shape[1]] |= (part & 2**bits - 1) << field * bits
     return codes
 
 

@@ -73,5 +73,5 @@ def centred(weights: Array, zero: Array) -> Array:
     """Bytes less their zero point, as int8 if that holds them and else as int16."""
     if weights.dtype == np.int8 and not zero.any():
         return weights
-    values = weights.astype(np.int16) - zero.astype(np.int16)
+    values = np.subtract(weights, zero.astype(np.int16), dtype=np.int16)
     return values.astype(np.int8) if values.min() >= -128 and values.max() <= 127 else values

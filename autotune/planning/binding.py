@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Iterator, Mapping, MutableMapping
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from autotune.backends.launch import DeviceMemory, Packed, Run, Segment, Transfe
 from autotune.graph.view import View
 from autotune.native.bound import Bound, Memory, Placer
 from autotune.native.engine import Engine
+from autotune.native.memory import HUGE_PAGE
 from autotune.native.program import Address, Copy, Program, Step, symbols_of
 from autotune.ops import Array
 from autotune.ops.dtypes import TensorType
@@ -109,7 +110,10 @@ def flatten(plan: Plan, constants: Mapping[str, Array]) -> Flat:
 
 
 class BoundPlan(Bound):
-    """Plans of one model can share their packed weights through `shared`, which may hold them weakly."""
+    """Plans of one model can share their packed weights through `shared`, which may hold them weakly.
+
+    With `consumes`, each constant leaves its dictionary once it is packed, so that the weights are never held twice.
+    """
 
     def __init__(
         self,
@@ -117,14 +121,22 @@ class BoundPlan(Bound):
         plan: Plan,
         constants: Mapping[str, Array],
         shared: MutableMapping[tuple[bool, Packed], Any] | None = None,
+        *,
+        consumes: bool = False,
     ) -> None:
         flat, shared, placed = flatten(plan, constants), {} if shared is None else shared, []
         size = plan.arena_size + sum(value.nbytes for value in constants.values())
         placer = Placer(plan.machine.context(engine, bool(plan.slots)), size)
+        last_uses = {view.buffer: packed for packed in flat.packed for view in packed.operands}
         for on_device, packed in zip(flat.program.on_device, flat.packed, strict=True):
             memory = shared.get((on_device, packed))
             if memory is None:
-                memory = shared[on_device, packed] = placer.place(packed.compute(constants), on_device)
+                memory = packed.compute(constants)
+                for name in {view.buffer for view in packed.operands if consumes and last_uses[view.buffer] is packed}:
+                    del cast(dict[str, Array], constants)[name]
+                if not (consumes and packed.function is np.ravel and memory.nbytes > HUGE_PAGE):  # a table stays put
+                    memory = placer.place(memory, on_device)
+                shared[on_device, packed] = memory
             placed.append(memory)
         super().__init__(flat.program, placer, placed)
         self.layer_steps = flat.layer_steps

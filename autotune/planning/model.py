@@ -46,6 +46,12 @@ class Model:
             self._networks[fusions] = replace(network, fusions=chooser.chosen, **_interface(self.graph))
         return self._networks[fusions]
 
+    def give_up_weights(self, network: Network) -> None:
+        """Leaves them to this network alone. The model cannot be planned again."""
+        for constants in (self.graph.constants, *(other.constants for other in self._networks.values())):
+            if constants is not network.constants:
+                constants.clear()
+
     @property
     def layer_by_layer(self) -> Network:
         return self.network(LAYER_BY_LAYER)

@@ -30,6 +30,7 @@ class SessionFactory:
     max_memory: int | str | None
     misses: PathLike | None
     share: bool
+    """False if the models were read for this session alone."""
 
     def session(self, models: Sequence[Model]) -> Session:
         """`models` are the sizes of one model."""
@@ -46,11 +47,18 @@ class SessionFactory:
         first, shapes = models[0], [model.graph.input_shapes for model in models]
         axes = open_axes(shapes, first.graph.open_axes)
         if not first.at_size or not any(axes.values()):
-            return start(self._decide(first), self.sources, self.share)
+            return self._start(first, self.share)
         sizes = Sizes(first.at_size, self._tuned, self._decide, shapes, self.sources)
         if len(models) == 1:  # most such models only ever see this size, and pay nothing for the others
-            return with_open_axes(start(self._decide(first), self.sources), axes, sizes.bound)
+            return with_open_axes(self._start(first, False), axes, sizes.bound)
         return with_open_axes(session_of(sizes.warm(models)[0], *sizes.bound(shapes[0])), axes, sizes.bound)
+
+    def _start(self, model: Model, share: bool) -> Session:
+        """A plan that a device may yet refuse has to keep the weights for the next."""
+        planned = self._decide(model)
+        if consumes := not self.share and all(pick.backend == CPU for pick in planned.decisions.picks):
+            model.give_up_weights(planned.network)
+        return start(planned, self.sources, share, consumes=consumes)
 
     def _decide(self, model: Model) -> Planned:
         planned, machine = decide(model, self.machine, self.side, self.knowledge), self.machine

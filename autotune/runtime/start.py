@@ -60,9 +60,10 @@ def session_of(planned: Planned, bound: Bound, head: Finish | None) -> Session:
     return session
 
 
-def start(planned: Planned, sources: Sources, share: bool = False) -> Session:
-    """With `share`, equal weights are packed once for all such sessions, at the cost of hashing them."""
+def start(planned: Planned, sources: Sources, share: bool = False, *, consumes: bool = False) -> Session:
+    """With `share`, equal weights are packed once for all such sessions, at the cost of hashing them.
+    `consumes` is as for `BoundPlan`."""
     engine, planned, plan = built(planned, planned.plan(), Builder(planned.machine, sources))
     head = planned.network.head.open(plan.machine.cpu.threads) if planned.network.head else None
     parts = engine, plan, planned.network.constants
-    return session_of(planned, SharedPlan(*parts).bound() if share else BoundPlan(*parts), head)
+    return session_of(planned, SharedPlan(*parts).bound() if share else BoundPlan(*parts, consumes=consumes), head)

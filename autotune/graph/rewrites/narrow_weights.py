@@ -106,11 +106,12 @@ def _lstm(graph: Editor, node: Node) -> str | None:
     if graph.shapes[scale] or graph.shapes[zero] or features * 255**2 >= 2**31:
         return None
     matrix, recurrent = (centred(values, zeros[..., :1]) for values, _, zeros in (outer, inner))
+    cast, dtype = graph.maker(zero, "cast"), x.problem.dtype
     sums = graph.add(
         "matmul",
         graph.add("reshape", source, to=(steps * batch, features)),
         graph.constant(matrix.reshape(-1, features).T, "weights", find_dtype(matrix.dtype)),
-        graph.add("cast", zero, to=x.problem.dtype),
+        cast.inputs[0] if cast and cast.problem.dtype is dtype else graph.add("cast", zero, to=dtype),
     )
     gates = graph.add("mul", graph.add("cast", sums, to=FP32), graph.add("mul", scale, outer[1][..., 0].ravel()))
     gates = graph.add("add", gates, graph.add("reshape", biases, to=graph.shapes[sums][1:]))

@@ -9,7 +9,8 @@ import onnx
 
 from autotune.models.converters import UnsupportedError
 from autotune.models.onnx.call import OnnxCall
-from autotune.models.onnx.file import operator_label
+from autotune.models.onnx.converters import CONVERTERS
+from autotune.models.onnx.file import STANDARD_DOMAINS, operator_label
 from autotune.ops import Array
 from autotune.ops.shapes import broadcast, check_size
 
@@ -24,16 +25,16 @@ _NUMPY: dict[str, Callable[..., Any]] = {
     "Where": np.where,
 }
 SHAPE_ARITHMETIC = {*_NUMPY, "Div", "Mod", "Gather", "Expand", "Tile"}
+_DIRECT = {*SHAPE_ARITHMETIC, "Range", "ConstantOfShape"}
 
 
 def can_evaluate(node: onnx.NodeProto) -> bool:
     """Random operators differ from run to run, and a subgraph may read computed tensors or never end."""
     op = operator_label(node)
-    return (
-        onnx.defs.has(op)
-        and not op.startswith("Random")
-        and op not in ("Bernoulli", "Multinomial", "If", "Loop", "Scan")
-    )
+    if node.domain not in STANDARD_DOMAINS or op.startswith("Random"):
+        return False
+    is_standard = op in CONVERTERS or op in _DIRECT or onnx.defs.has(op)  # which takes megabytes to ask
+    return is_standard and op not in ("Bernoulli", "Multinomial", "If", "Loop", "Scan")
 
 
 def evaluate(node: onnx.NodeProto, call: OnnxCall) -> Sequence[Array]:

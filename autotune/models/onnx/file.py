@@ -15,9 +15,11 @@ from onnx import numpy_helper
 from autotune.errors import InputError
 from autotune.graph.cut import outputs_to_read
 from autotune.models.files import check_file, check_node_count
+from autotune.models.onnx.parsing import LARGE, parse_model
 from autotune.models.onnx.types import is_half, is_number, numpy_type, type_name
 from autotune.models.sizes import Declared
 from autotune.models.wiring import in_order, needed
+from autotune.native.memory import mapped
 from autotune.ops import Array
 from autotune.ops.shapes import check_size
 
@@ -41,7 +43,7 @@ class OnnxFile:
         if path.stat().st_size >= _MAX_BYTES:
             raise InputError(f"{str(path)!r} is past ONNX's limit of 2 GiB; save its weights as external data")
         try:
-            model = onnx.ModelProto.FromString(path.read_bytes())
+            model = parse_model(path)
         except (DecodeError, UnicodeDecodeError):
             raise self.damaged("is cut off, or is not an ONNX file") from None
         # The operator sets are stored after the graph, so a cut between two fields parses, and loses them.
@@ -89,8 +91,12 @@ class OnnxFile:
         try:
             if tensor.data_location == onnx.TensorProto.EXTERNAL:
                 content = self._external_bytes(tensor)
+                if is_number(dtype := numpy_type(tensor.data_type)):
+                    return content.view(dtype).reshape(tuple(tensor.dims))
+                if dtype.name in ("int4", "uint4") and len(content) == _stored_bytes(tensor) > 0:
+                    return _halves(content)[: math.prod(tensor.dims)].view(dtype).reshape(tuple(tensor.dims))
                 tensor = onnx.TensorProto(
-                    name=tensor.name, dims=tensor.dims, data_type=tensor.data_type, raw_data=content
+                    name=tensor.name, dims=tensor.dims, data_type=tensor.data_type, raw_data=content.tobytes()
                 )
             values = numpy_helper.to_array(tensor)
             if tensor.int32_data and values.dtype.kind in "iu" and (values.ravel() != tensor.int32_data).any():
@@ -160,7 +166,7 @@ class OnnxFile:
         del self.graph.node[:]
         self.graph.node.extend(model.graph.node)
 
-    def _external_bytes(self, tensor: onnx.TensorProto) -> bytes:
+    def _external_bytes(self, tensor: onnx.TensorProto) -> Array:
         entries = {entry.key: entry.value for entry in tensor.external_data}
         location = entries["location"]
         path = self.path.parent / location
@@ -174,11 +180,14 @@ class OnnxFile:
         check_file(path, "weights file")
         size, offset = path.stat().st_size, int(entries.get("offset", 0))
         length = int(entries.get("length", 0)) or _stored_bytes(tensor)
-        if not 0 <= offset <= offset + length <= size:
-            raise InputError(f"weights file {str(path)!r} is cut off; download or export it again")
-        with path.open("rb") as file:
-            file.seek(offset)
-            return file.read(length)
+        if 0 <= offset <= offset + length <= size:
+            content = mapped(length) if length >= LARGE else np.empty(length, np.uint8)
+            with path.open("rb") as file:
+                file.seek(offset)
+                if file.readinto(content.data) == length:
+                    content.flags.writeable = False
+                    return content
+        raise InputError(f"weights file {str(path)!r} is cut off; download or export it again")
 
 
 def node_name(node: onnx.NodeProto) -> str:
@@ -250,6 +259,14 @@ def _declared(value: onnx.ValueInfoProto) -> Declared:
     if not tensor.HasField("shape"):
         return None
     return tuple(size.dim_value if size.dim_value > 0 else None for size in tensor.shape.dim)
+
+
+def _halves(content: Array) -> Array:
+    """A byte for each half of a byte, with no other copy on the way."""
+    values = mapped(2 * len(content))
+    np.bitwise_and(content, 15, out=values[::2])
+    np.right_shift(content, 4, out=values[1::2])
+    return values
 
 
 def _stored_bytes(tensor: onnx.TensorProto) -> int:
