@@ -205,8 +205,9 @@ depthwise_branches 1x8x9x20 kernel=3,5 stride=2 dilations=2,1 dtype=int8,int16,i
 interleave 2x29x3x5 dtype=uint8
 copy 2x21x19x23 dtype=int8 layout=nchw,nhwc
 byte_range 3
-byte_range 2x21x9x13
-byte_range 7x403 layout=ba,a
+byte_range 2x21x9x13 apart=2
+byte_range 7x403 layout=ba,ab
+byte_range 5x3 apart=0,1
 round_div 1x3x9x33 1x1x1x1 post=add:s,saturate:uint8 layout=nchw,nhwc
 saturate 3x37 to=int8 post=cast:fp32,mul:t:int8,saturate:uint16
 mul 1x17x4x5 1x17x1x1 dtype=fp32,uint8 post=saturate:int8

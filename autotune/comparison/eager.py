@@ -21,7 +21,6 @@ _PLAIN |= {
     "matmul": torch.matmul,
     "dense": functional.linear,
     "copy": torch.clone,
-    "byte_range": byte_range,
     "round_div": ELEMENTWISE["round_div"],
 }
 
@@ -58,6 +57,8 @@ def _function(node: Node, constants: Mapping[str, Any]) -> Callable[..., Any]:
             return on_bytes(p, _function(replace(node, problem=replace(p, dtypes=())), constants))
         case "matmul_nbits":
             return partial(nbits_product, p["bits"])
+        case "byte_range":
+            return partial(byte_range, p["apart"])
         case "quantize":
             return lambda x, scale, zero: step("saturate", (x / scale).round_() + zero, p["to"])
         case "dequantize":

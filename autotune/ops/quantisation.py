@@ -1,10 +1,12 @@
 """Between real numbers and the integers of a quantised model. `graph.rewrites.quantisation` turns both into others."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from autotune.ops.attributes import integers
 from autotune.ops.dtypes import FP32, DType
 from autotune.ops.elementwise import TAIL_OPERATORS, Saturate
 from autotune.ops.problem import Array, Operator, Problem
@@ -53,20 +55,31 @@ class Quantize(Dequantize):
 
 
 class ByteRange(Operator):
-    """The scale of unsigned bytes that span the values and 0, and their zero point before it is rounded. All zeros have
-    the scale 1."""
+    """The scale of unsigned bytes that span the values and 0, and their zero point before it is rounded, as one row.
+    All zeros have the scale 1.
 
+    With `apart`, each position along those axes has a row with the ends of its own span, which threads can share."""
+
+    attributes = {"apart": integers((), least=0)}
     takes = "fp32"
     example = "1x128x384"
 
+    def canonical(self, shapes: tuple[Shape, ...], attributes: dict[str, Any]) -> tuple[Shape, ...]:
+        rank = len(super().canonical(shapes, attributes)[0])
+        attributes["apart"] = tuple(sorted({self.axis(axis, rank) for axis in attributes["apart"]}))
+        return shapes
+
     def result(self, problem: Problem) -> Shape:
-        return (2,)
+        return math.prod(problem.shapes[0][axis] for axis in problem["apart"]), 2
 
     def reference(self, problem: Problem, *operands: Array) -> Array:
-        (x,) = operands
-        below, above = np.array([-x.min(initial=0), x.max(initial=0)], np.float32)  # which decides the halves
-        scale = (above + below) / np.float32(255) or np.float32(1)
-        return np.array([scale, below / scale], x.dtype)
+        (x,), folded = operands, tuple({*range(operands[0].ndim)} - {*problem["apart"]})
+        ends = np.stack([x.min(folded, initial=0), x.max(folded, initial=0)], -1).reshape(-1, 2)
+        if problem["apart"]:
+            return ends
+        low, high = ends[0].astype(np.float32)  # which decides the halves
+        scale = (high - low) / np.float32(255) or np.float32(1)
+        return np.array([[scale, abs(low) / scale]], x.dtype)
 
 
 def centred(weights: Array, zero: Array) -> Array:

@@ -1,9 +1,4 @@
-/* A dynamic quantisation's range. A part is a work-item. */
+/* The range of a dynamic quantisation. */
 #include "vector.h"
 #include "../common/byte_range.h"
-
-HELPER void run(ARGUMENTS) {
-    if (COLUMN_ID || ROW_ID >= (LAST ? 1 : PARTS)) return;
-    if (LAST) finish(FORWARD);
-    else fold_part(FORWARD, ROW_ID);
-}
+#include "items.h"

@@ -1,3 +1,1 @@
-include: [_group]
-launched:
-  group_columns: [1]
+include: [_items]

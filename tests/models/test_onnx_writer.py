@@ -104,6 +104,7 @@ def test_operator(op, text, tmp_path):
         f"dequantize {IMAGE} scalar scalar dtype=int32,fp32,fp32",
         f"round_div {IMAGE} 1x6x1x1",
         f"byte_range {IMAGE}",
+        f"byte_range {IMAGE} apart=2",
         f"saturate {IMAGE} to=int8",
         f"mul {IMAGE} dtype=fp32,uint8",
         f"conv2d {IMAGE} out_channels=4 kernel=3 padding=1 groups=2 dtype=uint8,uint8,uint8",

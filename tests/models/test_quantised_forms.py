@@ -178,7 +178,7 @@ def test_a_dynamic_product_has_its_scale_and_bias_in_its_tail(body, tmp_path):
     found, expected, problems = compared(model, tmp_path)
     assert relative_error(found, expected) < 1e-6
     *ahead, product = (problem for problem in problems if problem.op != "copy")
-    assert on_bytes([product]) and len(ahead) <= 4
+    assert on_bytes([product]) and len(ahead) <= 5
 
 
 @pytest.mark.parametrize("x", [[0, 0, 0, 0], [1, 2, 3, 4.5], [-1, -2, -3, -4.5], [2, -3, -2.5, 0.5]], ids=str)

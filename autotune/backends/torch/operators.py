@@ -98,7 +98,7 @@ def _core(p: Problem, settings: Mapping[str, Any], table: Function) -> Function:
             kind = getattr(torch, {"max": "amax", "min": "amin"}.get(p["kind"], p["kind"]))
             return partial(kind, dim=p["axes"], keepdim=True)
         case "byte_range":
-            return byte_range
+            return partial(byte_range, p["apart"])
         case "dist":
             return partial(_dist, p["p"])
         case "spmm" | "sddmm" | "spgemm" | "spsm":
@@ -120,10 +120,13 @@ def _dist(p: float, x: Any, y: Any) -> Any:
     return sizes.pow_(p).sum().pow_(1 / p)
 
 
-def byte_range(x: Any) -> Any:
-    below = x.amin().clamp(max=0).abs()
-    step = (x.amax().clamp(min=0) + below) / below.new_full((), 255)  # a plain number would become a reciprocal
-    return torch.stack([scale := step + (step == 0), below / scale])
+def byte_range(apart: tuple[int, ...], x: Any) -> Any:
+    rows = x.movedim(apart, tuple(range(len(apart)))).reshape(math.prod(x.shape[axis] for axis in apart), -1)
+    low, high = rows.amin(1).clamp(max=0), rows.amax(1).clamp(min=0)
+    if apart:
+        return torch.stack([low, high], 1)
+    step = (high - low) / low.new_full((), 255)  # a plain number would become a reciprocal
+    return torch.stack([scale := step + (step == 0), low.abs() / scale], 1)
 
 
 def _as_product(x: Any, w: Any, bias: Any = None) -> Any:

@@ -1,9 +1,7 @@
 """Reductions, softmax and normalisation. Vectors run along a kept axis or a folded one, as `reduction.h` describes."""
 
 import math
-from collections.abc import Callable
 
-from autotune.backends.launch import Launch
 from autotune.families.common.elementwise import frame_along, tail_views
 from autotune.families.common.items import Frame, Items
 from autotune.families.constraints import ceil_div
@@ -39,6 +37,15 @@ def _reduction(problem: Problem) -> tuple[tuple[int, ...], str]:
     return (problem["axes"], problem["kind"]) if problem.op == "reduce" else ((2, 3), "mean")
 
 
+def _read_folded(spec: KernelSpec, frame: Frame, terms: list[int], *, in_lanes: bool) -> None:
+    x, lanes = spec.layer.operands[0], list[int]()
+    while in_lanes and terms and len(x.runs([terms[-1], *lanes])) <= 1:
+        lanes.insert(0, terms.pop())
+    spec.read("x", x, frame.row_axes, lanes or frame.column_axes)
+    spec.index("TERM_AT", x, terms)
+    spec.sizes(TERMS=math.prod(x.shape[a] for a in terms), WIDTH=math.prod(x.shape[a] for a in lanes))
+
+
 class ReduceItems(Items):
     operators: tuple[str, ...] = ("reduce",)
     widens_bytes = True
@@ -58,38 +65,24 @@ class ReduceItems(Items):
 
     def operands(self, spec: KernelSpec, frame: Frame) -> None:
         x, (axes, kind) = spec.layer.operands[0], _reduction(spec.problem)
-        terms = [axis for axis in x.order if axis in axes]
-        lanes: list[int] = []
-        while spec.config["along"] == "folded" and terms and len(x.runs([terms[-1], *lanes])) <= 1:
-            lanes.insert(0, terms.pop())
-        spec.read("x", x, frame.row_axes, lanes or frame.column_axes)
-        spec.index("TERM_AT", x, terms)
-        spec.sizes(TERMS=math.prod(x.shape[a] for a in terms), WIDTH=math.prod(x.shape[a] for a in lanes))
+        _read_folded(spec, frame, [axis for axis in x.order if axis in axes], in_lanes=spec.config["along"] == "folded")
         spec.define(MAXIMUM=kind == "max", MINIMUM=kind == "min", MEAN=kind == "mean")
         spec.write(frame.row_axes, frame.column_axes)
 
 
 class RangeItems(Items):
-    """Its items are folded in parts, and a last pass folds those."""
-
     operators: tuple[str, ...] = ("byte_range",)
     has_generic_kernels = False
 
     def frame(self, layer: Layer, along: str) -> Frame:
-        return frame_along(layer.operands[0].fastest_axis, layer.operands[0], [], 1)
+        rows = layer.result.shape[0]
+        return Frame(layer.problem["apart"], (), rows, 1, 40, folded=(1.2, layer.operands[0].size // rows))
 
     def operands(self, spec: KernelSpec, frame: Frame) -> None:
-        spec.read("x", spec.layer.operands[0], frame.row_axes, frame.column_axes)
-        spec.write((0,), ())
-
-    def in_parts(self, spec: KernelSpec, parts: int, launch: Callable[[bool], Launch]) -> Launch:
-        self.prepare(spec)
-        spec.workspace("partials", 2 * parts * spec.config["lanes"])
-        passes = []
-        for is_last in (False, True):
-            spec.pass_at_launch(PARTS=parts, LAST=is_last)
-            passes.append(launch(is_last))
-        return Launch.of_passes(passes)
+        x = spec.layer.operands[0]
+        _read_folded(spec, frame, [axis for axis in x.order if axis not in frame.row_axes], in_lanes=True)
+        spec.define(APART=bool(frame.row_axes))
+        spec.write((0,), (1,), unit=1)
 
 
 class SoftmaxItems(Items):

@@ -5,7 +5,7 @@ from autotune.families.common.elementwise import ElementwiseItems, PadItems
 from autotune.families.common.gather import GatherItems
 from autotune.families.common.images import DepthToSpaceItems, InterleaveItems, ResizeItems
 from autotune.families.common.items import CpuItems
-from autotune.families.common.reductions import LayerNormItems, ReduceItems, SoftmaxItems
+from autotune.families.common.reductions import LayerNormItems, RangeItems, ReduceItems, SoftmaxItems
 from autotune.families.common.scalar import ScalarItems
 
 
@@ -27,6 +27,10 @@ class Gather(GatherItems, CpuItems):
 
 class Reduce(ReduceItems, CpuItems):
     """Reductions."""
+
+
+class ByteRange(RangeItems, CpuItems):
+    """The range of a dynamic quantisation."""
 
 
 class Softmax(SoftmaxItems, CpuItems):

@@ -219,11 +219,22 @@ def _saturate(writer: _Writer, node: Node, x: str = "") -> None:
 
 
 def _byte_range(writer: _Writer, node: Node) -> None:
-    (x,), nought = writer.operands(node), writer.array([0])
-    low, high = (writer.step(op, writer.step(f"Reduce{op}", x, keepdims=0), nought) for op in ("Min", "Max"))
-    step = writer.step("Div", writer.step("Sub", high, low), writer.array(255))
-    scale = writer.step("Where", writer.step("Equal", step, nought), writer.array(1), step)
-    writer.finish(node, "Concat", scale, writer.step("Div", writer.step("Abs", low), scale), axis=0)
+    (x,), apart, nought = writer.operands(node), node.problem["apart"], writer.array(0)
+    order = sorted(range(len(node.problem.shapes[0])), key=lambda axis: axis not in apart)
+    x = writer.step("Transpose", x, perm=order) if apart else x
+    rows = writer.step("Reshape", x, writer.integers(node.problem.result[0], -1))
+    ends = low, high = [writer.step(op, _reduced(writer, op, rows, [1]), nought) for op in ("Min", "Max")]
+    if not apart:
+        step = writer.step("Div", writer.step("Sub", high, low), writer.array(255))
+        scale = writer.step("Where", writer.step("Equal", step, nought), writer.array(1), step)
+        ends = [scale, writer.step("Div", writer.step("Abs", low), scale)]
+    writer.finish(node, "Concat", *ends, axis=1)
+
+
+def _reduced(writer: _Writer, kind: str, x: str, axes: Sequence[int]) -> str:
+    if writer.opset >= 18:
+        return writer.step(f"Reduce{kind}", x, writer.integers(*axes))
+    return writer.step(f"Reduce{kind}", x, axes=axes)
 
 
 def _linear(writer: _Writer, node: Node) -> None:
@@ -315,13 +326,8 @@ def _layer_norm(writer: _Writer, node: Node) -> None:
         )
         return
 
-    def mean(value: str) -> str:
-        if writer.opset >= 18:
-            return writer.step("ReduceMean", value, writer.integers(*axes))
-        return writer.step("ReduceMean", value, axes=axes)
-
-    x = writer.step("Sub", x, mean(x)) if node.problem["centred"] else x
-    variance = mean(writer.step("Pow", x, writer.array(2)))
+    x = writer.step("Sub", x, _reduced(writer, "Mean", x, axes)) if node.problem["centred"] else x
+    variance = _reduced(writer, "Mean", writer.step("Pow", x, writer.array(2)), axes)
     writer.finish(node, "Div", x, writer.step("Sqrt", writer.step("Add", variance, writer.array(epsilon))))
 
 

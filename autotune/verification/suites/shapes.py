@@ -249,7 +249,7 @@ _DRAWS: dict[str, Callable[[Generator], Drawn]] = {
     "gather": _gather,
     "resize": _resize,
     "reduce": _reduce,
-    "byte_range": lambda g: ([_tensor(g)], {}),
+    "byte_range": lambda g: ([_tensor(g, 2)], {"apart": one_of(g, (), (0,), (1,), (0, 1))}),
     "softmax": _softmax,
     "layer_norm": _layer_norm,
     **{name: _elementwise(operator) for name, operator in TAIL_OPERATORS.items()},

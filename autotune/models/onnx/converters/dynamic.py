@@ -21,8 +21,9 @@ _EXACT_TERMS = 256  # 256 · 255² is below 2^24
 
 def _by_its_range(build: Builder, x: Value) -> tuple[Value, Value, Value]:
     """Unsigned bytes that span the values and 0, their scale and their zero point."""
-    both = build.add("byte_range", x)
-    scale, zero = (build.reshape(build.take(both, 0, range(at, at + 1)), ()) for at in (0, 1))
+    rank = len(build.shape(x))
+    both = build.add("byte_range", build.add("byte_range", x, apart=[rank - 2]) if rank > 1 else x)
+    scale, zero = (build.reshape(build.take(both, 1, range(at, at + 1)), ()) for at in (0, 1))
     zero = build.add("saturate", zero, to=UINT8.name)
     return build.quantize(x, scale, zero, UINT8), scale, zero
 
