@@ -184,6 +184,10 @@ conv2d 1x72x6x5 out_channels=33 kernel=3 padding=1 dtype=uint8,int8,uint8
 conv2d 1x12x5x5 out_channels=18 kernel=3 padding=1,0,0,2 groups=6 dtype=uint8,int16,uint8 post=~:uint8
 conv2d 2x17x6x9 out_channels=17 kernel=3 stride=2 padding=1 groups=17 dtype=uint8,int8,uint8 post=~:uint8
 conv2d 1x5x4x7 out_channels=5 kernel=3 padding=1 groups=5 dtype=int8,int8,int8
+conv2d 1x35x7x19 out_channels=35 kernel=5,4 padding=2,1,0,3 groups=35 dtype=int8,int8,int8 post=~:int8
+conv2d 1x16x7x9 out_channels=16 kernel=3 padding=4 dilation=3,4 groups=16 dtype=uint8,int16,uint8 post=cast:fp32,mul:c
+conv2d 1x9x9x21 out_channels=9 kernel=2,7 stride=1,3 padding=1 groups=9 dtype=uint8,int8 layout=nchw,nhwc
+conv2d 2x24x2x33 out_channels=24 kernel=1,5 dilation=1,2 groups=24 dtype=uint8,int8 post=cast:fp32,add:t,saturate:uint8
 conv2d 2x20x9x13 out_channels=33 kernel=3 padding=1,0,0,2 dtype=uint8,int8,uint8 post=~:uint8
 conv2d 1x12x9x15 out_channels=16 kernel=5,1 padding=2,0 dtype=int8,int16 post=cast:fp32,mul:c
 conv2d 1x1x7x33 out_channels=24 kernel=3,7 stride=2,3 padding=3,2 dilation=2,1 dtype=int8,int8,int8 post=~:int8
@@ -203,6 +207,10 @@ cast 2x37x3x5 to=fp32 dtype=uint8 post=add:s,mul:s,saturate:uint8,cast:fp32,mul:
 depthwise_branches 2x17x7x9 kernel=3 dilations=1,2,3 cumulative=1 dtype=uint8,int8,uint8,fp32
 depthwise_branches 1x8x9x20 kernel=3,5 stride=2 dilations=2,1 dtype=int8,int16,int8,fp32 post=cast:fp32,add:c,mul:c
 interleave 2x29x3x5 dtype=uint8
+interleave 2x16x3x5 dtype=int8
+interleave 1x5x3x2 dtype=uint8
+copy 3x71 dtype=uint8
+cast 2x45x3x5 to=fp32 dtype=uint8 post=mul:c,add:c,saturate:int8
 copy 2x21x19x23 dtype=int8 layout=nchw,nhwc
 byte_range 3
 byte_range 2x21x9x13 apart=2

@@ -262,6 +262,9 @@ class KernelSpec:
         store += f"_aligned({address}, {value})" if aligned else f"({address}, Y_STEP, {value}, n)"
         if dtype.bytes <= 2 and not dtype.is_float and not (links and links[-1][1][0].operator.name == "cast"):
             store = f"store_{dtype}({address}, Y_STEP, {value}, n)"
+            if dtype.is_byte and "FINISHED" in self._words:
+                self.macro("FINISHED(value, p, c, n)", value)
+                self.fix(Y_IS_SIGNED=dtype.limits.min < 0)
         elif self.problem.result_type is not FP32:
             self.macro("SAVE_LANE(to, x)", scalars.saved("to", scalars.converted("x", FP32, dtype), dtype))
             store = f"STORE_LANES({address}, Y_STEP, {value}, n)"

@@ -1,6 +1,17 @@
 /* Activations, broadcast arithmetic, copies and transposes. ALONG: the axis that vectors follow. */
 #include "vector.h"
+
+#ifdef SEVERAL /* vectors in an item, which leave as one vector of bytes */
+#define COLUMN_LANES (SEVERAL * LANES)
+#include "../common/columns.h"
+#define NTH(v) READ_X(X_AT(p) + (c + (v) * LANES) * X_STEP, LANES)
+HELPER void item(ARGUMENTS, idx p, idx c) {
+    if (MOVES_BYTES) __builtin_memcpy(y + Y_AT(p) + c, x + X_AT(p) + c, COLUMN_LANES);
+    else { STORE_SEVERAL(SEVERAL, NTH, p, 0, c, LANES, LANES); }
+}
+#else
 #include "../common/elementwise.h"
+#endif
 
 #ifndef OPEN_SIZES
 #if Y_STEP == 1 && X_STEP > 2 && ROWS >= LANES && COLUMNS >= LANES && ROWS * COLUMNS >= 16384

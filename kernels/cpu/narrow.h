@@ -1,8 +1,22 @@
 /* Vectors of floats to and from integers of 8 and 16 bits: load_TYPE, store_TYPE, which saturates, and nearest_TYPE,
  * which gives what a store would keep. Adding ROUNDER rounds to even, and leaves the integer in the float's low bits. */
 #define ROUNDER 0x1.8p23f
-#define op_round_div(x, y) vround((x) / (y))
 #define CLAMPED(x, low, high) vmin(vmax(x, splat(low)), splat(high))
+
+#if defined(__AVX512VL__)
+#define ROUNDED(x) ({ vec whole_; __asm__("vrndscaleps $8, %1, %0" : "=v"(whole_) : "v"(x)); whole_; })
+#elif defined(__AVX2__)
+#define ROUNDED(x) ({ vec whole_; __asm__("vroundps $8, %1, %0" : "=x"(whole_) : "x"(x)); whole_; })
+#elif defined(__aarch64__)
+#define ROUNDED(x) ({ vec whole_; __asm__("frintn %0.4s, %1.4s" : "=w"(whole_) : "w"(x)); whole_; })
+#endif
+#ifdef ROUNDED
+#define op_round_div(x, y) ROUNDED((x) / (y))
+#define NEAREST(x, low, high) ROUNDED(CLAMPED(x, low, high))
+#else
+#define op_round_div(x, y) vround((x) / (y))
+#define NEAREST(x, low, high) (CLAMPED(x, low, high) + ROUNDER - ROUNDER)
+#endif
 
 /* Compilers split a conversion that changes the width fourfold, so the instructions are named. */
 #if defined(__AVX2__)
@@ -57,7 +71,7 @@
 #define IS_PART(n) __builtin_constant_p(n)
 #endif
 
-#define LOAD_NARROW(type, extend, p, step, n)                                                   \
+#define WIDENED(type, extend, p, step, n)                                                       \
     ({                                                                                          \
         typedef type stored __attribute__((vector_size(sizeof(type) * LANES), aligned(1), may_alias)); \
         const type *from_ = (p);                                                                \
@@ -66,8 +80,9 @@
         else if ((step) == 1 && (n) >= LANES) WIDEN(wide, (const stored *)from_, extend);       \
         else if ((step) == 1 && IS_PART(n)) WIDEN_PART(wide, (const stored *)from_, extend, n); \
         else for (int l_ = 0; l_ < LESSER(n, LANES); l_++) wide[l_] = from_[l_ * (step)];       \
-        __builtin_convertvector(wide, vec);                                                     \
+        wide;                                                                                   \
     })
+#define LOAD_NARROW(type, extend, p, step, n) __builtin_convertvector(WIDENED(type, extend, p, step, n), vec)
 #define STORE_NARROW(type, size, low, high, p, step, value, n)                                  \
     do {                                                                                        \
         typedef type stored __attribute__((vector_size(sizeof(type) * LANES), aligned(1), may_alias)); \
@@ -77,11 +92,6 @@
         else if ((step) == 1 && IS_PART(n)) NARROW_PART((stored *)to_, bits_, size, n);         \
         else for (int l_ = 0; l_ < LESSER(n, LANES); l_++) to_[l_ * (step)] = (type)bits_[l_];  \
     } while (0)
-#if defined(__AVX512VL__)
-#define NEAREST(x, low, high) ({ vec whole_; __asm__("vrndscaleps $8, %1, %0" : "=v"(whole_) : "v"(CLAMPED(x, low, high))); whole_; })
-#else
-#define NEAREST(x, low, high) (CLAMPED(x, low, high) + ROUNDER - ROUNDER)
-#endif
 
 #define load_uint8(p, step, n) LOAD_NARROW(unsigned char, "zxbd", p, step, n)
 #define load_int8(p, step, n) LOAD_NARROW(signed char, "sxbd", p, step, n)
@@ -107,3 +117,40 @@ HELPER void store_uint8(unsigned char *p, idx step, vec x, int n) {
 #define nearest_int8(x) NEAREST(x, -128, 127)
 #define nearest_uint16(x) NEAREST(x, 0, 65535)
 #define nearest_int16(x) NEAREST(x, -32768, 32767)
+
+/* STORE for the vectors VALUE(0) to VALUE(count - 1), each `down` rows and `across` columns after the one before. Bytes
+ * are narrowed four vectors at a time, by instructions that saturate. */
+#define STORE_EACH(count, VALUE, p, down, c, across, n) \
+    UNROLL for (int i_ = 0; i_ < (count); i_++) STORE(VALUE(i_), ((p) + i_ * (down)), ((c) + i_ * (across)), n)
+#if defined(FINISHED) && defined(__AVX2__)
+/* NaN and whatever else does not fit an int become the least one, so only the upper bound takes an operation. */
+HELPER mask as_ints(vec x) {
+    mask whole;
+    __asm__("vcvtps2dq %1, %0" : "=v"(whole) : "v"(vmin(splat(255), x)));
+    return whole;
+}
+
+#define PACKED(name, a, b) ({ mask both_; __asm__("vpack" name " %2, %1, %0" : "=v"(both_) : "v"(a), "v"(b)); both_; })
+#define UNMIXED(l) ((l) % (LANES / 4) * 4 + (l) / (LANES / 4)) /* those work on each 16 bytes alone */
+HELPER mask as_bytes(const mask four[4]) {
+    const mask low = PACKED("ssdw", four[0], four[1]), high = PACKED("ssdw", four[2], four[3]);
+    const mask mixed = Y_IS_SIGNED ? PACKED("sswb", low, high) : PACKED("uswb", low, high);
+    return PICK(mixed, mixed, UNMIXED);
+}
+
+#define STORE_SEVERAL(count, VALUE, p, down, c, across, n)                                                       \
+    if (Y_STEP != 1 || (n) < LANES) STORE_EACH(count, VALUE, p, down, c, across, n);                             \
+    else UNROLL for (int first_ = 0; first_ < (count); first_ += 4) {                                            \
+        const int some_ = LESSER((count) - first_, 4);                                                           \
+        mask four_[4];                                                                                           \
+        UNROLL for (int i_ = first_; i_ < first_ + 4; i_++)                                                      \
+            four_[i_ % 4] = i_ >= (count) ? four_[0]                                         \
+                : as_ints(FINISHED(VALUE(i_), ((p) + i_ * (down)), ((c) + i_ * (across)), LANES));               \
+        const mask bytes_ = as_bytes(four_);                                                                     \
+        const int run_ = !(down) && (across) == LANES ? some_ : 1;                                               \
+        UNROLL for (int i_ = first_; i_ < first_ + some_; i_ += run_)                                            \
+            __builtin_memcpy(y + Y_AT((p) + i_ * (down)) + (c) + i_ * (across), (const char *)&bytes_ + i_ % 4 * LANES, run_ * LANES); \
+    }
+#else
+#define STORE_SEVERAL STORE_EACH
+#endif

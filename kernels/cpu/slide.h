@@ -3,6 +3,9 @@
 #define EACH_VECTOR for (idx vector = first; vector < end; vector++)
 
 HELPER void run(ARGUMENTS, int piece, int pieces) {
+#ifdef BEGIN_PIECE
+    BEGIN_PIECE;
+#endif
     int parts = channel_parts(CHANNEL_PARTS, pieces), row_parts = pieces / parts;
     idx first = share(VECTORS, piece % parts, parts), end = share(VECTORS, piece % parts + 1, parts);
     idx end_row = share(ROWS, piece / parts + 1, row_parts);

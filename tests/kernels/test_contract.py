@@ -86,6 +86,8 @@ def test_sums_of_bytes_never_saturate(side, request, cache, monkeypatch):
         "conv2d 1x256x4x4 out_channels=17 kernel=3 padding=1 dtype=uint8,int8",
         "matmul 17x2051x33 dtype=int8,int8,int8",
         "conv2d 1x1030x2x3 out_channels=5 kernel=1 dtype=uint8,int16,uint8",
+        "conv2d 1x17x5x6 out_channels=17 kernel=5 padding=2 groups=17 dtype=uint8,int8,uint8",
+        "conv2d 1x8x3x4 out_channels=8 kernel=3 padding=1 groups=8 dtype=int8,int16,int8",
     ]
     cases = list(with_every_instruction(machine.beside or machine.cpu, list(map(parse_problem, texts))))
     assert {str(layer.problem) for layer, _, _ in cases} == set(texts)

@@ -130,12 +130,16 @@ def test_every_width_of_vector_compiles(compiler):
         f"matmul 2x40x24 dtype=uint8,int16 {tail}:int16",
         f"matmul 2x40x20 dtype=uint8,int8 {tail}:int8",
         "max_pool2d 1x70x2x2 kernel=2 dtype=int8",
+        f"conv2d 1x20x2x7 out_channels=20 kernel=3 padding=1 groups=20 dtype=uint8,int8 {tail}:uint8",
+        "cast 3x200 to=fp32 dtype=int8 post=round_div:s,saturate:int8",
+        "interleave 1x20x2x2 dtype=uint8",
     ]
+    stems = ("byte_pool", "integer_depthwise", "integer", "elementwise", "interleave")
+    families = [all_families()[f"cpu/{stem}"] for stem in stems]
     for name in ("avx512", "avx2", "generic", "neon"):
         kernels = {}
         for features, problem in product([(), ("vnni",)], map(parse_problem, texts)):
-            cpu, family = CpuDevice.baseline(name, 1, features), all_families()["cpu/byte_pool"]
-            family = family if family.runs(problem) else INTEGER
+            cpu, family = CpuDevice.baseline(name, 1, features), next(f for f in families if f.runs(problem))
             points = family.points(problem, cpu)
             for config in map(points.config, range(len(points))):
                 if (key := (problem, config["lanes"], config.get("dot"))) not in kernels:

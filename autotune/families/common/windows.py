@@ -83,11 +83,13 @@ def _pack_depthwise(weights: Array, channels: int, row: int) -> Array:
     return np.pad(taps, ((0, 0), (0, 0), (0, row - channels)))
 
 
+def is_depthwise(problem: Problem) -> bool:
+    return problem.op == "conv2d" and problem["groups"] == problem["out_channels"] == problem.shapes[0][1]
+
+
 class DepthwiseWindows(Windows):
     def applies(self, problem: Problem) -> bool:
-        if problem.op == "conv2d":
-            return bool(problem["groups"] == problem["out_channels"] == problem.shapes[0][1])
-        return problem.op == "depthwise_branches"
+        return is_depthwise(problem) or problem.op == "depthwise_branches"
 
     def weights(self, spec: KernelSpec) -> None:
         channels, lanes = spec.problem.shapes[0][1], spec.config["lanes"]

@@ -6,11 +6,30 @@ from autotune.families.common.gather import GatherItems
 from autotune.families.common.images import DepthToSpaceItems, InterleaveItems, ResizeItems
 from autotune.families.common.items import CpuItems
 from autotune.families.common.reductions import LayerNormItems, RangeItems, ReduceItems, SoftmaxItems
+from autotune.families.common.items import CpuItems, Frame
+from autotune.families.common.reductions import LayerNormItems, ReduceItems, SoftmaxItems
 from autotune.families.common.scalar import ScalarItems
+from autotune.families.constraints import ceil_div
+from autotune.families.spec import KernelSpec
+from autotune.graph.view import View
+
+
+def _are_runs_of_bytes(spec: KernelSpec, frame: Frame, *views: View) -> bool:
+    """Whether the columns are adjacent bytes in each view, and their count is a constant."""
+    steps = {step for view in views for _, step in view.runs(frame.column_axes)}
+    return steps == {1} and all(view.dtype.is_byte for view in views) and not spec.is_open("COLUMNS")
 
 
 class Elementwise(ElementwiseItems, CpuItems):
     """Activations, broadcast arithmetic, copies and transposes."""
+
+    def operands(self, spec: KernelSpec, frame: Frame) -> None:
+        super().operands(spec, frame)
+        problem, lanes, x = spec.problem, spec.config["lanes"], spec.layer.operands[0].expanded(spec.problem.result)
+        if _are_runs_of_bytes(spec, frame, spec.layer.result) and not frame.gathers and frame.columns >= 2 * lanes:
+            counts = range(min(frame.columns // lanes, 4), 1, -1)
+            spec.fix(SEVERAL=min(counts, key=lambda count: ceil_div(frame.columns, count * lanes) * (count + 0.5)))
+            spec.fix(MOVES_BYTES=problem.op == "copy" and not problem.post and _are_runs_of_bytes(spec, frame, x))
 
 
 class Scalar(ScalarItems, CpuItems):
@@ -47,6 +66,12 @@ class Batched(BatchedItems, CpuItems):
 
 class Interleave(InterleaveItems, CpuItems):
     """A channel shuffle of two groups."""
+
+    def operands(self, spec: KernelSpec, frame: Frame) -> None:
+        super().operands(spec, frame)
+        views = (*spec.layer.operands, spec.layer.result)
+        if not spec.problem.post and frame.columns >= 16 and _are_runs_of_bytes(spec, frame, *views):
+            spec.fix(MOVES_BYTES=1)
 
 
 class DepthToSpace(DepthToSpaceItems, CpuItems):

@@ -1,0 +1,62 @@
+"""Kernels on bytes other than products: the integer depthwise one on other processors, and stores that saturate."""
+
+import re
+
+import numpy as np
+import pytest
+from contract import QUANTISED_PROBLEMS, draw_cases
+from kernels.test_other_targets import results_of_a_program
+from marks import slow
+
+from autotune import Picker
+from autotune.backends.cpu.device import CpuDevice
+from autotune.backends.cpu.discovery import find_cpu
+from autotune.families import all_families, default_pick
+from autotune.ops.catalogue import parse_problem
+from autotune.tuning.measure.expected import Expected, random_operands
+
+DEPTHWISE = all_families()["cpu/integer_depthwise"]
+PAIRS = "(x << 16 >> 16) * (w << 16 >> 16) + (x >> 16) * (w >> 16)"
+FOURS = " + ".join(f"(x >> {bit} & 255) * (w << {24 - bit} >> 24)" for bit in range(0, 32, 8))
+VNNI_IN_C = f"#define VNNI(name, sum, x, w) sum += name[4] == 'w' ? {PAIRS} : {FOURS}"
+
+
+def in_plain_c(source):
+    """With no instruction of x86, so that any width of vector runs here."""
+    return "#undef __x86_64__\n" + re.sub(r"#define VNNI\(.*", VNNI_IN_C, source)
+
+
+@pytest.mark.parametrize(
+    ("instruction_set", "features"), [slow("neon", ()), slow("avx512", ()), slow("avx512", ("vnni",))], ids=str
+)
+def test_depthwise_sums_on_other_processors(instruction_set, features, tmp_path):
+    cases = draw_cases(DEPTHWISE, CpuDevice.baseline(instruction_set, 4, features), QUANTISED_PROBLEMS, 1)
+    given = [random_operands(layer.problem) for layer, _, _ in cases]
+    where = (
+        {"instruction_set": "neon"} if instruction_set == "neon" else {"instruction_set": "generic", "edit": in_plain_c}
+    )
+    results = results_of_a_program(cases, given, tmp_path=tmp_path, **where)
+    for (layer, pick, _), operands, result in zip(cases, given, results, strict=True):
+        assert Expected.of(layer.problem, operands).mismatch(result) == "", f"{layer.problem} with {pick.config}"
+
+
+@pytest.mark.parametrize(
+    ("instruction_set", "features", "dot"),
+    [("avx2", (), "pairs"), ("avx512", ("vnni",), "bytes"), ("neon", (), None)],
+)
+def test_depthwise_layers_default_to_integers_on_x86(instruction_set, features, dot):
+    pick = default_pick(
+        parse_problem(DEPTHWISE.example + " post=cast:fp32"), CpuDevice.baseline(instruction_set, 2, features)
+    )
+    assert (pick.family.name, pick.config.get("dot")) == ("integer_depthwise" if dot else "depthwise", dot)
+
+
+@pytest.mark.parametrize("to", ["uint8", "int8"])
+@pytest.mark.parametrize("repeats", [1, 8])
+def test_bytes_saturate_beyond_any_integer(to, repeats, cache):
+    sizes = [0.5, 1.5, 2.5, 126.5, 127.5, 128.5, 254.5, 255.5, 32768, 65536, 2**31, 2**32, 3e38, np.inf]
+    x = np.tile(np.array([*sizes, *np.negative(sizes), np.nan], np.float32), repeats)
+    found = Picker(cache, "cpu").choose("saturate", x.shape, to=to)(x)
+    limits, is_number = np.iinfo(to), ~np.isnan(x)
+    np.testing.assert_array_equal(found[is_number], np.rint(x[is_number]).clip(limits.min, limits.max))
+    assert find_cpu().instruction_set == "neon" or (found[~is_number] == limits.min).all()
