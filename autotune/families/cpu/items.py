@@ -4,10 +4,8 @@ from autotune.families.common.batched import BatchedItems
 from autotune.families.common.elementwise import ElementwiseItems, PadItems
 from autotune.families.common.gather import GatherItems
 from autotune.families.common.images import DepthToSpaceItems, InterleaveItems, ResizeItems
-from autotune.families.common.items import CpuItems
-from autotune.families.common.reductions import LayerNormItems, RangeItems, ReduceItems, SoftmaxItems
 from autotune.families.common.items import CpuItems, Frame
-from autotune.families.common.reductions import LayerNormItems, ReduceItems, SoftmaxItems
+from autotune.families.common.reductions import LayerNormItems, RangeItems, ReduceItems, SoftmaxItems
 from autotune.families.common.scalar import ScalarItems
 from autotune.families.constraints import ceil_div
 from autotune.families.spec import KernelSpec
