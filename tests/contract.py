@@ -116,6 +116,7 @@ matmul_nbits 1x200x131 dtype=fp32,uint8,fp32,uint8 post=add:c
 matmul_nbits 3x41x17 bits=2 block=16 dtype=fp32,uint8,fp32,fp32 post=add:t,gelu layout=ba,ab
 matmul_nbits 13x256x64 bits=8 block=128 dtype=fp32,uint8,fp32 post=mul:c,cast:fp16
 matmul_nbits 37x1100x33 block=48 dtype=fp32,uint8,fp32,uint8 post=add:c,relu
+matmul_nbits 18x2100x25 bits=8 dtype=fp32,uint8,fp32 post=add:c layout=ba,ab
 matmul_nbits 17x30x5 bits=2 dtype=fp32,uint8,fp32 layout=ab,ba
 lstm_steps 5x1x12 hidden=3
 lstm_steps 4x2x136 hidden=17 direction=bidirectional

@@ -4,7 +4,6 @@ compiled:
   expand: [panel, registers]  # where the weights become floats
   mr: [1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14]  # rows of a tile
   nv: [1, 2, 3, 4, 6, 8]  # its vectors of outputs
-  prefetch: [0, 1]
 launched:
   block_kib: [64, 256, 1024, 4096]  # of the input, for each expansion of the weights
 roles: {tile_height: [mr]}

@@ -14,6 +14,7 @@ from autotune.families.space import Columns, Config, Facts
 from autotune.families.spec import KernelSpec
 from autotune.ops import Array, Problem
 
+SLICE = 1024  # steps of a panel that are expanded at once, and so stay in L2 beside the input
 EXPANDING_CYCLES = 1.5  # for a vector of weights, into the panel
 
 
@@ -51,8 +52,10 @@ class Nbits(NbitsProduct, Family[CpuDevice]):
         problem, config, width = spec.problem, spec.config, spec.config["nv"] * spec.config["lanes"]
         self.describe_operands(spec, width, start=True)
         tiles, blocks = int(_block_tiles(problem, config)), problem.operands[2][1]
-        row = scratch_row(blocks * (problem["block"] + 1))
+        row, at_once = scratch_row(blocks * (problem["block"] + 1)), min(ceil_div(SLICE, problem["block"]), blocks)
         spec.sizes(SCRATCH_ROW=row)
-        spec.pass_at_launch(MC=tiles, NC=_product(problem).panels(width))
-        is_panel = config["expand"] == "panel"
-        return spec.on_threads(scratch=blocks * problem["block"] * width if is_panel else tiles * config["mr"] * row)
+        spec.pass_at_launch(MC=tiles, KC=at_once)
+        rows = tiles * config["mr"]
+        return spec.on_threads(
+            (at_once * problem["block"] + rows) * width if config["expand"] == "panel" else rows * row
+        )
