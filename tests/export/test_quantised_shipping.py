@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from libraries import QEMU, build, export, require, require_emulation
-from models.onnx_models import model_of, run_onnxruntime, saved
+from models.onnx_models import model_of, relative_error, run_onnxruntime, saved
 
 import autotune
 from autotune.backends.cpu.device import CpuDevice
@@ -102,3 +102,25 @@ def test_a_bundle_needs_no_compiler_where_a_virtual_machine_hides_instructions(p
         assert_right(path, session.run({"x": X})["y"])
         (product,) = (layer for layer in session.layers if layer.family == "integer")
         assert bool(all_families()["cpu/integer"].features(product.config)) == bool(features)
+
+
+NARROW = """(float[3,1,40] x) => (float[] y) {
+    a = com.microsoft.MatMulNBits<K=40, N=6, block_size=16>(x, codes, scales)
+    y = com.microsoft.DynamicQuantizeLSTM<hidden_size=8>(a, w, r, "", "", "", "", "", s, z, s, z)
+}"""
+
+
+@pytest.mark.slow
+def test_narrow_weights_ship_in_a_library_and_a_bundle(cache, tmp_path):
+    generator, bundle = np.random.default_rng(2), tmp_path / "app.atc"
+    given = {name: generator.integers(-64, 64, (1, depth, 32), np.int8) for name, depth in (("w", 6), ("r", 8))}
+    given |= {"codes": generator.integers(0, 256, (6, 3, 8), np.uint8), "s": [0.003], "z": np.zeros(1, np.int8)}
+    path = saved(model_of(NARROW, scales=(6, 3), **given), tmp_path)
+    inputs = read_model(path).random_inputs()
+    np.save(x := tmp_path / "x.npy", inputs["x"])
+    subprocess.run([build(export(path, tmp_path / "out", cache)) / "example", x, y := tmp_path / "y.npy"], check=True)
+    arguments = "cache", "export", "--cache", cache, "--output", bundle, "--model", path, "--with-weights"
+    store_plan(path, cache, find_cpu())
+    assert run(list(map(str, arguments))) == 0
+    for found in (np.load(y), autotune.load(bundle, device="cpu").run(inputs)["y"]):
+        assert relative_error(found, run_onnxruntime(path, inputs, False)["y"]) < 4e-3
