@@ -146,3 +146,11 @@ def test_scales_are_not_combined_where_that_changes_the_answer(lines, tmp_path):
     path, inputs = saved(model, tmp_path), {"x": np.arange(512).astype("u1").reshape(1, 2, 256)}
     found = autotune.load(path, tmp_path / "none.atc", device="cpu").run(inputs)
     np.testing.assert_allclose(found["y"], run_onnxruntime(path, inputs, False)["y"], atol=1e-5)
+
+
+def test_a_large_zero_point_is_taken_off_before_finer_steps(tmp_path):
+    text = "(uint16[64] x) => (int16[] y) { a = DequantizeLinear(x, s, z) y = QuantizeLinear(a, t, v) }"
+    path = saved(model_of(text, opset=21, s=0.0413, z=np.uint16(65003), t=4.177e-5, v=np.int16(3)), tmp_path)
+    inputs = {"x": np.arange(64970, 65034, dtype="u2")}
+    found = autotune.load(path, tmp_path / "none.atc", device="cpu").run(inputs)
+    np.testing.assert_array_equal(found["y"], run_onnxruntime(path, inputs, False)["y"])

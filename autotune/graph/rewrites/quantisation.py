@@ -46,7 +46,8 @@ class _Scaled:
 
     def fits_steps(self, step: Array) -> bool:
         """Whether fp32 can count it in such steps, with no overflow and no factor that magnifies its rounding."""
-        return bool(((abs(self.scale) <= LARGE * abs(step)) & (abs(self.offset) < ORDINARY * abs(step))).all())
+        gain = abs(self.scale) * np.maximum(abs(self.zero) / 256, 1)  # a zero point of 16 bits cancels more
+        return bool(((gain <= LARGE * abs(step)) & (abs(self.offset) < ORDINARY * abs(step))).all())
 
     def times(self, factor: Array) -> "_Scaled":
         return replace(self, scale=_least(self.scale * factor), shift=_least(self.shift * factor))
