@@ -1,0 +1,110 @@
+"""Quantises networks with onnxruntime's quantiser, tunes them, and times each beside the peers and its own fp32.
+
+    python benchmarks/quantised.py FOLDER --threads 2 --budget 30s [MODEL ...]
+
+A MODEL is the zoo's, or else FOLDER already holds MODEL.onnx and MODEL.int8.onnx. Prints a Markdown table.
+"""
+
+import argparse
+import json
+import timeit
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from statistics import geometric_mean
+
+import numpy as np
+import onnx
+from onnxruntime import quantization
+from peers import MEAN_OF
+
+import autotune
+from autotune.backends.machine import find_machine
+from autotune.comparison.rounds import ModelResult, compare
+from autotune.models import read_model
+from autotune.reports.tables import table
+from autotune.tuning.measure.expected import relative_error
+from autotune.tuning.race import paired_ratio
+
+PEERS = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}
+TOKENS = 128
+
+
+class Samples(quantization.CalibrationDataReader):
+    def __init__(self, samples: Iterator[dict]) -> None:
+        self.samples = samples
+
+    def get_next(self) -> dict | None:
+        return next(self.samples, None)
+
+
+def quantise(source: Path, target: Path, samples: Iterator[dict]) -> None:
+    """Static QDQ, with unsigned activations and a scale for each channel of weights."""
+    unsigned = quantization.QuantType.QUInt8
+    quantization.quantize_static(source, target, Samples(samples), per_channel=True, activation_type=unsigned)
+
+
+def files(model: str, folder: Path) -> tuple[Path, Path]:
+    wide, narrow = folder / f"{model}.onnx", folder / f"{model}.int8.onnx"
+    if not narrow.exists():
+        autotune.save_onnx(model, wide)
+        graph = read_model(str(wide))
+        quantise(wide, narrow, (graph.random_inputs(seed) for seed in range(1, 9)))
+    return wide, narrow
+
+
+def measure(model: str, folder: Path, threads: int, budget: str) -> dict:
+    paths, options = files(model, folder), {"cache": str(folder / "tuned.atc"), "device": "cpu", "shipped": False}
+    graph = read_model(str(paths[0]), shapes := token_shapes(paths[0]))
+    for path in paths:
+        autotune.tune(path, budget=budget, threads=threads, input_shapes=shapes, **options)
+    results = compare(str(paths[1]), shapes, find_machine("cpu", threads), options, list(PEERS), rounds=11)
+    inputs = graph.random_inputs()
+    sessions = [autotune.load(path, threads=threads, input_shapes=shapes, **options) for path in paths]
+    times = np.array([[median_seconds(session, inputs) for session in sessions] for _ in range(11)])
+    loss = relative_error(read_model(str(paths[1]), shapes).reference(inputs), graph.reference(inputs))
+    return {"results": [*map(asdict, results)], "over_fp32": paired_ratio(*times.T).median, "loss": loss}
+
+
+def token_shapes(path: Path) -> dict | None:
+    """A text encoder leaves the length of its inputs open."""
+    names = [tensor.name for tensor in onnx.load(path, load_external_data=False).graph.input]
+    return dict.fromkeys(names, (1, TOKENS)) if "input_ids" in names else None
+
+
+def median_seconds(session: autotune.Session, inputs: dict) -> float:
+    return float(np.median(timeit.repeat(lambda: session.run(inputs), number=1, repeat=9)))
+
+
+def markdown(measured: dict[str, dict]) -> str:
+    rows, gains = [], []
+    for model, figures in measured.items():
+        ours, runtime, other = results = [ModelResult(**fields) for fields in figures["results"]]
+        gains.append((min(peer.ratio for peer in (runtime, other) if peer.ratio), figures["over_fp32"]))
+        times = [f"{r.ms:.2f} ({r.error:.0e})" if r.ms else "failed" for r in results]
+        ratios = [f"**{gains[-1][0]:.2f}**", f"{gains[-1][1]:.2f}", f"{figures['loss']:.0e}"]
+        rows.append([f"`{model}`", *times, *ratios, f"{ours.memory_mib / runtime.memory_mib:.2f}"])
+    headers = ["Model", "autotune", *PEERS.values(), "Speed-up", "Over fp32", "The file's loss", "Memory / ORT's"]
+    means = "Geometric means: {:.2f} over the faster peer, {:.2f} over fp32"
+    return f"{table(headers, rows, range(1, len(headers)), 'pipe')}\n\n" + means.format(
+        *map(geometric_mean, zip(*gains, strict=True))
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="for the files, the cache, and the results so far")
+    parser.add_argument("models", nargs="*", default=MEAN_OF)
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--budget", default="30s")
+    arguments = parser.parse_intermixed_args()
+    arguments.folder.mkdir(parents=True, exist_ok=True)
+    stored = {model: arguments.folder / f"{model}.json" for model in arguments.models}
+    for model, path in stored.items():
+        if not path.exists():
+            path.write_text(json.dumps(measure(model, arguments.folder, arguments.threads, arguments.budget)))
+    print(markdown({model: json.loads(path.read_text()) for model, path in stored.items()}))
+
+
+if __name__ == "__main__":
+    main()
