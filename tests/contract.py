@@ -192,6 +192,9 @@ conv2d 2x24x2x33 out_channels=24 kernel=1,5 dilation=1,2 groups=24 dtype=uint8,i
 conv2d 2x20x9x13 out_channels=33 kernel=3 padding=1,0,0,2 dtype=uint8,int8,uint8 post=~:uint8
 conv2d 1x12x9x15 out_channels=16 kernel=5,1 padding=2,0 dtype=int8,int16 post=cast:fp32,mul:c
 conv2d 1x1x7x33 out_channels=24 kernel=3,7 stride=2,3 padding=3,2 dilation=2,1 dtype=int8,int8,int8 post=~:int8
+conv2d 1x231x8x9 out_channels=9 kernel=3 padding=1 dtype=int8,int8,int8 layout=nchw,nhwc
+conv2d 1x16x5x17 out_channels=16 kernel=1,7 padding=0,3 dtype=uint8,int8,uint8 post=~:uint8
+conv2d 1x9x7x7 out_channels=24 kernel=2 dtype=uint8,int16
 interleave 2x29x3x3 dtype=uint8
 copy 1x70x16x17 dtype=int8 layout=nchw,nhwc
 matmul 1x1031x33 dtype=uint8,int8,uint8

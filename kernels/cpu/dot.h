@@ -5,18 +5,23 @@
  *   DOT_WORDS    2 values of 16 bits by 2: VNNI's vpdpwssd
  *   DOT_PAIRS    the same on any processor, by pmaddwd and an addition where there is one
  *   DOT_WIDENED  pairs whose weights are stored as bytes: half the memory, for one more instruction per vector loaded
+ *   DOT_BOUNDED  bytes by vpmaddubsw, but only where the values at hand cannot saturate it (dot_bounded.h)
  *   DOT_SMLAL, DOT_SDOT, DOT_USMMLA (dot_arm.h) and DOT_AMX (dot_amx.h), which check themselves (dot_check.h)
  *
- * None of them saturates. vpmaddubsw would, so it is not used.
+ * None of them saturates.
  */
-#if DOT_BYTES || DOT_SDOT || DOT_USMMLA || DOT_AMX
+#if DOT_BYTES || DOT_BOUNDED || DOT_SDOT || DOT_USMMLA || DOT_AMX
 #define STEP_TERMS 4
 #define TERM unsigned char
 #else
 #define STEP_TERMS 2
 #define TERM short
 #endif
-#define DOT_OFFSET (128 * DOT_SDOT) /* what the tile takes off each term */
+#if DOT_SDOT
+#define DOT_OFFSET 128 /* what the tile takes off each term */
+#else
+#define DOT_OFFSET 0
+#endif
 typedef int words __attribute__((vector_size(4 * LANES), aligned(1), may_alias));
 typedef int word __attribute__((aligned(1), may_alias));
 
@@ -81,6 +86,8 @@ HELPER mask load_weights(const int *from) { return *(const words *)from; }
 #include "dot_amx.h"
 #elif DOT_SMLAL || DOT_SDOT || DOT_USMMLA
 #include "dot_arm.h"
+#elif DOT_BOUNDED
+#include "dot_bounded.h"
 #endif
 
 #if DOT_AMX || DOT_SMLAL || DOT_SDOT || DOT_USMMLA

@@ -15,7 +15,6 @@
 #include "unfold.h"
 
 #define DEPTH (PATCH / STEP_TERMS)
-#define BEGIN_BLOCK(first, end) if (UNFOLDS) unfold(FORWARD, first, end)
 
 #if COPIES_LINES
 #define PLANES (PLANAR ? K : 1)
@@ -35,13 +34,38 @@ HELPER void add_window(ARGUMENTS, mask sums[MR][NV], const int vectors, idx p, i
         }
 }
 #else
-HELPER void add_window(ARGUMENTS, mask sums[MR][NV], const int vectors, idx p, idx origin, idx panel, lookahead *ahead) {
-    const TERM *patches[MR], *first = (const TERM *)scratch + (p - origin) * SCRATCH_ROW + PANEL_GROUP(panel) * PATCH;
-    if (!UNFOLDS) first = (const TERM *)(x + ROW_AT(p) + PANEL_GROUP(panel) * K);
+HELPER void find_patches(ARGUMENTS, const TERM *patches[MR], idx p, idx origin, idx group) {
+    const TERM *first = (const TERM *)scratch + (p - origin) * SCRATCH_ROW + group * PATCH;
+    if (!UNFOLDS) first = (const TERM *)(x + ROW_AT(p) + group * K);
     OPAQUE(first);
     UNROLL for (int m = 0; m < MR; m++)
         patches[m] = first + (UNFOLDS ? m * SCRATCH_ROW : EVEN_ROWS ? ROW_AT(m) : ROW_AT(p + m) - ROW_AT(p));
+}
+
+#define CLASSES(p, origin, group) \
+    ((classes *)(scratch + CLASSES_AT) + (CEIL_DIV((unsigned)((p) - (origin)), MR) * GROUPS + (group)) * SPAN_WORDS)
+#define BEGIN_BLOCK(first, end) begin_block(FORWARD, first, end)
+
+HELPER void begin_block(ARGUMENTS, idx origin, idx end) {
+    if (UNFOLDS) unfold(FORWARD, origin, end);
+#if DOT_BOUNDED
+    ROLLED for (idx p = origin; p < end; p += MR)
+        ROLLED for (idx group = 0; group < GROUPS; group++) {
+            const TERM *patches[MR];
+            find_patches(FORWARD, patches, LESSER(p, end - MR), origin, group);
+            classify(CLASSES(p, origin, group), patches, bounds + group * PATCH);
+        }
+#endif
+}
+
+HELPER void add_window(ARGUMENTS, mask sums[MR][NV], const int vectors, idx p, idx origin, idx panel, lookahead *ahead) {
+    const TERM *patches[MR];
+    find_patches(FORWARD, patches, p, origin, PANEL_GROUP(panel));
+#if DOT_BOUNDED
+    add_bounded_products(sums, vectors, patches, w + panel * DEPTH * NR, DEPTH, CLASSES(p, origin, PANEL_GROUP(panel)), ahead);
+#else
     add_products(sums, vectors, patches, w + panel * DEPTH * NR, DEPTH, ahead);
+#endif
 }
 #endif
 

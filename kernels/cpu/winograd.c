@@ -22,4 +22,4 @@ HELPER void multiply_panel(ARGUMENTS, idx panel, idx count, const float *v, idx 
     }
 }
 
-#include "patches.h"
+#include "patch_floats.h"

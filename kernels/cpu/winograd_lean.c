@@ -49,4 +49,4 @@ HELPER void multiply_panel(ARGUMENTS, idx panel, idx count, const float *v, idx 
             multiply_row(FORWARD, i, v + first * V_ROW, v_point, weights, m + first * NR, m_point, &ahead);
 }
 
-#include "patches.h"
+#include "patch_floats.h"

@@ -1,15 +1,16 @@
 include: [_blocks]
 compiled:
-  dot: [bytes, words, pairs, widened, amx, smlal, sdot, usmmla]  # the instruction, as dot.h lists them
+  dot: [bytes, words, pairs, widened, bounded, amx, smlal, sdot, usmmla]  # the instruction, as dot.h lists them
   mr: [1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 16, 28, 32]
   copies: [patches, lines]  # what the tile reads: unfold.h or lines.h
 roles: {variant: [dot, copies]}
 constraints:
-  - copies == "patches" or mr <= line_pixels and dot != "amx" and (dot != "usmmla" or line_is_even)
+  - copies == "patches" or mr <= line_pixels and dot not in ["amx", "bounded"] and (dot != "usmmla" or line_is_even)
   - dot in ["words", "pairs", "smlal"] or weights_are_bytes
   - dot not in ["bytes", "words"] or has_vnni and mr * nv + nv + 1 <= registers and mr <= 14
   - dot != "words" or not weights_are_bytes
   - dot not in ["pairs", "widened"] or not has_vnni and not is_neon and mr * nv + nv + 2 <= registers and mr <= 14
+  - dot != "bounded" or not has_vnni and native_lanes >= 8 and mr * nv + 2 * nv + 4 <= registers and mr <= 14
   - dot != "amx" or has_amx and has_vnni and lanes == 16 and nv <= 2 and mr in [14, 16, 28, 32]
   - dot != "smlal" or is_neon and not (has_dotprod and weights_are_bytes) and mr * nv + nv + mr <= registers
   - dot != "sdot" or has_dotprod and mr * nv + nv + mr + 1 <= registers

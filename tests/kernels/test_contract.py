@@ -20,6 +20,7 @@ from marks import slow
 from autotune import Picker
 from autotune.backends.backend import unit_source
 from autotune.families import Pick, all_families, default_pick
+from autotune.families.common import toom_cook
 from autotune.families.generic import generic_kernels, generic_pick
 from autotune.graph.layers import lone_layer
 from autotune.ops import make_problem
@@ -84,6 +85,7 @@ def test_sums_of_bytes_never_saturate(side, request, cache, monkeypatch):
     machine = replace(machine, cpu=replace(machine.cpu, features=())) if side == "plain cpu" else machine
     texts = [
         "conv2d 1x256x4x4 out_channels=17 kernel=3 padding=1 dtype=uint8,int8",
+        "conv2d 1x452x8x8 out_channels=8 kernel=3 dtype=int8,int16,int8",
         "matmul 17x2051x33 dtype=int8,int8,int8",
         "conv2d 1x1030x2x3 out_channels=5 kernel=1 dtype=uint8,int16,uint8",
         "conv2d 1x17x5x6 out_channels=17 kernel=5 padding=2 groups=17 dtype=uint8,int8,uint8",
@@ -96,11 +98,46 @@ def test_sums_of_bytes_never_saturate(side, request, cache, monkeypatch):
         assert failures(machine, cases, cache) == []
 
 
+def test_bytes_are_added_in_16_bits_only_where_they_fit(cpu_machine, cache, monkeypatch):
+    """Pairs and fours of terms whose sums lie on either side of the limit, among zeros that would let them pass."""
+    machine = replace(cpu_machine, cpu=replace(cpu_machine.cpu, features=()))
+    problems = [parse_problem(f"matmul 61x{depth}x19 dtype=uint8,int8") for depth in (40, 1052)]
+    cases = [case for case in with_every_instruction(machine.cpu, problems) if "bounded" in case[1].config.values()]
+    assert len(cases) == len(problems)
+    generator = np.random.default_rng(0)
+
+    def operands(problem):
+        x, w = np.zeros(problem.operands[0], np.uint8), generator.choice(np.int8([-128, -1, 127]), problem.operands[1])
+        w[:, :2] = -128, 127
+        for row in x:
+            span, lane = 8 * generator.integers(len(row) // 8), 2 * generator.integers(2)
+            terms = [span + lane + at for at in (0, 1, 4, 5)][: generator.choice([2, 4])]
+            row[terms] = generator.multinomial(generator.integers(254, 262), [1 / len(terms)] * len(terms))
+        return [x, w]
+
+    monkeypatch.setattr("autotune.tuning.measure.harness.random_operands", operands)
+    assert failures(machine, cases, cache) == []
+
+
+def test_whole_winograd_transforms_fit_in_16_bits(cpu_machine):
+    family, seen = all_families()["cpu/integer_winograd"], 0
+    for kernel in product(range(1, 8), repeat=2):
+        problem = make_problem("conv2d", (1, 8, 32, 32), out_channels=8, kernel=kernel, dtype="uint8,int16")
+        columns = family.points(problem, cpu_machine.cpu).columns if family.runs(problem) else {"ah": (), "aw": ()}
+        for points in set(zip(columns["ah"], columns["aw"], strict=True)):
+            down, across = map(toom_cook.whole_transforms, map(int, points), kernel)
+            assert 128 * abs(np.kron(down.input, across.input)).sum(1).max() < 2**15
+            assert 255 * abs(np.kron(down.weights, across.weights)).sum(1).max() < 2**15
+            seen += 1
+    assert seen > 30
+
+
 def test_quantised_layers_without_the_processors_optional_instructions(cpu_machine, cache):
     if not cpu_machine.cpu.features:
         pytest.skip("this processor has none, so `test_cpu_family` has run these")
     machine = replace(cpu_machine, cpu=replace(cpu_machine.cpu, features=(), threads=4))
-    cases = draw_cases(all_families()["cpu/integer"], machine.cpu, QUANTISED_PROBLEMS, DRAWS)
+    families = [family for family in CPU_FAMILIES if "dot" in family.space.parameters]
+    cases = [case for family in families for case in draw_cases(family, machine.cpu, QUANTISED_PROBLEMS, DRAWS)]
     assert failures(machine, cases, cache) == []
 
 

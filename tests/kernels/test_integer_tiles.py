@@ -31,6 +31,7 @@ TARGETS = {
     "amx": ("avx512", ("vnni", "amx"), None),
     "bytes": ("avx2", ("vnni",), None),
     "pairs": ("avx2", (), None),
+    "bounded": ("avx2", (), None),
     "widened": ("generic", (), None),
 }
 DEEP = parse_problem("matmul 33x2051x33 dtype=uint8,int8")
@@ -50,19 +51,19 @@ def replaced(source, old, new):
     return source.replace(old, new)
 
 
-def cases_with(dot, problems, copies="patches"):
+def cases_with(dot, problems, copies="patches", family=INTEGER):
     cpu = CpuDevice.baseline(TARGETS[dot][0], 4, TARGETS[dot][1])
-    only = parse_constraint(f'dot == "{dot}" and copies == "{copies}"')
-    space = replace(INTEGER.space, constraints=(*INTEGER.space.constraints, only))
-    with mock.patch.object(type(INTEGER), "space", space):
-        return draw_cases(INTEGER, cpu, [p for p in filter(INTEGER.runs, problems) if INTEGER.points(p, cpu)], 1)
+    only = parse_constraint(f'dot == "{dot}"' + f' and copies == "{copies}"' * (family is INTEGER))
+    space = replace(family.space, constraints=(*family.space.constraints, only))
+    with mock.patch.object(type(family), "space", space):
+        return draw_cases(family, cpu, [p for p in filter(family.runs, problems) if family.points(p, cpu)], 1)
 
 
 def mismatches(dot, cases, given, folder, edit=str, compiler=None):
     instruction_set, _, core = TARGETS[dot]
     here = find_cpu()
     can_run = {"amx": here.instruction_set == "avx512" and "vnni" in here.features, "pairs": here.lanes > 4}
-    can_run["bytes"] = "avx_vnni" in Path("/proc/cpuinfo").read_text()
+    can_run["bounded"], can_run["bytes"] = can_run["pairs"], "avx_vnni" in Path("/proc/cpuinfo").read_text()
     if not core and not can_run.get(dot, True):
         pytest.skip(f"this processor cannot run what {dot} needs")
     model = Path(__file__).with_name("amx_model.c").read_text() * (dot == "amx" and "amx" not in here.features)
@@ -88,6 +89,9 @@ def test_a_tile_is_exact_also_at_the_extremes(dot, by_zig, tmp_path):
     require(*["ziglang"] * by_zig)
     cases = cases_with(dot, [DEEP, IN_PLACE, *QUANTISED_PROBLEMS[: 3 if by_zig else None]])
     cases += cases_with(dot, [WINDOW, *QUANTISED_PROBLEMS[4:5]], "lines")
+    cases += cases_with(
+        dot, [WINDOW, *QUANTISED_PROBLEMS * (not by_zig)], family=all_families()["cpu/integer_winograd"]
+    )
     given = [random_operands(layer.problem) for layer, _, _ in cases]
     for x, w in product((0, 255), (-128, 127)):
         cases.append(cases[0])

@@ -26,6 +26,14 @@ def _patches(problem: Problem, c: Any) -> Any:
 
 class Patches(Family[CpuDevice]):
     does_every_multiplication = has_generic_kernels = False
+    terms_in_word = 1
+
+    def transforms(self, count: int, window: int) -> toom_cook.Transforms:
+        return toom_cook.transforms(count, window)
+
+    def chunks(self, problem: Problem, c: Any) -> Any:
+        """How many runs of the input channels are summed apart."""
+        return 1
 
     def tile_cycles(self, product: Product, c: Columns) -> Array:
         """All the points of MR patches, for one panel."""
@@ -56,12 +64,16 @@ class Patches(Family[CpuDevice]):
         points, width = c["ah"] * c["aw"], c.get("nv", 1) * c["lanes"]
         patches, panels = ceil_div(_patches(problem, c), patch_parts), ceil_div(product.panels(width), channel_parts)
         cycles = ceil_div(patches, c["mr"]) * panels * self.tile_cycles(product, c)
-        cycles += patches * points * (5 * ceil_div(product.inputs, c["lanes"]) + 3 * panels * width / c["lanes"])
+        words, sums = ceil_div(product.inputs, self.terms_in_word), width * self.chunks(problem, c)
+        cycles += patches * points * (5 * ceil_div(words, c["lanes"]) + 3 * panels * sums / c["lanes"])
         block, weights = (c["tiles"] * c["mr"]).clip(max=patches), 4 * self.weight_floats(problem, c)
         passes = 1 + (weights / channel_parts > device.l2_bytes // 2) * (ceil_div(patches, block) - 1)
-        cycles = with_streaming(c, cycles, weights * passes, 4 * product.pixels * (product.inputs + product.outputs))
-        cycles *= 1.7 if problem.dtype.is_byte else 1  # integer tiles, its rivals, run nearer to their estimates
-        held = 4 * points * block * (product.inputs + width)
+        moved = problem.dtype.bytes * product.pixels * (product.inputs + product.outputs)
+        cycles = with_streaming(c, cycles, weights * passes, moved)
+        cycles *= (
+            1.7 / self.terms_in_word**0.5 if problem.dtype.is_byte else 1
+        )  # integer tiles, its rivals, run nearer to their estimates
+        held = 4 * points * block * (words + sums)
         return costs.on_threads(c, cycles * (1 + 0.25 * (held / device.l2_bytes) ** 2) * (1 + 0.05 / c["tiles"]))
 
     def describe(self, spec: KernelSpec, device: CpuDevice) -> Launch:
@@ -69,7 +81,7 @@ class Patches(Family[CpuDevice]):
         width, points = config.get("nv", 1) * config["lanes"], config["ah"] * config["aw"]
         describe_window(spec)
         for axis, count, window in zip("HW", (config["ah"], config["aw"]), problem["kernel"], strict=True):
-            matrices = toom_cook.transforms(count, window)
+            matrices = self.transforms(count, window)
             spec.macro(f"INPUT_{axis}(out, in)", toom_cook.input_code(matrices.input))
             spec.macro(f"OUTPUT_{axis}(out, in)", toom_cook.output_code(matrices.output))
             spec.define(**{f"T{axis}": count - window + 1})
@@ -80,8 +92,9 @@ class Patches(Family[CpuDevice]):
             describe_zeros(spec, product.inputs)
         self.weights(spec, width)
         spec.write(PIXELS, CHANNELS)
-        row = scratch_row(product.inputs)
+        chunks = int(self.chunks(problem, config))
+        row = scratch_row(ceil_div(product.inputs, self.terms_in_word * chunks) * chunks)
         spec.sizes(K=product.inputs, N=product.outputs, GROUPS=1, V_ROW=row)
         block = min(config["tiles"], ceil_div(_patches(problem, config), config["mr"])) * config["mr"]
         spec.pass_at_launch(BLOCK=block)
-        return spec.on_threads(scratch=points * (block * (row + width) + 32))
+        return spec.on_threads(scratch=points * (block * row + 16 + chunks * (block * width + 16)))

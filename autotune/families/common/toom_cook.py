@@ -5,7 +5,9 @@ pairs ±p, and infinity, so the rows for a pair share an even and an odd part.
 """
 
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import cache
+from math import copysign, gcd, lcm
 
 import numpy as np
 from numpy.polynomial import polynomial
@@ -15,6 +17,7 @@ from autotune.ops import Array
 
 # Points on both sides of 1 keep the powers balanced, which more than halves the rounding error of 1 and 2.
 _PAIRS = {4: (1,), 6: (0.625, 1.5), 8: (0.5, 1, 2), 10: (0.375, 0.75, 1.25, 2.5)}
+_WHOLE_PAIRS = (1, 2, 0.5)  # these give the smallest whole numbers
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,11 +27,19 @@ class Transforms:
     output: Array
 
 
+@dataclass(frozen=True, eq=False)
+class WholeTransforms(Transforms):
+    """Of whole numbers. Each point's product is still to be multiplied by its factor over the denominator."""
+
+    factors: list[int]
+    denominator: int
+
+
 @cache
-def transforms(count: int, window: int) -> Transforms:
+def transforms(count: int, window: int, pairs: tuple[float, ...] = ()) -> Transforms:
     if count == 1:
         return Transforms(*[np.ones((1, 1))] * 3)
-    points = np.array([0, *(sign * point for point in _PAIRS[count] for sign in (1, -1))], float)
+    points = np.array([0, *(sign * point for point in pairs or _PAIRS[count] for sign in (1, -1))], float)
     others = [polynomial.polyfromroots(np.delete(points, index)) for index in range(len(points))]
     scales = np.array([polynomial.polyval(point, other) for point, other in zip(points, others, strict=True)])
 
@@ -42,21 +53,43 @@ def transforms(count: int, window: int) -> Transforms:
     )
 
 
+@cache
+def whole_transforms(count: int, window: int) -> WholeTransforms:
+    real = transforms(count, window, _WHOLE_PAIRS[: count // 2 - 1])
+    matrices, factors = [], [Fraction(1)] * count
+    for matrix in (real.input, real.weights, real.output.T):
+        rows = [[Fraction(value).limit_denominator(1 << 16) for value in row] for row in matrix]
+        units = [Fraction(gcd(*(x.numerator for x in row)), lcm(*(x.denominator for x in row))) for row in rows]
+        matrices.append(np.array([[int(x / unit) for x in row] for row, unit in zip(rows, units, strict=True)]))
+        factors = [factor * unit for factor, unit in zip(factors, units, strict=True)]
+    denominator = lcm(*(factor.denominator for factor in factors))
+    return WholeTransforms(
+        matrices[0], matrices[1], matrices[2].T, [int(x * denominator) for x in factors], denominator
+    )
+
+
+def _number(factor: float) -> str:
+    return f"({factor})" if isinstance(factor, int) else literal(factor)
+
+
 def _sum(terms: list[tuple[float, str]]) -> str:
     """Terms with a factor of 1 come first, so that each of the others is one multiply-add."""
     ordered = sorted((term for term in terms if term[0]), key=lambda term: abs(term[0]) != 1)
-    return "(" + " + ".join(name if factor == 1 else f"{literal(factor)} * {name}" for factor, name in ordered) + ")"
+    return "(" + " + ".join(name if factor == 1 else f"{_number(factor)} * {name}" for factor, name in ordered) + ")"
 
 
 def _even_and_odd(terms: list[tuple[float, str]], point: float) -> list[tuple[float, str]]:
     """The terms as two sums that are the same for a point and for its negative, so the compiler computes them once."""
-    return [(1, _sum(terms[::2])), (point, _sum([(round(factor / point, 9), name) for factor, name in terms[1::2]]))]
+    if isinstance(point, int):
+        point = int(copysign(gcd(*(int(factor) for factor, _ in terms[1::2])), point))
+    odd = [(type(point)(round(factor / point, 9)), name) for factor, name in terms[1::2]]
+    return [(1, _sum(terms[::2])), (point, _sum(odd))]
 
 
 def input_code(matrix: Array) -> str:
     lines = []
     for index, row in enumerate(matrix):
-        terms = [(float(factor), f"in[{j}]") for j, factor in enumerate(row)]
+        terms = [(factor, f"in[{j}]") for j, factor in enumerate(row.tolist())]
         if 0 < index < len(matrix) - 1:
             terms = _even_and_odd(terms, terms[-3][0])
         lines.append(f"out[{index}] = {_sum(terms)}")
@@ -77,7 +110,7 @@ def weight_code(matrix: Array) -> tuple[list[float], str]:
 
 def output_code(matrix: Array) -> str:
     lines, last = [], matrix.shape[1] - 1
-    for index, row in enumerate(matrix):
-        terms = [(float(row[j]), f"(in[{j}] {'+-'[index % 2]} in[{j + 1}])") for j in range(1, last, 2)]
-        lines.append(f"out[{index}] = {_sum([*terms, *((float(row[j]), f'in[{j}]') for j in {0, last})])}")
+    for index, row in enumerate(matrix.tolist()):
+        terms = [(row[j], f"(in[{j}] {'+-'[index % 2]} in[{j + 1}])") for j in range(1, last, 2)]
+        lines.append(f"out[{index}] = {_sum([*terms, *((row[j], f'in[{j}]') for j in {0, last})])}")
     return ", ".join(lines)

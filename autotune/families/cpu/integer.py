@@ -1,7 +1,7 @@
 """Convolutions and matmuls of bytes, with exact sums in int32."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -9,38 +9,16 @@ from autotune.backends.cpu.device import CpuDevice
 from autotune.backends.launch import Launch
 from autotune.families.common import costs
 from autotune.families.common.cpu_products import CpuProduct, scratch_row, step_cycles, with_streaming
+from autotune.families.common.dots import DOTS, OnBytes, in_steps, trait, weight_totals
 from autotune.families.common.images import CHANNELS, PIXELS
 from autotune.families.common.products import Product, describe_window
 from autotune.families.constraints import ceil_div
-from autotune.families.space import Columns, Config, Facts
+from autotune.families.space import Columns, Facts
 from autotune.families.spec import KernelSpec
 from autotune.graph.view import View
 from autotune.ops import Array, Problem
-from autotune.ops.arithmetic import is_vector, reads_bytes
 from autotune.ops.dtypes import INT8, INT16, INT32, UINT8
 from autotune.ops.window import slides
-
-
-class _Dot(NamedTuple):
-    terms: int
-    """In a step."""
-    weight_bytes: int
-    cycles: float
-    """Of a step, against a multiply-add of floats."""
-    peak: int
-    features: tuple[str, ...] = ()
-
-
-_DOTS = {
-    "bytes": _Dot(4, 1, 1, 4, ("vnni",)),
-    "words": _Dot(2, 2, 1, 2, ("vnni",)),
-    "pairs": _Dot(2, 2, 1.3, 2),
-    "widened": _Dot(2, 1, 1.3, 2),
-    "amx": _Dot(4, 1, 0.25, 32, ("amx", "vnni")),  # its tiles wait for L2
-    "smlal": _Dot(2, 2, 2, 1),
-    "sdot": _Dot(4, 1, 1, 4, ("dotprod",)),
-    "usmmla": _Dot(4, 1, 0.6, 8, ("i8mm",)),
-}
 
 
 def _matrices(weights: Array, groups: int, merge: int, run: int) -> Array:
@@ -58,31 +36,19 @@ def _matrices(weights: Array, groups: int, merge: int, run: int) -> Array:
 
 
 def pack_words(weights: Array, groups: int, merge: int, run: int, width: int, patch: int, dot: str) -> Array:
-    """[group][panel][step][width] words, each with a step's weights of one channel, or as `dot_arm.h` has them."""
-    matrices, (terms, size, *_) = _matrices(weights, groups, merge, run), _DOTS[dot]
-    count, outputs, depth = matrices.shape
-    padded = np.zeros((count, ceil_div(outputs, width) * width, patch), f"i{size}")
-    padded[:, :outputs, :depth] = matrices
-    together = terms * size * (1 + (dot == "usmmla"))
-    packed = np.ascontiguousarray(padded.view(f"i{together}").reshape(count * padded.shape[1] // width, width, -1).mT)
-    if dot == "smlal":
-        packed = np.ascontiguousarray(packed.view(np.int16).reshape(-1, 4, 2).mT)
-    return packed.ravel().view(f"i{terms * size}")
+    return in_steps(_matrices(weights, groups, merge, run), width, patch, dot)
 
 
-def weight_totals(weights: Array, groups: int, width: int) -> Array:
-    totals = weights.sum(0 if weights.ndim == 2 else (1, 2, 3), np.int32).reshape(groups, -1)
-    return np.pad(totals, ((0, 0), (0, -totals.shape[1] % width)))
-
-
-def _trait(dot: Any, name: str) -> Any:
-    """Of one instruction, or of a column of them."""
-    return sum((dot == key) * getattr(traits, name) for key, traits in _DOTS.items())
+def pack_bounds(weights: Array, groups: int, merge: int, run: int, patch: int) -> Array:
+    """For each term of each group, minus the largest size of its weights. The last row can be read 32 at a time."""
+    matrices = _matrices(weights, groups, merge, run)
+    bounds = np.minimum(matrices.min(1), -matrices.max(1).clip(min=0))
+    return np.pad(np.pad(bounds, ((0, 0), (0, patch - bounds.shape[1]))).ravel(), (0, 32))
 
 
 def _whole_steps(dot: str, steps: int) -> int:
-    """usmmla takes them in twos, and AMX in equal parts of at most 16."""
-    unit = {"usmmla": 2, "amx": ceil_div(steps, 16)}.get(dot, 1)
+    """Some tiles take them in twos, and AMX in equal parts of at most 16."""
+    unit = {"usmmla": 2, "bounded": 2, "amx": ceil_div(steps, 16)}.get(dot, 1)
     return int(ceil_div(steps, unit) * unit)
 
 
@@ -102,16 +68,8 @@ def _line_words(problem: Problem) -> int:
     return int(ceil_div(problem["kernel"][1] * (1 if _is_planar(problem) else problem.shapes[0][1]), 4))
 
 
-class Integer(CpuProduct):
+class Integer(OnBytes, CpuProduct):
     example = "conv2d 1x64x28x28 out_channels=64 kernel=3 padding=1 dtype=uint8,int8,uint8"
-    has_generic_kernels = False
-    does_every_multiplication = False  # by the peak of floats
-
-    def peak_factor(self, config: Config) -> float:
-        return _DOTS[config["dot"]].peak
-
-    def has_types(self, problem: Problem) -> bool:
-        return reads_bytes(problem) and is_vector(problem)
 
     def applies(self, problem: Problem) -> bool:
         return problem.op in ("conv2d", "matmul")
@@ -121,23 +79,23 @@ class Integer(CpuProduct):
         own["line_is_even"] = own["line_pixels"] and _line_words(problem) % 2 == 0
         return {**super().facts(problem), **own}
 
-    def features(self, config: Config) -> tuple[str, ...]:
-        return _DOTS[config["dot"]].features
-
     def weight_floats(self, problem: Problem, config: Any) -> Any:
-        return super().weight_floats(problem, config) * _trait(config["dot"], "weight_bytes") // 4
+        return super().weight_floats(problem, config) * trait(config["dot"], "weight_bytes") // 4
 
     def estimate(self, problem: Problem, device: CpuDevice, c: Columns) -> Array:
         product, (pixel_parts, channel_parts) = Product.of(problem).merged(c["merge"]), costs.thread_grid(c)
-        terms, width = _trait(c["dot"], "terms"), c["nv"] * c["lanes"]
+        terms, width = trait(c["dot"], "terms"), c["nv"] * c["lanes"]
         tiles = ceil_div(ceil_div(product.pixels, pixel_parts), c["mr"])
         panels = ceil_div(product.panels(width), channel_parts)
         vectors = ceil_div(product.outputs, c["lanes"]) / ceil_div(product.outputs, width)
-        step = step_cycles(c["mr"], vectors) * _trait(c["dot"], "cycles") + 0.45 * vectors * (c["dot"] == "widened")
+        step = step_cycles(c["mr"], vectors) * trait(c["dot"], "cycles") + 0.45 * vectors * (c["dot"] == "widened")
+        is_bounded = c["dot"] == "bounded"
+        step *= np.where(is_bounded & (len(problem.dtypes) > 2 or problem.dtype is INT8), 1.35, 1)  # large terms
         tile = ceil_div(product.depth, terms) * step + c["mr"] * vectors * (1.5 + 0.4 * len(problem.post)) + 15
         tile += (c["dot"] == "amx") * (150 + 3 * c["mr"] * vectors)  # its sums pass through memory
         copies = (product.taps > 1) | (terms == 2) | (product.inputs % 4 > 0)
         unfolding = copies * c["mr"] * product.groups * (product.depth / (terms * c["lanes"]) + 2 * product.taps**0.5)
+        unfolding += is_bounded * product.groups * ((c["mr"] + 3) * product.depth / 20 + 20)
         passes = np.where(
             c["order"] == "pixels", 1, ceil_div(panels * width * product.depth, c["block_kib"] * 256 * terms)
         )
@@ -146,7 +104,7 @@ class Integer(CpuProduct):
             tiles = np.where(by_lines, ceil_div(product.pixels // row, pixel_parts) * ceil_div(row, c["mr"]), tiles)
             unfolding = np.where(by_lines, c["mr"] * product.inputs / (terms * c["lanes"]) + 2, unfolding)
         cycles = tiles * (panels * tile + passes * unfolding) * (1 + 0.001 * c["lanes"])
-        weight_bytes = product.depth * product.outputs * product.groups * _trait(c["dot"], "weight_bytes")
+        weight_bytes = product.depth * product.outputs * product.groups * trait(c["dot"], "weight_bytes")
         cycles = with_streaming(
             c, cycles, weight_bytes, product.pixels * product.groups * (product.inputs + product.outputs)
         )
@@ -157,7 +115,7 @@ class Integer(CpuProduct):
     def describe(self, spec: KernelSpec, device: CpuDevice) -> Launch:
         problem, config, (x, weights, *_) = spec.problem, spec.config, spec.layer.operands
         whole, dot, width = Product.of(problem), config["dot"], config["nv"] * config["lanes"]
-        terms, weight_bytes, *_ = _DOTS[dot]
+        terms, weight_bytes, *_ = DOTS[dot]
         product, is_matmul = whole.merged(config["merge"]), problem.op == "matmul"
         if is_matmul:
             x = View(x.buffer, x.offset, (*x.shape, 1, 1), (*x.strides, 0, 0), x.dtype)
@@ -190,7 +148,14 @@ class Integer(CpuProduct):
             return spec.on_threads(scratch=self._bands(spec, terms, patch))
         # The blocks are sized in words, as those of floats are.
         in_words = replace(product, taps=1, inputs=patch // terms)
-        return spec.on_threads(scratch=self.blocks(spec, in_words) * row * unfolds)
+        pixels = self.blocks(spec, in_words)
+        words = pixels * row * unfolds
+        if dot == "bounded":
+            spec.pack("bounds", pack_bounds, weights, whole.groups, config["merge"], run, patch)
+            spec.define(REGISTERS=device.registers)
+            spec.pass_at_launch(CLASSES_AT=words)
+            words += pixels // config["mr"] * product.groups * ceil_div(patch, 512) * 4
+        return spec.on_threads(scratch=words)
 
     def _bands(self, spec: KernelSpec, terms: int, patch: int) -> int:
         """Passes the sizes of `lines.h`, and returns the words of a band."""

@@ -30,9 +30,22 @@ def random_operands(problem: Problem, seed: int = 0) -> list[Array]:
     if problem.flops and problem.dtype.is_byte:
         if operands[1].dtype == np.int16:  # bytes less their zero point
             operands[1] = generator.integers(-255, 256, operands[1].shape, np.int16)
+        _as_in_a_network(operands[:own])
         if len(operands) > own and operands[own].dtype == np.float32:  # brings the sums into a byte's range
-            operands[own] *= 0.01 * problem.operator.terms(problem) ** -0.5
+            operands[own] *= 0.04 * problem.operator.terms(problem) ** -0.5
     return [*problem.operator.suited(problem, operands[:own]), *operands[own:]]
+
+
+def _as_in_a_network(factors: Sequence[Array]) -> None:
+    """Draws most of a product's bytes towards their zero point, since a kernel may be quicker on small values. The
+    first of each stay as they are, so that the whole range is checked."""
+    x, w, *zero = factors
+    quantiles = (np.arange(256) + 0.5) / 128 - 1
+    laplace = -np.sign(quantiles) * np.log1p(-abs(quantiles))
+    for values, table in ((x, 30 * laplace if not zero else 12 * laplace + zero[0].item()), (w, 20 * laplace)):
+        if values.dtype.itemsize == 1 and values.size > 1000:
+            limits, rest = np.iinfo(values.dtype), values.reshape(-1)[64:]
+            rest[:] = np.rint(table).clip(limits.min, limits.max).astype(values.dtype)[rest.view(np.uint8)]
 
 
 def _random_integers(generator: np.random.Generator, shape: Shape, dtype: DType) -> Array:

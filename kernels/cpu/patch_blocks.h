@@ -1,0 +1,20 @@
+/* Walks the patches of patches.h in blocks, through transform_input(), multiply_panel() and transform_output(). */
+HELPER void run(ARGUMENTS, int piece, int pieces) {
+    int parts = channel_parts(CHANNEL_PARTS, pieces), patch_parts = pieces / parts;
+    idx first_panel = share(PANELS, piece % parts, parts), end_panel = share(PANELS, piece % parts + 1, parts);
+    idx end = share(PATCHES, piece / parts + 1, patch_parts), block = BLOCK;
+    /* One more line per point, or the points of a patch would share one set of the cache. */
+    idx v_point = block * V_ROW + 16, m_point = block * NR + 16;
+    float *v = scratch, *m = scratch + AH * AW * v_point;
+    for (idx first = share(PATCHES, piece / parts, patch_parts); first < end && first_panel < end_panel; first += block) {
+        idx count = LESSER(block, end - first);
+        for (idx i = 0; i < count; i++) transform_input(FORWARD, first + i, v + i * V_ROW, v_point);
+        for (idx panel = first_panel; panel < end_panel; panel++) {
+            multiply_panel(FORWARD, panel, count, v, v_point, m, m_point);
+            for (idx i = 0; i < count; i++)
+                for (idx c = panel * NR; c < LESSER(panel * NR + NR, N); c += LANES)
+                    transform_output(FORWARD, first + i, m + i * NR + c - panel * NR, m_point, c,
+                                     N % LANES ? LESSER(LANES, N - c) : LANES);
+        }
+    }
+}

@@ -1,0 +1,54 @@
+/* The first and last stages of patches.h, in floats. The including file has defined the middle one. */
+#include "patches.h"
+
+HELPER void transform_input(ARGUMENTS, idx patch, float *v, idx point_stride) {
+#ifdef READS_BYTES /* whose zero point is a tensor, so the padding is any pixel times 0 */
+    __typeof__(*x) *pixels[AW][AH], *zeros = x;
+    float counts[AW][AH];
+#else
+    const float *pixels[AW][AH];
+#endif
+    ROLLED for (int j = 0; j < AW; j++)
+        UNROLL for (int i = 0; i < AH; i++) {
+            idx iy = PATCH_TOP(patch) - TOP + i, ix = PATCH_LEFT(patch) - LEFT + j;
+            int inside = ((unsigned long)iy < H) & ((unsigned long)ix < W);
+            pixels[j][i] = inside ? x + PATCH_IMAGE(patch) * X_N + iy * X_H + ix * X_W : zeros;
+#ifdef READS_BYTES
+            counts[j][i] = inside;
+#endif
+        }
+    for (idx vector = 0; vector < VECTORS; vector++) {
+        idx c = COLUMN_OF(vector);
+        vec half[AH][AW], in[GREATER(AH, AW)], out[GREATER(AH, AW)];
+        ROLLED for (int j = 0; j < AW; j++) {
+#ifdef READS_BYTES
+            UNROLL for (int i = 0; i < AH; i++) in[i] = X_FROM(pixels[j][i] + c * X_STEP, USED) * counts[j][i];
+#else
+            UNROLL for (int i = 0; i < AH; i++) in[i] = load(pixels[j][i] + c * X_STEP, X_STEP, USED);
+#endif
+            INPUT_H(out, in);
+            UNROLL for (int i = 0; i < AH; i++) half[i][j] = out[i];
+        }
+        float *point = v + c;
+        ROLLED for (int i = 0; i < AH; i++) {
+            INPUT_W(out, half[i]);
+            UNROLL for (int j = 0; j < AW; j++, point += point_stride) store(point, 1, out[j], LANES);
+        }
+    }
+}
+
+HELPER void transform_output(ARGUMENTS, idx patch, const float *m, idx point_stride, idx c, int n) {
+    vec half[TH][AW], in[GREATER(AH, AW)], out[GREATER(TH, TW)];
+    ROLLED for (int j = 0; j < AW; j++) {
+        UNROLL for (int i = 0; i < AH; i++) in[i] = load(m + (i * AW + j) * point_stride, 1, LANES);
+        OUTPUT_H(out, in);
+        UNROLL for (int i = 0; i < TH; i++) half[i][j] = out[i];
+    }
+    idx top = PATCH_TOP(patch), left = PATCH_LEFT(patch);
+    ROLLED for (int i = 0; i < LESSER(TH, OH - top); i++) {
+        OUTPUT_W(out, half[i]);
+        store_row(FORWARD, out, (PATCH_IMAGE(patch) * OH + top + i) * OW + left, c, OW % TW ? OW - left : TW, n);
+    }
+}
+
+#include "patch_blocks.h"
