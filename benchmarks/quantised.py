@@ -1,8 +1,9 @@
 """Quantises networks with onnxruntime's quantiser, tunes them, and times each beside the peers and its own fp32.
 
+    python benchmarks/exports.py FOLDER --legacy
     python benchmarks/quantised.py FOLDER --threads 2 --budget 30s [MODEL ...]
 
-A MODEL is the zoo's, or else FOLDER already holds MODEL.onnx and MODEL.int8.onnx. Prints a Markdown table.
+FOLDER holds MODEL.onnx. If it has MODEL.int8.onnx too, that is the quantised file. Prints a Markdown table.
 """
 
 import argparse
@@ -47,7 +48,6 @@ def quantise(source: Path, target: Path, samples: Iterator[dict]) -> None:
 def files(model: str, folder: Path) -> tuple[Path, Path]:
     wide, narrow = folder / f"{model}.onnx", folder / f"{model}.int8.onnx"
     if not narrow.exists():
-        autotune.save_onnx(model, wide)
         graph = read_model(str(wide))
         quantise(wide, narrow, (graph.random_inputs(seed) for seed in range(1, 9)))
     return wide, narrow
@@ -98,7 +98,6 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--budget", default="30s")
     arguments = parser.parse_intermixed_args()
-    arguments.folder.mkdir(parents=True, exist_ok=True)
     stored = {model: arguments.folder / f"{model}.json" for model in arguments.models}
     for model, path in stored.items():
         if not path.exists():

@@ -7,6 +7,7 @@ from autotune.custom.operators import AddedOperator
 from autotune.errors import InputError
 from autotune.families import all_families, default_pick, find_family
 from autotune.families.catalogue import runs_as_it_stands
+from autotune.families.fallback import FALLBACK
 from autotune.ops import OPERATORS, make_problem
 from autotune.ops.catalogue import find_operator
 from autotune.ops.problem import Operator
@@ -58,7 +59,8 @@ def without_added(contents: Contents) -> tuple[Contents, set[str]]:
     kept, left = contents.copy(), set()
 
     def is_added(key: str) -> bool:
-        if is_function_name(key) or ((family := find_family(key)) and family.added):
+        family = find_family(key)  # a text form names a user's kernel, but does not hold it
+        if key != FALLBACK.family.key and (not family or family.added):
             left.add(key)
         return key in left
 

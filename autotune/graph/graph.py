@@ -131,9 +131,7 @@ class Graph:
                 readers[tensor].append(node)
         return readers
 
-    def reference(
-        self, inputs: Mapping[str, Array], evaluate: Callable[..., Array] = Problem.reference
-    ) -> dict[str, Array]:
+    def reference(self, inputs: Mapping[str, Array], evaluate: Callable[..., Array] | None = None) -> dict[str, Array]:
         """The outputs by numpy, with floats in float64: what every plan is checked against."""
         values = {**self.constants, **inputs}
 
@@ -142,7 +140,7 @@ class Graph:
 
         last_reader = {tensor: node for node in self.nodes for tensor in node.inputs}
         for node in self.nodes:
-            values[node.name] = evaluate(node.problem, *(wide(tensor) for tensor in node.inputs))
+            values[node.name] = (evaluate or Problem.reference)(node.problem, *(wide(tensor) for tensor in node.inputs))
             for tensor in set(node.inputs) - set(self.outputs.values()):
                 if last_reader[tensor] is node:
                     del values[tensor]

@@ -28,7 +28,7 @@ on_haswell = pytest.mark.skipif(not haswell.CAN_POSE, reason="the stored kernels
 
 
 @pytest.fixture(autouse=True)
-def copies(tmp_path, monkeypatch):
+def copies(tmp_path, monkeypatch, only_built_in_families):
     shutil.copytree(FILES, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
 
