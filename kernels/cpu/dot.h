@@ -48,6 +48,17 @@ HELPER mask dot(mask sum, mask x, mask w) {
     return sum;
 }
 
+/* A step's terms in every lane. On Zen, the integers' own broadcast takes the place of an arithmetic instruction. */
+HELPER mask terms_at(const TERM *patch, idx step) {
+#if defined(__AVX2__)
+    mask all;
+    __asm__("vbroadcastss %1, %0" : "=v"(all) : "m"(((const word *)patch)[step]));
+    return all;
+#else
+    return ((const word *)patch)[step] + (mask){0};
+#endif
+}
+
 /* A vector of 16-bit values from bytes. gcc would convert it in halves, or lane by lane. */
 HELPER mask widen_bytes(const void *from, const int is_signed) {
     typedef unsigned char stored __attribute__((vector_size(2 * LANES), aligned(1), may_alias));
@@ -101,7 +112,7 @@ HELPER void add_products(TILE_ARGUMENTS, lookahead *ahead) {
         UNROLL for (int v = 0; v < vectors; v++) row[v] = load_weights(weights + k * NR + v * LANES);
         LOOK_AHEAD;
         UNROLL for (int m = 0; m < MR; m++) {
-            const mask value = ((const word *)patches[m])[k] + (mask){0};
+            const mask value = terms_at(patches[m], k);
             UNROLL for (int v = 0; v < vectors; v++) sums[m][v] = dot(sums[m][v], value, row[v]);
         }
     }

@@ -54,56 +54,76 @@ HELPER void classify(classes *to, const TERM *const patches[MR], const signed ch
     }
 }
 
-/* Where the registers are all taken, the ones that widen a sum are read from memory. */
-#define ONES_AFTER(registers, code, ...)                                     \
-    if ((registers) < REGISTERS) __asm__(code : __VA_ARGS__, [ones] "v"(*ones)); \
-    else __asm__(code : __VA_ARGS__, [ones] "m"(*ones))
 #define TWO_ONES(l) 0x10001
 #define WIDEN_AND_ADD "vpmaddwd %[ones], %1, %1\n\tvpaddd %1, %0, %0"
-#define TERMS_AT(m, k) (((const word *)patches[m])[k] + (mask){0})
-#define EACH_SPAN(bits) \
-    ROLLED for (spans left = (bits), k; left && (k = 2 * (first + __builtin_ctzl(left)), 1); left &= left - 1)
+
+HELPER mask add_twos(mask sum, mask x, mask w) {
+    mask twos;
+    __asm__("vpmaddubsw %3, %2, %1\n\t" WIDEN_AND_ADD
+            : "+v"(sum), "=&v"(twos) : "v"(x), "v"(w), [ones] "v"((mask){EACH_LANE(TWO_ONES)}));
+    return sum;
+}
+
+/* This tile leaves no register for the ones. */
+HELPER mask add_fours(mask sum, mask x, mask w, mask next_x, mask next_w) {
+    static const mask ones = {EACH_LANE(TWO_ONES)};
+    mask twos, next_twos;
+    __asm__("vpmaddubsw %4, %3, %1\n\tvpmaddubsw %6, %5, %2\n\tvpaddw %2, %1, %1\n\t" WIDEN_AND_ADD
+            : "+v"(sum), "=&v"(twos), "=&v"(next_twos) : "v"(x), "v"(w), "v"(next_x), "v"(next_w), [ones] "m"(ones));
+    return sum;
+}
+
+#define EACH_VECTOR UNROLL for (int v = 0; v < NV; v++) if (v < vectors)
+#define EACH_STEP UNROLL for (int step = 0; step < 2; step++)
+#define EACH_SPAN(bits) ROLLED for (spans left = (bits); left; left &= left - 1)
+#define FIND_SPAN                                                      \
+    const idx k = 2 * (first + (unsigned)__builtin_ctzl(left));        \
+    const int *panel = weights + k * NR;                               \
+    const TERM *from = patches[0] + 4 * k;                             \
+    OPAQUE(panel);                                                     \
+    OPAQUE(from)
+#define TERMS_AT(m, step) terms_at(from + (patches[m] - patches[0]), step)
 
 HELPER void add_bounded_products(TILE_ARGUMENTS, const classes *sorted, lookahead *ahead) {
-    typedef unsigned short low_and_high __attribute__((vector_size(4 * LANES)));
+    typedef unsigned short halves __attribute__((vector_size(4 * LANES)));
     typedef short signed_halves __attribute__((vector_size(4 * LANES)));
-    static const mask all_ones = {EACH_LANE(TWO_ONES)}, *const ones = &all_ones;
     ROLLED for (idx first = 0; first < SPANS; first += 64, sorted++) {
-        mask row[2][NV], sum, other;
+        mask row[2][NV];
         EACH_SPAN(sorted->fours) {
-            UNROLL for (int v = 0; v < vectors; v++)
-                UNROLL for (int step = 0; step < 2; step++) row[step][v] = load_weights(weights + (k + step) * NR + v * LANES);
-            LOOK_AHEAD;
-            LOOK_AHEAD;
+            FIND_SPAN;
+            EACH_STEP {
+                EACH_VECTOR row[step][v] = load_weights(panel + step * NR + v * LANES);
+                LOOK_AHEAD;
+            }
             UNROLL for (int m = 0; m < MR; m++) {
-                const mask a = TERMS_AT(m, k), b = TERMS_AT(m, k + 1);
-                UNROLL for (int v = 0; v < vectors; v++) {
-                    ONES_AFTER(MR * NV + 2 * NV + 4, "vpmaddubsw %4, %3, %1\n\tvpmaddubsw %6, %5, %2\n\tvpaddw %2, %1, %1\n\t" WIDEN_AND_ADD,
-                               "+v"(sums[m][v]), "=&v"(sum), "=&v"(other) : "v"(a), "v"(row[0][v]), "v"(b), "v"(row[1][v]));
+                const mask a = TERMS_AT(m, 0), b = TERMS_AT(m, 1);
+                EACH_VECTOR sums[m][v] = add_fours(sums[m][v], a, row[0][v], b, row[1][v]);
+            }
+        }
+        EACH_SPAN(sorted->twos & ~sorted->fours) {
+            FIND_SPAN;
+            EACH_STEP {
+                EACH_VECTOR row[0][v] = load_weights(panel + step * NR + v * LANES);
+                LOOK_AHEAD;
+                UNROLL for (int m = 0; m < MR; m++) {
+                    const mask a = TERMS_AT(m, step);
+                    EACH_VECTOR sums[m][v] = add_twos(sums[m][v], a, row[0][v]);
                 }
             }
         }
-        EACH_SPAN(sorted->twos & ~sorted->fours) UNROLL for (int step = 0; step < 2; step++) {
-            UNROLL for (int v = 0; v < vectors; v++) row[0][v] = load_weights(weights + (k + step) * NR + v * LANES);
-            LOOK_AHEAD;
-            UNROLL for (int m = 0; m < MR; m++) {
-                const mask a = TERMS_AT(m, k + step);
-                UNROLL for (int v = 0; v < vectors; v++) {
-                    ONES_AFTER(MR * NV + NV + 2, "vpmaddubsw %3, %2, %1\n\t" WIDEN_AND_ADD,
-                               "+v"(sums[m][v]), "=&v"(sum) : "v"(a), "v"(row[0][v]));
+        EACH_SPAN(~sorted->twos & ~0ul >> (64 - LESSER(SPANS - first, 64))) {
+            FIND_SPAN;
+            ROLLED for (int step = 0; step < 2; step++) {
+                EACH_VECTOR {
+                    const signed_halves bytes = (signed_halves)load_weights(panel + step * NR + v * LANES);
+                    row[0][v] = (mask)((signed_halves)((halves)bytes << 8) >> 8), row[1][v] = (mask)(bytes >> 8);
                 }
-            }
-        }
-        EACH_SPAN(~sorted->twos & ~0ul >> (64 - LESSER(SPANS - first, 64))) ROLLED for (int step = 0; step < 2; step++) {
-            UNROLL for (int v = 0; v < vectors; v++) {
-                const signed_halves bytes = (signed_halves)load_weights(weights + (k + step) * NR + v * LANES);
-                row[0][v] = (mask)((signed_halves)((low_and_high)bytes << 8) >> 8), row[1][v] = (mask)(bytes >> 8);
-            }
-            LOOK_AHEAD;
-            UNROLL for (int m = 0; m < MR; m++) {
-                const low_and_high a = (low_and_high)TERMS_AT(m, k + step);
-                UNROLL for (int v = 0; v < vectors; v++) sums[m][v] = dot(sums[m][v], (mask)(a & 255), row[0][v]);
-                UNROLL for (int v = 0; v < vectors; v++) sums[m][v] = dot(sums[m][v], (mask)(a >> 8), row[1][v]);
+                LOOK_AHEAD;
+                UNROLL for (int m = 0; m < MR; m++) {
+                    const halves a = (halves)TERMS_AT(m, step);
+                    EACH_VECTOR sums[m][v] = dot(sums[m][v], (mask)(a & 255), row[0][v]);
+                    EACH_VECTOR sums[m][v] = dot(sums[m][v], (mask)(a >> 8), row[1][v]);
+                }
             }
         }
     }

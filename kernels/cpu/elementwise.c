@@ -7,7 +7,7 @@
 #define NTH(v) READ_X(X_AT(p) + (c + (v) * LANES) * X_STEP, LANES)
 HELPER void item(ARGUMENTS, idx p, idx c) {
     if (MOVES_BYTES) __builtin_memcpy(y + Y_AT(p) + c, x + X_AT(p) + c, COLUMN_LANES);
-    else { STORE_SEVERAL(SEVERAL, NTH, p, 0, c, LANES, LANES); }
+    else { STORE_SEVERAL(SEVERAL, NTH, p, c, SEVERAL, LANES); }
 }
 #else
 #include "../common/elementwise.h"

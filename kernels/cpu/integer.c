@@ -75,13 +75,16 @@ HELPER void tile(ARGUMENTS, idx p, idx origin, idx panel, const int vectors, con
     add_window(FORWARD, sums, vectors, p, origin, panel, ahead);
     idx c = PANEL_CHANNEL(panel);
     MOVE_TO(p, c);
-    EACH_SUM if (LANES_OF(v) > 0) {
 #if KEEPS_SUMS
-        for (int l = 0; l < LANES_OF(v); l++) y[Y_AT(p + m) + (c + v * LANES + l) * Y_STEP] = sums[m][v][l];
+    EACH_SUM for (int l = 0; l < LANES_OF(v); l++) y[Y_AT(p + m) + (c + v * LANES + l) * Y_STEP] = sums[m][v][l];
 #else
-        STORE(__builtin_convertvector(sums[m][v], vec), p + m, c + v * LANES, LANES_OF(v));
+    const int whole = __builtin_constant_p(N) ? channels / LANES : 0;
+    vec values[MR * NV];
+    EACH_SUM if (v < whole) values[m * whole + v] = __builtin_convertvector(sums[m][v], vec);
+    else if (LANES_OF(v) > 0) STORE(__builtin_convertvector(sums[m][v], vec), p + m, c + v * LANES, LANES_OF(v));
+#define VALUE_AT(i) values[i]
+    if (whole) { STORE_SEVERAL(MR * whole, VALUE_AT, p, c, whole, LANES); }
 #endif
-    }
 }
 
 #if COPIES_LINES

@@ -101,7 +101,7 @@ HELPER void tile(ARGUMENTS, idx row, idx ox, idx c, const int at_border) {
         for (int l = 0; l < USED; l++) y[Y_AT(p + m) + (c + l) * Y_STEP] = sums[m][l];
 #else
 #define SUM(m) __builtin_convertvector(sums[m], vec)
-    STORE_SEVERAL(MR, SUM, p, 1, c, 0, USED);
+    STORE_SEVERAL(MR, SUM, p, c, 1, USED);
 #endif
 }
 

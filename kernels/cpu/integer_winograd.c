@@ -77,6 +77,14 @@ HELPER void multiply_panel(ARGUMENTS, idx panel, idx count, const float *v, idx 
     END_RUN();
 }
 
+#if !KEEPS_SUMS
+HELPER void store_whole_row(ARGUMENTS, const vec *row, idx p, idx c) {
+    MOVE_TO(p, c);
+#define IN_ROW(j) row[j]
+    STORE_SEVERAL(TW, IN_ROW, p, c, 1, LANES);
+}
+#endif
+
 HELPER void transform_output(ARGUMENTS, idx patch, const float *m, idx point_stride, idx c, int n) {
     wrapping half[CHUNKS][TH][AW], in[GREATER(AH, AW)], out[GREATER(TH, TW)];
     ROLLED for (int chunk = 0; chunk < CHUNKS; chunk++, m += AH * AW * point_stride)
@@ -101,7 +109,8 @@ HELPER void transform_output(ARGUMENTS, idx patch, const float *m, idx point_str
 #else
         vec row[TW];
         UNROLL for (int j = 0; j < TW; j++) row[j] = __builtin_convertvector(sums[j], vec);
-        store_row(FORWARD, row, p, c, pixels, n);
+        if (pixels >= TW && n == LANES) store_whole_row(FORWARD, row, p, c);
+        else store_row(FORWARD, row, p, c, pixels, n);
 #endif
     }
 }

@@ -118,10 +118,12 @@ HELPER void store_uint8(unsigned char *p, idx step, vec x, int n) {
 #define nearest_uint16(x) NEAREST(x, 0, 65535)
 #define nearest_int16(x) NEAREST(x, -32768, 32767)
 
-/* STORE for the vectors VALUE(0) to VALUE(count - 1), each `down` rows and `across` columns after the one before. Bytes
+/* STORE for the vectors VALUE(0) to VALUE(count - 1), which lie `abreast` to a row from row `p` and column `c`. Bytes
  * are narrowed four vectors at a time, by instructions that saturate. */
-#define STORE_EACH(count, VALUE, p, down, c, across, n) \
-    UNROLL for (int i_ = 0; i_ < (count); i_++) STORE(VALUE(i_), ((p) + i_ * (down)), ((c) + i_ * (across)), n)
+#define NTH_ROW(p, abreast) ((p) + i_ / (abreast))
+#define NTH_COLUMN(c, abreast) ((c) + i_ % (abreast) * LANES)
+#define STORE_EACH(count, VALUE, p, c, abreast, n) \
+    UNROLL for (int i_ = 0; i_ < (count); i_++) STORE(VALUE(i_), NTH_ROW(p, abreast), NTH_COLUMN(c, abreast), n)
 #if defined(FINISHED) && defined(__AVX2__)
 /* NaN and whatever else does not fit an int become the least one, so only the upper bound takes an operation. */
 HELPER mask as_ints(vec x) {
@@ -138,18 +140,19 @@ HELPER mask as_bytes(const mask four[4]) {
     return PICK(mixed, mixed, UNMIXED);
 }
 
-#define STORE_SEVERAL(count, VALUE, p, down, c, across, n)                                                       \
-    if (Y_STEP != 1 || (n) < LANES) STORE_EACH(count, VALUE, p, down, c, across, n);                             \
-    else UNROLL for (int first_ = 0; first_ < (count); first_ += 4) {                                            \
-        const int some_ = LESSER((count) - first_, 4);                                                           \
-        mask four_[4];                                                                                           \
-        UNROLL for (int i_ = first_; i_ < first_ + 4; i_++)                                                      \
-            four_[i_ % 4] = i_ >= (count) ? four_[0]                                         \
-                : as_ints(FINISHED(VALUE(i_), ((p) + i_ * (down)), ((c) + i_ * (across)), LANES));               \
-        const mask bytes_ = as_bytes(four_);                                                                     \
-        const int run_ = !(down) && (across) == LANES ? some_ : 1;                                               \
-        UNROLL for (int i_ = first_; i_ < first_ + some_; i_ += run_)                                            \
-            __builtin_memcpy(y + Y_AT((p) + i_ * (down)) + (c) + i_ * (across), (const char *)&bytes_ + i_ % 4 * LANES, run_ * LANES); \
+#define STORE_SEVERAL(count, VALUE, p, c, abreast, n)                                                           \
+    if (Y_STEP != 1 || (n) < LANES) STORE_EACH(count, VALUE, p, c, abreast, n);                                 \
+    else UNROLL for (int first_ = 0; first_ < (count); first_ += 4) {                                           \
+        const int end_ = LESSER(first_ + 4, count);                                                             \
+        mask four_[4];                                                                                          \
+        UNROLL for (int i_ = first_; i_ < first_ + 4; i_++)                                                     \
+            four_[i_ % 4] = i_ >= end_ ? four_[0]                                                               \
+                : as_ints(FINISHED(VALUE(i_), NTH_ROW(p, abreast), NTH_COLUMN(c, abreast), LANES));             \
+        const mask bytes_ = as_bytes(four_);                                                                    \
+        UNROLL for (int i_ = first_; i_ < end_; i_++)                                                           \
+            if (i_ == first_ || i_ % (abreast) == 0)                                                            \
+                __builtin_memcpy(y + Y_AT(NTH_ROW(p, abreast)) + NTH_COLUMN(c, abreast),                        \
+                                 (const char *)&bytes_ + i_ % 4 * LANES, LESSER(end_ - i_, (abreast) - i_ % (abreast)) * LANES); \
     }
 #else
 #define STORE_SEVERAL STORE_EACH

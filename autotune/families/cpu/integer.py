@@ -152,7 +152,6 @@ class Integer(OnBytes, CpuProduct):
         words = pixels * row * unfolds
         if dot == "bounded":
             spec.pack("bounds", pack_bounds, weights, whole.groups, config["merge"], run, patch)
-            spec.define(REGISTERS=device.registers)
             spec.pass_at_launch(CLASSES_AT=words)
             words += pixels // config["mr"] * product.groups * ceil_div(patch, 512) * 4
         return spec.on_threads(scratch=words)
