@@ -1,7 +1,8 @@
-/* A quantised branch, from its sums and the branch before: both roundings of the operator depthwise_branches. */
+/* Takes a quantised branch's MR sums through both roundings of the operator depthwise_branches. */
 #define STEP(row) READ_STEPS(STEPS_AT(row) + (b * COLUMNS + c) * STEPS_STEP, USED)
 
-HELPER vec rounded_branch(ARGUMENTS, vec sum, vec before, const int b, idx c) {
-    const vec own = nearest_uint8(sum * STEP(0) + STEP(1));
-    return nearest_uint8(own * STEP(2) + (CUMULATIVE && b ? before * STEP(4) + STEP(3) : STEP(3)));
+HELPER void round_branch(ARGUMENTS, vec *sums, const vec *before, const int b, idx c) {
+    UNROLL for (int m = 0; m < MR; m++) sums[m] = nearest_uint8(sums[m] * STEP(0) + STEP(1));
+    UNROLL for (int m = 0; m < MR; m++)
+        sums[m] = nearest_uint8(sums[m] * STEP(2) + (CUMULATIVE && b ? before[m] * STEP(4) + STEP(3) : STEP(3)));
 }

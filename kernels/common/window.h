@@ -59,7 +59,7 @@ HELPER void branch(ARGUMENTS, vec *sums, const int b, idx row, idx ox, idx c, co
 #endif
     }
 #ifdef ROUNDS_BRANCHES
-    UNROLL for (int m = 0; m < MR; m++) sums[m] = rounded_branch(FORWARD, sums[m], before[m], b, c);
+    round_branch(FORWARD, sums, before, b, c);
 #endif
     UNROLL for (int m = 0; m < MR; m++) STORE(END(sums[m], oy, ox + m), p + m, column, USED);
 }

@@ -4,8 +4,8 @@
  * the other, so that a word serves each pixel that sees its column. A row that is left over has them side by side.
  * There PHASES neighbouring pixels share their words, each with the weights moved along by one more tap.
  *
- * The weights are [vector][word][lane]. The padding is read from a line of zero points in `scratch`, and the zero point
- * is taken off afterwards, as its product with `totals`, the sum of each channel's weights.
+ * The weights are [branch][vector][word][lane]. The padding is read from a line of zero points in `scratch`, and the
+ * zero point is taken off afterwards, as its product with `totals`, the sum of each channel's weights.
  */
 #include "vector.h"
 #define NV 1
@@ -13,10 +13,14 @@
 #include "tile.h"
 #include "dot.h"
 #include "../common/columns.h"
+#ifdef ROUNDS_BRANCHES
+#include "../common/rounded_branch.h"
+#endif
 
 #define TILES CEIL_DIV(OW, MR)
 #define TILE_START(tile) LESSER((tile) * MR, OW - MR)
-#define REACH ((MR - 1) * SW + (KW - 1) * DW(0))
+#define REACH ((MR - 1) * SW + (KW - 1) * WIDEST_DW)
+#define OWN_REACH ((MR - 1) * SW + (KW - 1) * DW(b))
 #define ABREAST CEIL_DIV(KW, STEP_TERMS)
 #define WORDS (KH / STEP_TERMS * KW + (KH % STEP_TERMS > 1) * KW + (KH % STEP_TERMS == 1) * PHASES * ABREAST)
 #define PADDING ((unsigned char *)scratch + GREATER(-REACH * X_W, 0) + GREATER(-LANES * X_STEP, 0))
@@ -33,8 +37,8 @@ HELPER mask word_of(ARGUMENTS, const unsigned char *const taps[STEP_TERMS], cons
         __asm__("vpshufb %2, %1, %0" : "=x"(word) : "x"(word), "x"((mask){EACH_LANE(PAIRED)}));
     } else
 #endif
-    UNROLL for (int t = 0; t < terms; t++)
-        word |= WIDENED(unsigned char, "zxbd", taps[t], X_STEP, USED) << t * 32 / STEP_TERMS;
+    UNROLL for (int t = 0; t < STEP_TERMS; t++)
+        if (t < terms) word |= WIDENED(unsigned char, "zxbd", taps[t], X_STEP, USED) << t * 32 / STEP_TERMS;
     return word ^ (int)(FLIP * (STEP_TERMS == 2 ? 0x10001u : 0x1010101u));
 }
 
@@ -50,19 +54,20 @@ HELPER mask first_dot(mask word, mask weights) {
 
 #define LINE(iy) ((unsigned long)(iy) < H ? image + (iy) * X_H + left * X_W : PADDING)
 #define TAP(line, j) (at_border && (unsigned long)(left + (j)) >= W ? PADDING : (line) + (j) * X_W)
-#define ROW_ARGUMENTS ARGUMENTS, mask sums[MR], const words *weights, const unsigned char *image, idx iy, idx left, const int at_border
+#define ROW_ARGUMENTS ARGUMENTS, mask sums[MR], const words *weights, const unsigned char *image, idx iy, idx left, const int at_border, const int b
 
 HELPER void add_rows(ROW_ARGUMENTS, const int rows, const int begins) {
     const unsigned char *lines[STEP_TERMS], *taps[STEP_TERMS];
     UNROLL for (int t = 0; t < rows; t++) {
-        lines[t] = LINE(iy + t * DH(0));
+        lines[t] = LINE(iy + t * DH(b));
         OPAQUE(lines[t]);
     }
     UNROLL for (int j = 0; j <= REACH; j++) {
+        if (j > OWN_REACH) continue;
         UNROLL for (int t = 0; t < rows; t++) taps[t] = TAP(lines[t], j);
         const mask word = word_of(FORWARD, taps, rows);
         UNROLL for (int kx = 0; kx < KW; kx++) {
-            const int shift = j - kx * DW(0), m = shift / SW;
+            const int shift = j - kx * DW(b), m = shift / SW;
             if (shift >= 0 && shift % SW == 0 && m < MR)
                 sums[m] = begins && !kx ? first_dot(word, weights[0]) : dot(sums[m], word, weights[kx]);
         }
@@ -73,36 +78,49 @@ HELPER void add_last_row(ROW_ARGUMENTS) {
     const unsigned char *line = LINE(iy), *taps[STEP_TERMS];
     OPAQUE(line);
     UNROLL for (int j = 0; j <= REACH; j++) {
-        const int terms = LESSER(STEP_TERMS, (REACH - j) / DW(0) + 1);
-        UNROLL for (int t = 0; t < terms; t++) taps[t] = TAP(line, j + t * DW(0));
+        if (j > OWN_REACH) continue;
+        const int terms = LESSER(STEP_TERMS, (OWN_REACH - j) / DW(b) + 1);
+        UNROLL for (int t = 0; t < STEP_TERMS; t++) taps[t] = TAP(line, j + t * DW(b));
         const mask word = word_of(FORWARD, taps, terms);
         UNROLL for (int k = 0; k < PHASES * ABREAST; k++) {
-            const int phase = k / ABREAST, shift = j - (k % ABREAST * STEP_TERMS - phase) * DW(0), m = shift / SW;
-            if (shift >= 0 && shift % SW == 0 && m < MR && m / DW(0) % PHASES == phase)
+            const int phase = k / ABREAST, shift = j - (k % ABREAST * STEP_TERMS - phase) * DW(b), m = shift / SW;
+            if (shift >= 0 && shift % SW == 0 && m < MR && m / DW(b) % PHASES == phase)
                 sums[m] = dot(sums[m], word, weights[k]);
         }
     }
 }
 
-HELPER void tile(ARGUMENTS, idx row, idx ox, idx c, const int at_border) {
-    const idx vector = CEIL_DIV((unsigned long)c, LANES), left = ox * SW - LEFT(0);
+/* `values` holds the results of the branch before, and then its own. */
+HELPER void branch(ARGUMENTS, vec *values, const int b, idx row, idx ox, idx c, const int at_border) {
+    const idx vector = b * VECTORS + CEIL_DIV((unsigned long)c, LANES), left = ox * SW - LEFT(b);
     const unsigned char *image = (const unsigned char *)x + (unsigned)row / OH * X_N + c * X_STEP;
     const words *weights = (const words *)w + vector * WORDS;
-    idx iy = (idx)((unsigned)row % OH) * SH - TOP(0), p = row * OW + ox;
+    idx iy = (idx)((unsigned)row % OH) * SH - TOP(b), p = row * OW + ox;
     mask sums[MR];
     UNROLL for (int m = 0; m < MR; m++) sums[m] = ((const words *)totals)[vector] * -(ZERO_POINT + FLIP);
-    UNROLL_FEW for (int ky = 0; ky < KH / STEP_TERMS; ky++, iy += STEP_TERMS * DH(0), weights += KW)
-        add_rows(FORWARD, sums, weights, image, iy, left, at_border, STEP_TERMS, !HAS_ZERO && !ky);
-    if (KH % STEP_TERMS > 1) add_rows(FORWARD, sums, weights, image, iy, left, at_border, KH % STEP_TERMS, 0);
-    if (KH % STEP_TERMS == 1) add_last_row(FORWARD, sums, weights, image, iy, left, at_border);
+    UNROLL_FEW for (int ky = 0; ky < KH / STEP_TERMS; ky++, iy += STEP_TERMS * DH(b), weights += KW)
+        add_rows(FORWARD, sums, weights, image, iy, left, at_border, b, STEP_TERMS, !HAS_ZERO && !ky);
+    if (KH % STEP_TERMS > 1) add_rows(FORWARD, sums, weights, image, iy, left, at_border, b, KH % STEP_TERMS, 0);
+    if (KH % STEP_TERMS == 1) add_last_row(FORWARD, sums, weights, image, iy, left, at_border, b);
+    vec before[MR];
+    UNROLL for (int m = 0; m < MR; m++) before[m] = b ? values[m] : ZERO, values[m] = __builtin_convertvector(sums[m], vec);
+#ifdef ROUNDS_BRANCHES
+    round_branch(FORWARD, values, before, b, c);
+#endif
+    c += b * COLUMNS;
     MOVE_TO(p, c);
 #if KEEPS_SUMS
     UNROLL for (int m = 0; m < MR; m++)
         for (int l = 0; l < USED; l++) y[Y_AT(p + m) + (c + l) * Y_STEP] = sums[m][l];
 #else
-#define SUM(m) __builtin_convertvector(sums[m], vec)
+#define SUM(m) values[m]
     STORE_SEVERAL(MR, SUM, p, c, 1, USED);
 #endif
+}
+
+HELPER void tile(ARGUMENTS, idx row, idx ox, idx c, const int at_border) {
+    vec values[MR];
+    UNROLL for (int b = 0; b < BRANCHES; b++) branch(FORWARD, values, b, row, ox, c, at_border);
 }
 
 HELPER void pad(ARGUMENTS) {

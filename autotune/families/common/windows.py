@@ -17,7 +17,7 @@ from autotune.ops.fused import branch_slides
 from autotune.ops.window import Slide, counted_taps, slides
 
 
-def _branches(problem: Problem) -> list[tuple[Slide, Slide]]:
+def branches_of(problem: Problem) -> list[tuple[Slide, Slide]]:
     if problem.op == "depthwise_branches":
         return [branch_slides(problem, dilation) for dilation in problem["dilations"]]
     return [slides(problem)]
@@ -46,14 +46,14 @@ class Windows:
         """Loads and operations each take half a cycle, and a sum waits four cycles for the one before."""
         cycles, (first, last) = np.zeros(len(mr)), problem.orders
         load = 1 if first[-1] == 1 else np.minimum(lanes, problem.shapes[0][1])
-        for rows, columns in _branches(problem):
+        for rows, columns in branches_of(problem):
             loads = np.minimum((mr - 1) * columns.stride + columns.span, mr * columns.kernel) * load + columns.kernel
             cycles += rows.kernel * (np.maximum(loads * 0.7, np.maximum(mr, 6) * columns.kernel / 2) + 3)
             cycles += mr * (1 + len(problem.post) + (last[-1] != 1) * lanes)
         return cycles + 8
 
     def prepare(self, spec: KernelSpec) -> None:
-        problem, mr, branches = spec.problem, spec.config["mr"], _branches(spec.problem)
+        problem, mr, branches = spec.problem, spec.config["mr"], branches_of(spec.problem)
         (rows, columns), (batch, _, height, width) = branches[0], problem.result
         channels = problem.shapes[0][1]
         starts = np.minimum(np.arange(0, width, mr), width - mr) * columns.stride

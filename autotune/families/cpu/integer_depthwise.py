@@ -4,35 +4,36 @@ import numpy as np
 
 from autotune.backends.cpu.device import CpuDevice
 from autotune.backends.launch import Launch
-from autotune.families.common.windows import CpuWindows, is_depthwise
+from autotune.families.common.windows import CpuWindows, branches_of, is_depthwise
 from autotune.families.constraints import ceil_div
 from autotune.families.space import Columns, Config, Facts
 from autotune.families.spec import KernelSpec
 from autotune.ops import Array, Problem
-from autotune.ops.arithmetic import is_vector, reads_bytes
+from autotune.ops.arithmetic import is_vector, keeps_sums, reads_bytes
 from autotune.ops.dtypes import FP32, INT8, INT32
-from autotune.ops.window import slides
 
 
-def _by_vector(values: Array, lanes: int) -> Array:
-    """(channel, word) as [vector][word][lane]. The last vector overlaps its neighbour, as in `columns.h`."""
-    starts = np.minimum(np.arange(0, len(values), lanes), max(len(values) - lanes, 0))
-    return np.take(values, starts[:, None] + np.arange(lanes), 0, mode="clip").mT.ravel()
+def _by_vector(values: Array, channels: int, lanes: int) -> Array:
+    """(branch and channel, word) as [branch][vector][word][lane]. The last vector overlaps its neighbour, as in
+    `columns.h`."""
+    starts = np.minimum(np.arange(0, channels, lanes), max(channels - lanes, 0))
+    branches = values.reshape(-1, channels, values.shape[1])
+    return np.take(branches, starts[:, None] + np.arange(lanes), 1, mode="clip").mT.ravel()
 
 
-def pack_taps(weights: Array, lanes: int, terms: int, phases: int) -> Array:
-    channels, _, rows, columns = weights.shape
-    taps, stacked = weights[:, 0].astype(f"i{4 // terms}"), rows - (rows % terms == 1)
+def pack_taps(weights: Array, channels: int, lanes: int, terms: int, phases: int) -> Array:
+    rows, columns = weights.shape[2:]
+    taps, stacked = weights.reshape(-1, rows, columns).astype(f"i{4 // terms}"), rows - (rows % terms == 1)
     above = np.pad(taps[:, :stacked], ((0, 0), (0, -stacked % terms), (0, 0)))
     abreast = [
         np.pad(taps[:, stacked:], ((0, 0), (0, 0), (phase, -columns % terms - phase))) for phase in range(phases)
     ]
-    parts = above.reshape(channels, -1, terms, columns).mT, *abreast
-    return _by_vector(np.hstack([part.reshape(channels, -1) for part in parts]).copy().view(np.int32), lanes)
+    parts = above.reshape(len(taps), -1, terms, columns).mT, *abreast
+    return _by_vector(np.hstack([part.reshape(len(taps), -1) for part in parts]).copy().view(np.int32), channels, lanes)
 
 
-def pack_totals(weights: Array, lanes: int) -> Array:
-    return _by_vector(weights.sum((2, 3), np.int32), lanes)
+def pack_totals(weights: Array, channels: int, lanes: int) -> Array:
+    return _by_vector(weights.sum((2, 3), np.int32).reshape(-1, 1), channels, lanes)
 
 
 class IntegerDepthwise(CpuWindows):
@@ -47,7 +48,7 @@ class IntegerDepthwise(CpuWindows):
         return reads_bytes(problem) and is_vector(problem)
 
     def applies(self, problem: Problem) -> bool:
-        return is_depthwise(problem)
+        return is_depthwise(problem) or problem.op == "depthwise_branches"
 
     def facts(self, problem: Problem) -> Facts:
         return {**super().facts(problem), "weights_are_bytes": problem.dtypes[1] is INT8}
@@ -61,17 +62,19 @@ class IntegerDepthwise(CpuWindows):
 
     def weights(self, spec: KernelSpec) -> None:
         problem, lanes, weights = spec.problem, spec.config["lanes"], spec.layer.operands[1]
-        terms, (_, columns) = 4 if spec.config["dot"] == "bytes" else 2, slides(problem)
+        terms, (_, columns) = 4 if spec.config["dot"] == "bytes" else 2, branches_of(problem)[0]
         phases = terms if columns.stride == 1 and columns.kernel % terms == 1 else 1
-        spec.pack("w", pack_taps, weights, lanes, terms, phases, dtype=INT32)
-        spec.pack("totals", pack_totals, weights, lanes, dtype=INT32)
+        spec.pack("w", pack_taps, weights, problem.shapes[0][1], lanes, terms, phases, dtype=INT32)
+        spec.pack("totals", pack_totals, weights, problem.shapes[0][1], lanes, dtype=INT32)
         spec.define(FLIP=0x80 * (problem.dtype is INT8), ZERO_POINT="*zero" if spec.less_zero else 0)
-        spec.define(KEEPS_SUMS=not problem.post, PHASES=phases, HAS_ZERO=bool(spec.less_zero) or problem.dtype is INT8)
+        spec.define(
+            KEEPS_SUMS=keeps_sums(problem), PHASES=phases, HAS_ZERO=bool(spec.less_zero) or problem.dtype is INT8
+        )
 
     def describe(self, spec: KernelSpec, device: CpuDevice) -> Launch:
         self.prepare(spec)
-        (_, step, _, pixel), (_, columns) = spec.layer.operands[0].strides, slides(spec.problem)
-        reach = (spec.config["mr"] - 1) * columns.stride + columns.span
+        _, step, _, pixel = spec.layer.operands[0].strides
+        reach = max((spec.config["mr"] - 1) * slide.stride + slide.span for _, slide in branches_of(spec.problem))
         return spec.on_threads(
             scratch=ceil_div(reach * abs(pixel) + (spec.config["lanes"] + 1) * abs(step), FP32.bytes)
         )
