@@ -58,7 +58,7 @@ def test_quantised_weights_alone_fall_back_on_nothing(tmp_path):
     model = model_of(text, 13, w=(3, 2), s=[0.1, 0.02], z=np.int8([0, 3]))
     graph = read_model(path := saved(model, tmp_path))
     inputs = graph.random_inputs()
-    assert ops(graph) == ["matmul"]
+    assert ops(graph) == ["dequantize", "matmul"]
     np.testing.assert_allclose(graph.reference(inputs)["y"], run_onnxruntime(path, inputs, False)["y"], atol=1e-6)
 
 
