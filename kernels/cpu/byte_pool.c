@@ -7,8 +7,12 @@ typedef BYTE bytes __attribute__((vector_size(BYTE_LANES), aligned(1), may_alias
 HELPER vec load_bytes(const BYTE *from, idx step, idx count) {
     bytes values = {0};
     if (step == 1 && count >= BYTE_LANES) values = *(const bytes *)from;
-    else if (step == 1) __builtin_memcpy(&values, from, count);
-    else for (idx l = 0; l < count; l++) values[l] = from[l * step];
+    else if (step == 1) {
+        typedef unsigned long longs __attribute__((vector_size(BYTE_LANES)));
+        longs parts = {0};
+        UNROLL for (int l = 0; l < LANES / 2; l++) parts[l] = few_bytes(from, 8 * l, count);
+        values = (bytes)parts;
+    } else for (idx l = 0; l < count; l++) values[l] = from[l * step];
     return (vec)values;
 }
 

@@ -58,6 +58,19 @@
 #define NARROW(p, wide, size) *(p) = __builtin_convertvector(wide, __typeof__(*(p)))
 #endif
 
+/* Up to 8 of `count` bytes, from `first` on, as a number. A copy into part of a vector would go through memory, and
+ * stall the load that follows. */
+HELPER unsigned long few_bytes(const void *from, const int first, const idx count) {
+    const idx some = LESSER(GREATER(count - first, 0), 8);
+    unsigned long all = 0;
+    UNROLL for (int log = 0; log < 4; log++) {
+        const idx size = 1 << log, at = some & -2 * size;
+        unsigned long part = 0;
+        if (some & size) __builtin_memcpy(&part, (const char *)from + first + at, size), all |= part << 8 * at;
+    }
+    return all;
+}
+
 /* Part of a vector. Without masks, a count that the compiler knows becomes a few plain moves. */
 #if defined(__AVX512VL__)
 #define FIRST_LANES(n) "Yk"((unsigned short)((1u << (n)) - 1))
@@ -66,7 +79,12 @@
 #define NARROW_PART(p, wide, size, n) __asm__("vpmovd" size " %1, %0%{%2%}" : "+m"(*(p)) : "v"(wide), FIRST_LANES(n))
 #define IS_PART(n) 1
 #else
-#define WIDEN_PART(wide, p, extend, n) ({ stored all_ = {0}; __builtin_memcpy(&all_, p, sizeof all_[0] * (n)); WIDEN(wide, &all_, extend); })
+#define WIDEN_PART(wide, p, extend, n)                                                        \
+    ({                                                                                        \
+        unsigned long all_[CEIL_DIV(LANES, 8)];                                               \
+        UNROLL for (int at_ = 0; at_ < LANES; at_ += 8) all_[at_ / 8] = few_bytes(p, at_, n); \
+        WIDEN(wide, (const stored *)all_, extend);                                            \
+    })
 #define NARROW_PART(p, wide, size, n) ({ stored all_; NARROW(&all_, wide, size); __builtin_memcpy(p, &all_, sizeof all_[0] * (n)); })
 #define IS_PART(n) __builtin_constant_p(n)
 #endif
@@ -79,7 +97,8 @@
         if ((step) == 0) wide += *from_;                                                        \
         else if ((step) == 1 && (n) >= LANES) WIDEN(wide, (const stored *)from_, extend);       \
         else if ((step) == 1 && IS_PART(n)) WIDEN_PART(wide, (const stored *)from_, extend, n); \
-        else for (int l_ = 0; l_ < LESSER(n, LANES); l_++) wide[l_] = from_[l_ * (step)];       \
+        else UNROLL for (int l_ = 0; l_ < LANES; l_++)                                          \
+            if (l_ < (n)) wide[l_] = from_[l_ * (step)];                                        \
         wide;                                                                                   \
     })
 #define LOAD_NARROW(type, extend, p, step, n) __builtin_convertvector(WIDENED(type, extend, p, step, n), vec)

@@ -1,5 +1,7 @@
 """Convolutions and matmuls as one product, and windows that slide over each channel alone."""
 
+import numpy as np
+
 from autotune.backends.cpu.device import CpuDevice
 from autotune.backends.launch import Launch
 from autotune.families.common.cpu_products import CpuProduct, describe_zeros, scratch_row
@@ -80,7 +82,8 @@ class BytePool(CpuWindows):
         return {**super().facts(problem), "channels": ceil_div(problem.shapes[0][1], 4)}
 
     def estimate(self, problem: Problem, device: CpuDevice, c: Columns) -> Array:
-        return super().estimate(problem, device, c) * 0.9  # nothing is converted
+        in_parts = (problem.shapes[0][1] < 4 * c["lanes"])
+        return super().estimate(problem, device, c) * np.where(in_parts, 2.5, 0.9)  # else nothing is converted
 
     def weights(self, spec: KernelSpec) -> None:
         dtype = spec.problem.dtype
