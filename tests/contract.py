@@ -206,6 +206,8 @@ max_pool2d 1x3x9x20 kernel=3 stride=3 padding=1 dtype=int8 layout=nchw
 max_pool2d 1x16x5x5 kernel=2 dtype=uint8 post=~:uint8
 avg_pool2d 1x17x8x8 kernel=3 stride=2 padding=1 count_include_pad=0 dtype=uint8 post=mul:s,add:s,saturate:uint8
 avg_pool2d 2x5x7x7 kernel=7 dtype=int8
+avg_pool2d 2x40x6x9 kernel=3 stride=1 padding=1 dtype=int8 post=mul:c,saturate:int8
+avg_pool2d 1x9x5x7 kernel=2,3 stride=2 ceil_mode=1 dtype=uint8 layout=nchw,nhwc
 avg_pool2d 1x19x3x41 kernel=3,41 dtype=uint8 post=mul:s,saturate:uint8
 cast 2x37x3x5 to=fp32 dtype=uint8 post=add:s,mul:s,saturate:uint8,cast:fp32,mul:@3,mul:s,saturate:int8
 depthwise_branches 2x17x7x9 kernel=3 dilations=1,2,3 cumulative=1 dtype=uint8,int8,uint8,fp32

@@ -61,7 +61,11 @@ HELPER void branch(ARGUMENTS, vec *sums, const int b, idx row, idx ox, idx c, co
 #ifdef ROUNDS_BRANCHES
     round_branch(FORWARD, sums, before, b, c);
 #endif
+#ifdef STORE_SUMS
+    STORE_SUMS;
+#else
     UNROLL for (int m = 0; m < MR; m++) STORE(END(sums[m], oy, ox + m), p + m, column, USED);
+#endif
 }
 
 HELPER void tile(ARGUMENTS, idx row, idx ox, idx c, const int at_border) {

@@ -54,7 +54,8 @@ HELPER mask first_dot(mask word, mask weights) {
 
 #define LINE(iy) ((unsigned long)(iy) < H ? image + (iy) * X_H + left * X_W : PADDING)
 #define TAP(line, j) (at_border && (unsigned long)(left + (j)) >= W ? PADDING : (line) + (j) * X_W)
-#define ROW_ARGUMENTS ARGUMENTS, mask sums[MR], const words *weights, const unsigned char *image, idx iy, idx left, const int at_border, const int b
+#define ROW_ARGUMENTS \
+    ARGUMENTS, mask sums[MR], const words *weights, const unsigned char *image, idx iy, idx left, const int at_border, const int b
 
 HELPER void add_rows(ROW_ARGUMENTS, const int rows, const int begins) {
     const unsigned char *lines[STEP_TERMS], *taps[STEP_TERMS];

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from contract import QUANTISED_PROBLEMS, draw_cases
+from contract import QUANTISED_PROBLEMS, draw_cases, failures
 from kernels.test_other_targets import results_of_a_program
 from marks import slow
 
@@ -12,8 +12,10 @@ from autotune import Picker
 from autotune.backends.cpu.device import CpuDevice
 from autotune.backends.cpu.discovery import find_cpu
 from autotune.families import all_families, default_pick
+from autotune.graph.layers import lone_layer
 from autotune.ops.catalogue import parse_problem
 from autotune.tuning.measure.expected import Expected, random_operands
+from autotune.tuning.measure.harness import isolated
 
 DEPTHWISE = all_families()["cpu/integer_depthwise"]
 PAIRS = "(x << 16 >> 16) * (w << 16 >> 16) + (x >> 16) * (w >> 16)"
@@ -60,3 +62,14 @@ def test_bytes_saturate_beyond_any_integer(to, repeats, cache):
     limits, is_number = np.iinfo(to), ~np.isnan(x)
     np.testing.assert_array_equal(found[is_number], np.rint(x[is_number]).clip(limits.min, limits.max))
     assert find_cpu().instruction_set == "neon" or (found[~is_number] == limits.min).all()
+
+
+@pytest.mark.parametrize(("dtype", "value"), [("uint8", 255), ("int8", -128)])
+@pytest.mark.parametrize("rows", [16, 17])
+def test_an_average_of_the_largest_bytes_does_not_overflow(dtype, value, rows, cpu_machine, cache, monkeypatch):
+    problem = parse_problem(f"avg_pool2d 1x16x{rows}x16 kernel={rows},16 dtype={dtype}")
+    layer, pick = isolated(lone_layer(problem)), default_pick(problem, cpu_machine.cpu)
+    given = [np.full(problem.operands[0], value, dtype)]
+    monkeypatch.setattr("autotune.tuning.measure.harness.random_operands", lambda _: given)
+    assert pick.family.name == ("byte_average" if rows == 16 else "pool")
+    assert failures(cpu_machine, [(layer, pick, pick.launch(layer, cpu_machine.cpu))], cache) == []

@@ -134,11 +134,12 @@ def test_every_width_of_vector_compiles(compiler):
         f"matmul 2x40x24 dtype=uint8,int16 {tail}:int16",
         f"matmul 2x40x20 dtype=uint8,int8 {tail}:int8",
         "max_pool2d 1x70x2x2 kernel=2 dtype=int8",
+        "avg_pool2d 1x36x2x3 kernel=2 stride=1 dtype=uint8 post=saturate:uint8",
         f"conv2d 1x20x2x7 out_channels=20 kernel=3 padding=1 groups=20 dtype=uint8,int8 {tail}:uint8",
         "cast 3x200 to=fp32 dtype=int8 post=round_div:s,saturate:int8",
         "interleave 1x20x2x2 dtype=uint8",
     ]
-    stems = ("byte_pool", "integer_depthwise", "integer", "elementwise", "interleave")
+    stems = ("byte_pool", "byte_average", "integer_depthwise", "integer", "elementwise", "interleave")
     families = [all_families()[f"cpu/{stem}"] for stem in stems]
     for name in ("avx512", "avx2", "generic", "neon"):
         kernels = {}

@@ -1,5 +1,7 @@
 """Convolutions and matmuls as one product, and windows that slide over each channel alone."""
 
+import math
+
 import numpy as np
 
 from autotune.backends.cpu.device import CpuDevice
@@ -11,6 +13,8 @@ from autotune.families.constraints import ceil_div
 from autotune.families.space import Columns, Facts
 from autotune.families.spec import KernelSpec
 from autotune.ops import Array, Problem
+from autotune.ops.arithmetic import is_vector
+from autotune.ops.dtypes import INT16, UINT16
 
 
 class Pointwise(CpuProduct):
@@ -82,7 +86,7 @@ class BytePool(CpuWindows):
         return {**super().facts(problem), "channels": ceil_div(problem.shapes[0][1], 4)}
 
     def estimate(self, problem: Problem, device: CpuDevice, c: Columns) -> Array:
-        in_parts = (problem.shapes[0][1] < 4 * c["lanes"])
+        in_parts = problem.shapes[0][1] < 4 * c["lanes"]
         return super().estimate(problem, device, c) * np.where(in_parts, 2.5, 0.9)  # else nothing is converted
 
     def weights(self, spec: KernelSpec) -> None:
@@ -93,4 +97,29 @@ class BytePool(CpuWindows):
         self.prepare(spec)
         spec.macro("X_FROM(place, n)", "load_bytes(place, X_STEP, n)")
         spec.macro("STORE(value, p, c, n)", "store_bytes(y + Y_AT(p) + (c) * Y_STEP, Y_STEP, value, n)")
+        return spec.on_threads()
+
+
+class ByteAverage(PoolWindows, CpuWindows):
+    """Average pooling of bytes, with sums of 16 bits."""
+
+    has_generic_kernels = False
+    example = "avg_pool2d 1x192x35x35 kernel=3 stride=1 padding=1 dtype=uint8"
+
+    def has_types(self, problem: Problem) -> bool:
+        return problem.dtype.is_byte and is_vector(problem)
+
+    def applies(self, problem: Problem) -> bool:
+        return problem.op == "avg_pool2d" and problem.shapes[0][1] >= 8 and math.prod(problem["kernel"]) <= 256
+
+    def facts(self, problem: Problem) -> Facts:
+        return {**super().facts(problem), "channels": problem.shapes[0][1] // 2}
+
+    def estimate(self, problem: Problem, device: CpuDevice, c: Columns) -> Array:
+        return super().estimate(problem, device, c) * (1 if problem.orders[0][-1] == 1 else 3)
+
+    def describe(self, spec: KernelSpec, device: CpuDevice) -> Launch:
+        self.prepare(spec)
+        spec.fix(BYTE=spec.problem.dtype.c, SUM_TYPE=(INT16 if spec.problem.dtype.limits.min else UINT16).c)
+        spec.macro("X_FROM(place, n)", "load_shorts(place, X_STEP)")
         return spec.on_threads()

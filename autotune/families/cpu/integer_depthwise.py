@@ -4,12 +4,13 @@ import numpy as np
 
 from autotune.backends.cpu.device import CpuDevice
 from autotune.backends.launch import Launch
+from autotune.families.common.dots import DOTS, OnBytes
 from autotune.families.common.windows import CpuWindows, branches_of, is_depthwise
 from autotune.families.constraints import ceil_div
-from autotune.families.space import Columns, Config, Facts
+from autotune.families.space import Columns, Facts
 from autotune.families.spec import KernelSpec
 from autotune.ops import Array, Problem
-from autotune.ops.arithmetic import is_vector, keeps_sums, reads_bytes
+from autotune.ops.arithmetic import keeps_sums
 from autotune.ops.dtypes import FP32, INT8, INT32
 
 
@@ -36,16 +37,8 @@ def pack_totals(weights: Array, channels: int, lanes: int) -> Array:
     return _by_vector(weights.sum((2, 3), np.int32).reshape(-1, 1), channels, lanes)
 
 
-class IntegerDepthwise(CpuWindows):
+class IntegerDepthwise(OnBytes, CpuWindows):
     example = "conv2d 1x144x28x28 out_channels=144 kernel=3 padding=1 groups=144 dtype=uint8,int8,uint8"
-    has_generic_kernels = False
-    does_every_multiplication = False  # by the peak of floats
-
-    def peak_factor(self, config: Config) -> float:
-        return 4 if config["dot"] == "bytes" else 2
-
-    def has_types(self, problem: Problem) -> bool:
-        return reads_bytes(problem) and is_vector(problem)
 
     def applies(self, problem: Problem) -> bool:
         return is_depthwise(problem) or problem.op == "depthwise_branches"
@@ -53,23 +46,19 @@ class IntegerDepthwise(CpuWindows):
     def facts(self, problem: Problem) -> Facts:
         return {**super().facts(problem), "weights_are_bytes": problem.dtypes[1] is INT8}
 
-    def features(self, config: Config) -> tuple[str, ...]:
-        return () if config["dot"] == "pairs" else ("vnni",)
-
     def estimate(self, problem: Problem, device: CpuDevice, c: Columns) -> Array:
         """Against the same tile in floats. Without x86's instructions a word takes more operations than its taps."""
         return super().estimate(problem, device, c) * (0.7 if device.lanes > 4 else 1.5)
 
     def weights(self, spec: KernelSpec) -> None:
         problem, lanes, weights = spec.problem, spec.config["lanes"], spec.layer.operands[1]
-        terms, (_, columns) = 4 if spec.config["dot"] == "bytes" else 2, branches_of(problem)[0]
+        terms, (_, columns) = DOTS[spec.config["dot"]].terms, branches_of(problem)[0]
         phases = terms if columns.stride == 1 and columns.kernel % terms == 1 else 1
         spec.pack("w", pack_taps, weights, problem.shapes[0][1], lanes, terms, phases, dtype=INT32)
         spec.pack("totals", pack_totals, weights, problem.shapes[0][1], lanes, dtype=INT32)
         spec.define(FLIP=0x80 * (problem.dtype is INT8), ZERO_POINT="*zero" if spec.less_zero else 0)
-        spec.define(
-            KEEPS_SUMS=keeps_sums(problem), PHASES=phases, HAS_ZERO=bool(spec.less_zero) or problem.dtype is INT8
-        )
+        spec.define(KEEPS_SUMS=keeps_sums(problem), PHASES=phases)
+        spec.define(HAS_ZERO=bool(spec.less_zero) or problem.dtype is INT8)
 
     def describe(self, spec: KernelSpec, device: CpuDevice) -> Launch:
         self.prepare(spec)

@@ -1,0 +1,3 @@
+include: [_window]
+constraints:
+  - lanes <= channels
