@@ -187,6 +187,7 @@ conv2d 2x17x6x9 out_channels=17 kernel=3 stride=2 padding=1 groups=17 dtype=uint
 conv2d 1x5x4x7 out_channels=5 kernel=3 padding=1 groups=5 dtype=int8,int8,int8
 conv2d 1x35x7x19 out_channels=35 kernel=5,4 padding=2,1,0,3 groups=35 dtype=int8,int8,int8 post=~:int8
 conv2d 1x16x7x9 out_channels=16 kernel=3 padding=4 dilation=3,4 groups=16 dtype=uint8,int16,uint8 post=cast:fp32,mul:c
+conv2d 1x70x3x9 out_channels=70 kernel=3 padding=1 groups=70 dtype=uint8,int8 post=cast:fp32,mul:c,add:t,saturate:uint8
 conv2d 1x9x9x21 out_channels=9 kernel=2,7 stride=1,3 padding=1 groups=9 dtype=uint8,int8 layout=nchw,nhwc
 conv2d 2x24x2x33 out_channels=24 kernel=1,5 dilation=1,2 groups=24 dtype=uint8,int8 post=cast:fp32,add:t,saturate:uint8
 conv2d 2x20x9x13 out_channels=33 kernel=3 padding=1,0,0,2 dtype=uint8,int8,uint8 post=~:uint8

@@ -1,4 +1,5 @@
-/* Depthwise convolution of bytes, with exact sums in int32. MR: pixels of a tile. DOT: its instruction (dot.h).
+/* Depthwise convolution of bytes, with exact sums in int32. A tile is MR pixels by NV vectors, which are summed one
+ * after another and stored together. DOT is the instruction (dot.h).
  *
  * A lane is a channel, and holds a word of STEP_TERMS taps, which is put together in registers. Its taps lie one above
  * the other, so that a word serves each pixel that sees its column. A row that is left over has them side by side.
@@ -8,15 +9,16 @@
  * zero point is taken off afterwards, as its product with `totals`, the sum of each channel's weights.
  */
 #include "vector.h"
-#define NV 1
 #define PREFETCH 0
 #include "tile.h"
 #include "dot.h"
+#define COLUMN_LANES NR
 #include "../common/columns.h"
 #ifdef ROUNDS_BRANCHES
 #include "../common/rounded_branch.h"
 #endif
 
+#define FILLED LESSER(COLUMNS, LANES)
 #define TILES CEIL_DIV(OW, MR)
 #define TILE_START(tile) LESSER((tile) * MR, OW - MR)
 #define REACH ((MR - 1) * SW + (KW - 1) * WIDEST_DW)
@@ -30,7 +32,7 @@ HELPER mask word_of(ARGUMENTS, const unsigned char *const taps[STEP_TERMS], cons
 #if defined(__AVX2__) && LANES == 8 && STEP_TERMS == 2
     /* Broadcasts need no arithmetic unit, so this is two operations in place of four. */
 #define PAIRED(l) (int)(0x80088000 + (l) * 0x10001)
-    if (terms == 2 && X_STEP == 1 && USED == LANES) {
+    if (terms == 2 && X_STEP == 1 && FILLED == LANES) {
         mask both[2];
         UNROLL for (int t = 0; t < 2; t++) __asm__("vpbroadcastq %1, %0" : "=x"(both[t]) : "m"(*(const char(*)[8])taps[t]));
         __asm__("vpblendd $0xCC, %2, %1, %0" : "=x"(word) : "x"(both[0]), "x"(both[1]));
@@ -38,7 +40,7 @@ HELPER mask word_of(ARGUMENTS, const unsigned char *const taps[STEP_TERMS], cons
     } else
 #endif
     UNROLL for (int t = 0; t < STEP_TERMS; t++)
-        if (t < terms) word |= WIDENED(unsigned char, "zxbd", taps[t], X_STEP, USED) << t * 32 / STEP_TERMS;
+        if (t < terms) word |= WIDENED(unsigned char, "zxbd", taps[t], X_STEP, FILLED) << t * 32 / STEP_TERMS;
     return word ^ (int)(FLIP * (STEP_TERMS == 2 ? 0x10001u : 0x1010101u));
 }
 
@@ -91,36 +93,46 @@ HELPER void add_last_row(ROW_ARGUMENTS) {
     }
 }
 
-/* `values` holds the results of the branch before, and then its own. */
-HELPER void branch(ARGUMENTS, vec *values, const int b, idx row, idx ox, idx c, const int at_border) {
-    const idx vector = b * VECTORS + CEIL_DIV((unsigned long)c, LANES), left = ox * SW - LEFT(b);
-    const unsigned char *image = (const unsigned char *)x + (unsigned)row / OH * X_N + c * X_STEP;
+HELPER void sum_vector(ARGUMENTS, mask sums[MR], const int b, idx row, idx ox, idx c, idx v, const int at_border) {
+    const idx vector = (b * VECTORS + CEIL_DIV((unsigned long)c, NR)) * NV + v, left = ox * SW - LEFT(b);
+    const unsigned char *image = (const unsigned char *)x + (unsigned)row / OH * X_N + (c + v * LANES) * X_STEP;
     const words *weights = (const words *)w + vector * WORDS;
-    idx iy = (idx)((unsigned)row % OH) * SH - TOP(b), p = row * OW + ox;
-    mask sums[MR];
+    idx iy = (idx)((unsigned)row % OH) * SH - TOP(b);
     UNROLL for (int m = 0; m < MR; m++) sums[m] = ((const words *)totals)[vector] * -(ZERO_POINT + FLIP);
     UNROLL_FEW for (int ky = 0; ky < KH / STEP_TERMS; ky++, iy += STEP_TERMS * DH(b), weights += KW)
         add_rows(FORWARD, sums, weights, image, iy, left, at_border, b, STEP_TERMS, !HAS_ZERO && !ky);
     if (KH % STEP_TERMS > 1) add_rows(FORWARD, sums, weights, image, iy, left, at_border, b, KH % STEP_TERMS, 0);
     if (KH % STEP_TERMS == 1) add_last_row(FORWARD, sums, weights, image, iy, left, at_border, b);
-    vec before[MR];
-    UNROLL for (int m = 0; m < MR; m++) before[m] = b ? values[m] : ZERO, values[m] = __builtin_convertvector(sums[m], vec);
-#ifdef ROUNDS_BRANCHES
-    round_branch(FORWARD, values, before, b, c);
-#endif
-    c += b * COLUMNS;
-    MOVE_TO(p, c);
+}
+
+/* `values` holds the results of the branch before, and then its own. */
+HELPER void branch(ARGUMENTS, vec values[NV][MR], const int b, idx row, idx ox, idx c, const int at_border) {
+    idx p = row * OW + ox, column = b * COLUMNS + c;
+    MOVE_TO(p, column);
+    ROLLED for (int v = 0; v < NV; v++) {
+        mask sums[MR];
+        sum_vector(FORWARD, sums, b, row, ox, c, v, at_border);
 #if KEEPS_SUMS
-    UNROLL for (int m = 0; m < MR; m++)
-        for (int l = 0; l < USED; l++) y[Y_AT(p + m) + (c + l) * Y_STEP] = sums[m][l];
+        UNROLL for (int m = 0; m < MR; m++)
+            for (int l = 0; l < FILLED; l++) y[Y_AT(p + m) + (v * LANES + l) * Y_STEP] = sums[m][l];
 #else
-#define SUM(m) values[m]
-    STORE_SEVERAL(MR, SUM, p, c, 1, USED);
+        vec own[MR];
+        UNROLL for (int m = 0; m < MR; m++) own[m] = __builtin_convertvector(sums[m], vec);
+#ifdef ROUNDS_BRANCHES
+        round_branch(FORWARD, own, values[v], b, c + v * LANES);
+#endif
+        UNROLL for (int m = 0; m < MR; m++) values[v][m] = own[m];
+#endif
+    }
+#if !KEEPS_SUMS
+#define VALUE(i) values[(i) % NV][first + (i) / NV]
+    const int pixels = NV == 4 ? 1 : MR; /* four vectors fill a store */
+    ROLLED for (idx first = 0; first < MR; first += pixels) { STORE_SEVERAL(pixels * NV, VALUE, p + first, column, NV, FILLED); }
 #endif
 }
 
 HELPER void tile(ARGUMENTS, idx row, idx ox, idx c, const int at_border) {
-    vec values[MR];
+    vec values[NV][MR];
     UNROLL for (int b = 0; b < BRANCHES; b++) branch(FORWARD, values, b, row, ox, c, at_border);
 }
 

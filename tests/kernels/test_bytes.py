@@ -1,6 +1,7 @@
 """Kernels on bytes other than products: the integer depthwise one on other processors, and stores that saturate."""
 
 import re
+from itertools import product
 
 import numpy as np
 import pytest
@@ -67,9 +68,23 @@ def test_bytes_saturate_beyond_any_integer(to, repeats, cache):
 @pytest.mark.parametrize(("dtype", "value"), [("uint8", 255), ("int8", -128)])
 @pytest.mark.parametrize("rows", [16, 17])
 def test_an_average_of_the_largest_bytes_does_not_overflow(dtype, value, rows, cpu_machine, cache, monkeypatch):
-    problem = parse_problem(f"avg_pool2d 1x16x{rows}x16 kernel={rows},16 dtype={dtype}")
+    problem = parse_problem(f"avg_pool2d 1x16x{rows}x17 kernel={rows},16 stride=1 dtype={dtype}")
     layer, pick = isolated(lone_layer(problem)), default_pick(problem, cpu_machine.cpu)
     given = [np.full(problem.operands[0], value, dtype)]
     monkeypatch.setattr("autotune.tuning.measure.harness.random_operands", lambda _: given)
     assert pick.family.name == ("byte_average" if rows == 16 else "pool")
     assert failures(cpu_machine, [(layer, pick, pick.launch(layer, cpu_machine.cpu))], cache) == []
+
+
+def test_depthwise_tiles_of_several_vectors(cpu_machine, cache):
+    texts = [
+        "conv2d 2x67x3x7 out_channels=67 kernel=3 padding=1 groups=67 dtype=uint8,int8,uint8",
+        "conv2d 1x67x3x7 out_channels=67 kernel=3 groups=67 dtype=int8,int8 post=cast:fp32,mul:c,add:t,saturate:int8",
+        "depthwise_branches 1x67x3x4 kernel=3 dilations=1,2 cumulative=1 dtype=uint8,int8,uint8,fp32",
+    ]
+    cpu, cases = cpu_machine.cpu, []
+    for problem, nv in product(map(parse_problem, texts), (2, 4)):
+        first = DEPTHWISE.points(problem, cpu).config(0)
+        layer, pick = isolated(lone_layer(problem)), DEPTHWISE.pick(problem, cpu, first | {"mr": 3, "nv": nv})
+        cases.append((layer, pick, pick.launch(layer, cpu)))
+    assert failures(cpu_machine, cases, cache) == []
