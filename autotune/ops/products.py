@@ -12,8 +12,9 @@ from autotune.ops.shapes import Shape, broadcast
 
 
 class Product(Operator):
-    """Of bytes, it gives exact sums in int32. The weights may then be int16 too, and a third type in `dtype` is that
-    of a third operand: one value, the zero point, which is taken off the first. Padding counts as that value."""
+    """Of bytes, it gives exact sums in int32. The weights may then be int16 too: bytes less their zero point. A third
+    type in `dtype` is that of a third operand: one value, the zero point, which is taken off the first. Padding counts
+    as that value."""
 
     def check_types(self, dtypes: Sequence[DType]) -> None:
         if not dtypes[0].is_byte:

@@ -106,8 +106,13 @@ HELPER mask load_weights(const int *from) { return *(const words *)from; }
 #else
 #define BEGIN_RUN()
 #define END_RUN()
+#if MR * NV <= 8 && (DOT_PAIRS || DOT_WIDENED)
+#define EVERY_STEP UNROLL_FEW /* the loop's own instructions would count */
+#else
+#define EVERY_STEP ROLLED
+#endif
 HELPER void add_products(TILE_ARGUMENTS, lookahead *ahead) {
-    ROLLED for (idx k = 0; k < steps; k++) {
+    EVERY_STEP for (idx k = 0; k < steps; k++) {
         mask row[NV];
         UNROLL for (int v = 0; v < vectors; v++) row[v] = load_weights(weights + k * NR + v * LANES);
         LOOK_AHEAD;

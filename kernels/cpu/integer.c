@@ -3,6 +3,9 @@
  * The zero point is taken off afterwards, as its product with `totals`, the sum of each channel's weights. A matmul is
  * a 1x1 convolution of an image with one column.
  *
+ * With NARROWS, unsigned weights are stored as signed bytes, less their channel's value in `offsets`. That is put back as
+ * its product with the sum of a pixel's patch, which is found through one more panel, of ones.
+ *
  *   MR, NV    the register tile, in pixels and vectors, and DOT its instruction (dot.h)
  *   MC, NC    the cache blocks and their order (blocks.h)
  *   COPIES    the input's lines, once (lines.h), or each pixel's patch
@@ -44,27 +47,45 @@ HELPER void find_patches(ARGUMENTS, const TERM *patches[MR], idx p, idx origin, 
 
 #define CLASSES(p, origin, group) \
     ((classes *)(scratch + CLASSES_AT) + (CEIL_DIV((unsigned)((p) - (origin)), MR) * GROUPS + (group)) * SPAN_WORDS)
+#define PATCH_SUM(p, origin, group) ((word *)(scratch + PATCH_SUMS_AT))[((p) - (origin)) * GROUPS + (group)]
 #define BEGIN_BLOCK(first, end) begin_block(FORWARD, first, end)
+
+HELPER void add_panel(ARGUMENTS, mask sums[MR][NV], const int vectors, idx p, idx origin, idx group, idx panel, lookahead *ahead) {
+    const TERM *patches[MR];
+    find_patches(FORWARD, patches, p, origin, group);
+#if DOT_BOUNDED
+    add_bounded_products(sums, vectors, patches, w + panel * DEPTH * NR, DEPTH, CLASSES(p, origin, group), ahead);
+#else
+    add_products(sums, vectors, patches, w + panel * DEPTH * NR, DEPTH, ahead);
+#endif
+}
 
 HELPER void begin_block(ARGUMENTS, idx origin, idx end) {
     if (UNFOLDS) unfold(FORWARD, origin, end);
-#if DOT_BOUNDED
-    ROLLED for (idx p = origin; p < end; p += MR)
+#if DOT_BOUNDED || NARROWS
+    ROLLED for (idx next = origin; next < end; next += MR)
         ROLLED for (idx group = 0; group < GROUPS; group++) {
+            const idx p = LESSER(next, end - MR);
+#if DOT_BOUNDED
             const TERM *patches[MR];
-            find_patches(FORWARD, patches, LESSER(p, end - MR), origin, group);
+            find_patches(FORWARD, patches, p, origin, group);
             classify(CLASSES(p, origin, group), patches, bounds + group * PATCH);
+#endif
+#if NARROWS
+            mask sums[MR][NV];
+            lookahead ahead = {(const char *)w, 0};
+            UNROLL for (int m = 0; m < MR; m++) sums[m][0] = (mask){0};
+            add_panel(FORWARD, sums, 1, p, origin, group, PANELS, &ahead);
+            UNROLL for (int m = 0; m < MR; m++) PATCH_SUM(p + m, origin, group) = sums[m][0][0];
+#endif
         }
 #endif
 }
 
 HELPER void add_window(ARGUMENTS, mask sums[MR][NV], const int vectors, idx p, idx origin, idx panel, lookahead *ahead) {
-    const TERM *patches[MR];
-    find_patches(FORWARD, patches, p, origin, PANEL_GROUP(panel));
-#if DOT_BOUNDED
-    add_bounded_products(sums, vectors, patches, w + panel * DEPTH * NR, DEPTH, CLASSES(p, origin, PANEL_GROUP(panel)), ahead);
-#else
-    add_products(sums, vectors, patches, w + panel * DEPTH * NR, DEPTH, ahead);
+    add_panel(FORWARD, sums, vectors, p, origin, PANEL_GROUP(panel), panel, ahead);
+#if NARROWS
+    EACH_SUM sums[m][v] += *(const words *)(offsets + panel * NR + v * LANES) * PATCH_SUM(p + m, origin, PANEL_GROUP(panel));
 #endif
 }
 #endif

@@ -13,11 +13,11 @@
 #define COLUMN_LANES (2 * LANES)
 #include "patches.h"
 
-typedef unsigned short terms __attribute__((vector_size(4 * LANES), aligned(1), may_alias));
+typedef short terms __attribute__((vector_size(4 * LANES), aligned(1), may_alias));
 typedef unsigned wrapping __attribute__((vector_size(4 * LANES), aligned(1), may_alias));
 
 /* `padding` stands for a pixel that is not there. */
-HELPER terms load_terms(const X_TYPE *pixel, idx c, const X_TYPE *padding, const idx used) {
+HELPER terms load_terms(ARGUMENTS, const X_TYPE *pixel, idx c, const X_TYPE *padding, const idx used) {
     if (X_STEP == 1 && used == COLUMN_LANES) return (terms)widen_bytes(pixel ? pixel + c : padding, CENTRE == 0);
     X_TYPE values[COLUMN_LANES];
     __builtin_memcpy(values, padding, COLUMN_LANES);
@@ -40,7 +40,7 @@ HELPER void transform_input(ARGUMENTS, idx patch, float *v, idx point_stride) {
         idx c = COLUMN_OF(vector);
         terms half[AH][AW], in[GREATER(AH, AW)], out[GREATER(AH, AW)];
         ROLLED for (int j = 0; j < AW; j++) {
-            UNROLL for (int i = 0; i < AH; i++) in[i] = load_terms(pixels[j][i], c, padding, USED);
+            UNROLL for (int i = 0; i < AH; i++) in[i] = load_terms(FORWARD, pixels[j][i], c, padding, USED);
             INPUT_H(out, in);
             UNROLL for (int i = 0; i < AH; i++) half[i][j] = out[i];
         }
@@ -49,31 +49,72 @@ HELPER void transform_input(ARGUMENTS, idx patch, float *v, idx point_stride) {
             INPUT_W(out, half[i]);
             UNROLL for (int j = 0; j < AW; j++, point += 2 * point_stride) *(terms *)point = out[j];
         }
-        *(terms *)((TERM *)(v + ((AH > 1) * AW + (AW > 1)) * point_stride) + c) -= (unsigned short)(CENTRE * GAIN);
+        *(terms *)((TERM *)(v + ((AH > 1) * AW + (AW > 1)) * point_stride) + c) -= (short)(CENTRE * GAIN);
     }
 }
 
-/* The weights are [panel][point][chunk][STEPS][NR], and each chunk has sums of its own. */
+#if LEAN
+/* The weights stay as narrow as they were, [panel][chunk][STEPS][KH][KW][NR] pairs, where transformed they would be up to
+ * eight times the size, and a layer with few patches would wait for memory. This makes row i of a chunk's points. */
+#define CHUNK_BYTES (STEPS * KH * KW * NR * 2 * sizeof(W_TYPE))
+#define POINT_WORDS (STEPS * NR + 16)
+HELPER void transform_weights(ARGUMENTS, int *to, const W_TYPE *from, const int i) {
+    ROLLED for (idx k = 0; k < STEPS; k++, from += KH * KW * 2 * NR, to += NR)
+        UNROLL for (int v = 0; v < NV; v++) {
+            terms column[KH], down[AH], row[KW], across[AW];
+            UNROLL for (int kx = 0; kx < KW; kx++) {
+                UNROLL for (int ky = 0; ky < KH; ky++) {
+                    const W_TYPE *tap = from + 2 * ((ky * KW + kx) * NR + v * LANES);
+                    column[ky] = sizeof *tap == 1 ? (terms)widen_bytes(tap, (W_TYPE)-1 < 0) : *(const terms *)tap;
+                }
+                WEIGHTS_H(down, column);
+                row[kx] = down[i];
+            }
+            WEIGHTS_W(across, row);
+            UNROLL for (int j = 0; j < AW; j++) *(terms *)(to + j * POINT_WORDS + v * LANES) = across[j];
+        }
+}
+#else
+/* The weights are [panel][chunk][point][STEPS][NR]. */
+#define POINT_WORDS (STEPS * NR)
+#define CHUNK_BYTES (AH * AW * POINT_WORDS * 4)
+#endif
+
+HELPER void multiply_point(ARGUMENTS, const float *v, idx count, const int *weights, unsigned factor, float *products, lookahead *ahead) {
+    const int vectors = NV;
+    ROLLED for (idx i = 0; i < count; i += MR) {
+        mask sums[MR][NV];
+        const TERM *patches[MR], *first = (const TERM *)(v + i * V_ROW);
+        OPAQUE(first);
+        UNROLL for (int m = 0; m < MR; m++) patches[m] = first + 2 * m * V_ROW;
+        EACH_SUM sums[m][v] = (mask){0};
+        add_products(sums, NV, patches, weights, STEPS, ahead);
+        EACH_SUM((wrapping *)(products + i * NR))[m * NV + v] = (wrapping)sums[m][v] * factor;
+    }
+}
+
+/* Each chunk has sums of its own. */
 HELPER void multiply_panel(ARGUMENTS, idx panel, idx count, const float *v, idx v_point, float *products, idx m_point) {
     static const unsigned factors[] = {FACTORS};
-    const int vectors = NV;
-    const STEP_WEIGHTS *weights = w + panel * AH * AW * CHUNKS * STEPS * NR;
-    const idx stride = LESSER(64, 4 * NR / (unsigned)CEIL_DIV(count, MR) + 1);
+    const idx stride = LESSER(64, CEIL_DIV(CHUNK_BYTES / (AH * AW * STEPS), (unsigned)CEIL_DIV(count, MR)));
     BEGIN_RUN();
-    ROLLED for (idx point = 0; point < AH * AW; point++, v += v_point)
-        ROLLED for (idx chunk = 0; chunk < CHUNKS; chunk++, weights += STEPS * NR) {
-            lookahead ahead = {(const char *)(weights + STEPS * NR), stride};
-            ROLLED for (idx i = 0; i < count; i += MR) {
-                mask sums[MR][NV];
-                const TERM *patches[MR], *first = (const TERM *)(v + i * V_ROW + chunk * STEPS);
-                OPAQUE(first);
-                UNROLL for (int m = 0; m < MR; m++) patches[m] = first + 2 * m * V_ROW;
-                EACH_SUM sums[m][v] = (mask){0};
-                add_products(sums, NV, patches, weights, STEPS, &ahead);
-                wrapping *to = (wrapping *)(products + (chunk * AH * AW + point) * m_point + i * NR);
-                EACH_SUM to[m * NV + v] = (wrapping)sums[m][v] * factors[point];
+    ROLLED for (idx chunk = 0; chunk < CHUNKS; chunk++) {
+        const char *stored = (const char *)w + (panel * CHUNKS + chunk) * CHUNK_BYTES;
+        lookahead ahead = {stored + CHUNK_BYTES, stride};
+        ROLLED for (int i = 0; i < AH; i++) {
+#if LEAN
+            int *weights = (int *)products + CHUNKS * AH * AW * m_point;
+            UNROLL for (int known = 0; known < AH; known++) if (known == i) transform_weights(FORWARD, weights, (const W_TYPE *)stored, known);
+#else
+            const int *weights = (const int *)stored + i * AW * POINT_WORDS;
+#endif
+            ROLLED for (idx point = i * AW; point < (i + 1) * AW; point++, weights += POINT_WORDS) {
+                if (!LEAN) ahead.next = (const char *)(weights + POINT_WORDS);
+                multiply_point(FORWARD, v + point * v_point + chunk * STEPS, count, weights, factors[point],
+                               products + (chunk * AH * AW + point) * m_point, &ahead);
             }
         }
+    }
     END_RUN();
 }
 

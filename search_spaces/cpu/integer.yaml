@@ -6,7 +6,7 @@ compiled:
 roles: {variant: [dot, copies]}
 constraints:
   - copies == "patches" or mr <= line_pixels and dot not in ["amx", "bounded"] and (dot != "usmmla" or line_is_even)
-  - dot in ["words", "pairs", "smlal"] or weights_are_bytes
+  - dot in ["words", "pairs", "smlal"] or weights_are_bytes or copies == "patches"
   - dot not in ["bytes", "words"] or has_vnni and mr * nv + nv + 1 <= registers and mr <= 14
   - dot != "words" or not weights_are_bytes
   - dot not in ["pairs", "widened"] or not has_vnni and not is_neon and mr * nv + nv + 2 <= registers and mr <= 14

@@ -4,10 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from autotune.errors import InputError
 from autotune.families.constraints import ceil_div
 from autotune.families.space import Config
 from autotune.ops import Array, Problem
 from autotune.ops.arithmetic import is_vector, reads_bytes
+
+PACKED_AT_ONCE = 1 << 19  # weights
 
 
 class Dot(NamedTuple):
@@ -42,18 +45,33 @@ def in_steps(matrices: Array, width: int, patch: int, dot: str) -> Array:
     """(matrix, output, depth) as [matrix][panel][step][width] words, each with a step's weights of one channel, or as
     `dot_arm.h` has them. The depth is padded to `patch`."""
     (count, outputs, depth), (terms, size, *_) = matrices.shape, DOTS[dot]
-    padded = np.zeros((count, ceil_div(outputs, width) * width, patch), f"i{size}")
-    padded[:, :outputs, :depth] = matrices
-    together = terms * size * (1 + (dot == "usmmla"))
-    packed = np.ascontiguousarray(padded.view(f"i{together}").reshape(count * padded.shape[1] // width, width, -1).mT)
+    together, panels = terms * size * (1 + (dot == "usmmla")), ceil_div(outputs, width)
+    packed = np.empty((count, panels, patch * size // together, width), f"i{together}")
+    for first in range(0, panels, step := ceil_div(PACKED_AT_ONCE, count * width * patch)):
+        part, target = matrices[:, first * width : (first + step) * width], packed[:, first : first + step]
+        padded = np.zeros((count, target.shape[1] * width, patch), f"i{size}")
+        padded[:, : part.shape[1], :depth] = part
+        target[:] = padded.view(packed.dtype).reshape(count, -1, width, packed.shape[2]).mT
     if dot == "smlal":
         packed = np.ascontiguousarray(packed.view(np.int16).reshape(-1, 4, 2).mT)
     return packed.ravel().view(f"i{terms * size}")
 
 
+def weight_offsets(weights: Array, groups: int, width: int) -> Array:
+    """What takes each channel's weights, and 0, into a signed byte. Padded to whole panels."""
+    axes = 0 if weights.ndim == 2 else (1, 2, 3)
+    low, high = (end(weights, axes, initial=0).astype(np.int32) for end in (np.min, np.max))
+    if (high - low).max() > 255:
+        raise InputError("int16 weights must be bytes less a zero point: with 0, an output's may span only 256 values")
+    return _in_panels(np.clip(0, high - 127, low + 128), groups, width)
+
+
+def _in_panels(values: Array, groups: int, width: int) -> Array:
+    return np.pad(values.reshape(groups, -1), ((0, 0), (0, -(values.size // groups) % width)))
+
+
 def weight_totals(weights: Array, groups: int, width: int) -> Array:
-    totals = weights.sum(0 if weights.ndim == 2 else (1, 2, 3), np.int32).reshape(groups, -1)
-    return np.pad(totals, ((0, 0), (0, -totals.shape[1] % width)))
+    return _in_panels(weights.sum(0 if weights.ndim == 2 else (1, 2, 3), np.int32), groups, width)
 
 
 class OnBytes:

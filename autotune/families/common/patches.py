@@ -28,12 +28,22 @@ class Patches(Family[CpuDevice]):
     does_every_multiplication = has_generic_kernels = False
     terms_in_word = 1
 
-    def transforms(self, count: int, window: int) -> toom_cook.Transforms:
-        return toom_cook.transforms(count, window)
+    def transforms(self, spec: KernelSpec, axis: str, count: int, window: int) -> None:
+        matrices = toom_cook.transforms(count, window)
+        spec.macro(f"INPUT_{axis}(out, in)", toom_cook.input_code(matrices.input))
+        spec.macro(f"OUTPUT_{axis}(out, in)", toom_cook.output_code(matrices.output))
 
     def chunks(self, problem: Problem, c: Any) -> Any:
         """How many runs of the input channels are summed apart."""
         return 1
+
+    def own_scratch(self, problem: Problem, config: Config) -> int:
+        """The words that the middle stage takes, after the sums."""
+        return 0
+
+    def panel_cycles(self, problem: Problem, c: Columns) -> Any:
+        """What each pass over a panel costs besides its tiles."""
+        return 0
 
     def tile_cycles(self, product: Product, c: Columns) -> Array:
         """All the points of MR patches, for one panel."""
@@ -67,6 +77,7 @@ class Patches(Family[CpuDevice]):
         words, sums = ceil_div(product.inputs, self.terms_in_word), width * self.chunks(problem, c)
         cycles += patches * points * (5 * ceil_div(words, c["lanes"]) + 3 * panels * sums / c["lanes"])
         block, weights = (c["tiles"] * c["mr"]).clip(max=patches), 4 * self.weight_floats(problem, c)
+        cycles += ceil_div(patches, block) * panels * self.panel_cycles(problem, c)
         passes = 1 + (weights / channel_parts > device.l2_bytes // 2) * (ceil_div(patches, block) - 1)
         moved = problem.dtype.bytes * product.pixels * (product.inputs + product.outputs)
         cycles = with_streaming(c, cycles, weights * passes, moved)
@@ -81,9 +92,7 @@ class Patches(Family[CpuDevice]):
         width, points = config.get("nv", 1) * config["lanes"], config["ah"] * config["aw"]
         describe_window(spec)
         for axis, count, window in zip("HW", (config["ah"], config["aw"]), problem["kernel"], strict=True):
-            matrices = self.transforms(count, window)
-            spec.macro(f"INPUT_{axis}(out, in)", toom_cook.input_code(matrices.input))
-            spec.macro(f"OUTPUT_{axis}(out, in)", toom_cook.output_code(matrices.output))
+            self.transforms(spec, axis, count, window)
             spec.define(**{f"T{axis}": count - window + 1})
         spec.read_image(spec.layer.operands[0])
         if problem.dtype.is_byte:
@@ -97,4 +106,5 @@ class Patches(Family[CpuDevice]):
         spec.sizes(K=product.inputs, N=product.outputs, GROUPS=1, V_ROW=row)
         block = min(config["tiles"], ceil_div(_patches(problem, config), config["mr"])) * config["mr"]
         spec.pass_at_launch(BLOCK=block)
-        return spec.on_threads(scratch=points * (block * row + 16 + chunks * (block * width + 16)))
+        held = points * (block * row + 16 + chunks * (block * width + 16))
+        return spec.on_threads(scratch=held + self.own_scratch(problem, config))

@@ -7,7 +7,7 @@ pairs ±p, and infinity, so the rows for a pair share an even and an odd part.
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cache
-from math import copysign, gcd, lcm
+from math import gcd, lcm
 
 import numpy as np
 from numpy.polynomial import polynomial
@@ -60,6 +60,8 @@ def whole_transforms(count: int, window: int) -> WholeTransforms:
     for matrix in (real.input, real.weights, real.output.T):
         rows = [[Fraction(value).limit_denominator(1 << 16) for value in row] for row in matrix]
         units = [Fraction(gcd(*(x.numerator for x in row)), lcm(*(x.denominator for x in row))) for row in rows]
+        if matrix is real.weights:  # so that no row takes a negation
+            units = [-unit if row[0] < 0 else unit for row, unit in zip(rows, units, strict=True)]
         matrices.append(np.array([[int(x / unit) for x in row] for row, unit in zip(rows, units, strict=True)]))
         factors = [factor * unit for factor, unit in zip(factors, units, strict=True)]
     denominator = lcm(*(factor.denominator for factor in factors))
@@ -80,16 +82,25 @@ def _sum(terms: list[tuple[float, str]]) -> str:
 
 def _even_and_odd(terms: list[tuple[float, str]], point: float) -> list[tuple[float, str]]:
     """The terms as two sums that are the same for a point and for its negative, so the compiler computes them once."""
-    if isinstance(point, int):
-        point = int(copysign(gcd(*(int(factor) for factor, _ in terms[1::2])), point))
-    odd = [(type(point)(round(factor / point, 9)), name) for factor, name in terms[1::2]]
-    return [(1, _sum(terms[::2])), (point, _sum(odd))]
+    return [(1, _sum(terms[::2])), (point, _sum([(round(factor / point, 9), name) for factor, name in terms[1::2]]))]
+
+
+def whole_code(matrix: Array) -> str:
+    """For the inputs or the weights of `whole_transforms`."""
+    lines = []
+    for index, row in enumerate(matrix.tolist()):
+        terms = [(factor, f"in[{j}]") for j, factor in enumerate(row)]
+        if 0 < index < len(matrix) - 1:
+            unit = gcd(*row[1::2]) * (1 if row[1] > 0 else -1)
+            terms = [(1, _sum(terms[::2])), (unit, _sum([(factor // unit, name) for factor, name in terms[1::2]]))]
+        lines.append(f"out[{index}] = {_sum(terms)}")
+    return ", ".join(lines)
 
 
 def input_code(matrix: Array) -> str:
     lines = []
     for index, row in enumerate(matrix):
-        terms = [(factor, f"in[{j}]") for j, factor in enumerate(row.tolist())]
+        terms = [(float(factor), f"in[{j}]") for j, factor in enumerate(row)]
         if 0 < index < len(matrix) - 1:
             terms = _even_and_odd(terms, terms[-3][0])
         lines.append(f"out[{index}] = {_sum(terms)}")

@@ -9,7 +9,7 @@ from autotune.backends.cpu.device import CpuDevice
 from autotune.backends.launch import Launch
 from autotune.families.common import costs
 from autotune.families.common.cpu_products import CpuProduct, scratch_row, step_cycles, with_streaming
-from autotune.families.common.dots import DOTS, OnBytes, in_steps, trait, weight_totals
+from autotune.families.common.dots import DOTS, OnBytes, in_steps, trait, weight_offsets, weight_totals
 from autotune.families.common.images import CHANNELS, PIXELS
 from autotune.families.common.products import Product, describe_window
 from autotune.families.constraints import ceil_div
@@ -35,14 +35,25 @@ def _matrices(weights: Array, groups: int, merge: int, run: int) -> Array:
     return blocks.transpose((0, 1, 3, 2, 4) if run else (0, 1, 3, 4, 2)).reshape(*blocks.shape[:2], -1)
 
 
+def _as_bytes(matrices: Array, weights: Array) -> Array:
+    if weights.dtype == np.int8:
+        return matrices
+    offsets = weight_offsets(weights, len(matrices), 1).astype(np.int8)  # it may wrap, as the difference then does
+    return np.subtract(matrices, offsets[..., None], dtype=np.int8, casting="unsafe")
+
+
 def pack_words(weights: Array, groups: int, merge: int, run: int, width: int, patch: int, dot: str) -> Array:
-    return in_steps(_matrices(weights, groups, merge, run), width, patch, dot)
+    matrices = _matrices(weights, groups, merge, run)
+    if DOTS[dot].weight_bytes > 1 or weights.dtype == np.int8:
+        return in_steps(matrices, width, patch, dot)
+    parts = (_as_bytes(matrices, weights), np.ones((1, width, matrices.shape[2]), np.int8))
+    return np.concatenate([in_steps(part, width, patch, dot) for part in parts])
 
 
 def pack_bounds(weights: Array, groups: int, merge: int, run: int, patch: int) -> Array:
     """For each term of each group, minus the largest size of its weights. The last row can be read 32 at a time."""
-    matrices = _matrices(weights, groups, merge, run)
-    bounds = np.minimum(matrices.min(1), -matrices.max(1).clip(min=0))
+    matrices = _as_bytes(_matrices(weights, groups, merge, run), weights)
+    bounds = np.minimum(matrices.min(1), -matrices.max(1, initial=1))
     return np.pad(np.pad(bounds, ((0, 0), (0, patch - bounds.shape[1]))).ravel(), (0, 32))
 
 
@@ -96,6 +107,10 @@ class Integer(OnBytes, CpuProduct):
         copies = (product.taps > 1) | (terms == 2) | (product.inputs % 4 > 0)
         unfolding = copies * c["mr"] * product.groups * (product.depth / (terms * c["lanes"]) + 2 * product.taps**0.5)
         unfolding += is_bounded * product.groups * ((c["mr"] + 3) * product.depth / 20 + 20)
+        if problem.dtypes[1] is not INT8:  # one more vector for each block, and two more operations for each sum
+            narrows = trait(c["dot"], "weight_bytes") == 1
+            unfolding += narrows * product.groups * tile / vectors * 1.5
+            tile += narrows * c["mr"] * vectors
         passes = np.where(
             c["order"] == "pixels", 1, ceil_div(panels * width * product.depth, c["block_kib"] * 256 * terms)
         )
@@ -144,6 +159,7 @@ class Integer(OnBytes, CpuProduct):
         spec.pack("totals", weight_totals, weights, product.groups, width, dtype=INT32)
         spec.sizes(PIXELS=product.pixels, N=product.outputs, GROUPS=product.groups)
         spec.write(*(((0,), (1,)) if is_matmul else (PIXELS, CHANNELS)))
+        spec.fix(NARROWS=(narrows := weight_bytes == 1 and weights.dtype is not INT8))
         if by_lines:
             return spec.on_threads(scratch=self._bands(spec, terms, patch))
         # The blocks are sized in words, as those of floats are.
@@ -151,9 +167,13 @@ class Integer(OnBytes, CpuProduct):
         pixels = self.blocks(spec, in_words)
         words = pixels * row * unfolds
         if dot == "bounded":
-            spec.pack("bounds", pack_bounds, weights, whole.groups, config["merge"], run, patch)
+            spec.pack("bounds", pack_bounds, weights, whole.groups, config["merge"], run, patch, dtype=INT8)
             spec.pass_at_launch(CLASSES_AT=words)
             words += pixels // config["mr"] * product.groups * ceil_div(patch, 512) * 4
+        if narrows:
+            spec.pack("offsets", weight_offsets, weights, product.groups, width, dtype=INT32)
+            spec.pass_at_launch(PATCH_SUMS_AT=words)
+            words += pixels * product.groups
         return spec.on_threads(scratch=words)
 
     def _bands(self, spec: KernelSpec, terms: int, patch: int) -> int:

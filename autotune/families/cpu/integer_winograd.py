@@ -7,7 +7,7 @@ import numpy as np
 
 from autotune.families.common import toom_cook
 from autotune.families.common.cpu_products import step_cycles
-from autotune.families.common.dots import OnBytes, in_steps, trait, weight_totals
+from autotune.families.common.dots import OnBytes, in_steps, trait, weight_offsets, weight_totals
 from autotune.families.common.patches import Patches
 from autotune.families.common.products import Product
 from autotune.families.constraints import ceil_div
@@ -17,20 +17,23 @@ from autotune.ops import Array, Problem
 from autotune.ops.dtypes import INT8, INT32, UINT8
 
 MOST_TAPS = 9  # the transformed weights of a larger window pass 16 bits
+LEAN_STEPS = 64  # so that a row of points stays in the L1 cache
 
 
-def _pack(weights: Array, rows: int, columns: int, width: int, patch: int, dot: str) -> Array:
-    """[panel][point][step][width], a panel at a time, since the transform is done in floats."""
+def _pack(weights: Array, points: tuple[int, int], width: int, steps: int, chunks: int, dot: str, lean: bool) -> Array:
+    """As `integer_winograd.c` reads them. A panel at a time, since the transform is done in floats."""
     outputs, inputs, kh, kw = weights.shape
-    axes = (toom_cook.whole_transforms(*axis).weights for axis in ((rows, kh), (columns, kw)))
-    both, packed = (
-        np.kron(*axes).astype(np.float32),
-        np.empty((ceil_div(outputs, width), rows * columns * width * patch // 2), np.int32),
-    )
+    if weights.dtype == np.int16:
+        weight_offsets(weights, 1, 1)  # refuses any that are too large
+    axes = (toom_cook.whole_transforms(*axis).weights for axis in zip(points, (kh, kw), strict=True))
+    both = np.eye(kh * kw, dtype=np.float32) if lean else np.kron(*axes).astype(np.float32)
+    shape = (chunks, steps, len(both)) if lean else (chunks, len(both), steps)
+    packed = np.empty((ceil_div(outputs, width), *shape, 2 * width), weights.dtype if lean else np.int16)
     for index, panel in enumerate(packed):
         taps = weights[index * width : (index + 1) * width].reshape(-1, kh * kw).astype(np.float32)
-        panel[:] = in_steps((both @ taps.T).reshape(len(both), -1, inputs), width, patch, dot)
-    return packed
+        words = in_steps((both @ taps.T).reshape(len(both), -1, inputs), width, 2 * steps * chunks, dot)
+        panel[:] = np.moveaxis(words.view(np.int16).reshape(len(both), chunks, steps, -1), 0, 2 if lean else 1)
+    return packed.ravel().view(np.int32)
 
 
 @cache
@@ -43,11 +46,12 @@ def _factors(kernel: tuple[int, int], rows: int, columns: int) -> tuple[list[int
     return [a * b * inverse % (1 << 32) for a in down.factors for b in across.factors], shift
 
 
-def _chunks(problem: Problem, rows: int, columns: int) -> int:
+def _chunks(problem: Problem, rows: int, columns: int, lean: int) -> int:
     """Into how many runs the input channels go, so that the largest sum of each fits in the bits that are left."""
     product, shift = Product.of(problem), _factors(problem["kernel"], rows, columns)[1]
     largest_pair = 2 * product.taps * 128 * (128 if problem.dtypes[1] is INT8 else 255)
-    return int(ceil_div(ceil_div(product.inputs, 2), ((1 << 31 - shift) - 1) // largest_pair))
+    steps = ((1 << 31 - shift) - 1) // largest_pair
+    return int(ceil_div(ceil_div(product.inputs, 2), min(steps, LEAN_STEPS) if lean else steps))
 
 
 class IntegerWinograd(OnBytes, Patches):
@@ -61,30 +65,40 @@ class IntegerWinograd(OnBytes, Patches):
         return 1
 
     def chunks(self, problem: Problem, c: Any) -> Any:
-        shapes, places = np.unique(c["ah"] * 16 + c["aw"], return_inverse=True)
-        return np.array([_chunks(problem, *divmod(int(shape), 16)) for shape in shapes])[places].reshape(
-            np.shape(c["ah"])
-        )
+        kinds, places = np.unique(np.stack([c["ah"], c["aw"], c["lean"]]).reshape(3, -1), axis=1, return_inverse=True)
+        return np.array([_chunks(problem, *kind) for kind in kinds.T.tolist()])[places].reshape(np.shape(c["ah"]))
+
+    def own_scratch(self, problem: Problem, config: Config) -> int:
+        return int(config["lean"] * config["aw"] * (LEAN_STEPS * config["nv"] * config["lanes"] + 16))
+
+    def panel_cycles(self, problem: Problem, c: Columns) -> Any:
+        return c["lean"] * problem.shapes[0][1] / 2 * c["nv"] * c["ah"] * (1.5 * c["aw"] + 3)
 
     def tile_cycles(self, product: Product, c: Columns) -> Array:
         step = step_cycles(c["mr"], c["nv"]) * trait(c["dot"], "cycles")
         return c["ah"] * c["aw"] * (product.inputs / 2 * step + c["mr"] * c["nv"] + 15)
 
     def weight_floats(self, problem: Problem, config: Any) -> Any:
-        return config["ah"] * config["aw"] * problem["out_channels"] * problem.shapes[0][1] // 2
+        each = np.where(
+            config["lean"], Product.of(problem).taps * problem.dtypes[1].bytes, 2 * config["ah"] * config["aw"]
+        )
+        return each * problem["out_channels"] * problem.shapes[0][1] // 4
 
-    def transforms(self, count: int, window: int) -> toom_cook.Transforms:
-        return toom_cook.whole_transforms(count, window)
+    def transforms(self, spec: KernelSpec, axis: str, count: int, window: int) -> None:
+        matrices = toom_cook.whole_transforms(count, window)
+        spec.macro(f"INPUT_{axis}(out, in)", toom_cook.whole_code(matrices.input))
+        spec.macro(f"WEIGHTS_{axis}(out, in)", toom_cook.whole_code(matrices.weights))
+        spec.macro(f"OUTPUT_{axis}(out, in)", toom_cook.output_code(matrices.output))
 
     def weights(self, spec: KernelSpec, width: int) -> None:
         problem, config, weights = spec.problem, spec.config, spec.layer.operands[1]
-        points = config["ah"], config["aw"]
-        (factors, shift), chunks = _factors(problem["kernel"], *points), _chunks(problem, *points)
+        points, lean = (config["ah"], config["aw"]), config["lean"]
+        (factors, shift), chunks = _factors(problem["kernel"], *points), _chunks(problem, *points, lean)
         steps = ceil_div(problem.shapes[0][1], 2 * chunks)
-        axes = (self.transforms(*axis).input for axis in zip(points, problem["kernel"], strict=True))
+        axes = (toom_cook.whole_transforms(*axis).input for axis in zip(points, problem["kernel"], strict=True))
         spec.fix(FACTORS=", ".join(f"{factor}u" for factor in factors), SHIFT=shift, CHUNKS=chunks)
         spec.fix(GAIN=np.kron(*axes).sum(), CENTRE=128 * (problem.dtype is UINT8), X_TYPE=problem.dtype.c)
-        spec.fix(KEEPS_SUMS=not problem.post, ZERO_POINT="*zero" if spec.less_zero else 0)
+        spec.fix(KEEPS_SUMS=not problem.post, ZERO_POINT="*zero" if spec.less_zero else 0, W_TYPE=weights.dtype.c)
         spec.sizes(STEPS=steps)
-        spec.pack("w", _pack, weights, *points, width, 2 * steps * chunks, config["dot"], dtype=INT32)
+        spec.pack("w", _pack, weights, points, width, steps, chunks, config["dot"], lean, dtype=INT32)
         spec.pack("totals", weight_totals, weights, 1, width, dtype=INT32)

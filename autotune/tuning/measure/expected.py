@@ -29,7 +29,9 @@ def random_operands(problem: Problem, seed: int = 0) -> list[Array]:
     own = len(problem.own_operands)
     if problem.flops and problem.dtype.is_byte:
         if operands[1].dtype == np.int16:  # bytes less their zero point
-            operands[1] = generator.integers(-255, 256, operands[1].shape, np.int16)
+            operands[1] = generator.integers(0, 256, operands[1].shape, np.int16) - generator.integers(
+                256, dtype=np.int16
+            )
         _as_in_a_network(operands[:own])
         if len(operands) > own and operands[own].dtype == np.float32:  # brings the sums into a byte's range
             operands[own] *= 0.04 * problem.operator.terms(problem) ** -0.5
