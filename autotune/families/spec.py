@@ -50,6 +50,15 @@ def float_bits(value: float) -> int:
     return int(np.float32(value).view(np.int32))
 
 
+def _in_stages(tail: str, roundings: Sequence[str]) -> str:
+    """A tail as one loop over some vectors for each rounding. As one chain for each vector it would mostly wait."""
+    stages = ""
+    for rounded in reversed(roundings):
+        if "(value)" not in tail.replace(rounded, ""):  # no later step looks back past it
+            stages, tail = f" EACH value = {tail.replace(rounded, '(value)')};{stages}", rounded
+    return f"EACH value = {tail};{stages}"
+
+
 def _workspace(floats: int) -> Array:
     memory = Heap(floats >= HUGE_PAGE // 4).allocate(max(floats, 1), np.float32)
     memory[0] = np.nan  # unlike any table, since a remote device stores equal constants once
@@ -241,11 +250,11 @@ class KernelSpec:
         counts the steps of the tail that the kernel has taken itself."""
         value, initial, whole = "(value)", "ZERO", self._is_aligned(unit)
         links, dtype = list(enumerate(self.tail()))[done:], self.layer.result.dtype
-        values: list[str] = []
+        values, roundings = list[str](), list[str]()
         for number, (link, view) in links:
             values.append(value)
             if link.operator.name == "saturate" and number < links[-1][0]:
-                value = f"nearest_{link.parameters[0]}({value})"
+                roundings.append(value := f"nearest_{link.parameters[0]}({value})")
             if isinstance(link.operator, Cast):  # vectors hold floats, and the store converts them
                 continue
             arguments = [values[-1 - link.back]] if link.back else [*map(literal, link.parameters)]
@@ -262,8 +271,8 @@ class KernelSpec:
         store += f"_aligned({address}, {value})" if aligned else f"({address}, Y_STEP, {value}, n)"
         if dtype.bytes <= 2 and not dtype.is_float and not (links and links[-1][1][0].operator.name == "cast"):
             store = f"store_{dtype}({address}, Y_STEP, {value}, n)"
-            if dtype.is_byte and "FINISHED" in self._words:
-                self.macro("FINISHED(value, p, c, n)", value)
+            if dtype.is_byte and "FINISH_EACH" in self._words:
+                self.macro("FINISH_EACH(EACH, value, p, c, n)", _in_stages(value, roundings))
                 self.fix(Y_IS_SIGNED=dtype.limits.min < 0)
         elif self.problem.result_type is not FP32:
             self.macro("SAVE_LANE(to, x)", scalars.saved("to", scalars.converted("x", FP32, dtype), dtype))

@@ -143,7 +143,7 @@ HELPER void store_uint8(unsigned char *p, idx step, vec x, int n) {
 #define NTH_COLUMN(c, abreast) ((c) + i_ % (abreast) * LANES)
 #define STORE_EACH(count, VALUE, p, c, abreast, n) \
     UNROLL for (int i_ = 0; i_ < (count); i_++) STORE(VALUE(i_), NTH_ROW(p, abreast), NTH_COLUMN(c, abreast), n)
-#if defined(FINISHED) && defined(__AVX2__)
+#if defined(FINISH_EACH) && defined(__AVX2__)
 /* NaN and whatever else does not fit an int become the least one, so only the upper bound takes an operation. */
 HELPER mask as_ints(vec x) {
     mask whole;
@@ -153,25 +153,26 @@ HELPER mask as_ints(vec x) {
 
 #define PACKED(name, a, b) ({ mask both_; __asm__("vpack" name " %2, %1, %0" : "=v"(both_) : "v"(a), "v"(b)); both_; })
 #define UNMIXED(l) ((l) % (LANES / 4) * 4 + (l) / (LANES / 4)) /* those work on each 16 bytes alone */
-HELPER mask as_bytes(const mask four[4]) {
+HELPER mask as_bytes(const vec *values, const int count) {
+    mask four[4];
+    UNROLL for (int i = 0; i < 4; i++) four[i] = i && i >= count ? four[0] : as_ints(values[i]);
     const mask low = PACKED("ssdw", four[0], four[1]), high = PACKED("ssdw", four[2], four[3]);
     const mask mixed = Y_IS_SIGNED ? PACKED("sswb", low, high) : PACKED("uswb", low, high);
     return PICK(mixed, mixed, UNMIXED);
 }
 
+#define EACH_OF_EIGHT UNROLL for (int i_ = first_; i_ < first_ + 8; i_++) if (i_ < end_)
 #define STORE_SEVERAL(count, VALUE, p, c, abreast, n)                                                           \
     if (Y_STEP != 1 || (n) < LANES) STORE_EACH(count, VALUE, p, c, abreast, n);                                 \
-    else UNROLL for (int first_ = 0; first_ < (count); first_ += 4) {                                           \
-        const int end_ = LESSER(first_ + 4, count);                                                             \
-        mask four_[4];                                                                                          \
-        UNROLL for (int i_ = first_; i_ < first_ + 4; i_++)                                                     \
-            four_[i_ % 4] = i_ >= end_ ? four_[0]                                                               \
-                : as_ints(FINISHED(VALUE(i_), NTH_ROW(p, abreast), NTH_COLUMN(c, abreast), LANES));             \
-        const mask bytes_ = as_bytes(four_);                                                                    \
-        UNROLL for (int i_ = first_; i_ < end_; i_++)                                                           \
-            if (i_ == first_ || i_ % (abreast) == 0)                                                            \
-                __builtin_memcpy(y + Y_AT(NTH_ROW(p, abreast)) + NTH_COLUMN(c, abreast),                        \
-                                 (const char *)&bytes_ + i_ % 4 * LANES, LESSER(end_ - i_, (abreast) - i_ % (abreast)) * LANES); \
+    else UNROLL for (int first_ = 0; first_ < (count); first_ += 8) {                                           \
+        const int end_ = LESSER(first_ + 8, count);                                                             \
+        vec eight_[8];                                                                                          \
+        EACH_OF_EIGHT eight_[i_ % 8] = VALUE(i_);                                                               \
+        FINISH_EACH(EACH_OF_EIGHT, eight_[i_ % 8], NTH_ROW(p, abreast), NTH_COLUMN(c, abreast), LANES)          \
+        const mask bytes_[2] = {as_bytes(eight_, end_ - first_), as_bytes(eight_ + 4 * (end_ - first_ > 4), end_ - first_ - 4)}; \
+        EACH_OF_EIGHT if (i_ % 4 == 0 || i_ % (abreast) == 0)                                                   \
+            __builtin_memcpy(y + Y_AT(NTH_ROW(p, abreast)) + NTH_COLUMN(c, abreast), (const char *)bytes_ + i_ % 8 * LANES, \
+                             LESSER(LESSER(end_ - i_, 4 - i_ % 4), (abreast) - i_ % (abreast)) * LANES);        \
     }
 #else
 #define STORE_SEVERAL STORE_EACH

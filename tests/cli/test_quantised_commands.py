@@ -74,7 +74,7 @@ def test_explain_measures_products_of_bytes_against_their_own_roof(call, monkeyp
     monkeypatch.setattr(sides, "SECONDS", 0.05)
     monkeypatch.setattr(roofs, "SIZES", roofs.SIZES[3:5])
     monkeypatch.setattr("autotune.explanation.explanation.find_all", lambda *_: [])
-    monkeypatch.setattr("autotune.families.cpu.integer.Integer.peak_factor", lambda *_: 1.25)
+    monkeypatch.setattr("autotune.families.common.dots.OnBytes.peak_factor", lambda *_: 1.25)
     report = call("explain", "--html", tmp_path / "page.html")
     roof, layer = report["roofs"]["cpu"], [layer for layer in report["layers"] if layer["flops"]][1]
     assert roof["integer_gops"] == pytest.approx(1.25 * roof["gflops"])
