@@ -43,7 +43,8 @@ def families_for(problem: Problem, backend: str, *, added: bool = False) -> list
     if added := added or problem.operator.added:
         load_plugins()
     candidates = [f for f in list(all_families().values()) if f.backend == backend and (added or not f.added)]
-    return [family for family in candidates if family.runs(problem)]
+    able = [family for family in candidates if family.runs(problem)]
+    return [family for family in able if family.formats] or able
 
 
 def runs_as_it_stands(problem: Problem) -> bool:

@@ -41,6 +41,8 @@ class Family(Generic[D]):
     """False where its estimates say nothing of how it compares with other families, so that it has to be tried."""
     widens_bytes = False
     """True where it also reads a quantised layer's bytes, and computes with them as floats."""
+    formats: tuple[str, ...] = ()
+    """The `Problem.arithmetic` that it is for. A family with none computes in fp32, whatever a problem allows."""
     on_request = False
     """True for another library, which competes only in a tune that names it, so that no cache needs it by surprise."""
     added = False
@@ -66,7 +68,8 @@ class Family(Generic[D]):
         return 1
 
     def runs(self, problem: Problem) -> bool:
-        return self.has_types(problem) and self.applies(problem)
+        is_allowed = not self.formats or problem.arithmetic in self.formats
+        return is_allowed and self.has_types(problem) and self.applies(problem)
 
     def facts(self, problem: Problem) -> Facts:
         """The numbers about a problem that the space's constraints use."""

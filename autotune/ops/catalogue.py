@@ -12,6 +12,7 @@ from autotune.ops.dist import Dist
 from autotune.ops.dtypes import FP32, DType, find_dtype
 from autotune.ops.elementwise import TAIL_OPERATORS, BatchNorm, Binary
 from autotune.ops.fallback import Fallback
+from autotune.ops.formats import in_format
 from autotune.ops.fused import DepthToSpace, DepthwiseBranches, Interleave, PreactivatedPointwise, SelectedPointwise
 from autotune.ops.gather import Gather
 from autotune.ops.movement import Bitcast, Concat, Expand, Pad, Reshape, Shuffle, Slice, Transpose
@@ -84,9 +85,10 @@ def make_problem(op: str, shape: str | Iterable[Any], **attributes: Any) -> Prob
     else:
         shapes = (parse_shape(shape),)
     post, layout = attributes.pop("post", ""), attributes.pop("layout", "")
+    arithmetic = "fp32" if "arithmetic" in operator.attributes else attributes.pop("arithmetic", "fp32")
     dtypes = () if "dtype" in operator.attributes else attributes.pop("dtype", ())
     dtypes = dtypes.split(",") if isinstance(dtypes, str) else dtypes if isinstance(dtypes, tuple | list) else [dtypes]
-    problem = _build(operator, shapes, attributes, list(map(find_dtype, dtypes)))
+    problem = in_format(_build(operator, shapes, attributes, list(map(find_dtype, dtypes))), arithmetic)
     operator.require(operator.takes_tail or not (post or layout), "takes no post and no layout")
     if post:
         for text in str(post).split(","):

@@ -190,6 +190,8 @@ class Problem:
     """Of its own operands; none if they are all fp32."""
     structure: Any = field(default=None, compare=False, repr=False)
     """Where the values of sparse operands lie. It is no part of the key, whose attributes describe it."""
+    arithmetic: str = ""
+    """One of `ops.formats.FORMATS`, which a kernel may round the factors of a product to. Its tensors stay fp32."""
 
     def __getitem__(self, attribute: str) -> Any:
         return self._attributes[attribute]
@@ -301,6 +303,8 @@ class Problem:
             # One type stands for the usual operands, so not for a zero point.
             is_usual = self.dtypes == self.dtypes[:1] * len(replace(self, dtypes=()).own_operands)
             words.append("dtype=" + ",".join(map(str, self.dtypes[:1] if is_usual else self.dtypes)))
+        if self.arithmetic:
+            words.append(f"arithmetic={self.arithmetic}")
         if self.post:
             words.append("post=" + ",".join(link.format(self.result, self.channel_axis) for link in self.post))
         if self.layout:
