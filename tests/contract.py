@@ -229,6 +229,17 @@ mul 1x17x4x5 1x17x1x1 dtype=fp32,uint8 post=saturate:int8
 cast 2x17x3x5 to=fp32 dtype=uint8 post=mul:s,add:t:int8,saturate:uint8
 conv2d 1x16x6x6 out_channels=16 kernel=3 padding=1 post=round_div:s,add:s,saturate:int8
 """.replace("~", "cast:fp32,mul:c,add:c,saturate")
+_ROUNDED_TEXT = """
+conv2d 2x17x3x5 out_channels=17 kernel=1 arithmetic=int16 post=add:c,add:t,prelu:c
+matmul 33x200x40 arithmetic=int8 post=add:c,gelu
+conv2d 2x3x9x33 out_channels=17 kernel=5,3 stride=2 padding=1 dilation=2,1 arithmetic=int16 layout=nchw,nhwc
+conv2d 1x12x5x5 out_channels=18 kernel=3 stride=1,2 padding=1 groups=6 arithmetic=int8
+preact_conv2d 1x37x3x3 out_channels=9 arithmetic=int16
+selected_conv2d 1x40x3x3 out_channels=9 runs=1,5,20,14 arithmetic=int8
+conv2d 2x17x7x9 out_channels=33 kernel=3 padding=1,0,0,2 arithmetic=int16 post=add:c,add:t,relu
+conv2d 1x72x9x3 out_channels=18 kernel=7,1 padding=3,0 arithmetic=int16
+conv2d 1x32x5x6 out_channels=16 kernel=3 padding=1 arithmetic=int8
+"""
 # The sparse operators' own, which need a pattern: empty and very long rows, and widths around the tiles' edges.
 _SPARSE_TEXT = """
 spmm 1x1x1 nnz=1
@@ -265,7 +276,8 @@ _EVERY_TYPE = [
 _EVERY_TYPE += [f"cast 3x17 to={to} dtype={dtype}" for dtype in DTYPES for to in DTYPES if to != dtype]
 TYPED_PROBLEMS = [parse_problem(line) for line in _EVERY_TYPE]
 QUANTISED_PROBLEMS = [parse_problem(line) for line in _QUANTISED_TEXT.strip().splitlines()]
-PROBLEMS = [parse_problem(line) for line in _TEXT.strip().splitlines()] + QUANTISED_PROBLEMS
+ROUNDED_PROBLEMS = [parse_problem(line) for line in _ROUNDED_TEXT.strip().splitlines()]
+PROBLEMS = [parse_problem(line) for line in _TEXT.strip().splitlines()] + QUANTISED_PROBLEMS + ROUNDED_PROBLEMS
 PROBLEMS += lone_model([parse_problem(line) for line in _SPARSE_TEXT.strip().splitlines()])[1].network().distinct
 OPERATOR_PROBLEMS = [parse_problem(line) for line in _EVERY_OPERATOR]
 
@@ -289,7 +301,7 @@ def inside_a_larger_buffer(layer, extra):
 def draw_cases(family, device, problems, per_problem, seed=0):
     """(layer, pick, launch): for each problem, configurations that use the most values not yet seen."""
     generator, seen, cases = random.Random(seed), set(), []
-    for problem in filter(family.runs, problems):
+    for problem in (p for p in problems if family.runs(p) and bool(p.arithmetic) == bool(family.formats)):
         points = family.points(problem, device)
         assert len(points), f"{family} applies to {problem} but has no configuration for it"
         for _ in range(per_problem):

@@ -67,6 +67,10 @@ class Family(Generic[D]):
         """The multiply-adds that its instruction does in the time of one of floats."""
         return 1
 
+    def format_of(self, config: Config) -> str:
+        """The format that a configuration computes in, which may be wider than its problem allows."""
+        return "fp32"
+
     def runs(self, problem: Problem) -> bool:
         is_allowed = not self.formats or problem.arithmetic in self.formats
         return is_allowed and self.has_types(problem) and self.applies(problem)

@@ -26,6 +26,7 @@ from autotune.graph.view import View
 from autotune.ops import OPERATORS, Problem, make_problem
 from autotune.ops.catalogue import parse_problem
 from autotune.ops.elementwise import ELEMENTWISE, Binary
+from autotune.ops.formats import in_format
 
 _LINK_WORDS = 5  # as in generic.h
 
@@ -123,7 +124,7 @@ def generic_pick(problem: Problem, device: CpuDevice) -> Pick:
     if not has_generic_kernel(problem):
         return BY_NUMPY
     options = []
-    for family in (family for family in families_for(problem, CPU) if family.has_generic_kernels):
+    for family in (family for family in families_for(in_format(problem, "fp32"), CPU) if family.has_generic_kernels):
         points = family.points(problem, device, _space(family))
         costs = family.estimate(problem, device, points.columns)
         options.append((costs.min(), GenericPick(family, tuple(sorted(points.config(int(costs.argmin())).items())))))

@@ -6,11 +6,12 @@
  *   DOT_PAIRS    the same on any processor, by pmaddwd and an addition where there is one
  *   DOT_WIDENED  pairs whose weights are stored as bytes: half the memory, for one more instruction per vector loaded
  *   DOT_BOUNDED  bytes by vpmaddubsw, but only where the values at hand cannot saturate it (dot_bounded.h)
+ *   DOT_FOURS    the same, for weights that were rounded so that no values can
  *   DOT_SMLAL, DOT_SDOT, DOT_USMMLA (dot_arm.h) and DOT_AMX (dot_amx.h), which check themselves (dot_check.h)
  *
  * None of them saturates.
  */
-#if DOT_BYTES || DOT_BOUNDED || DOT_SDOT || DOT_USMMLA || DOT_AMX
+#if DOT_BYTES || DOT_BOUNDED || DOT_FOURS || DOT_SDOT || DOT_USMMLA || DOT_AMX
 #define STEP_TERMS 4
 #define TERM unsigned char
 #else
@@ -97,7 +98,7 @@ HELPER mask load_weights(const int *from) { return *(const words *)from; }
 #include "dot_amx.h"
 #elif DOT_SMLAL || DOT_SDOT || DOT_USMMLA
 #include "dot_arm.h"
-#elif DOT_BOUNDED
+#elif DOT_BOUNDED || DOT_FOURS
 #include "dot_bounded.h"
 #endif
 
@@ -112,6 +113,19 @@ HELPER mask load_weights(const int *from) { return *(const words *)from; }
 #define EVERY_STEP ROLLED
 #endif
 HELPER void add_products(TILE_ARGUMENTS, lookahead *ahead) {
+#if DOT_FOURS
+    ROLLED for (idx k = 0; k < steps; k += 2) {
+        mask row[2][NV];
+        EACH_STEP {
+            EACH_VECTOR row[step][v] = load_weights(weights + (k + step) * NR + v * LANES);
+            LOOK_AHEAD;
+        }
+        UNROLL for (int m = 0; m < MR; m++) {
+            const mask a = terms_at(patches[m], k), b = terms_at(patches[m], k + 1);
+            EACH_VECTOR sums[m][v] = add_fours(sums[m][v], a, row[0][v], b, row[1][v]);
+        }
+    }
+#else
     EVERY_STEP for (idx k = 0; k < steps; k++) {
         mask row[NV];
         UNROLL for (int v = 0; v < vectors; v++) row[v] = load_weights(weights + k * NR + v * LANES);
@@ -121,5 +135,6 @@ HELPER void add_products(TILE_ARGUMENTS, lookahead *ahead) {
             UNROLL for (int v = 0; v < vectors; v++) sums[m][v] = dot(sums[m][v], value, row[v]);
         }
     }
+#endif
 }
 #endif

@@ -8,7 +8,14 @@ HELPER void run(ARGUMENTS, int piece, int pieces) {
     float *v = scratch, *m = scratch + AH * AW * v_point;
     for (idx first = share(PATCHES, piece / parts, patch_parts); first < end && first_panel < end_panel; first += block) {
         idx count = LESSER(block, end - first);
+#ifdef ROUNDS /* a patch's points are floats, after the sums, until they are rounded */
+        for (idx i = 0; i < count; i++) {
+            transform_input(FORWARD, first + i, m + AH * AW * m_point, FLOAT_ROW);
+            round_points(FORWARD, m + AH * AW * m_point, v + i * V_ROW, v_point);
+        }
+#else
         for (idx i = 0; i < count; i++) transform_input(FORWARD, first + i, v + i * V_ROW, v_point);
+#endif
         for (idx panel = first_panel; panel < end_panel; panel++) {
             multiply_panel(FORWARD, panel, count, v, v_point, m, m_point);
             for (idx i = 0; i < count; i++)

@@ -5,8 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autotune.errors import InputError
+from autotune.families.common.products import describe_window
 from autotune.families.constraints import ceil_div
 from autotune.families.space import Config
+from autotune.families.spec import KernelSpec
+from autotune.graph.view import View
 from autotune.ops import Array, Problem
 from autotune.ops.arithmetic import is_vector, reads_bytes
 
@@ -29,6 +32,7 @@ DOTS = {
     "pairs": Dot(2, 2, 1.3, 2),
     "widened": Dot(2, 1, 1.3, 2),
     "bounded": Dot(4, 1, 1.6, 8 / 3),
+    "fours": Dot(4, 1, 1.6, 8 / 3),
     "amx": Dot(4, 1, 0.25, 32, ("amx", "vnni")),  # its tiles wait for L2
     "smlal": Dot(2, 2, 2, 1),
     "sdot": Dot(4, 1, 1, 4, ("dotprod",)),
@@ -39,6 +43,39 @@ DOTS = {
 def trait(dot: Any, name: str) -> Any:
     """Of one instruction, or of a column of them."""
     return sum((dot == key) * getattr(traits, name) for key, traits in DOTS.items())
+
+
+def as_matrices(weights: Array, groups: int, merge: int, run: int) -> Array:
+    """(group, output, depth), in the order of `unfold.h`. With a `run` that is the planar one."""
+    if weights.ndim == 2:
+        return weights.T[None]
+    outputs, inputs, rows, columns = weights.shape
+    blocks = weights.reshape(groups // merge, merge, outputs // groups, inputs, rows, columns)
+    if merge > 1:
+        blocks = np.einsum("gmoihw,mn->gmonihw", blocks, np.eye(merge, dtype=weights.dtype))
+    blocks = blocks.reshape(groups // merge, -1, merge * inputs, rows, columns)
+    if run:
+        blocks = np.pad(blocks, (*[(0, 0)] * 4, (0, run - columns)))
+    return blocks.transpose((0, 1, 3, 2, 4) if run else (0, 1, 3, 4, 2)).reshape(*blocks.shape[:2], -1)
+
+
+def whole_steps(dot: str, steps: int) -> int:
+    """Some tiles take them in twos, and AMX in equal parts of at most 16."""
+    unit = {"usmmla": 2, "bounded": 2, "fours": 2, "amx": ceil_div(steps, 16)}.get(dot, 1)
+    return int(ceil_div(steps, unit) * unit)
+
+
+def read_windows(spec: KernelSpec) -> View:
+    """Describes any product's input as an image under a window, and returns it. A matmul's has one column."""
+    problem, x = spec.problem, spec.layer.operands[0]
+    if problem.op == "matmul":
+        x = View(x.buffer, x.offset, (*x.shape, 1, 1), (*x.strides, 0, 0), x.dtype)
+    if problem.op == "conv2d":
+        describe_window(spec)
+    else:
+        spec.define(KH=1, KW=1, SH=1, SW=1, DH=1, DW=1, TOP=0, LEFT=0, PADDED=0, OH=x.shape[2], OW=x.shape[3])
+    spec.read_image(x)
+    return x
 
 
 def in_steps(matrices: Array, width: int, patch: int, dot: str) -> Array:
@@ -74,7 +111,7 @@ def weight_totals(weights: Array, groups: int, width: int) -> Array:
     return _in_panels(weights.sum(0 if weights.ndim == 2 else (1, 2, 3), np.int32), groups, width)
 
 
-class OnBytes:
+class OnDots:
     """A family whose tunable `dot` names the instruction."""
 
     has_generic_kernels = False
@@ -83,8 +120,10 @@ class OnBytes:
     def peak_factor(self, config: Config) -> float:
         return DOTS[config["dot"]].peak
 
-    def has_types(self, problem: Problem) -> bool:
-        return reads_bytes(problem) and is_vector(problem)
-
     def features(self, config: Config) -> tuple[str, ...]:
         return DOTS[config["dot"]].features
+
+
+class OnBytes(OnDots):
+    def has_types(self, problem: Problem) -> bool:
+        return reads_bytes(problem) and is_vector(problem)

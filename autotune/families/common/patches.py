@@ -37,6 +37,15 @@ class Patches(Family[CpuDevice]):
         """How many runs of the input channels are summed apart."""
         return 1
 
+    def row_words(self, problem: Problem, config: Config) -> int:
+        """What one point of one patch takes."""
+        chunks = int(self.chunks(problem, config))
+        return int(ceil_div(problem.shapes[0][1], self.terms_in_word * chunks)) * chunks
+
+    def input_cycles(self, product: Product, c: Columns) -> Any:
+        """For one point of one patch."""
+        return 5 * ceil_div(ceil_div(product.inputs, self.terms_in_word), c["lanes"])
+
     def own_scratch(self, problem: Problem, config: Config) -> int:
         """The words that the middle stage takes, after the sums."""
         return 0
@@ -75,7 +84,7 @@ class Patches(Family[CpuDevice]):
         patches, panels = ceil_div(_patches(problem, c), patch_parts), ceil_div(product.panels(width), channel_parts)
         cycles = ceil_div(patches, c["mr"]) * panels * self.tile_cycles(product, c)
         words, sums = ceil_div(product.inputs, self.terms_in_word), width * self.chunks(problem, c)
-        cycles += patches * points * (5 * ceil_div(words, c["lanes"]) + 3 * panels * sums / c["lanes"])
+        cycles += patches * points * (self.input_cycles(product, c) + 3 * panels * sums / c["lanes"])
         block, weights = (c["tiles"] * c["mr"]).clip(max=patches), 4 * self.weight_floats(problem, c)
         cycles += ceil_div(patches, block) * panels * self.panel_cycles(problem, c)
         passes = 1 + (weights / channel_parts > device.l2_bytes // 2) * (ceil_div(patches, block) - 1)
@@ -102,7 +111,7 @@ class Patches(Family[CpuDevice]):
         self.weights(spec, width)
         spec.write(PIXELS, CHANNELS)
         chunks = int(self.chunks(problem, config))
-        row = scratch_row(ceil_div(product.inputs, self.terms_in_word * chunks) * chunks)
+        row = scratch_row(self.row_words(problem, config))
         spec.sizes(K=product.inputs, N=product.outputs, GROUPS=1, V_ROW=row)
         block = min(config["tiles"], ceil_div(_patches(problem, config), config["mr"])) * config["mr"]
         spec.pass_at_launch(BLOCK=block)

@@ -9,30 +9,25 @@ from autotune.backends.cpu.device import CpuDevice
 from autotune.backends.launch import Launch
 from autotune.families.common import costs
 from autotune.families.common.cpu_products import CpuProduct, scratch_row, step_cycles, with_streaming
-from autotune.families.common.dots import DOTS, OnBytes, in_steps, trait, weight_offsets, weight_totals
+from autotune.families.common.dots import (
+    DOTS,
+    OnBytes,
+    as_matrices,
+    in_steps,
+    read_windows,
+    trait,
+    weight_offsets,
+    weight_totals,
+    whole_steps,
+)
 from autotune.families.common.images import CHANNELS, PIXELS
-from autotune.families.common.products import Product, describe_window
+from autotune.families.common.products import Product
 from autotune.families.constraints import ceil_div
 from autotune.families.space import Columns, Facts
 from autotune.families.spec import KernelSpec
-from autotune.graph.view import View
 from autotune.ops import Array, Problem
 from autotune.ops.dtypes import INT8, INT16, INT32, UINT8
 from autotune.ops.window import slides
-
-
-def _matrices(weights: Array, groups: int, merge: int, run: int) -> Array:
-    """(group, output, depth), in the order of `unfold.h`. With a `run` that is the planar one."""
-    if weights.ndim == 2:
-        return weights.T[None]
-    outputs, inputs, rows, columns = weights.shape
-    blocks = weights.reshape(groups // merge, merge, outputs // groups, inputs, rows, columns)
-    if merge > 1:
-        blocks = np.einsum("gmoihw,mn->gmonihw", blocks, np.eye(merge, dtype=weights.dtype))
-    blocks = blocks.reshape(groups // merge, -1, merge * inputs, rows, columns)
-    if run:
-        blocks = np.pad(blocks, (*[(0, 0)] * 4, (0, run - columns)))
-    return blocks.transpose((0, 1, 3, 2, 4) if run else (0, 1, 3, 4, 2)).reshape(*blocks.shape[:2], -1)
 
 
 def _as_bytes(matrices: Array, weights: Array) -> Array:
@@ -43,7 +38,7 @@ def _as_bytes(matrices: Array, weights: Array) -> Array:
 
 
 def pack_words(weights: Array, groups: int, merge: int, run: int, width: int, patch: int, dot: str) -> Array:
-    matrices = _matrices(weights, groups, merge, run)
+    matrices = as_matrices(weights, groups, merge, run)
     if DOTS[dot].weight_bytes > 1 or weights.dtype == np.int8:
         return in_steps(matrices, width, patch, dot)
     parts = (_as_bytes(matrices, weights), np.ones((1, width, matrices.shape[2]), np.int8))
@@ -52,15 +47,9 @@ def pack_words(weights: Array, groups: int, merge: int, run: int, width: int, pa
 
 def pack_bounds(weights: Array, groups: int, merge: int, run: int, patch: int) -> Array:
     """For each term of each group, minus the largest size of its weights. The last row can be read 32 at a time."""
-    matrices = _as_bytes(_matrices(weights, groups, merge, run), weights)
+    matrices = _as_bytes(as_matrices(weights, groups, merge, run), weights)
     bounds = np.minimum(matrices.min(1), -matrices.max(1, initial=1))
     return np.pad(np.pad(bounds, ((0, 0), (0, patch - bounds.shape[1]))).ravel(), (0, 32))
-
-
-def _whole_steps(dot: str, steps: int) -> int:
-    """Some tiles take them in twos, and AMX in equal parts of at most 16."""
-    unit = {"usmmla": 2, "bounded": 2, "amx": ceil_div(steps, 16)}.get(dot, 1)
-    return int(ceil_div(steps, unit) * unit)
 
 
 def _is_planar(problem: Problem) -> bool:
@@ -128,20 +117,16 @@ class Integer(OnBytes, CpuProduct):
         return costs.on_threads(c, cycles)
 
     def describe(self, spec: KernelSpec, device: CpuDevice) -> Launch:
-        problem, config, (x, weights, *_) = spec.problem, spec.config, spec.layer.operands
+        problem, config, weights = spec.problem, spec.config, spec.layer.operands[1]
         whole, dot, width = Product.of(problem), config["dot"], config["nv"] * config["lanes"]
         terms, weight_bytes, *_ = DOTS[dot]
         product, is_matmul = whole.merged(config["merge"]), problem.op == "matmul"
-        if is_matmul:
-            x = View(x.buffer, x.offset, (*x.shape, 1, 1), (*x.strides, 0, 0), x.dtype)
-            spec.define(KH=1, KW=1, SH=1, SW=1, DH=1, DW=1, TOP=0, LEFT=0, PADDED=0, OH=1, OW=1)
-        else:
-            describe_window(spec)
+        x = read_windows(spec)
         (rows, columns), stride = ((1, 1), (1, 1)) if is_matmul else (problem["kernel"], problem["stride"])
         run = ceil_div(columns, terms) * terms if columns > 1 and x.strides[3] == 1 else 0
         if by_lines := config["copies"] == "lines":
             run = ceil_div(columns, terms) * terms * _is_planar(problem)
-        patch = _whole_steps(dot, ceil_div(rows * (run or columns) * product.inputs, terms)) * terms
+        patch = whole_steps(dot, ceil_div(rows * (run or columns) * product.inputs, terms)) * terms
         is_plain = product.taps == 1 and (is_matmul or not any(problem["padding"])) and x.strides[1] == 1
         unfolds = not (is_plain and terms == 4 and x.dtype is UINT8 and patch == product.inputs)
         seen = x
@@ -149,7 +134,6 @@ class Integer(OnBytes, CpuProduct):
             seen = x.sliced(2, 0, problem.result[2], stride[0]).sliced(3, 0, problem.result[3], stride[1])
         unfolds |= dot == "amx" and len(seen.runs(PIXELS)) > 1
         row = scratch_row(product.groups * patch // terms)
-        spec.read_image(x)
         spec.index("ROW_AT", seen, PIXELS)
         spec.define(EVEN_ROWS=len(seen.runs(PIXELS)) <= 1, UNFOLDS=unfolds, PLANAR=run > 0, RUN=run, X_TYPE=x.dtype.c)
         spec.define(FLIP=0x80 * (terms == 4 and x.dtype is INT8), ZERO_POINT="*zero" if spec.less_zero else 0)

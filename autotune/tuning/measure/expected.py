@@ -84,6 +84,8 @@ class Expected:
             # Rounding errors add up as a random walk. The tail may then magnify them, as 1/x does near zero, so it
             # is applied to both ends of the range.
             error = unit * (4 + problem.operator.terms(problem) ** 0.5) * (np.abs(core) + _typical(core))
+            if problem.arithmetic:
+                error = error + _format_error(problem, wide)
             values, low, high = (
                 problem.apply_tail(core + shift, wide[own:]).astype(np.float64) for shift in (0, -error, error)
             )
@@ -103,6 +105,22 @@ class Expected:
             return ""
         where = tuple(map(int, np.argwhere(wrong)[0])) if wrong.ndim else ()
         return f"wrong values: {wrong.sum()} of them, such as {result[where]!s} for {self.values[where]!s} at {where}"
+
+
+def _format_error(problem: Problem, operands: Sequence[Array]) -> float:
+    """Seven standard deviations of what rounding both factors adds to a sum."""
+    x, w, *others = operands
+    if problem.op == "preact_conv2d":
+        x = np.maximum(x * others[0] + others[1], 0)
+    x, w = (values[np.isfinite(values)] for values in (x, w))
+    terms, sizes = problem.operator.terms(problem), [np.sqrt(np.mean(values**2)) for values in (x, w)]
+    steps = {
+        "int16": (sizes[0] * terms**0.5 / 26000, sizes[1] * (terms**0.5 + 2) / 65535),
+        "int8": (abs(x).max(initial=0) / 127, abs(w).max(initial=0) / 127),
+        "bf16": (sizes[0] / 150, sizes[1] / 150),
+        "fp16": (sizes[0] / 1200, sizes[1] / 1200),
+    }[problem.arithmetic]
+    return float(7 * np.hypot(steps[0] * sizes[1], steps[1] * sizes[0]) * (terms / 12) ** 0.5)
 
 
 def _with_doubts(problem: Problem, core: Array, operands: Sequence[Array]) -> tuple[Array, Array]:
