@@ -11,6 +11,7 @@ from autotune.ops.dtypes import BOOL, FP32, FP64, DType
 from autotune.ops.problem import Elementwise
 
 ROUNDING = 2e-6  # sixteen units in the last place of fp32
+WIDEST = 16  # of the error factors in a narrow format
 _STEPPED = ("round_div", "round", "floor", "ceil", "trunc", "less", "less_equal", "greater", "greater_equal")
 
 Sample = tuple[Mapping[str, Array], Mapping[str, Array]]
@@ -90,6 +91,9 @@ class Expected:
                 problem.apply_tail(core + shift, wide[own:]).astype(np.float64) for shift in (0, -error, error)
             )
             slack = np.maximum(np.abs(low - values), np.abs(high - values))
+            for shift in (-WIDEST * error, WIDEST * error) * bool(problem.arithmetic and problem.post):
+                # An error factor multiplies the slack, which a flat part of the tail would otherwise leave at 0.
+                slack = np.maximum(slack, np.abs(problem.apply_tail(core + shift, wide[own:]) - values) / WIDEST)
             slack += rounding * (np.abs(values) + _typical(values))
             judged = np.isfinite(slack) & ~np.asarray(unsure) & (np.abs(values) < largest)
             return Expected(np.where(judged, values, 0).astype(kept), np.where(judged, slack, np.nan).astype(kept))
