@@ -147,6 +147,23 @@ class SimulatedModel(WholeModel):
         return np.tile([self._layers(contender.planned) for contender in contenders], (rounds, 1, 1))
 
 
+def make_narrow_faster(monkeypatch):
+    """Plans run for real, and so lose what they do, but take their time from this table."""
+    speeds = {"": 1, "int16": 2, "fp16": 1.2, "bf16": 1.3, "int8": 4}
+
+    def profile(whole, contenders, rounds):
+        networks = (contender.planned.network for contender in contenders)
+        seconds = [[1e-6 + 1e-11 * a.problem.flops / speeds[a.problem.arithmetic] for a in n.layers] for n in networks]
+        return np.tile(seconds, (rounds, 1, 1))
+
+    def time(whole, contenders, rounds):
+        return np.stack([profile(whole, [contender], rounds).sum(axis=2)[:, 0] for contender in contenders], 1)
+
+    monkeypatch.setattr(WholeModel, "profile", profile)
+    monkeypatch.setattr(WholeModel, "time", time)
+    monkeypatch.setattr("autotune.tuning.stages.formats._Choice._promising", lambda _, problem, formats: formats)
+
+
 def simulated_tune(subject, cache, budget, machine=DESK, *, seconds=scattered, overhead=lambda *_: 0, **settings):
     """Like `autotune.tune`, where a pick takes `seconds(problem, pick, machine)`."""
     time = WorkTime()

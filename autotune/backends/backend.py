@@ -15,7 +15,6 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import autotune.backends
 from autotune.backends.device import CPU, Device, digest
 from autotune.backends.kernel import EntryPoint, Kernel
-from autotune.errors import unknown_name
 from autotune.native.engine import Engine, Queue
 from autotune.paths import DATA
 
@@ -187,16 +186,6 @@ def backend_named(name: str) -> Backend[Any]:
 
 def native_backends() -> list[str]:
     return [name for name in backend_names() if backend_named(name).is_native]
-
-
-def precisions() -> Iterator[str]:
-    """The formats that a plan can have on some backend. A backend is imported only if those before it lack one."""
-    return (name for backend in backend_names() for name in backend_named(backend).precisions)
-
-
-def check_precision(precision: str) -> None:
-    if precision not in precisions():
-        raise unknown_name("precision", precision, dict.fromkeys(precisions()))
 
 
 def backend_of(device: D) -> Backend[D]:

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
-from autotune.backends.backend import Backend, backend_named, backend_names, backend_of, check_precision
+from autotune.backends.backend import Backend, backend_named, backend_names, backend_of
 from autotune.backends.cpu.compiler import compiler_identity
 from autotune.backends.cpu.device import CpuDevice
 from autotune.backends.cpu.discovery import core_sets, find_cpu
@@ -12,6 +12,7 @@ from autotune.backends.device import CPU, Device
 from autotune.errors import InputError, unknown_name
 from autotune.native.engine import Context, Engine
 from autotune.ops.dtypes import DTYPES, DType
+from autotune.ops.formats import check_precision
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,8 @@ class Machine:
 
     cpu: CpuDevice
     beside: Device | None = None
+    precision: str = "fp32"
+    """What the user allows."""
 
     @property
     def devices(self) -> dict[str, Device]:
@@ -28,8 +31,8 @@ class Machine:
     @property
     def key(self) -> str:
         """Names the machine whichever set of its cores is in use."""
-        return "+".join(
-            [*(device.key for device in self.devices.values()), *([self.narrow.name] if self.narrow else [])]
+        return "+".join(device.key for device in self.devices.values()) + f"+{self.precision}" * (
+            self.precision != "fp32"
         )
 
     @property
@@ -39,7 +42,9 @@ class Machine:
 
     def in_precision(self, precision: str) -> "Machine":
         check_precision(precision)
-        return replace(self, beside=self.beside and self.beside.in_precision(precision))
+        able = backend_of(self.beside).precisions if self.beside else ("fp32",)
+        stored = able[-1] if precision == "auto" else precision if precision in able else "fp32"
+        return replace(self, beside=self.beside and self.beside.in_precision(stored), precision=precision)
 
     def core_sets(self) -> list["Machine"]:
         return [replace(self, cpu=cpu) for cpu in core_sets(self.cpu)]

@@ -95,7 +95,8 @@ def _union_of_records(a: str, b: str) -> str:
 
 
 def _plan_text(plan: StoredPlan) -> str:
-    header = json_line({name: value for name, value in vars(plan).items() if name != "layers"})
+    left_out = ("layers",) if plan.weights else ("layers", "weights")
+    header = json_line({name: value for name, value in vars(plan).items() if name not in left_out})
     fields = ((layer.site, layer.family, config_text(layer.config), layer.source) for layer in plan.layers)
     return numbered([header, *map("\t".join, fields)])
 

@@ -14,7 +14,7 @@ from autotune.ops.dtypes import DTYPES
 
 VERSION = 2
 """Of caches, bundles and the text form alike."""
-_TYPED = re.compile(rf"[:=]({'|'.join(DTYPES)})\b")
+_TYPED = re.compile(rf"[:=]({'|'.join(DTYPES)})\b| arithmetic=")
 
 
 def _with_sites(plan: str) -> str:
@@ -43,9 +43,10 @@ def in_format_1(contents: Contents) -> Contents:
         rows[name] = {key: text for key, text in rows[name].items() if not _TYPED.search(key[2])}
     rows["plans"] = {}
     for key, plan in contents.plans.items():
-        if key.precision in ("fp32", "fp16") and not Fusions.of(plan.declined, plan.fusions).exceptions:
+        is_known = key.precision == "fp32" or (key.precision == "fp16" and len(key.devices) > 1)
+        if is_known and not Fusions.of(plan.declined, plan.fusions).exceptions:
             first, *layers = unnumbered(contents.plans.rows[row_key(key)])
-            header = {name: value for name, value in json.loads(first).items() if name != "fusions"}
+            header = {name: value for name, value in json.loads(first).items() if name not in ("fusions", "weights")}
             rows["plans"][row_key(key)] = numbered([json_line(header), *(line.split("\t", 1)[1] for line in layers)])
     return Contents(rows)
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from autotune.ops.dtypes import DTYPES
+from autotune.ops.formats import PRECISIONS
 
 NO_SITE = "-"
 """In a plan from format 1, whose layers go by their position."""
@@ -42,7 +42,7 @@ class ModelKey(NamedTuple):
 def machine_parts(machine: str) -> tuple[list[str], str]:
     """Its devices' keys, and its precision."""
     *devices, last = machine.split("+")
-    return (devices, last) if last in DTYPES else ([*devices, last], "fp32")
+    return (devices, last) if last in PRECISIONS else ([*devices, last], "fp32")
 
 
 class LossKey(NamedTuple):
@@ -100,6 +100,8 @@ class StoredPlan:
     """Of a plan in fp16, those of `layers` that keep full precision."""
     fusions: dict[str, str] = field(default_factory=dict)
     """The alternative at each site."""
+    weights: str = ""
+    """Of a plan in narrow numbers, a checksum of the weights that its error was measured with."""
 
 
 @dataclass(frozen=True)

@@ -130,7 +130,7 @@ def _bench_operator(
 
     peers, picker = choose_peers(suite.operator, against), Picker(**picking)
     machine, rows = picker._builder().machine, []
-    options.note(*with_cautions([], machine, picking["placement"], on_noise=False))
+    options.note(*with_cautions([], machine, picking["placement"]))
     if not peers and against is None:
         options.note(f"no other library that has {suite.op} is installed; pip install torch")
     with closing(Contest(suite, picker, peers)) as contest:

@@ -115,7 +115,12 @@ def any_device(command: Callable[..., Any], local: str = _LOCAL_DEVICES) -> Any:
 placement = click.option(
     "--placement", default="auto", metavar="auto|cpu|opencl|torch", help="Force every layer to one side."
 )
-precision = click.option("--precision", default="fp32", metavar="fp32|fp16", help="fp16 stores halves on OpenCL.")
+precision = click.option(
+    "--precision",
+    default="fp32",
+    metavar="FORMAT",
+    help="fp32; auto, the fastest formats within the tolerance; or int16, int8, bf16 or fp16 alone.",
+)
 threads = click.option("--threads", type=int, metavar="N", help="The most threads that the CPU backend uses.")
 cache = click.option("--cache", metavar="FILE", help="The cache file. Default: AUTOTUNE_CACHE, else the user's own.")
 overlay = click.option("--overlay", metavar="FILE", help="A cache for local tuning, which goes before --cache.")

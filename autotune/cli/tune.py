@@ -45,7 +45,12 @@ LARGEST_ERROR = 1e-3
     metavar="[NAME=]FILE",
     help="A sample to check on, as .npy or .npz. Repeat it for more.",
 )
-@click.option("--tolerance", type=float, metavar="ERROR", help="The relative error that fp16 may add. Default: 0.01.")
+@click.option(
+    "--tolerance",
+    type=float,
+    metavar="ERROR",
+    help="The relative error that a narrow --precision may add. Default: 0.01.",
+)
 @options.threads
 @options.max_memory
 @options.interval
@@ -124,10 +129,7 @@ def tune(
 
 
 def _check(report: "Report", settings: dict[str, Any]) -> None:
-    from autotune.tuning.samples import DEFAULT_TOLERANCE
-
-    allowed = settings["tolerance"] or DEFAULT_TOLERANCE if report.precision == "fp16" else LARGEST_ERROR
-    if report.max_error > max(allowed, report.rounding_error):
+    if report.max_error > max(report.tolerance or 0, LARGEST_ERROR, report.rounding_error):
         raise CheckError(f"the outputs differ from float64 by {report.max_error:.1e}; check them on real inputs")
 
 

@@ -84,7 +84,7 @@ def verify(
     if save_cases:
         with written.writing("--save-cases") as path:
             write_cases(path, suite, cases)
-    options.note(*with_cautions([], machine, placement, on_noise=False))
+    options.note(*with_cautions([], machine, placement))
 
     with tqdm(total=len(cases), unit="case", leave=False, disable=None, file=sys.stderr) as bar:
         outcomes = Verifier(suite, pickers, variants, timeout).verify(cases, bar.update)

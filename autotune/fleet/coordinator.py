@@ -33,6 +33,7 @@ from autotune.tuning.api import with_cautions
 from autotune.tuning.jobs import CONVERGED, NOTHING_TO_DO, JobStatus, shares_of_defaults
 from autotune.tuning.report import Notes, Progress, Report
 from autotune.tuning.results import Results
+from autotune.tuning.samples import sample_cautions
 from autotune.tuning.settings import Settings
 from autotune.tuning.stages.baseline import cold_floats, make_tasks
 
@@ -149,8 +150,8 @@ class Coordinator:
     def _add_goal(self, subject: Subject, machine: Machine) -> None:
         settings, dispatcher = self._request.settings, self._dispatcher
         settings.check_spaces(subject.model, machine)
-        on_noise = bool(settings.tolerance and not subject.samples)
-        for note in with_cautions(subject.notes, machine, settings.placement, on_noise=on_noise):
+        cautions = sample_cautions(settings.precision, len(subject.samples))
+        for note in with_cautions(subject.notes, machine, settings.placement) + cautions:
             self._note(note)
         knowledge = Knowledge(self._cache.contents, settings.shipped)
         status = JobStatus.of(subject.model, machine, settings, knowledge, subject.values_digest)

@@ -22,7 +22,7 @@ from autotune.remote.board import Board, check_runs_on, reach_machine
 from autotune.runtime.builder import Builder
 from autotune.runtime.sources import Sources
 from autotune.selection.lookup import Knowledge
-from autotune.tuning.api import read_subject
+from autotune.tuning.api import is_checked_natively, read_subject
 from autotune.tuning.budget import Clock
 from autotune.tuning.measure.measurer import Measurer
 from autotune.tuning.measure.whole_model import WholeModel
@@ -144,11 +144,14 @@ class OrderRunner:
         if isinstance(self.member.machine, Board):
             self._release()  # it has little memory
         with clock.phase("whole model"):
-            checks = with_references(graph, work.samples, settings.tolerance)
+            natively = is_checked_natively(narrowed(self.member.machine, settings), settings)
+            checks = with_references(graph, work.samples, settings.tolerance, only_first=natively)
             rounding = rounding_error(graph, checks)
         machine, notes = narrowed(self._reach(), settings), _PostedNotes(post)
         with measuring(model, machine, checks, self._sources, clock, settings.interval_ms, notes) as (measurer, whole):
-            context = replace(_context(order, machine, measurer, whole, post), rounding_error=rounding)
+            context = replace(
+                _context(order, machine, measurer, whole, post), rounding_error=rounding, real_samples=len(work.samples)
+            )
             if isinstance(work, BaselineOrder):
                 return _summary(baseline(context, model), measurer)
             report = finish(context, baseline(context, model, work.form), searching=False)

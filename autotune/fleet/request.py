@@ -73,9 +73,9 @@ def checked_request(
     check_threads(settings.threads)
     backend = check_placement(settings.placement, device)
     able = [name for name in backend_names() if settings.precision in backend_named(name).precisions]
-    backend = able[0] if backend == "auto" else backend
+    backend = able[0] if backend == "auto" and settings.precision == "fp16" else CPU if backend == "auto" else backend
     placement = CPU if device == CPU else settings.placement
-    tolerance = checked_tolerance(settings.precision, settings.tolerance, backend in able and placement != CPU)
+    tolerance = checked_tolerance(settings.precision, settings.tolerance)
     subjects: dict[str, Subject] = {}
     for given, size in itertools.product(models, [size or shapes_of(inputs) for size in sizes]):
         graph, model = read_subject(given, size, outputs)

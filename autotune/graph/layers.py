@@ -84,6 +84,10 @@ class Network:
             counts[subgraph] += 1
         return sites
 
+    @property
+    def has_formats(self) -> bool:
+        return any(layer.problem.arithmetic for layer in self.layers)
+
     @cached_property
     def output_layers(self) -> list[int]:
         buffers = {view.buffer for view in self.outputs.values()}

@@ -13,6 +13,8 @@ from typing import NamedTuple, TypeVar
 from autotune.graph.graph import Node
 
 FUSED, SEPARATE = "fused", "separate"
+FORMAT = "format"
+"""The kind of site whose alternatives are number formats."""
 T = TypeVar("T")
 
 Offer = Callable[[Sequence[Node]], bool]
@@ -43,7 +45,7 @@ def site_id(kind: str, subgraph: str, ordinal: int) -> str:
 
 @dataclass(frozen=True, order=True)
 class Fusions:
-    """The alternative at each site of the optional fusions."""
+    """The alternative at each site of the optional fusions, and at each site of a number format."""
 
     declined: tuple[str, ...] = ()
     """The kinds whose sites stay separate unless `exceptions` names them, as at a size that was not tuned."""
@@ -58,7 +60,20 @@ class Fusions:
         return Fusions(usual.declined, tuple(exceptions))
 
     def usual(self, site: str) -> str:
-        return SEPARATE if kind_of(site) in self.declined else FUSED
+        return "fp32" if (kind := kind_of(site)) == FORMAT else SEPARATE if kind in self.declined else FUSED
+
+    @property
+    def formats(self) -> dict[str, str]:
+        """Those other than fp32."""
+        return {site: choice for site, choice in self.exceptions if kind_of(site) == FORMAT}
+
+    def with_formats(self, formats: Mapping[str, str]) -> "Fusions":
+        """In place of those that it has."""
+        return Fusions.of(self.declined, {**{s: c for s, c in self.exceptions if kind_of(s) != FORMAT}, **formats})
+
+    @property
+    def wide(self) -> "Fusions":
+        return self.with_formats({})
 
     def flipped(self, kind: str) -> "Fusions":
         """With every site of this kind at the alternative that is not its usual one."""

@@ -5,8 +5,16 @@ from dataclasses import replace
 from autotune.errors import unknown_name
 from autotune.ops.problem import Problem
 
-FORMATS = ("int16", "int8", "bf16", "fp16")
+FORMATS = ("int16", "fp16", "bf16", "int8")
+"""The most exact first."""
+PRECISIONS = ("fp32", "auto", *FORMATS)
+"""What a user may ask for: fp32 alone, or beside it any of the formats, or one."""
 _PRODUCTS = ("conv2d", "preact_conv2d", "selected_conv2d", "matmul")
+
+
+def check_precision(precision: str) -> None:
+    if precision not in PRECISIONS:
+        raise unknown_name("precision", precision, PRECISIONS)
 
 
 def in_format(problem: Problem, name: str) -> Problem:

@@ -1,13 +1,17 @@
 """A simplified graph, and its network under each choice of the optional fusions."""
 
+import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from autotune.backends.device import digest
 from autotune.backends.machine import Machine
 from autotune.cache import ModelKey, StoredPlan
 from autotune.graph import Graph
+from autotune.graph.formats import with_formats
 from autotune.graph.layers import Network
 from autotune.graph.lowering import lower
 from autotune.graph.rewrites import BANDS, LAYER_BY_LAYER, SIBLINGS, fuse, simplify
@@ -25,6 +29,8 @@ def _interface(graph: Graph) -> dict[str, Any]:
 class Model:
     at_size: "Callable[[Mapping[str, Shape]], Model] | None" = None
     """Reads the same model at other sizes."""
+    has_weights = True
+    """False where others stand in for them."""
     usual_forms = (Fusions((SIBLINGS,)), Fusions((BANDS, SIBLINGS)))
 
     def __init__(self, graph: Graph, *, simplified: bool = False) -> None:
@@ -39,9 +45,23 @@ class Model:
         nodes = [(node.problem.text, [numbers.get(tensor) for tensor in node.inputs]) for node in graph.nodes]
         return digest(nodes, list(graph.input_shapes.values()), [numbers.get(t) for t in graph.outputs.values()])
 
+    @cached_property
+    def checksum(self) -> str:
+        """Of its weights, which a claim of accuracy rests on."""
+        names = dict.fromkeys(tensor for node in self.graph.nodes for tensor in node.inputs)
+        arrays = (self.graph.constants[name] for name in names if name in self.graph.constants)
+        # In the order of their axes, however they lie in memory.
+        return digest([zlib.crc32(np.ravel(values).view(np.uint8).data) for values in arrays])
+
+    def has_weights_of(self, stored: StoredPlan) -> bool:
+        """Whether that plan holds for this model: one in fp32 holds for any weights."""
+        return not stored.weights or not self.has_weights or stored.weights == self.checksum
+
     def network(self, fusions: Fusions | None = None) -> Network:
         """By default with every site fused."""
         if (fusions := fusions or Fusions()) not in self._networks:
+            if fusions.formats:
+                return with_formats(self.network(fusions.wide), fusions.formats)
             network = lower(fuse(self.graph, chooser := Chooser(fusions)))
             self._networks[fusions] = replace(network, fusions=chooser.chosen, **_interface(self.graph))
         return self._networks[fusions]

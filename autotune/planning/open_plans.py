@@ -14,7 +14,8 @@ from typing import Any
 from autotune.backends.device import CPU, Device
 from autotune.families import Family, Launch, Pick, default_pick
 from autotune.families.fallback import FALLBACK
-from autotune.graph.layers import Layer
+from autotune.graph.formats import format_sites, with_formats
+from autotune.graph.layers import Layer, Network
 from autotune.planning.model import Model
 from autotune.planning.plan import Planned
 
@@ -55,6 +56,18 @@ def _volume(planned: Planned) -> float:
 def _with_rank(planned: Planned, fields: Sequence[Sequence[Pick]], rank: int) -> Planned:
     picks = tuple(field[min(rank, len(field) - 1)] for field in fields)
     return replace(planned, decisions=replace(planned.decisions, picks=picks, reasons=("near-shape",) * len(picks)))
+
+
+def _formatted_as(tuned: Planned, model: Model) -> Network:
+    """The model with that plan's fusions, and each layer in the format that it has there."""
+    network = model.network(tuned.decisions.fusions.wide)
+    formats = {_role(layer): layer.problem.arithmetic for layer in tuned.network.layers if layer.problem.arithmetic}
+    sites = format_sites(network) if formats else {}
+    return (
+        with_formats(network, {site: formats.get(_role(network.layers[at]), "") for at, site in sites.items()})
+        if sites
+        else network
+    )
 
 
 class OpenPlanner:
@@ -111,7 +124,7 @@ class OpenPlanner:
         volumes = list(map(_volume, self._anchors))
         volume = math.log2(sum(map(math.prod, model.graph.input_shapes.values())) or 1)
         nearest = min(self._anchors, key=lambda anchor: abs(_volume(anchor) - volume))
-        network, outside = model.network(nearest.decisions.fusions), not min(volumes) - 1 < volume < max(volumes) + 1
+        network, outside = _formatted_as(nearest, model), not min(volumes) - 1 < volume < max(volumes) + 1
         sides = {_role(a): b.backend for a, b in zip(nearest.network.layers, nearest.decisions.picks, strict=True)}
         usual = nearest.decisions.picks[0].backend if sides else CPU
         devices = [nearest.machine.devices[sides.get(_role(layer), usual)] for layer in network.layers]

@@ -14,6 +14,7 @@ from autotune.families.fingerprint import source_of
 from autotune.graph.layers import Network
 from autotune.graph.sites import Fusions
 from autotune.graph.view import View
+from autotune.ops.arithmetic import reads_bytes
 from autotune.planning.memory import Lifetime, arena_offsets, shared_slots
 from autotune.planning.precision import narrowed
 
@@ -37,6 +38,8 @@ class Planned:
     machine: Machine
     """With the set of cores to run on."""
     decisions: Decisions
+    caution: str = ""
+    """Why it is not in the precision that was asked for."""
 
     def plan(self) -> "Plan":
         return make_plan(
@@ -48,10 +51,26 @@ class Planned:
         """The processor's optional instructions that its kernels use."""
         return sorted({name for pick in self.decisions.picks for name in pick.family.features(pick.config)})
 
+    @property
+    def formats(self) -> list[str]:
+        """What each layer computes in."""
+        found = []
+        for layer, pick in zip(self.network.layers, self.decisions.picks, strict=True):
+            stored = "fp32" if layer.name in self.decisions.in_fp32 else self.machine.devices[pick.backend].precision
+            own = pick.family.format_of(pick.config) if pick.family.formats else stored
+            found.append("int8" if reads_bytes(layer.problem) else own)
+        return found
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether it computes in narrower numbers than the model's own."""
+        leaves_cpu = any(pick.backend != CPU for pick in self.decisions.picks)
+        return bool(self.decisions.fusions.formats or (self.machine.narrow and leaves_cpu))
+
     def deciding(self, **changes: Any) -> "Planned":
         return replace(self, decisions=replace(self.decisions, **changes))
 
-    def stored(self) -> StoredPlan:
+    def stored(self, weights: str = "") -> StoredPlan:
         network, decisions, layers = self.network, self.decisions, []
         for site, layer, pick in zip(network.kernel_sites, network.layers, decisions.picks, strict=True):
             source = "-" if layer.problem.falls_back else source_of(pick, layer, self.machine.devices[pick.backend])
@@ -63,6 +82,7 @@ class Planned:
             decisions.flush_period,
             in_fp32=tuple(index for index, layer in enumerate(network.layers) if layer.name in decisions.in_fp32),
             fusions={site.id: choice for site, choice in network.fusions.items()},
+            weights=weights,
         )
 
 

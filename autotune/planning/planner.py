@@ -63,7 +63,9 @@ def stored_plan(model: Model, machine: Machine, side: str, knowledge: Knowledge,
     """The plan that a tune stored for this very machine, if its picks are still valid here. With `whole`, only if it
     has one for every layer."""
     stored = with_inherited(knowledge.contents, model).plans.get(model.key(machine, side))
-    if not stored or (whole and None in stored_places(stored, model.network(fusions_of(stored)))):
+    if not stored or not model.has_weights_of(stored):
+        return None
+    if whole and None in stored_places(stored, model.network(fusions_of(stored))):
         return None
     return _restored(stored, model, machine, side, knowledge, borrowed=False)
 
@@ -135,14 +137,33 @@ def tuned_cores(machine: Machine, knowledge: Knowledge) -> Machine:
 
 
 def decide(model: Model, machine: Machine, side: str, knowledge: Knowledge) -> Planned:
-    """The nearest stored plan, or else one made layer by layer."""
+    """The nearest stored plan, or else one made layer by layer. Narrow numbers need a plan that was checked with these
+    very weights, but for fp16 beside the CPU, which also runs where it was never tuned."""
     own, plans = model.key(machine, side), with_inherited(knowledge.contents, model).plans
+    asked, is_retrained, planned = machine.precision, False, None
     for key in nearest_keys(plans, own, machine, knowledge.contents):
-        borrowed = key.threads != own.threads or not key.machine.startswith(machine.cpu.key)
-        stored = plans.get(key)
-        if stored and (planned := _restored(stored, model, machine, side, knowledge, borrowed=borrowed)):
-            return with_pins(_with_own_winners(planned, knowledge), side, knowledge)
-    return with_pins(_layer_by_layer(model, machine, side, knowledge), side, knowledge)
+        if not (stored := plans.get(key)) or not model.has_weights_of(stored):
+            is_retrained |= bool(stored)
+        elif not (is_retrained and key.precision == "fp32"):
+            borrowed = key.threads != own.threads or key.devices[0] != machine.cpu.key
+            if planned := _restored(
+                stored, model, machine.in_precision(key.precision), side, knowledge, borrowed=borrowed
+            ):
+                planned = with_pins(_with_own_winners(planned, knowledge), side, knowledge)
+                break
+    runs_unchecked = asked == "fp16" and machine.narrow and side != CPU and not is_retrained
+    if planned and (planned.machine.precision != "fp32" or asked == "fp32" or runs_unchecked):
+        return planned
+    if asked == "fp32" or runs_unchecked:
+        return with_pins(_layer_by_layer(model, machine, side, knowledge), side, knowledge)
+    planned = planned or decide(model, machine.in_precision("fp32"), side, knowledge)
+    cause = (
+        "its weights are not those that it was tuned with"
+        if is_retrained
+        else "it has not been tuned in narrow numbers here"
+    )
+    caution = f"{model.graph.name} runs in fp32, since {cause}; run `autotune tune --precision {asked}` on samples"
+    return replace(planned, network=replace(planned.network, notes=[*planned.network.notes, caution]), caution=caution)
 
 
 def _with_own_winners(planned: Planned, knowledge: Knowledge) -> Planned:
@@ -152,7 +173,12 @@ def _with_own_winners(planned: Planned, knowledge: Knowledge) -> Planned:
         device = planned.machine.devices[picks[index].backend]
         known = next(knowledge.stored(layer.problem, device), None) if reasons[index] != "exact" else None
         # Lossy arithmetic has been checked only in the layers of a plan that had it.
-        if known and known.origin == "exact" and known.pick == known.pick.plain("lossy"):
+        if (
+            known
+            and known.origin == "exact"
+            and known.pick == known.pick.plain("lossy")
+            and not known.pick.family.formats
+        ):
             picks[index], reasons[index] = known.pick, known.origin
     return planned.deciding(picks=tuple(picks), reasons=tuple(reasons))
 
@@ -168,7 +194,7 @@ def _best_known_form(model: Model, machine: Machine, side: str, knowledge: Knowl
 
     plans = {key: contents.plans[key] for key in contents.plans if device.key in key.machine}
     usual = usual_fusions(machine)
-    decided = Fusions.of(usual.declined, agreed(plan.fusions for key, plan in plans.items() if key[1:] == own[1:]))
+    decided = Fusions.of(usual.declined, agreed(plan.fusions for key, plan in plans.items() if key[1:] == own[1:])).wide
     tuned = sorted({Fusions(plan.declined) for plan in plans.values()})
     return max([decided, usual, *tuned], key=known) if tuned and 0 < known(decided) < 1 else decided
 

@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from autotune.backends.backend import described_device, precisions
+from autotune.backends.backend import described_device
 from autotune.backends.cpu.device import CpuDevice
 from autotune.backends.device import Device
 from autotune.backends.machine import Machine
 from autotune.cache import Contents, ModelKey
 from autotune.errors import InputError
 from autotune.graph.outline import from_outline
+from autotune.ops.formats import PRECISIONS
 from autotune.planning.inherited import with_inherited
 from autotune.planning.model import Model, fusions_of
 from autotune.planning.plan import Planned
@@ -28,7 +29,7 @@ def stored_device(contents: Contents, key: str, cores: str = "") -> Device | Non
 
 def stored_machine(contents: Contents, key: ModelKey) -> Machine | None:
     cpu, *others = (stored_device(contents, device) for device in key.devices)
-    if not isinstance(cpu, CpuDevice) or None in others or key.precision not in precisions():
+    if not isinstance(cpu, CpuDevice) or None in others or key.precision not in PRECISIONS:
         return None
     beside = next((device.beside(key.threads) for device in others if device), None)
     return Machine(replace(cpu, threads=key.threads), beside).in_precision(key.precision)
@@ -40,6 +41,7 @@ def stored_models(contents: Contents) -> dict[str, Model]:
     for digest, outline in contents.graphs.items():
         try:
             models[digest] = Model(from_outline(outline), simplified=True)
+            models[digest].has_weights = False
         except InputError:  # it has an operator of a later version
             continue
     return models

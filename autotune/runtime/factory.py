@@ -62,7 +62,13 @@ class SessionFactory:
 
     def _decide(self, model: Model) -> Planned:
         planned, machine = decide(model, self.machine, self.side, self.knowledge), self.machine
-        if (dtype := machine.narrow) and any(pick.backend != CPU for pick in planned.decisions.picks):
+        if planned.caution:
+            warn(planned.caution)
+        elif (
+            (dtype := planned.machine.narrow)
+            and machine.precision != "auto"
+            and any(pick.backend != CPU for pick in planned.decisions.picks)
+        ):
             checked = {key[:2] for key in with_inherited(self.knowledge.contents, model).plans}
             if (model.digest, machine.key) not in checked:
                 warn(

@@ -7,7 +7,6 @@ from autotune.errors import warn
 from autotune.families.generic import GenericPick, baseline_pick, generic_pick
 from autotune.native.bound import Bound
 from autotune.native.engine import Engine
-from autotune.ops.arithmetic import reads_bytes
 from autotune.planning.binding import BoundPlan, SharedPlan
 from autotune.planning.plan import Plan, Planned
 from autotune.runtime.builder import Builder
@@ -17,11 +16,10 @@ from autotune.runtime.sources import Sources
 
 def planned_layers(planned: Planned) -> list[PlannedLayer]:
     decisions, layers = planned.decisions, []
-    for layer, pick, origin in zip(planned.network.layers, decisions.picks, decisions.reasons, strict=True):
+    rows = zip(planned.network.layers, decisions.picks, decisions.reasons, planned.formats, strict=True)
+    for layer, pick, origin, precision in rows:
         what = (layer.name, layer.problem.op, layer.problem.shape_text)
         how = (pick.backend, pick.family.name, pick.config)
-        precision = "fp32" if layer.name in decisions.in_fp32 else planned.machine.devices[pick.backend].precision
-        precision = "int8" if reads_bytes(layer.problem) else precision
         layers.append(PlannedLayer(*what, *how, origin, isinstance(pick, GenericPick), precision))
     return layers
 

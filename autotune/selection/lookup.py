@@ -154,7 +154,8 @@ class Knowledge:
             (gaps[place] + distance(problem, other), place, other)
             for place in sorted(gaps, key=gaps.__getitem__)[:NEAR_PLACES]
             for other in indexes[place].near(problem)
-            if other.dtype.bytes == problem.dtype.bytes and not (leave_out and other.bare == problem.bare)
+            if (other.dtype.bytes, other.arithmetic) == (problem.dtype.bytes, problem.arithmetic)
+            and not (leave_out and other.bare == problem.bare)
         ]
         found: list[tuple[float, Problem, Record]] = []
         for gap, (key, cores, is_own), other in sorted(similar, key=lambda entry: entry[0]):

@@ -1,6 +1,7 @@
 """Which machine a cache is asked about, and which of its plans serve that machine."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from autotune.backends.backend import backend_named, backend_names, native_backends
 from autotune.backends.device import CPU
@@ -31,23 +32,30 @@ def machine_for(device: str, threads: int | None, side: str, contents: Contents,
 def plan_key(model: str, machine: Machine, side: str) -> ModelKey:
     """A plan for the CPU alone is the same plan whatever device is beside it."""
     alone = side == CPU or machine.beside is None
-    return ModelKey(model, machine.cpu.key if alone else machine.key, machine.cpu.threads, CPU if alone else side)
+    return ModelKey(
+        model, (replace(machine, beside=None) if alone else machine).key, machine.cpu.threads, CPU if alone else side
+    )
 
 
 def nearest_keys(keys: Iterable[ModelKey], own: ModelKey, machine: Machine, contents: Contents) -> list[ModelKey]:
     """The plans of a model that can run here, nearest first: this machine's, with the closest count of threads, and
-    then the CPU plans of other processors with the same instructions."""
+    then the CPU plans of other processors with the same instructions. Those in the precision that is asked for come
+    first, under `auto` those in any other narrow one next, and those in fp32 last."""
 
-    def rank(key: ModelKey) -> tuple[int, bool, int] | None:
+    def rank(key: ModelKey) -> tuple[int, int, bool, int] | None:
         threads = (key.threads < own.threads, abs(key.threads - own.threads))
-        if (key.machine, key.placement) == (own.machine, own.placement):
-            return 0, *threads
+        if own.precision != "auto" and key.precision not in (own.precision, "fp32"):
+            return None
+        width = 0 if key.precision == own.precision else 2 if key.precision == "fp32" else 1
+        if (key.devices, key.placement) == (own.devices, own.placement):
+            # fp16 beside the CPU runs when it is asked for, tuned or not.
+            return None if width and own.precision == "fp16" and len(own.devices) > 1 else (width, 0, *threads)
         if key.placement != CPU or own.placement not in ("auto", CPU):
             return None
-        if key.machine == machine.cpu.key:
-            return 1, *threads
-        other = contents.devices.get(key.machine, {})
-        return (2, *threads) if other.get("instruction_set") == machine.cpu.instruction_set else None
+        if key.devices == [machine.cpu.key]:
+            return width, 1, *threads
+        other = contents.devices.get(key.devices[0], {})
+        return (width, 2, *threads) if other.get("instruction_set") == machine.cpu.instruction_set else None
 
     ranked = [(place, key) for key in keys if key.model == own.model and (place := rank(key))]
     return [key for _, key in sorted(ranked)]

@@ -34,9 +34,12 @@ from autotune.tuning.report import Notes, Progress, Report
 from autotune.tuning.results import ResultCache, Results
 from autotune.tuning.samples import (
     Inputs,
+    Metric,
+    check_metric,
     checked_samples,
     checked_tolerance,
     rounding_error,
+    sample_cautions,
     shapes_of,
     values_digest,
     with_references,
@@ -81,6 +84,7 @@ def tune(
     precision: str = "fp32",
     inputs: Inputs | Sequence[Inputs] | None = None,
     tolerance: float | None = None,
+    metric: Metric | None = None,
     interval: float | str | None = None,
     retune: bool = False,
     shipped: bool = True,
@@ -104,8 +108,9 @@ def tune(
     In a model's place, `op` and `shape` name one operator. `kernel` is a kernel's YAML file, or several; alone, it is
     tuned at the sizes that it gives.
 
-    `inputs` are samples to check the plan on. With `precision="fp16"`, OpenCL stores halves, but for the layers
-    that would take the outputs' relative error on those samples past `tolerance`.
+    `inputs` are samples to check the plan on. With `precision="auto"` each layer gets the fastest number format that
+    keeps the outputs' relative error on them within `tolerance`; `"int16"`, `"int8"`, `"bf16"` or `"fp16"` allows only
+    that format beside fp32. `metric(reference_outputs, outputs)` gives a loss of your own for `tolerance` to bound.
 
     With an `interval`, in seconds or as text such as `33ms`, plans are judged at one run in that time, idle in between.
 
@@ -122,6 +127,7 @@ def tune(
         threads=threads,
         precision=precision,
         tolerance=tolerance,
+        metric=metric,
         max_memory=max_memory,
         interval=interval,
         spaces=spaces,
@@ -163,17 +169,18 @@ def tune_request(request: Request, progress: Progress, clock: Clock) -> Report:
     settings, notes = request.settings, Notes(progress)
     machine = reach_machine(request.device, settings.threads, settings.placement, progress.note)
     machine = machine.in_precision(settings.precision)
-    narrows = bool(machine.narrow) and settings.placement != CPU
-    settings = replace(settings, tolerance=checked_tolerance(settings.precision, settings.tolerance, narrows))
+    settings = replace(settings, tolerance=checked_tolerance(settings.precision, settings.tolerance, settings.metric))
     graph, model = read_subject(request.subject, request.input_shapes or shapes_of(request.inputs), request.outputs)
     samples = checked_samples(graph, request.inputs)
+    if settings.metric:
+        check_metric(settings.metric, graph)
     _check(request, model, machine)
     own_spaces = {family.key: family.space for family in request.kernels if isinstance(family, SourceFamily)}
     request = replace(request, settings=(settings := replace(settings, spaces={**own_spaces, **settings.spaces})))
     cache = ResultCache(request.files, settings.retune)
     cache.open(machine)
     found = [*(machine.notes if isinstance(machine, Board) else ()), *graph.notes]
-    for note in with_cautions(found, machine, settings.placement, on_noise=bool(settings.tolerance and not samples)):
+    for note in with_cautions(found, machine, settings.placement) + sample_cautions(settings.precision, len(samples)):
         notes.note(note)
 
     knowledge = Knowledge(cache.contents, settings.shipped)
@@ -185,7 +192,9 @@ def tune_request(request: Request, progress: Progress, clock: Clock) -> Report:
         status.announce(notes)
         clock.allowed = status.seconds_left
         with clock.phase("whole model"):
-            checks = with_references(graph, samples, settings.tolerance)
+            checks = with_references(
+                graph, samples, settings.tolerance, only_first=is_checked_natively(machine, settings)
+            )
             rounding = rounding_error(graph, checks)
         check_references(graph, checks)
         del graph  # its weights have been folded into others
@@ -229,7 +238,9 @@ def _run_stages(
             cache.write({status.key: status.unfinished(clock.elapsed, measurer.trials, results.shares)})
 
         knowledge = Knowledge(cache.contents, settings.shipped)
-        given = context.Context(settings, machine, knowledge, cache.trials, measurer, whole, save, notes, rounding)
+        given = context.Context(
+            settings, machine, knowledge, cache.trials, measurer, whole, save, notes, rounding, len(request.inputs)
+        )
         searching, resumed = not (status.repair or request.only_retime), bool(status.job.spent_seconds)
         try:
             report = pipeline.finish(given, baseline.baseline(given, model), searching=searching, resumed=resumed)
@@ -252,10 +263,11 @@ def read_subject(model: Any, input_shapes: InputShapes | None, outputs: Sequence
     return graph, Model(graph)
 
 
-def with_cautions(notes: Sequence[str], machine: Machine, placement: str, *, on_noise: bool) -> list[str]:
-    found = list(notes)
-    if machine.beside and machine.beside.caution and placement != CPU:
-        found.insert(0, machine.beside.caution)
-    if on_noise:
-        found.append("fp16 is checked on random noise, which may hide an overflow; give real samples with --input")
-    return found
+def is_checked_natively(machine: Machine, settings: Settings) -> bool:
+    """Whether the CPU's plan in fp32 is the reference for all but the first sample, since float64 is slow."""
+    return bool(settings.tolerance) and (not machine.narrow or settings.placement == CPU)
+
+
+def with_cautions(notes: Sequence[str], machine: Machine, placement: str) -> list[str]:
+    has_caution = machine.beside and machine.beside.caution and placement != CPU
+    return [machine.beside.caution, *notes] if machine.beside and has_caution else list(notes)

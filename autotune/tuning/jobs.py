@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
+from uuid import uuid4
 
 from autotune.backends.device import digest
 from autotune.backends.machine import Machine
@@ -24,6 +25,7 @@ REPAIRING = "the driver, the compiler or a kernel has changed, so the stored bes
 CONVERGED = "stopped before the budget: more trials are expected to gain nothing measurable"
 MOST_POINTS = 64  # of a job's history
 _REMEMBERED = "devices problems latency_ms max_error rounding_error operators precision kept_in_fp32 fallback families"
+_OF_NARROW_PLANS = "tolerance loss formats kept_wide plans_tried"
 
 
 @dataclass
@@ -41,9 +43,10 @@ class JobStatus:
 
     @staticmethod
     def of(model: Model, machine: Machine, settings: Settings, knowledge: Knowledge, values: str) -> "JobStatus":
-        """`values` is a digest of the weights and samples where they matter: in fp16, others may overflow."""
+        """`values` is a digest of the weights and samples where they matter: in narrow numbers, others lose more."""
         placement, spaces, interval_ms = settings.placement, settings.spaces, settings.interval_ms
         limits: object = (settings.max_memory, (settings.tolerance, values) if values else None, interval_ms)
+        limits = (limits, uuid4().hex) if settings.metric else limits  # nothing shows that a function is the same
         added = _added(model, machine)
         searched = {family.key: family for family in added if not family.on_request or family.key in spaces}
         # A user who edits a kernel, or adds one, wants it searched and not just timed again.
@@ -80,7 +83,8 @@ class JobStatus:
 
     def finished(self, report: Report, seconds: float) -> Job:
         """A repair leaves the account of the search as it was."""
-        job = replace(self.unfinished(seconds, 0, {}), report={n: getattr(report, n) for n in _REMEMBERED.split()})
+        names = _REMEMBERED.split() + _OF_NARROW_PLANS.split() * (report.precision != "fp32")
+        job = replace(self.unfinished(seconds, 0, {}), report={name: getattr(report, name) for name in names})
         if not self.repair:
             return replace(job, finished_budget=self.budget)
         old = self.earlier

@@ -15,7 +15,7 @@ class Report:
     latency_ms: dict[str, float]
     """End to end: `tuned`, `untuned`, and each single backend."""
     max_error: float
-    """The tuned plan's relative L2 error against the float64 reference, on its worst output."""
+    """The tuned plan's relative L2 error against the float64 reference, on its worst output and sample."""
     operators: list[dict[str, Any]]
     """For each type of operator: `op`, `layers`, `ms` on each backend, and the layers `placed` on each."""
     trials: int = 0
@@ -27,7 +27,7 @@ class Report:
     notes: list[str] = field(default_factory=list)
     precision: str = "fp32"
     kept_in_fp32: dict[str, str] = field(default_factory=dict)
-    """In fp16, the layers that keep full precision on OpenCL, each with the reason."""
+    """The layers that would lose too much in a narrow format, each with the reason."""
     interval_ms: float = 0
     """`latency_ms` is of one run in this time, idle in between; 0 is back to back."""
     fallback: list[dict[str, Any]] = field(default_factory=list)
@@ -39,6 +39,17 @@ class Report:
     """Where several were tuned, the `inputs` and `latency_ms` of each. The times above are then their means."""
     rounding_error: float = 0
     """Of a quantised model, the `max_error` that its own rounding accounts for."""
+    tolerance: float | None = None
+    loss: float | None = None
+    """What the `tolerance` bounds, on the worst sample: the user's metric, or else `max_error`."""
+    formats: list[dict[str, Any]] = field(default_factory=list)
+    """For each number `format` of the tuned plan: its `layers`, their `share` of the time, and their packed weights as
+    `weights_mib`, beside the `fp32_mib` that the model has for them."""
+    kept_wide: list[dict[str, Any]] = field(default_factory=list)
+    """On the CPU, each `layer` that a narrower format would be faster for: the `format` it keeps, and the `reason`."""
+    plans_tried: list[dict[str, Any]] = field(default_factory=list)
+    """The plans that the formats were chosen among, with default kernels: `ms` by their layers' times, `error` and
+    `loss` on the samples that each was run on, the `layers` in each narrow format, and whether it was `chosen`."""
 
 
 class Progress:

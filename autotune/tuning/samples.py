@@ -2,18 +2,21 @@
 
 import hashlib
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from autotune.errors import InputError, unknown_name
+from autotune.errors import InputError, pass_interrupt, unknown_name
 from autotune.graph import Graph
 from autotune.ops import Array, Problem, Shape
+from autotune.ops.noise import noise
 from autotune.runtime.session import as_operand
 from autotune.tuning.measure.expected import Sample, relative_error
 
 DEFAULT_TOLERANCE = 1e-2
+FEWEST_SAMPLES = 4  # to choose on some, and check on others
 MOST_SAMPLES = 64
 _ROUNDING = ("quantize", "round_div", "saturate")
 _TELLING_VALUES = 100  # the error of fewer varies much from one run to another
@@ -21,19 +24,44 @@ _MARGIN = 1.5
 
 Inputs = Mapping[Any, Any]
 """Arrays by name. None stands for a model's only input."""
+Metric = Callable[[Mapping[str, Array], Mapping[str, Array]], float]
+"""A sample's loss, from the reference's outputs and a plan's."""
 
 
-def checked_tolerance(precision: str, tolerance: float | None, has_format: bool) -> float | None:
+def checked_tolerance(precision: str, tolerance: float | None, metric: Metric | None = None) -> float | None:
     """None in fp32."""
     if precision == "fp32":
-        if tolerance is not None:
-            raise InputError("a tolerance is for fp16; add --precision fp16, or leave it out")
+        if tolerance is not None or metric is not None:
+            what = "tolerance" if metric is None else "metric"
+            raise InputError(f"a {what} is for narrow numbers, such as fp16; add --precision auto, or leave it out")
         return None
-    if not has_format:
-        raise InputError("fp16 is for OpenCL, and this tune has only the CPU; use --device opencl, or leave it out")
-    if tolerance is not None and not (isinstance(tolerance, int | float) and 0 < tolerance < math.inf):
+    if metric is not None and not callable(metric):
+        raise InputError(f"the metric is {metric!r}; give a function of the reference outputs and the outputs")
+    if tolerance is not None and not (
+        isinstance(tolerance, Real) and not isinstance(tolerance, bool) and 0 < tolerance < math.inf
+    ):
         raise InputError(f"the tolerance is {tolerance!r}; give a positive relative error, such as 0.01")
-    return tolerance or DEFAULT_TOLERANCE
+    return float(tolerance or DEFAULT_TOLERANCE)
+
+
+def loss_by(metric: Metric, reference: Mapping[str, Array], outputs: Mapping[str, Array]) -> float:
+    """The metric gets copies in the outputs' own types. NaN counts as past any tolerance."""
+    given = [{name: np.array(values[name], y.dtype) for name, y in outputs.items()} for values in (reference, outputs)]
+    try:
+        loss = float(metric(*given))
+    except Exception as error:
+        pass_interrupt(error)
+        cause = f"{type(error).__name__}: {error}".splitlines()[0]
+        raise InputError(
+            f"the metric failed ({cause}); it takes two dictionaries of arrays, and returns a number"
+        ) from None
+    return math.inf if math.isnan(loss) else loss
+
+
+def check_metric(metric: Metric, graph: Graph) -> None:
+    """On noise in the shape of the outputs."""
+    types = {name: graph.dtype(tensor) for name, tensor in graph.outputs.items()}
+    loss_by(metric, *(noise(graph.output_shapes, types, seed, ()) for seed in (0, 1)))
 
 
 def shapes_of(given: Sequence[Inputs]) -> dict[Any, Shape]:
@@ -65,9 +93,21 @@ def _fitted(name: str, value: Any, graph: Graph) -> Array:
     return array
 
 
-def with_references(graph: Graph, samples: Sequence[Mapping[str, Array]], tolerance: float | None) -> list[Sample]:
-    """Noise stands in where the user gave no samples."""
-    return [(x, graph.reference(x)) for x in samples or map(graph.random_inputs, range(3 if tolerance else 1))]
+def sample_cautions(precision: str, count: int) -> list[str]:
+    if precision == "fp32" or count >= FEWEST_SAMPLES:
+        return []
+    lacks_int8 = ", and no layer runs in int8" * (precision in ("auto", "int8"))
+    cause = "there are too few samples to check the error on others than those that chose the formats"
+    cause = cause if count else "the error is checked on random noise, which may hide an overflow"
+    return [f"{cause}{lacks_int8}; give {FEWEST_SAMPLES} or more real samples with --input"]
+
+
+def with_references(
+    graph: Graph, samples: Sequence[Mapping[str, Array]], tolerance: float | None, *, only_first: bool = False
+) -> list[Sample]:
+    """Noise stands in where the user gave no samples. With `only_first`, the others get no reference."""
+    given = samples or map(graph.random_inputs, range(3 if tolerance else 1))
+    return [(x, {} if number and only_first else graph.reference(x)) for number, x in enumerate(given)]
 
 
 def rounding_error(graph: Graph, samples: Sequence[Sample]) -> float:
@@ -78,7 +118,7 @@ def rounding_error(graph: Graph, samples: Sequence[Sample]) -> float:
     """
     if not any(node.op in _ROUNDING for node in graph.nodes):
         return 0
-    generator = np.random.default_rng(0)
+    generator, samples = np.random.default_rng(0), [sample for sample in samples if sample[1]]
 
     def dithered(problem: Problem, x: Array, *others: Array) -> Array:
         if problem.op in _ROUNDING:

@@ -5,17 +5,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from autotune.backends.backend import check_precision
 from autotune.backends.machine import Machine
 from autotune.errors import InputError, unknown_name
 from autotune.families import all_families
 from autotune.families.space import Space
 from autotune.families.space_files import read_overrides
+from autotune.ops.formats import check_precision
 from autotune.paths import PathLike
 from autotune.planning.footprint import parse_size
 from autotune.planning.model import Model
 from autotune.tuning.budget import parse_budget
 from autotune.tuning.measure.pacing import parse_interval
+from autotune.tuning.samples import Metric
 
 SAMPLERS = ("model", "tpe", "random")
 
@@ -28,6 +29,7 @@ class Settings:
     precision: str = "fp32"
     tolerance: float | None = None
     """For any other precision than fp32."""
+    metric: Metric | None = None
     max_memory: int | None = None
     interval_ms: float = 0
     spaces: Mapping[str, Space] = field(default_factory=dict)

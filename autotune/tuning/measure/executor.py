@@ -18,6 +18,7 @@ from autotune.backends.machine import Machine
 from autotune.cache import TransferCosts
 from autotune.families import Launch
 from autotune.graph.layers import Layer
+from autotune.graph.view import View
 from autotune.native.engine import Engine
 from autotune.ops import Array
 from autotune.planning.plan import Plan
@@ -37,6 +38,7 @@ class Executor:
         self._constants: dict[Any, Mapping[str, Array]] = {}
         self._packed: dict[Any, weakref.WeakValueDictionary[Any, Any]] = {}
         self._plans: dict[str, WholePlan] = {}
+        self._ends: dict[str, tuple[Mapping[str, View], Mapping[str, View]]] = {}
         self.forget_harnesses()
 
     def forget_harnesses(self) -> None:
@@ -113,12 +115,17 @@ class Executor:
     def add_plan(self, name: str, form: Any, plan: Plan, inputs: Mapping[str, Array]) -> dict[str, Array]:
         """Bind a plan, run it once, and return its outputs."""
         self._harnesses.clear()
-        bound = self._target.bind(plan, self._constants[form], self._packed[form])
+        self._plans[name] = self._target.bind(plan, self._constants[form], self._packed[form])
+        self._ends[name] = plan.inputs, plan.outputs
+        return self.run_plan(name, inputs)
+
+    def run_plan(self, name: str, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        firsts, lasts = self._ends[name]
         # A lone problem's tensors lie in its own layout, which need not be the order of their axes.
-        memories = [np.empty(view.shape, view.dtype.numpy) for view in plan.inputs.values()]
-        for memory, (tensor, view) in zip(memories, plan.inputs.items(), strict=True):
+        memories = [np.empty(view.shape, view.dtype.numpy) for view in firsts.values()]
+        for memory, (tensor, view) in zip(memories, firsts.items(), strict=True):
             view.of(memory)[...] = inputs[tensor]
-        outputs, self._plans[name] = zip(plan.outputs.items(), bound.run(memories), strict=True), bound
+        outputs = zip(lasts.items(), self._plans[name].run(memories), strict=True)
         return {tensor: view.of(memory).copy() for (tensor, view), memory in outputs}
 
     def keep_plans(self, names: Sequence[str]) -> None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,7 +30,8 @@ class Contender:
 
 class WholeModel:
     def __init__(self, measurer: Measurer, samples: Sequence[Sample], interval: float = 0) -> None:
-        """With an `interval`, plans are timed at one run in so many seconds, idle in between."""
+        """Samples that have no expected outputs come last, and are run only on request.
+        With an `interval`, plans are timed at one run in so many seconds, idle in between."""
         self._measurer, self.samples, self.interval = measurer, list(samples), interval
         self._worker = measurer.workers[0]
         self._contenders: dict[object, Contender] = {}
@@ -62,7 +64,8 @@ class WholeModel:
         return COMPILE_SECONDS + sum(3 + (problem.flops + problem.bytes) / SLOWEST for problem in problems)
 
     def _bind(self, contender: Contender) -> float:
-        worker, form, seconds = self._worker, contender.planned.decisions.fusions, self._deadline(contender)
+        worker, form, seconds = self._worker, contender.planned.decisions.fusions.wide, self._deadline(contender)
+        checked = [sample for sample in self.samples if sample[1]]
         try:
             self._measurer.load(worker, contender.plan.kernels)
             if any(kernel.symbol in self._measurer.broken for kernel in contender.plan.kernels):
@@ -70,8 +73,7 @@ class WholeModel:
             if form not in worker.holds:
                 worker.call(seconds, Executor.set_constants, form, contender.planned.network.constants)
             found = [
-                worker.call(seconds, Executor.add_plan, contender.name, form, contender.plan, x)
-                for x, _ in self.samples
+                worker.call(seconds, Executor.add_plan, contender.name, form, contender.plan, x) for x, _ in checked
             ]
         except WorkerError:
             return math.inf
@@ -79,13 +81,21 @@ class WholeModel:
         in_fp32 = not any(
             parameter.dtype == FP16 for kernel in contender.plan.kernels for parameter in kernel.parameters
         )
-        if self.overflows is None and in_fp32:
+        if self.overflows is None and in_fp32 and not contender.planned.decisions.fusions.formats:
             self.overflows = False
-            for number, (outputs, (inputs, expected)) in enumerate(zip(found, self.samples, strict=True)):
+            for number, (outputs, (inputs, expected)) in enumerate(zip(found, checked, strict=True)):
                 lost = {name: ~np.isfinite(outputs[name]) & np.isfinite(y) for name, y in expected.items()}
                 self.overflows |= any(where.any() for where in lost.values())
                 self.samples[number] = inputs, {name: np.where(lost[name], np.nan, y) for name, y in expected.items()}
-        return max(relative_error(outputs, y) for outputs, (_, y) in zip(found, self.samples, strict=True))
+        return max(relative_error(outputs, y) for outputs, (_, y) in zip(found, self.samples, strict=False))
+
+    def outputs(self, contender: Contender, sample: int) -> dict[str, Array]:
+        """None of them if it fails."""
+        with self._measurer.clock.phase("whole model"), suppress(WorkerError):
+            if contender.name in self._worker.holds or self._bind(contender) < math.inf:
+                inputs = self.samples[sample][0]
+                return dict(self._worker.call(self._deadline(contender), Executor.run_plan, contender.name, inputs))
+        return {}
 
     def _measure(
         self, method: Callable[..., Array], contenders: Sequence[Contender], rounds: int, *more: float

@@ -31,6 +31,7 @@ from autotune.tuning.measure.harness import isolated
 from autotune.tuning.measure.measurer import Measurer
 from autotune.tuning.results import Results
 from autotune.tuning.stages.context import Context
+from autotune.tuning.stages.formats import Trade, choose_formats
 from autotune.tuning.stages.reserve import Reserve
 from autotune.tuning.stages.tolerance import Tolerance
 from autotune.tuning.stages.variants import default_plan, race_plans
@@ -62,6 +63,7 @@ class Baseline:
     """By placement, the plan of an earlier tune if there is one."""
     tasks: Tasks
     tolerance: Tolerance
+    trade: Trade
     peak: float
     link: TransferCosts | None
     kernel_seconds: dict[str, float]
@@ -79,15 +81,15 @@ def baseline(context: Context, model: Model, form: Form | None = None) -> Baseli
     """A `form` comes from a fleet, which has chosen it, and searched, on other machines."""
     measurer, whole, clock = context.measurer, context.whole, context.measurer.clock
     machine, backends = context.machine, context.settings.backends(context.machine)
-    allowed = context.settings.tolerance and max(context.settings.tolerance, context.rounding_error)
-    tolerance = Tolerance(model, machine.narrow, allowed, whole.samples, clock)
+    usual = usual_fusions(measurer.machine)
+    tolerance = Tolerance(context, model, default_plan(model.network(usual), usual, measurer.machine, CPU))
     context.checkpoint(STAGE, ())
 
     def defaults(form: Form) -> Planned:
         cores = next(option for option in machine.core_sets() if option.cpu.core_set == form.cores)
         return tolerance.keeping_fp32(default_plan(model.network(form.fusions), form.fusions, cores, backends[0]))
 
-    untuned = defaults(Form(usual_fusions(measurer.machine), measurer.machine.cpu.core_set))
+    untuned = defaults(Form(usual, measurer.machine.cpu.core_set))
     as_served(context, untuned)  # a limit that no plan can meet is refused before the search
     peak, link = measurer.peak(untuned.plan().kernels), measurer.link(backends)
     if link and machine.beside:
@@ -100,12 +102,17 @@ def baseline(context: Context, model: Model, form: Form | None = None) -> Baseli
     choosing = -clock.elapsed_but("compiling")
     base = defaults(form) if form else next((plans[0] for plans in stored.values() if plans), None)
     base = base or _best_form(context, untuned, defaults)
-    choosing += clock.elapsed_but("compiling")
     measurer.use_cores(base.machine)
+    trade = Trade(base)
+    if tolerance.accuracy and CPU in backends and not form:
+        wide = defaults(Form(base.decisions.fusions.wide, base.machine.cpu.core_set))
+        trade = choose_formats(context, model, wide, tolerance.accuracy)
+        base = tolerance.keeping_fp32(trade.planned)
+    choosing += clock.elapsed_but("compiling")
     tasks, kernel_seconds = _measure_layers(context, model, base, RETIMED if form else 1)
     reserve = Reserve.estimate(base, tasks, kernel_seconds, clock, whole.interval, measurer.seconds_per_byte)
     again = clock.elapsed_but("compiling") - choosing
-    return Baseline(model, untuned, base, stored, tasks, tolerance, peak, link, kernel_seconds, reserve, again)
+    return Baseline(model, untuned, base, stored, tasks, tolerance, trade, peak, link, kernel_seconds, reserve, again)
 
 
 def as_served(context: Context, planned: Planned) -> Planned:
@@ -186,7 +193,7 @@ def make_tasks(
     """The largest first, dealt out to the workers in turn."""
     # Whichever form the network has, `choose` gets a measured answer for the layers that `inspect` lists.
     plain, layers = (_as_stored(form, device, in_fp32) for form in (model.layer_by_layer, network))
-    listed = {layer.problem: (layer, 0) for layer in plain}
+    listed = {} if network.has_formats else {layer.problem: (layer, 0) for layer in plain}
     listed |= {problem: (layers[at[0]], len(at)) for problem, at in network.distinct.items()}
     own = [entry for problem, entry in listed.items() if not problem.falls_back]
     ranked = sorted(own, key=lambda entry: -entry[1] * (entry[0].problem.flops + entry[0].problem.bytes))

@@ -29,6 +29,8 @@ class Context:
     progress: Progress
     rounding_error: float = 0
     """What any plan of a quantised model may differ by from the reference."""
+    real_samples: int = 0
+    """How many the user gave."""
 
     def checkpoint(self, stage: str, tasks: Sequence[Task], *, everything: bool = False) -> None:
         """Save the tasks that have new trials, and say how far the tune has come."""

@@ -4,8 +4,9 @@ Each optional step looks at the clock first; only the last, the end-to-end check
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -28,7 +29,6 @@ from autotune.tuning.stages.variants import MODEL_ROUNDS, race_plans, with_picks
 from autotune.tuning.task import Task, Tasks
 
 STAGE = "timing the finalists"
-TOLERANCE = 1e-4  # or a few times the error of the best plan, where the model itself loses more in fp32
 
 
 @dataclass(frozen=True)
@@ -116,25 +116,27 @@ def _without_failures(planned: Planned, tasks: Tasks) -> Planned:
 def _enter(context: Context, baseline: Baseline, plans: Sequence[Planned]) -> list[Contender]:
     """As they would be served, and within the tolerance."""
     safe = (as_served(context, _without_failures(planned, baseline.tasks)) for planned in plans)
-    return context.whole.enter([baseline.tolerance.met(planned, context.whole) for planned in safe])
+    return context.whole.enter([baseline.tolerance.met(planned) for planned in safe])
 
 
 def _decide(context: Context, baseline: Baseline) -> Refined:
     """Time the plans end to end. In each field the first is the incumbent, which a tie keeps."""
     whole, clock, stored, sides = context.whole, context.measurer.clock, baseline.stored, list(baseline.tasks)
     fields = {side: stored[side] + _winners(baseline, [side] * len(baseline.base.network.layers)) for side in sides}
-    fields[sides[0]].append(baseline.untuned)
+    fields[sides[0]] += [baseline.base] * baseline.base.network.has_formats + [baseline.untuned]
     fields["auto"] = stored["auto"] + _mixed(baseline)
     entered = {side: _enter(context, baseline, field) for side, field in fields.items()}
     (untuned,) = whole.enter([_without_failures(baseline.untuned, baseline.tasks)])
-    allowed = max(_allowed_error(entered, context.settings.tolerance), context.rounding_error)
-    entered = {side: [one for one in field if one.error <= allowed] for side, field in entered.items()}
+    if (least := min(contender.error for field in entered.values() for contender in field)) == math.inf:
+        raise CheckError("no plan of the whole model could be built and run; check the compiler and the driver")
+    admits = partial(baseline.tolerance.admits, least=least)
+    entered = {side: list(filter(admits, field)) for side, field in entered.items()}
     whole.keep([untuned, *(contender for field in entered.values() for contender in field)])
     plans = {side: race_plans(whole, entered[side], clock.left / 6) for side in sides if entered[side]}
     whole.keep([untuned, *plans.values(), *entered["auto"]])
     if CPU in plans and whole.interval:  # a thread that has gone to sleep may cost more than it gives
         fewer = _enter(context, baseline, list(with_fewer_threads(plans[CPU].planned).values()))
-        plans[CPU] = race_plans(whole, [plans[CPU], *(c for c in fewer if c.error <= allowed)], clock.left / 6)
+        plans[CPU] = race_plans(whole, [plans[CPU], *filter(admits, fewer)], clock.left / 6)
     for side in plans:
         best, periods = plans[side].planned, backend_named(side).flush_periods
         if periods and clock.left > 1:
@@ -151,13 +153,6 @@ def _decide(context: Context, baseline: Baseline) -> Refined:
         plans["auto"] = min(plans.values(), key=times.__getitem__)
     shown = {"tuned": plans["auto"], "untuned": untuned} | {side: plans[side] for side in sides if side in plans}
     return Refined(plans, {name: times[contender] for name, contender in shown.items() if contender in times})
-
-
-def _allowed_error(fields: Mapping[str, Sequence[Contender]], tolerance: float | None) -> float:
-    least = min(contender.error for field in fields.values() for contender in field)
-    if least == math.inf:
-        raise CheckError("no plan of the whole model could be built and run; check the compiler and the driver")
-    return max(TOLERANCE, 3 * least) if tolerance is None else max(tolerance, least)
 
 
 def _fresh_times(whole: WholeModel, contenders: Sequence[Contender], seconds: float) -> dict[Contender, float]:

@@ -1,16 +1,18 @@
 """The last stage: saves the plans, with the binaries that let them start with no compiler, and reports."""
 
 from collections import Counter, defaultdict
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from autotune.backends.backend import backend_named
 from autotune.graph.outline import to_outline
+from autotune.ops.formats import in_format
 from autotune.planning.plan import Planned
 from autotune.tuning.added import family_results
 from autotune.tuning.lone import LoneModel
-from autotune.tuning.measure.whole_model import WholeModel
+from autotune.tuning.measure.whole_model import Contender, WholeModel
 from autotune.tuning.report import Report
 from autotune.tuning.results import Results
 from autotune.tuning.stages.baseline import Baseline
@@ -24,15 +26,16 @@ def store(context: Context, baseline: Baseline, refined: Refined, answers: Answe
     """The report's cache, notes and times are left to the caller, who knows them."""
     model, machine, plans, tasks = baseline.model, context.machine, refined.plans, baseline.all_tasks
     sides = [side for side in plans if side != "auto" or len(baseline.tasks) > 1]
+    weights = model.checksum if context.settings.tolerance else ""
     tables: dict[str, Any] = {
-        "plans": {model.key(machine, side): plans[side].planned.stored() for side in sides},
+        "plans": {model.key(machine, side): plans[side].planned.stored(weights) for side in sides},
         "graphs": {} if isinstance(model, LoneModel) else {model.digest: to_outline(model.graph)},
         "losses": losses(answers),
     }
     context.save(Results({task.key: task.records() for task in tasks if task.winner}, tables=tables))
     kernels = [kernel for contender in plans.values() for kernel in contender.plan.kernels]
     context.save(Results(binaries=context.measurer.binaries(kernels)))
-    return Report(
+    report = Report(
         model=model.graph.name,
         cache="",
         devices={backend: machine.devices[backend].name for backend in baseline.tasks},
@@ -49,6 +52,45 @@ def store(context: Context, baseline: Baseline, refined: Refined, answers: Answe
         families=family_results(tasks),
         rounding_error=context.rounding_error,
     )
+    return _with_trade(report, baseline, plans["auto"]) if baseline.tolerance.accuracy else report
+
+
+def _with_trade(report: Report, baseline: Baseline, tuned: Contender) -> Report:
+    accuracy, trade = baseline.tolerance.accuracy, baseline.trade
+    assert accuracy
+    accuracy.errors(tuned, accuracy.samples)
+    (error, loss), wide_ms = accuracy.worst(tuned), report.latency_ms.get("untuned", 0)
+    tried = [{"ms": row["share"] * wide_ms} | {k: v for k, v in row.items() if k != "share"} for row in trade.tried]
+    return replace(
+        report,
+        max_error=error,
+        tolerance=accuracy.tolerance,
+        loss=loss,
+        formats=_formats(tuned.planned, baseline.tasks),
+        kept_in_fp32={name: why for name, (kept, why) in trade.kept_wide.items() if kept == "fp32"}
+        | report.kept_in_fp32,
+        kept_wide=[{"layer": name, "format": kept, "reason": why} for name, (kept, why) in trade.kept_wide.items()],
+        plans_tried=tried,
+    )
+
+
+def _formats(planned: Planned, tasks: Tasks) -> list[dict[str, Any]]:
+    rows: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for layer, pick, name in zip(planned.network.layers, planned.decisions.picks, planned.formats, strict=True):
+        problem, own = layer.problem, tasks.get(pick.backend, {})
+        # A plan that an earlier tune stored, or the one in fp32, may have layers that this one has not timed.
+        task = own.get(problem) or next(
+            (t for p, t in own.items() if in_format(p, "fp32") == in_format(problem, "fp32")), None
+        )
+        floats = 0 if problem.falls_back else float(pick.family.weight_floats(problem, pick.config))
+        floats /= 2 if name == "fp16" and not pick.family.formats else 1
+        sizes = {
+            "weights_mib": floats / 2**18,
+            "fp32_mib": sum(layer.operands[at].size for at in problem.weights) / 2**18,
+        }
+        rows[name].update({"layers": 1, "share": task.seconds if task and task.winner else 0, **sizes})
+    total = sum(row["share"] for row in rows.values()) or 1
+    return [{"format": name, **row, "share": row["share"] / total} for name, row in sorted(rows.items())]
 
 
 def _operators(planned: Planned, tasks: Tasks) -> list[dict[str, Any]]:

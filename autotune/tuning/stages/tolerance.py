@@ -1,45 +1,72 @@
-"""Holds a plan in a narrow float to its tolerance. In fp32 it changes nothing."""
+"""Holds a plan in narrow numbers to its tolerance. In fp32 it changes nothing."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from autotune.backends.device import CPU
-from autotune.ops.dtypes import DType
+from autotune.families import Pick, default_pick
 from autotune.planning.model import Model
 from autotune.planning.plan import Planned
-from autotune.tuning.budget import Clock
-from autotune.tuning.measure.expected import Sample
-from autotune.tuning.measure.whole_model import WholeModel
+from autotune.tuning.measure.whole_model import Contender
+from autotune.tuning.stages.accuracy import Accuracy
+from autotune.tuning.stages.context import Context
 from autotune.tuning.stages.sensitivity import Sensitivity
 from autotune.tuning.stages.variants import with_picks
 
+IN_FP32 = 1e-4  # or a few times the error of the best plan, where the model itself loses more in fp32
+
 
 class Tolerance:
-    def __init__(
-        self, model: Model, dtype: DType | None, allowed: float | None, samples: Sequence[Sample], clock: Clock
-    ) -> None:
-        self._allowed, self._narrow = allowed, None
-        if dtype and allowed:
-            until = max(0.25 * clock.allowed, 5)
-            with clock.phase(f"checking {dtype}"):
-                self._narrow = Sensitivity(model.layer_by_layer, dtype, samples, allowed, lambda: clock.elapsed < until)
+    def __init__(self, context: Context, model: Model, wide: Planned) -> None:
+        """`wide` is a plan in fp32."""
+        settings, clock, dtype = context.settings, context.measurer.clock, context.machine.narrow
+        self._whole, self._rounding, self._narrow, self.accuracy = context.whole, context.rounding_error, None, None
+        if settings.tolerance:
+            allowed = settings.tolerance if settings.metric else max(settings.tolerance, context.rounding_error)
+            self.accuracy = Accuracy(context.whole, wide, allowed, settings.metric, context.real_samples)
+            if dtype and settings.placement != CPU:
+                until, samples = max(0.25 * clock.allowed, 5), context.whole.samples
+                with clock.phase(f"checking {dtype}"):
+                    self._narrow = Sensitivity(
+                        model.layer_by_layer, dtype, samples, allowed, lambda: clock.elapsed < until
+                    )
 
     def keeping_fp32(self, planned: Planned) -> Planned:
         names = frozenset(self._narrow.reasons if self._narrow else ())
         return replace(planned, decisions=replace(planned.decisions, in_fp32=names))
 
-    def met(self, planned: Planned, whole: WholeModel) -> Planned:
-        """The device has the last word on the tolerance. Half arithmetic goes first, and then the worst layers."""
-        planned, tolerance = self.keeping_fp32(planned), self._allowed
-        if not self._narrow or not tolerance or all(pick.backend == CPU for pick in planned.decisions.picks):
-            return planned
-        while whole.enter([planned])[0].error > tolerance:
-            picks = [pick.plain("lossy") for pick in planned.decisions.picks]
-            if tuple(picks) == planned.decisions.picks and not self._narrow.tighten():
-                break
-            planned = self.keeping_fp32(with_picks(planned, picks, planned.decisions.flush_period))
+    def met(self, planned: Planned) -> Planned:
+        """The device has the last word on the tolerance. Kernels that round more than the defaults go first, and then,
+        beside the CPU, the worst layers."""
+        planned, accuracy = self.keeping_fp32(planned), self.accuracy
+        careful = _as_exact_as_the_defaults(planned)
+        may_lose_more = careful != planned.decisions.picks
+        if accuracy and may_lose_more and not accuracy.keeps(self._whole.enter([planned])[0], safely=not self._narrow):
+            planned = with_picks(planned, careful, planned.decisions.flush_period)
+        if accuracy and self._narrow and any(pick.backend != CPU for pick in planned.decisions.picks):
+            while not accuracy.keeps(self._whole.enter([planned])[0]) and self._narrow.tighten():
+                planned = self.keeping_fp32(planned)
         return planned
+
+    def admits(self, contender: Contender, least: float) -> bool:
+        """`least` is the error of the most exact plan. One that is as exact is admitted whatever the tolerance."""
+        if self.accuracy and contender.planned.is_narrow:
+            has_formats = bool(contender.planned.decisions.fusions.formats)
+            return self.accuracy.keeps(contender) or (contender.error <= least and not has_formats)
+        return contender.error <= max(IN_FP32, 3 * least, self._rounding)
 
     def kept(self, planned: Planned) -> dict[str, str]:
         reasons, kept = self._narrow.reasons if self._narrow else {}, planned.decisions.in_fp32
         return {layer.name: reasons[layer.name] for layer in planned.network.layers if layer.name in kept}
+
+
+def _as_exact_as_the_defaults(planned: Planned) -> tuple[Pick, ...]:
+    def rounding(pick: Pick) -> tuple[str, float]:
+        return pick.family.format_of(pick.config), pick.family.error_factor(pick.config)
+
+    picks = [pick.plain("lossy") for pick in planned.decisions.picks]
+    for index, layer in enumerate(planned.network.layers):
+        if layer.problem.arithmetic and picks[index].backend == CPU:
+            default = default_pick(layer.problem, planned.machine.cpu)
+            (name, factor), (usual_name, usual_factor) = rounding(picks[index]), rounding(default)
+            picks[index] = default if name != usual_name or factor > usual_factor else picks[index]
+    return tuple(picks)
