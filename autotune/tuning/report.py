@@ -44,7 +44,7 @@ class Report:
     """What the `tolerance` bounds, on the worst sample: the user's metric, or else `max_error`."""
     formats: list[dict[str, Any]] = field(default_factory=list)
     """For each number `format` of the tuned plan: its `layers`, their `share` of the time, and their packed weights as
-    `weights_mib`, beside the `fp32_mib` that the model has for them."""
+    `weights_mib`, beside the `fp32_mib` that they take when packed in fp32."""
     kept_wide: list[dict[str, Any]] = field(default_factory=list)
     """On the CPU, each `layer` that a narrower format would be faster for: the `format` it keeps, and the `reason`."""
     plans_tried: list[dict[str, Any]] = field(default_factory=list)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from autotune.backends.backend import backend_named
+from autotune.families import default_pick
 from autotune.graph.outline import to_outline
 from autotune.ops.formats import in_format
 from autotune.planning.plan import Planned
@@ -82,12 +83,14 @@ def _formats(planned: Planned, tasks: Tasks) -> list[dict[str, Any]]:
         task = own.get(problem) or next(
             (t for p, t in own.items() if in_format(p, "fp32") == in_format(problem, "fp32")), None
         )
-        floats = 0 if problem.falls_back else float(pick.family.weight_floats(problem, pick.config))
+        wide = in_format(problem, "fp32")
+        as_wide = default_pick(wide, planned.machine.cpu) if problem.arithmetic else pick
+        floats, wide_floats = (
+            0 if problem.falls_back else float(one.family.weight_floats(form, one.config))
+            for one, form in ((pick, problem), (as_wide, wide))
+        )
         floats /= 2 if name == "fp16" and not pick.family.formats else 1
-        sizes = {
-            "weights_mib": floats / 2**18,
-            "fp32_mib": sum(layer.operands[at].size for at in problem.weights) / 2**18,
-        }
+        sizes = {"weights_mib": floats / 2**18, "fp32_mib": wide_floats / 2**18}
         rows[name].update({"layers": 1, "share": task.seconds if task and task.winner else 0, **sizes})
     total = sum(row["share"] for row in rows.values()) or 1
     return [{"format": name, **row, "share": row["share"] / total} for name, row in sorted(rows.items())]
