@@ -90,7 +90,8 @@ class Integer(OnBytes, CpuProduct):
         vectors = ceil_div(product.outputs, c["lanes"]) / ceil_div(product.outputs, width)
         step = step_cycles(c["mr"], vectors) * trait(c["dot"], "cycles") + 0.45 * vectors * (c["dot"] == "widened")
         is_bounded = c["dot"] == "bounded"
-        step *= np.where(is_bounded & (len(problem.dtypes) > 2 or problem.dtype is INT8), 1.35, 1)  # large terms
+        if len(problem.dtypes) > 2 or problem.dtype is INT8:  # large terms, and in an image all of them
+            step *= np.where(is_bounded, 2 if product.taps > 1 and problem.shapes[0][1] <= 4 else 1.35, 1)
         tile = ceil_div(product.depth, terms) * step + c["mr"] * vectors * (1.5 + 0.4 * len(problem.post)) + 15
         tile += (c["dot"] == "amx") * (150 + 3 * c["mr"] * vectors)  # its sums pass through memory
         copies = (product.taps > 1) | (terms == 2) | (product.inputs % 4 > 0)

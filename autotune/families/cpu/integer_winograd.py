@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from autotune.backends.cpu.device import CpuDevice
 from autotune.families.common import toom_cook
 from autotune.families.common.cpu_products import step_cycles
 from autotune.families.common.dots import OnBytes, in_steps, trait, weight_offsets, weight_totals
@@ -67,6 +68,10 @@ class IntegerWinograd(OnBytes, Patches):
     def chunks(self, problem: Problem, c: Any) -> Any:
         kinds, places = np.unique(np.stack([c["ah"], c["aw"], c["lean"]]).reshape(3, -1), axis=1, return_inverse=True)
         return np.array([_chunks(problem, *kind) for kind in kinds.T.tolist()])[places].reshape(np.shape(c["ah"]))
+
+    def estimate(self, problem: Problem, device: CpuDevice, c: Columns) -> Array:
+        """Only `pairs` has been timed beside the direct tiles, so the others keep a margin."""
+        return super().estimate(problem, device, c) * np.where(c["dot"] == "pairs", 0.75, 1)
 
     def own_scratch(self, problem: Problem, config: Config) -> int:
         return int(config["lean"] * config["aw"] * (LEAN_STEPS * config["nv"] * config["lanes"] + 16))
