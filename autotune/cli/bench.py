@@ -31,6 +31,14 @@ if TYPE_CHECKING:
 @options.input_shapes
 @options.any_device
 @options.placement
+@options.precision
+@click.option(
+    "--tolerance",
+    type=float,
+    metavar="ERROR",
+    help="With a narrow --precision, the relative error that any engine may make. Default: the tune's.",
+)
+@options.samples
 @options.threads
 @options.max_memory
 @options.cache
@@ -46,6 +54,8 @@ def bench(
     file: str | None,
     against: str | None,
     input_shapes: dict[str | None, str],
+    tolerance: float | None,
+    files: Sequence[str],
     rounds: int,
     style: str,
     as_json: bool,
@@ -53,6 +63,9 @@ def bench(
 ) -> None:
     """Time models, or an operator's fixed cases, beside other engines: each in its own process, in turns, on equal
     threads, in fp32 or as the file is quantised.
+
+    With a narrow --precision the peers also run in their narrow modes, and the fastest that keeps the tolerance on the
+    samples is the one to beat.
 
     autotune runs with what the cache knows, so tune first.
     """
@@ -63,7 +76,9 @@ def bench(
         raise InputError("--shape and --matrix belong to --op; set a model's size with --input-shape")
     if models:
         del settings["kernel"]
-        _bench_models(models, input_shapes, against, rounds, style, **settings)
+        _bench_models(models, input_shapes, against, rounds, style, tolerance, files, **settings)
+    elif settings.pop("precision") != "fp32" or tolerance is not None or files:
+        raise InputError("--precision, --tolerance and --input belong to --model; --shape takes arithmetic=int16")
     elif input_shapes or settings.pop("max_memory") is not None:
         raise InputError("--input-shape and --max-memory belong to --model; set an operator's size with --shape")
     else:
@@ -77,41 +92,60 @@ def _bench_models(
     against: str | None,
     rounds: int,
     style: str,
+    tolerance: float | None,
+    files: Sequence[str],
     threads: int | None,
     **loading: Any,
 ) -> None:
     from autotune.cache import Store
-    from autotune.comparison.rounds import choose_peers, compare, time_remotely
+    from autotune.comparison.rounds import Allowance, choose_peers, compare, time_remotely
     from autotune.models import read_model
     from autotune.planning.model import Model
     from autotune.remote.address import is_remote
     from autotune.remote.board import Board, reach_machine
     from autotune.reports import comparison
+    from autotune.tuning.jobs import stored_tolerance
+    from autotune.tuning.sample_files import read_samples
+    from autotune.tuning.samples import at_size_of, checked_samples, checked_tolerance
 
     if (remote := is_remote(loading["device"])) and against:
         raise InputError("other engines cannot run on a remote device; leave out --against")
     peers, placement = [] if remote else choose_peers(against), loading["placement"]
-    machine, plans = (
-        reach_machine(loading["device"], threads, placement),
-        Store(cache_path(loading["cache"])).read().plans,
-    )
+    precision, samples = loading["precision"], read_samples(files, options.note)
+    machine = reach_machine(loading["device"], threads, placement)
+    asked, contents = machine.in_precision(precision), Store(cache_path(loading["cache"])).read()
+    allowed = checked_tolerance(precision, tolerance)
+    if samples and not allowed:
+        raise InputError("samples are for judging narrow numbers; add --precision auto, or leave out --input")
     names = dict.fromkeys(name for text in models for name in ([text] if Path(text).exists() else text.split(",")))
-    for name in names:  # a bad name is reported before minutes go to the others
-        if Model(read_model(name, shapes)).key(machine, placement) not in plans:
-            options.note(f"{name} is not tuned for this machine; `autotune tune` does that")
+    entries = {}
+    for name in names:  # a bad name or sample is reported before minutes go to the others
+        graph = read_model(name, shapes) if shapes else at_size_of(samples, partial(read_model, name))
+        checked_samples(graph, samples)
+        key = (model := Model(graph)).key(asked, placement)
+        if key not in contents.plans or not model.has_weights_of(contents.plans[key]):
+            command = "autotune tune" + f" --precision {precision}" * bool(allowed)
+            options.note(f"{name} is not tuned for this machine; `{command}` does that")
+        own = (tolerance or stored_tolerance(contents, key) or allowed) if allowed else None
+        allowance = Allowance(own, samples[::2], samples[1::2] or samples) if own else None
+        entries[name] = graph.input_shapes if samples else shapes, allowance
+    if allowed and not samples:
+        options.note("errors are judged on random noise, which says little; give real samples with --input")
     if isinstance(machine, Board):
         options.note(*machine.notes)
     elif not peers and against is None:
         click.echo("Note: no other engine is installed; pip install onnxruntime openvino ncnn pnnx", err=True)
     results = []
-    for name in names:
+    for name, (size, allowance) in entries.items():
         click.echo(f"Timing {name}", err=True)
         if isinstance(machine, Board):
-            results.append(time_remotely(name, shapes, machine, loading, rounds))
+            results.append(time_remotely(name, size, machine, loading, rounds, allowance))
         else:
-            results += compare(name, shapes, machine, loading, peers, rounds)
+            results += compare(name, size, machine, loading, peers, rounds, allowance)
     described = comparison.described(machine, placement)
-    text = partial(comparison.as_text, results, comparison.heading(machine), "+".join(described["devices"]))
+    tolerances = ", ".join(dict.fromkeys(f"{one.tolerance:g}" for _, one in entries.values() if one))
+    heading = comparison.heading(machine) + f"; tolerance {tolerances}" * bool(allowed)
+    text = partial(comparison.as_text, results, heading, "+".join(described["devices"]), is_narrow=bool(allowed))
     _show(results, style, text, described | {"speed_ups": comparison.speed_ups(results)})
     if failed := [result for result in results if result.engine == "autotune" and result.status != "ok"]:
         raise CheckError(f"{failed[0].model} did not run correctly in autotune ({failed[0].status})")

@@ -68,8 +68,8 @@ def explain(
     **settings: Any,
 ) -> None:
     """Measure which side wins and why, where the time goes, and what would help. The cache is only read."""
-    from autotune.cli.arrays import read_inputs
     from autotune.runtime.run_options import RunOptions
+    from autotune.tuning.sample_files import read_inputs
 
     if layer is not None and compare is not None:
         raise InputError("--layer and --compare are separate reports; give one of them")

@@ -121,6 +121,13 @@ precision = click.option(
     metavar="FORMAT",
     help="fp32; auto, the fastest formats within the tolerance; or int16, int8, bf16 or fp16 alone.",
 )
+samples = click.option(
+    "--input",
+    "files",
+    multiple=True,
+    metavar="[NAME=]PATH",
+    help="A sample to check on, as .npy or .npz, or a folder of them. Repeat it for more.",
+)
 threads = click.option("--threads", type=int, metavar="N", help="The most threads that the CPU backend uses.")
 cache = click.option("--cache", metavar="FILE", help="The cache file. Default: AUTOTUNE_CACHE, else the user's own.")
 overlay = click.option("--overlay", metavar="FILE", help="A cache for local tuning, which goes before --cache.")

@@ -29,13 +29,14 @@ def run(model: str, files: Sequence[str], output: str | None, as_json: bool, **s
     from collections import Counter
     from statistics import median
 
-    from autotune.cli.arrays import read_inputs, write_outputs
+    from autotune.cli.arrays import write_outputs
     from autotune.ops import format_shape
     from autotune.remote.address import is_remote
     from autotune.remote.session import load_remote
     from autotune.reports.tables import milliseconds, table
     from autotune.runtime.load import load
     from autotune.runtime.run_options import RunOptions
+    from autotune.tuning.sample_files import read_inputs
 
     written = options.output_files({"--output": output})
     given = read_inputs(files)

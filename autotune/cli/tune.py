@@ -38,13 +38,7 @@ LARGEST_ERROR = 1e-3
 @options.any_device
 @options.placement
 @options.precision
-@click.option(
-    "--input",
-    "files",
-    multiple=True,
-    metavar="[NAME=]FILE",
-    help="A sample to check on, as .npy or .npz. Repeat it for more.",
-)
+@options.samples
 @click.option(
     "--tolerance",
     type=float,
@@ -83,13 +77,13 @@ def tune(
 
     The same command resumes an interrupted run, and a larger budget goes on from a finished one.
     """
-    from autotune.cli.arrays import read_samples
     from autotune.cli.progress import Display
     from autotune.ops import OPERATORS
     from autotune.ops.sparse import SPARSE
     from autotune.reports.tuning import summary
     from autotune.tuning.api import tune
     from autotune.tuning.backlog import tune_backlog
+    from autotune.tuning.sample_files import read_samples
 
     model = next(iter(models), None)
     if scheduler is None and (len(models) > 1 or any(tls)):
@@ -109,7 +103,7 @@ def tune(
     if op in OPERATORS and not matrices and not alone and (shape is None or shape.lstrip().startswith(("k=", "nrhs="))):
         needs = "--matrix FILE, or a shape" if OPERATORS[op] in SPARSE else "a shape"
         raise InputError(f"--op needs {needs}; for example: --shape '{OPERATORS[op].example}'")
-    settings["inputs"] = read_samples(files)
+    settings["inputs"] = read_samples(files, options.note)
     if scheduler is not None:
         if model is None and op is None:
             raise InputError("a fleet tunes --model or --op; run --from-misses and --stale on each device")

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from autotune.comparison.engines import ENGINES, Setup
+from autotune.comparison.engines import ENGINES, NARROW_MODES, Setup
 from autotune.errors import first_line
 
 WARM_UP_SECONDS = 0.03
@@ -50,11 +50,11 @@ def median_ms(run: Callable[[], Any], seconds: float) -> float:
 def main(engine: str, folder: str) -> None:
     replies = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # whatever an engine prints must not be taken for a reply
-    setup = Setup(**json.loads(Path(folder, "setup.json").read_text()))
-    inputs = {name: np.load(Path(folder, f"input{index}.npy")) for index, name in enumerate(setup.input_shapes)}
+    setup = Setup.read(Path(folder))
     try:
-        run = ENGINES[engine](setup)
-        np.savez(Path(folder, f"{engine}.npz"), *run(inputs))
+        run = (ENGINES | NARROW_MODES)[engine](setup)
+        for number, inputs in enumerate(setup.samples(Path(folder), "judging")):
+            np.savez(Path(folder, f"{engine} {number}.npz"), *run(inputs))
     except Exception as error:  # each engine has exceptions of its own
         print(json.dumps({"failure": first_line(error)}), file=replies)
         return

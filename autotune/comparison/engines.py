@@ -1,11 +1,13 @@
-"""How each engine loads and runs a model: with no float narrower than fp32, on given threads, on numpy arrays."""
+"""How each engine loads and runs a model, on given threads and numpy arrays: in fp32, and in its faster modes."""
 
 import importlib.util
+import json
 import os
 import shutil
 import sys
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +26,19 @@ class Setup:
     threads: int
     options: dict[str, Any]
     """More arguments of `autotune.load`."""
+
+    @staticmethod
+    def read(folder: Path) -> "Setup":
+        return Setup(**json.loads((folder / "setup.json").read_text()))
+
+    @property
+    def int8(self) -> str:
+        return str(Path(self.onnx).with_name("int8.onnx"))
+
+    def samples(self, folder: Path, purpose: str) -> Iterator[dict[str, Any]]:
+        for number in range(len(list(folder.glob(f"{purpose} *.npz")))):
+            with np.load(folder / f"{purpose} {number}.npz") as arrays:
+                yield dict(zip(self.input_shapes, arrays.values(), strict=True))
 
 
 def _autotune(setup: Setup) -> Inference:
@@ -44,29 +59,26 @@ def _onnxruntime(setup: Setup) -> Inference:
     return lambda inputs: session.run(None, inputs)
 
 
-def _openvino(setup: Setup) -> Inference:
+def _openvino(setup: Setup, in_fp32: bool = True) -> Inference:
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # it then uses its own silent stand-in
     import openvino
 
     core = openvino.Core()
     model = core.read_model(setup.onnx)
     model.reshape(setup.input_shapes)
-    settings = {
-        "INFERENCE_NUM_THREADS": setup.threads,
-        "INFERENCE_PRECISION_HINT": "f32",
-        "PERFORMANCE_HINT": "LATENCY",
-    }
+    settings = {"INFERENCE_NUM_THREADS": setup.threads, "PERFORMANCE_HINT": "LATENCY"}
+    settings |= {"INFERENCE_PRECISION_HINT": "f32"} if in_fp32 else {}
     request = core.compile_model(model, "CPU", settings).create_infer_request()
     return lambda inputs: list(request.infer(dict(inputs), share_inputs=True, share_outputs=True).values())
 
 
-def _ncnn(setup: Setup) -> Inference:
+def _ncnn(setup: Setup, in_fp32: bool = True) -> Inference:
     import ncnn
 
     net, stem = ncnn.Net(), setup.onnx.removesuffix(".onnx")
     net.opt.num_threads, net.opt.use_vulkan_compute = setup.threads, False
     for option in ("use_fp16_packed", "use_fp16_storage", "use_fp16_arithmetic", "use_bf16_storage", "use_bf16_packed"):
-        if hasattr(net.opt, option):
+        if in_fp32 and hasattr(net.opt, option):
             setattr(net.opt, option, False)
     if net.load_param(f"{stem}.ncnn.param") or net.load_model(f"{stem}.ncnn.bin"):
         raise RuntimeError("ncnn cannot load the converted model")
@@ -97,6 +109,13 @@ ENGINES: dict[str, Callable[[Setup], Inference]] = {
     "torch": _torch,
 }
 PEERS = tuple(ENGINES)[1:]
+NARROW_MODES: dict[str, Callable[[Setup], Inference]] = {
+    "onnxruntime int8": lambda setup: _onnxruntime(replace(setup, onnx=setup.int8)),
+    "openvino default": partial(_openvino, in_fp32=False),
+    "openvino int8": lambda setup: _openvino(replace(setup, onnx=setup.int8), in_fp32=False),
+    "ncnn default": partial(_ncnn, in_fp32=False),
+}
+"""By the peer's name and the mode's. A default is bf16 or fp16 where the processor has it."""
 
 
 def find_pnnx() -> str | None:

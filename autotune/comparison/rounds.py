@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from autotune.backends.machine import Machine
-from autotune.comparison.engines import PEERS, Setup, find_pnnx, missing_package
+from autotune.comparison.engines import NARROW_MODES, PEERS, Setup, find_pnnx, missing_package
 from autotune.errors import InputError, unknown_name
 from autotune.graph import Graph
 from autotune.models import ZOO, InputShapes, read_model, save_onnx
@@ -29,7 +29,7 @@ from autotune.tuning.measure import probes
 from autotune.tuning.measure.expected import Sample, relative_error
 from autotune.tuning.measure.target import LocalTarget
 from autotune.tuning.race import paired_ratio
-from autotune.tuning.samples import rounding_error
+from autotune.tuning.samples import Inputs, checked_samples, rounding_error
 
 TURN_SECONDS = 0.1
 TOLERANCE = 2e-4
@@ -43,7 +43,7 @@ class ModelResult:
     model: str
     engine: str
     status: str
-    """`ok`, `wrong output`, or why it did not run."""
+    """`ok`, `wrong output`, `past the tolerance`, or why it did not run."""
     ms: float | None = None
     spread: float | None = None
     """Half the interquartile range of the rounds, as a share of their median."""
@@ -60,15 +60,31 @@ class ModelResult:
 
 
 @dataclass(frozen=True)
+class Allowance:
+    """The relative error that every engine may make, so that each also races in its narrow modes."""
+
+    tolerance: float
+    calibrating: Sequence[Inputs] = ()
+    """The samples that the peers' int8 file is made from. Noise stands in for none."""
+    judging: Sequence[Inputs] = ()
+    """An engine's error is its largest on these."""
+
+
+@dataclass(frozen=True)
 class _Standard:
     """What every engine is held to."""
 
     flops: int
+    samples: Sequence[Sample]
     tolerance: float
+    failure: str
 
     @staticmethod
-    def of(graph: Graph, sample: Sample) -> "_Standard":
-        return _Standard(graph.flops, max(TOLERANCE, rounding_error(graph, [sample])))
+    def of(graph: Graph, allowance: Allowance | None) -> "_Standard":
+        given = checked_samples(graph, allowance.judging if allowance else ()) or [graph.random_inputs()]
+        samples = [(inputs, graph.reference(inputs)) for inputs in given]
+        tolerance = max(TOLERANCE, rounding_error(graph, samples[:1]), allowance.tolerance if allowance else 0)
+        return _Standard(graph.flops, samples, tolerance, "past the tolerance" if allowance else "wrong output")
 
 
 def choose_peers(names: str | None) -> list[str]:
@@ -121,6 +137,26 @@ def _convert_for_ncnn(setup: Setup) -> str:
     return "" if path.with_suffix(".ncnn.bin").exists() else "pnnx cannot convert the model"
 
 
+def _quantise(folder: Path, graph: Graph, machine: Machine, samples: Sequence[Inputs]) -> str:
+    """Returns what went wrong, or nothing."""
+    if missing_package("onnxruntime"):
+        return "the quantiser needs onnxruntime"
+    _save(folder, "calibrating", checked_samples(graph, samples) or list(map(graph.random_inputs, range(1, 5))))
+    is_convolutional = 2 * sum(node.problem.flops for node in graph.nodes if node.op == "conv2d") > graph.flops
+    flags = ["static"] * is_convolutional + ["dot"] * bool({"vnni", "dotprod"} & set(machine.cpu.features))
+    command = [sys.executable, "-m", "autotune.comparison.quantiser", str(folder), *flags]
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, timeout=CONVERT_SECONDS, check=False)
+    except subprocess.TimeoutExpired:
+        return "the quantiser took too long"
+    return f"the quantiser stopped ({''.join(done.stderr.splitlines()[-1:])})" if done.returncode else ""
+
+
+def _save(folder: Path, purpose: str, samples: Sequence[Mapping[str, Array]]) -> None:
+    for number, inputs in enumerate(samples):
+        np.savez(folder / f"{purpose} {number}.npz", *inputs.values())
+
+
 def _error(path: Path, expected: Mapping[str, Array]) -> float:
     with np.load(path) as archive:
         found = list(archive.values())
@@ -131,9 +167,9 @@ def _error(path: Path, expected: Mapping[str, Array]) -> float:
     )
 
 
-def _stage(folder: Path, model: str, shapes: InputShapes | None, machine: Machine, options: dict[str, Any]) -> Any:
-    """Write what the engines' processes read. Returns their setup, the expected outputs and the `_Standard`."""
-    graph, onnx = read_model(model, shapes), folder / "model.onnx"
+def _stage(folder: Path, model: str, graph: Graph, machine: Machine, options: dict[str, Any]) -> Setup:
+    """Write the model for the engines' processes."""
+    onnx = folder / "model.onnx"
     if model in ZOO:
         save_onnx(graph, onnx)
     elif is_factory(model) or format_of(Path(model)) == "torch":
@@ -141,13 +177,26 @@ def _stage(folder: Path, model: str, shapes: InputShapes | None, machine: Machin
             save_onnx(graph, onnx)
     else:  # peers get the user's own file; only the converter's output goes beside the link
         onnx.symlink_to(Path(model).resolve())
-    inputs = graph.random_inputs()
-    for index, array in enumerate(inputs.values()):
-        np.save(folder / f"input{index}.npy", array)
-    setup = Setup(model, str(onnx), {name: list(a.shape) for name, a in inputs.items()}, machine.cpu.threads, options)
+    shapes = {name: list(shape) for name, shape in graph.input_shapes.items()}
+    setup = Setup(model, str(onnx), shapes, machine.cpu.threads, options)
     (folder / "setup.json").write_text(json.dumps(asdict(setup)))
-    expected = graph.reference(inputs)
-    return setup, graph.head.open(1)(expected) if graph.head else expected, _Standard.of(graph, (inputs, expected))
+    return setup
+
+
+def _entrants(
+    setup: Setup, graph: Graph, machine: Machine, peers: Sequence[str], allowance: Allowance | None
+) -> dict[str, str]:
+    """Each engine and mode, with the reason if it cannot start."""
+    failures = {"autotune": ""}
+    for peer in peers:
+        modes = [mode for mode in NARROW_MODES if allowance and mode.split()[0] == peer]
+        failures |= dict.fromkeys([peer, *modes], _convert_for_ncnn(setup) if peer == "ncnn" else "")
+    in_int8 = [name for name in failures if name.endswith("int8")]
+    if any(node.problem.dtype.is_byte for node in graph.nodes):  # the file is quantised already
+        return {name: failure for name, failure in failures.items() if name not in in_int8}
+    if allowance and in_int8:
+        failures |= dict.fromkeys(in_int8, _quantise(Path(setup.onnx).parent, graph, machine, allowance.calibrating))
+    return failures
 
 
 def timing(engine: str, times: Mapping[str, Array]) -> dict[str, float]:
@@ -163,23 +212,33 @@ def timing(engine: str, times: Mapping[str, Array]) -> dict[str, float]:
 def _summarise(
     model: str, engine: str, times: Mapping[str, Array], error: float, standard: _Standard, peaks: Sequence[float]
 ) -> ModelResult:
-    status, figures = "ok" if error < standard.tolerance else "wrong output", timing(engine, times)
+    status, figures = "ok" if error < standard.tolerance else standard.failure, timing(engine, times)
     share = standard.flops / (1e-3 * figures["ms"]) / float(np.median(peaks))
     shown = error if error < np.inf else None
     return ModelResult(model, engine, status, **figures, roofline=share, error=shown, tolerance=standard.tolerance)
 
 
 def compare(
-    model: str, shapes: InputShapes | None, machine: Machine, options: dict[str, Any], peers: Sequence[str], rounds: int
+    model: str,
+    shapes: InputShapes | None,
+    machine: Machine,
+    options: dict[str, Any],
+    peers: Sequence[str],
+    rounds: int,
+    allowance: Allowance | None = None,
 ) -> list[ModelResult]:
-    """autotune's result, then each peer's. `options` are arguments of `autotune.load`."""
+    """autotune's result, then each peer's. `options` are arguments of `autotune.load`, its `precision` among them."""
+    graph = read_model(model, shapes)
     engine = Builder(machine, cache_path(options.get("cache"))).engine([probes.peak_kernel(machine.cpu)])
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="autotune-")))
-        setup, expected, standard = _stage(folder, model, shapes, machine, options)
-        failures = {"ncnn": _convert_for_ncnn(setup)} if "ncnn" in peers else {}
+        setup, standard = _stage(folder, model, graph, machine, options), _Standard.of(graph, allowance)
+        _save(folder, "judging", [inputs for inputs, _ in standard.samples])
+        expected = [graph.head.open(1)(outputs) if graph.head else outputs for _, outputs in standard.samples]
+        failures = _entrants(setup, graph, machine, peers, allowance)
+        del graph
         children = {}
-        for name in ("autotune", *peers):
+        for name in failures:
             if not failures.get(name):
                 children[name] = _Child(name, folder)
                 stack.callback(children[name].close)
@@ -194,23 +253,28 @@ def compare(
         failures |= {name: child.failure for name, child in children.items()}
         times = {name: np.array([turn["ms"] for turn in turns[name]]) for name in children if not failures[name]}
         results = []
-        for name in ("autotune", *peers):
+        for name in failures:
             if name not in times:
                 results.append(ModelResult(model, name, f"failed: {failures[name]}"))
                 continue
-            result = _summarise(model, name, times, _error(folder / f"{name}.npz", expected), standard, peaks)
+            error = max(_error(folder / f"{name} {number}.npz", outputs) for number, outputs in enumerate(expected))
+            result = _summarise(model, name, times, error, standard, peaks)
             results.append(replace(result, memory_mib=turns[name][-1]["memory_mib"]))
         return results
 
 
 def time_remotely(
-    model: str, shapes: InputShapes | None, board: Board, options: dict[str, Any], rounds: int
+    model: str,
+    shapes: InputShapes | None,
+    board: Board,
+    options: dict[str, Any],
+    rounds: int,
+    allowance: Allowance | None = None,
 ) -> ModelResult:
     """`options` are arguments of `autotune.load`. The other engines need Python, so there it runs alone."""
     graph, session = read_model(model, shapes), load_remote(RunOptions(model, input_shapes=shapes, **options), board)
-    inputs, cpu = graph.random_inputs(), session.target.machine.cpu
-    error = relative_error(session.run(inputs), expected := graph.reference(inputs))
-    standard = _Standard.of(graph, (inputs, expected))
+    standard, cpu = _Standard.of(graph, allowance), session.target.machine.cpu
+    error = max(relative_error(session.run(inputs), expected) for inputs, expected in standard.samples)
     session.load([probes.peak_kernel(cpu)])
     peaks, turns = [], []
     for _ in range(rounds):

@@ -17,7 +17,7 @@ from autotune.planning.model import Model
 from autotune.runtime.sources import Sources
 from autotune.selection.plan_keys import check_placement
 from autotune.tuning.api import read_subject
-from autotune.tuning.samples import Inputs, checked_samples, checked_tolerance, shapes_of, values_digest
+from autotune.tuning.samples import Inputs, checked_samples, checked_tolerance, values_digest
 from autotune.tuning.settings import Settings, checked_settings
 
 
@@ -77,13 +77,13 @@ def checked_request(
     placement = CPU if device == CPU else settings.placement
     tolerance = checked_tolerance(settings.precision, settings.tolerance)
     subjects: dict[str, Subject] = {}
-    for given, size in itertools.product(models, [size or shapes_of(inputs) for size in sizes]):
-        graph, model = read_subject(given, size, outputs)
+    for given, size in itertools.product(models, sizes):
+        graph, model = read_subject(given, size, outputs, inputs)
         samples = checked_samples(graph, inputs)
         name = graph.name + f" at {', '.join(map(format_shape, graph.input_shapes.values()))}" * (len(sizes) > 1)
         source: Source = (replace(graph, head=None), None, None)
         if isinstance(given, Problem) or given in ZOO:
-            source = ([given] if isinstance(given, Problem) else given, size, outputs)
+            source = ([given] if isinstance(given, Problem) else given, graph.input_shapes if inputs else size, outputs)
         subject = Subject(name, source, model, samples, graph.notes, values_digest(graph, samples, tolerance))
         subjects.setdefault(model.digest, subject)  # those that differ only in weights have one plan
     settings = replace(settings, placement=placement, tolerance=tolerance)

@@ -51,14 +51,17 @@ def _details(results: Sequence[ModelResult], style: str) -> str:
             if r.ms
             else ("",) * 4
         )
-        rows.append([r.engine, milliseconds(r.ms), *figures, "" if r.error is None else f"{r.error:.0e}", r.status])
+        rows.append([r.engine, milliseconds(r.ms), *figures, "" if r.error is None else f"{r.error:.1e}", r.status])
     headers = ["Engine", "ms", "Spread", "Time / autotune's", "Of FMA peak", "Peak MiB", "Error", "Status"]
     return table(headers, rows, range(1, 7), style)
 
 
 def _report(results: Sequence[ModelResult], device: str, style: str) -> str:
     engines, gains = list(dict.fromkeys(result.engine for result in results)), speed_ups(results)
-    by_model = _by_model(results)
+    by_model = {
+        model: [next((r for r in row if r.engine == engine), ModelResult(model, engine, "")) for engine in engines]
+        for model, row in _by_model(results).items()
+    }
     runs = [
         [model, *(r.status if r.error is None else f"{r.status} ({r.error:.0e})" for r in row)]
         for model, row in by_model.items()
@@ -82,15 +85,16 @@ def _report(results: Sequence[ModelResult], device: str, style: str) -> str:
     )
 
 
-def _mean_speed_up(gains: Collection[float], several: bool) -> list[str]:
+def _mean_speed_up(gains: Collection[float], several: bool, peer: str = "peer") -> list[str]:
     mean = "Geometric mean of the speed-ups" if several else "Speed-up"
-    return [f"{mean} over the fastest peer: {geometric_mean(gains):.2f}x"] if gains else []
+    return [f"{mean} over the fastest {peer}: {geometric_mean(gains):.2f}x"] if gains else []
 
 
-def as_text(results: Sequence[ModelResult], heading: str, device: str, style: str) -> str:
+def as_text(results: Sequence[ModelResult], heading: str, device: str, style: str, is_narrow: bool = False) -> str:
     several = len({result.model for result in results}) > 1
     body = _report(results, device, style) if several else _details(results, style)
-    return "\n\n".join([heading, body, *_mean_speed_up(speed_ups(results).values(), several)])
+    peer = "peer or mode that keeps the tolerance" if is_narrow else "peer"
+    return "\n\n".join([heading, body, *_mean_speed_up(speed_ups(results).values(), several, peer)])
 
 
 def as_csv(results: Sequence[ModelResult | CaseResult]) -> str:

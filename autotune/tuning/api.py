@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -19,7 +19,7 @@ from autotune.models.ranges import several_sizes
 from autotune.models.torch_model import with_torch_options
 from autotune.ops import Problem
 from autotune.output_files import OutputFiles
-from autotune.paths import built_path
+from autotune.paths import PathLike, built_path
 from autotune.planning.model import Model
 from autotune.remote.board import Board, check_runs_on, reach_machine
 from autotune.runtime.picker import reload_pickers
@@ -32,9 +32,12 @@ from autotune.tuning.lone import lone_model
 from autotune.tuning.measure.expected import Sample
 from autotune.tuning.report import Notes, Progress, Report
 from autotune.tuning.results import ResultCache, Results
+from autotune.tuning.sample_files import given_samples
 from autotune.tuning.samples import (
     Inputs,
     Metric,
+    at_size_of,
+    blaming,
     check_metric,
     checked_samples,
     checked_tolerance,
@@ -82,7 +85,7 @@ def tune(
     weights: str | os.PathLike[str] | None = None,
     outputs: Sequence[str] | None = None,
     precision: str = "fp32",
-    inputs: Inputs | Sequence[Inputs] | None = None,
+    inputs: Inputs | PathLike | Sequence[Inputs | PathLike] | None = None,
     tolerance: float | None = None,
     metric: Metric | None = None,
     interval: float | str | None = None,
@@ -108,9 +111,10 @@ def tune(
     In a model's place, `op` and `shape` name one operator. `kernel` is a kernel's YAML file, or several; alone, it is
     tuned at the sizes that it gives.
 
-    `inputs` are samples to check the plan on. With `precision="auto"` each layer gets the fastest number format that
-    keeps the outputs' relative error on them within `tolerance`; `"int16"`, `"int8"`, `"bf16"` or `"fp16"` allows only
-    that format beside fp32. `metric(reference_outputs, outputs)` gives a loss of your own for `tolerance` to bound.
+    `inputs` are samples to check the plan on, or a folder of .npy or .npz files. With `precision="auto"` each layer
+    gets the fastest number format that keeps the outputs' relative error on them within `tolerance`; `"int16"`,
+    `"int8"`, `"bf16"` or `"fp16"` allows only that format beside fp32. `metric(reference_outputs, outputs)` gives a
+    loss of your own for `tolerance` to bound.
 
     With an `interval`, in seconds or as text such as `33ms`, plans are judged at one run in that time, idle in between.
 
@@ -138,7 +142,7 @@ def tune(
         shipped=shipped,
         retune=retune,
     )
-    given = [inputs] if isinstance(inputs, Mapping) else list(inputs or ())
+    given = given_samples(inputs, progress.note)
     request = Request(subject, settings, files, device, input_shapes, outputs, given, kernels, only_retime)
     if len(several_sizes(input_shapes)) > 1:
         return _tune_sizes(request, progress, clock.started)
@@ -148,13 +152,20 @@ def tune(
 def _tune_sizes(request: Request, progress: Progress, started: float) -> Report:
     """Each size gets an equal share of the budget. Times in the report are means over the sizes."""
     sizes = several_sizes(request.input_shapes)
-    # A bad size is named before any is tuned.
-    shapes = [read_model(request.subject, size, request.outputs).input_shapes for size in sizes]
-    if any(list(shapes_of([x]).values()) not in [list(size.values()) for size in sizes] for x in request.inputs):
-        raise InputError("a sample has none of the sizes that are tuned; add its shape with --input-shape")
+    shapes, samples, left = [], {}, list(request.inputs)
+    for size in sizes:  # a bad size or sample is named before any is tuned
+        graph = read_model(request.subject, size, request.outputs)
+        samples[str(size)] = [x for x in left if _has_size(x, graph)]
+        checked_samples(graph, samples[str(size)])
+        left = [x for x in left if not _has_size(x, graph)]
+        shapes.append(graph.input_shapes)
+    del graph
+    for sample in left:
+        with blaming(sample):
+            raise InputError("a sample has none of the sizes that are tuned; add its shape with --input-shape")
 
     def one(size: Any, share: float, part: Progress) -> Report:
-        inputs = [x for x in request.inputs if list(shapes_of([x]).values()) == list(size.values())]
+        inputs = samples[str(size)]
         own = replace(request, settings=replace(request.settings, budget=share), input_shapes=size, inputs=inputs)
         return tune_request(own, part, Clock(part.started))
 
@@ -164,13 +175,19 @@ def _tune_sizes(request: Request, progress: Progress, started: float) -> Report:
     return replace(combined(reports, reports[0].model, mean=True), sizes=rows)
 
 
+def _has_size(sample: Inputs, graph: Graph) -> bool:
+    sizes: dict[Any, Any] = graph.input_shapes
+    sizes = {None: sizes[graph.inputs[0]]} | sizes
+    return all(sizes.get(name, shape) in (shape, (1, *shape)) for name, shape in shapes_of([sample]).items())
+
+
 def tune_request(request: Request, progress: Progress, clock: Clock) -> Report:
     """One model at one size."""
     settings, notes = request.settings, Notes(progress)
     machine = reach_machine(request.device, settings.threads, settings.placement, progress.note)
     machine = machine.in_precision(settings.precision)
     settings = replace(settings, tolerance=checked_tolerance(settings.precision, settings.tolerance, settings.metric))
-    graph, model = read_subject(request.subject, request.input_shapes or shapes_of(request.inputs), request.outputs)
+    graph, model = read_subject(request.subject, request.input_shapes, request.outputs, request.inputs)
     samples = checked_samples(graph, request.inputs)
     if settings.metric:
         check_metric(settings.metric, graph)
@@ -253,13 +270,18 @@ def _run_stages(
     return replace(report, phases=dict(clock.phases))
 
 
-def read_subject(model: Any, input_shapes: InputShapes | None, outputs: Sequence[str] | None) -> tuple[Graph, Model]:
+def read_subject(
+    model: Any, input_shapes: InputShapes | None, outputs: Sequence[str] | None, samples: Sequence[Inputs] = ()
+) -> tuple[Graph, Model]:
+    """With no `input_shapes`, at the samples' size."""
     problems = [model] if isinstance(model, Problem) else model
     if isinstance(problems, list | tuple) and problems and all(isinstance(problem, Problem) for problem in problems):
         if outputs:
             raise InputError("only a model can be cut at outputs; give --model, or leave out --outputs")
         return lone_model(problems)
-    graph = read_model(model, input_shapes, outputs)
+    graph = at_size_of(
+        () if input_shapes else samples, lambda shapes: read_model(model, input_shapes or shapes, outputs)
+    )
     return graph, Model(graph)
 
 

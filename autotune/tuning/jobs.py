@@ -9,7 +9,7 @@ from uuid import uuid4
 
 from autotune.backends.device import digest
 from autotune.backends.machine import Machine
-from autotune.cache import Job, ModelKey
+from autotune.cache import Contents, Job, ModelKey
 from autotune.cache.records import now
 from autotune.families import Family, all_families
 from autotune.families.space import Space
@@ -89,6 +89,12 @@ class JobStatus:
             return replace(job, finished_budget=self.budget)
         old = self.earlier
         return replace(job, spent_seconds=old.spent_seconds, finished_budget=old.finished_budget, history=old.history)
+
+
+def stored_tolerance(contents: Contents, key: ModelKey) -> float | None:
+    """The relative error that a tune was held to. None where it had a metric of the user's."""
+    report = job.report if (job := contents.jobs.get(key)) else {}
+    return report.get("tolerance") if report.get("loss") == report.get("max_error") else None
 
 
 def shares_of_defaults(problems: Iterable[tuple[str, float, float]]) -> dict[str, float]:

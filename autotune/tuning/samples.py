@@ -2,26 +2,29 @@
 
 import hashlib
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from numbers import Real
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from autotune.errors import InputError, pass_interrupt, unknown_name
 from autotune.graph import Graph
-from autotune.ops import Array, Problem, Shape
+from autotune.ops import Array, Problem, Shape, format_shape
 from autotune.ops.noise import noise
 from autotune.runtime.session import as_operand
 from autotune.tuning.measure.expected import Sample, relative_error
+from autotune.tuning.sample_files import MOST_SAMPLES, SampleFile
 
 DEFAULT_TOLERANCE = 1e-2
 FEWEST_SAMPLES = 4  # to choose on some, and check on others
-MOST_SAMPLES = 64
 _ROUNDING = ("quantize", "round_div", "saturate")
 _TELLING_VALUES = 100  # the error of fewer varies much from one run to another
 _MARGIN = 1.5
 
+_T = TypeVar("_T")
 Inputs = Mapping[Any, Any]
 """Arrays by name. None stands for a model's only input."""
 Metric = Callable[[Mapping[str, Array], Mapping[str, Array]], float]
@@ -64,10 +67,40 @@ def check_metric(metric: Metric, graph: Graph) -> None:
     loss_by(metric, *(noise(graph.output_shapes, types, seed, ()) for seed in (0, 1)))
 
 
+@contextmanager
+def blaming(sample: Inputs) -> Iterator[None]:
+    """Names the sample's files in an error."""
+    try:
+        yield
+    except InputError as error:
+        if not isinstance(sample, SampleFile):
+            raise
+        raise InputError(f"{', '.join(sample.paths)}: {error}") from None
+
+
 def shapes_of(given: Sequence[Inputs]) -> dict[Any, Shape]:
-    return {
-        name: as_operand("a sample", value, None, None).shape for sample in given[:1] for name, value in sample.items()
-    }
+    """Those that most of the samples have."""
+    counts = Counter[tuple[tuple[Any, Shape], ...]]()
+    for sample in given:
+        with blaming(sample):
+            counts[tuple((name, as_operand("a sample", x, None, None).shape) for name, x in sample.items())] += 1
+    return dict(max(counts, key=counts.__getitem__, default=()))
+
+
+def at_size_of(given: Sequence[Inputs], read: Callable[[dict[Any, Shape]], _T]) -> _T:
+    """Reads a model at the samples' size. They may lack its batch axis."""
+    shapes = shapes_of(given)
+    try:
+        return read(shapes)
+    except InputError as error:
+        if not given:
+            raise
+        with suppress(InputError):
+            return read({name: (1, *shape) for name, shape in shapes.items()})
+        if not isinstance(sample := next(x for x in given if shapes_of([x]) == shapes), SampleFile):
+            raise
+        sizes = ", ".join(map(format_shape, shapes.values()))
+        raise InputError(f"at {sizes}, the size of {', '.join(sample.paths)}: {error}") from None
 
 
 def checked_samples(graph: Graph, given: Sequence[Inputs]) -> list[dict[str, Array]]:
@@ -75,18 +108,23 @@ def checked_samples(graph: Graph, given: Sequence[Inputs]) -> list[dict[str, Arr
         raise InputError(f"{len(given)} samples are past the limit of {MOST_SAMPLES}; give fewer")
     samples = []
     for sample in given:
-        named = {graph.inputs[0] if name is None else name: value for name, value in sample.items()}
-        for name in named.keys() - graph.inputs:
-            raise unknown_name("input", name, graph.inputs)
-        for name in (name for name in graph.inputs if name not in named):
-            raise InputError(f"a sample lacks the input {name!r}; give it as --input {name}=FILE")
-        samples.append({name: _fitted(name, named[name], graph) for name in graph.inputs})
+        with blaming(sample):
+            named = {graph.inputs[0] if name is None else name: value for name, value in sample.items()}
+            for name in named.keys() - graph.inputs:
+                raise unknown_name("input", name, graph.inputs)
+            for name in (name for name in graph.inputs if name not in named):
+                raise InputError(f"a sample lacks the input {name!r}; give it as --input {name}=FILE")
+            samples.append({name: _fitted(name, named[name], graph) for name in graph.inputs})
     return samples
 
 
 def _fitted(name: str, value: Any, graph: Graph) -> Array:
     shape, dtype = graph.shapes[name], graph.dtype(name).numpy
     array = as_operand(f"the sample of {name!r}", value, None, dtype)
+    others = {axis for axis, (a, b) in enumerate(zip(array.shape, shape, strict=False)) if a != b}
+    if array.ndim == len(shape) and others and others.issubset(graph.open_axes.get(name, ())):
+        sizes = f"the sample of {name!r} has the shape {format_shape(array.shape)}, not {format_shape(shape)}"
+        raise InputError(f"{sizes}; pad the samples to one size, or give each of their sizes with --input-shape")
     array = as_operand(f"the sample of {name!r}", array[None] if (1, *array.shape) == shape else array, shape, dtype)
     if not np.isfinite(array).all():
         raise InputError(f"the sample of {name!r} holds an infinity or a NaN, so it would check nothing; give another")

@@ -7,8 +7,9 @@ import onnx
 import pytest
 
 from autotune.cli.app import run
-from autotune.cli.arrays import read_inputs, write_outputs
+from autotune.cli.arrays import write_outputs
 from autotune.errors import InputError
+from autotune.tuning.sample_files import read_inputs
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 

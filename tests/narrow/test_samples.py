@@ -1,0 +1,75 @@
+import shutil
+
+import numpy as np
+import onnx
+import pytest
+
+from autotune.errors import InputError
+from autotune.tuning.api import read_subject
+from autotune.tuning.sample_files import given_samples, read_samples
+from autotune.tuning.samples import checked_samples
+
+
+@pytest.fixture
+def folder(tuned, tmp_path):
+    return shutil.copytree(tuned.samples, tmp_path / "samples")
+
+
+def filled(folder, values):
+    folder.mkdir()
+    for value in values:
+        np.save(folder / f"{value:03}.npy", np.float32([value]))
+    return folder
+
+
+def test_a_folder_is_read_by_name_without_its_stray_files(tmp_path):
+    folder = filled(tmp_path / "a=b", [2, 0])
+    np.savez(folder / "001.npz", np.float32([1]))
+    for name in (".DS_Store", "._000.npy", "README"):
+        (folder / name).write_text("not numbers")
+    (folder / "old.npy").mkdir()
+    assert [sample[None].item() for sample in given_samples(folder, pytest.fail)] == [0, 1, 2]
+
+
+def test_the_folders_of_two_inputs_are_paired(tmp_path):
+    a, b, c = (filled(tmp_path / name, values) for name, values in {"a": [0, 1], "b": [5, 6], "c": [7]}.items())
+    assert [(x["a"].item(), x["b"].item()) for x in read_samples([f"a={a}", f"b={b}"], pytest.fail)] == [(0, 5), (1, 6)]
+    with pytest.raises(InputError, match="has 1 samples, and the input before it 2"):
+        read_samples([f"a={a}", f"b={c}"], pytest.fail)
+
+
+def test_a_large_folder_is_thinned_evenly(tmp_path):
+    found = given_samples(str(filled(tmp_path / "many", range(128))), (notes := []).append)
+    assert [sample[None].item() for sample in found] == list(range(0, 128, 2)) and "64 of the 128" in notes[0]
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [(np.zeros((8, 3)), "the shape 8x3; give 8x64"), (np.full((8, 64), np.nan), "NaN"), (np.array(["a"]), "values")],
+)
+def test_a_bad_sample_is_named(values, message, tuned, folder, call, tmp_path):
+    np.save(folder / "0.npy", values)
+    options = "--precision", "auto", "--input", folder, "--cache", tmp_path / "new.atc", "--device", "cpu"
+    line = call("tune", "--model", tuned.model, *options, status=2).err
+    assert f"{folder / '0.npy'}: " in line and message in line and not (tmp_path / "new.atc").exists()
+
+
+def test_an_empty_folder_is_named(tuned, call, tmp_path):
+    assert f"{tmp_path} holds no .npy" in call("tune", "--model", tuned.model, "--input", tmp_path, status=2).err
+
+
+def test_samples_may_lack_the_batch_axis(tuned):
+    graph, _ = read_subject(tuned.model, None, None, given := [{None: np.ones(64)}])
+    assert checked_samples(graph, given)[0]["x"].shape == (1, 64)
+
+
+def test_samples_of_several_sizes_need_their_sizes(tuned, folder, call, tmp_path):
+    model = onnx.load(tuned.model)
+    for tensor in (*model.graph.input, *model.graph.output):
+        tensor.type.tensor_type.shape.dim[0].dim_param = "rows"
+    onnx.save(model, tmp_path / "open.onnx")
+    np.save(folder / "short.npy", np.ones((5, 64)))
+    command = "tune", "--model", tmp_path / "open.onnx", "--precision", "auto", "--input", folder, "--device", "cpu"
+    for more in ((), ("--input-shape", "8,16x64")):
+        line = call(*command, *more, status=2).err
+        assert "short.npy" in line and "--input-shape" in line
