@@ -239,6 +239,9 @@ selected_conv2d 1x40x3x3 out_channels=9 runs=1,5,20,14 arithmetic=int8
 conv2d 2x17x7x9 out_channels=33 kernel=3 padding=1,0,0,2 arithmetic=int16 post=add:c,add:t,relu
 conv2d 1x72x9x3 out_channels=18 kernel=7,1 padding=3,0 arithmetic=int16
 conv2d 1x32x5x6 out_channels=16 kernel=3 padding=1 arithmetic=int8
+conv2d 1x5x6x19 out_channels=9 kernel=3 padding=1 arithmetic=fp16 post=add:c
+matmul 17x70x20 arithmetic=bf16 layout=ba,ab
+matmul 3x33x9 arithmetic=bf16x3
 """
 # The sparse operators' own, which need a pattern: empty and very long rows, and widths around the tiles' edges.
 _SPARSE_TEXT = """

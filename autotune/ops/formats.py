@@ -5,7 +5,7 @@ from dataclasses import replace
 from autotune.errors import unknown_name
 from autotune.ops.problem import Problem
 
-FORMATS = ("int16", "fp16", "bf16", "int8")
+FORMATS = ("bf16x3", "int16", "fp16", "bf16", "int8")
 """The most exact first."""
 PRECISIONS = ("fp32", "auto", *FORMATS)
 """What a user may ask for: fp32 alone, or beside it any of the formats, or one."""

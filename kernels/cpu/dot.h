@@ -9,14 +9,22 @@
  *   DOT_FOURS    the same, for weights that were rounded so that no values can
  *   DOT_SMLAL, DOT_SDOT, DOT_USMMLA (dot_arm.h) and DOT_AMX (dot_amx.h), which check themselves (dot_check.h)
  *
- * None of them saturates.
+ * None of them saturates. The same tile sums floats, of narrow factors, with the instructions of dot_floats.h.
  */
 #if DOT_BYTES || DOT_BOUNDED || DOT_FOURS || DOT_SDOT || DOT_USMMLA || DOT_AMX
 #define STEP_TERMS 4
 #define TERM unsigned char
+#elif DOT_HALVES || DOT_BFLOATS
+#define STEP_TERMS 1
+#define TERM float
 #else
 #define STEP_TERMS 2
 #define TERM short
+#endif
+#if DOT_HALVES || DOT_BFLOATS || DOT_DPBF16 || DOT_AMX_BF16 || DOT_BFMMLA || DOT_FMLA16
+#define SUMS_FLOATS 1
+#else
+#define SUMS_FLOATS 0
 #endif
 #if DOT_SDOT
 #define DOT_OFFSET 128 /* what the tile takes off each term */
@@ -32,6 +40,7 @@ typedef int word __attribute__((aligned(1), may_alias));
 #define VNNI(name, sum, x, w) __asm__("%{vex%} " name " %2, %1, %0" : "+x"(sum) : "x"(x), "x"(w))
 #endif
 
+#if !SUMS_FLOATS
 HELPER mask dot(mask sum, mask x, mask w) {
 #if DOT_BYTES || DOT_AMX
     VNNI("vpdpbusd", sum, x, w);
@@ -48,6 +57,7 @@ HELPER mask dot(mask sum, mask x, mask w) {
 #endif
     return sum;
 }
+#endif
 
 /* A step's terms in every lane. On Zen, the integers' own broadcast takes the place of an arithmetic instruction. */
 HELPER mask terms_at(const TERM *patch, idx step) {
@@ -85,6 +95,8 @@ HELPER mask widen_bytes(const void *from, const int is_signed) {
 #if DOT_WIDENED
 #define STEP_WEIGHTS short
 HELPER mask load_weights(const short *from) { return widen_bytes(from, 1); }
+#elif STEP_TERMS == 1
+#define STEP_WEIGHTS short
 #else
 #define STEP_WEIGHTS int
 HELPER mask load_weights(const int *from) { return *(const words *)from; }
@@ -94,25 +106,23 @@ HELPER mask load_weights(const int *from) { return *(const words *)from; }
     mask sums[MR][NV], const int vectors, const TERM *const patches[MR], const STEP_WEIGHTS *weights, idx steps
 #define LOOK_AHEAD if (PREFETCH) __builtin_prefetch(ahead->next, 0, 2), ahead->next += ahead->stride
 
-#if DOT_AMX
+#if SUMS_FLOATS
+#include "dot_floats.h"
+#endif
+#if DOT_AMX || DOT_AMX_BF16
 #include "dot_amx.h"
-#elif DOT_SMLAL || DOT_SDOT || DOT_USMMLA
+#elif DOT_SMLAL || DOT_SDOT || DOT_USMMLA || DOT_BFMMLA || DOT_FMLA16
 #include "dot_arm.h"
-#elif DOT_BOUNDED || DOT_FOURS
+#else
+#if DOT_BOUNDED || DOT_FOURS
 #include "dot_bounded.h"
 #endif
-
-#if DOT_AMX || DOT_SMLAL || DOT_SDOT || DOT_USMMLA
-#include "dot_check.h"
-#else
-#define BEGIN_RUN()
-#define END_RUN()
 #if MR * NV <= 8 && (DOT_PAIRS || DOT_WIDENED)
 #define EVERY_STEP UNROLL_FEW /* the loop's own instructions would count */
 #else
 #define EVERY_STEP ROLLED
 #endif
-HELPER void add_products(TILE_ARGUMENTS, lookahead *ahead) {
+HELPER void own_products(TILE_ARGUMENTS, lookahead *ahead) {
 #if DOT_FOURS
     ROLLED for (idx k = 0; k < steps; k += 2) {
         mask row[2][NV];
@@ -137,4 +147,12 @@ HELPER void add_products(TILE_ARGUMENTS, lookahead *ahead) {
     }
 #endif
 }
+#endif
+
+#ifdef CHECKED_STEPS
+#include "dot_check.h"
+#else
+#define BEGIN_RUN()
+#define END_RUN()
+#define add_products own_products
 #endif

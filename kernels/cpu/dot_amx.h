@@ -1,4 +1,4 @@
-/* The tile of dot.h on AMX, whose tdpbusd multiplies up to 16 pixels by 16 steps by 16 channels.
+/* The tile of dot.h on AMX, whose tdpbusd and tdpbf16ps multiply up to 16 pixels by 16 steps by 16 channels.
  *
  *                    tmm6  tmm7     weights, packed as for VNNI
  *   patches  tmm4    tmm0  tmm1     sums; the second column is for NV = 2
@@ -7,14 +7,19 @@
  * The patches must be evenly spaced, and their depth a multiple of TILE_STEPS.
  */
 #define TILE_ROWS (MR > 16 ? MR / 2 : MR)
-#define TILE_STEPS (PATCH / 4 / CEIL_DIV(PATCH / 4, 16))
+#define TILE_STEPS (PATCH / STEP_TERMS / CEIL_DIV(PATCH / STEP_TERMS, 16))
 #define CHECKED_STEPS (2 * TILE_STEPS)
 
 #define LOAD_TILE(t, from, stride) \
     __asm__ volatile("tileloadd (%0,%1,1), %%tmm" #t : : "r"(from), "r"((idx)(stride)) : "memory")
 #define STORE_TILE(t, to, stride) \
     __asm__ volatile("tilestored %%tmm" #t ", (%0,%1,1)" : : "r"(to), "r"((idx)(stride)) : "memory")
-#define MULTIPLY_TILES(sum, x, w) __asm__ volatile("tdpbusd %%tmm" #w ", %%tmm" #x ", %%tmm" #sum : :)
+#if DOT_AMX
+#define TILE_PRODUCT "tdpbusd"
+#else
+#define TILE_PRODUCT "tdpbf16ps"
+#endif
+#define MULTIPLY_TILES(sum, x, w) __asm__ volatile(TILE_PRODUCT " %%tmm" #w ", %%tmm" #x ", %%tmm" #sum : :)
 #define EACH_SUM_TILE(MOVE)                                                \
     MOVE(0, &sums[0][0], 4 * NR);                                          \
     if (vectors > 1) MOVE(1, &sums[0][NV - 1], 4 * NR);                    \
@@ -44,15 +49,15 @@ HELPER void configure_tiles(void) {
 #define CLOSE_TILES() __asm__ volatile("tilerelease" : :)
 
 HELPER void own_products(TILE_ARGUMENTS, lookahead *ahead) {
-    const idx spacing = patches[MR > 1] - patches[0];
+    const idx spacing = (patches[MR > 1] - patches[0]) * sizeof(TERM);
     EACH_SUM_TILE(LOAD_TILE);
     ROLLED for (idx k = 0; k < steps; k += TILE_STEPS) {
-        LOAD_TILE(4, patches[0] + 4 * k, spacing);
+        LOAD_TILE(4, patches[0] + STEP_TERMS * k, spacing);
         LOAD_TILE(6, weights + k * NR, 4 * NR);
         MULTIPLY_TILES(0, 4, 6);
         if (vectors > 1) LOAD_TILE(7, weights + k * NR + LANES, 4 * NR);
         if (vectors > 1) MULTIPLY_TILES(1, 4, 7);
-        if (MR > 16) LOAD_TILE(5, patches[MR / 2] + 4 * k, spacing);
+        if (MR > 16) LOAD_TILE(5, patches[MR / 2] + STEP_TERMS * k, spacing);
         if (MR > 16) MULTIPLY_TILES(2, 5, 6);
         if (MR > 16 && vectors > 1) MULTIPLY_TILES(3, 5, 7);
         UNROLL for (int step = 0; step < TILE_STEPS; step++) LOOK_AHEAD;
@@ -60,6 +65,7 @@ HELPER void own_products(TILE_ARGUMENTS, lookahead *ahead) {
     EACH_SUM_TILE(STORE_TILE);
 }
 
+#if DOT_AMX
 OUTLINED void plain_products(TILE_ARGUMENTS) {
     ROLLED for (int m = 0; m < MR; m++)
         ROLLED for (int v = 0; v < vectors; v++) {
@@ -69,3 +75,4 @@ OUTLINED void plain_products(TILE_ARGUMENTS) {
             sums[m][v] = sum;
         }
 }
+#endif

@@ -3,13 +3,12 @@
  *   DOT_SMLAL   any core. A vector of weights holds 4 channels' first terms, then their second: two instructions a step
  *   DOT_SDOT    the dot product extension. It multiplies signed bytes, so 128 is taken off the patches as they are loaded
  *   DOT_USMMLA  i8mm: 2 pixels by 8 terms by 2 channels. Steps come in twos, and a channel's two words lie side by side
+ *   DOT_BFMMLA  the same for 4 terms of bf16
+ *   DOT_FMLA16  fp16 arithmetic. A sum is two halves, of the even and the odd terms, which join it every few steps
  *
  * The first two take their word from a lane, so one load of a patch serves four steps, and each pixel needs a register.
  */
 #define CHECKED_STEPS 14
-#define IS_PERMITTED() 1
-#define OPEN_TILES() (void)0
-#define CLOSE_TILES() (void)0
 
 /* Kernels are compiled for any core, and assemblers share no way to allow an extension for one instruction. So those are
  * given by their encodings, with a symbol for each register's number. */
@@ -18,10 +17,44 @@
                      ".set .Lnumber_v\\n, \\n\n.endr\n"                                                            \
                      ".inst (" bits ") | .Lnumber_%0 | (.Lnumber_%1 << 5) | (.Lnumber_%2 << 16)"                   \
                      : "+w"(sum) : "w"(first), "w"(second))
-#define USMMLA "0x4E80AC00"
+#if DOT_USMMLA
+#define MMLA "0x4E80AC00"
+#else
+#define MMLA "0x6E40EC00"
+#endif
+#define FMLA16 "0x4E400C00"
 #define SDOT(lane) "0x4F80E000 | ((" #lane " & 1) << 21) | ((" #lane " >> 1) << 11)"
 
-#if DOT_USMMLA
+#if DOT_FMLA16
+#define STEPS_IN_HALVES 32
+
+HELPER mask add_halves(mask sum, mask x, mask w) {
+    ENCODED(FMLA16, sum, x, w);
+    return sum;
+}
+
+HELPER vec joined_halves(mask both) {
+    vec low, high;
+    __asm__("fcvtl %0.4s, %2.4h\n\tfcvtl2 %1.4s, %2.8h\n\tfaddp %0.4s, %0.4s, %1.4s" : "=&w"(low), "=&w"(high) : "w"(both));
+    return low;
+}
+
+HELPER void own_products(TILE_ARGUMENTS, lookahead *ahead) {
+    ROLLED for (idx first = 0; first < steps; first += STEPS_IN_HALVES) {
+        mask parts[MR][NV], row[NV];
+        EACH_SUM parts[m][v] = (mask){0};
+        ROLLED for (idx k = first; k < LESSER(first + STEPS_IN_HALVES, steps); k++) {
+            UNROLL for (int v = 0; v < NV; v++) if (v < vectors) row[v] = load_weights(weights + k * NR + v * LANES);
+            LOOK_AHEAD;
+            UNROLL for (int m = 0; m < MR; m++) {
+                const mask value = terms_at(patches[m], k);
+                UNROLL for (int v = 0; v < NV; v++) if (v < vectors) parts[m][v] = add_halves(parts[m][v], value, row[v]);
+            }
+        }
+        EACH_SUM sums[m][v] = (mask)((vec)sums[m][v] + joined_halves(parts[m][v]));
+    }
+}
+#elif DOT_USMMLA || DOT_BFMMLA
 typedef long halves __attribute__((vector_size(16)));
 typedef long half __attribute__((aligned(1), may_alias));
 #define FIRST_HALVES(l) ((l) % 2 + (l) / 2 * 4)
@@ -41,12 +74,12 @@ HELPER void own_products(TILE_ARGUMENTS, lookahead *ahead) {
     ROLLED for (idx k = 0; k < steps; k += 2) {
         halves values[MR / 2];
         UNROLL for (int m = 0; m < MR; m += 2)
-            values[m / 2] = (halves){*(const half *)(patches[m] + 4 * k), *(const half *)(patches[m + 1] + 4 * k)};
+            values[m / 2] = (halves){*(const half *)(patches[m] + STEP_TERMS * k), *(const half *)(patches[m + 1] + STEP_TERMS * k)};
         LOOK_AHEAD;
         LOOK_AHEAD;
         UNROLL for (int v = 0; v < 2 * vectors; v++) {
             const mask row = load_weights(weights + k * NR + v * LANES);
-            UNROLL for (int m = 0; m < MR; m += 2) ENCODED(USMMLA, sums[m + v % 2][v / 2], values[m / 2], row);
+            UNROLL for (int m = 0; m < MR; m += 2) ENCODED(MMLA, sums[m + v % 2][v / 2], values[m / 2], row);
         }
     }
     exchange_halves(sums, vectors);
@@ -87,6 +120,7 @@ HELPER void own_products(TILE_ARGUMENTS, lookahead *ahead) {
 }
 #endif
 
+#if !SUMS_FLOATS
 OUTLINED void plain_products(TILE_ARGUMENTS) {
     ROLLED for (int m = 0; m < MR; m++)
         ROLLED for (int n = 0; n < vectors * LANES; n++) {
@@ -97,3 +131,4 @@ OUTLINED void plain_products(TILE_ARGUMENTS) {
             sums[m][n / LANES][n % LANES] = (int)sum;
         }
 }
+#endif

@@ -4,6 +4,22 @@
  */
 #define RIGHT 1
 #define WRONG 2
+#ifndef IS_PERMITTED
+#define IS_PERMITTED() 1
+#define OPEN_TILES() (void)0
+#define CLOSE_TILES() (void)0
+#endif
+
+/* The floats that are tried are 0.5, 0.75, 1 and 1.5, with either sign, so that no sum is rounded. */
+#if DOT_FMLA16
+#define AS_CHECKED(bits, whole) ((bits) & 0x86008600u | 0x38003800u)
+#elif SUMS_FLOATS
+#define AS_CHECKED(bits, whole) ((bits) & 0x80C080C0u | 0x3F003F00u)
+#else
+#define AS_CHECKED(bits, whole) ((bits) & (whole))
+#endif
+HELPER mask joined(mask a, mask b) { return SUMS_FLOATS ? (mask)((vec)a + (vec)b) : a + b; }
+HELPER mask starting_sum(int number) { return SUMS_FLOATS ? (mask)splat(number) : (mask){0} + number; }
 
 /* The largest terms by the least weights throughout, and then noise. */
 OUTLINED int own_products_are_right(void) {
@@ -16,17 +32,17 @@ OUTLINED int own_products_are_right(void) {
     ROLLED for (int noisy = 0; noisy < 2; noisy++) {
         OPAQUE(noisy); /* or the tile would be compiled for each */
         ROLLED for (int m = 0; m < MR; m++)
-            for (int k = 0; k < CHECKED_STEPS * STEP_TERMS; k++) terms[m][k] = noisy ? NEXT_NOISE & 255 : 255;
-        for (int at = 0; at < CHECKED_STEPS * NR; at++) weights[at] = (int)(noisy ? NEXT_NOISE : 0x80808080u);
+            for (int k = 0; k < CHECKED_STEPS * STEP_TERMS; k++) terms[m][k] = AS_CHECKED(noisy ? NEXT_NOISE : ~0u, 255);
+        for (int at = 0; at < CHECKED_STEPS * NR; at++) weights[at] = (int)AS_CHECKED(noisy ? NEXT_NOISE : 0x80808080u, ~0u);
         __asm__ volatile("" : : "r"(terms), "r"(weights) : "memory"); /* they are read as other types */
         UNROLL for (int m = 0; m < MR; m++) patches[m] = terms[m];
         mask sums[MR][NV], expected[MR][NV];
         lookahead ahead = {(const char *)weights, 0};
         plain_products(expected, NV, patches, weights, CHECKED_STEPS);
-        EACH_SUM sums[m][v] = (mask){0} + (m + MR * v);
+        EACH_SUM sums[m][v] = starting_sum(m + MR * v);
         own_products(sums, NV, patches, weights, CHECKED_STEPS, &ahead);
         mask differing = {0};
-        EACH_SUM differing |= (sums[m][v] - (m + MR * v)) ^ expected[m][v];
+        EACH_SUM differing |= sums[m][v] ^ joined(expected[m][v], starting_sum(m + MR * v));
         for (int l = 0; l < LANES; l++) differences |= differing[l];
     }
     return !differences;
@@ -57,5 +73,5 @@ HELPER void add_products(TILE_ARGUMENTS, lookahead *ahead) {
     const TERM *rows[MR];
     UNROLL for (int m = 0; m < MR; m++) rows[m] = patches[m];
     plain_products(plain, vectors, rows, weights, steps);
-    EACH_SUM sums[m][v] += plain[m][v];
+    EACH_SUM sums[m][v] = joined(sums[m][v], plain[m][v]);
 }

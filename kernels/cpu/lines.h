@@ -6,6 +6,7 @@
 #define ROW_TILES CEIL_DIV(OW, MR)
 #define AFTER GREATER((OW - 1) * SW + KW - LEFT - W, 0)
 
+#ifndef ROUNDS /* then the including file has its own */
 OUTLINED void copy_lines(ARGUMENTS, idx image, idx top, idx count) {
     const TERM fill = ZERO_POINT;
     TERM *to = (TERM *)scratch;
@@ -21,6 +22,7 @@ OUTLINED void copy_lines(ARGUMENTS, idx image, idx top, idx count) {
             else ROLLED for (idx ix = 0; ix < W; ix++) copy_run(inside + ix * K, from + ix * X_W, X_STEP, K, 1, fill);
         }
 }
+#endif
 
 HELPER void run(ARGUMENTS, int piece, int pieces) {
     int parts = channel_parts(CHANNEL_PARTS, pieces), row_parts = pieces / parts;

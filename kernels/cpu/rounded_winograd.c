@@ -16,7 +16,7 @@ HELPER void round_points(ARGUMENTS, const float *floats, float *v, idx point_str
     scaling by[AH * AW];
     ROLLED for (int point = 0; point < AH * AW; point++) by[point] = measure(floats + point * FLOAT_ROW, K);
     ROLLED for (int point = 0; point < AH * AW; point++, v += point_stride) {
-        round_row((TERM *)v, K, floats + point * FLOAT_ROW, K, by[point]);
+        round_row((TERM *)v, K, floats + point * FLOAT_ROW, K, by[point], 0);
         *SCALING(v) = by[point];
     }
 }

@@ -79,10 +79,15 @@ static void find_features(at_processor *found) {
     __asm__ volatile("xgetbv" : "=a"(saved), "=d"(b) : "c"(0));
     if (!strcmp(found->instruction_set, "avx512") && c >> 11 & 1) add_word(found->features, "avx512_vnni");
     if (d >> 25 & 1 && (saved >> 17 & 3) == 3) add_word(found->features, "amx_int8");
-    if (subleaves && __get_cpuid_count(7, 1, &a, &b, &c, &d) && a >> 4 & 1) add_word(found->features, "avx_vnni");
+    if (d >> 22 & 1 && (saved >> 17 & 3) == 3) add_word(found->features, "amx_bf16");
+    if (!subleaves || !__get_cpuid_count(7, 1, &a, &b, &c, &d)) return;
+    if (a >> 4 & 1) add_word(found->features, "avx_vnni");
+    if (!strcmp(found->instruction_set, "avx512") && a >> 5 & 1) add_word(found->features, "avx512_bf16");
 #elif defined(__aarch64__) && defined(__linux__)
     if (getauxval(AT_HWCAP) >> 20 & 1) add_word(found->features, "asimddp");
     if (getauxval(AT_HWCAP2) >> 13 & 1) add_word(found->features, "i8mm");
+    if (getauxval(AT_HWCAP2) >> 14 & 1) add_word(found->features, "bf16");
+    if (getauxval(AT_HWCAP) >> 10 & 1) add_word(found->features, "asimdhp");
 #else
     (void)found;
 #endif

@@ -45,6 +45,8 @@ def test_instruction_sets(flags, expected, tmp_path):
         ("x86_64", "flags: avx2 fma avx_vnni", ("vnni",)),
         ("x86_64", "flags: avx2 fma avx512f avx512vl avx512bw avx512dq avx_vnni", ()),
         ("x86_64", "flags: avx2 fma avx512f avx512vl avx512bw avx512dq avx512_vnni amx_int8", ("vnni", "amx")),
+        ("x86_64", "flags: avx2 fma avx512f avx512vl avx512bw avx512dq avx512_bf16 amx_bf16", ("bf16", "amx_bf16")),
+        ("aarch64", "Features: fp asimd asimdhp bf16", ("bf16", "fp16")),
         ("aarch64", "Features: fp asimd asimddp", ("dotprod",)),
     ],
 )

@@ -17,16 +17,21 @@ static void amx_require(int holds) {
     if (!holds) abort();
 }
 
-static void amx_multiply(int c, int a, int b, int a_is_signed) {
+static float amx_float(const unsigned char *bf16) {
+    return (union { unsigned bits; float value; }){(unsigned)bf16[1] << 24 | bf16[0] << 16}.value;
+}
+
+static void amx_multiply(int c, int a, int b, int a_is_signed, int in_bf16) {
     amx_require(amx_shapes.palette && c != a && c != b && a != b && amx_shapes.rows[c] == amx_shapes.rows[a]);
     amx_require(amx_shapes.bytes[c] == amx_shapes.bytes[b] && amx_shapes.bytes[a] == 4 * amx_shapes.rows[b]);
     for (int m = 0; m < amx_shapes.rows[c]; m++)
         for (int n = 0; n < amx_shapes.bytes[c]; n += 4) {
-            unsigned sum;
+            union { unsigned whole; float real; } sum;
             memcpy(&sum, &amx_tiles[c][m][n], 4);
-            for (int k = 0; k < amx_shapes.bytes[a]; k++) {
-                int x = a_is_signed ? (signed char)amx_tiles[a][m][k] : amx_tiles[a][m][k];
-                sum += x * (signed char)amx_tiles[b][k / 4][n + k % 4];
+            for (int k = 0; k < amx_shapes.bytes[a]; k += 1 + in_bf16) {
+                const unsigned char *x = &amx_tiles[a][m][k], *w = &amx_tiles[b][k / 4][n + k % 4];
+                if (in_bf16) sum.real += amx_float(x) * amx_float(w);
+                else sum.whole += (a_is_signed ? (signed char)*x : *x) * (signed char)*w;
             }
             memcpy(&amx_tiles[c][m][n], &sum, 4);
         }
@@ -55,9 +60,9 @@ static void amx_execute(int signal, siginfo_t *info, void *context) {
         for (int row = 0; row < amx_shapes.rows[tile]; row++, memory += stride)
             if (prefix == PREFIX_F2) memcpy(amx_tiles[tile][row], memory, amx_shapes.bytes[tile]);
             else memcpy(memory, amx_tiles[tile][row], amx_shapes.bytes[tile]);
-    } else { /* tdpbusd, or tdpbssd */
-        amx_require(opcode == 0x5E && (prefix == PREFIX_66 || prefix == PREFIX_F2));
-        amx_multiply(tile, low, ~code[2] >> 3 & 15, prefix == PREFIX_F2);
+    } else { /* tdpbusd, tdpbssd, or tdpbf16ps */
+        amx_require(opcode == 0x5E ? prefix == PREFIX_66 || prefix == PREFIX_F2 : opcode == 0x5C && prefix == PREFIX_F3);
+        amx_multiply(tile, low, ~code[2] >> 3 & 15, prefix == PREFIX_F2, opcode == 0x5C);
     }
 }
 

@@ -83,7 +83,7 @@ def test_the_dynamic_aarch64_runner_under_qemu(attach, call, model, cache, tmp_p
     assert (report["failed"], report["max_error"] < 1e-5, report["trials"] >= 4) == (0, True, True)
     (described,) = Store(cache).read().devices.values()
     assert (described["instruction_set"], described["target"]) == ("neon", "aarch64-linux-gnu")
-    assert described["features"] == ["dotprod", "i8mm"]
+    assert described["features"] == ["dotprod", "i8mm", "bf16", "fp16"]
     library = export(model, tmp_path / "out", cache, "--target", "aarch64-linux-gnu")
     assert "; tuned here; neon" in run_example([*QEMU, library / "aarch64-linux-gnu/example"], GRAPH, tmp_path)
 

@@ -24,6 +24,9 @@ FEATURES = {
     "amx": {"avx512": "amx_int8"},
     "dotprod": {"neon": "asimddp"},
     "i8mm": {"neon": "i8mm"},
+    "bf16": {"avx512": "avx512_bf16", "neon": "bf16"},
+    "amx_bf16": {"avx512": "amx_bf16"},
+    "fp16": {"neon": "asimdhp"},
 }
 """Instructions that only some kernels use: for each instruction set that may have them, their flag in /proc/cpuinfo."""
 

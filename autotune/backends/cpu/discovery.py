@@ -14,8 +14,15 @@ from numpy._core._multiarray_umath import __cpu_features__
 from autotune.backends.cpu.device import CpuDevice, features_among
 from autotune.errors import ignoring
 
-_HWCAP_BITS = {"asimddp": (16, 20), "i8mm": (26, 13)}  # AT_HWCAP or AT_HWCAP2, and the bit
-_CPUID_BITS = {"avx512_vnni": (1, 6, 11), "amx_int8": (1, 7, 25), "avx_vnni": (6, 4, 4)}
+_HWCAP_BITS = {"asimddp": (16, 20), "asimdhp": (16, 10), "i8mm": (26, 13), "bf16": (26, 14)}
+"""AT_HWCAP or AT_HWCAP2, and the bit."""
+_CPUID_BITS = {
+    "avx512_vnni": (1, 6, 11),
+    "amx_int8": (1, 7, 25),
+    "amx_bf16": (1, 7, 22),
+    "avx_vnni": (6, 4, 4),
+    "avx512_bf16": (6, 4, 5),
+}
 """As in glibc's <sys/platform/x86.h>: the leaf's index, the word among those that say what is usable, and the bit."""
 
 

@@ -1,4 +1,4 @@
-"""The instructions of the integer tile (`dot.h`), and the order in which they read weights."""
+"""The instructions of the narrow tile (`dot.h`), and the order in which they read weights."""
 
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ from autotune.families.spec import KernelSpec
 from autotune.graph.view import View
 from autotune.ops import Array, Problem
 from autotune.ops.arithmetic import is_vector, reads_bytes
+from autotune.ops.window import slides
 
 PACKED_AT_ONCE = 1 << 19  # weights
 
@@ -24,6 +25,8 @@ class Dot(NamedTuple):
     """Of a step, against a multiply-add of floats."""
     peak: float
     features: tuple[str, ...] = ()
+    floats: str = ""
+    """The format of its weights, if it sums floats."""
 
 
 DOTS = {
@@ -37,6 +40,12 @@ DOTS = {
     "smlal": Dot(2, 2, 2, 1),
     "sdot": Dot(4, 1, 1, 4, ("dotprod",)),
     "usmmla": Dot(4, 1, 0.6, 8, ("i8mm",)),
+    "halves": Dot(1, 2, 1.05, 1, (), "fp16"),
+    "fmla16": Dot(2, 2, 1.3, 2, ("fp16",), "fp16"),
+    "bfloats": Dot(1, 2, 1.08, 1, (), "bf16"),
+    "dpbf16": Dot(2, 2, 1.1, 2, ("bf16",), "bf16"),
+    "amx_bf16": Dot(2, 2, 0.25, 16, ("amx_bf16",), "bf16"),
+    "bfmmla": Dot(2, 2, 0.7, 4, ("bf16",), "bf16"),
 }
 
 
@@ -61,7 +70,7 @@ def as_matrices(weights: Array, groups: int, merge: int, run: int) -> Array:
 
 def whole_steps(dot: str, steps: int) -> int:
     """Some tiles take them in twos, and AMX in equal parts of at most 16."""
-    unit = {"usmmla": 2, "bounded": 2, "fours": 2, "amx": ceil_div(steps, 16)}.get(dot, 1)
+    unit = ceil_div(steps, 16) if dot.startswith("amx") else 1 + (dot in ("usmmla", "bfmmla", "bounded", "fours"))
     return int(ceil_div(steps, unit) * unit)
 
 
@@ -78,11 +87,21 @@ def read_windows(spec: KernelSpec) -> View:
     return x
 
 
+def describe_bands(spec: KernelSpec, terms: int, line: int, planes: int, depth: int) -> int:
+    """Passes the sizes of `lines.h`, for lines of `line` words, and returns the words of a band."""
+    config, rows = spec.config, slides(spec.problem)[0]
+    words, width = config["block_kib"] << 8, config["nv"] * config["lanes"]
+    band = min(max(words // (line * planes * rows.stride), 1), rows.steps)
+    spec.sizes(LINE=line * terms)
+    spec.pass_at_launch(MC=band, NC=1 if config["order"] == "pixels" else max(words * terms // (width * depth), 1))
+    return int(((band - 1) * rows.stride + rows.span) * planes * line)
+
+
 def in_steps(matrices: Array, width: int, patch: int, dot: str) -> Array:
     """(matrix, output, depth) as [matrix][panel][step][width] words, each with a step's weights of one channel, or as
     `dot_arm.h` has them. The depth is padded to `patch`."""
     (count, outputs, depth), (terms, size, *_) = matrices.shape, DOTS[dot]
-    together, panels = terms * size * (1 + (dot == "usmmla")), ceil_div(outputs, width)
+    together, panels = terms * size * (1 + dot.endswith("mmla")), ceil_div(outputs, width)
     packed = np.empty((count, panels, patch * size // together, width), f"i{together}")
     for first in range(0, panels, step := ceil_div(PACKED_AT_ONCE, count * width * patch)):
         part, target = matrices[:, first * width : (first + step) * width], packed[:, first : first + step]

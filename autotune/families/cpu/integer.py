@@ -13,6 +13,7 @@ from autotune.families.common.dots import (
     DOTS,
     OnBytes,
     as_matrices,
+    describe_bands,
     in_steps,
     read_windows,
     trait,
@@ -162,13 +163,8 @@ class Integer(OnBytes, CpuProduct):
         return spec.on_threads(scratch=words)
 
     def _bands(self, spec: KernelSpec, terms: int, patch: int) -> int:
-        """Passes the sizes of `lines.h`, and returns the words of a band."""
-        problem, config, (rows, columns) = spec.problem, spec.config, slides(spec.problem)
-        channels, width = problem.shapes[0][1], config["nv"] * config["lanes"]
-        planes, words = channels if _is_planar(problem) else 1, config["block_kib"] << 8
+        columns, channels = slides(spec.problem)[1], spec.problem.shapes[0][1]
+        planes = channels if _is_planar(spec.problem) else 1
         pixels = max(columns.before + columns.size, (columns.steps - 1) * columns.stride + columns.kernel)
         line = scratch_row(pixels * channels // planes // terms + 2)  # a window's last word may pass the end
-        band = min(max(words // (line * planes * rows.stride), 1), rows.steps)
-        spec.sizes(LINE=line * terms)
-        spec.pass_at_launch(MC=band, NC=1 if config["order"] == "pixels" else max(words * terms // (width * patch), 1))
-        return ((band - 1) * rows.stride + rows.span) * planes * line
+        return describe_bands(spec, terms, line, planes, patch)

@@ -1,5 +1,6 @@
 """Convolutions and matmuls of floats, computed in a narrow format."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +10,7 @@ from autotune.backends.cpu.device import CpuDevice
 from autotune.backends.launch import Launch
 from autotune.families.common import costs
 from autotune.families.common.cpu_products import CpuProduct, describe_zeros, scratch_row, step_cycles, with_streaming
-from autotune.families.common.dots import DOTS, as_matrices, in_steps, read_windows, trait, whole_steps
+from autotune.families.common.dots import DOTS, as_matrices, describe_bands, in_steps, read_windows, trait, whole_steps
 from autotune.families.common.images import CHANNELS, PIXELS
 from autotune.families.common.products import Product, is_pointwise, is_windowed
 from autotune.families.common.rounding import Rounding, by_panel, largest_norm, rounded
@@ -17,46 +18,65 @@ from autotune.families.constraints import ceil_div
 from autotune.families.space import Columns, Config, Facts
 from autotune.families.spec import KernelSpec
 from autotune.ops import Array, Problem
-from autotune.ops.dtypes import INT32
+from autotune.ops.dtypes import INT16, INT32
+from autotune.ops.formats import FORMATS
 from autotune.ops.fused import selected_channels
+from autotune.ops.window import slides
 
 
-def _pack(weights: Array, groups: int, merge: int, width: int, patch: int, dot: str) -> Array:
-    terms, steps = rounded(as_matrices(weights, groups, merge, 0), dot)
+def _pack(weights: Array, groups: int, merge: int, width: int, runs: int, patch: int, dot: str, splits: bool) -> Array:
+    """Panels of `runs` runs of `patch` terms, or twice as many with `splits`, and then each panel's scales."""
+    matrices = as_matrices(weights, groups, merge, 0)
+    if gap := patch - matrices.shape[2] // runs:
+        matrices = np.pad(matrices.reshape(*matrices.shape[:2], runs, -1), (*[(0, 0)] * 3, (0, gap)))
+    terms, steps = rounded(matrices.reshape(*matrices.shape[:2], -1), dot, splits=splits)
     rows = [steps, terms.sum(-1)] if DOTS[dot].terms == 4 else [steps]
-    scales = np.concatenate([by_panel(row, width) for row in rows], 2)
-    return np.concatenate([in_steps(terms, width, patch, dot), scales.ravel()])
+    panels, scales = in_steps(terms, width, terms.shape[2], dot), [by_panel(row, width) for row in rows]
+    return np.concatenate([panels, np.concatenate(scales, 2).ravel().view(panels.dtype)])
+
+
+def _line_pixels(problem: Problem) -> int:
+    """The width of the result, if a row of the window is one run of a line; else 0."""
+    has_runs = is_windowed(problem) and problem["groups"] == problem["dilation"][1] == 1
+    return problem.result[3] if has_runs else 0
 
 
 class Rounded(Rounding, CpuProduct):
     example = "conv2d 1x256x14x14 out_channels=256 kernel=1 arithmetic=int16"
+    formats = FORMATS
 
     def applies(self, problem: Problem) -> bool:
         return is_pointwise(problem) or is_windowed(problem) or problem.op in ("preact_conv2d", "selected_conv2d")
 
     def facts(self, problem: Problem) -> Facts:
-        return {**super().facts(problem), "depth": Product.of(problem).depth, "in_int8": problem.arithmetic == "int8"}
+        own = {"depth": Product.of(problem).depth, "line_pixels": _line_pixels(problem)}
+        return {**super().facts(problem), **own, **{f"in_{name}": problem.arithmetic == name for name in FORMATS}}
 
     def error_factor(self, config: Config) -> float:
-        return 3 if config["dot"] == "fours" else 1
+        return {"fours": 3, "fmla16": 4}.get(config["dot"], 1) * (2 if config["copies"] == "lines" else 1)
 
     def weight_floats(self, problem: Problem, config: Any) -> Any:
-        product = Product.of(problem).merged(config["merge"])
-        return product.groups * product.outputs * product.depth * trait(config["dot"], "weight_bytes") // 4
+        product, each = Product.of(problem).merged(config["merge"]), trait(config["dot"], "weight_bytes")
+        return product.groups * product.outputs * (product.depth * each * (1 + config["splits"]) // 4 + 1)
 
     def estimate(self, problem: Problem, device: CpuDevice, c: Columns) -> Array:
         product, (pixel_parts, channel_parts) = Product.of(problem).merged(c["merge"]), costs.thread_grid(c)
-        terms, width = trait(c["dot"], "terms"), c["nv"] * c["lanes"]
+        terms, width, by_lines = trait(c["dot"], "terms"), c["nv"] * c["lanes"], c["copies"] == "lines"
         tiles = ceil_div(ceil_div(product.pixels, pixel_parts), c["mr"])
         panels = ceil_div(product.panels(width), channel_parts)
         vectors = ceil_div(product.outputs, c["lanes"]) / ceil_div(product.outputs, width)
-        tile = ceil_div(product.depth, terms) * step_cycles(c["mr"], vectors) * trait(c["dot"], "cycles")
-        tile += c["mr"] * vectors * (1.5 + terms / 4 + 0.5 * len(problem.post)) + 15
-        tile += (c["dot"] == "amx") * (150 + 3 * c["mr"] * vectors)  # its sums pass through memory
-        row = product.depth / c["lanes"] * (1.5 + terms / 4 + (product.taps > 1)) + 3 * product.taps + 8 * terms
-        weight_bytes = 4 * self.weight_floats(problem, c)
-        passes = np.where(c["order"] == "pixels", 1, ceil_div(weight_bytes // channel_parts, c["block_kib"] << 10))
-        cycles = tiles * (panels * tile + passes * c["mr"] * product.groups * row) * (1 + 0.001 * c["lanes"])
+        weight_bytes, runs = 4 * self.weight_floats(problem, c), 1
+        each = (1.5 + terms / 4 + (product.taps > 1) + c["splits"]) / c["lanes"]  # to round one value
+        rounding = product.groups * (product.depth * each + 5 * product.taps + 8 * terms)
+        rounding *= np.where(c["order"] == "pixels", 1, ceil_div(weight_bytes // channel_parts, c["block_kib"] << 10))
+        if row := _line_pixels(problem):
+            runs = np.where(by_lines, problem["kernel"][0], 1)
+            tiles = np.where(by_lines, ceil_div(product.pixels // row, pixel_parts) * ceil_div(row, c["mr"]), tiles)
+            rounding = np.where(by_lines, 1.3 * math.prod(problem["stride"]) * (product.inputs * each + 3), rounding)
+        run = ceil_div(product.depth // runs, terms) * step_cycles(c["mr"], vectors) * trait(c["dot"], "cycles") + 5
+        run += np.isin(c["dot"], ("amx", "amx_bf16")) * (150 + 3 * c["mr"] * vectors)  # its sums pass through memory
+        tile = run * runs * (1 + 2 * c["splits"]) + c["mr"] * vectors * (1.5 + terms / 4 + 0.5 * len(problem.post)) + 10
+        cycles = tiles * (panels * tile + c["mr"] * rounding) * (1 + 0.001 * c["lanes"])
         moved = 4 * product.pixels * product.groups * (product.inputs + product.outputs)
         cycles = with_streaming(c, cycles, weight_bytes, moved)
         suits = (c["order"] == "pixels") == (weight_bytes > device.l1_bytes // 2)
@@ -67,23 +87,34 @@ class Rounded(Rounding, CpuProduct):
         problem, config, (_, weights, *others) = spec.problem, spec.config, spec.layer.operands
         whole, dot, width = Product.of(problem), config["dot"], config["nv"] * config["lanes"]
         product, terms, x = whole.merged(config["merge"]), DOTS[dot].terms, read_windows(spec)
-        steps = whole_steps(dot, ceil_div(product.depth, terms))
+        runs = problem["kernel"][0] if config["copies"] == "lines" else 1
+        steps = whole_steps(dot, ceil_div(product.depth // runs, terms))
         spec.fix(ACTIVATES=(activates := problem.op == "preact_conv2d"), SELECTS=problem.op == "selected_conv2d")
         for name, view in zip(("scale", "shift") * activates, others, strict=False):
             spec.pack(name, np.ravel, view)
         if problem.op == "selected_conv2d":
             spec.table("places", selected_channels, problem["runs"], x.strides[1])
         describe_zeros(spec, product.inputs if is_windowed(problem) else 1)
-        row = scratch_row(product.groups * steps)
-        spec.define(GATHERS=not is_pointwise(problem) or x.strides[1] != 1)
-        spec.define(K=product.inputs, PATCH=steps * terms, SCRATCH_ROW=row * terms)
-        spec.define_number("LARGEST_NORM", largest_norm(32767, product.depth))
-        spec.pack("w", _pack, weights, whole.groups, config["merge"], width, steps * terms, dot, dtype=INT32)
+        spec.define(GATHERS=not is_pointwise(problem) or x.strides[1] != 1, K=product.inputs, PATCH=steps * terms)
+        spec.define_number("LARGEST_NORM", largest_norm(dot, product.depth))
+        layout = whole.groups, config["merge"], width, runs, steps * terms, dot, bool(config["splits"])
+        spec.pack("w", _pack, weights, *layout, dtype=INT16 if terms == 1 else INT32)
         spec.sizes(PIXELS=product.pixels, N=product.outputs, GROUPS=product.groups)
         spec.write(*(((0,), (1,)) if problem.op == "matmul" else (PIXELS, CHANNELS)))
-        pixels = self.blocks(spec, replace(product, taps=1, inputs=steps))
+        if config["copies"] == "lines":
+            words, scalings = self._bands(spec, terms, steps), 1
+            floats = words * terms
+        else:
+            pixels, row = self.blocks(spec, replace(product, taps=1, inputs=steps)), scratch_row(product.groups * steps)
+            words, floats, scalings = pixels * row, product.depth, pixels * product.groups
+            spec.define(SCRATCH_ROW=row * terms, LINE=0)
         # Rows are written as whole vectors, so there is one to spare after the terms, and after the floats.
-        floats_at = pixels * row + 16
-        scalings_at = floats_at + product.depth + 16
-        spec.pass_at_launch(FLOATS_AT=floats_at, SCALINGS_AT=scalings_at)
-        return spec.on_threads(scratch=scalings_at + 2 * pixels * product.groups)
+        floats_at = (words + 16) * (1 + config["splits"])
+        spec.pass_at_launch(RESTS_AT=(words + 16) * terms, FLOATS_AT=floats_at, SCALINGS_AT=floats_at + floats + 16)
+        return spec.on_threads(scratch=floats_at + floats + 16 + 2 * scalings)
+
+    def _bands(self, spec: KernelSpec, terms: int, steps: int) -> int:
+        columns, channels = slides(spec.problem)[1], spec.problem.shapes[0][1]
+        read = (columns.steps - 1) * columns.stride * channels + steps * terms
+        line = scratch_row(ceil_div(max((columns.before + columns.size) * channels, read), terms))
+        return describe_bands(spec, terms, line, 1, steps * terms * spec.problem["kernel"][0])

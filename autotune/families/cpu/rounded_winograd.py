@@ -33,6 +33,7 @@ def _pack(weights: Array, rows: int, columns: int, width: int, dot: str) -> Arra
 
 class RoundedWinograd(Rounding, Patches):
     example = "conv2d 1x64x28x28 out_channels=64 kernel=3 padding=1 arithmetic=int16"
+    formats = ("int16", "int8")
     terms_in_word = 2
 
     def error_factor(self, config: Config) -> float:
@@ -57,5 +58,5 @@ class RoundedWinograd(Rounding, Patches):
     def weights(self, spec: KernelSpec, width: int) -> None:
         config, inputs = spec.config, spec.problem.shapes[0][1]
         spec.sizes(STEPS=ceil_div(inputs, 2), FLOAT_ROW=scratch_row(inputs))
-        spec.define_number("LARGEST_NORM", largest_norm(32767, inputs))
+        spec.define_number("LARGEST_NORM", largest_norm(config["dot"], inputs))
         spec.pack("w", _pack, spec.layer.operands[1], config["ah"], config["aw"], width, config["dot"], dtype=INT32)

@@ -94,7 +94,7 @@ class Expected:
             for shift in (-WIDEST * error, WIDEST * error) * bool(problem.arithmetic and problem.post):
                 # An error factor multiplies the slack, which a flat part of the tail would otherwise leave at 0.
                 slack = np.maximum(slack, np.abs(problem.apply_tail(core + shift, wide[own:]) - values) / WIDEST)
-            slack += rounding * (np.abs(values) + _typical(values))
+            slack += max(rounding, 1e-4 * bool(problem.arithmetic)) * (np.abs(values) + _typical(values))
             judged = np.isfinite(slack) & ~np.asarray(unsure) & (np.abs(values) < largest)
             return Expected(np.where(judged, values, 0).astype(kept), np.where(judged, slack, np.nan).astype(kept))
 
@@ -121,6 +121,7 @@ def _format_error(problem: Problem, operands: Sequence[Array]) -> float:
     steps = {
         "int16": (sizes[0] * terms**0.5 / 26000, sizes[1] * (terms**0.5 + 2) / 65535),
         "int8": (abs(x).max(initial=0) / 127, abs(w).max(initial=0) / 127),
+        "bf16x3": (sizes[0] / 50000, sizes[1] / 50000),
         "bf16": (sizes[0] / 150, sizes[1] / 150),
         "fp16": (sizes[0] / 1200, sizes[1] / 1200),
     }[problem.arithmetic]
