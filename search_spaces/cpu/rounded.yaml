@@ -18,7 +18,7 @@ constraints:
   - dot not in ["amx", "amx_bf16"] or lanes == 16 and nv <= 2 and mr in [14, 16, 28, 32]
   - dot not in ["bytes", "words"] or has_vnni
   - dot != "pairs" or not has_vnni and not is_neon and mr * nv + nv + 2 <= registers
-  - dot != "fours" or not has_vnni and native_lanes >= 8 and mr * nv + 2 * nv + 4 <= registers
+  - dot != "fours" or not has_vnni and native_lanes >= 8 and (mr * nv + 2 * nv + 4 <= registers or mr == 1)
   - dot != "amx" or has_amx and has_vnni
   - dot != "smlal" or is_neon and mr * nv + nv + mr <= registers
   - dot != "sdot" or has_dotprod and mr * nv + nv + mr + 1 <= registers

@@ -65,7 +65,7 @@ class Rounded(Rounding, CpuProduct):
         tiles = ceil_div(ceil_div(product.pixels, pixel_parts), c["mr"])
         panels = ceil_div(product.panels(width), channel_parts)
         vectors = ceil_div(product.outputs, c["lanes"]) / ceil_div(product.outputs, width)
-        weight_bytes, runs = 4 * self.weight_floats(problem, c), 1
+        weight_bytes, runs = 4 * self.weight_floats(problem, c), np.ones_like(terms)
         each = (1.5 + terms / 4 + (product.taps > 1) + c["splits"]) / c["lanes"]  # to round one value
         rounding = product.groups * (product.depth * each + 5 * product.taps + 8 * terms)
         rounding *= np.where(c["order"] == "pixels", 1, ceil_div(weight_bytes // channel_parts, c["block_kib"] << 10))
@@ -79,8 +79,9 @@ class Rounded(Rounding, CpuProduct):
         cycles = tiles * (panels * tile + c["mr"] * rounding) * (1 + 0.001 * c["lanes"])
         moved = 4 * product.pixels * product.groups * (product.inputs + product.outputs)
         cycles = with_streaming(c, cycles, weight_bytes, moved)
-        suits = (c["order"] == "pixels") == (weight_bytes > device.l1_bytes // 2)
-        cycles *= np.where(suits, 1, 1.03) * costs.away_from(c["block_kib"], device.l2_bytes >> 12, 0.005)
+        suits = (c["order"] == "pixels") == (weight_bytes > 1.1 * device.l1_bytes)
+        block = device.l2_bytes >> np.where(weight_bytes > 2 * device.l2_bytes, 11, 13)  # for fewer passes over them
+        cycles *= np.where(suits, 1, 1.04) * costs.away_from(c["block_kib"], block, 0.005)
         return costs.on_threads(c, cycles)
 
     def describe(self, spec: KernelSpec, device: CpuDevice) -> Launch:
