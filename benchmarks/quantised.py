@@ -3,7 +3,8 @@
     python benchmarks/exports.py FOLDER --legacy
     python benchmarks/quantised.py FOLDER --threads 2 --budget 30s [MODEL ...]
 
-FOLDER holds MODEL.onnx. If it has MODEL.int8.onnx too, that is the quantised file. Prints a Markdown table.
+FOLDER holds MODEL.onnx. If it has MODEL.int8.onnx too, that is the quantised file; else it is calibrated on the samples
+in MODEL/, as `trained.py` leaves them, or on noise. Prints a Markdown table.
 """
 
 import argparse
@@ -48,8 +49,8 @@ def quantise(source: Path, target: Path, samples: Iterator[dict]) -> None:
 def files(model: str, folder: Path) -> tuple[Path, Path]:
     wide, narrow = folder / f"{model}.onnx", folder / f"{model}.int8.onnx"
     if not narrow.exists():
-        graph = read_model(str(wide))
-        quantise(wide, narrow, (graph.random_inputs(seed) for seed in range(1, 9)))
+        real = [dict(np.load(file)) for file in sorted(folder.glob(f"{model}/*.npz"))]
+        quantise(wide, narrow, iter(real) if real else map(read_model(str(wide)).random_inputs, range(1, 9)))
     return wide, narrow
 
 
