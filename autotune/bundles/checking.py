@@ -44,16 +44,25 @@ def check_intact(sources: Sources) -> None:
         raise CheckError(str(error)) from None
 
 
-def tuned_machines(contents: Contents) -> list[tuple[Machine, str]]:
-    """Each machine that anything was tuned on, with the placement that was asked for."""
-    keys = sorted({ModelKey("", *key[1:]) for key in contents.jobs})
+def tuned_machines(contents: Contents, model: Model) -> list[tuple[Machine, str]]:
+    """Each machine that anything was tuned on, with the placement that was asked for. Where this model was
+    tuned, only its own precisions count."""
+
+    def place(key: ModelKey) -> object:
+        return key.devices, key.threads, key.placement
+
+    own = [key for key in contents.jobs if key.model == model.digest]
+    others = [key for key in contents.jobs if place(key) not in map(place, own)]
+    keys = sorted({ModelKey("", *key[1:]) for key in (*own, *others)})
     return [(machine, key.placement) for key in keys if (machine := stored_machine(contents, key))]
 
 
 def coverage(model: Model, machine: Machine, side: str, knowledge: Knowledge, sources: Sources) -> Coverage:
     planned = decide(model, machine, side, knowledge)
     found = gaps(planned, knowledge)
-    if machine.beside and side != CPU and machine.beside.key not in knowledge.contents.links:
+    if planned.caution:
+        found.append(Gap("", CPU, 0, "default", planned.caution))
+    elif machine.beside and side != CPU and machine.beside.key not in knowledge.contents.links:
         found.append(Gap("", machine.beside.backend, 0, "default", "this device is not in the cache"))
     elif (
         machine.beside
@@ -65,6 +74,7 @@ def coverage(model: Model, machine: Machine, side: str, knowledge: Knowledge, so
         found = _without_code(planned, sources)
     layers = len(planned.network.layers)
     name = " and ".join(device.name for device in machine.devices.values())
+    name += f" at precision {machine.precision}" * (machine.precision != "fp32")
     covered, origins = layers - sum(gap.layers for gap in found), dict(Counter(planned.decisions.reasons))
     return Coverage(
         model.graph.name, model.graph.input_shapes, name, machine.cpu.threads, layers, covered, origins, found

@@ -39,12 +39,17 @@ def write_bundle(
 ) -> Bundled:
     """`contents` are the decisions that it gets. With `weights`, `models` are the sizes of one model."""
     contents, notes = _only_native(contents, models) if weights else (contents, [])
+    contents = _without_other_weights(contents, models, notes)
     Sources(cache).recall_kernels()
     found = list(stored_plans(contents, models or stored_models(contents)))
     plans = [planned for _, _, planned in found]
     for model in (model for model in models if all(model is not tuned for _, tuned, _ in found)):
         notes.append(f"{model.graph.name} has no plan in this cache, so it gets what this machine would run untuned")
         plans.append(decide(model, find_machine("cpu"), "cpu", Knowledge(contents)))
+    for model, precision in _only_narrow(found).items():
+        notes.append(f"{model.graph.name} is tuned only in narrow numbers; load it with precision={precision!r}")
+        machines = dict.fromkeys(planned.machine.in_precision("fp32") for _, own, planned in found if own is model)
+        plans += [decide(model, machine, "cpu", Knowledge(contents)) for machine in machines]
     gatherer = Gatherer(cache, contents)
     with writing_bundle(path, contents) as bundle:  # a bad path is named before anything is compiled
         layers = _without_generic_kernels([*models, *(model for _, model, _ in found)], plans)
@@ -57,6 +62,26 @@ def write_bundle(
             for key, _, planned in found:
                 _add_program(bundle, key, planned)
     return Bundled(len(found), sum(len(binary.symbols) for binary in code), notes + gatherer.notes)
+
+
+def _without_other_weights(contents: Contents, models: Sequence[Model], notes: list[str]) -> Contents:
+    """A retrained model ships with neither the narrow plans of its old weights, nor what their tunes reported."""
+    kept = contents.copy()
+    for key, plan in contents.plans.items():
+        own = [model for model in models if model.digest == key.model]
+        if own and not any(model.has_weights_of(plan) for model in own):
+            del kept.plans[key]
+            kept.jobs.pop(key, None)
+            cause = f"the weights of {own[0].graph.name} are not those that its narrow plan was tuned with"
+            note = f"{cause}, so that is left out; run `autotune tune --precision {key.precision}` again"
+            notes += [note] * (note not in notes)
+    return kept
+
+
+def _only_narrow(found: Sequence[tuple[ModelKey, Model, Planned]]) -> dict[Model, str]:
+    """The models with no plan in fp32, which a plain `load` asks for; each with a precision that it has."""
+    wide = {model for key, model, _ in found if key.precision == "fp32"}
+    return {model: key.precision for key, model, _ in found if model not in wide}
 
 
 def _only_native(contents: Contents, models: Sequence[Model]) -> tuple[Contents, list[str]]:

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from autotune.cache.codecs import json_line, numbered, unnumbered
 from autotune.cache.contents import UNREADABLE, Contents, row_key
-from autotune.cache.records import NO_SITE
+from autotune.cache.records import NO_SITE, ModelKey
 from autotune.graph.sites import Fusions
 from autotune.ops.dtypes import DTYPES
 
@@ -35,6 +35,10 @@ def migrated(table: str, text: str) -> str:
     return text
 
 
+def _is_known_to_format_1(key: ModelKey) -> bool:
+    return key.precision == "fp32" or (key.precision == "fp16" and len(key.devices) > 1)
+
+
 def in_format_1(contents: Contents) -> Contents:
     """Its reader fuses each kind everywhere or nowhere, and has no element types. Without a model's plan it takes each
     layer's record."""
@@ -42,9 +46,11 @@ def in_format_1(contents: Contents) -> Contents:
     for name in ("records", "pins", "losses"):
         rows[name] = {key: text for key, text in rows[name].items() if not _TYPED.search(key[2])}
     rows["plans"] = {}
+    for key in (key for key in contents.jobs if not _is_known_to_format_1(key)):
+        del rows["jobs"][row_key(key)]
     for key, plan in contents.plans.items():
-        is_known = key.precision == "fp32" or (key.precision == "fp16" and len(key.devices) > 1)
-        if is_known and not Fusions.of(plan.declined, plan.fusions).exceptions:
+        fusions = Fusions.of(plan.declined, plan.fusions)
+        if _is_known_to_format_1(key) and not fusions.exceptions and not fusions.formats:
             first, *layers = unnumbered(contents.plans.rows[row_key(key)])
             header = {name: value for name, value in json.loads(first).items() if name not in ("fusions", "weights")}
             rows["plans"][row_key(key)] = numbered([json_line(header), *(line.split("\t", 1)[1] for line in layers)])

@@ -49,7 +49,7 @@ def show(cache: str | None, failures: bool, as_json: bool) -> None:
         for key, ranked in contents.records.items()
         for rank, record in enumerate(ranked)
     ]
-    models = [{**key._asdict(), **asdict(job)} for key, job in contents.jobs.items()]
+    models = [{**key._asdict(), "precision": key.precision, **asdict(job)} for key, job in contents.jobs.items()]
     links = {device: asdict(link) for device, link in contents.links.items()}
     pins = [{**key._asdict(), **asdict(pin)} for key, pin in contents.pins.items() if pin.family]
     held = {"devices": dict(contents.devices), "links": links, "models": models, "pins": pins}
@@ -86,12 +86,11 @@ def check(
     check_intact(sources)
     here = machine_for(settings["device"], settings["threads"], side, contents, sources.brings_code)
     here = here.in_precision(settings["precision"])
-    machines = (tuned_machines(contents) if all_devices else []) or [(here, side)]
     knowledge = Knowledge(contents)
     results = [
-        coverage(model, machine, side, knowledge, sources)
+        coverage(model, machine, placement, knowledge, sources)
         for model in options.read_models(models, input_shapes, settings["outputs"])
-        for machine, side in machines
+        for machine, placement in (tuned_machines(contents, model) if all_devices else []) or [(here, side)]
     ]
     text = "\n\n".join(map(describe_coverage, results))
     options.show(as_json, text, cache=str(sources.cache), results=list(map(asdict, results)))

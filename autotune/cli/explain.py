@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from autotune.reports.document import Document
     from autotune.runtime.run_options import RunOptions
 
-TABLES = ("layers", "operators", "split", "findings", "candidates", "flips")
+TABLES = ("layers", "operators", "split", "findings", "candidates", "flips", "plans", "wide")
 
 
 def _batches(context: click.Context, parameter: click.Parameter, text: str | None) -> list[int]:

@@ -5,9 +5,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from autotune.cli import options
+from autotune.paths import absolute
 
 if TYPE_CHECKING:
     from autotune.planning.model import Model
+    from autotune.planning.plan import Planned
 
 
 @click.command()
@@ -25,7 +27,11 @@ if TYPE_CHECKING:
 def inspect(
     model: str, input_shapes: dict[str | None, str], outputs: list[str], emit: str | None, as_json: bool, **plan: Any
 ) -> None:
-    """Show a model's layers as they run, after folding and fusion. The options after --emit choose the plan."""
+    """Show a model's layers as they run, after folding and fusion. The options after --emit choose the plan.
+
+    With a narrow --precision, these are the plan's own layers, each with its number format.
+    """
+    from autotune.export import kernel_files
     from autotune.families import families_for
     from autotune.models import read_model
     from autotune.ops import format_shape
@@ -34,7 +40,12 @@ def inspect(
 
     graph = read_model(model, input_shapes, outputs)
     simplified = Model(graph)
-    network, files = simplified.layer_by_layer, [] if emit is None else _emit(simplified, emit, **plan)
+    is_narrow = plan["precision"] != "fp32"
+    planned = _planned(simplified, **plan) if is_narrow or emit is not None else None
+    network = planned.network if planned and is_narrow else simplified.layer_by_layer
+    files = [] if emit is None or not planned else list(map(str, kernel_files.emit(planned, absolute(emit))))
+    formats = [[name] for name in planned.formats] if planned and is_narrow else [[]] * len(network.layers)
+    notes = [*graph.notes, *([planned.caution] if planned and planned.caution else [])]
     layers = [
         {
             "name": layer.name,
@@ -43,19 +54,20 @@ def inspect(
             "flops": layer.problem.flops,
             "fallback": not families_for(layer.problem, "cpu"),
         }
-        for layer in network.layers
+        | ({"format": own[0]} if own else {})
+        for layer, own in zip(network.layers, formats, strict=True)
     ]
-    options.note(*graph.notes)
+    options.note(*notes)
     if as_json:
         shapes = {"inputs": graph.input_shapes, "outputs": graph.output_shapes}
-        found = {"flops": graph.flops, "layers": layers, "notes": graph.notes, "files": files}
+        found = {"flops": graph.flops, "layers": layers, "notes": notes, "files": files}
         options.print_json({"model": graph.name, **shapes, **found})
         return
     rows = [
-        [layer.name, layer.problem.op, f"{layer.problem.flops / 1e6:.2f}", layer.problem.shape_text]
-        for layer in network.layers
+        [layer.name, layer.problem.op, f"{layer.problem.flops / 1e6:.2f}", *own, layer.problem.shape_text]
+        for layer, own in zip(network.layers, formats, strict=True)
     ]
-    click.echo(table(["Layer", "Operator", "MFLOP", "Shape"], rows, right=[2]) + "\n")
+    click.echo(table(["Layer", "Operator", "MFLOP", *["Format"] * is_narrow, "Shape"], rows, right=[2]) + "\n")
     for kind, tensors in (("Input", graph.input_shapes), ("Output", graph.output_shapes)):
         for name, shape in tensors.items():
             click.echo(f"{kind} {printable(name)}: {format_shape(shape)}")
@@ -64,9 +76,7 @@ def inspect(
         click.echo(f"{len(files)} kernels written to {printable(emit)}")
 
 
-def _emit(model: "Model", folder: str, placement: str, **plan: Any) -> list[str]:
-    from autotune.export.kernel_files import emit
-    from autotune.paths import absolute
+def _planned(model: "Model", placement: str, **plan: Any) -> "Planned":
     from autotune.planning.planner import decide
     from autotune.runtime.sources import Sources
     from autotune.selection.lookup import Knowledge
@@ -75,5 +85,4 @@ def _emit(model: "Model", folder: str, placement: str, **plan: Any) -> list[str]
     sources = Sources.of(plan["cache"], plan["overlay"])
     contents = sources.read()
     machine = machine_for(plan["device"], plan["threads"], placement, contents, sources.brings_code)
-    planned = decide(model, machine.in_precision(plan["precision"]), placement, Knowledge(contents))
-    return list(map(str, emit(planned, absolute(folder))))
+    return decide(model, machine.in_precision(plan["precision"]), placement, Knowledge(contents))

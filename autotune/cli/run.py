@@ -1,6 +1,7 @@
 """`autotune run`"""
 
 import time
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -42,11 +43,12 @@ def run(model: str, files: Sequence[str], output: str | None, as_json: bool, **s
     given = read_inputs(files)
     settings["input_shapes"] = {name: array.shape for name, array in given.items()} | settings["input_shapes"]
     remote = load_remote(RunOptions(model, **settings)) if is_remote(settings["device"]) else None
-    session = remote or load(model, **settings)
+    with warnings.catch_warnings(record=True) as warned:  # one may be a note of the session too
+        session = remote or load(model, **settings)
     inputs = session.random_inputs() | {name or next(iter(session.inputs)): array for name, array in given.items()}
     for name, shape in session.inputs.items():  # ncnn's inputs have no batch axis
         inputs[name] = inputs[name][None] if (1, *inputs[name].shape) == shape else inputs[name]
-    options.note(*session.notes)
+    options.note(*dict.fromkeys([*(str(warning.message) for warning in warned), *session.notes]))
     outputs = session.run(inputs)
     if output:
         with written.writing("--output") as path:
@@ -67,8 +69,10 @@ def run(model: str, files: Sequence[str], output: str | None, as_json: bool, **s
     placed, ms = ", ".join(f"{count} on {backend}" for backend, count in backends.items()), 1e3 * median(times)
     text = table(["Output", "Shape", "Min", "Mean", "Max"], rows, right=(2, 3, 4))
     text += f"\n\n{milliseconds(ms)} ms, the median of {len(times)} runs. Layers: {placed or 'none'}."
+    if (formats := Counter(layer.precision for layer in session.layers)).keys() - {"fp32"}:
+        text += f" Formats: {', '.join(f'{count} in {name}' for name, count in formats.most_common())}."
     figures = {"latency_ms": ms, "device_bytes": session.device_bytes, "backends": backends, "origins": origins}
-    options.show(as_json, text, outputs=made, **figures)
+    options.show(as_json, text, outputs=made, **figures, formats=formats)
 
 
 def _statistics(value: Any) -> list[str]:

@@ -108,7 +108,7 @@ def tune(
         if model is None and op is None:
             raise InputError("a fleet tunes --model or --op; run --from-misses and --stale on each device")
         subjects = models or [_problem(op or "", shape, matrices)]
-        _check(fleet.tune_on_fleet(subjects, scheduler, tls, as_json, **settings), settings)
+        _check(fleet.tune_on_fleet(subjects, scheduler, tls, as_json, **settings))
         return
     settings["kernel"] = kernels
     with closing(Display()) as display:
@@ -119,12 +119,13 @@ def tune(
             subject = _problem(op or "", shape, matrices) if matrices else model
             report = tune(subject, progress=display, **settings)
     options.show(as_json, summary(report), **asdict(report))
-    _check(report, settings)
+    _check(report)
 
 
-def _check(report: "Report", settings: dict[str, Any]) -> None:
+def _check(report: "Report") -> None:
     if report.max_error > max(report.tolerance or 0, LARGEST_ERROR, report.rounding_error):
-        raise CheckError(f"the outputs differ from float64 by {report.max_error:.1e}; check them on real inputs")
+        past = f", past the tolerance of {report.tolerance:g}" if report.tolerance else ""
+        raise CheckError(f"the outputs differ from float64 by {report.max_error:.1e}{past}; check them on real inputs")
 
 
 def _problem(op: str, shape: str | None, matrices: Sequence[str]) -> Any:

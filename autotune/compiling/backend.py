@@ -9,9 +9,12 @@ from autotune.backends.machine import find_machine
 from autotune.compiling.compiled import CompiledGraph
 from autotune.errors import InputError, unknown_name, warn
 from autotune.models.pytorch.trace import tensors_in
+from autotune.ops.formats import check_precision
 from autotune.selection.plan_keys import check_placement
 
 _SHARED = ("cache", "device", "threads", "placement", "precision", "shipped", "max_memory", "overlay")
+_TUNING = ("budget", "tolerance", "metric")
+_OPTIONS = (*_SHARED, *_TUNING, "tune", "sizes", "samples")
 _TYPES = (torch.float32, torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 MOST_SIZES = 8
 
@@ -19,28 +22,43 @@ MOST_SIZES = 8
 def backend(
     module: Any, example_inputs: list[Any], *, options: Mapping[str, Any] | None = None, mode: str | None = None
 ) -> Callable[..., Any]:
-    """Runs a graph with the best that the cache knows. It tunes only with the option `tune`, or a `budget`.
+    """Runs a graph with the best that the cache knows. It tunes only with the option `tune`, or one of a tune's own.
 
     fast = torch.compile(model, backend="autotune", options={"tune": True, "budget": 60, "cache": "app.atc"})
+
+    With a narrow `precision`, a tune waits for as many calls as the option `samples` says, and checks on their inputs.
     """
     options = dict(options or {})
-    for name in options.keys() - {*_SHARED, "tune", "budget", "sizes"}:
-        raise unknown_name("option", name, (*_SHARED, "tune", "budget", "sizes"))
+    for name in options.keys() - set(_OPTIONS):
+        raise unknown_name("option", name, _OPTIONS)
     if mode not in (None, "default"):
         raise InputError(f"the mode {mode!r} is Inductor's; to tune, give options={{'tune': True}}")
-    if not isinstance(sizes := options.get("sizes", MOST_SIZES), int) or sizes < 1:
-        raise InputError(f"the option sizes is {sizes!r}; give a whole number of at least 1")
+    sizes, samples = (_count(options, *default) for default in (("sizes", MOST_SIZES), ("samples", 1)))
+    check_precision(precision := options.get("precision", "fp32"))
+    is_tuning = options.get("tune", bool(options.keys() & {*_TUNING, "samples"}))
+    if options.keys() & {"tolerance", "metric", "samples"}:
+        from autotune.tuning.sample_files import MOST_SAMPLES
+        from autotune.tuning.samples import checked_tolerance
+
+        if not checked_tolerance(precision, options.get("tolerance"), options.get("metric")) or samples > MOST_SAMPLES:
+            raise InputError(f"the option samples is for narrow numbers; give up to {MOST_SAMPLES}, and a precision")
     if options.keys() & {"device", "placement", "threads"}:
         device = check_placement(options.get("placement", "auto"), options.get("device", "auto"))
         find_machine(device, options.get("threads"), name_compiler=False)
     if reason := _stays_in_torch(module, example_inputs):
         warn(reason)
         return module.forward
-    tuning = {k: v for k, v in options.items() if k == "budget"} if options.get("tune", "budget" in options) else None
+    tuning = {k: v for k, v in options.items() if k in _TUNING} if is_tuning else None
     settings = {name: options[name] for name in _SHARED if name in options}
     nodes = module.graph.find_nodes(op="placeholder")
     weights = [index for index, pair in enumerate(zip(nodes, example_inputs, strict=True)) if _is_weight(*pair)]
-    return CompiledGraph(module, example_inputs, weights, settings, tuning, sizes)
+    return CompiledGraph(module, example_inputs, weights, settings, tuning, sizes, samples * (precision != "fp32"))
+
+
+def _count(options: Mapping[str, Any], name: str, default: int) -> int:
+    if not isinstance(count := options.get(name, default), int) or count < 1:
+        raise InputError(f"the option {name} is {count!r}; give a whole number of at least 1")
+    return count
 
 
 def _is_weight(node: Any, example: Any) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import torch
 
 from autotune.compiling.results import Results, bases_of, output_name, results_from
@@ -44,7 +45,9 @@ class CompiledGraph:
         settings: Mapping[str, Any],
         tuning: Mapping[str, Any] | None,
         most_sizes: int,
+        samples: int,
     ) -> None:
+        """A tune waits for `samples` calls at its size, which torch runs."""
         self._module, self._weights, self._settings, self._tuning = module, weights, settings, tuning
         self._tensors = [index for index, x in enumerate(examples) if isinstance(x, torch.Tensor)]
         self._inputs = [index for index in self._tensors if index not in weights]
@@ -53,6 +56,7 @@ class CompiledGraph:
         """By size; None where torch runs the graph."""
         self._entries = Recent[_Entry](KEPT)
         self._most_sizes, self._tuned, self._lock = most_sizes, set[Any](), ForkSafeLock()
+        self._wanted, self._calls = samples * (tuning is not None), dict[Any, list[list[Any]]]()
 
     def __call__(self, *args: Any) -> Any:
         size = (*[(args[i].shape, args[i].stride()) for i in self._inputs], *[args[i] for i in self._numbers])
@@ -69,6 +73,13 @@ class CompiledGraph:
         if size not in self._traces and len(self._traces) >= self._most_sizes:
             warn(f"a graph has plans for {self._most_sizes} sizes, so others run in torch; raise the option sizes")
             return None
+        if self._wanted and size not in self._tuned:
+            if size not in self._calls and len(self._calls) >= self._most_sizes:
+                del self._calls[min(self._calls, key=lambda other: len(self._calls[other]))]
+            calls = self._calls.setdefault(size, [])
+            calls.append([args[index].numpy(force=True).copy() for index in self._inputs])
+            if len(calls) < self._wanted:
+                return None
         changes = entry.changes + 1 if entry else 0
         self._entries.drop(key)
         run = self._build(size, args) if changes <= PATIENCE else None
@@ -95,11 +106,22 @@ class CompiledGraph:
             self._traces[size] = None
             return None
         if self._tuning is not None and size not in self._tuned:
-            from autotune.tuning.api import tune
-
-            tune(graph, **self._settings, **self._tuning)
+            self._tune(graph, self._calls.pop(size, []))
             self._tuned.add(size)
         return self._runner(graph, results_from(inferred.results, bases))
+
+    def _tune(self, graph: Graph, calls: Sequence[Sequence[Any]]) -> None:
+        """A repeated input is one sample, and one with an infinity or a NaN is none."""
+        from autotune.tuning.api import tune
+        from autotune.tuning.samples import sample_cautions
+
+        finite = (arrays for arrays in calls if all(np.isfinite(x).all() for x in arrays))
+        distinct = {b"".join(x.tobytes() for x in arrays): arrays for arrays in finite}
+        samples = [dict(zip(graph.inputs, arrays, strict=True)) for arrays in distinct.values()]
+        for caution in sample_cautions(self._settings.get("precision", "fp32"), len(samples), "the option samples"):
+            warn(caution)
+        shapes = graph.input_shapes if samples else None
+        tune(graph, input_shapes=shapes, inputs=samples, **self._settings, **self._tuning or {})
 
     def _infer(self, size: Any, args: Sequence[Any]) -> tuple[Inferred, list[Any]]:
         """With the example of each argument that is a tensor."""

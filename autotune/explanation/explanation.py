@@ -17,6 +17,7 @@ from autotune.explanation.sides import measure_sides
 from autotune.explanation.subject import Subject
 from autotune.explanation.timeline import Span
 from autotune.explanation.timer import PlanTimer, ReadyPlan
+from autotune.explanation.trade import Trade, trade_of
 from autotune.explanation.verdict import Side, Verdict, judge
 from autotune.explanation.words import LABELS, MIXED, side_name, span
 from autotune.native.library import DeviceError
@@ -48,6 +49,7 @@ class Explanation:
     history: list[list[Any]]
     """As in `Job`."""
     notes: list[str]
+    trade: Trade | None = None
 
 
 def explain(
@@ -79,15 +81,12 @@ def explain(
     if not machine.beside:
         notes.append("to compare the CPU with an OpenCL device, add --device opencl")
     findings = find_all(Profile(timer, inputs, measured, served, layers[served], verdict, batches), notes)
+    narrow = next((one.planned.machine.narrow for side, one in runners.items() if side != CPU), None)
     return Explanation(
         model=graph.name,
         inputs=graph.input_shapes,
         devices={CPU: f"{machine.cpu.name}, {counted(runners[CPU].planned.machine.cpu.threads, 'thread')}"}
-        | (
-            {machine.beside.backend: machine.beside.name + f", {machine.narrow}" * bool(machine.narrow)}
-            if machine.beside
-            else {}
-        ),
+        | ({machine.beside.backend: machine.beside.name + f", {narrow}" * bool(narrow)} if machine.beside else {}),
         interval_ms=1e3 * timer.interval,
         notices=notices,
         verdict=verdict,
@@ -100,6 +99,7 @@ def explain(
         price=price_of(job, subject.request.placement if machine.beside else CPU) if job else None,
         history=job.history if job else [],
         notes=notes,
+        trade=trade_of(job) if job else None,
     )
 
 

@@ -58,6 +58,8 @@ def layer_rows(
         problem, roof = layer.problem, roofs.get(pick.backend)
         width = DTYPES[own.precision].bytes if problem.is_fp32 else 4
         size, weights = _bytes_touched(problem) * width // 4, _weight_bytes(problem) * width // 4
+        if pick.family.formats:  # its tensors stay in fp32
+            size = _bytes_touched(problem) - _weight_bytes(problem) + weights
         roofline = bound = None
         if roof and not problem.falls_back:
             # Tensors come from the cache that holds this layer; weights from the one that holds the whole model's.

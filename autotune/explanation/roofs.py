@@ -32,7 +32,7 @@ class Roof:
     gb_per_s: list[tuple[int, float]]
     """By the bytes that are read again and again, since a smaller set stays in a nearer cache."""
     integer_gops: float | None = None
-    """`gflops` scaled to the plan's widest integer instruction, if it has one that does more."""
+    """`gflops` scaled to the plan's fastest instruction for narrow numbers, if it has one that does more."""
 
     def bandwidth(self, size: float) -> float:
         """That of the largest measured set that is no larger, since a roof must not be too low."""

@@ -143,6 +143,8 @@ def _matches(word: str, name: str, own: _Tuned) -> bool:
 def _tuned_machines(model: Model, contents: Contents) -> dict[str, _Tuned]:
     """By a name that tells them apart. A tune of the CPU alone joins those of the same CPU with a device."""
     keys = {key for key in (*contents.jobs, *contents.plans) if key.model == model.digest}
+    # The layers are compared in fp32 on the CPU, so a narrow plan's wall time would not be theirs.
+    keys = {key for key in keys if key.precision == "fp32" or len(key.devices) > 1}
     hosts: dict[tuple[str, int], tuple[Device, float | None]] = {}
     beside: defaultdict[tuple[str, int], _Tuned] = defaultdict(dict)
     for key in sorted(keys, key=lambda key: (getattr(contents.jobs.get(key), "date", ""), key)):
@@ -150,7 +152,7 @@ def _tuned_machines(model: Model, contents: Contents) -> dict[str, _Tuned]:
             continue
         job, plan, host = contents.jobs.get(key), contents.plans.get(key), (machine.cpu.key, key.threads)
         walls = job.report.get("latency_ms", {}) if job else {}
-        if key.placement in ("auto", CPU):
+        if key.placement in ("auto", CPU) and key.precision in ("fp32", "fp16"):
             known, wall = hosts.get(host, (machine.cpu, None))
             hosts[host] = machine.cpu.on_cores(plan.cores) if plan else known, walls.get(CPU, wall)
         if device := machine.beside:

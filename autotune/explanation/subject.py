@@ -54,26 +54,37 @@ class Subject:
     @property
     def notices(self) -> list[str]:
         """What any report must say first."""
+        notices = [f"{self.served.caution}."] if self.served.caution else []
         if not (device := self.machine.beside) or not device.caution:
-            return []
+            return notices
         return [
+            *notices,
             f"{device.caution}. This CPU implementation shares the cores with the CPU backend, so its times say "
-            "nothing about a GPU's."
+            "nothing about a GPU's.",
         ]
 
     def planned(self, side: str, model: Model | None = None) -> Planned:
         return self.request.planned(model or self.model, self.machine, side, self.knowledge)
 
     @cached_property
+    def served(self) -> Planned:
+        return self.planned(self.request.placement)
+
+    @cached_property
     def job(self) -> Job | None:
-        """The tune of this very placement, else the latest of this model on this CPU."""
-        jobs, own = self.knowledge.contents.jobs, self.model.key(self.machine, self.request.placement)
-        related = [
-            jobs[key]
-            for key in jobs
-            if (key.model, key.threads) == (own.model, own.threads) and key.machine.startswith(self.machine.cpu.key)
-        ]
-        return jobs.get(own) or max(related, key=lambda job: job.date, default=None)
+        """The tune of this very placement, else the latest of this model on this CPU. One in narrow numbers counts
+        only if its plan is the one that runs."""
+        contents, own = self.knowledge.contents, self.model.key(self.machine, self.request.placement)
+        served = self.served.machine.precision
+        jobs = {
+            key: contents.jobs[key]
+            for key in contents.jobs
+            if (key.model, key.threads) == (own.model, own.threads)
+            and key.machine.startswith(self.machine.cpu.key)
+            and key.precision == served
+            and (key not in contents.plans or self.model.has_weights_of(contents.plans[key]))
+        }
+        return jobs.get(own) or max(jobs.values(), key=lambda job: job.date, default=None)
 
     def tune_command(self, *more: str) -> str:
         request, model = self.request, self.request.model
@@ -86,7 +97,7 @@ class Subject:
             "--weights": isinstance(model, TorchModel) and model.weights,
             "--outputs": ",".join(request.outputs),
             "--device": self.device != "auto" and self.device,
-            "--precision": self.machine.narrow,
+            "--precision": request.precision != "fp32" and request.precision,
             "--threads": request.threads,
             "--cache": self.sources.cache if holds_model(model) else request.cache,
             "--overlay": request.overlay or (self.sources.brings_code and "local.atc"),

@@ -1,6 +1,7 @@
 """Writes the folder of a C library: its interface, the runtime, the plans, their kernels and their weights."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -152,11 +153,14 @@ def _precision_notes(model: Model, carried: Sequence[Carried], knowledge: Knowle
     if precision == "fp32":
         others = sorted(set(checked.values()) - {precision})
         return [f"the cache's plans in {other} are left out; --precision {other} takes them" for other in others]
-    narrow, tune = [plan for plan in carried if plan.precision == precision], f"`autotune tune --precision {precision}`"
+    narrow, tune = [plan for plan in carried if plan.precision != "fp32"], f"`autotune tune --precision {precision}`"
+    cautions = dict.fromkeys(plan.planned.caution for plan in carried if plan.planned.caution)
     if not narrow:
-        return [f"no plan runs a layer in {precision}; {tune} looks for one"]
-    unchecked = (plan.name for plan in narrow if plan.planned.machine.key not in checked)
-    return [f"the plan for {name} has not been checked; {tune} does that" for name in unchecked]
+        return [*cautions] or [f"no plan runs a layer in narrow numbers; {tune} looks for one"]
+    unchecked = (plan.name for plan in narrow if plan.planned.machine.key not in checked and plan.uses_opencl)
+    notes = [f"the plan for {name} has not been checked; {tune} does that" for name in unchecked]
+    wide = ", ".join(plan.name for plan in carried if plan.precision == "fp32")
+    return [*notes, f"the plans for other processors are in fp32, with weights of their own: {wide}"]
 
 
 def _summary(exported: Exported) -> dict[str, Any]:
@@ -168,6 +172,7 @@ def _summary(exported: Exported) -> dict[str, Any]:
         "instruction_set": carried.cpu.instruction_set,
         "cores": carried.cpu.core_set,
         "precision": carried.precision,
+        "formats": dict(Counter(carried.planned.formats)),
         "layers": len(picks),
         "tuned_layers": carried.tuned_layers,
         "opencl_layers": sum(pick.backend != "cpu" for pick in picks),

@@ -17,6 +17,7 @@ from autotune.families import Pick, families_for
 from autotune.families.catalogue import lowest_estimate
 from autotune.families.python import PythonFamily
 from autotune.ops import Problem
+from autotune.ops.formats import FORMATS
 from autotune.planning.model import Model
 from autotune.planning.plan import Planned
 from autotune.planning.planner import decide
@@ -49,7 +50,7 @@ class Carried:
 
     @property
     def precision(self) -> str:
-        return str((self.uses_opencl and self.planned.machine.narrow) or "fp32")
+        return self.planned.machine.precision if self.planned.is_narrow else "fp32"
 
     @property
     def tuned_layers(self) -> int:
@@ -59,8 +60,9 @@ class Carried:
     def name(self) -> str:
         if self.is_baseline:
             return " ".join((self.cpu.instruction_set, *self.planned.features, "baseline"))
-        opencl, narrow = self.planned.machine.beside, f" in {self.precision}" * (self.precision != "fp32")
-        return self.cpu.name + (f" + {opencl.name}{narrow}" if opencl and self.uses_opencl else "")
+        opencl, formats = self.planned.machine.beside, [name for name in FORMATS if name in self.planned.formats]
+        narrow = f" in {' and '.join(formats)}" if self.planned.is_narrow and formats else ""
+        return self.cpu.name + (f" + {opencl.name}" if opencl and self.uses_opencl else "") + narrow
 
 
 def carried_plans(
@@ -77,12 +79,13 @@ def carried_plans(
     chosen = {key for text in devices for key in _device_keys(knowledge.contents, text)}
     found: dict[object, Carried] = {}
     machines = _machines(model, knowledge.contents, chosen, placement)
-    for machine, side in sorted(machines, key=lambda entry: not entry[0].narrow):
-        if (machine.beside and machine.beside.backend != OPENCL) or (
-            machine.narrow and machine.narrow.name != precision
-        ):
+    # For each machine the first counts: that in the precision which is asked for, and fp32 last.
+    for machine, side in sorted(machines, key=lambda e: (e[0].precision != precision, e[0].precision == "fp32")):
+        is_allowed = machine.precision in ("fp32", precision) or precision == "auto"
+        if (machine.beside and machine.beside.backend != OPENCL) or not is_allowed:
             continue
-        plan = Carried(decide(model, machine, side, knowledge))
+        is_as_tuned = machine.beside and precision != "auto"  # fp16 beside the CPU would run unchecked
+        plan = Carried(decide(model, machine if is_as_tuned else machine.in_precision(precision), side, knowledge))
         beside = machine.beside.key if machine.beside and plan.uses_opencl else None
         if chosen or plan.tuned_layers or side == OPENCL:
             found.setdefault((machine.cpu.key, machine.cpu.threads, beside), plan)

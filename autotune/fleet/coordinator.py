@@ -182,8 +182,8 @@ class Coordinator:
         excerpt = self._cache.for_model(subject.model.digest, worker.places, keys)
         if work.stage is Stage.BASELINE:
             return Order(BaselineOrder(subject.source, subject.samples), seconds, settings, *excerpt)
-        form = work.baseline.form if work.baseline else None
-        return Order(RefineOrder(subject.source, subject.samples, form), seconds, settings, *excerpt)
+        form, trade = (work.baseline.form, work.baseline.trade) if work.baseline else (None, {})
+        return Order(RefineOrder(subject.source, subject.samples, form, trade), seconds, settings, *excerpt)
 
     def _hear(self, address: str, message: Message) -> None:
         if isinstance(message, str):

@@ -66,6 +66,7 @@ def _summary(found: Baseline, measurer: Measurer) -> orders.BaselineDone:
         orders.unsearched([task for task in found.all_tasks if task.winner], cold_floats(found.model, base.machine)),
         {side: checking + (compiling if side == CPU else cost) for side, cost in found.kernel_seconds.items()},
         found.repeat_seconds + found.reserve.total,
+        {name: value for name, value in vars(found.trade).items() if name != "planned"},
         trials=measurer.trials,
         failed=sum(len(task.failures) for task in found.all_tasks),
         phases=dict(phases),
@@ -154,7 +155,8 @@ class OrderRunner:
             )
             if isinstance(work, BaselineOrder):
                 return _summary(baseline(context, model), measurer)
-            report = finish(context, baseline(context, model, work.form), searching=False)
+            found = baseline(context, model, work.form)
+            report = finish(context, replace(found, trade=replace(found.trade, **work.trade)), searching=False)
         return orders.RefineDone(report, trials=report.trials, failed=report.failed, phases=dict(clock.phases))
 
     def _measurer_for(self, settings: Settings, work: SearchOrder) -> Measurer:

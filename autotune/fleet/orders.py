@@ -1,7 +1,8 @@
 """What a worker is asked to do, and what it sends back. A worker keeps no cache: an order holds all that it needs."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from autotune.cache import Contents, Key, Trial
 from autotune.graph import Graph
@@ -45,6 +46,7 @@ class RefineOrder:
     source: Source
     samples: Sequence[Mapping[str, Array]]
     form: Form | None
+    trade: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -98,6 +100,8 @@ class BaselineDone(Done):
     """What one more candidate costs, by backend."""
     refine_seconds: float
     """What its `RefineOrder` would take on this machine, if no problem were searched."""
+    trade: Mapping[str, Any] = field(default_factory=dict)
+    """How the number formats were chosen, for the report: the fields of a `Trade`, but for its plan."""
 
 
 @dataclass(frozen=True)

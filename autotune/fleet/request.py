@@ -13,6 +13,7 @@ from autotune.fleet.orders import Source
 from autotune.models import ZOO, InputShapes
 from autotune.models.ranges import several_sizes
 from autotune.ops import Array, Problem, format_shape
+from autotune.ops.formats import NO_FORMAT_ALONE
 from autotune.planning.model import Model
 from autotune.runtime.sources import Sources
 from autotune.selection.plan_keys import check_placement
@@ -76,6 +77,8 @@ def checked_request(
     backend = able[0] if backend == "auto" and settings.precision == "fp16" else CPU if backend == "auto" else backend
     placement = CPU if device == CPU else settings.placement
     tolerance = checked_tolerance(settings.precision, settings.tolerance)
+    if tolerance and backend == CPU and all(isinstance(given, Problem) for given in models):
+        raise InputError(NO_FORMAT_ALONE)
     subjects: dict[str, Subject] = {}
     for given, size in itertools.product(models, sizes):
         graph, model = read_subject(given, size, outputs, inputs)
@@ -85,6 +88,9 @@ def checked_request(
         if isinstance(given, Problem) or given in ZOO:
             source = ([given] if isinstance(given, Problem) else given, graph.input_shapes if inputs else size, outputs)
         subject = Subject(name, source, model, samples, graph.notes, values_digest(graph, samples, tolerance))
-        subjects.setdefault(model.digest, subject)  # those that differ only in weights have one plan
+        first = subjects.setdefault(model.digest, subject)  # those that differ only in weights have one plan
+        if tolerance and first.model.checksum != model.checksum:
+            cause = f"{first.name} and {name} differ only in their weights, and a cache holds one narrow plan for both"
+            raise InputError(f"{cause}; tune each into a cache of its own")
     settings = replace(settings, placement=placement, tolerance=tolerance)
     return FleetRequest(list(subjects.values()), settings, Sources.of(cache, overlay), backend)

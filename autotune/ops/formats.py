@@ -9,6 +9,10 @@ FORMATS = ("bf16x3", "int16", "fp16", "bf16", "int8")
 """The most exact first."""
 PRECISIONS = ("fp32", "auto", *FORMATS)
 """What a user may ask for: fp32 alone, or beside it any of the formats, or one."""
+NO_FORMAT_ALONE = (
+    "an operator by itself has no model to judge its error in, so it keeps its own format; "
+    "ask for a narrow one with an attribute such as arithmetic=int16"
+)
 _PRODUCTS = ("conv2d", "preact_conv2d", "selected_conv2d", "matmul")
 
 

@@ -14,6 +14,7 @@ from autotune.cache import Contents
 from autotune.cache.codecs import config_text
 from autotune.errors import counted
 from autotune.ops import format_shape
+from autotune.ops.formats import FORMATS
 from autotune.reports.tables import milliseconds, printable, settings, table
 
 
@@ -29,13 +30,15 @@ def describe_cache(path: Path, contents: Contents) -> str:
         [
             job.name,
             "+".join(re.findall(r"(\w+)-", key.machine)) if key.placement == "auto" else key.placement,
+            key.precision + (f" within {tolerance:g}" if (tolerance := job.report.get("tolerance")) else ""),
             key.threads,
             f"{job.spent_seconds:.0f}",
             milliseconds(job.report.get("latency_ms", {}).get("tuned")) if job.finished_budget else "interrupted",
         ]
         for key, job in contents.jobs.items()
     ]
-    parts = [f"Cache: {path}", table(["Model", "Backends", "Threads", "Tuned for s", "ms"], models, right=(2, 3, 4))]
+    headers = ["Model", "Backends", "Precision", "Threads", "Tuned for s", "ms"]
+    parts = [f"Cache: {path}", table(headers, models, right=(3, 4, 5))]
     for (device, cores), keys in groupby(contents.records, key=lambda key: key[:2]):
         winners = ((key.problem, contents.records[key][0]) for key in keys)
         rows = [[milliseconds(best.time_ms), problem, best.family, settings(best.config)] for problem, best in winners]
@@ -86,8 +89,10 @@ def _decisions(contents: Contents) -> dict[tuple[str, ...], tuple[str, float | N
     jobs = {key.model: job for key, job in contents.jobs.items()}
     for model, plan in contents.plans.items():
         sides = Counter(layer.family.partition("/")[0] for layer in plan.layers)
+        sides.update(choice for choice in plan.fusions.values() if choice in FORMATS)
         picks = digest([(layer.family, layer.config) for layer in plan.layers])[:6]
         what = f"{' '.join(f'{side}={count}' for side, count in sorted(sides.items()))} picks={picks}"
+        what += f" weights={plan.weights[:6]}" * bool(plan.weights)
         name, job = jobs[model.model].name if model.model in jobs else "", contents.jobs.get(model)
         subject = f"{name} ({model.model[:8]}), placement {model.placement}"
         tuned_ms = job.report.get("latency_ms", {}).get("tuned") if job else None

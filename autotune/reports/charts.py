@@ -8,7 +8,7 @@ from typing import Any
 
 from autotune.explanation.explanation import Explanation
 from autotune.explanation.words import LABELS, duration
-from autotune.reports.explanation import PARTS, parts_of
+from autotune.reports.explanation import PARTS, narrow_layers, parts_of
 
 Point = tuple[float, float]
 
@@ -118,6 +118,21 @@ def roofline(found: Explanation) -> Plot | None:
     for row, point in zip(rows, points, strict=True):
         tip = f"{row.name} on {LABELS[row.backend]}: {point[1]:.3g} GFLOP/s, {row.roofline:.0%} of its roofline"
         plot.dots.append((row.backend, plot.place(point), round(2 + 9 * row.share**0.5, 1), tip))
+    return plot
+
+
+def trade(found: Explanation) -> Plot | None:
+    """A loss of 0 lies on the left edge, and an infinite one on the right."""
+    if not (own := found.trade) or not own.plans_tried:
+        return None
+    losses = [plan["loss"] for plan in own.plans_tried if 0 < plan["loss"] < math.inf]
+    slowest = max(plan["ms"] for plan in own.plans_tried)
+    plot = Plot(Axis.decades(own.measure, [own.tolerance, *losses]), Axis.linear("ms", 1.1 * slowest))
+    plot.line("limit cache", [(own.tolerance, 0), (own.tolerance, plot.y.high)])
+    for plan in sorted(own.plans_tried, key=lambda plan: plan["chosen"]):
+        style = "chosen" if plan["chosen"] else "past" if plan["loss"] > own.tolerance else "within"
+        tip = f"{duration(plan['ms'])}, {own.measure} {plan['loss']:.1e}; narrow layers: {narrow_layers(plan)}"
+        plot.dots.append((style, plot.place((plan["loss"], plan["ms"])), 7 if plan["chosen"] else 4, tip))
     return plot
 
 

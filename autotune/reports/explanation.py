@@ -11,6 +11,7 @@ from autotune.explanation.explanation import Explanation
 from autotune.explanation.findings.finding import Finding, Gain
 from autotune.explanation.layers import LayerRow
 from autotune.explanation.side_by_side import SideBySide
+from autotune.explanation.trade import Trade
 from autotune.explanation.verdict import Side
 from autotune.explanation.words import LABELS, MIXED, duration, factor, side_name
 from autotune.ops import format_shape
@@ -135,11 +136,42 @@ def _roofs(found: Explanation) -> list[str]:
         f"Measured roofs on {side_name(backend)}: {roof.gflops:.0f} GFLOP/s, and reading at {roof.gb_per_s[0][1]:.0f} "
         f"GB/s from the nearest cache down to {roof.gb_per_s[-1][1]:.0f} GB/s from memory."
         + (
-            f" For products of bytes, the arithmetic roof scales to {roof.integer_gops:.0f} GOP/s."
+            f" For narrow products, the arithmetic roof scales to {roof.integer_gops:.0f} GOP/s."
             if roof.integer_gops
             else ""
         )
         for backend, roof in found.roofs.items()
+    ]
+
+
+def narrow_layers(plan: Mapping[str, Any]) -> str:
+    return ", ".join(f"{count} in {name}" for name, count in sorted(plan["layers"].items())) or "none"
+
+
+def _trade_tables(trade: Trade) -> dict[str, Table]:
+    def verdict(plan: Mapping[str, Any]) -> str:
+        is_past = plan["loss"] > trade.tolerance
+        return "chosen" if plan["chosen"] else "past the tolerance" if is_past else ""
+
+    columns = [times("ms"), Column(trade.measure.capitalize(), "{:.1e}".format), Column("Narrow layers")]
+    plans = [[plan["ms"], plan["loss"], narrow_layers(plan), verdict(plan)] for plan in trade.plans_tried]
+    wide = [[row["layer"], row["format"], row["reason"]] for row in trade.kept_wide]
+    return {
+        "plans": Table([*columns, Column("Outcome")], plans),
+        "wide": Table(list(map(Column, ("Layer", "Stays in", "Because"))), wide),
+    }
+
+
+def _trade_sections(trade: Trade, tables: Mapping[str, Table]) -> list[Section]:
+    plans, wide = (tables[name] if tables[name].rows else None for name in ("plans", "wide"))
+    tried = (
+        "These plans were tried with default kernels. The chosen one is the fastest that leaves room below the "
+        "tolerance for inputs that the tune has not seen."
+    )
+    none = ["None: each layer runs in the format that was fastest for it."] * (not wide)
+    return [
+        Section("Time against error", [trade.sentence, *[tried] * bool(plans)], table=plans, key="trade"),
+        Section("Layers that stay wide", none, table=wide, key="wide"),
     ]
 
 
@@ -151,6 +183,7 @@ def as_document(found: Explanation) -> Document:
         "operators": _operators_table(found),
         "split": _split_table(found.sides),
         "findings": _findings_table(found.findings),
+        **(_trade_tables(found.trade) if found.trade else {}),
     }
     rest = "The parts come from traced runs and the wall time from plain ones; the rest is the difference."
     nothing = ["Nothing stands out."] * (not found.findings)
@@ -160,6 +193,7 @@ def as_document(found: Explanation) -> Document:
         Section("Findings", nothing, list(map(_finding_lines, found.findings)), key="findings"),
         Section("By operator type", table=tables["operators"], key="operators"),
         Section("The price of tuning", [price], key="price"),
+        *(_trade_sections(found.trade, tables) if found.trade else ()),
         Section(f"By layer, as served on {side_name(found.served)}", _roofs(found), (), tables["layers"], key="layers"),
     ]
     if found.notes:
@@ -181,6 +215,7 @@ def as_json(found: Explanation) -> dict[str, Any]:
         "findings": list(map(asdict, found.findings)),
         "operators": operators,
         "price": found.price and asdict(found.price),
+        "trade": found.trade and asdict(found.trade),
         "search": [{"seconds": at, "trials": trials, "of_defaults": own} for at, trials, own in found.history],
         "roofs": {backend: asdict(roof) for backend, roof in found.roofs.items()},
         "layers": list(map(asdict, found.layers[found.served])),

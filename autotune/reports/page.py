@@ -28,6 +28,7 @@ def as_page(document: Document, found: Explanation | None = None, command: str =
         "roofline": charts.roofline(found),
         "has_integer_roof": any(roof.integer_gops for roof in found.roofs.values()),
         "progress": charts.progress(found),
+        "trade": charts.trade(found),
         "backends": {backend: LABELS[backend] for backend in found.devices},
     }
     return environment.get_template("page.html").render(document=document, charts=drawn, parts=PARTS, command=command)

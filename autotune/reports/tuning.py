@@ -3,12 +3,14 @@
 from typing import TYPE_CHECKING
 
 from autotune.backends.backend import backend_named, backend_names
+from autotune.backends.device import CPU
 from autotune.errors import counted
 from autotune.ops import format_shape
 from autotune.reports.tables import milliseconds, printable, settings, table
 from autotune.tuning.report import Report
 
 SHOWN_FAILURES = 8
+SHOWN_WIDE = 5
 _NAMES = {name: backend_named(name).title for name in backend_names()}
 if TYPE_CHECKING:
     from autotune.fleet.outcome import FleetOutcome
@@ -24,6 +26,11 @@ def _by_operator(report: Report) -> str:
     return table(headers, rows, right=range(1, len(headers) - 1))
 
 
+def _is_narrow_on_cpu(report: Report) -> bool:
+    """Whether the untuned time is that of fp32, beside a plan that may be narrower."""
+    return report.tolerance is not None and CPU in report.devices
+
+
 def _end_to_end(report: Report) -> str:
     if report.sizes:
         columns = [name for name in ("untuned", *report.devices, "tuned") if name in report.latency_ms]
@@ -31,9 +38,11 @@ def _end_to_end(report: Report) -> str:
         for size in report.sizes:
             inputs = ", ".join(map(format_shape, size["inputs"].values()))
             rows.append([inputs, *(milliseconds(size["latency_ms"].get(column)) for column in columns)])
-        return table(["Size", *(f"{_NAMES.get(c, c.title())} ms" for c in columns)], rows, range(1, 1 + len(columns)))
+        names = _NAMES | {"untuned": "Untuned" + " fp32" * _is_narrow_on_cpu(report), "tuned": "Tuned"}
+        return table(["Size", *(f"{names[column]} ms" for column in columns)], rows, range(1, 1 + len(columns)))
     times = report.latency_ms
-    labels = {"untuned": "untuned", **{b: f"{_NAMES[b]} alone" for b in report.devices}, "tuned": "tuned"}
+    labels = {"untuned": "untuned" + ", in fp32" * _is_narrow_on_cpu(report)}
+    labels |= {backend: f"{_NAMES[backend]} alone" for backend in report.devices} | {"tuned": "tuned"}
     rows = [
         [label, milliseconds(times[name]), f"{times['untuned'] / times[name]:.2f}x" if "untuned" in times else ""]
         for name, label in labels.items()
@@ -64,6 +73,38 @@ def _by_family(report: Report) -> str:
     return "\n".join([table(headers, rows, right=range(len(headers) - 3, len(headers))), *rejected])
 
 
+def _by_format(report: Report) -> str:
+    rows = [
+        [row["format"], row["layers"], f"{row['share']:.1%}", f"{row['weights_mib']:.2f}", f"{row['fp32_mib']:.2f}"]
+        for row in sorted(report.formats, key=lambda row: -row["share"])
+    ]
+    sizes = (f"{sum(row[field] for row in report.formats):.2f}" for field in ("weights_mib", "fp32_mib"))
+    rows += [["all", sum(row["layers"] for row in report.formats), "", *sizes]] * (len(rows) > 1)
+    return table(["Format", "Layers", "Share of the time", "Weights MiB", "In fp32"], rows, right=range(1, 5))
+
+
+def _kept_wide(report: Report) -> list[str]:
+    """The device's layers are all listed, since the user may want to mend the model there."""
+    wide = {row["layer"]: row for row in report.kept_wide}
+    on_device = [(name, why) for name, why in report.kept_in_fp32.items() if name not in wide]
+    parts = [table(["Stays in fp32", "Because"], on_device)] if on_device else []
+    if wide:
+        rows = [[row["layer"], row["format"], row["reason"]] for row in report.kept_wide[:SHOWN_WIDE]]
+        more = f"\nand {len(wide) - SHOWN_WIDE} more, which `autotune explain --precision {report.precision}` lists"
+        parts.append(table(["Stays wide", "In", "Because"], rows) + more * (len(wide) > SHOWN_WIDE))
+    return parts
+
+
+def _accuracy(report: Report) -> str:
+    own = f"; the model's own rounding accounts for up to {report.rounding_error:.1e}" * bool(report.rounding_error)
+    if report.tolerance is None:
+        return f"Relative error against float64: {report.max_error:.1e}{own}."
+    error = f"Relative error on the worst sample: {report.max_error:.1e}"
+    if report.loss not in (None, report.max_error):
+        error += f"; loss by the metric: {report.loss:.3g}"
+    return f"{error}, with a tolerance of {report.tolerance:g}{own}."
+
+
 def _effort(report: Report) -> str:
     if not report.trials:
         return f"No trials were needed for these {report.problems} problems."
@@ -82,17 +123,15 @@ def summary(report: Report) -> str:
     if not report.latency_ms:
         return f"Nothing to tune.\nCache: {report.cache}"
     devices = " and ".join(f"{name} ({_NAMES[backend]})" for backend, name in report.devices.items())
-    own = f"; the model's own rounding accounts for up to {report.rounding_error:.1e}" * bool(report.rounding_error)
-    closing = f"Relative error against float64: {report.max_error:.1e}{own}.\n{_effort(report)}\nCache: {report.cache}"
+    closing = f"{_accuracy(report)}\n{_effort(report)}\nCache: {report.cache}"
     parts = [printable(f"{report.model} on {devices}"), _by_operator(report), _end_to_end(report)]
     if report.families:
         parts.append(_by_family(report))
     if report.fallback:
         parts.append(_left_to_others(report))
-    if report.precision == "fp16":
-        kept = table(["Stays in fp32", "Because"], report.kept_in_fp32.items())
-        parts.append(kept if report.kept_in_fp32 else "On OpenCL, every layer meets the tolerance in fp16.")
-    return "\n\n".join([*parts, closing])
+    if report.formats:
+        parts.append(_by_format(report))
+    return "\n\n".join([*parts, *_kept_wide(report), closing])
 
 
 def fleet_summary(outcome: "FleetOutcome") -> str:
@@ -100,8 +139,11 @@ def fleet_summary(outcome: "FleetOutcome") -> str:
     for result in outcome.results:
         untuned, tuned = result.report.latency_ms.get("untuned"), result.report.latency_ms["tuned"]
         times = [milliseconds(untuned), milliseconds(tuned), f"{untuned / tuned:.2f}x" if untuned else ""]
-        rows.append([result.report.model, result.device, *times, f"{result.report.max_error:.1e}"])
-    parts = [table(["Model", "Device", "Untuned ms", "Tuned ms", "Speed-up", "Error"], rows, right=range(2, 6))]
+        shares = ", ".join(f"{row['format']} {row['share']:.0%}" for row in result.report.formats)
+        trade = [f"{result.report.tolerance:g}", shares] if result.report.tolerance else []
+        rows.append([result.report.model, result.device, *times, f"{result.report.max_error:.1e}", *trade])
+    headers = ["Model", "Device", "Untuned ms", "Tuned ms", "Speed-up", "Error", "Tolerance", "Time in each format"]
+    parts = [table(headers[: max(map(len, rows), default=6)], rows, right=range(2, 7))]
     if outcome.trials:
         workers = [[w.name, w.device, w.trials, f"{w.busy_seconds / outcome.seconds:.0%}"] for w in outcome.workers]
         parts.append(table(["Worker", "Device", "Trials", "Busy"], workers, right=(2, 3)))

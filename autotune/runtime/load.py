@@ -177,6 +177,8 @@ def frozen_session(bundle: Bundle, model: str, machine: Machine, side: str, sour
         options = {option.cpu.core_set: option for option in machine.core_sets()}
         if not stored or not key.machine.startswith(machine.cpu.key) or stored["cores"] not in options:
             return None
+        if key.precision == "fp32" != machine.precision:  # the planner says why
+            return None
         if not set(stored.get("features", ())).issubset(machine.cpu.features):
             return None
         is_in_floats = "floats" in stored  # as format 1 counted

@@ -14,13 +14,14 @@ from autotune.backends.backend import backend_names
 from autotune.backends.device import CPU, Device
 from autotune.backends.machine import Machine, find_machine
 from autotune.cache.misses import MissLog
-from autotune.errors import InputError
+from autotune.errors import InputError, warn
 from autotune.families import families_for
 from autotune.families.catalogue import runs_as_it_stands
 from autotune.graph.layers import lone_layer
 from autotune.graph.single import single_graph
 from autotune.locks import ForkSafeLock, delays_forks
 from autotune.ops import Problem, make_problem
+from autotune.ops.formats import NO_FORMAT_ALONE
 from autotune.paths import PathLike
 from autotune.planning.coverage import miss_log
 from autotune.planning.model import Model
@@ -176,7 +177,9 @@ class Picker:
         sources = Sources.of(*self._files)
         knowledge = Knowledge(sources.read(), self._shipped)
         machine = machine_for(self._device, self._threads, self._placement, knowledge.contents, sources.brings_code)
-        machine = tuned_cores(machine.in_precision(self._precision), knowledge)
+        machine = tuned_cores(machine.unchecked_in(self._precision), knowledge)
+        if machine.precision != self._precision:
+            warn(NO_FORMAT_ALONE)
         return _State(sources, machine, knowledge, miss_log(self._misses), self._placement)
 
     def _builder(self) -> Builder:
@@ -190,7 +193,7 @@ class Picker:
             return state
         for name in (name for name in backend_names()[1:] if families_for(problem, name)):
             machine = replace(state.machine, beside=find_machine(name).beside)
-            return replace(state, machine=machine.in_precision(self._precision))
+            return replace(state, machine=machine.unchecked_in(self._precision))
         return state
 
     @delays_forks

@@ -75,7 +75,7 @@ class Answers:
         query = Query.model_validate_json(body)
         problem = checked_problem(query.op, query.shape, {**query.attributes, **(query.model_extra or {})})
         machine, side = self.machine(query.device, query.threads, query.placement)
-        machine, knowledge = machine.in_precision(query.precision), self._holdings.knowledge
+        machine, knowledge = machine.unchecked_in(query.precision), self._holdings.knowledge
         tuned_as, known = tuned_form(problem), best_known(problem, machine, knowledge, query.resident, side)
         pick, device = known.pick, machine.devices[known.pick.backend]
         choice = {

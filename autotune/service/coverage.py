@@ -34,9 +34,11 @@ def _count(heading: str) -> Column:
 @lru_cache(maxsize=128)
 def _model(outline: str) -> Model | None:
     try:
-        return Model(from_outline(unnumbered(outline)), simplified=True)
+        model = Model(from_outline(unnumbered(outline)), simplified=True)
     except InputError:  # it has an operator of a later version
         return None
+    model.has_weights = False
+    return model
 
 
 def _covered(model: Model, machine: Machine, knowledge: Knowledge) -> tuple[int, int, str, ModelKey | None]:
@@ -69,7 +71,7 @@ def _machines(contents: Contents) -> list[tuple[str, Machine]]:
     for key, threads in sorted({key[1:3] for key in contents.jobs}):
         if machine := stored_machine(contents, ModelKey("", key, threads, "auto")):
             labels = [_name(d) + f" ({d.key})" * (names[_name(d)] > 1) for d in machine.devices.values()]
-            found.append((" + ".join(labels) + f", {machine.narrow}" * bool(machine.narrow), machine))
+            found.append((" + ".join(labels) + f", {machine.precision}" * (machine.precision != "fp32"), machine))
     return sorted(found, key=lambda pair: pair[0])
 
 

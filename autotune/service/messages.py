@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, create_model
 from autotune.backends.backend import backend_named, backend_names
 from autotune.backends.cpu.device import FEATURES, INSTRUCTION_SETS
 from autotune.cache.records import NO_SITE, now
+from autotune.ops.formats import PRECISIONS
 from autotune.service import limits
 
 DEVICE_KEY = f"({'|'.join(backend_names())})-[0-9a-f]{{16}}"
@@ -29,6 +30,7 @@ Positive = Annotated[int, Field(ge=1, le=1 << 40)]
 Threads = Annotated[int, Field(ge=1, le=9999)]
 Config = Annotated[dict[str, int | str], Field(max_length=64)]
 Placement: TypeAlias = Literal["auto", *backend_names()]  # type: ignore[valid-type]
+Precision: TypeAlias = Literal[*PRECISIONS]  # type: ignore[valid-type]
 Attribute = bool | int | float | str | list[int | float]
 
 
@@ -62,7 +64,7 @@ class Query(Message):
     )
     threads: Threads | None = Field(None, description="Default: the count that the cache knows most about.")
     placement: Placement = "auto"
-    precision: Literal["fp32", "fp16"] = "fp32"
+    precision: Precision = Field("fp32", description="Only `fp16` on OpenCL narrows it. On a CPU, give `arithmetic`.")
     resident: bool = Field(False, description="Rank backends without the copies to and from the device.")
 
 
@@ -170,7 +172,7 @@ class GraphEntry(Message):
 
 class _OfModel(Message):
     model: Digest
-    machine: Annotated[str, Field(pattern=rf"^{DEVICE_KEY}(\+{DEVICE_KEY})?(\+fp16)?$")]
+    machine: Annotated[str, Field(pattern=rf"^{DEVICE_KEY}(\+{DEVICE_KEY})?(\+({'|'.join(PRECISIONS[1:])}))?$")]
     threads: Threads
     placement: Placement
 
@@ -189,6 +191,7 @@ class PlanEntry(_Dated, _OfModel):
     flush_period: Count
     in_fp32: list[Count] = []
     fusions: dict[Word, Word] = Field({}, description="The alternative at each site. Others go by `declined`.")
+    weights: Digest | Literal[""] = Field("", description="A plan in narrow numbers holds only for this checksum.")
 
 
 class JobEntry(_Dated, _OfModel):

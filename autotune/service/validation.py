@@ -19,7 +19,7 @@ from autotune.families.space import Space
 from autotune.graph.outline import from_outline
 from autotune.ops import OPERATORS, Problem
 from autotune.ops.catalogue import parse_problem
-from autotune.planning.model import Model
+from autotune.planning.model import Model, fusions_of
 from autotune.planning.planner import stored_plan
 from autotune.planning.stored import stored_device, stored_machine
 from autotune.plugins import load_plugins
@@ -120,6 +120,8 @@ class Validator:
             if not (device := machine.devices.get(layer.family.partition("/")[0])):
                 raise InputError(f"its machine cannot run {layer.family}; correct it")
             self._family(layer.family, layer.config, device)
+        if fusions_of(plan).formats and not (plan.weights and key.precision != "fp32"):
+            raise InputError("a plan in narrow numbers needs its precision and its weights; tune the model again")
         if model and not stored_plan(model, machine, key.placement, Knowledge(contents, shipped=False)):
             raise InputError("the plan is not valid for its model on its machine; tune the model again")
 
@@ -153,6 +155,7 @@ def _problem(text: str) -> Problem:
 def _model(digest: str, lines: list[str]) -> Model:
     try:
         model = Model(from_outline(lines), simplified=True)
+        model.has_weights = False
         model.network()
     except InputError:
         raise

@@ -18,6 +18,7 @@ from autotune.models import InputShapes, read_model
 from autotune.models.ranges import several_sizes
 from autotune.models.torch_model import with_torch_options
 from autotune.ops import Problem
+from autotune.ops.formats import NO_FORMAT_ALONE
 from autotune.output_files import OutputFiles
 from autotune.paths import PathLike, built_path
 from autotune.planning.model import Model
@@ -28,7 +29,7 @@ from autotune.selection.lookup import Knowledge
 from autotune.tuning.added import Files, check_added, check_references, sides_for, subject_and_kernels
 from autotune.tuning.budget import Clock
 from autotune.tuning.jobs import NOTHING_TO_DO, JobStatus
-from autotune.tuning.lone import lone_model
+from autotune.tuning.lone import LoneModel, lone_model
 from autotune.tuning.measure.expected import Sample
 from autotune.tuning.report import Notes, Progress, Report
 from autotune.tuning.results import ResultCache, Results
@@ -172,6 +173,8 @@ def _tune_sizes(request: Request, progress: Progress, started: float) -> Report:
     (notes := Notes(progress)).started = started
     reports = in_series([partial(one, size) for size in sizes], request.settings.budget, notes, optional=False)
     rows = [{"inputs": shape, "latency_ms": report.latency_ms} for shape, report in zip(shapes, reports, strict=True)]
+    for row, report in zip(rows, reports, strict=True):
+        row |= {name: getattr(report, name) for name in ("max_error", "formats", "plans_tried") if report.tolerance}
     return replace(combined(reports, reports[0].model, mean=True), sizes=rows)
 
 
@@ -188,6 +191,12 @@ def tune_request(request: Request, progress: Progress, clock: Clock) -> Report:
     machine = machine.in_precision(settings.precision)
     settings = replace(settings, tolerance=checked_tolerance(settings.precision, settings.tolerance, settings.metric))
     graph, model = read_subject(request.subject, request.input_shapes, request.outputs, request.inputs)
+    if isinstance(model, LoneModel) and settings.tolerance:
+        machine = machine.in_precision(machine.narrow.name if machine.narrow else "fp32")
+        settings = replace(settings, precision=machine.precision)
+        if not machine.narrow:
+            settings = replace(settings, tolerance=None, metric=None)
+            notes.note(NO_FORMAT_ALONE)
     samples = checked_samples(graph, request.inputs)
     if settings.metric:
         check_metric(settings.metric, graph)

@@ -36,7 +36,8 @@ class Report:
     """Where a user's own competed, each family's best: `problem`, `backend`, `family`, `config` and `ms`; how many
     configurations were `tried` and `rejected`; and the `config` and `cause` of this run's first `failures`."""
     sizes: list[dict[str, Any]] = field(default_factory=list)
-    """Where several were tuned, the `inputs` and `latency_ms` of each. The times above are then their means."""
+    """Where several were tuned, the `inputs` and `latency_ms` of each, and under a tolerance its `max_error`,
+    `formats` and `plans_tried`. The times above are then their means."""
     rounding_error: float = 0
     """Of a quantised model, the `max_error` that its own rounding accounts for."""
     tolerance: float | None = None

@@ -23,6 +23,7 @@ FEWEST_SAMPLES = 4  # to choose on some, and check on others
 _ROUNDING = ("quantize", "round_div", "saturate")
 _TELLING_VALUES = 100  # the error of fewer varies much from one run to another
 _MARGIN = 1.5
+_FORMAT_ERRORS = {"": 0, "int16": 1e-2, "fp16": 2e-2, "bf16": 2e-2, "int8": 0.1}  # the most, in one product of noise
 
 _T = TypeVar("_T")
 Inputs = Mapping[Any, Any]
@@ -131,13 +132,13 @@ def _fitted(name: str, value: Any, graph: Graph) -> Array:
     return array
 
 
-def sample_cautions(precision: str, count: int) -> list[str]:
+def sample_cautions(precision: str, count: int, option: str = "--input") -> list[str]:
     if precision == "fp32" or count >= FEWEST_SAMPLES:
         return []
     lacks_int8 = ", and no layer runs in int8" * (precision in ("auto", "int8"))
     cause = "there are too few samples to check the error on others than those that chose the formats"
     cause = cause if count else "the error is checked on random noise, which may hide an overflow"
-    return [f"{cause}{lacks_int8}; give {FEWEST_SAMPLES} or more real samples with --input"]
+    return [f"{cause}{lacks_int8}; give {FEWEST_SAMPLES} or more real samples with {option}"]
 
 
 def with_references(
@@ -149,13 +150,13 @@ def with_references(
 
 
 def rounding_error(graph: Graph, samples: Sequence[Sample]) -> float:
-    """The relative error that a quantised model's own rounding accounts for; 0 in any other model.
+    """The relative error that a quantised model's own rounding accounts for, or an operator's own `arithmetic`.
 
     A last bit can round a value to the other step, and the next layers then round many more the other way. Between two
     right engines that can grow until every rounding is independent, so this runs the model with each one dithered.
     """
     if not any(node.op in _ROUNDING for node in graph.nodes):
-        return 0
+        return max((_FORMAT_ERRORS[node.problem.arithmetic] for node in graph.nodes), default=0)
     generator, samples = np.random.default_rng(0), [sample for sample in samples if sample[1]]
 
     def dithered(problem: Problem, x: Array, *others: Array) -> Array:

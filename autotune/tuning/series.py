@@ -66,12 +66,31 @@ def combined(reports: Sequence[Report], name: str, *, mean: bool = False) -> Rep
         max_error=max(report.max_error for report in reports),
         rounding_error=max(report.rounding_error for report in reports),
         kept_in_fp32={name: why for report in reports for name, why in report.kept_in_fp32.items()},
+        tolerance=max(filter(None, (report.tolerance for report in reports)), default=None),
+        loss=max((report.loss for report in reports if report.loss is not None), default=None),
+        formats=_formats(reports, weight),
+        kept_wide=list({row["layer"]: row for report in reports for row in report.kept_wide}.values()),
+        plans_tried=reports[0].plans_tried * (len(reports) == 1),
         operators=list(operators.values()),
         families=[row for report in reports for row in report.families],
         fallback=_fallback(reports, weight, sums["latency_ms"].get("tuned", 0)),
         notes=list(dict.fromkeys(note for report in reports for note in report.notes)),
         **totals,
     )
+
+
+def _formats(reports: Sequence[Report], weight: float) -> list[dict[str, Any]]:
+    """Each part's shares count by its time."""
+    rows: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for report in reports:
+        for row in report.formats:
+            sums: dict[str, Any] = {field: weight * row[field] for field in ("layers", "weights_mib", "fp32_mib")}
+            rows[row["format"]].update(sums | {"share": row["share"] * report.latency_ms["tuned"]})
+    total = sum(row["share"] for row in rows.values()) or 1
+    return [
+        {"format": name, **row, "layers": max(round(row["layers"]), 1), "share": row["share"] / total}
+        for name, row in sorted(rows.items())
+    ]
 
 
 def _fallback(reports: Sequence[Report], weight: float, total_ms: float) -> list[dict[str, Any]]:

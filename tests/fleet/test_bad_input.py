@@ -2,9 +2,11 @@ import socket
 import sys
 
 import pytest
+from tuning.test_formats import network
 
 from autotune.errors import InputError
 from autotune.fleet import endpoint
+from autotune.fleet.request import checked_request
 from autotune.fleet.scheduler import check_exposure
 
 MATMUL = ("--op", "matmul", "--shape", "24x16x32")
@@ -45,7 +47,7 @@ def test_a_malformed_address(address):
         (("--model", "espnet"), "did you mean"),
         ((*MATMUL, "--budget", "soon"), "malformed budget"),
         ((*MATMUL, "--device", "opencl:1"), "to `autotune worker`"),
-        ((*MATMUL, "--device", "cpu", "--precision", "fp16"), "fp16 is for OpenCL"),
+        ((*MATMUL, "--device", "cpu", "--precision", "fp16"), "arithmetic=int16"),
         ((*MATMUL, "--threads", 0), "at least 1"),
         ((*MATMUL, "--storage", "sqlite://"), "leave out --storage"),
         ((*MATMUL, "--tls-cert", "missing.pem"), "there is no file"),
@@ -54,6 +56,11 @@ def test_a_malformed_address(address):
 )
 def test_a_bad_request_is_refused_before_the_scheduler_is_tried(call, port, options, words):
     assert words in call("tune", "--scheduler", address_of(port), *options, status=2)
+
+
+def test_two_sets_of_weights_cannot_share_a_narrow_plan():
+    with pytest.raises(InputError, match="differ only in their weights"):
+        checked_request([network(0), network(1)], budget=1, precision="auto")
 
 
 def test_bad_certificates(call, port, certificates):

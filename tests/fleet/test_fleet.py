@@ -2,6 +2,7 @@
 
 import signal
 
+import numpy as np
 import psutil
 import pytest
 from boards import SSHD, Sshd, wait_for
@@ -160,3 +161,17 @@ def test_a_quantised_layer(processes, tune):
     report = tune(address, "--op", "matmul", "--shape", shape, "--threads", 1, budget="8s")
     assert report["trials"] and not report["failed"]
     assert report["max_error"] < report["rounding_error"]
+
+
+@pytest.mark.slow
+def test_number_formats_are_chosen_by_a_worker(processes, tune, chain, cache, tmp_path):
+    address, model = processes.scheduler().address, chain("wide", 512, 512)
+    processes.workers(address, (*CPU, "--threads", 1))
+    (folder := tmp_path / "samples").mkdir()
+    for seed in range(4):
+        np.savez(folder / f"{seed}.npz", **read_model(model).random_inputs(seed))
+    found = tune(address, "--model", model, "--precision", "int8", "--tolerance", 0.1, "--input", folder, budget="8s")
+    assert (found["tolerance"], found["max_error"] < 0.1) == (0.1, True)
+    (layer,) = autotune.load(model, cache, "cpu", 1, precision="int8").layers
+    assert [row["format"] for row in found["formats"]] == [layer.precision]
+    assert layer.precision == "fp32" or found["plans_tried"]  # which is faster depends on the processor

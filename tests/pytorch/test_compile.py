@@ -6,12 +6,14 @@ import pytest
 
 torch = pytest.importorskip("torch", reason="the torch extra is not installed")
 
+from simulation import make_narrow_faster
 from torch_modules import Calls, assert_close, trained
 
 import autotune
 from autotune import errors
 from autotune.cache import Store
 from autotune.compiling import compiled
+from autotune.compiling.backend import backend
 
 X = torch.randn(1, 3, 8, 8, generator=torch.Generator().manual_seed(0))
 
@@ -154,3 +156,27 @@ def test_results_that_are_views_share_their_memory(sessions):
 def test_an_unknown_option_is_named():
     with pytest.raises(Exception, match="did you mean 'budget'"):
         torch.compile(trained(), backend="autotune", options={"budgte": 1})(X)
+
+
+def test_a_narrow_tune_waits_for_its_samples_and_ends_with_its_weights(sessions, cache, monkeypatch):
+    make_narrow_faster(monkeypatch)
+    monkeypatch.setattr("autotune.tuning.stages.formats.FORMATS", ("int8",))
+    module, inputs = torch.nn.Linear(64, 64).eval(), torch.randn(4, 8, 64, generator=torch.Generator().manual_seed(0))
+    options = {"precision": "auto", "tolerance": 0.1, "samples": 4, "budget": 3, "device": "cpu", "threads": 1}
+    fast = torch.compile(module, backend="autotune", options=options | {"cache": cache})
+    for x in inputs[:3]:
+        assert torch.equal(fast(x), module(x)) and not sessions
+    x = inputs[3]
+    assert 1e-4 < torch.dist(fast(x), module(x)) / module(x).norm() < 0.1
+    module.weight[0, 0] += 1
+    with pytest.warns(errors.AutotuneWarning, match="its weights are not those"):
+        assert_close(fast(x), module(x))
+    assert [session.layers[0].precision for session in sessions] == ["int8", "fp32"]
+
+
+@pytest.mark.parametrize(
+    "options", [{"tolerance": 0.1}, {"samples": 4}, {"precision": "auto", "metric": 1}, {"precision": "int4"}]
+)
+def test_bad_options_for_narrow_numbers(options):
+    with pytest.raises(errors.InputError):
+        backend(None, [], options=options)

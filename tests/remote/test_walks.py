@@ -11,6 +11,8 @@ import pytest
 from boards import Phone, Sshd
 from libraries import QEMU, build, export, require, require_emulation, run_example
 from networks import Net, small_network, worst_error
+from simulation import make_narrow_faster
+from tuning.test_formats import network, samples
 
 import autotune
 from autotune.backends.cpu import compiler
@@ -73,6 +75,23 @@ def test_fp16_is_verified_on_the_device(attach, call, model, cache, installed_op
     report = call("tune", "--model", model, "--device", board.name, "--cache", cache, "--budget", "1s", *options)
     assert (report["failed"], 1e-5 < report["max_error"] < 1e-2) == (0, True)
     assert_runs_there(call, board.name, model, cache, *options, tolerance=1e-2)
+
+
+@pytest.mark.slow
+def test_number_formats_are_chosen_on_the_device(attach, call, cache, tmp_path, monkeypatch):
+    make_narrow_faster(monkeypatch)
+    monkeypatch.setattr("autotune.tuning.stages.formats.FORMATS", ("int8",))
+    for seed in (0, 1):
+        autotune.save_onnx(network(seed), tmp_path / f"{seed}.onnx")
+    device, options = f"{attach().name}#cpu", {"budget": 30, "only_retime": True, "precision": "auto"}
+    report = autotune.tune(tmp_path / "0.onnx", device, cache=cache, tolerance=0.05, inputs=samples(4), **options)
+    assert 1e-3 < report.max_error < 0.05
+    own, retrained = (
+        call("run", "--model", tmp_path / name, "--device", device, "--cache", cache, "--precision", "auto")
+        for name in ("0.onnx", "1.onnx")
+    )
+    assert (own["formats"], retrained["formats"]) == ({"int8": 2, "fp32": 1}, {"fp32": 3})
+    assert "its weights are not those" in retrained["said"]
 
 
 @pytest.mark.slow

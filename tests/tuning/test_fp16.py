@@ -128,9 +128,8 @@ def test_any_mix_of_sides_and_precisions(seed, opencl_machine, cache):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"precision": "fp16", "device": "cpu"}, "fp16 is for OpenCL"),
         ({"precision": "half"}, "unknown precision"),
-        ({"tolerance": 0.1}, "add --precision fp16"),
+        ({"tolerance": 0.1}, "add --precision auto"),
         ({"precision": "fp16", "tolerance": -1}, "positive relative error"),
         ({"inputs": {"x": np.full((1, 3, 12, 12), np.nan)}}, "NaN"),
         ({"inputs": [{"x": np.ones((1, 3, 12, 12))}, {"x": np.ones(3)}]}, "has the shape 3; give 1x3x12x12"),
