@@ -1,15 +1,15 @@
 /* Winograd convolution (patches.h) with products of 16 bits. The transforms are in floats. Each point of each patch is
  * a row of channels with a scale of its own (rounding.h), and so is each point of each output's weights.
  *
- * The weights are [panel][point][STEPS + 1][NR] words, of which the last row has their scales. A row of V ends in its
- * scaling.
+ * The weights are [panel][point][STEPS][NR], and each point's are followed by their NR scales. DOT_WIDENED has them in 8
+ * bits, for layers that wait for memory. A row of V ends in its scaling.
  */
 #include "vector.h"
 #include "tile.h"
 #include "dot.h"
 #include "rounding.h"
 
-#define POINT_WORDS ((STEPS + 1) * NR)
+#define POINT_WEIGHTS (STEPS * NR + 4 * NR / sizeof(STEP_WEIGHTS))
 #define SCALING(row) ((scaling *)((row) + V_ROW) - 1)
 
 HELPER void round_points(ARGUMENTS, const float *floats, float *v, idx point_stride) {
@@ -21,7 +21,7 @@ HELPER void round_points(ARGUMENTS, const float *floats, float *v, idx point_str
     }
 }
 
-HELPER void multiply_point(ARGUMENTS, const float *rows, const int *weights, float *products, lookahead *ahead) {
+HELPER void multiply_point(ARGUMENTS, const float *rows, const STEP_WEIGHTS *weights, float *products, lookahead *ahead) {
     const int vectors = NV;
     mask sums[MR][NV];
     const TERM *patches[MR];
@@ -36,11 +36,11 @@ HELPER void multiply_point(ARGUMENTS, const float *rows, const int *weights, flo
 }
 
 HELPER void multiply_panel(ARGUMENTS, idx panel, idx count, const float *v, idx v_point, float *m, idx m_point) {
-    const idx stride = LESSER(64, 4 * NR / (unsigned)CEIL_DIV(count, MR) + 1);
+    const idx stride = LESSER(64, sizeof(STEP_WEIGHTS) * NR / (unsigned)CEIL_DIV(count, MR) + 1);
     BEGIN_RUN();
     ROLLED for (idx point = 0; point < AH * AW; point++, v += v_point, m += m_point) {
-        const int *weights = w + (panel * AH * AW + point) * POINT_WORDS;
-        lookahead ahead = {(const char *)(weights + POINT_WORDS), stride};
+        const STEP_WEIGHTS *weights = w + (panel * AH * AW + point) * POINT_WEIGHTS;
+        lookahead ahead = {(const char *)(weights + POINT_WEIGHTS), stride};
         ROLLED for (idx i = 0; i < count; i += MR) multiply_point(FORWARD, v + i * V_ROW, weights, m + i * NR, &ahead);
     }
     END_RUN();

@@ -33,7 +33,7 @@ def _largest_terms(rows: Array, dot: str) -> Any:
     """What the largest weight of each row becomes. In `rows` it is 1."""
     if DOTS[dot].terms == 2:
         norms = np.sqrt(np.einsum("ij,ij->i", rows, rows))
-        return np.minimum(largest_norm(dot, rows.shape[1], 65535) / norms, 32767)
+        return np.minimum(largest_norm(dot, rows.shape[1], 65535) / norms, 127 if dot == "widened" else 32767)
     if dot == "fours":  # 255 × 128 fits in 16 bits, and rounding adds up to 2
         return np.minimum(126 / _largest_four(rows), 127)
     return np.full(len(rows), 127, np.float32)

@@ -53,7 +53,8 @@ class Rounded(Rounding, CpuProduct):
         return {**super().facts(problem), **own, **{f"in_{name}": problem.arithmetic == name for name in FORMATS}}
 
     def error_factor(self, config: Config) -> float:
-        return {"fours": 3, "fmla16": 4}.get(config["dot"], 1) * (2 if config["copies"] == "lines" else 1)
+        by_largest = config["copies"] == "lines" and self.format_of(config) == "int16"  # and not by a norm
+        return {"fours": 3, "fmla16": 4}.get(config["dot"], 1 + by_largest)
 
     def weight_floats(self, problem: Problem, config: Any) -> Any:
         product, each = Product.of(problem).merged(config["merge"]), trait(config["dot"], "weight_bytes")
