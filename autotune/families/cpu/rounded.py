@@ -75,7 +75,8 @@ class Rounded(Rounding, CpuProduct):
             tiles = np.where(by_lines, ceil_div(product.pixels // row, pixel_parts) * ceil_div(row, c["mr"]), tiles)
             rounding = np.where(by_lines, 1.3 * math.prod(problem["stride"]) * (product.inputs * each + 3), rounding)
         run = ceil_div(product.depth // runs, terms) * step_cycles(c["mr"], vectors) * trait(c["dot"], "cycles") + 5
-        run += np.isin(c["dot"], ("amx", "amx_bf16")) * (150 + 3 * c["mr"] * vectors)  # its sums pass through memory
+        # AMX's sums pass through memory, and with one row of tiles it waits longer for its weights.
+        run += np.isin(c["dot"], ("amx", "amx_bf16")) * (150 + 3 * c["mr"] * vectors + 0.3 * run * (c["mr"] <= 16))
         tile = run * runs * (1 + 2 * c["splits"]) + c["mr"] * vectors * (1.5 + terms / 4 + 0.5 * len(problem.post)) + 10
         cycles = tiles * (panels * tile + c["mr"] * rounding) * (1 + 0.001 * c["lanes"])
         moved = 4 * product.pixels * product.groups * (product.inputs + product.outputs)

@@ -47,7 +47,9 @@ class RoundedWinograd(Rounding, Patches):
         return _ERROR_GROWTH[config["ah"]] * _ERROR_GROWTH[config["aw"]] * (2.75 if config["dot"] == "widened" else 1)
 
     def estimate(self, problem: Problem, device: CpuDevice, c: Columns) -> Array:
-        waiting = np.maximum(4 * self.weight_floats(problem, c) - CACHED_BYTES, 0) / costs.BYTES_PER_CYCLE / c["threads"]
+        waiting = (
+            np.maximum(4 * self.weight_floats(problem, c) - CACHED_BYTES, 0) / costs.BYTES_PER_CYCLE / c["threads"]
+        )
         return super().estimate(problem, device, c) * costs.away_from(c["tiles"], 4, 0.02) + waiting
 
     def row_words(self, problem: Problem, config: Config) -> int:
