@@ -68,7 +68,7 @@ def combined(reports: Sequence[Report], name: str, *, mean: bool = False) -> Rep
         kept_in_fp32={name: why for report in reports for name, why in report.kept_in_fp32.items()},
         tolerance=max(filter(None, (report.tolerance for report in reports)), default=None),
         loss=max((report.loss for report in reports if report.loss is not None), default=None),
-        formats=_formats(reports, weight),
+        formats=_formats(reports, mean),
         kept_wide=list({row["layer"]: row for report in reports for row in report.kept_wide}.values()),
         plans_tried=reports[0].plans_tried * (len(reports) == 1),
         operators=list(operators.values()),
@@ -79,18 +79,16 @@ def combined(reports: Sequence[Report], name: str, *, mean: bool = False) -> Rep
     )
 
 
-def _formats(reports: Sequence[Report], weight: float) -> list[dict[str, Any]]:
-    """Each part's shares count by its time."""
+def _formats(reports: Sequence[Report], mean: bool) -> list[dict[str, Any]]:
+    """Each part's shares count by its time. Of one model's sizes, the layers and weights are the first's."""
     rows: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for report in reports:
+        counts = report is reports[0] or not mean
         for row in report.formats:
-            sums: dict[str, Any] = {field: weight * row[field] for field in ("layers", "weights_mib", "fp32_mib")}
+            sums: dict[str, Any] = {field: counts * row[field] for field in ("layers", "weights_mib", "fp32_mib")}
             rows[row["format"]].update(sums | {"share": row["share"] * report.latency_ms["tuned"]})
     total = sum(row["share"] for row in rows.values()) or 1
-    return [
-        {"format": name, **row, "layers": max(round(row["layers"]), 1), "share": row["share"] / total}
-        for name, row in sorted(rows.items())
-    ]
+    return [{"format": name, **row, "share": row["share"] / total} for name, row in sorted(rows.items())]
 
 
 def _fallback(reports: Sequence[Report], weight: float, total_ms: float) -> list[dict[str, Any]]:

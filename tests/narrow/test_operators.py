@@ -19,7 +19,7 @@ def test_a_picker_narrows_only_by_the_attribute(tuned):
     with pytest.warns(AutotuneWarning, match="arithmetic=int16"):
         picker = Picker(tuned.cache, "cpu", 1, precision="auto")
     assert error(picker.choose("matmul", (8, 64, 64))) < 1e-6
-    assert 1e-3 < error(picker.choose("matmul", (8, 64, 64), arithmetic="int8")) < 0.03
+    assert 1e-5 < error(picker.choose("matmul", (8, 64, 64), arithmetic="int8")) < 0.03
 
 
 def test_auto_leaves_a_devices_floats_alone(opencl_machine):

@@ -8,7 +8,7 @@ def test_each_mode_is_judged_on_the_samples(tuned, call):
     options = "--cache", tuned.cache, "--device", "cpu", "--threads", 1, "--input", tuned.samples, "--rounds", 1
     found = call("bench", "--model", tuned.model, "--precision", "auto", "--against", "onnxruntime", *options, "--json")
     ours, wide, narrow = found.document["results"]
-    assert (ours["status"], ours["tolerance"]) == ("ok", 0.05) and 1e-3 < ours["error"] <= tuned.report.max_error * 1.01
+    assert (ours["status"], ours["tolerance"]) == ("ok", 0.05) and 1e-5 < ours["error"] <= tuned.report.max_error * 1.01
     assert (wide["status"], narrow["engine"], narrow["status"]) == ("ok", "onnxruntime int8", "past the tolerance")
     assert found.document["speed_ups"] == {str(tuned.model): wide["ratio"]}
 

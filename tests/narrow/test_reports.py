@@ -40,8 +40,8 @@ def test_explain_plots_the_plans_that_were_tried(tuned, call, tmp_path):
     found = call(*command, "--json", "--html", tmp_path / "page.html").document
     assert found["trade"]["plans_tried"] == json.loads(json.dumps(tuned.report.plans_tried))
     assert [row["format"] for row in found["trade"]["kept_wide"]] == ["int16"] and not found["notices"]
-    bytes_of = {row["precision"]: row["bytes"] for row in found["layers"]}
-    assert bytes_of["int16"] - bytes_of["int8"] == 64 * 64 and bytes_of["int8"] >= 64 * 64 + 2 * 4 * 8 * 64
+    for row in found["layers"]:  # only the weights shrink
+        assert row["bytes"] - 64 * 64 * {"int8": 1, "int16": 2}[row["precision"]] in range(2 * 4 * 8 * 64, 4500)
     plot = (tmp_path / "page.html").read_text().partition('aria-label="Time against error"')[2].partition("</svg>")[0]
     assert plot.count("<circle") == len(tuned.report.plans_tried)
     assert all(plot.count(f'class="{style}"') == 1 for style in ("chosen", "limit cache"))

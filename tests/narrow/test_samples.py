@@ -3,9 +3,14 @@ import shutil
 import numpy as np
 import onnx
 import pytest
+from simulation import make_narrow_faster
+from tuning.test_formats import network
 
+import autotune
 from autotune.errors import InputError
+from autotune.reports.tuning import summary
 from autotune.tuning.api import read_subject
+from autotune.tuning.measure.expected import relative_error
 from autotune.tuning.sample_files import given_samples, read_samples
 from autotune.tuning.samples import checked_samples
 
@@ -63,13 +68,33 @@ def test_samples_may_lack_the_batch_axis(tuned):
     assert checked_samples(graph, given)[0]["x"].shape == (1, 64)
 
 
-def test_samples_of_several_sizes_need_their_sizes(tuned, folder, call, tmp_path):
+@pytest.fixture
+def open_model(tuned, tmp_path):
     model = onnx.load(tuned.model)
     for tensor in (*model.graph.input, *model.graph.output):
         tensor.type.tensor_type.shape.dim[0].dim_param = "rows"
     onnx.save(model, tmp_path / "open.onnx")
+    return tmp_path / "open.onnx"
+
+
+def test_samples_of_several_sizes_need_their_sizes(open_model, folder, call):
     np.save(folder / "short.npy", np.ones((5, 64)))
-    command = "tune", "--model", tmp_path / "open.onnx", "--precision", "auto", "--input", folder, "--device", "cpu"
+    command = "tune", "--model", open_model, "--precision", "auto", "--input", folder, "--device", "cpu"
     for more in ((), ("--input-shape", "8,16x64")):
         line = call(*command, *more, status=2).err
         assert "short.npy" in line and "--input-shape" in line
+
+
+@pytest.mark.slow
+def test_each_size_is_checked_on_its_own_samples(open_model, folder, cache, monkeypatch):
+    make_narrow_faster(monkeypatch)
+    for number in range(4):
+        np.save(folder / f"short {number}.npy", np.load(folder / f"{number}.npy")[:5])
+    options = {"precision": "int8", "input_shapes": {"x": "5,8x64"}, "device": "cpu", "threads": 1, "cache": cache}
+    report = autotune.tune(open_model, budget=60, only_retime=True, tolerance=0.05, inputs=folder, **options)
+    assert 1e-6 < min(errors := [size["max_error"] for size in report.sizes]) <= max(errors) == report.max_error < 0.05
+    assert sum(row["layers"] for row in report.formats) == 3 and len(report.formats) > 1
+    assert "Untuned fp32 ms" in summary(report)
+    session, x = autotune.load(open_model, **options), np.load(folder / "5.npy")
+    whole = network().reference({"x": x})["y"]
+    assert 1e-6 < relative_error(session.run({"x": x[:7]}), {"y": whole[:7]}) < 0.05

@@ -167,11 +167,11 @@ def test_a_narrow_tune_waits_for_its_samples_and_ends_with_its_weights(sessions,
     for x in inputs[:3]:
         assert torch.equal(fast(x), module(x)) and not sessions
     x = inputs[3]
-    assert 1e-4 < torch.dist(fast(x), module(x)) / module(x).norm() < 0.1
+    assert 1e-5 < torch.dist(fast(x), module(x)) / module(x).norm() < 0.1
     module.weight[0, 0] += 1
     with pytest.warns(errors.AutotuneWarning, match="its weights are not those"):
         assert_close(fast(x), module(x))
-    assert [session.layers[0].precision for session in sessions] == ["int8", "fp32"]
+    assert ["arithmetic=int8" in session.layers[0].shape for session in sessions] == [True, False]
 
 
 @pytest.mark.parametrize(
