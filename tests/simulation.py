@@ -149,7 +149,7 @@ class SimulatedModel(WholeModel):
 
 def make_narrow_faster(monkeypatch):
     """Plans run for real, and so lose what they do, but take their time from this table."""
-    speeds = {"": 1, "int16": 2, "fp16": 1.2, "bf16": 1.3, "int8": 4}
+    speeds = {"": 1, "bf16x3": 0.5, "int16": 2, "fp16": 1.2, "bf16": 1.3, "int8": 4}
 
     def profile(whole, contenders, rounds):
         networks = (contender.planned.network for contender in contenders)

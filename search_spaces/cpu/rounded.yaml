@@ -8,7 +8,7 @@ compiled:
 roles: {variant: [dot, copies]}
 constraints:
   - splits == in_bf16x3
-  - dot not in ["words", "pairs", "smlal"] or in_int16 or in_int8
+  - dot not in ["words", "pairs", "smlal"] or in_int16 or in_int8 and (depth > 65536 or native_lanes < 8 and not has_dotprod)
   - dot not in ["bytes", "fours", "amx", "sdot", "usmmla"] or in_int8 and depth * merge <= 65536  # or a sum could wrap
   - dot not in ["halves", "fmla16"] or in_fp16
   - dot not in ["bfloats", "dpbf16", "amx_bf16", "bfmmla"] or in_bf16 or in_bf16x3

@@ -40,6 +40,9 @@ class RoundedWinograd(Rounding, Patches):
     formats = ("int16", "int8")
     terms_in_word = 2
 
+    def applies(self, problem: Problem) -> bool:
+        return super().applies(problem) and (problem.arithmetic == "int16" or max(problem["kernel"]) < 6)
+
     def facts(self, problem: Problem) -> Facts:
         return {**super().facts(problem), "in_int8": problem.arithmetic == "int8"}
 

@@ -7,7 +7,6 @@ as many of them as keep the tolerance in real runs: on half of the samples, and 
 """
 
 import math
-from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -32,6 +31,7 @@ NEEDS_SAMPLES = ("int8",)  # its error depends too much on the values to be judg
 WORTH_TIMING = 1.15  # of fp32's estimate
 WORTH_TAKING = 0.97  # of the time of each format that is more exact
 LOCATING_SHARE = 0.2  # of the budget
+CHOOSING_SHARE = 0.6  # from there on, the rest of the tune needs it
 NEGLIGIBLE = 0.01  # of the tolerance's square
 
 Assignment = Mapping[int, str]
@@ -94,6 +94,9 @@ class _Choice:
             )
             self._time(able)
 
+    def _has_time(self) -> bool:
+        return self._clock.elapsed < CHOOSING_SHARE * self._clock.allowed
+
     def _problem(self, layer: int) -> Problem:
         return self._wide.network.layers[layer].problem
 
@@ -106,7 +109,7 @@ class _Choice:
         bar = WORTH_TIMING * default_pick(problem, cpu).estimate(problem, cpu)
         for name in formats:
             pick = default_pick(narrow := in_format(problem, name), cpu)
-            if pick.family.formats and (cost := pick.estimate(narrow, cpu)) < bar:
+            if pick.family.format_of(pick.config) == name and (cost := pick.estimate(narrow, cpu)) < bar:
                 found.append(name)
                 bar = WORTH_TAKING * cost
         return found
@@ -148,7 +151,7 @@ class _Choice:
             steps = self._ranked(self._variances(accuracy.worst(next(iter(tried)))[0]))
             count = len(steps)
             for samples in (choosing, accuracy.samples):
-                count = _most(count, lambda taken: keeps(_taking(steps[:taken]), samples))  # noqa: B023
+                count = _most(count, lambda taken: keeps(_taking(steps[:taken]), samples), self._has_time)  # noqa: B023
             chosen, left = _taking(steps[:count]), steps[count:]
         rows = [
             self._row(contender, assignment, assignment == chosen)
@@ -172,7 +175,7 @@ class _Choice:
         names = dict.fromkeys(name for seconds in self.options.values() for name in seconds)
         parts = [(name, tuple(layer for layer in ordered if name in self.options[layer])) for name in names]
         groups: dict[_Group, float] = {part: variance(*part) for part in parts}
-        while self._clock.elapsed < until:
+        while self._clock.elapsed < until and self._has_time():
             if not (wide := [group for group, lost in groups.items() if len(group[1]) > 1 and lost > small]):
                 break
             name, layers = group = max(wide, key=groups.__getitem__)
@@ -223,6 +226,10 @@ def _taking(steps: Sequence[_Step]) -> dict[int, str]:
     return {step.layer: step.format for step in steps}
 
 
-def _most(count: int, passes: Callable[[int], bool]) -> int:
-    """The largest number up to `count` that passes, where 0 does."""
-    return count if passes(count) else bisect_left(range(1, count), True, key=lambda taken: not passes(taken))
+def _most(count: int, passes: Callable[[int], bool], has_time: Callable[[], bool]) -> int:
+    """The largest number up to `count` that passes, where 0 does; without time, the first that is found to."""
+    low, high = (count, count) if passes(count) else (0, count - 1)
+    while low < high and (has_time() or not low):
+        middle = (low + high + 1) // 2
+        low, high = (middle, high) if passes(middle) else (low, middle - 1)
+    return low
