@@ -301,6 +301,12 @@ def inside_a_larger_buffer(layer, extra):
     return replace(layer, operands=operands, result=widened(layer.result))
 
 
+def a_few(family, problems, most=12):
+    """Of those that the family runs, at even steps: for a target that is slow to build for."""
+    own = list(filter(family.runs, problems))
+    return own[:: -(-len(own) // most) or 1]
+
+
 def draw_cases(family, device, problems, per_problem, seed=0):
     """(layer, pick, launch): for each problem, configurations that use the most values not yet seen."""
     generator, seen, cases = random.Random(seed), set(), []

@@ -5,7 +5,7 @@ from itertools import product
 
 import numpy as np
 import pytest
-from contract import QUANTISED_PROBLEMS, draw_cases, failures
+from contract import QUANTISED_PROBLEMS, a_few, draw_cases, failures
 from kernels.test_other_targets import results_of_a_program
 from marks import slow
 
@@ -33,7 +33,9 @@ def in_plain_c(source):
     ("instruction_set", "features"), [slow("neon", ()), slow("avx512", ()), slow("avx512", ("vnni",))], ids=str
 )
 def test_depthwise_sums_on_other_processors(instruction_set, features, tmp_path):
-    cases = draw_cases(DEPTHWISE, CpuDevice.baseline(instruction_set, 4, features), QUANTISED_PROBLEMS, 1)
+    cases = draw_cases(
+        DEPTHWISE, CpuDevice.baseline(instruction_set, 4, features), a_few(DEPTHWISE, QUANTISED_PROBLEMS, 3), 1
+    )
     given = [random_operands(layer.problem) for layer, _, _ in cases]
     where = (
         {"instruction_set": "neon"} if instruction_set == "neon" else {"instruction_set": "generic", "edit": in_plain_c}

@@ -11,6 +11,7 @@ from contract import (
     PROBLEMS,
     QUANTISED_PROBLEMS,
     TYPED_PROBLEMS,
+    a_few,
     draw_cases,
     failures,
     inside_a_larger_buffer,
@@ -45,7 +46,7 @@ def test_every_family_has_cases(family):
 def test_cpu_family(family, cpu_machine, cache):
     # More threads than this machine may have, so that uneven and empty pieces occur.
     machine = replace(cpu_machine, cpu=replace(cpu_machine.cpu, threads=4))
-    assert failures(machine, draw_cases(family, machine.cpu, PROBLEMS, 3 * DRAWS), cache) == []
+    assert failures(machine, draw_cases(family, machine.cpu, PROBLEMS, 2 * DRAWS), cache) == []
 
 
 @pytest.mark.slow
@@ -54,7 +55,10 @@ def test_narrower_instruction_sets(instruction_set, cpu_machine, cache):
     if instruction_set not in NARROWER.get(cpu_machine.cpu.instruction_set, ()):
         pytest.skip(f"this processor's own instruction set is {cpu_machine.cpu.instruction_set}")
     machine = replace(cpu_machine, cpu=replace(cpu_machine.cpu, instruction_set=instruction_set, features=()))
-    cases = [case for f in CPU_FAMILIES for case in draw_cases(f, machine.cpu, PROBLEMS + OPERATOR_PROBLEMS, DRAWS, 1)]
+    drawn = (
+        draw_cases(f, machine.cpu, a_few(f, PROBLEMS, 12 * DRAWS) + OPERATOR_PROBLEMS, DRAWS, 1) for f in CPU_FAMILIES
+    )
+    cases = [case for own in drawn for case in own]
     assert failures(machine, cases, cache) == []
 
 

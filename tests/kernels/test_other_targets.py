@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from contract import OPERATOR_PROBLEMS, PROBLEMS, draw_cases, failures
+from contract import OPERATOR_PROBLEMS, PROBLEMS, a_few, draw_cases, failures
 from marks import slow
 
 from autotune.backends.backend import unit_source
@@ -32,9 +32,9 @@ def require(*programs):
             pytest.skip(f"{program} is not installed")
 
 
-def cases_for(instruction_set, problems):
+def cases_for(instruction_set, most, others=()):
     cpu = CpuDevice("emulated", "", instruction_set, 1 << 16, 1 << 19, 4)
-    return [case for family in CPU_FAMILIES for case in draw_cases(family, cpu, problems, 1, seed=2)]
+    return [case for f in CPU_FAMILIES for case in draw_cases(f, cpu, [*a_few(f, PROBLEMS, most), *others], 1, seed=2)]
 
 
 def buffers_of(layer, launch, operands):
@@ -85,7 +85,7 @@ def results_of_a_program(cases, given, instruction_set, tmp_path, core="max", ed
 
 @pytest.mark.slow
 def test_neon_kernels_under_qemu(tmp_path):
-    cases, wrong = cases_for("neon", PROBLEMS + OPERATOR_PROBLEMS), []
+    cases, wrong = cases_for("neon", 12, OPERATOR_PROBLEMS), []
     given = [random_operands(layer.problem) for layer, _, _ in cases]
     results = results_of_a_program(cases, given, "neon", tmp_path)
     for (layer, pick, _), operands, result in zip(cases, given, results, strict=True):
@@ -100,7 +100,7 @@ def test_avx512_kernels_compile_whatever_this_processor_has(compiler, monkeypatc
     if os.uname().machine != "x86_64":
         pytest.skip("the compiler is not for x86-64")
     monkeypatch.setenv("CC", compiler)
-    kernels = {launch.kernel for _, _, launch in cases_for("avx512", PROBLEMS[::3])}
+    kernels = {launch.kernel for _, _, launch in cases_for("avx512", 3)}
     library = compile_library(unit_source(kernels), kernel_flags("avx512"))
     assert all(kernel.symbol.encode() in library for kernel in kernels)
 
@@ -134,7 +134,7 @@ def test_opencl_family_under_oclgrind(key, tmp_path):
 if __name__ == "__main__":
     simulated = find_machine("opencl")
     small = [problem for problem in PROBLEMS if problem.flops < 400_000]
-    draws = int(os.environ.get("AUTOTUNE_CONTRACT_DRAWS", "1")) + 1
+    draws = int(os.environ.get("AUTOTUNE_CONTRACT_DRAWS", "1"))
     drawn = draw_cases(all_families()[sys.argv[1]], simulated.beside, small, draws, seed=3)
-    drawn += draw_cases(all_families()[sys.argv[1]], simulated.in_precision("fp16").beside, small, draws - 1, seed=4)
+    drawn += draw_cases(all_families()[sys.argv[1]], simulated.in_precision("fp16").beside, small, draws, seed=4)
     print(simulated.beside.name, failures(simulated, drawn, Path(sys.argv[2], "none.atc")))

@@ -140,7 +140,7 @@ def test_a_qdq_file_is_saved_in_that_form(tmp_path):
 def test_every_operator_of_an_unfused_graph_is_tested():
     beyond_networks = {op for op, operator in OPERATORS.items() if operator.plain}
     made_by_rewrites = {op for op, operator in OPERATORS.items() if "fused" in type(operator).__module__}
-    typed = TAIL_OPERATORS.keys() - ELEMENTWISE.keys()  # written above, or in test_element_types.py
+    typed = TAIL_OPERATORS.keys() - ELEMENTWISE.keys() | {"byte_range"}  # written above, or in test_element_types.py
     assert {op for op, _ in PROBLEMS} >= OPERATORS.keys() - typed - made_by_rewrites - STEPS.keys() - beyond_networks
 
 

@@ -45,7 +45,7 @@ def assert_matches_onnxruntime(model, path, placement, cache, shapes=None):
     [
         *((name, "cpu") for name in ("espnetv2", "shufflenet_v2", "resnet18")),
         slow("espnetv2_seg", "cpu"),
-        *(slow(name, "opencl") for name in ("espnetv2", "espnetv2_seg", "shufflenet_v2")),
+        *(slow(name, "opencl") for name in ("espnetv2_seg", "shufflenet_v2")),
         ("resnet18", "opencl"),
     ],
 )

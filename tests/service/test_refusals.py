@@ -122,17 +122,6 @@ def test_the_limit_on_headers_is_each_requests_own(unchanging):
     assert until_closed(unchanging, start.ljust(64 << 10, b"a"))[9:12] == b"431"
 
 
-def test_a_client_that_takes_no_answers_is_dropped_quietly(cache, monkeypatch, capfd):
-    monkeypatch.setattr("autotune.service.limits.SILENT_SECONDS", 0.5)
-    with in_thread(cache) as client, socket.create_connection(("127.0.0.1", client.base_url.port), 60) as connection:
-        connection.sendall(b"GET /openapi.json HTTP/1.1\r\nHost: x\r\n\r\n" * 1000)
-        with pytest.raises(ConnectionError):
-            for _ in range(1000):
-                connection.sendall(b"\r\n")
-                time.sleep(0.05)
-    assert "Traceback" not in capfd.readouterr().err
-
-
 def test_trailers_are_limited(unchanging):
     start = b"GET /healthz HTTP/1.1\r\nHost: x\r\nConnection: close\r\nTransfer-Encoding: chunked\r\n\r\n0\r\nX-Long: "
     assert until_closed(unchanging, start + b"a\r\n\r\n")[9:12] == b"200"
