@@ -33,6 +33,7 @@ from autotune.tuning.samples import Inputs, checked_samples, rounding_error
 
 TURN_SECONDS = 0.1
 TOLERANCE = 2e-4
+SATURATED = 0.3  # without VNNI the peers' sums of bytes saturate, and that is what their users run
 CONVERT_SECONDS = 600
 
 
@@ -78,13 +79,18 @@ class _Standard:
     samples: Sequence[Sample]
     tolerance: float
     failure: str
+    peers_tolerance: float
 
     @staticmethod
     def of(graph: Graph, allowance: Allowance | None) -> "_Standard":
         given = checked_samples(graph, allowance.judging if allowance else ()) or [graph.random_inputs()]
         samples = [(inputs, graph.reference(inputs)) for inputs in given]
-        tolerance = max(TOLERANCE, rounding_error(graph, samples[:1]), allowance.tolerance if allowance else 0)
-        return _Standard(graph.flops, samples, tolerance, "past the tolerance" if allowance else "wrong output")
+        rounding = rounding_error(graph, samples[:1])
+        tolerance = max(TOLERANCE, rounding, allowance.tolerance if allowance else 0)
+        for_peers = max(tolerance, SATURATED) if rounding and not allowance else tolerance
+        return _Standard(
+            graph.flops, samples, tolerance, "past the tolerance" if allowance else "wrong output", for_peers
+        )
 
 
 def choose_peers(names: str | None) -> list[str]:
@@ -212,10 +218,11 @@ def timing(engine: str, times: Mapping[str, Array]) -> dict[str, float]:
 def _summarise(
     model: str, engine: str, times: Mapping[str, Array], error: float, standard: _Standard, peaks: Sequence[float]
 ) -> ModelResult:
-    status, figures = "ok" if error < standard.tolerance else standard.failure, timing(engine, times)
+    tolerance = standard.tolerance if engine == "autotune" else standard.peers_tolerance
+    status, figures = "ok" if error < tolerance else standard.failure, timing(engine, times)
     share = standard.flops / (1e-3 * figures["ms"]) / float(np.median(peaks))
     shown = error if error < np.inf else None
-    return ModelResult(model, engine, status, **figures, roofline=share, error=shown, tolerance=standard.tolerance)
+    return ModelResult(model, engine, status, **figures, roofline=share, error=shown, tolerance=tolerance)
 
 
 def compare(

@@ -61,13 +61,13 @@ def test_tune_still_notices_a_wrong_plan(call, monkeypatch):
     assert report["max_error"] > report["rounding_error"]
 
 
-def test_bench_keeps_a_peer_that_rounds_the_other_way(call, monkeypatch):
+def test_bench_keeps_a_peer_whose_sums_saturate(call, monkeypatch):
     pytest.importorskip("onnxruntime")
     error = rounds._error  # the peer's own depends on whether this processor has VNNI
-    monkeypatch.setattr(rounds, "_error", lambda path, y: error(path, y) if path.stem == "autotune" else 0.03)
+    monkeypatch.setattr(rounds, "_error", lambda path, y: error(path, y) if path.stem.startswith("autotune") else 0.15)
     report = call("bench", "--against", "onnxruntime", "--rounds", 1)
     assert [one["status"] for one in report["results"]] == ["ok", "ok"]
-    assert report["speed_ups"] and report["results"][1]["tolerance"] < 0.1
+    assert report["speed_ups"] and report["results"][0]["tolerance"] < 0.1
 
 
 def test_explain_measures_products_of_bytes_against_their_own_roof(call, monkeypatch, tmp_path):
