@@ -100,8 +100,8 @@ def test_a_bundle_needs_no_compiler_where_a_virtual_machine_hides_instructions(p
         monkeypatch.setattr("autotune.backends.machine.find_cpu", lambda own=features: replace(cpu, features=own))
         session = autotune.load(shutil.copy(bundle, tmp_path / f"{len(features)}.atc"), device="cpu")
         assert_right(path, session.run({"x": X})["y"])
-        (product,) = (layer for layer in session.layers if layer.family == "integer")
-        assert bool(all_families()["cpu/integer"].features(product.config)) == bool(features)
+        (product,) = (layer for layer in session.layers if layer.family.startswith("integer"))
+        assert bool(all_families()[f"cpu/{product.family}"].features(product.config)) == bool(features)
 
 
 NARROW = """(float[3,1,40] x) => (float[] y) {
