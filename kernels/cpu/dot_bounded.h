@@ -1,57 +1,55 @@
 /* The tile of dot.h on x86 without VNNI, by vpmaddubsw wherever that is exact.
  *
- * The instruction adds two products of bytes in 16 bits, and saturates. But activations are mostly small, and `bounds`
- * has minus the largest weight that meets each term. So before a block is multiplied, each span of two steps of each
- * tile is put in the first of these classes that it is sure to fit, for all its pixels and every output channel:
+ * The instruction adds two products of bytes in 16 bits, and saturates. But a sum of products is at most the norm of its
+ * terms times that of its weights of one sign, and that is seldom near the limit. A span is two steps. `sizes` has the
+ * largest squared norms in each span of a tile's pixels, and `bounds` what a panel's weights allow there, so each span
+ * goes to the first of these loops that it is sure to fit:
  *
- *   FOURS  four products fit in 16 bits, so both steps are added before they are widened: 5 instructions for a sum
- *   TWOS   two products fit: 6 instructions
- *   WIDE   the bytes are widened, as for DOT_PAIRS: 8, and the widening
+ *   fours  four products fit in 16 bits, so both steps are added before they are widened: 5 instructions for a sum
+ *   twos   two products fit: 6 instructions
+ *   wide   the bytes are widened, as for DOT_PAIRS: 8, and the widening
  *
- * A class is a set of bits, 64 spans to a word. The values change the time, never the result.
+ * Both hold two bytes for a span, for four terms and for two, in units of 1024. The values change the time, never the
+ * result.
  */
 #define SPANS (PATCH / 8)
-#define SPAN_WORDS CEIL_DIV(SPANS, 64)
-typedef unsigned long spans __attribute__((may_alias));
-typedef struct {
-    spans fours, twos; /* the first are among the second */
-} classes;
-
-typedef short sixteen __attribute__((vector_size(32), aligned(1), may_alias));
+#define SIZES_ROW (CEIL_DIV(SPANS, 16) * 16)
+typedef unsigned long spans __attribute__((aligned(1), may_alias));
+typedef unsigned short span_size __attribute__((may_alias));
+typedef unsigned short sixteen __attribute__((vector_size(32), aligned(1), may_alias));
 typedef unsigned long four_spans __attribute__((vector_size(32)));
 #define ON_SIXTEEN(name, a, b) ({ sixteen out_; __asm__(name " %2, %1, %0" : "=x"(out_) : "x"(a), "x"(b)); out_; })
+#define LARGER(a, b) ON_SIXTEEN("vpmaxuw", a, b)
 
-/* A bit for each of four spans in which no bound has saturated. */
-HELPER spans within_range(sixteen least) {
-    unsigned bits;
-    __asm__("vmovmskpd %1, %0" : "=r"(bits) : "x"((four_spans)(least == -32768) == 0));
-    return bits;
-}
-
-HELPER void classify_four(classes *found, const TERM *const patches[MR], const signed char *bounds, idx span, const idx count) {
-    const sixteen bound = *(const sixteen *)(bounds + 8 * span);
+HELPER void measure_four(span_size *sizes, const TERM *const patches[MR], idx span, const idx count) {
     sixteen twos = {0}, fours = {0};
     UNROLL for (int m = 0; m < MR; m++) {
         four_spans terms = {0};
         if (count == 4) terms = (four_spans) * (const sixteen *)(patches[m] + 8 * span);
-        else for (idx at = 0; at < count; at++) terms[at] = ({ spans one; __builtin_memcpy(&one, patches[m] + 8 * (span + at), 8); one; });
-        const sixteen pairs = ON_SIXTEEN("vpmaddubsw", terms, bound);
-        twos = ON_SIXTEEN("vpminsw", twos, pairs);
-        fours = ON_SIXTEEN("vpminsw", fours, ON_SIXTEEN("vpaddsw", pairs, (four_spans)pairs >> 32));
+        else for (idx at = 0; at < count; at++) terms[at] = ((const spans *)patches[m])[span + at];
+        const sixteen halves = ON_SIXTEEN("vpavgb", terms, (sixteen){0}); /* rounded up, as the quarters are */
+        const sixteen squares = ON_SIXTEEN("vpmaddubsw", terms, ON_SIXTEEN("vpavgb", halves, (sixteen){0}));
+        twos = m ? LARGER(twos, squares) : squares;
+        fours = LARGER(fours, squares + (sixteen)((four_spans)squares >> 32));
     }
-    const spans present = (1 << count) - 1;
-    found->fours |= (within_range(fours) & present) << (span & 63);
-    found->twos |= (within_range(twos) & present) << (span & 63);
+    twos = LARGER(twos, (four_spans)twos >> 32);
+    const sixteen both = fours >> 8 | (twos & 0xFF00);
+    const four_spans largest = (four_spans)ON_SIXTEEN("vpmaxub", both, (four_spans)both >> 16);
+    typedef unsigned short four __attribute__((vector_size(8), aligned(1), may_alias));
+    *(four *)(sizes + span) = __builtin_convertvector(largest, four);
 }
 
-HELPER void classify(classes *to, const TERM *const patches[MR], const signed char *bounds) {
-    ROLLED for (idx first = 0; first < SPANS; first += 64) {
-        classes found = {0, 0};
-        const idx end = LESSER(first + 64, SPANS);
-        ROLLED for (idx span = first; span + 4 <= end; span += 4) classify_four(&found, patches, bounds, span, 4);
-        if (SPANS % 4 && end == SPANS) classify_four(&found, patches, bounds, SPANS / 4 * 4, SPANS % 4);
-        *to++ = found;
-    }
+HELPER void measure_spans(span_size *sizes, const TERM *const patches[MR]) {
+    ROLLED for (idx span = 0; span + 4 <= SPANS; span += 4) measure_four(sizes, patches, span, 4);
+    if (SPANS % 4) measure_four(sizes, patches, SPANS / 4 * 4, SPANS % 4);
+}
+
+/* Two bits for each of 16 spans: whether fours may not fit, and whether twos may not. */
+HELPER spans too_large(const span_size *sizes, const span_size *bounds) {
+    const sixteen room = ON_SIXTEEN("vpsubusb", *(const sixteen *)bounds, *(const sixteen *)sizes);
+    unsigned bits;
+    __asm__("vpmovmskb %1, %0" : "=r"(bits) : "x"(ON_SIXTEEN("vpcmpeqb", room, (sixteen){0})));
+    return bits;
 }
 
 #define TWO_ONES(l) 0x10001
@@ -77,19 +75,22 @@ HELPER mask add_fours(mask sum, mask x, mask w, mask next_x, mask next_w) {
 #define EACH_STEP UNROLL for (int step = 0; step < 2; step++)
 #define EACH_SPAN(bits) ROLLED for (spans left = (bits); left; left &= left - 1)
 #define FIND_SPAN                                                      \
-    const idx k = 2 * (first + (unsigned)__builtin_ctzl(left));        \
+    const idx k = 2 * first + (unsigned)__builtin_ctzl(left);          \
     const int *panel = weights + k * NR;                               \
     const TERM *from = patches[0] + 4 * k;                             \
     OPAQUE(panel);                                                     \
     OPAQUE(from)
 #define TERMS_AT(m, step) terms_at(from + (patches[m] - patches[0]), step)
 
-HELPER void add_bounded_products(TILE_ARGUMENTS, const classes *sorted, lookahead *ahead) {
+HELPER void add_bounded_products(TILE_ARGUMENTS, const span_size *sizes, const span_size *bounds, lookahead *ahead) {
     typedef unsigned short halves __attribute__((vector_size(4 * LANES)));
     typedef short signed_halves __attribute__((vector_size(4 * LANES)));
-    ROLLED for (idx first = 0; first < SPANS; first += 64, sorted++) {
+    ROLLED for (idx first = 0; first < SPANS; first += 32) {
+        const spans present = 0x5555555555555555ul >> (64 - 2 * LESSER(SPANS - first, 32));
+        spans unfit = too_large(sizes + first, bounds + first);
+        if (SPANS - first > 16) unfit |= too_large(sizes + first + 16, bounds + first + 16) << 32;
         mask row[2][NV];
-        EACH_SPAN(sorted->fours) {
+        EACH_SPAN(present & ~unfit) {
             FIND_SPAN;
             EACH_STEP {
                 EACH_VECTOR row[step][v] = load_weights(panel + step * NR + v * LANES);
@@ -100,7 +101,7 @@ HELPER void add_bounded_products(TILE_ARGUMENTS, const classes *sorted, lookahea
                 EACH_VECTOR sums[m][v] = add_fours(sums[m][v], a, row[0][v], b, row[1][v]);
             }
         }
-        EACH_SPAN(sorted->twos & ~sorted->fours) {
+        EACH_SPAN(present & unfit & ~(unfit >> 1)) {
             FIND_SPAN;
             EACH_STEP {
                 EACH_VECTOR row[0][v] = load_weights(panel + step * NR + v * LANES);
@@ -111,7 +112,7 @@ HELPER void add_bounded_products(TILE_ARGUMENTS, const classes *sorted, lookahea
                 }
             }
         }
-        EACH_SPAN(~sorted->twos & ~0ul >> (64 - LESSER(SPANS - first, 64))) {
+        EACH_SPAN(present & unfit & unfit >> 1) {
             FIND_SPAN;
             ROLLED for (int step = 0; step < 2; step++) {
                 EACH_VECTOR {

@@ -45,8 +45,8 @@ HELPER void find_patches(ARGUMENTS, const TERM *patches[MR], idx p, idx origin, 
         patches[m] = first + (UNFOLDS ? m * SCRATCH_ROW : EVEN_ROWS ? ROW_AT(m) : ROW_AT(p + m) - ROW_AT(p));
 }
 
-#define CLASSES(p, origin, group) \
-    ((classes *)(scratch + CLASSES_AT) + (CEIL_DIV((unsigned)((p) - (origin)), MR) * GROUPS + (group)) * SPAN_WORDS)
+#define SIZES(p, origin, group) \
+    ((span_size *)(scratch + SIZES_AT) + (CEIL_DIV((unsigned)((p) - (origin)), MR) * GROUPS + (group)) * SIZES_ROW)
 #define PATCH_SUM(p, origin, group) ((word *)(scratch + PATCH_SUMS_AT))[((p) - (origin)) * GROUPS + (group)]
 #define BEGIN_BLOCK(first, end) begin_block(FORWARD, first, end)
 
@@ -54,7 +54,8 @@ HELPER void add_panel(ARGUMENTS, mask sums[MR][NV], const int vectors, idx p, id
     const TERM *patches[MR];
     find_patches(FORWARD, patches, p, origin, group);
 #if DOT_BOUNDED
-    add_bounded_products(sums, vectors, patches, w + panel * DEPTH * NR, DEPTH, CLASSES(p, origin, group), ahead);
+    add_bounded_products(sums, vectors, patches, w + panel * DEPTH * NR, DEPTH, SIZES(p, origin, group),
+                         (const span_size *)bounds + panel * SPANS, ahead);
 #else
     add_products(sums, vectors, patches, w + panel * DEPTH * NR, DEPTH, ahead);
 #endif
@@ -69,7 +70,7 @@ HELPER void begin_block(ARGUMENTS, idx origin, idx end) {
 #if DOT_BOUNDED
             const TERM *patches[MR];
             find_patches(FORWARD, patches, p, origin, group);
-            classify(CLASSES(p, origin, group), patches, bounds + group * PATCH);
+            measure_spans(SIZES(p, origin, group), patches);
 #endif
 #if NARROWS
             mask sums[MR][NV];

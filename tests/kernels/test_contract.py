@@ -103,7 +103,7 @@ def test_sums_of_bytes_never_saturate(side, request, cache, monkeypatch):
 
 
 def test_bytes_are_added_in_16_bits_only_where_they_fit(cpu_machine, cache, monkeypatch):
-    """Pairs and fours of terms whose sums lie on either side of the limit, among zeros that would let them pass."""
+    """Terms in line with their weights, so that sums of two and of four lie on either side of the limit."""
     machine = replace(cpu_machine, cpu=replace(cpu_machine.cpu, features=()))
     problems = [parse_problem(f"matmul 61x{depth}x19 dtype=uint8,int8") for depth in (40, 1052)]
     cases = [case for case in with_every_instruction(machine.cpu, problems) if "bounded" in case[1].config.values()]
@@ -111,12 +111,13 @@ def test_bytes_are_added_in_16_bits_only_where_they_fit(cpu_machine, cache, monk
     generator = np.random.default_rng(0)
 
     def operands(problem):
-        x, w = np.zeros(problem.operands[0], np.uint8), generator.choice(np.int8([-128, -1, 127]), problem.operands[1])
-        w[:, :2] = -128, 127
-        for row in x:
-            span, lane = 8 * generator.integers(len(row) // 8), 2 * generator.integers(2)
-            terms = [span + lane + at for at in (0, 1, 4, 5)][: generator.choice([2, 4])]
-            row[terms] = generator.multinomial(generator.integers(254, 262), [1 / len(terms)] * len(terms))
+        x, w = np.zeros(problem.operands[0], np.uint8), np.zeros(problem.operands[1], np.int8)
+        for first in range(0, len(w) - 7, 8):
+            terms = first + 2 * generator.integers(2) + np.array([0, 1, 4, 5][: generator.choice([2, 4])])
+            sizes = generator.integers(64, 128, len(terms))
+            w[terms, generator.integers(w.shape[1])] = sizes * generator.choice([-1, 1])
+            aim = 32767 * generator.uniform(0.95, 1.03) / (sizes @ sizes)
+            x[generator.integers(len(x)), terms] = np.minimum(aim * sizes, 255)
         return [x, w]
 
     monkeypatch.setattr("autotune.tuning.measure.harness.random_operands", operands)

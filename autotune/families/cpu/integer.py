@@ -11,6 +11,7 @@ from autotune.families.common import costs
 from autotune.families.common.cpu_products import CpuProduct, scratch_row, step_cycles, with_streaming
 from autotune.families.common.dots import (
     DOTS,
+    PACKED_AT_ONCE,
     OnBytes,
     as_matrices,
     describe_bands,
@@ -46,11 +47,21 @@ def pack_words(weights: Array, groups: int, merge: int, run: int, width: int, pa
     return np.concatenate([in_steps(part, width, patch, dot) for part in parts])
 
 
-def pack_bounds(weights: Array, groups: int, merge: int, run: int, patch: int) -> Array:
-    """For each term of each group, minus the largest size of its weights. The last row can be read 32 at a time."""
-    matrices = _as_bytes(as_matrices(weights, groups, merge, run), weights)
-    bounds = np.minimum(matrices.min(1), -matrices.max(1, initial=1))
-    return np.pad(np.pad(bounds, ((0, 0), (0, patch - bounds.shape[1]))).ravel(), (0, 32))
+def pack_bounds(weights: Array, groups: int, merge: int, run: int, width: int, patch: int) -> Array:
+    """As `dot_bounded.h` has them: [panel][span][fours, twos]. The end serves a panel of ones, and a whole read."""
+    matrices, parts = _as_bytes(as_matrices(weights, groups, merge, run), weights), []
+    step = ceil_div(PACKED_AT_ONCE, width * patch) * width
+    for rows in (matrix[first : first + step] for matrix in matrices for first in range(0, len(matrix), step)):
+        padded = np.zeros((ceil_div(len(rows), width), width, patch), np.int8)
+        padded.reshape(-1, patch)[: len(rows), : rows.shape[1]] = rows
+        fours = twos = np.ones((), np.int32)
+        for signed in (np.maximum(padded, 0), np.minimum(padded, 0)):
+            squares = np.square(signed, dtype=np.int16).view(np.uint16)
+            pairs = (squares[..., ::2] + squares[..., 1::2]).reshape(*padded.shape[:2], -1, 4)
+            sums = (np.add(pairs[..., at], pairs[..., at + 2], dtype=np.int32).max(1) for at in (0, 1))
+            fours, twos = np.maximum(fours, np.maximum(*sums)), np.maximum(twos, pairs.max(1).max(-1))
+        parts.append((32767**2 // 1024 // np.stack([fours, twos], -1)).clip(max=255).astype(np.uint8).ravel())
+    return np.concatenate([*parts, np.full(patch // 4 + 32, 255, np.uint8)])
 
 
 def _is_planar(problem: Problem) -> bool:
@@ -92,12 +103,12 @@ class Integer(OnBytes, CpuProduct):
         step = step_cycles(c["mr"], vectors) * trait(c["dot"], "cycles") + 0.45 * vectors * (c["dot"] == "widened")
         is_bounded = c["dot"] == "bounded"
         if len(problem.dtypes) > 2 or problem.dtype is INT8:  # large terms, and in an image all of them
-            step *= np.where(is_bounded, 2 if product.taps > 1 and problem.shapes[0][1] <= 4 else 1.35, 1)
+            step *= np.where(is_bounded, 2 if product.taps > 1 and problem.shapes[0][1] <= 4 else 1.3, 1)
         tile = ceil_div(product.depth, terms) * step + c["mr"] * vectors * (1.5 + 0.4 * len(problem.post)) + 15
-        tile += (c["dot"] == "amx") * (150 + 3 * c["mr"] * vectors)  # its sums pass through memory
+        tile += 20 * is_bounded + (c["dot"] == "amx") * (150 + 3 * c["mr"] * vectors)  # its sums pass through memory
         copies = (product.taps > 1) | (terms == 2) | (product.inputs % 4 > 0)
         unfolding = copies * c["mr"] * product.groups * (product.depth / (terms * c["lanes"]) + 2 * product.taps**0.5)
-        unfolding += is_bounded * product.groups * ((c["mr"] + 3) * product.depth / 20 + 20)
+        unfolding += is_bounded * product.groups * ((c["mr"] + 2) * product.depth / 14 + 20)
         if problem.dtypes[1] is not INT8:  # one more vector for each block, and two more operations for each sum
             narrows = trait(c["dot"], "weight_bytes") == 1
             unfolding += narrows * product.groups * tile / vectors * 1.5
@@ -153,9 +164,9 @@ class Integer(OnBytes, CpuProduct):
         pixels = self.blocks(spec, in_words)
         words = pixels * row * unfolds
         if dot == "bounded":
-            spec.pack("bounds", pack_bounds, weights, whole.groups, config["merge"], run, patch, dtype=INT8)
-            spec.pass_at_launch(CLASSES_AT=words)
-            words += pixels // config["mr"] * product.groups * ceil_div(patch, 512) * 4
+            spec.pack("bounds", pack_bounds, weights, whole.groups, config["merge"], run, width, patch, dtype=UINT8)
+            spec.pass_at_launch(SIZES_AT=words)
+            words += pixels // config["mr"] * product.groups * ceil_div(patch, 128) * 8
         if narrows:
             spec.pack("offsets", weight_offsets, weights, product.groups, width, dtype=INT32)
             spec.pass_at_launch(PATCH_SUMS_AT=words)
