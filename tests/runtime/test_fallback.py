@@ -44,6 +44,13 @@ def test_its_error_reaches_the_caller_and_the_session_goes_on(cache):
     assert worst_error(session.run(inputs), graph.reference(inputs)) < 1e-5
 
 
+def test_number_formats_are_chosen_around_it(cache):
+    report = autotune.tune(network(), device="cpu", budget=3, cache=cache, precision="auto", only_retime=True)
+    assert report.max_error < 0.01 and report.fallback
+    session, inputs = autotune.load(network(), cache, "cpu", precision="auto"), network().random_inputs()
+    assert worst_error(session.run(inputs), network().reference(inputs)) < 0.01
+
+
 def test_the_other_layers_are_tuned(cache):
     report = autotune.tune(network(), device="cpu", budget=3, cache=cache)
     assert report.max_error < 1e-5

@@ -68,7 +68,7 @@ def by_panel(values: Array, width: int) -> Array:
 
 
 class Rounding(OnDots):
-    """A family that rounds the factors of a product of floats. A wider format than a problem's serves it too."""
+    """A family that rounds the factors of a product of floats."""
 
     def format_of(self, config: Config) -> str:
         dot = DOTS[config["dot"]]

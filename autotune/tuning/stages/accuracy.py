@@ -1,7 +1,7 @@
 """What a plan in narrow numbers loses on the samples, by native runs."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from autotune.errors import CheckError
 from autotune.ops import Array
@@ -16,7 +16,9 @@ DOUBTFUL_MARGIN = 2  # for noise, or a sample or two
 class Accuracy:
     """A sample that has no reference in float64 gets the outputs of the plan `wide`, which is all in fp32."""
 
-    def __init__(self, whole: WholeModel, wide: Planned, tolerance: float, metric: Metric | None, real: int) -> None:
+    def __init__(
+        self, whole: WholeModel, wide: Callable[[], Planned], tolerance: float, metric: Metric | None, real: int
+    ) -> None:
         """`real` counts the samples that are not noise."""
         self._whole, self._wide, self._metric, self.tolerance = whole, wide, metric, tolerance
         self.samples = range(len(whole.samples))
@@ -29,7 +31,8 @@ class Accuracy:
     def _reference(self, sample: int) -> Mapping[str, Array]:
         if not self._references:
             missing = [index for index in self.samples if not self._whole.samples[index][1]]
-            made = [self._whole.outputs(self._whole.enter([self._wide])[0], index) for index in missing]
+            wide = self._whole.enter([self._wide()] if missing else [])
+            made = [self._whole.outputs(wide[0], index) for index in missing]
             if not all(made):
                 raise CheckError("the plan in fp32 could not be built and run; check the compiler and the driver")
             self._references = {index: y for index, (_, y) in enumerate(self._whole.samples)}

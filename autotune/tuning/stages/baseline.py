@@ -81,15 +81,14 @@ def baseline(context: Context, model: Model, form: Form | None = None) -> Baseli
     """A `form` comes from a fleet, which has chosen it, and searched, on other machines."""
     measurer, whole, clock = context.measurer, context.whole, context.measurer.clock
     machine, backends = context.machine, context.settings.backends(context.machine)
-    usual = usual_fusions(measurer.machine)
-    tolerance = Tolerance(context, model, default_plan(model.network(usual), usual, measurer.machine, CPU))
+    tolerance = Tolerance(context, model)
     context.checkpoint(STAGE, ())
 
     def defaults(form: Form) -> Planned:
         cores = next(option for option in machine.core_sets() if option.cpu.core_set == form.cores)
         return tolerance.keeping_fp32(default_plan(model.network(form.fusions), form.fusions, cores, backends[0]))
 
-    untuned = defaults(Form(usual, measurer.machine.cpu.core_set))
+    untuned = defaults(Form(usual_fusions(measurer.machine), measurer.machine.cpu.core_set))
     as_served(context, untuned)  # a limit that no plan can meet is refused before the search
     peak, link = measurer.peak(untuned.plan().kernels), measurer.link(backends)
     if link and machine.beside:

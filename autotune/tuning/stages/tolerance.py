@@ -1,27 +1,31 @@
 """Holds a plan in narrow numbers to its tolerance. In fp32 it changes nothing."""
 
 from dataclasses import replace
+from functools import partial
 
 from autotune.backends.device import CPU
 from autotune.families import Pick, default_pick
+from autotune.families.fallback import FALLBACK
 from autotune.planning.model import Model
 from autotune.planning.plan import Planned
+from autotune.planning.planner import usual_fusions
 from autotune.tuning.measure.whole_model import Contender
 from autotune.tuning.stages.accuracy import Accuracy
 from autotune.tuning.stages.context import Context
 from autotune.tuning.stages.sensitivity import Sensitivity
-from autotune.tuning.stages.variants import with_picks
+from autotune.tuning.stages.variants import default_plan, with_picks
 
 IN_FP32 = 1e-4  # or a few times the error of the best plan, where the model itself loses more in fp32
 
 
 class Tolerance:
-    def __init__(self, context: Context, model: Model, wide: Planned) -> None:
-        """`wide` is a plan in fp32."""
+    def __init__(self, context: Context, model: Model) -> None:
         settings, clock, dtype = context.settings, context.measurer.clock, context.machine.narrow
         self._whole, self._rounding, self._narrow, self.accuracy = context.whole, context.rounding_error, None, None
         if settings.tolerance:
             allowed = settings.tolerance if settings.metric else max(settings.tolerance, context.rounding_error)
+            usual, machine = usual_fusions(context.measurer.machine), context.measurer.machine
+            wide = partial(default_plan, model.network(usual), usual, machine, CPU)
             self.accuracy = Accuracy(context.whole, wide, allowed, settings.metric, context.real_samples)
             if dtype and settings.placement != CPU:
                 until, samples = max(0.25 * clock.allowed, 5), context.whole.samples
@@ -37,12 +41,13 @@ class Tolerance:
     def met(self, planned: Planned) -> Planned:
         """The device has the last word on the tolerance. Kernels that round more than the defaults go first, and then,
         beside the CPU, the worst layers."""
-        planned, accuracy = self.keeping_fp32(planned), self.accuracy
-        careful = _as_exact_as_the_defaults(planned)
+        if not (accuracy := self.accuracy):
+            return planned
+        careful = _as_exact_as_the_defaults(planned := self.keeping_fp32(planned))
         may_lose_more = careful != planned.decisions.picks
-        if accuracy and may_lose_more and not accuracy.keeps(self._whole.enter([planned])[0], safely=not self._narrow):
+        if may_lose_more and not accuracy.keeps(self._whole.enter([planned])[0], safely=not self._narrow):
             planned = with_picks(planned, careful, planned.decisions.flush_period)
-        if accuracy and self._narrow and any(pick.backend != CPU for pick in planned.decisions.picks):
+        if self._narrow and any(pick.backend != CPU for pick in planned.decisions.picks):
             while not accuracy.keeps(self._whole.enter([planned])[0]) and self._narrow.tighten():
                 planned = self.keeping_fp32(planned)
         return planned
@@ -63,7 +68,7 @@ def _as_exact_as_the_defaults(planned: Planned) -> tuple[Pick, ...]:
     def rounding(pick: Pick) -> tuple[str, float]:
         return pick.family.format_of(pick.config), pick.family.error_factor(pick.config)
 
-    picks = [pick.plain("lossy") for pick in planned.decisions.picks]
+    picks = [pick if pick is FALLBACK else pick.plain("lossy") for pick in planned.decisions.picks]
     for index, layer in enumerate(planned.network.layers):
         if layer.problem.arithmetic and picks[index].backend == CPU:
             default = default_pick(layer.problem, planned.machine.cpu)
