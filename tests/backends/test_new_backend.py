@@ -64,6 +64,7 @@ def test_it_is_discovered(tree):
     assert (devices["toy:0"]["name"], devices["toy:0"]["kind"]) == ("Abacus", "accelerator")
 
 
+@pytest.mark.slow
 def test_its_space_is_searched_and_its_wrong_kernels_are_rejected(tree, tuned):
     records = command(tree, "cache show --cache tuned.atc")["records"]
     winners = [(r["backend"], r["family"], r["config"]) for r in records if r["rank"] == 0]

@@ -50,6 +50,7 @@ def store_plan(cache, machine, side):
     store.save(plans={model.key(machine, side): decide(model, machine, side, Knowledge(contents)).stored()})
 
 
+@pytest.mark.slow
 def test_it_runs_the_tuned_plan_on_as_many_cores_as_there_are(tuned, tmp_path, cpu_machine):
     cpu, example = cpu_machine.cpu, tuned[2] / "example"
     printed = run_example([example], GRAPH, tmp_path)

@@ -22,6 +22,7 @@ from autotune.native import engine as engine_module
 from autotune.runtime import builder
 
 
+@pytest.mark.slow
 def test_a_start_with_no_home_no_compiler_and_a_read_only_folder(tuned, application, tmp_path):
     folder = tmp_path / "my app ?#%41"
     folder.mkdir()
@@ -81,6 +82,7 @@ def test_another_model_runs_on_generic_kernels_and_fewer_cores_on_the_tuned_ones
     assert found == [True, True, True, [[1, False]]]
 
 
+@pytest.mark.slow
 def test_opencl_starts_from_a_bundle_without_a_build_from_source(tuned, opencl_machine, call, application, tmp_path):
     cache, bundle = tmp_path / "both.atc", tmp_path / "both-bundle.atc"
     autotune.tune(tuned.model, "opencl", budget=0.1, cache=cache, placement="opencl")

@@ -92,6 +92,7 @@ def test_two_kinds_share_the_work_and_outlive_a_killed_worker(processes, tune, w
     assert (again["trials"], again["latency_ms"]) == (0, report["latency_ms"])
 
 
+@pytest.mark.slow
 def test_a_tune_over_tls_resumes_after_an_interruption(
     processes, certificates, tune, watch, chain, cache, call, spaces
 ):
@@ -135,6 +136,7 @@ def test_a_tune_over_tls_resumes_after_an_interruption(
 
 
 @pytest.mark.skipif(not SSHD, reason="OpenSSH is not installed")
+@pytest.mark.slow
 def test_a_board_tunes_an_operator_until_the_scheduler_dies(processes, tune, watch, cache, tmp_path, monkeypatch):
     scheduler, board = processes.scheduler(), Sshd(tmp_path / "board")
     try:

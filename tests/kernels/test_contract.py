@@ -33,7 +33,7 @@ DRAWS = int(os.environ.get("AUTOTUNE_CONTRACT_DRAWS", "1"))
 FAMILIES = list(all_families().values())
 CPU_FAMILIES = [family for family in FAMILIES if family.backend == "cpu"]
 OPENCL_FAMILIES = [family for family in FAMILIES if family.backend == "opencl"]
-QUICK_IN_FP16 = ("pointwise", "depthwise", "elementwise", "gather", "reduce")
+QUICK_ON_OPENCL = ("pointwise", "elementwise", "gather", "reduce")
 NARROWER = {"avx512": ["avx2", "generic"], "avx2": ["generic"]}
 
 
@@ -171,12 +171,13 @@ def test_a_few_generic_kernels_run_every_problem(cpu_machine, cache):
     assert failures(machine, cases, cache) == []
 
 
-@pytest.mark.parametrize("family", OPENCL_FAMILIES, ids=str)
+@pytest.mark.parametrize("family", [f if f.name in QUICK_ON_OPENCL else slow(f) for f in OPENCL_FAMILIES], ids=str)
 def test_opencl_family(family, opencl_machine, cache):
     assert failures(opencl_machine, draw_cases(family, opencl_machine.beside, PROBLEMS, DRAWS), cache) == []
 
 
-@pytest.mark.parametrize("family", [f if f.name in QUICK_IN_FP16 else slow(f) for f in OPENCL_FAMILIES], ids=str)
+@pytest.mark.parametrize("family", OPENCL_FAMILIES, ids=str)
+@pytest.mark.slow
 def test_opencl_family_in_fp16(family, opencl_machine, cache):
     """With half arithmetic too, on a device that has it."""
     machine, problems = opencl_machine.in_precision("fp16"), list(filter(family.runs, PROBLEMS))

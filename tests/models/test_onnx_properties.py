@@ -32,6 +32,7 @@ def test_rewrites_keep_the_meaning(tmp_path):
 
 
 @pytest.mark.parametrize(("backend", "spacing"), [("cpu", 10), ("opencl", 70)])
+@pytest.mark.slow
 def test_sessions_agree(backend, spacing, request, cache, tmp_path):
     request.getfixturevalue(f"{backend}_machine")
     for seed in SEEDS[::spacing]:

@@ -289,6 +289,7 @@ def test_a_bundle_that_is_exported_again_runs_with_no_compiler():
 
 @on_haswell
 @pytest.mark.parametrize(("plan", "tolerance"), [("opencl", 1e-5), ("fp16", 1e-2)])
+@pytest.mark.slow
 def test_an_opencl_plan_runs_its_stored_kernels(plan, tolerance):
     attached = [device["key"] for device in printed("devices")["devices"] if device["backend"] == "opencl"]
     if not attached:

@@ -59,6 +59,7 @@ def test_over_ssh_on_the_cpu_and_opencl(attach, call, model, cache, tmp_path, in
     assert "; tuned here" in run_example([build(library) / "example"], GRAPH, tmp_path)
 
 
+@pytest.mark.slow
 def test_a_gpus_binaries_come_back_and_serve(attach, call, model, cache, tmp_path, monkeypatch, installed_opencl):
     monkeypatch.setattr(OpenclDevice, "is_cpu", False)  # PoCL is otherwise not asked for binaries
     monkeypatch.setattr("autotune.backends.opencl.backend.OpenclBackend.attached", lambda self, device: None)

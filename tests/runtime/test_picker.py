@@ -79,6 +79,7 @@ def test_backends_are_ranked_with_their_copies_unless_resident(cache, opencl_mac
 
 
 @pytest.mark.parametrize("op", [op for op, operator in OPERATORS.items() if operator not in SPARSE])
+@pytest.mark.slow
 def test_a_choice_runs_every_operator(op, cache):
     shape = (
         OPERATORS[op]

@@ -85,6 +85,7 @@ def test_random_graphs_on_the_cpu(seed, cache):
 
 
 @pytest.mark.parametrize("seed", [seed if seed < 103 else slow(seed) for seed in range(100, 100 + GRAPHS // 5)])
+@pytest.mark.slow
 def test_any_mix_of_backends_gives_the_right_output(seed, opencl_machine, cache):
     graph, rng = random_network(seed, 12), random.Random(seed)
     for mix in range(6):

@@ -92,6 +92,7 @@ def test_malformed_sizes(given, message):
         several_sizes(given)
 
 
+@pytest.mark.slow
 def test_tuned_at_a_few_sizes_it_serves_all_without_compiling(model, cache, compiled, capsys):
     sizes = ["--model", str(model), "--cache", str(cache), "--input-shape", "1x3x8x40", "--input-shape", "1x3x8x160"]
     assert run(["tune", *sizes, "--device", "cpu", "--budget", "6s"]) == 0

@@ -32,6 +32,7 @@ def lower(tmp_path):
 
 
 @pytest.mark.parametrize("op", CALLS)
+@pytest.mark.slow
 def test_a_tuned_matrix_is_served(op, lower, cache, capsys):
     shape, operands, expected = CALLS[op]
     command = ["tune", "--op", op, "--matrix", lower, "--shape", shape, "--cache", str(cache), "--device", "cpu"]

@@ -82,6 +82,7 @@ def failures_by_family(cache, device):
     return {trial.family: trial.failure for trial in trials_of(cache, device) if trial.failure}
 
 
+@pytest.mark.slow
 def test_faulty_cpu_candidates_are_recorded_and_the_run_goes_on(cache, cpu_machine, tmp_path, monkeypatch):
     monkeypatch.setattr(measurer, "RUN_SECONDS", 0.5)
     plant_faulty(monkeypatch, tmp_path, "cpu", FAULTS)
@@ -100,6 +101,7 @@ def test_faulty_cpu_candidates_are_recorded_and_the_run_goes_on(cache, cpu_machi
     assert autotune.Picker(cache, "cpu").choose("relu", (8, 64)).family == "elementwise"
 
 
+@pytest.mark.slow
 def test_faulty_opencl_candidates_are_recorded_and_the_run_goes_on(cache, opencl_machine, tmp_path, monkeypatch):
     plant_faulty(monkeypatch, tmp_path, "opencl", ["wrong", "overrun", "typo"])
     (tmp_path / "spaces.yaml").write_text("opencl/elementwise: {lanes: 4, block: 1, group_columns: 1, group_rows: 2}")
