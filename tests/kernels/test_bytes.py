@@ -56,6 +56,15 @@ def test_depthwise_layers_default_to_integers_on_x86(instruction_set, features, 
     assert (pick.family.name, pick.config.get("dot")) == ("integer_depthwise" if dot else "depthwise", dot)
 
 
+def test_a_lone_channel_has_room_for_a_vector_of_padding():
+    problem, cpu = (
+        parse_problem("conv2d 1x1x1x1 out_channels=1 kernel=1 dtype=uint8,int8"),
+        CpuDevice.baseline("avx512"),
+    )
+    for _, pick, launch in draw_cases(DEPTHWISE, cpu, [problem], 5):
+        assert launch.scratch_bytes >= pick.config["lanes"]
+
+
 @pytest.mark.parametrize("to", ["uint8", "int8"])
 @pytest.mark.parametrize("repeats", [1, 8])
 def test_bytes_saturate_beyond_any_integer(to, repeats, cache):

@@ -70,5 +70,5 @@ class IntegerDepthwise(OnBytes, CpuWindows):
         _, step, _, pixel = spec.layer.operands[0].strides
         reach = max((spec.config["mr"] - 1) * slide.stride + slide.span for _, slide in branches_of(spec.problem))
         return spec.on_threads(
-            scratch=ceil_div(reach * abs(pixel) + (spec.config["lanes"] + 1) * abs(step), FP32.bytes)
+            scratch=ceil_div(reach * abs(pixel) + (spec.config["lanes"] + 1) * (abs(step) or 1), FP32.bytes)
         )
