@@ -10,7 +10,8 @@ from autotune.tuning.measure.expected import relative_error
 from autotune.tuning.measure.whole_model import Contender, WholeModel
 from autotune.tuning.samples import FEWEST_SAMPLES, Metric, loss_by
 
-DOUBTFUL_MARGIN = 2  # for noise, or a sample or two
+SPREAD = 1.75  # of a ResNet's errors on photographs, the worst of eight was 1.7 times the worst of eight others
+DOUBTFUL_MARGIN = 3  # for noise, or a sample or two
 
 
 class Accuracy:
@@ -23,7 +24,7 @@ class Accuracy:
         self._whole, self._wide, self._metric, self.tolerance = whole, wide, metric, tolerance
         self.samples = range(len(whole.samples))
         self.is_representative = real >= FEWEST_SAMPLES
-        self._margin = 1 + 0.5 / math.sqrt(real) if self.is_representative else DOUBTFUL_MARGIN
+        self._margin = 1 + SPREAD / math.sqrt(real) if self.is_representative else DOUBTFUL_MARGIN
         """The worst of other inputs may lose this much more than the worst sample."""
         self._references: dict[int, Mapping[str, Array]] = {}
         self._found: dict[tuple[Contender, int], tuple[float, float]] = {}
