@@ -10,7 +10,7 @@ from autotune.tuning.measure.expected import relative_error
 from autotune.tuning.measure.whole_model import Contender, WholeModel
 from autotune.tuning.samples import FEWEST_SAMPLES, Metric, loss_by
 
-SPREAD = 1.75  # of a ResNet's errors on photographs, the worst of eight was 1.7 times the worst of eight others
+SPREAD = 1.75  # of a ResNet's errors on photographs, the worst of eight was up to twice the worst of eight others
 DOUBTFUL_MARGIN = 3  # for noise, or a sample or two
 
 
