@@ -62,12 +62,10 @@ def _formatted_as(tuned: Planned, model: Model) -> Network:
     """The model with that plan's fusions, and each layer in the format that it has there."""
     network = model.network(tuned.decisions.fusions.wide)
     formats = {_role(layer): layer.problem.arithmetic for layer in tuned.network.layers if layer.problem.arithmetic}
-    sites = format_sites(network) if formats else {}
-    return (
-        with_formats(network, {site: formats.get(_role(network.layers[at]), "") for at, site in sites.items()})
-        if sites
-        else network
-    )
+    if not formats:
+        return network
+    sites = format_sites(network).items()
+    return with_formats(network, {site: formats.get(_role(network.layers[at]), "") for at, site in sites})
 
 
 class OpenPlanner:

@@ -24,6 +24,9 @@ from autotune.planning.precision import needing_fp32
 from autotune.selection.lookup import Knowledge, key_of
 from autotune.selection.plan_keys import nearest_keys
 
+_RETRAINED = "its weights are not those that it was tuned with"
+_UNTUNED = "it has not been tuned in narrow numbers here"
+
 
 def cost_tables(
     network: Network, host: Sequence[float], device: Sequence[float], link: TransferCosts
@@ -157,11 +160,7 @@ def decide(model: Model, machine: Machine, side: str, knowledge: Knowledge) -> P
     if asked == "fp32" or runs_unchecked:
         return with_pins(_layer_by_layer(model, machine, side, knowledge), side, knowledge)
     planned = planned or decide(model, machine.in_precision("fp32"), side, knowledge)
-    cause = (
-        "its weights are not those that it was tuned with"
-        if is_retrained
-        else "it has not been tuned in narrow numbers here"
-    )
+    cause = _RETRAINED if is_retrained else _UNTUNED
     caution = f"{model.graph.name} runs in fp32, since {cause}; run `autotune tune --precision {asked}` on samples"
     return replace(planned, network=replace(planned.network, notes=[*planned.network.notes, caution]), caution=caution)
 

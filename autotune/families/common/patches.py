@@ -90,9 +90,8 @@ class Patches(Family[CpuDevice]):
         passes = 1 + (weights / channel_parts > device.l2_bytes // 2) * (ceil_div(patches, block) - 1)
         moved = problem.dtype.bytes * product.pixels * (product.inputs + product.outputs)
         cycles = with_streaming(c, cycles, weights * passes, moved)
-        cycles *= (
-            1.7 / self.terms_in_word**0.5 if problem.dtype.is_byte else 1
-        )  # integer tiles, its rivals, run nearer to their estimates
+        if problem.dtype.is_byte:  # integer tiles, its rivals, run nearer to their estimates
+            cycles *= 1.7 / self.terms_in_word**0.5
         held = 4 * points * block * (words + sums)
         return costs.on_threads(c, cycles * (1 + 0.25 * (held / device.l2_bytes) ** 2) * (1 + 0.05 / c["tiles"]))
 

@@ -105,7 +105,8 @@ class Integer(OnBytes, CpuProduct):
         if len(problem.dtypes) > 2 or problem.dtype is INT8:  # large terms, and in an image all of them
             step *= np.where(is_bounded, 2 if product.taps > 1 and problem.shapes[0][1] <= 4 else 1.3, 1)
         tile = ceil_div(product.depth, terms) * step + c["mr"] * vectors * (1.5 + 0.4 * len(problem.post)) + 15
-        tile += 20 * is_bounded + (c["dot"] == "amx") * (150 + 3 * c["mr"] * vectors)  # its sums pass through memory
+        tile += 20 * is_bounded  # its three loops
+        tile += (c["dot"] == "amx") * (150 + 3 * c["mr"] * vectors)  # its sums pass through memory
         copies = (product.taps > 1) | (terms == 2) | (product.inputs % 4 > 0)
         unfolding = copies * c["mr"] * product.groups * (product.depth / (terms * c["lanes"]) + 2 * product.taps**0.5)
         unfolding += is_bounded * product.groups * ((c["mr"] + 2) * product.depth / 14 + 20)

@@ -78,12 +78,9 @@ def _with_trade(report: Report, baseline: Baseline, tuned: Contender) -> Report:
 def _formats(planned: Planned, tasks: Tasks) -> list[dict[str, Any]]:
     rows: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for layer, pick, name in zip(planned.network.layers, planned.decisions.picks, planned.formats, strict=True):
-        problem, own = layer.problem, tasks.get(pick.backend, {})
+        problem, wide, own = layer.problem, in_format(layer.problem, "fp32"), tasks.get(pick.backend, {})
         # A plan that an earlier tune stored, or the one in fp32, may have layers that this one has not timed.
-        task = own.get(problem) or next(
-            (t for p, t in own.items() if in_format(p, "fp32") == in_format(problem, "fp32")), None
-        )
-        wide = in_format(problem, "fp32")
+        task = own.get(problem) or next((t for p, t in own.items() if in_format(p, "fp32") == wide), None)
         as_wide = default_pick(wide, planned.machine.cpu) if problem.arithmetic else pick
         floats, wide_floats = (
             0 if problem.falls_back else float(one.family.weight_floats(form, one.config))
