@@ -10,7 +10,7 @@ from autotune.graph.layers import lone_layer
 from autotune.graph.view import View
 from autotune.ops.catalogue import parse_problem
 from autotune.ops.dtypes import BOOL, DTYPES, FP16, FP64, INT8, INT32, INT64, UINT8, UINT64
-from autotune.ops.elementwise import ELEMENTWISE, TAIL_OPERATORS, Binary
+from autotune.ops.operators.elementwise import ELEMENTWISE, TAIL_OPERATORS, Binary
 from autotune.runtime.builder import Builder
 from autotune.tuning.lone import lone_model
 from autotune.tuning.measure.harness import isolated

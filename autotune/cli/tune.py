@@ -79,7 +79,7 @@ def tune(
     """
     from autotune.cli.progress import Display
     from autotune.ops import OPERATORS
-    from autotune.ops.sparse import SPARSE
+    from autotune.ops.operators.sparse import SPARSE
     from autotune.reports.tuning import summary
     from autotune.tuning.api import tune
     from autotune.tuning.backlog import tune_backlog

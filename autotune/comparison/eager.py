@@ -11,7 +11,7 @@ from torch.nn import functional
 from autotune.backends.torch.operators import ELEMENTWISE, byte_range, layer_norm
 from autotune.backends.torch.typed import from_numpy, nbits_product, on_bytes, step, to_numpy, torch_type
 from autotune.graph import Graph, Node
-from autotune.ops.elementwise import TAIL_OPERATORS
+from autotune.ops.operators.elementwise import TAIL_OPERATORS
 
 _AS_THE_BACKEND = """relu sigmoid tanh exp log sqrt abs neg erf add sub mul div silu gelu gelu_tanh hardswish softplus
     mish sin cos sign round floor ceil trunc pow reciprocal max min equal less less_equal greater greater_equal"""

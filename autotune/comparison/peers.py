@@ -9,9 +9,9 @@ import numpy as np
 
 from autotune.errors import InputError, unknown_name
 from autotune.ops import Array, Problem
+from autotune.ops.operators.recurrent import Steps
+from autotune.ops.operators.sparse import Sparse, scipy_module
 from autotune.ops.problem import Operator
-from autotune.ops.recurrent import Steps
-from autotune.ops.sparse import Sparse, scipy_module
 from autotune.ops.tensors import is_tensor
 from autotune.verification.storage import on_host
 from autotune.verification.suite import Call, Settings

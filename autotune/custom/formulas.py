@@ -12,7 +12,7 @@ import numpy as np
 from autotune.backends.device import digest
 from autotune.errors import InputError, unknown_name
 from autotune.ops import Array
-from autotune.ops.elementwise import ELEMENTWISE
+from autotune.ops.operators.elementwise import ELEMENTWISE
 
 LONGEST = 1000
 

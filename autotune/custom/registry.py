@@ -10,8 +10,8 @@ from autotune.families.catalogue import runs_as_it_stands
 from autotune.families.fallback import FALLBACK
 from autotune.ops import OPERATORS, make_problem
 from autotune.ops.catalogue import find_operator
+from autotune.ops.operators.sparse import SPARSE
 from autotune.ops.problem import Operator
-from autotune.ops.sparse import SPARSE
 
 
 def is_built_in(op: str) -> bool:

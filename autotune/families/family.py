@@ -164,7 +164,9 @@ def _python_digest() -> str:
     """Of the modules that describe launches."""
     package, found = Path(__file__).parents[1], hashlib.sha256()
     own = (f"{part}/{name}" for name in backend_names() for part in ("backends", "families"))
-    folders = (f"{package}/{folder}" for folder in ("ops", "graph", "families", "families/common", *own))
+    folders = (
+        f"{package}/{folder}" for folder in ("ops", "ops/operators", "graph", "families", "families/common", *own)
+    )
     for folder in filter(os.path.isdir, folders):
         for name in sorted(name for name in os.listdir(folder) if name.endswith(".py")):  # noqa: PTH208
             with open(f"{folder}/{name}", "rb", buffering=0) as file:  # noqa: PTH123  (pathlib takes twice as long)

@@ -25,8 +25,8 @@ from autotune.graph.layers import Layer, lone_layer
 from autotune.graph.view import View
 from autotune.ops import OPERATORS, Problem, make_problem
 from autotune.ops.catalogue import parse_problem
-from autotune.ops.elementwise import ELEMENTWISE, Binary
 from autotune.ops.formats import in_format
+from autotune.ops.operators.elementwise import ELEMENTWISE, Binary
 
 _LINK_WORDS = 5  # as in generic.h
 

@@ -32,7 +32,7 @@ from autotune.graph.view import View
 from autotune.native.memory import HUGE_PAGE, Heap
 from autotune.ops import Array, TailOp
 from autotune.ops.dtypes import FP16, FP32, INT32, DType
-from autotune.ops.elementwise import Cast
+from autotune.ops.operators.elementwise import Cast
 from autotune.ops.problem import Elementwise
 
 OpenSizes = bool | frozenset[str]

@@ -4,7 +4,7 @@ import numpy as np
 
 from autotune.graph.graph import Graph, Node
 from autotune.ops import Array
-from autotune.ops.recurrent import STEPS
+from autotune.ops.operators.recurrent import STEPS
 
 ORDINARY = 2.0**40
 """Two factors within this of 1 leave a range of 2^±46 to the value that they scale."""

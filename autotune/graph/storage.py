@@ -6,8 +6,8 @@ import numpy as np
 
 from autotune.graph.graph import Graph, Node
 from autotune.graph.view import View, parts
+from autotune.ops.operators.recurrent import STEPS
 from autotune.ops.problem import Elementwise
-from autotune.ops.recurrent import STEPS
 from autotune.ops.shapes import CHANNELS_LAST, Order, plain_order
 
 FEW_CHANNELS = 4

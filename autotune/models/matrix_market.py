@@ -15,8 +15,8 @@ import numpy as np
 
 from autotune.errors import InputError, unknown_name
 from autotune.ops.attributes import flag, integer
+from autotune.ops.operators.sparse import scipy_module
 from autotune.ops.shapes import MAX_ELEMENTS, check_size
-from autotune.ops.sparse import scipy_module
 
 _OPTIONS = {
     "spmm": {"k": integer(64)},

@@ -10,7 +10,7 @@ from autotune.models.builder import Builder, Value
 from autotune.models.formulas import depth_to_space
 from autotune.ops import Array
 from autotune.ops.catalogue import problem_for
-from autotune.ops.resize import positions, resize_taps
+from autotune.ops.operators.resize import positions, resize_taps
 from autotune.ops.shapes import check_size
 
 _MOST_PHASES = 16

@@ -1,7 +1,7 @@
 """Which kind of kernel can compute a problem, by the types that its steps have."""
 
 from autotune.ops.dtypes import FP32, FP64, INT32
-from autotune.ops.elementwise import TAIL_OPERATORS
+from autotune.ops.operators.elementwise import TAIL_OPERATORS
 from autotune.ops.problem import Problem
 
 SCALAR_OPERATORS = ("gather", "reduce", "matmul", "check", *TAIL_OPERATORS)

@@ -8,24 +8,30 @@ from typing import Any
 from autotune.errors import InputError, unknown_name
 from autotune.ops.arithmetic import can_look_back
 from autotune.ops.attributes import REQUIRED
-from autotune.ops.dist import Dist
 from autotune.ops.dtypes import FP32, DType, find_dtype
-from autotune.ops.elementwise import TAIL_OPERATORS, BatchNorm, Binary
 from autotune.ops.fallback import Fallback
 from autotune.ops.formats import in_format
-from autotune.ops.fused import DepthToSpace, DepthwiseBranches, Interleave, PreactivatedPointwise, SelectedPointwise
-from autotune.ops.gather import Gather
-from autotune.ops.movement import Bitcast, Concat, Expand, Pad, Reshape, Shuffle, Slice, Transpose
-from autotune.ops.nbits import MatmulNbits
+from autotune.ops.operators.dist import Dist
+from autotune.ops.operators.elementwise import TAIL_OPERATORS, BatchNorm, Binary
+from autotune.ops.operators.fused import (
+    DepthToSpace,
+    DepthwiseBranches,
+    Interleave,
+    PreactivatedPointwise,
+    SelectedPointwise,
+)
+from autotune.ops.operators.gather import Gather
+from autotune.ops.operators.movement import Bitcast, Concat, Expand, Pad, Reshape, Shuffle, Slice, Transpose
+from autotune.ops.operators.nbits import MatmulNbits
+from autotune.ops.operators.products import Dense, Matmul
+from autotune.ops.operators.quantisation import ByteRange, Dequantize, Quantize
+from autotune.ops.operators.recurrent import RECURRENT, STEPS
+from autotune.ops.operators.reductions import Check, LayerNorm, Reduce, Softmax
+from autotune.ops.operators.resize import Resize
+from autotune.ops.operators.sparse import SPARSE
+from autotune.ops.operators.window import AveragePool, Convolution, MaxPool
 from autotune.ops.problem import Operator, Problem, TailOp, operand_shorthand
-from autotune.ops.products import Dense, Matmul
-from autotune.ops.quantisation import ByteRange, Dequantize, Quantize
-from autotune.ops.recurrent import RECURRENT, STEPS
-from autotune.ops.reductions import Check, LayerNorm, Reduce, Softmax
-from autotune.ops.resize import Resize
 from autotune.ops.shapes import Shape, align, broadcast, check_size, format_shape, parse_order, parse_shape
-from autotune.ops.sparse import SPARSE
-from autotune.ops.window import AveragePool, Convolution, MaxPool
 from autotune.plugins import load_plugins
 
 OPERATORS: dict[str, Operator] = {

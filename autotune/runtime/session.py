@@ -11,8 +11,8 @@ from autotune.locks import ForkSafeLock
 from autotune.native.bound import Bound
 from autotune.ops import Array, Shape, format_shape, make_problem, parse_shape
 from autotune.ops.noise import noise
+from autotune.ops.operators.reductions import Check
 from autotune.ops.problem import FAULT
-from autotune.ops.reductions import Check
 from autotune.ops.tensors import from_tensor, is_tensor, like
 
 _FLOAT32 = np.dtype(np.float32)

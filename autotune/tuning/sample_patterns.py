@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from autotune.ops import Array, Problem
+from autotune.ops.operators.sparse import Sparse
 from autotune.ops.patterns import Pattern, Structure
-from autotune.ops.sparse import Sparse
 from autotune.runtime.operator_call import Tools
 from autotune.runtime.sparse.analysis import analyse_product, analyse_triangle
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from autotune.ops import Array
 from autotune.ops.attributes import integer, option
-from autotune.ops.sparse import scipy_module
+from autotune.ops.operators.sparse import scipy_module
 from autotune.ops.tensors import is_tensor
 from autotune.verification.judging import Judgement
 from autotune.verification.suite import Case, Generator, Settings, one_of

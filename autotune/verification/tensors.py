@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from autotune.backends.torch.typed import from_numpy, to_numpy
-from autotune.ops.sparse import scipy_module
+from autotune.ops.operators.sparse import scipy_module
 
 warnings.filterwarnings("ignore", "Sparse .* (is in beta state|implicitly disabled)")
 

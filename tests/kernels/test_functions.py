@@ -17,7 +17,7 @@ from autotune.graph import Graph, Node
 from autotune.graph.layers import lone_layer
 from autotune.ops import Problem
 from autotune.ops.catalogue import parse_problem
-from autotune.ops.elementwise import ELEMENTWISE, Binary
+from autotune.ops.operators.elementwise import ELEMENTWISE, Binary
 
 INF, NAN, FLOAT = np.inf, np.nan, np.finfo(np.float32)
 VANISHING = 2e-36  # x e^x is about this small where e^x is no longer a normal float

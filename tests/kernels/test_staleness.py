@@ -128,7 +128,7 @@ def test_an_edit_to_nothing_that_runs_leaves_all_fresh(tree, records):
         ("autotune/families/common/products.py", "packed = np.zeros", "packed = np.ones", {*PRODUCTS, "winograd"}),
         ("autotune/families/common/toom_cook.py", r"(def transforms\(.*?:\n)", r"\1    assert 1\n", {"winograd"}),
         ("autotune/backends/torch/operators.py", r"\(x - y\)\.abs_", "(y - x).abs_", {"torch dist"}),
-        ("autotune/ops/sparse.py", r"alpha \* a\) @", "a * alpha) @", {"scipy"}),
+        ("autotune/ops/operators/sparse.py", r"alpha \* a\) @", "a * alpha) @", {"scipy"}),
     ],
 )
 def test_an_edit_makes_stale_just_what_reaches_it(tree, records, file, pattern, replacement, expected):

@@ -13,8 +13,8 @@ from autotune.models import read_model, save_onnx
 from autotune.models.onnx.writer import to_onnx
 from autotune.ops import OPERATORS, make_problem
 from autotune.ops.catalogue import parse_problem
-from autotune.ops.elementwise import ELEMENTWISE, TAIL_OPERATORS, Binary
-from autotune.ops.recurrent import STEPS
+from autotune.ops.operators.elementwise import ELEMENTWISE, TAIL_OPERATORS, Binary
+from autotune.ops.operators.recurrent import STEPS
 from autotune.tuning.measure.expected import random_operands
 
 IMAGE = "2x6x7x9"

@@ -12,8 +12,8 @@ from autotune.cache import Record, Store, TransferCosts
 from autotune.errors import InputError
 from autotune.families import default_pick
 from autotune.ops import OPERATORS, make_problem
-from autotune.ops.elementwise import DIVISIONS
-from autotune.ops.sparse import SPARSE
+from autotune.ops.operators.elementwise import DIVISIONS
+from autotune.ops.operators.sparse import SPARSE
 from autotune.selection.lookup import key_of
 from autotune.tuning.measure.expected import Expected, random_operands
 

@@ -11,11 +11,11 @@ from torch.nn import functional
 
 from autotune.backends.torch.sparse import sparse_function
 from autotune.ops import Problem
-from autotune.ops.fused import branch_slides, selected_channels
+from autotune.ops.operators.fused import branch_slides, selected_channels
+from autotune.ops.operators.recurrent import directions
+from autotune.ops.operators.resize import resize_taps
+from autotune.ops.operators.window import Slide, counted_taps, slides
 from autotune.ops.problem import Elementwise
-from autotune.ops.recurrent import directions
-from autotune.ops.resize import resize_taps
-from autotune.ops.window import Slide, counted_taps, slides
 
 Function = Callable[..., Any]
 FORMATS = {"channels_last": torch.channels_last, "contiguous": torch.contiguous_format}

@@ -10,7 +10,7 @@ import torch
 from autotune.backends.torch.operators import ELEMENTWISE, Function, function_for
 from autotune.ops import Problem, make_problem
 from autotune.ops.dtypes import BF16, BOOL, UINT16, UINT32, UINT64, DType, find_dtype
-from autotune.ops.fused import rounded_branches
+from autotune.ops.operators.fused import rounded_branches
 from autotune.ops.problem import Elementwise
 
 _DIVISIONS = {"div": "trunc", "floor_div": "floor", "mod": "floor", "fmod": "trunc"}
@@ -42,7 +42,7 @@ def typed_function(problem: Problem, settings: Mapping[str, Any], device: str) -
 
 
 def step(op: str, x: Any, *others: Any) -> Any:
-    """An elementwise operator, as `autotune.ops.elementwise` defines it for the type of `x`."""
+    """An elementwise operator, as `autotune.ops.operators.elementwise` defines it for the type of `x`."""
     if op == "cast":
         return _cast(x, find_dtype(others[0]))
     if op == "saturate":

@@ -12,7 +12,7 @@ from autotune.families.spec import KernelSpec
 from autotune.graph.view import View
 from autotune.ops import Array, Problem
 from autotune.ops.arithmetic import is_vector, reads_bytes
-from autotune.ops.window import slides
+from autotune.ops.operators.window import slides
 
 PACKED_AT_ONCE = 1 << 19  # weights
 

@@ -10,7 +10,7 @@ from autotune.families.spec import KernelSpec
 from autotune.graph.layers import Layer
 from autotune.graph.view import View
 from autotune.ops import Array, Problem
-from autotune.ops.elementwise import ELEMENTWISE
+from autotune.ops.operators.elementwise import ELEMENTWISE
 
 
 def frame_along(axis: int | None, result: View, others: Sequence[View], operations: float, merge: bool = True) -> Frame:

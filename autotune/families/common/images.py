@@ -8,7 +8,7 @@ from autotune.families.common.items import Frame, Items
 from autotune.families.spec import KernelSpec
 from autotune.graph.layers import Layer
 from autotune.ops import Array, Problem
-from autotune.ops.resize import resize_taps, tap_count
+from autotune.ops.operators.resize import resize_taps, tap_count
 
 PIXELS, CHANNELS = (0, 2, 3), (1,)
 

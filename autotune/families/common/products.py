@@ -11,8 +11,8 @@ from autotune.families.constraints import ceil_div
 from autotune.families.space import Facts
 from autotune.families.spec import KernelSpec
 from autotune.ops import Array, Problem
-from autotune.ops.fused import selected_channels
-from autotune.ops.window import slides
+from autotune.ops.operators.fused import selected_channels
+from autotune.ops.operators.window import slides
 
 
 @dataclass(frozen=True)

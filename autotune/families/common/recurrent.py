@@ -6,7 +6,7 @@ from autotune.families.common.products import pack_panels
 from autotune.families.space import Facts
 from autotune.families.spec import KernelSpec
 from autotune.ops import Array, Problem
-from autotune.ops.recurrent import STEPS, directions
+from autotune.ops.operators.recurrent import STEPS, directions
 
 SCRATCH_ROWS = 4  # of hidden units, as cells.h lays them out
 

@@ -7,8 +7,8 @@ from autotune.families.family import D, Family
 from autotune.families.space import Facts
 from autotune.families.spec import KernelSpec
 from autotune.ops import Problem
+from autotune.ops.operators.sparse import Sparse
 from autotune.ops.patterns import Pattern, Product, Triangle
-from autotune.ops.sparse import Sparse
 
 
 def _table(structure: object, path: str) -> Any:

@@ -13,8 +13,8 @@ from autotune.families.space import Columns, Facts
 from autotune.families.spec import KernelSpec
 from autotune.ops import Array, Problem
 from autotune.ops.dtypes import FP32
-from autotune.ops.fused import branch_slides
-from autotune.ops.window import Slide, counted_taps, slides
+from autotune.ops.operators.fused import branch_slides
+from autotune.ops.operators.window import Slide, counted_taps, slides
 
 
 def branches_of(problem: Problem) -> list[tuple[Slide, Slide]]:

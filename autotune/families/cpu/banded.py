@@ -12,7 +12,7 @@ from autotune.families.family import Family
 from autotune.families.space import Columns, Facts
 from autotune.families.spec import KernelSpec
 from autotune.ops import Array, Problem
-from autotune.ops.window import slides
+from autotune.ops.operators.window import slides
 
 MOST_INPUTS = 64  # beyond this, finding a tap's input by pointer costs nothing that a copy could save
 

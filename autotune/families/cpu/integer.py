@@ -29,7 +29,7 @@ from autotune.families.space import Columns, Facts
 from autotune.families.spec import KernelSpec
 from autotune.ops import Array, Problem
 from autotune.ops.dtypes import INT8, INT16, INT32, UINT8
-from autotune.ops.window import slides
+from autotune.ops.operators.window import slides
 
 
 def _as_bytes(matrices: Array, weights: Array) -> Array:

@@ -9,7 +9,7 @@ from autotune.families.family import Family
 from autotune.families.space import Columns, Facts
 from autotune.families.spec import KernelSpec
 from autotune.ops import Array, Problem
-from autotune.ops.recurrent import STEPS
+from autotune.ops.operators.recurrent import STEPS
 
 
 class Recurrent(Family[CpuDevice]):

@@ -20,8 +20,8 @@ from autotune.families.spec import KernelSpec
 from autotune.ops import Array, Problem
 from autotune.ops.dtypes import INT16, INT32
 from autotune.ops.formats import FORMATS
-from autotune.ops.fused import selected_channels
-from autotune.ops.window import slides
+from autotune.ops.operators.fused import selected_channels
+from autotune.ops.operators.window import slides
 
 
 def _pack(weights: Array, groups: int, merge: int, width: int, runs: int, patch: int, dot: str, splits: bool) -> Array:

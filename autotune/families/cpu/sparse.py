@@ -23,7 +23,7 @@ from autotune.families.python import PythonFamily
 from autotune.families.space import Columns, Config
 from autotune.families.spec import KernelSpec
 from autotune.ops import Array, Problem
-from autotune.ops.sparse import SPARSE
+from autotune.ops.operators.sparse import SPARSE
 
 _OUT_OF_ORDER = 2.2  # by levels, rows and their values come from anywhere in memory
 _HAS_SCIPY = find_spec("scipy") is not None

@@ -13,9 +13,9 @@ from autotune.families.spec import KernelSpec
 from autotune.memo import cached_property
 from autotune.ops import Array, Problem
 from autotune.ops.arithmetic import is_scalar, is_vector
-from autotune.ops.elementwise import TAIL_OPERATORS
-from autotune.ops.recurrent import STEPS
-from autotune.ops.sparse import SPARSE
+from autotune.ops.operators.elementwise import TAIL_OPERATORS
+from autotune.ops.operators.recurrent import STEPS
+from autotune.ops.operators.sparse import SPARSE
 
 CONVOLUTIONS = ("conv2d", "preact_conv2d", "selected_conv2d", "depthwise_branches")
 _OTHERS = ("max_pool2d", "avg_pool2d", "interleave", "depth_to_space", "matmul", "pad", "gather", "resize", "reduce")

@@ -12,8 +12,8 @@ from autotune.graph.graph import Graph, Node
 from autotune.graph.rewrites.tails import part_of, with_operands
 from autotune.graph.sites import Offer
 from autotune.ops import DType, make_problem
+from autotune.ops.operators.window import slides
 from autotune.ops.shapes import align
-from autotune.ops.window import slides
 
 WIDE_BYTES = 1 << 20  # a tensor beyond this leaves a core's L2 cache before it is read
 BAND_BYTES = 1 << 20

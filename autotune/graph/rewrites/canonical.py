@@ -9,11 +9,11 @@ from autotune.graph.exactness import scales_exactly
 from autotune.graph.graph import Node
 from autotune.ops.arithmetic import is_scalar, is_vector
 from autotune.ops.dtypes import FP32
-from autotune.ops.elementwise import SWAPPED
 from autotune.ops.fallback import Reference
-from autotune.ops.movement import Movement
-from autotune.ops.recurrent import Recurrent
-from autotune.ops.window import slides
+from autotune.ops.operators.elementwise import SWAPPED
+from autotune.ops.operators.movement import Movement
+from autotune.ops.operators.recurrent import Recurrent
+from autotune.ops.operators.window import slides
 
 
 @for_any_type

@@ -9,8 +9,8 @@ from autotune.graph.editor import Editor, rewrite
 from autotune.graph.graph import Graph, Node
 from autotune.ops import Array
 from autotune.ops.dtypes import FP32, INT8, UINT8, find_dtype
-from autotune.ops.nbits import packed
-from autotune.ops.quantisation import centred
+from autotune.ops.operators.nbits import packed
+from autotune.ops.operators.quantisation import centred
 
 _KEEPING_BYTES = ("reshape", "transpose", "slice", "expand", "shuffle", "gather", "concat", "max_pool2d", "avg_pool2d")
 _LONGEST_BLOCK = 128  # the rounding error of `cpu/nbits` grows with it

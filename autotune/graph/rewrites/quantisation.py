@@ -17,8 +17,8 @@ from autotune.graph.graph import Graph, Node
 from autotune.graph.rewrites.scaled import Scaled, ScaledGraph, least
 from autotune.ops import Array
 from autotune.ops.dtypes import FP32, INT8, INT32, find_dtype
+from autotune.ops.operators.quantisation import centred
 from autotune.ops.problem import Elementwise
-from autotune.ops.quantisation import centred
 from autotune.ops.shapes import align
 
 _ROUNDINGS = ("quantize", "dequantize")

@@ -14,7 +14,7 @@ from autotune.graph.sites import Offer
 from autotune.ops import TailOp
 from autotune.ops.arithmetic import reads_bytes
 from autotune.ops.catalogue import problem_for
-from autotune.ops.elementwise import ELEMENTWISE
+from autotune.ops.operators.elementwise import ELEMENTWISE
 from autotune.ops.problem import operand_shorthand
 from autotune.ops.shapes import align
 

@@ -7,8 +7,8 @@ from autotune.graph.editor import Editor, for_any_type
 from autotune.graph.graph import Graph, Node
 from autotune.ops import Problem, Shape, TailOp
 from autotune.ops.arithmetic import can_look_back, is_scalar, is_vector
-from autotune.ops.elementwise import SWAPPED, TAIL_OPERATORS
-from autotune.ops.recurrent import STEPS
+from autotune.ops.operators.elementwise import SWAPPED, TAIL_OPERATORS
+from autotune.ops.operators.recurrent import STEPS
 from autotune.ops.shapes import align
 
 LONGEST_TAIL = 8

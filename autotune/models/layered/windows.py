@@ -11,8 +11,8 @@ from autotune.models.converters import UnsupportedError
 from autotune.models.layered.call import LayerBuilder
 from autotune.models.windows import Padding, conv_transpose, spans
 from autotune.ops import Array
+from autotune.ops.operators.window import Slide
 from autotune.ops.shapes import check_size
-from autotune.ops.window import Slide
 
 _LOWEST = float(np.finfo(np.float32).min)
 _MOST_BINS = 256

@@ -14,9 +14,9 @@ from autotune.models.onnx.converters.recurrent import GATE_ORDERS
 from autotune.ops import Array, Shape
 from autotune.ops.catalogue import problem_for
 from autotune.ops.dtypes import BOOL, FP32, INT16, UINT16, DType
-from autotune.ops.nbits import packed
-from autotune.ops.products import Product
-from autotune.ops.resize import resize_taps
+from autotune.ops.operators.nbits import packed
+from autotune.ops.operators.products import Product
+from autotune.ops.operators.resize import resize_taps
 from autotune.ops.shapes import align
 
 _NAMESAKES = "Relu Elu Sigmoid HardSigmoid HardSwish Softplus Tanh Erf Exp Log Sqrt Abs Neg Reciprocal Sin Cos Sign"

@@ -12,9 +12,9 @@ from autotune.native.program import HostCall
 from autotune.native.steps import Steps
 from autotune.ops import Array, Problem, make_problem
 from autotune.ops.dtypes import INT32
+from autotune.ops.operators.sparse import SPARSE
 from autotune.ops.patterns import Pattern, Product, Structure, Triangle
 from autotune.ops.shapes import MAX_ELEMENTS
-from autotune.ops.sparse import SPARSE
 from autotune.paths import DATA
 from autotune.runtime.builder import Builder
 

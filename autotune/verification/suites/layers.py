@@ -21,9 +21,9 @@ from autotune.ops import Array, Problem, make_problem
 from autotune.ops.attributes import Attribute, option
 from autotune.ops.catalogue import problem_for
 from autotune.ops.dtypes import FP32, FP64, DType
-from autotune.ops.elementwise import DIVISIONS
-from autotune.ops.recurrent import Steps
-from autotune.ops.reductions import LayerNorm
+from autotune.ops.operators.elementwise import DIVISIONS
+from autotune.ops.operators.recurrent import Steps
+from autotune.ops.operators.reductions import LayerNorm
 from autotune.planning.model import Model
 from autotune.runtime.choice import Choice, main_layer, planned_alone
 from autotune.runtime.picker import Picker

@@ -6,10 +6,10 @@ from typing import Any
 
 from autotune.ops import Shape, make_problem
 from autotune.ops.dtypes import DTYPES, FP32, INT8, INT16, UINT8
-from autotune.ops.elementwise import TAIL_OPERATORS, Binary
+from autotune.ops.operators.elementwise import TAIL_OPERATORS, Binary
+from autotune.ops.operators.products import Product
+from autotune.ops.operators.recurrent import RECURRENT, STEPS, Recurrent, Steps
 from autotune.ops.problem import Operator
-from autotune.ops.products import Product
-from autotune.ops.recurrent import RECURRENT, STEPS, Recurrent, Steps
 from autotune.verification.suite import Generator, one_of, size
 
 Drawn = tuple[list[Shape], dict[str, Any]]

@@ -13,7 +13,7 @@ from autotune.models.matrix_market import read_matrix
 from autotune.ops import Array, make_problem
 from autotune.ops.attributes import Attribute, integer, option
 from autotune.ops.catalogue import split_shape
-from autotune.ops.sparse import scipy_module
+from autotune.ops.operators.sparse import scipy_module
 from autotune.ops.tensors import is_tensor
 from autotune.tuning.sample_patterns import sample_pattern
 from autotune.verification import storage

@@ -9,7 +9,7 @@ from autotune.errors import InputError
 from autotune.models.matrix_market import operands_for
 from autotune.ops import Array
 from autotune.ops.attributes import flag, integer, option, real
-from autotune.ops.sparse import scipy_module
+from autotune.ops.operators.sparse import scipy_module
 from autotune.tuning.sample_patterns import sample_triangle
 from autotune.verification.judging import Judgement, compare, rounding
 from autotune.verification.storage import Operands, on_host, random_values

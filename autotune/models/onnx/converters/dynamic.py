@@ -14,7 +14,7 @@ from autotune.models.onnx.converters.recurrent import in_our_order, recurrent_la
 from autotune.models.onnx.converters.windows import as_before, as_image, geometry
 from autotune.models.onnx.scales import Quantised
 from autotune.ops.dtypes import FP32, INT32, UINT8
-from autotune.ops.quantisation import centred
+from autotune.ops.operators.quantisation import centred
 
 _EXACT_TERMS = 256  # 256 · 255² is below 2^24
 

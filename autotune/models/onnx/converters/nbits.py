@@ -12,7 +12,7 @@ from autotune.models.onnx.call import OnnxCall, contrib, converts
 from autotune.models.onnx.scales import Quantised
 from autotune.ops import Array
 from autotune.ops.dtypes import FP32
-from autotune.ops.nbits import BITS, packed, unpacked
+from autotune.ops.operators.nbits import BITS, packed, unpacked
 
 
 def _tables(build: Builder, call: OnnxCall, codes: int, bits: int, rows: int, blocks: int) -> list[Array]:

@@ -10,7 +10,7 @@ from autotune.models.converters import UnsupportedError
 from autotune.models.onnx.call import OnnxCall, converts
 from autotune.models.onnx.types import is_whole
 from autotune.models.windows import resize
-from autotune.ops.resize import CUBIC_A, crop_positions
+from autotune.ops.operators.resize import CUBIC_A, crop_positions
 
 _CROP = "tf_crop_and_resize"
 _WHOLE = (0.0, 1.0)

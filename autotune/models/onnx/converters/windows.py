@@ -12,7 +12,7 @@ from autotune.models.onnx.call import OnnxCall, converts
 from autotune.models.windows import conv_transpose, halved, same_totals, spans
 from autotune.ops import Array
 from autotune.ops.dtypes import FP32
-from autotune.ops.quantisation import centred
+from autotune.ops.operators.quantisation import centred
 
 
 def as_image(build: Builder, x: Value) -> Value:

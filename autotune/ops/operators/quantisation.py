@@ -8,7 +8,7 @@ import numpy as np
 
 from autotune.ops.attributes import integers
 from autotune.ops.dtypes import FP32, DType
-from autotune.ops.elementwise import TAIL_OPERATORS, Saturate
+from autotune.ops.operators.elementwise import TAIL_OPERATORS, Saturate
 from autotune.ops.problem import Array, Operator, Problem
 from autotune.ops.shapes import Shape, broadcast
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from autotune.ops.attributes import integer, integers, option, real
 from autotune.ops.dtypes import UINT8, DType, find_dtype
-from autotune.ops.elementwise import Cast
+from autotune.ops.operators.elementwise import Cast
 from autotune.ops.problem import Array, Operator, Problem
 from autotune.ops.shapes import Shape, broadcast, format_shape
 

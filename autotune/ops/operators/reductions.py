@@ -8,7 +8,7 @@ import numpy as np
 
 from autotune.ops.attributes import flag, integer, integers, option, real
 from autotune.ops.dtypes import BOOL, INT64, DType
-from autotune.ops.elementwise import ELEMENTWISE
+from autotune.ops.operators.elementwise import ELEMENTWISE
 from autotune.ops.problem import Array, Operator, Precondition, Problem
 from autotune.ops.shapes import Shape
 

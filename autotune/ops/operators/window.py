@@ -10,8 +10,8 @@ import numpy as np
 
 from autotune.ops.attributes import flag, integer, repeated
 from autotune.ops.dtypes import FP32, DType
+from autotune.ops.operators.products import Product
 from autotune.ops.problem import Array, Operator, Problem
-from autotune.ops.products import Product
 from autotune.ops.shapes import Shape
 
 _GEOMETRY = {

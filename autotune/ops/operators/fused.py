@@ -8,10 +8,10 @@ import numpy as np
 
 from autotune.ops.attributes import flag, integer, integers, repeated
 from autotune.ops.dtypes import FP32, INT16, UINT8, DType
-from autotune.ops.elementwise import TAIL_OPERATORS
+from autotune.ops.operators.elementwise import TAIL_OPERATORS
+from autotune.ops.operators.window import Slide, taps
 from autotune.ops.problem import Array, Operator, Problem
 from autotune.ops.shapes import Shape
-from autotune.ops.window import Slide, taps
 
 
 def branch_slides(problem: Problem, dilation: int) -> tuple[Slide, Slide]:
