@@ -196,7 +196,11 @@ conv2d 1x1x7x33 out_channels=24 kernel=3,7 stride=2,3 padding=3,2 dilation=2,1 d
 conv2d 1x231x8x9 out_channels=9 kernel=3 padding=1 dtype=int8,int8,int8 layout=nchw,nhwc
 conv2d 1x16x5x17 out_channels=16 kernel=1,7 padding=0,3 dtype=uint8,int8,uint8 post=~:uint8
 conv2d 1x9x7x7 out_channels=24 kernel=2 dtype=uint8,int16
-interleave 2x29x3x3 dtype=uint8
+preact_conv2d 2x75x3x5 out_channels=17 dtype=uint8,int8,uint8,fp32 post=~:uint8
+preact_conv2d 1x13x3x3 out_channels=9 dtype=uint8,int16,uint8,fp32 layout=nchw,nhwc
+selected_conv2d 2x90x3x5 out_channels=17 runs=1,5,20,1,33,57 dtype=uint8,int8,uint8 post=~:uint8
+selected_conv2d 1x9x3x3 out_channels=9 runs=0,2,4,5 dtype=int8,int8 layout=nchw,nhwc
+interleave 2x29x3x3 dtype=uint8 post=cast:fp32,mul:s,saturate:uint8
 copy 1x70x16x17 dtype=int8 layout=nchw,nhwc
 matmul 1x1031x33 dtype=uint8,int8,uint8
 matmul 13x5x15 dtype=uint8 post=cast:fp32,mul:c,add:c,gelu layout=ba,ab

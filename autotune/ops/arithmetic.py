@@ -5,7 +5,7 @@ from autotune.ops.operators.elementwise import TAIL_OPERATORS
 from autotune.ops.problem import Problem
 
 SCALAR_OPERATORS = ("gather", "reduce", "matmul", "check", *TAIL_OPERATORS)
-_ON_BYTES = ("conv2d", "depthwise_branches", "matmul", "max_pool2d", "avg_pool2d")
+_ON_BYTES = ("conv2d", "preact_conv2d", "selected_conv2d", "depthwise_branches", "matmul", "max_pool2d", "avg_pool2d")
 _MOVES = ("copy", "interleave")
 
 

@@ -137,13 +137,7 @@ HELPER void store_uint8(unsigned char *p, idx step, vec x, int n) {
 #define nearest_uint16(x) NEAREST(x, 0, 65535)
 #define nearest_int16(x) NEAREST(x, -32768, 32767)
 
-/* STORE for the vectors VALUE(0) to VALUE(count - 1), which lie `abreast` to a row from row `p` and column `c`. Bytes
- * are narrowed four vectors at a time, by instructions that saturate. */
-#define NTH_ROW(p, abreast) ((p) + i_ / (abreast))
-#define NTH_COLUMN(c, abreast) ((c) + i_ % (abreast) * LANES)
-#define STORE_EACH(count, VALUE, p, c, abreast, n) \
-    UNROLL for (int i_ = 0; i_ < (count); i_++) STORE(VALUE(i_), NTH_ROW(p, abreast), NTH_COLUMN(c, abreast), n)
-#if defined(FINISH_EACH) && defined(__AVX2__)
+#if defined(__AVX2__)
 /* NaN and whatever else does not fit an int become the least one, so only the upper bound takes an operation. */
 HELPER mask as_ints(vec x) {
     mask whole;
@@ -151,16 +145,35 @@ HELPER mask as_ints(vec x) {
     return whole;
 }
 
-#define PACKED(name, a, b) ({ mask both_; __asm__("vpack" name " %2, %1, %0" : "=v"(both_) : "v"(a), "v"(b)); both_; })
+/* Up to four vectors as one of bytes, by instructions that saturate. */
+#define OF_TWO(name, a, b) ({ mask both_; __asm__(name " %2, %1, %0" : "=v"(both_) : "v"(a), "v"(b)); both_; })
 #define UNMIXED(l) ((l) % (LANES / 4) * 4 + (l) / (LANES / 4)) /* those work on each 16 bytes alone */
-HELPER mask as_bytes(const vec *values, const int count) {
+HELPER mask as_bytes(const vec *values, const int count, const int is_signed) {
     mask four[4];
     UNROLL for (int i = 0; i < 4; i++) four[i] = i && i >= count ? four[0] : as_ints(values[i]);
-    const mask low = PACKED("ssdw", four[0], four[1]), high = PACKED("ssdw", four[2], four[3]);
-    const mask mixed = Y_IS_SIGNED ? PACKED("sswb", low, high) : PACKED("uswb", low, high);
+    const mask low = OF_TWO("vpackssdw", four[0], four[1]), high = OF_TWO("vpackssdw", four[2], four[3]);
+    const mask mixed = is_signed ? OF_TWO("vpacksswb", low, high) : OF_TWO("vpackuswb", low, high);
     return PICK(mixed, mixed, UNMIXED);
 }
+#endif
 
+/* Four vectors as one of unsigned bytes, none of them below `least`. */
+HELPER mask bytes_from(const vec *four, const int least) {
+#if defined(__AVX2__)
+    return OF_TWO("vpmaxub", as_bytes(four, 4, 0), (mask){0} + (int)(least * 0x1010101u));
+#else
+    mask all;
+    UNROLL for (int v = 0; v < 4; v++) store_uint8((unsigned char *)&all + v * LANES, 1, vmax(four[v], splat(least)), LANES);
+    return all;
+#endif
+}
+
+/* STORE for the vectors VALUE(0) to VALUE(count - 1), which lie `abreast` to a row from row `p` and column `c`. */
+#define NTH_ROW(p, abreast) ((p) + i_ / (abreast))
+#define NTH_COLUMN(c, abreast) ((c) + i_ % (abreast) * LANES)
+#define STORE_EACH(count, VALUE, p, c, abreast, n) \
+    UNROLL for (int i_ = 0; i_ < (count); i_++) STORE(VALUE(i_), NTH_ROW(p, abreast), NTH_COLUMN(c, abreast), n)
+#if defined(FINISH_EACH) && defined(__AVX2__)
 #define EACH_OF_EIGHT UNROLL for (int i_ = first_; i_ < first_ + 8; i_++) if (i_ < end_)
 #define STORE_SEVERAL(count, VALUE, p, c, abreast, n)                                                           \
     if (Y_STEP != 1 || (n) < LANES) STORE_EACH(count, VALUE, p, c, abreast, n);                                 \
@@ -169,7 +182,8 @@ HELPER mask as_bytes(const vec *values, const int count) {
         vec eight_[8];                                                                                          \
         EACH_OF_EIGHT eight_[i_ % 8] = VALUE(i_);                                                               \
         FINISH_EACH(EACH_OF_EIGHT, eight_[i_ % 8], NTH_ROW(p, abreast), NTH_COLUMN(c, abreast), LANES)          \
-        const mask bytes_[2] = {as_bytes(eight_, end_ - first_), as_bytes(eight_ + 4 * (end_ - first_ > 4), end_ - first_ - 4)}; \
+        const mask bytes_[2] = {as_bytes(eight_, end_ - first_, Y_IS_SIGNED),                                   \
+                                as_bytes(eight_ + 4 * (end_ - first_ > 4), end_ - first_ - 4, Y_IS_SIGNED)};    \
         EACH_OF_EIGHT if (i_ % 4 == 0 || i_ % (abreast) == 0)                                                   \
             __builtin_memcpy(y + Y_AT(NTH_ROW(p, abreast)) + NTH_COLUMN(c, abreast), (const char *)bytes_ + i_ % 8 * LANES, \
                              LESSER(LESSER(end_ - i_, 4 - i_ % 4), (abreast) - i_ % (abreast)) * LANES);        \

@@ -3,6 +3,8 @@
  * A row has PATCH values for each group, in the order (row, column, channel) of the window. From an input whose
  * channels are planes, the order is (row, channel, column), and each row of the window takes RUN values, so that it is
  * one load. The weights are 0 wherever a row has a gap. FLIP is 0x80 where signed bytes have to become unsigned.
+ *
+ * A 1x1 convolution may take only some runs of the channels (EACH_RUN), or activate them on the way (ACTIVATES_BYTES).
  */
 #define COPY_IN(size)                                                                                        \
     if (count >= size) {                                                                                     \
@@ -28,7 +30,26 @@ HELPER void copy_run(TERM *to, const X_TYPE *from, idx step, const idx count, co
     for (idx at = 0; at < count; at++) to[at] = (inside ? (TERM)from[at * step] : fill) ^ (TERM)FLIP;
 }
 
-HELPER void unfold_group(ARGUMENTS, TERM *to, const X_TYPE *corner, int top, int left, const TERM fill) {
+#define GROUP_ARGUMENTS ARGUMENTS, TERM *to, const X_TYPE *corner, int top, int left, const TERM fill
+#if defined(EACH_RUN)
+#define COPY_CHANNELS(first, count) copy_run(to, corner + first * X_STEP, X_STEP, count, 1, fill), to += count;
+HELPER void unfold_group(GROUP_ARGUMENTS) { EACH_RUN(COPY_CHANNELS) }
+#elif defined(ACTIVATES_BYTES)
+HELPER void unfold_group(GROUP_ARGUMENTS) {
+    const idx count = LESSER(K, 4 * LANES);
+    ROLLED for (idx next = 0; next < K; next += count) {
+        const idx first = LESSER(next, K - count);
+        vec four[4] = {0};
+#define EACH_OF_FOUR UNROLL for (int v = 0; v < 4; v++) if (v * LANES < count)
+#define STEP(row) load(activation + (row) * K + first + v * LANES, 1, LESSER(count - v * LANES, LANES))
+        EACH_OF_FOUR four[v] = load_uint8(corner + (first + v * LANES) * X_STEP, X_STEP, LESSER(count - v * LANES, LANES));
+        EACH_OF_FOUR four[v] = nearest_uint8(four[v] * STEP(0) + STEP(1)) * STEP(2) + STEP(3);
+        const mask activated = bytes_from(four, fill);
+        copy_run(to + first, (const X_TYPE *)&activated, 1, count, 1, fill);
+    }
+}
+#else
+HELPER void unfold_group(GROUP_ARGUMENTS) {
     const int is_clear = !PADDED || (left >= 0 && left + (KW - 1) * DW < W);
     UNROLL_FEW for (int ky = 0; ky < KH; ky++) {
         const X_TYPE *line = corner + (idx)ky * DH * X_H;
@@ -53,6 +74,7 @@ HELPER void unfold_group(ARGUMENTS, TERM *to, const X_TYPE *corner, int top, int
         }
     }
 }
+#endif
 
 OUTLINED void unfold(ARGUMENTS, idx first, idx end) {
     const TERM fill = ZERO_POINT;

@@ -52,6 +52,30 @@ def test_an_average_reads_bytes_once_however_often_it_is_spelled(pool, tmp_path)
     assert pooling.dtype.is_byte
 
 
+@pytest.mark.parametrize("zero", ["o", "v"])
+def test_a_preactivation_of_shared_bytes_joins_its_product(zero, tmp_path):
+    body = f"{qdq('b', 'a', 'r', 'v')} n = BatchNormalization(b, gain, bias, bias, variance) p = Relu(n)"
+    body += f"{qdq('c', 'p', 't', zero)} {FILTERS} d = Conv(c, f) {qdq('e', 'd')} h = Add(e, a) {qdq('y', 'h')}"
+    given = {"gain": (12,), "bias": (12,), "variance": np.linspace(0.1, 1, 12), **weights(12, 12, 1, 1)}
+    assert [layer.op for layer in layers_of(body, tmp_path, **given)] == ["preact_conv2d"]
+
+
+@pytest.mark.parametrize(("scales", "shuffled"), [("sss", []), ("srs", [(1, 6, 9, 11)] * 2)])
+def test_products_read_shuffled_bytes_where_they_lie(scales, shuffled, tmp_path):
+    """Only the half that passes a block by is shuffled, and only in a file that rescales it."""
+    body, last = FILTERS + "l, k = Split<axis=1>(a)", "k"
+    for n, scale in enumerate(scales):
+        body += f"""c{n} = Conv({last}, f) {qdq(f"d{n}", f"c{n}", scale)} e{n} = Concat<axis=1>(l{n or ""}, d{n})
+            {qdq(f"h{n}", f"e{n}", scale)} i{n} = Reshape(h{n}, two) j{n} = Transpose<perm=[0,2,1,3,4]>(i{n})
+            m{n} = Reshape(j{n}, one) l{n + 1}, k{n + 1} = Split<axis=1>(m{n})"""
+        last = f"k{n + 1}"
+    body += f" u = DequantizeLinear(last, fine) n = Conv(m2, u) {qdq('y', 'n')}"
+    given = {"two": [1, 2, 6, 9, 11], "one": [1, 12, 9, 11], "last": weights(5, 12, 1, 1)["w"], "fine": 0.00413}
+    layers = layers_of(body, tmp_path, **given, **weights(6, 6, 1, 1))
+    assert [layer.dtype.is_byte for layer in layers if layer.op == "selected_conv2d"][:2] == [True, True]
+    assert [layer.result for layer in layers if layer.op == "interleave"] == shuffled
+
+
 def test_dynamic_products_of_one_tensor_are_one(tmp_path):
     body = "q, step, zero = DynamicQuantizeLinear(a)" + "".join(
         f" i{w} = MatMulInteger(q, {w}, zero) f{w} = Cast<to=1>(i{w}) s{w} = Mul(step, ws) p{w} = Mul(f{w}, s{w})"

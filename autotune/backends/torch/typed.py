@@ -10,7 +10,7 @@ import torch
 from autotune.backends.torch.operators import ELEMENTWISE, Function, function_for
 from autotune.ops import Problem, make_problem
 from autotune.ops.dtypes import BF16, BOOL, UINT16, UINT32, UINT64, DType, find_dtype
-from autotune.ops.operators.fused import rounded_branches
+from autotune.ops.operators.fused import activated_bytes, rounded_branches
 from autotune.ops.problem import Elementwise
 
 _DIVISIONS = {"div": "trunc", "floor_div": "floor", "mod": "floor", "fmod": "trunc"}
@@ -71,7 +71,9 @@ def _core(p: Problem, settings: Mapping[str, Any], device: str) -> Function:
     match p.op:
         case "check":
             return lambda x: (((x.long() >= p["first"]) & (x.long() <= p["last"])) != p["inside"]).any()
-        case "conv2d" | "matmul" | "max_pool2d" | "avg_pool2d" if p.dtype.is_byte:
+        case "preact_conv2d" if p.dtype.is_byte:
+            return _preactivated(p, settings, device)
+        case "conv2d" | "selected_conv2d" | "matmul" | "max_pool2d" | "avg_pool2d" if p.dtype.is_byte:
             return on_bytes(p, function_for(replace(p, post=(), dtypes=()), settings, device))
         case "matmul_nbits":
             return partial(nbits_product, p["bits"])
@@ -110,13 +112,23 @@ def nbits_product(bits: int, x: Any, codes: Any, scales: Any, zeros: Any = None)
     return x @ steps.flatten(1)[:, : x.shape[1]].T
 
 
+def _to_bytes(x: Any) -> Any:
+    return step("saturate", x, "uint8")
+
+
+def _preactivated(p: Problem, settings: Mapping[str, Any], device: str) -> Function:
+    plain = make_problem("conv2d", p.shapes, out_channels=p["out_channels"], kernel=1)
+    product = on_bytes(p, function_for(plain, settings, device))
+    return lambda x, w, zero, steps: product(activated_bytes(x, zero, steps, _to_bytes), w, zero)
+
+
 def _branches(p: Problem, settings: Mapping[str, Any], device: str) -> Function:
     apart = make_problem(p.op, p.shapes, **dict(p.attributes) | {"cumulative": False})
     convolve = function_for(apart, settings, device)
 
     def run(x: Any, w: Any, zero: Any, steps: Any) -> Any:
         sums = convolve(x.float() - zero, w.float()).round_().chunk(len(w), 1)
-        return torch.cat(rounded_branches(p, sums, steps, lambda y: step("saturate", y, "uint8")), 1)
+        return torch.cat(rounded_branches(p, sums, steps, _to_bytes), 1)
 
     return run
 

@@ -101,6 +101,12 @@ def describe_window(spec: KernelSpec) -> None:
     spec.sizes(BATCH=spec.problem.result[0], OH=rows.steps, OW=columns.steps)
 
 
+def describe_activation(spec: KernelSpec) -> None:
+    """The pre-activation of bytes."""
+    spec.fix(ACTIVATES_BYTES=True)
+    spec.pack("activation", np.ravel, spec.layer.operands[3])
+
+
 def describe_product(spec: KernelSpec, *, windowed: bool, order: str = "panels", start: bool = True) -> Product:
     """The input, the packed weights and the result."""
     problem, config, (x, weights, *_) = spec.problem, spec.config, spec.layer.operands
@@ -117,7 +123,9 @@ def describe_product(spec: KernelSpec, *, windowed: bool, order: str = "panels",
                 x = x.sliced(axis, 0, problem.result[axis], problem["stride"][axis - 2])
         spec.read("x", x, rows, columns, image=image)
         spec.define(EVEN_ROWS=len(x.runs(rows)) <= 1)
-    if problem.op == "preact_conv2d":
+    if problem.op == "preact_conv2d" and problem.dtype.is_byte:
+        describe_activation(spec)
+    elif problem.op == "preact_conv2d":
         for name, view in zip(("scale", "shift"), spec.layer.operands[2:], strict=False):
             spec.pack(name, np.ravel, view)
     if problem.op == "selected_conv2d":

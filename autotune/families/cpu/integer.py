@@ -23,13 +23,15 @@ from autotune.families.common.dots import (
     whole_steps,
 )
 from autotune.families.common.images import CHANNELS, PIXELS
-from autotune.families.common.products import Product
+from autotune.families.common.products import Product, describe_activation
 from autotune.families.constraints import ceil_div
 from autotune.families.space import Columns, Facts
 from autotune.families.spec import KernelSpec
 from autotune.ops import Array, Problem
 from autotune.ops.dtypes import INT8, INT16, INT32, UINT8
 from autotune.ops.operators.window import slides
+
+_FUSED = ("preact_conv2d", "selected_conv2d")
 
 
 def _as_bytes(matrices: Array, weights: Array) -> Array:
@@ -84,7 +86,7 @@ class Integer(OnBytes, CpuProduct):
     example = "conv2d 1x64x28x28 out_channels=64 kernel=3 padding=1 dtype=uint8,int8,uint8"
 
     def applies(self, problem: Problem) -> bool:
-        return problem.op in ("conv2d", "matmul")
+        return problem.op in ("conv2d", "matmul", *_FUSED)
 
     def facts(self, problem: Problem) -> Facts:
         own = {"weights_are_bytes": problem.dtypes[1] is INT8, "line_pixels": _line_pixels(problem)}
@@ -102,13 +104,14 @@ class Integer(OnBytes, CpuProduct):
         vectors = ceil_div(product.outputs, c["lanes"]) / ceil_div(product.outputs, width)
         step = step_cycles(c["mr"], vectors) * trait(c["dot"], "cycles") + 0.45 * vectors * (c["dot"] == "widened")
         is_bounded = c["dot"] == "bounded"
-        if len(problem.dtypes) > 2 or problem.dtype is INT8:  # large terms, and in an image all of them
+        if len(problem.dtypes) == 3 or problem.dtype is INT8:  # large terms, and in an image all of them
             step *= np.where(is_bounded, 2 if product.taps > 1 and problem.shapes[0][1] <= 4 else 1.3, 1)
         tile = ceil_div(product.depth, terms) * step + c["mr"] * vectors * (1.5 + 0.4 * len(problem.post)) + 15
         tile += 20 * is_bounded  # its three loops
         tile += (c["dot"] == "amx") * (150 + 3 * c["mr"] * vectors)  # its sums pass through memory
-        copies = (product.taps > 1) | (terms == 2) | (product.inputs % 4 > 0)
+        copies = (product.taps > 1) | (terms == 2) | (product.inputs % 4 > 0) | (problem.op in _FUSED)
         unfolding = copies * c["mr"] * product.groups * (product.depth / (terms * c["lanes"]) + 2 * product.taps**0.5)
+        unfolding += (problem.op == "preact_conv2d") * c["mr"] * product.depth / c["lanes"] * 4
         unfolding += is_bounded * product.groups * ((c["mr"] + 2) * product.depth / 14 + 20)
         if problem.dtypes[1] is not INT8:  # one more vector for each block, and two more operations for each sum
             narrows = trait(c["dot"], "weight_bytes") == 1
@@ -134,19 +137,24 @@ class Integer(OnBytes, CpuProduct):
         problem, config, weights = spec.problem, spec.config, spec.layer.operands[1]
         whole, dot, width = Product.of(problem), config["dot"], config["nv"] * config["lanes"]
         terms, weight_bytes, *_ = DOTS[dot]
-        product, is_matmul = whole.merged(config["merge"]), problem.op == "matmul"
+        product, is_matmul, is_conv = whole.merged(config["merge"]), problem.op == "matmul", problem.op == "conv2d"
         x = read_windows(spec)
-        (rows, columns), stride = ((1, 1), (1, 1)) if is_matmul else (problem["kernel"], problem["stride"])
+        (rows, columns), stride = (problem["kernel"], problem["stride"]) if is_conv else ((1, 1), (1, 1))
         run = ceil_div(columns, terms) * terms if columns > 1 and x.strides[3] == 1 else 0
         if by_lines := config["copies"] == "lines":
             run = ceil_div(columns, terms) * terms * _is_planar(problem)
         patch = whole_steps(dot, ceil_div(rows * (run or columns) * product.inputs, terms)) * terms
-        is_plain = product.taps == 1 and (is_matmul or not any(problem["padding"])) and x.strides[1] == 1
+        is_plain = product.taps == 1 and (is_matmul or (is_conv and not any(problem["padding"]))) and x.strides[1] == 1
         unfolds = not (is_plain and terms == 4 and x.dtype is UINT8 and patch == product.inputs)
         seen = x
         if not unfolds and not is_matmul:  # a strided 1×1 convolution reads a strided view
             seen = x.sliced(2, 0, problem.result[2], stride[0]).sliced(3, 0, problem.result[3], stride[1])
         unfolds |= dot == "amx" and len(seen.runs(PIXELS)) > 1
+        if problem.op == "preact_conv2d":
+            describe_activation(spec)
+        if problem.op == "selected_conv2d":
+            runs = zip(problem["runs"][::2], problem["runs"][1::2], strict=True)
+            spec.macro("EACH_RUN(COPY)", " ".join(f"COPY({start}, {count})" for start, count in runs))
         row = scratch_row(product.groups * patch // terms)
         spec.index("ROW_AT", seen, PIXELS)
         spec.define(EVEN_ROWS=len(seen.runs(PIXELS)) <= 1, UNFOLDS=unfolds, PLANAR=run > 0, RUN=run, X_TYPE=x.dtype.c)

@@ -30,7 +30,7 @@ class Direct(OpenclProduct):
     """Any convolution."""
 
     def applies(self, problem: Problem) -> bool:
-        return is_windowed(problem) or (keeps_sums(problem) and not is_pointwise(problem))
+        return is_windowed(problem) or (problem.op == "conv2d" and keeps_sums(problem) and not is_pointwise(problem))
 
 
 class Depthwise(DepthwiseWindows, OpenclWindows):

@@ -19,7 +19,8 @@ from autotune.graph.rewrites.siblings import with_siblings_joined
 from autotune.graph.sites import Chooser, Fusions
 
 BANDS, BRANCHES, SHUFFLES, SIBLINGS = "bands", "depthwise_branches", "shuffles", "siblings"
-_REGIONS = {BRANCHES: branches.of_floats, "preactivation": regions.preactivation}
+PREACTIVATION = "preactivation"
+_REGIONS = {BRANCHES: branches.of_floats, PREACTIVATION: regions.preactivation}
 OPTIONAL = (*_REGIONS, SHUFFLES, SIBLINGS, BANDS)
 """The kinds of fusion that are not a gain on every device. Each offers its sites, and a tune decides them."""
 LAYER_BY_LAYER = Fusions((BANDS, SHUFFLES, SIBLINGS))
@@ -41,4 +42,5 @@ def fuse(graph: Graph, chooser: Chooser | None = None) -> Graph:
     graph = rewrite(graph, [partial(rule, partial(fuses, kind)) for kind, rule in _REGIONS.items()])
     rounded_branches = for_any_type(partial(branches.of_bytes, partial(fuses, BRANCHES)))
     graph = rewrite(without_shuffles(graph, partial(fuses, SHUFFLES)), (*tails.RULES, rounded_branches))
+    graph = rewrite(graph, [for_any_type(partial(regions.preactivation_of_bytes, partial(fuses, PREACTIVATION)))])
     return in_bands(with_siblings_joined(graph, partial(fuses, SIBLINGS)), partial(fuses, BANDS))

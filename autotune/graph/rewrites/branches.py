@@ -66,12 +66,12 @@ def of_floats(offer: Offer, graph: Editor, node: Node) -> str | None:
     return _joined(graph, convs, cumulative=cumulative) if convs and offer([*convs, node]) else None
 
 
-def _steps(graph: Editor, conv: Node, before: str | None) -> Array | None:
-    """The operator's `steps`, if they can spell the tail of a branch."""
-    channels, roundings = conv.problem.result[1], list[Array]()
-    operands, plain = iter(conv.inputs[len(conv.problem.own_operands) :]), np.outer([1.0, 0, 0], np.ones(channels))
+def rounding_steps(graph: Editor, node: Node, before: str | None = None) -> Array | None:
+    """The rows a to e of saturate(saturate(x · a + b) · c + d + e · before), if they can spell a node's tail."""
+    channels, roundings = node.problem.result[1], list[Array]()
+    operands, plain = iter(node.inputs[len(node.problem.own_operands) :]), np.outer([1.0, 0, 0], np.ones(channels))
     terms = plain  # the factors of the value, of 1 and of the branch before
-    for link, dtype in zip(conv.problem.post, conv.problem.step_types[1:], strict=True):
+    for link, dtype in zip(node.problem.post, node.problem.step_types[1:], strict=True):
         op, operand = link.operator.name, None if link.operand is None else next(operands)
         values = graph.constants.get(operand or "")
         if op == "saturate" and dtype is UINT8:
@@ -82,7 +82,7 @@ def _steps(graph: Editor, conv: Node, before: str | None) -> Array | None:
             terms = terms * values.ravel() if op == "mul" else terms + np.outer([0, 1, 0], values)
         elif op != "cast" or not dtype.is_float:
             return None
-    if len(roundings) not in (1, 2) or conv.problem.post[-1].operator.name != "saturate":
+    if len(roundings) not in (1, 2) or node.problem.post[-1].operator.name != "saturate":
         return None
     return np.concatenate([roundings[0][:2], [*roundings, plain][1]])
 
@@ -98,7 +98,7 @@ def of_bytes(offer: Offer, graph: Editor, node: Node) -> str | None:
     zeros = {graph.constants[x].item() if x in graph.constants else None for x in points} or {0}
     if len(zeros) > 1 or None in zeros or 0 < len(points) < len(convs):
         return None
-    found = [_steps(graph, conv, before) for conv, before in zip(convs, (None, *node.inputs), strict=False)]
+    found = [rounding_steps(graph, conv, before) for conv, before in zip(convs, (None, *node.inputs), strict=False)]
     steps = [rows for rows in found if rows is not None]
     readers = [1 + after.inputs.count(conv.name) for conv, after in pairwise(convs)]
     if len(steps) < len(convs) or [*map(graph.uses, node.inputs)] != [*readers, 1] or not offer([*convs, node]):

@@ -1,14 +1,18 @@
 """Rewrites of several nodes at once: shuffles, pre-activations, and the order of linear operators."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from autotune.graph.editor import Editor, for_any_type, rounds
 from autotune.graph.graph import Node
+from autotune.graph.rewrites.branches import rounding_steps
 from autotune.graph.sites import Offer
 from autotune.graph.storage import FEW_CHANNELS
 from autotune.ops import Problem
+from autotune.ops.catalogue import problem_for
+from autotune.ops.dtypes import UINT8
 from autotune.ops.shapes import align
 
 
@@ -124,6 +128,28 @@ def preactivation(offer: Offer, graph: Editor, node: Node) -> str | None:
     if not offer([scale, shift, relu, node]):
         return None
     return graph.add("preact_conv2d", scale.inputs[0], node.inputs[1], *vectors)
+
+
+def preactivation_of_bytes(offer: Offer, graph: Editor, node: Node) -> str | None:
+    """The same once tails are fused, where it is a pass from bytes to bytes."""
+    is_pointwise = is_plain_pointwise(node.problem) and node.problem.dtype is UINT8
+    cast = graph.private_maker(node.inputs[0]) if is_pointwise else None
+    own = len(node.problem.own_operands)
+    if not cast or (cast.op, cast.problem.dtype) != ("cast", UINT8) or node.inputs[1] not in graph.constants:
+        return None
+    zero, post = graph.constants.get(node.inputs[2]) if own > 2 else np.zeros(()), cast.problem.post
+    if zero is None:
+        return None
+    if zero.any():  # else saturating is the ReLU
+        if [link.parameters for link in post[-2:-1] if link.operator.name == "clip"] != [(zero.item(), math.inf)]:
+            return None
+        post = (*post[:-2], post[-1])
+    steps = rounding_steps(graph, replace(cast, problem=replace(cast.problem, post=post)))
+    if steps is None or not offer([cast, node]):
+        return None
+    inputs = cast.inputs[0], node.inputs[1], graph.constant(zero.reshape(()), dtype=UINT8), graph.constant(steps[:4])
+    problem = problem_for("preact_conv2d", [graph.shapes[x] for x in inputs], {}, list(map(graph.dtype, inputs)))
+    return graph.append(Node(node.name, replace(problem, post=node.problem.post), (*inputs, *node.inputs[own:])))
 
 
 RULES = (

@@ -9,6 +9,7 @@ import numpy as np
 from autotune.ops.attributes import flag, integer, integers, repeated
 from autotune.ops.dtypes import FP32, INT16, UINT8, DType
 from autotune.ops.operators.elementwise import TAIL_OPERATORS
+from autotune.ops.operators.products import Product
 from autotune.ops.operators.window import Slide, taps
 from autotune.ops.problem import Array, Operator, Problem
 from autotune.ops.shapes import Shape
@@ -30,6 +31,12 @@ def rounded_branches(problem: Problem, sums: Sequence[Any], steps: Any, saturate
         carried = results[-1] * e if results and problem["cumulative"] else 0
         results.append(saturate(saturate(total * a + b) * c + (d + carried)))
     return results
+
+
+def activated_bytes(x: Any, zero: Any, steps: Any, saturate: Callable[[Any], Any]) -> Any:
+    """What a pre-activation of bytes gives its product, in numpy or torch."""
+    a, b, c, d = steps.reshape(4, -1, 1, 1)
+    return saturate(saturate(x * a + b) * c + d).clip(zero)
 
 
 def _to_bytes(values: Array) -> Array:
@@ -112,39 +119,66 @@ class DepthwiseBranches(_Image):
         return np.concatenate(list(np.cumsum(branches, axis=0)) if problem["cumulative"] else branches, axis=1)
 
 
-class PreactivatedPointwise(_Image):
-    """A 1×1 convolution of relu(x · scale + shift). Operands: x, weights, scale, shift."""
+class _Pointwise(_Image, Product):
+    def given(self, operands: Sequence[Shape]) -> tuple[tuple[Shape, ...], dict[str, Any]]:
+        return (operands[0],), {"out_channels": operands[1][0]}
+
+    def factors(self, problem: Problem) -> tuple[Shape, Shape]:
+        return problem.shapes[0], (problem["out_channels"], self.terms(problem), 1, 1)
+
+    def result(self, problem: Problem) -> Shape:
+        return (problem.shapes[0][0], problem["out_channels"], *problem.shapes[0][2:])
+
+    def multiply(self, problem: Problem, x: Array, w: Array) -> Array:
+        return (w[:, :, 0, 0] @ x.reshape(*x.shape[:2], -1)).reshape(problem.result)
+
+
+class PreactivatedPointwise(_Pointwise):
+    """A 1×1 convolution of relu(x · scale + shift). Operands: x, weights, scale, shift.
+
+    Of uint8 they are x, weights, a zero point and `steps`: rows a to d, with a value for each channel of x. The product
+    then takes saturate(saturate(x · a + b) · c + d), or the zero point where that is less.
+    """
 
     attributes = {"out_channels": integer()}
     weights = (1, 2, 3)
     example = "1x256x14x14 out_channels=128"
 
-    def given(self, operands: Sequence[Shape]) -> tuple[tuple[Shape, ...], dict[str, Any]]:
-        return (operands[0],), {"out_channels": operands[1][0]}
-
     def operands(self, problem: Problem) -> tuple[Shape, ...]:
         channels = problem.shapes[0][1]
-        return problem.shapes[0], (problem["out_channels"], channels, 1, 1), *[(1, channels, 1, 1)] * 2
+        others = [(1, 1, 1, 1), (4, channels)] if problem.dtype.is_byte else [(1, channels, 1, 1)] * 2
+        return *self.factors(problem), *others
 
-    def result(self, problem: Problem) -> Shape:
-        return (problem.shapes[0][0], problem["out_channels"], *problem.shapes[0][2:])
+    def check_types(self, dtypes: Sequence[DType]) -> None:
+        if dtypes[0] is not UINT8:
+            return Operator.check_types(self, dtypes)
+        self.require(tuple(dtypes[3:]) == (FP32,), "of uint8 takes weights, a zero point and steps in fp32")
+        return super().check_types(dtypes[:3])
+
+    def suited(self, problem: Problem, operands: Sequence[Array]) -> Sequence[Array]:
+        """Steps of few bits, so that no half is in doubt. They take x to about a small zero point, as a ReLU does."""
+        if not problem.dtype.is_byte:
+            return operands
+        x, w, middle, steps = operands
+        a, b, c, d = np.rint(12 * steps / abs(steps).max()) / [[8], [2], [8], [2]]
+        zero = middle // 16
+        return x, w, zero, np.float32([a, b + 128 - a * middle.item(), c, d + zero.item() - 128 * c])
 
     def terms(self, problem: Problem) -> int:
         return problem.shapes[0][1]
 
-    def flops(self, problem: Problem) -> int:
-        return 2 * math.prod(problem.result) * self.terms(problem)
-
     def reference(self, problem: Problem, *operands: Array) -> Array:
-        x, w, scale, shift = operands
-        return (w[:, :, 0, 0] @ np.maximum(x * scale + shift, 0).reshape(*x.shape[:2], -1)).reshape(problem.result)
+        x, w, first, second = operands
+        if problem.dtype.is_byte:
+            return super().reference(problem, activated_bytes(x, first, second, _to_bytes), w, first)
+        return self.multiply(problem, np.maximum(x * first + second, 0), w)
 
 
 def selected_channels(runs: Sequence[int], stride: int = 1) -> Array:
     return stride * np.concatenate([np.arange(a, a + count) for a, count in zip(runs[::2], runs[1::2], strict=True)])
 
 
-class SelectedPointwise(_Image):
+class SelectedPointwise(_Pointwise):
     """A 1×1 convolution of some of the input's channels. `runs` lists them, as a start and a count for each run."""
 
     attributes = {"out_channels": integer(), "runs": integers(least=0)}
@@ -157,24 +191,11 @@ class SelectedPointwise(_Image):
         self.require(max(map(sum, zip(starts, counts, strict=True))) <= shape[1], "has a run past the last channel")
         return shapes
 
-    def given(self, operands: Sequence[Shape]) -> tuple[tuple[Shape, ...], dict[str, Any]]:
-        return (operands[0],), {"out_channels": operands[1][0]}
-
-    def operands(self, problem: Problem) -> tuple[Shape, ...]:
-        return problem.shapes[0], (problem["out_channels"], self.terms(problem), 1, 1)
-
-    def result(self, problem: Problem) -> Shape:
-        return (problem.shapes[0][0], problem["out_channels"], *problem.shapes[0][2:])
-
     def terms(self, problem: Problem) -> int:
         return sum(problem["runs"][1::2])
 
-    def flops(self, problem: Problem) -> int:
-        return 2 * math.prod(problem.result) * self.terms(problem)
-
-    def reference(self, problem: Problem, *operands: Array) -> Array:
-        x = operands[0][:, selected_channels(problem["runs"])]
-        return (operands[1][:, :, 0, 0] @ x.reshape(*x.shape[:2], -1)).reshape(problem.result)
+    def multiply(self, problem: Problem, x: Array, w: Array) -> Array:
+        return super().multiply(problem, x[:, selected_channels(problem["runs"])], w)
 
 
 class Interleave(_Image):
