@@ -162,7 +162,7 @@ class PreactivatedPointwise(_Pointwise):
         x, w, middle, steps = operands
         a, b, c, d = np.rint(12 * steps / abs(steps).max()) / [[8], [2], [8], [2]]
         zero = middle // 16
-        return x, w, zero, np.float32([a, b + 128 - a * middle.item(), c, d + zero.item() - 128 * c])
+        return x, w, zero, np.array([a, b + 128 - a * middle.item(), c, d + zero.item() - 128 * c], np.float32)
 
     def terms(self, problem: Problem) -> int:
         return problem.shapes[0][1]
