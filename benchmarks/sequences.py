@@ -22,10 +22,10 @@ import numpy as np
 import onnx
 import onnxruntime
 import torch
-import transformers
 from huggingface_hub import hf_hub_download
 
 sys.modules["torchvision"] = None  # transformers would import it, which fails if it was built for another torch
+import transformers  # noqa: E402
 
 MINILM, DISTILBERT = "Xenova/all-MiniLM-L6-v2", "distilbert/distilbert-base-uncased"
 DISTILGPT2, SMOLLM2 = "distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -132,6 +132,13 @@ gather 2x5x9 2x3x9 axis=1 elements=1 dtype=fp32,uint8 post=cast:fp16
 gather 300x5 19 dtype=int64,int32 post=mul:s,mod:t
 gather 2x5x3 4 axis=2 dtype=fp16,int16
 gather 9 2x20 dtype=bool,int64 post=cast:fp32,mul:s
+cumsum 3x40
+cumsum 2x17x3x5 axis=2 exclusive=1 reverse=1 dtype=int64 layout=nchw,nhwc
+scatter 7x17 9x17 dtype=fp32,int64,fp32
+scatter 2x5x3 2x19x3 axis=1 reduction=add dtype=int32,int8,int32
+nonzero 3x1x7 count=21 dtype=bool layout=cba,ab
+nonzero 4x9 count=5
+uniform scalar to=2,3,5,7 stream=3 dtype=int64 post=log,mul:t
 copy 2x17x5x7 dtype=uint64 layout=nchw,nhwc
 copy 3x33 dtype=bf16
 cast 1x3x9x33 to=fp32 dtype=uint8 post=mul:c,add:c,sigmoid

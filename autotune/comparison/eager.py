@@ -9,9 +9,11 @@ import torch
 from torch.nn import functional
 
 from autotune.backends.torch.operators import ELEMENTWISE, byte_range, layer_norm
+from autotune.backends.torch.scans import FUNCTIONS
 from autotune.backends.torch.typed import from_numpy, nbits_product, on_bytes, step, to_numpy, torch_type
 from autotune.graph import Graph, Node
 from autotune.ops.operators.elementwise import TAIL_OPERATORS
+from autotune.ops.operators.uniform import SEED
 
 _AS_THE_BACKEND = """relu sigmoid tanh exp log sqrt abs neg erf add sub mul div silu gelu gelu_tanh hardswish softplus
     mish sin cos sign round floor ceil trunc pow reciprocal max min equal less less_equal greater greater_equal"""
@@ -111,6 +113,8 @@ def _function(node: Node, constants: Mapping[str, Any]) -> Callable[..., Any]:
             return lambda x, indices: x.gather(p["axis"], indices.long() % x.shape[p["axis"]])
         case "gather":
             return lambda x, indices: x[(slice(None),) * p["axis"] + (indices.long(),)]
+        case "cumsum" | "scatter" | "nonzero" | "uniform":
+            return partial(FUNCTIONS[p.op], p)
         case "fallback":
             run = p["runs"].open(torch.get_num_threads())
             return lambda *xs: torch.tensor(run(*(x.cpu().numpy() for x in xs)), device=xs[0].device)
@@ -129,6 +133,7 @@ def eager_runner(graph: Graph, threads: int, device: str = "cpu") -> Callable[[M
     """With host arrays in and out, whatever the device."""
     torch.set_num_threads(threads)
     constants = {name: from_numpy(value.copy()).to(device) for name, value in graph.constants.items()}
+    seed = {SEED: torch.zeros((), dtype=torch.int64, device=device)}
     readers, outputs, calls = graph.readers(), list(graph.outputs.values()), []
     biases = {}  # a module's convolution adds its own bias
     for node in graph.nodes:
@@ -146,7 +151,7 @@ def eager_runner(graph: Graph, threads: int, device: str = "cpu") -> Callable[[M
 
     @torch.inference_mode()
     def run(inputs: Mapping[str, Any]) -> list[Any]:
-        values = constants | {name: from_numpy(array).to(device) for name, array in inputs.items()}
+        values = constants | seed | {name: from_numpy(array).to(device) for name, array in inputs.items()}
         for name, function, operands in calls:
             values[name] = function(*[values[tensor] for tensor in operands])
             for tensor in operands:

@@ -17,6 +17,7 @@ from autotune.export.weights import WeightsWriter, checksum
 from autotune.families import scalars
 from autotune.native.program import Enqueue, HostCall, Program, symbols_of
 from autotune.ops.dtypes import FP32
+from autotune.ops.operators.uniform import SEED
 from autotune.ops.problem import FAULT
 from autotune.planning.plan import Plan
 
@@ -91,8 +92,10 @@ def _sums(sums: tuple[int, int]) -> str:
 
 def _tensors(prefix: str, program: Program) -> str:
     """The outputs that tell of a failed precondition come last, each with its message as its name."""
-    tensors, faults = [*program.inputs.items(), *program.outputs.items()], sum(n[:1] == FAULT for n in program.outputs)
-    counts = f"INPUT_COUNT = {len(program.inputs)}, OUTPUT_COUNT = {len(program.outputs) - faults}"
+    inputs = [(name, tensor) for name, tensor in program.inputs.items() if name != SEED]
+    tensors, faults = [*inputs, *program.outputs.items()], sum(n[:1] == FAULT for n in program.outputs)
+    counts = f"INPUT_COUNT = {len(inputs)}, SEED_COUNT = {int(SEED in program.inputs)}"
+    counts += f", OUTPUT_COUNT = {len(program.outputs) - faults}"
     text, rows, conversions = f"enum {{ {counts}, FAULT_COUNT = {faults} }};\n", [], []
     for dtype in dict.fromkeys(tensor.dtype for _, tensor in tensors if tensor.dtype is not FP32):
         save, load = scalars.saved("p", scalars.converted("value", FP32, dtype), dtype), scalars.loaded("p", dtype)

@@ -25,3 +25,9 @@ def converted(value: str, source: DType, target: DType) -> str:
     if source.is_float and not target.is_float:
         value = f"{'THROUGH_INT' if target.bytes < 4 or target is INT32 else 'THROUGH_LONG'}({value})"
     return f"({c_type(target)})({value})"
+
+
+def step(name: str, operands: list[str], dtype: DType) -> str:
+    """An operator of `kernels/common/arithmetic.h`."""
+    wide = c_type(dtype) if dtype.is_float else "WORD"
+    return converted(f"scalar_{name}({', '.join([wide, *operands])})", dtype, dtype)

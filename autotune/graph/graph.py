@@ -15,6 +15,7 @@ from autotune.ops.catalogue import problem_for
 from autotune.ops.dtypes import FP32, DType, find_dtype
 from autotune.ops.fallback import Head
 from autotune.ops.noise import noise
+from autotune.ops.operators.uniform import SEED
 from autotune.ops.shapes import check_size
 
 
@@ -113,7 +114,8 @@ class Graph:
 
     @property
     def input_shapes(self) -> dict[str, Shape]:
-        return {name: self.shapes[name] for name in self.inputs}
+        """Of those that the application gives."""
+        return {name: self.shapes[name] for name in self.inputs if name != SEED}
 
     @property
     def output_shapes(self) -> dict[str, Shape]:
@@ -133,7 +135,7 @@ class Graph:
 
     def reference(self, inputs: Mapping[str, Array], evaluate: Callable[..., Array] | None = None) -> dict[str, Array]:
         """The outputs by numpy, with floats in float64: what every plan is checked against."""
-        values = {**self.constants, **inputs}
+        values = {SEED: np.zeros((), np.int64), **self.constants, **inputs}
 
         def wide(tensor: str) -> Array:
             return np.asarray(values[tensor], self.dtype(tensor).widest)

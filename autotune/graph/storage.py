@@ -13,6 +13,7 @@ from autotune.ops.shapes import CHANNELS_LAST, Order, plain_order
 FEW_CHANNELS = 4
 """An image with no more channels than this fills vectors better along its rows."""
 LINE = 16  # floats in a cache line
+_IN_PLAIN_ORDER = ("matmul", "matmul_nbits", "gather", "nonzero", "fallback", *STEPS)
 
 
 def derived_view(node: Node, x: View) -> View | None:
@@ -69,7 +70,7 @@ class Storage:
         if node.op in ("reshape", "transpose", "expand", "slice"):
             view = derived_view(node, View.dense("", self._graph.shapes[first], self.orders[first]))
             return view.order if view else plain_order(len(shape))
-        if node.op in ("matmul", "matmul_nbits", "gather", "fallback", *STEPS) or len(self.orders[first]) != len(shape):
+        if node.op in _IN_PLAIN_ORDER or len(self.orders[first]) != len(shape):
             return plain_order(len(shape))
         if node.op == "concat" and any(self.orders[tensor] == CHANNELS_LAST for tensor in node.inputs):
             return CHANNELS_LAST

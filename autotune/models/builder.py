@@ -1,7 +1,8 @@
 """What every reader needs beyond `Graph.add`: operators of other frameworks, spelled out in ours."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, cast
 
@@ -14,6 +15,7 @@ from autotune.ops import Array, Shape, format_shape
 from autotune.ops.catalogue import find_operator
 from autotune.ops.dtypes import BOOL, FP32, FP64, INT64, DType, TensorType, find_dtype
 from autotune.ops.fallback import joined_layout
+from autotune.ops.operators.uniform import SEED
 from autotune.ops.shapes import broadcast
 
 Value = str | Array
@@ -130,6 +132,33 @@ class Builder:
         own = self.dtype(indices)
         own = INT64 if own.is_float and not (own is self.arithmetic is FP32 and isinstance(indices, str)) else own
         return self._node("gather", [self._tensor(x, self._type_for([x])), self._tensor(indices, own)], attributes)
+
+    def scatter(self, x: Value, indices: Value, updates: Value, **attributes: Any) -> Value:
+        """The indices broadcast to the updates."""
+        dtype, own = self._type_for([x, updates]), self.dtype(indices)
+        with self.computing_in(own):
+            places = self.expand(indices, self.shape(updates))
+        tensors = [self._tensor(x, dtype), self._tensor(places, own), self._tensor(updates, dtype)]
+        return self._node("scatter", tensors, attributes)
+
+    def positions(self, count: int) -> Value:
+        """0 to count - 1, in int64."""
+        return np.arange(count)
+
+    @contextmanager
+    def computing_in(self, dtype: DType) -> Iterator[None]:
+        """For a part of a layer, such as its arithmetic on indices."""
+        own, self.arithmetic = self.arithmetic, dtype
+        yield
+        self.arithmetic = own
+
+    def uniform(self, shape: Shape, seed: int | None, count: int = 1) -> list[Value]:
+        """Independent tensors of random numbers between 0 and 1. Without a seed, each run draws new ones."""
+        if seed is None and SEED not in self.graph.inputs:
+            self.graph.input(SEED, (), INT64)
+        source = SEED if seed is None else self._tensor(seed, INT64)
+        first = sum(node.op == "uniform" for node in self.graph.nodes) if seed is None else 0
+        return [self._node("uniform", [source], {"to": shape, "stream": first + more}) for more in range(count)]
 
     def finish(self, outputs: Mapping[str, Value], dtypes: Mapping[str, DType] | None = None) -> Graph:
         """The graph with these outputs, less all that they do not depend on."""

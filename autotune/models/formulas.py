@@ -7,6 +7,7 @@ from functools import partial, reduce
 import numpy as np
 
 from autotune.models.builder import Builder, Value
+from autotune.ops import Shape
 from autotune.ops.dtypes import FP32, INT64
 
 _MAX_POWER = 16
@@ -129,23 +130,46 @@ def reduction(build: Builder, name: str, x: Value, axes: Sequence[int]) -> Value
     return build.add(after, y) if after else y
 
 
+def positions_along(build: Builder, size: int, later_axes: int) -> Value:
+    """Each place's index, for an axis that so many others follow."""
+    return build.reshape(build.positions(size), (size, *[1] * later_axes))
+
+
 def place_of(build: Builder, found: Value, axes: Sequence[int], *, last: bool = False) -> Value:
     """The first place along `axes` where `found` is 1, or the last. The axes stay."""
     shape = [size if axis in axes else 1 for axis, size in enumerate(build.shape(found))]
-    offset = 0 if last else math.prod(shape) - 1  # the other places count as 0, so they must not win
-    places = np.arange(-offset, math.prod(shape) - offset).reshape(shape)
-    build.arithmetic = FP32 if math.prod(shape) <= _EXACT_IN_FP32 else INT64
-    y = build.reduce(build.add("mul", found, places), "max" if last else "min", axes)
-    return affine(build, y, 1, offset)
+    count = math.prod(shape)
+    build.arithmetic = FP32 if isinstance(count, int) and count <= _EXACT_IN_FP32 else INT64
+    places = build.reshape(build.positions(count), shape)
+    if last:
+        return build.reduce(build.add("mul", found, places), "max", axes)
+    from_end = build.add("sub", places, count - 1)  # the other places count as 0, so they must not win
+    return build.add("add", build.reduce(build.add("mul", found, from_end), "min", axes), count - 1)
 
 
 def flat_index(build: Builder, indices: Sequence[Value], sizes: Sequence[int]) -> Value:
     """The place in these axes when they are read as one. Looking each index up checks it against its own axis."""
-    arithmetic, build.arithmetic = build.arithmetic, INT64
-    offsets = (np.arange(size) * math.prod(sizes[axis + 1 :]) for axis, size in enumerate(sizes))
-    flat = reduce(partial(build.add, "add"), map(build.gather, offsets, indices)) if len(sizes) > 1 else indices[0]
-    build.arithmetic = arithmetic
-    return flat
+    if len(sizes) == 1:
+        return indices[0]
+    with build.computing_in(INT64):
+        offsets = (build.add("mul", build.positions(n), math.prod(sizes[axis + 1 :])) for axis, n in enumerate(sizes))
+        return reduce(partial(build.add, "add"), map(build.gather, offsets, indices))
+
+
+def triangle(build: Builder, x: Value, diagonal: Value | int, *, upper: bool) -> Value:
+    """With zeros on one side of a diagonal, which is counted upwards from the main one."""
+    rows, columns = build.shape(x)[-2:]
+    with build.computing_in(INT64):
+        distances = build.add("sub", build.positions(columns), positions_along(build, rows, 1))
+        kept = build.add("greater_equal" if upper else "less_equal", distances, diagonal)
+    return build.add("keep_if", x, kept)
+
+
+def normal(build: Builder, shape: Shape, seed: int | None) -> Value:
+    """Random numbers of mean 0 and variance 1, by the method of Box and Muller."""
+    radius, turn = build.uniform(shape, seed, 2)
+    radius = build.add("sqrt", affine(build, build.add("log", radius), -2))
+    return build.add("mul", build.add("cos", affine(build, turn, 2 * math.pi)), radius)
 
 
 def log_softmax(build: Builder, x: Value, axis: int) -> Value:

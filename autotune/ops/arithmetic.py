@@ -2,9 +2,10 @@
 
 from autotune.ops.dtypes import FP32, FP64, INT32
 from autotune.ops.operators.elementwise import TAIL_OPERATORS
+from autotune.ops.operators.scans import SCANS
 from autotune.ops.problem import Problem
 
-SCALAR_OPERATORS = ("gather", "reduce", "matmul", "check", *TAIL_OPERATORS)
+SCALAR_OPERATORS = ("gather", "reduce", "matmul", "check", "uniform", *TAIL_OPERATORS)
 _ON_BYTES = ("conv2d", "preact_conv2d", "selected_conv2d", "depthwise_branches", "matmul", "max_pool2d", "avg_pool2d")
 _MOVES = ("copy", "interleave")
 
@@ -44,6 +45,10 @@ def is_vector(problem: Problem) -> bool:
     else:
         begins = problem.dtype is FP32 or reads_bytes(problem) or (problem.dtype.is_byte and problem.op in _MOVES)
     return begins and _fits_vectors(problem, 0)
+
+
+def is_scan(problem: Problem) -> bool:
+    return problem.op in SCANS and not problem.dtype.is_narrow_float
 
 
 def scalar_steps(problem: Problem) -> int:

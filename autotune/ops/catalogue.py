@@ -28,7 +28,9 @@ from autotune.ops.operators.quantisation import ByteRange, Dequantize, Quantize
 from autotune.ops.operators.recurrent import RECURRENT, STEPS
 from autotune.ops.operators.reductions import Check, LayerNorm, Reduce, Softmax
 from autotune.ops.operators.resize import Resize
+from autotune.ops.operators.scans import SCANS
 from autotune.ops.operators.sparse import SPARSE
+from autotune.ops.operators.uniform import Uniform
 from autotune.ops.operators.window import AveragePool, Convolution, MaxPool
 from autotune.ops.problem import Operator, Problem, TailOp, operand_shorthand
 from autotune.ops.shapes import Shape, align, broadcast, check_size, format_shape, parse_order, parse_shape
@@ -59,6 +61,7 @@ OPERATORS: dict[str, Operator] = {
         Shuffle("shuffle"),
         Pad("pad"),
         Gather("gather"),
+        *SCANS.values(),
         Resize("resize"),
         Reduce("reduce"),
         ByteRange("byte_range"),
@@ -72,7 +75,13 @@ OPERATORS: dict[str, Operator] = {
 _FALLBACK = Fallback("fallback")
 _INTERNAL = {
     operator.name: operator
-    for operator in (Bitcast("bitcast"), Check("check"), Quantize("quantize"), Dequantize("dequantize"))
+    for operator in (
+        Bitcast("bitcast"),
+        Check("check"),
+        Quantize("quantize"),
+        Dequantize("dequantize"),
+        Uniform("uniform"),
+    )
 }
 
 
@@ -95,7 +104,8 @@ def make_problem(op: str, shape: str | Iterable[Any], **attributes: Any) -> Prob
     dtypes = () if "dtype" in operator.attributes else attributes.pop("dtype", ())
     dtypes = dtypes.split(",") if isinstance(dtypes, str) else dtypes if isinstance(dtypes, tuple | list) else [dtypes]
     problem = in_format(_build(operator, shapes, attributes, list(map(find_dtype, dtypes))), arithmetic)
-    operator.require(operator.takes_tail or not (post or layout), "takes no post and no layout")
+    refused = "post" if operator.takes_layout else "post and no layout"
+    operator.require(operator.takes_tail or not (post or (layout and not operator.takes_layout)), f"takes no {refused}")
     if post:
         for text in str(post).split(","):
             problem = replace(problem, post=(*problem.post, _parse_link(text, problem)))

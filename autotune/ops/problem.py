@@ -39,6 +39,8 @@ class Operator:
     """Never sees images, so even a tensor of four axes is stored in their order."""
     takes_tail: ClassVar[bool] = True
     """Whether it may have a fused tail and a layout."""
+    takes_layout: ClassVar[bool] = False
+    """Whether it may have a layout even so."""
     takes: Literal["fp32", "floats", "integers", "any type"] = "floats"
     """The element types that it is defined for. Booleans count as integers."""
     weights: tuple[int, ...] = ()

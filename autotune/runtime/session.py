@@ -1,5 +1,6 @@
 """A model that is ready to run."""
 
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +13,7 @@ from autotune.native.bound import Bound
 from autotune.ops import Array, Shape, format_shape, make_problem, parse_shape
 from autotune.ops.noise import noise
 from autotune.ops.operators.reductions import Check
+from autotune.ops.operators.uniform import SEED
 from autotune.ops.problem import FAULT
 from autotune.ops.tensors import from_tensor, is_tensor, like
 
@@ -81,13 +83,13 @@ class Session:
         head: Finish | None = None,
     ) -> None:
         self._bound, self._types, self._lock = bound, types, ForkSafeLock()
-        self.inputs = {name: tensor.shape for name, tensor in bound.program.inputs.items()}
+        self.inputs = {name: tensor.shape for name, tensor in bound.program.inputs.items() if name != SEED}
         self.outputs: dict[str, Shape | None] = {
             name: tensor.shape for name, tensor in bound.program.outputs.items() if not name.startswith(FAULT)
         }
         """None for a shape that depends on the data."""
         self.open_axes: dict[str, tuple[int, ...]] = dict.fromkeys(self.inputs, ())
-        self._dtypes = {name: tensor.dtype.numpy for name, tensor in bound.program.inputs.items()}
+        self._dtypes = {name: bound.program.inputs[name].dtype.numpy for name in self.inputs}
         self.device_bytes = bound.device_bytes
         self.layers, self.notes, self._head = list(layers), list(notes), head
 
@@ -105,6 +107,8 @@ class Session:
         }
         with self._lock:
             bound, head = self._for({name: array.shape for name, array in arrays.items()})
+            if SEED in bound.program.inputs:
+                arrays[SEED] = np.array(int.from_bytes(os.urandom(8), signed=True))
             outputs = dict(zip(bound.program.outputs, bound.run(list(arrays.values())), strict=True))
         for name in [name for name in outputs if name.startswith(FAULT)]:
             if outputs.pop(name).any():

@@ -21,6 +21,7 @@ from autotune.native.bound import Bound, Placer
 from autotune.native.memory import Heap
 from autotune.native.program import Handoff
 from autotune.ops import Array
+from autotune.ops.operators.uniform import SEED
 from autotune.planning.binding import SharedPlan
 from autotune.planning.model import Model
 from autotune.planning.open_plans import OpenPlanner
@@ -117,7 +118,7 @@ class Sizes:
                 kernels = [kernel for form in (*anchors, *forms) for kernel in form.plan().kernels]
                 Builder(planned.machine, self._sources).engine(kernels)
         for planned in anchors:
-            size = tuple(view.shape for view in planned.network.inputs.values())
+            size = tuple(view.shape for name, view in planned.network.inputs.items() if name != SEED)
             self._pinned.append(self._prepared.put(size, self._prepare(planned)))  # so that the packed weights never go
         self._planner = planner
         return anchors

@@ -111,11 +111,11 @@ def checked_samples(graph: Graph, given: Sequence[Inputs]) -> list[dict[str, Arr
     for sample in given:
         with blaming(sample):
             named = {graph.inputs[0] if name is None else name: value for name, value in sample.items()}
-            for name in named.keys() - graph.inputs:
-                raise unknown_name("input", name, graph.inputs)
-            for name in (name for name in graph.inputs if name not in named):
+            for name in named.keys() - graph.input_shapes.keys():
+                raise unknown_name("input", name, graph.input_shapes)
+            for name in (name for name in graph.input_shapes if name not in named):
                 raise InputError(f"a sample lacks the input {name!r}; give it as --input {name}=FILE")
-            samples.append({name: _fitted(name, named[name], graph) for name in graph.inputs})
+            samples.append({name: _fitted(name, named[name], graph) for name in graph.input_shapes})
     return samples
 
 

@@ -7,6 +7,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <time.h>
 
 #include "../model.h"
 #include "tables.h"
@@ -16,8 +17,9 @@
 #include "choice.h"
 #include "weights.h"
 
-/* The bases are the inputs, the outputs, a flag for each fault that a run can meet, the arena and the constants. */
-enum { TENSOR_COUNT = INPUT_COUNT + OUTPUT_COUNT, ARENA = TENSOR_COUNT + FAULT_COUNT };
+/* The bases are the inputs, a seed if the model draws random numbers, the outputs, a flag for each fault that a run can
+ * meet, the arena and the constants. TENSORS lists those before the arena, but for the seed. */
+enum { TENSOR_COUNT = INPUT_COUNT + OUTPUT_COUNT, LISTED = TENSOR_COUNT + FAULT_COUNT, ARENA = LISTED + SEED_COUNT };
 
 /* One plan with all that it needs. */
 typedef struct {
@@ -146,14 +148,31 @@ static model_status place_tensors(instance *self, weights_file *file) {
     return status;
 }
 
+/* A model's values for neighbouring seeds overlap, so a small difference is spread over all the bits. */
+static uint64_t new_seed(void) {
+    static _Atomic uint64_t runs;
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    uint64_t moment = now.tv_sec * 1000000000ull + now.tv_nsec + ((uint64_t)getpid() << 40);
+    return (moment + ++runs) * 0xBF58476D1CE4E5B9ull;
+}
+
+static int run_plan(at_plan *plan, void *const *tensors) {
+    uint64_t seed = SEED_COUNT ? new_seed() : 0;
+    void *bases[LISTED + 1];
+    bases[INPUT_COUNT] = &seed;
+    for (int i = 0; i < LISTED; i++) bases[i < INPUT_COUNT ? i : i + SEED_COUNT] = tensors[i];
+    return at_plan_run(plan, bases, ARENA);
+}
+
 /* A driver may accept a program and still refuse to launch it. That must show while a CPU plan can take over. */
 static model_status rehearse(instance *self) {
-    void *tensors[ARENA];
+    void *tensors[LISTED];
     model_status status = MODEL_OK;
-    for (int i = 0; i < ARENA; i++)
+    for (int i = 0; i < LISTED; i++)
         if (!(tensors[i] = calloc(TENSORS[i].bytes, 1))) status = MODEL_OUT_OF_MEMORY;
-    if (!status && at_plan_run(self->plan, tensors, ARENA)) status = MODEL_DEVICE_FAILED;
-    for (int i = 0; i < ARENA; i++) free(tensors[i]);
+    if (!status && run_plan(self->plan, tensors)) status = MODEL_DEVICE_FAILED;
+    for (int i = 0; i < LISTED; i++) free(tensors[i]);
     return status;
 }
 
@@ -246,17 +265,17 @@ static model_status gather_tensors(void **tensors, const model_session *session,
 }
 
 model_status model_run_typed(model_session *session, const void *const *inputs, void *const *outputs) {
-    void *tensors[ARENA];
+    void *tensors[LISTED];
     unsigned char faults[FAULT_COUNT + 1] = {0};
     model_status status = gather_tensors(tensors, session, inputs, outputs);
     if (status) return status;
-    for (int i = TENSOR_COUNT; i < ARENA; i++) tensors[i] = &faults[i - TENSOR_COUNT];
+    for (int i = TENSOR_COUNT; i < LISTED; i++) tensors[i] = &faults[i - TENSOR_COUNT];
     if (lost_in_fork(session)) return MODEL_DEVICE_FAILED;
     pthread_mutex_lock(own_turn(session));
-    int failed = at_plan_run(session->running.plan, tensors, ARENA);
+    int failed = run_plan(session->running.plan, tensors);
     pthread_mutex_unlock(&session->turn);
     if (failed) return MODEL_DEVICE_FAILED;
-    for (int i = TENSOR_COUNT; i < ARENA; i++)
+    for (int i = TENSOR_COUNT; i < LISTED; i++)
         if (faults[i - TENSOR_COUNT]) return at_fail("%s", TENSORS[i].name), MODEL_BAD_ARGUMENT;
     return MODEL_OK;
 }

@@ -21,6 +21,7 @@ from autotune.cli.app import run
 from autotune.errors import InputError
 from autotune.export.library import check_request, write_library
 from autotune.export.weights import checksum
+from autotune.models.builder import Builder
 from autotune.planning.model import Model
 from autotune.planning.planner import decide
 from autotune.selection.lookup import Knowledge
@@ -48,6 +49,20 @@ def store_plan(cache, machine, side):
     model, store = Model(GRAPH), Store(cache)
     contents = store.open_for_tuning({device.key: device.description for device in machine.devices.values()})
     store.save(plans={model.key(machine, side): decide(model, machine, side, Knowledge(contents)).stored()})
+
+
+@pytest.mark.slow
+def test_each_run_draws_other_noise(tmp_path, cache):
+    builder = Builder("noise")
+    y = builder.add("add", builder.input("x", (64,)), *builder.uniform((64,), None))
+    write(builder.finish({"y": y}), tmp_path / "library", cache)
+    example = build(tmp_path / "library") / "example"
+    np.full(64, 5, np.float32).tofile(tmp_path / "x")
+    for name in "ab":
+        subprocess.run([example, tmp_path / "x", tmp_path / name], check=True)
+    a, b = (np.fromfile(tmp_path / name, np.float32) for name in "ab")
+    assert abs(np.stack([a, b]) - 5.5).max() <= 0.5
+    assert abs(a - b).mean() > 0.15
 
 
 @pytest.mark.slow

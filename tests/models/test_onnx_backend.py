@@ -32,7 +32,7 @@ FALLS_BACK = (
     "MaxPool with its output 2 in use",
     "with peepholes",
     "of fractions",
-    "ScatterND with a reduction",
+    "with a mean",
     "with a diagonal or three operands",
     "of integers",
     "on integers past 2^24",
@@ -106,4 +106,4 @@ def test_node_cases(tmp_path):
             passed.add(case.model.graph.node[0].op_type)
     print(dict(counts))
     assert not failures, "\n".join(failures)
-    assert passed >= {op for op in CONVERTERS if onnx.defs.has(op)}
+    assert passed >= {op for op in CONVERTERS if onnx.defs.has(op) and not op.startswith("Random")}

@@ -120,16 +120,16 @@ def test_sizes_that_an_input_decides(body, tmp_path):
 
 
 def test_noise_is_drawn_again_for_each_run(tmp_path, cache):
-    model = model_of("(float[4] x) => (float[] y) { n = RandomNormal<shape=[4]>()  y = Add(x, n) }")
-    session, inputs = autotune.load(saved(model, tmp_path), cache, device="cpu"), {"x": np.zeros(4)}
-    assert (session.run(inputs)["y"] != session.run(inputs)["y"]).all()
+    model = model_of("(float[1] x) => (float[] y) { n = Bernoulli(p)  y = Add(x, n) }", p=[0.5] * 64)
+    session, inputs = autotune.load(saved(model, tmp_path), cache, device="cpu"), {"x": np.zeros(1)}
+    assert (session.run(inputs)["y"] != session.run(inputs)["y"]).any()
 
 
 def test_its_error_is_one_line(tmp_path, cache):
-    model = model_of("(float[4] x, int64[1] i) => (float[] y) { y = ScatterElements(x, i, u) }", u=(1,))
+    model = model_of("(float[4, 1] x, int64[1] i) => (float[] y) { y = ReverseSequence(x, i) }")
     session = autotune.load(saved(model, tmp_path), cache, device="cpu")
-    with pytest.raises(InputError, match=r"^onnxruntime cannot run ScatterElements: .*; check the model's input$"):
-        session.run({"x": np.zeros(4), "i": [9]})
+    with pytest.raises(InputError, match=r"^onnxruntime cannot run ReverseSequence: .*; check the model's input$"):
+        session.run({"x": np.zeros((4, 1)), "i": [9]})
 
 
 def test_a_subgraph_cannot_reach_outside_the_folder(tmp_path):

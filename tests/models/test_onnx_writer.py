@@ -37,6 +37,7 @@ PROBLEMS = [
     ("rnn", "4x2x3 hidden=5 direction=bidirectional activation=relu"),
     ("gather", f"{IMAGE} 2x3 axis=2"),
     ("gather", "4x9 4x2 axis=1 elements=1"),
+    ("cumsum", f"{IMAGE} axis=2 exclusive=1 reverse=1"),
     *(("layer_norm", f"{IMAGE} {options}") for options in ("axes=2,3", "axes=1 epsilon=0.1", "centred=0")),
     ("resize", f"{IMAGE} size=10,13 mode=cubic cubic_a=-0.5 exclude_outside=1"),
     ("resize", f"{IMAGE} size=3,4 antialias=1"),
@@ -141,6 +142,7 @@ def test_every_operator_of_an_unfused_graph_is_tested():
     beyond_networks = {op for op, operator in OPERATORS.items() if operator.plain}
     made_by_rewrites = {op for op, operator in OPERATORS.items() if "fused" in type(operator).__module__}
     typed = TAIL_OPERATORS.keys() - ELEMENTWISE.keys() | {"byte_range"}  # written above, or in test_element_types.py
+    typed |= {"scatter", "nonzero"}  # in test_scans.py
     assert {op for op, _ in PROBLEMS} >= OPERATORS.keys() - typed - made_by_rewrites - STEPS.keys() - beyond_networks
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from autotune.backends.torch.scans import FUNCTIONS
 from autotune.backends.torch.sparse import sparse_function
 from autotune.ops import Problem
 from autotune.ops.operators.fused import branch_slides, selected_channels
@@ -92,6 +93,8 @@ def _core(p: Problem, settings: Mapping[str, Any], table: Function) -> Function:
             return _pad(p, table)
         case "gather":
             return partial(_gather, p)
+        case "cumsum" | "scatter" | "nonzero":
+            return partial(FUNCTIONS[p.op], p)
         case "resize":
             return _resize(p, table)
         case "reduce":

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from autotune.backends.torch.operators import ELEMENTWISE, Function, function_for
+from autotune.backends.torch.scans import uniform
 from autotune.ops import Problem, make_problem
 from autotune.ops.dtypes import BF16, BOOL, UINT16, UINT32, UINT64, DType, find_dtype
 from autotune.ops.operators.fused import activated_bytes, rounded_branches
@@ -75,6 +76,8 @@ def _core(p: Problem, settings: Mapping[str, Any], device: str) -> Function:
             return _preactivated(p, settings, device)
         case "conv2d" | "selected_conv2d" | "matmul" | "max_pool2d" | "avg_pool2d" if p.dtype.is_byte:
             return on_bytes(p, function_for(replace(p, post=(), dtypes=()), settings, device))
+        case "uniform":
+            return partial(uniform, p)
         case "matmul_nbits":
             return partial(nbits_product, p["bits"])
         case "lstm_steps" if p.dtypes:

@@ -12,7 +12,7 @@ from autotune.graph.layers import Layer
 from autotune.graph.view import View
 from autotune.ops import Problem
 from autotune.ops.arithmetic import SCALAR_OPERATORS, is_scalar, scalar_steps
-from autotune.ops.dtypes import BOOL, FP32, DType
+from autotune.ops.dtypes import BOOL, FP32
 from autotune.ops.problem import Elementwise
 
 
@@ -31,13 +31,6 @@ def _operands(layer: Layer) -> list[View]:
         x = x.sliced(axis, 0, 1)
     others = [layer.operands[1].sliced(-2, 0, 1)] if problem.op == "matmul" else []
     return [view.expanded(shape) for view in (x, *others)]
-
-
-def _step(name: str, operands: list[str], dtype: DType, result: DType) -> str:
-    if name == "cast":
-        return scalars.converted(operands[0], dtype, result)
-    wide = scalars.c_type(dtype) if dtype.is_float else "WORD"
-    return scalars.converted(f"scalar_{name}({', '.join([wide, *operands])})", dtype, dtype)
 
 
 class ScalarItems(Items):
@@ -59,7 +52,7 @@ class ScalarItems(Items):
         problem, axes = spec.problem, (frame.row_axes, frame.column_axes)
         for name, view in zip("xz", _operands(spec.layer), strict=False):
             spec.macro(f"{name.upper()}_OF(p, c, at)", spec.read_values(name, view, *axes))
-        self._operator(spec)
+        self._operator(spec, frame)
         count, types = scalar_steps(problem), problem.step_types
         types = (problem.dtype, *types) if isinstance(problem.operator, Elementwise) else types
         links, steps = spec.tail()[: count + len(types) - len(problem.step_types)], []
@@ -68,7 +61,9 @@ class ScalarItems(Items):
             if operand:
                 spec.macro(f"E{number}_OF(p, c, at)", spec.read_values(f"e{number}", operand, *axes))
                 operands.append(f"E{number}_OF(p, c, 0)")
-            value = _step(link.operator.name, operands, *types[number : number + 2])
+            name, (before, after) = link.operator.name, types[number : number + 2]
+            is_cast = name == "cast"
+            value = scalars.converted(operands[0], before, after) if is_cast else scalars.step(name, operands, before)
             steps.append(f"const {scalars.c_type(types[number + 1])} v{number + 1} = {value};")
         first, last = types[0], f"v{len(links)}"
         spec.macro("VALUE", scalars.c_type(first))
@@ -82,22 +77,26 @@ class ScalarItems(Items):
             spec.fix(ENDS_IN_FP32=0, WIDENS=0)
             spec.macro("FINISH", spec.write_values(*axes, last))
 
-    def _operator(self, spec: KernelSpec) -> None:
+    def _operator(self, spec: KernelSpec, frame: Frame) -> None:
         problem, x = spec.problem, spec.layer.operands[0]
         folded, dtype = _folded(problem), problem.step_types[0] if problem.op == "matmul" else problem.dtype
         spec.fix(GATHERS=problem.op == "gather", FOLDS=problem.op in ("reduce", "check", "matmul"))
         spec.index("TERM_AT", x, folded)
         spec.sizes(TERMS=math.prod(x.shape[axis] for axis in folded))
-        term, fold = "X_OF(p, c, TERM_AT(r))", _step("add", ["total", "term"], dtype, dtype)
+        term, fold = "X_OF(p, c, TERM_AT(r))", scalars.step("add", ["total", "term"], dtype)
         match problem.op:
             case "gather":
                 spec.sizes(SIZE=x.shape[problem["axis"]], STRIDE=x.strides[problem["axis"]])
+            case "uniform":
+                spec.fix(DRAWS=1, STREAM=problem["stream"])
+                for name, own in (("PLACE_AT", frame.row_axes), ("PLACE_OF", frame.column_axes)):
+                    spec.index(name, View.dense("", problem.result), own)
             case "matmul":
                 spec.index("OTHER_AT", other := spec.layer.operands[1], [len(other.shape) - 2])
                 term += " - (int)*zero" * bool(spec.less_zero)
-                term = _step("mul", [term, "Z_OF(p, c, OTHER_AT(r))"], dtype, dtype)
+                term = scalars.step("mul", [term, "Z_OF(p, c, OTHER_AT(r))"], dtype)
             case "reduce" if problem["kind"] in ("max", "min"):
-                fold = _step(problem["kind"], ["total", "term"], dtype, dtype)
+                fold = scalars.step(problem["kind"], ["total", "term"], dtype)
             case "check":
                 spec.sizes(FIRST=problem["first"] if dtype.kind == "signed" else max(problem["first"], 0))
                 spec.sizes(LAST=problem["last"])

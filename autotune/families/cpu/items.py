@@ -7,6 +7,7 @@ from autotune.families.common.images import DepthToSpaceItems, InterleaveItems, 
 from autotune.families.common.items import CpuItems, Frame
 from autotune.families.common.reductions import LayerNormItems, RangeItems, ReduceItems, SoftmaxItems
 from autotune.families.common.scalar import ScalarItems
+from autotune.families.common.scan import ScanItems
 from autotune.families.constraints import ceil_div
 from autotune.families.spec import KernelSpec
 from autotune.graph.view import View
@@ -32,6 +33,10 @@ class Elementwise(ElementwiseItems, CpuItems):
 
 class Scalar(ScalarItems, CpuItems):
     """Integers, booleans, fp64 and casts."""
+
+
+class Scan(ScanItems, CpuItems):
+    """Running sums, scatters and `nonzero`."""
 
 
 class Pad(PadItems, CpuItems):

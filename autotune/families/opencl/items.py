@@ -7,6 +7,7 @@ from autotune.families.common.images import DepthToSpaceItems, InterleaveItems, 
 from autotune.families.common.items import OpenclItems
 from autotune.families.common.reductions import LayerNormItems, RangeItems, ReduceItems, SoftmaxItems
 from autotune.families.common.scalar import ScalarItems
+from autotune.families.common.scan import ScanItems
 
 
 class Elementwise(ElementwiseItems, OpenclItems):
@@ -15,6 +16,10 @@ class Elementwise(ElementwiseItems, OpenclItems):
 
 class Scalar(ScalarItems, OpenclItems):
     """Integers, booleans, fp64 and casts."""
+
+
+class Scan(ScanItems, OpenclItems):
+    """Running sums, scatters and `nonzero`."""
 
 
 class Pad(PadItems, OpenclItems):

@@ -12,9 +12,10 @@ from autotune.families.space import Columns, Config, Facts
 from autotune.families.spec import KernelSpec
 from autotune.memo import cached_property
 from autotune.ops import Array, Problem
-from autotune.ops.arithmetic import is_scalar, is_vector
+from autotune.ops.arithmetic import is_scalar, is_scan, is_vector
 from autotune.ops.operators.elementwise import TAIL_OPERATORS
 from autotune.ops.operators.recurrent import STEPS
+from autotune.ops.operators.scans import SCANS
 from autotune.ops.operators.sparse import SPARSE
 
 CONVOLUTIONS = ("conv2d", "preact_conv2d", "selected_conv2d", "depthwise_branches")
@@ -34,7 +35,9 @@ class Library(Family[TorchDevice]):
         *(op.name for op in SPARSE),
         *STEPS,
         *TAIL_OPERATORS,
+        *SCANS,
         "check",
+        "uniform",
     )
 
     @cached_property
@@ -42,7 +45,7 @@ class Library(Family[TorchDevice]):
         return Path(__file__).parents[2] / "backends" / "torch" / "operators.py"
 
     def has_types(self, problem: Problem) -> bool:
-        return is_vector(problem) or is_scalar(problem)
+        return is_vector(problem) or is_scalar(problem) or is_scan(problem)
 
     def python_roots(self, problem: Problem) -> list[tuple[str, str]]:
         own = ("operators", "function_for") if problem.is_fp32 else ("typed", "typed_function")

@@ -7,7 +7,7 @@ import numpy as np
 from autotune.graph.editor import Editor, for_any_type
 from autotune.graph.exactness import scales_exactly
 from autotune.graph.graph import Node
-from autotune.ops.arithmetic import is_scalar, is_vector
+from autotune.ops.arithmetic import is_scalar, is_scan, is_vector
 from autotune.ops.dtypes import FP32
 from autotune.ops.fallback import Reference
 from autotune.ops.operators.elementwise import SWAPPED
@@ -165,11 +165,12 @@ def wide_filter(graph: Editor, node: Node) -> str | None:
 def without_a_kernel(graph: Editor, node: Node) -> str | None:
     """Narrow floats are computed in fp32. What else no kernel has in its type is left to numpy."""
     problem = node.problem
-    if is_vector(problem) or is_scalar(problem) or problem.falls_back or isinstance(problem.operator, Movement):
+    has_kernel = is_vector(problem) or is_scalar(problem) or is_scan(problem)
+    if has_kernel or problem.falls_back or isinstance(problem.operator, Movement):
         return None
     if not problem.dtype.is_narrow_float:
         return graph.add("fallback", *node.inputs, runs=Reference.of(problem))
-    operands = (graph.add("cast", tensor, to=FP32) for tensor in node.inputs)
+    operands = (graph.add("cast", x, to=FP32) if graph.dtype(x).is_float else x for x in node.inputs)
     return graph.add("cast", graph.repeat(node, *operands), to=problem.result_type)
 
 

@@ -58,6 +58,10 @@ def result_type(call: OnnxCall, index: int) -> np.dtype:
     match call.kind:
         case "Cast":
             return numpy_type(call.attributes["to"])
+        case "RandomNormal" | "RandomUniform":
+            return numpy_type(call.get("dtype", onnx.TensorProto.FLOAT))
+        case "RandomNormalLike" | "RandomUniformLike" if call.get("dtype"):
+            return numpy_type(call.attributes["dtype"])
         case "QuantizeLinear" | "DequantizeLinear" if call.get("output_dtype"):
             return numpy_type(call.attributes["output_dtype"])
         case "QuantizeLinear":

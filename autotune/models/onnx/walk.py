@@ -92,7 +92,7 @@ class Walk:
                 self._hold(name, value, result_type(call, index))
             else:
                 flow.constants[name] = value
-                if value.dtype == np.float32 and call.inputs and call.op in CONVERTERS:
+                if value.dtype == np.float32 and call.op in CONVERTERS and call.op != "Constant":
                     flow.types[name] = result_type(call, index)
         if any(isinstance(value, str) for value in results):
             step.multiplies = any(added.problem.flops for added in self.build.graph.nodes[count:])

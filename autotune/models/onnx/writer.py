@@ -55,7 +55,7 @@ def to_onnx(graph: Graph) -> onnx.ModelProto:
             writer.nodes.append(helper.make_node("Identity", [writer.tensor(tensor)], [name]))
     inputs, outputs = (
         [helper.make_tensor_value_info(name, _element(graph.dtype(x)), graph.shapes[x]) for name, x in tensors]
-        for tensors in (zip(graph.inputs, graph.inputs, strict=True), graph.outputs.items())
+        for tensors in ([(name, name) for name in graph.input_shapes], graph.outputs.items())
     )
     opsets = [helper.make_opsetid("", writer.opset)]
     opsets += [helper.make_opsetid(domain, 1) for domain in sorted({node.domain for node in writer.nodes} - {""})]
@@ -133,6 +133,8 @@ def _least_opset(node: Node) -> int:
     problem = node.problem
     match node.op:
         case "bit_and" | "bit_or" | "bit_xor":
+            return 18
+        case "scatter" if problem["reduction"] in ("max", "min"):
             return 18
         case "quantize" | "dequantize" if {problem.dtype, problem.result_type} & {INT16, UINT16}:
             return 21
@@ -315,6 +317,28 @@ def _gather(writer: _Writer, node: Node) -> None:
     x, indices = writer.operands(node)
     op = "GatherElements" if node.problem["elements"] else "Gather"
     writer.finish(node, op, x, writer.step("Cast", indices, to=onnx.TensorProto.INT64), axis=node.problem["axis"])
+
+
+def _cumsum(writer: _Writer, node: Node) -> None:
+    axis, flags = writer.array(node.problem["axis"], dtype=np.int64), node.problem.attributes[1:]
+    writer.finish(node, "CumSum", *writer.operands(node), axis, **{name: int(value) for name, value in flags})
+
+
+def _scatter(writer: _Writer, node: Node) -> None:
+    x, indices, updates = writer.operands(node)
+    indices = writer.step("Cast", indices, to=onnx.TensorProto.INT64)
+    writer.finish(node, "ScatterElements", x, indices, updates, **dict(node.problem.attributes))
+
+
+def _nonzero(writer: _Writer, node: Node) -> None:
+    count, found = node.problem["count"], writer.step("NonZero", *writer.operands(node))
+    padded = writer.step("Pad", found, writer.integers(0, 0, 0, count))
+    writer.finish(node, "Slice", padded, *map(writer.integers, (0, count, 1)))
+
+
+def _uniform(writer: _Writer, node: Node) -> None:
+    """Another engine draws other numbers. They must not be 0, since a logarithm may follow."""
+    writer.finish(node, "RandomUniform", shape=node.problem.result, low=2.0**-24)
 
 
 def _layer_norm(writer: _Writer, node: Node) -> None:
@@ -502,6 +526,10 @@ _WRITERS: dict[str, Callable[[_Writer, Node], None]] = {
     "mish": _mish,
     "gelu_tanh": _gelu_tanh,
     "gather": _gather,
+    "cumsum": _cumsum,
+    "scatter": _scatter,
+    "nonzero": _nonzero,
+    "uniform": _uniform,
     "layer_norm": _layer_norm,
     "silu": _silu,
     "gelu": _gelu,

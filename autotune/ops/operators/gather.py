@@ -11,6 +11,16 @@ from autotune.ops.problem import Array, Operator, Precondition, Problem
 from autotune.ops.shapes import Shape
 
 
+def index_rule(size: int, *, from_end: bool) -> Precondition:
+    """For a second operand that holds indices into an axis of this size."""
+    first = -size if from_end else 0
+    return Precondition(1, first, size - 1, True, f"has an index outside {first} to {size - 1}")
+
+
+def fitted_indices(values: Array, size: int) -> Array:
+    return np.fmod(values, np.int64(size)).astype(values.dtype)
+
+
 class Gather(Operator):
     """Operands: x and the indices, whose axes replace `axis`. With `from_end`, a negative index counts from the end.
     An integer that is outside the axis fails the run. Indices may also be fp32, and are then moved to its nearer end.
@@ -40,13 +50,11 @@ class Gather(Operator):
 
     def precondition(self, problem: Problem) -> Precondition | None:
         size = problem.shapes[0][problem["axis"]]
-        first = -size if problem["from_end"] else 0
-        fault = f"has an index outside {first} to {size - 1}"
-        return Precondition(1, first, size - 1, True, fault) if problem.dtypes else None
+        return index_rule(size, from_end=problem["from_end"]) if problem.dtypes else None
 
     def suited(self, problem: Problem, operands: Sequence[Array]) -> Sequence[Array]:
         (x, indices), size = operands, problem.shapes[0][problem["axis"]]
-        return (x, np.fmod(indices, np.int64(size)).astype(indices.dtype)) if problem.dtypes else operands
+        return (x, fitted_indices(indices, size)) if problem.dtypes else operands
 
     def result(self, problem: Problem) -> Shape:
         (x, indices), axis = problem.shapes, problem["axis"]

@@ -47,6 +47,7 @@ class Check(Operator):
     attributes = {"first": integer(least=None), "last": integer(least=None), "inside": flag(True)}
     takes = "integers"
     takes_tail = False
+    takes_layout = True
     example = "1x128 first=-100 last=99 dtype=int64"
 
     def result(self, problem: Problem) -> Shape:

@@ -124,7 +124,7 @@ class Executor:
         # A lone problem's tensors lie in its own layout, which need not be the order of their axes.
         memories = [np.empty(view.shape, view.dtype.numpy) for view in firsts.values()]
         for memory, (tensor, view) in zip(memories, firsts.items(), strict=True):
-            view.of(memory)[...] = inputs[tensor]
+            view.of(memory)[...] = inputs.get(tensor, 0)  # a sample has no seed
         outputs = zip(lasts.items(), self._plans[name].run(memories), strict=True)
         return {tensor: view.of(memory).copy() for (tensor, view), memory in outputs}
 

@@ -38,7 +38,7 @@ def simulate(
         return values.astype(np.float32) if view.dtype.is_narrow_float else values
 
     for name, view in network.inputs.items():
-        view.of(memory[view.buffer])[...] = inputs[name]
+        view.of(memory[view.buffer])[...] = inputs.get(name, 0)  # a sample has no seed
     for layer in network.layers:
         result = layer.problem.reference(*map(read, layer.operands))
         if (

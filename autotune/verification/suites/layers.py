@@ -141,7 +141,7 @@ def _operands(problem: Problem, kind: str, generator: Generator) -> list[Array]:
         operands[0] = operands[0] * 20
     if (index := _POSITIVE.get(problem.op, -1)) >= 0:
         operands[index] = np.abs(operands[index])
-    if problem.op == "gather":
+    if problem.op in ("gather", "scatter"):
         length = problem.shapes[0][problem["axis"]]
         operands[1] = generator.integers(-length * (types[1].kind != "unsigned"), length, problem.shapes[1])
     operands[:own] = problem.operator.suited(problem, operands[:own])

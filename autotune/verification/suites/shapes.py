@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from autotune.ops import Shape, make_problem
-from autotune.ops.dtypes import DTYPES, FP32, INT8, INT16, UINT8
+from autotune.ops.dtypes import DTYPES, FP32, INT8, INT16, INT64, UINT8
 from autotune.ops.operators.elementwise import TAIL_OPERATORS, Binary
 from autotune.ops.operators.products import Product
 from autotune.ops.operators.recurrent import RECURRENT, STEPS, Recurrent, Steps
@@ -175,6 +175,17 @@ def _gather(g: Generator) -> Drawn:
     return [shape, tuple(size(g, 9) for _ in range(_whole(g, 0, 2)))], {"axis": axis}
 
 
+def _cumsum(g: Generator) -> Drawn:
+    shapes, attributes = _softmax(g)
+    return shapes, attributes | {name: g.random() < 0.4 for name in ("exclusive", "reverse")}
+
+
+def _scatter(g: Generator) -> Drawn:
+    (shape,), attributes = _softmax(g)
+    attributes |= {"reduction": one_of(g, "none", "none", "add", "mul", "max", "min"), "dtype": [FP32, INT64, FP32]}
+    return [shape, _with(shape, attributes["axis"], size(g, 9))], attributes
+
+
 def _resize(g: Generator) -> Drawn:
     shape, usual = _image(g), ("half_pixel", "align_corners", "asymmetric")
     coordinates = one_of(g, *usual, *usual, "pytorch_half_pixel", "tf_crop_and_resize")
@@ -247,6 +258,9 @@ _DRAWS: dict[str, Callable[[Generator], Drawn]] = {
     "shuffle": _shuffle,
     "pad": _pad,
     "gather": _gather,
+    "cumsum": _cumsum,
+    "scatter": _scatter,
+    "nonzero": lambda g: ([_tensor(g)], {"count": size(g, 96)}),
     "resize": _resize,
     "reduce": _reduce,
     "byte_range": lambda g: ([_tensor(g, 2)], {"apart": one_of(g, (), (0,), (1,), (0, 1))}),
@@ -284,8 +298,9 @@ def _types(operator: Operator, g: Generator, has_tail: bool) -> dict[str, Any]:
     if not is_typed and (operator.takes != "any type" or g.random() < 0.75):
         return {}
     dtypes = [one_of(g, *filter(operator.is_defined_for, DTYPES.values()))]
-    if operator.name == "gather":
+    if operator.name in ("gather", "scatter"):
         dtypes = [one_of(g, FP32, *dtypes), one_of(g, *(d for d in DTYPES.values() if d.kind.endswith("signed")))]
+        dtypes += dtypes[: operator.name == "scatter"]
     return {"dtype": dtypes, "post": one_of(g, *_TYPED_TAILS) * has_tail}
 
 
@@ -296,7 +311,7 @@ def draw_shape(operator: Operator, generator: Generator) -> str:
         shapes, attributes = like(example.shapes, generator), dict(example.attributes)
     else:
         shapes, attributes = _DRAWS[operator.name](generator)
-        if generator.random() < (0.15 if operator.name in TAIL_OPERATORS else 0.4):
+        if generator.random() < (0.15 if operator.name in TAIL_OPERATORS else 0.4) and operator.takes_tail:
             attributes["post"] = one_of(generator, *_TAILS)
         attributes |= _types(operator, generator.spawn(1)[0], "post" in attributes)
     return make_problem(operator.name, shapes, **attributes).shape_text

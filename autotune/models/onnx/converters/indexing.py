@@ -8,7 +8,7 @@ from autotune.models import formulas
 from autotune.models.builder import Builder, Value
 from autotune.models.converters import UnsupportedError
 from autotune.models.onnx.call import OnnxCall, converts
-from autotune.ops import Array
+from autotune.ops import Array, Shape
 from autotune.ops.dtypes import INT64
 
 
@@ -39,51 +39,70 @@ def _gather(build: Builder, call: OnnxCall) -> Value:
     return build.reshape(build.take(x, axis, run), (*shape[:axis], *indices.shape, *shape[axis + 1 :]))
 
 
+def _leading_part(build: Builder, x: Value, shape: Shape, axis: int) -> Value:
+    """The part of `x` that indices of this shape reach, along the other axes than theirs."""
+    for other, (size, own) in enumerate(zip(shape, build.shape(x), strict=True)):
+        x = x if other == axis or size == own else build.take(x, other, range(size))
+    return x
+
+
 @converts("GatherElements")
 def _gather_elements(build: Builder, call: OnnxCall) -> Value:
     x, shape = call[0], build.shape(call[1])
     axis = build.axis(call.get("axis", 0), len(shape))
-    indices = _indices(build, call, build.shape(x)[axis])
-    for other, size in enumerate(shape):
-        x = x if other == axis else build.take(x, other, range(size))
-    return build.gather(x, indices, axis=axis, elements=True)
+    return build.gather(_leading_part(build, x, shape, axis), call[1], axis=axis, elements=True)
+
+
+def _flat_places(build: Builder, indices: Value, shape: Shape, batch: int = 0) -> Value:
+    """The last axis of `indices` holds a position in the axes after the batch's. All those are read as one."""
+    *leading, depth = build.shape(indices)
+    with build.computing_in(INT64):
+        parts = [formulas.positions_along(build, shape[axis], len(leading) - axis) for axis in range(batch)]
+        parts += [build.take(indices, len(leading), range(place, place + 1)) for place in range(depth)]
+        return formulas.flat_index(build, parts, shape[: batch + depth])
 
 
 @converts("GatherND")
 def _gather_nd(build: Builder, call: OnnxCall) -> Value:
-    """The indexed axes, and the batch's before them, are read as one."""
-    x, indices, batch = call[0], call[1], call.get("batch_dims", 0)
-    shape, (*leading, depth) = build.shape(x), build.shape(indices)
-    firsts = np.indices((*shape[:batch], *[1] * (len(leading) + 1 - batch)), sparse=True)[:batch]
-    parts = [*firsts, *(build.take(indices, len(leading), range(place, place + 1)) for place in range(depth))]
-    flat = formulas.flat_index(build, parts, shape[: batch + depth])
-    return build.gather(build.reshape(x, (-1, *shape[batch + depth :])), build.reshape(flat, leading))
+    shape, (*leading, depth), batch = build.shape(call[0]), build.shape(call[1]), call.get("batch_dims", 0)
+    x = build.reshape(call[0], (math.prod(shape[: batch + depth]), *shape[batch + depth :]))
+    return build.gather(x, build.reshape(_flat_places(build, call[1], shape, batch), leading))
+
+
+def _reduction(call: OnnxCall) -> str:
+    if call.get("reduction") == "mean":
+        raise UnsupportedError("with a mean")
+    return call.get("reduction", "none")
 
 
 @converts("ScatterND")
 def _scatter_nd(build: Builder, call: OnnxCall) -> Value:
-    """Exporters write an assignment to a slice so. With the places known, it is a gather from both operands."""
-    x, indices, updates = call[0], call.constant(1, "indices"), call[2]
-    if indices is None or call.get("reduction", "none") != "none":
-        raise UnsupportedError("with a reduction")
-    shape, depth = build.shape(x), indices.shape[-1]
-    places = indices.reshape(-1, depth)
-    if ((places < np.negative(shape[:depth])) | (places >= shape[:depth])).any():
-        raise build.misfit("an index is outside its axis")
-    rows = math.prod(shape[:depth])
-    sources = np.arange(rows).reshape(shape[:depth])
-    sources[tuple(places.T)] = rows + np.arange(len(places))
-    both = build.concat([build.reshape(part, (-1, *shape[depth:])) for part in (x, updates)], 0)
-    return build.gather(both, sources)
+    shape, (*leading, depth) = build.shape(call[0]), build.shape(call[1])
+    count, width = math.prod(leading), math.prod(shape[depth:])
+    x, updates = build.reshape(call[0], (math.prod(shape[:depth]), width)), build.reshape(call[2], (count, width))
+    places = build.reshape(_flat_places(build, call[1], shape), (count, 1))
+    return build.reshape(build.scatter(x, places, updates, reduction=_reduction(call)), shape)
+
+
+@converts("ScatterElements")
+def _scatter_elements(build: Builder, call: OnnxCall) -> Value:
+    x, shape = call[0], build.shape(call[1])
+    axis = build.axis(call.get("axis", 0), len(shape))
+    y = _leading_part(build, x, shape, axis)
+    y = build.scatter(y, call[1], call[2], axis=axis, reduction=_reduction(call))
+    for other, (size, own) in enumerate(zip(build.shape(y), build.shape(x), strict=True)):
+        if size != own:
+            rest = _leading_part(build, x, build.shape(y), other)
+            y = build.concat([y, build.take(rest, other, range(size, own))], other)
+    return y
 
 
 @converts("OneHot")
 def _one_hot(build: Builder, call: OnnxCall) -> Value:
     (depth,), (off, on), shape = call.numbers("depth", 1), call.numbers("values", 2), build.shape(call[0])
-    axis = build.axis(call.get("axis", -1), len(shape) + 1)
+    axis, depth = build.axis(call.get("axis", -1), len(shape) + 1), int(depth) if isinstance(depth, float) else depth
     x = build.reshape(call[0], (*shape[:axis], 1, *shape[axis:]))
-    values, build.arithmetic = build.arithmetic, INT64
-    positive = build.add("add", build.add("mul", build.add("less", x, 0), int(depth)), x)
-    hot = build.add("equal", positive, np.arange(int(depth)).reshape(-1, *[1] * (len(shape) - axis)))
-    build.arithmetic = values
+    with build.computing_in(INT64):
+        positive = build.add("add", build.add("mul", build.add("less", x, 0), depth), x)
+        hot = build.add("equal", positive, formulas.positions_along(build, depth, len(shape) - axis))
     return build.where(hot, np.asarray(on), np.asarray(off))

@@ -65,9 +65,8 @@ def _thresholded_relu(build: Builder, call: OnnxCall) -> Value:
 
 @converts("Trilu")
 def _triangle(build: Builder, call: OnnxCall) -> Value:
-    (rows, columns), (diagonal,) = build.shape(call[0])[-2:], call.setting("k", 1) or [0]
-    kept = (np.triu if call.get("upper", 1) else np.tril)(np.ones((rows, columns), np.float32), diagonal)
-    return build.add("keep_if", call[0], kept)
+    diagonal = 0 if call.optional(1) is None else build.reshape(call[1], ())
+    return formulas.triangle(build, call[0], diagonal, upper=call.get("upper", 1))
 
 
 @converts("ArgMax", "ArgMin")

@@ -11,8 +11,6 @@ from autotune.models.converters import UnsupportedError
 from autotune.models.onnx.call import OnnxCall, converts
 from autotune.models.onnx.types import is_whole
 
-_LONGEST_TRIANGLE = 1024
-
 
 def _axes_from(build: Builder, x: Value, first: int) -> range:
     rank = len(build.shape(x))
@@ -105,26 +103,5 @@ def _lp_norm(build: Builder, call: OnnxCall) -> Value:
 
 @converts("CumSum")
 def _running_sum(build: Builder, call: OnnxCall) -> Value:
-    """Masks and positions are a product with a triangle of ones. Its zeros would turn a float's infinity into NaN."""
-    rank = len(shape := build.shape(call[0]))
-    axis = build.axis(call.numbers("axis", 1)[0], rank)
-    if shape[axis] > _LONGEST_TRIANGLE or not is_whole(call.type_of(0)):
-        return _scan(build, call[0], axis, call.get("exclusive", 0), -1 if call.get("reverse") else 1)
-    triangle = np.triu(np.ones((shape[axis],) * 2, np.float32), call.get("exclusive", 0))
-    order = [*range(axis), *range(axis + 1, rank), axis]
-    x = build.transpose(call[0], order)
-    y = build.add("matmul", build.reshape(x, (-1, shape[axis])), triangle.T if call.get("reverse") else triangle)
-    return build.transpose(build.reshape(y, build.shape(x)), np.argsort(order).tolist())
-
-
-def _scan(build: Builder, x: Value, axis: int, exclusive: int, direction: int) -> Value:
-    """Each step adds the sums from twice as far back (Hillis and Steele)."""
-    along = np.eye(len(build.shape(x)), dtype=int)[axis] * direction
-
-    def shifted(y: Value, distance: int) -> Value:
-        return build.pad(y, (along * distance).tolist(), (along * -distance).tolist(), "constant", 0)
-
-    x = shifted(x, exclusive)
-    for step in range((build.shape(x)[axis] - 1).bit_length()):
-        x = build.add("add", shifted(x, 1 << step), x)
-    return x
+    flags = {name: bool(call.get(name)) for name in ("exclusive", "reverse")}
+    return build.add("cumsum", call[0], axis=call.numbers("axis", 1)[0], **flags)

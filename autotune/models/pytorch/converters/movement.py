@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from itertools import accumulate
 
-import numpy as np
 import torch
 
 from autotune.models import formulas
@@ -174,4 +173,4 @@ def _index(build: Builder, call: TorchCall) -> Value:
 
 @converts("tril triu")
 def _triangle(build: Builder, call: TorchCall) -> Value:
-    return build.add("keep_if", call[0], getattr(np, call.op)(np.ones(call.shape[-2:], np.float32), call["diagonal"]))
+    return formulas.triangle(build, call[0], call["diagonal"], upper=call.op == "triu")

@@ -1,0 +1,4 @@
+/* Running sums, scatters and the positions of what is not zero. */
+#include "vector.h"
+#include "../common/scan.h"
+#include "items.h"
