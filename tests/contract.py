@@ -118,6 +118,13 @@ matmul_nbits 13x256x64 bits=8 block=128 dtype=fp32,uint8,fp32 post=mul:c,cast:fp
 matmul_nbits 37x1100x33 block=48 dtype=fp32,uint8,fp32,uint8 post=add:c,relu
 matmul_nbits 18x2100x25 bits=8 dtype=fp32,uint8,fp32 post=add:c layout=ba,ab
 matmul_nbits 17x30x5 bits=2 dtype=fp32,uint8,fp32 layout=ab,ba
+attention 1x1x1 1x1x1 1x1x1
+attention 2x4x3x17 2x2x150x17 1x1x150x70 4x1x1 2x1x3x150 causal=1 post=mul:c
+attention 2x2x37x16 2x2x141x16 2x2x141x16 1 2x1x1x141 guarded=1 layout=nhcw,nhcw
+attention 3x61x5 1x55x5 3x55x19 61x55 3x61x55 causal=1 guarded=1 post=add:t layout=acb,abc
+rotary 2x3x5x34 2x1x5x34 layout=nhcw,nhcw
+rotary 3x2x40 2x20 interleaved=1 post=mul:s
+rotary 7x6 6 interleaved=1
 lstm_steps 5x1x12 hidden=3
 lstm_steps 4x2x136 hidden=17 direction=bidirectional
 lstm_steps 3x1x256 hidden=64 direction=reverse cells=1

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from autotune.backends.torch.operators import ELEMENTWISE, byte_range, layer_norm
+from autotune.backends.torch.operators import ELEMENTWISE, attention, byte_range, layer_norm, rotary
 from autotune.backends.torch.scans import FUNCTIONS
 from autotune.backends.torch.typed import from_numpy, nbits_product, on_bytes, step, to_numpy, torch_type
 from autotune.graph import Graph, Node
@@ -59,6 +59,8 @@ def _function(node: Node, constants: Mapping[str, Any]) -> Callable[..., Any]:
             return on_bytes(p, _function(replace(node, problem=replace(p, dtypes=())), constants))
         case "matmul_nbits":
             return partial(nbits_product, p["bits"])
+        case "attention" | "rotary":
+            return partial(attention if node.op == "attention" else rotary, p)
         case "byte_range":
             return partial(byte_range, p["apart"])
         case "quantize":

@@ -14,7 +14,7 @@ LARGE = 1024
 _COMPARISONS = ("equal", "less", "less_equal", "greater", "greater_equal")
 _DECIDING = ("cast", "floor", "ceil", "trunc", "round", "sign", *_COMPARISONS, "sin", "cos", "fallback")
 """The last bit of a large angle is much of a turn, and another framework's operator may be any of the others."""
-_PRODUCTS = ("conv2d", "matmul", "dense", "matmul_nbits", "lstm", "gru", "rnn", *STEPS)
+_PRODUCTS = ("conv2d", "matmul", "dense", "matmul_nbits", "attention", "lstm", "gru", "rnn", *STEPS)
 _QUANTISERS = ("saturate", "quantize", "byte_range")
 _STEEP_AT_ZERO = {"sqrt": 0, "log": 0, "reciprocal": 0, "pow": 0, "rpow": 1, "div": 1, "rdiv": 0}
 """And in which operand."""

@@ -17,6 +17,8 @@ from autotune.ops.fallback import Subgraph
 from autotune.ops.shapes import align, check_size
 
 _line = partial(json.dumps, separators=(",", ":"))
+_BOUNDED = ("less_equal", "equal", "max")
+"""A single number that one of these compares with is kept, since a fusion may depend on it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +38,11 @@ def to_outline(graph: Graph) -> list[str]:
     header = {"name": graph.name, "outputs": list(graph.outputs.items()), "types": graph.types, "notes": graph.notes}
     made = {node.name for node in graph.nodes}
     dtypes = {name: dtype.name for name, dtype in graph.dtypes.items() if name not in made}
-    lines: list[Any] = [header | ({"dtypes": dtypes} if dtypes else {})]
+    bounds = [node.inputs[1] for node in graph.nodes if node.op in _BOUNDED and node.problem.is_fp32]
+    numbers = {
+        x: str(graph.constants[x].item()) for x in bounds if x in graph.constants and graph.constants[x].size == 1
+    }
+    lines: list[Any] = [header | {key: value for key, value in (("dtypes", dtypes), ("numbers", numbers)) if value}]
     lines += _inputs(graph)
     lines += [["constant", name, graph.shapes[name]] for name in graph.constants]
     for node in graph.nodes:
@@ -74,7 +80,8 @@ def from_outline(lines: Sequence[str], values: Callable[[str], Array] | None = N
             elif kind == "input":
                 graph.input(name, _shape(details), dtype)
             else:
-                shape, ones = _shape(details), np.broadcast_to(dtype.convert(1), _shape(details))
+                number = float(header.get("numbers", {}).get(name, 1))
+                shape, ones = _shape(details), np.broadcast_to(dtype.convert(number), _shape(details))
                 graph.constants[name] = values(name).view(dtype.numpy).reshape(shape) if values else ones
                 graph.declare(name, shape, dtype)
         graph.output_shapes  # noqa: B018  (each output exists)

@@ -70,6 +70,9 @@ class Storage:
         if node.op in ("reshape", "transpose", "expand", "slice"):
             view = derived_view(node, View.dense("", self._graph.shapes[first], self.orders[first]))
             return view.order if view else plain_order(len(shape))
+        if node.op == "attention":  # heads side by side, if that is how they are read
+            turns = [reader.problem["axes"] for reader in self._readers[node.name] if reader.op == "transpose"]
+            return next((axes for axes in turns if axes[-1] == len(shape) - 1), plain_order(len(shape)))
         if node.op in _IN_PLAIN_ORDER or len(self.orders[first]) != len(shape):
             return plain_order(len(shape))
         if node.op == "concat" and any(self.orders[tensor] == CHANNELS_LAST for tensor in node.inputs):

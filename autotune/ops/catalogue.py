@@ -11,6 +11,7 @@ from autotune.ops.attributes import REQUIRED
 from autotune.ops.dtypes import FP32, DType, find_dtype
 from autotune.ops.fallback import Fallback
 from autotune.ops.formats import in_format
+from autotune.ops.operators.attention import Attention, Rotary
 from autotune.ops.operators.dist import Dist
 from autotune.ops.operators.elementwise import TAIL_OPERATORS, BatchNorm, Binary
 from autotune.ops.operators.fused import (
@@ -50,6 +51,8 @@ OPERATORS: dict[str, Operator] = {
         Matmul("matmul"),
         Dense("dense"),
         MatmulNbits("matmul_nbits"),
+        Attention("attention"),
+        Rotary("rotary"),
         *RECURRENT,
         *STEPS.values(),
         BatchNorm("batch_norm"),

@@ -14,8 +14,8 @@ from autotune.graph import Graph
 from autotune.graph.formats import with_formats
 from autotune.graph.layers import Network
 from autotune.graph.lowering import lower
-from autotune.graph.rewrites import BANDS, LAYER_BY_LAYER, SIBLINGS, fuse, simplify
-from autotune.graph.sites import Chooser, Fusions
+from autotune.graph.rewrites import ATTENTION, BANDS, LAYER_BY_LAYER, ROTARY, SIBLINGS, fuse, simplify
+from autotune.graph.sites import Chooser, Fusions, kind_of
 from autotune.memo import cached_property
 from autotune.ops import Shape
 from autotune.selection.plan_keys import plan_key
@@ -81,4 +81,8 @@ class Model:
 
 
 def fusions_of(stored: StoredPlan) -> Fusions:
-    return Fusions.of(stored.declined, stored.fusions)
+    """A plan from before attention was a site has its parts, and their kernels may be all that a bundle holds."""
+    families = {layer.family.partition("/")[2] for layer in stored.layers}
+    has_parts = "softmax" in families and not families.isdisjoint(("packing", "batched"))
+    is_earlier = has_parts and {ATTENTION, ROTARY}.isdisjoint(map(kind_of, stored.fusions))
+    return Fusions.of({*stored.declined, *(ATTENTION, ROTARY) * is_earlier}, stored.fusions)

@@ -32,6 +32,16 @@ def shuffles(net, x):
     return net.add("add", *(net.conv(net.add("slice", mixed, start=start, size=4), 8) for start in (0, 4)))
 
 
+def attention(net, x):
+    return net.add("matmul", net.add("softmax", net.add("matmul", x, net.add("transpose", x, axes=(0, 1, 3, 2)))), x)
+
+
+def rotary(net, x):
+    a, b = (net.add("slice", x, axis=3, start=start, size=3) for start in (0, 3))
+    turned = net.add("concat", net.add("neg", b), a, axis=3)
+    return net.add("add", net.add("mul", x, net.add("tanh", x)), net.add("mul", turned, net.add("sigmoid", x)))
+
+
 def bands(net, x):
     return net.conv(net.add("relu", net.conv(x, 512, 3)), 4)
 

@@ -31,6 +31,8 @@ FALLS_BACK = (
     "in training mode",
     "MaxPool with its output 2 in use",
     "with peepholes",
+    "with a window or a static cache",
+    "Attention with its output 4 in use",
     "of fractions",
     "with a mean",
     "with a diagonal or three operands",

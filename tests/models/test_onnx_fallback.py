@@ -87,8 +87,8 @@ def test_branches_and_loops_read_from_outside(tmp_path):
 
 
 def test_a_contrib_operator(tmp_path):
-    model = model_of("(float[2,4] x) => (float[] y) { g = com.microsoft.BiasGelu(x, b)  y = Neg(g) }", b=(4,))
-    assert regions(served(model, tmp_path)) == [("com.microsoft.BiasGelu",)]
+    model = model_of("(float[2,4] x) => (float[] y) { g = com.microsoft.QuickGelu(x)  y = Neg(g) }")
+    assert regions(served(model, tmp_path)) == [("com.microsoft.QuickGelu",)]
 
 
 def test_detections_of_any_number(tmp_path):

@@ -12,6 +12,7 @@ from torch.nn import functional
 from autotune.backends.torch.scans import FUNCTIONS
 from autotune.backends.torch.sparse import sparse_function
 from autotune.ops import Problem
+from autotune.ops.operators.attention import pair_parts
 from autotune.ops.operators.fused import branch_slides, selected_channels
 from autotune.ops.operators.recurrent import directions
 from autotune.ops.operators.resize import resize_taps
@@ -89,6 +90,10 @@ def _core(p: Problem, settings: Mapping[str, Any], table: Function) -> Function:
             return partial(_depth_to_space, p)
         case "matmul":
             return lambda a, b, bias=None: a @ b if bias is None else torch.addmm(bias, a, b)
+        case "attention":
+            return partial(attention, p)
+        case "rotary":
+            return partial(rotary, p)
         case "pad":
             return _pad(p, table)
         case "gather":
@@ -111,6 +116,26 @@ def _core(p: Problem, settings: Mapping[str, Any], table: Function) -> Function:
         case "layer_norm":
             return layer_norm(p)
     return partial(_steps, p)
+
+
+def attention(p: Problem, queries: Any, keys: Any, values: Any, scale: Any, mask: Any = None) -> Any:
+    """Spelled out, since torch's own takes one number for a scale, and gives zeros for any query that sees no key."""
+    length, count = p.result[-2], keys.shape[-2]
+
+    def product(x: Any, shared: Any) -> Any:
+        return (x.unflatten(-3, (shared.shape[-3], -1)) @ shared.unsqueeze(-3)).flatten(-4, -3)
+
+    scores = product(queries, keys.mT).mul_(scale).masked_fill_(scale == 0, 0)
+    scores = scores if mask is None else scores.add_(mask)
+    if p["causal"]:
+        scores.masked_fill_(scores.new_ones(length, count, dtype=torch.bool).triu_(count - length + 1), -math.inf)
+    weights = scores.softmax(-1)
+    return product(weights.nan_to_num_(0) if p["guarded"] else weights, values)
+
+
+def rotary(p: Problem, *operands: Any) -> Any:
+    (a, b), cos, sin = ([x[..., part] for part in pair_parts(p, x.shape[-1])] for x in operands)
+    return torch.stack((a * cos[0] - b * sin[0], b * cos[1] + a * sin[1]), -1 if p["interleaved"] else -2).flatten(-2)
 
 
 def _dist(p: float, x: Any, y: Any) -> Any:

@@ -1,5 +1,6 @@
 """The families whose kernels are independent items, as `common/items.py` describes."""
 
+from autotune.families.common.attention import RotaryItems
 from autotune.families.common.batched import BatchedItems
 from autotune.families.common.elementwise import ElementwiseItems, PadItems
 from autotune.families.common.gather import GatherItems
@@ -65,6 +66,10 @@ class LayerNorm(LayerNormItems, CpuItems):
 
 class Batched(BatchedItems, CpuItems):
     """Products of two computed operands."""
+
+
+class Rotary(RotaryItems, CpuItems):
+    """Rotary embeddings."""
 
 
 class Interleave(InterleaveItems, CpuItems):

@@ -28,6 +28,8 @@ class Library(Family[TorchDevice]):
         *CONVOLUTIONS,
         *_OTHERS,
         "matmul_nbits",
+        "attention",
+        "rotary",
         "byte_range",
         "softmax",
         "layer_norm",

@@ -11,16 +11,18 @@ from functools import partial
 from autotune.graph.editor import for_any_type, pruned, rewrite, without_repeats
 from autotune.graph.graph import Graph
 from autotune.graph.rewrites import activations, affine, branches, canonical, norms, regions, tails, views
+from autotune.graph.rewrites.attention import attention
 from autotune.graph.rewrites.bands import in_bands
 from autotune.graph.rewrites.narrow_weights import with_narrow_weights
 from autotune.graph.rewrites.quantisation import in_integers
+from autotune.graph.rewrites.rotary import rotary
 from autotune.graph.rewrites.shuffles import without_shuffles
 from autotune.graph.rewrites.siblings import with_siblings_joined
 from autotune.graph.sites import Chooser, Fusions
 
 BANDS, BRANCHES, SHUFFLES, SIBLINGS = "bands", "depthwise_branches", "shuffles", "siblings"
-PREACTIVATION = "preactivation"
-_REGIONS = {BRANCHES: branches.of_floats, PREACTIVATION: regions.preactivation}
+ATTENTION, PREACTIVATION, ROTARY = "attention", "preactivation", "rotary"
+_REGIONS = {BRANCHES: branches.of_floats, PREACTIVATION: regions.preactivation, ATTENTION: attention, ROTARY: rotary}
 OPTIONAL = (*_REGIONS, SHUFFLES, SIBLINGS, BANDS)
 """The kinds of fusion that are not a gain on every device. Each offers its sites, and a tune decides them."""
 LAYER_BY_LAYER = Fusions((BANDS, SHUFFLES, SIBLINGS))
@@ -39,7 +41,8 @@ def simplify(graph: Graph) -> Graph:
 def fuse(graph: Graph, chooser: Chooser | None = None) -> Graph:
     """Fuse a simplified graph's elementwise tails, and the sites that the chooser takes: with none, all of them."""
     fuses = (chooser or Chooser(Fusions())).fuses
-    graph = rewrite(graph, [partial(rule, partial(fuses, kind)) for kind, rule in _REGIONS.items()])
+    offered = [partial(rule, partial(fuses, kind)) for kind, rule in _REGIONS.items()]
+    graph = rewrite(graph, (*offered, canonical.chained_reshapes, canonical.identity))
     rounded_branches = for_any_type(partial(branches.of_bytes, partial(fuses, BRANCHES)))
     graph = rewrite(without_shuffles(graph, partial(fuses, SHUFFLES)), (*tails.RULES, rounded_branches))
     graph = rewrite(graph, [for_any_type(partial(regions.preactivation_of_bytes, partial(fuses, PREACTIVATION)))])

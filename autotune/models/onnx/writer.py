@@ -281,6 +281,27 @@ def _integer_product(writer: _Writer, node: Node) -> None:
     writer.finish(node, "Add", writer.step("Mul", high, writer.array(256, dtype=np.int32)), low)
 
 
+def _attention(writer: _Writer, node: Node) -> None:
+    """Spelled out, since ONNX's own needs opset 23 and takes one number for a scale."""
+    (queries, keys, values, scale, *masks), step = writer.operands(node), writer.step
+    (*batch, heads, length, _), count = node.problem.result, node.problem.shapes[1][-2]
+
+    def for_each_head(x: str, index: int) -> str:
+        *leading, groups, rows, columns = node.problem.shapes[index]
+        x = step("Reshape", x, writer.integers(*leading, groups, 1, rows, columns))
+        x = step("Expand", x, writer.integers(heads // groups, 1, 1))
+        return step("Reshape", x, writer.integers(*leading, heads, rows, columns))
+
+    turned = step("Transpose", for_each_head(keys, 1), perm=[*range(len(batch) + 1), len(batch) + 2, len(batch) + 1])
+    scores = step("Mul", step("MatMul", queries, turned), scale)
+    if node.problem["causal"]:
+        masks.append(writer.array(np.triu(np.full((length, count), -np.inf), count - length + 1)))
+    weights = step("Softmax", step("Sum", scores, *masks), axis=-1)
+    if node.problem["guarded"]:
+        weights = step("Where", step("IsNaN", weights), writer.array(0), weights)
+    writer.finish(node, "MatMul", weights, for_each_head(values, 2))
+
+
 def _nbits_product(writer: _Writer, node: Node) -> None:
     """As onnxruntime's own operator, which packs zero points in bytes as it does the codes."""
     (_, depth, outputs), bits, zeros = node.problem.shapes[0], node.problem["bits"], node.inputs[3:]
@@ -539,6 +560,7 @@ _WRITERS: dict[str, Callable[[_Writer, Node], None]] = {
     "avg_pool2d": _pool,
     "dense": _dense,
     "matmul_nbits": _nbits_product,
+    "attention": _attention,
     "reshape": _reshape,
     "expand": _expand,
     "transpose": _transpose,

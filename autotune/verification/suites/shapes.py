@@ -108,6 +108,22 @@ def _nbits(g: Generator) -> Drawn:
     return [shape], {"bits": one_of(g, 2, 4, 4, 8), "block": one_of(g, 16, 32, 32, 48, 128), "dtype": dtype}
 
 
+def _attention(g: Generator) -> Drawn:
+    batch, groups, depth = [size(g, 3) for _ in range(_whole(g, 0, 1))], size(g, 3), size(g, 65)
+    length, count = one_of(g, 1, size(g, 9), size(g, 97), size(g, 97)), size(g, 300)
+    queries, keys = (*batch, groups * one_of(g, 1, 1, 2, 3), length, depth), (*batch, groups, count, depth)
+    scores, values = (*queries[:-1], count), _with(keys, len(keys) - 1, one_of(g, depth, size(g, 129)))
+    others = [one_of(g, (1,), (1,), _shrunk(g, scores)), *[_shrunk(g, scores)] * _whole(g, 0, 1)]
+    causal = g.random() < 0.4
+    return [queries, keys, values, *others], {"causal": causal, "guarded": g.random() < 0.4 or length > count}
+
+
+def _rotary(g: Generator) -> Drawn:
+    leading, half = _tensor(g, 2)[:-1], size(g, 65)
+    angles = (*_shrunk(g, leading), half * _whole(g, 1, 2))
+    return [(*leading, 2 * half), angles], {"interleaved": g.random() < 0.5}
+
+
 def _recurrent(operator: Steps) -> Callable[[Generator], Drawn]:
     def draw(g: Generator) -> Drawn:
         hidden, direction = size(g, 129), one_of(g, "forward", "reverse", "bidirectional")
@@ -248,6 +264,8 @@ _DRAWS: dict[str, Callable[[Generator], Drawn]] = {
     "matmul": _matmul,
     "dense": _dense,
     "matmul_nbits": _nbits,
+    "attention": _attention,
+    "rotary": _rotary,
     **{operator.name: _recurrent(operator) for operator in (*RECURRENT, *STEPS.values())},
     "batch_norm": lambda g: ([_tensor(g, 2)], {"epsilon": one_of(g, 1e-5, 1e-3)}),
     "reshape": _reshape,

@@ -1,0 +1,4 @@
+/* Rotary embeddings. */
+#include "vector.h"
+#include "../common/rotary.h"
+#include "items.h"
