@@ -199,6 +199,7 @@ conv2d 1x72x6x5 out_channels=33 kernel=3 padding=1 dtype=uint8,int8,uint8
 conv2d 1x12x5x5 out_channels=18 kernel=3 padding=1,0,0,2 groups=6 dtype=uint8,int16,uint8 post=~:uint8
 conv2d 2x17x6x9 out_channels=17 kernel=3 stride=2 padding=1 groups=17 dtype=uint8,int8,uint8 post=~:uint8
 conv2d 1x5x4x7 out_channels=5 kernel=3 padding=1 groups=5 dtype=int8,int8,int8
+conv2d 1x32x3x7 out_channels=32 kernel=1,3 groups=32 dtype=uint8,int8 post=cast:fp32,mul:c,prelu:c,mul:s,saturate:int8
 conv2d 1x35x7x19 out_channels=35 kernel=5,4 padding=2,1,0,3 groups=35 dtype=int8,int8,int8 post=~:int8
 conv2d 1x16x7x9 out_channels=16 kernel=3 padding=4 dilation=3,4 groups=16 dtype=uint8,int16,uint8 post=cast:fp32,mul:c
 conv2d 1x70x3x9 out_channels=70 kernel=3 padding=1 groups=70 dtype=uint8,int8 post=cast:fp32,mul:c,add:t,saturate:uint8
@@ -225,6 +226,9 @@ max_pool2d 1x3x9x20 kernel=3 stride=3 padding=1 dtype=int8 layout=nchw
 max_pool2d 1x16x5x5 kernel=2 dtype=uint8 post=~:uint8
 avg_pool2d 1x17x8x8 kernel=3 stride=2 padding=1 count_include_pad=0 dtype=uint8 post=mul:s,add:s,saturate:uint8
 avg_pool2d 2x5x7x7 kernel=7 dtype=int8
+avg_pool2d 2x3x9x37 kernel=3 stride=2 padding=1 dtype=uint8 post=add:1x1x5x19,saturate:uint8 layout=nchw,nhwc
+avg_pool2d 1x3x5x21 kernel=2,3 stride=1,2 padding=0,1,1,2 dtype=int8 post=mul:c
+avg_pool2d 1x2x3x3 kernel=2 stride=1 dtype=uint8
 avg_pool2d 2x40x6x9 kernel=3 stride=1 padding=1 dtype=int8 post=mul:c,saturate:int8
 avg_pool2d 1x9x5x7 kernel=2,3 stride=2 ceil_mode=1 dtype=uint8 layout=nchw,nhwc
 avg_pool2d 1x19x3x41 kernel=3,41 dtype=uint8 post=mul:s,saturate:uint8

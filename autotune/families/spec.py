@@ -263,6 +263,10 @@ class KernelSpec:
                 arguments.append(f"READ_E{number}(E{number}_AT(p) + (c) * E{number}_STEP, n)")
             if start and number == 0 and link.operator.name == "add":
                 initial = arguments[0]
+            elif (
+                link.operator.name == "mul" and value.startswith("op_prelu(") and dtype.is_byte and self.problem.dtypes
+            ):
+                value = f"op_scaled_{value.removeprefix('op_')[:-1]}, {arguments[0]})"
             else:
                 value = f"op_{link.operator.name}({', '.join([value, *arguments])})"
         aligned = self._tensor("Y", self.layer.result, rows, columns) and whole

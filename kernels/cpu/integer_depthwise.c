@@ -105,9 +105,17 @@ HELPER void sum_vector(ARGUMENTS, mask sums[MR], const int b, idx row, idx ox, i
     if (KH % STEP_TERMS == 1) add_last_row(FORWARD, sums, weights, image, iy, left, at_border, b);
 }
 
+/* A tail that ends in bytes is best applied to each vector's pixels, which share its constants. */
+#if defined(STORE_BYTES) && WRITES_WHOLE_VECTORS
+#define FINISHES_EARLY 1
+#else
+#define FINISHES_EARLY 0
+#endif
+
 /* `values` holds the results of the branch before, and then its own. */
 HELPER void branch(ARGUMENTS, vec values[NV][MR], const int b, idx row, idx ox, idx c, const int at_border) {
     idx p = row * OW + ox, column = b * COLUMNS + c;
+    vec finished[MR * NV];
     MOVE_TO(p, column);
     ROLLED for (int v = 0; v < NV; v++) {
         mask sums[MR];
@@ -122,9 +130,17 @@ HELPER void branch(ARGUMENTS, vec values[NV][MR], const int b, idx row, idx ox, 
         round_branch(FORWARD, own, values[v], b, c + v * LANES);
 #endif
         UNROLL for (int m = 0; m < MR; m++) values[v][m] = own[m];
+#if FINISHES_EARLY
+        FINISH_EACH(UNROLL for (int m = 0; m < MR; m++), own[m], p + m, column + v * LANES, LANES)
+        UNROLL for (int m = 0; m < MR; m++) finished[m * NV + v] = own[m];
+#endif
 #endif
     }
-#if !KEEPS_SUMS
+#if FINISHES_EARLY
+#define VALUE(i) finished[i]
+#define AS_IT_IS(...)
+    STORE_BYTES(AS_IT_IS, MR * NV, VALUE, p, column, NV)
+#elif !KEEPS_SUMS
 #define VALUE(i) values[(i) % NV][first + (i) / NV]
     const int pixels = NV == 4 ? 1 : MR; /* four vectors fill a store */
     ROLLED for (idx first = 0; first < MR; first += pixels) { STORE_SEVERAL(pixels * NV, VALUE, p + first, column, NV, FILLED); }

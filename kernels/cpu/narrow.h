@@ -109,7 +109,8 @@ HELPER unsigned long few_bytes(const void *from, const int first, const idx coun
         const mask bits_ = (mask)(CLAMPED(value, low, high) + ROUNDER);                         \
         if ((step) == 1 && (n) >= LANES) { NARROW((stored *)to_, bits_, size); }                \
         else if ((step) == 1 && IS_PART(n)) NARROW_PART((stored *)to_, bits_, size, n);         \
-        else for (int l_ = 0; l_ < LESSER(n, LANES); l_++) to_[l_ * (step)] = (type)bits_[l_];  \
+        else UNROLL for (int l_ = 0; l_ < LANES; l_++)                                          \
+            if (l_ < (n)) to_[l_ * (step)] = (type)bits_[l_];                                   \
     } while (0)
 
 #define load_uint8(p, step, n) LOAD_NARROW(unsigned char, "zxbd", p, step, n)
@@ -168,26 +169,39 @@ HELPER mask bytes_from(const vec *four, const int least) {
 #endif
 }
 
-/* STORE for the vectors VALUE(0) to VALUE(count - 1), which lie `abreast` to a row from row `p` and column `c`. */
+/* STORE for the vectors VALUE(0) to VALUE(count - 1), which lie `abreast` to a row from row `p` and column `c`.
+ * STORE_BYTES applies FINISH in place of the tail. The steps of a tail wait for one another, so a dozen go together. */
 #define NTH_ROW(p, abreast) ((p) + i_ / (abreast))
 #define NTH_COLUMN(c, abreast) ((c) + i_ % (abreast) * LANES)
 #define STORE_EACH(count, VALUE, p, c, abreast, n) \
     UNROLL for (int i_ = 0; i_ < (count); i_++) STORE(VALUE(i_), NTH_ROW(p, abreast), NTH_COLUMN(c, abreast), n)
 #if defined(FINISH_EACH) && defined(__AVX2__)
-#define EACH_OF_EIGHT UNROLL for (int i_ = first_; i_ < first_ + 8; i_++) if (i_ < end_)
-#define STORE_SEVERAL(count, VALUE, p, c, abreast, n)                                                           \
-    if (Y_STEP != 1 || (n) < LANES) STORE_EACH(count, VALUE, p, c, abreast, n);                                 \
-    else UNROLL for (int first_ = 0; first_ < (count); first_ += 8) {                                           \
-        const int end_ = LESSER(first_ + 8, count);                                                             \
-        vec eight_[8];                                                                                          \
-        EACH_OF_EIGHT eight_[i_ % 8] = VALUE(i_);                                                               \
-        FINISH_EACH(EACH_OF_EIGHT, eight_[i_ % 8], NTH_ROW(p, abreast), NTH_COLUMN(c, abreast), LANES)          \
-        const mask bytes_[2] = {as_bytes(eight_, end_ - first_, Y_IS_SIGNED),                                   \
-                                as_bytes(eight_ + 4 * (end_ - first_ > 4), end_ - first_ - 4, Y_IS_SIGNED)};    \
-        EACH_OF_EIGHT if (i_ % 4 == 0 || i_ % (abreast) == 0)                                                   \
-            __builtin_memcpy(y + Y_AT(NTH_ROW(p, abreast)) + NTH_COLUMN(c, abreast), (const char *)bytes_ + i_ % 8 * LANES, \
+#define EACH_OF_DOZEN UNROLL for (int i_ = first_; i_ < first_ + 12; i_++) if (i_ < end_)
+#define STORE_BYTES(FINISH, count, VALUE, p, c, abreast)                                                        \
+    UNROLL for (int first_ = 0; first_ < (count); first_ += 12) {                                               \
+        const int end_ = LESSER(first_ + 12, count);                                                            \
+        vec dozen_[12];                                                                                         \
+        mask bytes_[3];                                                                                         \
+        EACH_OF_DOZEN dozen_[i_ % 12] = VALUE(i_);                                                              \
+        FINISH(EACH_OF_DOZEN, dozen_[i_ % 12], NTH_ROW(p, abreast), NTH_COLUMN(c, abreast), LANES)              \
+        EACH_OF_DOZEN if (i_ % 4 == 0) bytes_[i_ % 12 / 4] = as_bytes(dozen_ + i_ % 12, end_ - i_, Y_IS_SIGNED); \
+        EACH_OF_DOZEN if (i_ % 4 == 0 || i_ % (abreast) == 0)                                                   \
+            __builtin_memcpy(y + Y_AT(NTH_ROW(p, abreast)) + NTH_COLUMN(c, abreast), (const char *)bytes_ + i_ % 12 * LANES, \
                              LESSER(LESSER(end_ - i_, 4 - i_ % 4), (abreast) - i_ % (abreast)) * LANES);        \
     }
+#define STORE_SEVERAL(count, VALUE, p, c, abreast, n)                           \
+    if (Y_STEP != 1 || (n) < LANES) STORE_EACH(count, VALUE, p, c, abreast, n); \
+    else STORE_BYTES(FINISH_EACH, count, VALUE, p, c, abreast)
 #else
 #define STORE_SEVERAL STORE_EACH
 #endif
+
+/* prelu(x) * factor, where a rounding follows. The two factors are the same for every pixel. */
+HELPER vec op_scaled_prelu(vec x, vec slope, vec factor) {
+#if defined(__AVX2__) && !defined(__AVX512VL__)
+    __asm__("vblendvps %3, %2, %1, %0" : "=x"(factor) : "x"(factor), "x"(slope * factor), "x"(x));
+    return x * factor;
+#else
+    return op_prelu(x, slope) * factor;
+#endif
+}

@@ -22,6 +22,7 @@
     VSTORE(whole, lanes);                                                          \
     for (int l = 0; l < LESSER(n, LANES); l++) p[l * step] = (type)lanes[l]
 
+#define op_scaled_prelu(x, slope, factor) (op_prelu(x, slope) * (factor))
 #define nearest_uint8(x) NEAREST(x, 0.0f, 255.0f)
 #define nearest_int8(x) NEAREST(x, -128.0f, 127.0f)
 #define nearest_uint16(x) NEAREST(x, 0.0f, 65535.0f)

@@ -6,15 +6,18 @@ import numpy as np
 
 from autotune.backends.cpu.device import CpuDevice
 from autotune.backends.launch import Launch
+from autotune.families.common import costs
 from autotune.families.common.cpu_products import CpuProduct, describe_zeros, scratch_row
-from autotune.families.common.products import describe_product, is_pointwise, is_windowed
+from autotune.families.common.products import describe_product, describe_window, is_pointwise, is_windowed
 from autotune.families.common.windows import CpuWindows, DepthwiseWindows, PoolWindows
 from autotune.families.constraints import ceil_div
 from autotune.families.space import Columns, Facts
 from autotune.families.spec import KernelSpec
+from autotune.graph.storage import FEW_CHANNELS
 from autotune.ops import Array, Problem
 from autotune.ops.arithmetic import is_vector
 from autotune.ops.dtypes import INT16, UINT16
+from autotune.ops.operators.window import slides
 
 
 class Pointwise(CpuProduct):
@@ -123,3 +126,35 @@ class ByteAverage(PoolWindows, CpuWindows):
         spec.fix(BYTE=spec.problem.dtype.c, SUM_TYPE=(INT16 if spec.problem.dtype.limits.min else UINT16).c)
         spec.macro("X_FROM(place, n)", "load_shorts(place, X_STEP)")
         return spec.on_threads()
+
+
+class ByteRowAverage(PoolWindows, CpuWindows):
+    """Average pooling of bytes with few channels, such as an image's, whose vectors follow the rows."""
+
+    has_generic_kernels = False
+    example = "avg_pool2d 1x3x224x224 kernel=3 stride=2 padding=1 dtype=uint8"
+
+    def has_types(self, problem: Problem) -> bool:
+        return problem.dtype.is_byte and is_vector(problem)
+
+    def applies(self, problem: Problem) -> bool:
+        if problem.op != "avg_pool2d" or problem.shapes[0][1] > FEW_CHANNELS or math.prod(problem["kernel"]) > 256:
+            return False
+        return problem["count_include_pad"] and not problem["ceil_mode"] and problem["dilation"] == (1, 1)
+
+    def estimate(self, problem: Problem, device: CpuDevice, c: Columns) -> Array:
+        (batch, channels, height, width), (rows, columns), lanes = problem.result, slides(problem), c["lanes"]
+        load, store = (1 if order[-1] == 3 else lanes / 3 for order in problem.orders)
+        cycles = ceil_div(width, lanes) * (columns.kernel * load + store + len(problem.post) + 4.0)
+        cycles += ceil_div(columns.size, lanes) * rows.kernel + 20
+        return costs.on_threads(c, ceil_div(batch * height, c["threads"] * c["grain"]) * channels * cycles)
+
+    def describe(self, spec: KernelSpec, device: CpuDevice) -> Launch:
+        x, (rows, columns), (batch, channels, *_) = spec.layer.operands[0], slides(spec.problem), spec.problem.result
+        pixel = channels if x.strides[1::2] == (1, channels) else 1
+        describe_window(spec)
+        spec.read_image(x)
+        spec.define(CHANNELS=channels, PIXEL=pixel, LOAD_BYTES=f"load_{x.dtype}")
+        spec.sizes(ROWS=batch * rows.steps, COLUMNS=columns.steps)
+        spec.write((0, 1, 2), (3,))
+        return spec.on_threads(scratch=(columns.before + columns.size + columns.after) * pixel)

@@ -63,6 +63,7 @@ class IntegerDepthwise(OnBytes, CpuWindows):
         spec.pack("totals", pack_totals, weights, *layout, dtype=INT32)
         spec.define(FLIP=0x80 * (problem.dtype is INT8), ZERO_POINT="*zero" if spec.less_zero else 0)
         spec.define(KEEPS_SUMS=keeps_sums(problem), PHASES=phases)
+        spec.fix(WRITES_WHOLE_VECTORS=spec.layer.result.strides[1] == 1 and layout[0] >= layout[1])
         spec.define(HAS_ZERO=bool(spec.less_zero) or problem.dtype is INT8)
 
     def describe(self, spec: KernelSpec, device: CpuDevice) -> Launch:
