@@ -60,9 +60,11 @@ class DType:
     @cached_property
     def limits(self) -> Any:
         """Its `min` and `max`, and a float's `eps`."""
+        if hasattr(np, self.numpy_name):
+            return np.finfo(self.numpy) if self.is_float else np.iinfo(self.numpy)
         import ml_dtypes
 
-        return ml_dtypes.finfo(self.numpy) if self.is_float else np.iinfo(self.numpy)
+        return ml_dtypes.finfo(self.numpy)
 
     def holds(self, other: "DType") -> bool:
         """Whether it has every value of the other type. numpy says that of float64 and 64-bit integers too."""

@@ -1,5 +1,7 @@
 """Loading a file never holds its weights twice."""
 
+import subprocess
+import sys
 import weakref
 
 import numpy as np
@@ -21,6 +23,21 @@ CHAIN = "(float[2,96] x) => (float[] y) { a = MatMul(x, u) b = MatMul(a, v) c = 
 @pytest.fixture
 def path(tmp_path):
     return saved(model_of(CHAIN, u=(96, 96), v=(96, 96), w=(96, 3)), tmp_path)
+
+
+def test_a_usual_file_is_read_without_the_package_onnx(tmp_path):
+    """And its messages are the package's own, if that is imported afterwards."""
+    text = """(float[1,2,4,4] x) => (float[] y) {
+        q = QuantizeLinear(x, s, z) a = DequantizeLinear(q, s, z) c = Conv<strides=[2,2]>(a, w) y = Elu<alpha=0.5>(c)
+    }"""
+    script = """if True:
+        import sys, autotune.models
+        autotune.models.read_model(sys.argv[1])
+        assert not {"onnx", "ml_dtypes"} & sys.modules.keys()
+        import onnx
+        assert autotune.models.onnx.messages.NodeProto is onnx.NodeProto"""
+    path = saved(model_of(text, s=0.1, z=np.uint8(3), w=(2, 2, 1, 1)), tmp_path)
+    subprocess.run([sys.executable, "-c", script, path], check=True)
 
 
 def test_large_tensors_are_left_in_the_file(path):

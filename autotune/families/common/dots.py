@@ -14,7 +14,7 @@ from autotune.ops import Array, Problem
 from autotune.ops.arithmetic import is_vector, reads_bytes
 from autotune.ops.operators.window import slides
 
-PACKED_AT_ONCE = 1 << 19  # weights
+PACKED_AT_ONCE = 1 << 17  # weights
 
 
 class Dot(NamedTuple):

@@ -1,5 +1,7 @@
 """Convolutions and matmuls of bytes, with exact sums in int32."""
 
+import itertools
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -27,6 +29,7 @@ from autotune.families.common.products import Product, describe_activation
 from autotune.families.constraints import ceil_div
 from autotune.families.space import Columns, Facts
 from autotune.families.spec import KernelSpec
+from autotune.native.memory import mapped
 from autotune.ops import Array, Problem
 from autotune.ops.dtypes import INT8, INT16, INT32, UINT8
 from autotune.ops.operators.window import slides
@@ -34,26 +37,35 @@ from autotune.ops.operators.window import slides
 _FUSED = ("preact_conv2d", "selected_conv2d")
 
 
-def _as_bytes(matrices: Array, weights: Array) -> Array:
-    if weights.dtype == np.int8:
-        return matrices
-    offsets = weight_offsets(weights, len(matrices), 1).astype(np.int8)  # it may wrap, as the difference then does
-    return np.subtract(matrices, offsets[..., None], dtype=np.int8, casting="unsafe")
+def _some_panels(weights: Array, groups: int, merge: int, run: int, width: int, narrows: bool) -> Iterator[Array]:
+    """The outputs' rows of weights, a few panels at a time, since a copy of them all would set the peak of memory."""
+    matrices = as_matrices(weights, groups, merge, run)
+    offsets = weight_offsets(weights, len(matrices), 1).astype(np.int8) if narrows else None
+    step = ceil_div(PACKED_AT_ONCE, width * matrices.shape[2]) * width
+    for group, first in itertools.product(range(len(matrices)), range(0, matrices.shape[1], step)):
+        rows = matrices[group, first : first + step]
+        if offsets is not None:  # they may wrap, as the difference then does
+            rows = np.subtract(rows, offsets[group, first : first + step, None], dtype=np.int8, casting="unsafe")
+        yield rows
 
 
 def pack_words(weights: Array, groups: int, merge: int, run: int, width: int, patch: int, dot: str) -> Array:
-    matrices = as_matrices(weights, groups, merge, run)
+    """Weights that are narrowed are followed by a panel of ones."""
     if DOTS[dot].weight_bytes > 1 or weights.dtype == np.int8:
-        return in_steps(matrices, width, patch, dot)
-    parts = (_as_bytes(matrices, weights), np.ones((1, width, matrices.shape[2]), np.int8))
-    return np.concatenate([in_steps(part, width, patch, dot) for part in parts])
+        return in_steps(as_matrices(weights, groups, merge, run), width, patch, dot)
+    outputs, done = weights.shape[int(weights.ndim == 2)] // groups * merge, 0
+    packed = mapped((groups // merge * ceil_div(outputs, width) + 1) * width * patch)
+    for rows in _some_panels(weights, groups, merge, run, width, True):
+        words = in_steps(rows[None], width, patch, dot)
+        packed[done : (done := done + words.nbytes)] = words.view(np.uint8)
+    packed[done:] = in_steps(np.ones((1, width, rows.shape[1]), np.int8), width, patch, dot).view(np.uint8)
+    return packed.view(words.dtype)
 
 
 def pack_bounds(weights: Array, groups: int, merge: int, run: int, width: int, patch: int) -> Array:
     """As `dot_bounded.h` has them: [panel][span][fours, twos]. The end serves a panel of ones, and a whole read."""
-    matrices, parts = _as_bytes(as_matrices(weights, groups, merge, run), weights), []
-    step = ceil_div(PACKED_AT_ONCE, width * patch) * width
-    for rows in (matrix[first : first + step] for matrix in matrices for first in range(0, len(matrix), step)):
+    parts = []
+    for rows in _some_panels(weights, groups, merge, run, width, weights.dtype != np.int8):
         padded = np.zeros((ceil_div(len(rows), width), width, patch), np.int8)
         padded.reshape(-1, patch)[: len(rows), : rows.shape[1]] = rows
         fours = twos = np.ones((), np.int32)
@@ -160,12 +172,17 @@ class Integer(OnBytes, CpuProduct):
         spec.define(EVEN_ROWS=len(seen.runs(PIXELS)) <= 1, UNFOLDS=unfolds, PLANAR=run > 0, RUN=run, X_TYPE=x.dtype.c)
         spec.define(FLIP=0x80 * (terms == 4 and x.dtype is INT8), ZERO_POINT="*zero" if spec.less_zero else 0)
         spec.define(KEEPS_SUMS=not problem.post, K=product.inputs, PATCH=patch, SCRATCH_ROW=row * terms)
-        word = INT32 if terms * weight_bytes == 4 else INT16
-        spec.pack("w", pack_words, weights, whole.groups, config["merge"], run, width, patch, dot, dtype=word)
         spec.pack("totals", weight_totals, weights, product.groups, width, dtype=INT32)
         spec.sizes(PIXELS=product.pixels, N=product.outputs, GROUPS=product.groups)
         spec.write(*(((0,), (1,)) if is_matmul else (PIXELS, CHANNELS)))
         spec.fix(NARROWS=(narrows := weight_bytes == 1 and weights.dtype is not INT8))
+        order = whole.groups, config["merge"], run, width, patch
+        if dot == "bounded":
+            spec.pack("bounds", pack_bounds, weights, *order, dtype=UINT8)
+        if narrows:
+            spec.pack("offsets", weight_offsets, weights, product.groups, width, dtype=INT32)
+        # Last, so that the weights are freed before these are copied to their place.
+        spec.pack("w", pack_words, weights, *order, dot, dtype=INT32 if terms * weight_bytes == 4 else INT16)
         if by_lines:
             return spec.on_threads(scratch=self._bands(spec, terms, patch))
         # The blocks are sized in words, as those of floats are.
@@ -173,11 +190,9 @@ class Integer(OnBytes, CpuProduct):
         pixels = self.blocks(spec, in_words)
         words = pixels * row * unfolds
         if dot == "bounded":
-            spec.pack("bounds", pack_bounds, weights, whole.groups, config["merge"], run, width, patch, dtype=UINT8)
             spec.pass_at_launch(SIZES_AT=words)
             words += pixels // config["mr"] * product.groups * ceil_div(patch, 128) * 8
         if narrows:
-            spec.pack("offsets", weight_offsets, weights, product.groups, width, dtype=INT32)
             spec.pass_at_launch(PATCH_SUMS_AT=words)
             words += pixels * product.groups
         return spec.on_threads(scratch=words)

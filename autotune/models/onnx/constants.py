@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-import onnx
 
 from autotune.models.converters import UnsupportedError
+from autotune.models.onnx import messages as onnx
 from autotune.models.onnx.call import OnnxCall
 from autotune.models.onnx.converters import CONVERTERS
 from autotune.models.onnx.file import STANDARD_DOMAINS, operator_label

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import onnx
 
 from autotune.models.builder import Builder, Value
 from autotune.models.converters import UnsupportedError
+from autotune.models.onnx import messages as onnx
 from autotune.models.onnx.call import OnnxCall
 from autotune.models.onnx.constants import SHAPE_ARITHMETIC, can_evaluate, evaluate
 from autotune.models.onnx.converters import CONVERTERS
@@ -75,4 +75,8 @@ def _attribute(file: OnnxFile, attribute: onnx.AttributeProto) -> Any:
             return attribute.s.decode(errors="replace")
         case onnx.AttributeProto.STRINGS:
             return [text.decode(errors="replace") for text in attribute.strings]
+        case onnx.AttributeProto.INT | onnx.AttributeProto.FLOAT if not attribute.ref_attr_name:
+            return attribute.i if attribute.type == attribute.INT else attribute.f
+        case onnx.AttributeProto.INTS | onnx.AttributeProto.FLOATS if not attribute.ref_attr_name:
+            return list(attribute.ints if attribute.type == attribute.INTS else attribute.floats)
     return onnx.helper.get_attribute_value(attribute)

@@ -8,15 +8,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import onnx
 from google.protobuf.message import DecodeError
-from onnx import numpy_helper
 
 from autotune.errors import InputError
 from autotune.graph.cut import outputs_to_read
 from autotune.models.files import check_file, check_node_count
+from autotune.models.onnx import messages as onnx
 from autotune.models.onnx.parsing import LARGE, parse_model
-from autotune.models.onnx.types import is_half, is_number, numpy_type, type_name
+from autotune.models.onnx.types import NUMPY_TYPES, is_half, is_number, numpy_type, type_name
 from autotune.models.sizes import Declared
 from autotune.models.wiring import in_order, needed
 from autotune.native.memory import mapped
@@ -26,6 +25,7 @@ from autotune.ops.shapes import check_size
 OLDEST_OPSET = 7
 STANDARD_DOMAINS = ("", "ai.onnx")
 
+_KNOWN_OPSET = 22  # to every release of onnx that can be installed
 _USUAL_OPSET = 17  # for a file that imports only other domains
 _MAX_BYTES = 2**31  # protobuf's own limit
 
@@ -55,12 +55,12 @@ class OnnxFile:
         self.opset: int = versions[""]
         if self.opset < OLDEST_OPSET:
             raise InputError(f"{str(path)!r} uses opset {self.opset}; export it with opset {OLDEST_OPSET} or later")
-        if self.opset > onnx.defs.onnx_opset_version():
+        if self.opset > _KNOWN_OPSET and self.opset > onnx.defs.onnx_opset_version():
             raise InputError(
                 f"{str(path)!r} uses opset {self.opset}, which is newer than onnx {onnx.__version__} knows; "
                 "run `pip install --upgrade onnx`, or export it with an older opset"
             )
-        self.opsets = [onnx.helper.make_opsetid(*entry) for entry in versions.items()]
+        self.opsets = [onnx.OperatorSetIdProto(domain=domain, version=version) for domain, version in versions.items()]
         self.graph, self.ir_version = model.graph, model.ir_version
         if model.functions:
             self._inline(model.functions)
@@ -98,7 +98,7 @@ class OnnxFile:
                 tensor = onnx.TensorProto(
                     name=tensor.name, dims=tensor.dims, data_type=tensor.data_type, raw_data=content.tobytes()
                 )
-            values = numpy_helper.to_array(tensor)
+            values = _values(tensor)
             if tensor.int32_data and values.dtype.kind in "iu" and (values.ravel() != tensor.int32_data).any():
                 raise ValueError  # narrower integers are written as int32, and have been wrapped round
             return values
@@ -123,7 +123,7 @@ class OnnxFile:
         ]
         for tensor in (*tensors, *(part for pair in sparse for part in (pair.values, pair.indices))):
             if tensor.data_location == onnx.TensorProto.EXTERNAL:
-                tensor.CopyFrom(numpy_helper.from_array(self.array(tensor), tensor.name))
+                tensor.CopyFrom(onnx.numpy_helper.from_array(self.array(tensor), tensor.name))
         return node
 
     def ordered(self, graph: onnx.GraphProto, is_known: Callable[[str], bool]) -> list[WiredNode]:
@@ -248,7 +248,8 @@ def with_prefix(graph: onnx.GraphProto, prefix: str) -> onnx.GraphProto:
 
 def _input_type(value: onnx.ValueInfoProto) -> np.dtype:
     element = value.type.tensor_type.elem_type
-    if element in onnx.helper.get_all_tensor_dtypes() and (is_number(dtype := numpy_type(element)) or is_half(dtype)):
+    is_known = element in NUMPY_TYPES or element in onnx.helper.get_all_tensor_dtypes()
+    if is_known and (is_number(dtype := numpy_type(element)) or is_half(dtype)):
         return dtype
     kind = f"of type {type_name(element)}" if value.type.HasField("tensor_type") else "not a tensor"
     raise InputError(f"input {value.name!r} is {kind}; export the model with inputs of floats, integers or booleans")
@@ -259,6 +260,17 @@ def _declared(value: onnx.ValueInfoProto) -> Declared:
     if not tensor.HasField("shape"):
         return None
     return tuple(size.dim_value if size.dim_value > 0 else None for size in tensor.shape.dim)
+
+
+def _values(tensor: onnx.TensorProto) -> Array:
+    dtype, shape = numpy_type(tensor.data_type), tuple(tensor.dims)
+    listed = {"float32": tensor.float_data, "int64": tensor.int64_data}
+    listed |= dict.fromkeys(("int8", "uint8", "int32"), tensor.int32_data)
+    if tensor.HasField("segment") or not (is_number(dtype) if tensor.HasField("raw_data") else dtype.name in listed):
+        return onnx.numpy_helper.to_array(tensor)
+    if tensor.HasField("raw_data"):
+        return np.frombuffer(tensor.raw_data, dtype).reshape(shape)
+    return np.array(listed[dtype.name]).astype(dtype).reshape(shape)
 
 
 def _halves(content: Array) -> Array:

@@ -4,11 +4,10 @@ from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
-import onnx
 from google.protobuf.message import EncodeError
-from onnx import helper, numpy_helper
 
 from autotune.errors import InputError
+from autotune.models.onnx import messages as onnx
 from autotune.models.onnx.file import OnnxFile, operator_label
 from autotune.models.onnx.onnxruntime_parts import Part
 from autotune.ops import Array, Shape
@@ -66,17 +65,19 @@ class Flow:
         made = {name for step in steps for name in step.node.output}
         outside = list(dict.fromkeys(name for step in steps for name in step.reads if name not in made))
         inputs = [name for name in outside if name not in self.constants]
-        graph = helper.make_graph(
+        graph = onnx.helper.make_graph(
             [self.file.self_contained(step.node) for step in steps],
             "part",
-            [helper.make_value_info(name, self.type_proto(name)) for name in inputs],
-            [helper.make_empty_tensor_value_info(name) for name in outputs],
+            [onnx.helper.make_value_info(name, self.type_proto(name)) for name in inputs],
+            [onnx.helper.make_empty_tensor_value_info(name) for name in outputs],
             [self.initializer(name) for name in outside if name in self.constants],
         )
         operators = {operator_label(step.node) for step in steps}
         version = min(max(self.file.ir_version, _IR_VERSIONS[0]), _IR_VERSIONS[-1])
         try:
-            model = helper.make_model(graph, opset_imports=self.file.opsets, ir_version=version).SerializeToString()
+            model = onnx.helper.make_model(
+                graph, opset_imports=self.file.opsets, ir_version=version
+            ).SerializeToString()
         except (ValueError, EncodeError):
             raise InputError("the layers that run in onnxruntime hold more than 2 GiB; split the model") from None
         return Part(
@@ -87,8 +88,8 @@ class Flow:
         return self.types[name] if name in self.types else self.constants[name].dtype
 
     def initializer(self, name: str) -> onnx.TensorProto:
-        return numpy_helper.from_array(self.constants[name].astype(self.type_of(name), copy=False), name)
+        return onnx.numpy_helper.from_array(self.constants[name].astype(self.type_of(name), copy=False), name)
 
     def type_proto(self, name: str) -> onnx.TypeProto:
         shape = self.constants[name].shape if name in self.constants else self.shapes[name]
-        return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(self.type_of(name)), shape)
+        return onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(self.type_of(name)), shape)

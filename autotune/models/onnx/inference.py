@@ -4,8 +4,8 @@ import threading
 from typing import Any
 
 import numpy as np
-import onnx
 
+from autotune.models.onnx import messages as onnx
 from autotune.models.onnx.file import STANDARD_DOMAINS, nested, reads, subgraphs
 from autotune.models.onnx.flow import Flow, Step
 from autotune.models.onnx.onnxruntime_parts import OnnxruntimeError, is_installed

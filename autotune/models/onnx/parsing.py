@@ -8,9 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
-import onnx
-
 from autotune.models.files import MAX_NODES
+from autotune.models.onnx import messages as onnx
 
 LARGE = 1 << 14  # bytes
 

@@ -2,8 +2,8 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from autotune.errors import InputError
@@ -37,6 +37,14 @@ class Quantised:
         return Quantised(build, call, call.names[index], shape, call.type_of(index), axis, block)
 
     @property
+    def limits(self) -> Any:
+        if self.is_integer and is_number(self.dtype):
+            return np.iinfo(self.dtype)
+        import ml_dtypes
+
+        return ml_dtypes.iinfo(self.dtype) if self.is_integer else ml_dtypes.finfo(self.dtype)
+
+    @property
     def is_integer(self) -> bool:
         return self.dtype.name.startswith(("int", "uint"))
 
@@ -65,7 +73,7 @@ class Quantised:
             return np.zeros((), np.float32)
         if not isinstance(zero, str):
             zero = zero.astype(np.float32)
-            limits = ml_dtypes.iinfo(self.dtype) if self.is_integer else ml_dtypes.finfo(self.dtype)
+            limits = self.limits
             if (wrong := zero[zero != np.clip(np.rint(zero), float(limits.min), float(limits.max))]).size:
                 raise self.fault("zero point", index, f"holds {wrong[0]:g}, which is no {self.dtype.name}")
         return self._spread("zero point", index, zero)
@@ -131,7 +139,7 @@ def integers(build: Builder, call: OnnxCall, x: Value, index: int, name: str, ax
     if not tensor.is_integer or tensor.dtype.itemsize > 2:
         raise tensor.fault("zero point", index + 1, f"is of type {tensor.dtype.name}, which nothing is quantised to")
     if not is_number(tensor.dtype):
-        limits = ml_dtypes.iinfo(tensor.dtype)
+        limits = tensor.limits
         ends = (build.add("mul", build.add("sub", int(end), zero), scale) for end in (limits.min, limits.max))
         x = formulas.bounded(build, x, *ends)
     y = build.quantize(x, scale, zero, tensor.storage)

@@ -1,12 +1,14 @@
 """ONNX's element types. A tensor need not be held in its own, so the reader keeps track of them."""
 
 import numpy as np
-import onnx
 
+from autotune.models.onnx import messages as onnx
 from autotune.models.onnx.call import OnnxCall
 from autotune.ops.dtypes import FP32, DType, find_dtype
 
 BOOL, INT64 = np.dtype(bool), np.dtype(np.int64)
+NUMPY_TYPES = {1: "f4", 2: "u1", 3: "i1", 4: "u2", 5: "i2", 6: "i4", 7: "i8", 9: "?", 10: "f2", 11: "f8"}
+"""The usual ones, by ONNX's numbers."""
 
 _TESTS = ("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "IsNaN", "IsInf")
 _FIXED: dict[str, np.dtype] = dict.fromkeys(_TESTS, BOOL)
@@ -23,7 +25,7 @@ def type_name(element: int) -> str:
 
 
 def numpy_type(element: int) -> np.dtype:
-    return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(element))
+    return np.dtype(NUMPY_TYPES.get(element) or onnx.helper.tensor_dtype_to_np_dtype(element))
 
 
 def is_number(dtype: np.dtype) -> bool:

@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
-import onnx
 
 from autotune.models.builder import Builder, Value
 from autotune.models.converters import UnsupportedError, blaming
 from autotune.models.files import check_node_count
+from autotune.models.onnx import messages as onnx
 from autotune.models.onnx.constants import can_evaluate
 from autotune.models.onnx.conversion import call_of, convert
 from autotune.models.onnx.converters import CONVERTERS

@@ -10,7 +10,7 @@ from autotune.ops.attributes import integers
 from autotune.ops.dtypes import FP32, DType
 from autotune.ops.operators.elementwise import TAIL_OPERATORS, Saturate
 from autotune.ops.problem import Array, Operator, Problem
-from autotune.ops.shapes import Shape, broadcast
+from autotune.ops.shapes import Shape, align, broadcast
 
 
 class Dequantize(Operator):
@@ -86,5 +86,8 @@ def centred(weights: Array, zero: Array) -> Array:
     """Bytes less their zero point, as int8 if that holds them and else as int16."""
     if weights.dtype == np.int8 and not zero.any():
         return weights
-    values = np.subtract(weights, zero.astype(np.int16), dtype=np.int16)
-    return values.astype(np.int8) if values.min() >= -128 and values.max() <= 127 else values
+    zero = zero.astype(np.int16)
+    apart = tuple(axis for axis, size in enumerate(align(zero.shape, weights.ndim)) if size == 1)
+    low, high = (end(weights, apart, keepdims=True) - zero for end in (np.min, np.max))
+    dtype = np.int8 if low.min() >= -128 and high.max() <= 127 else np.int16
+    return np.subtract(weights, zero, dtype=dtype, casting="unsafe")
