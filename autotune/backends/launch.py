@@ -11,7 +11,7 @@ from autotune.backends.backend import backend_of
 from autotune.backends.device import Device
 from autotune.backends.kernel import Kernel
 from autotune.graph.view import View
-from autotune.native.program import Address, Handoff, Step
+from autotune.native.program import ALWAYS, Address, Handoff, Step, When
 from autotune.ops import Array, Problem
 from autotune.ops.dtypes import FP32, DType
 
@@ -84,6 +84,7 @@ class LibraryLaunch(Launch):
 class Run:
     layer: int
     launch: Launch
+    when: When = ALWAYS
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,10 @@
 """Makes a bundle of a cache."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import astuple, dataclass
 from pathlib import Path
+from typing import Any
 
 from autotune.backends.backend import backend_of
 from autotune.backends.device import digest
@@ -15,15 +17,19 @@ from autotune.errors import InputError
 from autotune.families.generic import has_generic_kernel
 from autotune.graph.layers import Layer
 from autotune.graph.outline import to_outline
+from autotune.models.axes import OpenShapes
+from autotune.ops.dims import FixedSizeError
 from autotune.planning.binding import flatten
 from autotune.planning.model import Model
+from autotune.planning.model_source import ModelSource
+from autotune.planning.open_plans import plan_open
 from autotune.planning.plan import Planned
 from autotune.planning.planner import decide
 from autotune.planning.stored import stored_models, stored_plans
 from autotune.runtime.load import program_entry
+from autotune.runtime.session import open_axes, volume
 from autotune.runtime.sources import Sources
 from autotune.runtime.start import planned_layers
-from autotune.runtime.varying import open_forms
 from autotune.selection.lookup import Knowledge
 
 
@@ -53,7 +59,9 @@ def write_bundle(
     gatherer = Gatherer(cache, contents)
     with writing_bundle(path, contents) as bundle:  # a bad path is named before anything is compiled
         layers = _without_generic_kernels([*models, *(model for _, model, _ in found)], plans)
-        code = gatherer.binaries([*plans, *_between_sizes(models, found)], list(layers)) if binaries else []
+        code = (
+            gatherer.binaries([*plans, *_between_sizes(found, Knowledge(contents))], list(layers)) if binaries else []
+        )
         bundle.add_binaries([*code, *without_paths(Sources(cache, binaries=binaries).kernel_files())])
         if weights:
             for model in models:
@@ -100,14 +108,19 @@ def _only_native(contents: Contents, models: Sequence[Model]) -> tuple[Contents,
     return kept, [f"{refusal}, so that is left out" for refusal in notes]
 
 
-def _between_sizes(models: Sequence[Model], found: Sequence[tuple[ModelKey, Model, Planned]]) -> Iterator[Planned]:
+def _between_sizes(found: Sequence[tuple[ModelKey, Model, Planned]], knowledge: Knowledge) -> Iterator[Planned]:
     """The plans whose kernels serve the other sizes of a model that is given at several."""
-    plans = {(model, *key[1:]): planned for key, model, planned in found}
-    for read in dict.fromkeys(model.at_size for model in models):
-        sizes = [model for model in models if model.at_size is read]
-        for place in dict.fromkeys(key[1:] for key in plans):
-            if read and len(sizes) > 1 and all((model, *place) in plans for model in sizes):
-                yield from open_forms([plans[model, *place] for model in sizes], sizes, read)[1]
+    places: dict[tuple[Any, ...], list[tuple[Model, Planned]]] = {}
+    for key, model, planned in found:
+        places.setdefault((model.at_size, *key[1:]), []).append((model, planned))
+    for (source, *_), own in places.items():
+        if isinstance(source, ModelSource) and len(own) > 1:
+            sizes = [model.graph.input_shapes for model, _ in own]
+            axes = OpenShapes(max(sizes, key=volume), open_axes=open_axes(sizes, own[0][0].graph.open_axes))
+            with suppress(FixedSizeError):
+                planned = plan_open(source.open(axes), axes, [planned for _, planned in own], knowledge)
+                planned.plan()
+                yield planned
 
 
 def _without_generic_kernels(models: Sequence[Model], plans: Sequence[Planned]) -> Iterator[Layer]:
@@ -153,6 +166,7 @@ def _add_program(bundle: BundleWriter, key: ModelKey, planned: Planned) -> None:
         "constants": [bundle.add_array(packed.compute(network.constants)) for packed in flat.packed],
         "bytes": sum(values.nbytes for values in network.constants.values()),
         "layers": list(map(astuple, planned_layers(planned))),
+        "reentrant": plan.is_reentrant,
         "types": network.types,
         "notes": network.notes,
     }

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from autotune.errors import InputError
 from autotune.output_files import OutputFiles
 from autotune.paths import PathLike, absolute, built_path, cache_path
 
@@ -72,14 +73,49 @@ def _input_shapes(context: click.Context, parameter: click.Parameter, texts: Seq
     return shapes
 
 
-input_shapes = click.option(
-    "--input-shape",
-    "input_shapes",
-    multiple=True,
-    callback=_input_shapes,
-    metavar="[NAME=]SHAPE",
-    help="Set or override an input's size, such as 1x3x224x224; or several, or a range: 1x3x32x100..400.",
-)
+def _axes(context: click.Context, parameter: click.Parameter, texts: Sequence[str]) -> dict[str, str]:
+    axes: dict[str, str] = {}
+    for name, _, sizes in (text.rpartition("=") for text in texts):
+        if not (name := name.strip()):
+            raise InputError(f"--axis {sizes} names no axis; write NAME=SIZES, such as sequence_length=8..128")
+        axes[name] = f"{axes[name]},{sizes}" if name in axes else sizes
+    return axes
+
+
+def input_shapes(command: Callable[..., Any]) -> Any:
+    """Adds --input-shape, and --axis, which reaches the command as the shapes that it stands for."""
+
+    @click.option(
+        "--input-shape",
+        "input_shapes",
+        multiple=True,
+        callback=_input_shapes,
+        metavar="[NAME=]SHAPE",
+        help="Set or override an input's size, such as 1x3x224x224; or several, or a range: 1x3x32x100..400.",
+    )
+    @click.option(
+        "--axis",
+        "axes",
+        multiple=True,
+        callback=_axes,
+        metavar="NAME=SIZES",
+        help="Set an open axis by the file's own name: sequence_length=8..128, or 8,32,128, or one size.",
+    )
+    @functools.wraps(command)
+    def with_shapes(axes: dict[str, str], **given: Any) -> Any:
+        if axes:
+            from autotune.models.open_sizes import with_axes
+            from autotune.ops import format_shape
+
+            if len(names := [*filter(None, given.get("models") or [given.get("model")])]) != 1:
+                raise InputError("--axis belongs to one --model; give exactly one")
+            found = with_axes(names[0], given["input_shapes"], axes, given.get("outputs"))
+            given["input_shapes"] = {name: ";".join(map(format_shape, shapes)) for name, shapes in found.items()}
+        return command(**given)
+
+    return with_shapes
+
+
 outputs = click.option(
     "--outputs",
     multiple=True,

@@ -17,7 +17,7 @@ from autotune.custom.signature import Axes, value_of
 from autotune.errors import InputError
 from autotune.families import Config, Launch, default_pick
 from autotune.families.constraints import ceil_div
-from autotune.families.spec import OpenSizes, float_bits
+from autotune.families.spec import float_bits
 from autotune.graph.layers import Layer, lone_layer
 from autotune.graph.view import View
 from autotune.ops import OPERATORS, Problem
@@ -72,7 +72,7 @@ class SourceFamily(AddedFamily):
             return False
         return problem.operator.added or _is_plain(lone_layer(problem))
 
-    def launch(self, config: Config, layer: Layer, device: Device, open_sizes: OpenSizes) -> Launch:
+    def launch(self, config: Config, layer: Layer, device: Device, open_sizes: bool) -> Launch:
         problem, entry = layer.problem, self.entry
         if not _is_plain(layer):  # such as a part of a concat, inside a model
             if problem.operator.added:

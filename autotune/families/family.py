@@ -4,7 +4,7 @@ import hashlib
 import math
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -15,11 +15,11 @@ import numpy as np
 from autotune.backends.backend import backend_named, backend_names
 from autotune.backends.device import Device, digest, driver_digest
 from autotune.backends.kernel import Kernel, expanded_source, file_digest
-from autotune.backends.launch import Launch
+from autotune.backends.launch import Launch, Run
 from autotune.backends.reach import reached
 from autotune.families.space import Columns, Config, Facts, Points, Role, Space
 from autotune.families.space_files import shipped_space
-from autotune.families.spec import KernelSpec, OpenSizes
+from autotune.families.spec import KernelSpec
 from autotune.graph.layers import Layer
 from autotune.memo import cached_property
 from autotune.ops import Array, Problem
@@ -79,6 +79,11 @@ class Family(Generic[D]):
         """The numbers about a problem that the space's constraints use."""
         return {}
 
+    def tile_room(self, problem: Problem, config: Config) -> int | None:
+        """The most that its tile's height may be, or None for any. At other sizes than it was chosen for, a
+        configuration has to be right as long as it keeps to this: other constraints on sizes only narrow a search."""
+        return None
+
     def estimate(self, problem: Problem, device: D, c: Columns) -> Array:
         """A rough cost of each configuration. The lowest is the default, and the search starts from the low ones."""
         raise NotImplementedError
@@ -86,7 +91,7 @@ class Family(Generic[D]):
     def describe(self, spec: KernelSpec, device: D) -> Launch:
         raise NotImplementedError
 
-    def launch(self, config: Config, layer: Layer, device: D, open_sizes: OpenSizes) -> Launch:
+    def launch(self, config: Config, layer: Layer, device: D, open_sizes: bool) -> Launch:
         return self.describe(
             KernelSpec(self.file, self.space, config, layer, device, self.open_sizes or open_sizes), device
         )
@@ -208,11 +213,14 @@ class Pick:
         lists = self.family.space.parameters
         return Pick.of(self.family, self.config | {name: lists[name][0] for name in self.values(role)})
 
-    def launch(self, layer: Layer, device: Device, open_sizes: OpenSizes = False) -> Launch:
+    def launch(self, layer: Layer, device: Device, open_sizes: bool = False) -> Launch:
         return self.family.launch(self.config, layer, device, open_sizes)
 
-    def relaunched(self, problem: Problem, device: Device, also: Iterable[str] = ()) -> "Pick | None":
-        """The same kernel, with the work shared out as suits this problem on this device. `also` may change too."""
+    def relaunched(
+        self, problem: Problem, device: Device, also: Iterable[str] = (), *, despite: Collection[str] = ()
+    ) -> "Pick | None":
+        """The same kernel, with the work shared out as suits this problem on this device. `also` may change too.
+        Constraints on the facts of `despite` do not count."""
         space, config = self.family.space, self.config
         free = {*space.having("threads", "sharing"), *also}
         fixed = {name: (config[name],) for name in space.parameters.keys() & config.keys() - free}
@@ -221,9 +229,16 @@ class Pick:
         )
         if not all(space.accepts(name, value) for name, (value,) in fixed.items()) or not self.family.runs(problem):
             return None
-        points = self.family.points(problem, device, replace(space, compiled=compiled, launched=launched))
+        kept = tuple(constraint for constraint in space.constraints if constraint.names.isdisjoint(despite))
+        points = self.family.points(
+            problem, device, replace(space, compiled=compiled, launched=launched, constraints=kept)
+        )
         costs = self.family.estimate(problem, device, points.columns) if points else None
         return None if costs is None else Pick.of(self.family, points.config(int(costs.argmin())))
+
+    def steps(self, index: int, layer: Layer, device: Device) -> list[Run]:
+        """The steps of a plan's layer."""
+        return [Run(index, self.launch(layer, device))]
 
     def estimate(self, problem: Problem, device: Device) -> float:
         return float(self.family.estimate(problem, device, {k: np.array([v]) for k, v in self.items})[0])

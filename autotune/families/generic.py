@@ -62,7 +62,7 @@ class GenericSpec(KernelSpec):
         self.macro(f"{name}(p)", f"offset_in({name.lower()}_runs, p)")
 
     def _step(self, name: str, step: int) -> str:
-        return self._size(name, step)
+        return self.size(name, step)
 
     def write(
         self, rows: Sequence[int], columns: Sequence[int], *, unit: int = 0, start: bool = False, done: int = 0

@@ -16,7 +16,6 @@ from autotune.backends.launch import Launch
 from autotune.errors import AutotuneError, pass_interrupt
 from autotune.families.family import Family
 from autotune.families.space import Columns, Config, Space
-from autotune.families.spec import OpenSizes
 from autotune.graph.layers import Layer
 from autotune.memo import cached_property
 from autotune.ops import Array, Problem
@@ -62,7 +61,7 @@ class PythonFamily(Family[CpuDevice]):
         """Behind any compiled kernel, so that it runs in one's place only where it was measured to be faster."""
         return np.full(len(next(iter(c.values()), [0])), 1e30)
 
-    def launch(self, config: Config, layer: Layer, device: CpuDevice, open_sizes: OpenSizes) -> Launch:
+    def launch(self, config: Config, layer: Layer, device: CpuDevice, open_sizes: bool) -> Launch:
         function = _Function(self, layer.problem, tuple(config.items()))
         return FunctionLaunch(NO_KERNEL, (*layer.operands, layer.result), threads=device.threads, function=function)
 

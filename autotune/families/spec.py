@@ -31,12 +31,14 @@ from autotune.graph.layers import Layer
 from autotune.graph.view import View
 from autotune.native.memory import HUGE_PAGE, Heap
 from autotune.ops import Array, TailOp
+from autotune.ops.dims import QUOTE, Dim, FixedSizeError
 from autotune.ops.dtypes import FP16, FP32, INT32, DType
 from autotune.ops.operators.elementwise import Cast
 from autotune.ops.problem import Elementwise
 
-OpenSizes = bool | frozenset[str]
-"""Which dimensions are launch arguments: none, all, or those of these names."""
+
+def _integer(value: int) -> int:
+    return value if isinstance(value, Dim) else int(value)
 
 
 def literal(value: float) -> str:
@@ -69,7 +71,7 @@ class KernelSpec:
     generic = False
 
     def __init__(
-        self, file: Path, space: Space, config: Config, layer: Layer, device: Device, open_sizes: OpenSizes
+        self, file: Path, space: Space, config: Config, layer: Layer, device: Device, open_sizes: bool
     ) -> None:
         self.layer, self.problem, self.config, self.device = layer, layer.problem, config, device
         self._file, self._backend, self._open, self._words = file, device.backend, open_sizes, words_in(file)
@@ -88,8 +90,9 @@ class KernelSpec:
             self._constants[name] = str(constants[name] if isinstance(constants[name], str) else int(constants[name]))
 
     def define(self, **constants: int | str) -> None:
-        """Attributes of the problem: constants, except in a generic kernel."""
-        self.fix(**constants)
+        """Attributes of the problem: constants, unless they are open sizes or the kernel is a generic one."""
+        self.sizes(**{name: value for name, value in constants.items() if isinstance(value, Dim)})
+        self.fix(**{name: value for name, value in constants.items() if not isinstance(value, Dim)})
 
     def define_number(self, name: str, value: float) -> None:
         self.fix(**{name: literal(value)})
@@ -98,20 +101,21 @@ class KernelSpec:
         self._constants[head] = body
 
     def pass_at_launch(self, **integers: int) -> None:
-        self._integers |= {name: int(value) for name, value in integers.items() if name in self._words}
+        self._integers |= {name: _integer(value) for name, value in integers.items() if name in self._words}
 
     def sizes(self, **sizes: int) -> None:
         """Dimensions: constants for speed, or launch arguments where one binary must serve many shapes."""
         for name, value in sizes.items():
             if name in self._words:
-                self._size(name, value, named=True)
+                self.size(name, value, named=True)
 
     def is_open(self, name: str) -> bool:
-        return self._open if isinstance(self._open, bool) else name in self._open
+        return self._open or name in self._integers
 
-    def _size(self, name: str, value: int, *, named: bool = False) -> str:
-        if self.is_open(name):
-            self._integers[name] = int(value)
+    def size(self, name: str, value: int, *, named: bool = False) -> str:
+        """As the source reads it."""
+        if self._open or isinstance(value, Dim):
+            self._integers[name] = _integer(value)
         elif named:
             self.fix(**{name: value})
         else:
@@ -119,7 +123,7 @@ class KernelSpec:
         return name
 
     def _step(self, name: str, step: int) -> str:
-        return str(step) if step in (0, 1) else self._size(name, step)
+        return str(step) if step in (0, 1) else self.size(name, step)
 
     def index(self, name: str, view: View, axes: Sequence[int]) -> None:
         """Defines NAME(p), the offset of the p-th position along `axes`, slowest first."""
@@ -128,9 +132,9 @@ class KernelSpec:
         for level, (size, stride) in reversed(list(enumerate(runs))):
             if stride:
                 position = "(unsigned)(p)" if len(runs) > 1 else "(p)"
-                position += f" / {self._size(f'{name}_BELOW{level}', below)}" if below > 1 else ""
-                position += f" % {self._size(f'{name}_SIZE{level}', size)}" if level else ""
-                terms.append(f"(idx)({position}) * {self._size(f'{name}_STRIDE{level}', stride)}")
+                position += f" / {self.size(f'{name}_BELOW{level}', below)}" if below != 1 else ""
+                position += f" % {self.size(f'{name}_SIZE{level}', size)}" if level else ""
+                terms.append(f"(idx)({position}) * {self.size(f'{name}_STRIDE{level}', stride)}")
             below *= size
         self.macro(f"{name}(p)", f"({' + '.join(terms) or 0})")
 
@@ -217,10 +221,16 @@ class KernelSpec:
         Unless `dtype` is given, it has the type of the first."""
         views = tuple(argument for argument in arguments if isinstance(argument, View))
         packed = Packed(function, views, arguments[len(views) :], dtype or (views[0].dtype if views else FP32))
+        self._check_fixed(packed)
         self._reader(name, packed, self._is_aligned(unit), "1", image and packed.dtype.is_float)
 
     def table(self, name: str, function: Callable[..., Array], *arguments: Any) -> None:
-        self._parameters[Parameter(name, "in", INT32)] = Packed(function, (), arguments, INT32)
+        self._parameters[Parameter(name, "in", INT32)] = self._check_fixed(Packed(function, (), arguments, INT32))
+
+    def _check_fixed(self, packed: Packed) -> Packed:
+        if self.problem.is_open and QUOTE in str(packed.arguments):
+            raise FixedSizeError(f"the kernel of {self.problem.op} reads a table that depends on its sizes")
+        return packed
 
     def pointer(self, name: str, view: View) -> None:
         """An operand or the result as a plain pointer. A matrix has NAME_ROW floats from one row to the next."""
@@ -230,7 +240,7 @@ class KernelSpec:
 
     def workspace(self, name: str, floats: int) -> None:
         """Memory that one pass leaves for the next. It holds nothing from one run to another."""
-        self._parameters[Parameter(name, "out")] = Packed(_workspace, (), (floats,))
+        self._parameters[Parameter(name, "out")] = self._check_fixed(Packed(_workspace, (), (floats,)))
 
     def tail(self) -> list[tuple[TailOp, View | None]]:
         """The elementwise steps before the store, each with its operand in the result's shape."""
@@ -290,6 +300,8 @@ class KernelSpec:
 
     def _launch(self, kind: type[Launch], local_floats: int = 0, **how: Any) -> Launch:
         constants, parameters = tuple(sorted(self._constants.items())), tuple(self._parameters)
+        if self.problem.is_open and any(QUOTE in body for _, body in constants):
+            raise FixedSizeError(f"the kernel of {self.problem.op} needs its sizes as constants")
         integers = dict(sorted(self._integers.items()))
         kernel = Kernel(self._backend, self._file, constants, parameters, tuple(integers), local_floats)
         return kind(kernel, tuple(self._parameters.values()), tuple(integers.values()), **how)

@@ -3,7 +3,7 @@ but for quantised weights, which a product may want as they are."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from autotune.errors import InputError
 from autotune.memo import cached_property
 from autotune.ops import Array, Problem, Shape
 from autotune.ops.catalogue import problem_for
+from autotune.ops.dims import Sizes, at
 from autotune.ops.dtypes import FP32, DType, find_dtype
 from autotune.ops.fallback import Head
 from autotune.ops.noise import noise
@@ -31,6 +32,20 @@ class Node:
     @cached_property
     def op(self) -> str:
         return self.problem.op
+
+
+@dataclass(frozen=True)
+class Cache:
+    """An output that is an input with more after it along an axis, as a decoder's keys are. It is stored with room to
+    grow, so that when it comes back as that input, what it holds can stay where it is."""
+
+    input: str
+    output: str
+    axis: int
+    room: int
+    """The length that the output's strides leave along the axis."""
+    stays: int
+    """1 in a run whose input is the beginning of its output already, and else 0. Both come with each run."""
 
 
 @dataclass
@@ -61,6 +76,7 @@ class Graph:
     origins: dict[str, str] = field(default_factory=dict)
     """Names that follow their tensors through rewrites, for tracing a layer back to the graph that was read."""
     dtypes: dict[str, DType] = field(default_factory=dict)
+    caches: tuple[Cache, ...] = ()
 
     def dtype(self, tensor: str) -> DType:
         return self.dtypes.get(tensor, FP32)
@@ -99,12 +115,34 @@ class Graph:
         problem, rule = node.problem, node.problem.operator.precondition(node.problem)
         if rule and (known := self.constants.get(node.inputs[rule.operand])) is not None and rule.fails(known):
             raise InputError(f"layer {node.label or node.name!r} {rule.fault}; check the input shape")
-        if node.op != "dequantize" and all(tensor in self.constants for tensor in node.inputs):
-            values = problem.reference(*(self.constants[tensor] for tensor in node.inputs))
+        if not problem.is_open and (values := self._known_result(node)) is not None:
             return self.constant(values, node.name, problem.result_type)
         node = Node(self.fresh_name(node.name), node.problem, node.inputs, node.label)
         self.nodes.append(node)
         return self.declare(node.name, problem.result, problem.result_type)
+
+    def _known_result(self, node: Node) -> Array | None:
+        """An empty tensor is as well known as a constant, so no layer makes one."""
+        if 0 in node.problem.result:
+            return np.zeros(node.problem.result)
+        if node.op == "dequantize" or not all(x in self.constants or 0 in self.shapes[x] for x in node.inputs):
+            return None
+        operands = (self.constants.get(x) for x in node.inputs)
+        pairs = zip(operands, node.inputs, strict=True)
+        return node.problem.reference(
+            *(np.zeros(self.shapes[x], self.dtype(x).numpy) if known is None else known for known, x in pairs)
+        )
+
+    def at(self, sizes: Sizes) -> "Graph":
+        """With these values for its open axes. A size that it would read from a tensor is taken as given, so such a
+        graph does the same work as the model, and does not give its answers."""
+        graph = replace(self, inputs=[], nodes=[], constants=dict(self.constants), dtypes=dict(self.dtypes))
+        graph.shapes = {name: self.shapes[name] for name in self.constants}
+        for name in self.inputs:
+            graph.input(name, tuple(at(size, sizes) for size in self.shapes[name]), self.dtype(name))
+        for node in self.nodes:
+            graph.append(replace(node, problem=node.problem.at(sizes)))
+        return graph
 
     def fresh_name(self, stem: str) -> str:
         name, number = stem, len(self.shapes)

@@ -4,10 +4,12 @@ from collections import Counter
 from collections.abc import Container
 from dataclasses import dataclass, field, replace
 
+from autotune.graph.graph import Cache
 from autotune.graph.sites import Site, site_id
 from autotune.graph.view import View
 from autotune.memo import cached_property
 from autotune.ops import Array, Problem
+from autotune.ops.dims import Scope, most
 from autotune.ops.dtypes import FP32, DType
 from autotune.ops.fallback import Head
 
@@ -45,13 +47,16 @@ class Network:
     """These three as in the graph."""
     fusions: dict[Site, str] = field(default_factory=dict)
     """The sites that the optional fusions offered, each with the alternative that it took."""
+    caches: tuple[Cache, ...] = ()
+    axes: Scope | None = None
+    """Of its open sizes."""
 
     @cached_property
     def buffer_sizes(self) -> dict[str, int]:
         """The bytes in each buffer that is not a constant."""
         sizes: dict[str, int] = {}
         for view in (*self.inputs.values(), *self.outputs.values(), *(layer.result for layer in self.layers)):
-            sizes[view.buffer] = max(sizes.get(view.buffer, 0), view.end * view.dtype.bytes)
+            sizes[view.buffer] = most(sizes.get(view.buffer, 0), view.end * view.dtype.bytes)
         return sizes
 
     @cached_property

@@ -1,7 +1,7 @@
 """Turns a fused graph into layers. Data movement becomes views where it can, and `copy` layers where it cannot."""
 
-import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from autotune.errors import InputError
 from autotune.graph.graph import Graph, Node
@@ -9,7 +9,8 @@ from autotune.graph.layers import Layer, Network
 from autotune.graph.storage import FEW_CHANNELS, Storage, derived_view
 from autotune.graph.view import View, joined, parts
 from autotune.ops import Problem, make_problem
-from autotune.ops.problem import FAULT
+from autotune.ops.dims import magnitude
+from autotune.ops.problem import FAULT, SIZE
 from autotune.ops.shapes import CHANNELS_LAST
 
 Sources = frozenset[int | str]
@@ -22,11 +23,12 @@ def lower(graph: Graph) -> Network:
 class _Lowering:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        for name, shape in graph.shapes.items():
-            if not math.prod(shape):
-                raise InputError(f"tensor {name!r} is empty; check the input shape")
         self.inputs = {name: self.whole(f"input:{name}", name) for name in graph.inputs}
         self.outputs = {name: self.whole(f"output:{name}", tensor) for name, tensor in graph.outputs.items()}
+        for cache in graph.caches:
+            view = self.outputs[cache.output]
+            roomy = (*view.shape[: cache.axis], cache.room, *view.shape[cache.axis + 1 :])
+            self.outputs[cache.output] = replace(view, strides=View.dense("", roomy).strides)
         self.storage = Storage(graph, self.outputs)
         self.views = {name: self.whole(f"constant:{name}", name) for name in graph.constants}
         self.views |= self.inputs
@@ -39,13 +41,21 @@ class _Lowering:
         return View.dense(buffer, self.graph.shapes[tensor], dtype=self.graph.dtype(tensor))
 
     def network(self) -> Network:
-        for node in self.graph.nodes:
-            self.check(node)
-            self.views[node.name], self.sources[node.name] = self.place(node)
-        for name, tensor in self.graph.outputs.items():
+        waiting = dict(self.graph.outputs)
+        sizes = [name for name in waiting if name.startswith(SIZE)]
+        for node in (None, *self.graph.nodes):
+            if node:
+                self.check(node)
+                self.views[node.name], self.sources[node.name] = self.place(node)
+            while sizes and (tensor := waiting[sizes[0]]) in self.views:  # the next layer may need it
+                self.move(tensor, self.views[tensor], self.sources[tensor], self.outputs[sizes[0]])
+                del waiting[sizes.pop(0)]
+        for name, tensor in waiting.items():
             self.move(name, self.views[tensor], self.sources[tensor], self.outputs[name])
         constants = {f"constant:{name}": value for name, value in self.graph.constants.items()}
-        return Network(self.graph.name, tuple(self.layers), self.inputs, self.outputs, constants)
+        return Network(
+            self.graph.name, tuple(self.layers), self.inputs, self.outputs, constants, caches=self.graph.caches
+        )
 
     def check(self, node: Node) -> None:
         """A kernel cannot fail, so a layer before it tests its precondition, and the result is an output."""
@@ -65,14 +75,14 @@ class _Lowering:
         return frozenset([len(self.layers) - 1])
 
     def move(self, name: str, origin: View, sources: Sources, target: View) -> Sources:
-        if origin == target:
+        if origin == target or 0 in origin.shape:
             return sources
         return self.emit(name, make_problem("copy", origin.shape, dtype=origin.dtype), [origin], target, sources)
 
     def place(self, node: Node) -> tuple[View, Sources]:
         name, x, sources = node.label or node.name, self.views[node.inputs[0]], self.sources[node.inputs[0]]
         view = derived_view(node, x)
-        if view and min(view.strides, default=0) >= 0:
+        if view and not view.runs_backwards:
             return view, sources
         target = self.storage.destination(node)
         if view:  # only the copy kernel reads backwards
@@ -95,7 +105,7 @@ class _Lowering:
         axis, views = node.problem["axis"], [self.views[tensor] for tensor in node.inputs]
         sources = [self.sources[tensor] for tensor in node.inputs]
         whole = joined(views, axis)
-        if whole is None or min(whole.strides) < 0:
+        if whole is None or whole.runs_backwards:
             whole, slots = target, parts(target, axis, [view.shape[axis] for view in views])
             name = node.label or node.name
             sources = [self.move(name, *moved) for moved in zip(views, sources, slots, strict=True)]
@@ -108,7 +118,7 @@ class _Lowering:
         if index in node.problem.weights and tensor not in self.graph.constants:
             raise InputError(f"layer {node.label or node.name!r} computes its weights; export them as constants")
         is_image = operator.spatial and index == 0
-        if not is_image or view.shape[1] <= FEW_CHANNELS or view.strides[1] == 1:
+        if not is_image or magnitude(view.shape[1]) <= FEW_CHANNELS or view.strides[1] == 1:
             return view, sources
         if tensor not in self.channels_last:
             target = self.storage.fresh(tensor, CHANNELS_LAST, f"channels-last:{tensor}")

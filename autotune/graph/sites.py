@@ -93,7 +93,9 @@ class Chooser:
     def fuses(self, kind: str, nodes: Sequence[Node]) -> bool:
         if not (site := self._offered.get((kind, nodes[-1].name))):
             numbers = {node.name: number for number, node in enumerate(nodes)}
-            subgraph = str([(node.problem.text, [numbers.get(tensor) for tensor in node.inputs]) for node in nodes])
+            subgraph = str(
+                [(node.problem.typical.text, [numbers.get(tensor) for tensor in node.inputs]) for node in nodes]
+            )
             site = Site(site_id(kind, subgraph, self._counts[kind, subgraph]), (FUSED, SEPARATE))
             self._counts[kind, subgraph] += 1
             self._offered[kind, nodes[-1].name] = site

@@ -6,6 +6,7 @@ import numpy as np
 
 from autotune.graph.graph import Graph, Node
 from autotune.graph.view import View, parts
+from autotune.ops.dims import are_fixed, stage_of
 from autotune.ops.operators.recurrent import STEPS
 from autotune.ops.problem import Elementwise
 from autotune.ops.shapes import CHANNELS_LAST, Order, plain_order
@@ -55,7 +56,8 @@ class Storage:
     def fresh(self, tensor: str, order: Order, buffer: str = "") -> View:
         shape, row = self._graph.shapes[tensor], 0
         reshaped = any(node.op in ("reshape", "transpose") for node in self._readers[tensor])
-        if len(order) > 1 and not reshaped and shape[order[-1]] < math.prod(shape) and order[-1] != 3:
+        has_rows = len(order) > 1 and are_fixed(shape[order[-1]]) and shape[order[-1]] != math.prod(shape)
+        if has_rows and not reshaped and order[-1] != 3:
             width = shape[order[-1]]
             whole_lines = -(-width // LINE) * LINE
             # Rows that start on a cache line, if that wastes little; and not a multiple of 1 KiB apart, where the
@@ -67,6 +69,8 @@ class Storage:
         shape, first = node.problem.result, node.inputs[0]
         if node.problem.operator.spatial:
             return CHANNELS_LAST
+        if any(first == cache.input for cache in self._graph.caches):
+            return plain_order(len(shape))
         if node.op in ("reshape", "transpose", "expand", "slice"):
             view = derived_view(node, View.dense("", self._graph.shapes[first], self.orders[first]))
             return view.order if view else plain_order(len(shape))
@@ -90,5 +94,5 @@ class Storage:
         elif home and node.op == "transpose":
             wishes.append(home.transposed(np.argsort(node.problem["axes"]).tolist()))
         for tensor, wish in zip(node.inputs, wishes, strict=False):
-            if wish:
+            if wish and stage_of(*node.problem.result) <= stage_of(*wish.shape):  # or its buffer has no size yet
                 self._homes.setdefault(tensor, wish)

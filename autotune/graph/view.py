@@ -3,11 +3,13 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
 from autotune.ops import Array, Shape
+from autotune.ops.dims import magnitude, most
 from autotune.ops.dtypes import FP32, DType, TensorType
 from autotune.ops.shapes import CHANNELS_LAST, Order, align, plain_order
 
@@ -16,9 +18,9 @@ def coalesce(axes: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
     """Merge neighbouring (size, stride) pairs that step through memory as one axis, and drop those of size 1."""
     merged: list[tuple[int, int]] = []
     for size, stride in axes:
-        if size > 1 and merged and merged[-1][1] == size * stride:
+        if size != 1 and merged and merged[-1][1] == size * stride:
             merged[-1] = (merged[-1][0] * size, stride)
-        elif size > 1:
+        elif size != 1:
             merged.append((size, stride))
     return merged
 
@@ -34,7 +36,7 @@ class View:
     dtype: DType = FP32
 
     def __post_init__(self) -> None:
-        strides = tuple(stride if size > 1 else 0 for size, stride in zip(self.shape, self.strides, strict=True))
+        strides = tuple(stride if size != 1 else 0 for size, stride in zip(self.shape, self.strides, strict=True))
         object.__setattr__(self, "strides", strides)
 
     @staticmethod
@@ -43,7 +45,7 @@ class View:
         strides, stride = [0] * len(shape), 1
         for axis in reversed(plain_order(len(shape)) if order is None else order):
             strides[axis] = stride
-            stride, row = stride * max(shape[axis], row), 0
+            stride, row = stride * (row or shape[axis]), 0
         return View(buffer, 0, shape, tuple(strides), dtype)
 
     @property
@@ -57,17 +59,21 @@ class View:
     @property
     def end(self) -> int:
         """One past the last element that it touches."""
-        return self.offset + 1 + sum((n - 1) * max(s, 0) for n, s in zip(self.shape, self.strides, strict=True))
+        return self.offset + 1 + sum((n - 1) * most(s, 0) for n, s in zip(self.shape, self.strides, strict=True))
 
     @property
     def order(self) -> Order:
         """Its axes from slowest to fastest; channels last or plain where axes of size 1 leave a choice."""
-        rank = len(self.shape)
+        rank, lengths = len(self.shape), [abs(magnitude(stride)) for stride in self.strides]
         for order in (*[CHANNELS_LAST] * (rank == 4), plain_order(rank)):
-            strides = [abs(self.strides[axis]) for axis in order if self.strides[axis]]
+            strides = [lengths[axis] for axis in order if self.strides[axis]]
             if strides == sorted(strides, reverse=True):
                 return order
-        return tuple(sorted(range(rank), key=lambda axis: -abs(self.strides[axis] or math.inf)))
+        return tuple(sorted(range(rank), key=lambda axis: -(lengths[axis] or math.inf)))
+
+    @property
+    def runs_backwards(self) -> bool:
+        return any(magnitude(stride) < 0 for stride in self.strides)
 
     @property
     def fastest_axis(self) -> int | None:
@@ -92,10 +98,12 @@ class View:
 
     def reshaped(self, shape: Shape) -> "View | None":
         """The same values in another shape, or None where strides cannot express that."""
+        if 0 in shape:
+            return View.dense(self.buffer, shape, dtype=self.dtype)
         runs, strides = self.runs(range(len(self.shape))), []
         left, stride = 1, 0
         for size in reversed(shape):
-            if size > 1 and left == 1:
+            if size != 1 and left == 1:
                 left, stride = runs.pop()
             if left % size:
                 return None
@@ -115,12 +123,12 @@ class View:
 def joined(views: Sequence[View], axis: int) -> View | None:
     """The concatenation of views that already lie side by side in one buffer."""
     first = views[0]
-    stride = next((view.strides[axis] for view in views if view.shape[axis] > 1), views[-1].offset - first.offset)
+    stride = next((view.strides[axis] for view in views if view.shape[axis] != 1), views[-1].offset - first.offset)
     shape = (*first.shape[:axis], sum(view.shape[axis] for view in views), *first.shape[axis + 1 :])
     whole = replace(first, shape=shape, strides=(*first.strides[:axis], stride, *first.strides[axis + 1 :]))
     return whole if list(views) == parts(whole, axis, [view.shape[axis] for view in views]) else None
 
 
 def parts(whole: View, axis: int, sizes: Sequence[int]) -> list[View]:
-    starts = np.cumsum([0, *sizes]).tolist()
+    starts = [0, *accumulate(sizes)]
     return [whole.sliced(axis, start, size) for start, size in zip(starts, sizes, strict=False)]

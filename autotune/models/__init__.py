@@ -3,18 +3,21 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any, cast
 
 from autotune.backends.torch.backend import require_torch
 from autotune.errors import InputError, unknown_name
 from autotune.graph import Graph
 from autotune.graph.cut import cut
 from autotune.models import zoo
+from autotune.models.axes import OpenShapes
 from autotune.models.files import check_file
 from autotune.models.formats import format_of
 from autotune.models.ranges import several_sizes
 from autotune.models.sizes import InputShapes, resolve_shapes
 from autotune.models.torch_model import TorchModel, is_factory, is_torch_object
 from autotune.ops import format_shape
+from autotune.ops.dims import FixedSizeError
 from autotune.output_files import OutputFiles
 
 __all__ = ["ZOO", "InputShapes", "read_model", "save_onnx"]
@@ -33,10 +36,16 @@ def read_model(
     read_model("model.param", {None: "3x224x224"})
     read_model("model.onnx", outputs=["logits"])  # cut at the file's tensors, or at layers as `inspect` lists them
     """
-    input_shapes = several_sizes(input_shapes)[0]
     names = [outputs] if isinstance(outputs, str) else list(dict.fromkeys(outputs or ()))
-    graph = _read(model, input_shapes, names)
+    graph = _read(model, several_sizes(input_shapes)[0], names)
     return cut(graph, names) if names else graph
+
+
+def read_open(model: Any, axes: OpenShapes, outputs: Sequence[str] | None = None) -> Graph:
+    """The graph with `axes` in its shapes. Raises FixedSizeError if those cannot express them."""
+    graph = axes.settle(lambda: read_model(model, cast(Any, axes), outputs))
+    graph.open_axes = {name: own for name, own in axes.open_axes.items() if name in graph.inputs}
+    return graph
 
 
 def _read(model: str | os.PathLike[str] | Graph, input_shapes: InputShapes | None, outputs: Sequence[str]) -> Graph:
@@ -79,6 +88,8 @@ def _read(model: str | os.PathLike[str] | Graph, input_shapes: InputShapes | Non
 
 
 def _read_torch(model: TorchModel, input_shapes: InputShapes | None) -> Graph:
+    if isinstance(input_shapes, OpenShapes):
+        raise FixedSizeError("torch traces it at one size")
     require_torch(repr(str(model)))
     from autotune.models.pytorch.reader import read_torch
 

@@ -4,22 +4,37 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from autotune.errors import InputError
 from autotune.graph import Graph, Node
 from autotune.graph.editor import pruned
+from autotune.models.axes import GUESS, OpenShapes
 from autotune.ops import Array, Shape, format_shape
 from autotune.ops.catalogue import find_operator
+from autotune.ops.dims import agree, are_fixed, is_likely, least, most, typical
 from autotune.ops.dtypes import BOOL, FP32, FP64, INT64, DType, TensorType, find_dtype
 from autotune.ops.fallback import joined_layout
 from autotune.ops.operators.uniform import SEED
+from autotune.ops.problem import SIZE
 from autotune.ops.shapes import broadcast
 
 Value = str | Array
-"""A tensor of the graph by name, or a constant in its own type, so that integers stay exact."""
+"""A tensor of the graph by name, or a constant in its own type, so that integers stay exact. One that
+holds open sizes is an array of objects."""
+
+
+_ORIGIN = np.zeros(1, np.int64)
+
+
+class Span(NamedTuple):
+    """A `range` that may have open sizes."""
+
+    start: int
+    size: int
+    step: int = 1
 
 
 class Builder:
@@ -30,8 +45,8 @@ class Builder:
     found in, which keeps them in their maker's tail.
     """
 
-    def __init__(self, name: str) -> None:
-        self.graph = Graph(name)
+    def __init__(self, name: str, axes: OpenShapes | None = None) -> None:
+        self.graph, self.axes = Graph(name), axes
         self.layer = ""
         """The source layer being read: its first node gets this name, and the others get their operator after it."""
         self.arithmetic = FP32
@@ -45,7 +60,7 @@ class Builder:
         return self.cast(name, held(dtype))
 
     def dtype(self, x: Value) -> DType:
-        return self.graph.dtype(x) if isinstance(x, str) else find_dtype(x.dtype)
+        return self.graph.dtype(x) if isinstance(x, str) else INT64 if holds_sizes(x) else find_dtype(x.dtype)
 
     def shape(self, x: Value) -> Shape:
         return self.graph.shapes[x] if isinstance(x, str) else x.shape
@@ -125,7 +140,8 @@ class Builder:
         """Whether it follows from constants alone."""
         if not isinstance(x, str) or x in self.graph.constants:
             return True
-        return x in self._makers and all(map(self.is_stored, self._makers[x].inputs))
+        maker = self._makers.get(x)
+        return maker is not None and not maker.problem.is_open and all(map(self.is_stored, maker.inputs))
 
     def gather(self, x: Value, indices: Value, **attributes: Any) -> Value:
         """Computed indices in fp32, as ncnn has them, stay so."""
@@ -140,10 +156,6 @@ class Builder:
             places = self.expand(indices, self.shape(updates))
         tensors = [self._tensor(x, dtype), self._tensor(places, own), self._tensor(updates, dtype)]
         return self._node("scatter", tensors, attributes)
-
-    def positions(self, count: int) -> Value:
-        """0 to count - 1, in int64."""
-        return np.arange(count)
 
     @contextmanager
     def computing_in(self, dtype: DType) -> Iterator[None]:
@@ -175,10 +187,11 @@ class Builder:
         """One size may be -1, for all that is left."""
         size, known = math.prod(self.shape(x)), math.prod(length for length in to if length != -1)
         shape = tuple(size // known if length == -1 and known else length for length in to)
-        if math.prod(shape) != size or min(shape, default=0) < 0:
+        if any(length < 0 for length in shape) or not agree(math.prod(shape), size):
             raise self.misfit(f"cannot reshape {format_shape(self.shape(x))} to {list(to)}")
-        if not isinstance(x, str):
+        if not isinstance(x, str) and are_fixed(*shape):
             return x.reshape(shape)
+        x = self._tensor(x, self.dtype(x))
         while self.shape(x) != shape and x in self._makers and _keeps_order(self._makers[x]):
             x = self._makers[x].inputs[0]
         return x if self.shape(x) == shape else self._node("reshape", [x], {"to": shape})
@@ -195,13 +208,58 @@ class Builder:
             x, axes = maker.inputs[0], [maker.problem["axes"][axis] for axis in axes]
         return x if axes == sorted(axes) else self._node("transpose", [x], {"axes": axes})
 
-    def take(self, x: Value, axis: int, indices: range) -> Value:
-        if indices == range(self.shape(x)[axis]):
+    def take(self, x: Value, axis: int, indices: range | Span) -> Value:
+        start, size, step = Span(indices.start, len(indices), indices.step) if isinstance(indices, range) else indices
+        start, step = start if size else 0, 1 if size in (0, 1) else step
+        if (start, size, step) == (0, self.shape(x)[axis], 1):
             return x
-        if not isinstance(x, str):
-            return x.take(np.arange(indices.start, indices.stop, indices.step), axis)
-        start, step = indices.start if indices else 0, indices.step if len(indices) > 1 else 1
-        return self._node("slice", [x], {"axis": axis, "start": start, "size": len(indices), "step": step})
+        if not isinstance(x, str) and are_fixed(start, size):
+            return x.take(start + step * np.arange(size), axis)
+        attributes = {"axis": axis, "start": start, "size": size, "step": step}
+        return self._node("slice", [self._tensor(x, held(self.dtype(x)))], attributes)
+
+    def positions(self, count: int, start: int = 0) -> Value:
+        """`count` whole numbers in a row."""
+        if are_fixed(count, start):
+            return np.arange(start, start + count)
+        return self._node("positions", [self._tensor(_ORIGIN, INT64)], {"start": start, "count": count})
+
+    def as_tensor(self, x: Value, dtype: DType) -> Value:
+        """Open sizes as the values of a tensor."""
+        if isinstance(x, str) or not holds_sizes(x):
+            return x
+        parts = [np.array([value]) if are_fixed(value) else self.positions(1, value) for value in x.flat]
+        tensors = [self._tensor(part, held(dtype)) for part in parts]
+        return self.reshape(self._node("concat", tensors, {"axis": 0}) if len(parts) > 1 else tensors[0], x.shape)
+
+    def nonzero(self, x: Value) -> Value:
+        """The count of its positions becomes an axis: one for all the layers that ask this of a tensor."""
+        for node in self._makers.values():
+            if node.op == "nonzero" and node.inputs == (x,):
+                return node.name
+        shape, is_set = self.shape(x), self.cast(self.add("equal", self.add("equal", x, 0), 0), INT64)
+        with self.computing_in(INT64):
+            (count,) = self.sizes_in(self.reduce(is_set, "sum", range(len(shape))), typical(math.prod(shape)) // 2 + 1)
+        return self._node("nonzero", [str(x)], {"count": count})
+
+    def sizes_in(self, x: Value, guess: int = 4 * GUESS) -> list[int]:
+        """The values of a few whole numbers. Those that depend on the data become axes."""
+        if not isinstance(x, str) or x in self.graph.constants:
+            return list(self.evaluated(x).ravel().tolist())
+        maker, count = self._makers.get(x), math.prod(self.shape(x))
+        if maker and maker.op == "positions":
+            return [maker.problem["start"] + place for place in range(count)]
+        is_wider = maker and maker.op == "cast" and maker.problem.dtype is INT64
+        if maker and (maker.op == "reshape" or is_wider or (maker.op == "concat" and len(self.shape(x)) == 1)):
+            return [size for part in maker.inputs for size in self.sizes_in(part)]
+        assert self.axes
+        row, sizes = self.reshape(x, (count,)), []
+        for place in range(count):
+            name = f"{x}[{place}]" if count > 1 else x
+            if SIZE + name not in self.graph.outputs:
+                self.graph.outputs[SIZE + name] = self._tensor(self.take(row, 0, Span(place, 1)), INT64)
+            sizes.append(self.axes.read_size(name, guess))
+        return sizes
 
     def concat(self, parts: Sequence[Value], axis: int) -> Value:
         parts = [part for part in parts if math.prod(self.shape(part))] or parts
@@ -218,17 +276,19 @@ class Builder:
     def pad(self, x: Value, before: Sequence[int], after: Sequence[int], mode: str, value: float) -> Value:
         """A negative amount crops, ahead of any padding."""
         sides = list(zip(self.shape(x), before, after, strict=True))
-        if mode == "constant" and any(size + min(first, 0) + min(last, 0) <= 0 for size, first, last in sides):
+        kept = [Span(most(-first, 0), size + least(first, 0) + least(last, 0)) for size, first, last in sides]
+        crops = any(span.size != size for span, size in zip(kept, self.shape(x), strict=True))
+        if mode == "constant" and crops and not all(is_likely(1, span.size) for span in kept):
             return self.expand(np.asarray(value), [sum(side) for side in sides])
-        for axis, (size, first, last) in enumerate(sides):
-            x = self.take(x, axis, range(max(-first, 0), size + min(last, 0)))
-        before, after = ([max(amount, 0) for amount in side] for side in (before, after))
+        for axis, span in enumerate(kept):
+            x = self.take(x, axis, span._replace(size=max(span.size, 0)))
+        before, after = ([most(amount, 0) for amount in side] for side in (before, after))
         if any([*before, *after]) and self._type_for([x]) is FP32:
             return self.add("pad", x, before=before, after=after, mode=mode, value=value)
         for axis, amounts in enumerate(zip(before, after, strict=True)):
             shape = self.shape(x)
             if mode == "constant":
-                ends = [np.full((*shape[:axis], count, *shape[axis + 1 :]), value) for count in amounts]
+                ends = [self.expand(np.asarray(value), (*shape[:axis], count, *shape[axis + 1 :])) for count in amounts]
                 x = self.concat([ends[0], x, ends[1]], axis)
             elif any(amounts):
                 x = self.gather(x, np.pad(np.arange(shape[axis]), amounts, cast(Any, mode)), axis=axis)
@@ -248,7 +308,7 @@ class Builder:
     ) -> list[Value]:
         """The results of a layer that another framework runs, which gives several as `autotune.ops.fallback.joined`."""
         types = [replace(result, dtype=held(result.dtype)) for result in results]
-        dtype, spans = joined_layout(types)
+        dtype, spans = joined_layout(types) if len(types) > 1 else (types[0].dtype, [])
         # A layer with no computed operand would be taken for a constant, which a random one is not.
         operands = [*operands, *self.graph.inputs[: not any(isinstance(operand, str) for operand in operands)]]
         runs = region(result=types[0].shape if len(types) == 1 else (spans[-1].stop,), dtype=dtype)
@@ -289,7 +349,8 @@ class Builder:
     def _tensor(self, value: Value | float, dtype: DType) -> str:
         if isinstance(value, str):
             return str(self.cast(value, dtype))
-        array = np.asarray(value)
+        if holds_sizes(array := np.asarray(value)):
+            return str(self.as_tensor(array, dtype))
         if (key := (id(array), dtype)) not in self._constants:
             self._constants[key] = array, self.graph.constant(array, f"{self.layer}.constant", dtype)
             stored = self.graph.constants[self._constants[key][1]]
@@ -297,6 +358,10 @@ class Builder:
                 del self._constants[key]
                 raise ValueError(f"a constant is no {dtype}")
         return self._constants[key][1]
+
+
+def holds_sizes(x: Value | None) -> bool:
+    return isinstance(x, np.ndarray) and x.dtype == object and not are_fixed(*x.flat)
 
 
 def held(dtype: DType) -> DType:

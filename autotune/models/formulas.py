@@ -6,12 +6,14 @@ from functools import partial, reduce
 
 import numpy as np
 
-from autotune.models.builder import Builder, Value
+from autotune.models.builder import Builder, Span, Value
 from autotune.ops import Shape
+from autotune.ops.dims import FixedSizeError, agree, are_fixed, is_likely, least
 from autotune.ops.dtypes import FP32, INT64
 
 _MAX_POWER = 16
 _HUGE = 3.4e38
+_NEAR, _FAR = 16, 2**30
 _EXACT_IN_FP32 = 2**24
 _FLOAT = np.finfo(np.float32)
 
@@ -213,7 +215,7 @@ def space_to_depth(build: Builder, x: Value, block: int, order: Sequence[int]) -
     """`order` arranges the new channels, from the slowest part: 1 is the old channel, 3 the row and 5 the column."""
     batch, channels, height, width = build.shape(x)
     rows, columns = height // block, width // block
-    x = build.take(build.take(x, 2, range(rows * block)), 3, range(columns * block))
+    x = build.take(build.take(x, 2, Span(0, rows * block)), 3, Span(0, columns * block))
     y = build.transpose(build.reshape(x, (batch, channels, rows, block, columns, block)), (0, *order, 2, 4))
     return build.reshape(y, (batch, channels * block * block, rows, columns))
 
@@ -221,8 +223,32 @@ def space_to_depth(build: Builder, x: Value, block: int, order: Sequence[int]) -
 def squeeze(build: Builder, x: Value, axes: Sequence[int] | None) -> Value:
     """With no axes, all those of size 1."""
     shape = build.shape(x)
-    dropped = {build.axis(axis, len(shape)) for axis in axes or ()} or {a for a, n in enumerate(shape) if n == 1}
+    dropped = {build.axis(axis, len(shape)) for axis in axes or ()} or {a for a, n in enumerate(shape) if 1 <= n <= 1}
+    for axis in dropped:
+        agree(shape[axis], 1)
     return build.reshape(x, [size for axis, size in enumerate(shape) if axis not in dropped])
+
+
+def span_of(length: int, start: int, end: int, step: int) -> range | Span:
+    """As Python's `range(length)[start:end:step]`."""
+    if are_fixed(length, start, end):
+        return range(length)[start:end:step]
+    low = -(step < 0)
+
+    def inside(place: int) -> int:
+        if are_fixed(place) and abs(place) > _NEAR:  # both sides of it are likely
+            reach = min(abs(place), _FAR)
+            offset = length if reach == _FAR else least(reach, length)
+            return length - offset + low * (reach == _FAR) if place < 0 else offset + low * (reach == _FAR)
+        if place < 0:
+            return place + length if is_likely(low, place + length) else low
+        return place if is_likely(place, length + low) else length + low
+
+    if step < 0 and any(are_fixed(place) and _NEAR < abs(place) < _FAR for place in (start, end)):
+        raise FixedSizeError("it slices an open axis backwards from far inside")
+    first, last = inside(start), inside(end)
+    distance = (last - first) * (1 if step > 0 else -1)
+    return Span(first, -(-distance // abs(step)) if is_likely(0, distance) else 0, step)
 
 
 def unsqueeze(build: Builder, x: Value, axes: Sequence[int]) -> Value:
@@ -292,6 +318,6 @@ def recurrent_results(build: Builder, y: Value, hidden: int, direction: str) -> 
     results = [build.take(y, 2, range(width))]
     for start in range(0, total, width):
         columns = [range(first, first + hidden) for first in range(start, start + width, hidden)]
-        lasts = [build.take(y, 0, range(end, end + 1)) for end in ends]
+        lasts = [build.take(y, 0, Span(end, 1)) for end in ends]
         results.append(build.concat([build.take(last, 2, part) for last, part in zip(lasts, columns, strict=True)], 0))
     return results

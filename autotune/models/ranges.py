@@ -32,11 +32,33 @@ def several_sizes(given: Any) -> list[Any]:
     return [dict(zip(lists, shapes, strict=True)) for shapes in sizes]
 
 
+def axis_values(axes: Any) -> list[dict[str, int]]:
+    """The sizes that stand for ranges of named axes, which change together.
+
+    axis_values({"sequence_length": "8..128"}) == [{"sequence_length": size} for size in (8, 32, 128)]
+    """
+    if not isinstance(axes, Mapping):
+        raise InputError(f"axes is {axes!r}; give a mapping, such as {{'sequence_length': '8..128'}}")
+    lists = {}
+    for name, given in axes.items():
+        try:
+            (sizes,) = _axes(f"1x{given}")[1:] if isinstance(given, str) else [given]
+            lists[name] = [shape[0] for shape in _spanned([sizes], given)]
+        except (InputError, ValueError):
+            raise InputError(f"axis {name!r} is given as {given!r}; write 8..128, or 8,32,128, or one size") from None
+    if (count := max(map(len, lists.values()), default=1)) > MOST_SIZES:
+        raise InputError(f"{count} sizes are past the limit of {MOST_SIZES}; give a range, such as 8..128")
+    if {len(sizes) for sizes in lists.values()} - {1, count}:
+        raise InputError(f"the axes {', '.join(lists)} change together; give each one size or {count}")
+    rows = dict.fromkeys(zip(*(sizes * (count // len(sizes)) for sizes in lists.values()), strict=True))
+    return [dict(zip(lists, row, strict=True)) for row in rows]
+
+
 def _shapes(value: Any) -> list[Shape]:
     if isinstance(value, str):
         return [shape for axes in _written(value) for shape in _spanned(axes, value)]
     if not isinstance(value, list | tuple):
-        return [parse_shape(value)]
+        return [parse_shape(value, 0)]
     if value and all(isinstance(item, str | list | tuple) for item in value):
         return [shape for item in value for shape in _shapes(item)]
     return _spanned(list(value), value)
@@ -58,7 +80,7 @@ def _axes(text: str) -> list[Any]:
     bare = text.strip().lower().strip("[]()").rstrip(", ")
     words = re.split("[x×]" if re.search("[x×]", bare) else ",", bare)
     if not any(_RANGE.fullmatch(word) or re.search("[,|]", word) for word in words):
-        return list(parse_shape(text))
+        return list(parse_shape(text, 0))
     axes: list[Any] = []
     for word in words:
         if match := _RANGE.fullmatch(word):
@@ -78,15 +100,16 @@ def _spanned(axes: list[Any], given: Any) -> list[Shape]:
     if 0 in lengths or math.prod(lengths) > MOST_SIZES**2:
         raise InputError(f"malformed shape {given!r}; give an axis from 1 to {MOST_SIZES} sizes, or a range")
     turns = [dict(zip(lengths, indices, strict=True)) for indices in product(*map(range, lengths))]
-    return [parse_shape([sizes[turn.get(len(sizes), 0)] for sizes in options]) for turn in turns]
+    return [parse_shape([sizes[turn.get(len(sizes), 0)] for sizes in options], 0) for turn in turns]
 
 
 def _samples(sizes: range, given: Any) -> list[int]:
     """Both ends, and the geometric middle. That is a multiple of what both ends are multiples of, if any lies between,
     since a network that halves its input may take no other."""
-    if not sizes or sizes.step < 0 or sizes[0] < 1:
-        raise InputError(f"malformed range in {given!r}; it runs upwards from at least 1, {_EXAMPLE}")
+    if not sizes or sizes.step < 0 or sizes[0] < 0:
+        raise InputError(f"malformed range in {given!r}; it runs upwards from at least 0, {_EXAMPLE}")
     low, high = sizes[0], sizes[-1]
     common = math.gcd(low, high)
-    step = sizes.step if sizes.step > 1 else math.gcd(common if high - low > common else max(common // 2, 1), 64)
-    return [low, min(low + round((math.sqrt(low * high) - low) / step) * step, high), high]
+    step = math.gcd(common if high - low > common else max(common // 2, 1), 64) if low else 1
+    step = sizes.step if sizes.step > 1 else step
+    return [low, min(low + round((math.sqrt(max(low, 1) * high) - low) / step) * step, high), high]

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autotune.errors import naming
-from autotune.models.builder import Builder, Value
+from autotune.models.builder import Builder, Span, Value
 from autotune.models.formulas import depth_to_space
 from autotune.ops import Array
 from autotune.ops.catalogue import problem_for
+from autotune.ops.dims import most
 from autotune.ops.operators.resize import positions, resize_taps
 from autotune.ops.shapes import check_size
 
@@ -35,7 +36,7 @@ def same_totals(image: Sequence[int], span: Sequence[int], stride: Sequence[int]
 
 def halved(totals: Sequence[int], *, odd_after: bool) -> Padding:
     """A total below zero is no padding."""
-    smaller, larger = [max(total, 0) // 2 for total in totals], [max(total + 1, 0) // 2 for total in totals]
+    smaller, larger = [most(total, 0) // 2 for total in totals], [most(total + 1, 0) // 2 for total in totals]
     return Padding(smaller, larger) if odd_after else Padding(larger, smaller)
 
 
@@ -116,7 +117,7 @@ def conv_transpose(
         parts.append(y if bias is None else build.add("add", y, build.per_channel(np.repeat(bias, phases)[order], y)))
     y = depth_to_space(build, build.concat(parts, 1), stride[0], stride[1], channels_first=not together)
     for axis, (start, count) in enumerate(zip(starts, size, strict=True), start=2):
-        y = build.take(y, axis, range(start, start + count))
+        y = build.take(y, axis, Span(start, count))
     return y
 
 

@@ -36,7 +36,7 @@ class Bound:
     """A program that is ready to run. Its kernels must be in the engine already."""
 
     def __init__(self, program: Program, placer: Placer, constants: Sequence[Memory]) -> None:
-        self.program, self.constants, context = program, constants, placer.context
+        self.program, self.constants, self.context = program, constants, (context := placer.context)
         bases = [*[None] * program.arena_base, placer.arena(program.arena), *constants]
         buffers = [*(DeviceBuffer(context.queue, size) for size in program.slots if context.queue), *constants]
         self.device_bytes = sum(buffer.nbytes for buffer in buffers if isinstance(buffer, DeviceBuffer))
@@ -52,8 +52,12 @@ class Bound:
         self.steps.run([*inputs, *outputs])
         return outputs
 
+    def another(self) -> "Bound":
+        """With the same constants, and an arena of its own."""
+        return Bound(self.program, Placer(self.context, self.program.arena), self.constants)
 
-def aligned_empty(shape: tuple[int, ...], dtype: Any = np.float32) -> Array:
+
+def aligned_empty(shape: Sequence[int], dtype: Any = np.float32) -> Array:
     """A large output starts on a cache line, or each of its vectors would straddle two."""
     size = math.prod(shape)
     if size < 1 << 13:

@@ -40,6 +40,11 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "plan_time": (c_double, _P, c_int),
     "plan_profile": (c_int, _P, _P),
     "plan_trace": (c_double, _P, _P),
+    "open_create": (_P, _P, _P, _P, _P, _P),
+    "open_destroy": (None, _P),
+    "open_resize": (c_int, _P, _P, _P),
+    "open_run": (c_int, _P, _P, c_int, _P),
+    "open_arena": (_P, _P),
     "probe_plans": (c_int, _P, c_int, c_int, c_double, _P, _P),
     "time_plans": (c_int, _P, _P, c_int, c_int, _P),
 }
@@ -101,16 +106,18 @@ def array(kind: Any, values: Any) -> Any:
 class Native:
     """The functions of `runtime.h`, without their prefix.
 
-    A failure raises DeviceError. Only the caller of `plan_run`, which is on every call's path, checks for itself.
+    A failure raises DeviceError. Only the callers of those that are on every run's path check for themselves.
     """
 
     def __init__(self, binary: bytes) -> None:
         self._library = load_library(binary)
         self._library.at_error.restype = c_char_p
         for name, (result, *parameters) in _SIGNATURES.items():
+            if name.startswith("open_") and not hasattr(self._library, f"at_{name}"):  # an earlier bundle's runtime
+                continue
             function = getattr(self._library, f"at_{name}")
             function.restype, function.argtypes = result, parameters
-            if result is not None and name != "plan_run":
+            if result is not None and name not in ("plan_run", "open_resize", "open_run"):
                 function.errcheck = self._check
             setattr(self, name, function)
 

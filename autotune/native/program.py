@@ -70,11 +70,52 @@ class Handoff:
     """Python code of another framework, so it can be neither stored nor exported."""
 
     open: Callable[[], Callable[[list[int]], None]]
-    """Makes the function that takes the operands' addresses."""
+    """Makes the function that takes the operands' addresses, and then the values of `sizes`."""
     operands: tuple[Address, ...]
+    sizes: tuple[int, ...] = ()
 
     def words(self, codes: Mapping[str, int], buffers: Sequence[int]) -> list[int]:
         raise TypeError("a step of another framework runs only in Python")
+
+
+@dataclass(frozen=True)
+class When:
+    """The sizes at which a step runs. A row of expressions holds if none of them is negative."""
+
+    holds: tuple[int, ...] = ()
+    unless: tuple[tuple[int, ...], ...] = ()
+
+
+ALWAYS = When()
+
+
+@dataclass(frozen=True)
+class Stage:
+    """The steps between two sizes that are read from tensors."""
+
+    first_step: int
+    arena: int
+    """The bytes of it that have their place by then."""
+    scratch: int
+    output: str = ""
+    """Where the size that it begins with is read."""
+    size: int = 0
+    """What that has to be."""
+
+
+@dataclass(frozen=True)
+class Opening:
+    """What a program with open sizes has besides. Any number in such a program may be a `Dim`."""
+
+    whens: tuple[When, ...]
+    """For each step."""
+    stages: tuple[Stage, ...]
+    guards: tuple[int, ...]
+    """It serves the sizes at which none of these is negative."""
+    late: Mapping[str, int]
+    """The outputs whose size depends on the data, each with its offset in the arena."""
+    caches: tuple[tuple[str, str, int, int, int], ...] = ()
+    """Each as the fields of an `autotune.graph.graph.Cache`."""
 
 
 Step = HostCall | Enqueue | Copy | Handoff
@@ -97,6 +138,7 @@ class Program:
     """For each constant."""
     flush_period: int
     steps: tuple[Step, ...]
+    opening: Opening | None = None
 
     @property
     def arena_base(self) -> int:
@@ -109,7 +151,8 @@ class Program:
             side: [(name, tensor.shape, tensor.dtype.name) for name, tensor in getattr(self, side).items()]
             for side in ("inputs", "outputs")
         }
-        return {**vars(self), **tensors, "steps": steps}
+        assert not self.opening
+        return {**{k: v for k, v in vars(self).items() if k != "opening"}, **tensors, "steps": steps}
 
     @staticmethod
     def from_json(stored: Mapping[str, Any]) -> "Program":

@@ -5,7 +5,7 @@ from autotune.ops.operators.elementwise import TAIL_OPERATORS
 from autotune.ops.operators.scans import SCANS
 from autotune.ops.problem import Problem
 
-SCALAR_OPERATORS = ("gather", "reduce", "matmul", "check", "uniform", *TAIL_OPERATORS)
+SCALAR_OPERATORS = ("gather", "reduce", "matmul", "check", "uniform", "positions", *TAIL_OPERATORS)
 _ON_BYTES = ("conv2d", "preact_conv2d", "selected_conv2d", "depthwise_branches", "matmul", "max_pool2d", "avg_pool2d")
 _MOVES = ("copy", "interleave")
 

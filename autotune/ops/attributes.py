@@ -1,12 +1,13 @@
 """The kinds of attribute that operators have: how each is read from a user's value, and written as text."""
 
-import operator
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+
+from autotune.ops.dims import Dim, whole
 
 REQUIRED: Any = object()
 LARGEST_INT = 2**31 - 1  # that a kernel can take
@@ -29,13 +30,13 @@ class Attribute:
 
 def format_number(value: float | str) -> str:
     """The shortest text that reads back as the same fp32 number."""
-    if isinstance(value, str):
-        return value
+    if isinstance(value, str | Dim):
+        return str(value)
     return str(np.float32(value)).removesuffix(".0") if isinstance(value, float) else str(int(value))
 
 
 def _whole(value: Any, least: int | None, most: int = LARGEST_INT) -> int:
-    number = int(value) if isinstance(value, str) else operator.index(value)
+    number = int(value) if isinstance(value, str) else whole(value)
     if least is not None and number < least:
         raise ValueError(value)
     if least is not None and number > most:
@@ -46,7 +47,7 @@ def _whole(value: Any, least: int | None, most: int = LARGEST_INT) -> int:
 def _items(value: Any) -> list[Any]:
     if isinstance(value, str):
         return re.split(r"[x,]", value) if value else []
-    return list(value) if np.ndim(value) else [value]
+    return list(value) if isinstance(value, tuple | list) or np.ndim(value) else [value]
 
 
 def read_real(value: Any) -> float:

@@ -22,7 +22,7 @@ from autotune.ops.operators.fused import (
     SelectedPointwise,
 )
 from autotune.ops.operators.gather import Gather
-from autotune.ops.operators.movement import Bitcast, Concat, Expand, Pad, Reshape, Shuffle, Slice, Transpose
+from autotune.ops.operators.movement import Bitcast, Concat, Expand, Pad, Positions, Reshape, Shuffle, Slice, Transpose
 from autotune.ops.operators.nbits import MatmulNbits
 from autotune.ops.operators.products import Dense, Matmul
 from autotune.ops.operators.quantisation import ByteRange, Dequantize, Quantize
@@ -34,7 +34,7 @@ from autotune.ops.operators.sparse import SPARSE
 from autotune.ops.operators.uniform import Uniform
 from autotune.ops.operators.window import AveragePool, Convolution, MaxPool
 from autotune.ops.problem import Operator, Problem, TailOp, operand_shorthand
-from autotune.ops.shapes import Shape, align, broadcast, check_size, format_shape, parse_order, parse_shape
+from autotune.ops.shapes import Shape, align, are_alike, broadcast, check_size, format_shape, parse_order, parse_shape
 from autotune.plugins import load_plugins
 
 OPERATORS: dict[str, Operator] = {
@@ -84,6 +84,7 @@ _INTERNAL = {
         Quantize("quantize"),
         Dequantize("dequantize"),
         Uniform("uniform"),
+        Positions("positions"),
     )
 }
 
@@ -132,7 +133,9 @@ def problem_for(
     shapes, implied = operator.given(operands)
     problem = _build(operator, shapes, {**attributes, **implied}, dtypes)
     expected = problem.operands
-    if len(operands) != len(expected) or any(align(a, len(b)) != b for a, b in zip(operands, expected, strict=True)):
+    if len(operands) != len(expected) or not all(
+        are_alike(align(a, len(b)), b) for a, b in zip(operands, expected, strict=True)
+    ):
         wanted, found = (", ".join(map(format_shape, shapes)) for shapes in (expected, operands))
         raise InputError(f"{op} needs operands of the shapes {wanted}, not {found}")
     return problem

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from autotune.ops.attributes import Attribute
+from autotune.ops.dims import FixedSizeError
 from autotune.ops.dtypes import FP32, UINT8, DType, TensorType, find_dtype
 from autotune.ops.problem import Array, Operator, Problem
 from autotune.ops.shapes import Shape
@@ -63,6 +64,8 @@ class Reference(Subgraph):
         return Reference(problem, (problem.op,), problem.result, problem.result_type)
 
     def open(self, threads: int) -> Callable[..., Array]:
+        if self.problem.is_open:
+            raise FixedSizeError(f"numpy runs {self.problem.op} at one size")
         shapes = self.problem.operands
         return lambda *operands: self.problem.reference(*map(np.reshape, operands, shapes))
 

@@ -12,6 +12,7 @@ import numpy.typing as npt
 from autotune.errors import InputError
 from autotune.memo import cached_property
 from autotune.ops.attributes import Attribute, format_number
+from autotune.ops.dims import Dim, Sizes, are_fixed, at
 from autotune.ops.dtypes import FP32, DType
 from autotune.ops.shapes import CHANNELS_LAST, Order, Shape, format_order, format_shape, plain_order
 
@@ -20,6 +21,8 @@ T = TypeVar("T")
 
 FAULT = "\x01"
 """Begins the name of a plan's output that is true if a precondition has failed. The message follows."""
+SIZE = "\x03"
+"""Begins that of an output which is the length of an axis, for the layers after it. The axis's name follows."""
 
 _BY_NAME: dict[str, "Operator"] = {}
 
@@ -37,6 +40,8 @@ class Operator:
     """Works on images, which are stored channels last."""
     plain: ClassVar[bool] = False
     """Never sees images, so even a tensor of four axes is stored in their order."""
+    takes_empty: ClassVar[bool] = False
+    """Whether its kernels are right where an operand is empty and the result is not."""
     takes_tail: ClassVar[bool] = True
     """Whether it may have a fused tail and a layout."""
     takes_layout: ClassVar[bool] = False
@@ -143,6 +148,8 @@ class Precondition:
     """Follows the layer's name in the message."""
 
     def fails(self, values: Array) -> bool:
+        if not are_fixed(self.first, self.last):
+            return values.size > 0 and not (self.first <= int(values.min()) and int(values.max()) <= self.last)
         values = values.view(np.uint8) if values.dtype == bool else values
         return bool((((values >= self.first) & (values <= self.last)) != self.inside).any())
 
@@ -217,6 +224,30 @@ class Problem:
     @cached_property
     def result(self) -> Shape:
         return self.operator.result(self)
+
+    @cached_property
+    def is_open(self) -> bool:
+        """Whether any of its sizes is known only at run time."""
+        values = (value if isinstance(value, tuple) else (value,) for _, value in self.attributes)
+        return not all(are_fixed(*sizes) for sizes in (*self.shapes, self.result, *values))
+
+    @property
+    def typical(self) -> "Problem":
+        scopes = (size.scope for shape in (*self.shapes, self.result) for size in shape if isinstance(size, Dim))
+        return next((self.at(scope.typical) for scope in scopes), self)
+
+    def at(self, sizes: Sizes) -> "Problem":
+        """With these values for its axes. Raises InputError if it cannot have them."""
+        if not self.is_open:
+            return self
+
+        def fixed(value: Any) -> Any:
+            return tuple(map(fixed, value)) if isinstance(value, tuple) else at(value, sizes)
+
+        attributes = {name: fixed(value) for name, value in self.attributes}
+        shapes = self.operator.canonical(fixed(self.shapes), attributes)
+        post = tuple(replace(link, operand=fixed(link.operand)) for link in self.post)
+        return replace(self, shapes=shapes, attributes=tuple(attributes.items()), post=post)
 
     @cached_property
     def own_operands(self) -> tuple[Shape, ...]:

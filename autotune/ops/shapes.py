@@ -1,13 +1,14 @@
 """Shapes and axis orders, as values and as text."""
 
 import math
-import operator
 import re
 from collections.abc import Iterable
 
 from autotune.errors import InputError
+from autotune.ops.dims import Dim, agree, typical, whole
 
 Shape = tuple[int, ...]
+"""In a model that is read with its axes open, a size may be a `Dim`."""
 Order = tuple[int, ...]
 """The axes of a tensor from the slowest in memory to the fastest."""
 
@@ -16,7 +17,7 @@ MAX_RANK = 8
 MAX_ELEMENTS = 2**30  # 4 GiB of fp32; kernels index with 32-bit integers
 
 
-def parse_shape(shape: str | Iterable[int]) -> Shape:
+def parse_shape(shape: str | Iterable[int], least: int = 1) -> Shape:
     """Read `1x3x224x224`, `1,3,224,224`, `[1, 3, 224, 224]` or a sequence of integers."""
     try:
         if isinstance(shape, str):
@@ -25,11 +26,11 @@ def parse_shape(shape: str | Iterable[int]) -> Shape:
                 text = text[1:-1].rstrip(", ")
             sizes = () if text == "scalar" else tuple(int(part) for part in re.split(r"[x×,]", text))
         else:
-            sizes = tuple(operator.index(size) for size in shape)
+            sizes = tuple(map(whole, shape))
     except (TypeError, ValueError):
         raise InputError(f"malformed shape {shape!r}; write whole numbers, such as 1x3x224x224") from None
-    if any(size < 1 for size in sizes):
-        raise InputError(f"malformed shape {shape!r}; every size must be at least 1")
+    if any(size < least for size in sizes if not isinstance(size, Dim)):
+        raise InputError(f"malformed shape {shape!r}; every size must be at least {least}")
     return sizes
 
 
@@ -48,11 +49,19 @@ def broadcast(*shapes: Shape) -> Shape:
     rank = max(map(len, shapes))
     result = []
     for sizes in zip(*(align(shape, rank) for shape in shapes), strict=True):
-        distinct = set(sizes) - {1}
+        distinct = [size for size in dict.fromkeys(sizes) if size != 1]
         if len(distinct) > 1:
+            agree(*distinct[:2])
+            for size in (size for size in distinct if typical(size) == 1):
+                agree(size, 1)
             raise InputError(f"shapes {' and '.join(map(format_shape, shapes))} do not broadcast; make them agree")
         result.append(distinct.pop() if distinct else 1)
     return tuple(result)
+
+
+def are_alike(first: Shape, second: Shape) -> bool:
+    """Of shapes that have to be equal."""
+    return first == second or (len(first) == len(second) and all(map(agree, first, second)))
 
 
 def align(shape: Shape, rank: int) -> Shape:

@@ -3,9 +3,9 @@
 import hashlib
 import itertools
 import weakref
-from collections.abc import Iterator, Mapping, MutableMapping
-from dataclasses import dataclass, replace
-from functools import cache
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+from dataclasses import dataclass
+from functools import partial, reduce
 from typing import Any, cast
 
 import numpy as np
@@ -16,10 +16,15 @@ from autotune.graph.view import View
 from autotune.native.bound import Bound, Memory, Placer
 from autotune.native.engine import Engine
 from autotune.native.memory import HUGE_PAGE
-from autotune.native.program import Address, Copy, Program, Step, symbols_of
+from autotune.native.open_bound import OpenBound
+from autotune.native.program import Address, Copy, Opening, Program, Stage, Step, When
 from autotune.ops import Array
+from autotune.ops.dims import FixedSizeError, Scope, are_fixed, is_natural, most
 from autotune.ops.dtypes import TensorType
+from autotune.ops.problem import SIZE
 from autotune.planning.plan import Plan
+
+_SAMPLED_BYTES = 64
 
 
 def rectangles(view: View) -> Iterator[tuple[int, tuple[int, int, int]]]:
@@ -27,7 +32,12 @@ def rectangles(view: View) -> Iterator[tuple[int, tuple[int, int, int]]]:
     runs, width = view.runs(view.order), view.dtype.bytes
     length = runs.pop()[0] if runs and runs[-1][1] == 1 else 1
     # OpenCL wants each row to end before the next multiple of the pitch.
-    fits = runs and all((view.offset % runs[-1][1] + length <= runs[-1][1], *(s % runs[-1][1] == 0 for _, s in runs)))
+    is_plain = (
+        len(runs) == 1 and not are_fixed(view.offset, *view.strides) and is_natural(runs[0][1] - length - view.offset)
+    )
+    fits = runs and (
+        is_plain or all((view.offset % runs[-1][1] + length <= runs[-1][1], *(s % runs[-1][1] == 0 for _, s in runs)))
+    )
     rows, pitch = runs.pop() if fits else (1, 0)
     for position in itertools.product(*(range(0, size * stride, stride) for size, stride in runs)):
         yield width * (view.offset + sum(position)), (width * length, rows, width * pitch)
@@ -48,6 +58,8 @@ def _with_segments(plan: Plan, constants: Mapping[str, Array]) -> Iterator[Run |
     if not device or backend_of(device).is_native:
         yield from plan.steps
         return
+    if plan.axes:
+        raise FixedSizeError(f"{device.backend} runs layers at one size")
     memory = DeviceMemory(device, plan.slots, plan.slot_sizes, constants)
 
     def on_device(step: Run | Transfer) -> bool:
@@ -67,7 +79,7 @@ def flatten(plan: Plan, constants: Mapping[str, Array]) -> Flat:
     numbers: dict[tuple[bool, Packed], int] = {}
 
     def host(buffer: str, offset: int) -> Address:
-        return (bases[buffer], offset) if buffer in bases else (len(bases), plan.arena[buffer] + offset)
+        return (len(bases), plan.arena[buffer] + offset) if buffer in plan.arena else (bases[buffer], offset)
 
     def constant(packed: Packed, on_device: bool, offset: int = 0) -> Address:
         number = numbers.setdefault((on_device, packed), len(numbers))
@@ -83,8 +95,9 @@ def flatten(plan: Plan, constants: Mapping[str, Array]) -> Flat:
         return (plan.slots[argument.buffer], offset) if on_device else host(argument.buffer, offset)
 
     steps: list[Step] = []
-    layer_steps = []
+    layer_steps, firsts = [], []
     for step in _with_segments(plan, constants):
+        firsts.append(len(steps))
         if isinstance(step, Segment):
             layer_steps += [len(steps)] * sum(isinstance(part, Run) for part in step.steps)
             steps.append(step.step(address))
@@ -100,87 +113,105 @@ def flatten(plan: Plan, constants: Mapping[str, Array]) -> Flat:
         {name: TensorType(view.shape, view.dtype) for name, view in plan.inputs.items()},
         {name: TensorType(view.shape, view.dtype) for name, view in plan.outputs.items()},
         plan.arena_size,
-        plan.scratch,
+        0 if plan.axes else plan.scratch,
         plan.slot_sizes,
         tuple(on_device for on_device, _ in numbers),
         plan.flush_period,
         tuple(steps),
+        _opening(plan, plan.axes, [*firsts, len(steps)]) if plan.axes else None,
     )
     return Flat(program, [packed for _, packed in numbers], layer_steps)
 
 
-class BoundPlan(Bound):
-    """Plans of one model can share their packed weights through `shared`, which may hold them weakly.
-
-    With `consumes`, each constant leaves its dictionary once it is packed, so that the weights are never held twice.
-    """
-
-    def __init__(
-        self,
-        engine: Engine,
-        plan: Plan,
-        constants: Mapping[str, Array],
-        shared: MutableMapping[tuple[bool, Packed], Any] | None = None,
-        *,
-        consumes: bool = False,
-    ) -> None:
-        flat, shared, placed = flatten(plan, constants), {} if shared is None else shared, []
-        size = plan.arena_size + sum(value.nbytes for value in constants.values())
-        placer = Placer(plan.machine.context(engine, bool(plan.slots)), size)
-        last_uses = {view.buffer: packed for packed in flat.packed for view in packed.operands}
-        for on_device, packed in zip(flat.program.on_device, flat.packed, strict=True):
-            memory = shared.get((on_device, packed))
-            if memory is None:
-                memory = packed.compute(constants)
-                for name in {view.buffer for view in packed.operands if consumes and last_uses[view.buffer] is packed}:
-                    del cast(dict[str, Array], constants)[name]
-                if not (consumes and packed.function is np.ravel and memory.nbytes > HUGE_PAGE):  # a table stays put
-                    memory = placer.place(memory, on_device)
-                shared[on_device, packed] = memory
-            placed.append(memory)
-        super().__init__(flat.program, placer, placed)
-        self.layer_steps = flat.layer_steps
+def _opening(plan: Plan, axes: Scope, firsts: Sequence[int]) -> Opening:
+    """`firsts` has the place in the program of each of the plan's steps, and of their end."""
+    whens = [
+        step.when if isinstance(step, Run) else When((step.view.size - 1,))
+        for step, (first, end) in zip(plan.steps, itertools.pairwise(firsts), strict=True)
+        for _ in range(first, end)
+    ]
+    stages, ends = [], [*(first for first, _ in plan.stages[1:]), len(plan.steps)]
+    for (first, arena), end, (name, size) in zip(plan.stages, ends, [("", 0), *axes.read.items()], strict=True):
+        needs = {step.launch.scratch_bytes: None for step in plan.steps[first:end] if isinstance(step, Run)}
+        stages.append(Stage(firsts[first], arena, reduce(most, needs, 0), SIZE + name if name else "", size))
+    late = {name: plan.arena[view.buffer] for name, view in plan.outputs.items() if view.buffer in plan.arena}
+    caches = tuple((cache.input, cache.output, cache.axis, cache.room, cache.stays) for cache in plan.caches)
+    return Opening(tuple(whens), tuple(stages), tuple(axes.guards), late, caches)
 
 
 _placed: dict[Any, weakref.ref[Memory]] = {}
 """A `WeakValueDictionary` has callbacks in Python, where an interrupt would be lost."""
 
 
-class SharedPlan:
-    """A program, with its constants where other such plans already have equal ones. Constants are named anew at each
-    size of a model, and a few change with it, so they are known by their content."""
+def _placed_once(values: Array, on_device: bool, placer: Placer, place: Callable[[], Memory]) -> Memory:
+    """Another plan's constant with these very bytes, if there is one."""
+    data = values.view(np.uint8)
+    if on_device:
+        key: Any = placer.context.queue, hashlib.sha256(data.data).digest()
+    else:
+        key = len(data), data[:: len(data) // _SAMPLED_BYTES | 1].tobytes()
+    for turn in itertools.count():
+        if (found := _placed.get((key, turn))) is None or (memory := found()) is None:
+            break
+        if not isinstance(memory, np.ndarray) or np.array_equal(memory.view(np.uint8), data):
+            return memory
+    _placed[key, turn] = weakref.ref(memory := place())
+    return memory
 
-    def __init__(self, engine: Engine, plan: Plan, constants: Mapping[str, Array]) -> None:
-        flat, digest = flatten(plan, constants), cache(lambda name: _digest(constants[name]))
 
-        def content(view: View) -> Any:
-            return digest(view.buffer), view.shape
+def placed_constants(
+    placer: Placer,
+    flat: Flat,
+    constants: Mapping[str, Array],
+    shared: MutableMapping[tuple[bool, Packed], Any],
+    *,
+    consumes: bool = False,
+    once: bool = False,
+) -> list[Memory]:
+    """Plans of one graph can share their packed weights through `shared`, which may hold them weakly. With `once`,
+    so do any that have equal ones, as the readings of one model at several sizes have.
 
-        self.program, self.context = flat.program, plan.machine.context(engine, bool(plan.slots))
-        recipes = [
-            (there and self.context.queue, replace(packed, operands=()), *map(content, packed.operands))
-            for there, packed in zip(flat.program.on_device, flat.packed, strict=True)
-        ]
-        for recipe in [recipe for recipe, reference in _placed.copy().items() if reference() is None]:
-            _placed.pop(recipe, None)
-        known = {key: memory for key in recipes if (found := _placed.get(key)) and (memory := found()) is not None}
-        new = {recipe: packed for recipe, packed in zip(recipes, flat.packed, strict=True) if recipe not in known}
-        placer = Placer(
-            self.context, sum(constants[v.buffer].nbytes for packed in new.values() for v in packed.operands)
+    With `consumes`, each constant leaves its dictionary once it is packed, so that the weights are never held twice.
+    """
+    for key in [key for key, reference in _placed.copy().items() if reference() is None]:
+        _placed.pop(key, None)
+    last_uses, placed = {view.buffer: packed for packed in flat.packed for view in packed.operands}, []
+    for on_device, packed in zip(flat.program.on_device, flat.packed, strict=True):
+        if (memory := shared.get((on_device, packed))) is None:
+            values = packed.compute(constants)
+            for name in {view.buffer for view in packed.operands if consumes and last_uses[view.buffer] is packed}:
+                del cast(dict[str, Array], constants)[name]
+            stays_put = consumes and packed.function is np.ravel and values.nbytes > HUGE_PAGE  # a table
+            place = partial(np.asarray, values) if stays_put else partial(placer.place, values, on_device)
+            memory = _placed_once(values, on_device, placer, place) if once and packed.operands else place()
+            shared[on_device, packed] = memory
+            del values, place
+        placed.append(memory)
+    return placed
+
+
+def _placer(engine: Engine, plan: Plan, constants: Mapping[str, Array]) -> Placer:
+    size = (0 if plan.axes else plan.arena_size) + sum(value.nbytes for value in constants.values())
+    return Placer(plan.machine.context(engine, bool(plan.slots)), size)
+
+
+class BoundPlan(Bound):
+    def __init__(
+        self,
+        engine: Engine,
+        plan: Plan,
+        constants: Mapping[str, Array],
+        shared: MutableMapping[tuple[bool, Packed], Any] | None = None,
+        **how: bool,
+    ) -> None:
+        """`shared` and `how` are as for `placed_constants`."""
+        flat, placer = flatten(plan, constants), _placer(engine, plan, constants)
+        super().__init__(
+            flat.program, placer, placed_constants(placer, flat, constants, {} if shared is None else shared, **how)
         )
-        for recipe, packed in new.items():
-            known[recipe] = placer.place(packed.compute(constants), bool(recipe[0]))
-            _placed[recipe] = weakref.ref(known[recipe])
-        self._loaded = list(map(engine.functions.get, symbols_of(flat.program.steps)))  # for as long as it may be bound
-        self.constants = [known[recipe] for recipe in recipes]
-        self.new_bytes = sum(known[recipe].nbytes for recipe in new)
-
-    def bound(self, placer: Placer | None = None) -> Bound:
-        """`placer` gives the arena."""
-        return Bound(self.program, placer or Placer(self.context, self.program.arena), self.constants)
+        self.layer_steps = flat.layer_steps
 
 
-def _digest(values: Array) -> Any:
-    """In the order of memory, since transposing a matrix of weights takes longer than hashing it."""
-    order = np.argsort(values.strides, kind="stable")[::-1]
-    return (*order, values.dtype, hashlib.sha256(values.transpose(order).ravel().view(np.uint8).data).digest())
+def bound_open(engine: Engine, plan: Plan, constants: Mapping[str, Array], **how: bool) -> OpenBound:
+    flat, placer = flatten(plan, constants), _placer(engine, plan, constants)
+    return OpenBound(flat.program, placer.context, placed_constants(placer, flat, constants, {}, **how))

@@ -1,6 +1,10 @@
 """Shares memory between buffers whose lifetimes do not overlap."""
 
 from dataclasses import dataclass
+from functools import reduce
+from itertools import accumulate
+
+from autotune.ops.dims import magnitude, most
 
 ALIGNMENT = 64  # bytes: a cache line
 
@@ -11,6 +15,8 @@ class Lifetime:
     first: int
     last: int
     """The first and the last step that touch the buffer."""
+    stage: int = 0
+    """The one in which its size becomes known."""
 
     def overlaps(self, other: "Lifetime") -> bool:
         return self.first <= other.last and other.first <= self.last
@@ -37,10 +43,20 @@ def shared_slots(lifetimes: dict[str, Lifetime]) -> tuple[dict[str, int], list[i
     """Each buffer's slot, and the slots' sizes, for devices where a buffer is an object and not an address."""
     slots: dict[str, int] = {}
     tenants: list[list[Lifetime]] = []
-    for name, lifetime in sorted(lifetimes.items(), key=lambda item: -item[1].size):
-        free = (slot for slot, others in enumerate(tenants) if not any(map(lifetime.overlaps, others)))
+    for name, lifetime in sorted(lifetimes.items(), key=lambda item: (item[1].stage, -magnitude(item[1].size))):
+        alike = ((slot, others) for slot, others in enumerate(tenants) if others[0].stage == lifetime.stage)
+        free = (slot for slot, others in alike if not any(map(lifetime.overlaps, others)))
         slots[name] = next(free, len(tenants))
         if slots[name] == len(tenants):
             tenants.append([])
         tenants[slots[name]].append(lifetime)
-    return slots, [others[0].size for others in tenants]
+    return slots, [reduce(most, dict.fromkeys(other.size for other in others)) for others in tenants]
+
+
+def open_offsets(lifetimes: dict[str, Lifetime], stages: int) -> tuple[dict[str, int], list[int]]:
+    """Each buffer's offset in an arena of open sizes, and the arena's size in each stage. It is a row of slots, those
+    whose sizes are known sooner first, so that nothing moves when a later size is read."""
+    slots, sizes = shared_slots(lifetimes)
+    starts = [0, *accumulate(-(-most(size, 0) // ALIGNMENT) * ALIGNMENT for size in sizes)]
+    ends = [1 + max((slots[x] for x in slots if lifetimes[x].stage <= stage), default=-1) for stage in range(stages)]
+    return {name: starts[slot] for name, slot in slots.items()}, [starts[end] for end in ends]

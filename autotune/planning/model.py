@@ -18,6 +18,7 @@ from autotune.graph.rewrites import ATTENTION, BANDS, LAYER_BY_LAYER, ROTARY, SI
 from autotune.graph.sites import Chooser, Fusions, kind_of
 from autotune.memo import cached_property
 from autotune.ops import Shape
+from autotune.ops.dims import Sizes
 from autotune.selection.plan_keys import plan_key
 
 
@@ -65,6 +66,10 @@ class Model:
             network = lower(fuse(self.graph, chooser := Chooser(fusions)))
             self._networks[fusions] = replace(network, fusions=chooser.chosen, **_interface(self.graph))
         return self._networks[fusions]
+
+    def at(self, sizes: Sizes) -> "Model":
+        """Of one with open sizes, as `Graph.at` has it."""
+        return Model(self.graph.at(sizes), simplified=True)
 
     def give_up_weights(self, network: Network) -> None:
         """Leaves them to this network alone. The model cannot be planned again."""

@@ -1,12 +1,16 @@
 """Reads a model at each of the sizes that are given, and later at others."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 from autotune.errors import InputError
-from autotune.models import ZOO, read_model
+from autotune.graph import Graph
+from autotune.models import ZOO, read_model, read_open
+from autotune.models.axes import OpenShapes
 from autotune.models.files import Origin
+from autotune.models.open_sizes import input_shapes_of, read_to_tune
 from autotune.models.ranges import several_sizes
 from autotune.models.torch_model import is_factory
 from autotune.ops import Shape
@@ -31,14 +35,31 @@ class ModelSource:
     def __call__(self, shapes: Mapping[str, Shape]) -> Model:
         return self._read(self._lasting, shapes, True)
 
+    @property
+    def name(self) -> str:
+        return Path(self._model).stem if isinstance(self._model, str | os.PathLike) else "the model"
+
+    def input_shapes(self, given: Any) -> dict[str, Shape]:
+        return input_shapes_of(self._lasting, given, **self._options)
+
+    def to_tune(self, shapes: Mapping[str, Shape]) -> Model:
+        return self._model_of(self._lasting, lambda: read_to_tune(self._lasting, shapes, **self._options), True)
+
+    def open(self, axes: OpenShapes) -> Model:
+        """With its sizes open. Raises FixedSizeError if they cannot be expressed."""
+        return self._model_of(self._lasting, lambda: read_open(self._lasting, axes, **self._options), True)
+
     def _read(self, source: Any, shapes: Any, is_one_of_several: bool) -> Model:
+        return self._model_of(source, lambda: read_model(source, shapes, **self._options), is_one_of_several)
+
+    def _model_of(self, source: Any, read: Callable[[], Graph], is_one_of_several: bool) -> Model:
         with (origin := Origin()).recording():
-            graph = read_model(source, shapes, **self._options)
-        if is_one_of_several or any(graph.open_axes.values()):
+            graph = read()
+        if is_one_of_several or any(graph.open_axes.values()) or graph.head:
             content = origin.checksums(), origin.in_memory
             if self._content not in (None, content):
                 raise InputError(
-                    f"{source} is needed for each new size, and has changed since it was loaded; load it again"
+                    f"{source} is needed for this size, and has changed since it was loaded; load it again"
                 )
             self._content = content
         if not origin.is_steady():

@@ -1,175 +1,142 @@
-"""Plans a model at a size that was not tuned, with the kernels that won at the sizes that were.
-
-Only the dimensions that change with the size become launch arguments. The others stay constants, as in the tuned
-kernel, and one binary then serves every size of a layer.
-"""
+"""Plans a model once for all its sizes, with the decisions that hold at the sizes that were tuned."""
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
 
 from autotune.backends.device import CPU, Device
-from autotune.families import Family, Launch, Pick, default_pick
-from autotune.families.fallback import FALLBACK
-from autotune.graph.formats import format_sites, with_formats
+from autotune.backends.launch import Run
+from autotune.errors import InputError
+from autotune.graph.caches import with_caches
 from autotune.graph.layers import Layer, Network
+from autotune.graph.lowering import lower
+from autotune.graph.rewrites import fuse
+from autotune.graph.sites import Chooser
+from autotune.native.program import When
+from autotune.ops import Problem
+from autotune.ops.dims import FixedSizeError, Scope, Sizes, axes_of, typical
+from autotune.ops.formats import has_formats, in_format
 from autotune.planning.model import Model
-from autotune.planning.plan import Planned
+from autotune.planning.plan import Plan, Planned
+from autotune.planning.ranges import Mark, RangePick, range_pick
+from autotune.selection.lookup import Knowledge
 
-DISTANCE_COST = 0.05  # of a pick's estimate, for each doubling between its size and the new one
-WORTH_A_BUILD = 1.25  # how far behind the default the known picks may be, at half or twice the tuned sizes
-HEAVY = 0.02  # of a model's operations: such a layer's launch is fitted to each size
-WORTH_A_TILE = 0.004  # of a model's time at some size, which one more kernel has to save
-WORTH_A_LAUNCH = 1.05  # how far behind the best estimate a tuned launch may be
-SIGHTINGS = 3  # of a kernel at different sizes, to learn which of its dimensions change
-_AT_BORDERS = frozenset({"LEFT_TILES", "RIGHT_TILE"})  # these change with a width too seldom for a few sizes to show it
-
-_Role = tuple[str, str]
-"""A layer's name and operator, which are the same at every size."""
+HEAVY = 0.03  # of a model's operations, in all the layers that pose one problem
 
 
 @dataclass(frozen=True)
-class OpenPick(Pick):
-    open_sizes: frozenset[str] = frozenset()
+class OpenPlanned(Planned):
+    """Its picks are `RangePick`s."""
 
-    def launch(self, layer: Layer, device: Device, open_sizes: Any = False) -> Launch:
-        return super().launch(layer, device, self.open_sizes)
+    def plan(self) -> Plan:
+        plan, network = super().plan(), self.network
+        steps = list(plan.steps)
+        for cache in network.caches:
+            (copy,) = network.readers[cache.input]
+            if network.layers[copy].result.buffer != network.outputs[cache.output].buffer:
+                raise FixedSizeError(f"{cache.input!r} is not copied straight to {cache.output!r}")
+        moves = {network.readers[cache.input][0]: -cache.stays for cache in network.caches}
+        for place, step in enumerate(steps):
+            if isinstance(step, Run) and step.layer in moves:
+                steps[place] = replace(step, when=When((*step.when.holds, moves[step.layer]), step.when.unless))
+        return replace(plan, steps=tuple(steps))
+
+    @property
+    def features(self) -> list[str]:
+        picks = (option.mark.pick for pick in self._picks for option in pick.options)
+        return sorted({name for pick in picks for name in pick.family.features(pick.config)})
+
+    @property
+    def _picks(self) -> list[RangePick]:
+        return [pick for pick in self.decisions.picks if isinstance(pick, RangePick)]
+
+    def at(self, sizes: Sizes) -> Planned:
+        """What runs at these sizes, to report. Its layers' views stay open."""
+        marks, layers = [pick.at(sizes) for pick in self._picks], []
+        problems = {problem: problem.at(sizes) for problem in self.network.distinct}
+        for layer, mark in zip(self.network.layers, marks, strict=True):
+            layers.append(replace(layer, problem=in_format(problems[layer.problem], mark.problem.arithmetic or "fp32")))
+        decisions = replace(self.decisions, picks=tuple(m.pick for m in marks), reasons=tuple(m.origin for m in marks))
+        return Planned(replace(self.network, layers=tuple(layers)), self.machine, decisions, self.caution)
 
 
-def _role(layer: Layer) -> _Role:
-    return layer.name, layer.problem.op
+def _roles(network: Network) -> Iterator[tuple[str, str, int]]:
+    """What tells a layer at any size: its name, its operator, and how many such came before."""
+    counts = Counter[tuple[str, str]]()
+    for layer in network.layers:
+        yield layer.name, layer.problem.op, counts[layer.name, layer.problem.op]
+        counts[layer.name, layer.problem.op] += 1
 
 
-def _kernel(pick: Pick) -> Pick:
-    """Without what changes from launch to launch."""
-    compiled = () if pick is FALLBACK else pick.family.space.compiled
-    return Pick(pick.family, tuple(item for item in pick.items if item[0] in compiled))
+def _other_sizes(axes: Scope) -> list[Sizes]:
+    """Smaller and larger ones than the typical, and each axis by itself at 1, as a decoder's new tokens are."""
+    usual = dict(axes.typical)
+    lengths = [name for name in usual if name not in axes.batches] or list(usual)
+    scaled = [usual | {name: max(int(usual[name] * factor), 1) for name in lengths} for factor in (1 / 16, 1 / 4, 4)]
+    large = {name: max(value, 16 * (name in lengths)) * (4 if name in lengths else 1) for name, value in usual.items()}
+    return [dict.fromkeys(usual, 1), *(usual | {name: 1} for name in lengths[:4]), *scaled, large]
 
 
-def _volume(planned: Planned) -> float:
-    return math.log2(sum(view.size for view in planned.network.inputs.values()) or 1)
-
-
-def _with_rank(planned: Planned, fields: Sequence[Sequence[Pick]], rank: int) -> Planned:
-    picks = tuple(field[min(rank, len(field) - 1)] for field in fields)
-    return replace(planned, decisions=replace(planned.decisions, picks=picks, reasons=("near-shape",) * len(picks)))
-
-
-def _formatted_as(tuned: Planned, model: Model) -> Network:
-    """The model with that plan's fusions, and each layer in the format that it has there."""
-    network = model.network(tuned.decisions.fusions.wide)
-    formats = {_role(layer): layer.problem.arithmetic for layer in tuned.network.layers if layer.problem.arithmetic}
-    if not formats:
-        return network
-    sites = format_sites(network).items()
-    return with_formats(network, {site: formats.get(_role(network.layers[at]), "") for at, site in sites})
-
-
-class OpenPlanner:
-    def __init__(self, anchors: Sequence[Planned]) -> None:
-        """`anchors` are the plans at the sizes that were given."""
-        self._anchors = [replace(anchor, network=replace(anchor.network, constants={})) for anchor in anchors]
-        self._picks: defaultdict[_Role, dict[Pick, list[float]]] = defaultdict(lambda: defaultdict(list))
-        """With the volumes that each was chosen for."""
-        self._first: dict[tuple[_Role, Pick, str], int] = {}
-        self._open: defaultdict[tuple[_Role, Family[Any]], set[str]] = defaultdict(set)
-        for anchor in anchors:
-            for layer, pick in zip(anchor.network.layers, anchor.decisions.picks, strict=True):
-                self._picks[_role(layer)][pick].append(_volume(anchor))
-
-    def plan(self, model: Model) -> Planned:
-        planned = _with_rank(*self._fields(model), 0)
-        self._observe(planned)
-        return self._opened(planned)
-
-    def all_forms(self, models: Sequence[Model]) -> list[Planned]:
-        """Plans of these sizes that between them hold every known pick of every layer, to build their kernels."""
-        for model in models:
-            self._add_tiles(model)
-        ranks = range(max(map(len, self._picks.values()), default=1))
-        plans, seen = [], Counter[tuple[_Role, Pick]]()
-        for planned, fields in map(self._fields, models):
-            here: set[tuple[_Role, Pick]] = set()
-            for rank in ranks:
-                form = _with_rank(planned, fields, rank)
-                kernels = set(zip(map(_role, form.network.layers), map(_kernel, form.decisions.picks), strict=True))
-                if not rank or any(seen[kernel] < SIGHTINGS for kernel in kernels - here):
-                    self._observe(form)
-                    plans.append(form)
-                    here |= kernels
-            seen.update(here)
-        return list(map(self._opened, plans))
-
-    def _add_tiles(self, model: Model) -> None:
-        """A tile that fits the tuned size may be half empty at another. Other heights read the same weights."""
-        planned = _with_rank(*self._fields(model), 0)
-        pairs = zip(planned.network.layers, planned.decisions.picks, strict=True)
-        own = [(a, pick, planned.machine.devices[pick.backend]) for a, pick in pairs if pick.values("tile_height")]
-        least = WORTH_A_TILE * sum(pick.estimate(layer.problem, device) for layer, pick, device in own)
-        for layer, pick, device in own:
-            known, cost = self._picks[_role(layer)], partial(Pick.estimate, problem=layer.problem, device=device)
-            if cost(pick) > 5 * least:
-                alike = ((k, free) for k in known if k.backend == pick.backend and (free := k.values("tile_height")))
-                others = (k.relaunched(layer.problem, device, [*free, *k.family.space.launched]) for k, free in alike)
-                if cost(best := min(filter(None, others), key=cost, default=pick)) < cost(pick) - least:
-                    known[best].append(_volume(planned))
-
-    def _fields(self, model: Model) -> tuple[Planned, list[list[Pick]]]:
-        """The model with the nearest tuned size's decisions, and the picks that can run each layer, best first."""
-        volumes = list(map(_volume, self._anchors))
-        volume = math.log2(sum(map(math.prod, model.graph.input_shapes.values())) or 1)
-        nearest = min(self._anchors, key=lambda anchor: abs(_volume(anchor) - volume))
-        network, outside = _formatted_as(nearest, model), not min(volumes) - 1 < volume < max(volumes) + 1
-        sides = {_role(a): b.backend for a, b in zip(nearest.network.layers, nearest.decisions.picks, strict=True)}
-        usual = nearest.decisions.picks[0].backend if sides else CPU
-        devices = [nearest.machine.devices[sides.get(_role(layer), usual)] for layer in network.layers]
-        heavy = HEAVY * model.graph.flops
-        fields = [
-            self._ranked(a, b, volume, outside, a.problem.flops > heavy)
-            for a, b in zip(network.layers, devices, strict=True)
-        ]
-        return Planned(network, nearest.machine, nearest.decisions), fields
-
-    def _ranked(self, layer: Layer, device: Device, volume: float, outside: bool, is_heavy: bool) -> list[Pick]:
-        problem, known, costs = layer.problem, self._picks[_role(layer)], dict[Pick, float]()
-        if problem.falls_back:
-            return [default_pick(problem, device)]
-        for pick, volumes in known.items():
-            if pick.backend == device.backend:
-                weight = 1 + DISTANCE_COST * min(abs(volume - other) for other in volumes)
-                as_tuned = pick.family.pick(problem, device, pick.config)
-                # On OpenCL a launch is a work-group, which some drivers compile for.
-                free = pick.family.space.launched if device.backend == CPU or not as_tuned else ()
-                fitted = pick.relaunched(problem, device, free) if free and (is_heavy or not as_tuned) else None
-                pairs = ((as_tuned, weight), (fitted, weight * WORTH_A_LAUNCH))
-                options = [(factor * one.estimate(problem, device), one) for one, factor in pairs if one]
-                if options:
-                    cost, best = min(options, key=lambda option: option[0])
-                    costs[best] = min(cost, costs.get(best, cost))
-        if outside or not costs:
-            default = default_pick(problem, device)
-            if WORTH_A_BUILD * (cost := default.estimate(problem, device)) < min(costs.values(), default=math.inf):
-                known[default].append(volume)
-                costs[default] = cost
-        return sorted(costs, key=costs.__getitem__)
-
-    def _observe(self, planned: Planned) -> None:
-        """A dimension is open from the first time that it has a second value."""
-        for layer, pick in zip(planned.network.layers, planned.decisions.picks, strict=True):
-            launch, role = pick.launch(layer, planned.machine.devices[pick.backend], True), _role(layer)
-            for name, value in zip(launch.kernel.integers, launch.integers, strict=True):
-                if self._first.setdefault((role, _kernel(pick), name), value) != value:
-                    self._open[role, pick.family] |= {name, *_AT_BORDERS}
-
-    def _opened(self, planned: Planned) -> Planned:
-        pairs = zip(planned.network.layers, planned.decisions.picks, strict=True)
-        picks = tuple(
-            OpenPick(pick.family, pick.items, frozenset(names))
-            if (names := self._open[_role(layer), pick.family])
-            else pick
-            for layer, pick in pairs
+def plan_open(model: Model, axes: Scope, anchors: Sequence[Planned], knowledge: Knowledge) -> OpenPlanned:
+    """`anchors` are plans of the model at fixed sizes. The largest decides the fusions, the placement and the cores."""
+    graph = model.graph
+    anchors = sorted(
+        anchors, key=lambda anchor: sum(layer.problem.flops + layer.result.size for layer in anchor.network.layers)
+    )
+    lead, known, sides = anchors[-1], defaultdict(list), {}
+    for anchor in anchors:
+        shapes = [anchor.network.inputs[name].shape for name in graph.input_shapes]
+        sizes = axes.typical | axes_of(list(graph.input_shapes.values()), shapes)
+        rows = zip(
+            _roles(anchor.network), anchor.network.layers, anchor.decisions.picks, anchor.decisions.reasons, strict=True
         )
-        return planned.deciding(picks=picks)
+        for role, layer, pick, origin in rows:
+            known[role].append(Mark(layer.problem, pick, origin, sizes))
+            sides[role] = pick.backend
+    fused = fuse(graph, Chooser(lead.decisions.fusions.wide))
+    is_on_host = set(sides.values()) <= {CPU}
+    network = lower(with_caches(fused, axes) if is_on_host else fused)
+    network = replace(network, types=graph.types, notes=lead.network.notes, head=graph.head, axes=axes)
+
+    work = {problem: typical(problem.flops) * len(layers) for problem, layers in network.distinct.items()}
+    heavy, others, usual = HEAVY * sum(work.values()), _other_sizes(axes), Counter(sides.values()).most_common(1)
+    picks, made = [], dict[object, RangePick]()
+    for role, layer in zip(_roles(network), network.layers, strict=True):
+        problem = layer.problem
+        side = CPU if problem.falls_back else sides.get(role, usual[0][0] if usual else CPU)
+        device, marks = lead.machine.devices[side], [mark for mark in known[role] if mark.pick.backend == side]
+        if (key := (problem, side, *marks)) not in made:
+            own = [found for mark in marks if (found := _as_posed(mark, layer, device))]
+            own = own or [_looked_up(problem, lead, side, axes, knowledge)]
+            made[key] = range_pick(problem, own, others, device, axes, is_heavy=work[problem] > heavy)
+        picks.append(made[key])
+    decisions = replace(lead.decisions, picks=tuple(picks), reasons=("near-shape",) * len(picks))
+    return OpenPlanned(network, lead.machine, decisions, lead.caution)
+
+
+def _as_posed(mark: Mark, layer: Layer, device: Device) -> Mark | None:
+    """At a fixed size a layer may have been cut into bands, or joined to others. A size that depends on the data was
+    a guess."""
+    with suppress(InputError):
+        problem = layer.problem.at(mark.sizes)
+        problem = in_format(
+            problem, mark.problem.arithmetic if has_formats(problem) and mark.problem.arithmetic else "fp32"
+        )
+        if problem.falls_back:
+            return replace(mark, problem=problem)
+        if math.prod(problem.result) > 0 and (pick := mark.pick.family.pick(problem, device, mark.pick.config)):
+            is_as_tuned = problem.bare == mark.problem.bare or mark.origin != "exact"
+            return Mark(problem, pick, mark.origin if is_as_tuned else "near-shape", mark.sizes)
+    return None
+
+
+def _looked_up(problem: Problem, lead: Planned, side: str, axes: Scope, knowledge: Knowledge) -> Mark:
+    for sizes in (dict(axes.typical), {name: 2 * value + 16 for name, value in axes.typical.items()}):
+        with suppress(InputError):
+            fixed = problem.at(sizes)
+            if all(size > 0 for size in fixed.result):
+                best = knowledge.best(fixed, lead.machine.devices[side])
+                return Mark(fixed, best.pick, best.origin, sizes)
+    raise FixedSizeError(f"its {problem.op} has nothing to do at the usual sizes")

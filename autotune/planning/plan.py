@@ -6,16 +6,19 @@ from typing import Any
 
 from autotune.backends.device import CPU
 from autotune.backends.kernel import Kernel
-from autotune.backends.launch import Run, Transfer
+from autotune.backends.launch import Packed, Run, Transfer
 from autotune.backends.machine import Machine
 from autotune.cache import StoredLayer, StoredPlan
 from autotune.families import Launch, Pick
 from autotune.families.fingerprint import source_of
+from autotune.graph.graph import Cache
 from autotune.graph.layers import Network
 from autotune.graph.sites import Fusions
 from autotune.graph.view import View
 from autotune.ops.arithmetic import reads_bytes
-from autotune.planning.memory import Lifetime, arena_offsets, shared_slots
+from autotune.ops.dims import Scope, stage_of
+from autotune.ops.problem import SIZE
+from autotune.planning.memory import Lifetime, arena_offsets, open_offsets, shared_slots
 from autotune.planning.precision import narrowed
 
 
@@ -101,6 +104,11 @@ class Plan:
     """The device buffer that holds each buffer."""
     slot_sizes: tuple[int, ...]
     flush_period: int
+    axes: Scope | None = None
+    """Where its sizes are open. It then has several launches for a layer, of which each run takes one."""
+    stages: tuple[tuple[int, int], ...] = ()
+    """Each one's first step, and the arena's size in it."""
+    caches: tuple[Cache, ...] = ()
 
     @property
     def launches(self) -> list[Launch]:
@@ -110,6 +118,12 @@ class Plan:
     def scratch(self) -> int:
         """For each thread."""
         return max((launch.scratch_bytes for launch in self.launches), default=0)
+
+    @property
+    def is_reentrant(self) -> bool:
+        """Whether no kernel writes to one of its constants, as those with a workspace do."""
+        pairs = (pair for one in self.launches for pair in zip(one.kernel.parameters, one.arguments, strict=False))
+        return not any(parameter.kind == "out" and isinstance(argument, Packed) for parameter, argument in pairs)
 
     @property
     def kernels(self) -> list[Kernel]:
@@ -123,6 +137,8 @@ def make_plan(
     network = narrowed(network, machine.narrow, on_device, in_fp32) if machine.narrow else network
     steps: list[Run | Transfer] = []
     sides: dict[int | str, set[bool]] = {name: {False} for name in network.inputs}  # True for the device's memory
+    stages = [0]
+    read_sizes = {view.buffer: False for name, view in network.outputs.items() if name.startswith(SIZE)}
 
     def bring(source: int | str, side: bool) -> None:
         if side not in sides[source]:
@@ -132,18 +148,27 @@ def make_plan(
     for index, (layer, pick) in enumerate(zip(network.layers, picks, strict=True)):
         for source in layer.sources:
             bring(source, machine.devices[pick.backend].separate)
-        steps.append(Run(index, pick.launch(layer, machine.devices[pick.backend])))
+        steps += pick.steps(index, layer, machine.devices[pick.backend])
         sides[index] = {machine.devices[pick.backend].separate}
+        if layer.result.buffer in read_sizes:
+            bring(index, False)
+            read_sizes[layer.result.buffer] = True
+            stages += [len(steps)] * ([*read_sizes.values(), False].index(False) + 1 - len(stages))
     for index in network.output_layers:
         bring(index, False)
 
     host, device = (_lifetimes(network, machine, steps, on_host) for on_host in (True, False))
-    bound = {view.buffer for view in (*network.inputs.values(), *network.outputs.values())}
-    arena, arena_size = arena_offsets({name: lifetime for name, lifetime in host.items() if name not in bound})
+    ends = (*network.inputs.values(), *network.outputs.values())
+    bound = {view.buffer for view in ends if not stage_of(*view.shape)}
+    host = {name: lifetime for name, lifetime in host.items() if name not in bound}
     slots, sizes = shared_slots(device)
-    return Plan(
-        machine, network.inputs, network.outputs, tuple(steps), arena, arena_size, slots, (*sizes,), flush_period
-    )
+    plan = Plan(machine, network.inputs, network.outputs, tuple(steps), {}, 0, slots, (*sizes,), flush_period)
+    if network.axes is None:
+        arena, arena_size = arena_offsets(host)
+        return replace(plan, arena=arena, arena_size=arena_size)
+    arena, arena_sizes = open_offsets(host, len(stages))
+    own = tuple(zip(stages, arena_sizes, strict=True))
+    return replace(plan, arena=arena, arena_size=arena_sizes[-1], stages=own, axes=network.axes, caches=network.caches)
 
 
 def _lifetimes(
@@ -156,5 +181,7 @@ def _lifetimes(
         for view in step.launch.arguments if isinstance(step, Run) else (step.view,):
             if isinstance(view, View) and view.buffer in network.buffer_sizes:
                 first = lifetimes[view.buffer].first if view.buffer in lifetimes else number
-                lifetimes[view.buffer] = Lifetime(network.buffer_sizes[view.buffer], first, number)
+                lifetimes[view.buffer] = Lifetime(
+                    size := network.buffer_sizes[view.buffer], first, number, stage_of(size)
+                )
     return lifetimes

@@ -16,6 +16,7 @@ from autotune.remote.shell import LinkLostError
 from autotune.remote.target import RemoteTarget
 from autotune.runtime.builder import Builder
 from autotune.runtime.run_options import RunOptions
+from autotune.runtime.runner import Runner
 from autotune.runtime.session import Session
 from autotune.runtime.sources import Sources
 from autotune.runtime.start import planned_layers
@@ -44,7 +45,7 @@ class RemoteSession(Session):
             self.load(plan.kernels, stored_programs=False)
             self.call(lambda: self._plan.steps)
         notes = [*self._board.notes, *network.notes]
-        super().__init__(cast(Bound, self._plan), planned_layers(planned), network.types, notes)
+        super().__init__(Runner(cast(Bound, self._plan), network.types), planned_layers(planned), network.types, notes)
 
     def load(self, kernels: Sequence[Kernel], *, stored_programs: bool = True) -> None:
         for device in self._board.devices.values():

@@ -4,7 +4,7 @@ import math
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -164,7 +164,7 @@ class Choice:
             y = session.run(dict(zip(session.inputs, operands, strict=True)))["result"]
             return like(x, y) if is_tensor(x) else y
 
-        return run, session._bound
+        return run, cast(Bound, session._runner.bound)
 
     @delays_forks
     def _bind_problem(self, problem: Problem) -> Bound:

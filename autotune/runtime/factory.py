@@ -1,23 +1,35 @@
 """Plans a model from what a cache knows, and starts a session of it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
+from autotune.backends.cpu.compiler import NoCompilerError
 from autotune.backends.device import CPU
 from autotune.backends.machine import Machine
 from autotune.errors import warn
+from autotune.models.axes import OpenShapes
+from autotune.models.ranges import several_sizes
+from autotune.models.sizes import OpenSizesError
 from autotune.native.library import DeviceError
+from autotune.ops.dims import FixedSizeError, axes_of
 from autotune.paths import PathLike
+from autotune.planning.anchors import tuned_shapes, tuned_sizes
+from autotune.planning.binding import bound_open
 from autotune.planning.coverage import log_misses
 from autotune.planning.footprint import fit_memory, parse_size
 from autotune.planning.inherited import with_inherited
 from autotune.planning.model import Model
+from autotune.planning.model_source import ModelSource
+from autotune.planning.open_plans import OpenPlanned, plan_open
 from autotune.planning.plan import Planned
 from autotune.planning.planner import decide
-from autotune.runtime.session import Session, open_axes, with_open_axes
+from autotune.runtime.builder import Builder
+from autotune.runtime.runner import Runner
+from autotune.runtime.session import Session, Shapes, open_axes, volume, with_open_axes
 from autotune.runtime.sources import Sources
-from autotune.runtime.start import session_of, start
-from autotune.runtime.varying import Sizes
+from autotune.runtime.start import runner_of, session_of, started
+from autotune.runtime.varying import OtherSizes, read_again_note
 from autotune.selection.lookup import Knowledge
 
 
@@ -32,33 +44,138 @@ class SessionFactory:
     share: bool
     """False if the models were read for this session alone."""
 
-    def session(self, models: Sequence[Model]) -> Session:
-        """`models` are the sizes of one model."""
+    def session(self, start: Callable[["SessionFactory"], Session]) -> Session:
+        """On the CPU, if the device beside it refuses."""
         try:
-            return self._session(models)
+            return start(self)
         except DeviceError as error:
             if not self.machine.beside or self.side == self.machine.beside.backend:
                 raise
             cause = str(error).splitlines()[0]
             warn(f"the model runs on the CPU, since {self.machine.beside.name} refused its plan: {cause}")
-            return replace(self, side=CPU)._session(models)
+            return start(replace(self, side=CPU))
 
-    def _session(self, models: Sequence[Model]) -> Session:
-        first, shapes = models[0], [model.graph.input_shapes for model in models]
-        axes = open_axes(shapes, first.graph.open_axes)
-        if not first.at_size or not any(axes.values()):
-            return self._start(first, self.share)
-        sizes = Sizes(first.at_size, self._tuned, self._decide, shapes, self.sources)
-        if len(models) == 1:  # most such models only ever see this size, and pay nothing for the others
-            return with_open_axes(self._start(first, False), axes, sizes.bound)
-        return with_open_axes(session_of(sizes.warm(models)[0], *sizes.bound(shapes[0])), axes, sizes.bound)
+    def of_model(self, model: Model) -> Session:
+        """At its one size."""
+        return session_of(*self._start(model, once=self.share))
 
-    def _start(self, model: Model, share: bool) -> Session:
+    def of_source(self, source: ModelSource, input_shapes: Any) -> Session:
+        """A model that is given one size, and was tuned at no others, gets the plan for that size alone, which is the
+        fastest. Most only ever see it, and pay nothing for the plan that serves the rest until one of those comes."""
+        given = several_sizes(input_shapes)
+        try:
+            first = source.sizes(given[0])[0]
+        except OpenSizesError:
+            if input_shapes:
+                raise
+            return self._without_sizes(source)
+        graph, declared = first.graph, first.graph.open_axes
+        sizes = [graph.input_shapes, *(source.input_shapes(size) for size in given[1:])]
+        free = open_axes(sizes, declared)
+        if not any(free.values()) and not graph.head:
+            return self.of_model(first)
+        has_others = len(sizes) > 1 or any(
+            m.digest != first.digest for m in tuned_sizes(graph, free, self.knowledge.contents)
+        )
+        notes = []
+        if has_others or graph.head:
+            try:
+                axes = OpenShapes(max(sizes, key=volume), open_axes=free)
+                model = source.open(axes)
+                if has_others or not model.graph.head:
+                    del first, graph
+                    return self._opened(source, model, axes, sizes)
+            except FixedSizeError as cause:
+                notes = [read_again_note(source.name, cause)] * any(free.values())
+                first = source(sizes[0])
+        return self._with_others(session_of(*self._start(first, once=True)), source, free, notes)
+
+    def _without_sizes(self, source: ModelSource) -> Session:
+        axes = OpenShapes(guesses=list(tuned_shapes(self.knowledge.contents).values()))
+        try:
+            return self._opened(source, source.open(axes), axes, [])
+        except FixedSizeError as cause:
+            notes = [read_again_note(source.name, cause)]
+        session = session_of(*self._start(source(axes.typical_shapes), once=True))
+        return self._with_others(session, source, axes.open_axes, notes)
+
+    def _opened(self, source: ModelSource, model: Model, axes: OpenShapes, sizes: Sequence[Shapes]) -> Session:
+        free, shapes = model.graph.open_axes, list(model.graph.input_shapes.values())
+        values = axes.typical | (axes_of(shapes, list(sizes[0].values())) if sizes else {})
+        planned, runner = self._start_open(source, model, axes, sizes)
+        if sizes and not runner.serves(list(sizes[0].values())):
+            return self._with_others(session_of(*self._start(source(sizes[0]), once=True)), source, free, [], runner)
+        return self._with_others(session_of(planned.at(values), runner, values), source, free, [])
+
+    def _with_others(
+        self,
+        session: Session,
+        source: ModelSource,
+        free: Mapping[str, tuple[int, ...]],
+        notes: list[str],
+        *known: Runner,
+    ) -> Session:
+        """`notes` say why its sizes cannot be open, if that is known."""
+        first = [] if session._runner.bound.program.opening else [session.inputs]
+
+        def plan_open(shapes: Shapes) -> Runner:
+            axes = OpenShapes(shapes, open_axes=free)
+            return self._start_open(source, source.open(axes), axes, [*first, shapes])[1]
+
+        def plan_fixed(shapes: Shapes) -> Runner:
+            return self._start(source(shapes), once=True)[1]
+
+        session.notes += notes
+        others = OtherSizes(
+            source.name, None if notes else plan_open, plan_fixed, session.notes, session._runner, *known
+        )
+        return with_open_axes(session, free, others)
+
+    def _start_open(
+        self, source: ModelSource, model: Model, axes: OpenShapes, sizes: Sequence[Shapes]
+    ) -> tuple[OpenPlanned, Runner]:
+        planned = plan_open(model, axes, self._anchors(source, model, axes, sizes), self.knowledge)
+        plan, constants = planned.plan(), planned.network.constants
+        try:
+            engine = Builder(planned.machine, self.sources).engine(plan.kernels)
+        except NoCompilerError:
+            raise FixedSizeError("there is no compiler for the kernels that take any size") from None
+        if consumes := not self.share and not plan.slots:
+            model.give_up_weights(planned.network)
+        return planned, runner_of(planned, plan, bound_open(engine, plan, constants, consumes=consumes, once=True))
+
+    def _anchors(self, source: ModelSource, model: Model, axes: OpenShapes, sizes: Sequence[Shapes]) -> list[Planned]:
+        """The plans at the sizes that were tuned, or else at the given ones. Narrow numbers hold only for the weights
+        that they were checked with, which an outline lacks."""
+        graph, contents = model.graph, self.knowledge.contents
+        here = {
+            key.model
+            for key in contents.plans
+            if self.machine.cpu.instruction_set == contents.devices.get(key.devices[0], {}).get("instruction_set")
+        }
+        models: Iterable[Model] = [own for own in tuned_sizes(graph, graph.open_axes, contents) if own.digest in here]
+        if not models:
+            shapes = list(graph.input_shapes.values())
+            models = [
+                model.at(axes.typical | (axes_of(shapes, list(max(sizes, key=volume).values())) if sizes else {}))
+            ]
+        elif self.machine.precision != "fp32":
+            models = (source.to_tune(own.graph.input_shapes) for own in list(models))
+        anchors = (self._decide(own) for own in models)
+        return [
+            replace(
+                anchor,
+                network=replace(anchor.network, constants={}, notes=[*graph.notes, *filter(None, [anchor.caution])]),
+            )
+            for anchor in anchors
+        ]
+
+    def _start(self, model: Model, *, once: bool) -> tuple[Planned, Runner]:
         """A plan that a device may yet refuse has to keep the weights for the next."""
         planned = self._decide(model)
         if consumes := not self.share and all(pick.backend == CPU for pick in planned.decisions.picks):
             model.give_up_weights(planned.network)
-        return start(planned, self.sources, share, consumes=consumes)
+        return started(planned, self.sources, once=once, consumes=consumes)
 
     def _decide(self, model: Model) -> Planned:
         planned, machine = decide(model, self.machine, self.side, self.knowledge), self.machine
@@ -76,7 +193,3 @@ class SessionFactory:
                 )
         log_misses(planned, self.knowledge, self.misses)
         return planned if self.max_memory is None else fit_memory(planned, parse_size(self.max_memory), self.knowledge)
-
-    def _tuned(self, model: Model) -> Planned | None:
-        is_tuned = (model.digest,) in with_inherited(self.knowledge.contents, model).graphs.rows
-        return self._decide(model) if is_tuned else None

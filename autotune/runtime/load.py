@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,6 +18,7 @@ from autotune.native.program import Program, from_floats
 from autotune.ops import Shape, format_shape
 from autotune.paths import PathLike, absolute
 from autotune.runtime.builder import Builder
+from autotune.runtime.runner import Runner
 from autotune.runtime.session import PlannedLayer, Session, open_axes, with_open_axes
 from autotune.runtime.sources import Sources
 from autotune.selection.plan_keys import machine_for, nearest_keys, plan_key
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from autotune.graph import Graph
     from autotune.models import InputShapes
     from autotune.planning.model import Model
+    from autotune.runtime.factory import SessionFactory
 
 
 @delays_forks
@@ -37,6 +39,7 @@ def load(
     input_shapes: "InputShapes | None" = None,
     placement: str = "auto",
     *,
+    axes: Mapping[str, Any] | None = None,
     example_inputs: Any = None,
     weights: PathLike | None = None,
     outputs: Sequence[str] | None = None,
@@ -63,13 +66,13 @@ def load(
     def find(contents: Contents) -> Machine:
         return machine_for(device, threads, placement, contents, sources.brings_code).in_precision(precision)
 
-    def planned(models: "Sequence[Model]", contents: Contents, machine: Machine) -> Session:
+    def factory(contents: Contents, machine: Machine) -> "SessionFactory":
         from autotune.runtime.factory import SessionFactory
         from autotune.selection.lookup import Knowledge
 
         share = not isinstance(model, str | os.PathLike)  # torch.compile loads its graph again for each size
         knowledge = Knowledge(contents, shipped)
-        return SessionFactory(machine, placement, sources, knowledge, max_memory, misses, share).session(models)
+        return SessionFactory(machine, placement, sources, knowledge, max_memory, misses, share)
 
     def from_bundle(bundle: Bundle, held: dict[str, Any]) -> Session:
         contents = sources.read() if overlay else bundle.contents
@@ -82,14 +85,16 @@ def load(
             with suppress(DeviceError):  # the planner can do without the device
                 if session := frozen_session(bundle, held["digest"], machine, placement, sources):
                     return session
-        return planned([bundled_model(bundle, held)], contents, machine)
+        return factory(contents, machine).session(lambda own: own.of_model(bundled_model(bundle, held)))
 
     if holds_model(model):
         return _of_bundle(sources.cache, input_shapes, from_bundle)
+    from autotune.models.open_sizes import with_axes
     from autotune.planning.model_source import ModelSource
 
     machine = find(contents := sources.read())
-    return planned(ModelSource(model, outputs=outputs).sizes(input_shapes), contents, machine)
+    source, input_shapes = ModelSource(model, outputs=outputs), with_axes(model, input_shapes, axes, outputs)
+    return factory(contents, machine).session(lambda own: own.of_source(source, input_shapes))
 
 
 def _of_bundle(path: Path, input_shapes: Any, start: Callable[[Bundle, dict[str, Any]], Session]) -> Session:
@@ -108,7 +113,7 @@ def _of_bundle(path: Path, input_shapes: Any, start: Callable[[Bundle, dict[str,
             return start(bundle, held_entry(bundle, dict(shapes)))
 
     axes = open_axes([{name: tuple(shape) for name, shape in model["inputs"]} for model in models], {})
-    return with_open_axes(first, axes, lambda shapes: (at(tuple(shapes.items()))._bound, None))
+    return with_open_axes(first, axes, lambda shapes: [at(tuple(shapes.items()))._runner])
 
 
 def holds_model(model: object) -> bool:
@@ -192,5 +197,6 @@ def frozen_session(bundle: Bundle, model: str, machine: Machine, side: str, sour
         arrays = zip(stored["constants"], program.on_device, strict=True)
         constants = [placer.place(bundle.array(names), on_device) for names, on_device in arrays]
         layers = [PlannedLayer(*fields) for fields in stored["layers"]]
-        return Session(Bound(program, placer, constants), layers, stored["types"], stored["notes"])
+        runner = Runner(Bound(program, placer, constants), stored["types"], is_reentrant=stored.get("reentrant", False))
+        return Session(runner, layers, stored["types"], stored["notes"])
     return None

@@ -1,6 +1,6 @@
 """A model that is ready to run."""
 
-import os
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,19 +8,18 @@ from typing import Any
 import numpy as np
 
 from autotune.errors import InputError, unknown_name
-from autotune.locks import ForkSafeLock
-from autotune.native.bound import Bound
-from autotune.ops import Array, Shape, format_shape, make_problem, parse_shape
+from autotune.native.open_bound import is_cache
+from autotune.ops import Array, Shape, TensorType, format_shape, make_problem, parse_shape
+from autotune.ops.dims import Sizes, at, stage_of
 from autotune.ops.noise import noise
 from autotune.ops.operators.reductions import Check
 from autotune.ops.operators.uniform import SEED
-from autotune.ops.problem import FAULT
+from autotune.ops.problem import FAULT, SIZE
 from autotune.ops.tensors import from_tensor, is_tensor, like
+from autotune.runtime.runner import Runner
 
 _FLOAT32 = np.dtype(np.float32)
 Shapes = dict[str, Shape]
-Finish = Callable[[Mapping[str, Array]], dict[str, Any]]
-"""From the outputs of a plan to those of its model."""
 
 
 @dataclass(frozen=True)
@@ -67,31 +66,38 @@ def as_number(name: str, value: Any) -> float:
 
 
 class Session:
-    """Made by `autotune.load`. Threads may share one; their runs take turns.
+    """Made by `autotune.load`. Threads may run one at once.
 
-    It takes any size along its `open_axes`. `inputs`, `outputs` and `layers` describe the first size that was given.
+    It takes any size along its `open_axes`. `inputs`, `outputs` and `layers` describe the first size that was given,
+    or else a typical one.
     """
-
-    _other_size: Callable[[Shapes], tuple[Bound, Finish | None]]
 
     def __init__(
         self,
-        bound: Bound,
+        runner: Runner,
         layers: Sequence[PlannedLayer],
         types: Mapping[str, str],
         notes: Sequence[str],
-        head: Finish | None = None,
+        sizes: Sizes | None = None,
     ) -> None:
-        self._bound, self._types, self._lock = bound, types, ForkSafeLock()
-        self.inputs = {name: tensor.shape for name, tensor in bound.program.inputs.items() if name != SEED}
+        """`sizes` are the axes' values at that size, if the runner's program has open ones."""
+        self._runner, self._types, program = runner, types, runner.bound.program
+        self._others: Callable[[Shapes], Iterable[Runner]] = lambda _: ()
+
+        def shape_of(tensor: TensorType) -> Shape:
+            return tuple(at(size, sizes or {}) for size in tensor.shape)
+
+        self.inputs = {name: shape_of(tensor) for name, tensor in program.inputs.items() if name != SEED}
         self.outputs: dict[str, Shape | None] = {
-            name: tensor.shape for name, tensor in bound.program.outputs.items() if not name.startswith(FAULT)
+            name: None if stage_of(*tensor.shape) else shape_of(tensor)
+            for name, tensor in program.outputs.items()
+            if not name.startswith((FAULT, SIZE))
         }
         """None for a shape that depends on the data."""
         self.open_axes: dict[str, tuple[int, ...]] = dict.fromkeys(self.inputs, ())
-        self._dtypes = {name: bound.program.inputs[name].dtype.numpy for name in self.inputs}
-        self.device_bytes = bound.device_bytes
-        self.layers, self.notes, self._head = list(layers), list(notes), head
+        self._dtypes = {name: program.inputs[name].dtype.numpy for name in self.inputs}
+        self.device_bytes = runner.bound.device_bytes
+        self.layers, self.notes = list(layers), list(notes)
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
         """The outputs by name, as new arrays; or as torch tensors, if an input is one."""
@@ -100,63 +106,69 @@ class Session:
         if inputs.keys() != self.inputs.keys():
             for name in inputs.keys() - self.inputs.keys():
                 raise unknown_name("input", name, self.inputs)
-            missing = next(name for name in self.inputs if name not in inputs)
-            raise InputError(f"input {missing!r} is missing; give an array of {format_shape(self.inputs[missing])}")
-        arrays = {
-            name: as_operand(f"input {name!r}", inputs[name], None, dtype) for name, dtype in self._dtypes.items()
-        }
-        with self._lock:
-            bound, head = self._for({name: array.shape for name, array in arrays.items()})
-            if SEED in bound.program.inputs:
-                arrays[SEED] = np.array(int.from_bytes(os.urandom(8), signed=True))
-            outputs = dict(zip(bound.program.outputs, bound.run(list(arrays.values())), strict=True))
-        for name in [name for name in outputs if name.startswith(FAULT)]:
-            if outputs.pop(name).any():
-                raise InputError(f"{name.removeprefix(FAULT).rstrip()}; check the model's input")
-        for name in self._types.keys() & outputs.keys():  # a graph of format 1 holds every type in fp32
-            outputs[name] = outputs[name].astype(self._types[name], copy=False)
-        outputs = head(outputs) if head else outputs
+            first, *others = (name for name in self.inputs if name not in inputs)
+            also = f", and so {'are' if others[1:] else 'is'} {', '.join(map(repr, others))}" if others else ""
+            raise InputError(f"input {first!r} is missing{also}; give an array of {self._pattern(first)}")
+        arrays = [
+            x if is_cache(x := inputs[name]) and x.dtype == dtype else as_operand(f"input {name!r}", x, None, dtype)
+            for name, dtype in self._dtypes.items()
+        ]
+        if (outputs := self._runner.run(arrays)) is None:
+            runners = self._for({name: x.shape for name, x in zip(self.inputs, arrays, strict=True)})
+            outputs = next(made for runner in runners if (made := runner.run(arrays)) is not None)
         for tensor in filter(is_tensor, inputs.values()):
             return {name: like(tensor, y) for name, y in outputs.items()}
         return outputs
 
     def prepare(self, input_shapes: Mapping[str, Shape]) -> None:
-        """Do now what the first run at this size would have to."""
+        """Do now what the first run at this size would have to. Most sizes need nothing."""
         for name in input_shapes.keys() - self.inputs.keys():
             raise unknown_name("input", name, self.inputs)
-        with self._lock:
-            self._for({name: parse_shape(input_shapes.get(name, shape)) for name, shape in self.inputs.items()})
+        shapes = self.inputs | {name: parse_shape(shape, 0) for name, shape in input_shapes.items()}
+        self._check(shapes)
+        if not self._runner.serves(given := list(shapes.values())):
+            next(runner for runner in self._others(shapes) if runner.serves(given))
 
     def random_inputs(self, seed: int = 0) -> dict[str, Array]:
         """For timing."""
-        checks = (make_problem(layer.op, layer.shape) for layer in self.layers if layer.op == "check")
+        texts = (layer.shape.partition(" ")[2] for layer in self.layers if layer.op == "check")
+        checks = (make_problem("check", f"1 {text}") for text in texts)
         return noise(self.inputs, {**self._dtypes, **self._types}, seed, map(Check.rule, checks))
 
-    def _for(self, shapes: Shapes) -> tuple[Bound, Finish | None]:
-        if shapes == self.inputs:
-            return self._bound, self._head
+    def _pattern(self, name: str) -> str:
+        sizes = ("?" if axis in self.open_axes[name] else str(size) for axis, size in enumerate(self.inputs[name]))
+        return "x".join(sizes) or "scalar"
+
+    def _check(self, shapes: Shapes) -> None:
         for name, shape in shapes.items():
-            usual = [None if axis in self.open_axes[name] else size for axis, size in enumerate(self.inputs[name])]
-            if len(shape) != len(usual) or any(a != b for a, b in zip(shape, usual, strict=True) if b):
-                pattern = "x".join(str(size or "?") for size in usual) or "scalar"
-                raise InputError(f"input {name!r} has the shape {format_shape(shape)}; give {pattern}")
-            if 0 in shape:
-                raise InputError(f"input {name!r} is empty ({format_shape(shape)}); give at least 1 along each axis")
-        return self._other_size(shapes)
+            usual, free = self.inputs[name], self.open_axes[name]
+            if len(shape) != len(usual) or any(n != usual[axis] for axis, n in enumerate(shape) if axis not in free):
+                raise InputError(f"input {name!r} has the shape {format_shape(shape)}; give {self._pattern(name)}")
+
+    def _for(self, shapes: Shapes) -> Iterable[Runner]:
+        self._check(shapes)
+        return self._others(shapes)
 
 
 def with_open_axes(
-    session: Session, axes: Mapping[str, Iterable[int]], other_size: Callable[[Shapes], tuple[Bound, Finish | None]]
+    session: Session, axes: Mapping[str, Iterable[int]], others: Callable[[Shapes], Iterable[Runner]]
 ) -> Session:
-    session.open_axes, session._other_size = {name: tuple(sorted(own)) for name, own in axes.items()}, other_size
+    """`others` gives runners for sizes that the session's own does not serve. The last has to."""
+    session.open_axes, session._others = {name: tuple(sorted(own)) for name, own in axes.items()}, others
     return session
 
 
-def open_axes(sizes: Sequence[Shapes], declared: Mapping[str, Iterable[int]]) -> dict[str, set[int]]:
+def open_axes(sizes: Sequence[Shapes], declared: Mapping[str, Iterable[int]]) -> dict[str, tuple[int, ...]]:
     """Those that the model leaves open, and those that differ between the given sizes."""
     if any(len(size[name]) != len(shape) for size in sizes for name, shape in sizes[0].items()):
         raise InputError("the sizes of an input differ in their number of axes; give them all the same")
     return {
-        name: {*declared.get(name, ()), *(a for a in range(len(shape)) if any(s[name][a] != shape[a] for s in sizes))}
+        name: tuple(
+            a for a in range(len(shape)) if a in declared.get(name, ()) or any(s[name][a] != shape[a] for s in sizes)
+        )
         for name, shape in sizes[0].items()
     }
+
+
+def volume(shapes: Shapes) -> int:
+    return sum(map(math.prod, shapes.values()))

@@ -7,10 +7,13 @@ from autotune.errors import warn
 from autotune.families.generic import GenericPick, baseline_pick, generic_pick
 from autotune.native.bound import Bound
 from autotune.native.engine import Engine
-from autotune.planning.binding import BoundPlan, SharedPlan
+from autotune.native.open_bound import OpenBound
+from autotune.ops.dims import Sizes
+from autotune.planning.binding import BoundPlan
 from autotune.planning.plan import Plan, Planned
 from autotune.runtime.builder import Builder
-from autotune.runtime.session import Finish, PlannedLayer, Session
+from autotune.runtime.runner import Runner
+from autotune.runtime.session import PlannedLayer, Session
 from autotune.runtime.sources import Sources
 
 
@@ -50,18 +53,26 @@ def built(planned: Planned, plan: Plan, builder: Builder) -> tuple[Engine, Plann
         return builder.engine(plan.kernels), planned, plan
 
 
-def session_of(planned: Planned, bound: Bound, head: Finish | None) -> Session:
+def runner_of(planned: Planned, plan: Plan, bound: Bound | OpenBound) -> Runner:
     network = planned.network
-    session = Session(bound, planned_layers(planned), network.types, network.notes, head)
+    head = network.head.open(plan.machine.cpu.threads) if network.head else None
+    return Runner(bound, network.types, head, is_reentrant=plan.is_reentrant)
+
+
+def session_of(planned: Planned, runner: Runner, sizes: Sizes | None = None) -> Session:
+    network = planned.network
+    session = Session(runner, planned_layers(planned), network.types, network.notes, sizes)
     if network.head:
         session.outputs = {name: session.outputs.get(name) for name in network.head.outputs}
     return session
 
 
-def start(planned: Planned, sources: Sources, share: bool = False, *, consumes: bool = False) -> Session:
-    """With `share`, equal weights are packed once for all such sessions, at the cost of hashing them.
-    `consumes` is as for `BoundPlan`."""
+def started(planned: Planned, sources: Sources, **how: bool) -> tuple[Planned, Runner]:
+    """With the plan as it can run here. `how` is as for `placed_constants`."""
     engine, planned, plan = built(planned, planned.plan(), Builder(planned.machine, sources))
-    head = planned.network.head.open(plan.machine.cpu.threads) if planned.network.head else None
-    parts = engine, plan, planned.network.constants
-    return session_of(planned, SharedPlan(*parts).bound() if share else BoundPlan(*parts, consumes=consumes), head)
+    return planned, runner_of(planned, plan, BoundPlan(engine, plan, planned.network.constants, None, **how))
+
+
+def start(planned: Planned, sources: Sources, share: bool = False) -> Session:
+    """With `share`, equal weights are kept once for all such sessions."""
+    return session_of(*started(planned, sources, once=share))

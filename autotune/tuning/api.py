@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -15,6 +15,7 @@ from autotune.custom.source_family import SourceFamily
 from autotune.errors import InputError
 from autotune.graph import Graph
 from autotune.models import InputShapes, read_model
+from autotune.models.open_sizes import read_to_tune, with_axes
 from autotune.models.ranges import several_sizes
 from autotune.models.torch_model import with_torch_options
 from autotune.ops import Problem
@@ -79,6 +80,7 @@ def tune(
     input_shapes: InputShapes | None = None,
     placement: str = "auto",
     *,
+    axes: Mapping[str, Any] | None = None,
     op: str | None = None,
     shape: str | Sequence[Any] | None = None,
     kernel: Files = None,
@@ -108,6 +110,8 @@ def tune(
     After a change of driver, compiler or kernel, it times the stored best few again. With an `overlay`, the results go
     there, and `cache` is only read. `only_retime` never searches. `with_scipy` lets scipy compete for sparse
     operators.
+
+    `axes` gives sizes by the file's own names, such as `{"sequence_length": "8..128"}`, in place of `input_shapes`.
 
     In a model's place, `op` and `shape` name one operator. `kernel` is a kernel's YAML file, or several; alone, it is
     tuned at the sizes that it gives.
@@ -143,7 +147,7 @@ def tune(
         shipped=shipped,
         retune=retune,
     )
-    given = given_samples(inputs, progress.note)
+    given, input_shapes = given_samples(inputs, progress.note), with_axes(subject, input_shapes, axes, outputs)
     request = Request(subject, settings, files, device, input_shapes, outputs, given, kernels, only_retime)
     if len(several_sizes(input_shapes)) > 1:
         return _tune_sizes(request, progress, clock.started)
@@ -289,7 +293,7 @@ def read_subject(
             raise InputError("only a model can be cut at outputs; give --model, or leave out --outputs")
         return lone_model(problems)
     graph = at_size_of(
-        () if input_shapes else samples, lambda shapes: read_model(model, input_shapes or shapes, outputs)
+        () if input_shapes else samples, lambda shapes: read_to_tune(model, input_shapes or shapes, outputs)
     )
     return graph, Model(graph)
 

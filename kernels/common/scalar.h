@@ -3,6 +3,7 @@
  *   X_OF(p, c, at), Z_OF   the first and the second operand, `at` values on from what row p and column c read first
  *   GATHERS                z holds indices into an axis of x that has SIZE places, STRIDE apart
  *   DRAWS                  the result is a random number for the seed x, STREAM and the value's place in the tensor
+ *   FIRST_POSITION         the result counts up along the columns, from x and this
  *   FOLDS                  the result is TOTAL, after FOLD has put each of TERMS values TERM into `total`
  *   STEPS                  statements that make v1 of v0, v2 of v1 and so on, by the operators of arithmetic.h
  *   FINISH                 stores the last of them; with ENDS_IN_FP32 in `lanes`, which STORE takes through the rest
@@ -24,6 +25,8 @@ HELPER VALUE own_result(ARGUMENTS, idx p, idx c) {
     bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9ul;
     bits = (bits ^ bits >> 27) * 0x94D049BB133111EBul;
     return ((float)(int)(bits >> 41) + 0.5f) * 0x1p-23f;
+#elif defined(FIRST_POSITION)
+    return X_OF(p, c, 0) + FIRST_POSITION + c;
 #elif FOLDS
     idx r = 0;
     VALUE total = TERM;

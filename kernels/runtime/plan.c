@@ -38,24 +38,37 @@ struct at_plan {
     int rotated_base;
 };
 
+static void drop_steps(at_plan *plan) {
+    for (step *s = plan->steps; s < plan->steps + plan->count; s++) {
+        if (s->kind == LAUNCH) plan->queue->backend->release(plan->queue, AT_KERNEL, s->object);
+        free(s->addresses);
+    }
+    plan->count = 0;
+}
+
+int at_plan_clear(at_plan *plan, size_t scratch_bytes) {
+    drop_steps(plan);
+    if (plan->scratch && scratch_bytes <= plan->scratch_bytes) return 0;
+    free(plan->scratch);
+    /* Whole pages for each thread, so that one's prefetcher does not take lines that another is writing. */
+    plan->scratch_bytes = (scratch_bytes + 4095) / 4096 * 4096;
+    if (!posix_memalign((void **)&plan->scratch, 4096, plan->scratch_bytes * at_pool_threads(plan->pool) + 64)) return 0;
+    plan->scratch = NULL;
+    return at_fail("out of memory");
+}
+
 at_plan *at_plan_create(at_pool *pool, at_queue *queue, int bases, size_t scratch_bytes, int flush_period) {
     at_plan *plan = calloc(1, sizeof *plan);
     if (!plan) return at_out_of_memory();
-    /* Whole pages for each thread, so that one's prefetcher does not take lines that another is writing. */
-    scratch_bytes = (scratch_bytes + 4095) / 4096 * 4096;
-    *plan = (at_plan){.pool = pool, .queue = queue, .scratch_bytes = scratch_bytes, .flush_period = flush_period};
+    *plan = (at_plan){.pool = pool, .queue = queue, .flush_period = flush_period};
     plan->bases = calloc(bases + 1, sizeof *plan->bases);
-    if (plan->bases && !posix_memalign((void **)&plan->scratch, 4096, scratch_bytes * at_pool_threads(pool) + 64))
-        return plan;
+    if (plan->bases && !at_plan_clear(plan, scratch_bytes)) return plan;
     at_plan_destroy(plan);
     return at_out_of_memory();
 }
 
 void at_plan_destroy(at_plan *plan) {
-    for (step *s = plan->steps; s < plan->steps + plan->count; s++) {
-        if (s->kind == LAUNCH) plan->queue->backend->release(plan->queue, AT_KERNEL, s->object);
-        free(s->addresses);
-    }
+    drop_steps(plan);
     free(plan->steps);
     free(plan->scratch);
     free(plan->bases);

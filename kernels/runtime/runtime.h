@@ -132,6 +132,8 @@ typedef struct at_plan at_plan;
 /* Host memory is addressed as (base, offset), so that inputs and outputs are bound per run and never copied. */
 AT_API at_plan *at_plan_create(at_pool *pool, at_queue *queue, int bases, size_t scratch_bytes, int flush_period);
 AT_API void at_plan_destroy(at_plan *plan);
+/* Takes all its steps away, and makes sure of this much scratch. */
+AT_API int at_plan_clear(at_plan *plan, size_t scratch_bytes);
 AT_API void at_plan_bind(at_plan *plan, int base, void *memory);
 AT_API int at_plan_add_call(at_plan *plan, at_kernel kernel, const int *bases, const size_t *offsets, int operand_count,
                             const int *sizes, int size_count, int threads, int pieces_per_thread);
@@ -186,6 +188,24 @@ AT_API int at_buffer_create(at_queue *queue, at_buffer *buffer, size_t bytes, vo
 /* Copies all of it, and waits. */
 AT_API int at_buffer_copy(at_queue *queue, int to_device, const at_buffer *buffer, void *host);
 AT_API void at_buffer_destroy(at_queue *queue, at_buffer *buffer);
+
+/* ---- Plans with open sizes (open.c) ---- */
+
+typedef struct at_open_plan at_open_plan;
+enum { AT_NOT_SERVED = 1 };
+
+/* `words` are as `autotune.native.formulas` writes them. It fills `plan` with steps, and owns the arena and the first of
+ * `buffers`, its slots, which begin as zeros. All that it is given has to outlive it. */
+AT_API at_open_plan *at_open_create(at_plan *plan, at_queue *queue, const int64_t *words, const at_code *codes,
+                                    at_buffer *buffers);
+AT_API void at_open_destroy(at_open_plan *open);
+/* Comes before each run. `sizes` are those of each input in turn, and then two for each kind of cache. `results` gets
+ * those of each output in turn, and then the place in the arena of each output whose size depends on the data.
+ * Returns AT_NOT_SERVED for sizes that break a guard. */
+AT_API int at_open_resize(at_open_plan *open, const int64_t *sizes, int64_t *results);
+/* As at_plan_run. It completes `results`, and returns AT_NOT_SERVED if a size that it reads breaks a guard. */
+AT_API int at_open_run(at_open_plan *open, void *const *bases, int count, int64_t *results);
+AT_API void *at_open_arena(const at_open_plan *open);
 
 /* ---- Timing (timing.c) ---- */
 

@@ -34,7 +34,7 @@ def test_sizes_share_their_packed_weights(sessions, cache):
     fast = torch.compile(module, backend="autotune", dynamic=True, options={"cache": cache})
     for rows in (48, 96, 192):
         assert_close(fast(x := torch.randn(rows, 64)), module(x))
-    packed = [session._bound.constants for session in sessions]
+    packed = [session._runner.bound.constants for session in sessions]
     assert len(packed) == 3 and len({id(memory) for own in packed for memory in own}) < sum(map(len, packed))
 
 

@@ -1,5 +1,3 @@
-import gc
-
 import numpy as np
 import onnx
 import onnxruntime
@@ -11,8 +9,7 @@ import autotune
 from autotune.cli.app import run
 from autotune.errors import InputError
 from autotune.models.ranges import several_sizes
-from autotune.planning import binding
-from autotune.runtime import builder, varying
+from autotune.runtime import builder
 
 
 @pytest.fixture(scope="module")
@@ -81,7 +78,6 @@ def test_ranges_and_inputs_change_together():
     ("given", "message"),
     [
         ({"x": "1x400..100"}, "runs upwards"),
-        ({"x": "1x0..4"}, "at least 1"),
         ({"x": "1x2..x3,4"}, "malformed shape"),
         ({"x": "1x2,3", "y": "1x2,3,4"}, "one size or 3"),
         ({"x": (1, list(range(1, 100)))}, "limit of 64"),
@@ -116,41 +112,17 @@ def test_one_size_is_enough_where_the_file_leaves_an_axis_open(backend, model, c
     assert compiled == []
     with pytest.raises(InputError, match=r"has the shape 1x3x9x50; give \?x3x8x\?"):
         session.run({"x": np.zeros((1, 3, 9, 50))})
-    with pytest.raises(InputError, match="is empty"):
-        session.run({"x": np.zeros((0, 3, 8, 50))})
+    assert session.run({"x": np.zeros((0, 3, 8, 50))})["y"].shape == (0, 5, 4, 25)
 
 
-@pytest.mark.slow
-def test_sizes_share_their_weights_and_old_ones_go(model, cache, monkeypatch):
-    monkeypatch.setattr(varying, "KEPT_BYTES", 8 * 10 * varying.STEP_BYTES)
-    session = autotune.load(model, cache, "cpu", input_shapes={"x": "1x3x8x40..160"})
-    sizes, held = session._other_size.__self__, []
-    for widths in (range(41, 70), range(70, 130)):
-        for width in widths:
-            session.prepare({"x": (1, 3, 8, width)})
-        gc.collect()
-        held.append(
-            (
-                len(sizes._prepared.items()),
-                len(sizes._bound.items()),
-                sum(own() is not None for own in binding._placed.values()),
-            )
-        )
-    assert held[0][0] <= 10
-    assert held[1] <= held[0]
-    assert_serves(session, model, [(1, 41), (1, 40)])
-
-
-def test_an_interrupt_at_any_place_of_a_change_of_size(model, cache, monkeypatch):
-    """Each run drops the other size's plan, and no interrupt is lost while that is freed."""
-    monkeypatch.setattr(varying, "KEPT_BOUND", 1)
+def test_an_interrupt_at_any_place_of_a_change_of_size(model, cache):
     session = autotune.load(model, cache, "cpu", input_shapes={"x": (1, 3, 8, 40)})
     first, second = ({"x": np.ones((1, 3, 8, width), np.float32)} for width in (41, 42))
     expected, _ = session.run(first)["y"], session.run(second)
-    for _ in interruptions(lambda: session.run(first), ("runtime/", "native/steps", "recent.py", "weakref.py")):
+    for _ in interruptions(lambda: session.run(first), ("runtime/", "native/", "recent.py", "weakref.py")):
         assert in_a_thread(lambda: np.array_equal(session.run(first)["y"], expected) and session.run(second))
 
 
 def test_an_open_axis_with_no_size_is_named(model, cache):
     with pytest.raises(InputError, match=r"open sizes \(\?x3x8x\?\).*--input-shape x=1x3x8x224"):
-        autotune.load(model, cache)
+        autotune.tune(model, cache=cache)

@@ -1,6 +1,6 @@
 """Launches on the CPU: a kernel that threads share, or a Python function in its place."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from ctypes import c_char
 from dataclasses import dataclass, replace
 from typing import Protocol
@@ -9,6 +9,7 @@ from autotune.backends.launch import Launch
 from autotune.graph.view import View
 from autotune.native.program import Address, Handoff, HostCall, Step
 from autotune.ops import Array
+from autotune.ops.dims import Dim
 
 
 @dataclass(frozen=True)
@@ -52,17 +53,30 @@ class FunctionLaunch(Launch):
         return {"threads": self.threads}
 
     def step(self, addresses: tuple[Address, ...]) -> Step:
-        return Handoff(self.open, addresses)
+        return Handoff(self.open, addresses, self._open_sizes)
+
+    @property
+    def _open_sizes(self) -> tuple[int, ...]:
+        views = (view for view in self.arguments if isinstance(view, View))
+        return tuple({size: None for view in views for size in (*view.shape, *view.strides) if isinstance(size, Dim)})
 
     def open(self) -> Callable[[list[int]], None]:
         function = self.function.open(self.threads)
         views = [replace(view, offset=0) for view in self.arguments if isinstance(view, View)]
 
-        def run(addresses: list[int]) -> None:
-            *operands, result = map(view_at, views, addresses)
+        open_sizes = self._open_sizes
+
+        def run(words: list[int]) -> None:
+            values = {size: value or 0 for size, value in zip(open_sizes, words[len(views) :], strict=True)}
+            *operands, result = map(view_at, (_fixed(view, values) for view in views) if values else views, words)
             result[...] = function(*operands)
 
         return run
+
+
+def _fixed(view: View, values: Mapping[int, int]) -> View:
+    shape, strides = (tuple(values.get(size, size) for size in sizes) for sizes in (view.shape, view.strides))
+    return replace(view, shape=shape, strides=strides)
 
 
 def view_at(view: View, address: int) -> Array:

@@ -4,7 +4,7 @@ import math
 
 from autotune.families.common.items import Frame, Items
 from autotune.families.constraints import ceil_div
-from autotune.families.space import Columns, Facts
+from autotune.families.space import Columns, Config, Facts
 from autotune.families.spec import KernelSpec
 from autotune.graph.layers import Layer
 from autotune.ops import Array, Problem
@@ -18,6 +18,9 @@ class BatchedItems(Items):
 
     def facts(self, problem: Problem) -> Facts:
         return {"rows": problem.result[-2]}
+
+    def tile_room(self, problem: Problem, config: Config) -> int:
+        return problem.result[-2]
 
     def frame(self, layer: Layer, along: str) -> Frame:
         shape, depth = layer.problem.result, layer.operands[0].shape[-1]

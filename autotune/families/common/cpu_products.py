@@ -9,9 +9,10 @@ from autotune.families.common import costs
 from autotune.families.common.products import Product
 from autotune.families.constraints import ceil_div
 from autotune.families.family import Family
-from autotune.families.space import Columns, Facts
+from autotune.families.space import Columns, Config, Facts
 from autotune.families.spec import KernelSpec
 from autotune.ops import Array, Problem
+from autotune.ops.dims import least, whole
 
 
 def step_cycles(mr: Any, nv: Any) -> Array:
@@ -44,6 +45,9 @@ class CpuProduct(Family[CpuDevice]):
     def facts(self, problem: Problem) -> Facts:
         return Product.of(problem).facts
 
+    def tile_room(self, problem: Problem, config: Config) -> int:
+        return whole(problem.result[3] if config.get("copies") == "lines" else Product.of(problem).pixels)
+
     def estimate(self, problem: Problem, device: CpuDevice, c: Columns) -> Array:
         product, (pixel_parts, channel_parts) = Product.of(problem).merged(c["merge"]), costs.thread_grid(c)
         tiles = ceil_div(ceil_div(product.pixels, pixel_parts), c["mr"])
@@ -62,16 +66,16 @@ class CpuProduct(Family[CpuDevice]):
         config, width = spec.config, spec.config["nv"] * spec.config["lanes"]
         floats, tiles, panels = config["block_kib"] << 8, ceil_div(product.pixels, config["mr"]), product.panels(width)
         if config["order"] == "pixels":
-            mc, nc = min(max(floats // (config["mr"] * product.inputs * product.groups), 1), tiles), panels
+            mc, nc = least(max(floats // (config["mr"] * product.inputs * product.groups), 1), tiles), panels
         else:
             mc, nc = 1, min(max(floats // (width * product.depth), 1), panels)
         spec.pass_at_launch(MC=mc, NC=nc)
-        return int(mc * config["mr"])
+        return whole(mc * config["mr"])
 
 
 def scratch_row(floats: int) -> int:
     """An odd number of whole cache lines, so that the rows of a tile fall in different sets of the L1 cache."""
-    return (ceil_div(floats, 16) | 1) * 16
+    return whole(ceil_div(floats, 16) // 2 * 2 + 1) * 16
 
 
 def describe_zeros(spec: KernelSpec, channels: int) -> None:

@@ -12,6 +12,7 @@ from autotune.families.spec import KernelSpec
 from autotune.graph.view import View
 from autotune.ops import Array, Problem
 from autotune.ops.arithmetic import is_vector, reads_bytes
+from autotune.ops.dims import least, most, whole
 from autotune.ops.operators.window import slides
 
 PACKED_AT_ONCE = 1 << 17  # weights
@@ -91,10 +92,10 @@ def describe_bands(spec: KernelSpec, terms: int, line: int, planes: int, depth: 
     """Passes the sizes of `lines.h`, for lines of `line` words, and returns the words of a band."""
     config, rows = spec.config, slides(spec.problem)[0]
     words, width = config["block_kib"] << 8, config["nv"] * config["lanes"]
-    band = min(max(words // (line * planes * rows.stride), 1), rows.steps)
+    band = least(most(words // (line * planes * rows.stride), 1), rows.steps)
     spec.sizes(LINE=line * terms)
     spec.pass_at_launch(MC=band, NC=1 if config["order"] == "pixels" else max(words * terms // (width * depth), 1))
-    return int(((band - 1) * rows.stride + rows.span) * planes * line)
+    return whole(((band - 1) * rows.stride + rows.span) * planes * line)
 
 
 def in_steps(matrices: Array, width: int, patch: int, dot: str) -> Array:

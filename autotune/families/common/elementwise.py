@@ -10,13 +10,14 @@ from autotune.families.spec import KernelSpec
 from autotune.graph.layers import Layer
 from autotune.graph.view import View
 from autotune.ops import Array, Problem
+from autotune.ops.dims import magnitude
 from autotune.ops.operators.elementwise import ELEMENTWISE
 
 
 def frame_along(axis: int | None, result: View, others: Sequence[View], operations: float, merge: bool = True) -> Frame:
     """Columns along `axis`, and along the axes before it for as long as every view runs on through memory."""
     views = [result, *others]
-    axes = [a for a in result.order if result.shape[a] > 1]
+    axes = [a for a in result.order if result.shape[a] != 1]
     columns: tuple[int, ...] = () if axis is None else (axis,)
     for earlier in reversed(axes[: axes.index(axis)]) if axis is not None and merge else ():
         if any(len(view.runs((earlier, *columns))) > 1 for view in views):
@@ -39,7 +40,7 @@ class ElementwiseItems(Items):
     def frame(self, layer: Layer, along: str) -> Frame:
         result = layer.result
         operands = [view.expanded(result.shape) for view in layer.operands]
-        longest = max(reversed(result.order), key=result.shape.__getitem__) if result.size > 1 else None
+        longest = max(reversed(result.order), key=lambda a: magnitude(result.shape[a])) if result.size != 1 else None
         axis = {"result": result.fastest_axis, "input": operands[0].fastest_axis}.get(along)
         return frame_along(longest if axis is None else axis, result, operands, 2 + len(layer.problem.post))
 

@@ -61,7 +61,7 @@ class ResizeItems(Items):
     def frame(self, layer: Layer, along: str) -> Frame:
         problem = layer.problem
         taps = tap_count(problem, 0) * tap_count(problem, 1)
-        gathers = taps * (layer.operands[0].strides[1] > 1) + 2 * (layer.result.strides[1] > 1)
+        gathers = taps * (layer.operands[0].strides[1] not in (0, 1)) + 2 * (layer.result.strides[1] not in (0, 1))
         return Frame(PIXELS, CHANNELS, pixel_count(problem), problem.result[1], 4 + 2 * taps, gathers)
 
     def operands(self, spec: KernelSpec, frame: Frame) -> None:

@@ -26,6 +26,9 @@ class NbitsProduct:
     operators: tuple[str, ...] = ("matmul_nbits",)
     has_generic_kernels = False
 
+    def tile_room(self, problem: Problem, config: Any) -> int:
+        return problem.result[0]
+
     def weight_floats(self, problem: Problem, config: Any) -> Any:
         sizes = (np.prod(problem.operands[index]) * problem.dtypes[index].bytes for index in problem.weights)
         return int(sum(sizes)) // 4

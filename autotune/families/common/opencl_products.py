@@ -13,6 +13,7 @@ from autotune.families.space import Columns, Config, Facts
 from autotune.families.spec import KernelSpec
 from autotune.ops import Array, Problem
 from autotune.ops.arithmetic import keeps_sums
+from autotune.ops.dims import whole
 from autotune.ops.dtypes import FP16
 
 
@@ -26,6 +27,9 @@ class OpenclProduct(Family[OpenclDevice]):
         product = Product.of(problem)
         adjacent = problem.orders[0][-1] == 1 and product.inputs > 1 and problem.op != "selected_conv2d"
         return {**product.facts, "taps": product.taps, "adjacent": adjacent}
+
+    def tile_room(self, problem: Problem, config: Config) -> int:
+        return whole(Product.of(problem).pixels)
 
     def estimate(self, problem: Problem, device: OpenclDevice, c: Columns) -> Array:
         product, sums = Product.of(problem).merged(c["merge"]), c["mr"] * c["nv"]

@@ -13,6 +13,7 @@ from autotune.families.family import Family
 from autotune.families.space import Columns, Config, Facts
 from autotune.families.spec import KernelSpec
 from autotune.ops import Array, Problem
+from autotune.ops.dims import least, whole
 
 LONGEST_WINDOW = 7
 FEWEST_CHANNELS = 8  # below this, the transforms cost more than the multiplications that they save
@@ -78,6 +79,9 @@ class Patches(Family[CpuDevice]):
     def error_factor(self, config: Config) -> float:
         return _ERROR_GROWTH[config["ah"]] * _ERROR_GROWTH[config["aw"]]
 
+    def tile_room(self, problem: Problem, config: Config) -> int:
+        return whole(_patches(problem, config))
+
     def estimate(self, problem: Problem, device: CpuDevice, c: Columns) -> Array:
         product, (patch_parts, channel_parts) = Product.of(problem), costs.thread_grid(c)
         points, width = c["ah"] * c["aw"], c.get("nv", 1) * c["lanes"]
@@ -112,7 +116,7 @@ class Patches(Family[CpuDevice]):
         chunks = int(self.chunks(problem, config))
         row = scratch_row(self.row_words(problem, config))
         spec.sizes(K=product.inputs, N=product.outputs, GROUPS=1, V_ROW=row)
-        block = min(config["tiles"], ceil_div(_patches(problem, config), config["mr"])) * config["mr"]
+        block = least(config["tiles"], ceil_div(_patches(problem, config), config["mr"])) * config["mr"]
         spec.pass_at_launch(BLOCK=block)
         held = points * (block * row + 16 + chunks * (block * width + 16))
         return spec.on_threads(scratch=held + self.own_scratch(problem, config))

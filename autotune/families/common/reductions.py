@@ -30,7 +30,9 @@ def _frame(layer: Layer, folded: tuple[int, ...], along: str, cycles: float, lan
         )
     width, step = (x.runs(a for a in x.order if a in folded) or [(1, 1)])[-1]
     rows = tuple(axis for axis in result.order if axis not in folded)
-    return Frame(rows, (), result.size, 1, lane_fold + terms * (step > 1), folded=(terms / width * cycles, width))
+    return Frame(
+        rows, (), result.size, 1, lane_fold + terms * (step not in (0, 1)), folded=(terms // width * cycles, width)
+    )
 
 
 def _reduction(problem: Problem) -> tuple[tuple[int, ...], str]:
@@ -104,7 +106,7 @@ class SoftmaxItems(Items):
             spec.index("TERM_AT", x, (axis,))
             spec.write((*rows, axis), frame.column_axes)
         spec.sizes(TERMS=size, WIDTH=size)
-        spec.fix(KEPT_STEPS=steps if steps <= KEPT_STEPS and not spec.is_open("TERMS") else 0)
+        spec.fix(KEPT_STEPS=steps if not spec.is_open("TERMS") and steps <= KEPT_STEPS else 0)
 
 
 class LayerNormItems(Items):

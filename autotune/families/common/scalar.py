@@ -91,6 +91,8 @@ class ScalarItems(Items):
                 spec.fix(DRAWS=1, STREAM=problem["stream"])
                 for name, own in (("PLACE_AT", frame.row_axes), ("PLACE_OF", frame.column_axes)):
                     spec.index(name, View.dense("", problem.result), own)
+            case "positions":
+                spec.sizes(FIRST_POSITION=problem["start"])
             case "matmul":
                 spec.index("OTHER_AT", other := spec.layer.operands[1], [len(other.shape) - 2])
                 term += " - (int)*zero" * bool(spec.less_zero)

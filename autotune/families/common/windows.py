@@ -1,5 +1,7 @@
 """Windows that slide over each channel alone, as `window.h` describes: depthwise convolution and pooling."""
 
+from functools import reduce
+
 import numpy as np
 
 from autotune.backends.cpu.device import CpuDevice
@@ -9,9 +11,10 @@ from autotune.families.common import costs
 from autotune.families.common.images import CHANNELS, PIXELS
 from autotune.families.constraints import ceil_div
 from autotune.families.family import Family
-from autotune.families.space import Columns, Facts
+from autotune.families.space import Columns, Config, Facts
 from autotune.families.spec import KernelSpec
 from autotune.ops import Array, Problem
+from autotune.ops.dims import are_fixed, least, most
 from autotune.ops.dtypes import FP32
 from autotune.ops.operators.fused import branch_slides
 from autotune.ops.operators.window import Slide, counted_taps, slides
@@ -23,8 +26,17 @@ def branches_of(problem: Problem) -> list[tuple[Slide, Slide]]:
     return [slides(problem)]
 
 
+def _tiles_before(end: int, width: int, mr: int) -> int:
+    """How many of a row's tiles start before this pixel. The last one moves back, to end with the row."""
+    others = ceil_div(width, mr) - 1
+    return least(most(ceil_div(end, mr), 0), others) + least(most(end - (width - mr), 0), 1)
+
+
 def _by_branch(spec: KernelSpec, name: str, values: list[int]) -> None:
-    if spec.generic:
+    if not are_fixed(*values):
+        (value,) = values
+        spec.macro(f"{name}(b)", spec.size(f"OPEN_{name}", value))
+    elif spec.generic:
         spec.table(name.lower() + "_by_branch", np.array, tuple(values))
         spec.macro(f"{name}(b)", name.lower() + "_by_branch[b]")
     else:
@@ -42,6 +54,9 @@ class Windows:
         batch, _, height, width = problem.result
         return {"channels": problem.shapes[0][1], "width": width, "rows": batch * height}
 
+    def tile_room(self, problem: Problem, config: Config) -> int:
+        return problem.result[3]
+
     def tile_cycles(self, problem: Problem, mr: Array, lanes: Array) -> Array:
         """Loads and operations each take half a cycle, and a sum waits four cycles for the one before."""
         cycles, (first, last) = np.zeros(len(mr)), problem.orders
@@ -56,10 +71,11 @@ class Windows:
         problem, mr, branches = spec.problem, spec.config["mr"], branches_of(spec.problem)
         (rows, columns), (batch, _, height, width) = branches[0], problem.result
         channels = problem.shapes[0][1]
-        starts = np.minimum(np.arange(0, width, mr), width - mr) * columns.stride
-        left = int((starts < max(slide.before for _, slide in branches)).sum())
-        reach = (mr - 1) * columns.stride + max(slide.span - slide.before for _, slide in branches)
-        spec.sizes(LEFT_TILES=left, RIGHT_TILE=max(left, int((starts + reach <= columns.size).sum())))
+        before = reduce(most, (slide.before for _, slide in branches))
+        reach = (mr - 1) * columns.stride + reduce(most, (slide.span - slide.before for _, slide in branches))
+        left = _tiles_before(ceil_div(before, columns.stride), width, mr)
+        inside = _tiles_before((columns.size - reach) // columns.stride + 1, width, mr)
+        spec.sizes(LEFT_TILES=left, RIGHT_TILE=most(left, inside))
         spec.sizes(OH=height, OW=width, ROWS=batch * height, COLUMNS=channels)
         spec.define(KH=rows.kernel, KW=columns.kernel, SH=rows.stride, SW=columns.stride, BRANCHES=len(branches))
         spec.define(WIDEST_DW=max(slide.dilation for _, slide in branches))

@@ -9,9 +9,10 @@ from autotune.families.common.cpu_products import tile_cycles
 from autotune.families.common.products import Product, describe_product, is_windowed
 from autotune.families.constraints import ceil_div
 from autotune.families.family import Family
-from autotune.families.space import Columns, Facts
+from autotune.families.space import Columns, Config, Facts
 from autotune.families.spec import KernelSpec
 from autotune.ops import Array, Problem
+from autotune.ops.dims import least, most
 from autotune.ops.operators.window import slides
 
 MOST_INPUTS = 64  # beyond this, finding a tap's input by pointer costs nothing that a copy could save
@@ -25,6 +26,9 @@ class Banded(Family[CpuDevice]):
 
     def facts(self, problem: Problem) -> Facts:
         return {**Product.of(problem).facts, "height": problem.result[2], "width": problem.result[3]}
+
+    def tile_room(self, problem: Problem, config: Config) -> int:
+        return problem.result[3]
 
     def estimate(self, problem: Problem, device: CpuDevice, c: Columns) -> Array:
         product, (rows, columns) = Product.of(problem), slides(problem)
@@ -41,10 +45,10 @@ class Banded(Family[CpuDevice]):
         planar = x.strides[1] != 1
         order = "planar" if planar and rows.dilation == columns.dilation == 1 else "panels"
         channels = describe_product(spec, windowed=True, order=order).inputs
-        width = max((columns.steps - 1) * columns.stride + columns.span, columns.before)
+        width = most((columns.steps - 1) * columns.stride + columns.span, columns.before)
         plane = ceil_div(width, 16) * 16
         line = plane * channels if planar else ceil_div(width * channels, 16) * 16
         spec.define(PLANAR=planar, S_W=1 if planar else "K")
-        spec.sizes(S_C=plane if planar else 1, S_H=line, COPIED=min(columns.size, width - columns.before))
+        spec.sizes(S_C=plane if planar else 1, S_H=line, COPIED=least(columns.size, width - columns.before))
         spec.sizes(ROWS=spec.problem.result[0] * rows.steps)
         return spec.on_threads(scratch=((spec.config["band"] - 1) * rows.stride + rows.span) * line + 16)

@@ -31,6 +31,7 @@ from autotune.families.space import Columns, Facts
 from autotune.families.spec import KernelSpec
 from autotune.native.memory import mapped
 from autotune.ops import Array, Problem
+from autotune.ops.dims import most
 from autotune.ops.dtypes import INT8, INT16, INT32, UINT8
 from autotune.ops.operators.window import slides
 
@@ -200,6 +201,6 @@ class Integer(OnBytes, CpuProduct):
     def _bands(self, spec: KernelSpec, terms: int, patch: int) -> int:
         columns, channels = slides(spec.problem)[1], spec.problem.shapes[0][1]
         planes = channels if _is_planar(spec.problem) else 1
-        pixels = max(columns.before + columns.size, (columns.steps - 1) * columns.stride + columns.kernel)
+        pixels = most(columns.before + columns.size, (columns.steps - 1) * columns.stride + columns.kernel)
         line = scratch_row(pixels * channels // planes // terms + 2)  # a window's last word may pass the end
         return describe_bands(spec, terms, line, planes, patch)

@@ -13,6 +13,7 @@ from autotune.families.family import Family
 from autotune.families.space import Columns, Config, Facts
 from autotune.families.spec import KernelSpec
 from autotune.ops import Array, Problem
+from autotune.ops.dims import least
 
 SLICE = 1024  # steps of a panel that are expanded at once, and so stay in L2 beside the input
 EXPANDING_CYCLES = 1.5  # for a vector of weights, into the panel
@@ -23,7 +24,7 @@ def _product(problem: Problem) -> Product:
     return Product(rows, 1, depth, outputs, 1)
 
 
-def _block_tiles(problem: Problem, c: Columns | Config) -> Array:
+def _block_tiles(problem: Problem, c: Columns) -> Array:
     rows, depth, _ = problem.shapes[0]
     return np.clip((c["block_kib"] << 8) // (c["mr"] * depth), 1, ceil_div(rows, c["mr"]))
 
@@ -51,7 +52,8 @@ class Nbits(NbitsProduct, Family[CpuDevice]):
     def describe(self, spec: KernelSpec, device: CpuDevice) -> Launch:
         problem, config, width = spec.problem, spec.config, spec.config["nv"] * spec.config["lanes"]
         self.describe_operands(spec, width, start=True)
-        tiles, blocks = int(_block_tiles(problem, config)), problem.operands[2][1]
+        (pixels, depth, _), blocks = problem.shapes[0], problem.operands[2][1]
+        tiles = least(max((config["block_kib"] << 8) // (config["mr"] * depth), 1), ceil_div(pixels, config["mr"]))
         row, at_once = scratch_row(blocks * (problem["block"] + 1)), min(ceil_div(SLICE, problem["block"]), blocks)
         spec.sizes(SCRATCH_ROW=row)
         spec.pass_at_launch(MC=tiles, KC=at_once)

@@ -8,7 +8,7 @@ from autotune.families.common import costs
 from autotune.families.common.cpu_products import step_cycles
 from autotune.families.constraints import ceil_div
 from autotune.families.family import Family
-from autotune.families.space import Columns, Facts
+from autotune.families.space import Columns, Config, Facts
 from autotune.families.spec import KernelSpec
 from autotune.ops import Array, Problem
 
@@ -26,6 +26,9 @@ class Packing(Family[CpuDevice]):
 
     def facts(self, problem: Problem) -> Facts:
         return {"rows": problem.result[-2], "columns": problem.result[-1]}
+
+    def tile_room(self, problem: Problem, config: Config) -> int:
+        return problem.result[-2]
 
     def estimate(self, problem: Problem, device: CpuDevice, c: Columns) -> Array:
         (*batch, rows, columns), depth = problem.result, problem.shapes[0][-1]

@@ -18,6 +18,7 @@ from autotune.families.constraints import ceil_div
 from autotune.families.space import Columns, Config, Facts
 from autotune.families.spec import KernelSpec
 from autotune.ops import Array, Problem
+from autotune.ops.dims import most
 from autotune.ops.dtypes import INT16, INT32
 from autotune.ops.formats import FORMATS
 from autotune.ops.operators.fused import selected_channels
@@ -119,5 +120,5 @@ class Rounded(Rounding, CpuProduct):
     def _bands(self, spec: KernelSpec, terms: int, steps: int) -> int:
         columns, channels = slides(spec.problem)[1], spec.problem.shapes[0][1]
         read = (columns.steps - 1) * columns.stride * channels + steps * terms
-        line = scratch_row(ceil_div(max((columns.before + columns.size) * channels, read), terms))
+        line = scratch_row(ceil_div(most((columns.before + columns.size) * channels, read), terms))
         return describe_bands(spec, terms, line, 1, steps * terms * spec.problem["kernel"][0])

@@ -6,12 +6,15 @@ from autotune.families.common import costs
 from autotune.families.common.attention import AttentionOperands
 from autotune.families.constraints import ceil_div
 from autotune.families.family import Family
-from autotune.families.space import Columns
+from autotune.families.space import Columns, Config
 from autotune.families.spec import KernelSpec
 from autotune.ops import Array, Problem
 
 
 class Attention(AttentionOperands, Family[OpenclDevice]):
+    def tile_room(self, problem: Problem, config: Config) -> int:
+        return problem.result[-2]
+
     def estimate(self, problem: Problem, device: OpenclDevice, c: Columns) -> Array:
         matrices, length, count, depth, width = self.facts(problem).values()
         mr, kr, nv = c["mr"], c["kr"], c["nv"]

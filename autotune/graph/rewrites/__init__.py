@@ -10,7 +10,7 @@ from functools import partial
 
 from autotune.graph.editor import for_any_type, pruned, rewrite, without_repeats
 from autotune.graph.graph import Graph
-from autotune.graph.rewrites import activations, affine, branches, canonical, norms, regions, tails, views
+from autotune.graph.rewrites import activations, affine, branches, canonical, norms, open_sizes, regions, tails, views
 from autotune.graph.rewrites.attention import attention
 from autotune.graph.rewrites.bands import in_bands
 from autotune.graph.rewrites.narrow_weights import with_narrow_weights
@@ -42,7 +42,7 @@ def fuse(graph: Graph, chooser: Chooser | None = None) -> Graph:
     """Fuse a simplified graph's elementwise tails, and the sites that the chooser takes: with none, all of them."""
     fuses = (chooser or Chooser(Fusions())).fuses
     offered = [partial(rule, partial(fuses, kind)) for kind, rule in _REGIONS.items()]
-    graph = rewrite(graph, (*offered, canonical.chained_reshapes, canonical.identity))
+    graph = rewrite(graph, (*offered, *open_sizes.RULES, canonical.chained_reshapes, canonical.identity))
     rounded_branches = for_any_type(partial(branches.of_bytes, partial(fuses, BRANCHES)))
     graph = rewrite(without_shuffles(graph, partial(fuses, SHUFFLES)), (*tails.RULES, rounded_branches))
     graph = rewrite(graph, [for_any_type(partial(regions.preactivation_of_bytes, partial(fuses, PREACTIVATION)))])

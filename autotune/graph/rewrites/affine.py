@@ -81,7 +81,7 @@ def scales_of_sums(graph: Editor, node: Node) -> str | None:
     if (
         known not in graph.constants
         or not are_ordinary(graph.constants[known])
-        or math.prod(graph.shapes[computed]) > 1
+        or math.prod(graph.shapes[computed]) != 1
     ):
         return None
     return graph.add("mul", graph.add("mul", node.inputs[0], known), computed)

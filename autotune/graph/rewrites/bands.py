@@ -30,7 +30,7 @@ def _bytes(shape: Sequence[int], dtype: DType) -> int:
 
 def _can_band(node: Node) -> bool:
     problem = node.problem
-    if node.op not in ("conv2d", "max_pool2d", "avg_pool2d"):
+    if node.op not in ("conv2d", "max_pool2d", "avg_pool2d") or problem.is_open:
         return False
     rows = slides(problem)[0]
     if rows.ceil_mode and node.op == "avg_pool2d":  # its last divisor depends on where the padding ends

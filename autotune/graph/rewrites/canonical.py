@@ -8,6 +8,7 @@ from autotune.graph.editor import Editor, for_any_type
 from autotune.graph.exactness import scales_exactly
 from autotune.graph.graph import Node
 from autotune.ops.arithmetic import is_scalar, is_scan, is_vector
+from autotune.ops.dims import are_fixed
 from autotune.ops.dtypes import FP32
 from autotune.ops.fallback import Reference
 from autotune.ops.operators.elementwise import SWAPPED
@@ -132,6 +133,8 @@ def padding_into_window(graph: Editor, node: Node) -> str | None:
 def global_pool(graph: Editor, node: Node) -> str | None:
     if node.op not in ("avg_pool2d", "max_pool2d"):
         return None
+    if not are_fixed(*node.problem.shapes[0][2:]):
+        return None
     covers = all(slide.kernel >= slide.size and slide.dilation == 1 for slide in slides(node.problem))
     if not covers or any(node.problem["padding"]):  # with ceil_mode a window may be larger than the image
         return None
@@ -143,7 +146,7 @@ def wide_filter(graph: Editor, node: Node) -> str | None:
     weights, lanes = graph.constants.get(node.inputs[1]) if node.op == "conv2d" else None, 16
     if weights is None or weights.shape[:2] != (1, 1) or weights.shape[3] < 9:
         return None
-    if not node.problem["stride"] == node.problem["dilation"] == (1, 1):
+    if not node.problem["stride"] == node.problem["dilation"] == (1, 1) or not are_fixed(node.problem.result[3]):
         return None
     (rows, columns), (batch, _, height, width) = slides(node.problem), node.problem.result
     blocks, taps = -(-width // lanes), -(-(columns.kernel - 1) // lanes) + 1

@@ -211,7 +211,7 @@ class _Pass(ScaledGraph):
         if x.shift or w.shift.any() or (w.scale.size > 1 and align(w.scale.shape, len(shape)) != by_output):
             return None
         values = centred(self.graph.constants[w.base], w.zero)
-        if (node.op == "matmul" and math.prod(shape[:-2]) > 1) or _may_overflow(values, -(node.op == "matmul")):
+        if (node.op == "matmul" and math.prod(shape[:-2]) != 1) or _may_overflow(values, -(node.op == "matmul")):
             return None
         is_same = values is self.graph.constants[w.base]
         weights = w.base if is_same else self.graph.constant(values, "weights", find_dtype(values.dtype))

@@ -92,7 +92,7 @@ def in_parts(graph: Editor, node: Node) -> str | None:
 def part_of(graph: Graph, tensor: str, axis: int, first: int, end: int) -> str:
     """The axis counts from the last. An operand that is broadcast along it stays whole."""
     shape = graph.shapes[tensor]
-    is_cut = len(shape) >= -axis and shape[axis] > end - first
+    is_cut = len(shape) >= -axis and shape[axis] not in (1, end - first)
     return graph.add("slice", tensor, axis=axis, start=first, size=end - first) if is_cut else tensor
 
 

@@ -19,7 +19,7 @@ _HOSTS = ("matmul", "matmul_nbits", "conv2d", "layer_norm")
 
 
 def _long_axes(shape: Shape) -> list[int]:
-    return [size for size in shape if size > 1]
+    return [size for size in shape if size != 1]
 
 
 def _before_reshape(graph: Editor, tensor: str, reshape: Node) -> Move | None:

@@ -4,12 +4,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from autotune.errors import InputError
+from autotune.models.axes import Declared
 from autotune.models.layered.layer import Layer
 from autotune.models.layered.net import Net
 from autotune.models.layered.walk import UnsupportedLayersError, Walk
 from autotune.models.ncnn.converters import CONVERTERS
 from autotune.models.ncnn.layout import CONVOLUTIONS, DECONVOLUTIONS
-from autotune.models.sizes import Declared, InputShapes, resolve_shapes
+from autotune.models.sizes import InputShapes, resolve_shapes
 from autotune.models.wiring import quoted
 from autotune.ops import Shape, format_shape, parse_shape
 
@@ -90,7 +91,7 @@ def _with_batch(given: Mapping[Any, Any], declared: Mapping[str, Declared]) -> d
     return shapes
 
 
-def _only_square(net: Net, name: str, stated: tuple[int | None, ...], open_size: InputError) -> Shape:
+def _only_square(net: Net, name: str, stated: tuple[Any, ...], open_size: InputError) -> Shape:
     """Position embeddings, fixed reshapes and dense layers can leave an image one size. Otherwise the user is asked."""
     if len(stated) != 4 or not stated[1] or any(stated[2:]):
         raise open_size

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from autotune.models.builder import Builder, Value
+from autotune.models.builder import Builder, Value, holds_sizes
 from autotune.models.converters import UnsupportedError
 from autotune.models.onnx import messages as onnx
+from autotune.models.onnx import size_arithmetic
 from autotune.models.onnx.call import OnnxCall
 from autotune.models.onnx.constants import SHAPE_ARITHMETIC, can_evaluate, evaluate
 from autotune.models.onnx.converters import CONVERTERS
@@ -36,7 +37,10 @@ def convert(build: Builder, node: onnx.NodeProto, call: OnnxCall) -> Sequence[Va
 
 
 def _results(build: Builder, node: onnx.NodeProto, call: OnnxCall) -> Sequence[Value]:
-    constant = not any(isinstance(value, str) for value in call.inputs) and can_evaluate(node)
+    if build.axes and (found := size_arithmetic.result_of(build, call)) is not None:
+        return [_typed(build, call, 0, found)]
+    call = size_arithmetic.with_sizes_in_place(build, call) if build.axes else call
+    constant = not any(isinstance(value, str) or holds_sizes(value) for value in call.inputs) and can_evaluate(node)
     if call.op in CONVERTERS.any_type or (call.op in CONVERTERS and (not constant or _suits_us(call))):
         try:
             results = CONVERTERS.convert(call.op, build, call)
@@ -54,13 +58,14 @@ def _suits_us(call: OnnxCall) -> bool:
     """Of a node of constants. Our converters know every opset, where ONNX's evaluator mostly knows the last."""
     first, dtype = call[0], call.type_of(0)
     in_fp32 = dtype == np.float32 or is_half(dtype)
-    return np.size(first) > 0 and (in_fp32 or (is_number(dtype) and call.op not in SHAPE_ARITHMETIC))
+    has_values = np.size(first) > 0 or (in_fp32 and np.ndim(first) > 2)  # or is an empty batch
+    return has_values and (in_fp32 or (is_number(dtype) and call.op not in SHAPE_ARITHMETIC))
 
 
 def _typed(build: Builder, call: OnnxCall, index: int, result: Value) -> Value:
     if isinstance(result, str):
         return build.as_held(result, seen_as(result_type(call, index)))
-    if call.op in CONVERTERS.any_type:
+    if holds_sizes(result) or (call.op in CONVERTERS.any_type and (result.dtype != object or call.op == "Constant")):
         return result
     return result.astype(np.float32 if is_half(dtype := result_type(call, index)) else dtype, copy=False)
 

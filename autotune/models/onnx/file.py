@@ -12,11 +12,12 @@ from google.protobuf.message import DecodeError
 
 from autotune.errors import InputError
 from autotune.graph.cut import outputs_to_read
+from autotune.memo import cached_property
+from autotune.models.axes import Declared
 from autotune.models.files import check_file, check_node_count
 from autotune.models.onnx import messages as onnx
 from autotune.models.onnx.parsing import LARGE, parse_model
 from autotune.models.onnx.types import NUMPY_TYPES, is_half, is_number, numpy_type, type_name
-from autotune.models.sizes import Declared
 from autotune.models.wiring import in_order, needed
 from autotune.native.memory import mapped
 from autotune.ops import Array
@@ -85,6 +86,21 @@ class OnnxFile:
 
     def inputs(self) -> dict[str, Declared]:
         return {value.name: _declared(value) for value in self._inputs}
+
+    def outputs(self) -> dict[str, Declared]:
+        return {value.name: _declared(value) for value in self.graph.output}
+
+    @cached_property
+    def weights(self) -> dict[str, Array]:
+        return self.stored_in(self.graph)
+
+    def stored_in(self, graph: onnx.GraphProto) -> dict[str, Array]:
+        sparse = {tensor.values.name: self.sparse_array(tensor) for tensor in graph.sparse_initializer}
+        return {tensor.name: self.array(tensor) for tensor in graph.initializer} | sparse
+
+    @cached_property
+    def nodes(self) -> list[WiredNode]:
+        return self.ordered(self.graph, lambda name: name in self.weights or name in self.input_types)
 
     def array(self, tensor: onnx.TensorProto) -> Array:
         check_size(tuple(tensor.dims))
@@ -259,7 +275,7 @@ def _declared(value: onnx.ValueInfoProto) -> Declared:
     tensor = value.type.tensor_type
     if not tensor.HasField("shape"):
         return None
-    return tuple(size.dim_value if size.dim_value > 0 else None for size in tensor.shape.dim)
+    return tuple(size.dim_value if size.dim_value > 0 else str(size.dim_param) or None for size in tensor.shape.dim)
 
 
 def _values(tensor: onnx.TensorProto) -> Array:

@@ -11,6 +11,7 @@ from autotune.models.onnx import messages as onnx
 from autotune.models.onnx.file import OnnxFile, operator_label
 from autotune.models.onnx.onnxruntime_parts import Part
 from autotune.ops import Array, Shape
+from autotune.ops.dims import Dim
 
 _IR_VERSIONS = range(4, 11)  # from 4, weights need not be inputs; the later ones add only types
 
@@ -92,4 +93,5 @@ class Flow:
 
     def type_proto(self, name: str) -> onnx.TypeProto:
         shape = self.constants[name].shape if name in self.constants else self.shapes[name]
-        return onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(self.type_of(name)), shape)
+        sizes = [str(size) if isinstance(size, Dim) else size for size in shape]
+        return onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(self.type_of(name)), sizes)

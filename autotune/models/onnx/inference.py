@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from autotune.models.onnx import messages as onnx
-from autotune.models.onnx.file import STANDARD_DOMAINS, nested, reads, subgraphs
+from autotune.models.onnx.file import STANDARD_DOMAINS, nested, operator_label, reads, subgraphs
 from autotune.models.onnx.flow import Flow, Step
 from autotune.models.onnx.onnxruntime_parts import OnnxruntimeError, is_installed
 from autotune.models.onnx.types import numpy_type
 from autotune.ops import Shape
+from autotune.ops.dims import Dim, FixedSizeError, are_fixed
 from autotune.ops.shapes import check_size
 
 Result = tuple[Shape, np.dtype] | None
@@ -33,6 +34,10 @@ def results_of(flow: Flow, step: Step) -> list[Result] | None:
     if any(node.op_type in _SIZED_BY_DATA for node in nested([step.node])) or _may_stop_early(flow, step.node):
         return None
     results = _by_rule(flow, step)
+    if not results and not are_fixed(*(size for name in step.reads for size in flow.shapes.get(name, ()))):
+        if _is_sized_by(step.node, flow.shapes.keys() & step.reads):
+            return None
+        raise FixedSizeError(f"no rule gives the shape that {operator_label(step.node)} makes")
     if not results and is_installed() and not _is_sized_by(step.node, flow.shapes.keys() & step.reads):
         results = _by_trial(flow, step)
     for result in filter(None, results or ()):
@@ -93,11 +98,13 @@ def _by_rule(flow: Flow, step: Step) -> list[Result] | None:
     except (onnx.defs.SchemaError, onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
         return None
     results: list[Result] = []
+    open_sizes = {str(n): n for name in step.reads for n in flow.shapes.get(name, ()) if isinstance(n, Dim)}
     for name in step.makes:
         tensor = types.get(name, onnx.TypeProto()).tensor_type
-        if not tensor.elem_type or not tensor.HasField("shape") or any(d.dim_value < 1 for d in tensor.shape.dim):
+        sizes = tuple(open_sizes.get(size.dim_param, size.dim_value) for size in tensor.shape.dim)
+        if not tensor.elem_type or not tensor.HasField("shape") or any(type(n) is int and n < 1 for n in sizes):
             return None
-        results.append((tuple(size.dim_value for size in tensor.shape.dim), numpy_type(tensor.elem_type)))
+        results.append((sizes, numpy_type(tensor.elem_type)))
     return results
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from autotune.errors import InputError, pass_interrupt
 from autotune.locks import delays_forks, in_forked_child
 from autotune.ops import Array, Shape, format_shape
+from autotune.ops.dims import are_fixed
 from autotune.ops.dtypes import FP32, DType
 from autotune.ops.fallback import Head, Subgraph, joined
 
@@ -127,7 +128,7 @@ class Region(Subgraph):
         def run(*operands: Array) -> Array:
             values = runner(*operands)
             for name, value, shape in zip(self.part.outputs, values, self.shapes, strict=True):
-                if value.shape != shape:
+                if value.shape != shape and are_fixed(*shape):
                     raise InputError(
                         f"tensor {name!r} is {format_shape(value.shape)} for this input, not {format_shape(shape)}; "
                         "cut the model before it with onnx.utils.extract_model"

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from autotune.errors import InputError
 from autotune.graph import Graph
+from autotune.models.axes import OpenShapes
 from autotune.models.builder import Builder, Value
 from autotune.models.onnx.conversion import call_of, convert
 from autotune.models.onnx.file import OnnxFile
@@ -18,22 +19,33 @@ from autotune.models.sizes import InputShapes, declared_open, resolve_shapes
 from autotune.ops import Shape, TensorType
 
 
-def read_onnx(path: Path, input_shapes: InputShapes | None = None, wanted: Sequence[str] = ()) -> Graph:
+def read_onnx(path: Path, input_shapes: InputShapes | OpenShapes | None = None, wanted: Sequence[str] = ()) -> Graph:
     file = OnnxFile(path)
     if wanted:
         file.end_at(wanted)
-    shapes = resolve_shapes(file.inputs(), input_shapes)
-    walk = Walk(file, shapes)
+    if isinstance(input_shapes, OpenShapes):  # the file is parsed once, however often it is walked
+        return input_shapes.settle(lambda: _read(file, input_shapes.resolve(file.inputs()), input_shapes))
+    return _read(file, resolve_shapes(file.inputs(), input_shapes), None)
+
+
+def _read(file: OnnxFile, shapes: Mapping[str, Shape], axes: OpenShapes | None) -> Graph:
+    walk = Walk(file, shapes, axes)
     try:
         walk.read(file.graph)
     finally:  # if the walk failed too, this list is the more useful of the two
         _require_a_way_to_run(walk)
-    outputs = [output.name for output in file.graph.output]
+    if walk.unsupported and axes:
+        axes.without_read_sizes()
+    outputs = list(declared := file.outputs())
     graph = (
         _with_fallback(walk, shapes, outputs)
         if walk.unsupported
         else _finish(walk.flow, walk.build, walk.tensors, outputs)
     )
+    for name, shape in graph.output_shapes.items():
+        for axis, size in zip(declared.get(name) or (), shape, strict=False):
+            if axes:
+                axes.suggest(axis, size)
     graph.open_axes = declared_open(file.inputs(), shapes)
     return graph
 
@@ -62,7 +74,7 @@ def _finish(flow: Flow, build: Builder, tensors: Mapping[str, Value], outputs: l
 
 def _with_fallback(walk: Walk, shapes: Mapping[str, Shape], outputs: list[str]) -> Graph:
     """Builds the graph again, now that it is known which nodes go together."""
-    flow, build = walk.flow, Builder(walk.build.graph.name)
+    flow, build = walk.flow, Builder(walk.build.graph.name, walk.build.axes)
     if not shapes:
         raise InputError(f"{str(flow.file.path)!r} has no inputs; export it with at least one")
     tensors = {name: build.input(name, shape, seen_as(flow.types[name])) for name, shape in shapes.items()}

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from autotune.models.builder import Builder, Value
+from autotune.models.axes import OpenShapes
+from autotune.models.builder import Builder, Value, holds_sizes
 from autotune.models.converters import UnsupportedError, blaming
 from autotune.models.files import check_node_count
 from autotune.models.onnx import messages as onnx
@@ -42,8 +43,8 @@ def _integer_weights(nodes: Sequence[onnx.NodeProto], outputs: Iterable[str]) ->
 class Walk:
     """If every step is native, `build` holds the whole model. Otherwise the others' results are inputs of it."""
 
-    def __init__(self, file: OnnxFile, input_shapes: Mapping[str, Shape]) -> None:
-        self.flow, self.build = Flow(file), Builder(file.path.stem)
+    def __init__(self, file: OnnxFile, input_shapes: Mapping[str, Shape], axes: OpenShapes | None = None) -> None:
+        self.flow, self.build = Flow(file), Builder(file.path.stem, axes)
         self.tensors: dict[str, Value] = {}
         self.unsupported: set[str] = set()
         """The operators that we cannot run, each with the form that is the reason."""
@@ -56,13 +57,15 @@ class Walk:
 
     def read(self, graph: onnx.GraphProto) -> None:
         flow, file = self.flow, self.flow.file
-        flow.constants |= {tensor.name: file.array(tensor) for tensor in graph.initializer}
-        flow.constants |= {tensor.values.name: file.sparse_array(tensor) for tensor in graph.sparse_initializer}
-        nodes = file.ordered(graph, lambda name: name in flow.constants or name in self.tensors or name in flow.opaque)
+        flow.constants |= file.weights if graph is file.graph else file.stored_in(graph)
+        nodes = file.nodes if graph is file.graph else file.ordered(graph, self._knows)
         wanted = {name for node in nodes for name in node.inputs} | {output.name for output in graph.output}
         weights = _integer_weights([wired.node for wired in nodes], (output.name for output in graph.output))
         for _, read, _, node in nodes:
             self._visit(Step(node, read, [name in wanted for name in node.output], not weights.isdisjoint(node.output)))
+
+    def _knows(self, name: str) -> bool:
+        return name in self.flow.constants or name in self.tensors or name in self.flow.opaque
 
     def _visit(self, step: Step) -> None:
         node, flow = step.node, self.flow
@@ -92,7 +95,9 @@ class Walk:
                 self._hold(name, value, result_type(call, index))
             else:
                 flow.constants[name] = value
-                if value.dtype == np.float32 and call.op in CONVERTERS and call.op != "Constant":
+                if holds_sizes(value) or (
+                    value.dtype == np.float32 and call.op in CONVERTERS and call.op != "Constant"
+                ):
                     flow.types[name] = result_type(call, index)
         if any(isinstance(value, str) for value in results):
             step.multiplies = any(added.problem.flops for added in self.build.graph.nodes[count:])

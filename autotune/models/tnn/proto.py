@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from autotune.errors import InputError
+from autotune.models.axes import Declared
 from autotune.models.files import check_node_count, read_text
 from autotune.models.formats import TNN_VERSIONS
 from autotune.models.layered.layer import Layer, is_count
-from autotune.models.sizes import Declared
 from autotune.models.wiring import quoted
 
 _HEADER = 5

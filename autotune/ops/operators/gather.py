@@ -8,7 +8,7 @@ import numpy as np
 from autotune.ops.attributes import flag, integer
 from autotune.ops.dtypes import FP32, DType
 from autotune.ops.problem import Array, Operator, Precondition, Problem
-from autotune.ops.shapes import Shape
+from autotune.ops.shapes import Shape, are_alike
 
 
 def index_rule(size: int, *, from_end: bool) -> Precondition:
@@ -36,9 +36,11 @@ class Gather(Operator):
         self.require(len(shapes) == 2, "takes the shapes of a tensor and of its indices")
         x, indices = shapes
         axis = attributes["axis"] = self.axis(attributes["axis"], len(x))
-        self.require(x[axis], "needs an axis that is not empty")
-        alike = (len(x), x[:axis], x[axis + 1 :]) == (len(indices), indices[:axis], indices[axis + 1 :])
-        self.require(alike or not attributes["elements"], f"needs shapes that differ only along axis {axis}")
+        self.require(x[axis] or 0 in indices, "needs an axis that is not empty")
+        others = ((len(shape), *shape[:axis], *shape[axis + 1 :]) for shape in shapes)
+        self.require(
+            not attributes["elements"] or are_alike(*others), f"needs shapes that differ only along axis {axis}"
+        )
         return shapes
 
     def given(self, operands: Sequence[Shape]) -> tuple[tuple[Shape, ...], dict[str, Any]]:

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from autotune.ops.attributes import integer, integers, option, real
-from autotune.ops.dtypes import UINT8, DType, find_dtype
+from autotune.ops.dims import agree
+from autotune.ops.dtypes import INT64, UINT8, DType, find_dtype
 from autotune.ops.operators.elementwise import Cast
 from autotune.ops.problem import Array, Operator, Problem
-from autotune.ops.shapes import Shape, broadcast, format_shape
+from autotune.ops.shapes import Shape, are_alike, broadcast, format_shape
 
 
 class Movement(Operator):
@@ -23,7 +24,7 @@ class Reshape(Movement):
 
     def canonical(self, shapes: tuple[Shape, ...], attributes: dict[str, Any]) -> tuple[Shape, ...]:
         super().canonical(shapes, attributes)
-        fits = math.prod(shapes[0]) == math.prod(attributes["to"])
+        fits = agree(math.prod(shapes[0]), math.prod(attributes["to"]))
         self.require(fits, f"cannot make {format_shape(attributes['to'])} of {format_shape(shapes[0])}")
         return shapes
 
@@ -78,7 +79,8 @@ class Slice(Movement):
         shape = super().canonical(shapes, attributes)[0]
         axis = attributes["axis"] = self.axis(attributes["axis"], len(shape))
         start, size, step = attributes["start"], attributes["size"], attributes["step"]
-        inside = size == 0 or (start < shape[axis] and 0 <= start + (size - 1) * step < shape[axis])
+        last = start + (size - 1) * step
+        inside = size == 0 or (last < shape[axis] if step > 0 else start < shape[axis] and last >= 0)
         self.require(step and inside, f"reaches outside an axis of {shape[axis]}")
         return shapes
 
@@ -96,8 +98,10 @@ class Concat(Movement):
 
     def canonical(self, shapes: tuple[Shape, ...], attributes: dict[str, Any]) -> tuple[Shape, ...]:
         axis = attributes["axis"] = self.axis(attributes["axis"], len(shapes[0]))
-        others = {(len(shape), shape[:axis], shape[axis + 1 :]) for shape in shapes}
-        self.require(len(others) == 1, f"needs shapes that differ only along axis {axis}")
+        first, *others = ((len(shape), *shape[:axis], *shape[axis + 1 :]) for shape in shapes)
+        self.require(
+            all(are_alike(first, other) for other in others), f"needs shapes that differ only along axis {axis}"
+        )
         return shapes
 
     def given(self, operands: Sequence[Shape]) -> tuple[tuple[Shape, ...], dict[str, Any]]:
@@ -150,6 +154,27 @@ class Bitcast(Movement):
 
     def reference(self, problem: Problem, *operands: Array) -> Array:
         return np.ascontiguousarray(operands[0]).view(problem.step_types[0].numpy)
+
+
+class Positions(Operator):
+    """`count` whole numbers that go up by one, from its operand plus `start`. It makes tensors of open sizes."""
+
+    attributes = {"start": integer(0, least=None), "count": integer(least=0)}
+    takes = "integers"
+    example = "1 start=3 count=40 dtype=int64"
+
+    def check_types(self, dtypes: Sequence[DType]) -> None:
+        self.require(dtypes[0] is INT64, "takes int64")
+
+    def canonical(self, shapes: tuple[Shape, ...], attributes: dict[str, Any]) -> tuple[Shape, ...]:
+        self.require(shapes == ((1,),), "takes one number")
+        return shapes
+
+    def result(self, problem: Problem) -> Shape:
+        return (problem["count"],)
+
+    def reference(self, problem: Problem, *operands: Array) -> Array:
+        return np.asarray(operands[0] + problem["start"] + np.arange(problem["count"]))
 
 
 class Pad(Operator):

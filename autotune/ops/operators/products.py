@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from autotune.ops.dims import agree
 from autotune.ops.dtypes import INT16, INT32, DType
 from autotune.ops.problem import Array, Operator, Problem
 from autotune.ops.shapes import Shape, broadcast
@@ -60,7 +61,7 @@ class Matmul(Product):
             return shapes
         self.require(len(shapes) == 2 and min(map(len, shapes)) >= 2, "takes MxKxN, or the shapes of two operands")
         a, b = shapes
-        self.require(a[-1] == b[-2], f"cannot multiply rows of {a[-1]} by columns of {b[-2]}")
+        self.require(agree(a[-1], b[-2]), f"cannot multiply rows of {a[-1]} by columns of {b[-2]}")
         broadcast(a[:-2], b[:-2])
         return ((*a, b[1]),) if len(a) == len(b) == 2 else shapes
 

@@ -10,7 +10,7 @@ from autotune.ops.attributes import flag, integer, option
 from autotune.ops.dtypes import BOOL, INT64, DType
 from autotune.ops.operators.gather import fitted_indices, index_rule
 from autotune.ops.problem import Array, Operator, Precondition, Problem
-from autotune.ops.shapes import Shape
+from autotune.ops.shapes import Shape, are_alike
 
 
 class Scan(Operator):
@@ -48,12 +48,12 @@ class Scatter(Scan):
 
     attributes = {"axis": integer(0, least=None), "reduction": option("none", "add", "mul", "max", "min")}
     example = "1000x384 128x384 axis=0 dtype=fp32,int64,fp32"
+    takes_empty = True
 
     def canonical(self, shapes: tuple[Shape, ...], attributes: dict[str, Any]) -> tuple[Shape, ...]:
         self.require(len(shapes) == 2, "takes the shapes of a tensor and of its updates")
-        x, updates = shapes
-        axis = attributes["axis"] = self.axis(attributes["axis"], len(x))
-        alike = (len(x), x[:axis], x[axis + 1 :]) == (len(updates), updates[:axis], updates[axis + 1 :])
+        axis = attributes["axis"] = self.axis(attributes["axis"], len(shapes[0]))
+        alike = are_alike(*((len(shape), *shape[:axis], *shape[axis + 1 :]) for shape in shapes))
         self.require(alike, f"needs shapes that differ only along axis {axis}")
         return shapes
 

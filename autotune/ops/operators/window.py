@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from autotune.ops.attributes import flag, integer, repeated
+from autotune.ops.dims import least, most
 from autotune.ops.dtypes import FP32, DType
 from autotune.ops.operators.products import Product
 from autotune.ops.problem import Array, Operator, Problem
@@ -44,12 +45,15 @@ class Slide:
         if not self.ceil_mode:
             return room // self.stride + 1
         steps = -(-room // self.stride) + 1
-        return steps - ((steps - 1) * self.stride >= self.size + self.before)  # no window starts in the padding
+        if self.after + self.stride <= self.span:
+            return steps
+        starts = -(-(self.size + self.before) // self.stride)  # no window starts in the padding
+        return steps - 1 + least(most(starts - steps + 1, 0), 1)
 
     @property
     def reach(self) -> int:
         """How far past the end of the input the last window goes."""
-        return max(0, (self.steps - 1) * self.stride + self.span - self.before - self.size)
+        return most(0, (self.steps - 1) * self.stride + self.span - self.before - self.size)
 
 
 def _slides(shape: Shape, attributes: dict[str, Any]) -> tuple[Slide, Slide]:
@@ -176,9 +180,9 @@ class MaxPool(_Pool):
     attributes = _POOLING
 
     def reference(self, problem: Problem, *operands: Array) -> Array:
-        least = -np.inf if problem.dtype.is_float else problem.dtype.limits.min
-        largest = np.full(problem.result, least, operands[0].dtype)
-        for _, _, tap in taps(operands[0], *slides(problem), fill=least):
+        lowest = -np.inf if problem.dtype.is_float else problem.dtype.limits.min
+        largest = np.full(problem.result, lowest, operands[0].dtype)
+        for _, _, tap in taps(operands[0], *slides(problem), fill=lowest):
             np.maximum(largest, tap, out=largest)
         return largest
 

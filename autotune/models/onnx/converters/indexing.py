@@ -5,16 +5,21 @@ import math
 import numpy as np
 
 from autotune.models import formulas
-from autotune.models.builder import Builder, Value
+from autotune.models.builder import Builder, Span, Value
 from autotune.models.converters import UnsupportedError
 from autotune.models.onnx.call import OnnxCall, converts
 from autotune.ops import Array, Shape
+from autotune.ops.dims import are_fixed, is_likely
 from autotune.ops.dtypes import INT64
 
 
 def _indices(build: Builder, call: OnnxCall, size: int) -> Value:
     indices = call[1]
     if isinstance(indices, str):
+        return indices
+    if not are_fixed(size):
+        if indices.size and not is_likely(int(np.maximum(indices + 1, -indices).max()), size):
+            raise build.misfit(f"an index is outside an axis of {size}")
         return indices
     if ((indices < -size) | (indices >= size)).any():
         raise build.misfit(f"an index is outside an axis of {size}")
@@ -34,6 +39,11 @@ def _gather(build: Builder, call: OnnxCall) -> Value:
     x, shape = call[0], build.shape(call[0])
     axis = build.axis(call.get("axis", 0), len(shape))
     indices = _indices(build, call, shape[axis])
+    if not are_fixed(shape[axis]) and not isinstance(indices, str) and indices.min(initial=0) < 0:
+        if indices.size > 1:
+            return build.gather(x, indices, axis=axis)
+        last = build.take(x, axis, Span(shape[axis] + indices.item(), 1))
+        return build.reshape(last, (*shape[:axis], *indices.shape, *shape[axis + 1 :]))
     if isinstance(indices, str) or (run := _as_range(indices)) is None:
         return build.gather(x, indices, axis=axis)
     return build.reshape(build.take(x, axis, run), (*shape[:axis], *indices.shape, *shape[axis + 1 :]))
@@ -42,7 +52,7 @@ def _gather(build: Builder, call: OnnxCall) -> Value:
 def _leading_part(build: Builder, x: Value, shape: Shape, axis: int) -> Value:
     """The part of `x` that indices of this shape reach, along the other axes than theirs."""
     for other, (size, own) in enumerate(zip(shape, build.shape(x), strict=True)):
-        x = x if other == axis or size == own else build.take(x, other, range(size))
+        x = x if other == axis or size == own else build.take(x, other, Span(0, size))
     return x
 
 
@@ -93,7 +103,7 @@ def _scatter_elements(build: Builder, call: OnnxCall) -> Value:
     for other, (size, own) in enumerate(zip(build.shape(y), build.shape(x), strict=True)):
         if size != own:
             rest = _leading_part(build, x, build.shape(y), other)
-            y = build.concat([y, build.take(rest, other, range(size, own))], other)
+            y = build.concat([y, build.take(rest, other, Span(size, own - size))], other)
     return y
 
 

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
 from autotune.models import formulas
-from autotune.models.builder import Builder, Value
+from autotune.models.builder import Builder, Span, Value
 from autotune.models.onnx.call import OnnxCall, converts
+from autotune.ops.dims import agree
 
 
 @converts("Reshape", any_type=True)
@@ -64,9 +65,9 @@ def _split(build: Builder, call: OnnxCall) -> Sequence[Value]:
         edges = [0, *accumulate(sizes)]
     else:
         edges = [min(part * -(-length // count), length) for part in range(count + 1)]
-    if edges[-1] != length or len(edges) != count + 1:
+    if not agree(edges[-1], length) or len(edges) != count + 1:
         raise build.misfit(f"cannot split an axis of {length} into {sizes}")
-    return [build.take(call[0], axis, range(*ends)) for ends in pairwise(edges)]
+    return [build.take(call[0], axis, Span(first, end - first)) for first, end in pairwise(edges)]
 
 
 @converts("Slice", any_type=True)
@@ -77,7 +78,9 @@ def _slice(build: Builder, call: OnnxCall) -> Value:
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         axis = build.axis(axis, len(shape))
         # Going backwards, ONNX moves a start that is before the axis onto it, where Python takes nothing.
-        x = build.take(x, axis, range(shape[axis])[max(start, -shape[axis]) : end : step])
+        x = build.take(
+            x, axis, formulas.span_of(shape[axis], max(start, -shape[axis]) if step < 0 else start, end, step)
+        )
     return x
 
 
@@ -101,6 +104,6 @@ def _depth_to_space(build: Builder, call: OnnxCall) -> Value:
 @converts("SpaceToDepth")
 def _space_to_depth(build: Builder, call: OnnxCall) -> Value:
     block = call.attributes["blocksize"]
-    if any(size % block for size in build.shape(call[0])[2:]):
+    if not all(agree(size % block, 0) for size in build.shape(call[0])[2:]):
         raise build.misfit(f"its rows and columns are not multiples of {block}")
     return formulas.space_to_depth(build, call[0], block, (1, 3, 5) if call.get("mode") == "CRD" else (3, 5, 1))

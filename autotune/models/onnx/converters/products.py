@@ -6,6 +6,7 @@ from autotune.models import formulas
 from autotune.models.builder import Builder, Value
 from autotune.models.converters import UnsupportedError
 from autotune.models.onnx.call import OnnxCall, converts
+from autotune.ops.dims import agree
 
 
 @converts("MatMul")
@@ -40,7 +41,7 @@ def _einsum(build: Builder, call: OnnxCall) -> Value:
     operands, sizes = [], dict[str, int]()
     for x, term in zip(call.operands, terms, strict=True):
         for letter, size in zip(term, build.shape(x), strict=True):
-            if sizes.setdefault(letter, size) != size:
+            if (first := sizes.setdefault(letter, size)) != size and (1 in (first, size) or not agree(first, size)):
                 raise UnsupportedError("with broadcasting")
         lone = [axis for axis, letter in enumerate(term) if letter not in result and "".join(terms).count(letter) == 1]
         kept = "".join(letter for axis, letter in enumerate(term) if axis not in lone)

@@ -31,7 +31,7 @@ def recurrent_layer(build: Builder, call: OnnxCall, x: Value, weights: Value, re
     states: list[Value] = []
     for state in map(call.optional, (5, 6) if call.op == "LSTM" else (5,)):
         if state is None:
-            state = np.zeros((count, batch, hidden), np.float32)
+            state = build.expand(np.zeros((), np.float32), (count, batch, hidden))
         elif batch_first:
             state = build.transpose(state, (1, 0, 2))
         states.append(build.reshape(state, (1, count, batch, hidden)))
@@ -51,7 +51,7 @@ def _options(call: OnnxCall, steps: int) -> dict[str, Any]:
         raise UnsupportedError("with unusual activations")
     if call.get("clip") or call.get("input_forget"):
         raise UnsupportedError("with clipping or coupled gates")
-    if any(length != steps for length in call.setting("sequence_lens", 4) or ()):
+    if not all(steps <= length <= steps for length in call.setting("sequence_lens", 4) or ()):
         raise UnsupportedError("with sequences of several lengths")
     if any(call.setting("peepholes", 7) or ()):
         raise UnsupportedError("with peepholes")

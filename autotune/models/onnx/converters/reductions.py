@@ -37,7 +37,7 @@ def _global_pool(build: Builder, call: OnnxCall) -> Value:
 def _softmax(build: Builder, call: OnnxCall) -> Value:
     x, shape = call[0], build.shape(call[0])
     axis = build.axis(call.get("axis", -1 if call.opset >= 13 else 1), len(shape))
-    if call.opset < 13 and math.prod(shape[axis + 1 :]) > 1:  # these opsets take all the later axes as one
+    if call.opset < 13 and math.prod(shape[axis + 1 :]) != 1:  # these opsets take all the later axes as one
         x, axis = build.reshape(x, (math.prod(shape[:axis]), -1)), 1
     y = build.add("softmax", x, axis=axis) if call.op == "Softmax" else formulas.log_softmax(build, x, axis)
     return build.reshape(y, shape)

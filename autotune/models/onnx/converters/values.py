@@ -19,12 +19,12 @@ def _constant(build: Builder, call: OnnxCall) -> Value:
 
 @converts("Shape", any_type=True)
 def _shape(build: Builder, call: OnnxCall) -> Value:
-    return np.array(build.shape(call[0])[call.get("start") : call.get("end")], np.int64)
+    return np.array(build.shape(call[0])[call.get("start") : call.get("end")], object)
 
 
 @converts("Size", any_type=True)
 def _size(build: Builder, call: OnnxCall) -> Value:
-    return np.array(math.prod(build.shape(call[0])), np.int64)
+    return np.array(math.prod(build.shape(call[0])), object)
 
 
 @converts("Identity", any_type=True)

@@ -94,7 +94,7 @@ def _conv_transpose(build: Builder, call: OnnxCall) -> Value:
     weights, scales = _transposed_filters(build, call[1], groups)
     weights = np.asarray(as_image(build, weights))
     stride, dilation = _pair(call.get("strides"), 1), _pair(call.get("dilations"), 1)
-    image, kernel = np.array(build.shape(x)[2:]), np.array(weights.shape[2:])
+    image, kernel = np.array(build.shape(x)[2:], object), np.array(weights.shape[2:])
     full = (image - 1) * stride + (kernel - 1) * dilation + 1 + _pair(call.get("output_padding"), 0)
     if call.get("output_shape") or _is_same(call):
         stated = call.get("output_shape", [])[2 - len(build.shape(call[0])) :]
@@ -103,7 +103,7 @@ def _conv_transpose(build: Builder, call: OnnxCall) -> Value:
     else:
         before, after = _stated_pads(call)
         size = full - before - after
-    if size.min() < 1:
+    if any(length < 1 for length in size):
         raise build.misfit("its padding leaves no output")
     window: dict[str, Any] = {"stride": stride, "dilation": dilation, "crop": before, "size": size.tolist()}
     y = conv_transpose(build, x, weights, bias, groups=groups, scales=scales, **window)
