@@ -32,6 +32,7 @@ conv2d 1x1x6x7 out_channels=3 kernel=3 padding=1
 conv2d 2x3x15x33 out_channels=32 kernel=3 stride=2 padding=1 post=add:c,relu layout=nchw,nhwc
 conv2d 1x3x11x20 out_channels=17 kernel=7,5 stride=2,3 padding=3,0,1,4 dilation=1,2 layout=nchw,nhwc
 conv2d 1x5x8x9 out_channels=5 kernel=3 padding=2 dilation=2 post=add:t
+conv2d 2x9x11x14 out_channels=17 kernel=3 padding=2,3,1,4 dilation=2,3 post=add:c,add:t
 conv2d 2x17x9x13 out_channels=33 kernel=3 padding=1,0,0,2 post=add:c,add:t,relu
 conv2d 1x64x8x8 out_channels=64 kernel=3 padding=1 post=add:c
 conv2d 2x65x7x5 out_channels=70 kernel=3 padding=1 post=add:c,add:t
@@ -254,6 +255,7 @@ conv2d 1x16x6x6 out_channels=16 kernel=3 padding=1 post=round_div:s,add:s,satura
 _ROUNDED_TEXT = """
 conv2d 2x17x3x5 out_channels=17 kernel=1 arithmetic=int16 post=add:c,add:t,prelu:c
 matmul 33x200x40 arithmetic=int8 post=add:c,gelu
+conv2d 1x9x9x21 out_channels=9 kernel=3 padding=2 dilation=2,5 arithmetic=int16
 conv2d 2x3x9x33 out_channels=17 kernel=5,3 stride=2 padding=1 dilation=2,1 arithmetic=int16 layout=nchw,nhwc
 conv2d 1x12x5x5 out_channels=18 kernel=3 stride=1,2 padding=1 groups=6 arithmetic=int8
 preact_conv2d 1x37x3x3 out_channels=9 arithmetic=int16

@@ -16,8 +16,16 @@ HELPER void run(ARGUMENTS, int piece, int pieces) {
 #else
         for (idx i = 0; i < count; i++) transform_input(FORWARD, first + i, v + i * V_ROW, v_point);
 #endif
+#ifdef STREAM
+        idx column = (first % PATCH_COLUMNS + count + GAP_W - 1) * TW;
+        stream next = {PATCH_IMAGE(first), column, LESSER(column + count * TW, OW)};
+#endif
         for (idx panel = first_panel; panel < end_panel; panel++) {
+#ifdef STREAM
+            multiply_panel(FORWARD, panel, count, v, v_point, m, m_point, &next);
+#else
             multiply_panel(FORWARD, panel, count, v, v_point, m, m_point);
+#endif
             for (idx i = 0; i < count; i++)
                 for (idx c = panel * NR; c < LESSER(panel * NR + NR, N); c += LANES)
                     transform_output(FORWARD, first + i, m + i * NR + c - panel * NR, m_point, c,

@@ -10,7 +10,11 @@ HELPER void transform_input(ARGUMENTS, idx patch, float *v, idx point_stride) {
 #endif
     ROLLED for (int j = 0; j < AW; j++)
         UNROLL for (int i = 0; i < AH; i++) {
+#ifdef DILATED
+            idx iy = PATCH_TOP(patch) - TOP + i * GAP_H, ix = PATCH_LEFT(patch) - LEFT + j * GAP_W;
+#else
             idx iy = PATCH_TOP(patch) - TOP + i, ix = PATCH_LEFT(patch) - LEFT + j;
+#endif
             int inside = ((unsigned long)iy < H) & ((unsigned long)ix < W);
             pixels[j][i] = inside ? x + PATCH_IMAGE(patch) * X_N + iy * X_H + ix * X_W : zeros;
 #ifdef READS_BYTES
@@ -45,10 +49,17 @@ HELPER void transform_output(ARGUMENTS, idx patch, const float *m, idx point_str
         UNROLL for (int i = 0; i < TH; i++) half[i][j] = out[i];
     }
     idx top = PATCH_TOP(patch), left = PATCH_LEFT(patch);
+#ifdef DILATED
+    ROLLED for (int i = 0; i < TH && top + i * GAP_H < OH; i++) {
+        OUTPUT_W(out, half[i]);
+        store_row(FORWARD, out, (PATCH_IMAGE(patch) * OH + top + i * GAP_H) * OW + left, c, OW - left, n);
+    }
+#else
     ROLLED for (int i = 0; i < LESSER(TH, OH - top); i++) {
         OUTPUT_W(out, half[i]);
         store_row(FORWARD, out, (PATCH_IMAGE(patch) * OH + top + i) * OW + left, c, OW % TW ? OW - left : TW, n);
     }
+#endif
 }
 
 #include "patch_blocks.h"

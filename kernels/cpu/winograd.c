@@ -13,12 +13,38 @@ HELPER void multiply_point(ARGUMENTS, const float *v, const float *weights, floa
     EACH_SUM store(products + m * NR + v * LANES, 1, sums[m][v], LANES);
 }
 
+#ifdef STREAM
+/* A long line of few channels would wait for memory in its transforms, and leave memory idle in its products. So after
+ * each tile, PACE pixels of the next block are fetched into L2: of the input, the result and what the tail reads. */
+#define FETCH(row, channels) for (idx c = 0; c < (channels); c += 16) __builtin_prefetch((row) + c, 0, 2);
+#define PACE CEIL_DIV(MR * TW, AW * PANELS)
+
+typedef struct {
+    idx image, column, end;
+} stream;
+
+HELPER void fetch_pixels(ARGUMENTS, stream *next) {
+    for (int i = 0; i < PACE && next->column < next->end; i++, next->column++) {
+        idx p = next->image * OW + next->column;
+        FETCH(x + next->image * X_N + (next->column + REACH - LEFT) * X_W, K)
+        FETCH_RESULTS(p)
+    }
+}
+
+HELPER void multiply_panel(ARGUMENTS, idx panel, idx count, const float *v, idx v_point, float *m, idx m_point,
+                           stream *next) {
+#else
 HELPER void multiply_panel(ARGUMENTS, idx panel, idx count, const float *v, idx v_point, float *m, idx m_point) {
+#endif
     idx stride = LESSER(64, 4 * NR / (unsigned)CEIL_DIV(count, MR) + 1);
     for (idx point = 0; point < AH * AW; point++, v += v_point, m += m_point) {
         const float *weights = w + (panel * AH * AW + point) * K * NR;
         lookahead ahead = {(const char *)(weights + K * NR), stride};
-        for (idx i = 0; i < count; i += MR) multiply_point(FORWARD, v + i * V_ROW, weights, m + i * NR, &ahead);
+        for (idx i = 0; i < count; i += MR)
+#ifdef STREAM
+            fetch_pixels(FORWARD, next),
+#endif
+            multiply_point(FORWARD, v + i * V_ROW, weights, m + i * NR, &ahead);
     }
 }
 

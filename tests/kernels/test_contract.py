@@ -159,6 +159,20 @@ def test_large_transposes_turn_in_registers(lanes, cpu_machine, cache):
     assert failures(machine, cases, cache) == []
 
 
+def test_winograd_of_dilated_windows_and_of_a_streamed_line(cpu_machine, cache):
+    machine, cases = replace(cpu_machine, cpu=replace(cpu_machine.cpu, threads=3)), []
+    for text, config in (
+        ("2x9x11x14 kernel=3 padding=2,3,1,4 dilation=2,3", {"ah": 4, "aw": 6}),
+        ("2x8x1x203 kernel=1,5 padding=0,12 dilation=1,6", {"aw": 10, "prefetch": 2}),
+    ):
+        problem = make_problem("conv2d", f"{text} out_channels=19 post=add:c,add:t")
+        pick = all_families()["cpu/winograd"].pick(
+            problem, machine.cpu, config | {"mr": 4, "nv": 2, "threads": 3, "tiles": 2}
+        )
+        cases.append((layer := isolated(lone_layer(problem)), pick, pick.launch(layer, machine.cpu)))
+    assert failures(machine, cases, cache) == []
+
+
 def test_a_few_generic_kernels_run_every_problem(cpu_machine, cache):
     machine = replace(cpu_machine, cpu=replace(cpu_machine.cpu, threads=4))
     kernels, cases = generic_kernels(machine.cpu), []

@@ -20,8 +20,14 @@ FEWEST_CHANNELS = 8  # below this, the transforms cost more than the multiplicat
 _ERROR_GROWTH = {1: 1, 4: 1.5, 6: 3, 8: 6, 10: 16}
 
 
+def _images(problem: Problem) -> tuple[int, int, int]:
+    """Their count, height and width. A dilated window works on several that interleave."""
+    (batch, _, height, width), (dh, dw) = problem.result, problem["dilation"]
+    return batch * dh * dw, ceil_div(height, dh), ceil_div(width, dw)
+
+
 def _patches(problem: Problem, c: Any) -> Any:
-    (batch, _, height, width), (kh, kw) = problem.result, problem["kernel"]
+    (batch, height, width), (kh, kw) = _images(problem), problem["kernel"]
     return batch * ceil_div(height, c["ah"] - kh + 1) * ceil_div(width, c["aw"] - kw + 1)
 
 
@@ -65,14 +71,15 @@ class Patches(Family[CpuDevice]):
     def applies(self, problem: Problem) -> bool:
         return (
             problem.op == "conv2d"
-            and problem["stride"] == problem["dilation"] == (1, 1)
+            and problem["stride"] == (1, 1)
+            and (problem["dilation"] == (1, 1) or not problem.dtype.is_byte)
             and problem["groups"] == 1
             and 1 < max(problem["kernel"]) <= LONGEST_WINDOW
             and min(problem.own_operands[1][:2]) >= FEWEST_CHANNELS
         )
 
     def facts(self, problem: Problem) -> Facts:
-        (batch, _, height, width), (kh, kw) = problem.result, problem["kernel"]
+        (batch, height, width), (kh, kw) = _images(problem), problem["kernel"]
         sizes = {"batch": batch, "height": height, "width": width, "kh": kh, "kw": kw}
         return {**Product.of(problem).facts, **sizes, "is_quantised": problem.dtype.is_byte}
 
@@ -103,6 +110,8 @@ class Patches(Family[CpuDevice]):
         problem, config, product = spec.problem, spec.config, Product.of(spec.problem)
         width, points = config.get("nv", 1) * config["lanes"], config["ah"] * config["aw"]
         describe_window(spec)
+        if problem["dilation"] != (1, 1):
+            spec.fix(DILATED=1, GAP_H=problem["dilation"][0], GAP_W=problem["dilation"][1])
         for axis, count, window in zip("HW", (config["ah"], config["aw"]), problem["kernel"], strict=True):
             self.transforms(spec, axis, count, window)
             spec.define(**{f"T{axis}": count - window + 1})

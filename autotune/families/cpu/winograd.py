@@ -4,11 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from autotune.backends.cpu.device import CpuDevice
+from autotune.backends.launch import Launch
 from autotune.families.common import toom_cook
 from autotune.families.common.cpu_products import step_cycles
 from autotune.families.common.patches import Patches
 from autotune.families.common.products import Product, pack_panels
-from autotune.families.space import Columns
+from autotune.families.space import Columns, Facts
 from autotune.families.spec import KernelSpec
 from autotune.ops import Array, Problem
 from autotune.ops.dtypes import FP32
@@ -23,6 +25,27 @@ def _pack(weights: Array, rows: int, columns: int, width: int) -> Array:
 
 class Winograd(Patches):
     widens_bytes = True
+
+    def facts(self, problem: Problem) -> Facts:
+        is_line = problem.shapes[0][2] == problem.result[2] == 1 and problem.dtype is problem.result_type is FP32
+        return {**super().facts(problem), "is_line": is_line and not problem.layout}
+
+    def estimate(self, problem: Problem, device: CpuDevice, c: Columns) -> Array:
+        product = Product.of(problem)
+        outgrows = 4 * product.pixels * (product.inputs + product.outputs) > 2 * device.l2_bytes * c["threads"]
+        fetched = 4 * c["tiles"] * c["mr"] * c["aw"] * product.inputs / device.l2_bytes  # it waits beside this block
+        streaming = np.where(outgrows, 0.9 + 0.25 * fetched, 1.02)
+        cycles = super().estimate(problem, device, {**c, "prefetch": c["prefetch"] % 2})
+        return cycles * np.where(c["prefetch"] > 1, streaming, 1)
+
+    def describe(self, spec: KernelSpec, device: CpuDevice) -> Launch:
+        if spec.config["prefetch"] > 1:
+            taps, gap = spec.problem["kernel"][1], spec.problem["dilation"][1]
+            spec.fix(STREAM=1, PREFETCH=spec.config["prefetch"] % 2, GAP_W=gap, REACH=(taps - 1) * gap)
+            tail = (f"e{n}" for n, (_, view) in enumerate(spec.tail()) if view and view.strides[1] and view.strides[3])
+            fetches = (f"FETCH({name} + {name.upper()}_AT(p), N)" for name in (*tail, "y"))
+            spec.macro("FETCH_RESULTS(p)", " ".join(fetches))
+        return super().describe(spec, device)
 
     def tile_cycles(self, product: Product, c: Columns) -> Array:
         return c["ah"] * c["aw"] * (product.inputs * step_cycles(c["mr"], c["nv"]) + c["mr"] * c["nv"] + 15)

@@ -164,6 +164,25 @@ def wide_filter(graph: Editor, node: Node) -> str | None:
     return graph.add("slice", y, axis=3, size=width)
 
 
+def line_of_one_channel(graph: Editor, node: Node) -> str | None:
+    """The last layer of a vocoder has one output. It takes 8 adjacent columns as its channels, with a stride of 8."""
+    weights, lanes = graph.constants.get(node.inputs[1]) if node.op == "conv2d" else None, 8
+    if weights is None or weights.shape[0] != 1 or weights.shape[1] < lanes or weights.shape[3] == 1:
+        return None
+    (batch, _, height, width), (_, inputs, rows, taps) = node.problem.result, weights.shape
+    if (
+        (height, rows) != (1, 1)
+        or width % lanes != 0
+        or not node.problem["stride"] == node.problem["dilation"] == (1, 1)
+    ):
+        return None
+    shifted = np.zeros((lanes, inputs, 1, taps + lanes - 1), np.float32)
+    for lane in range(lanes):
+        shifted[lane, ..., lane : lane + taps] = weights[0]
+    y = graph.add("conv2d", node.inputs[0], shifted, stride=(1, lanes), padding=node.problem["padding"])
+    return graph.add("reshape", graph.add("transpose", y, axes=(0, 2, 3, 1)), to=(batch, 1, 1, width))
+
+
 @for_any_type
 def without_a_kernel(graph: Editor, node: Node) -> str | None:
     """Narrow floats are computed in fp32. What else no kernel has in its type is left to numpy."""
@@ -190,5 +209,6 @@ RULES = (
     padding_into_window,
     global_pool,
     wide_filter,
+    line_of_one_channel,
     without_a_kernel,
 )

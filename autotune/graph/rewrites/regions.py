@@ -49,6 +49,10 @@ def pixel_shuffle(graph: Editor, node: Node) -> str | None:
     if (split.problem.shapes[0], node.problem.result) != shapes or channels <= FEW_CHANNELS:
         return None
     first = moved.problem["axes"][1] == 1
+    if not first and (height, rows) == (1, 1):  # stored channels last, a line has its values in that order already
+        pixels = graph.add("transpose", split.inputs[0], axes=(0, 2, 3, 1))
+        line = graph.add("reshape", pixels, to=(batch, 1, width * columns, channels))
+        return graph.add("transpose", line, axes=(0, 3, 1, 2))
     return graph.add("depth_to_space", split.inputs[0], block=(rows, columns), size=shapes[1][2:], channels_first=first)
 
 
