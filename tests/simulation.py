@@ -161,7 +161,10 @@ def make_narrow_faster(monkeypatch):
 
     monkeypatch.setattr(WholeModel, "profile", profile)
     monkeypatch.setattr(WholeModel, "time", time)
-    monkeypatch.setattr("autotune.tuning.stages.formats._Choice._promising", lambda _, problem, formats: formats)
+    monkeypatch.setattr(
+        "autotune.tuning.stages.formats._Choice._promising",
+        lambda _, problem, formats: {name: 1 / speeds[name] for name in formats},
+    )
 
 
 def simulated_tune(subject, cache, budget, machine=DESK, *, seconds=scattered, overhead=lambda *_: 0, **settings):

@@ -177,10 +177,15 @@ class SessionFactory:
             model.give_up_weights(planned.network)
         return started(planned, self.sources, once=once, consumes=consumes)
 
+    def _caution(self, message: str) -> None:
+        """Its advice is a command, which cannot take a model that is in memory."""
+        calls = "call `autotune.tune` on samples, or give torch.compile the options tune and samples"
+        warn(f"{message.rpartition('; ')[0]}; {calls}" if self.share else message)
+
     def _decide(self, model: Model) -> Planned:
         planned, machine = decide(model, self.machine, self.side, self.knowledge), self.machine
         if planned.caution:
-            warn(planned.caution)
+            self._caution(planned.caution)
         elif (
             (dtype := planned.machine.narrow)
             and machine.precision != "auto"
@@ -188,7 +193,7 @@ class SessionFactory:
         ):
             checked = {key[:2] for key in with_inherited(self.knowledge.contents, model).plans}
             if (model.digest, machine.key) not in checked:
-                warn(
+                self._caution(
                     f"{model.graph.name} has not been checked in {dtype}; `autotune tune --precision {dtype}` does that"
                 )
         log_misses(planned, self.knowledge, self.misses)

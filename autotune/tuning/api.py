@@ -300,7 +300,7 @@ def read_subject(
 
 def is_checked_natively(machine: Machine, settings: Settings) -> bool:
     """Whether the CPU's plan in fp32 is the reference for all but the first sample, since float64 is slow."""
-    return bool(settings.tolerance) and (not machine.narrow or settings.placement == CPU)
+    return bool(settings.tolerance) and CPU in settings.backends(machine)
 
 
 def with_cautions(notes: Sequence[str], machine: Machine, placement: str) -> list[str]:

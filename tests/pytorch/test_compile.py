@@ -169,7 +169,7 @@ def test_a_narrow_tune_waits_for_its_samples_and_ends_with_its_weights(sessions,
     x = inputs[3]
     assert 1e-5 < torch.dist(fast(x), module(x)) / module(x).norm() < 0.1
     module.weight[0, 0] += 1
-    with pytest.warns(errors.AutotuneWarning, match="its weights are not those"):
+    with pytest.warns(errors.AutotuneWarning, match="its weights are not those.*the options tune and samples"):
         assert_close(fast(x), module(x))
     assert ["arithmetic=int8" in session.layers[0].shape for session in sessions] == [True, False]
 

@@ -73,6 +73,22 @@ def test_only_the_layer_that_loses_too_much_stays_wider(tuned):
     assert max(row["error"] for row in report.plans_tried) > 0.05
 
 
+def test_a_choice_that_is_out_of_time_still_takes_the_steps_that_lose_least(monkeypatch, tmp_path):
+    monkeypatch.setattr("autotune.tuning.stages.formats.FORMATS", ("int16", "int8"))
+    monkeypatch.setattr("autotune.tuning.stages.formats._Choice._has_time", lambda _: False)
+    options = {"cache": tmp_path / "test.atc", "precision": "auto", "inputs": samples(4)}
+    report = autotune.tune(network(), tolerance=0.01, **options, **QUICK)
+    assert [row["layers"] for row in report.plans_tried if row["chosen"]] == [{"int16": 3}]
+    assert len(report.plans_tried) <= 4
+
+
+def test_a_looser_tolerance_takes_no_fewer_steps(cache, monkeypatch):
+    monkeypatch.setattr("autotune.tuning.stages.formats.FORMATS", ("int16", "int8"))
+    options = {"cache": cache, "precision": "auto", "inputs": samples(6), **QUICK}
+    times = [autotune.tune(network(), tolerance=bound, **options).latency_ms["tuned"] for bound in (0.01, 0.05, 5)]
+    assert times[0] > times[1] > times[2]
+
+
 def test_fp32_stays_the_default(tuned):
     session, (x,) = autotune.load(network(), tuned[0], "cpu", 1), samples(1)
     assert formats(session) == ["fp32"] * 3

@@ -23,6 +23,7 @@ class Accuracy:
         """`real` counts the samples that are not noise."""
         self._whole, self._wide, self._metric, self.tolerance = whole, wide, metric, tolerance
         self.samples = range(len(whole.samples))
+        self._order = list(self.samples)
         self.is_representative = real >= FEWEST_SAMPLES
         self._margin = 1 + SPREAD / math.sqrt(real) if self.is_representative else DOUBTFUL_MARGIN
         """The worst of other inputs may lose this much more than the worst sample."""
@@ -42,6 +43,8 @@ class Accuracy:
 
     def _measured(self, contender: Contender, sample: int) -> tuple[float, float]:
         """The relative error, and the user's loss."""
+        if not self._metric and [at for at in self.samples if self._whole.samples[at][1]] == [sample]:
+            self._found[contender, sample] = contender.error, contender.error  # it ran on that one as it was entered
         if (contender, sample) not in self._found:
             reference, error = self._reference(sample), math.inf
             if contender.error < math.inf and (outputs := self._whole.outputs(contender, sample)):
@@ -59,7 +62,15 @@ class Accuracy:
         errors, losses = zip(*known or [(contender.error, contender.error)], strict=True)
         return max(errors), max(losses)
 
-    def keeps(self, contender: Contender, samples: Iterable[int] | None = None, *, safely: bool = False) -> bool:
-        """Whether it keeps the tolerance; `safely`, with room for inputs that the tune has not seen."""
-        allowed = self.tolerance / (self._margin if safely else 1)
-        return all(self._measured(contender, at)[1] <= allowed for at in (self.samples if samples is None else samples))
+    def share(self, contender: Contender, *, safely: bool = False) -> float:
+        """Its loss as a share of the tolerance; `safely`, of what leaves room for inputs that the tune has not seen.
+        It stops at a sample that is past 1, which the next plan then meets first."""
+        allowed, most = self.tolerance / (self._margin if safely else 1), 0.0
+        for sample in self._order:
+            if (most := max(most, self._measured(contender, sample)[1] / allowed)) > 1:
+                self._order = [sample, *(other for other in self._order if other != sample)]
+                break
+        return most
+
+    def keeps(self, contender: Contender, *, safely: bool = False) -> bool:
+        return self.share(contender, safely=safely) <= 1

@@ -109,7 +109,8 @@ def baseline(context: Context, model: Model, form: Form | None = None) -> Baseli
         base = tolerance.keeping_fp32(trade.planned)
     choosing += clock.elapsed_but("compiling")
     tasks, kernel_seconds = _measure_layers(context, model, base, RETIMED if form else 1)
-    reserve = Reserve.estimate(base, tasks, kernel_seconds, clock, whole.interval, measurer.seconds_per_byte)
+    checks = len(whole.samples) if tolerance.accuracy else 0
+    reserve = Reserve.estimate(base, tasks, kernel_seconds, clock, whole.interval, measurer.seconds_per_byte, checks)
     again = clock.elapsed_but("compiling") - choosing
     return Baseline(model, untuned, base, stored, tasks, tolerance, trade, peak, link, kernel_seconds, reserve, again)
 

@@ -3,12 +3,12 @@
 Every layer is timed in each format inside the model, so its conversions are charged. Errors of different layers are
 close to independent, so their squares add up; they are measured for groups of layers, and the group that loses most is
 split. That ranks every step from one format to a faster one, by the time it saves for the error it adds. The plan takes
-as many of them as keep the tolerance in real runs: on half of the samples, and then on the others.
+as many of them as keep the tolerance in real runs on all the samples.
 """
 
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -32,6 +32,8 @@ WORTH_TIMING = 1.15  # of fp32's estimate
 WORTH_TAKING = 0.97  # of the time of each format that is more exact
 LOCATING_SHARE = 0.2  # of the budget
 CHOOSING_SHARE = 0.6  # from there on, the rest of the tune needs it
+ESTIMATE_ROUNDS = 2  # what a layer's estimate counts for, so that a disturbed round or two decide nothing
+WORTH_SEARCHING = 0.005  # of the time
 NEGLIGIBLE = 0.01  # of the tolerance's square
 
 Assignment = Mapping[int, str]
@@ -82,9 +84,10 @@ class _Choice:
     ) -> None:
         self._whole, self._clock, self._accuracy = context.whole, context.measurer.clock, accuracy
         self._model, self._wide, self._sites = model, wide, format_sites(wide.network)
-        promising = {problem: self._promising(problem, formats) for problem in self._problems()}
-        able = {name: [at for at in self._sites if name in promising[self._problem(at)]] for name in formats}
+        self._estimates = {problem: self._promising(problem, formats) for problem in self._problems()}
+        able = {name: [at for at in self._sites if name in self._estimates[self._problem(at)]] for name in formats}
         able = {name: layers for name, layers in able.items() if layers}
+        self._tried: dict[Contender, Assignment] = {}
         self.options: dict[int, dict[str, float]] = {}
         """For each layer that has any, the seconds of the formats that gain, the most exact first."""
         if able:
@@ -103,15 +106,14 @@ class _Choice:
     def _problems(self) -> dict[Problem, list[int]]:
         return {problem: at for problem, at in self._wide.network.distinct.items() if at[0] in self._sites}
 
-    def _promising(self, problem: Problem, formats: Sequence[str]) -> list[str]:
-        """By the estimates, so that the others need not be compiled."""
-        cpu, found = self._wide.machine.cpu, []
-        bar = WORTH_TIMING * default_pick(problem, cpu).estimate(problem, cpu)
+    def _promising(self, problem: Problem, formats: Sequence[str]) -> dict[str, float]:
+        """By the estimates, so that the others need not be compiled. Each is a share of fp32's."""
+        cpu, found, bar = self._wide.machine.cpu, {}, WORTH_TIMING
+        wide = default_pick(problem, cpu).estimate(problem, cpu)
         for name in formats:
             pick = default_pick(narrow := in_format(problem, name), cpu)
-            if pick.family.format_of(pick.config) == name and (cost := pick.estimate(narrow, cpu)) < bar:
-                found.append(name)
-                bar = WORTH_TAKING * cost
+            if pick.family.format_of(pick.config) == name and (cost := pick.estimate(narrow, cpu) / wide) < bar:
+                found[name], bar = cost, WORTH_TAKING * cost
         return found
 
     def _plan(self, assignment: Assignment) -> Planned:
@@ -129,35 +131,42 @@ class _Choice:
         contenders = list(running.values())
         samples = self._whole.profile(contenders, self._whole.rounds_within(contenders, 0.05 * self._clock.allowed, 21))
         self._wide_seconds = np.median(samples[:, 0], axis=0)
-        for layers in self._problems().values():
-            totals = samples[:, :, layers].sum(axis=2)
-            ratios, bar = np.median(totals / totals[:, :1], axis=0), WORTH_TAKING
-            for name, ratio in list(zip(running, ratios, strict=True))[1:]:
-                if layers[0] in able[name] and ratio < bar:
+        for problem, layers in self._problems().items():
+            totals, bar, estimates = samples[:, :, layers].sum(axis=2), WORTH_TAKING, self._estimates[problem]
+            for name, ratios in zip(running, (totals / totals[:, :1]).T, strict=True):
+                if name in estimates and (ratio := np.median([*ratios, *[estimates[name]] * ESTIMATE_ROUNDS])) < bar:
                     bar = WORTH_TAKING * ratio
                     for layer in layers:
                         self.options.setdefault(layer, {})[name] = ratio * self._wide_seconds[layer]
 
+    def _loss(self, assignment: Assignment) -> float:
+        """As a share of what a plan may lose."""
+        self._tried[contender := self._enter(assignment)] = assignment
+        return self._accuracy.share(contender, safely=True)
+
+    def _most(self, steps: Sequence[_Step], loss: float) -> int:
+        """How many of the steps keep the tolerance, where all together have too great a `loss`. Each plan's loss
+        corrects the guess at the next; without time, the first that keeps it is taken."""
+        expected = np.sqrt(np.cumsum([0, *(max(step.variance, 0) for step in steps)]))
+        saved = np.cumsum([0, *(step.seconds for step in steps)]) / self._wide_seconds.sum()
+        low, high, count = 0, len(steps), len(steps)
+        while high - low > 1 and not (low and (saved[high - 1] - saved[low] < WORTH_SEARCHING or not self._has_time())):
+            guess, room = (low + high) // 2, max((high - low) // 8, 1)
+            if 0 < loss < math.inf:
+                aim = expected[count] / loss * (1 if self._has_time() else 0.7)
+                guess = int(np.searchsorted(expected, aim, "right")) - 1
+            count = min(max(guess, low + room), high - room)
+            loss = self._loss(_taking(steps[:count]))
+            low, high = (count, high) if loss <= 1 else (low, count)
+        return low
+
     def trade(self) -> Trade:
-        accuracy, tried = self._accuracy, dict[Contender, Assignment]()
-        choosing = accuracy.samples[::2]
-
-        def keeps(assignment: Assignment, samples: Sequence[int]) -> bool:
-            tried[contender := self._enter(assignment)] = assignment
-            return not assignment or accuracy.keeps(contender, samples, safely=True)
-
         chosen, left = {layer: list(seconds)[-1] for layer, seconds in self.options.items()}, list[_Step]()
-        if not keeps(chosen, accuracy.samples):
-            steps = self._ranked(self._variances(accuracy.worst(next(iter(tried)))[0]))
-            count = len(steps)
-            for samples in (choosing, accuracy.samples):
-                count = _most(count, lambda taken: keeps(_taking(steps[:taken]), samples), self._has_time)  # noqa: B023
+        if (loss := self._loss(chosen)) > 1:
+            steps = self._ranked(self._variances(self._accuracy.worst(next(iter(self._tried)))[0]))
+            count = self._most(steps, loss)
             chosen, left = _taking(steps[:count]), steps[count:]
-        rows = [
-            self._row(contender, assignment, assignment == chosen)
-            for contender, assignment in tried.items()
-            if assignment
-        ]
+        rows = [self._row(contender, own, own == chosen) for contender, own in self._tried.items()]
         rows = [self._row(self._held[0], {}, not chosen), *(row for row in rows if row["error"] < math.inf)]
         return Trade(self._plan(chosen), sorted(rows, key=lambda row: -row["share"]), self._reasons(chosen, left))
 
@@ -224,12 +233,3 @@ def _price(step: _Step) -> float:
 
 def _taking(steps: Sequence[_Step]) -> dict[int, str]:
     return {step.layer: step.format for step in steps}
-
-
-def _most(count: int, passes: Callable[[int], bool], has_time: Callable[[], bool]) -> int:
-    """The largest number up to `count` that passes, where 0 does; without time, the first that is found to."""
-    low, high = (count, count) if passes(count) else (0, count - 1)
-    while low < high and (has_time() or not low):
-        middle = (low + high + 1) // 2
-        low, high = (middle, high) if passes(middle) else (low, middle - 1)
-    return low

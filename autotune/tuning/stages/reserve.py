@@ -42,16 +42,17 @@ class Reserve:
         clock: Clock,
         interval: float = 0,
         link: float = 0,
+        samples: int = 0,
     ) -> "Reserve":
         """Whole plans take time to build, to bind to their weights, and to run. `link` is the seconds that a byte
-        takes to a remote device."""
+        takes to a remote device. Two plans in narrow numbers may have to be checked on all the `samples`."""
         building = {side: _unbuilt(base, side, len(tasks[side])) * kernel_seconds[side] for side in tasks}
         weights = sum(value.size for value in base.network.constants.values())
         binding = 0.1 + 0.002 * len(base.network.layers) + (2e-8 + 4 * link) * weights
         measured = [[task for task in side.values() if task.winner] for side in tasks.values()]
         slowest = max(sum(task.total_seconds for task in side) for side in measured)
         timing = min(max(0.025 * clock.allowed, 80 * slowest), 0.1 + 2500 * slowest)
-        deciding = sum(building.values()) + 2 * len(tasks) * binding + timing
+        deciding = sum(building.values()) + 2 * len(tasks) * binding + timing + 2 * samples * slowest
         deciding += min(PACED_RUNS * len(tasks) * interval, 0.4 * clock.allowed)
         confirming = 2 * building[CPU] + 4 * binding + timing if CPU in tasks else 0
         settling = min(sum(playoff_seconds(task) for side in measured for task in side), 0.1 * clock.allowed)

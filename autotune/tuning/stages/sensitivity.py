@@ -61,14 +61,17 @@ class Sensitivity:
             self._floats[layer.name] += layer.result.size + weights
         self.reasons = needing_fp32(network, dtype)
         """The layers that stay in fp32, by name."""
-        for inputs, _ in samples:
-            self.reasons |= dict.fromkeys(
-                simulate(network, dtype, inputs, ())[1], f"its results come near {dtype}'s largest value"
-            )
+        checked: list[Sample] = []
+        for inputs, outputs in samples:  # the device's own runs check those that there is no time for
+            if not checked or has_time():
+                in_fp32, large = simulate(network, dtype, inputs, ())
+                self.reasons |= dict.fromkeys(large, f"its results come near {dtype}'s largest value")
+                checked.append((inputs, outputs or in_fp32))
         names = dict.fromkeys(layer.name for layer in network.layers if not layer.problem.falls_back)
         rest = tuple(name for name in names if name not in self.reasons)
-        errors = [relative_error(simulate(network, dtype, inputs, rest)[0], outputs) for inputs, outputs in samples]
-        self._sample = samples[int(np.argmax(errors))]
+        in_time = (sample for number, sample in enumerate(checked) if not number or has_time())
+        errors = [relative_error(simulate(network, dtype, inputs, rest)[0], outputs) for inputs, outputs in in_time]
+        self._sample = checked[int(np.argmax(errors))]
         self._errors = {rest: max(errors)} if rest else {}
         self._locate(MARGIN * tolerance)
 

@@ -28,7 +28,8 @@ class Tolerance:
             wide = partial(default_plan, model.network(usual), usual, machine, CPU)
             self.accuracy = Accuracy(context.whole, wide, allowed, settings.metric, context.real_samples)
             if dtype and settings.placement != CPU:
-                until, samples = max(0.25 * clock.allowed, 5), context.whole.samples
+                share = 0.1 if CPU in settings.backends(context.machine) else 0.25  # the CPU's formats need time too
+                until, samples = clock.elapsed + max(share * clock.allowed, 4), context.whole.samples
                 with clock.phase(f"checking {dtype}"):
                     self._narrow = Sensitivity(
                         model.layer_by_layer, dtype, samples, allowed, lambda: clock.elapsed < until
