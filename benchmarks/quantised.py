@@ -7,21 +7,19 @@ FOLDER holds MODEL.onnx. If it has MODEL.int8.onnx too, that is the quantised fi
 in MODEL/, as `trained.py` leaves them, or on noise. Prints a Markdown table.
 """
 
-import argparse
-import json
 import timeit
-from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 from statistics import geometric_mean
 
 import numpy as np
 import onnx
-from onnxruntime import quantization
+from folders import measured, samples_of
 from peers import MEAN_OF
 
 import autotune
 from autotune.backends.machine import find_machine
+from autotune.comparison.quantiser import quantise
 from autotune.comparison.rounds import ModelResult, compare
 from autotune.models import read_model
 from autotune.reports.tables import table
@@ -32,30 +30,16 @@ PEERS = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}
 TOKENS = 128
 
 
-class Samples(quantization.CalibrationDataReader):
-    def __init__(self, samples: Iterator[dict]) -> None:
-        self.samples = samples
-
-    def get_next(self) -> dict | None:
-        return next(self.samples, None)
-
-
-def quantise(source: Path, target: Path, samples: Iterator[dict]) -> None:
-    """Static QDQ, with unsigned activations and a scale for each channel of weights."""
-    unsigned = quantization.QuantType.QUInt8
-    quantization.quantize_static(source, target, Samples(samples), per_channel=True, activation_type=unsigned)
-
-
 def files(model: str, folder: Path) -> tuple[Path, Path]:
     wide, narrow = folder / f"{model}.onnx", folder / f"{model}.int8.onnx"
     if not narrow.exists():
-        real = [dict(np.load(file)) for file in sorted(folder.glob(f"{model}/*.npz"))]
+        real = samples_of(model, folder)
         quantise(wide, narrow, iter(real) if real else map(read_model(str(wide)).random_inputs, range(1, 9)))
     return wide, narrow
 
 
 def measure(model: str, folder: Path, threads: int, budget: str) -> dict:
-    paths, options = files(model, folder), {"cache": str(folder / "tuned.atc"), "device": "cpu", "shipped": False}
+    paths, options = files(model, folder), {"cache": str(folder / f"{model}.atc"), "device": "cpu", "shipped": False}
     graph = read_model(str(paths[0]), shapes := token_shapes(paths[0]))
     for path in paths:
         autotune.tune(path, budget=budget, threads=threads, input_shapes=shapes, **options)
@@ -77,9 +61,9 @@ def median_seconds(session: autotune.Session, inputs: dict) -> float:
     return float(np.median(timeit.repeat(lambda: session.run(inputs), number=1, repeat=9)))
 
 
-def markdown(measured: dict[str, dict]) -> str:
+def markdown(by_model: dict[str, dict]) -> str:
     rows, gains = [], []
-    for model, figures in measured.items():
+    for model, figures in by_model.items():
         ours, runtime, other = results = [ModelResult(**fields) for fields in figures["results"]]
         gains.append((min(peer.ratio for peer in (runtime, other) if peer.ratio), figures["over_fp32"]))
         times = [f"{r.ms:.2f} ({r.error:.0e})" if r.ms else "failed" for r in results]
@@ -92,19 +76,5 @@ def markdown(measured: dict[str, dict]) -> str:
     )
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="for the files, the cache, and the results so far")
-    parser.add_argument("models", nargs="*", default=MEAN_OF)
-    parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--budget", default="30s")
-    arguments = parser.parse_intermixed_args()
-    stored = {model: arguments.folder / f"{model}.json" for model in arguments.models}
-    for model, path in stored.items():
-        if not path.exists():
-            path.write_text(json.dumps(measure(model, arguments.folder, arguments.threads, arguments.budget)))
-    print(markdown({model: json.loads(path.read_text()) for model, path in stored.items()}))
-
-
 if __name__ == "__main__":
-    main()
+    print(markdown(measured(__doc__, MEAN_OF, measure, "30s")))
