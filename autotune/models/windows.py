@@ -10,7 +10,7 @@ from autotune.models.builder import Builder, Span, Value
 from autotune.models.formulas import depth_to_space
 from autotune.ops import Array
 from autotune.ops.catalogue import problem_for
-from autotune.ops.dims import most
+from autotune.ops.dims import FixedSizeError, are_fixed, exact_quotient, most
 from autotune.ops.operators.resize import positions, resize_taps
 from autotune.ops.shapes import check_size
 
@@ -46,6 +46,8 @@ def resize(build: Builder, x: Value, steps: Sequence[float] = (), **attributes: 
     The problem says so only where it changes the result, so that elsewhere all formats give one key.
     """
     image, in_fp32 = build.shape(x)[2:], attributes | {"fp32": True, "steps": steps}
+    if not are_fixed(*image, *attributes["size"]):
+        return build.add("resize", x, **in_fp32)
     with naming(f"layer {build.layer!r}"):
         problems = [problem_for("resize", [build.shape(x)], given) for given in (attributes, in_fp32)]
     for axis, (old, new) in enumerate(zip(image, attributes["size"], strict=True)):
@@ -71,6 +73,11 @@ def resize_by_steps(
 ) -> Value:
     """As torch, ncnn and TNN do. Their nearest pixel takes no notice of aligned corners."""
     coordinates = "asymmetric" if mode == "nearest" else "align_corners" if corners else "half_pixel"
+    if not are_fixed(*build.shape(x)[2:], *size):  # by a power of two, a product and a quotient are the same
+        ratios = [exact_quotient(new, old) for new, old in zip(size, build.shape(x)[2:], strict=True)]
+        if mode == "nearest" and not all(ratio in (1, 2, 4, 8, 16, 32) for ratio in ratios):
+            raise FixedSizeError(f"layer {build.layer!r} rounds its positions in a way that depends on its sizes")
+        return resize(build, x, size=size, scales=scales, mode=mode, **{"coordinates": coordinates} | method)
     steps = [1 / scale for scale in scales]
     if coordinates == "align_corners":
         steps = [(old - 1) / max(new - 1, 1) for old, new in zip(build.shape(x)[2:], size, strict=True)]

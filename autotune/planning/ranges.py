@@ -10,11 +10,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
+from operator import itemgetter
 
 from autotune.backends.device import CPU, Device
 from autotune.backends.launch import Launch, Packed, Run
 from autotune.errors import InputError
-from autotune.families import Pick, default_pick
+from autotune.families import Pick, default_pick, families_for
+from autotune.families.catalogue import lowest_estimate
 from autotune.graph.layers import Layer, lone_layer
 from autotune.graph.view import View
 from autotune.native.program import When
@@ -153,14 +155,21 @@ class _Ranges:
         return options + self._last_resort(marks[0], leads[marks[0].problem.arithmetic], options[-1])
 
     def _runs_open(self, mark: Mark) -> bool:
-        """A family may suit a problem only at the one size, as where a window happens to cover the image."""
-        with self._axes.apart(mark.sizes):
+        """A family may suit a problem only at the one size, as where a window happens to cover the image. One that
+        reads an image's padding from a table of zeros cannot where the channels are an open distance apart."""
+        with self._axes.apart(mark.sizes), suppress(FixedSizeError):
             problem = in_format(self._problem, mark.problem.arithmetic or "fp32")
-            return problem.falls_back or mark.pick.family.runs(problem)
+            if problem.falls_back or not problem.is_open:
+                return True
+            if mark.pick.family.runs(problem):
+                return not problem.operator.spatial or bool(mark.pick.launch(lone_layer(problem), self._device))
+        return False
 
     def _stand_in(self, mark: Mark) -> Mark:
-        sizes = {name: 2 * value + 1 for name, value in mark.sizes.items()}
-        return Mark(problem := self._problem.at(sizes), default_pick(problem, self._device), "default", sizes)
+        problem, device = in_format(mark.problem, "fp32"), self._device
+        found = (lowest_estimate(family, problem, device) for family in families_for(problem, device.backend))
+        others = (Mark(problem, pick, "default", mark.sizes) for _, pick in sorted(filter(None, found), key=itemgetter(0)))
+        return next(filter(self._runs_open, others), mark)
 
     def _at(self, others: Sequence[Sizes]) -> Iterator[tuple[Problem, Sizes]]:
         shapes = {(*self._problem.result, *(size for shape in self._problem.shapes for size in shape))}

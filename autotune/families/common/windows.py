@@ -8,7 +8,7 @@ from autotune.backends.cpu.device import CpuDevice
 from autotune.backends.launch import Launch
 from autotune.backends.opencl.device import OpenclDevice
 from autotune.families.common import costs
-from autotune.families.common.images import CHANNELS, PIXELS
+from autotune.families.common.images import CHANNELS, PIXELS, of_one_image
 from autotune.families.constraints import ceil_div
 from autotune.families.family import Family
 from autotune.families.space import Columns, Config, Facts
@@ -136,8 +136,13 @@ def describe_pool(spec: KernelSpec) -> None:
     uneven = average and (problem["ceil_mode"] or not problem["count_include_pad"])
     spec.define(AVERAGE=average)
     spec.fix(UNEVEN=uneven or spec.generic)
-    if uneven or spec.generic:
-        spec.pack("shares", pool_shares, problem.bare)
+    if uneven and not are_fixed(*problem.shapes[0][2:], *problem["padding"]):
+        spec.fix(COUNTS_TAPS=1)
+        for name, slide in zip(("ROW", "COLUMN"), slides(problem), strict=True):
+            first, end = (-slide.before, slide.size + slide.after) if problem["count_include_pad"] else (0, slide.size)
+            spec.sizes(**{f"FIRST_{name}": first, f"END_{name}": end})
+    elif uneven or spec.generic:
+        spec.pack("shares", pool_shares, of_one_image(problem))
 
 
 class PoolWindows(Windows):

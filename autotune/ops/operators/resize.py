@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from autotune.ops.attributes import flag, option, read_real, real, reals, repeated
+from autotune.ops.dims import are_fixed
 from autotune.ops.problem import Array, Operator, Problem
 from autotune.ops.shapes import Shape
 
@@ -53,7 +54,8 @@ def _narrowing(problem: Problem, axis: int) -> float:
 
 def _is_kept(problem: Problem, axis: int) -> bool:
     whole = problem["region"][axis::2] in ((), (0, 1))
-    return _scale(problem, axis) == 1 and problem["size"][axis] == problem.shapes[0][2 + axis] and whole
+    has_one_scale = not problem["scales"] or problem["scales"][axis] == 1
+    return has_one_scale and problem["size"][axis] == problem.shapes[0][2 + axis] and whole
 
 
 def tap_count(problem: Problem, axis: int) -> int:
@@ -126,11 +128,12 @@ class Resize(Operator):
         self.require(len(steps) in (0, 2) and all(0 <= step < math.inf for step in steps), "takes two finite steps")
         fits = len(region) == 4 * (coordinates == "tf_crop_and_resize") and all(map(math.isfinite, region))
         self.require(fits, "takes a region of four numbers with tf_crop_and_resize, and only then")
-        ratios = tuple(read_real(new / old) for new, old in zip(attributes["size"], shapes[0][2:], strict=True))
-        attributes["antialias"] &= mode != "nearest" and min(scales or ratios) < 1
+        pairs, is_fixed = zip(attributes["size"], shapes[0][2:], strict=True), are_fixed(*attributes["size"], *shapes[0][2:])
+        ratios = tuple(read_real(new / old) for new, old in pairs) if is_fixed else ()
+        attributes["antialias"] &= mode != "nearest" and min(scales or ratios, default=0) < 1
         if scales == ratios or (coordinates == "align_corners" and not attributes["antialias"]):
             attributes["scales"] = ()
-        if (coordinates == "pytorch_half_pixel" and min(attributes["size"]) > 1) or (
+        if (coordinates == "pytorch_half_pixel" and is_fixed and min(attributes["size"]) > 1) or (
             coordinates == "half_pixel_symmetric" and not (attributes["scales"] or attributes["fp32"])
         ):
             attributes["coordinates"] = "half_pixel"

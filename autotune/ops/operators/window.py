@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from autotune.ops.attributes import flag, integer, repeated
-from autotune.ops.dims import least, most
+from autotune.ops.dims import agree, least, most
 from autotune.ops.dtypes import FP32, DType
 from autotune.ops.operators.products import Product
 from autotune.ops.problem import Array, Operator, Problem
@@ -112,7 +112,7 @@ class Convolution(_Window, Product):
         super().canonical(shapes, attributes)
         groups = attributes["groups"]
         self.require(
-            shapes[0][1] % groups == 0 and attributes["out_channels"] % groups == 0,
+            agree(shapes[0][1] % groups, 0) and attributes["out_channels"] % groups == 0,
             f"needs channel counts that {groups} groups divide",
         )
         return shapes

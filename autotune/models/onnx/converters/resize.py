@@ -10,10 +10,12 @@ from autotune.models.converters import UnsupportedError
 from autotune.models.onnx.call import OnnxCall, converts
 from autotune.models.onnx.types import is_whole
 from autotune.models.windows import resize
+from autotune.ops.dims import FixedSizeError, are_fixed, exact_quotient
 from autotune.ops.operators.resize import CUBIC_A, crop_positions
 
 _CROP = "tf_crop_and_resize"
 _WHOLE = (0.0, 1.0)
+_OPEN = math.inf  # for a scale that is the ratio of open sizes
 
 
 @converts("Resize", "Upsample")
@@ -26,7 +28,7 @@ def _resize(build: Builder, call: OnnxCall) -> Value:
     changed = {axis for axis, scale in enumerate(scales) if scale != 1 or spans[axis] != _WHOLE}
     if not changed:
         return x
-    if min(sizes) < 1:
+    if any(sizes[axis] < 1 for axis in changed):
         raise build.misfit("it leaves no output")
     method = _method(call, scales)
 
@@ -38,6 +40,7 @@ def _resize(build: Builder, call: OnnxCall) -> Value:
         ]
         size, scale, starts, ends = zip(*plans, strict=True)
         region = starts + ends if method["coordinates"] == _CROP else ()
+        scale = () if _OPEN in scale else scale
         y = resize(build, image, size=size, scales=scale, region=region, **method)
         return _whole(build, call, y) if call.get("antialias") else y
 
@@ -85,12 +88,30 @@ def _spans(call: OnnxCall, rank: int) -> list[tuple[float, float]]:
 
 def _extrapolated(build: Builder, call: OnnxCall, y: Value, spans: list[tuple[float, float]]) -> Value:
     """A crop may reach outside the input, where it takes a stated value."""
+    if call.get("coordinate_transformation_mode") != _CROP:
+        return y
     inside = np.ones((), bool)
     for size, new_size, span in zip(build.shape(call[0]), build.shape(y), spans, strict=True):
         positions = crop_positions(size, np.arange(new_size, dtype=np.float32), *span)
         within = (positions >= 0) & (positions <= size - 1)
         inside = inside[..., None] & (True if within.all() else within)
     return y if inside.all() else build.where(inside, y, np.asarray(call.get("extrapolation_value", 0.0)))
+
+
+def _scaled(size: int, scale: float) -> int:
+    """An open size takes only a scale of few bits, whose product fp32 holds exactly."""
+    if are_fixed(size):
+        return int(np.float32(size) * np.float32(scale))
+    numerator, denominator = float(scale).as_integer_ratio()
+    if numerator > 256 or (numerator > 1 and size * numerator > 2**24):
+        raise FixedSizeError(f"a resize scales an open size by {scale:g}")
+    return size * numerator // denominator
+
+
+def _ratio(new: int, old: int) -> float:
+    if are_fixed(new, old):
+        return new / old
+    return factor if isinstance(factor := exact_quotient(new, old), int) else _OPEN
 
 
 def _target(build: Builder, call: OnnxCall) -> tuple[list[int], list[float]]:
@@ -100,11 +121,13 @@ def _target(build: Builder, call: OnnxCall) -> tuple[list[int], list[float]]:
     sizes, scales = list(shape), [1.0] * len(shape)
     if stated := call.setting("scales", 1 if call.op == "Upsample" or call.opset < 11 else 2):
         for axis, scale in zip(axes, stated, strict=True):
-            sizes[axis], scales[axis] = int(np.float32(shape[axis]) * np.float32(scale)), scale
+            sizes[axis], scales[axis] = _scaled(shape[axis], scale), scale
         return sizes, scales
     for axis, size in zip(axes, call.numbers("sizes", 3), strict=True):
-        sizes[axis], scales[axis] = size, size / shape[axis]
+        sizes[axis], scales[axis] = size, _ratio(size, shape[axis])
     policy = call.get("keep_aspect_ratio_policy", "stretch")
+    if policy != "stretch" and _OPEN in scales:
+        raise FixedSizeError("a resize keeps the ratio of open sizes")
     if policy != "stretch":
         scale = np.float32((min if policy == "not_larger" else max)(scales[axis] for axis in axes))
         for axis in axes:
