@@ -53,7 +53,7 @@ class OpenShapes(Scope):
         """The graph has to serve these `shapes`, or axes of these `values`. What they leave out is taken from the last
         of `guesses` that fits the model, or else is `usual`, or 1 for a batch; or is as near as the model takes."""
         super().__init__()
-        self._shapes, self._values, self._guesses, self._usual = shapes or {}, values or {}, guesses, usual
+        self.shapes, self._values, self._guesses, self._usual = shapes or {}, values or {}, guesses, usual
         self._open_axes = open_axes or {}
         self._inputs: dict[str, list[int | str]] = {}
         self._expressions: dict[str, int] = {}
@@ -92,7 +92,7 @@ class OpenShapes(Scope):
         )
 
     def _named(self, declared: Mapping[str, Declared]) -> dict[str, list[int | str]]:
-        given, inputs = self._shapes, dict[str, list[int | str]]()
+        given, inputs = self.shapes, dict[str, list[int | str]]()
         shapes = {name: self._opened(name, stated, given.get(name)) for name, stated in declared.items()}
         guess = next((guess for guess in reversed(self._guesses) if fits(guess, shapes)), {})
         for name, names in (all_names := axis_names(shapes)).items():

@@ -71,8 +71,10 @@ def given_sizes(program: Program, opening: Opening) -> list[int]:
     return [*(n for tensor in program.inputs.values() for n in tensor.shape), *(n for kind in kinds for n in kind)]
 
 
-def open_words(program: Program, opening: Opening, steps: Sequence[Sequence[int]]) -> Array:
-    """`steps` are the words of each of its steps."""
+def open_words(
+    program: Program, opening: Opening, steps: Sequence[Sequence[int]], watched: Sequence[int] = ()
+) -> Array:
+    """`steps` are the words of each of its steps. The values of `watched` come after its other results."""
     given = given_sizes(program, opening)
     registers = _Registers([*given, *(stage.size for stage in opening.stages[1:])])
     when, bases = cache(registers.when), [*program.inputs, *program.outputs]
@@ -86,6 +88,7 @@ def open_words(program: Program, opening: Opening, steps: Sequence[Sequence[int]
         body = [[when(opening.whens[at]), 0, *map(registers.of, steps[at])] for at in range(first, end)]
         stages.append((head, bases.index(stage.output, len(program.inputs)) if number else -1, body))
     results = [*(size for tensor in program.outputs.values() for size in tensor.shape), *opening.late.values()]
+    results += watched
     tail = list(map(registers.of, (*program.slots, *results)))
 
     formulas = registers.numbered(word for formula in registers.formulas for word in formula)

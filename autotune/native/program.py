@@ -11,7 +11,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
+from autotune.ops.dims import Scope
 from autotune.ops.dtypes import DTYPES, TensorType
+from autotune.ops.stored_dims import SizeTable, size_reader
 
 Address = tuple[int, int]
 _CALL, _LAUNCH, _COPY = range(3)
@@ -117,6 +119,22 @@ class Opening:
     caches: tuple[tuple[str, str, int, int, int], ...] = ()
     """Each as the fields of an `autotune.graph.graph.Cache`."""
 
+    def to_json(self) -> dict[str, Any]:
+        """Many steps share a condition, which is stored once."""
+        numbers = {when: number for number, when in enumerate(dict.fromkeys(self.whens))}
+        return vars(self) | {
+            "conditions": [(when.holds, when.unless) for when in numbers],
+            "whens": [numbers[when] for when in self.whens],
+            "stages": [tuple(vars(stage).values()) for stage in self.stages],
+            "late": list(self.late.items()),
+        }
+
+    @staticmethod
+    def from_json(stored: Mapping[str, Any]) -> "Opening":
+        conditions = [When(*pair) for pair in stored["conditions"]]
+        whens, stages = (conditions[number] for number in stored["whens"]), (Stage(*row) for row in stored["stages"])
+        return Opening(tuple(whens), tuple(stages), stored["guards"], dict(stored["late"]), stored["caches"])
+
 
 Step = HostCall | Enqueue | Copy | Handoff
 _STORED: dict[str, Any] = {"call": HostCall, "enqueue": Enqueue, "copy": Copy}
@@ -151,11 +169,19 @@ class Program:
             side: [(name, tensor.shape, tensor.dtype.name) for name, tensor in getattr(self, side).items()]
             for side in ("inputs", "outputs")
         }
-        assert not self.opening
-        return {**{k: v for k, v in vars(self).items() if k != "opening"}, **tensors, "steps": steps}
+        stored, table = (
+            {**{k: v for k, v in vars(self).items() if k != "opening"}, **tensors, "steps": steps},
+            SizeTable(),
+        )
+        if not self.opening:
+            return stored
+        return {**table.plain(stored | {"opening": self.opening.to_json()}), "sizes": table.to_json()}
 
     @staticmethod
     def from_json(stored: Mapping[str, Any]) -> "Program":
+        if "opening" in stored:
+            stored = size_reader(stored["sizes"], Scope())({k: v for k, v in stored.items() if k != "sizes"})
+            stored = {**stored, "opening": Opening.from_json(stored["opening"])}
         tensors = {
             side: {name: TensorType(tuple(shape), DTYPES[dtype]) for name, shape, dtype in stored[side]}
             for side in ("inputs", "outputs")

@@ -79,8 +79,11 @@ def _other_sizes(axes: Scope) -> list[Sizes]:
     return [dict.fromkeys(usual, 1), *(usual | {name: 1} for name in lengths[:4]), *scaled, large]
 
 
-def plan_open(model: Model, axes: Scope, anchors: Sequence[Planned], knowledge: Knowledge) -> OpenPlanned:
-    """`anchors` are plans of the model at fixed sizes. The largest decides the fusions, the placement and the cores."""
+def plan_open(
+    model: Model, axes: Scope, anchors: Sequence[Planned], knowledge: Knowledge, *, caches: bool = True
+) -> OpenPlanned:
+    """`anchors` are plans of the model at fixed sizes. The largest decides the fusions, the placement and the cores.
+    With `caches`, those of a decoder grow in place."""
     graph = model.graph
     anchors = sorted(
         anchors, key=lambda anchor: sum(layer.problem.flops + layer.result.size for layer in anchor.network.layers)
@@ -97,7 +100,7 @@ def plan_open(model: Model, axes: Scope, anchors: Sequence[Planned], knowledge: 
             sides[role] = pick.backend
     fused = fuse(graph, Chooser(lead.decisions.fusions.wide))
     is_on_host = set(sides.values()) <= {CPU}
-    network = lower(with_caches(fused, axes) if is_on_host else fused)
+    network = lower(with_caches(fused, axes) if caches and is_on_host else fused)
     network = replace(network, types=graph.types, notes=lead.network.notes, head=graph.head, axes=axes)
 
     work = {problem: typical(problem.flops) * len(layers) for problem, layers in network.distinct.items()}

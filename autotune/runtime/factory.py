@@ -12,7 +12,7 @@ from autotune.models.axes import OpenShapes
 from autotune.models.ranges import several_sizes
 from autotune.models.sizes import OpenSizesError
 from autotune.native.library import DeviceError
-from autotune.ops.dims import FixedSizeError, axes_of
+from autotune.ops.dims import FixedSizeError, at, axes_of
 from autotune.paths import PathLike
 from autotune.planning.anchors import tuned_shapes, tuned_sizes
 from autotune.planning.binding import bound_open
@@ -68,7 +68,7 @@ class SessionFactory:
         except OpenSizesError:
             if input_shapes:
                 raise
-            return self._without_sizes(source)
+            return self.of_open(source, OpenShapes(guesses=list(tuned_shapes(self.knowledge.contents).values())))
         graph, declared = first.graph, first.graph.open_axes
         sizes = [graph.input_shapes, *(source.input_shapes(size) for size in given[1:])]
         free = open_axes(sizes, declared)
@@ -88,26 +88,25 @@ class SessionFactory:
             except FixedSizeError as cause:
                 notes = [read_again_note(source.name, cause)] * any(free.values())
                 first = source(sizes[0])
-        return self._with_others(session_of(*self._start(first, once=True)), source, free, notes)
+        return self.with_others(session_of(*self._start(first, once=True)), source, free, notes)
 
-    def _without_sizes(self, source: ModelSource) -> Session:
-        axes = OpenShapes(guesses=list(tuned_shapes(self.knowledge.contents).values()))
+    def of_open(self, source: ModelSource, axes: OpenShapes, sizes: Sequence[Shapes] = ()) -> Session:
         try:
-            return self._opened(source, source.open(axes), axes, [])
+            return self._opened(source, source.open(axes), axes, sizes)
         except FixedSizeError as cause:
             notes = [read_again_note(source.name, cause)]
-        session = session_of(*self._start(source(axes.typical_shapes), once=True))
-        return self._with_others(session, source, axes.open_axes, notes)
+        session = session_of(*self._start(source(sizes[0] if sizes else axes.typical_shapes), once=True))
+        return self.with_others(session, source, axes.open_axes, notes)
 
     def _opened(self, source: ModelSource, model: Model, axes: OpenShapes, sizes: Sequence[Shapes]) -> Session:
         free, shapes = model.graph.open_axes, list(model.graph.input_shapes.values())
         values = axes.typical | (axes_of(shapes, list(sizes[0].values())) if sizes else {})
-        planned, runner = self._start_open(source, model, axes, sizes)
+        planned, runner = self._start_open(self.planned_open(source, model, axes, sizes), model)
         if sizes and not runner.serves(list(sizes[0].values())):
-            return self._with_others(session_of(*self._start(source(sizes[0]), once=True)), source, free, [], runner)
-        return self._with_others(session_of(planned.at(values), runner, values), source, free, [])
+            return self.with_others(session_of(*self._start(source(sizes[0]), once=True)), source, free, [], runner)
+        return self.with_others(session_of(planned.at(values), runner, values), source, free, [])
 
-    def _with_others(
+    def with_others(
         self,
         session: Session,
         source: ModelSource,
@@ -120,7 +119,8 @@ class SessionFactory:
 
         def plan_open(shapes: Shapes) -> Runner:
             axes = OpenShapes(shapes, open_axes=free)
-            return self._start_open(source, source.open(axes), axes, [*first, shapes])[1]
+            model = source.open(axes)
+            return self._start_open(self.planned_open(source, model, axes, [*first, shapes], as_tuned=False), model)[1]
 
         def plan_fixed(shapes: Shapes) -> Runner:
             return self._start(source(shapes), once=True)[1]
@@ -131,10 +131,19 @@ class SessionFactory:
         )
         return with_open_axes(session, free, others)
 
-    def _start_open(
-        self, source: ModelSource, model: Model, axes: OpenShapes, sizes: Sequence[Shapes]
-    ) -> tuple[OpenPlanned, Runner]:
-        planned = plan_open(model, axes, self._anchors(source, model, axes, sizes), self.knowledge)
+    def planned_open(
+        self, source: ModelSource, model: Model, axes: OpenShapes, sizes: Sequence[Shapes], *, as_tuned: bool = True
+    ) -> OpenPlanned:
+        """With `as_tuned` the largest tuned size becomes the typical one, so the kernels are the same whichever sizes
+        were given, and a bundle has them."""
+        anchors, shapes = self._anchors(source, model, axes, sizes), model.graph.input_shapes
+        largest = max(({name: anchor.network.inputs[name].shape for name in shapes} for anchor in anchors), key=volume)
+        values = axes.typical | axes_of(list(shapes.values()), list(largest.values()))
+        if as_tuned and all(at(guard, values) >= 0 for guard in axes.guards):
+            axes.typical = values
+        return plan_open(model, axes, anchors, self.knowledge)
+
+    def _start_open(self, planned: OpenPlanned, model: Model) -> tuple[OpenPlanned, Runner]:
         plan, constants = planned.plan(), planned.network.constants
         try:
             engine = Builder(planned.machine, self.sources).engine(plan.kernels)

@@ -95,8 +95,9 @@ static int make_room(at_open_plan *open, size_t bytes, size_t kept) {
     for (int i = 0; i < open->header->slots; i++) {
         int64_t needed = open->values[open->slots[i]];
         if (open->buffers[i].memory && needed <= (int64_t)open->buffers[i].bytes) continue;
+        if (open->buffers[i].memory) needed += needed / 4;
         at_buffer_destroy(open->queue, &open->buffers[i]);
-        if (at_buffer_create(open->queue, &open->buffers[i], needed > 0 ? (needed + needed / 4 + 63) & ~63 : 64, NULL)) return -1;
+        if (at_buffer_create(open->queue, &open->buffers[i], needed > 0 ? (needed + 63) & ~63 : 64, NULL)) return -1;
     }
     return 0;
 }
@@ -122,7 +123,7 @@ int at_open_resize(at_open_plan *open, const int64_t *sizes, int64_t *results) {
         for (int i = 0; i < header->given + header->stages - 1; i++) given[i] = i < header->given ? limited(sizes[i]) : 0;
         evaluate(open);
         int status = build(open, (const open_stage *)open->stages, 0);
-        if (status) return status;
+        if (status) return report(open, results), status;
         open->is_built = 1;
     }
     report(open, results);

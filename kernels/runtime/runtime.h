@@ -201,7 +201,7 @@ AT_API at_open_plan *at_open_create(at_plan *plan, at_queue *queue, const int64_
 AT_API void at_open_destroy(at_open_plan *open);
 /* Comes before each run. `sizes` are those of each input in turn, and then two for each kind of cache. `results` gets
  * those of each output in turn, and then the place in the arena of each output whose size depends on the data.
- * Returns AT_NOT_SERVED for sizes that break a guard. */
+ * Returns AT_NOT_SERVED for sizes that break a guard, and gives `results` even so. */
 AT_API int at_open_resize(at_open_plan *open, const int64_t *sizes, int64_t *results);
 /* As at_plan_run. It completes `results`, and returns AT_NOT_SERVED if a size that it reads breaks a guard. */
 AT_API int at_open_run(at_open_plan *open, void *const *bases, int count, int64_t *results);
