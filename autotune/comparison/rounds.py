@@ -20,6 +20,7 @@ from autotune.models import ZOO, InputShapes, read_model, save_onnx
 from autotune.models.formats import format_of
 from autotune.models.torch_model import is_factory
 from autotune.ops import Array
+from autotune.ops.operators.uniform import SEED
 from autotune.paths import cache_path
 from autotune.remote.board import Board
 from autotune.remote.session import load_remote
@@ -87,6 +88,7 @@ class _Standard:
         samples = [(inputs, graph.reference(inputs)) for inputs in given]
         rounding = rounding_error(graph, samples[:1])
         tolerance = max(TOLERANCE, rounding, allowance.tolerance if allowance else 0)
+        tolerance = sys.float_info.max if SEED in graph.inputs else tolerance  # each engine draws its own noise
         for_peers = max(tolerance, SATURATED) if rounding and not allowance else tolerance
         return _Standard(
             graph.flops, samples, tolerance, "past the tolerance" if allowance else "wrong output", for_peers
