@@ -77,7 +77,7 @@ def resize_by_steps(
         ratios = [exact_quotient(new, old) for new, old in zip(size, build.shape(x)[2:], strict=True)]
         if mode == "nearest" and not all(ratio in (1, 2, 4, 8, 16, 32) for ratio in ratios):
             raise FixedSizeError(f"layer {build.layer!r} rounds its positions in a way that depends on its sizes")
-        return resize(build, x, size=size, scales=scales, mode=mode, **{"coordinates": coordinates} | method)
+        return resize(build, x, (), size=size, scales=scales, mode=mode, **{"coordinates": coordinates} | method)
     steps = [1 / scale for scale in scales]
     if coordinates == "align_corners":
         steps = [(old - 1) / max(new - 1, 1) for old, new in zip(build.shape(x)[2:], size, strict=True)]

@@ -1,5 +1,6 @@
 """A program with open sizes that is ready to run, and the memory of the caches that it lets grow in place."""
 
+import math
 import weakref
 from collections import defaultdict
 from collections.abc import Sequence
@@ -11,6 +12,7 @@ import numpy as np
 from autotune.native.bound import Memory, aligned_empty
 from autotune.native.engine import Context, DeviceBuffer
 from autotune.native.library import address_of
+from autotune.native.memory import LINE
 from autotune.native.program import Program
 from autotune.native.steps import OpenSteps
 from autotune.ops import Array, Shape
@@ -21,10 +23,23 @@ LEAST_ROOM = 128
 
 
 class Room(np.ndarray[Any, Any]):
-    """The memory of a cache, whose outputs are views of its beginning. Only the longest of them may be added to."""
+    """The bytes of a cache, whose outputs are views of its beginning. Only the longest of them may be added to."""
 
+    length: int
+    """Along the axis that grows."""
+    steps: tuple[int, ...]
     address: int
+    offset: int
     latest: "weakref.ref[Array]"
+
+    @staticmethod
+    def of(shape: Sequence[int], axis: int, length: int, dtype: np.dtype[Any]) -> "Room":
+        sizes = (*shape[:axis], length, *shape[axis + 1 :], dtype.itemsize)
+        room = Room(math.prod(sizes) + LINE, np.uint8)
+        room.length, room.steps = length, tuple(math.prod(sizes[place + 1 :]) for place in range(len(shape)))
+        room.offset = -(start := address_of(room)) % LINE
+        room.address = start + room.offset
+        return room
 
 
 def is_cache(x: Any) -> bool:
@@ -98,8 +113,8 @@ class OpenBound:
             outputs[place].fill(0)
         for place, (memory, axis, room) in rooms.items():
             part, dtype = self._outputs[place]
-            memory = _new_room(sizes[part], axis, room, dtype) if memory is None else memory
-            outputs[place] = np.ndarray(sizes[part], dtype, memory, 0, memory.strides)
+            memory = Room.of(sizes[part], axis, room, dtype) if memory is None else memory
+            outputs[place] = np.ndarray(sizes[part], dtype, memory, memory.offset, memory.steps)
             memory.latest, addresses[len(inputs) + place] = weakref.ref(outputs[place]), memory.address
         if (sizes := self.steps.run_at(addresses)) is None:
             return None
@@ -115,13 +130,7 @@ class OpenBound:
         length = self._length(kind, shapes)
         if not all(type(inputs[source].base) is Room for source, *_ in kind):
             return length, 0
-        rooms = {inputs[source].base.shape[axis] for source, _, axis in kind}  # type: ignore[union-attr]
+        rooms = {inputs[source].base.length for source, *_ in kind}  # type: ignore[union-attr]
         if len(rooms) == 1 and min(rooms) >= length and all(_claims(inputs[source]) for source, *_ in kind):
             return rooms.pop(), 1
         return max(length + length // 2, LEAST_ROOM) | 1, 0  # odd, so that heads do not share the sets of a cache
-
-
-def _new_room(shape: Sequence[int], axis: int, room: int, dtype: Any) -> Room:
-    memory = aligned_empty((*shape[:axis], room, *shape[axis + 1 :]), dtype).view(Room)
-    memory.address = address_of(memory)
-    return memory

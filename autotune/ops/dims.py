@@ -9,10 +9,12 @@ Code that was written for ints works on them, under three rules:
 `least` and `most` stand for `min` and `max` where both answers have to be served.
 """
 
+import itertools
 import math
 import operator
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Literal
 
 from autotune.errors import AutotuneError
@@ -20,6 +22,7 @@ from autotune.errors import AutotuneError
 QUOTE = "`"
 """Around an open size as text. It is in no valid C."""
 _LARGE = 1 << 10
+_REMEMBERED = 2048
 
 Sizes = Mapping[str, int]
 """A value for each axis, by its name."""
@@ -43,6 +46,8 @@ class Scope:
         """The sizes that a run reads from tensors, in that order, each by its name."""
         self.fixed: dict[int, int] = {}
         """Quotients that the model needs at one value, which several lengths of their axis give."""
+        self.sum, self.product = lru_cache(_REMEMBERED)(_added), lru_cache(_REMEMBERED)(_multiplied)
+        """A model works out the same few sizes again and again."""
         self._atoms: dict[object, Atom] = {}
 
     def axis(self, name: str, stage: int = 0) -> int:
@@ -98,18 +103,15 @@ class Atom:
 
 
 class Dim(int if TYPE_CHECKING else object):  # type: ignore[misc]
-    __slots__ = ("_hash", "terms")
+    __slots__ = ("_hash", "scope", "terms")
 
     def __init__(self, terms: dict[Monomial, int]) -> None:
         self.terms, self._hash = terms, hash(frozenset(terms.items()))
+        self.scope: Scope = next(filter(None, terms))[0].scope
 
     if TYPE_CHECKING:
 
         def __new__(cls, terms: dict[Monomial, int]) -> "Dim": ...
-
-    @property
-    def scope(self) -> Scope:
-        return next(monomial for monomial in self.terms if monomial)[0].scope
 
     def __hash__(self) -> int:
         return self._hash
@@ -121,22 +123,10 @@ class Dim(int if TYPE_CHECKING else object):  # type: ignore[misc]
         return f"{QUOTE}{_text(self)}{QUOTE}"
 
     def __add__(self, other: Any) -> int:
-        if (added := _terms(other)) is None:
-            return NotImplemented
-        terms = dict(self.terms)
-        for monomial, factor in added.items():
-            terms[monomial] = terms.get(monomial, 0) + factor
-        return _sum(terms)
+        return self.scope.sum(self, other) if type(other) in _SIZES else _with_any(operator.add, self, other)
 
     def __mul__(self, other: Any) -> int:
-        if (others := _terms(other)) is None:
-            return NotImplemented
-        terms: dict[Monomial, int] = {}
-        for left, a in self.terms.items():
-            for right, b in others.items():
-                monomial = tuple(sorted(left + right, key=_RANK)) if left and right else left + right
-                terms[monomial] = terms.get(monomial, 0) + a * b
-        return _sum(terms)
+        return self.scope.product(self, other) if type(other) in _SIZES else _with_any(operator.mul, self, other)
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -153,10 +143,10 @@ class Dim(int if TYPE_CHECKING else object):  # type: ignore[misc]
         return -self + other
 
     def __floordiv__(self, other: Any) -> int:
-        return NotImplemented if _terms(other) is None else _quotient(self, whole(other))
+        return _with_any(_quotient, self, other)
 
     def __rfloordiv__(self, other: Any) -> int:
-        return NotImplemented if _terms(other) is None else _quotient(whole(other), self)
+        return _with_any(lambda a, b: _quotient(b, a), self, other)
 
     def __mod__(self, other: Any) -> int:
         return self - self // other * other
@@ -182,6 +172,7 @@ class Dim(int if TYPE_CHECKING else object):  # type: ignore[misc]
     __int__ = __index__ = __float__ = __truediv__ = __rtruediv__ = __pow__ = __or__ = __and__ = _refuse
 
 
+_SIZES = (int, Dim)
 _RANK = operator.attrgetter("rank")
 
 
@@ -190,17 +181,32 @@ def whole(value: Any) -> int:
     return value if isinstance(value, Dim) else operator.index(value)
 
 
-def _terms(value: Any) -> Mapping[Monomial, int] | None:
-    """None for an array or a sequence, which does the arithmetic itself."""
-    if isinstance(value, Dim):
-        return value.terms
-    if type(value) is int:
-        return {(): value}
-    if hasattr(value, "__len__"):
-        return None
-    if not hasattr(value, "__index__"):
+def _with_any(operation: Callable[[int, int], int], size: Dim, other: Any) -> Any:
+    """An array or a sequence does the arithmetic itself."""
+    if hasattr(other, "__len__"):
+        return NotImplemented
+    if not hasattr(other, "__index__"):
         raise FixedSizeError("it mixes an open size with a fraction")
-    return {(): operator.index(value)}
+    return operation(size, whole(other))
+
+
+def _terms(size: int) -> Mapping[Monomial, int]:
+    return size.terms if isinstance(size, Dim) else {(): size}
+
+
+def _added(size: Dim, other: int) -> int:
+    terms = dict(size.terms)
+    for monomial, factor in _terms(other).items():
+        terms[monomial] = terms.get(monomial, 0) + factor
+    return _sum(terms)
+
+
+def _multiplied(size: Dim, other: int) -> int:
+    terms: dict[Monomial, int] = {}
+    for (left, a), (right, b) in itertools.product(size.terms.items(), _terms(other).items()):
+        monomial = tuple(sorted(left + right, key=_RANK))
+        terms[monomial] = terms.get(monomial, 0) + a * b
+    return _sum(terms)
 
 
 def _sum(terms: dict[Monomial, int]) -> int:
@@ -209,8 +215,7 @@ def _sum(terms: dict[Monomial, int]) -> int:
 
 
 def _leading(size: int) -> tuple[Monomial, int]:
-    terms = size.terms if isinstance(size, Dim) else {(): size}
-    return max(terms.items(), key=lambda term: (len(term[0]), [-atom.rank for atom in term[0]]))
+    return max(_terms(size).items(), key=lambda term: (len(term[0]), [-atom.rank for atom in term[0]]))
 
 
 def exact_quotient(dividend: int, divisor: int) -> int | None:
@@ -258,6 +263,8 @@ def is_natural(size: int) -> bool:
 
 
 def _is_not_negative(size: int) -> bool:
+    if isinstance(size, Dim) and size in size.scope.guards and typical(size) >= 0:
+        return True
     if not isinstance(size, Dim) or is_natural(size) or is_natural(-1 - size):
         return is_natural(size)
     answer = typical(size) >= 0

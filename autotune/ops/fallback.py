@@ -1,13 +1,13 @@
 """A part of a model that has no kernel here, and runs in the framework that it came from."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, cast
 
 import numpy as np
 
 from autotune.ops.attributes import Attribute
-from autotune.ops.dims import FixedSizeError
+from autotune.ops.dims import FixedSizeError, Sizes, at
 from autotune.ops.dtypes import FP32, UINT8, DType, TensorType, find_dtype
 from autotune.ops.problem import Array, Operator, Problem
 from autotune.ops.shapes import Shape
@@ -26,6 +26,10 @@ class Subgraph:
     def open(self, threads: int) -> Callable[..., Array]:
         """The function. Its operands may have any strides, and must not be changed or kept."""
         raise NotImplementedError
+
+    def at(self, sizes: Sizes) -> "Subgraph":
+        """With these values for its open axes."""
+        return replace(cast(Any, self), result=tuple(at(size, sizes) for size in self.result))
 
 
 def joined_layout(results: Sequence[TensorType]) -> tuple[DType, list[range]]:

@@ -242,7 +242,9 @@ class Problem:
             return self
 
         def fixed(value: Any) -> Any:
-            return tuple(map(fixed, value)) if isinstance(value, tuple) else at(value, sizes)
+            if isinstance(value, tuple):
+                return tuple(map(fixed, value))
+            return value.at(sizes) if hasattr(value, "at") else at(value, sizes)
 
         attributes = {name: fixed(value) for name, value in self.attributes}
         shapes = self.operator.canonical(fixed(self.shapes), attributes)

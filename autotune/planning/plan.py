@@ -161,6 +161,8 @@ def make_plan(
     ends = (*network.inputs.values(), *network.outputs.values())
     bound = {view.buffer for view in ends if not stage_of(*view.shape)}
     host = {name: lifetime for name, lifetime in host.items() if name not in bound}
+    for view in (view for view in network.outputs.values() if view.buffer in host):  # copied out after the run
+        host[view.buffer] = replace(host[view.buffer], last=len(steps))
     slots, sizes = shared_slots(device)
     plan = Plan(machine, network.inputs, network.outputs, tuple(steps), {}, 0, slots, (*sizes,), flush_period)
     if network.axes is None:

@@ -168,7 +168,9 @@ class _Ranges:
     def _stand_in(self, mark: Mark) -> Mark:
         problem, device = in_format(mark.problem, "fp32"), self._device
         found = (lowest_estimate(family, problem, device) for family in families_for(problem, device.backend))
-        others = (Mark(problem, pick, "default", mark.sizes) for _, pick in sorted(filter(None, found), key=itemgetter(0)))
+        others = (
+            Mark(problem, pick, "default", mark.sizes) for _, pick in sorted(filter(None, found), key=itemgetter(0))
+        )
         return next(filter(self._runs_open, others), mark)
 
     def _at(self, others: Sequence[Sizes]) -> Iterator[tuple[Problem, Sizes]]:

@@ -1,13 +1,14 @@
 """Plans a model from what a cache knows, and starts a session of it."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 from autotune.backends.cpu.compiler import NoCompilerError
 from autotune.backends.device import CPU
 from autotune.backends.machine import Machine
-from autotune.errors import warn
+from autotune.errors import InputError, warn
 from autotune.models.axes import OpenShapes
 from autotune.models.ranges import several_sizes
 from autotune.models.sizes import OpenSizesError
@@ -63,11 +64,10 @@ class SessionFactory:
         """A model that is given one size, and was tuned at no others, gets the plan for that size alone, which is the
         fastest. Most only ever see it, and pay nothing for the plan that serves the rest until one of those comes."""
         given = several_sizes(input_shapes)
-        try:
-            first = source.sizes(given[0])[0]
-        except OpenSizesError:
-            if input_shapes:
-                raise
+        first = None
+        with suppress(*[OpenSizesError] * (not input_shapes)):
+            (first,) = source.sizes(given[0])
+        if not first:
             return self.of_open(source, OpenShapes(guesses=list(tuned_shapes(self.knowledge.contents).values())))
         graph, declared = first.graph, first.graph.open_axes
         sizes = [graph.input_shapes, *(source.input_shapes(size) for size in given[1:])]
@@ -164,10 +164,7 @@ class SessionFactory:
         }
         models: Iterable[Model] = [own for own in tuned_sizes(graph, graph.open_axes, contents) if own.digest in here]
         if not models:
-            shapes = list(graph.input_shapes.values())
-            models = [
-                model.at(axes.typical | (axes_of(shapes, list(max(sizes, key=volume).values())) if sizes else {}))
-            ]
+            models = [_at_usual_size(model, axes, sizes)]
         elif self.machine.precision != "fp32":
             models = (source.to_tune(own.graph.input_shapes) for own in list(models))
         anchors = (self._decide(own) for own in models)
@@ -207,3 +204,11 @@ class SessionFactory:
                 )
         log_misses(planned, self.knowledge, self.misses)
         return planned if self.max_memory is None else fit_memory(planned, parse_size(self.max_memory), self.knowledge)
+
+
+def _at_usual_size(model: Model, axes: OpenShapes, sizes: Sequence[Shapes]) -> Model:
+    largest = axes_of([*model.graph.input_shapes.values()], [*max(sizes, key=volume).values()]) if sizes else {}
+    for values in (axes.typical | largest, axes.typical):
+        with suppress(InputError):
+            return model.at({name: max(value, 1) for name, value in values.items()})
+    raise FixedSizeError("it has no usual size to choose its kernels at")

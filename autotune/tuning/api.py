@@ -25,6 +25,7 @@ from autotune.paths import PathLike, built_path
 from autotune.planning.model import Model
 from autotune.remote.board import Board, check_runs_on, reach_machine
 from autotune.runtime.picker import reload_pickers
+from autotune.runtime.session import open_axes
 from autotune.runtime.sources import Sources
 from autotune.selection.lookup import Knowledge
 from autotune.tuning.added import Files, check_added, check_references, sides_for, subject_and_kernels
@@ -39,13 +40,14 @@ from autotune.tuning.samples import (
     Inputs,
     Metric,
     at_size_of,
-    blaming,
     check_metric,
     checked_samples,
     checked_tolerance,
+    resized_samples,
     rounding_error,
     sample_cautions,
     shapes_of,
+    spanning_sizes,
     values_digest,
     with_references,
 )
@@ -149,7 +151,10 @@ def tune(
     )
     given, input_shapes = given_samples(inputs, progress.note), with_axes(subject, input_shapes, axes, outputs)
     request = Request(subject, settings, files, device, input_shapes, outputs, given, kernels, only_retime)
-    if len(several_sizes(input_shapes)) > 1:
+    if not input_shapes and any(shapes_of([sample]) != shapes_of(given[:1]) for sample in given):
+        own = spanning_sizes(at_size_of(given, lambda shapes: read_model(subject, shapes, outputs)), given)
+        request = replace(request, input_shapes=own)
+    if len(sizes := several_sizes(request.input_shapes)) > 1 or (sizes[0] and given and (axes or not input_shapes)):
         return _tune_sizes(request, progress, clock.started)
     return tune_request(request, progress, clock)
 
@@ -157,29 +162,32 @@ def tune(
 def _tune_sizes(request: Request, progress: Progress, started: float) -> Report:
     """Each size gets an equal share of the budget. Times in the report are means over the sizes."""
     sizes = several_sizes(request.input_shapes)
-    shapes, samples, left = [], {}, list(request.inputs)
-    for size in sizes:  # a bad size or sample is named before any is tuned
-        graph = read_model(request.subject, size, request.outputs)
-        samples[str(size)] = [x for x in left if _has_size(x, graph)]
-        checked_samples(graph, samples[str(size)])
-        left = [x for x in left if not _has_size(x, graph)]
-        shapes.append(graph.input_shapes)
-    del graph
-    for sample in left:
-        with blaming(sample):
-            raise InputError("a sample has none of the sizes that are tuned; add its shape with --input-shape")
+    (notes := Notes(progress)).started = started
+    frames = [_inputs_alone(read_model(request.subject, size, request.outputs)) for size in sizes]
+    shapes = [frame.input_shapes for frame in frames]
+    free, samples = open_axes(shapes, frames[0].open_axes), {}
+    are_placed = all(any(_has_size(x, frame) for frame in frames) for x in request.inputs)
+    for size, frame in zip(sizes, frames, strict=True):  # a bad size or sample is named before any is tuned
+        own = samples[str(size)] = [x for x in request.inputs if _has_size(x, frame)]
+        checked_samples(frame, own)
+        if not (are_placed and own) and (others := [x for x in request.inputs if not _has_size(x, frame)]):
+            own += resized_samples(frame, others, free)
+            notes.note("samples of other sizes than those that are tuned were cut or repeated along the open axes")
 
     def one(size: Any, share: float, part: Progress) -> Report:
         inputs = samples[str(size)]
         own = replace(request, settings=replace(request.settings, budget=share), input_shapes=size, inputs=inputs)
         return tune_request(own, part, Clock(part.started))
 
-    (notes := Notes(progress)).started = started
     reports = in_series([partial(one, size) for size in sizes], request.settings.budget, notes, optional=False)
     rows = [{"inputs": shape, "latency_ms": report.latency_ms} for shape, report in zip(shapes, reports, strict=True)]
     for row, report in zip(rows, reports, strict=True):
         row |= {name: getattr(report, name) for name in ("max_error", "formats", "plans_tried") if report.tolerance}
     return replace(combined(reports, reports[0].model, mean=True), sizes=rows)
+
+
+def _inputs_alone(graph: Graph) -> Graph:
+    return replace(graph, nodes=[], constants={}, outputs={})
 
 
 def _has_size(sample: Inputs, graph: Graph) -> bool:

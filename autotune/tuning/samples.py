@@ -14,7 +14,8 @@ from autotune.errors import InputError, pass_interrupt, unknown_name
 from autotune.graph import Graph
 from autotune.ops import Array, Problem, Shape, format_shape
 from autotune.ops.noise import noise
-from autotune.runtime.session import as_operand
+from autotune.ops.shapes import align
+from autotune.runtime.session import as_operand, volume
 from autotune.tuning.measure.expected import Sample, relative_error
 from autotune.tuning.sample_files import MOST_SAMPLES, SampleFile
 
@@ -86,6 +87,38 @@ def shapes_of(given: Sequence[Inputs]) -> dict[Any, Shape]:
         with blaming(sample):
             counts[tuple((name, as_operand("a sample", x, None, None).shape) for name, x in sample.items())] += 1
     return dict(max(counts, key=counts.__getitem__, default=()))
+
+
+def spanning_sizes(graph: Graph, given: Sequence[Inputs]) -> dict[str, list[Shape]]:
+    """As `input_shapes`: the smallest, the middle and the largest of the samples' sizes along the open axes."""
+
+    def size_of(own: Mapping[Any, Shape]) -> dict[str, Shape]:
+        shapes = {}
+        for name, usual in graph.input_shapes.items():
+            shape, free = align(own.get(name, own.get(None, usual)), len(usual)), graph.open_axes.get(name, ())
+            shapes[name] = tuple(shape[axis] if axis in free else size for axis, size in enumerate(usual))
+        return shapes
+
+    sizes = sorted((size_of(shapes_of([sample])) for sample in given), key=volume)
+    return {name: [sizes[place][name] for place in (0, len(sizes) // 2, -1)] for name in graph.input_shapes}
+
+
+def resized_samples(graph: Graph, given: Sequence[Inputs], axes: Mapping[str, Sequence[int]]) -> list[dict[str, Array]]:
+    """Cut or repeated along these axes, to the graph's sizes. One that is empty where the graph is not is left out."""
+    samples = []
+    for sample in given:
+        with blaming(sample):
+            resized, is_usable = {}, True
+            for key, value in sample.items():
+                name, x = graph.inputs[0] if key is None else key, as_operand("a sample", value, None, None)
+                shape = graph.shapes.get(name, x.shape)
+                x = x[None] if x.ndim == len(shape) - 1 else x
+                for axis in axes.get(name, ()) if x.ndim == len(shape) else ():
+                    is_usable &= x.shape[axis] > 0 or not shape[axis]
+                    x = x.take(np.arange(shape[axis]), axis, mode="wrap") if x.shape[axis] else x
+                resized[name] = x
+            samples += checked_samples(graph, [resized]) if is_usable else []
+    return samples
 
 
 def at_size_of(given: Sequence[Inputs], read: Callable[[dict[Any, Shape]], _T]) -> _T:

@@ -16,7 +16,15 @@ from autotune.tuning.measure.harness import isolated
 
 DRAWS = int(os.environ.get("AUTOTUNE_CONTRACT_DRAWS", "1"))
 FAMILIES = [family for family in all_families().values() if family.backend != "torch"]
-FIXED = ("pad", "dist", "scipy", "sddmm", "spgemm", "spmm", "spsm")  # a pad is rewritten, and the others are never in a model
+FIXED = (
+    "pad",
+    "dist",
+    "scipy",
+    "sddmm",
+    "spgemm",
+    "spmm",
+    "spsm",
+)  # a pad is rewritten, and the others are never in a model
 
 
 def opened(problem, scope):
@@ -29,12 +37,19 @@ def opened(problem, scope):
     scope.typical = {f"a{place}": first[place] for place in places}
     own = tuple(scope.axis(f"a{place}") if place in places else size for place, size in enumerate(first))
     others = [
-        tuple(own[place] if len(shape) == len(first) and size == first[place] != 1 and place < len(first) - 1 else size for place, size in enumerate(shape))
+        tuple(
+            own[place] if len(shape) == len(first) and size == first[place] != 1 and place < len(first) - 1 else size
+            for place, size in enumerate(shape)
+        )
         for shape in problem.shapes[1:]
     ]
     bare = replace(problem, shapes=problem.operator.canonical((own, *others), dict(problem.attributes)))
     post = [
-        replace(link, operand=link.operand and tuple(n if n == 1 else whole for n, whole in zip(link.operand, bare.result, strict=True)))
+        replace(
+            link,
+            operand=link.operand
+            and tuple(n if n == 1 else whole for n, whole in zip(link.operand, bare.result, strict=True)),
+        )
         for link in problem.post
     ]
     return replace(bare, post=tuple(post))
@@ -60,7 +75,9 @@ def cases_of(family, device, count):
         except (FixedSizeError, InputError):
             continue
         room, height = family.tile_room(problem, pick.config), max(pick.values("tile_height").values(), default=0)
-        drawn = [{name: generator.choice([1, 1, 2, 3, height or 5, 7, 9, 19]) for name in scope.typical} for _ in range(40)]
+        drawn = [
+            {name: generator.choice([1, 1, 2, 3, height or 5, 7, 9, 19]) for name in scope.typical} for _ in range(40)
+        ]
         fitting = [s for s in drawn if all(at(size, s) >= 0 for size in (*scope.guards, (room or 0) - height))]
         fitting.sort(key=lambda sizes: sum(sizes.values()))
         for sizes in fitting[:: max(len(fitting) // 2 - 1, 1)][:3]:

@@ -8,11 +8,12 @@ from tuning.test_formats import network
 
 import autotune
 from autotune.errors import InputError
+from autotune.models import read_model
 from autotune.reports.tuning import summary
 from autotune.tuning.api import read_subject
 from autotune.tuning.measure.expected import relative_error
 from autotune.tuning.sample_files import given_samples, read_samples
-from autotune.tuning.samples import checked_samples
+from autotune.tuning.samples import checked_samples, resized_samples, spanning_sizes
 
 
 @pytest.fixture
@@ -77,12 +78,15 @@ def open_model(tuned, tmp_path):
     return tmp_path / "open.onnx"
 
 
-def test_samples_of_several_sizes_need_their_sizes(open_model, folder, call):
-    np.save(folder / "short.npy", np.ones((5, 64)))
+def test_samples_of_other_sizes_are_cut_or_repeated(open_model, folder, call):
+    graph, rows = read_model(open_model, {"x": (4, 64)}), np.arange(6 * 64, dtype=np.float32).reshape(6, 64)
+    found = resized_samples(graph, [{"x": rows[:count]} for count in (6, 3, 0)], graph.open_axes)
+    np.testing.assert_equal([sample["x"] for sample in found], [rows[:4], rows[[0, 1, 2, 0]]])
+    assert spanning_sizes(graph, [{"x": rows[:n]} for n in (6, 2, 3, 5, 1)]) == {"x": [(1, 64), (3, 64), (6, 64)]}
+    np.save(folder / "narrow.npy", np.ones((5, 63)))
     command = "tune", "--model", open_model, "--precision", "auto", "--input", folder, "--device", "cpu"
-    for more in ((), ("--input-shape", "8,16x64")):
-        line = call(*command, *more, status=2).err
-        assert "short.npy" in line and "--input-shape" in line
+    line = call(*command, "--axis", "rows=8,16", status=2).err
+    assert "narrow.npy" in line and "8x63" in line
 
 
 @pytest.mark.slow

@@ -70,7 +70,9 @@ def _describe_positions(spec: KernelSpec) -> None:
     if not is_plain or coordinates not in ("half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners"):
         raise FixedSizeError("a resize of its kind reads a table that depends on its sizes")
     spec.fix(FINDS_TAPS=1, ALIGNS_CORNERS=coordinates == "align_corners")
-    spec.fix(STARTS_LONE_PIXEL=coordinates == "pytorch_half_pixel", ROUNDS_DOWN=rounding in ("floor", "round_prefer_ceil"))
+    spec.fix(
+        STARTS_LONE_PIXEL=coordinates == "pytorch_half_pixel", ROUNDS_DOWN=rounding in ("floor", "round_prefer_ceil")
+    )
     spec.define_number("NUDGE", 0.5 + 1e-6 if rounding.startswith("round") else 0)
     spec.define_number("SHIFT", 0.5 * coordinates.endswith("half_pixel"))
     spec.define_number("CUBIC_A", problem["cubic_a"])

@@ -128,7 +128,10 @@ class Resize(Operator):
         self.require(len(steps) in (0, 2) and all(0 <= step < math.inf for step in steps), "takes two finite steps")
         fits = len(region) == 4 * (coordinates == "tf_crop_and_resize") and all(map(math.isfinite, region))
         self.require(fits, "takes a region of four numbers with tf_crop_and_resize, and only then")
-        pairs, is_fixed = zip(attributes["size"], shapes[0][2:], strict=True), are_fixed(*attributes["size"], *shapes[0][2:])
+        pairs, is_fixed = (
+            zip(attributes["size"], shapes[0][2:], strict=True),
+            are_fixed(*attributes["size"], *shapes[0][2:]),
+        )
         ratios = tuple(read_real(new / old) for new, old in pairs) if is_fixed else ()
         attributes["antialias"] &= mode != "nearest" and min(scales or ratios, default=0) < 1
         if scales == ratios or (coordinates == "align_corners" and not attributes["antialias"]):
