@@ -1,6 +1,6 @@
 """Times trained models whose sizes vary beside ONNX Runtime and OpenVINO: text, OCR, speech and generation.
 
-    python benchmarks/sequences.py FOLDER
+    python benchmarks/sequences.py FOLDER && python benchmarks/trained.py FOLDER
     python benchmarks/varying.py FOLDER --budget 30s [JOB ...]
 
 Each engine has a process of its own, and they take turns at a pass over the job's inputs. Before its first pass an
@@ -8,6 +8,8 @@ engine has run once, at a size that the pass does not have.
 """
 
 import multiprocessing
+import os
+import sys
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -18,6 +20,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from folders import measured
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 ENGINES = ("autotune", "onnxruntime", "openvino")
 TOKENS, STARTS, PASSES, TOLERANCE = 64, 3, 2, 0.05
@@ -81,7 +85,7 @@ JOBS = {
         "piper", {"phonemes": 128}, lambda at: list(map(speech, [stored(at, "piper")[0][:, :9], *stored(at, "piper")]))
     ),
     "minilm, 128 tokens": Job("minilm", SENTENCES, lambda at: [words(at, 128)] * 21),
-    "vit": Job("vit", None, lambda _: [{"pixel_values": noise(1, 3, 224, 224)}] * 3),
+    "vit": Job("vit", None, lambda _: [{"input": noise(1, 3, 224, 224)}] * 3),
     "whisper's encoder": Job("whisper_encoder", None, lambda _: [{"input_features": noise(1, 80, 3000)}] * 3),
     "distilgpt2": Job("distilgpt2", STEPS, decoder=(12, 6)),
     "smollm2": Job("smollm2", STEPS, decoder=(3, 30)),
@@ -113,9 +117,10 @@ def loader(engine: str, job: Job, folder: Path, threads: int) -> Callable[[], Ru
             return lambda feeds: dict(zip(names, session.run(None, feeds), strict=True))
 
         return load
-    from autotune.comparison.engines import import_openvino
+    sys.modules["openvino_telemetry"] = None  # it then uses its own silent stand-in
+    import openvino
 
-    core, config = import_openvino().Core(), {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
+    core, config = openvino.Core(), {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
 
     def compiled() -> Run:
         model = core.read_model(path)
@@ -220,12 +225,36 @@ def markdown(by_job: dict[str, dict[str, Any]]) -> str:
 
         seconds = [middle(lambda race, engine=engine: sum(race[engine]["passes"][0])) for engine in ENGINES]
         extra = middle(lambda race: median(np.subtract(*race["autotune"]["passes"][:2])))
-        memory, load = (middle(lambda r, f=f: f(r["autotune"]) / f(r["onnxruntime"])) for f in (lambda x: x["memory"][-1], lambda x: x["load"]))
+        memory, load = (
+            middle(lambda r, f=f: f(r["autotune"]) / f(r["onnxruntime"]))
+            for f in (lambda x: x["memory"][-1], lambda x: x["load"])
+        )
         gains = [f"{middle(partial(gain, turn=turn)):.2f}" for turn in (0, -1)]
         error = figures["races"][0]["autotune"]["error"]
-        rows.append([name, *(f"{1e3 * s:,.0f}" for s in seconds), *gains, f"{1e3 * extra:.2f}", f"{memory:.2f}", f"{load:.1f}", f"{error:.0e}"])
+        rows.append(
+            [
+                name,
+                *(f"{1e3 * s:,.0f}" for s in seconds),
+                *gains,
+                f"{1e3 * extra:.2f}",
+                f"{memory:.2f}",
+                f"{load:.1f}",
+                f"{error:.0e}",
+            ]
+        )
         remarks += [f"Two threads over one: {figures['two_threads']:.2f}"] if figures["two_threads"] else []
-    headers = ["Job", "Ours, ms", "ONNX Runtime", "OpenVINO", "Speed-up", "Again", "First run's extra, ms", "Memory", "Load", "Error"]
+    headers = [
+        "Job",
+        "Ours, ms",
+        "ONNX Runtime",
+        "OpenVINO",
+        "Speed-up",
+        "Again",
+        "First run's extra, ms",
+        "Memory",
+        "Load",
+        "Error",
+    ]
     return "\n\n".join([table(headers, rows, range(1, len(headers)), "pipe"), *remarks])
 
 

@@ -12,6 +12,7 @@ from autotune.native.bound import Bound
 from autotune.native.open_bound import OpenBound
 from autotune.native.program import HostCall
 from autotune.ops import Array, Shape
+from autotune.ops.limits import refusal
 from autotune.ops.operators.uniform import SEED
 from autotune.ops.problem import FAULT, SIZE
 
@@ -44,6 +45,12 @@ class Runner:
         if not self.bound.program.opening:
             return list(shapes) == self._shapes
         return bool(self._with_bound(lambda bound: bound.serves(shapes)))
+
+    def refusal(self, shapes: Mapping[str, Shape]) -> str | None:
+        """The limit of its open sizes that these break."""
+        program = self.bound.program
+        inputs = {name: program.inputs[name].shape for name in shapes}
+        return refusal(inputs, program.opening.guards, shapes) if program.opening else None
 
     def run(self, inputs: Sequence[Array]) -> dict[str, Any] | None:
         """None if it does not serve their sizes."""

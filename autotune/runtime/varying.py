@@ -5,9 +5,10 @@ gets another such plan, from a new reading of the model, which also names what i
 Only a model whose sizes cannot be expressed is planned for each size by itself.
 """
 
+import re
 from collections.abc import Callable, Iterator
 
-from autotune.errors import warn
+from autotune.errors import InputError, warn
 from autotune.locks import ForkSafeLock, delays_forks
 from autotune.ops.dims import FixedSizeError
 from autotune.recent import Recent
@@ -35,19 +36,34 @@ class OtherSizes:
         self._name, self._plan_open, self._plan_fixed, self._notes = name, plan_open, plan_fixed, notes
         self._open, self._fixed = Recent[Runner](KEPT_OPEN), Recent[Runner](KEPT_FIXED)
         self._first, self._lock = first, ForkSafeLock()
+        self._limits = set[str]()
         for runner in known:
             self._open.put(runner, runner)
 
     def __call__(self, shapes: Shapes) -> Iterator[Runner]:
         """One that serves the inputs' sizes may yet meet one that it does not, among those that depend on the data."""
         size = tuple(shapes.values())
-        if not self._fixed.get(size) and (runner := self._known(shapes) or self._new_open(shapes)):
+        if not self._fixed.get(size) and (runner := self._known(shapes) or self._unless_too_long(shapes)):
             yield runner
         yield self._fixed.get(size) or self._new_fixed(shapes)
 
     def _known(self, shapes: Shapes) -> Runner | None:
         given = list(shapes.values())
         return next((self._open.get(key) for key, runner in self._open.items() if runner.serves(given)), None)
+
+    def _unless_too_long(self, shapes: Shapes) -> Runner | None:
+        """A limit that the model has been read again for, in vain, is known to be its own from then on."""
+        runners = (self._first, *(runner for _, runner in self._open.items()))
+        message = next(filter(None, (runner.refusal(shapes) for runner in runners)), "")
+        if (limit := re.sub(r" is \d+;", "", message) if " at most " in message else None) in self._limits:
+            raise InputError(message)
+        try:
+            return self._new_open(shapes)
+        except InputError as error:
+            if not limit or not str(error).startswith("with "):
+                raise
+            self._limits.add(limit)
+            raise InputError(message) from None
 
     @delays_forks
     def _new_open(self, shapes: Shapes) -> Runner | None:

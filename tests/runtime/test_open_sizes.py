@@ -114,7 +114,8 @@ def test_bad_sizes_are_refused_by_their_axes_and_the_session_goes_on(decoder, ca
     for changes, words in [
         ({"mask": np.ones((2, 6), np.float32)}, "total = 6"),
         ({"keys": np.ones((3, 2, 4, 4), np.float32)}, "batch = 2 and batch of keys = 3"),
-        (step(197, good["keys"]), "tokens = 197"),
+        (step(197, good["keys"]), r"tokens\+past is 201; this model takes at most 200"),
+        (step(300, good["keys"]), r"tokens\+past is 304; this model takes at most 200"),
         ({"keys": np.ones((2, 3, 4, 4), np.float32)}, r"give \?x2x\?x4"),
         ({"ids": np.ones(3, np.int64)}, r"give \?x\?"),
     ]:
