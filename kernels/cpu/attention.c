@@ -13,6 +13,7 @@
 #define NR (NV * LANES)
 #define FEW 4
 #define TALL 8 /* the tile's height for a single vector of queries */
+#define TOGETHER 4
 #define SPARE_ROWS 16
 #define LOWEST -3.40282347e38f
 #define PAST (COUNT - LENGTH) /* with CAUSAL, query i sees the keys up to i + PAST */
@@ -23,12 +24,21 @@
 #define EACH_SUM UNROLL for (int m = 0; m < height; m++) EACH_VECTOR
 #define IN(array, row) (*(vec *)((array) + (row) * NR + v * LANES))
 
-/* e^x for x <= 0, as 2^n 2^r. It reaches 0 at -87.7. */
+/* e^x for x <= 0, as 2^n 2^r, a step at a time for several vectors. It reaches 0 at -87.7. */
+HELPER void weigh(vec x[], const int count) {
+    const float factors[] = {9.67151265e-3f, 5.55073374e-2f, 0.240222421f, 0.693146978f, 1.0f};
+    vec whole[TOGETHER], rest[TOGETHER];
+#define EACH_WEIGHT(step) UNROLL for (int i = 0; i < count; i++) { step; IN_ORDER(x[i]); }
+    EACH_WEIGHT(x[i] = vmax(splat(-88.0f), x[i]))
+    EACH_WEIGHT(whole[i] = x[i] * 1.44269504f + 12583039.0f; IN_ORDER(whole[i]))
+    EACH_WEIGHT(x[i] = rest[i] = x[i] * 1.44269504f - (whole[i] - 12583039.0f))
+    UNROLL for (int k = 0; k < 5; k++) EACH_WEIGHT(x[i] = (k ? x[i] : splat(1.32647272e-3f)) * rest[i] + factors[k])
+    EACH_WEIGHT(x[i] *= (vec)((mask)whole[i] << 23))
+}
+
 HELPER vec weight(vec x) {
-    x = vmax(splat(-88.0f), x);
-    vec shifted = x * 1.44269504f + 12583039.0f, r = x * 1.44269504f - (shifted - 12583039.0f);
-    vec power = ((((r * 1.32647272e-3f + 9.67151265e-3f) * r + 5.55073374e-2f) * r + 0.240222421f) * r + 0.693146978f) * r + 1.0f;
-    return power * (vec)((mask)shifted << 23);
+    weigh(&x, 1);
+    return x;
 }
 
 HELPER vec gained(vec product, vec gain) { return choose(gain == 0.0f, ZERO, product * gain); }
@@ -67,13 +77,14 @@ HELPER void finish(ARGUMENTS, idx p, const float *sums, float total) {
     if (WIDTH % LANES) STORE(RESULT(WIDTH / LANES * LANES), p, WIDTH / LANES * LANES, WIDTH % LANES);
 }
 
-/* Adds lines[m][k step] times row k of the panel. */
-HELPER void multiply(vec sums[TALL][NV], const int height, const int vectors, const float *const lines[TALL], idx step,
+/* The sums over k of matrix[m][k] times row k of the panel. */
+HELPER void multiply(vec sums[TALL][NV], const int height, const int vectors, const float *matrix, idx row, idx step,
                      const float *panel, idx depth) {
-    ROLLED for (idx k = 0; k < depth; k++) {
-        vec row[NV];
-        EACH_VECTOR row[v] = IN(panel, k);
-        EACH_SUM sums[m][v] += splat(lines[m][k * step]) * row[v];
+    EACH_SUM sums[m][v] = ZERO;
+    ROLLED for (const float *end = panel + depth * NR; panel < end; panel += NR, matrix += step) {
+        vec line[NV];
+        EACH_VECTOR line[v] = IN(panel, 0);
+        EACH_SUM sums[m][v] += splat(matrix[m * row]) * line[v];
     }
 }
 
@@ -89,58 +100,75 @@ HELPER int is_hidden(const float *biases, idx count, const vec largest[NV], cons
     return !any_lane(shows);
 }
 
+/* `scores` holds their biases until then. */
+HELPER void tile_of_scores(ARGUMENTS, const float *own_keys, const float *own_values, float *scores, const float *gains,
+                           vec largest[NV], const int height, const int vectors) {
+    UNROLL for (int m = 0; m < height && PREFETCH; m++) {
+        if (KEYS_STEP == 1) fetch(own_keys + (height + m) * KEYS_ROW, DEPTH);
+        if (VALUES_STEP == 1) fetch(own_values + m * VALUES_ROW, WIDTH);
+    }
+    vec sums[TALL][NV];
+    multiply(sums, height, vectors, own_keys, KEYS_ROW, KEYS_STEP, scratch, DEPTH);
+    EACH_SUM {
+        if (GAIN_VARIES) sums[m][v] = gained(sums[m][v], IN(gains, m));
+        IN(scores, m) = sums[m][v] = HAS_BIAS || CAUSAL ? sums[m][v] + IN(scores, m) : sums[m][v];
+    }
+    EACH_VECTOR {
+        UNROLL for (int m = 1; m < height; m++) sums[0][v] = vmax(sums[m][v], sums[0][v]);
+        largest[v] = vmax(sums[0][v], largest[v]);
+    }
+}
+
+HELPER void tile_of_results(ARGUMENTS, const float *own_values, const float *weights, idx count, float *results,
+                            const vec shrink[NV], const int height, const int vectors) {
+    vec sums[TALL][NV];
+    multiply(sums, height, vectors, own_values, VALUES_STEP, VALUES_ROW, weights, count);
+    EACH_SUM IN(results, m) = IN(results, m) * shrink[v] + sums[m][v];
+}
+
 HELPER void tile_of_queries(ARGUMENTS, idx matrix, idx first, const int height, const int vectors) {
     float *panel = scratch, *results = panel + DEPTH * NR, *scores = results + (WIDTH + SPARE_ROWS) * NR;
     float *gains = scores + (KC + SPARE_ROWS) * NR, *turned = gains + (KC + SPARE_ROWS) * NR;
-    const float *own_keys = keys + KEYS_AT(matrix), *own_values = values + VALUES_AT(matrix), *lines[TALL];
     const float *own_gain = gain + GAIN_AT(matrix) + first * GAIN_ROW, *own_bias = bias + BIAS_AT(matrix) + first * BIAS_ROW;
     idx rows = LESSER(vectors * LANES, LENGTH - first), end = CAUSAL ? first + rows + PAST : COUNT;
-    vec largest[NV], totals[NV], sums[TALL][NV];
+    vec largest[NV], totals[NV];
     turn(panel, NR, queries + QUERIES_AT(matrix) + first * QUERIES_ROW, QUERIES_ROW, QUERIES_STEP, rows, DEPTH);
     if (!GAIN_VARIES)
         for (idx k = 0; k < DEPTH; k++) EACH_VECTOR IN(panel, k) *= *own_gain;
-    for (idx c = 0; c < WIDTH + TALL; c++) EACH_VECTOR IN(results, c) = ZERO;
+    for (idx c = 0; c < WIDTH; c++) EACH_VECTOR IN(results, c) = ZERO;
     EACH_VECTOR largest[v] = splat(LOWEST), totals[v] = ZERO;
 
     for (idx key = 0; key < end; key += KC) {
         idx count = LESSER(KC, end - key);
-        int meets_future = CAUSAL && key + count - 1 > first + PAST, is_biased = HAS_BIAS || meets_future;
+        const float *own_keys = keys + KEYS_AT(matrix) + key * KEYS_ROW, *own_values = values + VALUES_AT(matrix) + key * VALUES_ROW;
         if (HAS_BIAS && BIAS_ROW) turn(scores, NR, own_bias + key * BIAS_STEP, BIAS_ROW, BIAS_STEP, rows, count);
-        else if (is_biased)
+        else if (HAS_BIAS || CAUSAL)
             for (idx j = 0; j < count; j++) EACH_VECTOR IN(scores, j) = HAS_BIAS ? splat(own_bias[(key + j) * BIAS_STEP]) : ZERO;
-        for (idx j = GREATER(first + PAST + 1 - key, 0); meets_future && j < count; j++)
+        for (idx j = GREATER(first + PAST + 1 - key, 0); CAUSAL && j < count; j++)
             EACH_VECTOR IN(scores, j) = choose(NUMBERS < (float)(key + j - PAST - first - v * LANES), splat(-INFINITY), IN(scores, j));
         if (HAS_BIAS && is_hidden(scores, count, largest, vectors)) continue;
         if (GAIN_VARIES) turn(gains, NR, own_gain + key * GAIN_STEP, GAIN_ROW, GAIN_STEP, rows, count);
 
-        vec before[NV], shrink[NV], added[NV];
+        vec before[NV], shrink[NV];
         EACH_VECTOR before[v] = largest[v];
-        for (idx j = 0; j < count; j += height) {
-            UNROLL for (int m = 0; m < height; m++) {
-                lines[m] = own_keys + (key + LESSER(j + m, count - 1)) * KEYS_ROW;
-                if (PREFETCH && KEYS_STEP == 1) fetch(lines[m] + height * KEYS_ROW, DEPTH);
-                if (PREFETCH && VALUES_STEP == 1) fetch(own_values + (key + j + m) * VALUES_ROW, WIDTH);
+#define OF_KEY(j) own_keys + (j) * KEYS_ROW, own_values + (j) * VALUES_ROW, scores + (j) * NR, gains + (j) * NR
+        for (idx j = 0; j + height <= count; j += height) tile_of_scores(FORWARD, OF_KEY(j), largest, height, vectors);
+        for (idx j = count / height * height; j < count; j++) tile_of_scores(FORWARD, OF_KEY(j), largest, 1, vectors);
+
+        UNROLL for (int i = 0; i < TOGETHER - 1; i++) EACH_VECTOR IN(scores, count + i) = splat(-INFINITY);
+        ROLLED for (int v = 0; v < vectors; v++) {
+            vec weights[TOGETHER], added = ZERO;
+            for (idx j = 0; j < count; j += TOGETHER) {
+                UNROLL for (int i = 0; i < TOGETHER; i++) weights[i] = IN(scores, j + i) - largest[v];
+                weigh(weights, TOGETHER);
+                UNROLL for (int i = 0; i < TOGETHER; i++) added += IN(scores, j + i) = weights[i];
             }
-            EACH_SUM sums[m][v] = ZERO;
-            multiply(sums, height, vectors, lines, KEYS_STEP, panel, DEPTH);
-            EACH_SUM if (j + m < count) {
-                vec score = GAIN_VARIES ? gained(sums[m][v], IN(gains, j + m)) : sums[m][v];
-                IN(scores, j + m) = score = is_biased ? score + IN(scores, j + m) : score;
-                largest[v] = vmax(score, largest[v]);
-            }
+            shrink[v] = weight(before[v] - largest[v]), totals[v] = totals[v] * shrink[v] + added;
         }
 
-        EACH_VECTOR added[v] = ZERO;
-        for (idx j = 0; j < count; j++) EACH_VECTOR added[v] += IN(scores, j) = weight(IN(scores, j) - largest[v]);
-        EACH_VECTOR shrink[v] = weight(before[v] - largest[v]), totals[v] = totals[v] * shrink[v] + added[v];
-
-        for (idx c = 0; c < WIDTH; c += height) {
-            const float *corner = own_values + key * VALUES_ROW + c * VALUES_STEP;
-            UNROLL for (int m = 0; m < height; m++) lines[m] = corner + (WIDTH % height ? LESSER(m, WIDTH - 1 - c) : m) * VALUES_STEP;
-            EACH_SUM sums[m][v] = ZERO;
-            multiply(sums, height, vectors, lines, VALUES_ROW, scores, count);
-            EACH_SUM IN(results, c + m) = IN(results, c + m) * shrink[v] + sums[m][v];
-        }
+#define OF_COLUMN(c) own_values + (c) * VALUES_STEP, scores, count, results + (c) * NR
+        for (idx c = 0; c + height <= WIDTH; c += height) tile_of_results(FORWARD, OF_COLUMN(c), shrink, height, vectors);
+        for (idx c = WIDTH / height * height; c < WIDTH; c++) tile_of_results(FORWARD, OF_COLUMN(c), shrink, 1, vectors);
     }
 
     turn(turned, PADDED(WIDTH), results, NR, 1, WIDTH, vectors * LANES);

@@ -19,6 +19,12 @@
 #define CEIL_DIV(a, b) (((a) + (b) - 1) / (b))
 /* Hides where a pointer came from, so that addresses near it stay that pointer plus a constant. */
 #define OPAQUE(pointer) __asm__("" : "+r"(pointer))
+/* Has a vector computed here, so that a compiler neither parts steps that should overlap nor gathers them and spills. */
+#ifdef __AVX2__
+#define IN_ORDER(value) __asm__ volatile("" : "+v"(value))
+#else
+#define IN_ORDER(value)
+#endif
 #define INFINITY __builtin_inff()
 
 typedef long idx;

@@ -23,9 +23,8 @@ class Attention(AttentionOperands, Family[CpuDevice]):
         matrices, length, count, depth, width = self.facts(problem).values()
         pieces = np.where(c["threads"] > 1, c["threads"] * c["grain"], 1)
         whole, rest = np.divmod(ceil_div(length, c["lanes"]), c["nv"])
-        steps = ceil_div(count, c["mr"]) * (depth + 3) + ceil_div(width, c["mr"]) * (
-            count + 3 * ceil_div(count, c["kc"])
-        )
+        column_tiles = width // c["mr"] + 0.7 * (width % c["mr"])
+        steps = count / c["mr"] * (depth + 3) + column_tiles * (count + 3 * ceil_div(count, c["kc"]))
         alone = count * (depth + width) * 0.65
         tiled = whole * steps * step_cycles(c["mr"], c["nv"]) + rest * alone
         tiled = tiled + ceil_div(length, c["lanes"]) * (count * SOFTMAX_CYCLES + 6 * (depth + width))

@@ -1,0 +1,93 @@
+"""Matmul by Winograd's inner product, which trades a quarter of the multiplications for twice as many additions."""
+
+import numpy as np
+
+from autotune.backends.cpu.device import CpuDevice
+from autotune.backends.launch import Launch
+from autotune.families.common import costs
+from autotune.families.common.cpu_products import CpuProduct, with_streaming
+from autotune.families.common.products import Product
+from autotune.families.constraints import ceil_div
+from autotune.families.space import Columns, Config
+from autotune.families.spec import KernelSpec
+from autotune.ops import Array, Problem
+
+LEAST_SIDE = 96  # to repay the scaling of rows and of sums
+FEWEST_ROWS = 16  # with fewer, a product waits for its weights, and the plain one is as fast
+HEADER, RUN = 4, 32  # as in paired.c
+_FLOATS_AT_ONCE = 1 << 17  # which stay in the cache through the passes over them
+
+
+def _pack(weights: Array, vectors: int, lanes: int) -> Array:
+    (depth, outputs), width = weights.shape, vectors * lanes
+    packed = np.zeros((ceil_div(outputs, width), HEADER + ceil_div(depth, 8) * 8, width), np.float32)
+    count = max(_FLOATS_AT_ONCE // packed[0].size, 1)
+    for first in range(0, len(packed), count):
+        panels, part = packed[first : first + count], weights[:, first * width : (first + count) * width]
+        part = np.pad(part, ((0, 0), (0, -part.shape[1] % width))) if part.shape[1] % width else part
+        panels[:, HEADER : HEADER + depth] = part.reshape(depth, -1, width).swapaxes(0, 1)
+        with np.errstate(all="ignore"):
+            _pair(panels, depth, lanes)
+    return packed
+
+
+def _pair(panels: Array, depth: int, lanes: int) -> None:
+    """In place. Whole numbers are left to be multiplied plainly, so that sums stay exact, and so are infinities."""
+    terms = panels[:, HEADER:]
+    sizes = np.einsum("pkw->pw", np.abs(terms)) * np.float32(1.41 / depth)
+    if not sizes.max() < 2.0**100 or all((x == np.rint(x)).all() for x in (terms[:, 0], terms)):
+        panels[:, 0], panels[:, 1] = -1, 1
+        return
+    scales = np.ldexp(np.float32(0.5), np.maximum(np.frexp(sizes)[1], -120))
+    terms *= 1 / scales[:, None]
+    eights = terms.reshape(len(terms), -1, 8, terms.shape[2])
+    added, taken = (np.einsum("pkw,pkw->pw", eights[:, :, k], eights[:, :, k + 1]) for k in (0, 4))
+    panels[:, 1], panels[:, 2] = scales * (sizes > 0), added - taken
+    eights[:, :, 4:6] *= -1
+    pairs = terms.reshape(len(terms), -1, 4, terms.shape[2])[:, :, :2]
+    pairs[..., lanes:] -= pairs[..., :-lanes].copy()
+
+
+def _has_adders(device: CpuDevice) -> bool:
+    """From Zen 3 on, two vector additions issue beside two multiply-adds."""
+    vendor, family, *_ = (*device.chip.split(), "", "")
+    return vendor == "AuthenticAMD" and family.isdecimal() and int(family) >= 25 and device.lanes > 4
+
+
+class Paired(CpuProduct):
+    does_every_multiplication = False
+    has_generic_kernels = False
+    example = "matmul 128x384x384"
+
+    def applies(self, problem: Problem) -> bool:
+        return problem.op == "matmul" and len(problem.shapes) == 1 and min(problem.shapes[0][1:]) >= LEAST_SIDE
+
+    def error_factor(self, config: Config) -> float:
+        return 2
+
+    def estimate(self, problem: Problem, device: CpuDevice, c: Columns) -> Array:
+        product, (pixel_parts, channel_parts) = Product.of(problem), costs.thread_grid(c)
+        sums, width = c["mr"] * c["nv"], c["nv"] * c["lanes"]
+        tiles = ceil_div(ceil_div(product.pixels, pixel_parts), c["mr"])
+        step = (0.36 * sums + 0.3 * (c["mr"] + c["nv"]) / 2 + 0.2) * (1 if _has_adders(device) else 1.5)
+        step = np.maximum(step, 3)
+        tile = product.depth * step + sums * (2.5 + 0.5 * len(problem.post)) + 25
+        cycles = tiles * (ceil_div(product.panels(width), channel_parts) * tile + c["mr"] * (product.depth / 3 + 40))
+        moved = 4 * product.pixels * (product.inputs + product.outputs)
+        cycles = with_streaming(c, cycles, 4 * product.depth * product.outputs, moved)
+        block = max(device.l2_bytes >> 11, 160 * product.depth >> 8)  # enough rows to hide the loading of weights
+        cycles *= np.where(c["order"] == "pixels", 1, 1.05) * costs.away_from(c["block_kib"], block, 0.01)
+        return costs.on_threads(c, cycles * (1.3 if product.pixels < FEWEST_ROWS else 1))
+
+    def describe(self, spec: KernelSpec, device: CpuDevice) -> Launch:
+        product, (x, weights, *_) = Product.of(spec.problem), spec.layer.operands
+        spec.read("x", x, (0,), (1,))
+        spec.pack("w", _pack, weights, spec.config["nv"], spec.config["lanes"])
+        spec.sizes(PIXELS=product.pixels, K=product.depth, N=product.outputs)
+        spec.fix(GROUPS=1)
+        has_gelu = [link.operator.name for link in spec.problem.post[:2]] == ["add", "gelu"]
+        if has_gelu and (bias := spec.tail()[0][1]):
+            spec.read("e0", bias, (0,), (1,))
+        spec.fix(HAS_GELU=has_gelu)
+        spec.write((0,), (1,), done=2 * has_gelu)
+        return spec.on_threads(scratch=self.blocks(spec, product) * (ceil_div(product.depth, RUN) * RUN + 16))

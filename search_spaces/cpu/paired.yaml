@@ -1,0 +1,13 @@
+include: [_split]
+compiled:
+  lanes: [native_lanes, 8, 4]
+  mr: [5, 1, 2, 6, 7]  # rows
+  nv: [2, 3]  # vectors of columns
+launched:
+  order: [pixels, channels]  # as in _blocks.yaml
+  block_kib: [128, 256, 512, 1024, 2048]
+roles: {tile_height: [mr]}
+constraints:
+  - lanes == native_lanes
+  - mr * nv + 2 * nv + 2 <= registers
+  - mr <= pixels and (2 * mr * nv > registers or pixels < 8)

@@ -1,0 +1,48 @@
+"""Winograd's inner product on values that its additions could lose."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from contract import relative_error
+
+from autotune import Picker
+from autotune.families import all_families
+from autotune.families.catalogue import lowest_estimate
+
+ROWS, DEPTH, COLUMNS = 11, 1027, 104
+
+
+@pytest.fixture
+def multiply(cpu_machine, cache):
+    choice = Picker(cache, "cpu").choose("matmul", (ROWS, DEPTH, COLUMNS))
+    return replace(choice, _pick=lowest_estimate(all_families()["cpu/paired"], choice._problem, cpu_machine.cpu)[1])
+
+
+def operands():
+    generator = np.random.default_rng(0)
+    return [generator.standard_normal(shape, np.float32) for shape in ((ROWS, DEPTH), (DEPTH, COLUMNS))]
+
+
+def test_rows_and_columns_of_any_size_keep_their_digits(multiply):
+    x, w = operands()
+    x[:4] *= np.float32([[0], [1e-25], [1e25], [1e-10]])
+    x[4], x[5], x[6, 1:], x[7, 8], x[-2, 0], x[-1, -1] = abs(x[4]) + 3, 1, 0, 1000, np.inf, np.nan
+    w[:, :4] *= np.float32([0, 1e6, 1e-6, 1])
+    w[:, 4] = abs(w[:, 4])
+    found, sizes = multiply(x, w), np.linalg.norm(w[:, 1:].astype(np.float64), axis=0)
+    assert not found[0].any() and not found[:-2, 0].any() and not np.isfinite(found[-2:, 1:]).any()
+    for result, row in zip(found[1:-2, 1:], x[1:-2].astype(np.float64), strict=True):
+        assert relative_error(result / sizes, row @ w[:, 1:] / sizes) < 3e-6
+
+
+def test_whole_weights_give_exact_sums(multiply):
+    x, w = (np.rint(values * scale) for values, scale in zip(operands(), (3, 300), strict=True))
+    x[0, 1:] = 0
+    assert (multiply(x, w) == x.astype(np.float64) @ w).all()
+
+
+def test_an_infinite_weight_stays_in_its_column(multiply):
+    x, w = operands()
+    w[1, 2] = np.inf
+    np.testing.assert_allclose(multiply(x, w), x.astype(np.float64) @ w, atol=1e-3)
