@@ -167,6 +167,12 @@ def triangle(build: Builder, x: Value, diagonal: Value | int, *, upper: bool) ->
     return build.add("keep_if", x, kept)
 
 
+def future(build: Builder, queries: int, keys: int, past: int = 0) -> Value:
+    """The mask of causal attention, where the first query sees `past` keys and one more."""
+    hidden = build.expand(np.asarray(-np.inf, np.float32), (queries, keys))
+    return triangle(build, hidden, build.positions(1, past + 1), upper=True)
+
+
 def normal(build: Builder, shape: Shape, seed: int | None) -> Value:
     """Random numbers of mean 0 and variance 1, by the method of Box and Muller."""
     radius, turn = build.uniform(shape, seed, 2)

@@ -2,11 +2,18 @@
 
 import numpy as np
 import pytest
-from models.onnx_models import assert_matches_onnxruntime, model_of, read_checked, saved
+from models.onnx_models import (
+    assert_matches_onnxruntime,
+    model_of,
+    read_checked,
+    relative_error,
+    run_onnxruntime,
+    saved,
+)
 
+import autotune
 from autotune.errors import InputError
 from autotune.graph.rewrites import fuse, simplify
-from autotune.models import read_model
 from autotune.models.onnx.writer import to_onnx
 
 MS = "com.microsoft."
@@ -78,8 +85,21 @@ def test_operators(nodes, tmp_path):
     assert_matches_onnxruntime(graph, saved(to_onnx(graph), tmp_path))
 
 
-def test_a_padded_sequence_in_groups_is_refused(tmp_path):
-    nodes = f'y, c, d = {GROUPS}>(q, "", "", a, b, last, total, cos, sin)'
-    model = model_for(nodes, f"float[1,3,128] q, {CACHE}", **WEIGHTS | {"last": np.int32([6])})
+def test_a_decoder_in_groups_is_planned_once_for_all_lengths(tmp_path, cache):
+    nodes = f"""size = Shape<start=1>(mask)  all = Cast<to=6>(size)  total = Squeeze(all)
+        seen = ReduceSum<keepdims=0>(mask, one)  less = Sub(seen, one)  last = Cast<to=6>(less)
+        y, c, d = {GROUPS}>(q, "", "", a, b, last, total, cos, sin)"""
+    inputs = "float[B,L,128] q, int64[B,T] mask, float[B,2,P,16] a, float[B,2,P,16] b"
+    text = f"({inputs}) => (float[] y, float[] c, float[] d) {{ {nodes} }}"
+    path = saved(model_of(text, one=np.int64([1]), cos=(200, 8), sin=(200, 8)), tmp_path)
+    session, generator = autotune.load(path, cache, device="cpu"), np.random.default_rng(0)
+    for batch, length, past in ((2, 27, 0), (2, 1, 27), (1, 6, 3)):
+        shapes = {"q": (batch, length, 128), **dict.fromkeys("ab", (batch, 2, past, 16))}
+        given = {name: generator.standard_normal(shape, np.float32) for name, shape in shapes.items()}
+        given["mask"] = np.ones((batch, past + length), np.int64)
+        found, expected = session.run(given), run_onnxruntime(path, given)
+        assert max(relative_error(found[name], expected[name]) for name in "ycd") < 1e-5
+    assert {"attention", "rotary"} <= {layer.op for layer in session.layers} and not session.notes
+    given["mask"][0, -1] = 0
     with pytest.raises(InputError, match="without_padding"):
-        read_model(saved(model, tmp_path))
+        session.run(given)

@@ -21,6 +21,7 @@ from autotune.ops.shapes import MAX_RANK
 
 _SETTINGS: dict[str, tuple[int, ...]] = {"Slice": (1, 2), "Resize": (3,), "LSTM": (4,), "GRU": (4,), "RNN": (4,)}
 _SETTINGS |= dict.fromkeys(("Reshape", "Expand", "Tile", "Split", "Pad", "OneHot"), (1,))
+_SETTINGS["com.microsoft.GroupQueryAttention"] = (6,)
 """The inputs that are sizes."""
 _MOVES = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Concat", "Split", "Slice", "Shape")
 _MOST_VALUES = 256

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from autotune.ops.attributes import flag
+from autotune.ops.dims import agree
 from autotune.ops.problem import Array, Operator, Problem
 from autotune.ops.shapes import Shape, align, broadcast
 
@@ -33,7 +34,7 @@ class Attention(Operator):
         self.require(3 <= rank == max(map(len, shapes)), "needs queries of at least 3 axes, and no operand of more")
         queries, keys, values, *others = (align(shape, rank) for shape in (*shapes, *[()] * (len(shapes) == 3)))
         self.require(keys[-1] == queries[-1], "needs queries and keys of one width")
-        self.require(keys[-2] == values[-2], "needs a value for each key")
+        self.require(agree(keys[-2], values[-2]), "needs a value for each key")
         for shape in (keys, values):
             self.require(broadcast(shape[:-3], queries[:-3]) == queries[:-3], "needs keys and values for each batch")
             divides = shape[-3] == queries[-3] or queries[-3] % shape[-3] == 0

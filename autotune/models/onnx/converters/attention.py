@@ -11,9 +11,10 @@ from functools import partial, reduce
 import numpy as np
 
 from autotune.models import formulas
-from autotune.models.builder import Builder, Value, held
+from autotune.models.builder import Builder, Span, Value, held
 from autotune.models.converters import UnsupportedError
 from autotune.models.onnx.call import OnnxCall, contrib, converts
+from autotune.ops.dims import agree, are_fixed
 from autotune.ops.dtypes import FP32, INT64
 
 _SWAP = (0, 2, 1, 3)
@@ -38,7 +39,7 @@ def _side_by_side(build: Builder, x: Value) -> Value:
 
 
 def _split(build: Builder, x: Value, axis: int, sizes: Sequence[int]) -> list[Value]:
-    return [build.take(x, axis, range(sum(sizes[:i]), sum(sizes[: i + 1]))) for i in range(len(sizes))]
+    return [build.take(x, axis, Span(sum(sizes[:i]), size)) for i, size in enumerate(sizes)]
 
 
 def _after(build: Builder, past: Value | None, x: Value) -> Value:
@@ -63,7 +64,7 @@ def _attend(
     scale, cap, given = call.get("scale") or depth**-0.5, call.get("softcap", 0), [x for x in masks if x is not None]
     is_whole = past is not None and past + length == count and not cap and held(build.arithmetic) is FP32
     if past is not None and not is_whole:
-        given.append(np.triu(np.full((length, count), -np.inf, np.float32), past + 1))
+        given.append(formulas.future(build, length, count, past))
     mask = [reduce(partial(build.add, "add"), given)] if given else []
     if is_whole:
         return build.add("attention", *operands, scale, *mask, causal=True, guarded=guarded and bool(mask))
@@ -98,13 +99,6 @@ def _embedded(build: Builder, call: OnnxCall, angles: Sequence[Value], heads: in
     return y if len(build.shape(call[0])) == 4 else _side_by_side(build, y)
 
 
-def _in_integers(build: Builder, op: str, x: Value, y: Value | int) -> Value:
-    arithmetic, build.arithmetic = build.arithmetic, INT64
-    result = build.add(op, x, y)
-    build.arithmetic = arithmetic
-    return result
-
-
 @converts("Attention")
 def _attention(build: Builder, call: OnnxCall) -> Sequence[Value]:
     _only(call, 6, _NO_WINDOW, "a window or a static cache")
@@ -114,7 +108,7 @@ def _attention(build: Builder, call: OnnxCall) -> Sequence[Value]:
     mask, count = call.optional(3), build.shape(keys)[2]
     if mask is not None:
         mask = build.add("keep_unless", -math.inf, mask) if call.type_of(3).kind == "b" else mask
-        if (shape := build.shape(mask))[-1] != count:
+        if not agree((shape := build.shape(mask))[-1], count):
             after = [0] * (len(shape) - 1) + [count - shape[-1]]
             mask = build.pad(mask, [0] * len(shape), after, "constant", -math.inf)
     past = count - build.shape(new[0])[2] if call.get("is_causal") else None
@@ -131,11 +125,17 @@ def _rotary(build: Builder, call: OnnxCall) -> Value:
 @converts(*contrib("RotaryEmbedding"))
 def _contrib_rotary(build: Builder, call: OnnxCall) -> Value:
     _only(call, 4, {"is_packed_batching": 0, "scale": 1}, "packed batches or a scale")
-    (*_, length, width), positions = build.shape(call[0]), call[1]
-    if len(build.shape(positions)) < 2:  # the first of them
-        positions = _in_integers(build, "add", positions, np.arange(length))
+    (*_, length, width), first = build.shape(call[0]), call[1]
+    if len(build.shape(first)) == 2:
+        angles = [build.gather(call[index], call[1]) for index in (2, 3)]
+    elif isinstance(first, str):
+        with build.computing_in(INT64):
+            positions = build.add("add", first, build.positions(length))
+        angles = [build.gather(call[index], positions) for index in (2, 3)]
+    else:
+        angles = [build.take(call[index], 0, Span(first.item(), length)) for index in (2, 3)]
     half = call.get("rotary_embedding_dim", 0) // 2 or build.shape(call[2])[1]
-    angles = [build.take(build.gather(call[i], positions), len(build.shape(positions)), range(half)) for i in (2, 3)]
+    angles = [build.take(table, len(build.shape(table)) - 1, range(half)) for table in angles]
     return _embedded(build, call, angles, call.get("num_heads") or width // (2 * half))
 
 
@@ -144,9 +144,9 @@ def _padding(build: Builder, call: OnnxCall, index: int, queries: Value, count: 
     if (seen := call.optional(index)) is None:
         return None
     batch, shape = build.shape(queries)[0], build.shape(seen)
-    if shape == (batch,):
-        seen, shape = build.add("greater", build.reshape(seen, (batch, 1)), np.arange(count)), (batch, count)
-    if len(shape) not in (2, 3) or shape[-1] != count:
+    if len(shape) == 1 and agree(shape[0], batch):
+        seen, shape = build.add("greater", build.reshape(seen, (batch, 1)), build.positions(count)), (batch, count)
+    if len(shape) not in (2, 3) or not agree(shape[-1], count):
         raise UnsupportedError("with this form of mask")
     seen = build.reshape(seen, (shape[0], 1, math.prod(shape[1:-1]), count))
     return build.add("keep_unless", call.get("mask_filter_value", -10000), build.add("greater", seen, 0))
@@ -181,7 +181,7 @@ def _multi_head(build: Builder, call: OnnxCall) -> Sequence[Value]:
     queries, *new = (_by_head(build, x, call.attributes["num_heads"]) for x in parts)
     keys, values = (_after(build, call.optional(index), x) for index, x in zip((6, 7), new, strict=True))
     count, length = build.shape(keys)[2], build.shape(queries)[2]
-    if call.get("unidirectional") and build.shape(new[0])[2] != length:
+    if call.get("unidirectional") and not agree(build.shape(new[0])[2], length):
         raise UnsupportedError("that is causal across two sequences")
     masks = [_padding(build, call, 4, queries, count), call.optional(5)]
     y = _attend(build, call, (queries, keys, values), masks, count - length if call.get("unidirectional") else None)
@@ -191,7 +191,8 @@ def _multi_head(build: Builder, call: OnnxCall) -> Sequence[Value]:
 def _one_unless_padded(build: Builder, lasts: Value, count: int) -> Value:
     """1 from a table of nothing else. The run fails there unless each sequence's last key is the last of all."""
     layer, build.layer = build.layer, f"{build.layer}.without_padding"
-    places = _in_integers(build, "mul", _in_integers(build, "sub", lasts, count - 1), 2)
+    with build.computing_in(INT64):
+        places = build.add("mul", build.add("sub", lasts, build.positions(1, count - 1)), 2)
     one, build.layer = build.gather(np.ones(1, np.float32), build.reshape(places, (-1, 1, 1, 1))), layer
     return one
 
@@ -200,19 +201,23 @@ def _one_unless_padded(build: Builder, lasts: Value, count: int) -> Value:
 def _in_groups(build: Builder, call: OnnxCall) -> Sequence[Value]:
     """For sequences that fill their cache. A shorter one would have its new keys elsewhere than at the end."""
     _only(call, 11, _PLAIN_GROUPS, "a window, sinks, norms or a quantised cache")
+    if call.get("smooth_softmax", 0) > 0:
+        raise UnsupportedError("with a smooth softmax")
     counts = [call.attributes[name] for name in ("num_heads", "kv_num_heads", "kv_num_heads")]
     if call.optional(1) is None:
         queries, *new = _split(build, _by_head(build, call[0], sum(counts)), 1, counts)
     else:
         queries, *new = (_by_head(build, call[index], heads) for index, heads in enumerate(counts))
     (batch, _, length, _), past = build.shape(queries), 0 if call.optional(3) is None else build.shape(call[3])[2]
-    is_full = call.numbers("total_sequence_length", 6) == [past + length] and build.shape(new[0])[2] == length
-    if not is_full or batch != 1 or call.get("smooth_softmax", 0) > 0:
+    is_full = agree(call.numbers("total_sequence_length", 6)[0], past + length)
+    if not is_full or build.shape(new[0])[2] != length or (are_fixed(batch) and batch != 1):
         raise UnsupportedError("but for one sequence, with a cache of its own length")
     queries = build.add("mul", queries, _one_unless_padded(build, call[5], past + length))
     if call.get("do_rotary"):
-        positions = np.arange(past, past + length) if call.optional(9) is None else call[9]
-        cos, sin = (build.gather(call[index], positions) for index in (7, 8))
+        cos, sin = (
+            build.take(table, 0, Span(past, length)) if call.optional(9) is None else build.gather(table, call[9])
+            for table in (call[7], call[8])
+        )
         queries, new[0] = (
             _rotated(build, x, cos, sin, bool(call.get("rotary_interleaved"))) for x in (queries, new[0])
         )

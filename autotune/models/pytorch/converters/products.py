@@ -2,7 +2,6 @@
 
 import math
 
-import numpy as np
 import torch
 
 from autotune.models import formulas
@@ -44,7 +43,7 @@ def _attention(build: Builder, call: TorchCall) -> Value:
     if mask is not None and call.types[-1] == torch.bool:
         mask = build.add("keep_unless", -math.inf, mask)
     if call["is_causal"]:
-        future = np.triu(np.full(build.shape(scores)[-2:], -np.inf, np.float32), 1)
+        future = formulas.future(build, *build.shape(scores)[-2:])
         mask = future if mask is None else build.add("add", mask, future)
     if mask is None or not (isinstance(mask, str) or mask.any()):
         return build.add("matmul", build.add("softmax", scores, axis=-1), value)
