@@ -38,9 +38,9 @@ class Gatherer:
         self._cache, self._contents = cache, contents
         self.notes: list[str] = []
 
-    def binaries(self, plans: Sequence[Planned], layers: Sequence[Layer]) -> list[Binary]:
-        """`layers` get a baseline kernel for each instruction set."""
-        plans = [*plans, *self._choices(plans)]
+    def binaries(self, plans: Sequence[Planned], layers: Sequence[Layer], opened: Sequence[Planned]) -> list[Binary]:
+        """`layers` get a baseline kernel for each instruction set. `opened` are plans with open sizes."""
+        plans = [*plans, *self._choices(plans), *opened]
         described = (stored_device(self._contents, key) for key in self._contents.devices)
         cpus = [device for device in described if isinstance(device, CpuDevice)] or [find_machine(CPU).cpu]
         kernels: dict[tuple[str, str], set[Kernel]] = {}
@@ -122,7 +122,7 @@ class Gatherer:
         for unit in (*binaries, *sources):
             backend.load(engine, here, unit.code, unit.symbols)
         if backend.compiles_at_launch(here):
-            for planned in plans:
+            for planned in (planned for planned in plans if not planned.network.axes):
                 _launch_once(engine, replace(planned, machine=builder.machine))
         builder.remember(built := [replace(u, content=backend.binary(engine, here, u.symbols[0])) for u in sources])
         return binaries + built

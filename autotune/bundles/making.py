@@ -1,7 +1,6 @@
 """Makes a bundle of a cache."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import Any
@@ -10,27 +9,29 @@ from autotune.backends.backend import backend_of
 from autotune.backends.device import digest
 from autotune.backends.machine import find_machine
 from autotune.bundles.code import Gatherer
+from autotune.bundles.sizes import Sized
 from autotune.cache import Contents, ModelKey
 from autotune.cache.bundle import BundleWriter, writing_bundle
 from autotune.custom.loading import without_paths
 from autotune.errors import InputError
 from autotune.families.generic import has_generic_kernel
+from autotune.graph import Graph
 from autotune.graph.layers import Layer
 from autotune.graph.outline import to_outline
-from autotune.models.axes import OpenShapes
-from autotune.ops.dims import FixedSizeError
+from autotune.ops.dims import FixedSizeError, axes_of
+from autotune.ops.limits import refusal
 from autotune.planning.binding import flatten
 from autotune.planning.model import Model
-from autotune.planning.model_source import ModelSource
-from autotune.planning.open_plans import plan_open
-from autotune.planning.plan import Planned
+from autotune.planning.open_plans import OpenPlanned
+from autotune.planning.plan import Plan, Planned
 from autotune.planning.planner import decide
-from autotune.planning.stored import stored_models, stored_plans
-from autotune.runtime.load import program_entry
-from autotune.runtime.session import open_axes, volume
+from autotune.planning.stored import stored_machine, stored_models, stored_plans
+from autotune.runtime.bundled import OPEN, program_entry
+from autotune.runtime.factory import SessionFactory
 from autotune.runtime.sources import Sources
 from autotune.runtime.start import planned_layers
 from autotune.selection.lookup import Knowledge
+from autotune.selection.plan_keys import plan_key
 
 
 @dataclass(frozen=True)
@@ -40,18 +41,34 @@ class Bundled:
     notes: list[str]
 
 
+@dataclass(frozen=True)
+class _Opened:
+    """A model's plan for all its sizes on one machine."""
+
+    key: ModelKey
+    model: Model
+    outline: list[str]
+    planned: OpenPlanned
+    plan: Plan
+
+
 def write_bundle(
-    path: Path, cache: Path, contents: Contents, models: Sequence[Model], *, binaries: bool, weights: bool
+    path: Path, cache: Path, contents: Contents, subjects: Sequence[Sized], *, binaries: bool, weights: bool
 ) -> Bundled:
-    """`contents` are the decisions that it gets. With `weights`, `models` are the sizes of one model."""
+    """`contents` are the decisions that it gets. With `weights` there is one subject."""
+    models = [model for subject in subjects for model in subject.models]
     contents, notes = _only_native(contents, models) if weights else (contents, [])
     contents = _without_other_weights(contents, models, notes)
     Sources(cache).recall_kernels()
     found = list(stored_plans(contents, models or stored_models(contents)))
     plans = [planned for _, _, planned in found]
-    for model in (model for model in models if all(model is not tuned for _, tuned, _ in found)):
-        notes.append(f"{model.graph.name} has no plan in this cache, so it gets what this machine would run untuned")
-        plans.append(decide(model, find_machine("cpu"), "cpu", Knowledge(contents)))
+    opened = [_open_plans(subject, found, cache, contents, notes, weights=weights) for subject in subjects]
+    for subject, own in zip(subjects, opened, strict=True):
+        untuned = [model for model in subject.models if all(model is not tuned for _, tuned, _ in found)]
+        if untuned and not (own and len(untuned) < len(subject.models)):
+            name = untuned[0].graph.name
+            notes.append(f"{name} has no plan in this cache, so it gets what this machine would run untuned")
+            plans += [decide(model, find_machine("cpu"), "cpu", Knowledge(contents)) for model in untuned]
     for model, precision in _only_narrow(found).items():
         notes.append(f"{model.graph.name} is tuned only in narrow numbers; load it with precision={precision!r}")
         machines = dict.fromkeys(planned.machine.in_precision("fp32") for _, own, planned in found if own is model)
@@ -59,16 +76,14 @@ def write_bundle(
     gatherer = Gatherer(cache, contents)
     with writing_bundle(path, contents) as bundle:  # a bad path is named before anything is compiled
         layers = _without_generic_kernels([*models, *(model for _, model, _ in found)], plans)
-        code = (
-            gatherer.binaries([*plans, *_between_sizes(found, Knowledge(contents))], list(layers)) if binaries else []
-        )
+        for_any_size = [one.planned for own in opened for one in own]
+        code = gatherer.binaries(plans, list(layers), for_any_size) if binaries else []
         bundle.add_binaries([*code, *without_paths(Sources(cache, binaries=binaries).kernel_files())])
         if weights:
-            for model in models:
-                _add_graph(bundle, model)
-        if weights and binaries:
+            _add_model(bundle, subjects[0], opened[0], programs=binaries)
+        if weights and binaries and (subjects[0].starts_fixed or not opened[0]):
             for key, _, planned in found:
-                _add_program(bundle, key, planned)
+                _add_program(bundle, key, planned, planned.plan(), list(map(astuple, planned_layers(planned))))
     return Bundled(len(found), sum(len(binary.symbols) for binary in code), notes + gatherer.notes)
 
 
@@ -102,25 +117,43 @@ def _only_native(contents: Contents, models: Sequence[Model]) -> tuple[Contents,
             del kept.plans[key]
             plan = f"the plan of {model.graph.name} in {device.backend}, on {device.name}"
             notes[f"a bundle with weights cannot hold {plan}"] = model
-    for refusal, model in notes.items():
+    for cause, model in notes.items():
         if all(key.model != model.digest for key in kept.plans):
-            raise InputError(f"{refusal}; tune with --device cpu or opencl")
-    return kept, [f"{refusal}, so that is left out" for refusal in notes]
+            raise InputError(f"{cause}; tune with --device cpu or opencl")
+    return kept, [f"{cause}, so that is left out" for cause in notes]
 
 
-def _between_sizes(found: Sequence[tuple[ModelKey, Model, Planned]], knowledge: Knowledge) -> Iterator[Planned]:
-    """The plans whose kernels serve the other sizes of a model that is given at several."""
-    places: dict[tuple[Any, ...], list[tuple[Model, Planned]]] = {}
-    for key, model, planned in found:
-        places.setdefault((model.at_size, *key[1:]), []).append((model, planned))
-    for (source, *_), own in places.items():
-        if isinstance(source, ModelSource) and len(own) > 1:
-            sizes = [model.graph.input_shapes for model, _ in own]
-            axes = OpenShapes(max(sizes, key=volume), open_axes=open_axes(sizes, own[0][0].graph.open_axes))
-            with suppress(FixedSizeError):
-                planned = plan_open(source.open(axes), axes, [planned for _, planned in own], knowledge)
-                planned.plan()
-                yield planned
+def _open_plans(
+    subject: Sized,
+    found: Sequence[tuple[ModelKey, Model, Planned]],
+    cache: Path,
+    contents: Contents,
+    notes: list[str],
+    *,
+    weights: bool,
+) -> list[_Opened]:
+    """Those that `load` would make on each machine that has tuned the model, or else on this one."""
+    if not subject.is_open or (subject.starts_fixed and not weights):
+        return []
+    keys = [key for key, model, _ in found if model in subject.models]
+    places = [(machine, key.placement) for key in keys if (machine := stored_machine(contents, key))]
+    if all(key.precision != "fp32" for key in keys):
+        places += [(machine.in_precision("fp32"), "cpu") for machine, _ in places] or [(find_machine("cpu"), "cpu")]
+    opened: list[_Opened] = []
+    for key, (machine, side) in {plan_key(OPEN, *place): place for place in places}.items():
+        factory = SessionFactory(machine, side, Sources(cache), Knowledge(contents), None, None, share=True)
+        try:
+            model, axes = subject.open(opened[0].model if opened else None, is_native=weights)
+            outline = to_outline(model.graph, axes) if weights else []
+            planned = factory.planned_open(subject.source, model, axes, subject.sizes)
+            flatten(plan := planned.plan(), planned.network.constants)
+            opened.append(_Opened(key, model, outline, planned, plan))
+        except FixedSizeError as cause:
+            note = f"the bundle has {subject.source.name} only at the sizes that were given or tuned, since {cause}"
+            notes += [note] * (note not in notes)
+    if weights and subject.reads_sizes and not opened:
+        refuse_fallback(subject.source(subject.sizes[0]), "a bundle cannot hold")
+    return opened
 
 
 def _without_generic_kernels(models: Sequence[Model], plans: Sequence[Planned]) -> Iterator[Layer]:
@@ -132,30 +165,55 @@ def _without_generic_kernels(models: Sequence[Model], plans: Sequence[Planned]) 
         yield from (layer for layer in built_in if not has_generic_kernel(layer.problem))
 
 
-def refuse_fallback(model: Model, refusal: str) -> None:
+def refuse_fallback(model: Model, start: str) -> None:
     if model.graph.head:
         outputs = ", ".join(map(repr, model.graph.head.outputs))
         raise InputError(
-            f"{refusal} the head that makes {outputs} in {model.graph.head.framework}; cut it off with --outputs"
+            f"{start} the head that makes {outputs} in {model.graph.head.framework}; cut it off with --outputs"
         )
     for node in (node for node in model.graph.nodes if node.problem.falls_back):
         runs = node.problem["runs"]
         what = f"layer {node.label or node.name!r} ({', '.join(runs.operators)}), which runs in {runs.framework}"
-        raise InputError(f"{refusal} {what}; cut the graph before it with --outputs")
+        raise InputError(f"{start} {what}; cut the graph before it with --outputs")
 
 
-def _add_graph(bundle: BundleWriter, model: Model) -> None:
-    graph = model.graph
+def _add_model(bundle: BundleWriter, subject: Sized, opened: Sequence[_Opened], *, programs: bool) -> None:
+    """Its graphs share their weights, as all equal arrays do."""
+    sizes = [
+        {"digest": model.digest, "inputs": list(model.graph.input_shapes.items())}
+        | _add_graph(bundle, model.digest, model.graph, to_outline(model.graph))
+        for model in subject.models
+    ]
+    bundle.manifest |= {} if subject.reads_sizes else {"models": sizes}
+    if not opened:
+        return
+    graph = opened[0].model.graph
+    bundle.manifest[OPEN] = _add_graph(bundle, OPEN, graph, opened[0].outline) | {
+        "digest": OPEN,
+        "sizes": sizes,
+        "open_axes": list(graph.open_axes.items()),
+        "starts_fixed": subject.starts_fixed,
+        "programs": [one.key for one in opened],
+    }
+    for one in opened if programs else ():
+        inputs, axes, layers = one.model.graph.input_shapes, one.plan.axes, {}
+        assert axes
+        for shapes in (list(size.values()) for size in subject.sizes if not refusal(inputs, axes.guards, size)):
+            planned = one.planned.at(axes.typical | axes_of(list(inputs.values()), shapes))
+            layers[str(shapes)] = list(map(astuple, planned_layers(planned)))
+        _add_program(bundle, one.key, one.planned, one.plan, layers)
+
+
+def _add_graph(bundle: BundleWriter, name: str, graph: Graph, outline: list[str]) -> dict[str, Any]:
+    """Returns its weights' checksum, by which a running session knows the file from one that has replaced it."""
     constants = {name: bundle.add_array(values) for name, values in graph.constants.items()}
-    # With its weights' checksum, by which a running session knows the file from one that has replaced it.
-    entry = {"digest": model.digest, "inputs": list(graph.input_shapes.items()), "weights": digest(constants)}
-    bundle.manifest.setdefault("models", []).append(entry)
-    bundle.manifest[f"graph {model.digest}"] = {"outline": to_outline(graph), "constants": constants}
+    bundle.manifest[f"graph {name}"] = {"outline": outline, "constants": constants}
+    return {"weights": digest(constants)}
 
 
-def _add_program(bundle: BundleWriter, key: ModelKey, planned: Planned) -> None:
+def _add_program(bundle: BundleWriter, key: ModelKey, planned: Planned, plan: Plan, layers: object) -> None:
     """A plan that calls Python has no program, and is made again from its graph at each start."""
-    network, plan = planned.network, planned.plan()
+    network = planned.network
     if not all(launch.is_native for launch in plan.launches):
         return
     flat = flatten(plan, network.constants)
@@ -165,7 +223,7 @@ def _add_program(bundle: BundleWriter, key: ModelKey, planned: Planned) -> None:
         "features": planned.features,
         "constants": [bundle.add_array(packed.compute(network.constants)) for packed in flat.packed],
         "bytes": sum(values.nbytes for values in network.constants.values()),
-        "layers": list(map(astuple, planned_layers(planned))),
+        "layers": layers,
         "reentrant": plan.is_reentrant,
         "types": network.types,
         "notes": network.notes,

@@ -89,7 +89,8 @@ def check(
     knowledge = Knowledge(contents)
     results = [
         coverage(model, machine, placement, knowledge, sources)
-        for model in options.read_models(models, input_shapes, settings["outputs"])
+        for sized in options.read_tuned(models, input_shapes, settings["outputs"], contents)
+        for model in sized.models
         for machine, placement in (tuned_machines(contents, model) if all_devices else []) or [(here, side)]
     ]
     text = "\n\n".join(map(describe_coverage, results))

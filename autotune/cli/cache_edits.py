@@ -55,8 +55,8 @@ def export(
         _check_replaceable(path)
     written = options.output_files({"--output": None if output == "-" else path})
     contents = Store(source).read_whole() if cache or not models or source.exists() else Contents()
-    read = options.read_models(models, input_shapes, outputs)
-    contents = only_for(contents, read) if read else contents
+    read = [sized.with_tuned(contents) for sized in options.read_tuned(models, input_shapes, outputs, contents)]
+    contents = only_for(contents, [model for sized in read for model in sized.models]) if read else contents
     written.check()
     held = {"output": str(path), "devices": len(contents.devices), "problems": len(contents.records)}
     if output == "-":
@@ -181,8 +181,8 @@ def _running(machine: Any, knowledge: Any, settings: dict[str, Any]) -> dict[Any
     if settings["model"] is None:
         problem = make_problem(settings["op"], settings["shape"])
         return {tuned_form(problem): best_known(problem, machine, knowledge).pick}
-    model, *_ = options.read_models([settings["model"]], settings["input_shapes"])
-    planned = decide(model, machine, "auto", knowledge)
+    (sized,) = options.read_tuned([settings["model"]], settings["input_shapes"], (), knowledge.contents)
+    planned = decide(sized.models[0], machine, "auto", knowledge)
     pairs = zip(planned.network.layers, planned.decisions.picks, strict=True)
     layers = [(layer, pick) for layer, pick in pairs if not layer.problem.falls_back]
     if settings["layer"] not in (None, *(names := {layer.name for layer, _ in layers})):
@@ -210,8 +210,8 @@ def prune(
     from autotune.cache import Store
 
     store = Store(cache_path(cache))
-    store.read_whole()  # a missing file is named, not made
-    gone = prune(store, options.read_models(models, input_shapes), devices, dry_run)
+    read = options.read_tuned(models, input_shapes, (), store.read_whole())  # a missing file is named, not made
+    gone = prune(store, [model for sized in read for model in sized.models], devices, dry_run)
     counts = ", ".join(f"{count:,} of its {table}" for table, count in sorted(gone.items())) or "nothing"
     options.show(
         as_json, f"{store.path} {'would lose' if dry_run else 'lost'} {counts}.", cache=str(store.path), removed=gone

@@ -52,10 +52,9 @@ def export(
     if cache and not sources.cache.exists():
         options.note(f"there is no cache at {sources.cache}")
     knowledge = Knowledge(sources.read(), shipped)
-    read, *others = options.read_models([model], input_shapes, outputs)
-    if others:
-        raise InputError("a C library runs one size; export each size with its own --input-shape and --name")
-    library = write_library(folder, read, sources.overlay or sources.cache, knowledge, **settings)
+    (sized,) = options.read_tuned([model], input_shapes, outputs, knowledge.contents)
+    sized, cache_file = sized.with_tuned(knowledge.contents), sources.overlay or sources.cache
+    library = write_library(folder, sized.models[0], cache_file, knowledge, sized=sized, **settings)
     options.note(*library.notes)
     if as_json:
         options.print_json({"output": str(folder), "name": settings["name"], **asdict(library)})

@@ -13,7 +13,8 @@ from autotune.output_files import OutputFiles
 from autotune.paths import PathLike, absolute, built_path, cache_path
 
 if TYPE_CHECKING:
-    from autotune.planning.model import Model
+    from autotune.bundles.sizes import Sized
+    from autotune.cache import Contents
 
 MODEL_HELP = "A zoo model; an ONNX, ncnn, TNN or .pt2 file; or package.module:function, which makes a torch module."
 
@@ -45,13 +46,13 @@ def models(required: bool = True, help: str = "Repeat it for several.") -> Calla
     return click.option("--model", "models", multiple=True, required=required, metavar="NAME|FILE", help=help)
 
 
-def read_models(
-    names: Sequence[str], input_shapes: dict[str | None, str], outputs: Sequence[str] = ()
-) -> list["Model"]:
-    """Each at each of the given sizes."""
-    from autotune.planning.model_source import ModelSource
+def read_tuned(
+    names: Sequence[str], input_shapes: dict[str | None, str], outputs: Sequence[str], contents: "Contents"
+) -> list["Sized"]:
+    """As a tune reads them. With no sizes given, at those that the cache has."""
+    from autotune.bundles.sizes import read_sized
 
-    return [model for name in dict.fromkeys(names) for model in ModelSource(name, outputs=outputs).sizes(input_shapes)]
+    return [read_sized(name, input_shapes, outputs, contents) for name in dict.fromkeys(names)]
 
 
 def note(*messages: str) -> None:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,15 +10,17 @@ from typing import Any
 from autotune.backends.cpu.device import HOST_TARGET
 from autotune.bundles.code import Gatherer
 from autotune.bundles.making import refuse_fallback
+from autotune.bundles.sizes import Sized
 from autotune.cache.binaries import Binary
 from autotune.errors import AutotuneError, InputError
 from autotune.export.folder import check_free, staged
-from autotune.export.plans import Carried, carried_plans
+from autotune.export.plans import Carried, carried_plans, opened_plans
 from autotune.export.tables import Exported, plans_header
 from autotune.export.units import check_target, cmake_list, cross_compile, units_of
 from autotune.export.weights import WeightsWriter
 from autotune.native.library import RUNTIME_FOLDER
 from autotune.native.program import Enqueue, Program, symbols_of
+from autotune.ops.dims import FixedSizeError
 from autotune.paths import DATA
 from autotune.planning.binding import flatten
 from autotune.planning.inherited import with_inherited
@@ -31,6 +33,7 @@ _SYSTEM_NAMES = re.compile(
     r"[cmFfRrWwXx]|at|dl|dlfcn|errno|example|features|math|memfd|pthread(_\w+)?|si|std(def|int|io|lib)|string|timer?|unistd"
 )
 """Names whose header, library, functions or constants would hide those of the system."""
+_CANNOT_RUN = "a C library cannot run"
 _DEFINITION = re.compile(r"^(?:#define |\} |typedef .* |\w[^(\n]*?)\b(\w+)[(;]", re.MULTILINE)
 
 
@@ -67,6 +70,7 @@ def write_library(
     cache: Path,
     knowledge: Knowledge,
     *,
+    sized: Sized | None = None,
     name: str = "model",
     devices: Sequence[str] = (),
     placement: str = "auto",
@@ -74,31 +78,55 @@ def write_library(
     target: str | None = None,
     binaries: bool = True,
 ) -> WrittenLibrary:
-    refuse_fallback(model, "a C library cannot run")
+    """With `sized`, of which `model` is the first, it is for all sizes where it can be."""
+    refuse_fallback(model, _CANNOT_RUN)
     knowledge = knowledge.under(with_inherited(knowledge.contents, model))
-    carried = carried_plans(model, knowledge, devices, placement, precision, (target or HOST_TARGET).partition("-")[0])
+
+    def carry(own: Model) -> list[Carried]:
+        return carried_plans(own, knowledge, devices, placement, precision, (target or HOST_TARGET).partition("-")[0])
+
+    notes = list(model.graph.notes)
+    carried = (sized and _for_all_sizes(sized, carry, knowledge, notes)) or carry(model)
     gatherer, plans = Gatherer(cache, knowledge.contents), []
     with staged(folder) as draft:
         with (draft / f"{name}.weights").open("wb") as file:
             weights = WeightsWriter(file)
             for one in carried:
-                plan, constants = one.planned.plan(), one.planned.network.constants
+                plan, constants = one.running.plan(), one.running.network.constants
                 flat = flatten(plan, constants)
                 arrays = [weights.add(packed.compute(constants).tobytes()) for packed in flat.packed]
                 code = _opencl_binaries(gatherer, one, flat.program) if binaries else []
                 plans.append(Exported(one, plan, flat.program, arrays, code))
         units = units_of(name, (exported.plan for exported in plans))
         files = _templates(name) | _runtime() | {unit.path: unit.source() for unit in units}
-        files["src/plans.h"] = plans_header(name, plans, units, weights)
+        files["src/plans.h"] = plans_header(name, model.graph.input_shapes, plans, units, weights)
         files["src/kernels.cmake"] = cmake_list(name, units)
         for path, text in files.items():
             (draft / path).parent.mkdir(parents=True, exist_ok=True)
             (draft / path).write_text(text, encoding="utf-8", newline="\n")
         if target:
             cross_compile(draft, name, units, target)
-    notes = [*model.graph.notes, *_notes(model, carried, target), *gatherer.notes]
-    notes += _precision_notes(model, carried, knowledge, precision)
+    notes += [*_notes(model, carried, target), *gatherer.notes]
+    notes += _precision_notes(sized.models if sized else [model], carried, knowledge, precision)
     return WrittenLibrary(list(map(_summary, plans)), weights.size, notes)
+
+
+def _for_all_sizes(
+    sized: Sized, carry: Callable[[Model], list[Carried]], knowledge: Knowledge, notes: list[str]
+) -> list[Carried]:
+    """No plans if it is for one size."""
+    one_size = f"the library runs {sized.source.name} at one size"
+    try:
+        if sized.is_open and not sized.starts_fixed:
+            return opened_plans(sized, carry, knowledge)
+        notes += [f"{one_size}; give a range with --axis or --input-shape to run any"] * sized.is_open
+    except FixedSizeError as cause:
+        if sized.reads_sizes:
+            refuse_fallback(sized.source(sized.sizes[0]), _CANNOT_RUN)
+        if sized.were_given:
+            raise InputError(f"{one_size}, since {cause}; export each with its own --input-shape and --name") from None
+        notes.append(f"{one_size}, since {cause}")
+    return []
 
 
 def _templates(name: str) -> dict[str, str]:
@@ -124,7 +152,7 @@ def _opencl_binaries(gatherer: Gatherer, carried: Carried, program: Program) -> 
     if not device or not carried.uses_opencl:
         return []
     try:
-        found = gatherer.for_device(device, [carried.planned])
+        found = gatherer.for_device(device, [carried.running])
     except AutotuneError as error:
         gatherer.notes.append(f"{device.name} made no binaries, so they are built at each start: {error}")
         return []
@@ -148,8 +176,11 @@ def _notes(model: Model, carried: Sequence[Carried], target: str | None) -> list
     return notes
 
 
-def _precision_notes(model: Model, carried: Sequence[Carried], knowledge: Knowledge, precision: str) -> list[str]:
-    checked = {key.machine: key.precision for key in knowledge.contents.plans if key.model == model.digest}
+def _precision_notes(
+    models: Sequence[Model], carried: Sequence[Carried], knowledge: Knowledge, precision: str
+) -> list[str]:
+    digests = {model.digest for model in models}
+    checked = {key.machine: key.precision for key in knowledge.contents.plans if key.model in digests}
     if precision == "fp32":
         others = sorted(set(checked.values()) - {precision})
         return [f"the cache's plans in {other} are left out; --precision {other} takes them" for other in others]
@@ -176,5 +207,6 @@ def _summary(exported: Exported) -> dict[str, Any]:
         "layers": len(picks),
         "tuned_layers": carried.tuned_layers,
         "opencl_layers": sum(pick.backend != "cpu" for pick in picks),
+        "open_sizes": bool(carried.opened),
         "opencl_binaries": bool(exported.binaries),
     }

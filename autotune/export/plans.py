@@ -1,7 +1,7 @@
 """Which plans a library carries: those of the cache's devices, and baselines for every other processor."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import product
@@ -11,19 +11,25 @@ from autotune.backends.cpu.device import CpuDevice
 from autotune.backends.device import CPU
 from autotune.backends.machine import Machine, find_machine
 from autotune.backends.opencl.device import OPENCL
+from autotune.bundles.sizes import Sized
 from autotune.cache import Contents
 from autotune.errors import InputError, unknown_name
 from autotune.families import Pick, families_for
 from autotune.families.catalogue import lowest_estimate
 from autotune.families.python import PythonFamily
 from autotune.ops import Problem
+from autotune.ops.dims import FixedSizeError
 from autotune.ops.formats import FORMATS
+from autotune.ops.limits import refusal
+from autotune.planning.binding import flatten
 from autotune.planning.model import Model
+from autotune.planning.open_plans import plan_open
 from autotune.planning.plan import Planned
 from autotune.planning.planner import decide
 from autotune.planning.stored import stored_device, stored_machine
 from autotune.remote.address import is_remote
 from autotune.remote.board import reach_machine
+from autotune.runtime.session import volume
 from autotune.selection.lookup import Knowledge
 from autotune.selection.plan_keys import check_placement
 
@@ -39,6 +45,12 @@ _MEASURED = ("exact", "stale")
 class Carried:
     planned: Planned
     is_baseline: bool = False
+    opened: Planned | None = None
+    """In a library for all sizes, what runs. `planned` is then its plan at the largest that was tuned."""
+
+    @property
+    def running(self) -> Planned:
+        return self.opened or self.planned
 
     @property
     def cpu(self) -> CpuDevice:
@@ -59,7 +71,7 @@ class Carried:
     @property
     def name(self) -> str:
         if self.is_baseline:
-            return " ".join((self.cpu.instruction_set, *self.planned.features, "baseline"))
+            return " ".join((self.cpu.instruction_set, *self.running.features, "baseline"))
         opencl, formats = self.planned.machine.beside, [name for name in FORMATS if name in self.planned.formats]
         narrow = f" in {' and '.join(formats)}" if self.planned.is_narrow and formats else ""
         return self.cpu.name + (f" + {opencl.name}" if opencl and self.uses_opencl else "") + narrow
@@ -102,6 +114,27 @@ def carried_plans(
         if pick.family.added:
             raise InputError(f"a C library holds only built-in kernels, and not {pick.family}; pin another family")
     return plans + list(_baselines(model, knowledge, plans, architecture))
+
+
+def opened_plans(sized: Sized, carry: Callable[[Model], list[Carried]], knowledge: Knowledge) -> list[Carried]:
+    """Each with the kernels that its devices have at the other sizes too. Raises FixedSizeError."""
+
+    def place(plan: Carried) -> object:
+        return plan.cpu.key, plan.cpu.threads, plan.uses_opencl and plan.planned.machine.devices[OPENCL].key
+
+    digests = {key.model for key in knowledge.contents.plans}
+    models = sorted(sized.models, key=lambda model: volume(model.graph.input_shapes))
+    *smaller, largest = map(carry, [model for model in models if model.digest in digests] or models[-1:])
+    others, model, plans = [plan for own in smaller for plan in own if not plan.is_baseline], None, []
+    for plan in largest:
+        anchors = [other.planned for other in others if place(other) == place(plan) and not plan.is_baseline]
+        model, axes = sized.open(model, is_native=True)
+        opened = plan_open(model, axes, [*anchors, plan.planned], knowledge, caches=False)
+        flatten(opened.plan(), opened.network.constants)
+        if cause := refusal(model.graph.input_shapes, axes.guards, sized.sizes[0]):
+            raise FixedSizeError(f"its plan for the others does not serve the first size ({cause})")
+        plans.append(replace(plan, opened=opened))
+    return plans
 
 
 def _device_keys(contents: Contents, text: str) -> list[str]:

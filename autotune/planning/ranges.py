@@ -152,7 +152,7 @@ class _Ranges:
             ):
                 near = replace(mark, origin="near-shape") if mark.origin == "exact" else mark
                 options += self._by_height(near, lead, () if end is None else (end - volume,))
-        return options + self._last_resort(marks[0], leads[marks[0].problem.arithmetic], options[-1])
+        return options + self._last_resort(marks[0], leads[marks[0].problem.arithmetic], tuned[0], options[-1])
 
     def _runs_open(self, mark: Mark) -> bool:
         """A family may suit a problem only at the one size, as where a window happens to cover the image. One that
@@ -263,9 +263,9 @@ class _Ranges:
             for place, one in enumerate(marks)
         ]
 
-    def _last_resort(self, smallest: Mark, lead: Mark, last: Option) -> list[Option]:
+    def _last_resort(self, smallest: Mark, lead: Mark, first_tuned: Mark, last: Option) -> list[Option]:
         is_long = self._problem.operator.spatial and (self._room(lead) or 0) >= NEVER_SHORT * _height(lead.pick)
-        if not last.holds or is_long:
+        if not last.holds or (is_long and all(at(size, first_tuned.sizes) >= 0 for size in last.holds)):
             return []
         usual = replace(smallest, pick=default_pick(smallest.problem, self._device), origin="default")
         found = self._with_height(smallest, 1) or (self._runs_open(usual) and self._with_height(usual, 1))

@@ -88,7 +88,7 @@ class SessionFactory:
             except FixedSizeError as cause:
                 notes = [read_again_note(source.name, cause)] * any(free.values())
                 first = source(sizes[0])
-        return self.with_others(session_of(*self._start(first, once=True)), source, free, notes)
+        return self._with_others(session_of(*self._start(first, once=True)), source, free, notes)
 
     def of_open(self, source: ModelSource, axes: OpenShapes, sizes: Sequence[Shapes] = ()) -> Session:
         try:
@@ -96,17 +96,17 @@ class SessionFactory:
         except FixedSizeError as cause:
             notes = [read_again_note(source.name, cause)]
         session = session_of(*self._start(source(sizes[0] if sizes else axes.typical_shapes), once=True))
-        return self.with_others(session, source, axes.open_axes, notes)
+        return self._with_others(session, source, axes.open_axes, notes)
 
     def _opened(self, source: ModelSource, model: Model, axes: OpenShapes, sizes: Sequence[Shapes]) -> Session:
         free, shapes = model.graph.open_axes, list(model.graph.input_shapes.values())
         values = axes.typical | (axes_of(shapes, list(sizes[0].values())) if sizes else {})
         planned, runner = self._start_open(self.planned_open(source, model, axes, sizes), model)
         if sizes and not runner.serves(list(sizes[0].values())):
-            return self.with_others(session_of(*self._start(source(sizes[0]), once=True)), source, free, [], runner)
-        return self.with_others(session_of(planned.at(values), runner, values), source, free, [])
+            return self._with_others(session_of(*self._start(source(sizes[0]), once=True)), source, free, [], runner)
+        return self._with_others(session_of(planned.at(values), runner, values), source, free, [])
 
-    def with_others(
+    def _with_others(
         self,
         session: Session,
         source: ModelSource,
@@ -114,6 +114,16 @@ class SessionFactory:
         notes: list[str],
         *known: Runner,
     ) -> Session:
+        return with_open_axes(session, free, self.other_sizes(session, source, free, notes, *known))
+
+    def other_sizes(
+        self,
+        session: Session,
+        source: ModelSource,
+        free: Mapping[str, tuple[int, ...]],
+        notes: list[str],
+        *known: Runner,
+    ) -> OtherSizes:
         """`notes` say why its sizes cannot be open, if that is known."""
         first = [] if session._runner.bound.program.opening else [session.inputs]
 
@@ -126,10 +136,7 @@ class SessionFactory:
             return self._start(source(shapes), once=True)[1]
 
         session.notes += notes
-        others = OtherSizes(
-            source.name, None if notes else plan_open, plan_fixed, session.notes, session._runner, *known
-        )
-        return with_open_axes(session, free, others)
+        return OtherSizes(source.name, None if notes else plan_open, plan_fixed, session.notes, session._runner, *known)
 
     def planned_open(
         self, source: ModelSource, model: Model, axes: OpenShapes, sizes: Sequence[Shapes], *, as_tuned: bool = True

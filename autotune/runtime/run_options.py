@@ -6,12 +6,14 @@ from typing import Any
 
 from autotune.backends.machine import Machine
 from autotune.cache.bundle import reading_bundle
+from autotune.planning.bundled_source import bundled_model
 from autotune.planning.footprint import fit_memory, parse_size
 from autotune.planning.model import Model
 from autotune.planning.model_source import ModelSource
 from autotune.planning.plan import Planned
 from autotune.planning.planner import decide
-from autotune.runtime.load import bundled_model, held_entry, holds_model, sources_for
+from autotune.runtime.bundled import held_entry
+from autotune.runtime.load import holds_model, sources_for
 from autotune.runtime.sources import Sources
 from autotune.selection.lookup import Knowledge
 
@@ -40,7 +42,7 @@ class RunOptions:
         if not holds_model(self.model):
             return ModelSource(self.model, outputs=self.outputs).sizes(self.input_shapes)
         with reading_bundle(self.sources.cache) as bundle:
-            return [bundled_model(bundle, held_entry(bundle, self.input_shapes))]
+            return [bundled_model(bundle, held_entry(bundle, self.input_shapes)["digest"])]
 
     def planned(self, model: Model, machine: Machine, side: str, knowledge: Knowledge) -> Planned:
         planned = decide(model, machine, side, knowledge)

@@ -4,7 +4,8 @@
  *
  * The files come in the order of the model's inputs and then its outputs. One whose name ends in .npy is numpy's;
  * any other holds raw floats. With no files the inputs are a fixed pattern. Where all are numpy's, and the inputs have
- * the model's own types, nothing passes through floats and the outputs have their own types too.
+ * the model's own types, nothing passes through floats, the outputs have their own types too, and the model runs at
+ * the files' shapes.
  */
 #define _POSIX_C_SOURCE 200809L
 #include <stdint.h>
@@ -26,16 +27,17 @@ static int complain(int status, const char *subject, const char *problem) {
 static int is_npy(const char *path) { return strlen(path) > 4 && !strcmp(path + strlen(path) - 4, ".npy"); }
 
 /* The shape as Python writes a tuple. */
-static const char *shape_text(const model_tensor *tensor) {
+static const char *shape_text(int rank, const size_t *shape) {
     static char text[2048];
     char *end = text + sprintf(text, "(");
-    for (int axis = 0; axis < tensor->rank; axis++) end += sprintf(end, "%s%zu", axis ? ", " : "", tensor->shape[axis]);
-    strcpy(end, tensor->rank == 1 ? ",)" : ")");
+    for (int axis = 0; axis < rank; axis++)
+        end += sprintf(end, shape[axis] == MODEL_UNKNOWN ? "%s?" : "%s%zu", axis ? ", " : "", shape[axis]);
+    strcpy(end, rank == 1 ? ",)" : ")");
     return text;
 }
 
 /* Leaves the file at its values, and their type, such as "f4", in `type`. Returns what is wrong, or NULL. */
-static const char *read_npy_header(FILE *file, const model_tensor *tensor, char *type) {
+static const char *read_npy_header(FILE *file, const model_tensor *tensor, char *type, size_t *shape) {
     unsigned char start[12] = {0};
     char header[4096] = "";
     if (fread(start, 1, 10, file) != 10 || memcmp(start, "\x93NUMPY", 6)) return " is not a .npy file";
@@ -46,7 +48,12 @@ static const char *read_npy_header(FILE *file, const model_tensor *tensor, char 
     if (!description || sscanf(description, "'descr': '%*1[<|]%2s", type) != 1)
         return " is not of little-endian numbers";
     if (strstr(header, "'fortran_order': True")) return " is in Fortran order; save numpy.ascontiguousarray of it";
-    return strstr(header, shape_text(tensor)) ? NULL : " does not have the input's shape";
+    char *sizes = strchr(header, '(');
+    for (int axis = 0; axis < tensor->rank && sizes && *sizes; axis++) {
+        size_t size = strtoull(sizes + 1, &sizes, 10);
+        shape[axis] = tensor->axes[axis] ? size : tensor->shape[axis];
+    }
+    return strstr(header, shape_text(tensor->rank, shape)) ? NULL : " does not have the input's shape";
 }
 
 static const char *read_values(FILE *file, const char *type, float *values, size_t count) {
@@ -62,44 +69,52 @@ static const char *read_values(FILE *file, const char *type, float *values, size
     return " holds a type that this example does not read; save it as float32";
 }
 
+static size_t value_bytes(const model_tensor *tensor) {
+    const char *bits = strpbrk(tensor->type, "123456789");
+    return bits ? (size_t)atoi(bits) / 8 : 1;
+}
+
 /* As numpy writes it, such as "i8". */
 static const char *type_code(const model_tensor *tensor) {
     static char code[24];
-    sprintf(code, "%c%zu", tensor->type[0], tensor->bytes / tensor->size);
+    sprintf(code, "%c%zu", tensor->type[0], value_bytes(tensor));
     return code;
 }
 
-static int has_own_type(const char *path, const model_tensor *tensor) {
+static int has_own_type(const char *path, const model_tensor *tensor, size_t *shape) {
     char type[3] = "";
     FILE *file = fopen(path, "rb");
-    int is_own = file && !read_npy_header(file, tensor, type) && !strcmp(type, type_code(tensor));
+    int is_own = file && !read_npy_header(file, tensor, type, shape) && !strcmp(type, type_code(tensor));
     if (file) fclose(file);
     return is_own;
 }
 
-static int read_tensor(const char *path, const model_tensor *tensor, void *values, int typed) {
+static int read_tensor(const char *path, const model_tensor *tensor, const model_buffer *buffer, int typed) {
     char type[3] = "f4";
+    size_t shape[MODEL_MOST_AXES] = {0};
     FILE *file = fopen(path, "rb");
     if (!file) return complain(BAD_FILE, path, " cannot be read");
-    const char *problem = is_npy(path) ? read_npy_header(file, tensor, type) : NULL;
-    if (!problem && !typed) problem = read_values(file, type, values, tensor->size);
-    else if (!problem && (!fread(values, tensor->bytes, 1, file) || getc(file) != EOF))
+    const char *problem = is_npy(path) ? read_npy_header(file, tensor, type, shape) : NULL;
+    if (!problem && is_npy(path) && memcmp(shape, buffer->shape, (size_t)tensor->rank * sizeof *shape))
+        problem = " does not have the first shape; for another, give every file as .npy and in the model's own type";
+    if (!problem && !typed) problem = read_values(file, type, buffer->values, tensor->size);
+    else if (!problem && (fread(buffer->values, 1, buffer->bytes, file) != buffer->bytes || getc(file) != EOF))
         problem = " does not have the input's size";
     fclose(file);
     return problem ? complain(BAD_FILE, path, problem) : 0;
 }
 
-static int write_tensor(const char *path, const model_tensor *tensor, const void *values, int typed) {
+static int write_tensor(const char *path, const model_tensor *tensor, const model_buffer *buffer, int typed) {
     FILE *file = fopen(path, "wb");
     if (!file) return complain(BAD_FILE, path, " cannot be written");
     if (is_npy(path)) {
         char header[4096];
         int used = sprintf(header, "{'descr': '<%s', 'fortran_order': False, 'shape': %s}",
-                           typed ? type_code(tensor) : "f4", shape_text(tensor));
+                           typed ? type_code(tensor) : "f4", shape_text(tensor->rank, buffer->shape));
         int length = (10 + used + 64) / 64 * 64 - 10; /* the values start at a multiple of 64 */
         fprintf(file, "\x93NUMPY\1%c%c%c%-*s\n", 0, length & 255, length >> 8, length - 1, header);
     }
-    int whole = fwrite(values, typed ? tensor->bytes : tensor->size * sizeof(float), 1, file) == 1;
+    int whole = fwrite(buffer->values, 1, buffer->bytes, file) == buffer->bytes;
     return fclose(file) || !whole ? complain(BAD_FILE, path, " cannot be written") : 0;
 }
 
@@ -125,15 +140,25 @@ static int ascending(const void *a, const void *b) {
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
-static int run_and_time(model_session *session, float **tensors, int repeat, int typed) {
+static int depends_on_data(const model_tensor *tensor) {
+    int found = 0;
+    for (int axis = 0; axis < tensor->rank; axis++) found |= tensor->shape[axis] == MODEL_UNKNOWN;
+    return found;
+}
+
+static int run_and_time(model_session *session, model_buffer *tensors, int repeat, int typed) {
     double *times = malloc(sizeof *times * (size_t)repeat);
     if (!times) return complain(MODEL_OUT_OF_MEMORY, "out of memory", "");
+    int inputs = model_input_count(), count = inputs + model_output_count();
+    float *floats[count];
+    for (int i = 0; i < count; i++) floats[i] = tensors[i].values;
     model_status status = MODEL_OK;
     for (int i = 0; i < repeat && !status; i++) {
+        for (int k = inputs; k < count && typed; k++) /* each run finds the memory for an output of unknown size */
+            if (depends_on_data(model_output(k - inputs))) free(tensors[k].values), tensors[k].values = NULL;
         double start = milliseconds();
-        float **outputs = tensors + model_input_count();
-        status = typed ? model_run_typed(session, (const void *const *)tensors, (void *const *)outputs)
-                       : model_run(session, (const float *const *)tensors, outputs);
+        status = typed ? model_run_shaped(session, tensors, tensors + inputs)
+                       : model_run(session, (const float *const *)floats, floats + inputs);
         times[i] = milliseconds() - start;
     }
     if (!status) {
@@ -153,26 +178,37 @@ static void print_plan(const model_plan_info *plan) {
 }
 
 static int run_on_files(model_session *session, char **files, int file_count, int repeat) {
-    int inputs = model_input_count(), count = inputs + model_output_count(), status = 0;
-    float *tensors[count];
+    int inputs = model_input_count(), count = inputs + model_output_count(), typed = file_count > 0;
+    model_buffer tensors[count];
     memset(tensors, 0, sizeof tensors);
-    int typed = file_count > 0;
+    for (int i = inputs; i < count; i++) typed |= depends_on_data(model_output(i - inputs));
     for (int i = 0; i < file_count; i++)
-        typed &= is_npy(files[i]) && (i >= inputs || has_own_type(files[i], model_input(i)));
+        typed &= is_npy(files[i]) && (i >= inputs || has_own_type(files[i], model_input(i), tensors[i].shape));
+    for (int i = 0; i < inputs && !(typed && file_count); i++)
+        memcpy(tensors[i].shape, model_input(i)->shape, (size_t)model_input(i)->rank * sizeof(size_t));
+    int status = model_output_shapes(session, tensors, tensors + inputs);
+    if (status) return complain(status, model_error(), "");
     for (int i = 0; i < count && !status; i++) {
         const model_tensor *tensor = i < inputs ? model_input(i) : model_output(i - inputs);
-        printf("%s %s: %s %s\n", i < inputs ? "input" : "output", tensor->name, tensor->type, shape_text(tensor));
-        if (posix_memalign((void **)&tensors[i], 64, typed ? tensor->bytes : tensor->size * sizeof(float)))
+        model_buffer *buffer = &tensors[i];
+        const char *shape = shape_text(tensor->rank, buffer->shape);
+        printf("%s %s: %s %s\n", i < inputs ? "input" : "output", tensor->name, tensor->type, shape);
+        size_t size = !depends_on_data(tensor);
+        for (int axis = 0; axis < tensor->rank; axis++) size *= buffer->shape[axis];
+        buffer->bytes = buffer->capacity = size * (typed ? value_bytes(tensor) : sizeof(float));
+        if (posix_memalign(&buffer->values, 64, buffer->bytes + 1))
             status = complain(MODEL_OUT_OF_MEMORY, "out of memory", "");
         else if (i < inputs && file_count)
-            status = read_tensor(files[i], tensor, tensors[i], typed);
+            status = read_tensor(files[i], tensor, buffer, typed);
+        else if (i < inputs && typed)
+            memset(buffer->values, 0, buffer->bytes);
         else if (i < inputs)
-            for (size_t k = 0; k < tensor->size; k++) tensors[i][k] = *tensor->type == 'f' ? (float)(k % 251) / 251 : 1;
+            for (size_t k = 0; k < size; k++) ((float *)buffer->values)[k] = *tensor->type == 'f' ? (float)(k % 251) / 251 : 1;
     }
     if (!status) status = run_and_time(session, tensors, repeat, typed);
     for (int i = inputs; i < file_count && !status; i++)
-        status = write_tensor(files[i], model_output(i - inputs), tensors[i], typed);
-    for (int i = 0; i < count; i++) free(tensors[i]);
+        status = write_tensor(files[i], model_output(i - inputs), &tensors[i], typed);
+    for (int i = 0; i < count; i++) free(tensors[i].values);
     return status;
 }
 

@@ -15,23 +15,22 @@
 #include "plans.h"
 
 #include "choice.h"
+#include "lanes.h"
 #include "weights.h"
 
-/* The bases are the inputs, a seed if the model draws random numbers, the outputs, a flag for each fault that a run can
- * meet, the arena and the constants. TENSORS lists those before the arena, but for the seed. */
-enum { TENSOR_COUNT = INPUT_COUNT + OUTPUT_COUNT, LISTED = TENSOR_COUNT + FAULT_COUNT, ARENA = LISTED + SEED_COUNT };
+enum { TENSOR_COUNT = INPUT_COUNT + OUTPUT_COUNT };
 
 /* One plan with all that it needs. */
 typedef struct {
     const stored_plan *stored;
     at_pool *pool;
     at_queue *queue;
-    at_plan *plan;
+    lane *_Atomic idle; /* as many as have ever run at once */
     at_code *codes;
     at_buffer *buffers; /* the slots, then the constants */
     void **programs;
     int program_count, from_source;
-    char *memory; /* the arena, then the constants in the order that they are read */
+    char *memory; /* the constants, in the order that they are read */
     size_t bytes;
 } instance;
 
@@ -69,7 +68,7 @@ static void release_programs(instance *self) {
 }
 
 static void release_instance(instance *self) {
-    if (self->plan) at_plan_destroy(self->plan);
+    for (lane *own; (own = self->idle); release_lane(own)) self->idle = own->next;
     for (int i = 0; self->buffers && i < self->stored->slot_count + self->stored->constant_count; i++)
         at_buffer_destroy(self->queue, &self->buffers[i]);
     release_programs(self);
@@ -125,55 +124,54 @@ static model_status upload_constant(instance *self, weights_file *file, int arra
     return status;
 }
 
-static model_status place_tensors(instance *self, weights_file *file) {
+static size_t host_bytes(const stored_constant *constant) {
+    return constant->on_device ? 0 : whole_lines(ARRAYS[constant->array].bytes);
+}
+
+static model_status place_constants(instance *self, weights_file *file) {
     const stored_plan *stored = self->stored;
-    size_t used = self->bytes = whole_lines(stored->arena_bytes);
-    for (int i = 0; i < stored->constant_count; i++)
-        if (!stored->constants[i].on_device) self->bytes += whole_lines(ARRAYS[stored->constants[i].array].bytes);
-    if (!(self->memory = at_memory_create(self->bytes))) return MODEL_OUT_OF_MEMORY;
-    at_plan_bind(self->plan, ARENA, self->memory);
-    for (int i = 0; i < stored->slot_count; i++)
-        if (at_buffer_create(self->queue, &self->buffers[i], stored->slots[i], NULL)) return MODEL_DEVICE_FAILED;
-    model_status status = MODEL_OK;
-    for (int i = 0; i < stored->constant_count && !status; i++) {
+    for (int i = 0; i < stored->constant_count; i++) self->bytes += host_bytes(&stored->constants[i]);
+    char *next = self->memory = at_memory_create(self->bytes);
+    model_status status = next ? MODEL_OK : MODEL_OUT_OF_MEMORY;
+    for (int i = 0; i < stored->constant_count && !status; next += host_bytes(&stored->constants[i++])) {
         int array = stored->constants[i].array;
-        if (stored->constants[i].on_device) {
-            status = upload_constant(self, file, array, &self->buffers[stored->slot_count + i]);
-        } else {
-            at_plan_bind(self->plan, ARENA + 1 + i, self->memory + used);
-            status = read_array(file, array, self->memory + used);
-            used += whole_lines(ARRAYS[array].bytes);
-        }
+        if (stored->constants[i].on_device) status = upload_constant(self, file, array, &self->buffers[stored->slot_count + i]);
+        else status = read_array(file, array, next);
     }
     return status;
 }
 
-/* A model's values for neighbouring seeds overlap, so a small difference is spread over all the bits. */
-static uint64_t new_seed(void) {
-    static _Atomic uint64_t runs;
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    uint64_t moment = now.tv_sec * 1000000000ull + now.tv_nsec + ((uint64_t)getpid() << 40);
-    return (moment + ++runs) * 0xBF58476D1CE4E5B9ull;
+static lane *new_lane(const instance *self) {
+    const stored_plan *stored = self->stored;
+    lane *own = calloc(1, sizeof *own + (size_t)(FIRST_LIMIT + 3 * stored->limit_count) * sizeof(int64_t));
+    if (!own) return at_out_of_memory();
+    own->stored = stored;
+    own->plan = at_plan_create(self->pool, self->queue, ARENA + 1 + stored->constant_count, 0, stored->flush_period);
+    if (own->plan) own->open = at_open_create(own->plan, self->queue, stored->words, self->codes, self->buffers);
+    if (!own->open) return release_lane(own), NULL;
+    char *next = self->memory;
+    for (int i = 0; i < stored->constant_count; next += host_bytes(&stored->constants[i++]))
+        at_plan_bind(own->plan, ARENA + 1 + i, next);
+    return own;
 }
 
-static int run_plan(at_plan *plan, void *const *tensors) {
-    uint64_t seed = SEED_COUNT ? new_seed() : 0;
-    void *bases[LISTED + 1];
-    bases[INPUT_COUNT] = &seed;
-    for (int i = 0; i < LISTED; i++) bases[i < INPUT_COUNT ? i : i + SEED_COUNT] = tensors[i];
-    return at_plan_run(plan, bases, ARENA);
+static model_buffer at_first_size(int tensor, const void *values) {
+    model_buffer buffer = {.values = (void *)values, .capacity = TENSORS[tensor].bytes};
+    memcpy(buffer.shape, TENSORS[tensor].shape, (size_t)TENSORS[tensor].rank * sizeof(size_t));
+    return buffer;
 }
 
 /* A driver may accept a program and still refuse to launch it. That must show while a CPU plan can take over. */
-static model_status rehearse(instance *self) {
-    void *tensors[LISTED];
+static model_status rehearse(lane *own) {
+    model_buffer tensors[TENSOR_COUNT];
+    for (int i = 0; i < TENSOR_COUNT; i++) tensors[i] = at_first_size(i, NULL);
+    if (!own->stored->opencl) return resize_lane(own, tensors, tensors + INPUT_COUNT);
     model_status status = MODEL_OK;
-    for (int i = 0; i < LISTED; i++)
-        if (!(tensors[i] = calloc(TENSORS[i].bytes, 1))) status = MODEL_OUT_OF_MEMORY;
-    if (!status && run_plan(self->plan, tensors)) status = MODEL_DEVICE_FAILED;
-    for (int i = 0; i < LISTED; i++) free(tensors[i]);
-    return status;
+    for (int i = 0; i < INPUT_COUNT; i++)
+        if (!(tensors[i].values = calloc(TENSORS[i].bytes + 1, 1))) status = MODEL_OUT_OF_MEMORY;
+    if (!status) status = run_lane(own, tensors, tensors + INPUT_COUNT);
+    for (int i = 0; i < TENSOR_COUNT; i++) free(tensors[i].values);
+    return status == MODEL_BAD_ARGUMENT ? MODEL_OK : status; /* zeros need not suit the model */
 }
 
 static model_status start_instance(instance *self, const at_processor *here, int threads, const char *library,
@@ -188,18 +186,13 @@ static model_status start_instance(instance *self, const at_processor *here, int
     self->buffers = calloc(stored->slot_count + stored->constant_count + 1, sizeof *self->buffers);
     if (!self->codes || !self->buffers || !(self->pool = at_pool_create(threads, cores, core_count)))
         return MODEL_OUT_OF_MEMORY;
-    int bases = ARENA + 1 + stored->constant_count;
-    if (!(self->plan = at_plan_create(self->pool, self->queue, bases, stored->scratch_bytes, stored->flush_period)))
-        return MODEL_OUT_OF_MEMORY;
     for (int i = 0; i < stored->kernel_count; i++) {
         const stored_kernel *kernel = &stored->kernels[i];
         if (kernel->unit) self->codes[i].function = kernel->unit[kernel->index];
         else self->codes[i] = (at_code){NULL, self->programs[self->from_source ? 0 : kernel->index], kernel->name};
     }
-    if ((status = place_tensors(self, file))) return status;
-    if (at_plan_add_steps(self->plan, self->queue, stored->words, stored->word_count, self->codes, self->buffers))
-        return stored->opencl ? MODEL_DEVICE_FAILED : MODEL_OUT_OF_MEMORY;
-    return stored->opencl ? rehearse(self) : MODEL_OK;
+    if ((status = place_constants(self, file))) return status;
+    return (self->idle = new_lane(self)) ? rehearse(self->idle) : MODEL_OUT_OF_MEMORY;
 }
 
 static model_status start_best(model_session *session, const model_options *options, weights_file *file) {
@@ -254,30 +247,53 @@ model_status model_create(const char *weights_path, const model_options *options
 
 static int lost_in_fork(const model_session *session) { return session->running.queue && check_drivers(); }
 
+typedef model_status lane_work(lane *, const model_buffer *, model_buffer *);
+
+/* The lock is held throughout only for a plan that cannot run twice at once. */
+static model_status on_a_lane(model_session *session, lane_work *work, const model_buffer *inputs, model_buffer *outputs) {
+    if (!session || (INPUT_COUNT && !inputs) || !outputs)
+        return at_fail("a run needs a session, inputs and outputs"), MODEL_BAD_ARGUMENT;
+    if (lost_in_fork(session)) return MODEL_DEVICE_FAILED;
+    instance *running = &session->running;
+    pthread_mutex_lock(own_turn(session));
+    lane *own = running->idle;
+    if (own) running->idle = own->next;
+    if (running->stored->is_reentrant) pthread_mutex_unlock(&session->turn);
+    model_status status = own || (own = new_lane(running)) ? work(own, inputs, outputs) : MODEL_OUT_OF_MEMORY;
+    if (running->stored->is_reentrant) pthread_mutex_lock(&session->turn);
+    if (own) own->next = running->idle, running->idle = own;
+    pthread_mutex_unlock(&session->turn);
+    return status;
+}
+
+model_status model_output_shapes(model_session *session, const model_buffer *inputs, model_buffer *outputs) {
+    return on_a_lane(session, resize_lane, inputs, outputs);
+}
+
+model_status model_run_shaped(model_session *session, const model_buffer *inputs, model_buffer *outputs) {
+    return on_a_lane(session, run_lane, inputs, outputs);
+}
+
 static model_status gather_tensors(void **tensors, const model_session *session, const void *const *inputs,
                                    void *const *outputs) {
     if (!session || (INPUT_COUNT && !inputs) || !outputs)
         return at_fail("model_run needs a session, inputs and outputs"), MODEL_BAD_ARGUMENT;
-    for (int i = 0; i < TENSOR_COUNT; i++)
-        if (!(tensors[i] = i < INPUT_COUNT ? (void *)inputs[i] : outputs[i - INPUT_COUNT]))
+    for (int i = 0; i < TENSOR_COUNT; i++) {
+        if (i >= INPUT_COUNT && OUTPUTS[i - INPUT_COUNT].unknown)
+            return at_fail("the size of %s depends on the data; call model_run_shaped", TENSORS[i].name), MODEL_BAD_ARGUMENT;
+        if (!(tensors[i] = i < INPUT_COUNT ? (void *)inputs[i] : outputs[i - INPUT_COUNT]) && (i >= INPUT_COUNT || TENSORS[i].size))
             return at_fail("the pointer for %s is NULL", TENSORS[i].name), MODEL_BAD_ARGUMENT;
+    }
     return MODEL_OK;
 }
 
 model_status model_run_typed(model_session *session, const void *const *inputs, void *const *outputs) {
-    void *tensors[LISTED];
-    unsigned char faults[FAULT_COUNT + 1] = {0};
-    model_status status = gather_tensors(tensors, session, inputs, outputs);
+    void *values[TENSOR_COUNT];
+    model_buffer tensors[TENSOR_COUNT];
+    model_status status = gather_tensors(values, session, inputs, outputs);
     if (status) return status;
-    for (int i = TENSOR_COUNT; i < LISTED; i++) tensors[i] = &faults[i - TENSOR_COUNT];
-    if (lost_in_fork(session)) return MODEL_DEVICE_FAILED;
-    pthread_mutex_lock(own_turn(session));
-    int failed = run_plan(session->running.plan, tensors);
-    pthread_mutex_unlock(&session->turn);
-    if (failed) return MODEL_DEVICE_FAILED;
-    for (int i = TENSOR_COUNT; i < LISTED; i++)
-        if (faults[i - TENSOR_COUNT]) return at_fail("%s", TENSORS[i].name), MODEL_BAD_ARGUMENT;
-    return MODEL_OK;
+    for (int i = 0; i < TENSOR_COUNT; i++) tensors[i] = at_first_size(i, values[i]);
+    return model_run_shaped(session, tensors, tensors + INPUT_COUNT);
 }
 
 model_status model_run(model_session *session, const float *const *inputs, float *const *outputs) {
@@ -285,7 +301,7 @@ model_status model_run(model_session *session, const float *const *inputs, float
     model_status status = gather_tensors(floats, session, (const void *const *)inputs, (void *const *)outputs);
     if (status) return status;
     for (int i = 0; i < TENSOR_COUNT; i++)
-        if (!(typed[i] = CONVERSIONS[i].to_floats ? malloc(TENSORS[i].bytes) : floats[i]))
+        if (!(typed[i] = CONVERSIONS[i].to_floats ? malloc(TENSORS[i].bytes + 1) : floats[i]) && CONVERSIONS[i].to_floats)
             status = (at_fail("out of memory"), MODEL_OUT_OF_MEMORY);
     for (int i = 0; i < INPUT_COUNT && !status; i++)
         if (CONVERSIONS[i].from_floats && CONVERSIONS[i].from_floats(typed[i], floats[i], TENSORS[i].size))

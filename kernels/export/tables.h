@@ -29,6 +29,24 @@ typedef struct {
         for (const type *p = from, *end = p + count; p < end; p++) *to++ = (float)LOAD; \
     }
 
+/* An output's place among the bases, and that of its shape among a plan's results. `unknown` has a bit for each axis
+ * whose size depends on the data; such an output is left in the arena, where the result numbered `offset` says. */
+typedef struct {
+    int base, shape, unknown, offset, value_bytes;
+} stored_output;
+
+/* A flag that is set if a precondition has failed, or with no message, a size that the plan reads. */
+typedef struct {
+    int base;
+    const char *fault;
+} hidden_output;
+
+/* As `autotune.ops.limits` has it. Each has three of a plan's results: its guard, its size and its bound. */
+typedef struct {
+    const char *subject, *rule;
+    int place;
+} stored_limit;
+
 /* One packed constant in the weights file. */
 typedef struct {
     size_t offset, bytes;
@@ -73,13 +91,13 @@ typedef struct {
     const stored_cpu *cpu;       /* NULL for a baseline */
     const stored_opencl *opencl; /* NULL without OpenCL steps */
     int tuned, threads, flush_period;
-    size_t arena_bytes, scratch_bytes;
+    int is_reentrant; /* whether several threads may run it at once */
     const int *cores;
-    const size_t *slots;
+    const stored_limit *limits;
     const stored_constant *constants;
     const stored_kernel *kernels;
-    const int64_t *words;
-    int feature_count, core_count, slot_count, constant_count, kernel_count, word_count;
+    const int64_t *words; /* for at_open_create */
+    int feature_count, core_count, slot_count, constant_count, kernel_count, limit_count;
 } stored_plan;
 
 #define COUNT(array) ((int)(sizeof(array) / sizeof *(array)))

@@ -255,13 +255,7 @@ def test_a_bundle_serves_the_sizes_of_a_range_with_no_compiler(tuned, applicatio
         starting.generic_pick = None  # the tuned kernels have to do
         session = autotune.load(sys.argv[1], sys.argv[2], input_shapes={"x": "1x3x20x20..40"})
         held, wide = autotune.load(sys.argv[2]), np.concatenate([x, x], axis=3)
-        try:
-            held.run({"x": wide[..., :33]})
-        except autotune.AutotuneError as error:
-            refusal = str(error)
-        results = [session.run({"x": wide[..., :33]}), held.run({"x": wide})]
-        say([is_right(held), [bool(np.allclose(r["y"][..., :18], y[..., :18], atol=1e-4)) for r in results], refusal])
+        results = [one.run({"x": wide[..., :width]}) for one, width in ((session, 33), (held, 33), (held, 40))]
+        say([is_right(held), [bool(np.allclose(r["y"][..., :18], y[..., :18], atol=1e-4)) for r in results]])
         """
-    *right, refusal = application(program, tuned.model, tmp_path / "app.atc")
-    assert right == [True, [True, True]]
-    assert "load the model's own file" in refusal
+    assert application(program, tuned.model, tmp_path / "app.atc") == [True, [True, True, True]]

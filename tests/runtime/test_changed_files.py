@@ -98,11 +98,12 @@ def test_a_bundle_of_the_same_network_with_other_weights(tmp_path):
     sizes = ["--model", str(path), "--input-shape", "1x2x1x4,6", "--cache", str(tmp_path / "cache.atc")]
     export = ["cache", "export", *sizes, "--with-weights", "--output", str(bundle)]
     assert run(["tune", *sizes, "--device", "cpu", "--threads", "1", "--budget", "0.1"]) == run(export) == 0
-    session = started(bundle)
+    session = started(bundle, input_shapes=None)
     rewrite(path)
     assert run(export) == 0
+    assert (session.run(SECOND)["y"] == 1.5).all()
     with pytest.raises(InputError, match="has been replaced"):
-        session.run(SECOND)
+        session.prepare({"x": (1, 2, 1, 2**31)})  # only a size that its program does not serve needs the file
 
 
 def test_torch_weights_in_a_module_or_a_checkpoint(tmp_path):
