@@ -21,6 +21,13 @@ _LONGEST_GUESS, _MOST_GUESSES = 4096, 24
 _NO_NAMES = (None, "", "?", "-1", "None", "unk")
 
 
+class ConflictError(InputError):
+    """A layer does not fit its input at the sizes that were given."""
+
+    constant = 0
+    """The fixed size that it needs an open one to be, if that is why."""
+
+
 class _ReadAgainError(Exception):
     pass
 
@@ -59,7 +66,7 @@ class OpenShapes(Scope):
         self._expressions: dict[str, int] = {}
         self._guessed: set[str] = set()
         self._tried: set[object] = set()
-        self._conflict: list[str] = []
+        self._conflict: Dim | None = None
         self.reads_sizes = True
         """Whether a size that depends on the data becomes an axis. Else it is left to the model's head."""
 
@@ -133,7 +140,7 @@ class OpenShapes(Scope):
 
     def settle(self, read: Callable[[], T]) -> T:
         for _ in range(MOST_READINGS):
-            self.guards, self.read, self._conflict = {}, {}, []
+            self.guards, self.read, self._conflict = {}, {}, None
             try:
                 try:
                     return read()
@@ -146,11 +153,14 @@ class OpenShapes(Scope):
         raise FixedSizeError("its sizes are bound to one another in too many ways")
 
     def _blamed(self, error: InputError) -> InputError:
-        names = [name for name in self._conflict or self.typical if name in self.typical and "/" not in name]
+        blamed = [axis.name.partition("/")[0] for axis in dims.axes_in(self._conflict or 0)]
+        names = [name for name in blamed or self.typical if name in self.typical and "/" not in name]
         values = [f"{name} = {dims.typical(self._expressions[name])}" for name in names if name not in self._guessed]
-        if not values or not self._inputs or str(error).startswith("with "):
+        if not values or not self._inputs or isinstance(error, ConflictError):
             return error
-        return InputError(f"with {' and '.join(values)}, {error}")
+        named = ConflictError(f"with {' and '.join(values)}, {error}")
+        named.constant = abs(self._conflict.terms.get((), 0)) if self._conflict else 0
+        return named
 
     def prefer(self, expression: int) -> None:
         self._guess_again(expression, lambda value: value >= 0)
@@ -185,7 +195,7 @@ class OpenShapes(Scope):
             raise FixedSizeError(f"it needs {difference} to be 0")
         if dims.typical(difference):
             self._guess_again(difference, lambda value: value == 0)
-            self._conflict = [axis.name.partition("/")[0] for axis in axes]
+            self._conflict = difference
             return
         (atom, *others), *more = (monomial for monomial in difference.terms if monomial)
         if not others and not more and atom.kind == "quotient":

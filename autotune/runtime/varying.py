@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 
 from autotune.errors import InputError, warn
 from autotune.locks import ForkSafeLock, delays_forks
+from autotune.models.axes import ConflictError
 from autotune.ops.dims import FixedSizeError
 from autotune.recent import Recent
 from autotune.runtime.runner import Runner
@@ -59,8 +60,8 @@ class OtherSizes:
             raise InputError(message)
         try:
             return self._new_open(shapes)
-        except InputError as error:
-            if not limit or not str(error).startswith("with "):
+        except ConflictError as error:
+            if not limit or not limit.endswith(f" {error.constant}"):
                 raise
             self._limits.add(limit)
             raise InputError(message) from None
