@@ -153,7 +153,7 @@ class OpenShapes(Scope):
         raise FixedSizeError("its sizes are bound to one another in too many ways")
 
     def _blamed(self, error: InputError) -> InputError:
-        blamed = [axis.name.partition("/")[0] for axis in dims.axes_in(self._conflict or 0)]
+        blamed = [axis.name.partition("/")[0] for axis in sorted(dims.axes_in(self._conflict or 0), key=_rank)]
         names = [name for name in blamed or self.typical if name in self.typical and "/" not in name]
         values = [f"{name} = {dims.typical(self._expressions[name])}" for name in names if name not in self._guessed]
         if not values or not self._inputs or isinstance(error, ConflictError):
@@ -230,6 +230,10 @@ def fits(shapes: Mapping[str, Shape], declared: Mapping[str, Declared]) -> bool:
         return len(shape) == len(stated or ()) and all(a == b or type(b) is not int for a, b in pairs)
 
     return list(shapes) == list(declared) and all(is_like(shapes[name], declared[name]) for name in shapes)
+
+
+def _rank(axis: Atom) -> int:
+    return axis.rank
 
 
 def _without_common_factors(size: Dim) -> Dim:

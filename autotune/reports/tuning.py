@@ -34,9 +34,10 @@ def _is_narrow_on_cpu(report: Report) -> bool:
 def _end_to_end(report: Report) -> str:
     if report.sizes:
         columns = [name for name in ("untuned", *report.devices, "tuned") if name in report.latency_ms]
-        rows = []
-        for size in report.sizes:
-            inputs = ", ".join(map(format_shape, size["inputs"].values()))
+        by_input = zip(*(map(format_shape, size["inputs"].values()) for size in report.sizes), strict=True)
+        shapes, rows = list(dict.fromkeys(by_input)), []  # inputs that are always alike, as a decoder's caches, once
+        for number, size in enumerate(report.sizes):
+            inputs = ", ".join(own[number] for own in shapes)
             rows.append([inputs, *(milliseconds(size["latency_ms"].get(column)) for column in columns)])
         names = _NAMES | {"untuned": "Untuned" + " fp32" * _is_narrow_on_cpu(report), "tuned": "Tuned"}
         return table(["Size", *(f"{names[column]} ms" for column in columns)], rows, range(1, 1 + len(columns)))
