@@ -152,6 +152,10 @@ class OpenShapes(Scope):
                 continue
         raise FixedSizeError("its sizes are bound to one another in too many ways")
 
+    def blame(self, excess: int) -> None:
+        """The error that follows is of this expression, which should not be above 0."""
+        self._conflict = excess if isinstance(excess, Dim) else None
+
     def _blamed(self, error: InputError) -> InputError:
         blamed = [axis.name.partition("/")[0] for axis in sorted(dims.axes_in(self._conflict or 0), key=_rank)]
         names = [name for name in blamed or self.typical if name in self.typical and "/" not in name]
@@ -174,6 +178,7 @@ class OpenShapes(Scope):
     def _guess_again(self, expression: int, holds: Callable[[int], bool]) -> None:
         """With the nearest value of one guessed axis at which it holds, if there is one."""
         axes = sorted(dims.axes_in(expression), key=lambda axis: (axis.name in self.batches, -axis.rank))
+        axes.sort(key=lambda axis: dims.at(expression, self.typical | {axis.name: _LONGEST_GUESS}) < 0)  # rather longer
         for name in (axis.name for axis in axes if axis.name in self._guessed):
             others = {other: value for other, value in self.typical.items() if other != name}
             alone = dims.at(expression, others)
@@ -195,7 +200,7 @@ class OpenShapes(Scope):
             raise FixedSizeError(f"it needs {difference} to be 0")
         if dims.typical(difference):
             self._guess_again(difference, lambda value: value == 0)
-            self._conflict = difference
+            self.blame(difference)
             return
         (atom, *others), *more = (monomial for monomial in difference.terms if monomial)
         if not others and not more and atom.kind == "quotient":

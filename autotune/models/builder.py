@@ -12,6 +12,7 @@ from autotune.errors import InputError
 from autotune.graph import Graph, Node
 from autotune.graph.editor import pruned
 from autotune.models.axes import GUESS, OpenShapes
+from autotune.models.positions import last_value
 from autotune.ops import Array, Shape, format_shape
 from autotune.ops.catalogue import find_operator
 from autotune.ops.dims import agree, are_fixed, is_likely, least, most, typical
@@ -145,7 +146,11 @@ class Builder:
 
     def gather(self, x: Value, indices: Value, **attributes: Any) -> Value:
         """Computed indices in fp32, as ncnn has them, stay so."""
-        own = self.dtype(indices)
+        own, size = self.dtype(indices), self.shape(x)[attributes.get("axis", 0)] if self.shape(x) else 0
+        last = last_value(self.graph, self._makers, indices) if isinstance(indices, str) else None
+        if self.axes and last is not None and not is_likely(last + 1, size) and typical(math.prod(self.shape(indices))):
+            self.axes.blame(last + 1 - size)
+            raise self.misfit(f"it reads place {typical(last)} of an axis of {typical(size)}")
         own = INT64 if own.is_float and not (own is self.arithmetic is FP32 and isinstance(indices, str)) else own
         return self._node("gather", [self._tensor(x, self._type_for([x])), self._tensor(indices, own)], attributes)
 
