@@ -4,6 +4,7 @@ but for quantised weights, which a product may want as they are."""
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -103,13 +104,26 @@ class Graph:
         like = next((self.dtype(x) for x in operands if isinstance(x, str) and op != "gather"), FP32)
         inputs = tuple(x if isinstance(x, str) else self.constant(x, dtype=like) for x in operands)
         try:
-            problem = problem_for(
-                op, [self.shapes[tensor] for tensor in inputs], attributes, list(map(self.dtype, inputs))
-            )
+            problem = self._problem(op, tuple(self.shapes[x] for x in inputs), attributes, (*map(self.dtype, inputs),))
         except InputError as error:
             cause = str(error).partition("; for example")[0]
             raise InputError(f"layer {name or op!r} does not fit its input: {cause}; check the input shape") from None
         return self.append(Node(name or op, problem, inputs))
+
+    @cached_property
+    def _problems(self) -> dict[object, Problem]:
+        return {}
+
+    def _problem(
+        self, op: str, shapes: tuple[Shape, ...], attributes: Mapping[str, Any], dtypes: tuple[DType, ...]
+    ) -> Problem:
+        """A model repeats its blocks, and equal layers share all that has been worked out of their problem."""
+        settings = tuple((name, tuple(x) if isinstance(x, list) else x) for name, x in attributes.items())
+        try:
+            known = self._problems.get(key := (op, shapes, settings, dtypes))
+        except TypeError:  # an array among its attributes
+            return problem_for(op, shapes, attributes, dtypes)
+        return known or self._problems.setdefault(key, problem_for(op, shapes, attributes, dtypes))
 
     def append(self, node: Node) -> str:
         problem, rule = node.problem, node.problem.operator.precondition(node.problem)
@@ -140,8 +154,9 @@ class Graph:
         graph.shapes = {name: self.shapes[name] for name in self.constants}
         for name in self.inputs:
             graph.input(name, tuple(at(size, sizes) for size in self.shapes[name]), self.dtype(name))
+        fixed = cache(lambda problem: problem.at(sizes))
         for node in self.nodes:
-            graph.append(replace(node, problem=node.problem.at(sizes)))
+            graph.append(replace(node, problem=fixed(node.problem)))
         return graph
 
     def fresh_name(self, stem: str) -> str:

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -106,12 +106,13 @@ def from_outline(
             axes.guards, axes.read, axes.batches = dict.fromkeys(guards), dict(sizes), set(batches)
             axes.fixed, entries = dict(fixed), list(map(read, entries))
             graph.open_axes = {name: tuple(own) for name, own in header["open_axes"].items()}
+        parse = cache(parse_problem)
         for kind, name, details in entries:
             if name in graph.shapes or not isinstance(name, str):
                 raise ValueError(name)
             dtype = find_dtype(header.get("dtypes", {}).get(name, FP32))
             if kind == "node":
-                _add_node(graph, name, *details)
+                _add_node(graph, parse, name, *details)
             elif kind == "input":
                 graph.input(name, _shape(details), dtype)
             else:
@@ -136,10 +137,10 @@ def _shape(sizes: Sequence[int]) -> Shape:
     return tuple(sizes)
 
 
-def _add_node(graph: Graph, name: str, label: str, what: Any, inputs: Sequence[str]) -> None:
+def _add_node(graph: Graph, parse: Callable[[str], Problem], name: str, label: str, what: Any, inputs: Sequence[str]) -> None:
     shapes, dtypes = [graph.shapes[tensor] for tensor in inputs], tuple(map(graph.dtype, inputs))
     if isinstance(what, str):
-        problem = parse_problem(what)
+        problem = parse(what)
     elif isinstance(what, dict):
         problem = _with_tail_operands(make_problem(**what), shapes)
     else:
