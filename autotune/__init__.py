@@ -14,6 +14,7 @@ from autotune.locks import delays_forks
 
 if TYPE_CHECKING:
     from autotune import functional
+    from autotune.compiling.report import compile_report
     from autotune.custom.decorators import implementation, operator
     from autotune.custom.loading import load_kernel
     from autotune.models import save_onnx
@@ -30,6 +31,7 @@ __all__ = [
     "Choice",
     "Picker",
     "Session",
+    "compile_report",
     "functional",
     "implementation",
     "load",
@@ -47,6 +49,7 @@ _MODULES = {
     "Picker": "runtime.picker",
     "picker": "runtime.picker",
     "Session": "runtime.session",
+    "compile_report": "compiling.report",
     "implementation": "custom.decorators",
     "operator": "custom.decorators",
     "load": "runtime.load",

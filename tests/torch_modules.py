@@ -28,6 +28,26 @@ class Small(nn.Module):
         return self.head(y.mean((2, 3)))
 
 
+class Decoder(nn.Module):
+    """One block with a key-value cache, whose embedding is also its last layer."""
+
+    def __init__(self, width=16):
+        super().__init__()
+        self.words, self.places = nn.Embedding(40, width), nn.Embedding(80, width)
+        self.norm, self.mix = nn.LayerNorm(width), nn.Linear(width, 3 * width)
+
+    def forward(self, tokens, keys, values):
+        past, count = keys.shape[2], tokens.shape[1]
+        places = torch.arange(past, past + count)
+        x = self.words(tokens) + self.places(places)
+        query, key, value = (y.unflatten(2, (2, -1)).transpose(1, 2) for y in self.mix(self.norm(x)).chunk(3, 2))
+        keys, values = torch.cat([keys, key], 2), torch.cat([values, value], 2)
+        y = nn.functional.scaled_dot_product_attention(
+            query, keys, values, places[:, None] >= torch.arange(past + count)
+        )
+        return y.transpose(1, 2).flatten(2)[:, -1:] @ self.words.weight.T, keys, values
+
+
 def trained(make=Small, seed=0):
     """In evaluation mode, with no scale left at 1 and no shift at 0."""
     torch.manual_seed(seed)

@@ -1,1 +1,1 @@
-"""`torch.compile(model, backend="autotune")`. Importing any module of this package imports torch."""
+"""`torch.compile(model, backend="autotune")`. Importing any module of this package but `report` imports torch."""

@@ -4,9 +4,11 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
+from torch._guards import CompileContext
 
 from autotune.backends.machine import find_machine
-from autotune.compiling.compiled import CompiledGraph
+from autotune.compiling.compiled import CompiledGraph, Options
+from autotune.compiling.report import new_record
 from autotune.errors import InputError, unknown_name, warn
 from autotune.models.pytorch.trace import tensors_in
 from autotune.ops.formats import check_precision
@@ -14,7 +16,7 @@ from autotune.selection.plan_keys import check_placement
 
 _SHARED = ("cache", "device", "threads", "placement", "precision", "shipped", "max_memory", "overlay")
 _TUNING = ("budget", "tolerance", "metric")
-_OPTIONS = (*_SHARED, *_TUNING, "tune", "sizes", "samples")
+_OPTIONS = (*_SHARED, *_TUNING, "tune", "sizes", "samples", "grow_caches")
 _TYPES = (torch.float32, torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 MOST_SIZES = 8
 
@@ -45,26 +47,23 @@ def backend(
     if options.keys() & {"device", "placement", "threads"}:
         device = check_placement(options.get("placement", "auto"), options.get("device", "auto"))
         find_machine(device, options.get("threads"), name_compiler=False)
+    if not isinstance(grows := options.get("grow_caches", False), bool):
+        raise InputError(f"the option grow_caches is {grows!r}; give True or False")
+    record = new_record(f"graph {CompileContext.current_compile_id()}")  # as Dynamo's logs have it
     if reason := _stays_in_torch(module, example_inputs):
         warn(reason)
+        record.notes.append(reason)
         return module.forward
     tuning = {k: v for k, v in options.items() if k in _TUNING} if is_tuning else None
     settings = {name: options[name] for name in _SHARED if name in options}
-    nodes = module.graph.find_nodes(op="placeholder")
-    weights = [index for index, pair in enumerate(zip(nodes, example_inputs, strict=True)) if _is_weight(*pair)]
-    return CompiledGraph(module, example_inputs, weights, settings, tuning, sizes, samples * (precision != "fp32"))
+    checked = Options(settings, tuning, sizes, samples * (precision != "fp32"), grows)
+    return CompiledGraph(module, example_inputs, checked, record)
 
 
 def _count(options: Mapping[str, Any], name: str, default: int) -> int:
     if not isinstance(count := options.get(name, default), int) or count < 1:
         raise InputError(f"the option {name} is {count!r}; give a whole number of at least 1")
     return count
-
-
-def _is_weight(node: Any, example: Any) -> bool:
-    """Dynamo passes parameters and buffers as inputs."""
-    is_static = node.meta.get("tensor_dict", {}).get("_dynamo_static_input_type") is not None
-    return isinstance(example, torch.Tensor) and (isinstance(example, torch.nn.Parameter) or is_static)
 
 
 def _stays_in_torch(module: Any, example_inputs: list[Any]) -> str:

@@ -17,11 +17,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from autotune.models.pytorch.regions import address_of
+from autotune.native.memory import lent
+
 SAMPLES = 4
 SAMPLES_UNMARKED = 32
 
-address_of = getattr(torch.Tensor, "const_data_ptr", torch._C._data_address)
-"""`data_ptr` would clear the mark."""
 _is_marked = torch._C._is_cow_tensor
 _version = attrgetter("_version")
 _stamps = count(1)
@@ -41,7 +42,8 @@ def _mark(tensor: Any) -> int | None:
 
 
 def _checksum(tensor: Any) -> int:
-    return zlib.crc32(tensor.detach().clone(memory_format=torch.contiguous_format).view(-1).view(torch.uint8).numpy())
+    dense = tensor.detach().contiguous()
+    return zlib.crc32(lent(address_of(dense), (dense.nbytes,), (1,), np.uint8).data) if dense.nbytes else 0
 
 
 class Watch:

@@ -17,7 +17,6 @@ from autotune.models.ranges import several_sizes
 from autotune.models.sizes import InputShapes, resolve_shapes
 from autotune.models.torch_model import TorchModel, is_factory, is_torch_object
 from autotune.ops import format_shape
-from autotune.ops.dims import FixedSizeError
 from autotune.output_files import OutputFiles
 
 __all__ = ["ZOO", "InputShapes", "read_model", "save_onnx"]
@@ -88,8 +87,6 @@ def _read(model: str | os.PathLike[str] | Graph, input_shapes: InputShapes | Non
 
 
 def _read_torch(model: TorchModel, input_shapes: InputShapes | None) -> Graph:
-    if isinstance(input_shapes, OpenShapes):
-        raise FixedSizeError("torch traces it at one size")
     require_torch(repr(str(model)))
     from autotune.models.pytorch.reader import read_torch
 

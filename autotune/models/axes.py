@@ -60,7 +60,7 @@ class OpenShapes(Scope):
         """The graph has to serve these `shapes`, or axes of these `values`. What they leave out is taken from the last
         of `guesses` that fits the model, or else is `usual`, or 1 for a batch; or is as near as the model takes."""
         super().__init__()
-        self.shapes, self._values, self._guesses, self._usual = shapes or {}, values or {}, guesses, usual
+        self.shapes, self.values, self._guesses, self._usual = shapes or {}, values or {}, guesses, usual
         self._open_axes = open_axes or {}
         self._inputs: dict[str, list[int | str]] = {}
         self._expressions: dict[str, int] = {}
@@ -70,8 +70,9 @@ class OpenShapes(Scope):
         self.reads_sizes = True
         """Whether a size that depends on the data becomes an axis. Else it is left to the model's head."""
 
-    def resolve(self, declared: Mapping[str, Declared]) -> dict[str, Shape]:
-        self._inputs = self._inputs or self._named(declared)
+    def resolve(self, declared: Mapping[str, Declared], *examples: Mapping[str, Shape]) -> dict[str, Shape]:
+        """`examples` are the model's own guesses."""
+        self._inputs = self._inputs or self._named(declared, [*examples, *self._guesses])
         return {
             name: tuple(self._expressions[axis] if isinstance(axis, str) else axis for axis in axes)
             for name, axes in self._inputs.items()
@@ -98,10 +99,12 @@ class OpenShapes(Scope):
             for place, (label, size) in enumerate(zip(labels, given, strict=True))
         )
 
-    def _named(self, declared: Mapping[str, Declared]) -> dict[str, list[int | str]]:
+    def _named(
+        self, declared: Mapping[str, Declared], guesses: Sequence[Mapping[str, Shape]]
+    ) -> dict[str, list[int | str]]:
         given, inputs = self.shapes, dict[str, list[int | str]]()
         shapes = {name: self._opened(name, stated, given.get(name)) for name, stated in declared.items()}
-        guess = next((guess for guess in reversed(self._guesses) if fits(guess, shapes)), {})
+        guess = next((guess for guess in reversed(guesses) if fits(guess, shapes)), {})
         for name, names in (all_names := axis_names(shapes)).items():
             if (stated := shapes[name]) is None:
                 raise InputError(f"input {name!r} has no stated shape; set it with --input-shape {name}=SHAPE")
@@ -110,7 +113,7 @@ class OpenShapes(Scope):
                 if not axis:
                     inputs[name].append(dims.whole(size))
                     continue
-                known = given[name][place] if name in given else self._values.get(axis)
+                known = given[name][place] if name in given else self.values.get(axis)
                 if known is not None and self.typical.get(axis, known) != known:  # only the model can refuse that
                     axis = f"{axis} of {name}" + f":{place}" * (names.count(axis) > 1)
                 if axis not in self.typical:
@@ -118,7 +121,7 @@ class OpenShapes(Scope):
                     self._add(axis, usual if known is None else known, is_guess=known is None)
                 self.batches |= {axis} if not place else set()
                 inputs[name].append(axis)
-        for axis in self._values.keys() - self.typical.keys():
+        for axis in self.values.keys() - self.typical.keys():
             raise unknown_name("axis", axis, {axis for names in all_names.values() for axis in names if axis})
         return inputs
 

@@ -13,6 +13,7 @@ from autotune.graph import Graph, Node
 from autotune.graph.editor import pruned
 from autotune.models.axes import GUESS, OpenShapes
 from autotune.models.positions import last_value
+from autotune.native.memory import is_lent
 from autotune.ops import Array, Shape, format_shape
 from autotune.ops.catalogue import find_operator
 from autotune.ops.dims import agree, are_fixed, is_likely, least, most, typical
@@ -185,7 +186,7 @@ class Builder:
             graph.outputs[self.layer] = self._tensor(value, dtype)
             graph.types |= {self.layer: dtype.numpy_name} if dtype is not FP32 else {}
         kept = pruned(graph)
-        constants = {name: np.array(values, order="C", copy=None) for name, values in kept.constants.items()}
+        constants = {k: x if is_lent(x) else np.array(x, order="C", copy=None) for k, x in kept.constants.items()}
         return replace(kept, constants=constants, types=graph.types, notes=graph.notes)
 
     def reshape(self, x: Value, to: Sequence[int]) -> Value:

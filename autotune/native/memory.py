@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from autotune.ops import Array
+from autotune.ops import Array, Shape
 from autotune.ops.dtypes import TensorType
 
 HUGE_PAGE = 2 << 20
@@ -50,6 +50,23 @@ class Heap:
 def mapped(size: int) -> Array:
     """Zeroed bytes that go back to the system when they are freed, as those of `malloc` need not."""
     return np.frombuffer(mmap.mmap(-1, size, access=mmap.ACCESS_COPY), np.uint8)
+
+
+class _Loan:
+    def __init__(self, interface: dict[str, Any]) -> None:
+        self.__array_interface__ = interface
+
+
+def lent(address: int, shape: Shape, strides: Shape, dtype: Any) -> Array:
+    """Memory to read, whose owner sees to it that it is there, and unchanged, whenever it is read."""
+    layout = {"shape": shape, "strides": strides, "typestr": np.dtype(dtype).str}
+    return np.asarray(_Loan({"version": 3, "data": (address, True), **layout}))
+
+
+def is_lent(array: Any) -> bool:
+    while isinstance(array, np.ndarray):
+        array = array.base
+    return isinstance(array, _Loan)
 
 
 def unwritten(tensor: TensorType) -> Array:

@@ -15,7 +15,7 @@ from autotune.backends.launch import DeviceMemory, Packed, Run, Segment, Transfe
 from autotune.graph.view import View
 from autotune.native.bound import Bound, Memory, Placer
 from autotune.native.engine import Engine
-from autotune.native.memory import HUGE_PAGE
+from autotune.native.memory import HUGE_PAGE, is_lent
 from autotune.native.open_bound import OpenBound
 from autotune.native.program import Address, Copy, Opening, Program, Stage, Step, When
 from autotune.ops import Array
@@ -143,6 +143,11 @@ _placed: dict[Any, weakref.ref[Memory]] = {}
 """A `WeakValueDictionary` has callbacks in Python, where an interrupt would be lost."""
 
 
+def _are_equal(a: Array, b: Array) -> bool:
+    """A part at a time, since numpy makes a truth value for each byte."""
+    return all(np.array_equal(a[at : at + HUGE_PAGE], b[at : at + HUGE_PAGE]) for at in range(0, len(a), HUGE_PAGE))
+
+
 def _placed_once(values: Array, on_device: bool, placer: Placer, place: Callable[[], Memory]) -> Memory:
     """Another plan's constant with these very bytes, if there is one."""
     data = values.view(np.uint8)
@@ -153,7 +158,7 @@ def _placed_once(values: Array, on_device: bool, placer: Placer, place: Callable
     for turn in itertools.count():
         if (found := _placed.get((key, turn))) is None or (memory := found()) is None:
             break
-        if not isinstance(memory, np.ndarray) or np.array_equal(memory.view(np.uint8), data):
+        if not isinstance(memory, np.ndarray) or _are_equal(memory.view(np.uint8), data):
             return memory
     _placed[key, turn] = weakref.ref(memory := place())
     return memory
@@ -181,9 +186,12 @@ def placed_constants(
             values = packed.compute(constants)
             for name in {view.buffer for view in packed.operands if consumes and last_uses[view.buffer] is packed}:
                 del cast(dict[str, Array], constants)[name]
-            stays_put = consumes and packed.function is np.ravel and values.nbytes > HUGE_PAGE  # a table
+            stays_put = (
+                consumes and not on_device and packed.function is np.ravel and values.nbytes > HUGE_PAGE
+            )  # a table
             place = partial(np.asarray, values) if stays_put else partial(placer.place, values, on_device)
-            memory = _placed_once(values, on_device, placer, place) if once and packed.operands else place()
+            is_shared = once and packed.operands and not (stays_put and is_lent(values))
+            memory = _placed_once(values, on_device, placer, place) if is_shared else place()
             shared[on_device, packed] = memory
             del values, place
         placed.append(memory)

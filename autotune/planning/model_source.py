@@ -16,6 +16,7 @@ from autotune.models.torch_model import is_factory
 from autotune.ops import Shape
 from autotune.paths import absolute
 from autotune.planning.model import Model
+from autotune.planning.packings import Packings
 
 
 class ModelSource:
@@ -67,3 +68,18 @@ class ModelSource:
         model = Model(graph)
         model.at_size = self
         return model
+
+
+class Reading(ModelSource):
+    """A graph that was read for one session, which uses up its constants and serves no size beyond its guards."""
+
+    def __init__(
+        self, graph: Graph, axes: OpenShapes | None, read: Callable[[Mapping[str, Shape]], Graph], packings: Packings
+    ) -> None:
+        """`axes` are those in its shapes, if it has any. `read` gives it at a fixed size. `packings` are those of the
+        other graphs that have its weights."""
+        super().__init__(graph)
+        self.graph, self.axes, self.read, self.packings = graph, axes, read, packings
+
+    def to_tune(self, shapes: Mapping[str, Shape]) -> Model:
+        return Model(self.read(shapes))

@@ -127,7 +127,7 @@ def _as_posed(mark: Mark, layer: Layer, device: Device) -> Mark | None:
         problem = in_format(
             problem, mark.problem.arithmetic if has_formats(problem) and mark.problem.arithmetic else "fp32"
         )
-        if problem.falls_back:
+        if problem.falls_back or (problem == mark.problem and math.prod(problem.result) > 0):
             return replace(mark, problem=problem)
         if math.prod(problem.result) > 0 and (pick := mark.pick.family.pick(problem, device, mark.pick.config)):
             is_as_tuned = problem.bare == mark.problem.bare or mark.origin != "exact"

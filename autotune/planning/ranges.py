@@ -111,9 +111,13 @@ def range_pick(
     return RangePick(options[-1].mark.pick.family, options[-1].mark.pick.items, tuple(options), axes)
 
 
-def _weights(mark: Mark, device: Device) -> set[Packed]:
-    arguments = mark.pick.launch(lone_layer(mark.problem), device).arguments if mark.problem.weights else ()
+def packed_weights(problem: Problem, pick: Pick, device: Device) -> set[Packed]:
+    arguments = pick.launch(lone_layer(problem), device).arguments if problem.weights else ()
     return {argument for argument in arguments if isinstance(argument, Packed) and argument.operands}
+
+
+def _weights(mark: Mark, device: Device) -> set[Packed]:
+    return packed_weights(mark.problem, mark.pick, device)
 
 
 def _height(pick: Pick) -> int:

@@ -21,8 +21,9 @@ from autotune.planning.coverage import log_misses
 from autotune.planning.footprint import fit_memory, parse_size
 from autotune.planning.inherited import with_inherited
 from autotune.planning.model import Model
-from autotune.planning.model_source import ModelSource
+from autotune.planning.model_source import ModelSource, Reading
 from autotune.planning.open_plans import OpenPlanned, plan_open
+from autotune.planning.packings import Packings
 from autotune.planning.plan import Planned
 from autotune.planning.planner import decide
 from autotune.runtime.builder import Builder
@@ -44,6 +45,8 @@ class SessionFactory:
     misses: PathLike | None
     share: bool
     """False if the models were read for this session alone."""
+    is_in_memory: bool = False
+    packings: Packings | None = None
 
     def session(self, start: Callable[["SessionFactory"], Session]) -> Session:
         """On the CPU, if the device beside it refuses."""
@@ -59,6 +62,17 @@ class SessionFactory:
     def of_model(self, model: Model) -> Session:
         """At its one size."""
         return session_of(*self._start(model, once=self.share))
+
+    def of_reading(self, reading: Reading) -> Session:
+        """Raises FixedSizeError if its sizes are open, and no plan can leave them so."""
+        own, model, axes = replace(self, packings=reading.packings), Model(reading.graph), reading.axes
+        if axes:
+            opened, runner = own._start_open(own.planned_open(reading, model, axes, [], as_tuned=False), model)
+            planned = opened.at(axes.typical)
+        else:
+            planned, runner = own._start(model, once=True)
+        reading.packings.add(planned)
+        return session_of(planned, runner, axes.typical if axes else None)
 
     def of_source(self, source: ModelSource, input_shapes: Any) -> Session:
         """A model that is given one size, and was tuned at no others, gets the plan for that size alone, which is the
@@ -193,7 +207,7 @@ class SessionFactory:
     def _caution(self, message: str) -> None:
         """Its advice is a command, which cannot take a model that is in memory."""
         calls = "call `autotune.tune` on samples, or give torch.compile the options tune and samples"
-        warn(f"{message.rpartition('; ')[0]}; {calls}" if self.share else message)
+        warn(f"{message.rpartition('; ')[0]}; {calls}" if self.is_in_memory else message)
 
     def _decide(self, model: Model) -> Planned:
         planned, machine = decide(model, self.machine, self.side, self.knowledge), self.machine
@@ -210,6 +224,7 @@ class SessionFactory:
                     f"{model.graph.name} has not been checked in {dtype}; `autotune tune --precision {dtype}` does that"
                 )
         log_misses(planned, self.knowledge, self.misses)
+        planned = self.packings.followed(planned, self.knowledge) if self.packings else planned
         return planned if self.max_memory is None else fit_memory(planned, parse_size(self.max_memory), self.knowledge)
 
 

@@ -57,19 +57,23 @@ def load(
         return machine_for(device, threads, placement, contents, sources.brings_code).in_precision(precision)
 
     def factory(contents: Contents, machine: Machine) -> "SessionFactory":
+        from autotune.planning.model_source import Reading
         from autotune.runtime.factory import SessionFactory
         from autotune.selection.lookup import Knowledge
 
-        share = not isinstance(model, str | os.PathLike)  # torch.compile loads its graph again for each size
+        is_in_memory = not isinstance(model, str | os.PathLike)
+        share = is_in_memory and not isinstance(model, Reading)
         knowledge = Knowledge(contents, shipped)
-        return SessionFactory(machine, placement, sources, knowledge, max_memory, misses, share)
+        return SessionFactory(machine, placement, sources, knowledge, max_memory, misses, share, is_in_memory)
 
     if holds_model(model):
         return BundleLoader(sources, placement, find, factory, not max_memory).load(input_shapes, axes)
     from autotune.models.open_sizes import with_axes
-    from autotune.planning.model_source import ModelSource
+    from autotune.planning.model_source import ModelSource, Reading
 
     machine = find(contents := sources.read())
+    if isinstance(model, Reading):
+        return factory(contents, machine).session(lambda own: own.of_reading(model))
     source, input_shapes = ModelSource(model, outputs=outputs), with_axes(model, input_shapes, axes, outputs)
     return factory(contents, machine).session(lambda own: own.of_source(source, input_shapes))
 

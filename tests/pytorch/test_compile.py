@@ -1,13 +1,15 @@
 """`torch.compile(model, backend="autotune")`"""
 
+import gc
 import warnings
+import weakref
 
 import pytest
 
 torch = pytest.importorskip("torch", reason="the torch extra is not installed")
 
 from simulation import make_narrow_faster
-from torch_modules import Calls, assert_close, trained
+from torch_modules import Calls, Decoder, assert_close, trained
 
 import autotune
 from autotune import errors
@@ -29,13 +31,16 @@ def sessions(entry_point, monkeypatch):
         yield made
 
 
-def test_sizes_share_their_packed_weights(sessions, cache):
-    module = torch.nn.Linear(64, 64).eval()
-    fast = torch.compile(module, backend="autotune", dynamic=True, options={"cache": cache})
-    for rows in (48, 96, 192):
+def test_sizes_and_graphs_share_their_packed_weights(sessions, cache):
+    module = torch.nn.Linear(64, 128, bias=False).eval()
+    fast = torch.compile(module, backend="autotune", options={"cache": cache})
+    for rows in (48, 96, 1, 192, 7):
         assert_close(fast(x := torch.randn(rows, 64)), module(x))
-    packed = [session._runner.bound.constants for session in sessions]
-    assert len(packed) == 3 and len({id(memory) for own in packed for memory in own}) < sum(map(len, packed))
+    assert [session.inputs["inputs_0"][0] for session in sessions] == [48, 96, 1]
+    assert (
+        len({id(memory) for session in sessions for memory in session._runner.bound.constants if memory.size > 999})
+        == 1
+    )
 
 
 def test_it_builds_once_tunes_nothing_and_takes_any_strides(sessions, cache):
@@ -97,14 +102,74 @@ def test_two_modules_of_one_class_keep_their_own_weights():
         assert_close(torch.compile(module, backend="autotune")(X), module(X))
 
 
-def test_dynamic_shapes_and_the_limit_on_sizes(sessions):
-    module = Calls(lambda x: (x.relu().reshape(x.shape[0] * 2, -1) / x.shape[1], x.shape[0] + 1))
+def test_one_plan_serves_open_sizes_with_results_that_follow_from_them(sessions):
+    def function(x, start):
+        y = (x.relu().reshape(x.shape[0] * 2, -1) / x.shape[1]).t() + start
+        return y, y[1:], x[:, 1], x.cumsum(0)[: x.shape[0] // 2], x.shape[0] + 1
+
+    fast = torch.compile(function, backend="autotune", dynamic=True)
+    for shape, start in (((5, 6), 9), ((7, 12), 1000), ((4, 8), 3)):
+        found, expected = fast(x := torch.randn(shape), start), function(x, start)
+        assert_close(found[:-1], expected[:-1])
+        assert found[-1] == len(x) + 1 and [y.stride() for y in found[:-1]] == [y.stride() for y in expected[:-1]]
+        assert found[1].data_ptr() == found[0][1].data_ptr() and found[2].data_ptr() == x[0, 1].data_ptr()
+    assert len(sessions) == 1 and "aten.cumsum" in str(autotune.compile_report()[-1])
+
+
+def test_sizes_that_cannot_be_open_get_a_plan_each_up_to_the_limit(sessions):
+    module = Calls(lambda x: x.sort(0)[0].relu())
     fast = torch.compile(module, backend="autotune", dynamic=True, options={"sizes": 2})
-    with pytest.warns(errors.AutotuneWarning, match="2 sizes"):
+    with pytest.warns(errors.AutotuneWarning) as heard:
         for x in (torch.randn(shape) for shape in ((2, 4), (3, 6), (2, 4), (5, 8))):
-            assert_close(fast(x)[0], module(x)[0])
-            assert fast(x)[1] == len(x) + 1
-    assert len(sessions) == 2
+            assert_close(fast(x), module(x))
+    assert "for each new size" in str(heard[0].message) and "2 sizes" in str(heard[-1].message)
+    record = autotune.compile_report()[-1]
+    assert len(sessions) == 2 and (list(record.plans.values()), list(record.in_torch.values())) == ([2, 1], [1])
+
+
+def test_a_decoder_generates_from_an_empty_cache_that_grows_in_place(sessions):
+    decoder, prompt = trained(Decoder), torch.tensor([[3, 1, 4, 1, 5]])
+    fast = torch.compile(decoder, backend="autotune", dynamic=True, fullgraph=True, options={"grow_caches": True})
+
+    def generate(model):
+        tokens, steps, cache = prompt, [], (torch.zeros(1, 2, 0, 8), torch.zeros(1, 2, 0, 8))
+        for _ in range(64):
+            logits, *cache = model(tokens, *cache)
+            tokens = logits.argmax(-1)
+            steps.append((logits, *cache))
+        return steps
+
+    found, expected = generate(fast), generate(decoder)
+    assert_close(found, expected)  # the earlier caches too
+    assert len({keys.data_ptr() for _, keys, _ in found[2:]}) == 1
+    for token in (torch.tensor([[7]]), torch.tensor([[8]])):  # two ways on from one cache
+        found.append(fast(token, *found[63][1:])), expected.append(decoder(token, *expected[63][1:]))
+    assert_close(found, expected)
+    records = autotune.compile_report()[-len(sessions) :]
+    assert len(sessions) <= 3 and not any(record.in_torch or plan.notes for record in records for plan in record.plans)
+    assert sum(sum(record.plans.values()) for record in records) == 66
+
+
+def test_a_large_table_is_read_where_it_is_and_goes_with_its_module(sessions):
+    table, words = torch.nn.Embedding(9000, 64).eval(), torch.tensor([5, 8999])
+    fast = torch.compile(table, backend="autotune")
+    for _ in range(2):
+        assert_close(fast(words), table(words))
+        table.weight[5, 7] += 1
+    assert table.weight.data_ptr() in [memory.ctypes.data for memory in sessions[0]._runner.bound.constants]
+    memory = weakref.ref(table.weight.untyped_storage())
+    table.weight.data = torch.randn(9000, 64)
+    assert_close(fast(words), table(words))
+    gc.collect()
+    assert memory() is None
+
+
+def test_an_open_plan_has_what_was_tuned_at_its_first_size(sessions, cache):
+    module, options = torch.nn.Linear(16, 32).eval(), {"budget": 0.5, "cache": cache, "device": "cpu"}
+    fast = torch.compile(module, backend="autotune", dynamic=True, options=options)
+    for rows in (12, 5):
+        assert_close(fast(x := torch.randn(rows, 16)), module(x))
+    assert len(Store(cache).read().plans) == 1 and [layer.origin for s in sessions for layer in s.layers] == ["exact"]
 
 
 def test_a_graph_that_needs_gradients_runs_in_torch_with_one_warning(sessions):

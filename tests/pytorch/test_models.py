@@ -17,7 +17,8 @@ from torch_modules import Calls, Small, assert_close, trained
 import autotune
 from autotune.cli.app import run
 from autotune.errors import InputError
-from autotune.models import read_model
+from autotune.models import read_model, read_open
+from autotune.models.axes import OpenShapes
 from autotune.models.torch_model import TorchModel
 from autotune.planning.model import Model
 from autotune.reports.tuning import summary
@@ -86,6 +87,44 @@ def test_a_file_serves_its_open_axis_and_refuses_other_sizes(saved):
     for shape, allowed in (((17, 3, 8, 8), "1 to 16 along axis 0"), ((1, 3, 9, 8), "8 along axis 2")):
         with pytest.raises(InputError, match=allowed):
             read_model(saved, {"x": shape})
+
+
+def test_a_file_is_read_once_for_all_the_sizes_in_its_range(saved, monkeypatch):
+    session = autotune.load(saved, device="cpu", axes={"batch": "2..4"})
+    with monkeypatch.context() as patch:
+        patch.delattr("autotune.models.pytorch.reader.read_archive")
+        for x in (torch.randn(batch, 3, 8, 8) for batch in (2, 5, 16)):
+            assert_close(session.run({"x": x}), trained()(x))
+    with pytest.raises(InputError, match=r"batch is 17.* at most 16"):
+        session.run({"x": torch.randn(17, 3, 8, 8)})
+
+
+def test_what_the_exporter_assumed_of_a_programs_sizes_is_kept(tmp_path):
+    module, auto = Calls(lambda x: x + 1 if x.shape[0] > x.shape[1] else x - 1), torch.export.Dim.AUTO
+    program = torch.export.export(module, (torch.zeros(5, 3),), dynamic_shapes=({0: auto, 1: auto},))
+    torch.export.save(program, tmp_path / "tall.pt2")
+    for model in (program, tmp_path / "tall.pt2"):
+        graph = read_open(model, axes := OpenShapes())
+        assert graph.input_shapes["x"][0] - graph.input_shapes["x"][1] - 1 in axes.guards
+        assert read_model(model, {"x": (9, 8)}).output_shapes == {"output": (9, 8)}
+        with pytest.raises(InputError, match="batch > x:1"):
+            read_model(model, {"x": (3, 5)})
+
+
+def test_a_module_with_open_axes_keeps_its_branches_on_sizes():
+    def function(x):
+        traced.append(1)
+        return x + 1 if x.shape[1] == 1 else x * x.shape[1] if x.shape[1] < 10 else x[:, 3:].relu()
+
+    module, traced = Calls(function).eval(), []
+    session = autotune.load(module, example_inputs=torch.zeros(2, 4), axes={"x:1": "4,6"}, device="cpu")
+    for length, is_new in ((9, False), (2, False), (10, True), (33, False), (1, True), (5, False)):
+        traced.clear()
+        found = session.run({"x": (x := torch.randn(2, length))})
+        assert bool(traced) == is_new
+        assert_close(found, module(x))
+    with pytest.raises(InputError, match="x:1"):
+        autotune.load(module, example_inputs=torch.zeros(2, 4), axes={"x:2": 8})
 
 
 def test_keywords_named_outputs_and_control_flow_survive_a_file(tmp_path):

@@ -9,8 +9,10 @@ from torch.nn import functional as F
 from torch_modules import Calls, assert_close, trained
 
 import autotune
-from autotune.models import read_model
+from autotune.models import read_model, read_open
+from autotune.models.axes import OpenShapes
 from autotune.models.torch_model import TorchModel
+from autotune.ops.dims import at
 
 IMAGE, LINE, TOKENS = (2, 4, 9, 10), (2, 4, 11), (2, 5, 8)
 
@@ -182,6 +184,26 @@ def test_operators_match_eager_with_none_left_to_torch(name):
     graph = read_model(TorchModel(module, x))
     assert graph.notes == []
     assert_close(graph.reference({graph.inputs[0]: x.numpy()}), module(x))
+
+
+def test_operators_match_eager_at_sizes_that_they_were_not_read_at():
+    def function(x):
+        n, q, line = x.shape[1], x.unflatten(2, (2, 4)).transpose(1, 2), x.transpose(1, 2)
+        return [
+            torch.cat([x[:, 1::2], x[:, -2:], x[:, n // 2, None]], 1).flip(1).roll(1, 1).repeat(1, 2, 1),
+            x.masked_fill(x > 0, n).clamp(max=n - 9) + torch.arange(3, 3 + 2 * n, 2)[:, None],
+            (x @ line).tril() + torch.ones(n, n) + torch.full((n,), n % 4) + x.new_zeros(max(n - 4, 1)).sum(),
+            F.scaled_dot_product_attention(q, q, q, is_causal=True),
+            F.interpolate(F.pad(line, (1, n % 3)), scale_factor=2) * x.std(1)[..., None],
+            F.interpolate(line, n + 3, mode="linear"),
+            torch.einsum("bij,bik->bjk", x, x),
+        ]
+
+    axes = OpenShapes({"x": (2, 7, 8)}, open_axes={"x": (0, 1)})
+    graph = read_open(TorchModel(Calls(function).eval(), torch.zeros(2, 7, 8)), axes)
+    sizes, x = {"batch": 3, "x:1": 10}, torch.randn(3, 10, 8)
+    assert graph.notes == [] and all(at(guard, sizes) >= 0 for guard in axes.guards)
+    assert_close(graph.at(sizes).reference({"x": x.numpy()}), function(x))
 
 
 @pytest.mark.parametrize("operator", LEFT_TO_TORCH)

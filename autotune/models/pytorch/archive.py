@@ -12,12 +12,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import sympy
 import torch
 from torch._export.serde import serialize as codes
 
 from autotune.errors import InputError
 from autotune.models.files import check_node_count
 from autotune.models.pytorch.exporting import first_line, output_names, stateful
+from autotune.models.pytorch.stated_guards import conditions_of
 from autotune.models.pytorch.trace import GETITEM, Exported, Op, Port, Ref, Trace
 
 _AGAIN = "save it again with torch.export.save"
@@ -83,9 +85,12 @@ def _read(archive: zipfile.ZipFile, path: Path) -> Exported:
             raise stateful(details[kind.replace("mutation", "name")])
         outputs += [output] * (kind == "user_output")
     names = output_names(list(_paths(json.loads(module["module_call_graph"][0]["signature"]["out_spec"])[1])))
-    ranges = {k: (r["min_val"] or 0, r["max_val"] or math.inf) for k, r in document["range_constraints"].items()}
+    ranges = {
+        _symbol(k): (r["min_val"] or 0, r["max_val"] or math.inf) for k, r in document["range_constraints"].items()
+    }
     trace = Trace(tuple(port.name for port in ports), whole.ops, tuple(outputs), constants)
-    return Exported(path.stem, trace, tuple(ports), names, state, ranges)
+    conditions = tuple(conditions_of(document.get("guards_code", ()), ports))
+    return Exported(path.stem, trace, tuple(ports), names, state, ranges, conditions)
 
 
 def _only(union: dict[str, Any]) -> tuple[str, Any]:
@@ -101,10 +106,15 @@ def _tensor(data: bytes, meta: dict[str, Any]) -> Any:
     return torch.frombuffer(bytearray(data), dtype=dtype).as_strided(sizes, strides, meta["storage_offset"]["as_int"])
 
 
+def _symbol(formula: str) -> Any:
+    """One symbol stands for the whole of it."""
+    return sympy.Symbol(_SYMBOL.sub(r"\1", formula), integer=True)
+
+
 def _port(name: str, meta: dict[str, Any]) -> Port:
     formulas = [size.get("as_expr") for size in meta["sizes"]]
     sizes = (int((f["hint"] if f else size)["as_int"]) for f, size in zip(formulas, meta["sizes"], strict=True))
-    symbols = (_SYMBOL.sub(r"\1", formula["expr_str"]) if formula else None for formula in formulas)
+    symbols = (_symbol(formula["expr_str"]) if formula else None for formula in formulas)
     return Port(name, tuple(sizes), _CODES["as_scalar_type"][meta["dtype"]], tuple(symbols))
 
 

@@ -10,6 +10,7 @@ import torch
 from autotune.models.converters import Converters, require
 from autotune.models.pytorch.regions import as_array
 from autotune.ops import Array, Shape
+from autotune.ops.dims import are_fixed
 
 
 @dataclass(frozen=True)
@@ -20,8 +21,10 @@ class TorchCall:
     """By the schema's names, in its order. Tensors are the builder's values."""
     types: Sequence[Any]
     """Of the tensors that it reads."""
-    results: Sequence[Any]
-    """Fake tensors."""
+    shapes: Sequence[Shape]
+    """Of its results."""
+    dtype: torch.dtype
+    """Of the first."""
     wanted: Sequence[bool]
     """For each result, whether anything reads it."""
 
@@ -33,11 +36,7 @@ class TorchCall:
 
     @property
     def shape(self) -> Shape:
-        return tuple(self.results[0].shape)
-
-    @property
-    def dtype(self) -> torch.dtype:
-        return self.results[0].dtype
+        return self.shapes[0]
 
     def constant(self, key: int | str) -> Array:
         require(not isinstance(self[key], str))
@@ -45,6 +44,9 @@ class TorchCall:
 
     def filling(self, value: Any) -> Any:
         """A value to fill with takes the result's type, whatever its own."""
+        if not are_fixed(value):
+            require(self.dtype != torch.bool)
+            return np.asarray(value)
         require(not isinstance(value, str) or self.dtype == torch.float32 or self.types[-1] == self.dtype)
         return value if isinstance(value, str) else as_array(torch.tensor(np.asarray(value)).to(self.dtype))
 

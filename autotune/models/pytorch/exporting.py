@@ -3,7 +3,6 @@
 import contextlib
 import io
 import logging
-import re
 import traceback
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -14,7 +13,10 @@ import torch
 from torch.utils import _pytree as pytree
 
 from autotune.errors import InputError, pass_interrupt
+from autotune.models.pytorch.symbols import assume, conditions_in, formula_of, size_of
 from autotune.models.pytorch.trace import Exported, Op, Port, Ref, Trace
+from autotune.ops import Shape
+from autotune.ops.dims import FixedSizeError, agree
 
 _LIBRARIES = (str(Path(torch.__file__).parent), str(Path(__file__).parents[2]), "<", contextlib.__file__)
 
@@ -55,17 +57,35 @@ def place_of(error: BaseException) -> str:
     return place_of(error.__cause__) if error.__cause__ else ""
 
 
-def export(model: Any, args: Sequence[Any], kwargs: Mapping[str, Any], *, functional: bool = False) -> Any:
-    """The exported program of a module or a function. With `functional`, no operator of it writes in place."""
+def export(
+    model: Any,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    open_axes: Sequence[Sequence[int]] = (),
+    *,
+    functional: bool = False,
+) -> Exported:
+    """Of a module or a function. `open_axes` has some for each tensor, of which those of size 0 or 1 stay so. With
+    `functional`, no operator of it writes in place."""
     module = model if isinstance(model, torch.nn.Module) else _Calling(model)
+    tensors = [x for x in pytree.tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)]
+    opened = [[axis for axis in axes if x.shape[axis] > 1] for x, axes in zip(tensors, open_axes, strict=False)]
+    sizes = torch.export.ShapesCollection()
+    for x, axes in zip(tensors, opened, strict=False):
+        sizes[x] = dict.fromkeys(axes, torch.export.Dim.AUTO)
     try:
         with quietly(), torch.inference_mode(False), torch.no_grad():
-            program = torch.export.export(module, tuple(args), dict(kwargs), strict=False)
-            return program.run_decompositions({}) if functional else program
+            program = torch.export.export(
+                module, tuple(args), dict(kwargs), dynamic_shapes=sizes if any(opened) else None, strict=False
+            )
+            program = program.run_decompositions({}) if functional else program
     except InputError:
         raise
     except Exception as error:  # the module's own code may raise anything
         pass_interrupt(error)
+        if any(opened):
+            export(model, args, kwargs, functional=functional)  # to name what is wrong at any size
+            raise FixedSizeError(f"torch cannot trace it with open sizes: {first_line(error)}") from error
         cause, remedy = first_line(error), "check the example inputs, or rewrite that part"
         if "DataDependent" in type(error).__name__:
             cause, remedy = "what it does depends on a tensor's values", "write that with torch.where or torch.cond"
@@ -73,6 +93,23 @@ def export(model: Any, args: Sequence[Any], kwargs: Mapping[str, Any], *, functi
             f"{type(model).__name__} cannot be exported{place_of(error)}: {cause}; {remedy}, "
             'or use torch.compile(model, backend="autotune"), which leaves such parts to Python'
         ) from error
+    exported = exported_of(program, type(model).__name__)
+    for port, axes in zip(exported.ports, opened, strict=False):
+        for axis in (axis for axis in axes if port.symbols[axis] is None):
+            raise FixedSizeError(f"torch traces it for one size of {port.name!r} along axis {axis}")
+    return exported
+
+
+def holds_for(exported: Exported, shapes: Sequence[Shape]) -> bool:
+    """Whether what `export` has traced is right for inputs of these shapes. Open ones get the guards for that."""
+    pairs = [
+        (formula_of(example) if formula is None else formula, size)
+        for port, shape in zip(exported.ports, shapes, strict=True)
+        for formula, example, size in zip(port.symbols, port.example, shape, strict=True)
+    ]
+    values = {formula: size for formula, size in reversed(pairs) if formula.is_Symbol}
+    are_as_stated = all(agree(size_of(formula, values), size) for formula, size in pairs)
+    return are_as_stated and all(size > 1 for size in values.values()) and assume(exported.conditions, values)
 
 
 def trace_of(module: Any) -> Trace:
@@ -126,7 +163,7 @@ def exported_of(program: Any, name: str) -> Exported:
     whole, signature = trace_of(program.graph_module), program.graph_signature
     stored, constants = {**program.state_dict, **program.constants}, dict(whole.constants)
     examples = {node.name: node.meta.get("val") for node in program.graph.nodes}
-    ports, state = [], {}
+    ports, state, environment = [], {}, None
     for tensor, spec in zip(whole.inputs, signature.input_specs, strict=True):
         example = examples[tensor]
         if spec.target in stored:
@@ -135,7 +172,8 @@ def exported_of(program: Any, name: str) -> Exported:
                 state[spec.target] = tensor
         elif isinstance(example, torch.Tensor):
             sizes = tuple(size if isinstance(size, int) else int(size.node.hint) for size in example.shape)
-            symbols = tuple(None if re.fullmatch(r"\d+", str(size)) else str(size) for size in example.shape)
+            symbols = tuple(None if formula.is_Integer else formula for formula in map(formula_of, example.shape))
+            environment = next((n.node.shape_env for n in example.shape if not isinstance(n, int)), environment)
             ports.append(Port(tensor, sizes, example.dtype, symbols))
         elif hasattr(spec.arg, "value"):
             constants[tensor] = spec.arg.value
@@ -147,8 +185,11 @@ def exported_of(program: Any, name: str) -> Exported:
             raise stateful(spec.target)
         outputs += [output] * (spec.kind.name == "USER_OUTPUT")
     trace = Trace(tuple(port.name for port in ports), whole.ops, tuple(outputs), constants)
-    ranges = {str(symbol): (float(r.lower), float(r.upper)) for symbol, r in program.range_constraints.items()}
-    return Exported(name, trace, tuple(ports), output_names(list(_paths(program.call_spec.out_spec))), state, ranges)
+    ranges = {symbol: (float(r.lower), float(r.upper)) for symbol, r in program.range_constraints.items()}
+    free = (formula for port in ports for formula in port.symbols if formula is not None and formula.is_Symbol)
+    conditions = tuple(conditions_in(environment, free)) if environment else ()
+    names = output_names(list(_paths(program.call_spec.out_spec)))
+    return Exported(name, trace, tuple(ports), names, state, ranges, conditions)
 
 
 def stateful(name: str) -> InputError:

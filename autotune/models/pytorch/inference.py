@@ -1,21 +1,23 @@
-"""The shape and type of every value of a trace at one size, and the same trace with no write in place."""
+"""The shape and type of every value of a trace, and the same trace with no write in place."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
-from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from autotune.errors import InputError, pass_interrupt
-from autotune.models.pytorch.exporting import export, exported_of, first_line, quietly, stateful
+from autotune.models.pytorch.exporting import export, first_line, holds_for, quietly, stateful
+from autotune.models.pytorch.symbols import Symbols
 from autotune.models.pytorch.trace import Op, Ref, Trace, function_of, names_in, substituted, tensors_in
+from autotune.native.memory import mapped
+from autotune.ops.dims import FixedSizeError, are_fixed
 
 UNKNOWN = object()
 """Stands for a value of which not even the shape is known before a run."""
 _WRAPPERS = ("higher_order.wrap_with", "higher_order.auto_functionalized", "higher_order.with_effects")
 _CPU = torch.device("cpu")
+_MAPPED_FROM = 1 << 15  # values
 
 
 @dataclass(frozen=True)
@@ -28,27 +30,46 @@ class Inferred:
     results: tuple[Any, ...]
     """The examples of the trace as it was given, and of its outputs, which show the memory that they share."""
     writes_to_input: bool
+    symbols: Symbols
 
 
-def is_static(example: Any) -> bool:
+def is_known(example: Any) -> bool:
+    """Whether the inputs' sizes settle its shape, or its value if it is a whole number."""
     if isinstance(example, list | tuple):
-        return all(map(is_static, example))
+        return all(map(is_known, example))
     if isinstance(example, torch.Tensor):
-        return all(isinstance(size, int) for size in example.shape)
-    return example is not UNKNOWN and not isinstance(example, torch.SymInt | torch.SymFloat | torch.SymBool)
+        return all(map(is_known, example.shape))
+    if isinstance(example, torch.SymInt):
+        return example.node.has_hint()
+    return example is not UNKNOWN and not isinstance(example, torch.SymFloat | torch.SymBool)
+
+
+def at_typical(size: Any) -> int:
+    """Asking torch for its value would fix the size."""
+    return int(size.node.hint) if isinstance(size, torch.SymInt) else int(size)
 
 
 def blank_like(x: Any) -> Any:
+    """Real memory at the typical size. Large blanks from `malloc` would scatter what is put in their place later."""
+    shape, strides = ([*map(at_typical, sizes)] for sizes in (x.shape, x.stride()))
+    count = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
     with torch.inference_mode(False):
-        return torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=_CPU)
+        if 0 in shape or count < _MAPPED_FROM:
+            return torch.empty_strided(shape, strides, dtype=x.dtype, device=_CPU)
+        memory = torch.from_numpy(mapped(count * x.element_size())).untyped_storage()
+        return torch.empty(0, dtype=x.dtype, device=_CPU).set_(memory, 0, shape, strides)
 
 
-def infer(trace: Trace, inputs: Sequence[Any]) -> Inferred:
-    """Of `inputs`, only the shapes, strides and types count."""
+def infer(trace: Trace, inputs: Sequence[Any], symbols: Symbols) -> Inferred:
+    """Of the tensors among `inputs`, only the shapes, strides and types count."""
     trace = replace(trace, ops=tuple(map(_on_host, trace.ops)))
     for op in trace.ops:
         _refuse_training(op)
-    examples = _examples(trace, inputs)
+    try:
+        examples = _examples(trace, inputs, symbols)
+    except FixedSizeError:
+        _examples(trace, list(map(blank_like, inputs)), Symbols())  # to name what is wrong with the sizes themselves
+        raise
     written = {memory for op in trace.ops for name in _written(op) for memory in memories_of(examples[name])}
     for name in trace.constants:
         if written & memories_of(examples[name]):
@@ -56,11 +77,13 @@ def infer(trace: Trace, inputs: Sequence[Any]) -> Inferred:
     writes = any(written & memories_of(examples[name]) for name in trace.inputs)
     original, results = examples, substituted(trace.outputs, examples.__getitem__)
     if (pure := _out_of_place(trace, examples)) is None:
-        blanks = list(map(blank_like, inputs))
-        program = export(lambda *xs: trace(*(x.clone() for x in xs)), blanks, {}, functional=True)
-        pure = _with_inputs(exported_of(program, "the model").trace, trace.inputs)
-        examples = _examples(pure, inputs)
-    return Inferred(pure, examples, original, results, writes)
+        blanks, shapes = list(map(blank_like, inputs)), list(map(symbols.shape, inputs))
+        axes = [[axis for axis, size in enumerate(shape) if not are_fixed(size)] for shape in shapes]
+        exported = export(lambda *xs: trace(*(x.clone() for x in xs)), blanks, {}, axes, functional=True)
+        holds_for(exported, shapes)
+        pure = _with_inputs(exported.trace, trace.inputs)
+        examples = _examples(pure, inputs, symbols)
+    return Inferred(pure, examples, original, results, writes, symbols)
 
 
 def _with_inputs(trace: Trace, names: Sequence[str]) -> Trace:
@@ -97,11 +120,10 @@ def _refuse_training(op: Op) -> None:
         )
 
 
-def _examples(trace: Trace, inputs: Sequence[Any]) -> dict[str, Any]:
-    mode = FakeTensorMode(allow_non_fake_inputs=True, shape_env=ShapeEnv(), static_shapes=True)
+def _examples(trace: Trace, inputs: Sequence[Any], symbols: Symbols) -> dict[str, Any]:
     given = {**trace.constants, **dict(zip(trace.inputs, inputs, strict=True))}
     layouts = {name: (x.shape, x.stride(), x.dtype) for name, x in given.items() if isinstance(x, torch.Tensor)}
-    with quietly(), torch.inference_mode(False), torch.no_grad(), mode:
+    with quietly(), torch.inference_mode(False), torch.no_grad(), symbols.computing():
         examples = given | {k: torch.empty_strided(*how[:2], dtype=how[2], device=_CPU) for k, how in layouts.items()}
         for op in trace.ops:
             read = [examples[name] for name in op.inputs]
@@ -112,7 +134,9 @@ def _examples(trace: Trace, inputs: Sequence[Any]) -> dict[str, Any]:
             except Exception as error:  # each operator has its own way to refuse
                 pass_interrupt(error)
                 depends = any(word in type(error).__name__ for word in ("DataDependent", "Dynamic", "Unsupported"))
-                if all(map(is_static, read)) and not depends and op.target.startswith("aten."):
+                if all(map(is_known, read)) and not depends and op.target.startswith("aten."):
+                    if symbols.are_open:
+                        raise FixedSizeError(f"torch has no rule for {op.title} with open sizes") from None
                     cause = f"layer {op.label or op.name!r} does not fit its input: {first_line(error)}"
                     raise InputError(f"{cause}; check the input shape") from None
                 examples[op.name] = UNKNOWN

@@ -150,8 +150,8 @@ class Port:
     """As the application knows it."""
     example: tuple[int, ...]
     dtype: Any
-    symbols: tuple[str | None, ...]
-    """For each open axis, the formula of its size. Axes with one formula have one size."""
+    symbols: tuple[Any, ...]
+    """For each open axis, the formula of its size in sympy. Axes with one formula have one size."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -164,5 +164,7 @@ class Exported:
     outputs: tuple[str, ...]
     state: Mapping[str, str]
     """The constant for each name of the module's state."""
-    ranges: Mapping[str, tuple[float, float]]
+    ranges: Mapping[Any, tuple[float, float]]
     """The least and the greatest value of each formula."""
+    conditions: tuple[Any, ...] = ()
+    """What the exporter assumed of the symbols in those."""

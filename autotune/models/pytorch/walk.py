@@ -3,11 +3,12 @@
 import math
 import sys
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
@@ -18,11 +19,13 @@ from autotune.models.pytorch.call import TorchCall
 from autotune.models.pytorch.converters import CONVERTERS
 from autotune.models.pytorch.converters.elementwise import COMPARISONS
 from autotune.models.pytorch.exporting import first_line, quietly, trace_of
-from autotune.models.pytorch.inference import Inferred, infer, is_static
-from autotune.models.pytorch.regions import Region, as_array, seen_as
+from autotune.models.pytorch.inference import Inferred, at_typical, infer, is_known, memories_of
+from autotune.models.pytorch.regions import Region, as_array, lent_array, seen_as
 from autotune.models.pytorch.trace import GETITEM, Op, Ref, Trace, function_of, names_in, substituted, tensors_in
 from autotune.models.wiring import needed
 from autotune.ops import TensorType
+from autotune.ops.dims import are_fixed, typical
+from autotune.ops.dtypes import INT64
 
 MOST_PARTS = 32  # of a decomposition: torch's own kernel beats a longer one
 _OF_SHAPE = {"sym_size", "sym_numel", "size", "numel", "new_zeros", "new_ones", "new_full", "new_empty"}
@@ -32,7 +35,7 @@ _OF_OPERANDS = ("argmax", "argmin", "any", "all", "isnan", "logical_not")
 
 def has_fixed_form(example: Any) -> bool:
     """Whether a tensor of the graph can stand for it."""
-    if not isinstance(example, torch.Tensor) or not is_static(example):
+    if not isinstance(example, torch.Tensor) or not is_known(example):
         return False
     return example.layout == torch.strided and not example.is_complex() and not example.is_quantized
 
@@ -49,11 +52,21 @@ def _decompositions() -> dict[Any, Any]:
 
 
 class Walk:
-    """Each value is a constant, a tensor of the graph, or opaque: one that our operators cannot make, such as a
-    spectrum, a list of matches or anything in float64. An opaque one is computed inside each of torch's layers that
-    needs it."""
+    """Each value is a constant, a tensor of the graph, an open size, or opaque: one that our operators cannot make,
+    such as a spectrum, a list of matches or anything in float64. An opaque one is computed inside each of torch's
+    layers that needs it."""
 
-    def __init__(self, build: Builder, inferred: Inferred, inputs: Sequence[Value], *, nested: bool = False) -> None:
+    def __init__(
+        self,
+        build: Builder,
+        inferred: Inferred,
+        inputs: Sequence[Value],
+        lent: Collection[int],
+        *,
+        nested: bool = False,
+    ) -> None:
+        """Constants in the memories that are `lent` are not copied."""
+        self._symbols, self._lent = inferred.symbols, lent
         self.build, self.examples, self._trace, self._nested = build, inferred.examples, inferred.trace, nested
         self.constants = {
             name: value.detach().cpu() if isinstance(value, torch.Tensor) else value
@@ -81,19 +94,39 @@ class Walk:
         if name in self.opaque:
             return self._leave_to_torch(self.opaque[name])
         if name not in self._arrays:
-            constant = self.constants[name]
-            self._arrays[name] = as_array(constant.clone()) if isinstance(constant, torch.Tensor) else constant
+            self._arrays[name] = self._as_array(self.constants[name])
         return self._arrays[name]
+
+    def _as_array(self, constant: Any) -> Any:
+        if not isinstance(constant, torch.Tensor):
+            return constant
+        is_plain = constant.dtype == torch.float32 and constant.numel() and not constant.is_neg()
+        is_lent = is_plain and any(memory in self._lent for memory in memories_of(constant))
+        return lent_array(constant) if is_lent else as_array(constant.clone())
+
+    def type_of(self, name: str) -> Any:
+        return getattr(self.examples[name], "dtype", int)
+
+    def operand(self, name: str) -> Value:
+        """With an open size as a tensor."""
+        return (
+            self.value(name)
+            if are_fixed(size := self.values.get(name))
+            else self.build.as_tensor(np.asarray(size), INT64)
+        )
 
     def _read(self, op: Op) -> None:
         example, tags = self.examples[op.name], getattr(function_of(op.target), "tags", ())
         is_random = torch.Tag.nondeterministic_seeded in tags and "dropout" not in op.target
         if not is_random and all(name in self.constants for name in op.inputs):
             self.constants[op.name] = self._evaluate(op, self.constants)
+        elif type(example) in (int, torch.SymInt) and is_known(example):
+            size = self._symbols.size(example)
+            (self.constants if are_fixed(size) else self.values)[op.name] = size
         elif self._follows_from_shapes(op):
             blanks = {name: _blank(self.examples[name]) for name in op.inputs if name not in self.constants}
             self.constants[op.name] = self._evaluate(op, {**self.constants, **blanks})
-        elif has_fixed_form(example) and not example.numel():
+        elif self._is_fixed(example) and 0 in self._symbols.shape(example):
             self.constants[op.name] = _blank(example)
         elif op.target == GETITEM and op.args[0].name in self.values:
             self.values[op.name] = self.values[op.args[0].name][op.args[1]]
@@ -115,15 +148,19 @@ class Walk:
         except (RuntimeError, IndexError) as error:
             raise self.build.misfit(first_line(error)) from None
 
+    def _is_fixed(self, example: Any) -> bool:
+        return has_fixed_form(example) and are_fixed(*self._symbols.shape(example))
+
     def _follows_from_shapes(self, op: Op) -> bool:
-        shaped = _name(op) in _OF_SHAPE and is_static(self.examples[op.inputs[0]])
+        is_fixed = not self._symbols.are_open or self._is_fixed(self.examples[op.name])
+        shaped = _name(op) in _OF_SHAPE and is_fixed and is_known(self.examples[op.inputs[0]])
         return shaped and all(name in self.constants for name in op.inputs[1:])
 
     def _arithmetic(self, op: Op) -> Any:
         """The type that torch computes it in."""
         result, operands = next(tensors_in(self.examples[op.name])), substituted(op.args, self.examples.__getitem__)
         if _name(op) in COMPARISONS:
-            return torch.result_type(*operands[:2])
+            return torch.result_type(*(0 if isinstance(x, torch.SymInt) else x for x in operands[:2]))
         return (operands[0] if _name(op) in _OF_OPERANDS else result).dtype
 
     def _convert(self, op: Op) -> Any:
@@ -131,9 +168,8 @@ class Walk:
         read = [x for name in op.inputs for x in tensors_in(self.examples[name])]
         require(all(map(has_fixed_form, read)))
         wanted = [index in self._items[op.name] or example is y for index, y in enumerate(results)]
-        call = TorchCall(
-            _name(op), substituted(op.named_arguments(), self.value), [x.dtype for x in read], results, wanted
-        )
+        arguments, shapes = substituted(op.named_arguments(), self.value), list(map(self._symbols.shape, results))
+        call = TorchCall(_name(op), arguments, [x.dtype for x in read], shapes, results[0].dtype, wanted)
         try:
             self.build.arithmetic = seen_as(self._arithmetic(op))
             values = CONVERTERS.convert(call.op, self.build, call)
@@ -144,9 +180,10 @@ class Walk:
         return shaped[0] if isinstance(example, torch.Tensor) else shaped
 
     def _shaped(self, value: Value, example: Any) -> Value:
-        shape, self.build.arithmetic = tuple(example.shape), seen_as(example.dtype)
-        value = self.build.as_held(value, self.build.arithmetic)
-        whole = math.prod(self.build.shape(value)) == math.prod(shape)
+        shape, self.build.arithmetic = self._symbols.shape(example), seen_as(example.dtype)
+        value = self.build.as_held(self.build.as_tensor(value, self.build.arithmetic), self.build.arithmetic)
+        own, count = math.prod(self.build.shape(value)), math.prod(shape)
+        whole = own == count or (own != 1 and typical(own) == typical(count))
         return self.build.reshape(value, shape) if whole else self.build.expand(value, shape)
 
     def _decompose(self, op: Op, is_random: bool) -> Any:
@@ -154,22 +191,26 @@ class Walk:
         function = function_of(op.target)
         require(not self._nested and not is_random and op.target.startswith("aten.") and _name(op) != "as_strided")
         require(function in _decompositions() or function._can_decompose())
-        names = [name for name in op.inputs if isinstance(self.examples[name], torch.Tensor)]
-        blanks = [_blank(self.examples[name]) for name in names]
+        names = [name for name in op.inputs if name in self.values or isinstance(self.examples[name], torch.Tensor)]
+        examples = {name: self.examples[name] for name in names}
+        blanks = {
+            name: self._symbols.blank(self._symbols.shape(x), x.dtype) if isinstance(x, torch.Tensor) else x
+            for name, x in examples.items()
+        }
         try:
             with quietly(), torch.no_grad():
                 pure = torch.func.functionalize(lambda *xs: op({**self.constants, **dict(zip(names, xs, strict=True))}))
-                parts = trace_of(make_fx(pure, _decompositions(), tracing_mode="fake")(*blanks))
+                parts = trace_of(make_fx(pure, _decompositions(), tracing_mode="fake")(*blanks.values()))
             require(len(parts.ops) <= MOST_PARTS)
             inner = dict(zip(parts.inputs, names, strict=True))
             fixed = {own: self.constants[name] for own, name in inner.items() if name in self.constants}
             inputs = {own: name for own, name in inner.items() if own not in fixed}
             parts = replace(parts, inputs=tuple(inputs), constants={**parts.constants, **fixed})
-            inferred = infer(parts, [_blank(self.examples[name]) for name in inputs.values()])
+            inferred = infer(parts, [blanks[name] for name in inputs.values()], self._symbols)
         except Exception as error:  # whatever keeps it from being traced, torch can still run it
             pass_interrupt(error)
             raise UnsupportedError from None
-        walk = Walk(self.build, inferred, [self.values[name] for name in inputs.values()], nested=True)
+        walk = Walk(self.build, inferred, [self.values[name] for name in inputs.values()], self._lent, nested=True)
         walk.read()
         results = substituted(inferred.trace.outputs, walk.value)
         return results[0] if isinstance(self.examples[op.name], torch.Tensor) else results
@@ -196,9 +237,9 @@ class Walk:
 
     def _leave_to_torch(self, op: Op) -> Any:
         example, trace = self.examples[op.name], self.part([op], [op.name])
-        region = partial(Region, trace, tuple(self.examples[name].dtype for name in trace.inputs), operators_of(trace))
-        types = [TensorType(tuple(y.shape), seen_as(y.dtype)) for y in tensors_in(example)]
-        results = self.build.fall_back([self.values[name] for name in trace.inputs], types, region)
+        region = partial(Region, trace, tuple(map(self.type_of, trace.inputs)), operators_of(trace))
+        types = [TensorType(self._symbols.shape(y), seen_as(y.dtype)) for y in tensors_in(example)]
+        results = self.build.fall_back(list(map(self.operand, trace.inputs)), types, region)
         return results[0] if isinstance(example, torch.Tensor) else results
 
 
@@ -211,7 +252,7 @@ def _name(op: Op) -> str:
 
 
 def _blank(example: Any) -> Any:
-    return torch.zeros(tuple(example.shape), dtype=example.dtype, device="cpu")
+    return torch.zeros([*map(at_typical, example.shape)], dtype=example.dtype, device="cpu")
 
 
 def _copied(value: Any) -> Any:

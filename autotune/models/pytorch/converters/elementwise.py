@@ -11,6 +11,7 @@ from autotune.models.builder import Builder, Value
 from autotune.models.converters import require
 from autotune.models.formulas import affine
 from autotune.models.pytorch.call import TorchCall, converts
+from autotune.ops.dims import Dim
 from autotune.ops.dtypes import find_dtype
 
 COMPARISONS = {"ne": "equal", "eq": "equal", "lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal"}
@@ -70,7 +71,7 @@ def _prelu(build: Builder, call: TorchCall) -> Value:
 def _clip(build: Builder, call: TorchCall) -> Value:
     x, low, high = call[0], call.get("min", call.get("min_val")), call.get("max", call.get("max_val"))
     low, high = (0, 6) if call.op == "relu6" else (low, high)
-    if any(isinstance(bound, str | np.ndarray) for bound in (low, high)):
+    if any(isinstance(bound, str | np.ndarray | Dim) for bound in (low, high)):
         return formulas.bounded(build, x, low, high)
     return build.add("clip", x, min=-math.inf if low is None else low, max=math.inf if high is None else high)
 

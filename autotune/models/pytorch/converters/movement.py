@@ -6,9 +6,11 @@ from itertools import accumulate
 import torch
 
 from autotune.models import formulas
-from autotune.models.builder import Builder, Value
+from autotune.models.builder import Builder, Span, Value
 from autotune.models.converters import require
 from autotune.models.pytorch.call import TorchCall, converts
+from autotune.ops.dims import whole
+from autotune.ops.dtypes import INT64
 
 _PAD_MODES = {"reflect": "reflect", "reflection": "reflect", "replicate": "edge", "replication": "edge"}
 _PAD_MODES |= {"circular": "wrap", "constant": "constant"}
@@ -46,29 +48,46 @@ def _transpose(build: Builder, call: TorchCall) -> Value:
     return build.transpose(call[0], axes)
 
 
-def _along(build: Builder, x: Value, axis: int) -> tuple[int, range]:
+@converts("full full_like new_full scalar_tensor")
+@converts("zeros zeros_like new_zeros ones ones_like new_ones empty empty_like new_empty")
+def _filled(build: Builder, call: TorchCall) -> Value:
+    return call.filling(call.get("fill_value", call.get("s", int("ones" in call.op))))
+
+
+@converts("arange")
+def _count(build: Builder, call: TorchCall) -> Value:
+    (count,), start, step = call.shape, whole(call.get("start", 0)), whole(call.get("step", 1))
+    build.arithmetic = INT64
+    return build.positions(count, start) if step == 1 else formulas.affine(build, build.positions(count), step, start)
+
+
+def _along(build: Builder, x: Value, axis: int) -> tuple[int, int]:
     shape = build.shape(x)
-    return build.axis(axis, len(shape)), range(shape[axis])
+    return build.axis(axis, len(shape)), shape[axis]
+
+
+def _place(index: int | None, length: int) -> int:
+    return 0 if index is None else max(index + length, 0) if index < 0 else index
 
 
 @converts("slice")
 def _slice(build: Builder, call: TorchCall) -> Value:
-    axis, indices = _along(build, call[0], call["dim"])
-    return build.take(call[0], axis, indices[call["start"] : call["end"] : call["step"]])
+    axis, length = _along(build, call[0], call["dim"])
+    return build.take(call[0], axis, Span(_place(call["start"], length), call.shape[axis], call["step"]))
 
 
 @converts("select narrow")
 def _select(build: Builder, call: TorchCall) -> Value:
-    axis, indices = _along(build, call[0], call["dim"])
-    return build.take(call[0], axis, indices[int(call.constant(2)) :][: call.get("length", 1)])
+    axis, length = _along(build, call[0], call["dim"])
+    return build.take(call[0], axis, Span(_place(whole(call.constant(2)), length), call.get("length", 1)))
 
 
 @converts("split split_with_sizes unsafe_split chunk unsafe_chunk unbind")
 def _split(build: Builder, call: TorchCall) -> Sequence[Value]:
     axis, _ = _along(build, call[0], call["dim"])
-    sizes = [1 if call.op == "unbind" else y.shape[axis] for y in call.results]
+    sizes = [1 if call.op == "unbind" else shape[axis] for shape in call.shapes]
     return [
-        build.take(call[0], axis, range(end - size, end)) for size, end in zip(sizes, accumulate(sizes), strict=True)
+        build.take(call[0], axis, Span(end - size, size)) for size, end in zip(sizes, accumulate(sizes), strict=True)
     ]
 
 
@@ -86,8 +105,8 @@ def _stack(build: Builder, call: TorchCall) -> Value:
 @converts("flip")
 def _flip(build: Builder, call: TorchCall) -> Value:
     x = call[0]
-    for axis, indices in (_along(build, x, dim) for dim in call["dims"]):
-        x = build.take(x, axis, indices[::-1])
+    for axis, length in (_along(build, x, dim) for dim in call["dims"]):
+        x = build.take(x, axis, Span(length - 1, length, -1))
     return x
 
 
@@ -95,9 +114,9 @@ def _flip(build: Builder, call: TorchCall) -> Value:
 def _roll(build: Builder, call: TorchCall) -> Value:
     x = call[0] if call["dims"] else build.reshape(call[0], (-1,))
     for shift, dim in zip(call["shifts"], call["dims"] or [0], strict=True):
-        axis, indices = _along(build, x, dim)
-        cut = -shift % len(indices)
-        x = build.concat([build.take(x, axis, indices[cut:]), build.take(x, axis, indices[:cut])], axis)
+        axis, length = _along(build, x, dim)
+        cut = _place(-shift, length) if -length <= shift <= length else -shift % length
+        x = build.concat([build.take(x, axis, Span(cut, length - cut)), build.take(x, axis, Span(0, cut))], axis)
     return x
 
 
@@ -105,7 +124,7 @@ def _roll(build: Builder, call: TorchCall) -> Value:
 def _repeat(build: Builder, call: TorchCall) -> Value:
     x = build.reshape(call[0], (1,) * (len(call.shape) - len(build.shape(call[0]))) + build.shape(call[0]))
     for axis, size in enumerate(call.shape):
-        if (length := build.shape(x)[axis]) > 1:
+        if (length := build.shape(x)[axis]) != 1:
             x = formulas.repeat(build, x, axis, size // length)
     return build.expand(x, call.shape)
 
@@ -113,13 +132,12 @@ def _repeat(build: Builder, call: TorchCall) -> Value:
 @converts("slice_scatter select_scatter")
 def _assign(build: Builder, call: TorchCall) -> Value:
     require(call.get("step", 1) == 1 and set(call.types) == {call.dtype})
-    x, (axis, indices) = call[0], _along(build, call[0], call["dim"])
-    span = indices[call["index"] :][:1] if call.op == "select_scatter" else indices[call["start"] : call["end"]]
-    require(span)
-    new = build.reshape(call[1], (*call.shape[:axis], len(span), *call.shape[axis + 1 :]))
-    return build.concat(
-        [build.take(x, axis, indices[: span.start]), new, build.take(x, axis, indices[span.stop :])], axis
-    )
+    x, (axis, length), is_one = call[0], _along(build, call[0], call["dim"]), call.op == "select_scatter"
+    start, size = _place(call["index" if is_one else "start"], length), 1 if is_one else build.shape(call[1])[axis]
+    require(size)
+    new = build.reshape(call[1], (*call.shape[:axis], size, *call.shape[axis + 1 :]))
+    before, after = Span(0, start), Span(start + size, length - start - size)
+    return build.concat([build.take(x, axis, before), new, build.take(x, axis, after)], axis)
 
 
 @converts("pad constant_pad_nd reflection_pad1d reflection_pad2d reflection_pad3d")
@@ -157,7 +175,7 @@ def _index_select(build: Builder, call: TorchCall) -> Value:
 def _gather(build: Builder, call: TorchCall) -> Value:
     x, (axis, _) = call[0], _along(build, call[0], call["dim"])
     for other, size in enumerate(call.shape):
-        x = x if other == axis else build.take(x, other, range(size))
+        x = x if other == axis else build.take(x, other, Span(0, size))
     return build.gather(x, call["index"], axis=axis, elements=True, from_end=False)
 
 

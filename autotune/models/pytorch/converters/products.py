@@ -39,7 +39,7 @@ def _attention(build: Builder, call: TorchCall) -> Value:
     if call.get("enable_gqa"):
         key, value = (formulas.for_each_head(build, x, build.shape(query)[-3]) for x in (key, value))
     scores = build.add("matmul", query, formulas.exchanged(build, key))
-    scores = affine(build, scores, call.get("scale", build.shape(query)[-1] ** -0.5))
+    scores = affine(build, scores, build.shape(query)[-1] ** -0.5 if call["scale"] is None else call["scale"])
     if mask is not None and call.types[-1] == torch.bool:
         mask = build.add("keep_unless", -math.inf, mask)
     if call["is_causal"]:
@@ -48,5 +48,7 @@ def _attention(build: Builder, call: TorchCall) -> Value:
     if mask is None or not (isinstance(mask, str) or mask.any()):
         return build.add("matmul", build.add("softmax", scores, axis=-1), value)
     y = build.add("matmul", build.add("softmax", build.add("add", scores, mask), axis=-1), value)
+    if call["attn_mask"] is None:
+        return y
     sees_any = build.add("greater", build.reduce(mask, "max", [-1]), -math.inf)  # a query that sees no key gives zeros
     return build.add("keep_if", y, sees_any) if isinstance(sees_any, str) or not sees_any.all() else y

@@ -9,6 +9,7 @@ from autotune.models.builder import Builder, Value
 from autotune.models.converters import require
 from autotune.models.pytorch.call import TorchCall, converts
 from autotune.models.windows import conv_transpose, halved, resize_by_steps
+from autotune.ops.dims import are_fixed, exact_quotient
 
 
 def _image(build: Builder, x: Value, dimensions: int) -> Value:
@@ -96,6 +97,11 @@ def _adaptive_pool(build: Builder, call: TorchCall) -> Value:
     return build.add("max_pool2d" if is_max else "avg_pool2d", x, kernel=kernel, stride=stride)
 
 
+def _ratio(new: int, old: int) -> float:
+    """0 for one that changes with open sizes."""
+    return new / old if are_fixed(new, old) else factor if type(factor := exact_quotient(new, old)) is int else 0
+
+
 @converts("upsample_nearest1d upsample_nearest2d _upsample_nearest_exact1d _upsample_nearest_exact2d")
 @converts("upsample_linear1d upsample_bilinear2d upsample_bicubic2d _upsample_bilinear2d_aa _upsample_bicubic2d_aa")
 def _resize(build: Builder, call: TorchCall) -> Value:
@@ -104,9 +110,14 @@ def _resize(build: Builder, call: TorchCall) -> Value:
     x, size = _image(build, call[0], dimensions), _pair(call.shape[2:], dimensions, 1)
     old = build.shape(x)[2:]
     factors = call.get("scale_factors") or [call.get("scales_h"), call.get("scales_w", call.get("scales"))]
-    scales = [factor or new / was for factor, new, was in zip([None, *factors][-2:], size, old, strict=True)]
-    # Where a size stays or doubles, some of torch's kernels ignore the factor.
-    require(all(new not in (was, 2 * was) or s == new / was for new, was, s in zip(size, old, scales, strict=True)))
+    given = [None, *factors][-2:]
+    scales = [factor or _ratio(new, was) for factor, new, was in zip(given, size, old, strict=True)]
+    for new, was, scale in zip(size, old, scales, strict=True):
+        # Where a size stays or doubles, some of torch's kernels ignore the factor.
+        require(not scale or not any(scale != n and n * was <= new <= n * was for n in (1, 2)))
+    if not all(scales):
+        require(not any(given))
+        scales = []
     method: dict[str, Any] = {"coordinates": "tf_half_pixel_for_nn"} if "exact" in call.op else {}
     if call.op.endswith("_aa"):
         require(not call["align_corners"])
