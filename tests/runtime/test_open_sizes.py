@@ -1,8 +1,11 @@
 """A model with open axes is read and planned once, and then runs any size as onnxruntime does."""
 
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -95,6 +98,21 @@ def test_a_decoder_runs_from_its_empty_first_step_and_its_cache_stays_in_place(d
         stayed = [np.shares_memory(*pair) for pair in pairwise(caches[1:])]
         assert stayed == [False, True, True, True, False, True, True]
     assert readings == []
+
+
+def test_the_manuals_recipe_generates_what_onnxruntime_does(tmp_path, cache):
+    names = {"ids": "input_ids", "mask": "attention_mask", "keys": "past_key_values", "y": "logits"}
+    text = re.sub(rf"\b({'|'.join(names)})\b", lambda word: names[word[0]], DECODER)
+    path = saved(model_of(text, places=(200, 8), table=(50, 8), w=(8, 8), joined=[0, 0, 8], **SETTINGS), tmp_path)
+    page, recipe = (Path(__file__).parents[2] / "docs" / "sizes.md").read_text(), {}
+    exec(re.search(r"## Generation.*?```python(.*?)```", page, re.DOTALL)[1], recipe)
+    session = autotune.load(path, cache, "cpu")
+
+    def run_peer(inputs):
+        return run_onnxruntime(path, inputs | {"attention_mask": inputs["attention_mask"].astype(np.float32)})
+
+    expected = recipe["generate"](SimpleNamespace(inputs=session.inputs, run=run_peer), [3, 40, 7], 30)
+    assert recipe["generate"](session, [3, 40, 7], 30) == expected and len(set(expected)) > 1
 
 
 def test_two_continuations_of_one_cache_do_not_meet(decoder, cache):
