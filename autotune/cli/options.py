@@ -107,9 +107,12 @@ def input_shapes(command: Callable[..., Any]) -> Any:
         if axes:
             from autotune.models.open_sizes import with_axes
             from autotune.ops import format_shape
+            from autotune.runtime.load import holds_model
 
             if len(names := [*filter(None, given.get("models") or [given.get("model")])]) != 1:
                 raise InputError("--axis belongs to one --model; give exactly one")
+            if holds_model(names[0]):
+                raise InputError(f"{names[0]} is a bundle, and needs no --axis; give --input or --input-shape")
             found = with_axes(names[0], given["input_shapes"], axes, given.get("outputs"))
             given["input_shapes"] = {name: ";".join(map(format_shape, shapes)) for name, shapes in found.items()}
         return command(**given)

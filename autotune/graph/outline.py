@@ -137,7 +137,9 @@ def _shape(sizes: Sequence[int]) -> Shape:
     return tuple(sizes)
 
 
-def _add_node(graph: Graph, parse: Callable[[str], Problem], name: str, label: str, what: Any, inputs: Sequence[str]) -> None:
+def _add_node(
+    graph: Graph, parse: Callable[[str], Problem], name: str, label: str, what: Any, inputs: Sequence[str]
+) -> None:
     shapes, dtypes = [graph.shapes[tensor] for tensor in inputs], tuple(map(graph.dtype, inputs))
     if isinstance(what, str):
         problem = parse(what)

@@ -154,7 +154,7 @@ static int run_and_time(model_session *session, model_buffer *tensors, int repea
     for (int i = 0; i < count; i++) floats[i] = tensors[i].values;
     model_status status = MODEL_OK;
     for (int i = 0; i < repeat && !status; i++) {
-        for (int k = inputs; k < count && typed; k++) /* each run finds the memory for an output of unknown size */
+        for (int k = inputs; k < count && typed; k++) /* the run finds the memory for an output of unknown size */
             if (depends_on_data(model_output(k - inputs))) free(tensors[k].values), tensors[k].values = NULL;
         double start = milliseconds();
         status = typed ? model_run_shaped(session, tensors, tensors + inputs)
@@ -175,6 +175,14 @@ static void print_plan(const model_plan_info *plan) {
     if (plan->opencl_device)
         printf("opencl: %s, from %s\n", plan->opencl_device, plan->opencl_from_source ? "source" : "binaries");
     if (*plan->note) printf("note: %s\n", plan->note);
+}
+
+/* Floats from 0 to 1, and whole numbers that are 1. */
+static void fill(const model_tensor *tensor, const model_buffer *buffer, int typed) {
+    memset(buffer->values, 0, buffer->bytes);
+    for (size_t k = 0; k < tensor->size; k++)
+        if (typed && strcmp(tensor->type, "float32")) ((char *)buffer->values)[k * value_bytes(tensor)] = 1;
+        else ((float *)buffer->values)[k] = *tensor->type == 'f' ? (float)(k % 251) / 251 : 1;
 }
 
 static int run_on_files(model_session *session, char **files, int file_count, int repeat) {
@@ -200,10 +208,8 @@ static int run_on_files(model_session *session, char **files, int file_count, in
             status = complain(MODEL_OUT_OF_MEMORY, "out of memory", "");
         else if (i < inputs && file_count)
             status = read_tensor(files[i], tensor, buffer, typed);
-        else if (i < inputs && typed)
-            memset(buffer->values, 0, buffer->bytes);
         else if (i < inputs)
-            for (size_t k = 0; k < size; k++) ((float *)buffer->values)[k] = *tensor->type == 'f' ? (float)(k % 251) / 251 : 1;
+            fill(tensor, buffer, typed);
     }
     if (!status) status = run_and_time(session, tensors, repeat, typed);
     for (int i = inputs; i < file_count && !status; i++)

@@ -111,8 +111,9 @@ static model_status run_lane(lane *self, const model_buffer *inputs, model_buffe
     if (!status) status = find_room(outputs, 1);
     for (int i = 0; i < OUTPUT_COUNT; i++) {
         if (status && !had_memory[i]) free(outputs[i].values), outputs[i].values = NULL;
-        if (!status && OUTPUTS[i].unknown)
-            memcpy(outputs[i].values, (char *)at_open_arena(self->open) + self->results[OUTPUTS[i].offset], outputs[i].bytes);
+        if (status || !OUTPUTS[i].unknown) continue;
+        const char *arena = at_open_arena(self->open);
+        memcpy(outputs[i].values, arena + self->results[OUTPUTS[i].offset], outputs[i].bytes);
     }
     return status;
 }

@@ -135,7 +135,8 @@ static model_status place_constants(instance *self, weights_file *file) {
     model_status status = next ? MODEL_OK : MODEL_OUT_OF_MEMORY;
     for (int i = 0; i < stored->constant_count && !status; next += host_bytes(&stored->constants[i++])) {
         int array = stored->constants[i].array;
-        if (stored->constants[i].on_device) status = upload_constant(self, file, array, &self->buffers[stored->slot_count + i]);
+        at_buffer *buffer = &self->buffers[stored->slot_count + i];
+        if (stored->constants[i].on_device) status = upload_constant(self, file, array, buffer);
         else status = read_array(file, array, next);
     }
     return status;
@@ -250,7 +251,8 @@ static int lost_in_fork(const model_session *session) { return session->running.
 typedef model_status lane_work(lane *, const model_buffer *, model_buffer *);
 
 /* The lock is held throughout only for a plan that cannot run twice at once. */
-static model_status on_a_lane(model_session *session, lane_work *work, const model_buffer *inputs, model_buffer *outputs) {
+static model_status on_a_lane(model_session *session, lane_work *work, const model_buffer *inputs,
+                              model_buffer *outputs) {
     if (!session || (INPUT_COUNT && !inputs) || !outputs)
         return at_fail("a run needs a session, inputs and outputs"), MODEL_BAD_ARGUMENT;
     if (lost_in_fork(session)) return MODEL_DEVICE_FAILED;
@@ -279,9 +281,12 @@ static model_status gather_tensors(void **tensors, const model_session *session,
     if (!session || (INPUT_COUNT && !inputs) || !outputs)
         return at_fail("model_run needs a session, inputs and outputs"), MODEL_BAD_ARGUMENT;
     for (int i = 0; i < TENSOR_COUNT; i++) {
-        if (i >= INPUT_COUNT && OUTPUTS[i - INPUT_COUNT].unknown)
-            return at_fail("the size of %s depends on the data; call model_run_shaped", TENSORS[i].name), MODEL_BAD_ARGUMENT;
-        if (!(tensors[i] = i < INPUT_COUNT ? (void *)inputs[i] : outputs[i - INPUT_COUNT]) && (i >= INPUT_COUNT || TENSORS[i].size))
+        if (i >= INPUT_COUNT && OUTPUTS[i - INPUT_COUNT].unknown) {
+            at_fail("the size of %s depends on the data; call model_run_shaped", TENSORS[i].name);
+            return MODEL_BAD_ARGUMENT;
+        }
+        tensors[i] = i < INPUT_COUNT ? (void *)inputs[i] : outputs[i - INPUT_COUNT];
+        if (!tensors[i] && (i >= INPUT_COUNT || TENSORS[i].size))
             return at_fail("the pointer for %s is NULL", TENSORS[i].name), MODEL_BAD_ARGUMENT;
     }
     return MODEL_OK;
@@ -301,8 +306,8 @@ model_status model_run(model_session *session, const float *const *inputs, float
     model_status status = gather_tensors(floats, session, (const void *const *)inputs, (void *const *)outputs);
     if (status) return status;
     for (int i = 0; i < TENSOR_COUNT; i++)
-        if (!(typed[i] = CONVERSIONS[i].to_floats ? malloc(TENSORS[i].bytes + 1) : floats[i]) && CONVERSIONS[i].to_floats)
-            status = (at_fail("out of memory"), MODEL_OUT_OF_MEMORY);
+        if (!CONVERSIONS[i].to_floats) typed[i] = floats[i];
+        else if (!(typed[i] = malloc(TENSORS[i].bytes + 1))) status = (at_fail("out of memory"), MODEL_OUT_OF_MEMORY);
     for (int i = 0; i < INPUT_COUNT && !status; i++)
         if (CONVERSIONS[i].from_floats && CONVERSIONS[i].from_floats(typed[i], floats[i], TENSORS[i].size))
             status = (at_fail("%s holds a value that is no %s", TENSORS[i].name, TENSORS[i].type), MODEL_BAD_ARGUMENT);

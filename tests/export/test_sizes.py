@@ -74,13 +74,12 @@ def test_any_size_runs_and_a_bad_one_is_named(tmp_path, cache):
 
 
 def test_sizes_that_depend_on_the_data_and_threads_that_run_at_once(tmp_path, cache):
-    built = build(
-        export(path := picker(tmp_path), tmp_path / "out", cache), "-DCMAKE_C_FLAGS=-Wall -Wno-unused-function"
-    )
+    built = build(export(path := picker(tmp_path), tmp_path / "out", cache))
     for rows, kept in ((30, 11), (5, 0)):
         outputs, printed = by_example(built, inputs := picker_inputs(rows, kept), ["y"])
         assert_right(path, inputs, outputs)
         assert "output y: float32 (?, 64)" in printed
+    subprocess.run([built / "example"], check=True)
     library, arrays = Library(built), addresses(list(inputs.values()))
     assert library.call("run", arrays, arrays) == "the size of y depends on the data; call model_run_shaped"
     library.c.model_destroy(library.session)
