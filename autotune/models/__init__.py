@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, cast
 
@@ -17,6 +18,7 @@ from autotune.models.ranges import several_sizes
 from autotune.models.sizes import InputShapes, resolve_shapes
 from autotune.models.torch_model import TorchModel, is_factory, is_torch_object
 from autotune.ops import format_shape
+from autotune.ops.dims import FixedSizeError
 from autotune.output_files import OutputFiles
 
 __all__ = ["ZOO", "InputShapes", "read_model", "save_onnx"]
@@ -42,7 +44,13 @@ def read_model(
 
 def read_open(model: Any, axes: OpenShapes, outputs: Sequence[str] | None = None) -> Graph:
     """The graph with `axes` in its shapes. Raises FixedSizeError if those cannot express them."""
-    graph = axes.settle(lambda: read_model(model, cast(Any, axes), outputs))
+    try:
+        graph = axes.settle(lambda: read_model(model, cast(Any, axes), outputs))
+    except InputError as error:
+        with suppress(InputError):  # a check of a size may know no expressions, and so refuse what numbers pass
+            if axes.typical and read_model(model, axes.typical_shapes, outputs):
+                raise FixedSizeError(f"with open ones {str(error).partition('; ')[0]}") from None
+        raise
     graph.open_axes = {name: own for name, own in axes.open_axes.items() if name in graph.inputs}
     return graph
 

@@ -1,5 +1,6 @@
 """What the formats' windows over images share: their padding, resizing and transposed convolution."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -31,13 +32,33 @@ def spans(kernel: Sequence[int], dilation: Sequence[int]) -> list[int]:
 
 def same_totals(image: Sequence[int], span: Sequence[int], stride: Sequence[int]) -> list[int]:
     """The padding that makes the result ceil(size / stride) long. It is negative where the stride skips the end."""
-    return [(size - 1) // step * step + reach - size for size, reach, step in zip(image, span, stride, strict=True)]
+    return [
+        (size - 1) // step * step + reach - size if are_fixed(size) or reach > 1 or step > 2 else 0  # -1 crops nothing
+        for size, reach, step in zip(image, span, stride, strict=True)
+    ]
 
 
 def halved(totals: Sequence[int], *, odd_after: bool) -> Padding:
     """A total below zero is no padding."""
     smaller, larger = [most(total, 0) // 2 for total in totals], [most(total + 1, 0) // 2 for total in totals]
     return Padding(smaller, larger) if odd_after else Padding(larger, smaller)
+
+
+def scaled_size(size: int, scale: float) -> int:
+    """Rounded down from a product in fp32, where 10 · 0.7 is 7. An open size takes only a scale of few bits."""
+    if are_fixed(size):
+        return int(np.float32(size) * np.float32(scale))
+    numerator, denominator = float(scale).as_integer_ratio()
+    if numerator > 256 or (numerator > 1 and size * numerator > 2**24):
+        raise FixedSizeError(f"a resize scales an open size by {scale:g}")
+    return size * numerator // denominator
+
+
+def size_ratio(new: int, old: int) -> float:
+    """Infinity stands for a ratio of open sizes."""
+    if are_fixed(new, old):
+        return new / old
+    return factor if isinstance(factor := exact_quotient(new, old), int) else math.inf
 
 
 def resize(build: Builder, x: Value, steps: Sequence[float] = (), **attributes: Any) -> Value:

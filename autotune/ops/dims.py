@@ -241,6 +241,8 @@ def _quotient(dividend: int, divisor: int) -> int:
     if divisor < 0:
         return -dividend // -divisor
     assert isinstance(dividend, Dim)
+    if _leading(dividend)[1] < 0:  # as in rounding up
+        return -((divisor - 1 - dividend) // divisor)
     multiples = _sum({monomial: factor // divisor for monomial, factor in dividend.terms.items()})
     rest = dividend - multiples * divisor
     if not isinstance(rest, Dim):

@@ -143,7 +143,7 @@ class _Pass(ScaledGraph):
             return replace(x, base=self.again(node, x.base))
         if not (found := self.target(node.name)) or not (x.fits_steps(found[0]) and x.fits_steps(x.scale)):
             return None
-        offsets = self.graph.constant(np.full((1, 1, *node.problem.shapes[0][2:]), x.offset / x.scale))
+        offsets = self.graph.add("expand", x.offset / x.scale, to=(1, 1, *node.problem.shapes[0][2:]))
         return Scaled(self.add("add", self.again(node, x.base), self.again(node, offsets)), x.scale)
 
     def _bounded(self, node: Node, x: Scaled) -> Scaled | None:

@@ -122,6 +122,8 @@ class Resize(Operator):
 
     def canonical(self, shapes: tuple[Shape, ...], attributes: dict[str, Any]) -> tuple[Shape, ...]:
         self.require(len(shapes) == 1 and len(shapes[0]) == 4, "takes one shape, NxCxHxW")
+        if math.inf in attributes["scales"] and not are_fixed(*attributes["size"], *shapes[0][2:]):
+            attributes["scales"] = ()
         scales, region, coordinates, mode = (attributes[name] for name in ("scales", "region", "coordinates", "mode"))
         self.require(len(scales) in (0, 2) and all(scale > 0 for scale in scales), "takes two positive scales")
         steps = attributes["steps"]

@@ -10,6 +10,7 @@ from autotune.models.ncnn.converters import quantised
 from autotune.models.ncnn.converters.elementwise import add_bias, fused_activation
 from autotune.models.ncnn.converters.table import converts, with_rank
 from autotune.models.ncnn.layout import bias_shape
+from autotune.ops.dims import agree
 
 
 @converts("InnerProduct")
@@ -21,7 +22,7 @@ def _inner_product(build: LayerBuilder, call: LayerCall) -> Value:
     if rest:
         raise layer.malformed(f"{layer.integer(2)} weights do not make {outputs} rows")
     by_rows = len(shape) == 3 and shape[2] == depth
-    if not by_rows and math.prod(shape[1:]) != depth:
+    if not by_rows and not agree(math.prod(shape[1:]), depth):
         raise build.misfit(f"its weights take {depth} values, not {math.prod(shape[1:])}")
     x, _ = quantised.rounded_input(build, call, x)
     y = build.add("dense", build.reshape(x, (-1, depth)), quantised.filters(build, call, (outputs, depth), x))

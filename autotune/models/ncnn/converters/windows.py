@@ -14,7 +14,7 @@ from autotune.models.ncnn.converters.elementwise import add_bias, fused_activati
 from autotune.models.ncnn.converters.table import converts, with_rank
 from autotune.models.ncnn.expressions import evaluate
 from autotune.models.ncnn.layout import CONVOLUTIONS, DECONVOLUTIONS, OPEN
-from autotune.models.windows import Padding, halved, resize_by_steps, same_totals, spans
+from autotune.models.windows import Padding, halved, resize_by_steps, same_totals, scaled_size, size_ratio, spans
 from autotune.ops import Shape
 from autotune.ops.attributes import read_real
 
@@ -157,13 +157,13 @@ def _interp(build: LayerBuilder, call: LayerCall) -> Value:
     elif layer.integer(5):
         size = [1, *build.shape(call[1])[1:]][-2:]
     stated = size
-    if 0 in stated:  # rounded down from a product in fp32, where 10 · 0.7 is 7
-        size = np.multiply(image, scales, dtype=np.float32).astype(int).tolist()
+    if 0 in stated:
+        size = list(map(scaled_size, image, map(read_real, scales)))
     by_size = [stated[i] or (mode == "linear" and size[i] == image[i]) for i in (0, 1)]
-    scales = [size[i] / image[i] if by_size[i] else read_real(scales[i]) for i in (0, 1)]
+    scales = [size_ratio(size[i], image[i]) if by_size[i] else read_real(scales[i]) for i in (0, 1)]
     if len(shape) == 3:  # each row is resized by itself
         size[0], scales[0] = image[0], 1
-    if min(size) < 1:
+    if any(length < 1 for length in size):
         raise build.misfit("it leaves no output")
     if tuple(size) == image and (mode != "cubic" or scales == [1, 1]):
         y = x

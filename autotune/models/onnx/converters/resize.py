@@ -9,13 +9,12 @@ from autotune.models.builder import Builder, Value
 from autotune.models.converters import UnsupportedError
 from autotune.models.onnx.call import OnnxCall, converts
 from autotune.models.onnx.types import is_whole
-from autotune.models.windows import resize
-from autotune.ops.dims import FixedSizeError, are_fixed, exact_quotient
+from autotune.models.windows import resize, scaled_size, size_ratio
+from autotune.ops.dims import FixedSizeError
 from autotune.ops.operators.resize import CUBIC_A, crop_positions
 
 _CROP = "tf_crop_and_resize"
 _WHOLE = (0.0, 1.0)
-_OPEN = math.inf  # for a scale that is the ratio of open sizes
 
 
 @converts("Resize", "Upsample")
@@ -40,7 +39,6 @@ def _resize(build: Builder, call: OnnxCall) -> Value:
         ]
         size, scale, starts, ends = zip(*plans, strict=True)
         region = starts + ends if method["coordinates"] == _CROP else ()
-        scale = () if _OPEN in scale else scale
         y = resize(build, image, size=size, scales=scale, region=region, **method)
         return _whole(build, call, y) if call.get("antialias") else y
 
@@ -98,22 +96,6 @@ def _extrapolated(build: Builder, call: OnnxCall, y: Value, spans: list[tuple[fl
     return y if inside.all() else build.where(inside, y, np.asarray(call.get("extrapolation_value", 0.0)))
 
 
-def _scaled(size: int, scale: float) -> int:
-    """An open size takes only a scale of few bits, whose product fp32 holds exactly."""
-    if are_fixed(size):
-        return int(np.float32(size) * np.float32(scale))
-    numerator, denominator = float(scale).as_integer_ratio()
-    if numerator > 256 or (numerator > 1 and size * numerator > 2**24):
-        raise FixedSizeError(f"a resize scales an open size by {scale:g}")
-    return size * numerator // denominator
-
-
-def _ratio(new: int, old: int) -> float:
-    if are_fixed(new, old):
-        return new / old
-    return factor if isinstance(factor := exact_quotient(new, old), int) else _OPEN
-
-
 def _target(build: Builder, call: OnnxCall) -> tuple[list[int], list[float]]:
     """For every axis, the new size and the scale of its coordinates."""
     shape = build.shape(call[0])
@@ -121,12 +103,12 @@ def _target(build: Builder, call: OnnxCall) -> tuple[list[int], list[float]]:
     sizes, scales = list(shape), [1.0] * len(shape)
     if stated := call.setting("scales", 1 if call.op == "Upsample" or call.opset < 11 else 2):
         for axis, scale in zip(axes, stated, strict=True):
-            sizes[axis], scales[axis] = _scaled(shape[axis], scale), scale
+            sizes[axis], scales[axis] = scaled_size(shape[axis], scale), scale
         return sizes, scales
     for axis, size in zip(axes, call.numbers("sizes", 3), strict=True):
-        sizes[axis], scales[axis] = size, _ratio(size, shape[axis])
+        sizes[axis], scales[axis] = size, size_ratio(size, shape[axis])
     policy = call.get("keep_aspect_ratio_policy", "stretch")
-    if policy != "stretch" and _OPEN in scales:
+    if policy != "stretch" and math.inf in scales:
         raise FixedSizeError("a resize keeps the ratio of open sizes")
     if policy != "stretch":
         scale = np.float32((min if policy == "not_larger" else max)(scales[axis] for axis in axes))

@@ -9,6 +9,7 @@ import numpy as np
 from autotune.models import formulas
 from autotune.models.builder import Value
 from autotune.models.converters import UnsupportedError
+from autotune.models.formulas import span_of
 from autotune.models.layered.call import LayerBuilder, LayerCall
 from autotune.models.tnn.converters.table import converts, lists, numbers, rest, with_rank
 
@@ -84,7 +85,9 @@ def _strided_slice(build: LayerBuilder, call: LayerCall) -> Value:
     begins, ends, steps = lists(call.layer, 0, 3)
     x = with_rank(build, call[0], max(len(begins), len(build.shape(call[0]))))
     for axis, (begin, end, step) in enumerate(zip(begins, ends, steps, strict=True)):
-        x = build.take(x, axis, range(build.shape(x)[axis])[begin : end or None : step])
+        x = build.take(
+            x, axis, span_of(size := build.shape(x)[axis], begin, end or (size if step > 0 else -size - 1), step)
+        )
     return x
 
 
@@ -94,7 +97,7 @@ def _slice(build: LayerBuilder, call: LayerCall) -> Value:
     begins, ends = (numbers(call, i) if len(call.inputs) > i else stated for i, stated in ((1, begins), (2, ends)))
     for axis, begin, end, step in zip(axes, begins, ends, steps or [1] * len(axes), strict=True):
         axis = build.axis(axis, len(build.shape(x)))
-        x = build.take(x, axis, range(build.shape(x)[axis])[begin:end:step])
+        x = build.take(x, axis, span_of(build.shape(x)[axis], begin, end, step))
     return x
 
 

@@ -14,6 +14,7 @@ from autotune.models.layered.call import LayerBuilder, LayerCall
 from autotune.models.layered.layer import Layer
 from autotune.models.tnn.converters.table import converts, numbers, with_rank
 from autotune.models.windows import Padding, halved, resize_by_steps, same_totals, spans
+from autotune.ops.dims import most
 
 _WRITTEN, _SAME, _VALID, _FULL, _TORCH = -1, 0, 1, 2, 3
 _ACTIVATIONS = {0: "", 1: "relu", 2: "relu6", 256: "silu"}
@@ -34,7 +35,7 @@ def _padding(
     if pad_type != _SAME:
         raise UnsupportedError(f"with pad type {pad_type}")
     totals = same_totals(build.shape(x)[2:], span, stride)
-    x = build.pad(x, (0, 0, *(min(int(total / 2), 0) for total in totals)), (0, 0, 0, 0), "constant", 0)
+    x = build.pad(x, (0, 0, *(-(most(-total, 0) // 2) for total in totals)), (0, 0, 0, 0), "constant", 0)
     return x, halved(totals, odd_after=True)
 
 
