@@ -18,6 +18,7 @@ from autotune.locks import ForkSafeLock, delays_forks
 from autotune.models.pytorch.regions import address_of
 from autotune.ops import Array
 from autotune.ops.dims import FixedSizeError
+from autotune.planning.model_source import Reading
 from autotune.recent import Recent
 from autotune.runtime.load import load
 from autotune.runtime.runner import Runner
@@ -106,7 +107,7 @@ class CompiledGraph:
         inputs = self._inputs(args, as_caches=self._options.grows_caches and not plan.results.has_views)
         sizes = plan.results.sizes(inputs)
         try:
-            outputs = plan.runner.run(inputs) if plan.results.fit(args, sizes) else None
+            outputs = plan.runner.run(inputs) if plan.size is not None or plan.results.fit(args, sizes) else None
         except InputError as error:  # such as an index out of range, for which torch has an error of its own
             raise _InTorchError("an input was refused") from error
         return None if outputs is None else plan.results(outputs, args, sizes)
@@ -128,38 +129,49 @@ class CompiledGraph:
     def _new_plan(self, count: int, key: Any, args: Sequence[Any]) -> _Plan:
         """One that serves this call."""
         if count + len(self._refused) >= (most := self._options.most_plans):
+            if not count:
+                raise _InTorchError(next(reversed(self._refused.values())))
             warn(reason := f"a graph has plans for {most} sizes, so others run in torch; raise the option sizes")
             raise _InTorchError(reason)
         self._wait_for_samples(key, args)
-        return (self._is_open and self._open_plan(key, args)) or self._plan(key, args, is_open=False)
+        return (self._is_open and self._open_plan(key, args)) or self._plan(key, args, *self._read(key, args))
 
     def _open_plan(self, key: Any, args: Sequence[Any]) -> _Plan | None:
         try:
-            plan, inputs = self._plan(key, args, is_open=True), self._inputs(args)
-            if plan.runner.serves([x.shape for x in inputs]) and plan.results.fit(args, plan.results.sizes(inputs)):
-                return plan
+            try:
+                read = self._reader.read(args, is_open=True)
+            except (NotForUsError, InputError):  # a reading at this size says why
+                return None
+            plan = self._plan(key, args, *read)
+            return plan if plan.runner.serves([x.shape for x in self._inputs(args)]) else None
         except FixedSizeError as cause:
             self._is_open = False
             self._record.notes.append(note := read_again_note("a graph", cause))
             warn(note)
         return None
 
-    def _plan(self, key: Any, args: Sequence[Any], *, is_open: bool) -> _Plan:
+    def _read(self, key: Any, args: Sequence[Any]) -> tuple[Reading, Results]:
+        """At the call's size."""
         try:
-            reading, results = self._reader.read(args, is_open=is_open)
-        except (NotForUsError, InputError) as error:
-            if isinstance(error, InputError):
-                warn(f"a graph runs in torch, since {error}")
-            self._refused[key if isinstance(error, InputError) else None] = str(error)
-            raise _InTorchError(error) from None
-        names, shapes = list(reading.graph.input_shapes), list(reading.graph.input_shapes.values())
+            return self._reader.read(args, is_open=False)
+        except NotForUsError as error:
+            self._refused[None] = reason = str(error)
+        except InputError as error:
+            self._refused[key] = reason = str(error)
+            warn(f"a graph runs in torch, since {error}")
+        raise _InTorchError(reason)
+
+    def _plan(self, key: Any, args: Sequence[Any], reading: Reading, results: Results) -> _Plan:
+        shapes, inputs = reading.graph.input_shapes, self._inputs(args)
+        if reading.axes and not results.fit(args, results.sizes(inputs)):
+            raise FixedSizeError("it returns a view of an input that has gaps")
         if self._options.tuning is not None and key not in self._tuned:
-            given = {name: x.shape for name, x in zip(names, self._inputs(args), strict=True)}
+            given = {name: x.shape for name, x in zip(shapes, inputs, strict=True)}
             self._tune(reading.read(given), self._calls.pop(key, []))
             self._tuned.add(key)
         session = load(reading, **self._options.settings)
-        record = PlanRecord.of(session, self._arguments.names, shapes)
-        return _Plan(key[0], None if is_open else key[1], session._runner, results, record)
+        record = PlanRecord.of(session, self._arguments.names, list(shapes.values()))
+        return _Plan(key[0], None if reading.axes else key[1], session._runner, results, record)
 
     def _wait_for_samples(self, key: Any, args: Sequence[Any]) -> None:
         if self._options.samples and self._options.tuning is not None and key not in self._tuned:
