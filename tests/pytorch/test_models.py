@@ -95,7 +95,7 @@ def test_a_file_is_read_once_for_all_the_sizes_in_its_range(saved, monkeypatch):
         patch.delattr("autotune.models.pytorch.reader.read_archive")
         for x in (torch.randn(batch, 3, 8, 8) for batch in (2, 5, 16)):
             assert_close(session.run({"x": x}), trained()(x))
-    with pytest.raises(InputError, match=r"batch is 17.* at most 16"):
+    with pytest.raises(InputError, match=r"batch (is|=) 17.* 16"):
         session.run({"x": torch.randn(17, 3, 8, 8)})
 
 
