@@ -28,7 +28,7 @@ conv2d 1x32x6x7 out_channels=8 kernel=1 groups=4 post=add:c
 conv2d 1x20x3x3 out_channels=68 kernel=1 groups=4 layout=nhwc,nchw
 matmul 1x128x33 post=add:c
 matmul 13x5x15 post=add:t,sigmoid layout=ba,ab
-matmul 8x96x96
+matmul 2x263x97
 matmul 23x131x101 post=add:c,gelu
 matmul 9x100x97 post=add:t layout=ba,ab
 conv2d 1x1x6x7 out_channels=3 kernel=3 padding=1
@@ -269,6 +269,7 @@ conv2d 1x32x5x6 out_channels=16 kernel=3 padding=1 arithmetic=int8
 conv2d 1x5x6x19 out_channels=9 kernel=3 padding=1 arithmetic=fp16 post=add:c
 matmul 17x70x20 arithmetic=bf16 layout=ba,ab
 matmul 3x33x9 arithmetic=bf16x3
+matmul 1x1050x20 arithmetic=int8
 """
 # The sparse operators' own, which need a pattern: empty and very long rows, and widths around the tiles' edges.
 _SPARSE_TEXT = """

@@ -124,7 +124,12 @@ HELPER mask load_weights(const int *from) { return *(const words *)from; }
 #endif
 HELPER void own_products(TILE_ARGUMENTS, lookahead *ahead) {
 #if DOT_FOURS
-    ROLLED for (idx k = 0; k < steps; k += 2) {
+#ifdef TWO_STREAMS
+    IN_TWO_STREAMS(k, steps, 2)
+#else
+    ROLLED for (idx k = 0; k < steps; k += 2)
+#endif
+    {
         mask row[2][NV];
         EACH_STEP {
             EACH_VECTOR row[step][v] = load_weights(weights + (k + step) * NR + v * LANES);
@@ -136,7 +141,12 @@ HELPER void own_products(TILE_ARGUMENTS, lookahead *ahead) {
         }
     }
 #else
-    EVERY_STEP for (idx k = 0; k < steps; k++) {
+#ifdef TWO_STREAMS
+    IN_TWO_STREAMS(k, steps, 1)
+#else
+    EVERY_STEP for (idx k = 0; k < steps; k++)
+#endif
+    {
         mask row[NV];
         UNROLL for (int v = 0; v < vectors; v++) row[v] = load_weights(weights + k * NR + v * LANES);
         LOOK_AHEAD;

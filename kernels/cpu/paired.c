@@ -11,7 +11,6 @@
  * Tunables are as in pointwise.c.
  */
 #include "vector.h"
-#define PREFETCH 1
 #include "tile.h"
 
 /* A panel's rows: -1 if its weights are to be multiplied plainly, the scales, the sums of b0 b1, and then the weights. */
@@ -105,11 +104,15 @@ HELPER void multiply_in_pairs(vec sums[MR][NV], const int vectors, const float *
 #ifdef FIVE_ROWS
     if (vectors == NV) return five_by_two(sums, rows, weights, terms, ahead);
 #endif
-#define WEIGHT(term) load(weights + (term) * NR + v * LANES, 1, LANES)
-    ROLLED for (unsigned long first = 0; first < terms; first += 8, weights += 8 * NR)
+#define WEIGHT(term) load(weights + (first + (term)) * NR + v * LANES, 1, LANES)
+#ifdef TWO_STREAMS
+    IN_TWO_STREAMS(first, terms, 8)
+#else
+    ROLLED for (idx first = 0; first < terms; first += 8)
+#endif
         UNROLL for (int k = 0; k < 8; k += 4) {
-            const float *inputs = rows + AT(0, first);
-            UNROLL for (int line = 0; line < NR / 16; line++)
+            const float *inputs = rows + AT(0, (unsigned long)first);
+            UNROLL for (int line = 0; line < PREFETCH * NR / 16; line++)
                 __builtin_prefetch(ahead->next, 0, 2), ahead->next += 4 * ahead->stride / (NR / 16);
             UNROLL for (int m = 0; m < MR; m++) {
                 vec a = splat(inputs[m * CHUNK + k]), b = splat(inputs[m * CHUNK + k + 1]);
@@ -134,7 +137,7 @@ HELPER void tile(ARGUMENTS, idx p, idx origin, idx panel, const int vectors, con
     vec sums[MR][NV];
     if (__builtin_expect(header[IS_PLAIN * NR] < 0.0f, 0)) {
         EACH_SUM sums[m][v] = ZERO;
-        ROLLED for (unsigned long k = 0; k < K; k++) EACH_SUM sums[m][v] += rows[AT(m, k)] * WEIGHT(k);
+        ROLLED for (unsigned long first = 0; first < K; first++) EACH_SUM sums[m][v] += rows[AT(m, first)] * WEIGHT(0);
     } else {
         EACH_SUM sums[m][v] = rows[AT(m, ROW_PAIRS)] - OF_COLUMNS(COLUMN_PAIRS);
         multiply_in_pairs(sums, vectors, rows, weights, TERMS, ahead);

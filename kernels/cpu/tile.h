@@ -14,10 +14,21 @@ typedef struct {
     idx stride;
 } lookahead;
 
+/* Takes k through the two halves of a depth in turn. Memory serves two streams faster than one, prefetched or not. */
+#define IN_TWO_STREAMS(k, depth, unit)                                                       \
+    ROLLED for (idx pair = 0, half = CEIL_DIV(depth, 2 * (unit)) * (unit); pair < half; pair += (unit)) \
+        UNROLL for (idx side = 0, k = pair; side < 2; side++, k += half)                     \
+            if (k < (depth))
+
 /* Input k is `step` after input k - 1, or where `table` says, if there is one. */
 HELPER void multiply_from(const int *table, vec sums[MR][NV], const int vectors, const float *const inputs[MR], idx step,
                           const float *weights, idx depth, lookahead *ahead) {
-    ROLLED for (idx k = 0; k < depth; k++) {
+#ifdef TWO_STREAMS
+    IN_TWO_STREAMS(k, depth, 1)
+#else
+    ROLLED for (idx k = 0; k < depth; k++)
+#endif
+    {
         vec row[NV];
         UNROLL for (int v = 0; v < vectors; v++) row[v] = load(weights + k * NR + v * LANES, 1, LANES);
         if (PREFETCH) __builtin_prefetch(ahead->next, 0, 2), ahead->next += ahead->stride;

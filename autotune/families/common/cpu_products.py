@@ -14,6 +14,12 @@ from autotune.families.spec import KernelSpec
 from autotune.ops import Array, Problem
 from autotune.ops.dims import least, whole
 
+LEAST_STREAMED = 128  # steps of a panel that is worth reading from two places at once
+
+
+def is_streamed(problem: Problem, steps: int) -> bool:
+    return problem.op == "matmul" and not problem.dtype.is_byte and steps >= LEAST_STREAMED
+
 
 def step_cycles(mr: Any, nv: Any) -> Array:
     """One step of the tile. Two multiply-adds and two loads issue each cycle, a sum takes four, and each vector of
@@ -70,6 +76,10 @@ class CpuProduct(Family[CpuDevice]):
         else:
             mc, nc = 1, min(max(floats // (width * product.depth), 1), panels)
         spec.pass_at_launch(MC=mc, NC=nc)
+        # A low tile in a plan for all sizes has the configuration of a tall one, whose weights it shares.
+        is_low = config["mr"] <= 2 and (spec.problem.is_open or config.get("streams", 2) == 2)
+        if is_low and config["lanes"] >= 8 and is_streamed(spec.problem, product.depth):
+            spec.fix(TWO_STREAMS=1, PREFETCH=0)
         return whole(mc * config["mr"])
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from autotune.backends.cpu.device import CpuDevice
 from autotune.backends.launch import Launch
 from autotune.families.common import costs
-from autotune.families.common.cpu_products import CpuProduct, describe_zeros, scratch_row
+from autotune.families.common.cpu_products import CpuProduct, describe_zeros, is_streamed, scratch_row
 from autotune.families.common.products import describe_product, describe_window, is_pointwise, is_windowed
 from autotune.families.common.windows import CpuWindows, DepthwiseWindows, PoolWindows
 from autotune.families.constraints import ceil_div
@@ -25,6 +25,13 @@ class Pointwise(CpuProduct):
 
     def applies(self, problem: Problem) -> bool:
         return is_pointwise(problem)
+
+    def facts(self, problem: Problem) -> Facts:
+        facts = super().facts(problem)
+        return {**facts, "is_streamed": is_streamed(problem, facts["inputs"])}
+
+    def estimate(self, problem: Problem, device: CpuDevice, c: Columns) -> Array:
+        return super().estimate(problem, device, c) * np.where(c.get("streams", 1) > 1, 0.9, 1)
 
     def describe(self, spec: KernelSpec, device: CpuDevice) -> Launch:
         self.blocks(spec, describe_product(spec, windowed=False))

@@ -84,7 +84,7 @@ class Paired(CpuProduct):
         spec.read("x", x, (0,), (1,))
         spec.pack("w", _pack, weights, spec.config["nv"], spec.config["lanes"])
         spec.sizes(PIXELS=product.pixels, K=product.depth, N=product.outputs)
-        spec.fix(GROUPS=1)
+        spec.fix(GROUPS=1, PREFETCH=1)
         has_gelu = [link.operator.name for link in spec.problem.post[:2]] == ["add", "gelu"]
         if has_gelu and (bias := spec.tail()[0][1]):
             spec.read("e0", bias, (0,), (1,))
