@@ -310,11 +310,13 @@ class KernelSpec:
     def pieces(self) -> int:
         return self.config["threads"] * self.config["grain"] if self.config["threads"] > 1 else 1
 
-    def on_threads(self, scratch: int = 0, *, alone: bool = False) -> Launch:
-        """`scratch` is the floats for each thread. `alone` is for a pass that is too short to share."""
+    def on_threads(self, scratch: int = 0, *, alone: bool = False, across: bool = False) -> Launch:
+        """`scratch` is the floats for each thread. `alone` is for a pass that is too short to share. With `across`,
+        a thread's share of the pixels is cut into pieces along the channels."""
         threads, split = 1 if alone else self.config["threads"], self.config.get("split")
         grain = self.config["grain"] if threads > 1 else 1
-        self.pass_at_launch(CHANNEL_PARTS=1 if threads == 1 else {"channels": 0, "both": 2}.get(str(split), 1))
+        parts = {"channels": 0, "both": 2}.get(str(split), grain if across else 1)
+        self.pass_at_launch(CHANNEL_PARTS=1 if threads == 1 else parts)
         return self._launch(CpuLaunch, threads=threads, grain=grain, scratch=scratch * FP32.bytes)
 
     def on_grid(self, columns: int, rows: int, local_floats: int = 0, *, fixed_group: bool = False) -> Launch:

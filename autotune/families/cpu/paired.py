@@ -66,7 +66,9 @@ class Paired(CpuProduct):
         return 2
 
     def estimate(self, problem: Problem, device: CpuDevice, c: Columns) -> Array:
+        across = np.where(c["split"] == "pixels", c["grain"], 1)
         product, (pixel_parts, channel_parts) = Product.of(problem), costs.thread_grid(c)
+        pixel_parts, channel_parts = pixel_parts // across, channel_parts * across
         sums, width = c["mr"] * c["nv"], c["nv"] * c["lanes"]
         tiles = ceil_div(ceil_div(product.pixels, pixel_parts), c["mr"])
         step = (0.36 * sums + 0.3 * (c["mr"] + c["nv"]) / 2 + 0.2) * (1 if _has_adders(device) else 1.5)
@@ -74,7 +76,8 @@ class Paired(CpuProduct):
         tile = product.depth * step + sums * (2.5 + 0.5 * len(problem.post)) + 25
         cycles = tiles * (ceil_div(product.panels(width), channel_parts) * tile + c["mr"] * (product.depth / 3 + 40))
         moved = 4 * product.pixels * (product.inputs + product.outputs)
-        cycles = with_streaming(c, cycles, 4 * product.depth * product.outputs, moved)
+        cycles = with_streaming(c | {"grain": c["grain"] // across}, cycles * across, 4 * product.depth * product.outputs, moved)
+        cycles /= across * np.where(across > 1, 1.01, 1)
         block = max(device.l2_bytes >> 11, 160 * product.depth >> 8)  # enough rows to hide the loading of weights
         cycles *= np.where(c["order"] == "pixels", 1, 1.05) * costs.away_from(c["block_kib"], block, 0.01)
         return costs.on_threads(c, cycles * (1.3 if product.pixels < FEWEST_ROWS else 1))
@@ -90,4 +93,4 @@ class Paired(CpuProduct):
             spec.read("e0", bias, (0,), (1,))
         spec.fix(HAS_GELU=has_gelu)
         spec.write((0,), (1,), done=2 * has_gelu)
-        return spec.on_threads(scratch=self.blocks(spec, product) * (ceil_div(product.depth, RUN) * RUN + 16))
+        return spec.on_threads(scratch=self.blocks(spec, product) * (ceil_div(product.depth, RUN) * RUN + 16), across=True)
