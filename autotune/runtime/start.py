@@ -3,11 +3,15 @@
 from dataclasses import replace
 
 from autotune.backends.cpu.compiler import BuildError, NoCompilerError
+from autotune.backends.cpu.device import CpuDevice
 from autotune.errors import warn
+from autotune.families import Pick
+from autotune.families.fallback import BY_NUMPY
 from autotune.families.generic import GenericPick, baseline_pick, generic_pick
 from autotune.native.bound import Bound
 from autotune.native.engine import Engine
 from autotune.native.open_bound import OpenBound
+from autotune.ops import Problem
 from autotune.ops.dims import Sizes
 from autotune.planning.binding import BoundPlan
 from autotune.planning.plan import Plan, Planned
@@ -27,6 +31,11 @@ def planned_layers(planned: Planned) -> list[PlannedLayer]:
     return layers
 
 
+def _in_an_earlier_bundle(problem: Problem, cpu: CpuDevice) -> Pick:
+    """It has no generic kernel for an operator that has come since."""
+    return BY_NUMPY if problem.op in ("attention", "rotary") else generic_pick(problem, cpu)
+
+
 def built(planned: Planned, plan: Plan, builder: Builder) -> tuple[Engine, Planned, Plan]:
     """The engine with the plan's kernels in it, and the plan as it can then run."""
     try:
@@ -38,7 +47,7 @@ def built(planned: Planned, plan: Plan, builder: Builder) -> tuple[Engine, Plann
         if any(planned.network.layers[index].problem.operator.added for index in replaced):
             raise
         were_tuned = any(reasons[index] == "exact" for index in replaced)
-        for stand_in in (baseline_pick, generic_pick):
+        for stand_in in (baseline_pick, generic_pick, _in_an_earlier_bundle):
             for index in (index for index, launch in enumerate(plan.launches) if launch.kernel.symbol in lacking):
                 # Without its pattern, which the pick's cache would hold.
                 problem = replace(planned.network.layers[index].problem, structure=None)

@@ -77,7 +77,7 @@ class CpuProduct(Family[CpuDevice]):
             mc, nc = 1, min(max(floats // (width * product.depth), 1), panels)
         spec.pass_at_launch(MC=mc, NC=nc)
         # A low tile in a plan for all sizes has the configuration of a tall one, whose weights it shares.
-        is_low = config["mr"] <= 2 and (spec.problem.is_open or config.get("streams", 2) == 2)
+        is_low = config["mr"] <= 2 and not spec.generic and (spec.problem.is_open or config.get("streams", 2) == 2)
         if is_low and config["lanes"] >= 8 and is_streamed(spec.problem, product.depth):
             spec.fix(TWO_STREAMS=1, PREFETCH=0)
         return whole(mc * config["mr"])

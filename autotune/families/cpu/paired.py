@@ -20,32 +20,34 @@ _FLOATS_AT_ONCE = 1 << 17  # which stay in the cache through the passes over the
 
 def _pack(weights: Array, vectors: int, lanes: int) -> Array:
     (depth, outputs), width = weights.shape, vectors * lanes
-    packed = np.zeros((ceil_div(outputs, width), HEADER + ceil_div(depth, 8) * 8, width), np.float32)
-    count = max(_FLOATS_AT_ONCE // packed[0].size, 1)
+    packed = np.empty((ceil_div(outputs, width), HEADER + ceil_div(depth, 8) * 8, width), np.float32)
+    count, line = max(_FLOATS_AT_ONCE // packed[0].size, 1), f"V{4 * width}"
     for first in range(0, len(packed), count):
         panels, part = packed[first : first + count], weights[:, first * width : (first + count) * width]
-        part = np.pad(part, ((0, 0), (0, -part.shape[1] % width))) if part.shape[1] % width else part
-        panels[:, HEADER : HEADER + depth] = part.reshape(depth, -1, width).swapaxes(0, 1)
+        rows = np.zeros((packed.shape[1], len(panels) * width), np.float32)
+        rows[HEADER : HEADER + depth, : part.shape[1]] = part
         with np.errstate(all="ignore"):
-            _pair(panels, depth, lanes)
+            _pair(rows, depth, np.arange(rows.shape[1]) % width >= lanes, lanes)
+        panels.view(line)[..., 0] = rows.view(line).T
     return packed
 
 
-def _pair(panels: Array, depth: int, lanes: int) -> None:
-    """In place. Whole numbers are left to be multiplied plainly, so that sums stay exact, and so are infinities."""
-    terms = panels[:, HEADER:]
-    sizes = np.einsum("pkw->pw", np.abs(terms)) * np.float32(1.41 / depth)
-    if not sizes.max() < 2.0**100 or all((x == np.rint(x)).all() for x in (terms[:, 0], terms)):
-        panels[:, 0], panels[:, 1] = -1, 1
+def _pair(rows: Array, depth: int, follows: Array, lanes: int) -> None:
+    """In place. `follows` tells the columns that are not in their panel's first vector.
+
+    Whole numbers are left to be multiplied plainly, so that their sums stay exact, and so are infinities."""
+    terms, columns = rows[HEADER:], rows.shape[1]
+    sizes = np.abs(terms).sum(0) * np.float32(1.41 / depth)
+    if not sizes.max() < 2.0**100 or all((x == np.rint(x)).all() for x in (terms[0], terms)):
+        rows[0], rows[1] = -1, 1
         return
     scales = np.ldexp(np.float32(0.5), np.maximum(np.frexp(sizes)[1], -120))
-    terms *= 1 / scales[:, None]
-    eights = terms.reshape(len(terms), -1, 8, terms.shape[2])
-    added, taken = (np.einsum("pkw,pkw->pw", eights[:, :, k], eights[:, :, k + 1]) for k in (0, 4))
-    panels[:, 1], panels[:, 2] = scales * (sizes > 0), added - taken
-    eights[:, :, 4:6] *= -1
-    pairs = terms.reshape(len(terms), -1, 4, terms.shape[2])[:, :, :2]
-    pairs[..., lanes:] -= pairs[..., :-lanes].copy()
+    terms *= 1 / scales
+    eights, pairs = terms.reshape(-1, 8, columns), terms.reshape(-1, 4, columns)[:, :2]
+    added, taken = (np.einsum("kc,kc->c", eights[:, k], eights[:, k + 1]) for k in (0, 4))
+    rows[1], rows[2] = scales * (sizes > 0), added - taken
+    eights[:, 4:6] *= -1
+    pairs[..., lanes:] -= pairs[..., :-lanes] * follows[lanes:].astype(np.float32)
 
 
 def _has_adders(device: CpuDevice) -> bool:
@@ -76,7 +78,8 @@ class Paired(CpuProduct):
         tile = product.depth * step + sums * (2.5 + 0.5 * len(problem.post)) + 25
         cycles = tiles * (ceil_div(product.panels(width), channel_parts) * tile + c["mr"] * (product.depth / 3 + 40))
         moved = 4 * product.pixels * (product.inputs + product.outputs)
-        cycles = with_streaming(c | {"grain": c["grain"] // across}, cycles * across, 4 * product.depth * product.outputs, moved)
+        whole_shares = {**c, "grain": c["grain"] // across}
+        cycles = with_streaming(whole_shares, cycles * across, 4 * product.depth * product.outputs, moved)
         cycles /= across * np.where(across > 1, 1.01, 1)
         block = max(device.l2_bytes >> 11, 160 * product.depth >> 8)  # enough rows to hide the loading of weights
         cycles *= np.where(c["order"] == "pixels", 1, 1.05) * costs.away_from(c["block_kib"], block, 0.01)
@@ -93,4 +96,6 @@ class Paired(CpuProduct):
             spec.read("e0", bias, (0,), (1,))
         spec.fix(HAS_GELU=has_gelu)
         spec.write((0,), (1,), done=2 * has_gelu)
-        return spec.on_threads(scratch=self.blocks(spec, product) * (ceil_div(product.depth, RUN) * RUN + 16), across=True)
+        return spec.on_threads(
+            scratch=self.blocks(spec, product) * (ceil_div(product.depth, RUN) * RUN + 16), across=True
+        )
