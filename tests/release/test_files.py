@@ -271,8 +271,11 @@ def test_a_bundle_runs_with_no_compiler(name):
 @on_haswell
 def test_a_bundles_generic_kernels_run_with_no_compiler():
     step = {"choose": ["avg_pool2d", "1x3x4x4 kernel=2 post=relu"], "operands": [[1, 3, 4, 4]], "cache": "bundle.atc"}
-    (found,) = stored.application(step, compiler=False)
+    shapes = [[2, 3, 4], [2, 1, 4], [2, 1, 4], [1, 1, 1]]  # an operator that has come since, with one key to attend to
+    later = {"choose": ["attention", shapes], "operands": shapes, "cache": "bundle.atc"}
+    found, attended = stored.application(step, later, compiler=False)
     np.testing.assert_allclose(found["result"], ramp(1, 3, 2, 2, 2, 2).mean((3, 5)).clip(0), atol=1e-6)
+    np.testing.assert_allclose(attended["result"], ramp(2, 1, 4).repeat(3, 1), atol=1e-6)
 
 
 @on_haswell
