@@ -181,3 +181,32 @@ def test_limits_in_words():
         ((50, 16), (91, 0), "n*new is 4550; this model takes at most 4500"),
     ):
         assert refusal(inputs, guards, {"x": x, "y": y}) == message
+
+
+def test_other_instructions_and_no_compiler_give_generic_kernels(tmp_path, cpu_machine, monkeypatch):
+    text = "(float[1,3,5,n] x) => (float[1,4,3,m] y) { y = Conv(x, w) }"
+    files = shipped(tmp_path, lambda folder: saved(model_of(text, w=(4, 3, 3, 3)), folder), n="8,16")
+    cpu = replace(cpu_machine.cpu, name="older", instruction_set="generic", features=(), driver="")
+    monkeypatch.setattr(load, "machine_for", lambda *_: replace(cpu_machine, cpu=cpu))
+    monkeypatch.setattr(compiler, "_find", lambda _: [])
+    session = autotune.load(files.bundle)
+    assert all(layer.generic for layer in session.layers)
+    for width in (16, 3, 41):
+        assert_right(
+            files.model, x := {"x": np.sin(np.arange(15 * width, dtype="f4")).reshape(1, 3, 5, -1)}, session.run(x)
+        )
+    with pytest.raises(InputError, match="n is 2; this model takes at least 3"):
+        session.run({"x": np.zeros((1, 3, 5, 2))})
+
+
+def test_sizes_that_cannot_be_expressed_are_held_one_by_one(tmp_path, call):
+    text = '(float[1,2,n,n] x) => (float[1,2,m,m] y) { y = Pad<mode="reflect">(x, pads) }'
+    path, bundle = saved(model_of(text, pads=np.array([0, 0, 9, 9] * 2)), tmp_path), tmp_path / "app.atc"
+    options = ("--model", path, "--axis", "n=3,4", "--with-weights", "--no-binaries", "--output", bundle, "--json")
+    assert (
+        "only at the sizes that were given or tuned, since layer 'y'" in call("cache", "export", *options)["notes"][0]
+    )
+    session = autotune.load(bundle)
+    assert session.run({"x": np.ones((1, 2, 4, 4))})["y"].shape == (1, 2, 22, 22)
+    with pytest.raises(InputError, match="load the model's own file"):
+        session.run({"x": np.ones((1, 2, 5, 5))})

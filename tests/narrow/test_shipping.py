@@ -124,3 +124,14 @@ def test_a_server_passes_it_on(tuned, call, expected, tmp_path, monkeypatch):
 def test_the_first_releases_client_gets_nothing_narrow(tuned):
     old = in_format_1(Store(tuned.cache).read())
     assert not old.plans and not old.jobs and not any("arithmetic" in key.problem for key in old.records)
+
+
+def test_it_ships_for_all_sizes(tuned, call, expected, tmp_path):
+    given = ("--model", tuned.model, "--cache", tuned.cache, "--input-shape", f"3,8x{X['x'].shape[1]}")
+    call("cache", "export", *given, "--with-weights", "--output", tmp_path / "app.atc")
+    for binaries in (True, False):
+        session = autotune.load(tmp_path / "app.atc", precision="auto", binaries=binaries, **HERE)
+        assert (asked(session), session.notes) == (FORMATS, [])
+        np.testing.assert_allclose(session.run({"x": X["x"][:5]})["y"], expected[:5], atol=0.05 * abs(expected).max())
+    library = call("export", *given, "--precision", "auto", "--output", tmp_path / "out", "--json").document
+    assert library["plans"][0]["open_sizes"] and "int8" in library["plans"][0]["formats"]
