@@ -89,6 +89,8 @@ class Atom:
         self.scope, self.rank, self.kind, self.operands, self.name = scope, rank, kind, operands, name
         self.stage = max(stage, stage_of(*operands))
         """How many sizes a run has to read from tensors before it knows this one."""
+        self.weight: int = 1 + weight_of(*operands)
+        """The atoms that its text has."""
         self.is_natural = kind != "quotient" or all(map(is_natural, operands))
 
     def at(self, sizes: Sizes) -> int:
@@ -264,19 +266,32 @@ def is_natural(size: int) -> bool:
     return all(factor > 0 and all(atom.is_natural for atom in monomial) for monomial, factor in size.terms.items())
 
 
+def _is_surely_natural(size: int) -> bool:
+    """Also by what a quotient can lose to its rounding: 2 * ((n + 1) // 2) - n is."""
+    if not isinstance(size, Dim) or is_natural(size):
+        return is_natural(size)
+    alone = (monomial[0] for monomial in size.terms if len(monomial) == 1 and monomial[0].kind == "quotient")
+    if not (atom := max(alone, key=_RANK, default=None)) or isinstance(divisor := atom.operands[1], Dim):
+        return False
+    factor = size.terms[atom,]
+    bound = factor * (atom.operands[0] - (divisor - 1) * (factor > 0))
+    return _is_surely_natural((size - factor * Dim({(atom,): 1})) * divisor + bound + divisor - 1)
+
+
 def _is_not_negative(size: int) -> bool:
     if isinstance(size, Dim) and size in size.scope.guards and typical(size) >= 0:
         return True
-    if not isinstance(size, Dim) or is_natural(size) or is_natural(-1 - size):
-        return is_natural(size)
+    if (is_sure := _is_surely_natural(size)) or not isinstance(size, Dim) or _is_surely_natural(-1 - size):
+        return is_sure
     answer = typical(size) >= 0
     size.scope.guards[size if answer else -1 - size] = None
     return answer
 
 
 def most(a: int, b: int) -> int:
-    if not isinstance(difference := a - b, Dim) or is_natural(difference) or is_natural(-difference):
-        return a if is_natural(difference) else b
+    is_first = _is_surely_natural(difference := a - b)
+    if is_first or not isinstance(difference, Dim) or _is_surely_natural(-difference):
+        return a if is_first else b
     if _leading(difference)[1] < 0:
         return a + difference.scope.atom("positive part", (-difference,))
     return b + difference.scope.atom("positive part", (difference,))
@@ -316,6 +331,10 @@ def axes_in(*sizes: int) -> list[Atom]:
 def stage_of(*sizes: int) -> int:
     stages = (atom.stage for size in sizes if isinstance(size, Dim) for monomial in size.terms for atom in monomial)
     return max(stages, default=0)
+
+
+def weight_of(*sizes: int) -> int:
+    return sum(atom.weight for size in sizes if isinstance(size, Dim) for monomial in size.terms for atom in monomial)
 
 
 def are_fixed(*sizes: object) -> bool:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 
 from autotune.errors import InputError
-from autotune.ops.dims import Dim, agree, typical, whole
+from autotune.ops.dims import Dim, FixedSizeError, agree, typical, weight_of, whole
 
 Shape = tuple[int, ...]
 """In a model that is read with its axes open, a size may be a `Dim`."""
@@ -14,6 +14,7 @@ Order = tuple[int, ...]
 
 CHANNELS_LAST: Order = (0, 2, 3, 1)
 MAX_RANK = 8
+_MOST_ATOMS = 200
 MAX_ELEMENTS = 2**30  # 4 GiB of fp32; kernels index with 32-bit integers
 
 
@@ -41,7 +42,9 @@ def format_shape(shape: Shape) -> str:
 def check_size(shape: Shape) -> None:
     if len(shape) > MAX_RANK:
         raise InputError(f"shape {format_shape(shape)} has more than the limit of {MAX_RANK} axes; merge some")
-    if math.prod(shape) > MAX_ELEMENTS:
+    if isinstance(size := math.prod(shape), Dim) and weight_of(*shape) > _MOST_ATOMS:
+        raise FixedSizeError("the expressions of its sizes grow with each layer")
+    if size > MAX_ELEMENTS:
         raise InputError(f"shape {format_shape(shape)} is past the limit of 2^30 elements; use a smaller size")
 
 

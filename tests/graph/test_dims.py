@@ -34,6 +34,8 @@ def test_equal_sizes_are_equal_expressions():
     assert ((n - 1) // 2 + 1 - 1) // 2 + 1 == (n + 3) // 4
     assert n * (m + n) * 768 // (n * 12) == 64 * (n + m)
     assert most(n - 5, 0) - most(5 - n, 0) == n - 5
+    assert -(-n // 2) == (n + 1) // 2
+    assert most(2 * ((n + 1) // 2) - n, 0) == 2 * ((n + 1) // 2) - n
     assert (32 * n + 3) // 2 % 16 == 1
 
 
