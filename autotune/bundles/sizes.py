@@ -10,10 +10,11 @@ from autotune.errors import InputError
 from autotune.models.axes import OpenShapes
 from autotune.models.sizes import OpenSizesError
 from autotune.ops.dims import FixedSizeError
+from autotune.ops.shapes import volume
 from autotune.planning.anchors import tuned_shapes, tuned_sizes
 from autotune.planning.model import Model
 from autotune.planning.model_source import ModelSource
-from autotune.runtime.session import Shapes, open_axes, volume
+from autotune.runtime.session import Shapes, open_axes
 
 
 @dataclass(frozen=True)

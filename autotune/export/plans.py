@@ -21,6 +21,7 @@ from autotune.ops import Problem
 from autotune.ops.dims import FixedSizeError
 from autotune.ops.formats import FORMATS
 from autotune.ops.limits import refusal
+from autotune.ops.shapes import volume
 from autotune.planning.binding import flatten
 from autotune.planning.model import Model
 from autotune.planning.open_plans import plan_open
@@ -29,7 +30,6 @@ from autotune.planning.planner import decide
 from autotune.planning.stored import stored_device, stored_machine
 from autotune.remote.address import is_remote
 from autotune.remote.board import reach_machine
-from autotune.runtime.session import volume
 from autotune.selection.lookup import Knowledge
 from autotune.selection.plan_keys import check_placement
 

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from autotune.errors import InputError
 from autotune.ops.dims import Dim, FixedSizeError, agree, typical, weight_of, whole
@@ -46,6 +46,10 @@ def check_size(shape: Shape) -> None:
         raise FixedSizeError("the expressions of its sizes grow with each layer")
     if size > MAX_ELEMENTS:
         raise InputError(f"shape {format_shape(shape)} is past the limit of 2^30 elements; use a smaller size")
+
+
+def volume(shapes: Mapping[str, Shape]) -> int:
+    return sum(map(math.prod, shapes.values()))
 
 
 def broadcast(*shapes: Shape) -> Shape:

@@ -1,19 +1,25 @@
-"""Finds the sizes at which a cache has tuned a model, from the outlines that it holds."""
+"""The fixed sizes whose plans an open plan is made from: those at which a cache has tuned the model, found by the
+outlines that it holds, or else a usual one."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import takewhile
 
+from autotune.backends.machine import Machine
 from autotune.cache import Contents
 from autotune.errors import InputError
 from autotune.graph import Graph
 from autotune.graph.outline import from_outline
 from autotune.models.axes import fits
 from autotune.ops import Shape
-from autotune.ops.dims import are_fixed
+from autotune.ops.dims import FixedSizeError, Scope, are_fixed, at, axes_of
 from autotune.ops.operators.uniform import SEED
+from autotune.ops.shapes import volume
 from autotune.planning.model import Model
+from autotune.planning.model_source import ModelSource
+from autotune.planning.plan import Planned
 
 
 def tuned_shapes(contents: Contents) -> dict[str, dict[str, Shape]]:
@@ -47,3 +53,45 @@ def tuned_sizes(graph: Graph, open_axes: Mapping[str, tuple[int, ...]], contents
                 model = Model(own, simplified=True)
                 model.has_weights, vars(model)["digest"] = False, digest
                 yield model
+
+
+def anchor_models(
+    source: ModelSource,
+    model: Model,
+    axes: Scope,
+    sizes: Sequence[Mapping[str, Shape]],
+    machine: Machine,
+    contents: Contents,
+) -> Iterable[Model]:
+    """Narrow numbers hold only for the weights that they were checked with, which an outline lacks, so for those the
+    model is read at each size in turn."""
+    devices = {
+        key for key, own in contents.devices.items() if own.get("instruction_set") == machine.cpu.instruction_set
+    }
+    here = {key.model for key in contents.plans if key.devices[0] in devices}
+    if not (tuned := [own for own in tuned_sizes(model.graph, model.graph.open_axes, contents) if own.digest in here]):
+        return [_at_usual_size(model, axes, sizes)]
+    return tuned if machine.precision == "fp32" else (source.to_tune(own.graph.input_shapes) for own in tuned)
+
+
+def _at_usual_size(model: Model, axes: Scope, sizes: Sequence[Mapping[str, Shape]]) -> Model:
+    largest = axes_of([*model.graph.input_shapes.values()], [*max(sizes, key=volume).values()]) if sizes else {}
+    for values in (axes.typical | largest, axes.typical):
+        with suppress(InputError):
+            return model.at({name: max(value, 1) for name, value in values.items()})
+    raise FixedSizeError("it has no usual size to choose its kernels at")
+
+
+def as_anchor(planned: Planned, model: Model) -> Planned:
+    """Without its weights, and with the open model's notes."""
+    notes = [*model.graph.notes, *filter(None, [planned.caution])]
+    return replace(planned, network=replace(planned.network, constants={}, notes=notes))
+
+
+def make_largest_typical(anchors: Sequence[Planned], model: Model, axes: Scope) -> None:
+    """If the guards allow it."""
+    shapes = model.graph.input_shapes
+    largest = max(({name: anchor.network.inputs[name].shape for name in shapes} for anchor in anchors), key=volume)
+    values = axes.typical | axes_of(list(shapes.values()), list(largest.values()))
+    if all(at(guard, values) >= 0 for guard in axes.guards):
+        axes.typical = values

@@ -1,6 +1,6 @@
 """Plans a model from what a cache knows, and starts a session of it."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,14 +8,15 @@ from typing import Any
 from autotune.backends.cpu.compiler import NoCompilerError
 from autotune.backends.device import CPU
 from autotune.backends.machine import Machine
-from autotune.errors import InputError, warn
+from autotune.errors import warn
 from autotune.models.axes import OpenShapes
 from autotune.models.ranges import several_sizes
 from autotune.models.sizes import OpenSizesError
 from autotune.native.library import DeviceError
-from autotune.ops.dims import FixedSizeError, at, axes_of
+from autotune.ops.dims import FixedSizeError, axes_of
+from autotune.ops.shapes import volume
 from autotune.paths import PathLike
-from autotune.planning.anchors import tuned_shapes, tuned_sizes
+from autotune.planning.anchors import anchor_models, as_anchor, make_largest_typical, tuned_shapes, tuned_sizes
 from autotune.planning.binding import bound_open
 from autotune.planning.coverage import log_misses
 from autotune.planning.footprint import fit_memory, parse_size
@@ -28,7 +29,7 @@ from autotune.planning.plan import Planned
 from autotune.planning.planner import decide
 from autotune.runtime.builder import Builder
 from autotune.runtime.runner import Runner
-from autotune.runtime.session import Session, Shapes, open_axes, volume, with_open_axes
+from autotune.runtime.session import Session, Shapes, open_axes, with_open_axes
 from autotune.runtime.sources import Sources
 from autotune.runtime.start import runner_of, session_of, started
 from autotune.runtime.varying import OtherSizes, read_again_note
@@ -157,11 +158,10 @@ class SessionFactory:
     ) -> OpenPlanned:
         """With `as_tuned` the largest tuned size becomes the typical one, so the kernels are the same whichever sizes
         were given, and a bundle has them."""
-        anchors, shapes = self._anchors(source, model, axes, sizes), model.graph.input_shapes
-        largest = max(({name: anchor.network.inputs[name].shape for name in shapes} for anchor in anchors), key=volume)
-        values = axes.typical | axes_of(list(shapes.values()), list(largest.values()))
-        if as_tuned and all(at(guard, values) >= 0 for guard in axes.guards):
-            axes.typical = values
+        models = anchor_models(source, model, axes, sizes, self.machine, self.knowledge.contents)
+        anchors = [as_anchor(self._decide(own), model) for own in models]
+        if as_tuned:
+            make_largest_typical(anchors, model, axes)
         return plan_open(model, axes, anchors, self.knowledge)
 
     def _start_open(self, planned: OpenPlanned, model: Model) -> tuple[OpenPlanned, Runner]:
@@ -173,29 +173,6 @@ class SessionFactory:
         if consumes := not self.share and not plan.slots:
             model.give_up_weights(planned.network)
         return planned, runner_of(planned, plan, bound_open(engine, plan, constants, consumes=consumes, once=True))
-
-    def _anchors(self, source: ModelSource, model: Model, axes: OpenShapes, sizes: Sequence[Shapes]) -> list[Planned]:
-        """The plans at the sizes that were tuned, or else at the given ones. Narrow numbers hold only for the weights
-        that they were checked with, which an outline lacks."""
-        graph, contents = model.graph, self.knowledge.contents
-        here = {
-            key.model
-            for key in contents.plans
-            if self.machine.cpu.instruction_set == contents.devices.get(key.devices[0], {}).get("instruction_set")
-        }
-        models: Iterable[Model] = [own for own in tuned_sizes(graph, graph.open_axes, contents) if own.digest in here]
-        if not models:
-            models = [_at_usual_size(model, axes, sizes)]
-        elif self.machine.precision != "fp32":
-            models = (source.to_tune(own.graph.input_shapes) for own in list(models))
-        anchors = (self._decide(own) for own in models)
-        return [
-            replace(
-                anchor,
-                network=replace(anchor.network, constants={}, notes=[*graph.notes, *filter(None, [anchor.caution])]),
-            )
-            for anchor in anchors
-        ]
 
     def _start(self, model: Model, *, once: bool) -> tuple[Planned, Runner]:
         """A plan that a device may yet refuse has to keep the weights for the next."""
@@ -226,11 +203,3 @@ class SessionFactory:
         log_misses(planned, self.knowledge, self.misses)
         planned = self.packings.followed(planned, self.knowledge) if self.packings else planned
         return planned if self.max_memory is None else fit_memory(planned, parse_size(self.max_memory), self.knowledge)
-
-
-def _at_usual_size(model: Model, axes: OpenShapes, sizes: Sequence[Shapes]) -> Model:
-    largest = axes_of([*model.graph.input_shapes.values()], [*max(sizes, key=volume).values()]) if sizes else {}
-    for values in (axes.typical | largest, axes.typical):
-        with suppress(InputError):
-            return model.at({name: max(value, 1) for name, value in values.items()})
-    raise FixedSizeError("it has no usual size to choose its kernels at")

@@ -1,6 +1,5 @@
 """A model that is ready to run."""
 
-import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -168,7 +167,3 @@ def open_axes(sizes: Sequence[Shapes], declared: Mapping[str, Iterable[int]]) ->
         )
         for name, shape in sizes[0].items()
     }
-
-
-def volume(shapes: Shapes) -> int:
-    return sum(map(math.prod, shapes.values()))

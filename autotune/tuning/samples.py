@@ -14,8 +14,8 @@ from autotune.errors import InputError, pass_interrupt, unknown_name
 from autotune.graph import Graph
 from autotune.ops import Array, Problem, Shape, format_shape
 from autotune.ops.noise import noise
-from autotune.ops.shapes import align
-from autotune.runtime.session import as_operand, volume
+from autotune.ops.shapes import align, volume
+from autotune.runtime.session import as_operand
 from autotune.tuning.measure.expected import Sample, relative_error
 from autotune.tuning.sample_files import MOST_SAMPLES, SampleFile
 
