@@ -46,15 +46,15 @@ void *grow(growing *buffer, size_t bytes) {
     return buffer->data + buffer->bytes - bytes;
 }
 
-static void make_room(growing *table, size_t entry_bytes, int64_t count) {
+static void grow_table(growing *table, size_t entry_bytes, int64_t count) {
     size_t more = count * entry_bytes > table->bytes ? count * entry_bytes - table->bytes : 0;
     memset(grow(table, more), 0, more);
 }
 
 static void new_numbers(int64_t first, int64_t count) {
-    make_room(&object_table, sizeof(object), first + count);
-    make_room(&code_table, sizeof(at_code), first + count);
-    make_room(&buffer_table, sizeof(at_buffer), first + count);
+    grow_table(&object_table, sizeof(object), first + count);
+    grow_table(&code_table, sizeof(at_code), first + count);
+    grow_table(&buffer_table, sizeof(at_buffer), first + count);
 }
 
 static char *place(const int64_t *words) { return OBJECTS[words[0]].memory + words[1]; }

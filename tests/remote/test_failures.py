@@ -16,7 +16,8 @@ from planted import FAULTS, plant_faulty
 import autotune
 from autotune.cache import Store
 from autotune.errors import InputError
-from autotune.families import default_pick
+from autotune.families import all_families, default_pick
+from autotune.families.catalogue import lowest_estimate
 from autotune.graph.layers import lone_layer
 from autotune.ops import make_problem
 from autotune.remote import link, shell
@@ -142,7 +143,7 @@ def test_a_batch_is_verified_in_one_exchange_and_no_result_comes_back(attach, ca
     target, layer = RemoteTarget(board), isolated(lone_layer(problem))
     executor, launch, line = (
         Executor(target, 0),
-        default_pick(problem, board.cpu).launch(layer, board.cpu),
+        lowest_estimate(all_families()["cpu/pointwise"], problem, board.cpu)[1].launch(layer, board.cpu),
         target.channel.link,
     )
     for binary in Builder(board, cache).binaries(board.cpu, [launch.kernel]):
