@@ -33,6 +33,12 @@ def derived_view(node: Node, x: View) -> View | None:
     return None
 
 
+def _placing_stage(node: Node) -> int:
+    """In which a run knows where all of its result goes. A concat of x[:k] and x[k:] has its size sooner."""
+    shapes = node.problem.shapes if node.op == "concat" else (node.problem.result,)
+    return stage_of(*(size for shape in shapes for size in shape))
+
+
 class Storage:
     def __init__(self, graph: Graph, outputs: dict[str, View]) -> None:
         self._graph, self._readers = graph, graph.readers()
@@ -47,7 +53,7 @@ class Storage:
     def destination(self, node: Node) -> View:
         """Where a node writes: straight into the concat or the output that wants it, unless that means scattering."""
         fresh, home = self.fresh(node.name, self.orders[node.name]), self._homes.get(node.name)
-        if home is None:
+        if home is None or _placing_stage(node) > stage_of(*home.shape):
             return fresh
         transposes_well = isinstance(node.problem.operator, Elementwise) or node.op == "softmax"
         unread = all(reader.op == "concat" for reader in self._readers[node.name])
@@ -94,5 +100,5 @@ class Storage:
         elif home and node.op == "transpose":
             wishes.append(home.transposed(np.argsort(node.problem["axes"]).tolist()))
         for tensor, wish in zip(node.inputs, wishes, strict=False):
-            if wish and stage_of(*node.problem.result) <= stage_of(*wish.shape):  # or its buffer has no size yet
+            if wish and _placing_stage(node) <= stage_of(*wish.shape):  # or it is made before its place is known
                 self._homes.setdefault(tensor, wish)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from autotune.ops import Array, Shape
-from autotune.ops.dims import magnitude, most
+from autotune.ops.dims import are_fixed, is_natural, magnitude, most
 from autotune.ops.dtypes import FP32, DType, TensorType
 from autotune.ops.shapes import CHANNELS_LAST, Order, align, plain_order
 
@@ -124,6 +124,8 @@ def joined(views: Sequence[View], axis: int) -> View | None:
     """The concatenation of views that already lie side by side in one buffer."""
     first = views[0]
     stride = next((view.strides[axis] for view in views if view.shape[axis] != 1), views[-1].offset - first.offset)
+    if all(view.shape[axis] == 1 for view in views) and not are_fixed(stride) and not is_natural(stride):
+        return None  # at some sizes it would run backwards
     shape = (*first.shape[:axis], sum(view.shape[axis] for view in views), *first.shape[axis + 1 :])
     whole = replace(first, shape=shape, strides=(*first.strides[:axis], stride, *first.strides[axis + 1 :]))
     return whole if list(views) == parts(whole, axis, [view.shape[axis] for view in views]) else None

@@ -200,6 +200,8 @@ class OpenShapes(Scope):
             if axis.stage == axes[-1].stage and (is_free or dims.typical(difference) == 0):
                 self._replace({axis.name: found})
         if axes[-1].stage:
+            for found in (found for axis, found in solved if axis.stage == axes[-1].stage):
+                self.prefer(found)  # as where the guess for a split's first part leaves nothing for its second
             raise FixedSizeError(f"it needs {difference} to be 0")
         if dims.typical(difference):
             self._guess_again(difference, lambda value: value == 0)

@@ -16,7 +16,7 @@ from autotune.models.positions import last_value
 from autotune.native.memory import is_lent
 from autotune.ops import Array, Shape, format_shape
 from autotune.ops.catalogue import find_operator
-from autotune.ops.dims import agree, are_fixed, is_likely, least, most, typical
+from autotune.ops.dims import FixedSizeError, agree, are_fixed, is_likely, least, most, typical
 from autotune.ops.dtypes import BOOL, FP32, FP64, INT64, DType, TensorType, find_dtype
 from autotune.ops.fallback import joined_layout
 from autotune.ops.operators.uniform import SEED
@@ -29,6 +29,7 @@ holds open sizes is an array of objects."""
 
 
 _ORIGIN = np.zeros(1, np.int64)
+_LAUNCH_LIMIT = 2**31  # a kernel's arguments are int32
 
 
 class Span(NamedTuple):
@@ -228,6 +229,8 @@ class Builder:
         """`count` whole numbers in a row."""
         if are_fixed(count, start):
             return np.arange(start, start + count)
+        if not -_LAUNCH_LIMIT <= start < _LAUNCH_LIMIT:
+            raise FixedSizeError(f"layer {self.layer!r} makes a number of more than 32 bits from its sizes")
         return self._node("positions", [self._tensor(_ORIGIN, INT64)], {"start": start, "count": count})
 
     def as_tensor(self, x: Value, dtype: DType) -> Value:

@@ -18,6 +18,7 @@ from autotune.native.steps import OpenSteps
 from autotune.ops import Array, Shape
 from autotune.ops.dims import at, places_of_axes
 from autotune.ops.problem import FAULT
+from autotune.ops.shapes import MAX_ELEMENTS
 
 LEAST_ROOM = 128
 
@@ -25,8 +26,9 @@ LEAST_ROOM = 128
 class Room(np.ndarray[Any, Any]):
     """The bytes of a cache, whose outputs are views of its beginning. Only the longest of them may be added to."""
 
+    axis: int
     length: int
-    """Along the axis that grows."""
+    """Along that axis, which is the one that grows."""
     steps: tuple[int, ...]
     address: int
     offset: int
@@ -36,7 +38,8 @@ class Room(np.ndarray[Any, Any]):
     def of(shape: Sequence[int], axis: int, length: int, dtype: np.dtype[Any]) -> "Room":
         sizes = (*shape[:axis], length, *shape[axis + 1 :], dtype.itemsize)
         room = Room(math.prod(sizes) + LINE, np.uint8)
-        room.length, room.steps = length, tuple(math.prod(sizes[place + 1 :]) for place in range(len(shape)))
+        room.axis, room.length = axis, length
+        room.steps = tuple(math.prod(sizes[place + 1 :]) for place in range(len(shape)))
         room.offset = -(start := address_of(room)) % LINE
         room.address = start + room.offset
         return room
@@ -128,9 +131,11 @@ class OpenBound:
     ) -> tuple[int, int]:
         """And whether the caches stay where they are. An output has room to spare only once one has come back."""
         length = self._length(kind, shapes)
-        if not all(type(inputs[source].base) is Room for source, *_ in kind):
+        if not all(type(room := inputs[source].base) is Room and room.axis == axis for source, _, axis in kind):
             return length, 0
         rooms = {inputs[source].base.length for source, *_ in kind}  # type: ignore[union-attr]
         if len(rooms) == 1 and min(rooms) >= length and all(_claims(inputs[source]) for source, *_ in kind):
             return rooms.pop(), 1
-        return max(length + length // 2, LEAST_ROOM) | 1, 0  # odd, so that heads do not share the sets of a cache
+        wanted = max(length + length // 2, LEAST_ROOM) | 1  # odd, so that heads do not share the sets of a cache
+        widest = max(math.prod(shapes[source][:axis] + shapes[source][axis + 1 :]) for source, _, axis in kind)
+        return max(min(wanted, MAX_ELEMENTS // max(widest, 1)), length), 0

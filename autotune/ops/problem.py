@@ -12,7 +12,7 @@ import numpy.typing as npt
 from autotune.errors import InputError
 from autotune.memo import cached_property
 from autotune.ops.attributes import Attribute, format_number
-from autotune.ops.dims import Dim, Sizes, are_fixed, at
+from autotune.ops.dims import Dim, Sizes, are_fixed, at, typical
 from autotune.ops.dtypes import FP32, DType
 from autotune.ops.shapes import CHANNELS_LAST, Order, Shape, format_order, format_shape, plain_order
 
@@ -249,7 +249,9 @@ class Problem:
         attributes = {name: fixed(value) for name, value in self.attributes}
         shapes = self.operator.canonical(fixed(self.shapes), attributes)
         post = tuple(replace(link, operand=fixed(link.operand)) for link in self.post)
-        return replace(self, shapes=shapes, attributes=tuple(attributes.items()), post=post)
+        problem = replace(self, shapes=shapes, attributes=tuple(attributes.items()), post=post)
+        self.operator.require(all(typical(size) >= 0 for size in problem.result), "cannot have these sizes")
+        return problem
 
     @cached_property
     def own_operands(self) -> tuple[Shape, ...]:

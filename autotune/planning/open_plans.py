@@ -136,10 +136,12 @@ def _as_posed(mark: Mark, layer: Layer, device: Device) -> Mark | None:
 
 
 def _looked_up(problem: Problem, lead: Planned, side: str, axes: Scope, knowledge: Knowledge) -> Mark:
-    for sizes in (dict(axes.typical), {name: 2 * value + 16 for name, value in axes.typical.items()}):
+    """At sizes where none of its tensors is empty. The rest of a slice has values only if one axis alone grows."""
+    usual, longer = dict(axes.typical), {name: 2 * value + 16 for name, value in axes.typical.items()}
+    for sizes in (usual, longer, *(longer | {name: 4 * value} for name, value in longer.items())):
         with suppress(InputError):
             fixed = problem.at(sizes)
-            if all(size > 0 for size in fixed.result):
+            if all(size > 0 for shape in (fixed.result, *fixed.operands) for size in shape):
                 best = knowledge.best(fixed, lead.machine.devices[side])
                 return Mark(fixed, best.pick, best.origin, sizes)
     raise FixedSizeError(f"its {problem.op} has nothing to do at the usual sizes")

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Any
 
 from autotune.backends.device import CPU
@@ -16,7 +17,7 @@ from autotune.graph.layers import Network
 from autotune.graph.sites import Fusions
 from autotune.graph.view import View
 from autotune.ops.arithmetic import reads_bytes
-from autotune.ops.dims import Scope, stage_of
+from autotune.ops.dims import FixedSizeError, Scope, stage_of
 from autotune.ops.problem import SIZE
 from autotune.planning.memory import Lifetime, arena_offsets, open_offsets, shared_slots
 from autotune.planning.precision import narrowed
@@ -168,9 +169,19 @@ def make_plan(
     if network.axes is None:
         arena, arena_size = arena_offsets(host)
         return replace(plan, arena=arena, arena_size=arena_size)
+    _check_stages(network, steps, stages)
     arena, arena_sizes = open_offsets(host, len(stages))
     own = tuple(zip(stages, arena_sizes, strict=True))
     return replace(plan, arena=arena, arena_size=arena_sizes[-1], stages=own, axes=network.axes, caches=network.caches)
+
+
+def _check_stages(network: Network, steps: Sequence[Run | Transfer], firsts: Sequence[int]) -> None:
+    """Until a size is read, the runtime works out every address as if it were 0."""
+    for stage, (first, end) in enumerate(pairwise(firsts)):
+        for layer in (network.layers[step.layer] for step in steps[first:end] if isinstance(step, Run)):
+            for view in (*layer.operands, layer.result):
+                if stage_of(view.offset, *view.shape, *view.strides, network.buffer_sizes.get(view.buffer, 0)) > stage:
+                    raise FixedSizeError(f"layer {layer.name!r} runs before the place of its tensors is known")
 
 
 def _lifetimes(

@@ -32,7 +32,7 @@ class Runner:
         """If its constants are only read, and it runs on the CPU's kernels, each thread gets an arena of its own."""
         self.bound, self._head, program = bound, head, bound.program
         self._idle = [bound] if is_reentrant and all(isinstance(step, HostCall) for step in program.steps) else None
-        self._lock, self._shapes = ForkSafeLock(), [x.shape for name, x in program.inputs.items() if name != SEED]
+        self._lock, self.shapes = ForkSafeLock(), [x.shape for name, x in program.inputs.items() if name != SEED]
         self._hidden = [name for name in program.outputs if name.startswith((FAULT, SIZE))]
         # A graph of format 1 holds every type in fp32.
         self._types = {
@@ -43,7 +43,7 @@ class Runner:
 
     def serves(self, shapes: Sequence[Shape]) -> bool:
         if not self.bound.program.opening:
-            return list(shapes) == self._shapes
+            return list(shapes) == self.shapes
         return bool(self._with_bound(lambda bound: bound.serves(shapes)))
 
     def refusal(self, shapes: Mapping[str, Shape]) -> str | None:
@@ -55,7 +55,7 @@ class Runner:
     def run(self, inputs: Sequence[Array]) -> dict[str, Any] | None:
         """None if it does not serve their sizes."""
         if not self.bound.program.opening:
-            if [x.shape for x in inputs] != self._shapes:
+            if [x.shape for x in inputs] != self.shapes:
                 return None
             inputs = [x if x.flags.c_contiguous else np.ascontiguousarray(x) for x in inputs]
         if SEED in self.bound.program.inputs:

@@ -6,7 +6,7 @@ Only a model whose sizes cannot be expressed is planned for each size by itself.
 """
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from autotune.errors import InputError, warn
 from autotune.locks import ForkSafeLock, delays_forks
@@ -73,13 +73,20 @@ class OtherSizes:
                 return runner
             try:
                 runner = self._plan_open(shapes)
-            except FixedSizeError as cause:
+            except FixedSizeError:
                 if not self._open.items() and not self._first.bound.program.opening:
-                    self._plan_open = None
-                    self._notes.append(note := read_again_note(self._name, cause))
-                    warn(note)
+                    self._open_at_first_size(self._plan_open, shapes)
                 return None
             return self._open.put(tuple(shapes.values()), runner) if runner.serves(list(shapes.values())) else None
+
+    def _open_at_first_size(self, plan_open: Callable[[Shapes], Runner], names: Iterable[str]) -> None:
+        """One odd size, as where a slice is empty, does not show that no plan can leave the sizes open."""
+        try:
+            self._open.put(runner := plan_open(dict(zip(names, self._first.shapes, strict=True))), runner)
+        except FixedSizeError as cause:
+            self._plan_open = None
+            self._notes.append(note := read_again_note(self._name, cause))
+            warn(note)
 
     @delays_forks
     def _new_fixed(self, shapes: Shapes) -> Runner:

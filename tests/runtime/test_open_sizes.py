@@ -263,3 +263,104 @@ def test_random_graphs_keep_their_meaning_at_other_sizes(tmp_path):
                         found[name], expected, atol=3e-5 * max(abs(expected).max(), 1), err_msg=made.text
                     )
     assert compared > 40
+
+
+def grid(*shape):
+    return np.random.default_rng(0).standard_normal(shape, np.float32)
+
+
+@pytest.mark.parametrize("joined", ["Concat<axis=0>(head, early, rest)", "Concat<axis=0>(early, turned)"])
+def test_a_tensor_is_not_written_before_its_place_is_known(joined, tmp_path, cache):
+    text = f"""(float[n, 4] x, int64[1] place) => (float[?, 4] y) {{
+        early = Relu(x)
+        cut = Abs(place)
+        head = Slice(x, zero, cut)
+        rest = Slice(x, cut, end)
+        turned = Concat<axis=0>(rest, head)
+        whole = {joined}
+        y = Softmax(whole)
+    }}"""
+    session = autotune.load(path := saved(model_of(text, zero=[0], end=[2**62]), tmp_path), cache, "cpu")
+    assert session.notes == []
+    for rows, place in ((9, 3), (9, 0), (9, 9), (300, 100)):
+        checked(session, path, {"x": grid(rows, 4), "place": np.array([place])})
+
+
+def test_a_split_at_a_place_that_depends_on_the_data(tmp_path, cache):
+    text = "(float[n, 4] x, int64[2] lengths) => (float[?, 4] y, float[?, 4] z) { y, z = Split(x, lengths) }"
+    session = autotune.load(path := saved(model_of(text), tmp_path), cache, "cpu")
+    for lengths in ([3, 6], [0, 2], [5, 0]):
+        checked(session, path, {"x": grid(sum(lengths), 4), "lengths": np.array(lengths)})
+    assert session.notes == []
+
+
+def test_reductions_over_nothing_leave_other_sizes_their_one_plan(tmp_path, cache):
+    text = """(float[n, m] x) => (float[n, 1] y, float[n, 1] z) {
+        part = Slice(x, two, four, one)
+        y = ReduceSum(part, one)
+        z = ReduceMax<axes=[1]>(part)
+    }"""
+    path = saved(model_of(text, one=[1], two=[2], four=[4]), tmp_path)
+    session = autotune.load(path, cache, "cpu", input_shapes={"x": (2, 5)})
+    for shape in ((2, 1), (3, 2), (2, 0), (3, 7)):
+        checked(session, path, {"x": grid(*shape)})
+    assert session.notes == []
+
+
+def test_a_slice_of_an_empty_axis_is_empty(tmp_path, cache):
+    text = """(float[n, m] x) => (float[n, ?] y) {
+        twice = Concat<axis=1>(x, x)
+        y = Slice(twice, one, back_one, one, two)
+    }"""
+    session = autotune.load(path := saved(model_of(text, one=[1], two=[2], back_one=[-1]), tmp_path), cache, "cpu")
+    checked(session, path, {"x": grid(2, 0)})
+
+
+def test_rows_that_change_places_in_a_short_input(tmp_path, cache):
+    text = """(float[n, 9] x) => (float[2, 9] y) {
+        second = Slice(x, one, two)
+        last_but_one = Slice(x, back_two, back_one)
+        both = Concat<axis=0>(second, last_but_one)
+        y = Atan(both)
+    }"""
+    path = saved(model_of(text, one=[1], two=[2], back_one=[-1], back_two=[-2]), tmp_path)
+    session = autotune.load(path, cache, "cpu", input_shapes={"x": [(8, 9), (2, 9)]})
+    for rows in (8, 3, 2):
+        checked(session, path, {"x": grid(rows, 9)})
+
+
+def test_a_scale_too_small_to_change_a_short_size_is_ignored_at_any_plan(tmp_path):
+    text = '(float[1, 1, 2, w] x) => (float[1, 1, 2, ?] y) { y = Resize<mode="linear">(x, "", scales) }'
+    path = saved(model_of(text, scales=[1, 1, 1, 1.25]), tmp_path)
+    for usual, served in ((8, [4, 5]), (2, [2, 3])):
+        graph = read_open(path, axes := OpenShapes(values={"w": usual}))
+        assert [w for w in range(2, 6) if all(at(guard, {"w": w}) >= 0 for guard in axes.guards)] == served
+        x = {"x": grid(1, 1, 2, served[0])}
+        np.testing.assert_allclose(
+            graph.at({"w": served[0]}).reference(x)["y"], run_onnxruntime(path, x)["y"], atol=1e-6
+        )
+
+
+def test_large_numbers_that_are_made_of_sizes(tmp_path, cache):
+    text = """(float[n, m] x) => (int64[1] y, float[1] z) {
+        length = Shape<start=1>(x)
+        y = Mul(length, million)
+        real = Cast<to=1>(length)
+        z = Min(real, huge)
+    }"""
+    session = autotune.load(path := saved(model_of(text, million=[10**6], huge=3e38), tmp_path), cache, "cpu")
+    for length in (2000, 3000):
+        checked(session, path, {"x": grid(1, length)})
+    assert session.notes == []
+
+
+def test_a_cache_that_comes_back_as_one_along_another_axis(tmp_path, cache):
+    text = """(float[a, b] x, float[1, b] row, float[c, d] z, float[c, 1] column)
+        => (float[?, b] tall, float[c, ?] wide) {
+        tall = Concat<axis=0>(x, row)
+        wide = Concat<axis=1>(z, column)
+    }"""
+    session, x, z = autotune.load(path := saved(model_of(text), tmp_path), cache, "cpu"), grid(3, 3), grid(3, 3)
+    for order in (1, -1, 1):
+        inputs = {"x": x, "row": grid(1, x.shape[1]), "z": z, "column": grid(len(z), 1)}
+        x, z = list(checked(session, path, inputs).values())[::order]

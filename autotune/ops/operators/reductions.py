@@ -34,6 +34,15 @@ class Reduce(Operator):
 
     def reference(self, problem: Problem, *operands: Array) -> Array:
         (x,), kind, dtype = operands, problem["kind"], problem.dtype
+        if not x.size and kind in ("max", "min"):  # the value that any other would beat
+            ends = (
+                (-np.inf, np.inf)
+                if dtype.is_float
+                else (0, 1)
+                if dtype is BOOL
+                else (dtype.limits.min, dtype.limits.max)
+            )
+            return np.full(problem.result, ends[kind == "min"], x.dtype)
         if dtype.is_float or kind in ("max", "min"):
             return getattr(x, kind)(axis=problem["axes"], keepdims=True)
         total = x.sum(axis=problem["axes"], keepdims=True, dtype=dtype.numpy)

@@ -10,6 +10,7 @@ from autotune.models.converters import UnsupportedError
 from autotune.models.onnx.call import OnnxCall, converts
 from autotune.models.onnx.types import is_whole
 from autotune.models.windows import resize, scaled_size, size_ratio
+from autotune.ops import Shape
 from autotune.ops.dims import FixedSizeError
 from autotune.ops.operators.resize import CUBIC_A, crop_positions
 
@@ -21,9 +22,8 @@ _WHOLE = (0.0, 1.0)
 def _resize(build: Builder, call: OnnxCall) -> Value:
     x, shape = call[0], build.shape(call[0])
     (sizes, scales), spans = _target(build, call), _spans(call, len(shape))
-    for axis, size in enumerate(sizes):  # where onnxruntime ignores a scale too small to change the size
-        if size == shape[axis] and (call.get("antialias") or tuple(sizes) == shape):
-            scales[axis] = 1
+    for axis in _unchanged(call, shape, sizes, scales):
+        sizes[axis], scales[axis] = shape[axis], 1
     changed = {axis for axis, scale in enumerate(scales) if scale != 1 or spans[axis] != _WHOLE}
     if not changed:
         return x
@@ -60,6 +60,16 @@ def _resize(build: Builder, call: OnnxCall) -> Value:
             x = resized(build.reshape(x, (1, -1, shape[axis], math.prod(shape[axis + 1 :]))), axis, None)
     y = _extrapolated(build, call, build.reshape(x, sizes), spans)
     return y if call.get("antialias") else _whole(build, call, y)
+
+
+def _unchanged(call: OnnxCall, shape: Shape, sizes: list[int], scales: list[float]) -> list[int]:
+    """The axes where onnxruntime ignores a scale too small to change the size. An open one is kept only while short."""
+
+    def is_kept(axis: int) -> bool:
+        return sizes[axis] == shape[axis] or (1 < scales[axis] < 2 and sizes[axis] <= shape[axis])
+
+    axes = range(len(shape))
+    return list(filter(is_kept, axes)) if call.get("antialias") or all(map(is_kept, axes)) else []
 
 
 def _whole(build: Builder, call: OnnxCall, y: Value) -> Value:
