@@ -150,6 +150,7 @@ scatter 2x5x3 2x19x3 axis=1 reduction=add dtype=int32,int8,int32
 nonzero 3x1x7 count=21 dtype=bool layout=cba,ab
 nonzero 4x9 count=5
 uniform scalar to=2,3,5,7 stream=3 dtype=int64 post=log,mul:t
+positions 1 start=-3 count=37 dtype=int64
 copy 2x17x5x7 dtype=uint64 layout=nchw,nhwc
 copy 3x33 dtype=bf16
 cast 1x3x9x33 to=fp32 dtype=uint8 post=mul:c,add:c,sigmoid

@@ -179,7 +179,7 @@ class OpenShapes(Scope):
             self.typical = values if all(dims.at(guard, values) >= 0 for guard in self.guards) else self.typical
 
     def _guess_again(self, expression: int, holds: Callable[[int], bool]) -> None:
-        """With the nearest value of one guessed axis at which it holds, if there is one."""
+        """With the nearest value of one guessed axis at which it holds, or else with all of them smaller."""
         axes = sorted(dims.axes_in(expression), key=lambda axis: (axis.name in self.batches, -axis.rank))
         axes.sort(key=lambda axis: dims.at(expression, self.typical | {axis.name: _LONGEST_GUESS}) < 0)  # rather longer
         for name in (axis.name for axis in axes if axis.name in self._guessed):
@@ -190,6 +190,13 @@ class OpenShapes(Scope):
                     self._tried.add(tried)
                     self.typical[name] = value
                     raise _ReadAgainError
+        guessed = [axis.name for axis in axes if axis.name in self._guessed]
+        for halvings in range(1, _LONGEST_GUESS.bit_length()):
+            values = self.typical | {name: max(self.typical[name] >> halvings, 1) for name in guessed}
+            if holds(dims.at(expression, values)) and (smaller := (expression, *values.values())) not in self._tried:
+                self._tried.add(smaller)
+                self.typical = values
+                raise _ReadAgainError
 
     def equate(self, difference: Dim) -> None:
         difference = _without_common_factors(difference)

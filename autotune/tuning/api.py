@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -187,7 +188,9 @@ def _tune_sizes(request: Request, progress: Progress, started: float) -> Report:
 
 
 def _inputs_alone(graph: Graph) -> Graph:
-    return replace(graph, nodes=[], constants={}, outputs={})
+    frame = copy(graph)  # of any subclass
+    frame.nodes, frame.constants, frame.outputs = [], {}, {}
+    return frame
 
 
 def _has_size(sample: Inputs, graph: Graph) -> bool:

@@ -106,7 +106,7 @@ def test_a_thread_is_importing_for_its_first_load(tuned):
         """
         importing = threading.Event()
         def note(event, arguments):
-            if event == "import" and arguments[0].startswith("onnx."):
+            if event == "import" and arguments[0].startswith("autotune.models.onnx."):
                 importing.set()
         sys.addaudithook(note)
         load = lambda: autotune.load(sys.argv[1], sys.argv[2], "cpu")

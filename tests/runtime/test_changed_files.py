@@ -1,4 +1,4 @@
-"""A session reads its model again for each new size, and must never take other weights than it began with."""
+"""A session may have to read its model again for a new size, and must never take other weights than it began with."""
 
 import mmap
 import os
@@ -108,13 +108,16 @@ def test_a_bundle_of_the_same_network_with_other_weights(tmp_path):
 
 def test_torch_weights_in_a_module_or_a_checkpoint(tmp_path):
     torch = pytest.importorskip("torch")
-    module, sizes = torch.nn.Conv2d(2, 2, 1).eval(), {"input": "1x2x1x4,5"}
+    shrink = torch.nn.Upsample(scale_factor=(1, 0.7))  # for which each size is read again
+    module, sizes = torch.nn.Sequential(torch.nn.Conv2d(2, 2, 1), shrink).eval(), {"input": "1x2x1x4,5"}
     torch.save(module.state_dict(), checkpoint := tmp_path / "weights.pt")
     own, stored = (started(module, input_shapes=sizes, weights=weights) for weights in (None, checkpoint))
-    torch.nn.init.zeros_(module.weight)
+    torch.nn.init.zeros_(module[0].weight)
     with pytest.raises(InputError, match="has changed"):
         own.prepare({"input": (1, 2, 1, 6)})
     stored.prepare({"input": (1, 2, 1, 6)})
     torch.save(module.state_dict(), checkpoint)
     with pytest.raises(InputError, match="has changed"):
         stored.prepare({"input": (1, 2, 1, 7)})
+    with pytest.raises(InputError, match="past the limit"):
+        stored.prepare({"input": (1, 2, 1, 2**31)})

@@ -100,6 +100,13 @@ def test_a_decoder_runs_from_its_empty_first_step_and_its_cache_stays_in_place(d
     assert readings == []
 
 
+def test_a_table_of_positions_that_is_shorter_than_any_one_guess_still_needs_no_sizes(tmp_path, cache):
+    path = saved(model_of(DECODER, places=(40, 8), table=(50, 8), w=(8, 8), joined=[0, 0, 8], **SETTINGS), tmp_path)
+    session = autotune.load(path, cache, "cpu")
+    checked(session, path, step(1, checked(session, path, step(39, no_keys()))["present"]))
+    assert session.notes == []
+
+
 def test_the_manuals_recipe_generates_what_onnxruntime_does(tmp_path, cache):
     names = {"ids": "input_ids", "mask": "attention_mask", "keys": "past_key_values", "y": "logits"}
     text = re.sub(rf"\b({'|'.join(names)})\b", lambda word: names[word[0]], DECODER)

@@ -94,7 +94,7 @@ def test_tuned_at_a_few_sizes_it_serves_all_without_compiling(model, cache, comp
     assert run(["tune", *sizes, "--device", "cpu", "--budget", "6s"]) == 0
     assert "1x3x8x160" in capsys.readouterr().out
     assert run(["cache", "check", *sizes]) == 0
-    session = autotune.load(model, cache, "cpu", input_shapes={"x": "1x3x8x40,160"})
+    session = autotune.load(model, cache, "cpu", input_shapes={"x": "1x3x8x160,40"})
     assert ({layer.origin for layer in session.layers}, session.open_axes) == ({"exact"}, {"x": (0, 3)})
     compiled.clear()
     assert_serves(session, model, [(1, width) for width in (160, *range(41, 160, 7), 40)])

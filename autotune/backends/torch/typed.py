@@ -78,6 +78,8 @@ def _core(p: Problem, settings: Mapping[str, Any], device: str) -> Function:
             return on_bytes(p, function_for(replace(p, post=(), dtypes=()), settings, device))
         case "uniform":
             return partial(uniform, p)
+        case "positions":
+            return lambda x: x + torch.arange(p["start"], p["start"] + p["count"], device=x.device)
         case "matmul_nbits":
             return partial(nbits_product, p["bits"])
         case "lstm_steps" if p.dtypes:

@@ -30,6 +30,7 @@ class Library(Family[TorchDevice]):
         "matmul_nbits",
         "attention",
         "rotary",
+        "positions",
         "byte_range",
         "softmax",
         "layer_norm",

@@ -31,6 +31,7 @@ from autotune.models.sizes import InputShapes, resolve_shapes
 from autotune.models.torch_model import TorchModel, is_factory
 from autotune.ops import Shape, format_shape
 from autotune.ops.dims import FixedSizeError, agree, are_fixed, typical
+from autotune.ops.shapes import check_size
 
 
 def read_torch(source: TorchModel, input_shapes: InputShapes | OpenShapes | None = None) -> Graph:
@@ -94,6 +95,8 @@ def _of_module(module: Any, examples: Any, input_shapes: InputShapes | OpenShape
             raise InputError(f"{name} needs an example of its input; give example_inputs=(x,), or --input-shape")
         names = [p.name for i, p in enumerate(parameters) if p.default is p.empty or p.name in input_shapes]
         shapes = resolve_shapes(dict.fromkeys(names or [p.name for p in parameters[:1]]), input_shapes)
+        for shape in shapes.values():
+            check_size(shape)
         blanks = {key: torch.zeros(shape, device=device) for key, shape in shapes.items()}
         in_order = list(blanks) == [p.name for p in parameters[: len(blanks)]]
         examples, input_shapes = tuple(blanks.values()) if in_order else blanks, None
