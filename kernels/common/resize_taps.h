@@ -13,7 +13,7 @@ HELPER float quotient(float a, float b) {
 HELPER float position_of(idx index, idx size, idx new_size, float scale) {
     if (ALIGNS_CORNERS) return quotient((float)(index * (size - 1)), (float)GREATER(new_size - 1, 1));
     if (STARTS_LONE_PIXEL && new_size == 1) return 0;
-    return quotient((float)index + SHIFT, scale ? scale : quotient((float)new_size, (float)size)) - SHIFT;
+    return quotient((float)index + SHIFT, scale != 0 ? scale : quotient((float)new_size, (float)size)) - SHIFT;
 }
 
 HELPER idx rounded_down(float value) { return (idx)value - (value < (float)(idx)value); }
