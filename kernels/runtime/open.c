@@ -82,10 +82,14 @@ static void report(const at_open_plan *open, int64_t *results) {
     for (int i = 0; i < open->header->results; i++) results[i] = open->values[open->results[i]];
 }
 
+enum { MOST_SPARE = 1 << 28 };
+
 /* What earlier stages have left in the arena moves with it. Their slots never grow in a later one. */
 static int make_room(at_open_plan *open, size_t bytes, size_t kept) {
     if (bytes > open->arena_bytes || !open->arena) {
-        char *arena = at_memory_create(bytes += bytes / 4);
+        /* Pages that no run touches cost nothing, while a new arena pays again for the first touch of each. */
+        bytes += bytes < MOST_SPARE / 3 ? 3 * bytes : MOST_SPARE;
+        char *arena = at_memory_create(bytes);
         if (!arena) return -1;
         if (kept) memcpy(arena, open->arena, kept);
         at_memory_destroy(open->arena, open->arena_bytes);
