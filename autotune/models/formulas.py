@@ -254,6 +254,8 @@ def span_of(length: int, start: int, end: int, step: int) -> range | Span:
         raise FixedSizeError("it slices an open axis backwards from far inside")
     first, last = inside(start), inside(end)
     distance = (last - first) * (1 if step > 0 else -1)
+    if abs(step) >= _FAR:  # it takes one value at most, and would overflow in a run's arithmetic
+        return Span(first, least(distance, 1) if is_likely(0, distance) else 0)
     return Span(first, -(-distance // abs(step)) if is_likely(0, distance) else 0, step)
 
 

@@ -323,6 +323,15 @@ def test_a_slice_of_an_empty_axis_is_empty(tmp_path, cache):
     checked(session, path, {"x": grid(2, 0)})
 
 
+@pytest.mark.parametrize(("start", "end", "stride"), [(0, 2**63 - 1, 2**63 - 1), (-1, -(2**63), -(2**62))])
+def test_a_slice_whose_step_is_longer_than_any_axis_takes_one_value(tmp_path, cache, start, end, stride):
+    text = "(float[2, n] x) => (float[2, ?] y) { h = Slice(x, start, end, one, stride)  y = Neg(h) }"
+    path = saved(model_of(text, start=[start], end=[end], one=[1], stride=[stride]), tmp_path)
+    session = autotune.load(path, cache, "cpu")
+    for x in (grid(2, 1), grid(2, 7), grid(2, 0)):
+        np.testing.assert_array_equal(session.run({"x": x})["y"], -x[:, start:end:stride], strict=True)
+
+
 def test_rows_that_change_places_in_a_short_input(tmp_path, cache):
     text = """(float[n, 9] x) => (float[2, 9] y) {
         second = Slice(x, one, two)
