@@ -332,6 +332,14 @@ def test_a_slice_whose_step_is_longer_than_any_axis_takes_one_value(tmp_path, ca
         np.testing.assert_array_equal(session.run({"x": x})["y"], -x[:, start:end:stride], strict=True)
 
 
+def test_an_empty_sequence_never_reaches_a_gru_of_onnxruntime(tmp_path, cache):
+    text = "(float[n, 1, 4] x) => (float[1, 1, 3] y) { all, y = GRU<hidden_size=3, clip=2.0>(x, w, r) }"
+    session = autotune.load(path := saved(model_of(text, w=(1, 9, 4), r=(1, 9, 3)), tmp_path), cache, "cpu")
+    with pytest.raises(InputError, match="GRU of an empty sequence"):
+        session.run({"x": np.zeros((0, 1, 4), np.float32)})
+    checked(session, path, {"x": np.ones((2, 1, 4), np.float32)})
+
+
 def test_rows_that_change_places_in_a_short_input(tmp_path, cache):
     text = """(float[n, 9] x) => (float[2, 9] y) {
         second = Slice(x, one, two)

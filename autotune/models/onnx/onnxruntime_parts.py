@@ -85,6 +85,8 @@ class Runner:
             feeds = {
                 name: np.asarray(x, kind, "C") for (name, kind), x in zip(self._part.inputs, operands, strict=False)
             }
+        if "GRU" in self._part.operators and any(x.ndim == 3 and not len(x) for x in feeds.values()):
+            raise InputError("onnxruntime ends the process on a GRU of an empty sequence; give it at least one step")
         session = self._session or self._open()
         try:
             return list(session.run(self._part.outputs, feeds, self._options))
