@@ -14,7 +14,7 @@ from autotune.ops.dtypes import FP32, INT64
 _MAX_POWER = 16
 _HUGE = 3.4e38
 _NEAR, _FAR = 16, 2**30
-_EXACT_IN_FP32 = 2**24
+EXACT_IN_FP32 = 2**24
 _FLOAT = np.finfo(np.float32)
 
 REDUCTIONS = {
@@ -141,7 +141,7 @@ def place_of(build: Builder, found: Value, axes: Sequence[int], *, last: bool = 
     """The first place along `axes` where `found` is 1, or the last. The axes stay."""
     shape = [size if axis in axes else 1 for axis, size in enumerate(build.shape(found))]
     count = math.prod(shape)
-    build.arithmetic = FP32 if isinstance(count, int) and count <= _EXACT_IN_FP32 else INT64
+    build.arithmetic = FP32 if isinstance(count, int) and count <= EXACT_IN_FP32 else INT64
     places = build.reshape(build.positions(count), shape)
     if last:
         return build.reduce(build.add("mul", found, places), "max", axes)

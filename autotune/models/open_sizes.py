@@ -11,7 +11,6 @@ from autotune.graph.editor import pruned
 from autotune.models import read_model, read_open
 from autotune.models.axes import OpenShapes
 from autotune.models.ranges import axis_values
-from autotune.ops import Shape
 from autotune.ops.dims import FixedSizeError
 from autotune.ops.problem import SIZE
 
@@ -32,11 +31,6 @@ def with_axes(model: Any, input_shapes: Any, axes: Any, outputs: Sequence[str] |
             raise InputError("this model has no axes that are open by name; give its sizes with --input-shape")
         sizes.append(scope.typical_shapes)
     return {name: [size[name] for size in sizes] for name in sizes[0]}
-
-
-def input_shapes_of(model: Any, given: Any, outputs: Sequence[str] | None = None) -> dict[str, Shape]:
-    """Of all its inputs, when some are given."""
-    return read_model(model, given, outputs).input_shapes
 
 
 def read_to_tune(model: Any, shapes: Any, outputs: Sequence[str] | None = None) -> Graph:

@@ -10,7 +10,7 @@ from autotune.graph import Graph
 from autotune.models import ZOO, read_model, read_open
 from autotune.models.axes import OpenShapes
 from autotune.models.files import Origin
-from autotune.models.open_sizes import input_shapes_of, read_to_tune
+from autotune.models.open_sizes import read_to_tune
 from autotune.models.ranges import several_sizes
 from autotune.models.torch_model import is_factory
 from autotune.ops import Shape
@@ -41,7 +41,8 @@ class ModelSource:
         return Path(self._model).stem if isinstance(self._model, str | os.PathLike) else "the model"
 
     def input_shapes(self, given: Any) -> dict[str, Shape]:
-        return input_shapes_of(self._lasting, given, **self._options)
+        """Of all its inputs, when some are given."""
+        return read_model(self._lasting, given, **self._options).input_shapes
 
     def to_tune(self, shapes: Mapping[str, Shape]) -> Model:
         return self._model_of(self._lasting, lambda: read_to_tune(self._lasting, shapes, **self._options), True)

@@ -178,10 +178,10 @@ class _Ranges:
         return next(filter(self._runs_open, others), mark)
 
     def _at(self, others: Sequence[Sizes]) -> Iterator[tuple[Problem, Sizes]]:
-        shapes = {(*self._problem.result, *(size for shape in self._problem.shapes for size in shape))}
+        own = [size for shape in (self._problem.result, *self._problem.shapes) for size in shape]
         seen = set()
         for sizes in others:
-            values = tuple(at(size, sizes) for shape in shapes for size in shape)
+            values = tuple(at(size, sizes) for size in own)
             if min(values) > 0 and values not in seen:
                 seen.add(values)
                 with suppress(InputError):

@@ -11,8 +11,7 @@ from autotune.graph.layers import Layer
 from autotune.ops import Problem
 from autotune.ops.arithmetic import is_scan
 from autotune.ops.operators.scans import SCANS
-
-_MOST_AXES = 8
+from autotune.ops.shapes import MAX_RANK
 
 
 class ScanItems(Items):
@@ -42,7 +41,7 @@ class ScanItems(Items):
         if problem.op == "nonzero":
             spec.index("TERM_AT", x, range(len(x.shape)))
             spec.fix(RANK=len(x.shape))
-            spec.sizes(**{f"SIZE{axis}": size for axis, size in enumerate((*x.shape, *[1] * _MOST_AXES))})
+            spec.sizes(**{f"SIZE{axis}": size for axis, size in enumerate((*x.shape, *[1] * MAX_RANK))})
             spec.sizes(LENGTH=math.prod(x.shape), COUNT=problem["count"])
             spec.sizes(Y_ROW=layer.result.strides[0], Y_ALONG=layer.result.strides[1])
             return

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from autotune.models.builder import Builder, Value, holds_sizes
+from autotune.models.formulas import EXACT_IN_FP32
 from autotune.models.onnx.call import OnnxCall
 from autotune.models.onnx.types import is_whole, result_type, seen_as
 from autotune.ops import Array
@@ -25,7 +26,6 @@ _SETTINGS["com.microsoft.GroupQueryAttention"] = (6,)
 """The inputs that are sizes."""
 _MOVES = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Concat", "Split", "Slice", "Shape")
 _MOST_VALUES = 256
-_EXACT_IN_FP32 = 2**24
 
 
 def _towards_zero(a: int, b: int) -> int:
@@ -74,7 +74,7 @@ def result_of(build: Builder, call: OnnxCall) -> Value | None:
 def _whole(values: Array) -> Array:
     """Floats that are small whole numbers are as exact as integers, at the sizes that tensors have."""
     floats = (value for value in values.ravel().tolist() if isinstance(value, float))
-    if any(not value.is_integer() or abs(value) > _EXACT_IN_FP32 for value in floats):
+    if any(not value.is_integer() or abs(value) > EXACT_IN_FP32 for value in floats):
         raise FixedSizeError
     return np.asarray(np.frompyfunc(lambda x: int(x) if isinstance(x, float) else x, 1, 1)(values), object)
 

@@ -1,5 +1,6 @@
 """Convolutions, pools and resizing. One over a line is read as one over an image of a single row."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,8 +9,7 @@ import numpy as np
 from autotune.models.builder import Builder, Value
 from autotune.models.converters import require
 from autotune.models.pytorch.call import TorchCall, converts
-from autotune.models.windows import conv_transpose, halved, resize_by_steps
-from autotune.ops.dims import are_fixed, exact_quotient
+from autotune.models.windows import conv_transpose, halved, resize_by_steps, size_ratio
 
 
 def _image(build: Builder, x: Value, dimensions: int) -> Value:
@@ -99,7 +99,7 @@ def _adaptive_pool(build: Builder, call: TorchCall) -> Value:
 
 def _ratio(new: int, old: int) -> float:
     """0 for one that changes with open sizes."""
-    return new / old if are_fixed(new, old) else factor if type(factor := exact_quotient(new, old)) is int else 0
+    return 0 if (ratio := size_ratio(new, old)) == math.inf else ratio
 
 
 @converts("upsample_nearest1d upsample_nearest2d _upsample_nearest_exact1d _upsample_nearest_exact2d")
