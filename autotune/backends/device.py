@@ -50,6 +50,11 @@ class Device:
         """Part of a decision's key, where the best split depends on the cores that share the work."""
         return ""
 
+    @property
+    def flush_period(self) -> int:
+        """The commands between flushes of its queue, where no tune has chosen; 0 is never."""
+        return 0
+
     def on_cores(self, core_set: str) -> Self:
         return self
 

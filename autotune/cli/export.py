@@ -20,6 +20,7 @@ from autotune.paths import absolute
 @click.option(
     "--device", "devices", multiple=True, metavar="KEY|NAME", help="Only this device of the cache. Repeat it for more."
 )
+@click.option("--like", multiple=True, metavar="GPU", help=f"{options.LIKE_HELP} Repeat it for more.")
 @options.placement
 @options.precision
 @click.option("--target", metavar="TRIPLE", help="Also compile it for another system, such as aarch64-linux-gnu.")

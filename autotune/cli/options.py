@@ -155,6 +155,7 @@ def any_device(command: Callable[..., Any], local: str = _LOCAL_DEVICES) -> Any:
 placement = click.option(
     "--placement", default="auto", metavar="auto|cpu|opencl|torch", help="Force every layer to one side."
 )
+LIKE_HELP = "Plan for a GPU that is not attached, such as mali-g610, adreno-660 or nvidia-h100."
 precision = click.option(
     "--precision",
     default="fp32",

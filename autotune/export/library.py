@@ -73,6 +73,7 @@ def write_library(
     sized: Sized | None = None,
     name: str = "model",
     devices: Sequence[str] = (),
+    like: Sequence[str] = (),
     placement: str = "auto",
     precision: str = "fp32",
     target: str | None = None,
@@ -83,7 +84,8 @@ def write_library(
     knowledge = knowledge.under(with_inherited(knowledge.contents, model))
 
     def carry(own: Model) -> list[Carried]:
-        return carried_plans(own, knowledge, devices, placement, precision, (target or HOST_TARGET).partition("-")[0])
+        architecture = (target or HOST_TARGET).partition("-")[0]
+        return carried_plans(own, knowledge, devices, placement, precision, architecture, like)
 
     notes = list(model.graph.notes)
     carried = (sized and _for_all_sizes(sized, carry, knowledge, notes)) or carry(model)
@@ -149,7 +151,7 @@ def _runtime() -> dict[str, str]:
 def _opencl_binaries(gatherer: Gatherer, carried: Carried, program: Program) -> list[Binary]:
     """A library builds either the whole source or nothing, so binaries count only if they are complete."""
     device = carried.planned.machine.beside
-    if not device or not carried.uses_opencl:
+    if not device or not carried.uses_opencl or carried.vendor:
         return []
     try:
         found = gatherer.for_device(device, [carried.running])
@@ -199,7 +201,7 @@ def _summary(exported: Exported) -> dict[str, Any]:
     devices = list(carried.planned.machine.devices.values())[: 1 + carried.uses_opencl]
     return {
         "name": carried.name,
-        "devices": [] if carried.is_baseline else [device.key for device in devices],
+        "devices": [] if carried.is_baseline or carried.vendor else [device.key for device in devices],
         "instruction_set": carried.cpu.instruction_set,
         "cores": carried.cpu.core_set,
         "precision": carried.precision,

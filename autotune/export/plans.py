@@ -10,7 +10,9 @@ from autotune.backends.backend import backend_named, backend_names
 from autotune.backends.cpu.device import CpuDevice
 from autotune.backends.device import CPU
 from autotune.backends.machine import Machine, find_machine
-from autotune.backends.opencl.device import OPENCL
+from autotune.backends.opencl.device import OPENCL, OpenclDevice
+from autotune.backends.opencl.stand_ins import machine_like
+from autotune.backends.opencl.vendors import Traits
 from autotune.bundles.sizes import Sized
 from autotune.cache import Contents
 from autotune.errors import InputError, unknown_name
@@ -61,6 +63,12 @@ class Carried:
         return any(pick.backend == OPENCL for pick in self.planned.decisions.picks)
 
     @property
+    def vendor(self) -> Traits | None:
+        """Of a plan that is for any of a vendor's GPUs."""
+        device = self.planned.machine.beside
+        return device.traits if isinstance(device, OpenclDevice) and device.is_stand_in else None
+
+    @property
     def precision(self) -> str:
         return self.planned.machine.precision if self.planned.is_narrow else "fp32"
 
@@ -74,14 +82,22 @@ class Carried:
             return " ".join((self.cpu.instruction_set, *self.running.features, "baseline"))
         opencl, formats = self.planned.machine.beside, [name for name in FORMATS if name in self.planned.formats]
         narrow = f" in {' and '.join(formats)}" if self.planned.is_narrow and formats else ""
+        if opencl and self.vendor:
+            return f"{self.vendor.name} GPUs like {opencl.name}{narrow}"
         return self.cpu.name + (f" + {opencl.name}" if opencl and self.uses_opencl else "") + narrow
 
 
 def carried_plans(
-    model: Model, knowledge: Knowledge, devices: Sequence[str], placement: str, precision: str, architecture: str
+    model: Model,
+    knowledge: Knowledge,
+    devices: Sequence[str],
+    placement: str,
+    precision: str,
+    architecture: str,
+    like: Sequence[str] = (),
 ) -> list[Carried]:
     """`devices` are keys or names in the cache; none means all that know this model. `architecture` is the one that
-    the library is built for first."""
+    the library is built for first. `like` names GPUs that are not attached."""
     check_placement(placement, "auto")
     for name, other in product((placement, *devices), map(backend_named, backend_names())):
         if not other.is_native and re.split("[:-]", name.strip().lower())[0] in (other.name, *other.aliases):
@@ -101,7 +117,7 @@ def carried_plans(
         beside = machine.beside.key if machine.beside and plan.uses_opencl else None
         if chosen or plan.tuned_layers or side == OPENCL:
             found.setdefault((machine.cpu.key, machine.cpu.threads, beside), plan)
-    plans = list(found.values())
+    plans = [*found.values(), *_stand_ins(model, knowledge, like, placement, precision)]
     if placement == OPENCL and not any(plan.uses_opencl for plan in plans):
         if chosen:
             raise InputError("placement opencl needs an OpenCL device; name one of the cache's with --device")
@@ -114,6 +130,13 @@ def carried_plans(
         if pick.family.added:
             raise InputError(f"a C library holds only built-in kernels, and not {pick.family}; pin another family")
     return plans + list(_baselines(model, knowledge, plans, architecture))
+
+
+def _stand_ins(
+    model: Model, knowledge: Knowledge, like: Sequence[str], placement: str, precision: str
+) -> list[Carried]:
+    machines = dict.fromkeys(machine_like(name, placement).in_precision(precision) for name in like)
+    return [Carried(decide(model, machine, OPENCL, knowledge)) for machine in machines]
 
 
 def opened_plans(sized: Sized, carry: Callable[[Model], list[Carried]], knowledge: Knowledge) -> list[Carried]:

@@ -181,7 +181,7 @@ def _plan(name: str, exported: Exported, units: Sequence[Unit]) -> str:
         array("int64_t", f"{name}_words", lines),
     ]
     devices = {}
-    if not carried.is_baseline:
+    if not carried.is_baseline and not carried.vendor:
         sizes = {"l1_bytes": int(cpu.l1_bytes), "l2_bytes": int(cpu.l2_bytes)}
         parts.append(structure("stored_cpu", f"{name}_cpu", name=string(cpu.name), chip=string(cpu.chip), **sizes))
         devices["cpu"] = f"&{name}_cpu"
@@ -215,6 +215,7 @@ def _opencl(name: str, device: OpenclDevice, exported: Exported) -> str:
         text += f"static const char {name}_binary{number}[] =\n{long_string(binary.content)};\n"
         rows.append(braces(f"{name}_binary{number}", len(binary.content), _sums(checksum(binary.content))))
     text += array("stored_binary", f"{name}_binaries", rows, "{NULL, 0, {0, 0}}")
+    text += array("char *const", f"{name}_words", [*map(string, device.traits.words * device.is_stand_in), "NULL"])
     return text + structure(
         "stored_opencl",
         name,
@@ -222,6 +223,7 @@ def _opencl(name: str, device: OpenclDevice, exported: Exported) -> str:
         vendor=string(device.vendor),
         generation=string(" ".join(device.generation)),
         kind=string(device.kind),
+        vendor_words=f"{name}_words",
         compute_units=int(device.compute_units),
         source=f"{name}_source",
         options=string(OPENCL_OPTIONS),

@@ -31,7 +31,8 @@ class Decisions:
     """For each layer, where its pick came from."""
     fusions: Fusions = field(default_factory=Fusions)
     cores: str = ""
-    flush_period: int = 0
+    flush_period: int | None = None
+    """None is the usual one of its device."""
     in_fp32: frozenset[str] = frozenset()
     """On a device that stores a narrower float, the names of the layers that keep full precision."""
 
@@ -46,9 +47,14 @@ class Planned:
     """Why it is not in the precision that was asked for."""
 
     def plan(self) -> "Plan":
-        return make_plan(
-            self.network, self.machine, self.decisions.picks, self.decisions.flush_period, self.decisions.in_fp32
-        )
+        return make_plan(self.network, self.machine, self.decisions.picks, self.flush_period, self.decisions.in_fp32)
+
+    @property
+    def flush_period(self) -> int:
+        if self.decisions.flush_period is not None:
+            return self.decisions.flush_period
+        devices = self.machine.devices
+        return max((devices[pick.backend].flush_period for pick in self.decisions.picks), default=0)
 
     @property
     def features(self) -> list[str]:
@@ -83,7 +89,7 @@ class Planned:
             tuple(layers),
             decisions.fusions.declined,
             decisions.cores,
-            decisions.flush_period,
+            self.flush_period,
             in_fp32=tuple(index for index, layer in enumerate(network.layers) if layer.name in decisions.in_fp32),
             fusions={site.id: choice for site, choice in network.fusions.items()},
             weights=weights,

@@ -7,6 +7,8 @@ static int is_this_cpu(const stored_plan *plan, const at_processor *here) {
 }
 
 static int is_this_device(const stored_opencl *wanted, const at_cl_device *here) {
+    for (const char *const *word = wanted->vendor_words; *word; word++)
+        if (strcasestr(here->name, *word) || strcasestr(here->vendor, *word)) return !strcmp(wanted->kind, here->kind);
     return !strcmp(wanted->name, here->name) && !strcmp(wanted->vendor, here->vendor) &&
            strstr(here->version, wanted->generation) && !strcmp(wanted->kind, here->kind) &&
            wanted->compute_units == here->compute_units;
@@ -18,13 +20,14 @@ static int can_execute(const stored_plan *plan, const at_processor *here) {
     return at_processor_has(plan->instruction_set);
 }
 
-/* Higher is better. What counts, in this order: the very processor, OpenCL steps, optional instructions, wider vectors,
- * being tuned, enough threads, and the nearest count of them. */
+/* Higher is better. What counts, in this order: the very processor or a whole vendor's GPUs, OpenCL steps (first those
+ * for one device), optional instructions, wider vectors, being tuned, enough threads, and the nearest count of them. */
 static long merit(const stored_plan *plan, const at_processor *here, int threads) {
     const char *set = plan->instruction_set;
     int width = !strcmp(set, "avx512") ? 2 : strcmp(set, "generic") != 0;
-    const int traits[] = {is_this_cpu(plan, here), plan->opencl != NULL, plan->feature_count > 0, width,
-                          plan->tuned, plan->threads >= threads};
+    int for_a_vendor = plan->opencl && *plan->opencl->vendor_words;
+    const int traits[] = {is_this_cpu(plan, here) || for_a_vendor, plan->opencl ? 2 - for_a_vendor : 0,
+                          plan->feature_count > 0, width, plan->tuned, plan->threads >= threads};
     long total = 0;
     for (int i = 0; i < COUNT(traits); i++) total = 4 * total + traits[i];
     return 4096 * total - labs(plan->threads - threads);

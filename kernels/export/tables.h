@@ -67,6 +67,7 @@ typedef struct {
 
 typedef struct {
     const char *name, *vendor, *generation, *kind;
+    const char *const *vendor_words; /* up to a NULL. With any, it is for all GPUs whose name or vendor has one */
     uint64_t compute_units;
     const char *source, *options;
     const char *driver; /* that made the binaries */

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 from autotune.backends.device import Device, digest
+from autotune.backends.opencl.vendors import Traits, traits_of
 from autotune.memo import cached_property
 
 OPENCL = "opencl"
@@ -33,10 +34,12 @@ class OpenclDevice(Device):
     """Whether it computes in halves. Every device can store them."""
     precision: str = "fp32"
     """What the user has asked for."""
+    is_stand_in: bool = False
+    """Whether it is not attached, and stands for any GPU of its vendor."""
 
     backend = OPENCL
     separate = True
-    local_fields = ("library", "position", "precision")
+    local_fields = ("library", "position", "precision", "is_stand_in")
 
     @property
     def core_set(self) -> str:
@@ -57,6 +60,14 @@ class OpenclDevice(Device):
     @property
     def is_cpu(self) -> bool:
         return self.kind == "CPU"
+
+    @cached_property
+    def traits(self) -> Traits:
+        return traits_of(self.name, self.vendor, self.kind)
+
+    @property
+    def flush_period(self) -> int:
+        return self.traits.flush_period
 
     @property
     def summary(self) -> str:

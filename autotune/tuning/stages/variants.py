@@ -21,7 +21,7 @@ def default_plan(network: Network, fusions: Fusions, machine: Machine, backend: 
     return Planned(network, machine, Decisions(picks, ("default",) * len(picks), fusions, machine.cpu.core_set))
 
 
-def with_picks(base: Planned, picks: Sequence[Pick], flush_period: int = 0) -> Planned:
+def with_picks(base: Planned, picks: Sequence[Pick], flush_period: int | None = None) -> Planned:
     return base.deciding(picks=tuple(picks), reasons=("exact",) * len(picks), flush_period=flush_period)
 
 
