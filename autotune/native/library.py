@@ -58,7 +58,9 @@ class DeviceError(AutotuneError):
 def runtime_source() -> str:
     paths = (RUNTIME_FOLDER / "runtime.h", *sorted(RUNTIME_FOLDER.glob("*.c")))
     parts = [path.read_text(encoding="utf-8") for path in paths]
-    return "#define _GNU_SOURCE\n" + re.sub(r'#include "runtime.h"|#define _GNU_SOURCE', "", "\n".join(parts))
+    text = re.sub(r'#include "runtime.h"|#define _GNU_SOURCE', "", "\n".join(parts))
+    text = re.sub('#include "(.*)"', lambda name: (RUNTIME_FOLDER / name[1]).read_text(encoding="utf-8"), text)
+    return f"#define _GNU_SOURCE\n{text}"
 
 
 _unique = iter(range(2**62))

@@ -20,7 +20,7 @@ from autotune.remote.shell import LinkLostError
 from autotune.selection.plan_keys import check_placement
 
 DESCRIBE_SECONDS = 20
-_OPENCL_FIELDS = 17
+_OPENCL_FIELDS = 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,9 +82,10 @@ def opencl_devices(board: Board) -> tuple[list[OpenclDevice], str]:
     found = []
     for start in range(0, len(texts), _OPENCL_FIELDS):
         name, vendor, version, kind, driver, library, *numbers = texts[start : start + _OPENCL_FIELDS]
-        units, group, x, y, z, local, lanes, texels, platform, index, half = map(int, numbers)
+        units, group, x, y, z, local, lanes, texels, platform, index, half, side, pitch, subgroups = map(int, numbers)
         limits = (units, group, (x, y, z), local, lanes, texels)
-        found.append(OpenclDevice(name, vendor, version, kind, *limits, driver, library, (platform, index), bool(half)))
+        device = OpenclDevice(name, vendor, version, kind, *limits, driver, library, (platform, index), bool(half))
+        found.append(replace(device, image_side=side, image_pitch=pitch, subgroups=bool(subgroups)))
     if address.library and not found:
         raise NoDeviceError(f"{cause}; check the path of --opencl-library, which is on the device")
     found = sorted(dict.fromkeys(found), key=lambda device: (device.kind != "GPU", device.is_cpu))

@@ -106,11 +106,12 @@ _BY_NAME = {
 
 
 def _description(backend: str) -> type[Message]:
-    """`Device.description`, from the fields of the backend's devices. Features and flags may be left out."""
+    """`Device.description`, from the fields of the backend's devices. Features, flags and keywords are optional."""
     device = backend_named(backend).device_type
     own: dict[str, Any] = {"backend": (Literal[backend], ...), "kind": (Literal[getattr(device, "kind", "")], ...)}
     for field in (field for field in fields(device) if field.name not in device.local_fields):
-        default: Any = field.default if isinstance(field.default, bool) else [] if field.name == "features" else ...
+        is_optional = field.kw_only or isinstance(field.default, bool)
+        default: Any = field.default if is_optional else [] if field.name == "features" else ...
         own[field.name] = _BY_NAME.get(field.name) or _BY_TYPE.get(field.type, field.type), default
     return create_model(f"{backend.title()}Description", __base__=Message, date=(Date, ""), **own)
 

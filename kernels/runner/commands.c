@@ -94,9 +94,10 @@ static int describe_opencl(const command *c) {
         const char *texts[] = {d->name, d->vendor, d->version, d->kind, d->driver, d->library};
         const uint64_t *sizes = d->max_group_sizes;
         const uint64_t numbers[] = {d->compute_units, d->max_group, sizes[0], sizes[1], sizes[2], d->local_bytes,
-                                    d->lanes, d->image_texels, (uint64_t)d->platform, (uint64_t)d->index, d->half_math};
+                                    d->lanes, d->image_texels, (uint64_t)d->platform, (uint64_t)d->index, d->half_math,
+                                    d->image_side, d->image_pitch, d->subgroups};
         for (int i = 0; i < 6; i++) reply_text(c, texts[i]);
-        for (int i = 0; i < 11; i++) reply_number(c, (long long)numbers[i]);
+        for (int i = 0; i < 14; i++) reply_number(c, (long long)numbers[i]);
     }
     return count < 0 ? -1 : 0;
 }

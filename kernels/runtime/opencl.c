@@ -11,7 +11,6 @@
 enum {
     CL_QUEUE_PROFILING_ENABLE = 2,
     CL_MEM_READ_WRITE = 1,
-    CL_MEM_READ_ONLY = 4,
     CL_DEVICE_TYPE_CPU = 2,
     CL_DEVICE_TYPE_GPU = 4,
     CL_DEVICE_TYPE = 0x1000,
@@ -19,7 +18,6 @@ enum {
     CL_DEVICE_MAX_WORK_GROUP_SIZE = 0x1004,
     CL_DEVICE_MAX_WORK_ITEM_SIZES = 0x1005,
     CL_DEVICE_PREFERRED_VECTOR_WIDTH_FLOAT = 0x100A,
-    CL_DEVICE_IMAGE_SUPPORT = 0x1016,
     CL_DEVICE_LOCAL_MEM_SIZE = 0x1023,
     CL_DEVICE_AVAILABLE = 0x1027,
     CL_DEVICE_COMPILER_AVAILABLE = 0x1028,
@@ -28,11 +26,6 @@ enum {
     CL_DRIVER_VERSION = 0x102D,
     CL_DEVICE_VERSION = 0x102F,
     CL_DEVICE_EXTENSIONS = 0x1030,
-    CL_DEVICE_IMAGE_MAX_BUFFER_SIZE = 0x1040,
-    CL_RGBA = 0x10B5,
-    CL_HALF_FLOAT = 0x10DD,
-    CL_FLOAT = 0x10DE,
-    CL_MEM_OBJECT_IMAGE1D_BUFFER = 0x10F6,
     CL_PROGRAM_BINARY_SIZES = 0x1165,
     CL_PROGRAM_BINARIES = 0x1166,
     CL_PROGRAM_BUILD_LOG = 0x1183,
@@ -42,13 +35,6 @@ enum {
     CL_PROFILING_COMMAND_END = 0x1283,
 };
 static const uint64_t CL_DEVICE_TYPE_ALL = 0xFFFFFFFF;
-
-typedef struct {
-    unsigned type;
-    size_t width, height, depth, array_size, row_pitch, slice_pitch;
-    unsigned mip_levels, samples;
-    void *buffer;
-} image_description;
 
 #define COPY_LINEAR (void *, void *, unsigned, size_t, size_t, void *, unsigned, void *const *, void **)
 #define COPY_RECT                                                                                                \
@@ -67,7 +53,10 @@ typedef struct {
     F(int, GetProgramInfo, (void *, unsigned, size_t, void *, size_t *))                                         \
     F(int, GetProgramBuildInfo, (void *, void *, unsigned, size_t, void *, size_t *))                            \
     F(void *, CreateBuffer, (void *, uint64_t, size_t, void *, int *))                                           \
-    F(void *, CreateImage, (void *, uint64_t, const unsigned *, const image_description *, void *, int *))       \
+    F(void *, CreateImage, (void *, uint64_t, const unsigned *, const void *, void *, int *))                    \
+    F(void *, CreateSubBuffer, (void *, uint64_t, unsigned, const void *, int *))                                \
+    F(int, EnqueueCopyBufferToImage,                                                                             \
+      (void *, void *, void *, size_t, const size_t *, const size_t *, unsigned, void *const *, void **))        \
     F(void *, CreateKernel, (void *, const char *, int *))                                                       \
     F(int, SetKernelArg, (void *, unsigned, size_t, const void *))                                               \
     F(int, GetKernelWorkGroupInfo, (void *, void *, unsigned, size_t, void *, size_t *))                         \
@@ -135,6 +124,13 @@ static int has_extension(opencl *cl, const char *name) {
     return 0;
 }
 
+static void *queue_for(opencl *cl, void **event) {
+    if (event) cl->profiled_in_use = 1;
+    return event ? cl->profiled : cl->plain;
+}
+
+#include "opencl_images.h"
+
 static void describe_device(opencl *cl, at_cl_device *device) {
     uint64_t type = device_number(cl, CL_DEVICE_TYPE); /* a simulator claims every type at once */
     size_t sizes[16] = {0};
@@ -150,8 +146,8 @@ static void describe_device(opencl *cl, at_cl_device *device) {
     device->local_bytes = device_number(cl, CL_DEVICE_LOCAL_MEM_SIZE);
     device->lanes = device_number(cl, CL_DEVICE_PREFERRED_VECTOR_WIDTH_FLOAT);
     device->half_math = has_extension(cl, "cl_khr_fp16");
-    if (device_number(cl, CL_DEVICE_IMAGE_SUPPORT))
-        device->image_texels = device_number(cl, CL_DEVICE_IMAGE_MAX_BUFFER_SIZE);
+    device->subgroups = has_extension(cl, "cl_khr_subgroups") || has_extension(cl, "cl_intel_subgroups");
+    describe_images(cl, device);
 }
 
 static int list_library(opencl *cl, const char *library, at_cl_device *found, int most) {
@@ -268,17 +264,6 @@ static void *opencl_buffer(at_queue *queue, size_t bytes) {
     return check(status, "allocating a buffer") ? NULL : buffer;
 }
 
-static void *opencl_image(at_queue *queue, void *buffer, size_t texels, int value_bytes) {
-    opencl *cl = (opencl *)queue;
-    const unsigned format[] = {CL_RGBA, value_bytes == 2 ? CL_HALF_FLOAT : CL_FLOAT};
-    size_t most = device_number(cl, CL_DEVICE_IMAGE_MAX_BUFFER_SIZE);
-    if (texels > most) texels = most;
-    image_description description = {.type = CL_MEM_OBJECT_IMAGE1D_BUFFER, .width = texels, .buffer = buffer};
-    int status;
-    void *image = cl->CreateImage(cl->context, CL_MEM_READ_ONLY, format, &description, NULL, &status);
-    return check(status, "creating an image") ? NULL : image;
-}
-
 static void *opencl_kernel(at_queue *queue, void *program, const char *name, void *const *memory, int memory_count,
                            const int *integers, int integer_count) {
     opencl *cl = (opencl *)queue;
@@ -303,11 +288,6 @@ static long opencl_group_limit(at_queue *queue, void *kernel) {
 static void opencl_release(at_queue *queue, int kind, void *object) {
     opencl *cl = (opencl *)queue;
     (kind == AT_PROGRAM ? cl->ReleaseProgram : kind == AT_MEMORY ? cl->ReleaseMemObject : cl->ReleaseKernel)(object);
-}
-
-static void *queue_for(opencl *cl, void **event) {
-    if (event) cl->profiled_in_use = 1;
-    return event ? cl->profiled : cl->plain;
 }
 
 static int opencl_launch(at_queue *queue, void *kernel, const size_t *global, const size_t *local, void **event) {
@@ -360,6 +340,7 @@ at_queue *at_cl_open(const char *library, int platform, int device) {
     static const at_backend backend = {
         opencl_buffer, opencl_image, opencl_kernel, opencl_group_limit, opencl_release,
         opencl_launch, opencl_copy,  opencl_flush,  opencl_finish,      opencl_event_seconds,
+        opencl_plane,  opencl_refresh,
     };
     opencl *cl = calloc(1, sizeof *cl);
     if (!cl) return at_out_of_memory();

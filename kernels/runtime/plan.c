@@ -20,6 +20,7 @@ typedef struct {
     int address_count;
     void *object; /* a launch's kernel, or a copy's buffer */
     size_t global[3], local[3];
+    at_plane *planes;
     at_region region;
     int to_device;
     void *event;
@@ -41,6 +42,7 @@ struct at_plan {
 static void drop_steps(at_plan *plan) {
     for (step *s = plan->steps; s < plan->steps + plan->count; s++) {
         if (s->kind == LAUNCH) plan->queue->backend->release(plan->queue, AT_KERNEL, s->object);
+        at_planes_destroy(plan->queue, s->planes);
         free(s->addresses);
     }
     plan->count = 0;
@@ -151,6 +153,8 @@ int at_plan_add_launch(at_plan *plan, void *kernel, const size_t *grid, const si
     return 0;
 }
 
+void at_plan_add_planes(at_plan *plan, at_plane *planes) { plan->steps[plan->count - 1].planes = planes; }
+
 int at_plan_add_copy(at_plan *plan, int to_device, void *buffer, int base, size_t offset, const at_region *region) {
     step *s = append(plan, 1, 0);
     if (!s) return at_fail("out of memory");
@@ -171,6 +175,8 @@ static void resolve(const at_plan *plan, step *s) {
 }
 
 static int enqueue(const at_plan *plan, step *s, void **event) {
+    for (at_plane *plane = s->planes; plane; plane = plane->next)
+        if (plane->needs_copy && plan->queue->backend->refresh(plan->queue, plane, event)) return -1;
     if (s->kind == LAUNCH) return plan->queue->backend->launch(plan->queue, s->object, s->global, s->local, event);
     return plan->queue->backend->copy(plan->queue, s->to_device, s->object, s->job.operands[0], &s->region, event);
 }

@@ -80,6 +80,17 @@ typedef struct {
     size_t device_offset, row_bytes, rows, pitch;
 } at_region;
 
+/* A part of a buffer as a 2D image, with `width` by `height` texels from `offset` on. It is a view where the device
+ * allows that, and otherwise a copy, which is made before each launch that reads it. */
+typedef struct at_plane {
+    void *buffer;
+    size_t offset, bytes; /* `bytes` are left in the buffer from there */
+    size_t width, height;
+    int value_bytes, is_constant, needs_copy;
+    void *image, *part; /* the backend's memory objects */
+    struct at_plane *next;
+} at_plane;
+
 typedef struct at_queue at_queue;
 enum { AT_PROGRAM, AT_MEMORY, AT_KERNEL };
 
@@ -101,6 +112,10 @@ typedef struct {
     /* The device's own time for a finished command. Releases the event. `moments`, if given, gets when the command was
      * queued and when it started, on the device's clock. */
     double (*event_seconds)(at_queue *queue, void *event, double *moments);
+    /* Gives the plane its image. */
+    int (*plane)(at_queue *queue, at_plane *plane);
+    /* For a plane that `needs_copy`, before the launch that has this `event`. */
+    int (*refresh)(at_queue *queue, at_plane *plane, void **event);
 } at_backend;
 
 /* An open device. A backend's own state follows this in memory. */
@@ -115,6 +130,7 @@ typedef struct {
     const char *kind; /* "GPU", "CPU" or "accelerator" */
     int platform, index;
     uint64_t compute_units, max_group, max_group_sizes[3], local_bytes, lanes, image_texels, half_math;
+    uint64_t image_side, image_pitch, subgroups;
 } at_cl_device;
 
 /* Returns how many devices can build programs. With no library, it tries the usual ones until one has a GPU. */
@@ -140,6 +156,8 @@ AT_API int at_plan_add_call(at_plan *plan, at_kernel kernel, const int *bases, c
 /* The plan takes over the kernel. A group past the kernel's limit shrinks, unless the results depend on its size.
  * The grid is rounded up to whole groups. */
 AT_API int at_plan_add_launch(at_plan *plan, void *kernel, const size_t *grid, const size_t *group, int group_is_fixed);
+/* The plan takes over this list of planes, which its last launch reads. */
+AT_API void at_plan_add_planes(at_plan *plan, at_plane *planes);
 AT_API int at_plan_add_copy(at_plan *plan, int to_device, void *buffer, int base, size_t offset,
                             const at_region *region);
 /* For timing a layer as it runs inside a model, where other layers' weights have pushed its own out of the cache:
@@ -176,9 +194,12 @@ typedef struct {
 /* Each step is a run of words, as `autotune.native.program` writes them. An address is a number and an offset.
  *
  *   AT_CALL    code, threads, pieces per thread, operands, sizes; each operand's address; the sizes
- *   AT_LAUNCH  code, grid[3], group[3], fixed, operands, integers; each operand's buffer, and for an image the
- *              bytes of its values; the integers
+ *   AT_LAUNCH  code, grid[3], group[3], fixed, operands, integers; each operand's buffer, and its image; the
+ *              integers, of which the first are the operands' offsets in values
  *   AT_COPY    to the device, the host address, the buffer, and an at_region
+ *
+ * An image is 0 for a plain buffer. Else its bits 0 to 2 are the bytes of a value. For a plane, bit 3 says that it is
+ * constant, and two fields of 20 bits above that are its width and its height.
  */
 enum { AT_CALL, AT_LAUNCH, AT_COPY };
 AT_API int at_plan_add_steps(at_plan *plan, at_queue *queue, const int64_t *words, size_t count, const at_code *codes,
@@ -188,6 +209,7 @@ AT_API int at_buffer_create(at_queue *queue, at_buffer *buffer, size_t bytes, vo
 /* Copies all of it, and waits. */
 AT_API int at_buffer_copy(at_queue *queue, int to_device, const at_buffer *buffer, void *host);
 AT_API void at_buffer_destroy(at_queue *queue, at_buffer *buffer);
+AT_API void at_planes_destroy(at_queue *queue, at_plane *planes);
 
 /* ---- Plans with open sizes (open.c) ---- */
 

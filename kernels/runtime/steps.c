@@ -1,4 +1,6 @@
 /* Builds a plan from its words, for a session, an exported library and the runner alike. */
+#include <stdlib.h>
+
 #include "runtime.h"
 
 int at_buffer_copy(at_queue *queue, int to_device, const at_buffer *buffer, void *host) {
@@ -18,6 +20,33 @@ void at_buffer_destroy(at_queue *queue, at_buffer *buffer) {
         if (buffer->images[i]) queue->backend->release(queue, AT_MEMORY, buffer->images[i]);
     if (buffer->memory) queue->backend->release(queue, AT_MEMORY, buffer->memory);
     *buffer = (at_buffer){0};
+}
+
+void at_planes_destroy(at_queue *queue, at_plane *planes) {
+    for (at_plane *next; planes; planes = next) {
+        next = planes->next;
+        if (planes->image) queue->backend->release(queue, AT_MEMORY, planes->image);
+        if (planes->part) queue->backend->release(queue, AT_MEMORY, planes->part);
+        free(planes);
+    }
+}
+
+static void *image_of(at_queue *queue, at_buffer *buffer, int value_bytes) {
+    void **image = &buffer->images[value_bytes / 4];
+    if (!*image) *image = queue->backend->image(queue, buffer->memory, buffer->bytes / 4 / value_bytes, value_bytes);
+    return *image;
+}
+
+/* The image of a new plane, which goes to the front of the list. */
+static void *plane_of(at_queue *queue, const at_buffer *buffer, int64_t word, size_t start, at_plane **planes) {
+    at_plane *plane = malloc(sizeof *plane);
+    if (!plane) return at_out_of_memory();
+    size_t offset = start * (word & 7);
+    *plane = (at_plane){.buffer = buffer->memory, .offset = offset, .bytes = buffer->bytes - offset,
+                        .width = word >> 4 & 0xFFFFF, .height = word >> 24, .value_bytes = word & 7,
+                        .is_constant = word >> 3 & 1, .next = *planes};
+    *planes = plane;
+    return queue->backend->plane(queue, plane) ? NULL : plane->image;
 }
 
 /* Each of these returns the word after its step, or NULL. */
@@ -41,19 +70,26 @@ static const int64_t *add_launch(at_plan *plan, at_queue *queue, const int64_t *
     const at_code *code = &codes[*word++];
     size_t geometry[6];
     for (int i = 0; i < 6; i++) geometry[i] = (size_t)*word++;
-    int fixed = (int)word[0], operands = (int)word[1], count = (int)word[2], integers[count + 1];
-    void *memory[operands + 1];
-    word += 3;
-    for (int i = 0; i < operands; i++, word += 2) {
-        at_buffer *buffer = &buffers[word[0]];
-        void **image = &buffer->images[word[1] / 4];
-        if (word[1] && !*image)
-            *image = queue->backend->image(queue, buffer->memory, buffer->bytes / 4 / word[1], (int)word[1]);
-        if (!(memory[i] = word[1] ? *image : buffer->memory)) return NULL;
-    }
+    int fixed = (int)word[0], operands = (int)word[1], count = (int)word[2], integers[count + 1], made = 0;
+    const int64_t *pairs = word + 3;
+    void *memory[operands + 1], *kernel = NULL;
+    at_plane *planes = NULL;
+    word = pairs + 2 * operands;
     for (int i = 0; i < count; i++) integers[i] = (int)*word++;
-    void *kernel = queue->backend->kernel(queue, code->program, code->name, memory, operands, integers, count);
-    return !kernel || at_plan_add_launch(plan, kernel, geometry, geometry + 3, fixed) ? NULL : word;
+    for (; made < operands; made++, pairs += 2) {
+        at_buffer *buffer = &buffers[pairs[0]];
+        memory[made] = pairs[1] >> 4 ? plane_of(queue, buffer, pairs[1], integers[made], &planes)
+                       : pairs[1]    ? image_of(queue, buffer, (int)pairs[1])
+                                     : buffer->memory;
+        if (!memory[made]) break;
+    }
+    if (made == operands) kernel = queue->backend->kernel(queue, code->program, code->name, memory, operands, integers, count);
+    if (!kernel || at_plan_add_launch(plan, kernel, geometry, geometry + 3, fixed)) {
+        at_planes_destroy(queue, planes);
+        return NULL;
+    }
+    at_plan_add_planes(plan, planes);
+    return word;
 }
 
 static const int64_t *add_copy(at_plan *plan, const int64_t *word, const at_buffer *buffers) {

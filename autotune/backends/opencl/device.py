@@ -32,6 +32,11 @@ class OpenclDevice(Device):
     """The platform's and the device's index in `library`."""
     half_math: bool = False
     """Whether it computes in halves. Every device can store them."""
+    image_side: int = field(default=0, kw_only=True)
+    """The most texels along either side of a 2D image."""
+    image_pitch: int = field(default=0, kw_only=True)
+    """A 2D image can be a view of a buffer if its width is a multiple of this; never, with 0."""
+    subgroups: bool = field(default=False, kw_only=True)
     precision: str = "fp32"
     """What the user has asked for."""
     is_stand_in: bool = False
@@ -92,6 +97,8 @@ class OpenclDevice(Device):
             "local_floats": self.local_bytes // 4,
             "half_math": self.half_math and self.precision == "fp16",
             "image_floats": self.image_texels * 4,
+            "image_side": self.image_side,
+            "subgroups": self.subgroups,
         }
 
     @property

@@ -25,6 +25,7 @@ SYSTEM_LOADER = "libOpenCL.so.1"
 _PLATFORM_VERSION, _ALL_TYPES = 0x0901, 0xFFFFFFFF
 _TYPE, _COMPUTE_UNITS, _MAX_GROUP, _MAX_GROUP_SIZES, _LANES = 0x1000, 0x1002, 0x1004, 0x1005, 0x100A
 _IMAGES, _LOCAL_BYTES, _AVAILABLE, _COMPILER, _IMAGE_TEXELS = 0x1016, 0x1023, 0x1027, 0x1028, 0x1040
+_IMAGE_WIDTH, _IMAGE_HEIGHT, _IMAGE_PITCH = 0x1011, 0x1012, 0x104A
 _NAME, _VENDOR, _DRIVER, _VERSION, _EXTENSIONS = 0x102B, 0x102C, 0x102D, 0x102F, 0x1030
 
 
@@ -51,6 +52,7 @@ def _describe(cl: ctypes.CDLL, device: c_void_p, library: str, position: tuple[i
 
     if not (number(_AVAILABLE) and number(_COMPILER)):
         return None
+    extensions = set(_text(info(_EXTENSIONS)).split())
     return OpenclDevice(
         name=_text(info(_NAME)),
         vendor=_text(info(_VENDOR)),
@@ -66,7 +68,10 @@ def _describe(cl: ctypes.CDLL, device: c_void_p, library: str, position: tuple[i
         driver=_text(info(_DRIVER)),
         library=library,
         position=position,
-        half_math="cl_khr_fp16" in _text(info(_EXTENSIONS)).split(),
+        half_math="cl_khr_fp16" in extensions,
+        image_side=min(number(_IMAGE_WIDTH), number(_IMAGE_HEIGHT)) if number(_IMAGES) else 0,
+        image_pitch=number(_IMAGE_PITCH) if number(_IMAGES) and "cl_khr_image2d_from_buffer" in extensions else 0,
+        subgroups=not extensions.isdisjoint(("cl_khr_subgroups", "cl_intel_subgroups")),
     )
 
 

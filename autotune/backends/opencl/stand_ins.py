@@ -1,5 +1,7 @@
 """The GPUs that `--like` names. Their limits are modest ones, so that a plan also suits the vendor's other GPUs."""
 
+from dataclasses import replace
+
 from autotune.backends.cpu.device import CpuDevice
 from autotune.backends.machine import Machine
 from autotune.backends.opencl.device import OPENCL, OpenclDevice
@@ -8,7 +10,8 @@ from autotune.errors import InputError, unknown_name
 
 def _gpu(name: str, vendor: str, compute_units: int, local_kib: int, texels: int, *, halves: bool) -> OpenclDevice:
     limits = compute_units, 256, (256, 256, 64), local_kib << 10, 4, texels
-    return OpenclDevice(name, vendor, "OpenCL 1.2", "GPU", *limits, "", half_math=halves, is_stand_in=True)
+    device = OpenclDevice(name, vendor, "OpenCL 1.2", "GPU", *limits, "", half_math=halves, is_stand_in=True)
+    return replace(device, image_side=8192, image_pitch=64, subgroups=device.traits.name == "Intel")
 
 
 STAND_INS = {
