@@ -57,6 +57,13 @@ def installed_opencl(opencl_machine):
     return opencl_machine
 
 
+@pytest.fixture
+def mock_driver(installed_opencl, tmp_path_factory):
+    from mock_driver import MockDriver
+
+    return MockDriver(tmp_path_factory.mktemp("mock"))
+
+
 @pytest.fixture(autouse=True)
 def warnings_not_yet_given(monkeypatch):
     monkeypatch.setattr("autotune.errors._warned", set())

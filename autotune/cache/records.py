@@ -127,7 +127,7 @@ class TransferCosts:
     launch_ms: float
     """Of one more queued kernel. Kernels' own records include it."""
     wait_ms: float
-    """Of waiting for the queue, which the host must do before it reads a result."""
+    """Of waiting for the queue, which the host does once for a run of layers on the device. No record includes it."""
     date: str = field(default_factory=now, compare=False)
 
     def upload(self, size: int) -> float:
@@ -135,7 +135,7 @@ class TransferCosts:
         return self.upload_ms + self.upload_ms_per_mib * size / 2**20
 
     def download(self, size: int) -> float:
-        return self.download_ms + self.download_ms_per_mib * size / 2**20 + self.wait_ms
+        return self.download_ms + self.download_ms_per_mib * size / 2**20
 
 
 @dataclass(frozen=True)

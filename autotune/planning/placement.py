@@ -1,13 +1,15 @@
 """Places each layer on the host or on the device, for the least total cost. It takes plain cost tables.
 
 With two sides this is a minimum cut. A tensor is charged once, however many layers on the other side read it: an extra
-node stands for "some reader is on the device", and another for "some reader is on the host".
+node stands for "some reader is on the device", and another for "some reader is on the host". Layers run in
+their order, and the host waits wherever one on the device is followed by one on the host, or is the last.
 """
 
 import math
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 
 @dataclass(frozen=True)
@@ -17,7 +19,6 @@ class Tensor:
     readers: tuple[int, ...]
     upload: float
     download: float
-    """With any change of layout, and the wait for the device."""
     is_output: bool = False
     """The host reads it at the end."""
 
@@ -28,9 +29,11 @@ class Costs:
     device: Sequence[float]
     """For each layer, with its launch; inf where it cannot run there."""
     tensors: Sequence[Tensor]
+    wait: float = 0
 
     def total(self, on_device: Sequence[bool]) -> float:
         total = sum((self.device if there else self.host)[layer] for layer, there in enumerate(on_device))
+        total += self.wait * sum(there and not after for there, after in pairwise([*on_device, False]))
         for tensor in self.tensors:
             sides = {on_device[reader] for reader in tensor.readers}
             if tensor.maker is not None and on_device[tensor.maker]:
@@ -54,6 +57,7 @@ def solve(costs: Costs) -> list[bool]:
     for layer in range(layers):
         charge(device, layer, costs.host[layer])
         charge(layer, host, costs.device[layer])
+        charge(layer, layer + 1 if layer + 1 < layers else host, costs.wait)
     for number, tensor in enumerate(costs.tensors):
         maker = host if tensor.maker is None else tensor.maker
         some_on_device, some_on_host = layers + 2 + 2 * number, layers + 3 + 2 * number

@@ -152,11 +152,20 @@ def make_plan(
             sides[source].add(side)
             steps.append(Transfer(network.made_by(source), to_device=side))
 
+    is_apart = [machine.devices[pick.backend].separate for pick in picks]
+    read_on_host = {
+        s for layer, apart in zip(network.layers, is_apart, strict=True) if not apart for s in layer.sources
+    }
+    awaited: list[int] = []  # they come back with the next wait, so that none of them needs one of its own
     for index, (layer, pick) in enumerate(zip(network.layers, picks, strict=True)):
+        while awaited and not is_apart[index]:
+            bring(awaited.pop(0), False)
+        if is_apart[index] and (index in read_on_host or index in network.output_layers):
+            awaited.append(index)
         for source in layer.sources:
-            bring(source, machine.devices[pick.backend].separate)
+            bring(source, is_apart[index])
         steps += pick.steps(index, layer, machine.devices[pick.backend])
-        sides[index] = {machine.devices[pick.backend].separate}
+        sides[index] = {is_apart[index]}
         if layer.result.buffer in read_sizes:
             bring(index, False)
             read_sizes[layer.result.buffer] = True

@@ -37,7 +37,7 @@ def cost_tables(
         is_output = source in network.output_layers
         size = view.size * view.dtype.bytes
         tensors.append(placement.Tensor(maker, tuple(layers), link.upload(size), link.download(size), is_output))
-    return placement.Costs(host, device, tensors)
+    return placement.Costs(host, device, tensors, link.wait_ms)
 
 
 def has_own_memory(machine: Machine) -> bool:

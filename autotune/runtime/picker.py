@@ -236,7 +236,7 @@ def best_known(
     if known.time_ms is not None and link and not resident:
         layer = lone_layer(problem)
         sent = (view.type.bytes for index, view in enumerate(layer.operands) if index not in problem.weights)
-        copies = sum(map(link.upload, sent)) + link.download(layer.result.type.bytes)
+        copies = sum(map(link.upload, sent)) + link.download(layer.result.type.bytes) + link.wait_ms
         known = replace(known, time_ms=known.time_ms + copies)
     if side != "auto" or not _runs_on(tuned_as, machine.cpu):
         return known

@@ -33,6 +33,8 @@ enum {
     CL_PROFILING_COMMAND_QUEUED = 0x1280,
     CL_PROFILING_COMMAND_START = 0x1282,
     CL_PROFILING_COMMAND_END = 0x1283,
+    CL_CONTEXT_PERF_HINT_QCOM = 0x40C2,
+    CL_PERF_HINT_HIGH_QCOM = 0x40C3,
 };
 static const uint64_t CL_DEVICE_TYPE_ALL = 0xFFFFFFFF;
 
@@ -208,13 +210,16 @@ static int connect_device(opencl *cl, const char *library, unsigned platform, un
     if (load_driver(cl, library)) return -1;
     void *found[MOST];
     unsigned count = 0;
-    int status;
+    int status = 0;
     if (check(cl->GetPlatformIDs(MOST, found, &count), "listing platforms")) return -1;
     if (platform >= count || platform >= MOST) return at_fail("there is no OpenCL platform %u", platform);
     if (check(cl->GetDeviceIDs(found[platform], CL_DEVICE_TYPE_ALL, MOST, found, &count), "listing devices")) return -1;
     if (device >= count || device >= MOST) return at_fail("there is no OpenCL device %u", device);
     cl->device = found[device];
-    cl->context = cl->CreateContext(NULL, 1, &cl->device, NULL, NULL, &status);
+    /* Without it an Adreno's clock follows its load, which a model that runs now and then keeps low. */
+    const intptr_t hint[] = {CL_CONTEXT_PERF_HINT_QCOM, CL_PERF_HINT_HIGH_QCOM, 0};
+    if (has_extension(cl, "cl_qcom_perf_hint")) cl->context = cl->CreateContext(hint, 1, &cl->device, NULL, NULL, &status);
+    if (!cl->context) cl->context = cl->CreateContext(NULL, 1, &cl->device, NULL, NULL, &status);
     if (check(status, "creating a context")) return -1;
     cl->plain = cl->CreateCommandQueue(cl->context, cl->device, 0, &status);
     if (check(status, "creating a queue")) return -1;

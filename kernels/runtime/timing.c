@@ -10,10 +10,11 @@ double at_now(void) {
 }
 
 int at_probe_plans(at_plan *const *plans, int count, int tries, double sample_seconds, double *seconds, int *repeats) {
-    const double long_enough = 0.01, most_repeats = 1000;
+    /* One run of up to `longest_stall` may have been held up, as by a driver that was still loading the kernel. */
+    const double long_enough = 0.01, longest_stall = 0.05, most_repeats = 1000;
     for (int i = 0; i < count; i++) {
         repeats[i] = 1;
-        for (int try = 0; try < tries && (!try || seconds[i] <= long_enough); try++) {
+        for (int try = 0; try < tries && (!try || seconds[i] <= (try == 1 ? longest_stall : long_enough)); try++) {
             double taken = at_plan_time(plans[i], repeats[i]);
             if (taken < 0) return -1;
             if (!try || taken < seconds[i]) seconds[i] = taken;

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from boards import Phone, Sshd
 from libraries import QEMU, build, export, require, require_emulation, run_example
+from mock_driver import recorded_seconds
 from networks import Net, small_network, worst_error
 from simulation import make_narrow_faster
 from tuning.test_formats import network, samples
@@ -198,3 +199,9 @@ def test_the_set_of_cores_is_searched_stored_and_served(attach, call, cache, tmp
 def test_an_application_imports_no_remote_code():
     code = "import sys, autotune; autotune.picker.choose('matmul', (4, 4, 4)); print('autotune.remote' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
+@pytest.mark.slow
+def test_a_layer_on_a_board_is_recorded_without_the_wait(attach, mock_driver):
+    board = attach(Sshd, **mock_driver.environment(wait_us=3000, launch_us=100))
+    assert 70e-6 < recorded_seconds(board.name) < 200e-6

@@ -1,10 +1,18 @@
 import itertools
 import math
 import random
+from dataclasses import replace
 
 import pytest
+from networks import random_network
+from simulation import DESK, GPU
 
+from autotune.cache import TransferCosts
+from autotune.families import default_pick
+from autotune.planning.model import Model
 from autotune.planning.placement import Costs, Tensor, solve
+from autotune.planning.plan import Run, make_plan
+from autotune.planning.planner import cost_tables
 
 
 def random_costs(seed):
@@ -18,7 +26,7 @@ def random_costs(seed):
             Tensor(maker, readers, rng.random() * 2, rng.random() * 2, maker is not None and rng.random() < 0.3)
         )
     device = [math.inf if rng.random() < 0.1 else rng.random() * 5 for _ in range(layers)]
-    return Costs([rng.random() * 6 for _ in range(layers)], device, tensors)
+    return Costs([rng.random() * 6 for _ in range(layers)], device, tensors, rng.choice([0, 1, 4]))
 
 
 @pytest.mark.parametrize("seed", range(200))
@@ -32,6 +40,25 @@ def test_a_tensor_is_charged_once_however_many_read_it():
     costs = Costs([2, 2, 2], [1, 1, 1], [Tensor(None, (0, 1, 2), upload=2.5, download=2.5)])
     assert solve(costs) == [True] * 3
     assert costs.total([True] * 3) == 5.5
+
+
+def test_a_wait_is_charged_once_however_many_tensors_come_back_with_it():
+    outputs = [Tensor(layer, (), 0, 0, is_output=True) for layer in range(3)]
+    costs = Costs([3, 3, 3], [1, 1, 1], outputs, wait=5)
+    assert solve(costs) == [True] * 3
+    assert [costs.total(sides) for sides in ([True] * 3, [True, False, True], [False, True, False])] == [8, 15, 12]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_plan_waits_as_often_as_placement_is_charged(seed):
+    network, machine = Model(random_network(seed)).network(), replace(DESK, beside=GPU)
+    sides = random.Random(seed).choices([False, True], k=len(network.layers))
+    picks = [
+        default_pick(a.problem, GPU if there else DESK.cpu) for a, there in zip(network.layers, sides, strict=True)
+    ]
+    queued = [not isinstance(step, Run) or sides[step.layer] for step in make_plan(network, machine, picks).steps]
+    costs = cost_tables(network, [0] * len(sides), [0] * len(sides), TransferCosts(0, 0, 0, 0, 0, wait_ms=1))
+    assert costs.total(sides) == sum(there for there, _ in itertools.groupby(queued))
 
 
 def test_a_tie_stays_on_the_host():

@@ -23,7 +23,7 @@ from autotune.native.engine import Engine
 from autotune.ops import Array
 from autotune.planning.plan import Plan
 from autotune.tuning.measure import probes
-from autotune.tuning.measure.harness import LayerHarness, cold_weights
+from autotune.tuning.measure.harness import LaunchTimer, LayerHarness, cold_weights
 from autotune.tuning.measure.segments import harness_for
 from autotune.tuning.measure.target import LocalTarget, Target, WholePlan
 from autotune.tuning.race import PlayoffResult, RaceResult, playoff, race
@@ -39,12 +39,14 @@ class Executor:
         self._packed: dict[Any, weakref.WeakValueDictionary[Any, Any]] = {}
         self._plans: dict[str, WholePlan] = {}
         self._ends: dict[str, tuple[Mapping[str, View], Mapping[str, View]]] = {}
+        self._waits: dict[str, float] = {}
         self.forget_harnesses()
 
     def forget_harnesses(self) -> None:
         room = self._target.room
         self._harnesses = LRUCache[Any, LayerHarness](room, lambda harness: min(harness.bytes, room))
         self._cold: Any = None
+        self._gauge: Callable[[float], float] | None = None
 
     def use_cores(self, machine: Machine) -> None:
         self._target.machine = machine
@@ -61,6 +63,10 @@ class Executor:
 
     def peak(self) -> float:
         return probes.measure_peak(self._target)
+
+    def device_speed(self, backend: str, seconds: float) -> float:
+        self._gauge = self._gauge or probes.speed_gauge(self._target, self._target.machine.devices[backend])
+        return self._gauge(seconds)
 
     def link(self, backend: str) -> TransferCosts:
         return probes.measure_link(self._target, self._target.machine.devices[backend])
@@ -95,17 +101,21 @@ class Executor:
                 break
         return verdicts
 
+    def _timer(self, layer: Layer, launches: Sequence[Launch]) -> LaunchTimer:
+        if (backend := launches[0].kernel.backend) not in self._waits:
+            self._waits[backend] = probes.measure_wait(self._target, self._target.machine.devices[backend])
+        return self._harness(layer, backend).timer(launches, self._waits[backend])
+
     def race(self, layer: Layer, launches: Sequence[Launch]) -> RaceResult[int]:
         """The first launch is the incumbent. Results are by position."""
-        timer = self._harness(layer, launches[0].kernel.backend).timer(launches)
+        timer = self._timer(layer, launches)
         first = timer.first_seconds.tolist()
         hopeless = {i: seconds / first[0] for i, seconds in enumerate(first) if seconds > HOPELESS * first[0]}
         result = race(timer, 0, [index for index in range(1, len(launches)) if index not in hopeless])
         return RaceResult(result.winner, result.seconds, result.ratios | hopeless)
 
     def playoff(self, layer: Layer, launches: Sequence[Launch], rounds: int) -> PlayoffResult[int]:
-        timer = self._harness(layer, launches[0].kernel.backend).timer(launches)
-        return playoff(timer, 0, range(1, len(launches)), rounds)
+        return playoff(self._timer(layer, launches), 0, range(1, len(launches)), rounds)
 
     # A whole model
 
@@ -135,7 +145,10 @@ class Executor:
         plans = [self._plans[name].steps for name in names]
         if interval:
             return self._target.pace(plans, rounds, interval)
-        return self._target.time(plans, self._target.probe(plans, PLAN_SAMPLE_SECONDS, 1)[1].tolist(), rounds)
+        # Repeats would share one wait for the device, which a model pays at each run.
+        waits = [bool(self._plans[name].program.slots) for name in names]
+        repeats = np.where(waits, 1, self._target.probe(plans, PLAN_SAMPLE_SECONDS, 1)[1])
+        return self._target.time(plans, repeats.tolist(), rounds)
 
     def profile_plans(self, names: Sequence[str], rounds: int) -> Array:
         """Seconds as rounds × plans × layers, each from a run that follows a warm-up of its plan."""

@@ -24,6 +24,8 @@ GUARD = 1024  # values before and after each buffer
 UNTOUCHED = {8: 0x7FF8DEAD, 4: 0x7FC0DEAD, 2: 0x7FC67FC6, 1: 0xA5A5A5A5}
 """By the bytes of a value, a word that fills memory: for floats, of NaNs that no arithmetic makes."""
 PROBES = 3
+WAITS_PER_SAMPLE = 10
+"""A sample lasts so many waits for the device, so a wait that is a third off moves the result by 3%."""
 COLDEST = 1 << 24  # floats: past any cache
 KEPT_PACKINGS = 6
 
@@ -52,15 +54,25 @@ def cold_weights(target: Target, floats: int) -> Any:
 class LaunchTimer:
     """Times launches by their position, in alternation, each sample a native loop long enough for the clock."""
 
-    def __init__(self, target: Target, plans: Sequence[Any], sample_seconds: float, batch: int = 1) -> None:
-        """Each plan runs its launch `batch` times."""
-        self._target, self.plans, self._batch = target, plans, batch
-        seconds, self._repeats = target.probe(plans, sample_seconds, PROBES)
-        self.first_seconds = seconds / batch
+    def __init__(
+        self, target: Target, plans: Sequence[Any], sample_seconds: float, wait: float = 0, batch: int | None = None
+    ) -> None:
+        """A model waits for its device once for many layers, so the seconds of a `wait` are taken out of each sample.
+        All the repeats of a sample share one, unless each plan runs its launch `batch` times and then waits itself."""
+        self._target, self.plans, self._batch = target, plans, batch or 1
+        # Each try comes nearer to the right count of repeats by the ratio of the wait to the sample.
+        sample_seconds, tries = max(sample_seconds, WAITS_PER_SAMPLE * wait), PROBES + 2 * bool(wait)
+        seconds, self._repeats = target.probe(plans, sample_seconds, tries)
+        self._waits = wait / (np.ones(len(plans)) if batch else self._repeats)
+        self.first_seconds = self._without_wait(seconds, range(len(plans)))
 
     def __call__(self, indices: Sequence[int], rounds: int) -> Array:
         plans, repeats = [self.plans[i] for i in indices], [int(self._repeats[i]) for i in indices]
-        return self._target.time(plans, repeats, rounds) / self._batch
+        return self._without_wait(self._target.time(plans, repeats, rounds), indices)
+
+    def _without_wait(self, seconds: Array, indices: Sequence[int]) -> Array:
+        """A wait that was shorter than usual must not make a launch free."""
+        return np.maximum(seconds - self._waits[list(indices)], seconds / WAITS_PER_SAMPLE) / self._batch
 
 
 class LayerHarness:
@@ -123,9 +135,10 @@ class LayerHarness:
             return f"wrong values: {result.size - written} were not written, or came from outside an operand"
         return self._expected.mismatch(values, error_factor)
 
-    def timer(self, launches: Sequence[Launch]) -> LaunchTimer:
+    def timer(self, launches: Sequence[Launch], wait: float = 0) -> LaunchTimer:
+        """`wait` is from `probes.measure_wait`."""
         plans = [self._steps(launch, cold=True) for launch in launches]
-        return LaunchTimer(self._target, plans, backend_of(self._device).sample_seconds)
+        return LaunchTimer(self._target, plans, backend_of(self._device).sample_seconds, wait)
 
     def _steps(self, launch: Launch, *, cold: bool) -> Any:
         addresses, memories, rotated = [], [], None

@@ -27,8 +27,8 @@ from autotune.tuning.budget import Clock, OutOfTimeError
 from autotune.tuning.measure.executor import Executor
 from autotune.tuning.measure.probes import peak_kernel
 from autotune.tuning.measure.remote_worker import RemoteWorker
-from autotune.tuning.measure.thermostat import Thermostat
-from autotune.tuning.measure.worker import Worker, WorkerError, WorkerTimeoutError
+from autotune.tuning.measure.thermostat import GpuThermostat, Thermostat
+from autotune.tuning.measure.worker import R, Worker, WorkerError, WorkerTimeoutError
 from autotune.tuning.task import Task
 
 RUN_SECONDS = 3.0  # the deadline of a run, besides an allowance for the layer's size
@@ -55,6 +55,10 @@ class Measurer:
             self.compilers, self._runtimes = machine.cpu.threads, [builder.runtime()]
             self.workers = [Worker(machine, self._runtimes[0].content, cold) for cold in colds]
         self._thermostat = Thermostat(self.peak, clock, note)
+        # OpenCL on a CPU has no clock of its own.
+        gpu = machine.beside if machine.beside and machine.beside.kind != "CPU" else None
+        self._gpu_probes = backend_of(gpu).probes(gpu) if gpu else None
+        self._gpu_thermostat = GpuThermostat(self._gpu_speed, clock, note)
         self.units: dict[str, Binary] = {}
         self.broken: dict[str, str] = {}
         """Why each kernel that did not compile failed."""
@@ -72,11 +76,39 @@ class Measurer:
         """What the link to a remote device has cost so far."""
         return self.machine.connection.seconds_per_byte if isinstance(self.machine, Board) else 0
 
-    def cool_down(self) -> None:
-        """Boards and phones throttle. On other machines the reference kernel would only show their neighbours."""
+    def at_steady_clock(self, ready: Callable[[], None], measure: Callable[[], R], *, on_device: bool) -> R:
+        """Takes a timing once no processor throttles and the GPU is warm, and again if the GPU's clock fell meanwhile.
+        Only a board's CPU is watched: on other machines the reference kernel would only show their neighbours.
+        `ready` gives the worker what `measure` needs."""
         if isinstance(self.machine, Board):
             with suppress(WorkerError):
                 self._thermostat.wait(self._ends - self.clock.elapsed)
+        ready()
+        if not (on_device and self._gpu_probes):
+            return measure()
+        if not self._warm_gpu():
+            ready()  # the worker may have been lost
+            return measure()
+        result = measure()
+        with suppress(WorkerError, OutOfTimeError):
+            if not self._gpu_thermostat.has_held() and self.clock.left > 0 and self._warm_gpu():
+                return measure()
+        return result
+
+    def _warm_gpu(self) -> bool:
+        """False where it cannot run the reference kernel."""
+        try:
+            self._gpu_thermostat.wait(self._ends - self.clock.elapsed)
+        except WorkerError:
+            self._gpu_probes = None
+        return bool(self._gpu_probes)
+
+    def _gpu_speed(self, seconds: float) -> float:
+        assert self._gpu_probes
+        self.load(worker := self.workers[0], [kernel := self._gpu_probes.peak])
+        if failure := self.broken.get(kernel.symbol):
+            raise WorkerError(failure)
+        return worker.call(COMPILE_SECONDS, Executor.device_speed, kernel.backend, seconds)
 
     def peak(self, others: Sequence[Kernel] = ()) -> float:
         """The CPU's. The `others` are compiled too, while the worker starts."""
@@ -292,12 +324,17 @@ class Measurer:
 
     def _timed(self, task: Task, picks: Sequence[Pick], method: Callable[..., Any], *arguments: Any) -> Any:
         worker, launches = self.workers[task.worker], [task.launch(pick) for pick in picks]
-        with self.clock.phase("timing"):
-            self.cool_down()
+        runs = 200 * len(picks) * (task.seconds if task.seconds < math.inf else _run_deadline(task))
+        seconds = 3 * _run_deadline(task) + runs + COMPILE_SECONDS * (task.backend != CPU)
+
+        def ready() -> None:
+            if task.device.separate and (backend := backend_of(task.device)).is_native:
+                self.load(worker, [backend.idle_kernel()])  # which measures the wait
             self._ready(worker, task, picks)
-            runs = 200 * len(picks) * (task.seconds if task.seconds < math.inf else _run_deadline(task))
-            seconds = 3 * _run_deadline(task) + runs + COMPILE_SECONDS * (task.backend != CPU)
-            return self._call(worker, seconds, method, task.layer, launches, *arguments)
+
+        measure = partial(self._call, worker, seconds, method, task.layer, launches, *arguments)
+        with self.clock.phase("timing"):
+            return self.at_steady_clock(ready, measure, on_device=task.backend != CPU)
 
     def _race(self, task: Task, picks: Sequence[Pick]) -> None:
         """Time verified candidates against the task's winner, which the first becomes if there is none."""

@@ -51,11 +51,11 @@ class SegmentHarness(LayerHarness):
         uploads, downloads = ([Transfer(view, up) for view in self._plan.wholes] for up in (True, False))
         return self._plan(*uploads, _guarded(launch), *downloads[-1:])
 
-    def timer(self, launches: Sequence[Launch]) -> LaunchTimer:
+    def timer(self, launches: Sequence[Launch], wait: float = 0) -> LaunchTimer:
         self._plan(*(Transfer(view, True) for view in self._plan.wholes)).run()
         batch = BATCH if self._beside.kind != "CPU" else 1
         plans = [self._plan(*[_guarded(launch)] * batch) for launch in launches]
-        return LaunchTimer(self._target, plans, backend_of(self._beside).sample_seconds, batch)
+        return LaunchTimer(self._target, plans, backend_of(self._beside).sample_seconds, wait, batch)
 
 
 def harness_for(target: Target, layer: Layer, backend: str, cold: Any = None) -> LayerHarness:

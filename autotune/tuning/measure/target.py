@@ -14,7 +14,7 @@ from autotune.native.bound import Placer
 from autotune.native.engine import DeviceBuffer, Engine
 from autotune.native.library import array
 from autotune.native.memory import unwritten
-from autotune.native.program import Step
+from autotune.native.program import Program, Step
 from autotune.native.steps import Ring, Steps, time_interleaved
 from autotune.ops import Array
 from autotune.planning.binding import BoundPlan
@@ -27,6 +27,7 @@ contents, or for None where the target has found them right by itself."""
 
 
 class WholePlan(Protocol):
+    program: Program
     layer_steps: list[int]
 
     @property

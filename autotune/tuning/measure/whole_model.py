@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -100,13 +101,17 @@ class WholeModel:
     def _measure(
         self, method: Callable[..., Array], contenders: Sequence[Contender], rounds: int, *more: float
     ) -> Array:
-        with self._measurer.clock.phase("whole model"):
-            self._measurer.cool_down()
+        def ready() -> None:
             for contender in contenders:
                 if contender.name not in self._worker.holds and self._bind(contender) == math.inf:
                     raise CheckError("a plan that ran once failed when run again; check the driver and free memory")
-            seconds = rounds * sum(self._deadline(contender) + self.interval for contender in contenders)
-            return self._worker.call(seconds, method, [contender.name for contender in contenders], rounds, *more)
+
+        seconds = rounds * sum(self._deadline(contender) + self.interval for contender in contenders)
+        measure = partial(self._worker.call, seconds, method, [one.name for one in contenders], rounds, *more)
+        # At an interval, the clock that the device falls to is the one that the model gets.
+        on_device = not self.interval and any(contender.plan.slots for contender in contenders)
+        with self._measurer.clock.phase("whole model"):
+            return self._measurer.at_steady_clock(ready, measure, on_device=on_device)
 
     def time(self, contenders: Sequence[Contender], rounds: int) -> Array:
         """Seconds as rounds × contenders."""
