@@ -9,7 +9,7 @@ from autotune.cache import Contents, ModelKey, database
 from autotune.cache.binaries import all_binaries
 from autotune.cache.bundle import reading_bundle
 from autotune.errors import CheckError, InputError
-from autotune.planning.coverage import Gap, gaps
+from autotune.planning.coverage import FALLBACK, Coverage, Gap, coverage_of, gaps, useful_budget
 from autotune.planning.inherited import with_inherited
 from autotune.planning.model import Model
 from autotune.planning.plan import Planned
@@ -21,15 +21,19 @@ from autotune.selection.lookup import Knowledge
 
 
 @dataclass(frozen=True)
-class Coverage:
+class Checked:
     model: str
     inputs: dict[str, tuple[int, ...]]
     machine: str
     threads: int
     layers: int
     covered: int
+    """The layers that run a kernel with a current measurement, or a pin."""
     origins: dict[str, int]
     gaps: list[Gap]
+    coverage: Coverage
+    useful_budget: float | None
+    """As in the report of the model's last tune."""
 
 
 def check_intact(sources: Sources) -> None:
@@ -57,7 +61,7 @@ def tuned_machines(contents: Contents, model: Model) -> list[tuple[Machine, str]
     return [(machine, key.placement) for key in keys if (machine := stored_machine(contents, key))]
 
 
-def coverage(model: Model, machine: Machine, side: str, knowledge: Knowledge, sources: Sources) -> Coverage:
+def check_model(model: Model, machine: Machine, side: str, knowledge: Knowledge, sources: Sources) -> Checked:
     planned = decide(model, machine, side, knowledge)
     found = gaps(planned, knowledge)
     if planned.caution:
@@ -72,12 +76,21 @@ def coverage(model: Model, machine: Machine, side: str, knowledge: Knowledge, so
         found.append(Gap("", machine.beside.backend, 0, "default", "the model is not tuned on this device"))
     if sources.brings_code and not found:
         found = _without_code(planned, sources)
-    layers = len(planned.network.layers)
+    coverage = coverage_of(model, planned, knowledge)
+    layers = sum(row["layers"] for row in coverage.values())
     name = " and ".join(device.name for device in machine.devices.values())
     name += f" at precision {machine.precision}" * (machine.precision != "fp32")
-    covered, origins = layers - sum(gap.layers for gap in found), dict(Counter(planned.decisions.reasons))
-    return Coverage(
-        model.graph.name, model.graph.input_shapes, name, machine.cpu.threads, layers, covered, origins, found
+    return Checked(
+        model=model.graph.name,
+        inputs=model.graph.input_shapes,
+        machine=name,
+        threads=machine.cpu.threads,
+        layers=layers,
+        covered=layers - coverage[FALLBACK]["layers"] - sum(gap.layers for gap in found),
+        origins=dict(Counter(planned.decisions.reasons)),
+        gaps=found,
+        coverage=coverage,
+        useful_budget=useful_budget(model, planned, knowledge),
     )
 
 

@@ -66,15 +66,21 @@ def show(cache: str | None, failures: bool, as_json: bool) -> None:
 @options.precision
 @options.threads
 @click.option("--all-devices", is_flag=True, help="Check every device that the cache was tuned on, attached or not.")
+@click.option("--strict", is_flag=True, help="Also fail if a layer was never searched, or runs in another framework.")
 @options.cache
 @options.overlay
 @options.as_json
 def check(
-    models: Sequence[str], input_shapes: dict[str | None, str], all_devices: bool, as_json: bool, **settings: Any
+    models: Sequence[str],
+    input_shapes: dict[str | None, str],
+    all_devices: bool,
+    strict: bool,
+    as_json: bool,
+    **settings: Any,
 ) -> None:
     """Exit with 1 unless every layer has a measured, current winner, and every checksum matches. For CI."""
-    from autotune.bundles.checking import check_intact, coverage, tuned_machines
-    from autotune.reports.cache import describe_coverage
+    from autotune.bundles.checking import check_intact, check_model, tuned_machines
+    from autotune.reports.cache import describe_checked, describe_shortfall
     from autotune.runtime.sources import Sources
     from autotune.selection.lookup import Knowledge
     from autotune.selection.plan_keys import machine_for
@@ -88,17 +94,19 @@ def check(
     here = here.in_precision(settings["precision"])
     knowledge = Knowledge(contents)
     results = [
-        coverage(model, machine, placement, knowledge, sources)
+        check_model(model, machine, placement, knowledge, sources)
         for sized in options.read_tuned(models, input_shapes, settings["outputs"], contents)
         for model in sized.models
         for machine, placement in (tuned_machines(contents, model) if all_devices else []) or [(here, side)]
     ]
-    text = "\n\n".join(map(describe_coverage, results))
+    text = "\n\n".join(map(describe_checked, results))
     options.show(as_json, text, cache=str(sources.cache), results=list(map(asdict, results)))
     if count := sum(len(result.gaps) for result in results):
         elsewhere = not all_devices and contents.devices and here.cpu.key not in contents.devices
         remedy = "check its own devices with --all-devices" if elsewhere else "`autotune tune` fills them"
         raise CheckError(f"the cache has {counted(count, 'gap')}; {remedy}")
+    if strict and (cause := describe_shortfall(results)):
+        raise CheckError(cause)
 
 
 @cache.command()

@@ -42,6 +42,8 @@ def export(
 ) -> None:
     """Write a model as a C library, with the plans that the cache has for it."""
     from autotune.export.library import check_request, write_library
+    from autotune.planning.coverage import SEARCHED, TIMED_DEFAULT, UNMEASURED
+    from autotune.reports.coverage import HEADINGS, in_cell
     from autotune.reports.tables import table
     from autotune.runtime.sources import Sources
     from autotune.selection.lookup import Knowledge
@@ -60,9 +62,11 @@ def export(
     if as_json:
         options.print_json({"output": str(folder), "name": settings["name"], **asdict(library)})
         return
-    fields = ("name", "instruction_set", "cores", "layers", "tuned_layers", "opencl_layers")
-    rows = [[plan[field] for field in fields] for plan in library.plans]
-    click.echo(table(["Plan", "Instructions", "Threads", "Layers", "Tuned", "On OpenCL"], rows, right=(3, 4, 5)))
+    fields = ("name", "instruction_set", "cores", "layers", "opencl_layers")
+    states = (SEARCHED, TIMED_DEFAULT, UNMEASURED)
+    rows = [[*map(plan.get, fields), *(in_cell(plan["coverage"], state) for state in states)] for plan in library.plans]
+    headers = ["Plan", "Instructions", "Threads", "Layers", "On OpenCL", *map(HEADINGS.__getitem__, states)]
+    click.echo(table(headers, rows, right=range(3, 8)) + "\nIn brackets, their share of the time.")
     target = settings["target"]
     next_step = f"The library and the example are in {folder / target}" if target else "Its README says how to build it"
     click.echo(f"\nWrote {folder}, with {library.weights_bytes / 1e6:.1f} MB of weights. {next_step}.")

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from autotune.explanation.verdict import Side, Verdict, judge
 from autotune.explanation.words import LABELS, MIXED, side_name, span
 from autotune.native.library import DeviceError
 from autotune.ops import Array, Shape
+from autotune.planning.coverage import Coverage, tally
 from autotune.planning.plan import Planned
 from autotune.tuning.stages.threads import threads_of
 
@@ -50,6 +51,8 @@ class Explanation:
     """As in `Job`."""
     notes: list[str]
     trade: Trade | None = None
+    coverage: Coverage = field(default_factory=dict)
+    """Of the side that is served, by the times that were just measured."""
 
 
 def explain(
@@ -69,6 +72,7 @@ def explain(
         roofs[CPU] = replace(roofs[CPU], integer_gops=roofs[CPU].gflops * max(factors))
     layers = {name: layer_rows(one, subject.knowledge, roofs, calls.by_threads) for name, one in measured.items()}
     verdict = judge(sides := [one.side for one in measured.values()])
+    coverage = tally(subject.model, [row.tuning for row in layers[served]], [row.time_ms for row in layers[served]])
     notices += _untuned(subject, layers)
     if job and 1e3 * timer.interval != job.interval_ms and interval:
         command = subject.tune_command("--interval", f"{1e3 * interval:g}ms")
@@ -96,10 +100,11 @@ def explain(
         timelines={name: one.timeline for name, one in measured.items()},
         roofs=roofs,
         findings=findings,
-        price=price_of(job, subject.request.placement if machine.beside else CPU) if job else None,
+        price=price_of(job, subject.request.placement if machine.beside else CPU, coverage) if job else None,
         history=job.history if job else [],
         notes=notes,
         trade=trade_of(job) if job else None,
+        coverage=coverage,
     )
 
 

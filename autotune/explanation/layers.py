@@ -11,6 +11,7 @@ from autotune.explanation.sides import Measured
 from autotune.families import Pick
 from autotune.ops import Problem
 from autotune.ops.dtypes import DTYPES
+from autotune.planning.coverage import states_of
 from autotune.runtime.start import planned_layers
 from autotune.selection.lookup import Knowledge
 from autotune.tuning.stages.threads import threads_of
@@ -44,6 +45,8 @@ class LayerRow:
     """The least time that arithmetic or memory allows, as a share of its own."""
     bound: str | None
     """`compute`, `memory` or `launch`: whichever alone would take longest."""
+    tuning: str = ""
+    """One of `planning.coverage.STATES`."""
 
 
 def layer_rows(
@@ -53,8 +56,10 @@ def layer_rows(
     layers, picks = planned.network.layers, planned.decisions.picks
     all_weights = sum(value.nbytes for value in planned.network.constants.values())
     enqueue_ms = measured.side.split.launch / max(sum(pick.backend != CPU for pick in picks), 1)
-    rows = []
-    for layer, pick, own, ms in zip(layers, picks, planned_layers(planned), measured.layer_ms, strict=True):
+    rows, states = [], states_of(planned, knowledge)
+    for layer, pick, own, ms, state in zip(
+        layers, picks, planned_layers(planned), measured.layer_ms, states, strict=True
+    ):
         problem, roof = layer.problem, roofs.get(pick.backend)
         width = DTYPES[own.precision].bytes if problem.is_fp32 else 4
         size, weights = _bytes_touched(problem) * width // 4, _weight_bytes(problem) * width // 4
@@ -71,7 +76,7 @@ def layer_rows(
             bound = max(least, key=least.__getitem__)
         second = _runner_up(problem, pick, planned.machine.devices[pick.backend], knowledge)
         what = (own.name, own.op, own.shape, own.backend, own.family, own.config, own.precision, own.origin)
-        rows.append(LayerRow(*what, ms, ms / total, second, problem.flops, size, roofline, bound))
+        rows.append(LayerRow(*what, ms, ms / total, second, problem.flops, size, roofline, bound, state))
     return rows
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from autotune.cache import Job
 from autotune.errors import counted
 from autotune.explanation.words import duration
+from autotune.planning.coverage import SEARCHED, TIMED_DEFAULT, Coverage, budget_advice
 from autotune.tuning.race import TIE
 
 
@@ -23,14 +24,14 @@ class Price:
     sentence: str
 
 
-def price_of(job: Job, placement: str) -> Price:
+def price_of(job: Job, placement: str, coverage: Coverage | None = None) -> Price:
     trials, times = job.history[-1][1] if job.history else None, job.report.get("latency_ms", {})
     untuned, tuned = times.get("untuned"), times.get(placement, times.get("tuned"))
     spent = f"Tuning took {job.spent_seconds:.1f} s" + (f" for {counted(trials, 'trial')}" if trials else "")
     if not untuned or not tuned:
         sentence = f"{spent} and was interrupted, so its gain is not known; the same command resumes it."
         return Price(job.spent_seconds, trials, None, None, None, None, sentence)
-    saved, runs = untuned - tuned, None
+    saved, runs, useful = untuned - tuned, None, job.report.get("useful_budget")
     if saved > TIE * untuned:
         runs = math.ceil(1e3 * job.spent_seconds / saved)
         use = runs * max(job.interval_ms, tuned) / 1e3
@@ -39,6 +40,12 @@ def price_of(job: Job, placement: str) -> Price:
             f"{spent}, and saves {duration(saved)} a run ({duration(untuned)} with the defaults, {duration(tuned)} "
             f"tuned). It breaks even after {counted(runs, 'run')}, which take {_long(use)} {pace}."
         )
+        sentence += f" The search was cut short: {budget_advice(useful)}." if useful else ""
+    elif coverage and (left := coverage[TIMED_DEFAULT]["layers"]):
+        what = f"left {counted(left, 'layer')} unsearched" if coverage[SEARCHED]["layers"] else "had no time to search"
+        sentence = f"{spent}, and {what}, so what a search would gain is not known; {budget_advice(useful)}."
+    elif coverage and not coverage[SEARCHED]["layers"]:
+        sentence = f"{spent}, and none of these layers was searched."
     else:
         sentence = f"{spent}, and found nothing faster than the defaults ({duration(untuned)}): it never breaks even."
     return Price(job.spent_seconds, trials, untuned, tuned, saved, runs, sentence)

@@ -23,6 +23,7 @@ from autotune.native.program import Enqueue, Program, symbols_of
 from autotune.ops.dims import FixedSizeError
 from autotune.paths import DATA
 from autotune.planning.binding import flatten
+from autotune.planning.coverage import TIMED_DEFAULT, budget_advice, coverage_of, in_words, useful_budget
 from autotune.planning.inherited import with_inherited
 from autotune.planning.model import Model
 from autotune.selection.lookup import Knowledge
@@ -108,9 +109,9 @@ def write_library(
             (draft / path).write_text(text, encoding="utf-8", newline="\n")
         if target:
             cross_compile(draft, name, units, target)
-    notes += [*_notes(model, carried, target), *gatherer.notes]
+    notes += [*_notes(model, carried, knowledge, target), *gatherer.notes]
     notes += _precision_notes(sized.models if sized else [model], carried, knowledge, precision)
-    return WrittenLibrary(list(map(_summary, plans)), weights.size, notes)
+    return WrittenLibrary([_summary(exported, model, knowledge) for exported in plans], weights.size, notes)
 
 
 def _for_all_sizes(
@@ -164,7 +165,7 @@ def _opencl_binaries(gatherer: Gatherer, carried: Carried, program: Program) -> 
     )
 
 
-def _notes(model: Model, carried: Sequence[Carried], target: str | None) -> list[str]:
+def _notes(model: Model, carried: Sequence[Carried], knowledge: Knowledge, target: str | None) -> list[str]:
     own = [plan for plan in carried if not plan.is_baseline]
     if not any(plan.tuned_layers for plan in own):
         return [f"{model.graph.name} is not tuned in this cache, so it gets default kernels; `autotune tune` does that"]
@@ -173,6 +174,10 @@ def _notes(model: Model, carried: Sequence[Carried], target: str | None) -> list
         for plan in own
         if plan.tuned_layers < (count := len(plan.planned.decisions.picks))
     ]
+    for plan in own:
+        if (coverage := coverage_of(model, plan.planned, knowledge))[TIMED_DEFAULT]["layers"]:
+            advice = budget_advice(useful_budget(model, plan.planned, knowledge))
+            notes.append(f"{plan.name} has {in_words(coverage)}; {advice}")
     if target and not any(plan.cpu.target.partition("-")[0] == target.partition("-")[0] for plan in own):
         notes.append(f"no device of the cache runs {target}, so that build has default kernels; tune on the device")
     return notes
@@ -196,7 +201,7 @@ def _precision_notes(
     return [*notes, f"the plans for other processors are in fp32, with weights of their own: {wide}"]
 
 
-def _summary(exported: Exported) -> dict[str, Any]:
+def _summary(exported: Exported, model: Model, knowledge: Knowledge) -> dict[str, Any]:
     carried, picks = exported.carried, exported.carried.planned.decisions.picks
     devices = list(carried.planned.machine.devices.values())[: 1 + carried.uses_opencl]
     return {
@@ -208,6 +213,7 @@ def _summary(exported: Exported) -> dict[str, Any]:
         "formats": dict(Counter(carried.planned.formats)),
         "layers": len(picks),
         "tuned_layers": carried.tuned_layers,
+        "coverage": coverage_of(model, carried.planned, knowledge),
         "opencl_layers": sum(pick.backend != "cpu" for pick in picks),
         "open_sizes": bool(carried.opened),
         "opencl_binaries": bool(exported.binaries),

@@ -30,7 +30,7 @@ from autotune.planning.model import Model
 from autotune.planning.planner import stored_plan, usual_fusions
 from autotune.selection.lookup import Knowledge
 from autotune.tuning.api import with_cautions
-from autotune.tuning.jobs import CONVERGED, NOTHING_TO_DO, JobStatus, shares_of_defaults
+from autotune.tuning.jobs import CONVERGED, NOTHING_TO_DO, JobStatus, shares_of_defaults, with_coverage
 from autotune.tuning.report import Notes, Progress, Report
 from autotune.tuning.results import Results
 from autotune.tuning.samples import sample_cautions
@@ -233,8 +233,13 @@ class Coordinator:
             self._note(CONVERGED)
         works = [*self._dispatcher.goals, *self._dispatcher.searches.values()]
         accounts = sorted(self._accounts.values(), key=lambda a: (a.subject.name, kind_of(a.machine)))
+        held = self._request.settings, self._cache.read()
         return FleetOutcome(
-            [Result(describe(account.machine), account.report) for account in accounts if account.report],
+            [
+                Result(describe(a.machine), with_coverage(a.report, a.subject.model, a.machine, *held))
+                for a in accounts
+                if a.report
+            ],
             {goal.name: goal.outcome for goal in self._accounts if isinstance(goal.outcome, Failed)},
             [
                 WorkerTotals(w.member.name, describe(w.member.machine), w.orders, w.trials, w.busy_seconds)

@@ -9,12 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from autotune.backends.device import digest
-from autotune.bundles.checking import Coverage
+from autotune.bundles.checking import Checked
 from autotune.cache import Contents
 from autotune.cache.codecs import config_text
 from autotune.errors import counted
 from autotune.ops import format_shape
 from autotune.ops.formats import FORMATS
+from autotune.planning.coverage import FALLBACK, SEARCHED, TIMED_DEFAULT, UNMEASURED, budget_advice
+from autotune.reports.coverage import coverage_text
 from autotune.reports.tables import milliseconds, printable, settings, table
 
 
@@ -50,13 +52,25 @@ def describe_cache(path: Path, contents: Contents) -> str:
     return "\n\n".join(parts)
 
 
-def describe_coverage(result: Coverage) -> str:
+def describe_checked(result: Checked) -> str:
     sizes = ", ".join(map(format_shape, result.inputs.values()))
     where = f"{result.model} ({sizes}) on {result.machine}, {counted(result.threads, 'thread')}"
-    share = result.covered / max(result.layers, 1)
-    heading = printable(f"{where}: {result.covered} of {result.layers} layers covered ({share:.0%})")
+    searched = result.coverage[SEARCHED]["layers"]
+    heading = printable(f"{where}: {result.covered} of {result.layers} layers covered, {searched} searched")
     rows = [[gap.layers or "", gap.backend, gap.origin, gap.reason, gap.problem] for gap in result.gaps]
-    return heading + ("\n\n" + table(["Layers", "Backend", "Origin", "Why", "Problem"], rows, [0]) if rows else "")
+    lacking = [table(["Layers", "Backend", "Origin", "Why", "Problem"], rows, [0])] if rows else []
+    return "\n\n".join([heading, coverage_text(result.coverage, result.useful_budget), *lacking])
+
+
+def describe_shortfall(results: Sequence[Checked]) -> str:
+    """Why `--strict` fails, or nothing."""
+    unsearched = sum(result.coverage[state]["layers"] for result in results for state in (TIMED_DEFAULT, UNMEASURED))
+    others = sum(result.coverage[FALLBACK]["layers"] for result in results)
+    causes = [f"{counted(unsearched, 'layer')} never searched"] * bool(unsearched)
+    causes += [f"{counted(others, 'layer')} in another framework"] * bool(others)
+    advice = budget_advice(max((result.useful_budget or 0 for result in results), default=0))
+    remedy = advice if unsearched else "`autotune inspect` lists them, and --outputs cuts a model before them"
+    return f"the check is strict, and found {' and '.join(causes)}; {remedy}" if causes else ""
 
 
 def describe_failures(trials: Sequence[Mapping[str, Any]]) -> str:

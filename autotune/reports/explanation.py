@@ -15,6 +15,8 @@ from autotune.explanation.trade import Trade
 from autotune.explanation.verdict import Side
 from autotune.explanation.words import LABELS, MIXED, duration, factor, side_name
 from autotune.ops import format_shape
+from autotune.planning.coverage import in_words
+from autotune.reports.coverage import HEADINGS
 from autotune.reports.document import Column, Document, Section, Table, percents, times
 from autotune.reports.tables import settings
 
@@ -114,7 +116,7 @@ def _layers_table(found: Explanation) -> Table:
     }
     columns = [Column("Layer"), Column("Operator"), times("ms"), percents("%")]
     columns += [*(times(f"{LABELS[side]} ms") for side in others), percents("% of roofline")]
-    columns += map(Column, ("Bound", "Backend", "Family", "Origin", "Shape", "Configuration", "Runner-up"))
+    columns += map(Column, ("Bound", "Backend", "Family", "Origin", "Shape", "Configuration", "Runner-up", "Tuning"))
     rows = [
         [
             *(row.name, row.op, row.time_ms, 100 * row.share),
@@ -124,7 +126,7 @@ def _layers_table(found: Explanation) -> Table:
                 row.bound,
                 row.backend + f" {row.precision}" * (row.precision != "fp32"),
             ),
-            *(row.family, row.origin, row.shape, settings(row.config), _runner_up(row)),
+            *(row.family, row.origin, row.shape, settings(row.config), _runner_up(row), HEADINGS.get(row.tuning)),
         ]
         for row in sorted(found.layers[found.served], key=lambda row: -row.time_ms)
     ]
@@ -199,7 +201,8 @@ def as_document(found: Explanation) -> Document:
     if found.notes:
         sections.append(Section("Notes", [f"{note[0].upper()}{note[1:]}." for note in found.notes], key="notes"))
     subtitle = f"input {', '.join(map(format_shape, found.inputs.values()))} on {devices}, {pace}"
-    return Document(found.model, subtitle, found.notices, found.verdict.sentences, sections, tables)
+    verdict = [*found.verdict.sentences, f"The plan that is served has {in_words(found.coverage)}."]
+    return Document(found.model, subtitle, found.notices, verdict, sections, tables)
 
 
 def as_json(found: Explanation) -> dict[str, Any]:
@@ -215,6 +218,7 @@ def as_json(found: Explanation) -> dict[str, Any]:
         "findings": list(map(asdict, found.findings)),
         "operators": operators,
         "price": found.price and asdict(found.price),
+        "coverage": found.coverage,
         "trade": found.trade and asdict(found.trade),
         "search": [{"seconds": at, "trials": trials, "of_defaults": own} for at, trials, own in found.history],
         "roofs": {backend: asdict(roof) for backend, roof in found.roofs.items()},

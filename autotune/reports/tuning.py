@@ -6,6 +6,7 @@ from autotune.backends.backend import backend_named, backend_names
 from autotune.backends.device import CPU
 from autotune.errors import counted
 from autotune.ops import format_shape
+from autotune.reports.coverage import HEADINGS, USUAL, coverage_text, in_cell
 from autotune.reports.tables import milliseconds, printable, settings, table
 from autotune.tuning.report import Report
 
@@ -108,7 +109,7 @@ def _accuracy(report: Report) -> str:
 
 def _effort(report: Report) -> str:
     if not report.trials:
-        return f"No trials were needed for these {report.problems} problems."
+        return "No trials in this run: these are the results of an earlier one."
     phases = sorted(report.phases.items(), key=lambda phase: -phase[1])
     shares = ", ".join(
         f"{name} {seconds / report.seconds:.0%}" for name, seconds in phases if seconds > report.seconds / 200
@@ -126,6 +127,8 @@ def summary(report: Report) -> str:
     devices = " and ".join(f"{name} ({_NAMES[backend]})" for backend, name in report.devices.items())
     closing = f"{_accuracy(report)}\n{_effort(report)}\nCache: {report.cache}"
     parts = [printable(f"{report.model} on {devices}"), _by_operator(report), _end_to_end(report)]
+    if report.coverage:
+        parts.append(coverage_text(report.coverage, report.useful_budget))
     if report.families:
         parts.append(_by_family(report))
     if report.fallback:
@@ -145,11 +148,20 @@ def fleet_summary(outcome: "FleetOutcome") -> str:
         rows.append([result.report.model, result.device, *times, f"{result.report.max_error:.1e}", *trade])
     headers = ["Model", "Device", "Untuned ms", "Tuned ms", "Speed-up", "Error", "Tolerance", "Time in each format"]
     parts = [table(headers[: max(map(len, rows), default=6)], rows, right=range(2, 7))]
+    rows = [
+        [r.report.model, r.device, *(in_cell(r.report.coverage, s) for s in USUAL)]
+        for r in outcome.results
+        if r.report.coverage
+    ]
+    if rows:
+        parts.append(
+            table(["Layers (share of the time)", "Device", *map(HEADINGS.__getitem__, USUAL)], rows, right=(2, 3, 4))
+        )
     if outcome.trials:
         workers = [[w.name, w.device, w.trials, f"{w.busy_seconds / outcome.seconds:.0%}"] for w in outcome.workers]
         parts.append(table(["Worker", "Device", "Trials", "Busy"], workers, right=(2, 3)))
     failed = f", {outcome.failed} failed" if outcome.failed else ""
     effort = (
-        f"{outcome.trials} trials in {outcome.seconds:.1f} s{failed}" if outcome.trials else "No trials were needed"
+        f"{outcome.trials} trials in {outcome.seconds:.1f} s{failed}" if outcome.trials else "No trials in this run"
     )
     return "\n\n".join([*parts, f"{effort}.\nCache: {outcome.total.cache}"])

@@ -11,6 +11,8 @@ import numpy as np
 from autotune.backends.backend import backend_of
 from autotune.backends.device import Device
 from autotune.cache import Contents, Key, Record
+from autotune.cache.codecs import config_text
+from autotune.cache.records import LossKey
 from autotune.cache.text import shipped_contents
 from autotune.families import Pick, all_families, default_pick, find_family
 from autotune.families.fingerprint import staleness
@@ -48,7 +50,8 @@ def _pick_of(record: Record, problem: Problem, device: Device) -> Pick | None:
     return family.pick(problem, device, record.config) if family else None
 
 
-def _work(problem: Problem) -> float:
+def work(problem: Problem) -> float:
+    """What a time that was not measured is taken to grow with."""
     return problem.flops + 4 * problem.bytes
 
 
@@ -109,6 +112,11 @@ class Knowledge:
                     yield Known(pick, "exact", record.time_ms)
         yield from stale
 
+    def was_searched(self, key: Key) -> bool:
+        """Whether its winner has met a rival. Where a search found none that works, it notes the default's loss."""
+        timed = {(record.family, config_text(record.config)) for record in self.contents.records.get(key, ())}
+        return len(timed) > 1 or (bool(timed) and LossKey(*key, "default") in self.contents.losses)
+
     def pinned(self, problem: Problem, device: Device) -> Known | None:
         """A pin on a plain problem also holds for it with any tail or layout."""
         if not self.contents.pins:
@@ -137,7 +145,7 @@ class Knowledge:
             neighbours = self.neighbours(problem, device, origin, leave_out=leave_out)
             if neighbours and (pick := adapt(problem, device, [record for _, record in neighbours])):
                 nearest, record = neighbours[0]
-                time_ms = record.time_ms * _work(problem) / _work(nearest) if origin == "near-shape" else None
+                time_ms = record.time_ms * work(problem) / work(nearest) if origin == "near-shape" else None
                 return Known(pick, origin, time_ms)
         return Known(default_pick(problem, device), "default", None)
 

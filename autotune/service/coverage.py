@@ -3,7 +3,7 @@
 import asyncio
 from collections import Counter
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 
 from autotune.backends.backend import backend_of
 from autotune.backends.device import Device
@@ -12,10 +12,21 @@ from autotune.cache import Contents, ModelKey
 from autotune.cache.codecs import unnumbered
 from autotune.errors import InputError, counted
 from autotune.graph.outline import from_outline
-from autotune.ops import format_shape
+from autotune.ops import Problem, format_shape
+from autotune.planning.coverage import (
+    FALLBACK,
+    STATES,
+    UNMEASURED,
+    Coverage,
+    coverage_of,
+    state_of,
+    stored_times,
+    tally,
+)
 from autotune.planning.model import Model
 from autotune.planning.planner import decide, stored_plan, usual_fusions
 from autotune.planning.stored import stored_machine
+from autotune.reports.coverage import HEADINGS, USUAL, in_cell
 from autotune.reports.document import Column, Document, Section, Table, times
 from autotune.reports.page import as_page
 from autotune.selection.lookup import Knowledge
@@ -41,23 +52,33 @@ def _model(outline: str) -> Model | None:
     return model
 
 
-def _covered(model: Model, machine: Machine, knowledge: Knowledge) -> tuple[int, int, str, ModelKey | None]:
-    """The layers that run a measured and current winner, all the layers, the state in words, and the plan."""
+def _covered(model: Model, machine: Machine, knowledge: Knowledge) -> tuple[Coverage, str, ModelKey | None]:
+    """With the state in words, and the plan."""
     for side in ("auto", *list(machine.devices)[1:]):
         if stored_plan(model, machine, side, knowledge):
-            planned = decide(model, machine, side, knowledge)
-            exact, layers = planned.decisions.reasons.count("exact"), len(planned.network.layers)
-            return exact, layers, "tuned" if exact == layers else "stale", model.key(machine, side)
-    network = model.network(usual_fusions(machine))
-    exact = sum(
-        len(layers)
-        for problem, layers in network.distinct.items()
-        if all(
-            knowledge.pinned(problem, device) or any(k.origin == "exact" for k in knowledge.stored(problem, device))
-            for device in machine.devices.values()
-        )
-    )
-    return exact, len(network.layers), "not tuned", None
+            coverage = coverage_of(model, decide(model, machine, side, knowledge), knowledge)
+            return coverage, _in_a_word(coverage), model.key(machine, side)
+
+    @cache
+    def least_tuned(problem: Problem) -> str:
+        states = []
+        for device in machine.devices.values():
+            known = knowledge.pinned(problem, device) or next(knowledge.stored(problem, device), None)
+            states.append(state_of(problem, device, knowledge, known.origin if known else "default"))
+        return max(states, key=list(STATES).index)
+
+    problems = [layer.problem for layer in model.network(usual_fusions(machine)).layers]
+    times = stored_times(problems, [machine.cpu] * len(problems), knowledge, None)
+    return tally(model, list(map(least_tuned, problems)), times), "not tuned", None
+
+
+def _in_a_word(coverage: Coverage) -> str:
+    searched, pinned, defaults, stale, others = (coverage[state]["layers"] for state in STATES)
+    if stale:
+        return "stale"
+    if defaults or others:
+        return "partly tuned" if searched or pinned else "not searched"
+    return "tuned"
 
 
 def _name(device: Device) -> str:
@@ -80,13 +101,31 @@ def _models_table(contents: Contents) -> Table:
     for model in sorted(filter(None, map(_model, contents.graphs.rows.values())), key=lambda m: m.graph.name):
         inputs = ", ".join(map(format_shape, model.graph.input_shapes.values()))
         for label, machine in machines:
-            exact, layers, state, key = _covered(model, machine, knowledge)
+            coverage, state, key = _covered(model, machine, knowledge)
+            layers = sum(row["layers"] for row in coverage.values())
+            exact = layers - coverage[UNMEASURED]["layers"] - coverage[FALLBACK]["layers"]
             job = contents.jobs.get(key) if key else None
             latency = job.report.get("latency_ms", {}) if job else {}
             share, ms = 100 * exact // layers if layers else 100, (latency.get(k) for k in ("untuned", "tuned"))
-            rows.append([model.graph.name, inputs, label, machine.cpu.threads, state, share, exact, layers, *ms])
+            rows.append(
+                [
+                    model.graph.name,
+                    inputs,
+                    label,
+                    machine.cpu.threads,
+                    state,
+                    share,
+                    layers,
+                    *(in_cell(coverage, own) for own in USUAL),
+                    *ms,
+                ]
+            )
     columns = [Column("Model"), Column("Inputs"), Column("Device"), _count("Threads"), Column("State")]
-    columns += [Column("Coverage", "{}%".format, bar=True), _count("Covered"), _count("Layers")]
+    columns += [
+        Column("Coverage", "{}%".format, bar=True),
+        _count("Layers"),
+        *(Column(HEADINGS[state]) for state in USUAL),
+    ]
     return Table([*columns, times("Untuned ms"), times("Tuned ms")], rows)
 
 
@@ -103,7 +142,10 @@ def _devices_table(contents: Contents, queue: Sequence[Queued]) -> Table:
 
 def _models_section(contents: Contents) -> Section:
     table = _models_table(contents)
-    meaning = "A layer is covered if it runs a measured, current winner, which may come from another model's tune."
+    meaning = (
+        "A layer is covered if it runs a kernel with a current measurement, which may come from another model's tune. "
+        "It was searched if that kernel has met a rival. In brackets is the layers' share of the time."
+    )
     hint = "No model is tuned yet. Tune one, then: autotune cache push URL"
     paragraph, shown = (meaning, table) if table.rows else (hint, None)
     return Section("By model and device", [paragraph], table=shown, key="models")

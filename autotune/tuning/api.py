@@ -31,7 +31,7 @@ from autotune.runtime.sources import Sources
 from autotune.selection.lookup import Knowledge
 from autotune.tuning.added import Files, check_added, check_references, sides_for, subject_and_kernels
 from autotune.tuning.budget import Clock
-from autotune.tuning.jobs import NOTHING_TO_DO, JobStatus
+from autotune.tuning.jobs import NOTHING_TO_DO, JobStatus, with_coverage
 from autotune.tuning.lone import LoneModel, lone_model
 from autotune.tuning.measure.expected import Sample
 from autotune.tuning.report import Notes, Progress, Report
@@ -240,6 +240,7 @@ def tune_request(request: Request, progress: Progress, clock: Clock) -> Report:
         check_references(graph, checks)
         del graph  # its weights have been folded into others
         report = _run_stages(request, model, machine, checks, rounding, cache, status, notes, clock)
+    report = with_coverage(report, model, machine, settings, cache.read())
     return replace(report, cache=str(cache.store.path), notes=notes.given, seconds=clock.elapsed)
 
 
@@ -282,9 +283,9 @@ def _run_stages(
         given = context.Context(
             settings, machine, knowledge, cache.trials, measurer, whole, save, notes, rounding, len(request.inputs)
         )
-        searching, resumed = not (status.repair or request.only_retime), bool(status.job.spent_seconds)
+        searching, spent = not (status.repair or request.only_retime), status.job.spent_seconds
         try:
-            report = pipeline.finish(given, baseline.baseline(given, model), searching=searching, resumed=resumed)
+            report = pipeline.finish(given, baseline.baseline(given, model), searching=searching, spent=spent)
         except BaseException:
             save(Results())  # the time since the last round is spent too
             raise

@@ -13,18 +13,22 @@ from autotune.cache import Contents, Job, ModelKey
 from autotune.cache.records import now
 from autotune.families import Family, all_families
 from autotune.families.space import Space
+from autotune.planning.coverage import coverage_of
 from autotune.planning.model import Model
-from autotune.planning.planner import stored_plan
+from autotune.planning.planner import decide, stored_plan
 from autotune.plugins import load_plugins
 from autotune.selection.lookup import Knowledge
 from autotune.tuning.report import Progress, Report
 from autotune.tuning.settings import Settings
 
-NOTHING_TO_DO = "nothing to do: this is already tuned; give a larger --budget to go on, or --retune to search again"
+NOTHING_TO_DO = (
+    "nothing to do: a tune with this budget has finished; give a larger --budget to go on, or --retune to search again"
+)
 REPAIRING = "the driver, the compiler or a kernel has changed, so the stored best few are timed again"
 CONVERGED = "stopped before the budget: more trials are expected to gain nothing measurable"
 MOST_POINTS = 64  # of a job's history
 _REMEMBERED = "devices problems latency_ms max_error rounding_error operators precision kept_in_fp32 fallback families"
+_WHERE_SET = "useful_budget"
 _OF_NARROW_PLANS = "tolerance loss formats kept_wide plans_tried"
 
 
@@ -84,11 +88,21 @@ class JobStatus:
     def finished(self, report: Report, seconds: float) -> Job:
         """A repair leaves the account of the search as it was."""
         names = _REMEMBERED.split() + _OF_NARROW_PLANS.split() * (report.precision != "fp32")
+        names += [name for name in _WHERE_SET.split() if getattr(report, name)]
         job = replace(self.unfinished(seconds, 0, {}), report={name: getattr(report, name) for name in names})
         if not self.repair:
             return replace(job, finished_budget=self.budget)
         old = self.earlier
+        job.report.update({name: old.report[name] for name in _WHERE_SET.split() if name in old.report})
         return replace(job, spent_seconds=old.spent_seconds, finished_budget=old.finished_budget, history=old.history)
+
+
+def with_coverage(report: Report, model: Model, machine: Machine, settings: Settings, contents: Contents) -> Report:
+    """By the cache as the tune leaves it, which is what `cache check` will judge."""
+    knowledge = Knowledge(contents, settings.shipped)
+    return replace(
+        report, coverage=coverage_of(model, decide(model, machine, settings.placement, knowledge), knowledge)
+    )
 
 
 def stored_tolerance(contents: Contents, key: ModelKey) -> float | None:

@@ -51,6 +51,11 @@ class Report:
     plans_tried: list[dict[str, Any]] = field(default_factory=list)
     """The plans that the formats were chosen among, with default kernels: `ms` by their layers' times, `error` and
     `loss` on the samples that each was run on, the `layers` in each narrow format, and whether it was `chosen`."""
+    coverage: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """The `layers` of the tuned plan, and their `share` of its time, that were `searched`, are `pinned`, have only a
+    `timed_default`, are `unmeasured`, or are a `fallback` to another framework."""
+    useful_budget: float | None = None
+    """Where the budget cut the search short, the seconds of one that would do: see `stages.effort`."""
 
 
 class Progress:

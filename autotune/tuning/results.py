@@ -40,6 +40,10 @@ class ResultCache:
         devices = {device.key: device.description for device in machine.devices.values()}
         self.contents = self._below.under(self.store.open_for_tuning(devices))
 
+    def read(self) -> Contents:
+        """With all that has been written since it was opened."""
+        return self._below.under(self.store.read())
+
     def trials(self, key: Key) -> list[Trial]:
         """The latest last."""
         if key[:2] not in self._trials:

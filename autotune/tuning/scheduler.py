@@ -95,10 +95,17 @@ class Scheduler:
         for task in sorted(tasks, key=lambda task: -self._rate(task, 1)):
             if len(offers) >= slots and self._rate(task, 0.2) < -heapq.nsmallest(slots, offers)[-1][0]:
                 break
-            for search in self._searches_of(task):
-                gain = min(search.expected_gain(), self._room(search))
-                if gain > max(least * LEAST_GAIN, least * NEGLIGIBLE * total / task.total_seconds):
-                    heapq.heappush(offers, (-self._rate(task, gain), len(offers), search))
+            gains = {search: min(search.expected_gain(), self._room(search)) for search in self._searches_of(task)}
+            floor = least * max(LEAST_GAIN, NEGLIGIBLE * total / task.total_seconds)
+            worthy = {search: gain for search, gain in gains.items() if gain > floor}
+            if not worthy and not task.is_searched:  # every problem gets a turn, however little it promises
+                worthy = dict.fromkeys(
+                    heapq.nlargest(1, filter(FamilySearch.expected_gain, gains), gains.__getitem__), LEAST_GAIN
+                )
+                task.had_turn = not worthy
+            task.is_settled = not worthy
+            for search, gain in worthy.items():
+                heapq.heappush(offers, (-self._rate(task, gain), len(offers), search))
         chosen: defaultdict[FamilySearch, int] = defaultdict(int)
         for _ in range(slots if offers else 0):
             rate, order, search = offers[0]
@@ -133,6 +140,8 @@ class Scheduler:
                 picks += search.new_kernels(count, self._hints(search, relatives))
                 entries += [(search.task, pick) for pick in picks]
         measurer.measure(entries)
+        for task, _ in entries:
+            task.had_turn = True
         with measurer.clock.phase("searching"):
             for search in chosen:
                 search.update()

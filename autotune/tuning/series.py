@@ -74,6 +74,8 @@ def combined(reports: Sequence[Report], name: str, *, mean: bool = False) -> Rep
         operators=list(operators.values()),
         families=[row for report in reports for row in report.families],
         fallback=_fallback(reports, weight, sums["latency_ms"].get("tuned", 0)),
+        coverage=_coverage(reports),
+        useful_budget=len(reports) * max(report.useful_budget or 0 for report in reports) or None,
         notes=list(dict.fromkeys(note for report in reports for note in report.notes)),
         **totals,
     )
@@ -89,6 +91,18 @@ def _formats(reports: Sequence[Report], mean: bool) -> list[dict[str, Any]]:
             rows[row["format"]].update(sums | {"share": row["share"] * report.latency_ms["tuned"]})
     total = sum(row["share"] for row in rows.values()) or 1
     return [{"format": name, **row, "share": row["share"] / total} for name, row in sorted(rows.items())]
+
+
+def _coverage(reports: Sequence[Report]) -> dict[str, dict[str, Any]]:
+    """Each part's layers count, also those of one model at several sizes, and its shares count by its time."""
+    parts = [(report.coverage, report.latency_ms["tuned"]) for report in reports if report.coverage]
+    found, total = {}, sum(ms for _, ms in parts)
+    for state in parts[0][0] if parts else ():
+        rows = [(coverage[state], ms) for coverage, ms in parts]
+        is_timed = total and all(row["share"] is not None for row, _ in rows)
+        share = sum(row["share"] * ms for row, ms in rows) / total if is_timed else None
+        found[state] = {"layers": sum(row["layers"] for row, _ in rows), "share": share}
+    return found
 
 
 def _fallback(reports: Sequence[Report], weight: float, total_ms: float) -> list[dict[str, Any]]:

@@ -36,6 +36,10 @@ class Task:
     verified: set[Pick] = field(default_factory=set)
     """Those that this run has built and checked."""
     failures: dict[Pick, str] = field(default_factory=dict)
+    had_turn: bool = False
+    """This run's search has tried a candidate, or found that there is none."""
+    is_settled: bool = False
+    """More trials are expected to gain nothing measurable."""
     unsaved: list[Pick] = field(default_factory=list)
     _launches: dict[Pick, Launch] = field(default_factory=dict)
     _first_with: dict[Launch, Pick] = field(default_factory=dict)
@@ -61,6 +65,10 @@ class Task:
     def is_open(self) -> bool:
         """Whether a search could make the model faster."""
         return bool(self.count) and not self.pin
+
+    @property
+    def is_searched(self) -> bool:
+        return self.had_turn or sum(cost < math.inf for cost in self.costs.values()) > 1
 
     @property
     def default(self) -> Pick:
@@ -118,12 +126,12 @@ class Task:
         return list(distinct.values())[:FINALISTS]
 
     def records(self) -> list[Record]:
-        """The winner first, then the other finalists and the best on one thread."""
+        """The winner first, then the other finalists, or at least a runner-up, and the best on one thread."""
         if not self.winner:
             return []
         working = sorted((pick for pick, cost in self.costs.items() if cost < math.inf), key=self.costs.__getitem__)
         alone = [pick for pick in working if 1 in pick.values("threads").values()][:1]
-        picks = [self.winner, *(self.timings or working[: FINALISTS - 1]), *alone]
+        picks = [self.winner, *(self.timings or working[: FINALISTS - 1]), *working[:2], *alone]
         records = []
         for pick in dict.fromkeys(picks):
             timing = self.timings.get(pick) or Timing(self.seconds * self.costs[pick] / self.costs[self.winner], 0)

@@ -93,6 +93,9 @@ def test_the_price_of_tuning():
     assert (price(untuned=5, tuned=3).saved_ms, price(untuned=5, tuned=3).break_even_runs) == (2, 30_000)
     assert "never breaks even" in price(untuned=5, tuned=5).sentence
     assert "interrupted" in price().sentence
+    job = Job("m", 1, 1, report={"latency_ms": {"untuned": 5, "tuned": 5}, "useful_budget": 40})
+    unsearched = price_of(job, "auto", {"searched": {"layers": 0}, "timed_default": {"layers": 3}}).sentence
+    assert "had no time to search" in unsearched and "--budget 40s" in unsearched
 
 
 @pytest.mark.parametrize("clock", [0, 5000])

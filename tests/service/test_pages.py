@@ -16,14 +16,15 @@ def test_the_coverage_page_in_a_browser(server, cpu_machine, tmp_path, width):
     own, phone = cpu_machine.cpu.name, f"{ARM.name} + {ADRENO.name}"
     states = {(row[0], row[2]): row[4] for row in seen["models"]}
     assert states == {
-        (MARKUP, phone): "tuned",
+        (MARKUP, phone): "not searched",
         (MARKUP, own): "not tuned",
         ("second", phone): "not tuned",
-        ("second", own): "tuned",
+        ("second", own): "not searched",
     }
     # The two models share their first layers, so each partly covers the other.
     assert seen["bars"][:2] == [100, 100] and all(0 < share < 100 for share in seen["bars"][2:])
     assert [row[5] for row in seen["models"]] == [f"{share}%" for share in seen["bars"]]
+    assert seen["models"][0][7:10] == ["0", "2 (100%)", "0"]
     assert {row[1] for row in seen["devices"]} == {cpu_machine.cpu.key, ARM.key, ADRENO.key}
     assert seen["misses"] == [["1,200", "relu 4", ARM.name, "4", MARKUP]]
 

@@ -1,10 +1,12 @@
 """What every stage is given. A stage reaches devices, the time and the cache through this alone."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from autotune.backends.machine import Machine
 from autotune.cache import Key, Trial
+from autotune.cache.records import LossKey
 from autotune.selection.lookup import Knowledge
 from autotune.tuning.jobs import shares_of_defaults
 from autotune.tuning.measure.measurer import Measurer
@@ -35,9 +37,11 @@ class Context:
     def checkpoint(self, stage: str, tasks: Sequence[Task], *, everything: bool = False) -> None:
         """Save the tasks that have new trials, and say how far the tune has come."""
         changed, clock = [task for task in tasks if everything or task.unsaved], self.measurer.clock
+        unrivalled = [task for task in tasks if task.had_turn and sum(map(math.isfinite, task.costs.values())) == 1]
         results = Results(
             {task.key: task.records() for task in changed if task.winner},
             [(task.key, trial) for task in changed for trial in task.take_unsaved()],
+            {"losses": {LossKey(*task.key, "default"): 0 for task in unrivalled}},
             shares=shares_of_defaults((task.backend, task.total_seconds, task.speed_up) for task in tasks),
         )
         with clock.phase("saving"):

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import replace
 
 from threadpoolctl import threadpool_limits
 
 from autotune.backends.machine import Machine
+from autotune.planning.coverage import budget_advice
 from autotune.planning.model import Model
 from autotune.runtime.builder import Builder
 from autotune.runtime.sources import Sources
@@ -16,6 +18,7 @@ from autotune.tuning.measure.whole_model import WholeModel
 from autotune.tuning.report import Progress, Report
 from autotune.tuning.stages.baseline import Baseline, cold_floats
 from autotune.tuning.stages.context import Context
+from autotune.tuning.stages.effort import budget_needed
 from autotune.tuning.stages.refine import refine
 from autotune.tuning.stages.search import search, stale_answers
 from autotune.tuning.stages.store import store
@@ -38,17 +41,18 @@ def measuring(
             yield measurer, WholeModel(measurer, samples, interval_ms / 1e3)
 
 
-def finish(context: Context, baseline: Baseline, *, searching: bool, resumed: bool = False) -> Report:
-    """The stages that follow the baseline."""
+def finish(context: Context, baseline: Baseline, *, searching: bool, spent: float = 0) -> Report:
+    """The stages that follow the baseline. Earlier runs have `spent` so many seconds of the budget."""
     clock, checked = context.measurer.clock, context.measurer.trials
     converged, answers = search(context, baseline) if searching else (True, stale_answers(context, baseline))
     searched = context.measurer.trials > checked
     report = store(context, baseline, refine(context, baseline), answers)
     if context.whole.overflows:
         context.progress.note("on random input some outputs overflow fp32, so only the others were checked")
+    useful = None if converged else budget_needed(baseline, spent + max(clock.elapsed, clock.allowed))
     if not searched and not converged:
-        had = f"the {clock.allowed:.0f} s left of the budget" if resumed else "the budget"
+        had = f"the {clock.allowed:.0f} s left of the budget" if spent else "the budget"
         verdict = "was too small to verify" if clock.left < 0 else "was only enough to verify"
         took = f"one kernel per layer and the whole model, which took {clock.elapsed:.1f} s"
-        context.progress.note(f"{had} {verdict} {took}; give a larger --budget to search")
-    return report
+        context.progress.note(f"{had} {verdict} {took}, so nothing was searched; {budget_advice(useful)}")
+    return replace(report, useful_budget=useful)
