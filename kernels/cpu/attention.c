@@ -77,15 +77,27 @@ HELPER void finish(ARGUMENTS, idx p, const float *sums, float total) {
     if (WIDTH % LANES) STORE(RESULT(WIDTH / LANES * LANES), p, WIDTH / LANES * LANES, WIDTH % LANES);
 }
 
+#ifdef __aarch64__
+#define TALLEST TALL
+#define FETCHES_AHEAD 0
+#include "tile_arm.h"
+#endif
+
 /* The sums over k of matrix[m][k] times row k of the panel. */
 HELPER void multiply(vec sums[TALL][NV], const int height, const int vectors, const float *matrix, idx row, idx step,
                      const float *panel, idx depth) {
     EACH_SUM sums[m][v] = ZERO;
+#ifdef __aarch64__
+    factors_at from = {.step = step, .weights = panel, .pitch = NR};
+    EACH_PIXEL from.inputs[m] = matrix + m * row;
+    add_steps(sums, height, vectors, &from, depth, 0);
+#else
     ROLLED for (const float *end = panel + depth * NR; panel < end; panel += NR, matrix += step) {
         vec line[NV];
         EACH_VECTOR line[v] = IN(panel, 0);
         EACH_SUM sums[m][v] += splat(matrix[m * row]) * line[v];
     }
+#endif
 }
 
 HELPER void fetch(const float *line, idx floats) {

@@ -41,7 +41,14 @@ HELPER void tile(ARGUMENTS, const float *corner, idx p, idx panel, const int vec
     vec sums[MR][NV];
     const float *inputs[MR], *weights = w + panel * KH * KW * K * NR;
     begin_tile(FORWARD, sums, p, panel * NR, vectors, channels);
-#if PLANAR && DH == 1 && DW == 1
+#if PLANAR && DH == 1 && DW == 1 && defined(__aarch64__)
+    /* As below, but with that loop innermost, since the tile needs a long one to load ahead. */
+    ROLLED for (idx kx = 0; kx < KW; kx++) {
+        factors_at from = {.step = S_C, .weights = weights + kx * NR, .pitch = KW * NR};
+        UNROLL for (int m = 0; m < MR; m++) from.inputs[m] = corner + kx + m * SW;
+        add_steps(sums, MR, vectors, &from, KH * K, 0);
+    }
+#elif PLANAR && DH == 1 && DW == 1
     /* The band's lines are [row][channel], so the window's rows and the channels are one loop. */
     ROLLED for (idx line = 0; line < KH * K; line++, weights += KW * NR) {
         UNROLL for (int kx = 0; kx < KW; kx++) {

@@ -19,7 +19,14 @@ HELPER vec upper_floats(mask bits) {
 HELPER vec lower_floats(mask bits) { return upper_floats((mask)((bit_patterns)bits << 16)); }
 
 #if STEP_TERMS == 1
+#ifdef __aarch64__ /* where gcc would copy each sum to change its type, and spill */
+HELPER mask dot(mask sum, mask x, mask w) {
+    __asm__("fmla %0.4s, %1.4s, %2.4s" : "+w"(sum) : "w"(x), "w"(w));
+    return sum;
+}
+#else
 HELPER mask dot(mask sum, mask x, mask w) { return (mask)((vec)sum + (vec)x * (vec)w); }
+#endif
 
 HELPER mask load_weights(const short *from) {
     typedef unsigned short stored __attribute__((vector_size(2 * LANES), aligned(1), may_alias));

@@ -93,6 +93,9 @@ HELPER void tile(ARGUMENTS, const float *rows, idx p, idx panel, const int vecto
                     words codes = ((const words *)from)[v];
                     vec value = f == FIELDS - 1 ? AS_FLOATS(codes >> f * BITS) : AS_FLOATS(codes & LARGEST_CODE << f * BITS);
                     UNROLL for (int m = 0; m < MR; m++) parts[m][v] += rows[m * SCRATCH_ROW + word * FIELDS + f] * value;
+#ifdef __aarch64__ /* or gcc converts many fields first, and spills */
+                    if (v == vectors - 1) PINNED(parts[MR - 1][v]);
+#endif
                 }
             }
         }

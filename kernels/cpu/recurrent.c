@@ -21,10 +21,24 @@ HELPER void tile(ARGUMENTS, const int pass, idx job, idx step, idx t) {
 #endif
     vec sums[NV][4];
     UNROLL for (int g = 0; g < 4; g++) UNROLL for (int v = 0; v < NV; v++) sums[v][g] = ZERO;
+#ifdef __aarch64__ /* all of a step's loads come first, since a little core would wait for each */
+    ROLLED for (idx k = 0; k < HIDDEN; k++) {
+        vec row[NV][4];
+        float state = h[k];
+        PINNED(state);
+        UNROLL for (int g = 0; g < 4; g++) UNROLL for (int v = 0; v < NV; v++) if (IN_PASS(g, pass)) {
+            row[v][g] = load(weights + (k * GATES + g) * NR + v * LANES, 1, LANES);
+            if (2 * GATES * NV < 32) PINNED(row[v][g]);
+        }
+        UNROLL for (int g = 0; g < 4; g++) UNROLL for (int v = 0; v < NV; v++) if (IN_PASS(g, pass))
+            __asm__ volatile("fmla %0.4s, %1.4s, %2.s[0]" : "+w"(sums[v][g]) : "w"(row[v][g]), "w"(state));
+    }
+#else
     ROLLED for (idx k = 0; k < HIDDEN; k++)
         UNROLL for (int g = 0; g < 4; g++)
             UNROLL for (int v = 0; v < NV; v++)
                 if (IN_PASS(g, pass)) sums[v][g] += h[k] * load(weights + (k * GATES + g) * NR + v * LANES, 1, LANES);
+#endif
     UNROLL for (int v = 0; v < NV; v++) {
         idx u = t * NR + v * LANES;
         int n = HIDDEN % NR ? LESSER(LANES, HIDDEN - u) : LANES;

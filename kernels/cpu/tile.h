@@ -1,7 +1,7 @@
 /* The register tile behind every product: MR pixels by NV vectors of output channels.
  *
  * A step loads NV vectors of weights, broadcasts MR inputs and does MR * NV multiply-adds, so the tile takes
- * MR * NV + NV + 1 registers. Two FMA pipes of latency 4 need at least 8 independent sums.
+ * MR * NV + NV + 1 registers. Two FMA pipes of latency 4 need at least 8 independent sums. Arm has tile_arm.h.
  *
  * Weights are packed as panels of NR channels, in the order that they are read: [panel][depth][NR].
  */
@@ -21,6 +21,20 @@ typedef struct {
             if (k < (depth))
 
 /* Input k is `step` after input k - 1, or where `table` says, if there is one. */
+#ifdef __aarch64__
+#define TALLEST MR
+#define FETCHES_AHEAD PREFETCH
+#include "tile_arm.h"
+
+HELPER void multiply_from(const int *table, vec sums[MR][NV], const int vectors, const float *const inputs[MR], idx step,
+                          const float *weights, idx depth, lookahead *ahead) {
+    factors_at from = {.table = table, .step = step, .weights = weights, .pitch = NR};
+    UNROLL for (int m = 0; m < MR; m++) from.inputs[m] = inputs[m];
+    if (PREFETCH) from.fetched = ahead->next, from.stride = ahead->stride;
+    add_steps(sums, MR, vectors, &from, depth, !__builtin_constant_p(!table) || table);
+    if (PREFETCH) ahead->next = from.fetched;
+}
+#else
 HELPER void multiply_from(const int *table, vec sums[MR][NV], const int vectors, const float *const inputs[MR], idx step,
                           const float *weights, idx depth, lookahead *ahead) {
 #ifdef TWO_STREAMS
@@ -38,6 +52,7 @@ HELPER void multiply_from(const int *table, vec sums[MR][NV], const int vectors,
         }
     }
 }
+#endif
 
 #define multiply(...) multiply_from(0, __VA_ARGS__)
 

@@ -25,6 +25,9 @@
 #else
 #define IN_ORDER(value)
 #endif
+#ifdef __aarch64__
+#define PINNED(value) __asm__ volatile("" : "+w"(value)) /* the same, where the order is written for little cores */
+#endif
 #define INFINITY __builtin_inff()
 
 typedef long idx;

@@ -27,11 +27,22 @@ def step_cycles(mr: Any, nv: Any) -> Array:
     return np.maximum(np.maximum(mr * nv, 1.15 * (mr + nv)), 8) / 2 + 0.2 * nv + 0.05 * mr + 0.2
 
 
-def tile_cycles(problem: Problem, product: Product, c: Columns) -> Array:
+def float_step_cycles(device: CpuDevice, c: Columns, vectors: Any) -> Array:
+    """Of the tile of floats. Arm's little cores stop for each vector of weights, and wait for each input unless the
+    tile leaves its pixels a register each (tile_arm.h). With none to spare beyond that, gcc may spill."""
+    cycles = step_cycles(c["mr"], vectors)
+    if device.instruction_set != "neon":
+        return cycles
+    spare = device.registers - c["mr"] * (c["nv"] + 1) - 2
+    return (cycles + 0.5 * vectors) * np.select([spare > 0, spare == 0], [1, 1.2], 1.5)
+
+
+def tile_cycles(problem: Problem, product: Product, device: CpuDevice, c: Columns) -> Array:
     vectors = ceil_div(product.outputs, c["lanes"]) / ceil_div(product.outputs, c["nv"] * c["lanes"])
     scattered = len(problem.result) == 4 and problem.orders[1][-1] != 1
     store = 1 + 0.5 * len(problem.post) + scattered * c["lanes"]
-    return (product.depth * step_cycles(c["mr"], vectors) + c["mr"] * vectors * store + 15) * (1 + 0.001 * c["lanes"])
+    steps = product.depth * float_step_cycles(device, c, vectors)
+    return (steps + c["mr"] * vectors * store + 15) * (1 + 0.001 * c["lanes"])
 
 
 def with_streaming(c: Columns, cycles: Array, weight_bytes: Any, moved_bytes: Any) -> Array:
@@ -58,7 +69,8 @@ class CpuProduct(Family[CpuDevice]):
         product, (pixel_parts, channel_parts) = Product.of(problem).merged(c["merge"]), costs.thread_grid(c)
         tiles = ceil_div(ceil_div(product.pixels, pixel_parts), c["mr"])
         panels = ceil_div(product.panels(c["nv"] * c["lanes"]), channel_parts)
-        cycles = tiles * panels * (tile_cycles(problem, product, c) + self.tap_cycles * c["mr"] * (product.taps + 3))
+        tile = tile_cycles(problem, product, device, c) + self.tap_cycles * c["mr"] * (product.taps + 3)
+        cycles = tiles * panels * tile
         weight_bytes = 4 * product.depth * product.outputs * product.groups
         moved = 4 * product.pixels * product.groups * (product.inputs + product.outputs)
         cycles = with_streaming(c, cycles, weight_bytes, moved)

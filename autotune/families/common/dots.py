@@ -4,10 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from autotune.backends.cpu.device import INSTRUCTION_SETS
 from autotune.errors import InputError
+from autotune.families.common.cpu_products import step_cycles
 from autotune.families.common.products import describe_window
 from autotune.families.constraints import ceil_div
-from autotune.families.space import Config
+from autotune.families.space import Columns, Config
 from autotune.families.spec import KernelSpec
 from autotune.graph.view import View
 from autotune.ops import Array, Problem
@@ -53,6 +55,13 @@ DOTS = {
 def trait(dot: Any, name: str) -> Any:
     """Of one instruction, or of a column of them."""
     return sum((dot == key) * getattr(traits, name) for key, traits in DOTS.items())
+
+
+def dot_step_cycles(c: Columns, vectors: Any) -> Array:
+    """Compilers spill a tile of Arm's that needs every register."""
+    held = c["mr"] * c["nv"] + c["nv"] + c["mr"] + (c["dot"] == "sdot")
+    spills = np.isin(c["dot"], ("smlal", "sdot")) & (held >= INSTRUCTION_SETS["neon"][1])
+    return step_cycles(c["mr"], vectors) * trait(c["dot"], "cycles") * np.where(spills, 1.3, 1)
 
 
 def as_matrices(weights: Array, groups: int, merge: int, run: int) -> Array:

@@ -61,7 +61,7 @@ class Patches(Family[CpuDevice]):
         """What each pass over a panel costs besides its tiles."""
         return 0
 
-    def tile_cycles(self, product: Product, c: Columns) -> Array:
+    def tile_cycles(self, product: Product, device: CpuDevice, c: Columns) -> Array:
         """All the points of MR patches, for one panel."""
         raise NotImplementedError
 
@@ -93,7 +93,7 @@ class Patches(Family[CpuDevice]):
         product, (patch_parts, channel_parts) = Product.of(problem), costs.thread_grid(c)
         points, width = c["ah"] * c["aw"], c.get("nv", 1) * c["lanes"]
         patches, panels = ceil_div(_patches(problem, c), patch_parts), ceil_div(product.panels(width), channel_parts)
-        cycles = ceil_div(patches, c["mr"]) * panels * self.tile_cycles(product, c)
+        cycles = ceil_div(patches, c["mr"]) * panels * self.tile_cycles(product, device, c)
         words, sums = ceil_div(product.inputs, self.terms_in_word), width * self.chunks(problem, c)
         cycles += patches * points * (self.input_cycles(product, c) + 3 * panels * sums / c["lanes"])
         block, weights = (c["tiles"] * c["mr"]).clip(max=patches), 4 * self.weight_floats(problem, c)

@@ -6,7 +6,7 @@ from autotune.backends.cpu.device import CpuDevice
 from autotune.backends.launch import Launch
 from autotune.families.common import costs
 from autotune.families.common.attention import AttentionOperands
-from autotune.families.common.cpu_products import step_cycles
+from autotune.families.common.cpu_products import float_step_cycles
 from autotune.families.constraints import ceil_div
 from autotune.families.family import Family
 from autotune.families.space import Columns
@@ -26,7 +26,7 @@ class Attention(AttentionOperands, Family[CpuDevice]):
         column_tiles = width // c["mr"] + 0.7 * (width % c["mr"])
         steps = count / c["mr"] * (depth + 3) + column_tiles * (count + 3 * ceil_div(count, c["kc"]))
         alone = count * (depth + width) * 0.65
-        tiled = whole * steps * step_cycles(c["mr"], c["nv"]) + rest * alone
+        tiled = whole * steps * float_step_cycles(device, c, c["nv"]) + rest * alone
         tiled = tiled + ceil_div(length, c["lanes"]) * (count * SOFTMAX_CYCLES + 6 * (depth + width))
         by_rows = length * (count * ((depth + width) / c["lanes"] + 3) + 100)
         # Where it does not matter, the tile that would suit longer sequences.

@@ -34,7 +34,7 @@ class Banded(Family[CpuDevice]):
         product, (rows, columns) = Product.of(problem), slides(problem)
         tiles = ceil_div(columns.steps, c["mr"]) * product.panels(c["nv"] * c["lanes"])
         copied = (rows.stride + (rows.span - rows.stride) / c["band"]) * columns.size * product.inputs
-        cycles = tiles * (tile_cycles(problem, product, c) + 3 * rows.kernel) + 2 * copied / c["lanes"]
+        cycles = tiles * (tile_cycles(problem, product, device, c) + 3 * rows.kernel) + 2 * copied / c["lanes"]
         cycles *= np.where(4 * copied * c["band"] > device.l1_bytes // 2, 1.02, 1)
         pieces = np.where(c["threads"] > 1, c["threads"] * c["grain"], 1)
         weights = 4 * product.depth * product.outputs / costs.BYTES_PER_CYCLE

@@ -75,6 +75,11 @@ class Direct(CpuProduct):
 class Depthwise(DepthwiseWindows, CpuWindows):
     """Depthwise convolution, alone or as sibling branches."""
 
+    def estimate(self, problem: Problem, device: CpuDevice, c: Columns) -> Array:
+        """On Arm, gcc widens a whole row of bytes before it multiplies, and so spills a long tile."""
+        spills = (device.instruction_set == "neon" and problem.dtype.is_byte) & (c["mr"] > 8)
+        return super().estimate(problem, device, c) * np.where(spills, 1.2, 1)
+
 
 class Pool(PoolWindows, CpuWindows):
     """Maximum and average pooling."""

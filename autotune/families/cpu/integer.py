@@ -10,13 +10,14 @@ import numpy as np
 from autotune.backends.cpu.device import CpuDevice
 from autotune.backends.launch import Launch
 from autotune.families.common import costs
-from autotune.families.common.cpu_products import CpuProduct, scratch_row, step_cycles, with_streaming
+from autotune.families.common.cpu_products import CpuProduct, scratch_row, with_streaming
 from autotune.families.common.dots import (
     DOTS,
     PACKED_AT_ONCE,
     OnBytes,
     as_matrices,
     describe_bands,
+    dot_step_cycles,
     in_steps,
     read_windows,
     trait,
@@ -115,7 +116,7 @@ class Integer(OnBytes, CpuProduct):
         tiles = ceil_div(ceil_div(product.pixels, pixel_parts), c["mr"])
         panels = ceil_div(product.panels(width), channel_parts)
         vectors = ceil_div(product.outputs, c["lanes"]) / ceil_div(product.outputs, width)
-        step = step_cycles(c["mr"], vectors) * trait(c["dot"], "cycles") + 0.45 * vectors * (c["dot"] == "widened")
+        step = dot_step_cycles(c, vectors) + 0.45 * vectors * (c["dot"] == "widened")
         is_bounded = c["dot"] == "bounded"
         if len(problem.dtypes) == 3 or problem.dtype is INT8:  # large terms, and in an image all of them
             step *= np.where(is_bounded, 2 if product.taps > 1 and problem.shapes[0][1] <= 4 else 1.3, 1)

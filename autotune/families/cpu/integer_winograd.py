@@ -7,8 +7,7 @@ import numpy as np
 
 from autotune.backends.cpu.device import CpuDevice
 from autotune.families.common import toom_cook
-from autotune.families.common.cpu_products import step_cycles
-from autotune.families.common.dots import OnBytes, in_steps, trait, weight_offsets, weight_totals
+from autotune.families.common.dots import OnBytes, dot_step_cycles, in_steps, weight_offsets, weight_totals
 from autotune.families.common.patches import Patches
 from autotune.families.common.products import Product
 from autotune.families.constraints import ceil_div
@@ -79,8 +78,8 @@ class IntegerWinograd(OnBytes, Patches):
     def panel_cycles(self, problem: Problem, c: Columns) -> Any:
         return c["lean"] * problem.shapes[0][1] / 2 * c["nv"] * c["ah"] * (1.5 * c["aw"] + 3)
 
-    def tile_cycles(self, product: Product, c: Columns) -> Array:
-        step = step_cycles(c["mr"], c["nv"]) * trait(c["dot"], "cycles")
+    def tile_cycles(self, product: Product, device: CpuDevice, c: Columns) -> Array:
+        step = dot_step_cycles(c, c["nv"])
         return c["ah"] * c["aw"] * (product.inputs / 2 * step + c["mr"] * c["nv"] + 15)
 
     def weight_floats(self, problem: Problem, config: Any) -> Any:

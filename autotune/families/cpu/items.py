@@ -1,5 +1,6 @@
 """The families whose kernels are independent items, as `common/items.py` describes."""
 
+from autotune.backends.cpu.device import CpuDevice
 from autotune.families.common.attention import RotaryItems
 from autotune.families.common.batched import BatchedItems
 from autotune.families.common.elementwise import ElementwiseItems, PadItems
@@ -10,8 +11,10 @@ from autotune.families.common.reductions import LayerNormItems, RangeItems, Redu
 from autotune.families.common.scalar import ScalarItems
 from autotune.families.common.scan import ScanItems
 from autotune.families.constraints import ceil_div
+from autotune.families.space import Columns
 from autotune.families.spec import KernelSpec
 from autotune.graph.view import View
+from autotune.ops import Array, Problem
 
 
 def _are_runs_of_bytes(spec: KernelSpec, frame: Frame, *views: View) -> bool:
@@ -66,6 +69,10 @@ class LayerNorm(LayerNormItems, CpuItems):
 
 class Batched(BatchedItems, CpuItems):
     """Products of two computed operands."""
+
+    def estimate(self, problem: Problem, device: CpuDevice, c: Columns) -> Array:
+        """On Arm an input cannot come from memory, so there is a load for each multiply-add."""
+        return super().estimate(problem, device, c) * (1.5 if device.instruction_set == "neon" else 1)
 
 
 class Rotary(RotaryItems, CpuItems):

@@ -43,7 +43,8 @@ class Nbits(NbitsProduct, Family[CpuDevice]):
         expanding = ceil_div(tiles, _block_tiles(problem, c)) * product.depth * c["nv"] * EXPANDING_CYCLES
         step = np.maximum(np.maximum(sums / 2, (sums + 2 * c["nv"]) / 4), 4) + 0.1 * c["mr"] + 0.1
         in_registers = tiles * (product.depth * step + problem.operands[2][1] * 2 * sums)
-        cycles = np.where(c["expand"] == "panel", tiles * tile_cycles(problem, product, c) + expanding, in_registers)
+        from_panel = tiles * tile_cycles(problem, product, device, c) + expanding
+        cycles = np.where(c["expand"] == "panel", from_panel, in_registers)
         cycles = cycles * ceil_div(product.panels(c["nv"] * c["lanes"]), channel_parts)
         moved = 4 * product.pixels * (product.inputs + product.outputs)
         cycles = with_streaming(c, cycles, 4 * self.weight_floats(problem, c), moved)

@@ -5,7 +5,7 @@ import math
 from autotune.backends.cpu.device import CpuDevice
 from autotune.backends.launch import Launch
 from autotune.families.common import costs
-from autotune.families.common.cpu_products import step_cycles
+from autotune.families.common.cpu_products import float_step_cycles
 from autotune.families.constraints import ceil_div
 from autotune.families.family import Family
 from autotune.families.space import Columns, Config, Facts
@@ -34,7 +34,8 @@ class Packing(Family[CpuDevice]):
         (*batch, rows, columns), depth = problem.result, problem.shapes[0][-1]
         panels, tiles = ceil_div(columns, c["nv"] * c["lanes"]), ceil_div(rows, c["mr"])
         vectors, pieces = ceil_div(columns, c["lanes"]) / panels, c["threads"] * c["grain"]
-        tile = depth * step_cycles(c["mr"], vectors) + c["mr"] * vectors * (1 + 0.5 * len(problem.post)) + 15
+        stores = c["mr"] * vectors * (1 + 0.5 * len(problem.post))
+        tile = depth * float_step_cycles(device, c, vectors) + stores + 15
         jobs = math.prod(batch) * panels
         return costs.on_threads(c, ceil_div(jobs * tiles, pieces) * tile + ceil_div(jobs, pieces) * depth * vectors * 2)
 

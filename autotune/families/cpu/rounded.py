@@ -9,8 +9,17 @@ import numpy as np
 from autotune.backends.cpu.device import CpuDevice
 from autotune.backends.launch import Launch
 from autotune.families.common import costs
-from autotune.families.common.cpu_products import CpuProduct, describe_zeros, scratch_row, step_cycles, with_streaming
-from autotune.families.common.dots import DOTS, as_matrices, describe_bands, in_steps, read_windows, trait, whole_steps
+from autotune.families.common.cpu_products import CpuProduct, describe_zeros, scratch_row, with_streaming
+from autotune.families.common.dots import (
+    DOTS,
+    as_matrices,
+    describe_bands,
+    dot_step_cycles,
+    in_steps,
+    read_windows,
+    trait,
+    whole_steps,
+)
 from autotune.families.common.images import CHANNELS, PIXELS
 from autotune.families.common.products import Product, is_pointwise, is_windowed
 from autotune.families.common.rounding import Rounding, by_panel, largest_norm, rounded
@@ -75,7 +84,7 @@ class Rounded(Rounding, CpuProduct):
             runs = np.where(by_lines, problem["kernel"][0], 1)
             tiles = np.where(by_lines, ceil_div(product.pixels // row, pixel_parts) * ceil_div(row, c["mr"]), tiles)
             rounding = np.where(by_lines, 1.3 * math.prod(problem["stride"]) * (product.inputs * each + 3), rounding)
-        run = ceil_div(product.depth // runs, terms) * step_cycles(c["mr"], vectors) * trait(c["dot"], "cycles") + 5
+        run = ceil_div(product.depth // runs, terms) * dot_step_cycles(c, vectors) + 5
         # AMX's sums pass through memory, and with one row of tiles it waits longer for its weights.
         run += np.isin(c["dot"], ("amx", "amx_bf16")) * (150 + 3 * c["mr"] * vectors + 0.3 * run * (c["mr"] <= 16))
         tile = run * runs * (1 + 2 * c["splits"]) + c["mr"] * vectors * (1.5 + terms / 4 + 0.5 * len(problem.post)) + 10

@@ -6,8 +6,8 @@ import numpy as np
 
 from autotune.backends.cpu.device import CpuDevice
 from autotune.families.common import costs, toom_cook
-from autotune.families.common.cpu_products import scratch_row, step_cycles
-from autotune.families.common.dots import DOTS, in_steps, trait
+from autotune.families.common.cpu_products import scratch_row
+from autotune.families.common.dots import DOTS, dot_step_cycles, in_steps, trait
 from autotune.families.common.patches import Patches
 from autotune.families.common.products import Product
 from autotune.families.common.rounding import Rounding, by_panel, largest_norm, rounded
@@ -64,8 +64,8 @@ class RoundedWinograd(Rounding, Patches):
     def input_cycles(self, product: Product, c: Columns) -> Any:
         return 7 * ceil_div(product.inputs, c["lanes"]) + 12
 
-    def tile_cycles(self, product: Product, c: Columns) -> Array:
-        step = step_cycles(c["mr"], c["nv"]) * trait(c["dot"], "cycles") + 0.42 * c["nv"] * (c["dot"] == "widened")
+    def tile_cycles(self, product: Product, device: CpuDevice, c: Columns) -> Array:
+        step = dot_step_cycles(c, c["nv"]) + 0.42 * c["nv"] * (c["dot"] == "widened")
         return c["ah"] * c["aw"] * (product.inputs / 2 * step + 2 * c["mr"] * c["nv"] + 15)
 
     def weight_floats(self, problem: Problem, config: Any) -> Any:

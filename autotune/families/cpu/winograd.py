@@ -7,7 +7,7 @@ import numpy as np
 from autotune.backends.cpu.device import CpuDevice
 from autotune.backends.launch import Launch
 from autotune.families.common import toom_cook
-from autotune.families.common.cpu_products import step_cycles
+from autotune.families.common.cpu_products import float_step_cycles
 from autotune.families.common.patches import Patches
 from autotune.families.common.products import Product, pack_panels
 from autotune.families.space import Columns, Facts
@@ -47,8 +47,9 @@ class Winograd(Patches):
             spec.macro("FETCH_RESULTS(p)", " ".join(fetches))
         return super().describe(spec, device)
 
-    def tile_cycles(self, product: Product, c: Columns) -> Array:
-        return c["ah"] * c["aw"] * (product.inputs * step_cycles(c["mr"], c["nv"]) + c["mr"] * c["nv"] + 15)
+    def tile_cycles(self, product: Product, device: CpuDevice, c: Columns) -> Array:
+        steps = product.inputs * float_step_cycles(device, c, c["nv"])
+        return c["ah"] * c["aw"] * (steps + c["mr"] * c["nv"] + 15)
 
     def weight_floats(self, problem: Problem, config: Any) -> Any:
         return config["ah"] * config["aw"] * problem["out_channels"] * problem.shapes[0][1]

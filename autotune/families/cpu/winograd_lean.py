@@ -2,6 +2,9 @@
 
 import math
 
+import numpy as np
+
+from autotune.backends.cpu.device import CpuDevice
 from autotune.families.common import toom_cook
 from autotune.families.common.patches import Patches
 from autotune.families.common.products import Product, pack_panels
@@ -21,10 +24,13 @@ class WinogradLean(Patches):
     def applies(self, problem: Problem) -> bool:
         return super().applies(problem) and math.prod(problem.own_operands[1]) >= FEWEST_WEIGHTS
 
-    def tile_cycles(self, product: Product, c: Columns) -> Array:
+    def tile_cycles(self, product: Product, device: CpuDevice, c: Columns) -> Array:
         sums = c["aw"] * c["mr"]
         operations = sums + 1.2 * c["aw"] + 0.6 * product.taps
-        return c["ah"] * (product.inputs * (operations.clip(min=sums + product.taps) / 2 + 2) + 2 * sums + 15)
+        step = operations.clip(min=sums + product.taps) / 2 + 2
+        if device.instruction_set == "neon":  # each input is a load of its own, and the transform needs registers
+            step = (step + sums / 2 + product.taps) * np.where(sums + c["aw"] + 10 > device.registers, 2, 1)
+        return c["ah"] * (product.inputs * step + 2 * sums + 15)
 
     def weights(self, spec: KernelSpec, width: int) -> None:
         config, kernel = spec.config, spec.problem["kernel"]
