@@ -44,6 +44,8 @@ CASES = {
     "torch dist": ("dist 64", "library", TORCH, {}),
 }
 PRODUCTS = {"matmul", "relu", "neon relu", "tanh", "gpu tanh", "gpu fp16"}
+REWRITTEN = {"neon relu"}
+"""Since the first release, whose records of them are rightly stale."""
 
 
 def measured():
@@ -115,7 +117,7 @@ def edit_nothing_that_runs(tree):
 
 def test_an_edit_to_nothing_that_runs_leaves_all_fresh(tree, records):
     edit_nothing_that_runs(tree)
-    assert stale_in(tree, records) == [set(), set()]
+    assert stale_in(tree, records) == [set(), REWRITTEN]
 
 
 @pytest.mark.parametrize(
@@ -133,7 +135,7 @@ def test_an_edit_to_nothing_that_runs_leaves_all_fresh(tree, records):
 )
 def test_an_edit_makes_stale_just_what_reaches_it(tree, records, file, pattern, replacement, expected):
     edit(tree / file, pattern, replacement)
-    assert stale_in(tree, records) == [expected, expected]
+    assert stale_in(tree, records) == [expected, expected | REWRITTEN]
 
 
 @pytest.mark.parametrize(
