@@ -94,6 +94,10 @@ class Backend(Generic[D]):
         """How the runtime's call reaches the kernel's `run`."""
         raise NotImplementedError
 
+    def source(self, kernels: Iterable[Kernel]) -> str:
+        """One text for one compiler call."""
+        return "".join(kernel.source(self.entry) for kernel in kernels)
+
     def options(self, kernel: Kernel, device: D) -> tuple[str, ...]:
         """For its compiler."""
         return ()
@@ -193,8 +197,9 @@ def backend_of(device: D) -> Backend[D]:
 
 
 def unit_source(kernels: Iterable[Kernel]) -> str:
-    """One text for one compiler call."""
-    return "".join(kernel.source(backend_named(kernel.backend).entry) for kernel in kernels)
+    """Of kernels that have one backend."""
+    listed = list(kernels)
+    return backend_named(listed[0].backend).source(listed) if listed else ""
 
 
 def described_device(description: Mapping[str, Any]) -> Device:

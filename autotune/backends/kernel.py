@@ -86,17 +86,20 @@ class Kernel:
         """For the C compiler, in the place of the usual ones."""
         return ()
 
-    def source(self, entry_of: "Callable[[Kernel], EntryPoint]") -> str:
-        text, names, macros = _parsed(self.file)
-        entry = entry_of(self)
-        defined = [
-            *((name, f"{self.symbol}_{name}") for name in names),
+    def macros(self, entry: EntryPoint) -> list[tuple[str, str]]:
+        """All that stand before its file."""
+        return [
             *self.constants,
             *zip(self.integers, entry.integers, strict=True),
             *[("OPEN_SIZES", "1")] * bool(self.integers),  # which an #if cannot look at
             ("ARGUMENTS", ", ".join(entry.declarations)),
             ("FORWARD", ", ".join(entry.forwarded)),
         ]
+
+    def source(self, entry_of: "Callable[[Kernel], EntryPoint]") -> str:
+        text, names, macros = _parsed(self.file)
+        entry = entry_of(self)
+        defined = [*((name, f"{self.symbol}_{name}") for name in names), *self.macros(entry)]
         undefined = (*macros, *(name.partition("(")[0] for name, _ in defined))
         lines = [*(f"#define {name} {body}" for name, body in defined), text, entry.definition]
         return "\n".join([*lines, *(f"#undef {name}" for name in undefined), ""])

@@ -49,8 +49,9 @@ def _text(kernel: Kernel, planned: Planned, launches: Mapping[int, Launch]) -> s
     for way, layers in names.items():
         lines += [*(f"Layer          {name}" for name in layers), *way, ""]
     head = _remark([*lines, f"Flags          {flags}"])
-    source = kernel.source(backend.entry)
-    return head + backend.standalone(f"{source}\n" if kernel.foreign else _readable(kernel, source), device)
+    source = backend.source([kernel])
+    is_as_built = kernel.foreign or backend.builds_on_device
+    return head + backend.standalone(f"{source}\n" if is_as_built else _readable(kernel, source), device)
 
 
 def _launch(launch: Launch) -> str:

@@ -322,8 +322,11 @@ class KernelSpec:
     def on_grid(self, columns: int, rows: int, local_floats: int = 0, *, fixed_group: bool = False) -> Launch:
         """A work-item for each of `columns` by `rows`, and `split_k` of them where they share a sum."""
         group = [self.config["group_columns"], self.config["group_rows"]]
-        self.define(GROUP_COLUMNS=group[0] if local_floats else 0, GROUP_ROWS=group[1] if local_floats else 0)
         order = -1 if self.config.get("order") == "pixels" else 1
+        # Local memory has the group's shape. Without any, one kernel serves groups of all shapes.
+        for name, size, dimension in zip(("GROUP_COLUMNS", "GROUP_ROWS"), group, (0, 1)[::order], strict=True):
+            self._integers.pop(name, None)
+            self.fix(**{name: size if local_floats else f"((idx)get_local_size({dimension}))"})
         self.define(ORDER_PIXELS=order < 0)
         depth = self.config.get("split_k", 1)
         grid = (*[columns, rows][::order], depth)

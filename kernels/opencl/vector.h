@@ -10,6 +10,11 @@
 #define JOIN_EXPANDED(a, b) a##b
 #define JOIN(a, b) JOIN_EXPANDED(a, b)
 
+#if LANES > 4
+/* Of a CPU with narrower registers, clang warns that such vectors pass to functions in another way. */
+#pragma clang diagnostic ignored "-Wpsabi"
+#endif
+
 typedef int idx;
 #if LANES == 1
 typedef float vec;

@@ -19,7 +19,7 @@ from contract import (
 from marks import slow
 
 from autotune import Picker
-from autotune.backends.backend import unit_source
+from autotune.backends.backend import backend_named
 from autotune.families import Pick, all_families, default_pick
 from autotune.families.common import toom_cook
 from autotune.families.generic import generic_kernels, generic_pick
@@ -200,7 +200,8 @@ def test_opencl_family_in_fp16(family, opencl_machine, cache):
 
 def test_the_loops_of_half_arithmetic_with_floats_standing_in(opencl_machine, cache, monkeypatch):
     def with_floats(kernels):
-        source = unit_source(kernels).replace("#pragma OPENCL EXTENSION cl_khr_fp16 : enable", "")
+        source = "".join(kernel.source(backend_named("opencl").entry) for kernel in kernels)
+        source = source.replace("#pragma OPENCL EXTENSION cl_khr_fp16 : enable", "")
         return source.replace("half, LANES)\n#define AS_TERM", "float, LANES)\n#define AS_TERM").replace("(half)(", "(")
 
     monkeypatch.setattr("autotune.backends.opencl.backend.unit_source", with_floats)

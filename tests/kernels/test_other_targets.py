@@ -113,7 +113,7 @@ def test_half_arithmetic_compiles_for_a_device_that_has_it():
     families = [all_families()[f"opencl/{name}"] for name in ("pointwise", "direct", "preactivated", "selected")]
     kernels = {launch.kernel for family in families for _, _, launch in draw_cases(family, mali, PROBLEMS, 2)}
     assert sum(("MATH_HALF", "1") in kernel.constants for kernel in kernels) > 10
-    command = ["clang", "-x", "cl", "-cl-std=CL1.2", "-target", "spir64", "-fsyntax-only", "-w", "-"]
+    command = ["clang", "-x", "cl", "-cl-std=CL1.2", "-target", "spir64", "-fsyntax-only", "-"]
     finished = subprocess.run(command, input=unit_source(kernels), capture_output=True, text=True, check=False)
     assert (finished.returncode, finished.stderr) == (0, "")
 

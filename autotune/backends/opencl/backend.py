@@ -1,7 +1,7 @@
 """OpenCL behind the backend protocol: the driver builds kernels from source, and the C runtime queues them."""
 
 import ctypes
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 from autotune.backends.backend import Backend, Code, Probes, unit_source
@@ -13,7 +13,7 @@ from autotune.errors import InputError, NoDeviceError
 from autotune.native.engine import Engine, Queue
 from autotune.paths import DATA
 
-OPENCL_OPTIONS = "-cl-std=CL1.2 -cl-mad-enable -cl-denorms-are-zero -w"
+OPENCL_OPTIONS = "-cl-std=CL1.2 -cl-mad-enable -cl-denorms-are-zero"
 _PROBES = DATA / "kernels" / "probes"
 _READS, _SUMS, _STEPS, _GROUP = 4, 12, 512, 64
 
@@ -68,6 +68,11 @@ class OpenclBackend(Backend[OpenclDevice]):
             f"__kernel void {kernel.symbol}({', '.join(memory + offsets + integers)}) "
             f"{{ {body}run({', '.join(passed + sizes + local)}); }}",
         )
+
+    def source(self, kernels: Iterable[Kernel]) -> str:
+        from autotune.backends.opencl.source.unit import specialised_unit  # which stored binaries do not need
+
+        return specialised_unit(kernels, self.entry)
 
     def options(self, kernel: Kernel, device: OpenclDevice) -> tuple[str, ...]:
         return tuple(OPENCL_OPTIONS.split())

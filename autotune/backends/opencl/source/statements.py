@@ -1,0 +1,96 @@
+"""Writes a function's body without the branches that constants rule out, and the variables that only those used."""
+
+import re
+from collections import deque
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from autotune.backends.opencl.source.expressions import Folder, has_effects
+from autotune.backends.opencl.source.tokens import Group, Item, UnreadableError, split, words_of
+
+
+class Statement(NamedTuple):
+    text: str
+    kind: str = ""
+    """The type, if it is a declaration."""
+    declarators: Sequence[str] = ()
+
+
+def block(items: Sequence[Item], folder: Folder) -> str:
+    waiting, statements = deque(items), []
+    while waiting:
+        statements.append(_statement(waiting, folder))
+    lines: list[str] = []
+    read = set[str]()
+    for statement in reversed(statements):
+        if text := _declaration(statement, read, "\n".join(lines)) if statement.kind else statement.text:
+            lines.insert(0, text)
+            read.update(words_of(re.sub(r"(?:^|(?<=, ))\s*\w+ [-+*]?= ", " ", text, flags=re.MULTILINE)))
+    if len(lines) == 1 and len(lines[0]) < 100 and "\n" not in lines[0]:
+        return f"{{ {lines[0]} }}"
+    return "\n".join(["{", *lines]).replace("\n", "\n\t") + "\n}" if lines else ""
+
+
+def _declaration(statement: Statement, read: set[str], following: str) -> str:
+    """A variable that nothing reads goes. Where that would change more, it is cast to void, against a warning."""
+    kept, unread = list[str](), ""
+    for declarator in reversed(statement.declarators):
+        name, value = words_of(declarator)[0], declarator.partition(" = ")[2]
+        if name not in read and name not in words_of(" ".join(kept)):
+            if not has_effects(value) and name not in words_of(following):
+                continue
+            unread += f" (void){name};"
+        kept.insert(0, declarator)
+    return f"{statement.kind} {', '.join(kept)};{unread}" if kept else ""
+
+
+def _brackets(waiting: deque[Item]) -> list[Item]:
+    if not waiting or not isinstance(group := waiting.popleft(), Group):
+        raise UnreadableError("brackets are missing")
+    return group.items
+
+
+def _statement(waiting: deque[Item], folder: Folder) -> Statement:
+    if not waiting or (head := waiting.popleft()) in ("switch", "goto", "typedef", "struct", "else"):
+        raise UnreadableError("a statement")
+    if isinstance(head, Group) and head.bracket == "{":
+        return Statement(block(head.items, folder))
+    if head == "if":
+        return Statement(_branches(waiting, folder))
+    if head in ("for", "while", "_Pragma", "__attribute__", "do"):
+        parts = [] if head == "do" else split(_brackets(waiting), ";")
+        inside = "; ".join(folder.expression(part).text for part in parts)
+        start = {"do": "do", "_Pragma": f"_Pragma({inside})", "__attribute__": f"__attribute__(({inside}))"}
+        text = f"{start.get(str(head), f'{head} ({inside})')} {_statement(waiting, folder).text or '{}'}"
+        if head == "do":
+            waiting.popleft()
+            text += f" while ({folder.expression(_brackets(waiting)).text}){waiting.popleft()}"
+        return Statement(text)
+    items = [head]
+    while items[-1] != ";" and waiting:
+        items.append(waiting.popleft())
+    if items.pop() != ";":
+        raise UnreadableError("a semicolon is missing")
+    if head == "return":
+        return Statement(f"return {folder.expression(items[1:]).text}".strip() + ";")
+    text = folder.expression(items).text + ";" * bool(items)
+    count = next((at for at, item in enumerate(items) if not folder.is_type(item)), 0)
+    if not count or any(item in ("restrict", "__attribute__") or folder.is_type(item) for item in items[count:]):
+        return Statement(text)
+    declarators = [folder.expression(part).text for part in split(items[count:], ",")]
+    return Statement(text, " ".join(map(str, items[:count])), declarators)
+
+
+def _branches(waiting: deque[Item], folder: Folder) -> str:
+    condition, first, second = folder.expression(_brackets(waiting)), _statement(waiting, folder).text, ""
+    if waiting and waiting[0] == "else":
+        waiting.popleft()
+        second = _statement(waiting, folder).text
+    if condition.value is not None:
+        return first if condition.value else second
+    if not (first or second or has_effects(condition.text)):
+        return ""
+    # An `else` belongs to the nearest `if`, and compilers warn of one that might seem not to.
+    if not first or (not first.startswith("{") and re.search(r"\bif\b" if second else r"\belse\b", first)):
+        first = f"{{ {first} }}"
+    return f"if ({condition.text}) {first}" + f"\nelse {second}" * bool(second)
