@@ -21,7 +21,7 @@ if __name__ == "__main__":
         own.devices[device] = merged.devices[device]
         own.losses.update({key: loss for key, loss in merged.losses.items() if key.device == device})
         for key, (winner, *_) in merged.records.items():
-            if key.device == device:  # they serve as hints on any compiler or driver
+            if key.device == device and winner.time_ms:  # they serve as hints on any compiler or driver
                 fingerprint = f"{winner.source}//".split("/")[2]
                 own.records[key] = [replace(winner, spread=0, source=f"-/-/{fingerprint}", date="-")]
         name = re.sub(r"\W+", "-", merged.devices[device]["name"]).strip("-").lower()

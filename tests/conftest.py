@@ -13,6 +13,7 @@ if "AUTOTUNE_TEST_HOME" not in os.environ:
     os.environ["AUTOTUNE_TEST_HOME"] = _home.name
 os.environ["XDG_CACHE_HOME"] = os.environ["AUTOTUNE_TEST_HOME"]
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["AUTOTUNE_IGNORE_LOAD"] = "1"  # the other worker keeps the machine busy
 os.environ.pop("AUTOTUNE_CACHE", None)
 
 

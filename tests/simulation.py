@@ -96,8 +96,8 @@ def scattered(problem, pick, machine):
 
 
 class SimulatedMeasurer(Measurer):
-    def __init__(self, machine, clock, time, seconds):
-        super().__init__(machine, SimpleNamespace(runtime=lambda: SimpleNamespace(content=b"")), clock, 0)
+    def __init__(self, machine, clock, time, seconds, note):
+        super().__init__(machine, SimpleNamespace(runtime=lambda: SimpleNamespace(content=b"")), clock, 0, note)
         self._time, self._seconds = time, seconds
 
     def compile(self, kernels, **_):
@@ -172,8 +172,8 @@ def simulated_tune(subject, cache, budget, machine=DESK, *, seconds=scattered, o
     time = WorkTime()
 
     @contextmanager
-    def measuring(model, machine, samples, sources, clock, interval_ms, _):
-        measurer = SimulatedMeasurer(machine.core_sets()[0], clock, time, seconds)
+    def measuring(model, machine, samples, sources, clock, interval_ms, notes):
+        measurer = SimulatedMeasurer(machine.core_sets()[0], clock, time, seconds, notes.note)
         yield measurer, SimulatedModel(measurer, samples, interval_ms / 1e3, seconds, overhead)
 
     progress, only_retime = settings.pop("progress", Progress()), settings.pop("only_retime", False)

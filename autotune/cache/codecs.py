@@ -83,7 +83,7 @@ def _records(text: str) -> list[Record]:
     for line in text.split("\n"):
         place, family, config, time_ms, spread, source, date = line.split("\t")
         records.append(Record(family, parse_config(config), _amount(time_ms), float(spread), source, int(place), date))
-    return sorted(records, key=lambda record: (record.place, record.time_ms))
+    return sorted(records, key=lambda record: (record.place, record.time_ms or math.inf))
 
 
 def _union_of_records(a: str, b: str) -> str:

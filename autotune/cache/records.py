@@ -61,6 +61,7 @@ class Record:
     family: str
     config: dict[str, Any]
     time_ms: float
+    """0 where it was timed only on a busy machine."""
     spread: float
     source: str
     """Digests of the code and of the compiler or driver, which `families.fingerprint` writes and judges."""

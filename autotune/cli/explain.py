@@ -135,12 +135,14 @@ def _measure(
 def _candidates(request: "RunOptions", layer: str, source: bool) -> tuple["Document", Any]:
     from autotune.explanation.candidates import layer_details
     from autotune.explanation.subject import Subject
+    from autotune.explanation.timer import PlanTimer
     from autotune.reports.explanation import layer_document
 
-    subject = Subject(request)
-    name, details = subject.model.graph.name, layer_details(subject, layer, source)
-    data = {"model": name, "notices": subject.notices, "layers": list(map(asdict, details))}
-    return layer_document(name, details, subject.notices), data
+    timer = PlanTimer(subject := Subject(request), 0)
+    name, details = subject.model.graph.name, layer_details(timer, layer, source)
+    notices = [*timer.busy_notices(), *subject.notices]
+    data = {"model": name, "notices": notices, "layers": list(map(asdict, details))}
+    return layer_document(name, details, notices), data
 
 
 def _side_by_side(request: "RunOptions", names: str) -> tuple["Document", Any]:

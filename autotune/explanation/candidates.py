@@ -52,8 +52,9 @@ def rivals(problem: Problem, device: Device, subject: Subject) -> list[Pick]:
     return list(dict.fromkeys([*stored, *(pick for _, pick in filter(None, favourites))]))
 
 
-def layer_details(subject: Subject, name: str, with_source: bool) -> list[LayerDetail]:
+def layer_details(timer: PlanTimer, name: str, with_source: bool) -> list[LayerDetail]:
     """One for each problem under this name: an LSTM has two, and a concat a copy for each part."""
+    subject = timer.subject
     planned = subject.planned(subject.request.placement)
     running = list(zip(planned.network.layers, planned.decisions.picks, strict=True))
     listed = subject.model.layer_by_layer.layers
@@ -65,16 +66,16 @@ def layer_details(subject: Subject, name: str, with_source: bool) -> list[LayerD
         names = {layer.name for layer in (*planned.network.layers, *listed)}
         hints = [f"did you mean {near!r}?" for near in get_close_matches(name, names, n=1)]
         raise InputError(f"unknown layer {name!r}; {hints[0] if hints else '`autotune inspect` lists the layers'}")
-    return [_detail(subject, planned, layer, pick, with_source) for layer, pick in found.values()]
+    return [_detail(timer, planned, layer, pick, with_source) for layer, pick in found.values()]
 
 
-def _detail(subject: Subject, planned: Planned, layer: Layer, running: Pick | None, with_source: bool) -> LayerDetail:
-    problem, devices = layer.problem, planned.machine.devices
+def _detail(timer: PlanTimer, planned: Planned, layer: Layer, running: Pick | None, with_source: bool) -> LayerDetail:
+    subject, problem, devices = timer.subject, layer.problem, planned.machine.devices
     if problem.falls_back:
         return LayerDetail(layer.name, problem.op, problem.shape_text, [], None)
     field = [*filter(None, [running]), *(p for device in devices.values() for p in rivals(problem, device, subject))]
     field = list(dict.fromkeys(field))
-    samples = PlanTimer(subject, 0).time_alone([(problem, pick) for pick in field], planned, seconds=1)
+    samples = timer.time_alone([(problem, pick) for pick in field], planned, seconds=1)
     anchor = float(np.median(samples[:, 0]))
     now = {pick: anchor * paired_ratio(samples[:, i], samples[:, 0]).median for i, pick in enumerate(field)}
     candidates = []

@@ -53,6 +53,7 @@ class Explanation:
     trade: Trade | None = None
     coverage: Coverage = field(default_factory=dict)
     """Of the side that is served, by the times that were just measured."""
+    busy: bool = False
 
 
 def explain(
@@ -64,7 +65,9 @@ def explain(
     notices, notes = subject.notices, list(graph.notes)
     runners, served = _runners(timer, inputs, notices)
     roofs, calls = _roofs(timer, runners, notes)
+    timer.others.is_busy()  # so that the next look covers just the runs
     measured = measure_sides(timer, runners, calls)
+    busy = timer.busy_notices()
     later = _roofs(timer, runners, [])[0]  # a machine drifts, and its roof is that of its best moment
     roofs = {backend: roof.or_higher(later.get(backend, roof)) for backend, roof in roofs.items()}
     factors = [pick.family.peak_factor(pick.config) for pick in runners[CPU].planned.decisions.picks]
@@ -84,7 +87,10 @@ def explain(
         notes.append("the end of the model runs outside the plan, in its own framework, and is not in these times")
     if not machine.beside:
         notes.append("to compare the CPU with an OpenCL device, add --device opencl")
-    findings = find_all(Profile(timer, inputs, measured, served, layers[served], verdict, batches), notes)
+    findings = (
+        [] if busy else find_all(Profile(timer, inputs, measured, served, layers[served], verdict, batches), notes)
+    )
+    busy = busy or timer.busy_notices()
     narrow = next((one.planned.machine.narrow for side, one in runners.items() if side != CPU), None)
     return Explanation(
         model=graph.name,
@@ -92,19 +98,20 @@ def explain(
         devices={CPU: f"{machine.cpu.name}, {counted(runners[CPU].planned.machine.cpu.threads, 'thread')}"}
         | ({machine.beside.backend: machine.beside.name + f", {narrow}" * bool(narrow)} if machine.beside else {}),
         interval_ms=1e3 * timer.interval,
-        notices=notices,
+        notices=[*busy, *notices],
         verdict=verdict,
         served=served,
         sides=sides,
         layers=layers,
         timelines={name: one.timeline for name, one in measured.items()},
         roofs=roofs,
-        findings=findings,
+        findings=[] if busy else findings,
         price=price_of(job, subject.request.placement if machine.beside else CPU, coverage) if job else None,
         history=job.history if job else [],
         notes=notes,
         trade=trade_of(job) if job else None,
         coverage=coverage,
+        busy=bool(busy),
     )
 
 

@@ -29,7 +29,8 @@ def price_of(job: Job, placement: str, coverage: Coverage | None = None) -> Pric
     untuned, tuned = times.get("untuned"), times.get(placement, times.get("tuned"))
     spent = f"Tuning took {job.spent_seconds:.1f} s" + (f" for {counted(trials, 'trial')}" if trials else "")
     if not untuned or not tuned:
-        sentence = f"{spent} and was interrupted, so its gain is not known; the same command resumes it."
+        cause = "ran on a busy machine" if job.report.get("busy") else "was interrupted"
+        sentence = f"{spent} and {cause}, so its gain is not known; the same command resumes it."
         return Price(job.spent_seconds, trials, None, None, None, None, sentence)
     saved, runs, useful = untuned - tuned, None, job.report.get("useful_budget")
     if saved > TIE * untuned:

@@ -108,7 +108,7 @@ def from_cache(model: Model, contents: Contents, wanted: Sequence[str] = ()) -> 
     times = {}
     for problem in {layer.problem for layer in layers}:
         records = [contents.records.get(Key(d.key, d.core_set, problem.text)) for _, d, _ in sides]
-        if all(records):
+        if all(own and own[0].time_ms for own in records):
             times[problem] = [own[0].time_ms for own in records if own]
     if not times:
         raise InputError(f"the devices have measured no layer of {model.graph.name} in common; finish their tunes")

@@ -21,6 +21,7 @@ from autotune.planning.plan import Decisions, Planned
 from autotune.runtime.builder import Builder
 from autotune.runtime.start import built
 from autotune.tuning.lone import LoneModel
+from autotune.tuning.measure.other_load import OtherLoad
 from autotune.tuning.measure.pacing import in_turns, make_ready, time_paced
 
 FEWEST_ROUNDS, MOST_ROUNDS = 7, 101
@@ -38,8 +39,16 @@ class PlanTimer:
     def __init__(self, subject: Subject, interval: float) -> None:
         """With an `interval`, whole plans run once in so many seconds."""
         self.subject, self.interval, self.opened = subject, interval, time.monotonic()
+        self.others = OtherLoad(subject.machine.cpu.threads)
         self._builder = Builder(subject.machine, subject.sources)
         self._packed: dict[int, tuple[Network, weakref.WeakValueDictionary[Any, Any]]] = {}
+
+    def busy_notices(self) -> list[str]:
+        """For a report of what has just been timed."""
+        if not self.others.is_busy():
+            return []
+        cause = self.others.in_words.capitalize()
+        return [f"{cause}, so these times are too long, and no remedy is drawn from them. Try again when it is idle."]
 
     def engine(self, kernels: Sequence[Kernel]) -> Engine:
         return self._builder.engine(kernels)

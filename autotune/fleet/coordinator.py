@@ -212,7 +212,7 @@ class Coordinator:
             failed=goal.failed + sum(search.failed for search in goal.searches),
             seconds=self._elapsed,
         )
-        self._cache.write({account.status.key: account.status.finished(report, self._elapsed)})
+        self._cache.write({account.status.key: account.status.finished(report, 0 if report.busy else self._elapsed)})
         if not goal.converged and not any(search.slices for search in goal.searches):
             self._note(f"there was only time to verify {goal.name}; give a larger --budget, or more workers, to search")
 

@@ -35,7 +35,11 @@ def describe_cache(path: Path, contents: Contents) -> str:
             key.precision + (f" within {tolerance:g}" if (tolerance := job.report.get("tolerance")) else ""),
             key.threads,
             f"{job.spent_seconds:.0f}",
-            milliseconds(job.report.get("latency_ms", {}).get("tuned")) if job.finished_budget else "interrupted",
+            milliseconds(job.report.get("latency_ms", {}).get("tuned"))
+            if job.finished_budget
+            else "busy"
+            if job.report.get("busy")
+            else "interrupted",
         ]
         for key, job in contents.jobs.items()
     ]
@@ -43,7 +47,10 @@ def describe_cache(path: Path, contents: Contents) -> str:
     parts = [f"Cache: {path}", table(headers, models, right=(3, 4, 5))]
     for (device, cores), keys in groupby(contents.records, key=lambda key: key[:2]):
         winners = ((key.problem, contents.records[key][0]) for key in keys)
-        rows = [[milliseconds(best.time_ms), problem, best.family, settings(best.config)] for problem, best in winners]
+        rows = [
+            [milliseconds(best.time_ms) if best.time_ms else "busy", problem, best.family, settings(best.config)]
+            for problem, best in winners
+        ]
         name = contents.devices.get(device, {}).get("name", "")
         heading = printable(f"{name} ({device})" + (f", threads: {cores}" if cores else ""))
         parts.append(heading + "\n" + table(["ms", "Problem", "Family", "Configuration"], rows, right=[0]))
@@ -97,7 +104,7 @@ class Change:
 def _decisions(contents: Contents) -> dict[tuple[str, ...], tuple[str, float | None]]:
     found: dict[tuple[str, ...], tuple[str, float | None]] = {}
     for key, (winner, *_) in contents.records.items():
-        found["winner", *key] = f"{winner.family} {config_text(winner.config)}", winner.time_ms
+        found["winner", *key] = f"{winner.family} {config_text(winner.config)}", winner.time_ms or None
     for key, pin in contents.pins.items():
         found |= {("pin", *key): (f"{pin.family} {config_text(pin.config)}", None)} if pin.family else {}
     jobs = {key.model: job for key, job in contents.jobs.items()}

@@ -188,7 +188,7 @@ def as_document(found: Explanation) -> Document:
         **(_trade_tables(found.trade) if found.trade else {}),
     }
     rest = "The parts come from traced runs and the wall time from plain ones; the rest is the difference."
-    nothing = ["Nothing stands out."] * (not found.findings)
+    nothing = ["None is given for a busy machine." if found.busy else "Nothing stands out."] * (not found.findings)
     price = found.price.sentence if found.price else "The cache has no tune of this model on this machine."
     sections = [
         Section("Where the time goes", [rest], table=tables["split"], key="split"),
@@ -219,6 +219,7 @@ def as_json(found: Explanation) -> dict[str, Any]:
         "operators": operators,
         "price": found.price and asdict(found.price),
         "coverage": found.coverage,
+        "busy": found.busy,
         "trade": found.trade and asdict(found.trade),
         "search": [{"seconds": at, "trials": trials, "of_defaults": own} for at, trials, own in found.history],
         "roofs": {backend: asdict(roof) for backend, roof in found.roofs.items()},

@@ -51,7 +51,7 @@ def _end_to_end(report: Report) -> str:
         if name in times
     ]
     pace = f", a run every {report.interval_ms:g} ms" if report.interval_ms else ""
-    return table([f"End to end{pace}", "ms", "Speed-up"], rows, right=(1, 2))
+    return table([f"End to end{pace}" + ", on a busy machine" * report.busy, "ms", "Speed-up"], rows, right=(1, 2))
 
 
 def _left_to_others(report: Report) -> str:

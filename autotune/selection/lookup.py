@@ -107,9 +107,9 @@ class Knowledge:
         for record in self.contents.records.get(key, ()):
             if pick := _pick_of(record, problem, device):
                 if because := staleness(record.source, pick.family, record.config, key.problem, device):
-                    stale.append(Known(pick, "stale", record.time_ms, stale_because=because))
+                    stale.append(Known(pick, "stale", record.time_ms or None, stale_because=because))
                 else:
-                    yield Known(pick, "exact", record.time_ms)
+                    yield Known(pick, "exact", record.time_ms or None)
         yield from stale
 
     def was_searched(self, key: Key) -> bool:
@@ -146,7 +146,7 @@ class Knowledge:
             if neighbours and (pick := adapt(problem, device, [record for _, record in neighbours])):
                 nearest, record = neighbours[0]
                 time_ms = record.time_ms * work(problem) / work(nearest) if origin == "near-shape" else None
-                return Known(pick, origin, time_ms)
+                return Known(pick, origin, time_ms or None)
         return Known(default_pick(problem, device), "default", None)
 
     def neighbours(

@@ -275,9 +275,13 @@ def _run_stages(
     settings, measuring = request.settings, request.measuring or pipeline.measuring
     with measuring(model, machine, checks, request.files, clock, settings.interval_ms, notes) as (measurer, whole):
 
+        def idle_seconds() -> float:
+            """Only these count against the budget of a later run."""
+            return max(clock.elapsed - measurer.others.busy_seconds, 0)
+
         def save(results: Results) -> None:
             cache.add(results)
-            cache.write({status.key: status.unfinished(clock.elapsed, measurer.trials, results.shares)})
+            cache.write({status.key: status.unfinished(idle_seconds(), measurer.trials, results.shares)})
 
         knowledge = Knowledge(cache.contents, settings.shipped)
         given = context.Context(
@@ -291,7 +295,7 @@ def _run_stages(
             raise
         finally:
             reload_pickers()
-    cache.write({status.key: status.finished(report, clock.elapsed)})
+    cache.write({status.key: status.finished(report, idle_seconds())})
     return replace(report, phases=dict(clock.phases))
 
 

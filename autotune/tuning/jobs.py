@@ -28,6 +28,7 @@ REPAIRING = "the driver, the compiler or a kernel has changed, so the stored bes
 CONVERGED = "stopped before the budget: more trials are expected to gain nothing measurable"
 MOST_POINTS = 64  # of a job's history
 _REMEMBERED = "devices problems latency_ms max_error rounding_error operators precision kept_in_fp32 fallback families"
+_TIMES = "latency_ms operators fallback families plans_tried"
 _WHERE_SET = "useful_budget"
 _OF_NARROW_PLANS = "tolerance loss formats kept_wide plans_tried"
 
@@ -58,11 +59,12 @@ class JobStatus:
         limits = (limits, [family.code_digest for family in searched.values()]) if searched else limits
         key, request = model.key(machine, placement), _request(model, machine, knowledge, spaces, limits)
         new = Job(model.graph.name, sources=_sources(machine, added), request=request, interval_ms=interval_ms)
-        earlier = knowledge.contents.jobs.get(key, new) if not settings.retune else new
+        held = knowledge.contents.jobs.get(key, new)
+        earlier = new if settings.retune else held
         finished = (earlier.finished_budget or 0) >= settings.budget and earlier.request == new.request
         job = earlier if (earlier.sources, earlier.request) == (new.sources, new.request) else new
         is_done = finished and job is earlier and bool(stored_plan(model, machine, placement, knowledge))
-        return JobStatus(key, settings.budget, earlier, job, is_done, finished and job is new, job.history)
+        return JobStatus(key, settings.budget, held, job, is_done, finished and job is new, job.history)
 
     @property
     def seconds_left(self) -> float:
@@ -90,11 +92,20 @@ class JobStatus:
         names = _REMEMBERED.split() + _OF_NARROW_PLANS.split() * (report.precision != "fp32")
         names += [name for name in _WHERE_SET.split() if getattr(report, name)]
         job = replace(self.unfinished(seconds, 0, {}), report={name: getattr(report, name) for name in names})
+        if report.busy:
+            return self._disturbed(job)
         if not self.repair:
             return replace(job, finished_budget=self.budget)
         old = self.earlier
         job.report.update({name: old.report[name] for name in _WHERE_SET.split() if name in old.report})
         return replace(job, spent_seconds=old.spent_seconds, finished_budget=old.finished_budget, history=old.history)
+
+    def _disturbed(self, job: Job) -> Job:
+        """An idle machine's account stands. Else it stays unfinished, and without its times."""
+        if self.earlier.report.get("latency_ms") and self.earlier.request == job.request:
+            return self.earlier
+        timeless = {name: type(job.report[name])() for name in _TIMES.split() if name in job.report}
+        return replace(job, report=job.report | timeless | {"busy": True}, history=self.job.history)
 
 
 def with_coverage(report: Report, model: Model, machine: Machine, settings: Settings, contents: Contents) -> Report:

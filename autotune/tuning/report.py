@@ -56,6 +56,9 @@ class Report:
     `timed_default`, are `unmeasured`, or are a `fallback` to another framework."""
     useful_budget: float | None = None
     """Where the budget cut the search short, the seconds of one that would do: see `stages.effort`."""
+    busy: bool = False
+    """Other programs disturbed the tune. Its plan is verified and serves, but the times above are too long and were
+    not stored, and the same call tunes again."""
 
 
 class Progress:

@@ -74,6 +74,7 @@ def combined(reports: Sequence[Report], name: str, *, mean: bool = False) -> Rep
         operators=list(operators.values()),
         families=[row for report in reports for row in report.families],
         fallback=_fallback(reports, weight, sums["latency_ms"].get("tuned", 0)),
+        busy=any(report.busy for report in reports),
         coverage=_coverage(reports),
         useful_budget=len(reports) * max(report.useful_budget or 0 for report in reports) or None,
         notes=list(dict.fromkeys(note for report in reports for note in report.notes)),

@@ -40,6 +40,10 @@ class Task:
     """This run's search has tried a candidate, or found that there is none."""
     is_settled: bool = False
     """More trials are expected to gain nothing measurable."""
+    is_stored: bool = False
+    """The cache has a current winner with a time."""
+    doubted: set[Pick] = field(default_factory=set)
+    """Those that this run has timed only on a busy machine. Their figures guide it, and are not stored."""
     unsaved: list[Pick] = field(default_factory=list)
     _launches: dict[Pick, Launch] = field(default_factory=dict)
     _first_with: dict[Launch, Pick] = field(default_factory=dict)
@@ -65,6 +69,11 @@ class Task:
     def is_open(self) -> bool:
         """Whether a search could make the model faster."""
         return bool(self.count) and not self.pin
+
+    @property
+    def is_timed(self) -> bool:
+        """Whether an idle machine has chosen a winner, which a busy one must not overrule."""
+        return self.is_stored or bool(self.winner and self.winner not in self.doubted)
 
     @property
     def is_searched(self) -> bool:
@@ -98,6 +107,7 @@ class Task:
         self.unsaved.append(pick)
         if failure:
             self.failures[pick] = failure
+            self.doubted.discard(pick)
 
     def set_winner(self, pick: Pick) -> None:
         """One of the last playoff."""
@@ -127,20 +137,22 @@ class Task:
 
     def records(self) -> list[Record]:
         """The winner first, then the other finalists, or at least a runner-up, and the best on one thread."""
-        if not self.winner:
+        if not self.winner or (self.is_stored and self.winner in self.doubted):
             return []
-        working = sorted((pick for pick, cost in self.costs.items() if cost < math.inf), key=self.costs.__getitem__)
+        is_timed, working = self.winner not in self.doubted, sorted(self.costs, key=self.costs.__getitem__)
+        working = [pick for pick in working if self.costs[pick] < math.inf and not (is_timed and pick in self.doubted)]
         alone = [pick for pick in working if 1 in pick.values("threads").values()][:1]
         picks = [self.winner, *(self.timings or working[: FINALISTS - 1]), *working[:2], *alone]
         records = []
         for pick in dict.fromkeys(picks):
             timing = self.timings.get(pick) or Timing(self.seconds * self.costs[pick] / self.costs[self.winner], 0)
+            timing = timing if is_timed else Timing(0, 0)
             digest = pick.family.source_digest(self.device)
             records.append(Record(pick.family.name, pick.config, 1e3 * timing.seconds, timing.spread, digest))
         return records
 
     def take_unsaved(self) -> list[Trial]:
-        picks, self.unsaved = dict.fromkeys(self.unsaved), []
+        picks, self.unsaved = [pick for pick in dict.fromkeys(self.unsaved) if pick not in self.doubted], []
         return [
             Trial(
                 pick.family.name,

@@ -20,6 +20,7 @@ from autotune.cache.text import from_text, to_text
 from autotune.cli.app import run
 from autotune.explanation import roofs, sides
 from autotune.explanation.findings import batches, finding
+from autotune.tuning.measure.other_load import OtherLoad
 
 SCRIPT, FORMULA = "<script>document.title='owned'</script>", "=1+1"
 
@@ -129,6 +130,13 @@ def test_an_untuned_model_gets_the_defaults_and_the_command_that_tunes_it(tuned,
     assert text.startswith("Note: This model is not tuned")
     assert f"autotune tune --model {tuned.model} --device cpu --cache {cache}\n" in text
     assert not cache.exists()
+
+
+def test_a_busy_machine_gets_a_notice_and_no_remedy(tuned, monkeypatch):
+    monkeypatch.setattr(OtherLoad, "is_busy", lambda _: True)
+    report = call(*tuned.command, "--device", "cpu", "--json")
+    assert tuned.report["findings"] and not tuned.report["busy"]
+    assert (report["busy"], report["findings"]) == (True, []) and "machine is busy" in report["notices"][0]
 
 
 def test_a_bundle_with_an_overlay_at_an_interval(tuned, tmp_path):

@@ -32,8 +32,8 @@ def _read(path: Path) -> str:
     return ""
 
 
-def _quotas(root: Path) -> Iterator[float]:
-    """The CPU quota, in cores, of this process's control group and of each of its ancestors."""
+def quotas(root: Path) -> Iterator[tuple[Path, float]]:
+    """The folder and the CPU quota, in cores, of this process's control group and of each of its ancestors."""
     for line in _read(root / "proc/self/cgroup").splitlines() or ["0::/"]:
         _, controllers, group = line.split(":", 2)
         if controllers and "cpu" not in controllers.split(","):
@@ -43,7 +43,7 @@ def _quotas(root: Path) -> Iterator[float]:
             files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
             words = " ".join(_read(mount / folder / name) for name in files).split()
             if len(words) == 2 and all(word.isdigit() and int(word) for word in words):
-                yield int(words[0]) / int(words[1])
+                yield mount / folder, int(words[0]) / int(words[1])
 
 
 def _speeds(cpus: Path, usable: set[int], measure: str) -> dict[int, int]:
@@ -112,7 +112,7 @@ def find_cpu(root: Path = Path("/"), affinity: set[int] | None = None, machine: 
     cpus, flags = root / "sys/devices/system/cpu", set(next(iter(facts["flags"] or facts["Features"]), "").split())
     numbers = ("vendor_id", "cpu family", "model", "CPU implementer", "CPU part")
     # A thread that overruns the quota stalls the whole pool until the next period, so round down.
-    threads = min([len(affinity), *(max(1, math.floor(quota)) for quota in _quotas(root))])
+    threads = min([len(affinity), *(max(1, math.floor(quota)) for _, quota in quotas(root))])
     # The same core whatever the affinity, since cache sizes are part of the identity.
     last = max(cpus.glob("cpu[0-9]*"), key=lambda path: int(path.name[3:]), default=cpus)
     instruction_set = _instruction_set(machine, _confirmed(flags) if root == Path("/") else flags)

@@ -25,6 +25,7 @@ from autotune.remote.board import Board
 from autotune.runtime.builder import Builder, compile_unit, units
 from autotune.tuning.budget import Clock, OutOfTimeError
 from autotune.tuning.measure.executor import Executor
+from autotune.tuning.measure.other_load import OtherLoad
 from autotune.tuning.measure.probes import peak_kernel
 from autotune.tuning.measure.remote_worker import RemoteWorker
 from autotune.tuning.measure.thermostat import GpuThermostat, Thermostat
@@ -59,6 +60,8 @@ class Measurer:
         gpu = machine.beside if machine.beside and machine.beside.kind != "CPU" else None
         self._gpu_probes = backend_of(gpu).probes(gpu) if gpu else None
         self._gpu_thermostat = GpuThermostat(self._gpu_speed, clock, note)
+        self.others, self._note = OtherLoad(0 if isinstance(machine, Board) else machine.cpu.threads), note
+        self._has_warned = False
         self.units: dict[str, Binary] = {}
         self.broken: dict[str, str] = {}
         """Why each kernel that did not compile failed."""
@@ -109,6 +112,13 @@ class Measurer:
         if failure := self.broken.get(kernel.symbol):
             raise WorkerError(failure)
         return worker.call(COMPILE_SECONDS, Executor.device_speed, kernel.backend, seconds)
+
+    def is_disturbed(self) -> bool:
+        """Whether other programs had the cores during the timing that has just ended."""
+        if (is_busy := self.others.is_busy()) and not self._has_warned:
+            self._has_warned = True
+            self._note(f"{self.others.in_words}; no time is stored while they do")
+        return is_busy
 
     def peak(self, others: Sequence[Kernel] = ()) -> float:
         """The CPU's. The `others` are compiled too, while the worker starts."""
@@ -349,11 +359,19 @@ class Measurer:
                 else:
                     task.note(pick, math.inf, str(error))
             return
-        base = task.costs.get(field[0], 1.0)
+        base, is_timed, is_disturbed = task.costs.get(field[0], 1.0), task.is_timed, self.is_disturbed()
         base = base if base < math.inf else 1.0
         for index, pick in enumerate(field):
             task.note(pick, base * result.ratios[index])
-        task.winner, task.seconds, task.timings = field[result.winner], result.seconds, {}
+        if not is_disturbed:
+            task.doubted -= set(field)
+            task.winner, task.seconds, task.timings = field[result.winner], result.seconds, {}
+            return
+        task.doubted |= set(field) - {task.winner}
+        if not task.winner or task.winner in task.doubted:
+            lead = 0 if is_timed else _leader_under_load(field, result.winner)
+            seconds = result.seconds * result.ratios[lead] / result.ratios[result.winner]
+            task.winner, task.seconds, task.timings = field[lead], seconds, {}
 
     def playoff(self, task: Task, picks: Sequence[Pick], rounds: int) -> None:
         """Settle a task's finalists, the winner first, and take their times from fresh samples."""
@@ -361,9 +379,23 @@ class Measurer:
             result = self._timed(task, picks, Executor.playoff, rounds)
         except WorkerError:
             return  # the race's result stands
+        if is_disturbed := self.is_disturbed():
+            if task.is_timed:
+                return
+        else:
+            for index, pick in enumerate(picks):
+                if pick in task.doubted:
+                    task.note(pick, task.costs[picks[0]] * result.timings[index].seconds / result.timings[0].seconds)
+            task.doubted -= set(picks)
         ranked = sorted(result.timings.items(), key=lambda entry: entry[1].seconds)
         task.timings = {picks[index]: timing for index, timing in ranked}
-        task.set_winner(picks[result.winner])
+        task.set_winner(picks[_leader_under_load(picks, result.winner) if is_disturbed else result.winner])
+
+
+def _leader_under_load(field: Sequence[Pick], winner: int) -> int:
+    """Fewer threads win on a busy machine, and lose once it is idle."""
+    incumbent, leader = (max(field[index].values("threads").values(), default=1) for index in (0, winner))
+    return winner if leader == incumbent else 0
 
 
 def _run_deadline(task: Task) -> float:

@@ -121,6 +121,9 @@ class WholeModel:
         """Seconds as rounds × contenders × layers, for plans of one network."""
         return self._measure(Executor.profile_plans, contenders, rounds)
 
+    def is_disturbed(self) -> bool:
+        return self._measurer.is_disturbed()
+
     def rounds_within(self, contenders: Sequence[Contender], seconds: float, most: int) -> int:
         """How many rounds fit in this time; never so few that a median means nothing."""
         running = 2 * float(self.time(contenders, 1).clip(PLAN_SAMPLE_SECONDS).sum())

@@ -91,13 +91,21 @@ def baseline(context: Context, model: Model, form: Form | None = None) -> Baseli
     untuned = defaults(Form(usual_fusions(measurer.machine), measurer.machine.cpu.core_set))
     as_served(context, untuned)  # a limit that no plan can meet is refused before the search
     peak, link = measurer.peak(untuned.plan().kernels), measurer.link(backends)
-    if link and machine.beside:
+    if (
+        link
+        and machine.beside
+        and not (measurer.is_disturbed() and machine.beside.key in context.knowledge.contents.links)
+    ):
         context.save(Results(tables={"links": {machine.beside.key: link}}))
     if any(problem.falls_back for problem in untuned.network.distinct):
         whole.enter([untuned])  # importing the other framework takes seconds, which the refine stage does not have
         whole.keep([])
     sides = (*backends, "auto")
     stored = {side: list(filter(None, [stored_plan(model, machine, side, context.knowledge)])) for side in sides}
+    if (job := context.knowledge.contents.jobs.get(model.key(machine, context.settings.placement))) and job.report.get(
+        "busy"
+    ):
+        stored = {side: [] for side in sides}  # they have proved nothing, and no other form has met them
     choosing = -clock.elapsed_but("compiling")
     base = defaults(form) if form else next((plans[0] for plans in stored.values() if plans), None)
     base = base or _best_form(context, untuned, defaults)
@@ -217,6 +225,7 @@ def measure_first_kernels(context: Context, tasks: Sequence[Task], save: Callabl
         task.resume(context.trials(task.key))
         stored, pinned = list(knowledge.stored(task.problem, task.device)), knowledge.pinned(task.problem, task.device)
         task.pin = pinned.pick if pinned else None
+        task.is_stored = any(known.origin == "exact" and known.time_ms for known in stored[:1])
         fresh = retimed if task.backend == CPU else 1
         wanted = 0 if pinned else RETIMED if stored and stored[0].origin == "stale" else fresh
         picks = [known.pick for known in stored[:wanted]]
@@ -229,6 +238,8 @@ def measure_first_kernels(context: Context, tasks: Sequence[Task], save: Callabl
         for first in range(0, len(entries), BATCH):
             measurer.measure(entries[first : first + BATCH])
             save()
+        for task in (task for task in tasks if task.winner in task.doubted and not measurer.is_disturbed()):
+            measurer.playoff(task, list(dict.fromkeys([*filter(None, [task.winner]), *task.doubted])), 3)
         for task in tasks:
             _rescue(measurer, task)
             for family in (family for family in task.families if family.added and not task.pin):

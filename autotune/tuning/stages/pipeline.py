@@ -14,6 +14,7 @@ from autotune.runtime.sources import Sources
 from autotune.tuning.budget import Clock
 from autotune.tuning.measure.expected import Sample
 from autotune.tuning.measure.measurer import Measurer
+from autotune.tuning.measure.other_load import IGNORE
 from autotune.tuning.measure.whole_model import WholeModel
 from autotune.tuning.report import Progress, Report
 from autotune.tuning.stages.baseline import Baseline, cold_floats
@@ -22,6 +23,11 @@ from autotune.tuning.stages.effort import budget_needed
 from autotune.tuning.stages.refine import refine
 from autotune.tuning.stages.search import search, stale_answers
 from autotune.tuning.stages.store import store
+
+DISTURBED = (
+    "the plan is verified and will serve, but a busy machine's times are not kept; run the same command when it is "
+    f"idle, or set {IGNORE}=1 to tune for this load"
+)
 
 
 @contextmanager
@@ -49,6 +55,9 @@ def finish(context: Context, baseline: Baseline, *, searching: bool, spent: floa
     report = store(context, baseline, refine(context, baseline), answers)
     if context.whole.overflows:
         context.progress.note("on random input some outputs overflow fp32, so only the others were checked")
+    if report.busy:
+        context.progress.note(DISTURBED)
+        return report
     useful = None if converged else budget_needed(baseline, spent + max(clock.elapsed, clock.allowed))
     if not searched and not converged:
         had = f"the {clock.allowed:.0f} s left of the budget" if spent else "the budget"

@@ -29,6 +29,7 @@ from autotune.tuning.stages.variants import MODEL_ROUNDS, race_plans, with_picks
 from autotune.tuning.task import Task, Tasks
 
 STAGE = "timing the finalists"
+SPOILT = 0.25  # of a tune, spent on a busy machine
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,8 @@ class Refined:
     plans: dict[str, Contender]
     """The winner under each placement: `auto`, and each single backend."""
     latency_ms: dict[str, float]
+    is_disturbed: bool
+    """Other programs had the cores during those times, or during much of the tune."""
 
 
 def refine(context: Context, baseline: Baseline) -> Refined:
@@ -73,6 +76,8 @@ def _confirm_in_model(whole: WholeModel, baseline: Baseline) -> None:
     if any(contender.error == math.inf for contender in contenders):
         return
     samples = whole.profile(contenders, whole.rounds_within(contenders, baseline.reserve.timing, MODEL_ROUNDS))
+    if whole.is_disturbed():
+        return
     for problem, layers in network.distinct.items():
         times = samples[:, :, layers].sum(axis=2)
         ratios = [paired_ratio(times[:, rank], times[:, 0]) for rank in range(len(fields[problem]))]
@@ -146,13 +151,16 @@ def _decide(context: Context, baseline: Baseline) -> Refined:
     plans["auto"] = race_plans(whole, [*incumbent, *plans.values(), *entered["auto"]], clock.left / 6)
 
     times = _fresh_times(whole, [plans["auto"], untuned, *plans.values()], 0.7 * clock.left)
+    is_disturbed = whole.is_disturbed() or context.measurer.others.busy_seconds > SPOILT * clock.elapsed
     # A new plan that these samples do not bear out gives way. A stored one has proved itself before.
     if untuned in entered[sides[0]] and not stored[sides[0]] and times[untuned] < times[plans[sides[0]]]:
         plans[sides[0]] = untuned
     if not stored["auto"]:
         plans["auto"] = min(plans.values(), key=times.__getitem__)
     shown = {"tuned": plans["auto"], "untuned": untuned} | {side: plans[side] for side in sides if side in plans}
-    return Refined(plans, {name: times[contender] for name, contender in shown.items() if contender in times})
+    return Refined(
+        plans, {name: times[contender] for name, contender in shown.items() if contender in times}, is_disturbed
+    )
 
 
 def _fresh_times(whole: WholeModel, contenders: Sequence[Contender], seconds: float) -> dict[Contender, float]:

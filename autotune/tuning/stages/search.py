@@ -87,6 +87,6 @@ def losses(answers: Answers) -> dict[LossKey, float]:
     found = {}
     for task, origin, pick in answers:
         cost = task.costs.get(pick) or task.costs.get(task.twin(pick), math.inf)
-        if task.winner and cost < math.inf:
+        if task.winner and cost < math.inf and task.doubted.isdisjoint((task.winner, task.twin(pick))):
             found[LossKey(*task.key, origin)] = max(cost / task.costs[task.winner] - 1, 0)
     return found

@@ -52,6 +52,7 @@ def store(context: Context, baseline: Baseline, refined: Refined, answers: Answe
         fallback=_fallback_shares(context.whole, refined),
         families=family_results(tasks),
         rounding_error=context.rounding_error,
+        busy=refined.is_disturbed,
     )
     return _with_trade(report, baseline, plans["auto"]) if baseline.tolerance.accuracy else report
 

@@ -27,14 +27,14 @@ def with_picks(base: Planned, picks: Sequence[Pick], flush_period: int | None = 
 
 def race_plans(whole: WholeModel, field: Sequence[Contender], seconds: float, most: int = MODEL_ROUNDS) -> Contender:
     """The first that runs, unless another leads and then beats it again on fresh samples. Each of the two timings has
-    about so many seconds, and at `most` so many rounds."""
+    about so many seconds, and at `most` so many rounds. On a busy machine the first stays."""
     field = [contender for contender in dict.fromkeys(field) if contender.error < math.inf]
     if len(field) == 1:
         return field[0]
     rounds = whole.rounds_within(field, seconds, most)
     samples = whole.time(field, rounds)
     ratios = [paired_ratio(samples[:, index], samples[:, 0]).median for index in range(len(field))]
-    if min(ratios) > 1 - TIE:
+    if whole.is_disturbed() or min(ratios) > 1 - TIE:
         return field[0]
     leader = field[int(np.argmin(ratios))]
-    return leader if beats(*whole.time([leader, field[0]], max(rounds, 7)).T) else field[0]
+    return leader if beats(*whole.time([leader, field[0]], max(rounds, 7)).T) and not whole.is_disturbed() else field[0]
