@@ -88,10 +88,21 @@ def as_anchor(planned: Planned, model: Model) -> Planned:
     return replace(planned, network=replace(planned.network, constants={}, notes=notes))
 
 
+def anchor_sizes(anchor: Planned, graph: Graph, axes: Scope) -> dict[str, int]:
+    """The values of the open graph's axes in a plan at a fixed size. One that depends on the data was a guess there,
+    which only its layers tell."""
+    pairs = [(shape, anchor.network.inputs[name].shape) for name, shape in graph.input_shapes.items()]
+    if axes.read:
+        fixed = {(layer.name, layer.problem.op): layer.problem.result for layer in anchor.network.layers}
+        results = ((node.problem.result, fixed.get((node.label or node.name, node.op), ())) for node in graph.nodes)
+        pairs += [(shape, own) for shape, own in results if len(shape) == len(own)]
+    return axes.typical | axes_of([shape for shape, _ in pairs], [own for _, own in pairs])
+
+
 def make_largest_typical(anchors: Sequence[Planned], model: Model, axes: Scope) -> None:
     """If the guards allow it."""
-    shapes = model.graph.input_shapes
-    largest = max(({name: anchor.network.inputs[name].shape for name in shapes} for anchor in anchors), key=volume)
-    values = axes.typical | axes_of(list(shapes.values()), list(largest.values()))
+    names = model.graph.input_shapes
+    largest = max(anchors, key=lambda anchor: volume({name: anchor.network.inputs[name].shape for name in names}))
+    values = anchor_sizes(largest, model.graph, axes)
     if all(at(guard, values) >= 0 for guard in axes.guards):
         axes.typical = values

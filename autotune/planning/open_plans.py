@@ -16,8 +16,9 @@ from autotune.graph.rewrites import fuse
 from autotune.graph.sites import Chooser
 from autotune.native.program import When
 from autotune.ops import Problem
-from autotune.ops.dims import FixedSizeError, Scope, Sizes, axes_of, typical
+from autotune.ops.dims import FixedSizeError, Scope, Sizes, typical
 from autotune.ops.formats import has_formats, in_format
+from autotune.planning.anchors import anchor_sizes
 from autotune.planning.model import Model
 from autotune.planning.plan import Plan, Planned
 from autotune.planning.ranges import Mark, RangePick, range_pick
@@ -90,8 +91,7 @@ def plan_open(
     )
     lead, known, sides = anchors[-1], defaultdict(list), {}
     for anchor in anchors:
-        shapes = [anchor.network.inputs[name].shape for name in graph.input_shapes]
-        sizes = axes.typical | axes_of(list(graph.input_shapes.values()), shapes)
+        sizes = anchor_sizes(anchor, graph, axes)
         rows = zip(
             _roles(anchor.network), anchor.network.layers, anchor.decisions.picks, anchor.decisions.reasons, strict=True
         )
@@ -120,8 +120,7 @@ def plan_open(
 
 
 def _as_posed(mark: Mark, layer: Layer, device: Device) -> Mark | None:
-    """At a fixed size a layer may have been cut into bands, or joined to others. A size that depends on the data was
-    a guess."""
+    """At a fixed size a layer may have been cut into bands, or joined to others."""
     with suppress(InputError):
         problem = layer.problem.at(mark.sizes)
         problem = in_format(

@@ -89,6 +89,11 @@ def test_a_bundle_has_the_kernels_that_load_asks_for(steps, picks, without_a_com
     assert without_a_compiler(*jobs) == [[], True]
 
 
+def test_layers_after_a_size_from_the_data_take_their_tuned_kernels_whatever_size_is_given(picks):
+    session = autotune.load(picks.model, cache=picks.cache)
+    assert [layer.origin for layer in session.layers if layer.op == "matmul"] == ["exact"]
+
+
 def test_a_bad_size_is_named_and_the_session_goes_on(steps):
     session = autotune.load(steps.bundle)
     assert (session.inputs["ids"], session.open_axes["keys"]) == ((1, 16), (0, 1))
