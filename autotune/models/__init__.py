@@ -88,6 +88,10 @@ def _read(model: str | os.PathLike[str] | Graph, input_shapes: InputShapes | Non
             from autotune.models.tnn.reader import read_tnn
 
             return read_tnn(path, input_shapes, outputs)
+        case "tflite":
+            from autotune.models.tflite.reader import read_tflite
+
+            return read_tflite(path, input_shapes, outputs)
 
     from autotune.models.onnx.reader import read_onnx
 

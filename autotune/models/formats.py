@@ -6,12 +6,13 @@ from pathlib import Path
 from autotune.errors import InputError
 from autotune.models.files import decode
 
+TFLITE_MARK = b"TFL3"
 NCNN_MAGIC = 7767517
 TNN_VERSIONS = {4206624770: 1, 4206624772: 2}
 """By magic number."""
 
 _STARTS = {"ncnn": re.compile(rf"\s*{NCNN_MAGIC}\s"), "tnn": re.compile(r'[\s"]*(\d+\s+){3}42066247\d\d\b')}
-_SUFFIXES = {".param": "ncnn", ".tnnproto": "tnn", ".pt2": "torch"}
+_SUFFIXES = {".param": "ncnn", ".tnnproto": "tnn", ".pt2": "torch", ".tflite": "tflite", ".lite": "tflite"}
 _WEIGHTS = {".bin": ("ncnn", ".param"), ".tnnmodel": ("TNN", ".tnnproto")}
 _ZIP_START = b"PK\x03\x04"
 _CHECKPOINTS = (".pt", ".pth", ".ckpt", ".safetensors")
@@ -19,10 +20,12 @@ _ONNX_START = b"\x08"  # the key of a model's first field
 
 
 def format_of(path: Path) -> str:
-    """One of "ncnn", "tnn", "torch" and "onnx". A file of weights is refused, with the name of the file to give."""
+    """One of "ncnn", "tnn", "tflite", "torch" and "onnx". A file of weights is refused, with the name of the file to give."""
     with path.open("rb") as file:
         start = file.read(4096)
     text, suffix, magic = decode(start), path.suffix.lower(), int.from_bytes(start[:4], "little")
+    if start[4:8] == TFLITE_MARK:
+        return "tflite"
     for name, pattern in _STARTS.items():
         if pattern.match(text):
             return name

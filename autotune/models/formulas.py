@@ -9,7 +9,7 @@ import numpy as np
 from autotune.models.builder import Builder, Span, Value
 from autotune.ops import Shape
 from autotune.ops.dims import FixedSizeError, agree, are_fixed, is_likely, least
-from autotune.ops.dtypes import FP32, INT64
+from autotune.ops.dtypes import FP32, INT64, UINT8
 
 _MAX_POWER = 16
 _HUGE = 3.4e38
@@ -149,6 +149,17 @@ def place_of(build: Builder, found: Value, axes: Sequence[int], *, last: bool = 
     return build.add("add", build.reduce(build.add("mul", found, from_end), "min", axes), count - 1)
 
 
+def place_of_extreme(build: Builder, x: Value, kind: str, axis: int, *, has_nan: bool, last: bool = False) -> Value:
+    """Of the "max" or the "min". A NaN is passed over, unless it comes first: then nothing beats it."""
+    numbers = build.where(build.add("equal", x, x), x, build.take(x, axis, range(1))) if has_nan else x
+    extreme = build.reduce(numbers, kind, [axis])
+    if last or not has_nan:
+        found = build.add("equal", x, extreme)
+    else:
+        found = build.add("equal", build.add("less" if kind == "max" else "greater", numbers, extreme), 0)
+    return place_of(build, found, [axis], last=last)
+
+
 def flat_index(build: Builder, indices: Sequence[Value], sizes: Sequence[int]) -> Value:
     """The place in these axes when they are read as one. Looking each index up checks it against its own axis."""
     if len(sizes) == 1:
@@ -156,6 +167,21 @@ def flat_index(build: Builder, indices: Sequence[Value], sizes: Sequence[int]) -
     with build.computing_in(INT64):
         offsets = (build.add("mul", build.positions(n), math.prod(sizes[axis + 1 :])) for axis, n in enumerate(sizes))
         return reduce(partial(build.add, "add"), map(build.gather, offsets, indices))
+
+
+def flat_places(build: Builder, indices: Value, shape: Shape, batch: int = 0) -> Value:
+    """The last axis of `indices` holds a position in the axes after the batch's. All those are read as one."""
+    *leading, depth = build.shape(indices)
+    with build.computing_in(INT64):
+        parts = [positions_along(build, shape[axis], len(leading) - axis) for axis in range(batch)]
+        parts += [build.take(indices, len(leading), range(place, place + 1)) for place in range(depth)]
+        return flat_index(build, parts, shape[: batch + depth])
+
+
+def gather_nd(build: Builder, x: Value, indices: Value, batch: int = 0) -> Value:
+    shape, (*leading, depth) = build.shape(x), build.shape(indices)
+    rows = build.reshape(x, (math.prod(shape[: batch + depth]), *shape[batch + depth :]))
+    return build.gather(rows, build.reshape(flat_places(build, indices, shape, batch), leading))
 
 
 def triangle(build: Builder, x: Value, diagonal: Value | int, *, upper: bool) -> Value:
@@ -329,3 +355,12 @@ def recurrent_results(build: Builder, y: Value, hidden: int, direction: str) -> 
         lasts = [build.take(y, 0, Span(end, 1)) for end in ends]
         results.append(build.concat([build.take(last, 2, part) for last, part in zip(lasts, columns, strict=True)], 0))
     return results
+
+
+def in_bytes_by_range(build: Builder, x: Value) -> tuple[Value, Value, Value]:
+    """Unsigned bytes that span the values and 0, their scale and their zero point."""
+    rank = len(build.shape(x))
+    both = build.add("byte_range", build.add("byte_range", x, apart=[rank - 2]) if rank > 1 else x)
+    scale, zero = (build.reshape(build.take(both, 1, range(at, at + 1)), ()) for at in (0, 1))
+    zero = build.add("saturate", zero, to=UINT8.name)
+    return build.quantize(x, scale, zero, UINT8), scale, zero

@@ -1,1 +1,1 @@
-"""What ncnn and TNN have in common: a text that lists layers and the blobs between them, with the weights elsewhere."""
+"""What ncnn, TNN and TFLite have in common: a list of layers and of the tensors between them."""

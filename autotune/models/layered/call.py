@@ -1,7 +1,7 @@
 """One layer as its converter sees it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,21 +13,24 @@ from autotune.models.converters import UnsupportedError
 from autotune.models.layered.layer import Layer
 from autotune.models.layered.weights import MAX_MADE_UP, Weights
 from autotune.ops.catalogue import problem_for
+from autotune.ops.dims import typical
 
 
 class LayerBuilder(Builder):
-    """A builder that bounds the work on constants, since a few bytes of text can ask for any amount of it."""
+    """A builder that bounds the work on constants, since a few bytes of a file can ask for any amount of it."""
 
+    most_constants = MAX_MADE_UP
     _folded = 0
 
-    def add(self, op: str, *operands: Value | float, **attributes: Any) -> Value:
-        if not any(isinstance(operand, str) for operand in operands):
+    def _node(self, op: str, tensors: Sequence[str], attributes: Mapping[str, Any]) -> Value:
+        shapes = [self.shape(x) for x in tensors]
+        if all(x in self.graph.constants or 0 in shape for x, shape in zip(tensors, shapes, strict=True)):
             try:
-                problem = problem_for(op, [np.shape(operand) for operand in operands], attributes)
+                problem = problem_for(op, shapes, attributes, tuple(map(self.dtype, tensors)))
             except InputError:
-                return super().add(op, *operands, **attributes)  # which names the layer
-            self.charge(math.prod(problem.result) * max(problem.operator.terms(problem) // 16, 1))
-        return super().add(op, *operands, **attributes)
+                return super()._node(op, tensors, attributes)  # which names the layer
+            self.charge(math.prod(problem.result) * max(typical(problem.operator.terms(problem)) // 16, 1))
+        return super()._node(op, tensors, attributes)
 
     def concat(self, parts: Sequence[Value], axis: int) -> Value:
         if not any(isinstance(part, str) for part in parts):
@@ -45,9 +48,10 @@ class LayerBuilder(Builder):
 
     def charge(self, values: int) -> None:
         """Count values that are about to be computed at import."""
-        self._folded += values
-        if self._folded > MAX_MADE_UP:
-            raise InputError(f"layer {self.layer!r} is past the limit of 2^28 computed constants; check its sizes")
+        self._folded += typical(values)
+        if self._folded > self.most_constants:
+            limit = f"{self.most_constants:,} computed constants"
+            raise InputError(f"layer {self.layer!r} is past the limit of {limit}; check its sizes")
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,9 @@ from autotune.models.layered.layer import Layer
 from autotune.models.layered.net import Net
 from autotune.models.layered.weights import Stored, Weights
 from autotune.models.wiring import printable, quoted
+from autotune.models.axes import OpenShapes
 from autotune.ops import Shape
+from autotune.ops.dtypes import FP32, find_dtype
 
 
 class UnsupportedLayersError(InputError):
@@ -28,6 +30,9 @@ def unknown_kinds(net: Net, converters: Converters) -> set[str]:
 
 
 class Walk:
+    allows_empty = False
+    """Whether a layer may make a tensor with no values."""
+
     def __init__(
         self,
         net: Net,
@@ -37,12 +42,13 @@ class Walk:
         *,
         blank: bool = False,
         types: Mapping[str, str] | None = None,
+        axes: OpenShapes | None = None,
     ) -> None:
+        """`types` are those of the inputs and the outputs that are not float32."""
         self.net, self.converters = net, converters
-        self.build = LayerBuilder(net.name)
-        self.values = {
-            name: self.build.input(name, shape, (types or {}).get(name, "float32")) for name, shape in shapes.items()
-        }
+        self.build = LayerBuilder(net.name, axes)
+        self.types = {name: find_dtype(dtype) for name, dtype in (types or {}).items()}
+        self.values = {x: self.build.input(x, shape, self.types.get(x, FP32)) for x, shape in shapes.items()}
         self.unsupported = unknown_kinds(net, converters)
         self.weights = Weights(self.build.graph, stored, blank=blank or bool(self.unsupported))
         self.done = 0
@@ -64,7 +70,7 @@ class Walk:
         outputs = {blob: self.values[blob] for blob in self.net.outputs}
         if not outputs:
             raise InputError(f"{self.net.name!r} has no layer that makes an output; convert the model again")
-        graph = self.build.finish(outputs)
+        graph = self.build.finish(outputs, self.types)
         graph.notes[:0] = self.net.notes
         return graph
 
@@ -80,7 +86,7 @@ class Walk:
             return
         if self._wanted.intersection(layer.outputs[len(results) :]):
             raise layer.malformed(f"it has {len(layer.outputs)} outputs, where it makes {len(results)}")
-        if any(0 in self.build.shape(result) for result in results):
+        if not self.allows_empty and any(0 in self.build.shape(result) for result in results):
             raise self.build.misfit("it leaves no output")
         self.values.update(zip(layer.outputs, results, strict=False))
         check_node_count(len(self.build.graph.nodes))

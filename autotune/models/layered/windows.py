@@ -18,7 +18,7 @@ _LOWEST = float(np.finfo(np.float32).min)
 _MOST_BINS = 256
 
 
-def _check_padded(build: Builder, x: Value, padding: Padding) -> None:
+def check_padded(build: Builder, x: Value, padding: Padding) -> None:
     """A large stride can hide a vast padding behind a small result."""
     batch, channels, *image = build.shape(x)
     check_size((batch, channels, *map(sum, zip(image, *padding, strict=True))))
@@ -27,7 +27,7 @@ def _check_padded(build: Builder, x: Value, padding: Padding) -> None:
 def convolve(
     build: Builder, x: Value, weights: Value, stride: Sequence[int], dilation: Sequence[int], padding: Padding
 ) -> Value:
-    _check_padded(build, x, padding)
+    check_padded(build, x, padding)
     groups, amounts = build.shape(x)[1] // build.shape(weights)[1], (*padding.before, *padding.after)
     return build.add("conv2d", x, weights, stride=stride, dilation=dilation, padding=amounts, groups=groups)
 
@@ -55,7 +55,7 @@ def pool(
     Such a window's maximum is the lowest float, as in ncnn and TNN, and its mean is 0. With `count_padding` a mean
     also counts the cells that rounding up adds. Where torch's rule gives the same, the problem is the one torch poses.
     """
-    _check_padded(build, x, padding)
+    check_padded(build, x, padding)
     image, (before, after) = build.shape(x)[2:], padding
     slides = [Slide(image[i], kernel[i], stride[i], before[i], after[i], 1, True) for i in (0, 1)]
     rooms = [slide.size + slide.before + slide.after - slide.kernel for slide in slides]

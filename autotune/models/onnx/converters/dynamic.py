@@ -19,18 +19,9 @@ from autotune.ops.operators.quantisation import centred
 _EXACT_TERMS = 256  # 256 · 255² is below 2^24
 
 
-def _by_its_range(build: Builder, x: Value) -> tuple[Value, Value, Value]:
-    """Unsigned bytes that span the values and 0, their scale and their zero point."""
-    rank = len(build.shape(x))
-    both = build.add("byte_range", build.add("byte_range", x, apart=[rank - 2]) if rank > 1 else x)
-    scale, zero = (build.reshape(build.take(both, 1, range(at, at + 1)), ()) for at in (0, 1))
-    zero = build.add("saturate", zero, to=UINT8.name)
-    return build.quantize(x, scale, zero, UINT8), scale, zero
-
-
 @converts("DynamicQuantizeLinear")
 def _quantize(build: Builder, call: OnnxCall) -> Sequence[Value]:
-    return _by_its_range(build, call[0])
+    return formulas.in_bytes_by_range(build, call[0])
 
 
 def _sums(build: Builder, a: Value, a_zero: Value, b: Value, b_zero: Value) -> Value:
@@ -75,7 +66,7 @@ def _scaled(build: Builder, sums: Value, scales: Sequence[Value], bias: Value | 
 
 @converts(*contrib("DynamicQuantizeMatMul"))
 def _dynamic_matmul(build: Builder, call: OnnxCall) -> Value:
-    (a, scale, zero), b = _by_its_range(build, call[0]), Quantised.input(build, call, 1, -1)
+    (a, scale, zero), b = formulas.in_bytes_by_range(build, call[0]), Quantised.input(build, call, 1, -1)
     return _scaled(build, _sums(build, a, zero, call[1], b.zero(3)), (b.scale(2), scale), call.optional(4))
 
 
@@ -101,4 +92,4 @@ def _lstm(build: Builder, call: OnnxCall) -> Sequence[Value]:
         tensor = replace(tensor, axis=1, block=1) if len(build.shape(call[place])) == 2 else tensor
         tables = (np.broadcast_to(x, (count, rows))[..., None] for x in (tensor.scale(place), tensor.zero(place + 1)))
         matrices.append(build.dequantize(*(in_our_order(call, x) for x in (np.swapaxes(call[index], 1, 2), *tables))))
-    return recurrent_layer(build, call, build.dequantize(*_by_its_range(build, call[0])), *matrices)
+    return recurrent_layer(build, call, build.dequantize(*formulas.in_bytes_by_range(build, call[0])), *matrices)

@@ -63,20 +63,9 @@ def _gather_elements(build: Builder, call: OnnxCall) -> Value:
     return build.gather(_leading_part(build, x, shape, axis), call[1], axis=axis, elements=True)
 
 
-def _flat_places(build: Builder, indices: Value, shape: Shape, batch: int = 0) -> Value:
-    """The last axis of `indices` holds a position in the axes after the batch's. All those are read as one."""
-    *leading, depth = build.shape(indices)
-    with build.computing_in(INT64):
-        parts = [formulas.positions_along(build, shape[axis], len(leading) - axis) for axis in range(batch)]
-        parts += [build.take(indices, len(leading), range(place, place + 1)) for place in range(depth)]
-        return formulas.flat_index(build, parts, shape[: batch + depth])
-
-
 @converts("GatherND")
 def _gather_nd(build: Builder, call: OnnxCall) -> Value:
-    shape, (*leading, depth), batch = build.shape(call[0]), build.shape(call[1]), call.get("batch_dims", 0)
-    x = build.reshape(call[0], (math.prod(shape[: batch + depth]), *shape[batch + depth :]))
-    return build.gather(x, build.reshape(_flat_places(build, call[1], shape, batch), leading))
+    return formulas.gather_nd(build, call[0], call[1], call.get("batch_dims", 0))
 
 
 def _reduction(call: OnnxCall) -> str:
@@ -90,7 +79,7 @@ def _scatter_nd(build: Builder, call: OnnxCall) -> Value:
     shape, (*leading, depth) = build.shape(call[0]), build.shape(call[1])
     count, width = math.prod(leading), math.prod(shape[depth:])
     x, updates = build.reshape(call[0], (math.prod(shape[:depth]), width)), build.reshape(call[2], (count, width))
-    places = build.reshape(_flat_places(build, call[1], shape), (count, 1))
+    places = build.reshape(formulas.flat_places(build, call[1], shape), (count, 1))
     return build.reshape(build.scatter(x, places, updates, reduction=_reduction(call)), shape)
 
 

@@ -74,13 +74,5 @@ def _position_of_extreme(build: Builder, call: OnnxCall) -> Value:
     x, shape = call[0], build.shape(call[0])
     axis = build.axis(call.get("axis", 0), len(shape))
     kind, last = call.op[3:].lower(), bool(call.get("select_last_index"))
-    # As in onnxruntime, a NaN is passed over, unless it comes first: then nothing beats it.
-    has_nan = call.type_of(0).kind not in "iub"
-    numbers = build.where(build.add("equal", x, x), x, build.take(x, axis, range(1))) if has_nan else x
-    extreme = build.reduce(numbers, kind, [axis])
-    if last or not has_nan:
-        found = build.add("equal", x, extreme)
-    else:
-        found = build.add("equal", build.add("less" if kind == "max" else "greater", numbers, extreme), 0)
-    y = formulas.place_of(build, found, [axis], last=last)
+    y = formulas.place_of_extreme(build, x, kind, axis, has_nan=call.type_of(0).kind not in "iub", last=last)
     return y if call.get("keepdims", 1) else build.reshape(y, shape[:axis] + shape[axis + 1 :])

@@ -1,0 +1,1 @@
+"""Reads TFLite (LiteRT) files."""
