@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 @click.option(
     "--against",
     metavar="ENGINES",
-    help="Some of onnxruntime,openvino,ncnn,torch; for --op, of scipy,numpy,torch. Default: all installed.",
+    help="Some of onnxruntime,openvino,ncnn,litert,mnn,torch; for --op, of scipy,numpy,torch. Default: all installed.",
 )
 @options.input_shapes
 @options.any_device
@@ -110,7 +110,7 @@ def _bench_models(
 
     if (remote := is_remote(loading["device"])) and against:
         raise InputError("other engines cannot run on a remote device; leave out --against")
-    peers, placement = [] if remote else choose_peers(against), loading["placement"]
+    peers, placement = choose_peers(against) if against else [], loading["placement"]
     precision, samples = loading["precision"], read_samples(files, options.note)
     machine = reach_machine(loading["device"], threads, placement)
     asked, contents = machine.in_precision(precision), Store(cache_path(loading["cache"])).read()
@@ -129,12 +129,17 @@ def _bench_models(
         own = (tolerance or stored_tolerance(contents, key) or allowed) if allowed else None
         allowance = Allowance(own, samples[::2], samples[1::2] or samples) if own else None
         entries[name] = graph.input_shapes if samples else shapes, allowance
+    if against is None and not remote:
+        peers = choose_peers(None, list(entries))
     if allowed and not samples:
         options.note("errors are judged on random noise, which says little; give real samples with --input")
     if isinstance(machine, Board):
         options.note(*machine.notes)
     elif not peers and against is None:
-        click.echo("Note: no other engine is installed; pip install onnxruntime openvino ncnn pnnx", err=True)
+        click.echo(
+            "Note: no other engine is installed; pip install onnxruntime openvino ncnn pnnx ai-edge-litert MNN",
+            err=True,
+        )
     results = []
     for name, (size, allowance) in entries.items():
         click.echo(f"Timing {name}", err=True)

@@ -26,6 +26,8 @@ class Setup:
     threads: int
     options: dict[str, Any]
     """More arguments of `autotune.load`."""
+    outputs: list[str]
+    is_tflite: bool
 
     @staticmethod
     def read(folder: Path) -> "Setup":
@@ -34,6 +36,10 @@ class Setup:
     @property
     def int8(self) -> str:
         return str(Path(self.onnx).with_name("int8.onnx"))
+
+    @property
+    def mnn(self) -> str:
+        return str(Path(self.onnx).with_name("model.mnn"))
 
     def samples(self, folder: Path, purpose: str) -> Iterator[dict[str, Any]]:
         for number in range(len(list(folder.glob(f"{purpose} *.npz")))):
@@ -93,6 +99,50 @@ def _ncnn(setup: Setup, in_fp32: bool = True) -> Inference:
     return run
 
 
+def _litert(setup: Setup) -> Inference:
+    """XNNPACK is its default delegate, and with its latest features takes the most operators."""
+    from ai_edge_litert.interpreter import Interpreter
+
+    net = Interpreter(setup.model, num_threads=setup.threads, experimental_default_delegate_latest_features=True)
+    places, results = ([x["index"] for x in own] for own in (net.get_input_details(), net.get_output_details()))
+    if len(places) != len(setup.input_shapes):
+        raise RuntimeError("it keeps the model's variables to itself, so it cannot be given the same inputs")
+    for place, shape in zip(places, setup.input_shapes.values(), strict=True):
+        net.resize_tensor_input(place, shape)
+    net.allocate_tensors()
+
+    def run(inputs: Mapping[str, Any]) -> list[Any]:
+        for place, array in zip(places, inputs.values(), strict=True):
+            net.set_tensor(place, array)
+        net.invoke()
+        return [net.get_tensor(result) for result in results]
+
+    return run
+
+
+def _mnn(setup: Setup) -> Inference:
+    from MNN import expr, nn
+
+    runtime = nn.create_runtime_manager(({"backend": 0, "precision": "high", "numThread": setup.threads},))
+    options = {"runtime_manager": runtime, "shape_mutable": False, "rearrange": True}
+    net = nn.load_module_from_file(setup.mnn, list(setup.input_shapes), setup.outputs, **options)
+    order = expr.NHWC if setup.is_tflite else expr.NCHW
+    types = {"float32": expr.float, "uint8": expr.uint8, "int32": expr.int, "int64": expr.int}
+
+    def given(array: Any) -> Any:
+        if array.dtype.name not in types:
+            raise RuntimeError(f"its Python package takes no input of {array.dtype.name}")
+        return expr.const(
+            array.astype(np.int32) if array.itemsize == 8 else array, array.shape, order, types[array.dtype.name]
+        )
+
+    def run(inputs: Mapping[str, Any]) -> list[Any]:
+        results = [expr.convert(y, order) for y in net.forward(list(map(given, inputs.values())))]
+        return [np.array(y.read()) for y in results]
+
+    return run
+
+
 def _torch(setup: Setup) -> Inference:
     from autotune.comparison.eager import eager_runner
     from autotune.models import read_model
@@ -106,9 +156,12 @@ ENGINES: dict[str, Callable[[Setup], Inference]] = {
     "onnxruntime": _onnxruntime,
     "openvino": _openvino,
     "ncnn": _ncnn,
+    "litert": _litert,
+    "mnn": _mnn,
     "torch": _torch,
 }
 PEERS = tuple(ENGINES)[1:]
+_MODULES = {"litert": "ai_edge_litert", "mnn": "MNN"}
 NARROW_MODES: dict[str, Callable[[Setup], Inference]] = {
     "onnxruntime int8": lambda setup: _onnxruntime(replace(setup, onnx=setup.int8)),
     "openvino default": partial(_openvino, in_fp32=False),
@@ -125,6 +178,6 @@ def find_pnnx() -> str | None:
 
 
 def missing_package(peer: str) -> str | None:
-    if importlib.util.find_spec(peer) is None:
-        return peer
+    if importlib.util.find_spec(module := _MODULES.get(peer, peer)) is None:
+        return module.replace("_", "-")
     return "pnnx" if peer == "ncnn" and not find_pnnx() else None

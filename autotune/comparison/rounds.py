@@ -4,7 +4,7 @@ import json
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -95,10 +95,16 @@ class _Standard:
         )
 
 
-def choose_peers(names: str | None) -> list[str]:
-    """Those named, with commas between them; by default those that are installed."""
+def is_tflite(model: str) -> bool:
+    return model not in ZOO and not is_factory(model) and format_of(Path(model)) == "tflite"
+
+
+def choose_peers(names: str | None, models: Sequence[str] = ()) -> list[str]:
+    """Those named, with commas between them; by default those that are installed, and can read one of the models."""
     if names is None:
-        return [peer for peer in PEERS if not missing_package(peer)]
+        return [
+            peer for peer in PEERS if not missing_package(peer) and (peer != "litert" or any(map(is_tflite, models)))
+        ]
     peers = list(dict.fromkeys(filter(None, map(str.strip, names.lower().split(",")))))
     for peer in peers:
         if peer not in PEERS:
@@ -145,6 +151,23 @@ def _convert_for_ncnn(setup: Setup) -> str:
     return "" if path.with_suffix(".ncnn.bin").exists() else "pnnx cannot convert the model"
 
 
+def _convert_for_mnn(setup: Setup) -> str:
+    """Returns what went wrong, or nothing. The package's own command would install a client that reports its use."""
+    kind, source = ("TFLITE", setup.model) if setup.is_tflite else ("ONNX", setup.onnx)
+    options = ["-f", kind, "--modelFile", str(Path(source).resolve()), "--MNNModel", setup.mnn]
+    with suppress(subprocess.TimeoutExpired):
+        command = [sys.executable, "-c", "import sys, _tools; _tools.mnnconvert(sys.argv)", *options]
+        subprocess.run(command, cwd=Path(setup.mnn).parent, capture_output=True, timeout=CONVERT_SECONDS, check=False)
+    return "" if Path(setup.mnn).exists() else "MNN cannot convert the model"
+
+
+_PREPARATIONS: dict[str, Callable[[Setup], str]] = {
+    "ncnn": _convert_for_ncnn,
+    "mnn": _convert_for_mnn,
+    "litert": lambda setup: "" if setup.is_tflite else "it reads only TFLite files",
+}
+
+
 def _quantise(folder: Path, graph: Graph, machine: Machine, samples: Sequence[Inputs]) -> str:
     """Returns what went wrong, or nothing."""
     if missing_package("onnxruntime"):
@@ -180,13 +203,14 @@ def _stage(folder: Path, model: str, graph: Graph, machine: Machine, options: di
     onnx = folder / "model.onnx"
     if model in ZOO:
         save_onnx(graph, onnx)
-    elif is_factory(model) or format_of(Path(model)) == "torch":
+    elif is_factory(model) or format_of(Path(model)) in ("torch", "tflite"):
         with suppress(InputError):  # a layer that is left to torch has no ONNX form, and only those peers need one
             save_onnx(graph, onnx)
     else:  # peers get the user's own file; only the converter's output goes beside the link
         onnx.symlink_to(Path(model).resolve())
     shapes = {name: list(shape) for name, shape in graph.input_shapes.items()}
-    setup = Setup(model, str(onnx), shapes, machine.cpu.threads, options)
+    outputs = list(graph.head.outputs if graph.head else graph.outputs)
+    setup = Setup(model, str(onnx), shapes, machine.cpu.threads, options, outputs, is_tflite(model))
     (folder / "setup.json").write_text(json.dumps(asdict(setup)))
     return setup
 
@@ -198,7 +222,7 @@ def _entrants(
     failures = {"autotune": ""}
     for peer in peers:
         modes = [mode for mode in NARROW_MODES if allowance and mode.split()[0] == peer]
-        failures |= dict.fromkeys([peer, *modes], _convert_for_ncnn(setup) if peer == "ncnn" else "")
+        failures |= dict.fromkeys([peer, *modes], _PREPARATIONS[peer](setup) if peer in _PREPARATIONS else "")
     in_int8 = [name for name in failures if name.endswith("int8")]
     if any(node.problem.dtype.is_byte for node in graph.nodes):  # the file is quantised already
         return {name: failure for name, failure in failures.items() if name not in in_int8}
