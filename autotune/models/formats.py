@@ -17,10 +17,38 @@ _WEIGHTS = {".bin": ("ncnn", ".param"), ".tnnmodel": ("TNN", ".tnnproto")}
 _ZIP_START = b"PK\x03\x04"
 _CHECKPOINTS = (".pt", ".pth", ".ckpt", ".safetensors")
 _ONNX_START = b"\x08"  # the key of a model's first field
+_OTHER_STARTS = {
+    rb"(?s).{4}ORTM": "an onnxruntime model in its own format (.ort)",
+    rb"(?s).{4}ET\d\d": "an ExecuTorch program",
+    rb"(?s).{4}CIR0": "a Circle model",
+    rb"GGUF": "a GGUF file of llama.cpp",
+    rb"LITERTLM": "a LiteRT-LM bundle",
+    rb"RKNN": "a model compiled for Rockchip's NPU",
+    rb"[fp]trt": "a TensorRT engine",
+    rb"\x89HDF\r\n": "an HDF5 file, as Keras saves",
+    rb"\x93NUMPY": "a numpy array",
+    rb"(<\?xml[^>]*>)?\s*<net\s": "an OpenVINO model",
+}
+_OTHER_SUFFIXES = {
+    ".mnn": "an MNN model",
+    ".keras": "a Keras model",
+    ".pb": "a TensorFlow graph",
+    ".pbtxt": "a TensorFlow or MediaPipe graph",
+    ".mlmodel": "a Core ML model",
+    ".nb": "a Paddle Lite model",
+    ".dlc": "a Qualcomm DLC file",
+    ".ms": "a MindSpore Lite model",
+    ".npz": "an archive of numpy arrays",
+    **dict.fromkeys((".pdmodel", ".pdiparams"), "a Paddle model"),
+    **dict.fromkeys((".caffemodel", ".prototxt"), "a Caffe model"),
+    **dict.fromkeys((".cfg", ".weights"), "a Darknet model"),
+}
+_ARCHIVE = re.compile(rb"(?s)\x1f\x8b\x08|\xfd7zXZ|BZh\d1AY|\x28\xb5\x2f\xfd|.{257}ustar[\0 ]")
+_TFLITE_ARCHIVE = re.compile(rb"(?s)\0*PK\x03\x04.{26}[ -~]+?\.tflite")  # MediaPipe's .task files
 
 
 def format_of(path: Path) -> str:
-    """One of "ncnn", "tnn", "tflite", "torch" and "onnx". A file of weights is refused, with the name of the file to give."""
+    """One of "ncnn", "tnn", "tflite", "torch" and "onnx". Other formats and files of weights are refused by name."""
     with path.open("rb") as file:
         start = file.read(4096)
     text, suffix, magic = decode(start), path.suffix.lower(), int.from_bytes(start[:4], "little")
@@ -29,6 +57,12 @@ def format_of(path: Path) -> str:
     for name, pattern in _STARTS.items():
         if pattern.match(text):
             return name
+    if _ARCHIVE.match(start) or _TFLITE_ARCHIVE.match(start):
+        raise InputError(f"{str(path)!r} is an archive; unpack it, and give the model that it holds")
+    for what in (what for pattern, what in _OTHER_STARTS.items() if re.match(pattern, start)):
+        raise _not_read(path, f"is {what}")
+    if start.startswith(_ZIP_START):
+        refuse_by_suffix(path)
     if start.startswith(_ZIP_START) and suffix != ".onnx" and (b"/data.pkl" not in start[:300] or suffix == ".pt2"):
         return "torch"
     is_pickle = start.startswith(_ZIP_START) and b"/data.pkl" in start[:300]
@@ -46,6 +80,18 @@ def format_of(path: Path) -> str:
         graph = path.with_suffix(wanted)
         if graph.is_file():
             raise InputError(f"{str(path)!r} holds only {engine} weights; give the graph, {str(graph)!r}")
+        if path.with_suffix(".xml").is_file() and not start.startswith(_ONNX_START):
+            raise _not_read(path, "looks like the weights of an OpenVINO model")
         if not start.startswith(_ONNX_START):
             raise InputError(f"{str(path)!r} looks like {engine} weights, with no graph; give their {wanted} file")
     return _SUFFIXES.get(suffix, "onnx")
+
+
+def refuse_by_suffix(path: Path) -> None:
+    """For a file that is in none of our formats. These others have no mark, and some start as ONNX does."""
+    if what := _OTHER_SUFFIXES.get(path.suffix.lower()):
+        raise _not_read(path, f"looks like {what}")
+
+
+def _not_read(path: Path, verdict: str) -> InputError:
+    return InputError(f"{str(path)!r} {verdict}, which is not read here; convert the model to ONNX or TFLite")

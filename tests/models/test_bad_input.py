@@ -1,3 +1,4 @@
+import gzip
 import os
 
 import numpy as np
@@ -68,6 +69,32 @@ def test_directory_and_pipe(tmp_path):
 def test_other_content(content, message, tmp_path):
     (tmp_path / "model.onnx").write_bytes(content)
     assert message in refusal(tmp_path / "model.onnx")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("model.onnx", b"\x14\0\0\0ORTM\0\0", "is an onnxruntime model in its own format"),
+        ("model.pte", b"\x1c\0\0\0ET12\0\0", "is an ExecuTorch program"),
+        ("model.bin", b"GGUF\3\0\0\0", "is a GGUF file"),
+        ("model.h5", b"\x89HDF\r\n\x1a\n", "Keras"),
+        ("model.keras", b"PK\3\4" + bytes(26) + b"metadata.json", "looks like a Keras model"),
+        ("model.task", b"\0\0PK\3\4" + bytes(26) + b"face_detector.tflite", "is an archive; unpack it"),
+        ("model.tgz", gzip.compress(b"model"), "is an archive"),
+        ("model.xml", b'<?xml version="1.0"?>\n<net name="a" version="11">', "is an OpenVINO model"),
+        ("saved_model.pb", b"\x08\x01\x12\x02\x0a\x00", "looks like a TensorFlow graph"),
+        ("model.mlmodel", b"\x08\x04\x12\x02\x0a\x00", "looks like a Core ML model"),
+        ("model.mnn", b"\x20\0\0\0\x1c\0\x24\0", "looks like an MNN model"),
+        ("deploy.prototxt", b'name: "net"\nlayer {', "looks like a Caffe model"),
+    ],
+)
+def test_other_formats_are_named(name, content, message, tmp_path):
+    (tmp_path / name).write_bytes(content)
+    assert message in refusal(tmp_path / name)
+
+
+def test_an_onnx_file_may_have_the_suffix_of_another_format(tmp_path):
+    assert read_model(saved(dense(), tmp_path).rename(tmp_path / "model.pb")).output_shapes == {"y": (1, 5)}
 
 
 def test_a_cut_at_any_byte(tmp_path):

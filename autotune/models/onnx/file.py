@@ -15,6 +15,7 @@ from autotune.graph.cut import outputs_to_read
 from autotune.memo import cached_property
 from autotune.models.axes import Declared
 from autotune.models.files import check_file, check_node_count
+from autotune.models.formats import refuse_by_suffix
 from autotune.models.onnx import messages as onnx
 from autotune.models.onnx.parsing import LARGE, parse_model
 from autotune.models.onnx.types import NUMPY_TYPES, is_half, is_number, numpy_type, type_name
@@ -46,9 +47,10 @@ class OnnxFile:
         try:
             model = parse_model(path)
         except (DecodeError, UnicodeDecodeError):
-            raise self.damaged("is cut off, or is not an ONNX file") from None
+            model = onnx.ModelProto()
         # The operator sets are stored after the graph, so a cut between two fields parses, and loses them.
         if not model.graph.output or not model.opset_import:
+            refuse_by_suffix(path)
             raise self.damaged("is cut off, or is not an ONNX file")
         # As in onnxruntime, a domain's last entry counts, and a function's operators are of the model's version.
         imports = [entry for owner in (*model.functions, model) for entry in owner.opset_import]
