@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from autotune.bundles.sizes import Sized
     from autotune.cache import Contents
 
-MODEL_HELP = "A zoo model; an ONNX, ncnn, TNN or .pt2 file; or package.module:function, which makes a torch module."
+MODEL_HELP = "A zoo model; an ONNX, TFLite, ncnn, TNN or .pt2 file; or package.module:function, for a torch module."
 
 
 def model(required: bool = True) -> Callable[[Any], Any]:

@@ -121,7 +121,12 @@ def chained_reshapes(graph: Editor, node: Node) -> str | None:
 def padding_into_window(graph: Editor, node: Node) -> str | None:
     averages = node.op == "avg_pool2d" and node.problem["count_include_pad"] and not node.problem["ceil_mode"]
     pad = graph.maker(node.inputs[0], "pad") if node.op == "conv2d" or averages else None
-    if not pad or pad.problem["mode"] != "constant" or pad.problem["value"]:
+    return with_padding(graph, node, pad) if pad else None
+
+
+def with_padding(graph: Editor, node: Node, pad: Node) -> str | None:
+    """The window on the input of `pad`, if that only puts zeros around the image."""
+    if pad.problem["mode"] != "constant" or pad.problem["value"]:
         return None
     before, after = pad.problem["before"], pad.problem["after"]
     if any(before[:2] + after[:2]):

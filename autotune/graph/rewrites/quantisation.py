@@ -11,9 +11,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from autotune.graph.editor import pruned, without_repeats
+from autotune.graph.editor import Editor, pruned, rewrite, without_repeats
 from autotune.graph.exactness import ORDINARY, are_ordinary
 from autotune.graph.graph import Graph, Node
+from autotune.graph.rewrites.canonical import with_padding
 from autotune.graph.rewrites.scaled import Scaled, ScaledGraph, least
 from autotune.ops import Array
 from autotune.ops.dtypes import FP32, INT8, INT32, find_dtype
@@ -28,7 +29,21 @@ _PRODUCTS = ("conv2d", "matmul", "dense")
 
 def in_integers(graph: Graph) -> Graph:
     is_quantised = any(node.op in _ROUNDINGS for node in graph.nodes)
-    return _Pass(without_repeats(graph)).run() if is_quantised else graph
+    return _Pass(without_repeats(rewrite(graph, [_padding_of_bytes]))).run() if is_quantised else graph
+
+
+def _padding_of_bytes(graph: Editor, node: Node) -> str | None:
+    """Zeros around a dequantised tensor round to its zero point, so they can be a convolution's own padding."""
+    chain = [node]
+    for op in ("dequantize", "quantize", "pad", "dequantize"):
+        if node.op != "conv2d" or not (maker := graph.maker(chain[-1].inputs[0], op)):
+            return None
+        chain.append(maker)
+    _, last, rounding, pad, first = chain
+    steps = [[graph.constants.get(x) for x in own.inputs[1:]] for own in (first, rounding, last)]
+    if any(x is None or x.size > 1 or x != usual for own in steps for x, usual in zip(own, steps[0], strict=True)):
+        return None
+    return with_padding(graph, node, pad) if first.problem.dtype is last.problem.dtype else None
 
 
 class _Pass(ScaledGraph):

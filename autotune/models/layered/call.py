@@ -5,8 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from autotune.errors import InputError
 from autotune.models.builder import Builder, Value
 from autotune.models.converters import UnsupportedError

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 
 from autotune.errors import InputError
 from autotune.graph import Graph
+from autotune.models.axes import OpenShapes
 from autotune.models.builder import Value
 from autotune.models.converters import Converters, UnsupportedError, blaming
 from autotune.models.files import check_node_count
@@ -12,7 +13,6 @@ from autotune.models.layered.layer import Layer
 from autotune.models.layered.net import Net
 from autotune.models.layered.weights import Stored, Weights
 from autotune.models.wiring import printable, quoted
-from autotune.models.axes import OpenShapes
 from autotune.ops import Shape
 from autotune.ops.dtypes import FP32, find_dtype
 

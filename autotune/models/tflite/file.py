@@ -112,7 +112,8 @@ class TfliteFile:
             raise self._damaged("its tables refer to many times more than it holds")
 
     def _entry(self, table: Any, vector: str, index: int) -> Any:
-        if not 0 <= index < (count := getattr(table, f"{vector}Length")()):
+        count = getattr(table, f"{vector}Length")()
+        if not 0 <= index < count:
             raise self._damaged(f"it refers to entry {index} of its {count} {vector}")
         return getattr(table, vector)(index)
 
@@ -122,9 +123,10 @@ class TfliteFile:
         return values if isinstance(values, np.ndarray) and values.size else None
 
     def _numbers(self, table: Any, name: str) -> list[int]:
-        values = self._vector(table, name)
-        self._spend(15 * np.size(values))  # each is an object, and perhaps a tensor to read
-        return [] if values is None else values.tolist()
+        if (values := self._vector(table, name)) is None:
+            return []
+        self._spend(15 * values.size)  # each is an object, and perhaps a tensor to read
+        return list(values.tolist())
 
     def _text(self, text: bytes | None) -> str:
         if text and self._data.endswith(text):  # a zero follows a whole one
@@ -177,7 +179,7 @@ class TfliteFile:
             return {}
         own = _as(table, found)
         options = {name: getattr(own, name)() for name in _getters(table)}
-        options |= {name: self._text(x) for name, x in options.items() if isinstance(x, bytes)}
+        options |= {name: self._text(x) for name, x in options.items() if isinstance(x, bytes | None)}
         vectors = (name.removesuffix("AsNumpy") for name in vars(table) if name.endswith("AsNumpy"))
         return options | {name: self._numbers(own, name) for name in vectors}
 

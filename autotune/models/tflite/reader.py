@@ -1,6 +1,6 @@
 """From a `.tflite` file to a graph."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,9 +10,10 @@ from autotune.models.axes import OpenShapes
 from autotune.models.layered.net import Net, ending_at, pruned, without_head
 from autotune.models.sizes import InputShapes, declared_open, resolve_shapes
 from autotune.models.tflite.file import Subgraph, TfliteFile
-from autotune.models.tflite.states import with_states_outside
+from autotune.models.tflite.states import NEXT, with_states_outside
+from autotune.models.tflite.tensors import QUANTISED, Tensor
 from autotune.models.tflite.walk import TfliteWalk
-from autotune.models.wiring import in_order, quoted
+from autotune.models.wiring import in_order, listed, quoted
 from autotune.ops import Shape
 
 _HEADS = ("custom:TFLite_Detection_PostProcess",)
@@ -20,12 +21,14 @@ _HEADS = ("custom:TFLite_Detection_PostProcess",)
 
 def read_tflite(path: Path, input_shapes: InputShapes | OpenShapes | None = None, wanted: Sequence[str] = ()) -> Graph:
     file = TfliteFile(path)
-    main, notes = with_states_outside(file, file.subgraph(0))
+    own = file.subgraph(0)
+    main, notes = with_states_outside(file, own)
     net = pruned(without_head(ending_at(_wired(file, main), wanted), _HEADS, ()))
     if file.signature_count > 1:
         notes.append(f"The file has {file.signature_count} signatures, and only its first subgraph is read")
     if any(file.tensors[name].is_variable for layer in net.layers for name in layer.inputs if name):
         notes.append("Each run starts the LSTMs' states at zero, as LiteRT does after `reset_all_variables`")
+    notes += _scales(file.tensors[name] for name in (*own.inputs, *net.outputs) if not name.endswith(NEXT))
     declared = {name: file.tensors[name].declared for name in main.inputs}
 
     def read(shapes: dict[str, Shape], axes: OpenShapes | None = None) -> Graph:
@@ -37,6 +40,16 @@ def read_tflite(path: Path, input_shapes: InputShapes | OpenShapes | None = None
     if isinstance(input_shapes, OpenShapes):  # the file is parsed once, however often it is walked
         return input_shapes.settle(lambda: read(input_shapes.resolve(declared), input_shapes))
     return read(resolve_shapes(declared, input_shapes))
+
+
+def _scales(tensors: Iterable[Tensor]) -> list[str]:
+    """The note that an application needs to make and to read quantised tensors."""
+    meanings = [
+        f"{quoted(x.name)} is (q - {x.zero_points[0]}) * {x.scales[0]!s}".replace("(q - -", "(q + ")
+        for x in tensors
+        if x.type in QUANTISED and x.scales is not None and x.zero_points is not None and x.scales[0]
+    ]
+    return [f"In real numbers, {listed(meanings)}"] if meanings else []
 
 
 def _wired(file: TfliteFile, main: Subgraph) -> Net:

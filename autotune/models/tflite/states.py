@@ -1,6 +1,7 @@
 """A streaming model's variables. A run keeps nothing, so each becomes an input, and an output for the next run."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -28,11 +29,15 @@ def _accesses(graph: Subgraph) -> Iterator[tuple[Operator, str, str]]:
 
 
 def _first_value(tensor: Tensor | None) -> str:
-    try:
-        values = np.unique(tensor.values()) if tensor and tensor.data is not None else ()
-    except UnsupportedError:
-        values = ()
-    return f"{values[0]:g}" if len(values) == 1 else "values that the file sets"
+    with suppress(UnsupportedError):
+        if (
+            tensor
+            and tensor.data is not None
+            and not tensor.sparsity
+            and len(values := np.unique(tensor.values())) == 1
+        ):
+            return str(values[0])
+    return "values that the file sets"
 
 
 def with_states_outside(file: TfliteFile, graph: Subgraph) -> tuple[Subgraph, list[str]]:
@@ -58,7 +63,7 @@ def with_states_outside(file: TfliteFile, graph: Subgraph) -> tuple[Subgraph, li
     layers = [*(layer for layer in graph.operators if layer.kind not in _KINDS), *copies]
     values = (f"{quoted(state)} at {_first_value(file.tensors.get(firsts.get(x, '')))}" for x, state in states.items())
     note = (
-        f"The model's {len(states)} variables are inputs: give each what its output NAME{NEXT} held after the run "
+        f"The model's variables are inputs: give each what its output NAME{NEXT} held after the run "
         f"before. They start with {', '.join(values) if len(states) <= 64 else listed(values)}"
     )
     return Subgraph([*graph.inputs, *states.values()], [*graph.outputs, *nexts.values()], layers), [note] * bool(states)

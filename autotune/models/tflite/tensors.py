@@ -15,7 +15,7 @@ from autotune.ops import Array, Shape, format_shape
 from autotune.ops.dtypes import DTYPES, FP32, INT8, DType
 
 _DTYPES = {dtype.numpy_name.upper(): dtype for dtype in DTYPES.values()} | {"INT4": INT8, "COMPLEX64": FP32}
-_QUANTISED = ("INT4", "INT8", "UINT8", "INT16")
+QUANTISED = ("INT4", "INT8", "UINT8", "INT16")
 
 
 class Level(NamedTuple):
@@ -64,14 +64,15 @@ class Tensor:
         """Early converters gave plain integers a scale of 0."""
         if self.has_other_scales:
             raise UnsupportedError("with scales by block")
-        return self.type in _QUANTISED and self.scales is not None and bool(self.scales.any())
+        return self.type in QUANTISED and self.scales is not None and bool(self.scales.any())
 
     def fault(self, cause: str) -> InputError:
         return InputError(f"tensor {quoted(self.name)} {cause}; convert the model again")
 
     def steps(self) -> tuple[Array, Array]:
         """The scale and the zero point, shaped to broadcast. A filter of zeros may have the scale 0."""
-        assert self.scales is not None, f"tensor {quoted(self.name)} has no scale"
+        if self.scales is None:
+            raise self.fault("has no scale")
         scales, limits = self.scales, self.dtype.limits
         zeros = np.zeros(1) if self.zero_points is None else self.zero_points
         if (wrong := scales[~(np.isfinite(scales) & (scales >= 0))]).size:
@@ -130,7 +131,8 @@ class Tensor:
                     raise misfit
                 places = (places[:, None] + strides[axis] * np.arange(sizes[axis])).ravel()
                 continue
-            counts, indices = np.diff(segments.astype(np.int64)), indices.astype(np.int64)
+            counts: Array = np.diff(segments.astype(np.int64))
+            indices = indices.astype(np.int64)
             are_runs = len(counts) == len(places) and counts.min(initial=0) >= 0 and counts.sum() == len(indices)
             if not are_runs or segments[0] or ((indices < 0) | (indices >= sizes[axis])).any():
                 raise misfit

@@ -78,7 +78,9 @@ class TfliteWalk(Walk):
             if "COMPLEX64" in types and layer.kind not in TAKE_COMPLEX:
                 if layer.kind not in moves:
                     raise UnsupportedError("of complex numbers")
-                parts = {name: self.values[IMAGINARY + name] for name in layer.inputs if IMAGINARY + name in self.values}
+                parts = {
+                    name: self.values[IMAGINARY + name] for name in layer.inputs if IMAGINARY + name in self.values
+                }
                 imaginary = self._results(replace(call, values=ChainMap(parts, self.values)))
                 self.values.update(zip((IMAGINARY + name for name in layer.outputs), imaginary, strict=False))
             return self._results(call)
@@ -96,12 +98,13 @@ class TfliteWalk(Walk):
 
     def _stored(self, call: TfliteCall, y: Value, tensor: Tensor) -> Value:
         """A result in the file's type and order of axes."""
-        build = self.build
-        y = y if "LSTM" in call.layer.kind else activated(build, y, call.get("FusedActivationFunction"))
-        if tensor.is_quantised and call.layer.kind != "DENSIFY":
-            y = build.quantize(y, *tensor.steps(), tensor.dtype)
+        build, kind, shape = self.build, call.layer.kind, self.build.shape(y)
+        activation = 0 if "LSTM" in kind else call.get("FusedActivationFunction")
+        y = activated(build, build.before_reshape(y) if activation else y, activation)
+        if tensor.is_quantised and kind != "DENSIFY":
+            y = build.quantize(y if kind in moves else build.before_reshape(y), *tensor.steps(), tensor.dtype)
         elif not holds_sizes(y):
             y = build.as_held(y, tensor.dtype)
         if not isinstance(y, str):
             build.charge(y.size)
-        return call.in_file_order(y)
+        return call.in_file_order(build.reshape(y, shape))

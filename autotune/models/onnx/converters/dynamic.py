@@ -13,7 +13,7 @@ from autotune.models.onnx.call import OnnxCall, contrib, converts
 from autotune.models.onnx.converters.recurrent import in_our_order, recurrent_layer
 from autotune.models.onnx.converters.windows import as_before, as_image, geometry
 from autotune.models.onnx.scales import Quantised
-from autotune.ops.dtypes import FP32, INT32, UINT8
+from autotune.ops.dtypes import FP32, INT32
 from autotune.ops.operators.quantisation import centred
 
 _EXACT_TERMS = 256  # 256 · 255² is below 2^24

@@ -45,7 +45,9 @@ def _embedding(build: Builder, call: TfliteCall) -> Value:
     for part in table:
         with build.computing_in(build.dtype(part)):
             rows.append(build.gather(part, indices, from_end=False) if part.ndim and len(part) > 1 else part)
-    return build.dequantize(*rows) if build.shape(rows[0])[:1] == build.shape(indices) else build.gather(call[1], indices)
+    return (
+        build.dequantize(*rows) if build.shape(rows[0])[:1] == build.shape(indices) else build.gather(call[1], indices)
+    )
 
 
 @converts("ONE_HOT")

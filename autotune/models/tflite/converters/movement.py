@@ -184,7 +184,8 @@ def _blocks(build: Builder, call: TfliteCall, x: Value) -> list[int]:
 def _space_to_batch(build: Builder, call: TfliteCall) -> Value:
     x = call[0]
     count = len(blocks := _blocks(build, call, x))
-    x = build.pad(x, *([0, *side, 0] for side in _amounts(call, 2, count)), "constant", 0)
+    before, after = ([0, *side, 0] for side in _amounts(call, 2, count))
+    x = build.pad(x, before, after, "constant", 0)
     batch, *image, channels = build.shape(x)
     sizes = [size // block for size, block in zip(image, blocks, strict=True)]
     x = build.reshape(x, (batch, *itertools.chain(*zip(sizes, blocks, strict=True)), channels))
@@ -199,4 +200,5 @@ def _batch_to_space(build: Builder, call: TfliteCall) -> Value:
     pairs = itertools.chain(*((count + 1 + axis, axis) for axis in range(count)))
     x = build.transpose(build.reshape(x, (*blocks, -1, *image, channels)), (count, *pairs, -1))
     x = build.reshape(x, (-1, *(size * block for size, block in zip(image, blocks, strict=True)), channels))
-    return build.pad(x, *([0, *(-crop for crop in side), 0] for side in _amounts(call, 2, count)), "constant", 0)
+    before, after = ([0, *(-crop for crop in side), 0] for side in _amounts(call, 2, count))
+    return build.pad(x, before, after, "constant", 0)

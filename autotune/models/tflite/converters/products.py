@@ -23,6 +23,13 @@ def bias_of(call: TfliteCall, index: int, x: int = 0) -> Value | None:
     return np.asarray(call.constant(index, "bias").ravel() * steps, np.float32)
 
 
+def check_scales(call: TfliteCall, x: int = 0) -> None:
+    """A product's integers mean nothing without them."""
+    for tensor in (call.tensor(x), call.tensor(1), call.result):
+        if not tensor.dtype.is_float and not tensor.is_quantised:
+            raise tensor.fault("has no scale")
+
+
 def is_dynamic(call: TfliteCall, integers: Sequence[Array] | None) -> bool:
     """Whether floats meet signed bytes with a scale for the tensor or for each output, which is axis 0."""
     if not integers or not call.tensor(0).dtype.is_float:
@@ -55,13 +62,12 @@ def dynamic_product(build: Builder, op: str, x: Value, integers: Sequence[Array]
 def _dense(build: Builder, call: TfliteCall) -> Value:
     if call.get("WeightsFormat"):
         raise UnsupportedError("with shuffled weights")
+    check_scales(call)
     x, integers, bias = call[0], call.integers(1, (0, 1)), bias_of(call, 2)
     weights = call.dequantised(integers) if integers else call[1]
     (outputs, depth), leading = build.shape(weights), build.shape(x)[:-1]
     if integers and is_dynamic(call, integers):
         y = dynamic_product(build, "dense", build.reshape(x, (-1, depth)), integers)
-    elif call.get("KeepNumDims") and len(leading) > 1 and integers:  # a reshape would part it from its rounding
-        y = build.add("matmul", x, call.dequantised([part.T for part in integers]))
     else:
         y = build.add("dense", build.reshape(x, (-1, depth)), weights)
     y = y if bias is None else build.add("add", y, build.reshape(bias, (-1,)))

@@ -26,7 +26,9 @@ def _lstm(build: LayerBuilder, call: TfliteCall) -> Value:
         raise UnsupportedError("with coupled gates, diagonal weights or an unusual activation")
     order = (0, 1, 2) if call.get("TimeMajor") else (1, 0, 2)
     x = build.transpose(call[0], order)
-    weights, recurrent = (np.concatenate([call.constant(at, "weights") for at in ats]) for ats in (_WEIGHTS, _RECURRENT))
+    weights, recurrent = (
+        np.concatenate([call.constant(at, "weights") for at in ats]) for ats in (_WEIGHTS, _RECURRENT)
+    )
     biases = np.concatenate([_bias(call, index) for index in _BIASES])
     (steps, batch, _), limit = build.shape(x), call.get("CellClip")
     if 0 < limit < (steps if are_fixed(steps) else np.inf):  # a cell grows by less than 1 in a step

@@ -48,7 +48,9 @@ def _log_softmax(build: Builder, call: TfliteCall) -> Value:
 @converts(any_order("L2_NORMALIZATION"))
 def _unit_length(build: Builder, call: TfliteCall) -> Value:
     x = call[0]
-    return build.add("div", x, build.add("clip", formulas.reduction(build, "L2", x, [call.axis(-1, x)]), min=_LEAST_NORM))
+    return build.add(
+        "div", x, build.add("clip", formulas.reduction(build, "L2", x, [call.axis(-1, x)]), min=_LEAST_NORM)
+    )
 
 
 @converts(spatial("LOCAL_RESPONSE_NORMALIZATION"))

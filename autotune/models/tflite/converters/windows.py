@@ -13,7 +13,7 @@ from autotune.models.converters import UnsupportedError
 from autotune.models.layered.call import LayerBuilder
 from autotune.models.layered.windows import check_padded, deconvolve
 from autotune.models.tflite.call import TfliteCall, converts, spatial
-from autotune.models.tflite.converters.products import bias_of, dynamic_product, is_dynamic
+from autotune.models.tflite.converters.products import bias_of, check_scales, dynamic_product, is_dynamic
 from autotune.models.windows import halved, resize, resize_by_steps, same_totals, size_ratio, spans
 from autotune.ops.dims import are_fixed, most
 from autotune.ops.operators.quantisation import centred
@@ -36,6 +36,7 @@ def _window(build: Builder, call: TfliteCall, x: Value, span: Sequence[int]) -> 
 
 @converts(spatial("CONV_2D DEPTHWISE_CONV_2D"))
 def _conv(build: Builder, call: TfliteCall) -> Value:
+    check_scales(call)
     is_depthwise = call.layer.kind != "CONV_2D"
     x, order, bias = call[0], (3, 0, 1, 2) if is_depthwise else (0, 3, 1, 2), bias_of(call, 2)
     integers = call.integers(1, order)
@@ -56,6 +57,7 @@ def _spread_out(
     build: LayerBuilder, call: TfliteCall, source: int, stride: Sequence[int], size: Sequence[int], is_same: bool
 ) -> Value:
     """The transpose of the convolution that would take an image of `size`. The bias follows the other inputs."""
+    check_scales(call, source)
     x, order, scales = call[source], (3, 0, 1, 2), None
     weights, bias = call.constant(1, "weights").transpose(order), bias_of(call, max(source, 1) + 1, source)
     if isinstance(bias, str):
@@ -148,7 +150,7 @@ def _resize(build: LayerBuilder, call: TfliteCall) -> Value:
     if any(length < 1 for length in size):
         raise build.misfit("it leaves no output")
     build.charge(32 * sum(size))
-    method = {"coordinates": "align_corners" if corners else "half_pixel" if centres else "asymmetric"}
+    method: dict[str, Any] = {"coordinates": "align_corners" if corners else "half_pixel" if centres else "asymmetric"}
     if mode == "nearest" and (corners or centres):
         method = method | {"rounding": "round_prefer_ceil"} if corners else {"coordinates": "tf_half_pixel_for_nn"}
     if not are_fixed(*size, *build.shape(x)[2:]):

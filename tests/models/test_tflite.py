@@ -1,0 +1,165 @@
+"""Whole TFLite models: on the kernels, at open sizes, with variables and heads, and through the commands."""
+
+import json
+import os
+import sys
+
+import numpy as np
+import pytest
+from models.onnx_models import run_onnxruntime
+from models.tflite_models import Network, assert_same, check, classifier, in_litert, noise, schema
+
+import autotune
+from autotune.cli.app import run
+from autotune.graph.lowering import lower
+from autotune.models import read_model, read_open, save_onnx
+from autotune.models.axes import OpenShapes
+
+ALLOWED = {"float32": {}, "float16": {}, "int8": {"steps": 1}, "uint8": {"steps": 1}, "dynamic": {"error": 2e-2}}
+
+
+@pytest.mark.parametrize("form", ALLOWED)
+def test_no_layer_only_moves_values(tmp_path, form):
+    problems = [layer.problem for layer in lower(check(classifier(form), tmp_path, **ALLOWED[form])).layers]
+    assert "copy" not in {problem.op for problem in problems}
+    if form != "dynamic":
+        assert len(problems) == 6
+        assert all(problem.dtype.is_byte == ("int" in form) for problem in problems)
+
+
+@pytest.mark.parametrize("form", ["float16", "int8", pytest.param("dynamic", marks=pytest.mark.slow)])
+def test_a_session_gives_the_answers_of_litert(tmp_path, cache, form):
+    session = autotune.load(path := classifier(form).saved(tmp_path), cache=cache, device="cpu")
+    inputs = session.random_inputs()
+    found, expected = session.run(inputs), in_litert(path, inputs, xnnpack=True)
+    assert (list(inputs), inputs["image"].shape) == (["image"], (1, 12, 10, 8))
+    assert found["scores"].dtype == expected["scores"].dtype
+    assert_same(found, expected, **ALLOWED[form])
+
+
+@pytest.mark.parametrize("form", ["float32", "int8"])
+def test_it_can_be_written_as_onnx(tmp_path, form):
+    graph = read_model(path := classifier(form).saved(tmp_path))
+    save_onnx(graph, tmp_path / "model.onnx")
+    inputs = graph.random_inputs()
+    assert_same(run_onnxruntime(tmp_path / "model.onnx", inputs), in_litert(path, inputs), **ALLOWED[form])
+
+
+def test_a_note_has_the_scales_of_inputs_and_outputs(tmp_path):
+    notes = read_model(classifier("uint8").saved(tmp_path)).notes
+    assert notes == ["In real numbers, 'image' is (q - 3) * 0.02, 'scores' is (q - 133) * 0.06"]
+
+
+def with_shape_arithmetic():
+    """As Keras flattens and enlarges an image of any size."""
+    net = Network()
+    x = net.conv(net.input((-1, -1, -1, 3), name="image"), noise(4, 3, 3, 3), noise(4), stride=2)
+    shape = net.add("SHAPE", [x], net.tensor((4,), "int32"), "Shape", outType=schema.TensorType.INT32)
+    size = net.add("MUL", [net.add("STRIDED_SLICE", [shape, [1], [3], [1]], None, "StridedSlice"), [2, 2]], None, "Mul")
+    batch = net.add("STRIDED_SLICE", [shape, [0], [1], [1]], net.tensor((), "int32"), "StridedSlice", shrinkAxisMask=1)
+    x = net.add("RESIZE_BILINEAR", [x, size], None, "ResizeBilinear", halfPixelCenters=True)
+    net.add("RESHAPE", [x, net.add("PACK", [batch, np.int32(-1)], net.tensor((2,), "int32"), "Pack", valuesCount=2)])
+    return net
+
+
+@pytest.mark.parametrize("make", [with_shape_arithmetic, lambda: classifier("int8", (-1, -1, -1, 8))])
+def test_one_reading_serves_every_size_that_the_signature_leaves_open(tmp_path, make):
+    graph = read_open(path := make().saved(tmp_path), axes := OpenShapes())
+    assert graph.open_axes == {"image": (0, 1, 2)}
+    for sizes in ((1, 9, 12), (3, 14, 7)):
+        sized = graph.at(dict(zip(axes.typical, sizes, strict=True)))
+        inputs = sized.random_inputs()
+        assert_same(sized.reference(inputs), in_litert(path, inputs), steps=1)
+
+
+def test_a_given_size_overrides_the_files(tmp_path):
+    check(classifier(), tmp_path, shapes={None: "2x15x9x8"})
+
+
+def test_outputs_can_be_any_tensor_before_an_operator_that_is_not_read(tmp_path):
+    net = Network()
+    x = net.add(
+        "RELU", [net.input((1, 3, 2, 4), "int8", (0.1, 0))], net.tensor((1, 3, 2, 4), "int8", (0.1, 0), name="r")
+    )
+    net.add("Unheard", [x], custom=b"")
+    graph = read_model(net.saved(tmp_path), outputs=["r"])
+    assert (graph.output_shapes, graph.types["r"]) == ({"r": (1, 3, 2, 4)}, "int8")
+
+
+def test_a_detection_head_is_cut_off(tmp_path):
+    net = Network()
+    x = net.input((1, 6, 4))
+    made = [net.add(kind, [x], net.tensor((1, 6, 4), name=kind)) for kind in ("TANH", "LOGISTIC")]
+    net.add(
+        "TFLite_Detection_PostProcess",
+        [*made, net.constant(noise(6, 4), name="anchors")],
+        [net.tensor() for _ in range(4)],
+        custom=b"",
+    )
+    graph = read_model(net.saved(tmp_path))
+    assert list(graph.outputs) == ["TANH", "LOGISTIC", "anchors"]
+    assert "detection head is cut off" in graph.notes[0]
+
+
+def streaming_network():
+    net, steps = Network(), (0.1, -3)
+    start = Network(net)
+    handles = [
+        own.add("VAR_HANDLE", [], own.tensor((), "resource"), "VarHandle", sharedName="past") for own in (net, start)
+    ]
+    start.add("ASSIGN_VARIABLE", [handles[1], start.constant(np.full((1, 2), -3, np.int8), steps)], [])
+    net.add("CALL_ONCE", [], [], "CallOnce", initSubgraphIndex=1)
+    past = net.add("READ_VARIABLE", handles[:1], net.tensor((1, 2), "int8", steps))
+    joined = net.add("CONCATENATION", [past, net.input((1, 1), "int8", steps, name="x")], None, "Concatenation", axis=1)
+    net.add(
+        "ASSIGN_VARIABLE",
+        [handles[0], net.add("STRIDED_SLICE", [joined, [0, 1], [1, 3], [1, 1]], None, "StridedSlice")],
+        [],
+    )
+    net.add("RELU6", [joined], net.tensor((1, 3), "int8", steps, name="y"))
+    return net
+
+
+def test_variables_become_inputs_and_outputs(tmp_path):
+    graph, past = read_model(path := streaming_network().saved(tmp_path)), np.full((1, 2), -3, np.int8)
+    assert "'past' at -3" in graph.notes[0]
+    turns = [{"x": np.array([[value]], np.int8)} for value in (7, 20, -9, 100)]
+    for count, inputs in enumerate(turns, 1):
+        found = graph.reference(inputs | {"past": past})
+        past = found.pop("past:next")
+        assert_same(found, in_litert(path, *turns[:count]))
+
+
+def test_tensors_may_share_a_name_or_have_none(tmp_path):
+    net = Network()
+    x = net.add("TANH", [net.input((3,), name="x")], net.tensor((3,), name="y"))
+    x = net.add("NEG", [net.add("EXP", [x], net.tensor((3,), name="x"))], net.tensor((3,), name=""))
+    net.add("SIN", [x], net.tensor((3,), name="y"))
+    check(net, tmp_path)
+
+
+def test_weights_may_lie_after_the_tables(tmp_path):
+    net, weights = Network(), noise(5)
+    net.add("ADD", [net.input((5,)), weights], None, "Add")
+    net.model.buffers[1] = schema.BufferT(offset=4096, size=weights.nbytes)
+    (tmp_path / "large.bin").write_bytes(net.content().ljust(4096, b"\0") + weights.tobytes())
+    assert read_model(tmp_path / "large.bin").reference({"t0": np.zeros(5)})["t2"].tolist() == weights.tolist()
+
+
+@pytest.mark.parametrize(
+    ("name", "allowed"),
+    [("kws_ref_model", {"steps": 2}), ("kws_ref_model_float32", {"error": 2e-2}), ("pretrainedResnet", {})],
+)
+def test_published_files(shared_data, name, allowed):
+    graph = read_model(path := shared_data / "tflite" / f"{name}.tflite")
+    inputs = graph.random_inputs()
+    assert_same(graph.reference(inputs), in_litert(path, inputs, xnnpack=True), **allowed)
+
+
+@pytest.mark.slow
+def test_bench_races_litert(tmp_path, cache, capsys, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(sys.path))
+    options = ["--against", "litert", "--rounds", "1", "--device", "cpu", "--cache", str(cache), "--json"]
+    run(["bench", "--model", str(classifier("float16").saved(tmp_path)), *options])
+    results = json.loads(capsys.readouterr().out)["results"]
+    assert [(result["engine"], result["status"]) for result in results] == [("autotune", "ok"), ("litert", "ok")]
