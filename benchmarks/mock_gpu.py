@@ -9,6 +9,7 @@ the device so many times as fast as PoCL, and then times the tuned plan beside e
 
 import argparse
 import itertools
+import os
 import sys
 import tempfile
 from pathlib import Path
@@ -34,12 +35,15 @@ from mock_driver import MockDriver
 from networks import Net
 
 WAIT_US, LAYER_US, FINALISTS = 600, 13, 6
-SMALL_LAYER = "from mock_driver import recorded_seconds; print(1e6 * recorded_seconds())"
+SMALL_LAYER = "conv2d 1x32x8x8 out_channels=64 kernel=1"
+RECORD = f"from mock_driver import recorded_seconds; print(1e6 * recorded_seconds(problem={SMALL_LAYER!r}))"
 
 
 def waits(mock: MockDriver) -> None:
+    os.environ["POCL_MAX_PTHREAD_COUNT"] = "1"  # as beside a GPU, the thread that queues has a core to itself
+
     def recorded(**settings: object) -> float:
-        return float(mock.python("-c", SMALL_LAYER, **settings).stdout)
+        return float(mock.python("-c", RECORD, **settings).stdout)
 
     manners = {"after the work": {}, "during the work": {"wait_overlaps": 1}}
     for device, made_up in ((f"made up, {LAYER_US} µs", {"launch_us": LAYER_US}), ("PoCL's", {})):

@@ -61,10 +61,10 @@ class MockDriver:
         return lines
 
 
-def recorded_seconds(device="opencl"):
+def recorded_seconds(device="opencl", problem="relu 1x16x32x32"):
     """What a tune records for the default kernel of a small layer, after the device has idled."""
     machine = reach_machine(device, None, "opencl")
-    task = Task(isolated(lone_layer(parse_problem("relu 1x16x32x32"))), 1, machine.beside)
+    task = Task(isolated(lone_layer(parse_problem(problem))), 1, machine.beside)
     with closing(Measurer(machine, Builder(machine, Sources.of()), Clock(), 0)) as measurer:
         measurer.measure([(task, task.default)])
         time.sleep(0.35)

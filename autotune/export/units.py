@@ -9,7 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from autotune.backends.backend import unit_source
-from autotune.backends.cpu.compiler import FIRST_CROSS_SECONDS, kernel_flags, require_cross_compiler, run_compiler
+from autotune.backends.cpu.compiler import (
+    FIRST_CROSS_SECONDS,
+    kernel_flags,
+    page_flags,
+    require_cross_compiler,
+    run_compiler,
+)
 from autotune.backends.device import CPU
 from autotune.backends.kernel import Kernel
 from autotune.errors import unknown_name
@@ -92,6 +98,6 @@ def cross_compile(folder: Path, name: str, units: Sequence[Unit], target: str) -
 
         hidden = ("-fPIC", "-fvisibility=hidden")
         list(pool.map(lambda path: run("-c", folder / path, "-o", objects[path], *hidden, *sources[path]), sources))
-        linked = (*objects.values(), "-O2", "-s", "-pthread", "-ldl", "-lm")
+        linked = (*objects.values(), "-O2", "-s", "-pthread", "-ldl", "-lm", *page_flags(target))
         run("-shared", f"-Wl,-soname,lib{name}.so", "-o", built / f"lib{name}.so", *linked)
         run(folder / "example.c", "-o", built / "example", *linked)

@@ -27,6 +27,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "pool_create": (_P, c_int, _P, c_int),
     "cl_open": (_P, c_char_p, c_int, c_int),
     "cl_build": (_P, _P, c_char_p, c_size_t, c_int, c_char_p),
+    "cl_compile_kernel": (c_long, _P, _P, c_char_p),
     "cl_binary": (c_long, _P, _P, _P),
     "buffer_create": (c_int, _P, _P, c_size_t, _P),
     "buffer_copy": (c_int, _P, c_int, _P, _P),
@@ -48,6 +49,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "probe_plans": (c_int, _P, c_int, c_int, c_double, _P, _P),
     "time_plans": (c_int, _P, _P, c_int, c_int, _P),
 }
+_LATER = ("open_", "cl_compile_kernel")  # than the runtime of an earlier bundle
 
 
 class DeviceError(AutotuneError):
@@ -115,7 +117,7 @@ class Native:
         self._library = load_library(binary)
         self._library.at_error.restype = c_char_p
         for name, (result, *parameters) in _SIGNATURES.items():
-            if name.startswith("open_") and not hasattr(self._library, f"at_{name}"):  # an earlier bundle's runtime
+            if name.startswith(_LATER) and not hasattr(self._library, f"at_{name}"):
                 continue
             function = getattr(self._library, f"at_{name}")
             function.restype, function.argtypes = result, parameters

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from autotune.backends.cpu.compiler import compiler_identity
 from autotune.backends.cpu.device import CpuDevice, features_among
-from autotune.backends.cpu.discovery import clusters_of
+from autotune.backends.cpu.discovery import with_clusters
 from autotune.backends.device import CPU
 from autotune.backends.machine import Machine, check_threads, find_machine
 from autotune.backends.opencl.device import OpenclDevice
@@ -62,10 +62,10 @@ def connect(address: Address, note: Callable[[str], None] = warn) -> Board:
     name, chip, instructions, *texts = _ask(connection, Command.DESCRIBE_PROCESSOR)
     instruction_set, *flags = instructions.split()
     l1_bytes, l2_bytes, threads, memory_bytes, *numbers = map(int, texts)
-    clusters = clusters_of(dict(zip(numbers[::3], numbers[measure::3], strict=True)) for measure in (1, 2))
+    capacities, clocks = (dict(zip(numbers[::3], numbers[measure::3], strict=True)) for measure in (1, 2))
     target, driver = connection.build.target, compiler_identity(connection.build.target)
-    cpu = CpuDevice(name, chip, instruction_set, l1_bytes, l2_bytes, threads, clusters, (), driver, target)
-    cpu = replace(cpu, features=features_among(flags, instruction_set))
+    cpu = CpuDevice(name, chip, instruction_set, l1_bytes, l2_bytes, threads, (), (), driver, target)
+    cpu = with_clusters(replace(cpu, features=features_among(flags, instruction_set)), capacities, clocks)
     return Board(cpu, connection=connection, memory_bytes=memory_bytes)
 
 

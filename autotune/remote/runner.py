@@ -12,6 +12,7 @@ from autotune.backends.cpu.compiler import (
     compile_source,
     cross_compiler,
     links_statically,
+    page_flags,
     require_compiler,
     require_cross_compiler,
 )
@@ -76,12 +77,12 @@ def runner_source() -> str:
 @cache
 def runner_program(build: Build) -> bytes:
     """Kept with the kernels that this user has compiled."""
-    source, path = runner_source(), built_path()
-    toolchain, symbols = f"{digest('runner', *build.compiler, *_FLAGS)}/any", (f"runner_{digest(source)}",)
+    source, path, flags = runner_source(), built_path(), (*_FLAGS, *page_flags(build.target))
+    toolchain, symbols = f"{digest('runner', *build.compiler, *flags)}/any", (f"runner_{digest(source)}",)
     with suppress(InputError, OSError):
         for binary in find_binaries(path, toolchain, symbols):
             return binary.content
-    program = compile_source(source, build.compiler, _FLAGS, FIRST_CROSS_SECONDS)
+    program = compile_source(source, build.compiler, flags, FIRST_CROSS_SECONDS)
     with suppress(InputError, OSError):
         save_binaries(path, [Binary(toolchain, symbols, program)], limit=BUILT_LIMIT)
     return program

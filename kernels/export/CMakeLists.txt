@@ -31,6 +31,14 @@ foreach(library model_static model_shared)
   target_link_libraries(${library} PRIVATE Threads::Threads ${CMAKE_DL_LIBS} m)
 endforeach()
 
+# Android has pages of up to 16 KB, and NDKs before r28 align for 4. Linux on Arm aligns for 64 by itself.
+if(ANDROID OR (CMAKE_SYSTEM_NAME STREQUAL "Linux" AND AUTOTUNE_IS_x86_64))
+  target_link_options(model_shared PRIVATE "LINKER:-z,max-page-size=16384")
+endif()
+if(ANDROID)
+  target_link_options(model_static INTERFACE "LINKER:-z,max-page-size=16384")
+endif()
+
 if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
   add_executable(example example.c)
   target_link_libraries(example PRIVATE model_static)

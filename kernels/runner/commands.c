@@ -138,6 +138,8 @@ static int build_program(const command *c) {
 /* a kernel */
 static int program_binary(const command *c) {
     void *program = CODES[c->words[0]].program;
+    for (const at_code *code = CODES; code < CODES + code_table.bytes / sizeof *code; code++)
+        if (code->program == program && at_cl_compile_kernel(device_queue, program, code->name) < 0) return -1;
     long bytes = at_cl_binary(device_queue, program, NULL);
     return bytes < 0 || at_cl_binary(device_queue, program, grow(c->reply, (size_t)bytes)) < 0 ? -1 : 0;
 }

@@ -38,50 +38,11 @@ enum {
 };
 static const uint64_t CL_DEVICE_TYPE_ALL = 0xFFFFFFFF;
 
-#define COPY_LINEAR (void *, void *, unsigned, size_t, size_t, void *, unsigned, void *const *, void **)
-#define COPY_RECT                                                                                                \
-    (void *, void *, unsigned, const size_t *, const size_t *, const size_t *, size_t, size_t, size_t, size_t, \
-     void *, unsigned, void *const *, void **)
-#define FUNCTIONS(F)                                                                                             \
-    F(int, GetPlatformIDs, (unsigned, void **, unsigned *))                                                      \
-    F(int, GetDeviceIDs, (void *, uint64_t, unsigned, void **, unsigned *))                                      \
-    F(int, GetDeviceInfo, (void *, unsigned, size_t, void *, size_t *))                                          \
-    F(void *, CreateContext, (const intptr_t *, unsigned, void *const *, void *, void *, int *))                 \
-    F(void *, CreateCommandQueue, (void *, void *, uint64_t, int *))                                             \
-    F(void *, CreateProgramWithSource, (void *, unsigned, const char **, const size_t *, int *))                 \
-    F(void *, CreateProgramWithBinary,                                                                           \
-      (void *, unsigned, void *const *, const size_t *, const char **, int *, int *))                            \
-    F(int, BuildProgram, (void *, unsigned, void *const *, const char *, void *, void *))                        \
-    F(int, GetProgramInfo, (void *, unsigned, size_t, void *, size_t *))                                         \
-    F(int, GetProgramBuildInfo, (void *, void *, unsigned, size_t, void *, size_t *))                            \
-    F(void *, CreateBuffer, (void *, uint64_t, size_t, void *, int *))                                           \
-    F(void *, CreateImage, (void *, uint64_t, const unsigned *, const void *, void *, int *))                    \
-    F(void *, CreateSubBuffer, (void *, uint64_t, unsigned, const void *, int *))                                \
-    F(int, EnqueueCopyBufferToImage,                                                                             \
-      (void *, void *, void *, size_t, const size_t *, const size_t *, unsigned, void *const *, void **))        \
-    F(void *, CreateKernel, (void *, const char *, int *))                                                       \
-    F(int, SetKernelArg, (void *, unsigned, size_t, const void *))                                               \
-    F(int, GetKernelWorkGroupInfo, (void *, void *, unsigned, size_t, void *, size_t *))                         \
-    F(int, EnqueueNDRangeKernel,                                                                                 \
-      (void *, void *, unsigned, const size_t *, const size_t *, const size_t *, unsigned, void *const *,        \
-       void **))                                                                                                 \
-    F(int, EnqueueReadBuffer, COPY_LINEAR)                                                                       \
-    F(int, EnqueueWriteBuffer, COPY_LINEAR)                                                                      \
-    F(int, EnqueueReadBufferRect, COPY_RECT)                                                                     \
-    F(int, EnqueueWriteBufferRect, COPY_RECT)                                                                    \
-    F(int, Flush, (void *))                                                                                      \
-    F(int, Finish, (void *))                                                                                     \
-    F(int, GetEventProfilingInfo, (void *, unsigned, size_t, void *, size_t *))                                  \
-    F(int, ReleaseCommandQueue, (void *))                                                                        \
-    F(int, ReleaseContext, (void *))                                                                             \
-    F(int, ReleaseEvent, (void *))                                                                               \
-    F(int, ReleaseKernel, (void *))                                                                              \
-    F(int, ReleaseMemObject, (void *))                                                                           \
-    F(int, ReleaseProgram, (void *))
+#include "opencl_library.h"
 
 typedef struct {
     at_queue queue;
-#define DECLARE(result, name, parameters) result(*name) parameters;
+#define DECLARE(result, name, slot, parameters) result(*name) parameters;
     FUNCTIONS(DECLARE)
     void *device, *context;
     void *plain, *profiled; /* profiling slows some drivers, so only commands that ask for an event pay for it */
@@ -92,12 +53,11 @@ static int check(int status, const char *action) {
     return status ? at_fail("OpenCL error %d while %s", status, action) : 0;
 }
 
-/* A driver stays loaded for good, since its threads may outlive its contexts. */
-static int load_driver(opencl *cl, const char *library) {
-    void *handle = dlopen(library, RTLD_NOW | RTLD_LOCAL);
-    if (!handle) return at_fail("%s", dlerror());
-#define RESOLVE(result, name, parameters) \
-    if (!(*(void **)&cl->name = dlsym(handle, "cl" #name))) return at_fail("%s has no cl" #name, library);
+static int load_driver(opencl *cl, const char *path) {
+    driver_library library;
+    if (open_library(&library, path)) return -1;
+#define RESOLVE(result, name, slot, parameters) \
+    if (!(*(void **)&cl->name = find_function(&library, "cl" #name, slot))) return at_fail("%s has no cl" #name, path);
     FUNCTIONS(RESOLVE)
     return 0;
 }
@@ -169,28 +129,6 @@ static int list_library(opencl *cl, const char *library, at_cl_device *found, in
     }
     return count;
 }
-
-/* The system's loader first. Boards often have a Mali or PowerVR library that no loader has been told about. */
-static const char *const USUAL_LIBRARIES[] = {
-    "libOpenCL.so.1",
-    "libOpenCL.so",
-#ifdef __ANDROID__
-    "/vendor/lib64/libOpenCL.so",
-    "/system/vendor/lib64/libOpenCL.so",
-    "/system/lib64/libOpenCL.so",
-    "libGLES_mali.so",
-    "/vendor/lib64/egl/libGLES_mali.so",
-    "/system/vendor/lib64/egl/libGLES_mali.so",
-    "/vendor/lib64/libPVROCL.so",
-#else
-    "libmali.so.1",
-    "libmali.so",
-    "libMali.so",
-    "/usr/lib/aarch64-linux-gnu/mali/libOpenCL.so.1",
-    "/usr/lib/aarch64-linux-gnu/mali/libmali.so",
-    "libPVROCL.so.1",
-#endif
-};
 
 int at_cl_list(const char *library, at_cl_device *found, int most) {
     opencl cl = {0}, last = {0};
@@ -288,6 +226,13 @@ static long opencl_group_limit(at_queue *queue, void *kernel) {
     size_t limit;
     int status = cl->GetKernelWorkGroupInfo(kernel, cl->device, CL_KERNEL_WORK_GROUP_SIZE, sizeof limit, &limit, NULL);
     return check(status, "reading a kernel's limits") ? -1 : (long)limit;
+}
+
+long at_cl_compile_kernel(at_queue *queue, void *program, const char *name) {
+    void *kernel = opencl_kernel(queue, program, name, NULL, 0, NULL, 0);
+    long limit = kernel ? opencl_group_limit(queue, kernel) : -1;
+    if (kernel) ((opencl *)queue)->ReleaseKernel(kernel);
+    return limit;
 }
 
 static void opencl_release(at_queue *queue, int kind, void *object) {

@@ -44,7 +44,7 @@ struct at_pool {
     share *shares;
 #ifdef __linux__
     int confined;
-    cpu_set_t cores, caller_cores;
+    cpu_set_t cores, caller_cores, caller_awake; /* the last is without the cores that were parked */
 #endif
 };
 
@@ -122,14 +122,21 @@ static uint64_t await_order(at_pool *pool, uint64_t seen) {
     return pool->order;
 }
 
+/* Fails while all of the pool's cores are parked. */
+static int confine(const at_pool *pool) {
+#ifdef __linux__
+    if (pool->confined) return !sched_setaffinity(0, sizeof pool->cores, &pool->cores);
+#endif
+    return 1;
+}
+
 static void *work(void *argument) {
     share *own = argument;
     at_pool *pool = own->pool;
-#ifdef __linux__
-    if (pool->confined) sched_setaffinity(0, sizeof pool->cores, &pool->cores);
-#endif
     flush_denormals();
+    int confined = 0;
     for (uint64_t order = 0;;) {
+        if (!confined) confined = confine(pool);
         order = await_order(pool, order);
         if (pool->ending) return NULL;
         take_part(pool, order, (int)(own - pool->shares));
@@ -189,17 +196,26 @@ int at_pool_threads(const at_pool *pool) { return pool->threads; }
 static _Thread_local uint64_t caller_mode;
 static _Thread_local int depth; /* a step may run a plan of its own */
 
+#ifdef __linux__
+/* Restoring only the cores that are awake would take the parked ones from the caller for good. */
+static void note_caller_cores(at_pool *pool) {
+    cpu_set_t awake;
+    if (sched_getaffinity(0, sizeof awake, &awake) || CPU_EQUAL(&awake, &pool->caller_awake)) return;
+    pool->caller_cores = pool->caller_awake = awake;
+    int cores[AT_MOST_CORES];
+    for (int i = at_processor_cores("", cores) - 1; i >= 0; i--) CPU_SET(cores[i], &pool->caller_cores);
+}
+#endif
+
 at_pool *at_pool_acquire(at_pool *pool) {
     if (!depth++) caller_mode = flush_denormals();
     pid_t process = getpid(); /* a forked child may find the pool taken by a thread that it does not have */
     if (atomic_exchange(&pool->taken, process) == process) return NULL;
     if (pool->process != process) start_workers(pool);
 #ifdef __linux__
-    if (pool->confined) {
-        sched_getaffinity(0, sizeof pool->caller_cores, &pool->caller_cores);
-        sched_setaffinity(0, sizeof pool->cores, &pool->cores);
-    }
+    if (pool->confined) note_caller_cores(pool);
 #endif
+    confine(pool);
     return pool;
 }
 

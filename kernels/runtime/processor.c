@@ -1,5 +1,6 @@
 /* Identifies the processor, and the cores that this process may use. */
 #define _GNU_SOURCE
+#include <pthread.h>
 #include <sched.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -166,28 +167,82 @@ static int usable_threads(const char *root, int threads) {
     return threads;
 }
 
-static void find_cores(at_processor *found) {
+/* Whether a list such as "0-3,6" has the core. */
+static int lists_core(const char *list, int core) {
+    for (char *end; *list; list = end + (*end == ',')) {
+        long first = strtol(list, &end, 10), last = *end == '-' ? strtol(end + 1, &end, 10) : first;
+        if (end == list) break;
+        if (first <= core && core <= last) return 1;
+    }
+    return 0;
+}
+
+/* Android parks idle cores, and sched_getaffinity then leaves them out. Elsewhere a core that is off stays so. */
+static int android_cores(const char *root, int *cores) {
+    char line[4096], present[AT_TEXT];
+    const char key[] = "Cpus_allowed_list:";
+    snprintf(line, sizeof line, "%s/system/bin/linker64", root);
+    FILE *file = access(line, F_OK) ? NULL : open_under(root, "/proc/thread-self/status");
+    if (!file) return 0;
+    int count = 0;
+    first_line(present, "%s/sys/devices/system/cpu/present", root);
+    while (!count && fgets(line, sizeof line, file))
+        for (int core = 0; core < AT_MOST_CORES && !strncmp(line, key, strlen(key)); core++)
+            if (lists_core(line + strlen(key), core) && lists_core(present, core)) cores[count++] = core;
+    fclose(file);
+    return count;
+}
+
+int at_processor_cores(const char *root, int cores[AT_MOST_CORES]) {
+    int count = android_cores(root, cores);
 #ifdef __linux__
     cpu_set_t mask;
-    if (sched_getaffinity(0, sizeof mask, &mask) == 0)
-        for (int core = 0; core < CPU_SETSIZE && found->core_count < AT_MOST_CORES; core++)
-            if (CPU_ISSET(core, &mask)) found->cores[found->core_count++] = core;
-    if (found->core_count) return;
+    if (!count && sched_getaffinity(0, sizeof mask, &mask) == 0)
+        for (int core = 0; core < CPU_SETSIZE && count < AT_MOST_CORES; core++)
+            if (CPU_ISSET(core, &mask)) cores[count++] = core;
 #endif
+    if (count) return count;
     long online = sysconf(_SC_NPROCESSORS_ONLN);
-    do found->cores[found->core_count] = found->core_count;
-    while (++found->core_count < online && found->core_count < AT_MOST_CORES);
+    do cores[count] = count;
+    while (++count < online && count < AT_MOST_CORES);
+    return count;
+}
+
+static int any_is_off(const char *root, const at_processor *found) {
+    char online[AT_TEXT];
+    first_line(online, "%s/sys/devices/system/cpu/online", root);
+    for (int i = 0; i < found->core_count && *online; i++)
+        if (!lists_core(online, found->cores[i])) return 1;
+    return 0;
+}
+
+static void *keep_busy(void *until) {
+    while (at_now() < *(_Atomic double *)until) {}
+    return NULL;
+}
+
+/* Older phones switch parked cores off, which hides their names and speeds. Load brings them back. */
+static void wake_cores(const char *root, const at_processor *found) {
+    if (!any_is_off(root, found)) return;
+    pthread_t threads[AT_MOST_CORES];
+    _Atomic double until = at_now() + 0.3;
+    int count = 0;
+    while (count < found->core_count && !pthread_create(&threads[count], NULL, keep_busy, (void *)&until)) count++;
+    while (at_now() < until && any_is_off(root, found)) usleep(5000);
+    until = 0;
+    while (count) pthread_join(threads[--count], NULL);
 }
 
 void at_processor_find(const char *root, at_processor *found) {
     char line[AT_TEXT];
     memset(found, 0, sizeof *found);
+    found->core_count = at_processor_cores(root, found->cores);
+    wake_cores(root, found);
     read_names(root, found);
     found->instruction_set = widest_instructions();
     find_features(found);
     found->l1_bytes = cache_bytes(root, 1, 32 << 10);
     found->l2_bytes = cache_bytes(root, 2, 512 << 10);
-    find_cores(found);
     found->threads = usable_threads(root, found->core_count);
     for (int i = 0; i < found->core_count; i++) {
         found->capacities[i] = first_line(line, CPUS "/cpu_capacity", root, found->cores[i]);

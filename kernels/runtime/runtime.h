@@ -37,6 +37,8 @@ typedef struct {
 
 /* `root` goes before the paths in /proc and /sys; it is "" but in tests. */
 AT_API void at_processor_find(const char *root, at_processor *found);
+/* The cores that the calling thread may use, and their count. On Android that includes those that are parked for now. */
+AT_API int at_processor_cores(const char *root, int cores[AT_MOST_CORES]);
 /* Asks the processor itself, and whether the system saves the registers. */
 AT_API int at_processor_has(const char *instruction_set);
 
@@ -138,6 +140,9 @@ AT_API int at_cl_list(const char *library, at_cl_device *found, int most);
 AT_API at_queue *at_cl_open(const char *library, int platform, int device);
 AT_API void at_cl_close(at_queue *queue);
 AT_API void *at_cl_build(at_queue *queue, const char *text, size_t length, int is_binary, const char *options);
+/* Returns the largest work-group that the kernel runs in. Mali's driver compiles a kernel only when it is created, so
+ * call this for each one before taking a program's binary. */
+AT_API long at_cl_compile_kernel(at_queue *queue, void *program, const char *name);
 /* Returns the size of the program's binary, and copies it if `binary` is given. */
 AT_API long at_cl_binary(at_queue *queue, void *program, unsigned char *binary);
 

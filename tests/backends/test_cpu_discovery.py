@@ -100,6 +100,31 @@ def test_three_kinds_of_core_default_to_the_faster_two(tmp_path):
     ]
 
 
+CLOCK = "cpufreq/cpuinfo_max_freq"
+
+
+@pytest.mark.parametrize(
+    ("speeds", "measure", "parts", "threads", "default"),
+    [
+        ([765] * 6 + [1024] * 2, "cpu_capacity", "", 8, "8@0,1,2,3,4,5,6,7"),
+        ([3530] * 6 + [4320] * 2, CLOCK, "0x001", 8, "8@0,1,2,3,4,5,6,7"),
+        ([1800] * 4 + [2200] * 4, CLOCK, "0xd03", 8, "8@0,1,2,3,4,5,6,7"),
+        ([1800] * 4 + [2200] * 4, CLOCK, "0xd03 0xd09", 8, "4@4,5,6,7"),
+        ([367] * 6 + [1024] * 2, "cpu_capacity", "", 8, "2@6,7"),
+        ([378] * 4 + [871] * 3 + [1024], "cpu_capacity", "", 4, "4@4,5,6,7"),
+    ],
+)
+def test_the_default_leaves_out_only_little_cores(speeds, measure, parts, threads, default, tmp_path):
+    names = {"proc/cpuinfo": "".join(ARM.format(core, part) for core, part in enumerate(parts.split()))}
+    cpu = find_cpu(machine_files(tmp_path, capacities(speeds, measure) | names), set(range(8)), "aarch64")
+    assert core_sets(replace(cpu, threads=threads))[0].core_set == default
+
+
+def test_androids_parked_cores_count(tmp_path):
+    cpu = find_cpu(machine_files(tmp_path, PARKED), machine="aarch64")
+    assert (cpu.threads, cpu.clusters) == (7, ((4, 6, 7), (0, 1, 2, 3)))
+
+
 def test_this_machine():
     assert 1 <= find_cpu().threads <= len(os.sched_getaffinity(0))
 
@@ -137,9 +162,18 @@ PHONE = {
     "sys/fs/cgroup/cpu/apps/cpu.cfs_quota_us": "100000",
     "sys/fs/cgroup/cpu/apps/cpu.cfs_period_us": "100000",
 }
+PARKED = {
+    "system/bin/linker64": "",
+    "proc/thread-self/status": "Cpus_allowed:\t3df\nCpus_allowed_list:\t0-4,6-9\nMems_allowed:\t1\n",
+    "sys/devices/system/cpu/present": "0-7\n",
+    "sys/devices/system/cpu/online": "0-4\n",
+    **capacities([414] * 4 + [1024] * 4),
+}
 
 
-@pytest.mark.parametrize("files", [None, {}, RK3588, PHONE], ids=["this machine", "nothing", "RK3588", "phone"])
+@pytest.mark.parametrize(
+    "files", [None, {}, RK3588, PHONE, PARKED], ids=["here", "nothing", "RK3588", "phone", "parked"]
+)
 def test_the_runtime_identifies_a_processor_as_python_does(files, tmp_path, cpu_machine, cache):
     root, found = Path("/") if files is None else machine_files(tmp_path, files), Processor()
     runtime = load_library(Builder(cpu_machine, cache).runtime().content)

@@ -177,16 +177,16 @@ static double now(void) {
     return time.tv_sec + 1e-9 * time.tv_nsec;
 }
 
-static void spin_until(double moment) {
-    while (now() < moment) {}
+static void sleep_until(double moment) {
+    struct timespec time = {moment, 1e9 * (moment - (time_t)moment)};
+    while (now() < moment) clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &time, NULL);
 }
 
 static word waited(function *call, WORDS) {
     double delay = 1e-6 * NUMBER(WAIT_US), before = TEXT(WAIT_OVERLAPS, NULL) ? delay : 0;
-    spin_until(now() + before);
+    sleep_until(now() + before);
     word result = call(ALL);
-    spin_until(busy_until);
-    spin_until(now() + delay - before);
+    sleep_until((busy_until > now() ? busy_until : now()) + delay - before);
     return result;
 }
 

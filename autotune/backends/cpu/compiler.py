@@ -66,6 +66,12 @@ def _ndk_clang() -> str | None:
     return next(map(str, found), None)
 
 
+def page_flags(target: str) -> list[str]:
+    """Android has pages of up to 16 KB, on x86-64 too, and Linux on Arm of up to 64 KB."""
+    is_arm_linux = target.startswith("aarch64") and not target.endswith("-android")
+    return [f"-Wl,-z,max-page-size={65536 if is_arm_linux else 16384}"]
+
+
 def cross_compiler(target: str) -> list[str]:
     """For programs that run on another system, even one of this machine's architecture. Empty where there is none."""
     if target.endswith("-android"):
@@ -140,7 +146,8 @@ def compile_library(
     source: str, flags: Sequence[str], target: str = HOST_TARGET, seconds: float = COMPILE_SECONDS
 ) -> bytes:
     """The shared library that `source` compiles to."""
-    return compile_source(source, [*require_compiler(target), "-fPIC", "-shared"], flags, seconds)
+    pages = page_flags(target) if target != HOST_TARGET else []
+    return compile_source(source, [*require_compiler(target), "-fPIC", "-shared", *pages], flags, seconds)
 
 
 def compile_source(source: str, compiler: Sequence[str], flags: Sequence[str], seconds: float) -> bytes:

@@ -55,6 +55,8 @@ class CpuDevice(Device):
     """Architecture, system and C library, as compilers name them."""
     features: tuple[str, ...] = ()
     """Those of `FEATURES` that it has. They are no part of its key, and a virtual machine may hide them."""
+    has_little_cores: bool = True
+    """Whether the slowest of its `clusters` is much slower than the fastest."""
 
     backend = CPU
     kind = "CPU"

@@ -4,6 +4,7 @@ import ctypes
 import math
 import os
 import platform
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -24,6 +25,9 @@ _CPUID_BITS = {
     "avx512_bf16": (6, 4, 5),
 }
 """As in glibc's <sys/platform/x86.h>: the leaf's index, the word among those that say what is usable, and the bit."""
+_IN_ORDER_PARTS = {"0xd03", "0xd04", "0xd05", "0xd46", "0xd80", "0x801", "0x803", "0x805"}
+"""Cortex-A53, A35, A55, A510 and A520, and Qualcomm's Silver cores."""
+LITTLE_CAPACITY, LITTLE_CLOCK = 0.65, 0.8  # of the fastest core's
 
 
 def _read(path: Path) -> str:
@@ -52,7 +56,7 @@ def _speeds(cpus: Path, usable: set[int], measure: str) -> dict[int, int]:
     }
 
 
-def clusters_of(measures: Iterable[Mapping[int, int]]) -> tuple[tuple[int, ...], ...]:
+def _clusters(measures: Iterable[Mapping[int, int]]) -> tuple[tuple[int, ...], ...]:
     """By the first measure of speed that all the cores have, and in which they differ."""
     for speeds in (speeds for speeds in measures if all(speeds.values())):
         clusters: defaultdict[int, list[int]] = defaultdict(list)
@@ -63,6 +67,34 @@ def clusters_of(measures: Iterable[Mapping[int, int]]) -> tuple[tuple[int, ...],
         if len(clusters) > 1:
             return tuple(tuple(sorted(cores)) for cores in clusters.values())
     return ()
+
+
+def with_clusters(cpu: CpuDevice, capacities: Mapping[int, int], clocks: Mapping[int, int]) -> CpuDevice:
+    """Each has a number for every usable core, which is 0 where the system does not say."""
+    if not (clusters := _clusters([capacities, clocks])):
+        return cpu
+    fastest, slowest = clusters[0][0], clusters[-1][0]
+    if _clusters([capacities]):
+        is_little = capacities[slowest] < LITTLE_CAPACITY * capacities[fastest]
+    else:  # an in-order core does far less than its clock suggests
+        parts = {word for word in cpu.chip.split() if len(word) == len("0xd05")}
+        is_little = clocks[slowest] < LITTLE_CLOCK * clocks[fastest] or bool(len(parts) > 1 and parts & _IN_ORDER_PARTS)
+    return replace(cpu, clusters=clusters, has_little_cores=is_little)
+
+
+def _listed(text: str) -> set[int]:
+    """The cores of a list such as `0-3,6`."""
+    spans = re.findall(r"(\d+)(?:-(\d+))?", text)
+    return {core for first, last in spans for core in range(int(first), int(last or first) + 1)}
+
+
+def _usable_cores(root: Path) -> set[int]:
+    """Android parks idle cores, and the affinity then leaves them out."""
+    if os.path.exists(root / "system/bin/linker64"):  # noqa: PTH110  (pathlib's raises without permission)
+        allowed = _read(root / "proc/thread-self/status").partition("Cpus_allowed_list:")[2].partition("\n")[0]
+        if cores := _listed(allowed) & _listed(_read(root / "sys/devices/system/cpu/present")):
+            return cores
+    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
 
 
 def _cache_bytes(cpu: Path, level: int, otherwise: int) -> int:
@@ -104,7 +136,7 @@ def find_cpu(root: Path = Path("/"), affinity: set[int] | None = None, machine: 
     """The processor as the files under `root` describe it."""
     machine = machine or platform.machine().lower()
     if affinity is None:
-        affinity = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+        affinity = _usable_cores(root)
     facts: defaultdict[str, dict[str, None]] = defaultdict(dict)
     for line in _read(root / "proc/cpuinfo").splitlines():
         name, _, value = line.partition(":")
@@ -118,7 +150,7 @@ def find_cpu(root: Path = Path("/"), affinity: set[int] | None = None, machine: 
     instruction_set = _instruction_set(machine, _confirmed(flags) if root == Path("/") else flags)
     listed = flags if instruction_set == _instruction_set(machine, flags) else set()  # else they are another's
     asked = _optional_flags(machine) if root == Path("/") else None
-    return CpuDevice(
+    cpu = CpuDevice(
         name=next(iter(facts["model name"] or facts["Hardware"]), machine),
         chip=" ".join(value for name in numbers for value in facts[name]),
         instruction_set=instruction_set,
@@ -126,14 +158,16 @@ def find_cpu(root: Path = Path("/"), affinity: set[int] | None = None, machine: 
         l1_bytes=_cache_bytes(last, 1, 32 << 10),
         l2_bytes=_cache_bytes(last, 2, 512 << 10),
         threads=threads,
-        clusters=clusters_of(_speeds(cpus, affinity, name) for name in ("cpu_capacity", "cpufreq/cpuinfo_max_freq")),
+    )
+    return with_clusters(
+        cpu, _speeds(cpus, affinity, "cpu_capacity"), _speeds(cpus, affinity, "cpufreq/cpuinfo_max_freq")
     )
 
 
 def core_sets(cpu: CpuDevice) -> list[CpuDevice]:
     """The sets of cores worth trying: the fastest kind, then with each slower kind added. The first is the default.
 
-    Little cores add little and finish last, so the default leaves the slowest kind out.
+    Little cores add little and finish last, so the default has all the others.
     """
     sets: list[CpuDevice] = []
     cores: tuple[int, ...] = ()
@@ -141,6 +175,6 @@ def core_sets(cpu: CpuDevice) -> list[CpuDevice]:
         cores += cluster
         if not sets or sets[-1].threads < cpu.threads:
             sets.append(replace(cpu, cores=tuple(sorted(cores)), threads=min(cpu.threads, len(cores))))
-    if len(sets) == len(cpu.clusters) > 2:
-        sets.insert(0, sets.pop(-2))
+    if len(sets) > 1:
+        sets.insert(0, sets.pop(-2 if cpu.has_little_cores and len(sets) == len(cpu.clusters) else -1))
     return sets or [cpu]
