@@ -18,11 +18,17 @@ from autotune.cache import Store
 from autotune.cli.app import run
 from autotune.errors import InputError
 from autotune.graph.outline import from_outline, to_outline
+from autotune.models import read_open
 from autotune.models.axes import OpenShapes
+from autotune.models.open_sizes import read_to_tune
 from autotune.ops.dims import Scope
 from autotune.ops.limits import refusal
+from autotune.planning.anchors import anchor_sizes
+from autotune.planning.model import Model
 from autotune.planning.model_source import ModelSource
+from autotune.planning.planner import decide
 from autotune.runtime import load
+from autotune.selection.lookup import Knowledge
 
 RUN = """
     import pickle
@@ -89,9 +95,13 @@ def test_a_bundle_has_the_kernels_that_load_asks_for(steps, picks, without_a_com
     assert without_a_compiler(*jobs) == [[], True]
 
 
-def test_layers_after_a_size_from_the_data_take_their_tuned_kernels_whatever_size_is_given(picks):
-    session = autotune.load(picks.model, cache=picks.cache)
-    assert [layer.origin for layer in session.layers if layer.op == "matmul"] == ["exact"]
+def test_a_size_from_the_data_is_taken_as_it_was_tuned_whatever_size_is_read(picks, cpu_machine):
+    tuned = Model(read_to_tune(picks.model, {"x": (24, 64), "score": (24,)}))
+    anchor = decide(tuned, cpu_machine, "cpu", Knowledge(Store(picks.cache).read()))
+    graph = read_open(picks.model, axes := OpenShapes({"x": (1, 64), "score": (1,)}))
+    (found,), (kept, _) = axes.read, anchor.network.outputs["y"].shape
+    assert kept != axes.typical[found]
+    assert anchor_sizes(anchor, graph, axes) == {"rows": 24, found: kept}
 
 
 def test_a_bad_size_is_named_and_the_session_goes_on(steps):
