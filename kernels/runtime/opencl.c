@@ -54,7 +54,7 @@ static int check(int status, const char *action) {
 }
 
 static int load_driver(opencl *cl, const char *path) {
-    driver_library library;
+    driver_library library = {0};
     if (open_library(&library, path)) return -1;
 #define RESOLVE(result, name, slot, parameters) \
     if (!(*(void **)&cl->name = find_function(&library, "cl" #name, slot))) return at_fail("%s has no cl" #name, path);
