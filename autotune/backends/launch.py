@@ -86,11 +86,19 @@ class Run:
     launch: Launch
     when: When = ALWAYS
 
+    @property
+    def views(self) -> list[View]:
+        return [view for view in self.launch.arguments if isinstance(view, View)]
+
 
 @dataclass(frozen=True)
 class Transfer:
     view: View
     to_device: bool
+
+    @property
+    def views(self) -> list[View]:
+        return [self.view]
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,13 +120,14 @@ class Segment:
 
     memory: DeviceMemory
     steps: tuple[Run | Transfer, ...]
+    private: frozenset[str] = frozenset()
+    """The buffers in the device's own memory that no other segment uses, which may therefore lie anywhere."""
 
     @property
     def host_views(self) -> list[View]:
         if self.memory.device.separate:
             return [step.view for step in self.steps if isinstance(step, Transfer)]
-        arguments = (view for step in self.steps if isinstance(step, Run) for view in step.launch.arguments)
-        return [view for view in arguments if isinstance(view, View) and view.buffer not in self.memory.constants]
+        return [view for step in self.steps for view in step.views if view.buffer not in self.memory.constants]
 
     def step(self, address: Callable[[View], Address]) -> Handoff:
         return Handoff(partial(backend_of(self.memory.device).runner, self), tuple(map(address, self.host_views)))

@@ -49,7 +49,7 @@ class Machine:
     def unchecked_in(self, precision: str) -> "Machine":
         """For calls whose error no tune has measured. Only fp16 beside the CPU narrows those, if it is named."""
         named = self.in_precision(precision)
-        return named if named.narrow and precision != "auto" else self.in_precision("fp32")
+        return named if named.narrow and precision == "fp16" else self.in_precision("fp32")
 
     def core_sets(self) -> list["Machine"]:
         return [replace(self, cpu=cpu) for cpu in core_sets(self.cpu)]

@@ -160,7 +160,7 @@ precision = click.option(
     "--precision",
     default="fp32",
     metavar="FORMAT",
-    help="fp32; auto, the fastest formats within the tolerance; or int16, int8, bf16 or fp16 alone.",
+    help="fp32; auto, the fastest formats within the tolerance; or int16, int8, bf16, fp16 or tf32 alone.",
 )
 samples = click.option(
     "--input",

@@ -8,8 +8,9 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from autotune.backends.torch.operators import ELEMENTWISE, attention, byte_range, layer_norm, rotary
+from autotune.backends.torch.operators import attention, byte_range, layer_norm, rotary
 from autotune.backends.torch.scans import FUNCTIONS
+from autotune.backends.torch.tails import ELEMENTWISE
 from autotune.backends.torch.typed import from_numpy, nbits_product, on_bytes, step, to_numpy, torch_type
 from autotune.graph import Graph, Node
 from autotune.ops.operators.elementwise import TAIL_OPERATORS

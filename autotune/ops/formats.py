@@ -7,8 +7,8 @@ from autotune.ops.problem import Problem
 
 FORMATS = ("bf16x3", "int16", "fp16", "bf16", "int8")
 """The most exact first."""
-PRECISIONS = ("fp32", "auto", *FORMATS)
-"""What a user may ask for: fp32 alone, or beside it any of the formats, or one."""
+PRECISIONS = ("fp32", "auto", *FORMATS, "tf32")
+"""What a user may ask for: fp32 alone, or beside it any of the formats, or one. Only torch's devices have the last."""
 NO_FORMAT_ALONE = (
     "an operator by itself has no model to judge its error in, so it keeps its own format; "
     "ask for a narrow one with an attribute such as arithmetic=int16"

@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import weakref
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
@@ -65,11 +66,14 @@ def _with_segments(plan: Plan, constants: Mapping[str, Array]) -> Iterator[Run |
     def on_device(step: Run | Transfer) -> bool:
         return isinstance(step, Transfer) or step.launch.backend == device.backend
 
-    for there, steps in itertools.groupby(plan.steps, on_device):
+    groups = [(there, tuple(steps)) for there, steps in itertools.groupby(plan.steps, on_device)]
+    used = [{view.buffer for step in steps for view in step.views} if there else set() for there, steps in groups]
+    users = Counter(buffer for buffers in used for buffer in buffers)
+    for (there, steps), buffers in zip(groups, used, strict=True):
         if not there:
             yield from steps
         elif device.separate:
-            yield Segment(memory, tuple(steps))
+            yield Segment(memory, steps, frozenset(buffer for buffer in buffers if users[buffer] == 1))
         else:
             yield from (Segment(memory, (step,)) for step in steps)
 

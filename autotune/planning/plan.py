@@ -67,7 +67,7 @@ class Planned:
         found = []
         for layer, pick in zip(self.network.layers, self.decisions.picks, strict=True):
             stored = "fp32" if layer.name in self.decisions.in_fp32 else self.machine.devices[pick.backend].precision
-            own = pick.family.format_of(pick.config) if pick.family.formats else stored
+            own = pick.family.format_of(pick.config) if stored == "fp32" else stored
             found.append("int8" if reads_bytes(layer.problem) else own)
         return found
 
@@ -75,7 +75,8 @@ class Planned:
     def is_narrow(self) -> bool:
         """Whether it computes in narrower numbers than the model's own."""
         leaves_cpu = any(pick.backend != CPU for pick in self.decisions.picks)
-        return bool(self.decisions.fusions.formats or (self.machine.narrow and leaves_cpu))
+        is_lossy = any(pick.backend != CPU and pick != pick.plain("lossy") for pick in self.decisions.picks)
+        return bool(self.decisions.fusions.formats or (self.machine.narrow and leaves_cpu) or is_lossy)
 
     def deciding(self, **changes: Any) -> "Planned":
         return replace(self, decisions=replace(self.decisions, **changes))

@@ -20,7 +20,9 @@ Word = Annotated[str, Field(pattern=r"^[A-Za-z0-9_./+-]{1,160}$")]
 _DATE = r"^(|-|[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9:.]{8,15}Z)$"
 Date = Annotated[str, Field(pattern=_DATE)]
 DeviceKey = Annotated[str, Field(pattern=f"^{DEVICE_KEY}$")]
-Cores = Annotated[str, Field(pattern=r"^(|fp16|[1-9][0-9]{0,3}(@[0-9]{1,4}(,[0-9]{1,4})*)?)$", max_length=4096)]
+_NARROW = "fp16|bf16|tf32"
+_CORES = rf"^(|{_NARROW}|[1-9][0-9]{{0,3}}(/({_NARROW})|@[0-9]{{1,4}}(,[0-9]{{1,4}})*)?)$"
+Cores = Annotated[str, Field(pattern=_CORES, max_length=4096)]
 LongText = Annotated[str, Field(max_length=limits.PROBLEM_CHARACTERS)]
 ProblemText = Annotated[LongText, Field(examples=["matmul 67x512x8691"])]
 Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{16}$")]

@@ -125,7 +125,7 @@ class ServedMisses:
         if skipped := found.count(None):
             progress.note(f"{skipped} of the server's misses name no problem that this version knows, and are skipped")
         for cores, count in Counter(miss[1] for miss in queue if miss[:2] not in own).items():
-            threads = cores.partition("@")[0]
+            threads = cores.partition("@")[0].partition("/")[0]
             option = f"--threads {threads}" if threads.isdecimal() else f"--precision {cores or 'fp32'}"
             progress.note(f"{count} more of the server's misses for this device need a tune with {option}")
 

@@ -28,6 +28,7 @@ class TorchBackend(Backend[TorchDevice]):
     name, title, device_type = TORCH, "torch", TorchDevice
 
     device_help = "a device of torch; use --device torch, cuda, mps or xpu"
+    precisions = ("fp32", "tf32", "bf16", "fp16")
     aliases = ("cuda", "mps", "xpu", "hpu", "mtia", *PLUG_INS)
 
     def claims(self, name: str) -> bool:

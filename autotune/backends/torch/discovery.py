@@ -2,14 +2,16 @@
 
 import importlib
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import torch
 
 from autotune.backends.cpu.device import CpuDevice
 from autotune.backends.torch.device import TORCH, TorchDevice
-from autotune.errors import InputError, warn
+from autotune.errors import InputError, first_line, warn
 
 SEPARATE = "separate"
 WARM_UPS = 2  # before a capture: libraries allocate and choose their algorithms in the first runs
@@ -52,13 +54,27 @@ def waiter(device: TorchDevice) -> Callable[[], None]:
     return module.synchronize if device.type == "mps" else lambda: module.synchronize(device.address)
 
 
+@cache
+def _capturing_stream(address: str) -> Any:
+    """One for all graphs, since cuBLAS keeps a workspace for each stream."""
+    return torch.cuda.Stream(address)
+
+
 def replayable(device: TorchDevice, work: Callable[[], None]) -> Callable[[], None]:
-    """On CUDA, the work as one graph, which costs one launch. Capturing runs it, on whatever its tensors hold."""
+    """On CUDA, the work as one graph, which costs one launch. Capturing runs it, on whatever its tensors hold.
+
+    Torch remembers cuDNN's plan for a convolution whether that was timed or guessed, but only in the thread that asked.
+    So a new thread captures, where `benchmark` cannot get the plan of `library`, or of the user's own code."""
     if device.type != "cuda":
         return work
-    with torch.cuda.device(device.address):
-        graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
-        stream.wait_stream(torch.cuda.current_stream())
+    torch.cuda.synchronize(device.address)
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(_captured, device, work).result()
+
+
+def _captured(device: TorchDevice, work: Callable[[], None]) -> Callable[[], None]:
+    with torch.cuda.device(device.address), torch.no_grad():
+        graph, stream = torch.cuda.CUDAGraph(), _capturing_stream(device.address)
         with torch.cuda.stream(stream):
             for _ in range(WARM_UPS):
                 work()
@@ -67,8 +83,7 @@ def replayable(device: TorchDevice, work: Callable[[], None]) -> Callable[[], No
             with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
                 work()
         except RuntimeError as error:
-            warn(
-                f"layers on {device.name} are launched one by one, since capturing failed: {str(error).splitlines()[0]}"
-            )
+            _capturing_stream.cache_clear()
+            warn(f"layers on {device.name} are launched one by one, since capturing failed: {first_line(error)}")
             return work
     return lambda kept=work: graph.replay()  # type: ignore[misc]  # the graph reads tensors that only `work` holds

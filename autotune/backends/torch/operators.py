@@ -1,7 +1,7 @@
 """Each layer's problem as calls of torch. Tables go to the device beforehand, so that a call can be captured."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -9,8 +9,10 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from autotune.backends.torch.fusions import elementwise_links
 from autotune.backends.torch.scans import FUNCTIONS
 from autotune.backends.torch.sparse import sparse_function
+from autotune.backends.torch.tails import ELEMENTWISE, Function, in_one_kernel, in_steps
 from autotune.ops import Problem
 from autotune.ops.operators.attention import pair_parts
 from autotune.ops.operators.fused import branch_slides, selected_channels
@@ -19,51 +21,29 @@ from autotune.ops.operators.resize import resize_taps
 from autotune.ops.operators.window import Slide, counted_taps, slides
 from autotune.ops.problem import Elementwise
 
-Function = Callable[..., Any]
 FORMATS = {"channels_last": torch.channels_last, "contiguous": torch.contiguous_format}
-
-_OF_TORCH = (
-    "relu sigmoid tanh erf exp log sqrt abs neg reciprocal sin cos sign round floor ceil trunc add sub mul div pow"
-)
-_COMPARISONS = {"equal": "eq", "less": "lt", "less_equal": "le", "greater": "gt", "greater_equal": "ge"}
-ELEMENTWISE: dict[str, Function] = {
-    **{name: getattr(torch, name) for name in _OF_TORCH.split()},
-    **{
-        name: getattr(functional, name)
-        for name in ("leaky_relu", "elu", "silu", "hardswish", "gelu", "mish", "softplus")
-    },
-    **{name: lambda x, y, own=own: getattr(x, own)(y).float() for name, own in _COMPARISONS.items()},
-    "copy": lambda x: x,
-    "clip": torch.clamp,
-    "hardsigmoid": lambda x, alpha, beta: (x * alpha).add_(beta).clamp_(0, 1),
-    "gelu_tanh": partial(functional.gelu, approximate="tanh"),
-    "rsub": lambda x, y: y - x,
-    "rdiv": lambda x, y: y / x,
-    "round_div": lambda x, y: (x / y).round_(),
-    "rpow": lambda x, y: y**x,
-    "max": torch.maximum,
-    "min": torch.minimum,
-    "prelu": lambda x, slope: torch.where(x < 0, x * slope, x),
-    "keep_if": lambda x, condition: torch.where(condition != 0, x, 0),
-    "keep_unless": lambda x, condition: torch.where(condition != 0, 0, x),
-}
 
 
 def function_for(problem: Problem, settings: Mapping[str, Any], device: str) -> Function:
-    """From all the operands to the result, with the tail applied."""
-    own, links = len(problem.own_operands), list(problem.post)
+    """From all the operands to the result, with the tail applied. That may be `into`, if it has been written there."""
+    own, links, how = len(problem.own_operands), list(problem.post), settings.get("tail")
     per_channel = tuple(size if axis == 1 else 1 for axis, size in enumerate(problem.result))
     takes_bias = problem.op in ("conv2d", "matmul") and len(problem.shapes) == 1
     has_bias = takes_bias and bool(links) and (links[0].operator.name, links[0].operand) == ("add", per_channel)
-    core, links = _core(problem, settings, partial(torch.as_tensor, device=device)), links[has_bias:]
+    core, tail = _core(problem, settings, partial(torch.as_tensor, device=device)), in_steps(links[has_bias:])
+    kernel = in_one_kernel(elementwise_links(problem)) if how == "kernel" else None
     memory_format = FORMATS[settings["memory_format"]] if problem.operator.spatial else None
 
-    def run(x: Any, *operands: Any) -> Any:
-        x, rest = x.contiguous(memory_format=memory_format) if memory_format else x, iter(operands[own - 1 :])
-        y = core(x, *operands[: own - 1], *([next(rest).reshape(-1)] if has_bias else []))
-        for link in links:
-            y = ELEMENTWISE[link.operator.name](y, *([] if link.operand is None else [next(rest)]), *link.parameters)
-        return y
+    def run(x: Any, *operands: Any, into: Any = None) -> Any:
+        x = x.contiguous(memory_format=memory_format) if memory_format else x
+        if how == "cudnn":
+            return _convolved(*slides(problem), problem["groups"], x, *operands, convolve=_with_relu)
+        if kernel and isinstance(problem.operator, Elementwise):
+            return kernel(x, *operands)
+        if kernel:
+            return kernel(core(x, *operands[: own - 1]), *operands[own - 1 :])
+        bias = [operands[own - 1].reshape(-1)] if has_bias else []
+        return tail(core(x, *operands[: own - 1], *bias), operands[own - 1 + has_bias :], into)
 
     return run
 
@@ -161,13 +141,20 @@ def _as_product(x: Any, w: Any, bias: Any = None) -> Any:
     return functional.linear(x.permute(0, 2, 3, 1), w.flatten(1), bias).permute(0, 3, 1, 2)
 
 
-def _convolved(rows: Slide, columns: Slide, groups: int, x: Any, w: Any, bias: Any = None) -> Any:
+def _convolved(
+    rows: Slide, columns: Slide, groups: int, x: Any, w: Any, *added: Any, convolve: Function | None = None
+) -> Any:
     padding = rows.before, columns.before
     if padding != (rows.after, columns.after):
         x, padding = functional.pad(x, (columns.before, columns.after, rows.before, rows.after)), (0, 0)
-    return functional.conv2d(
-        x, w, bias, (rows.stride, columns.stride), padding, (rows.dilation, columns.dilation), groups
-    )
+    window = (rows.stride, columns.stride), padding, (rows.dilation, columns.dilation), groups
+    return convolve(x, w, window, *added) if convolve else functional.conv2d(x, w, *added or [None], *window)
+
+
+def _with_relu(x: Any, w: Any, window: tuple[Any, ...], bias: Any, residual: Any = None) -> Any:
+    if residual is None:
+        return torch.cudnn_convolution_relu(x, w, bias.reshape(-1), *window)
+    return torch.cudnn_convolution_add_relu(x, w, residual, 1, bias.reshape(-1), *window)
 
 
 def _branches(p: Problem, x: Any, weights: Any) -> Any:
@@ -193,7 +180,7 @@ def _pool(p: Problem, table: Function) -> Function:
     counts = table(np.outer(*(counted_taps(slide, p["count_include_pad"]) for slide in (rows, columns))).astype("f"))
     ones = table(np.ones((channels, 1, *p["kernel"]), np.float32))
     total = partial(functional.conv2d, weight=ones, stride=window[1], dilation=p["dilation"], groups=channels)
-    return lambda x: total(functional.pad(x, amounts))[..., :height, :width] / counts
+    return lambda x: (total(functional.pad(x.to(ones.dtype), amounts))[..., :height, :width] / counts).to(x.dtype)
 
 
 def _depth_to_space(p: Problem, x: Any) -> Any:

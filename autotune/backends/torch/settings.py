@@ -1,7 +1,7 @@
 """Torch's global settings, changed for the length of a call and then put back."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -47,6 +47,15 @@ def _on_threads(threads: int) -> Iterator[None]:
 
 
 @contextmanager
+def _in_tf32(kind: str) -> Iterator[None]:
+    with ExitStack() as stack:
+        for holder in _PRECISIONS[kind]:
+            stack.callback(_restore_precision, holder, holder.fp32_precision)
+            holder.fp32_precision = "tf32"
+        yield
+
+
+@contextmanager
 def exact_on(kind: str, threads: int = 0) -> Iterator[None]:
     """Plain fp32 on this kind of device: no TF32, no autocast and no gradients. 0 leaves the threads as they are."""
     with ExitStack() as stack, torch.no_grad(), _on_threads(threads):
@@ -60,7 +69,7 @@ def exact_on(kind: str, threads: int = 0) -> Iterator[None]:
 
 
 @contextmanager
-def using(kind: str, algorithm: str, threads: int) -> Iterator[None]:
+def using(kind: str, algorithm: str, threads: int, *, tf32: bool = False) -> Iterator[None]:
     """`library` is oneDNN or cuDNN, `benchmark` lets cuDNN time its algorithms, and `native` is torch's own code."""
     flags: Any = torch._C
     before = flags._get_mkldnn_enabled(), flags._get_cudnn_enabled(), flags._get_cudnn_benchmark()
@@ -72,7 +81,7 @@ def using(kind: str, algorithm: str, threads: int) -> Iterator[None]:
 
     enabled = algorithm != "native"
     try:
-        with _on_threads(threads):
+        with _on_threads(threads), _in_tf32(kind) if tf32 else nullcontext():
             put(enabled if kind == "cpu" else before[0], enabled, algorithm == "benchmark")
             yield
     finally:

@@ -7,8 +7,9 @@ from typing import Any
 
 import torch
 
-from autotune.backends.torch.operators import ELEMENTWISE, Function, function_for
+from autotune.backends.torch.operators import function_for
 from autotune.backends.torch.scans import uniform
+from autotune.backends.torch.tails import ELEMENTWISE, Function
 from autotune.ops import Problem, make_problem
 from autotune.ops.dtypes import BF16, BOOL, UINT16, UINT32, UINT64, DType, find_dtype
 from autotune.ops.operators.fused import activated_bytes, rounded_branches
@@ -30,10 +31,10 @@ def typed_function(problem: Problem, settings: Mapping[str, Any], device: str) -
     """From all the operands to the result, with the tail applied."""
     if {UINT16, UINT32, UINT64} & {*problem.operand_types, *problem.step_types}:  # torch only stores these
         convert = problem.result_type.convert
-        return lambda *operands: from_numpy(convert(problem.reference(*map(to_numpy, operands))).copy())
+        return lambda *operands, into=None: from_numpy(convert(problem.reference(*map(to_numpy, operands))).copy())
     own, core = len(problem.own_operands), _core(problem, settings, device)
 
-    def run(*operands: Any) -> Any:
+    def run(*operands: Any, into: Any = None) -> Any:
         values, rest = problem.history(core(*operands[:own])), iter(operands[own:])
         for link in problem.post:
             values.append(step(link.operator.name, values[-1], *link.second(rest, values), *link.parameters))

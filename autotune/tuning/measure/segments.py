@@ -1,6 +1,6 @@
 """Verifies and times the candidates of a backend that Python drives, for one layer."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -28,9 +28,10 @@ class SegmentPlans:
         self.wholes = [bytes_of(name, size) for name, size in zip(names, sizes, strict=True)]
         """Of the buffers that the device needs a copy of."""
 
-    def __call__(self, *steps: Run | Transfer) -> Any:
+    def __call__(self, *steps: Run | Transfer, private: Collection[str] = ()) -> Any:
         bases = list(self._buffers)
-        step = Segment(self._memory, steps).step(lambda v: (bases.index(v.buffer), v.offset * v.dtype.bytes))
+        segment = Segment(self._memory, steps, frozenset(self._memory.slots).intersection(private))
+        step = segment.step(lambda v: (bases.index(v.buffer), v.offset * v.dtype.bytes))
         return self._target.steps([step], list(self._buffers.values()))
 
 
@@ -54,7 +55,7 @@ class SegmentHarness(LayerHarness):
     def timer(self, launches: Sequence[Launch], wait: float = 0) -> LaunchTimer:
         self._plan(*(Transfer(view, True) for view in self._plan.wholes)).run()
         batch = BATCH if self._beside.kind != "CPU" else 1
-        plans = [self._plan(*[_guarded(launch)] * batch) for launch in launches]
+        plans = [self._plan(*[_guarded(launch)] * batch, private=[self._layer.result.buffer]) for launch in launches]
         return LaunchTimer(self._target, plans, backend_of(self._beside).sample_seconds, wait, batch)
 
 

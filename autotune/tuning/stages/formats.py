@@ -71,7 +71,9 @@ def choose_formats(context: Context, model: Model, wide: Planned, accuracy: Accu
         choice = _Choice(context, model, wide, accuracy, formats)
         trade = choice.trade() if choice.options else Trade(wide)
     context.whole.keep([])
-    if formats and not choice.options:
+    if precision == "tf32" and not any(device.facts.get("allows_tf32") for device in context.machine.devices.values()):
+        note("only torch's devices have tf32, so the plan is in fp32; for narrow numbers here, give --precision auto")
+    elif formats and not choice.options:
         note(f"no layer is faster in {' or '.join(formats)} on this processor, so on the CPU the plan is in fp32")
     elif formats and not trade.planned.decisions.fusions.formats:
         note(f"no narrow format keeps the tolerance of {accuracy.tolerance:g}, so on the CPU the plan is in fp32")

@@ -87,7 +87,7 @@ def _formats(planned: Planned, tasks: Tasks) -> list[dict[str, Any]]:
             0 if problem.falls_back else float(one.family.weight_floats(form, one.config))
             for one, form in ((pick, problem), (as_wide, wide))
         )
-        floats /= 2 if name == "fp16" and not pick.family.formats else 1
+        floats /= 2 if name in ("fp16", "bf16") and not pick.family.formats else 1
         sizes = {"weights_mib": floats / 2**18, "fp32_mib": wide_floats / 2**18}
         rows[name].update({"layers": 1, "share": task.seconds if task and task.winner else 0, **sizes})
     total = sum(row["share"] for row in rows.values()) or 1
