@@ -126,6 +126,7 @@ HELPER void tile(ARGUMENTS, idx p, idx origin, idx panel, const int vectors, con
     const float *scales = (const float *)(w + PANELS * DEPTH * NR) + panel * (1 + IN_BYTES) * NR;
     const scaling *by = SCALINGS + FIRST_SCALING(p, origin, PANEL_GROUP(panel));
     idx c = PANEL_CHANNEL(panel);
+    __asm__ volatile("" : "+r"(scales), "+r"(c)); /* or gcc would load scales and biases first, and spill weights for them */
     MOVE_TO(p, c);
     UNROLL for (int m = 0; m < MR; m++)
         UNROLL for (int v = 0; v < vectors; v++)
