@@ -32,6 +32,7 @@ def loaded_path(name):
 class MockDriver:
     def __init__(self, folder, name="libOpenCL.so.1", *options):
         ctypes.CDLL("libOpenCL.so.1")
+        self.settings = {"log": folder / "log"}
         self.folder, self.library, self._log = folder, folder / name, folder / "log"
         used = {f"cl{name}" for name in re.findall(r"\bF\([\w *]+, (\w+),", runtime_source())} | {"clGetPlatformInfo"}
         own = re.findall(r"^(?:word |WAITING\()(cl\w+)", SOURCE.read_text(), re.MULTILINE)
@@ -42,7 +43,7 @@ class MockDriver:
 
     def environment(self, **settings):
         """In which it stands in for the system's loader."""
-        settings = {f"MOCK_CL_{name.upper()}": str(value) for name, value in {"log": self._log, **settings}.items()}
+        settings = {f"MOCK_CL_{name.upper()}": str(value) for name, value in (self.settings | settings).items()}
         return {"LD_LIBRARY_PATH": str(self.folder), **settings}
 
     def python(self, *arguments, **settings):

@@ -112,7 +112,7 @@ class SimulatedMeasurer(Measurer):
     def link(self, backends):
         return TransferCosts(1e-3, 1e-3, 0.1, 0.1, 1e-3, 1e-3) if set(backends) - {"cpu"} else None
 
-    def binaries(self, kernels):
+    def binaries(self, *plans):
         return []
 
     def _failure(self, worker, task, pick):

@@ -128,6 +128,10 @@ class Backend(Generic[D]):
         """What the driver has made of the unit that holds a kernel."""
         raise NotImplementedError
 
+    def group_limit(self, engine: Engine, device: D, symbol: str) -> int | None:
+        """The most work-items in a group of a kernel that is loaded, which may be fewer than its device allows."""
+        return None
+
     def compiles_at_launch(self, device: D) -> bool:
         """Whether the driver makes machine code at a kernel's first launch, on one core, and keeps it on disk."""
         return False
@@ -149,7 +153,7 @@ class Backend(Generic[D]):
 
     def toolchain(self, device: D) -> str:
         """`target/compiler`, for what is built here and now."""
-        return f"{self.target(device)}/{device.driver}"
+        return f"{self.target(device)}/{device.driver_build}"
 
     # Time
 

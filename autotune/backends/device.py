@@ -46,6 +46,11 @@ class Device:
         return f"{self.backend}-{digest(self.name)}"
 
     @property
+    def driver_build(self) -> str:
+        """All that tells one driver from the next. The first release knew a driver by `driver` alone."""
+        return self.driver
+
+    @property
     def core_set(self) -> str:
         """Part of a decision's key, where the best split depends on the cores that share the work."""
         return ""

@@ -1,7 +1,8 @@
 """Gathers the code that a bundle carries: the runtime, the plans' and the choices' kernels, and the generic ones."""
 
+import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -22,7 +23,7 @@ from autotune.graph.single import single_graph
 from autotune.native.engine import Engine
 from autotune.planning.binding import BoundPlan
 from autotune.planning.plan import Planned, Run
-from autotune.planning.stored import stored_device
+from autotune.planning.stored import problems_of, stored_device, stored_models
 from autotune.runtime.builder import Builder
 from autotune.runtime.choice import planned_alone
 from autotune.runtime.sparse.analysis import ANALYSIS_KERNELS
@@ -68,6 +69,8 @@ class Gatherer:
         slow, and it can always do one, so there only problems that were tuned by themselves are taken."""
         contents, knowledge = self._contents, Knowledge(self._contents, shipped=False)
         in_models = {problem.text for planned in plans for problem in planned.network.distinct}
+        if not all(key[0].startswith(CPU) for key in contents.records.rows if key[2] not in in_models):
+            in_models |= problems_of(contents, list(stored_models(contents).values()))
         keys: list[Key] = [
             key for key in contents.records if key.device.startswith(CPU) or key.problem not in in_models
         ]
@@ -113,6 +116,11 @@ class Gatherer:
         if not backend.builds_on_device:
             return builder.binaries(here or device, kernels.values())
         binaries = [binary for binary in builder.stored(here or device, kernels) if isinstance(binary.code, bytes)]
+        own = [binary for binary in binaries if not _holds_others(binary, kernels)]
+        if here:
+            binaries = own
+        elif own != binaries:
+            self.notes.append(f"the binaries for {device.name} hold unused kernels; tune on it again to drop those")
         lacking = kernels.keys() - {symbol for binary in binaries for symbol in binary.symbols}
         if lacking and not here:
             self.notes.append(f"{device.name} is not attached, so it builds {len(lacking)} kernels at its first start")
@@ -126,6 +134,12 @@ class Gatherer:
                 _launch_once(engine, replace(planned, machine=builder.machine))
         builder.remember(built := [replace(u, content=backend.binary(engine, here, u.symbols[0])) for u in sources])
         return binaries + built
+
+
+def _holds_others(binary: Binary, symbols: Collection[str]) -> bool:
+    """A driver's binary has its kernels' names in it, and each of those ends in a digest."""
+    named = set(re.findall(rb"[a-z]_([0-9a-f]{16})", binary.content))
+    return bool(named - {symbol[-16:].encode() for symbol in symbols})
 
 
 def _launch_once(engine: Engine, planned: Planned) -> None:

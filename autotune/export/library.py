@@ -157,7 +157,7 @@ def _opencl_binaries(gatherer: Gatherer, carried: Carried, program: Program) -> 
     try:
         found = gatherer.for_device(device, [carried.running])
     except AutotuneError as error:
-        gatherer.notes.append(f"{device.name} made no binaries, so they are built at each start: {error}")
+        gatherer.notes.append(f"{device.name} made no binaries, so they are built at the first start: {error}")
         return []
     held = {symbol for binary in found for symbol in binary.symbols}
     return (

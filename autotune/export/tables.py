@@ -198,6 +198,7 @@ def _plan(name: str, exported: Exported, units: Sequence[Unit]) -> str:
         threads=int(cpu.threads),
         flush_period=int(program.flush_period),
         is_reentrant=int(exported.plan.is_reentrant and not carried.uses_opencl),
+        error=carried.planned.usual_error,
         **{table: f"{name}_{table}" for table in ("features", "cores", "limits", "constants", "kernels", "words")},
         feature_count=len(features),
         core_count=len(cpu.cores),
@@ -214,6 +215,7 @@ def _opencl(name: str, device: OpenclDevice, exported: Exported) -> str:
     for number, binary in enumerate(exported.binaries):
         text += f"static const char {name}_binary{number}[] =\n{long_string(binary.content)};\n"
         rows.append(braces(f"{name}_binary{number}", len(binary.content), _sums(checksum(binary.content))))
+    driver = exported.binaries[0].toolchain.partition("/")[2] if exported.binaries else device.driver_build
     text += array("stored_binary", f"{name}_binaries", rows, "{NULL, 0, {0, 0}}")
     text += array("char *const", f"{name}_words", [*map(string, device.traits.words * device.is_stand_in), "NULL"])
     return text + structure(
@@ -227,7 +229,8 @@ def _opencl(name: str, device: OpenclDevice, exported: Exported) -> str:
         compute_units=int(device.compute_units),
         source=f"{name}_source",
         options=string(OPENCL_OPTIONS),
-        driver=string(exported.binaries[0].toolchain.partition("/")[2] if exported.binaries else device.driver),
+        driver=string(driver),
+        is_checked=int(driver == device.driver_build and not exported.carried.planned.is_stale_beside),
         binaries=f"{name}_binaries",
         binary_count=len(rows),
     )

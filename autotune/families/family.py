@@ -150,7 +150,7 @@ class Family(Generic[D]):
 
     def source_digest(self, device: Device) -> str:
         """A source with no fingerprint, which holds for as long as nothing at all changes."""
-        return f"{self.code_digest[:8]}/{driver_digest(device.driver)}"
+        return f"{self.code_digest[:8]}/{driver_digest(device.driver_build)}"
 
     def all_facts(self, problem: Problem, device: Device) -> Facts:
         return {**device.facts, **self.facts(problem)}

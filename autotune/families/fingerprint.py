@@ -41,8 +41,8 @@ def staleness(source: str, family: Family[Any], config: Mapping[str, Any], subje
         what = Pick.of(family, config), _anonymous(subject), device
         if not (kernel == _fingerprint(*what) if kernel else _is_as_released(files, *what)):
             return "the kernel's source has changed"
-    if device.driver and driver != driver_digest(device.driver):
-        return f"the {'compiler' if device.backend == CPU else 'driver'} has changed to {device.driver}"
+    if device.driver and driver not in map(driver_digest, (device.driver_build, device.driver)):
+        return f"the {'compiler' if device.backend == CPU else 'driver'} has changed to {device.driver_build}"
     return ""
 
 

@@ -111,8 +111,8 @@ class Coordinator:
             return f"has no {self._request.backend} device"
         for device in machine.devices.values():
             # The cache has one entry for both, and each would take the other's measurements for stale.
-            if (usual := self._drivers.get(device.key, device.driver)) != device.driver:
-                return f"has {device.driver}, where equal devices have {usual}"
+            if (usual := self._drivers.get(device.key, device.driver_build)) != device.driver_build:
+                return f"has {device.driver_build}, where equal devices have {usual}"
         return ""
 
     def _update_members(self) -> None:
@@ -123,7 +123,7 @@ class Coordinator:
                 dispatcher.lose(address, cluster.now())
         new = [address for address in members if address not in self._seen]
         self._seen = set(members)
-        drivers = {address: tuple(d.driver for d in members[address].machine.devices.values()) for address in new}
+        drivers = {address: tuple(d.driver_build for d in members[address].machine.devices.values()) for address in new}
         votes, is_first = Counter(drivers.values()), not self._kinds
         new.sort(key=lambda address: -votes[drivers[address]])
         admitted = [self._admit(address, members[address], is_first) for address in new]
@@ -141,7 +141,7 @@ class Coordinator:
             return None
         if kind_of(machine) not in self._kinds:
             self._kinds.add(kind_of(machine))
-            self._drivers |= {device.key: device.driver for device in machine.devices.values()}
+            self._drivers |= {device.key: device.driver_build for device in machine.devices.values()}
             self._cache.open(machine)
             for subject in self._request.subjects:
                 self._add_goal(subject, machine)

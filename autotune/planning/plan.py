@@ -78,6 +78,18 @@ class Planned:
         is_lossy = any(pick.backend != CPU and pick != pick.plain("lossy") for pick in self.decisions.picks)
         return bool(self.decisions.fusions.formats or (self.machine.narrow and leaves_cpu) or is_lossy)
 
+    @property
+    def usual_error(self) -> float:
+        """How far its outputs may be from the truth on noise, with all its kernels right."""
+        types = (layer.result.dtype for layer in self.network.layers)
+        return 0.05 if self.is_narrow or any(dtype.is_narrow_float or dtype.is_byte for dtype in types) else 5e-4
+
+    @property
+    def is_stale_beside(self) -> bool:
+        """Whether a layer off the CPU was measured with another kernel or driver."""
+        pairs = zip(self.decisions.picks, self.decisions.reasons, strict=True)
+        return any(pick.backend != CPU and reason == "stale" for pick, reason in pairs)
+
     def deciding(self, **changes: Any) -> "Planned":
         return replace(self, decisions=replace(self.decisions, **changes))
 

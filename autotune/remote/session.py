@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar, cast
 
 from autotune.backends.kernel import Kernel
@@ -10,6 +11,7 @@ from autotune.errors import InputError, first_line
 from autotune.native.bound import Bound
 from autotune.native.library import DeviceError
 from autotune.ops import Array
+from autotune.planning.group_limits import MOST_ROUNDS, limit_in, within_limits
 from autotune.planning.plan import Planned
 from autotune.remote.board import Board, check_runs_on, reach_machine
 from autotune.remote.shell import LinkLostError
@@ -88,4 +90,16 @@ def load_remote(options: RunOptions, board: Board | None = None) -> RemoteSessio
     machine = board or reach_machine(options.device, options.threads, options.placement)
     check_runs_on(model, machine)
     planned = options.planned(model, machine.in_precision(options.precision), options.placement, knowledge)
+    for _ in range(MOST_ROUNDS):
+        try:
+            return RemoteSession(planned, sources)
+        except DeviceError as error:
+            # The runner does not say which kernel it was, so all with larger groups give way.
+            if not (changed := within_limits(planned, planned.plan(), partial(_limit_of_any, error))):
+                raise
+            planned = changed
     return RemoteSession(planned, sources)
+
+
+def _limit_of_any(error: DeviceError, symbol: str) -> int | None:
+    return limit_in(str(error))

@@ -10,6 +10,7 @@ from autotune.backends.cpu.compiler import BuildError, NoCompilerError, compile_
 from autotune.backends.device import CPU, Device, digest
 from autotune.backends.kernel import NO_KERNEL, Kernel, apart
 from autotune.backends.machine import Machine
+from autotune.cache import Contents, Store
 from autotune.cache.binaries import Binary, find_binaries, save_binaries
 from autotune.cache.database import BusyError
 from autotune.errors import AutotuneError, InputError, ignoring, pass_interrupt, warn
@@ -26,6 +27,7 @@ KEPT_KERNELS = 2048  # besides those in use. Each library takes four of the 65,5
 _engine: Engine | None = None
 _lock = ForkSafeLock()
 _unwritable: set[Path] = set()
+_rebuilt: set[str] = set()  # of a driver's kernels
 
 
 def compile_unit(kernels: Sequence[Kernel], device: Device) -> Binary:
@@ -47,6 +49,23 @@ def _symbols(binaries: Iterable[Binary]) -> set[str]:
     return {symbol for binary in binaries for symbol in binary.symbols}
 
 
+def _find(path: Path, device: Device, symbols: set[str]) -> list[Binary]:
+    """The first release filed binaries under less than a driver's whole version, but described the device in full."""
+    target = backend_of(device).target(device)
+    found = find_binaries(path, toolchain := f"{target}/{device.driver_build}", symbols)
+    if device.driver != device.driver_build and (missing := symbols - _symbols(found)):
+        earlier = find_binaries(path, f"{target}/{device.driver}", missing)
+        if earlier and is_as_described(device, Store(path).read()):
+            found += [replace(binary, toolchain=toolchain) for binary in earlier]
+    return found
+
+
+def is_as_described(device: Device, contents: Contents) -> bool:
+    """Whether it has the driver that it had when it was last tuned."""
+    described = contents.devices.get(device.key, {})
+    return all(described.get(field) == device.description.get(field) for field in ("driver", "version"))
+
+
 class Builder:
     """Reads binaries from a cache, which it never changes. What it has to build goes to `sources.built`."""
 
@@ -55,16 +74,19 @@ class Builder:
 
     def stored(self, device: Device, symbols: Iterable[str]) -> list[Binary]:
         """A CPU with no compiler named takes any compiler's binaries."""
+        return [binary for _, binary in self._stored_by_file(device, symbols)]
+
+    def _stored_by_file(self, device: Device, symbols: Iterable[str]) -> list[tuple[Path, Binary]]:
         missing, found = set(symbols), []
         for path in self._sources.code_files:
             with ignoring(InputError, OSError):  # locked or damaged: the compiler can make them again
-                found += (
-                    find_binaries(path, f"{backend_of(device).target(device)}/{device.driver}", missing)
-                    if missing
-                    else []
-                )
-            missing -= _symbols(found)
+                found += [(path, binary) for binary in _find(path, device, missing)] if missing else []
+            missing -= _symbols(binary for _, binary in found)
         return found
+
+    def has_rebuilt(self, symbols: Iterable[str]) -> bool:
+        """Whether the code of one of these loaded kernels is this machine's own, rather than the cache's."""
+        return not _rebuilt.isdisjoint(symbols)
 
     def remember(self, binaries: Sequence[Binary]) -> None:
         path = self._sources.built
@@ -139,6 +161,7 @@ class Builder:
             return
         for unit in built:
             backend.load(engine, device, unit.code, unit.symbols)
+            _rebuilt.update(unit.symbols * backend.builds_on_device)
             # A driver that compiles at launch keeps its own cache, and would compile all again to make a binary.
             if backend.builds_on_device and not backend.compiles_at_launch(device):
                 self.remember([replace(unit, content=backend.binary(engine, device, unit.symbols[0]))])
@@ -150,9 +173,10 @@ class Builder:
             engine, backend = self.engine(), backend_of(device)
             engine.keep(symbols)
             loaded = backend.loaded(engine, device)
-            for binary in self.stored(device, (symbol for symbol in symbols if symbol not in loaded)):
+            for path, binary in self._stored_by_file(device, (symbol for symbol in symbols if symbol not in loaded)):
                 with suppress(DeviceError):  # a driver may refuse even its own binary
                     backend.load(engine, device, binary.code, binary.symbols)
+                    _rebuilt.update(binary.symbols * (backend.builds_on_device and path != self._sources.cache))
             return {symbol for symbol in symbols if symbol not in loaded}
 
     def lacking_in_any_version(self, kernels: Iterable[Kernel]) -> set[str]:

@@ -20,6 +20,7 @@ from autotune.planning.anchors import anchor_models, as_anchor, make_largest_typ
 from autotune.planning.binding import bound_open
 from autotune.planning.coverage import log_misses
 from autotune.planning.footprint import fit_memory, parse_size
+from autotune.planning.group_limits import P
 from autotune.planning.inherited import with_inherited
 from autotune.planning.model import Model
 from autotune.planning.model_source import ModelSource, Reading
@@ -28,10 +29,11 @@ from autotune.planning.packings import Packings
 from autotune.planning.plan import Planned
 from autotune.planning.planner import decide
 from autotune.runtime.builder import Builder
+from autotune.runtime.driver_check import AGREES, DriverCheck
 from autotune.runtime.runner import Runner
 from autotune.runtime.session import Session, Shapes, open_axes, with_open_axes
 from autotune.runtime.sources import Sources
-from autotune.runtime.start import runner_of, session_of, started
+from autotune.runtime.start import in_runnable_groups, runner_of, session_of, started
 from autotune.runtime.varying import OtherSizes, read_again_note
 from autotune.selection.lookup import Knowledge
 
@@ -68,7 +70,7 @@ class SessionFactory:
         """Raises FixedSizeError if its sizes are open, and no plan can leave them so."""
         own, model, axes = replace(self, packings=reading.packings), Model(reading.graph), reading.axes
         if axes:
-            opened, runner = own._start_open(own.planned_open(reading, model, axes, [], as_tuned=False), model)
+            opened, runner = own._start_open(reading, model, axes, [], as_tuned=False)
             planned = opened.at(axes.typical)
         else:
             planned, runner = own._start(model, once=True)
@@ -116,7 +118,7 @@ class SessionFactory:
     def _opened(self, source: ModelSource, model: Model, axes: OpenShapes, sizes: Sequence[Shapes]) -> Session:
         free, shapes = model.graph.open_axes, list(model.graph.input_shapes.values())
         values = axes.typical | (axes_of(shapes, list(sizes[0].values())) if sizes else {})
-        planned, runner = self._start_open(self.planned_open(source, model, axes, sizes), model)
+        planned, runner = self._start_open(source, model, axes, sizes)
         if sizes and not runner.serves(list(sizes[0].values())):
             return self._with_others(session_of(*self._start(source(sizes[0]), once=True)), source, free, [], runner)
         return self._with_others(session_of(planned.at(values), runner, values), source, free, [])
@@ -145,7 +147,7 @@ class SessionFactory:
         def plan_open(shapes: Shapes) -> Runner:
             axes = OpenShapes(shapes, open_axes=free)
             model = source.open(axes)
-            return self._start_open(self.planned_open(source, model, axes, [*first, shapes], as_tuned=False), model)[1]
+            return self._start_open(source, model, axes, [*first, shapes], as_tuned=False)[1]
 
         def plan_fixed(shapes: Shapes) -> Runner:
             return self._start(source(shapes), once=True)[1]
@@ -164,22 +166,48 @@ class SessionFactory:
             make_largest_typical(anchors, model, axes)
         return plan_open(model, axes, anchors, self.knowledge)
 
-    def _start_open(self, planned: OpenPlanned, model: Model) -> tuple[OpenPlanned, Runner]:
-        plan, constants = planned.plan(), planned.network.constants
+    def _start_open(
+        self, source: ModelSource, model: Model, axes: OpenShapes, sizes: Sequence[Shapes], *, as_tuned: bool = True
+    ) -> tuple[OpenPlanned, Runner]:
+        planned = self.planned_open(source, model, axes, sizes, as_tuned=as_tuned)
+        plan, constants, builder = planned.plan(), planned.network.constants, Builder(planned.machine, self.sources)
         try:
-            engine = Builder(planned.machine, self.sources).engine(plan.kernels)
+            engine = builder.engine(plan.kernels)
         except NoCompilerError:
             raise FixedSizeError("there is no compiler for the kernels that take any size") from None
+        planned, plan = in_runnable_groups(planned, plan, builder)
         if consumes := not self.share and not plan.slots:
             model.give_up_weights(planned.network)
-        return planned, runner_of(planned, plan, bound_open(engine, plan, constants, consumes=consumes, once=True))
+        runner = runner_of(planned, plan, bound_open(engine, plan, constants, consumes=consumes, once=True))
+        return self._checked(planned, runner, lambda cpu: cpu._start_open(source, model, axes, sizes, as_tuned=False))
 
     def _start(self, model: Model, *, once: bool) -> tuple[Planned, Runner]:
         """A plan that a device may yet refuse has to keep the weights for the next."""
         planned = self._decide(model)
         if consumes := not self.share and all(pick.backend == CPU for pick in planned.decisions.picks):
             model.give_up_weights(planned.network)
-        return started(planned, self.sources, once=once, consumes=consumes)
+        planned, runner = started(planned, self.sources, once=once, consumes=consumes)
+        return self._checked(planned, runner, lambda cpu: cpu._start(model, once=once))
+
+    def _checked(
+        self, planned: P, runner: Runner, start: Callable[["SessionFactory"], tuple[P, Runner]]
+    ) -> tuple[P, Runner]:
+        """The same, or what `start` gives on the CPU, if a driver that is new to the cache gives wrong values."""
+        if not runner.bound.program.slots:
+            return planned, runner
+        sizes = planned.network.axes.typical if planned.network.axes else {}
+        typical = planned.at(sizes) if isinstance(planned, OpenPlanned) else planned
+        builder, contents = Builder(planned.machine, self.sources), self.knowledge.contents
+        check = DriverCheck.of(runner.bound.program, builder, self.sources, contents, is_stale=typical.is_stale_beside)
+        if not check or (verdict := check.verdict) == AGREES:
+            return planned, runner
+        if not verdict:
+            wide = replace(self, machine=self.machine.in_precision("fp32"), side=CPU, share=True, max_memory=None)
+            on_cpu, reference = start(wide)
+            if (verdict := check.make(runner, reference, sizes, planned.usual_error + on_cpu.usual_error)) == AGREES:
+                return planned, runner
+        warn(f"the model runs on the CPU and not on {check.device.name}, since {verdict}; tune again with this driver")
+        return start(replace(self, side=CPU))
 
     def _caution(self, message: str) -> None:
         """Its advice is a command, which cannot take a model that is in memory."""

@@ -1,7 +1,9 @@
 """Makes a session of a planned model, with generic kernels where the planned ones cannot be had."""
 
 from dataclasses import replace
+from functools import partial
 
+from autotune.backends.backend import backend_of
 from autotune.backends.cpu.compiler import BuildError, NoCompilerError
 from autotune.backends.cpu.device import CpuDevice
 from autotune.errors import warn
@@ -14,6 +16,7 @@ from autotune.native.open_bound import OpenBound
 from autotune.ops import Problem
 from autotune.ops.dims import Sizes
 from autotune.planning.binding import BoundPlan
+from autotune.planning.group_limits import MOST_ROUNDS, P, within_limits
 from autotune.planning.plan import Plan, Planned
 from autotune.runtime.builder import Builder
 from autotune.runtime.runner import Runner
@@ -62,6 +65,18 @@ def built(planned: Planned, plan: Plan, builder: Builder) -> tuple[Engine, Plann
         return builder.engine(plan.kernels), planned, plan
 
 
+def in_runnable_groups(planned: P, plan: Plan, builder: Builder) -> tuple[P, Plan]:
+    """The plan's kernels are in the engine, before and after."""
+    for _ in range(MOST_ROUNDS):
+        device = planned.machine.beside
+        limit_of = device and partial(backend_of(device).group_limit, builder.engine(), device)
+        if not (limit_of and (changed := within_limits(planned, plan, limit_of))):
+            break
+        planned, plan = changed, changed.plan()
+        builder.engine(plan.kernels)
+    return planned, plan
+
+
 def runner_of(planned: Planned, plan: Plan, bound: Bound | OpenBound) -> Runner:
     network = planned.network
     head = network.head.open(plan.machine.cpu.threads) if network.head else None
@@ -78,7 +93,8 @@ def session_of(planned: Planned, runner: Runner, sizes: Sizes | None = None) -> 
 
 def started(planned: Planned, sources: Sources, **how: bool) -> tuple[Planned, Runner]:
     """With the plan as it can run here. `how` is as for `placed_constants`."""
-    engine, planned, plan = built(planned, planned.plan(), Builder(planned.machine, sources))
+    engine, planned, plan = built(planned, planned.plan(), builder := Builder(planned.machine, sources))
+    planned, plan = in_runnable_groups(planned, plan, builder)
     return planned, runner_of(planned, plan, BoundPlan(engine, plan, planned.network.constants, None, **how))
 
 

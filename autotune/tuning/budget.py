@@ -53,6 +53,15 @@ class Clock:
     def elapsed_but(self, phase: str) -> float:
         return self.elapsed - self.phases.get(phase, 0)
 
+    @contextmanager
+    def saving(self, seconds: float) -> Iterator[None]:
+        """Inside, so much less is left."""
+        allowed, self.allowed = self.allowed, self.allowed - seconds
+        try:
+            yield
+        finally:
+            self.allowed = allowed
+
     def settle(self) -> None:
         now = self._now()
         self.phases[self._open[-1]] += now - self._since

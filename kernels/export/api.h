@@ -68,6 +68,10 @@ typedef struct model_session model_session;
 
 /* Takes the plan for the devices that it finds, and a CPU plan otherwise. `options` may be NULL. */
 model_status model_create(const char *weights_path, const model_options *options, model_session **session);
+/* What a new OpenCL driver has to compile is checked against the CPU once, and kept in a file beside the weights. This
+ * is model_create with another `folder` for that file, which must exist. With "" nothing is read or written. */
+model_status model_create_keeping(const char *weights_path, const model_options *options, const char *folder,
+                                  model_session **session);
 /* One pointer for each input and output. Outputs must overlap nothing; 64-byte alignment is the fastest.
  * Threads may run a session at once, each in memory of its own. With OpenCL steps they take turns. */
 model_status model_run_typed(model_session *session, const void *const *inputs, void *const *outputs);

@@ -1,6 +1,7 @@
 /* Runs the model on files, and times it.
  *
- *     example [--weights FILE] [--threads N] [--cpu] [--opencl-library FILE] [--repeat N] [INPUT... [OUTPUT...]]
+ *     example [--weights FILE] [--threads N] [--cpu] [--opencl-library FILE] [--keep-in FOLDER] [--repeat N]
+ *             [INPUT... [OUTPUT...]]
  *
  * The files come in the order of the model's inputs and then its outputs. One whose name ends in .npy is numpy's;
  * any other holds raw floats. With no files the inputs are a fixed pattern. Where all are numpy's, and the inputs have
@@ -220,7 +221,7 @@ static int run_on_files(model_session *session, char **files, int file_count, in
 
 int main(int argc, char **argv) {
     model_options options = {0, 0, NULL};
-    const char *weights = usual_weights(argv[0]);
+    const char *weights = usual_weights(argv[0]), *folder = NULL;
     char *files[argc];
     int file_count = 0, repeat = 1, understood = 1;
     for (int i = 1; i < argc; i++) {
@@ -230,18 +231,19 @@ int main(int argc, char **argv) {
         else if (!strcmp(argv[i], "--weights")) weights = argv[++i];
         else if (!strcmp(argv[i], "--threads")) options.threads = atoi(argv[++i]);
         else if (!strcmp(argv[i], "--opencl-library")) options.opencl_library = argv[++i];
+        else if (!strcmp(argv[i], "--keep-in")) folder = argv[++i];
         else if (!strcmp(argv[i], "--repeat")) repeat = atoi(argv[++i]);
         else understood = 0;
     }
     int inputs = model_input_count(), outputs = model_output_count();
     if (!understood || repeat < 1 || (file_count && file_count < inputs) || file_count > inputs + outputs) {
-        fprintf(stderr, "usage: %s [--weights FILE] [--threads N] [--cpu] [--opencl-library FILE] [--repeat N] "
-                        "[%d INPUT [%d OUTPUT]]\n", argv[0], inputs, outputs);
+        fprintf(stderr, "usage: %s [--weights FILE] [--threads N] [--cpu] [--opencl-library FILE] [--keep-in FOLDER] "
+                        "[--repeat N] [%d INPUT [%d OUTPUT]]\n", argv[0], inputs, outputs);
         return BAD_USAGE;
     }
 
     model_session *session;
-    int status = model_create(weights, &options, &session);
+    int status = model_create_keeping(weights, &options, folder, &session);
     if (status) return complain(status, model_error(), "");
     print_plan(model_plan(session));
     status = run_on_files(session, files, file_count, repeat);

@@ -6,6 +6,7 @@ typedef struct lane {
     at_plan *plan;
     at_open_plan *open;
     struct lane *next;
+    uint64_t seed; /* of random numbers; with 0 each run has a new one */
     int64_t results[];
 } lane;
 
@@ -13,6 +14,12 @@ static void release_lane(lane *self) {
     if (self->plan) at_plan_destroy(self->plan);
     at_open_destroy(self->open);
     free(self);
+}
+
+static model_buffer at_first_size(int tensor, const void *values) {
+    model_buffer buffer = {.values = (void *)values, .capacity = TENSORS[tensor].bytes};
+    memcpy(buffer.shape, TENSORS[tensor].shape, (size_t)TENSORS[tensor].rank * sizeof(size_t));
+    return buffer;
 }
 
 static model_status runtime_failure(const lane *self) {
@@ -81,7 +88,7 @@ static uint64_t new_seed(void) {
 
 /* The bases are the inputs, a seed if the model draws random numbers, the outputs, the arena and the constants. */
 static model_status run_steps(lane *self, const model_buffer *inputs, model_buffer *outputs) {
-    uint64_t seed = SEED_COUNT ? new_seed() : 0, hidden[HIDDEN_COUNT + 1] = {0};
+    uint64_t seed = SEED_COUNT && !self->seed ? new_seed() : self->seed, hidden[HIDDEN_COUNT + 1] = {0};
     void *bases[ARENA + 1];
     bases[INPUT_COUNT] = &seed;
     for (int i = 0; i < INPUT_COUNT; i++) {

@@ -6,6 +6,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <math.h>
 #include <sys/stat.h>
 #include <time.h>
 
@@ -17,6 +18,9 @@
 #include "choice.h"
 #include "lanes.h"
 #include "weights.h"
+
+#include "check.h"
+#include "kept.h"
 
 enum { TENSOR_COUNT = INPUT_COUNT + OUTPUT_COUNT };
 
@@ -30,6 +34,8 @@ typedef struct {
     at_buffer *buffers; /* the slots, then the constants */
     void **programs;
     int program_count, from_source;
+    int is_checked; /* whether its values are known to be right with this driver */
+    kept_file kept;
     char *memory; /* the constants, in the order that they are read */
     size_t bytes;
 } instance;
@@ -81,19 +87,56 @@ static void release_instance(instance *self) {
     memset(self, 0, sizeof *self);
 }
 
+static int made_the_binaries(const stored_opencl *opencl, const at_cl_device *device) {
+    char build[2 * AT_TEXT + 4];
+    snprintf(build, sizeof build, "%s (%s)", device->driver, device->version);
+    return !strcmp(build, opencl->driver);
+}
+
+static int add_program(instance *self, const char *text, size_t bytes, int is_binary) {
+    void *program = at_cl_build(self->queue, text, bytes, is_binary, self->stored->opencl->options);
+    if (program) self->programs[self->program_count++] = program;
+    return program ? 0 : -1;
+}
+
 /* A driver may crash on a binary that is damaged or is another driver's, so it never sees one. */
 static int load_binaries(instance *self, const at_cl_device *device) {
     const stored_opencl *opencl = self->stored->opencl;
-    if (!opencl->binary_count || strcmp(opencl->driver, device->driver)) return -1;
-    for (const stored_binary *binary = opencl->binaries; binary < opencl->binaries + opencl->binary_count; binary++) {
-        checksum found = {0, 0};
-        add_to_checksum(&found, binary->content, binary->bytes);
-        if (!same_checksum(found, binary->check)) return -1;
-        void *program = at_cl_build(self->queue, binary->content, binary->bytes, 1, opencl->options);
-        if (!program) return -1;
-        self->programs[self->program_count++] = program;
-    }
+    if (!opencl->binary_count || !made_the_binaries(opencl, device)) return -1;
+    for (const stored_binary *binary = opencl->binaries; binary < opencl->binaries + opencl->binary_count; binary++)
+        if (!same_checksum(checksum_of(binary->content, binary->bytes), binary->check) ||
+            add_program(self, binary->content, binary->bytes, 1))
+            return release_programs(self), -1;
     return 0;
+}
+
+/* The export's own binaries, or else what an earlier start has kept, or else the source. */
+static int load_programs(instance *self, const at_cl_device *device) {
+    const stored_opencl *opencl = self->stored->opencl;
+    int is_loaded = load_binaries(self, device) == 0;
+    if ((self->is_checked = is_loaded && opencl->is_checked)) return 0;
+    describe_kept(&self->kept, opencl, device);
+    char *kept = read_kept(&self->kept);
+    int status = kept && !self->kept.header.is_right ? at_fail("%s", kept) : 0;
+    size_t bytes = self->kept.header.bytes;
+    if (kept && !status) self->is_checked = is_loaded || (bytes && add_program(self, kept, bytes, 1) == 0);
+    free(kept);
+    if (status || self->program_count) return status;
+    self->from_source = 1;
+    return add_program(self, opencl->source, strlen(opencl->source), 0);
+}
+
+/* With the export's own binaries, only the verdict is kept. */
+static void keep_program(instance *self) {
+    if (!self->from_source) write_kept(&self->kept, 1, "", 0);
+    if (!self->from_source || !*self->kept.path) return;
+    for (const at_code *code = self->codes; code < self->codes + self->stored->kernel_count; code++)
+        if (code->name && at_cl_compile_kernel(self->queue, code->program, code->name) < 0) return;
+    long bytes = at_cl_binary(self->queue, self->programs[0], NULL);
+    unsigned char *binary = bytes > 0 ? malloc((size_t)bytes) : NULL;
+    if (binary && at_cl_binary(self->queue, self->programs[0], binary) == bytes)
+        write_kept(&self->kept, 1, (const char *)binary, (size_t)bytes);
+    free(binary);
 }
 
 static model_status open_device(instance *self, const char *library) {
@@ -103,17 +146,11 @@ static model_status open_device(instance *self, const char *library) {
     int count = check_drivers() ? -1 : at_cl_list(library, found, MOST_DEVICES);
     if (count < 0) return MODEL_DEVICE_FAILED;
     for (int i = count - 1; i >= 0; i--)
-        if (is_this_device(opencl, &found[i]) && (!device || !strcmp(found[i].driver, opencl->driver)))
-            device = &found[i];
+        if (is_this_device(opencl, &found[i]) && (!device || made_the_binaries(opencl, &found[i]))) device = &found[i];
     if (!device) return at_fail("no OpenCL driver offers it"), MODEL_DEVICE_FAILED;
     if (!(self->programs = calloc(opencl->binary_count + 1, sizeof *self->programs))) return MODEL_OUT_OF_MEMORY;
     if (!(self->queue = at_cl_open(device->library, device->platform, device->index))) return MODEL_DEVICE_FAILED;
-    if (load_binaries(self, device) == 0) return MODEL_OK;
-    release_programs(self);
-    self->from_source = 1;
-    self->programs[0] = at_cl_build(self->queue, opencl->source, strlen(opencl->source), 0, opencl->options);
-    self->program_count = self->programs[0] != NULL;
-    return self->program_count ? MODEL_OK : MODEL_DEVICE_FAILED;
+    return load_programs(self, device) ? MODEL_DEVICE_FAILED : MODEL_OK;
 }
 
 static model_status upload_constant(instance *self, weights_file *file, int array, at_buffer *buffer) {
@@ -156,12 +193,6 @@ static lane *new_lane(const instance *self) {
     return own;
 }
 
-static model_buffer at_first_size(int tensor, const void *values) {
-    model_buffer buffer = {.values = (void *)values, .capacity = TENSORS[tensor].bytes};
-    memcpy(buffer.shape, TENSORS[tensor].shape, (size_t)TENSORS[tensor].rank * sizeof(size_t));
-    return buffer;
-}
-
 /* A driver may accept a program and still refuse to launch it. That must show while a CPU plan can take over. */
 static model_status rehearse(lane *own) {
     model_buffer tensors[TENSOR_COUNT];
@@ -190,13 +221,33 @@ static model_status start_instance(instance *self, const at_processor *here, int
     for (int i = 0; i < stored->kernel_count; i++) {
         const stored_kernel *kernel = &stored->kernels[i];
         if (kernel->unit) self->codes[i].function = kernel->unit[kernel->index];
-        else self->codes[i] = (at_code){NULL, self->programs[self->from_source ? 0 : kernel->index], kernel->name};
+        else self->codes[i] = (at_code){NULL, self->programs[self->program_count > 1 ? kernel->index : 0], kernel->name};
     }
     if ((status = place_constants(self, file))) return status;
     return (self->idle = new_lane(self)) ? rehearse(self->idle) : MODEL_OUT_OF_MEMORY;
 }
 
-static model_status start_best(model_session *session, const model_options *options, weights_file *file) {
+/* Against the best CPU plan. The verdict is kept either way, so that a driver compiles the source only once. */
+static model_status check_values(instance *self, const at_processor *here, int threads, weights_file *file) {
+    char tried[COUNT(PLANS)] = {0}, verdict[AT_TEXT];
+    instance reference = {.stored = next_plan(tried, here, threads, 1)};
+    model_status status = start_instance(&reference, here, threads, NULL, file);
+    if (!status) status = compare_lanes(self->idle, reference.idle, verdict);
+    release_instance(&reference);
+    if (status) return status;
+    if (!*verdict) return keep_program(self), MODEL_OK;
+    write_kept(&self->kept, 0, verdict, strlen(verdict) + 1);
+    return at_fail("%s", verdict), MODEL_DEVICE_FAILED;
+}
+
+static int plan_number(const stored_plan *plan) {
+    int number = 0;
+    while (PLANS[number] != plan) number++;
+    return number;
+}
+
+static model_status start_best(model_session *session, const model_options *options, const char *folder,
+                               weights_file *file) {
     at_processor here;
     at_processor_find("", &here);
     int threads = options->threads && options->threads < here.threads ? options->threads : here.threads;
@@ -204,7 +255,9 @@ static model_status start_best(model_session *session, const model_options *opti
     instance *running = &session->running;
     model_status status = MODEL_DEVICE_FAILED;
     while (status == MODEL_DEVICE_FAILED && (running->stored = next_plan(tried, &here, threads, options->cpu_only))) {
+        name_kept(&running->kept, file->path, folder, plan_number(running->stored));
         status = start_instance(running, &here, threads, options->opencl_library, file);
+        if (!status && running->queue && !running->is_checked) status = check_values(running, &here, threads, file);
         if (status != MODEL_DEVICE_FAILED) break;
         if (!*session->note)
             snprintf(session->note, sizeof session->note, "%.200s is not used: %.280s",
@@ -226,6 +279,11 @@ static model_status start_best(model_session *session, const model_options *opti
 }
 
 model_status model_create(const char *weights_path, const model_options *options, model_session **made) {
+    return model_create_keeping(weights_path, options, NULL, made);
+}
+
+model_status model_create_keeping(const char *weights_path, const model_options *options, const char *folder,
+                                  model_session **made) {
     static const model_options defaults = {0, 0, NULL};
     if (made) *made = NULL;
     if (!weights_path || !made)
@@ -237,7 +295,7 @@ model_status model_create(const char *weights_path, const model_options *options
     session->process = getpid();
     weights_file file;
     model_status status = open_weights(&file, weights_path);
-    if (!status) status = start_best(session, options ? options : &defaults, &file);
+    if (!status) status = start_best(session, options ? options : &defaults, folder, &file);
     if (!status) status = check_other_arrays(&file);
     if (file.descriptor >= 0) close(file.descriptor);
     if (status == MODEL_OUT_OF_MEMORY) at_fail("out of memory");

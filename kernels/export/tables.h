@@ -70,7 +70,8 @@ typedef struct {
     const char *const *vendor_words; /* up to a NULL. With any, it is for all GPUs whose name or vendor has one */
     uint64_t compute_units;
     const char *source, *options;
-    const char *driver; /* that made the binaries */
+    const char *driver; /* that made the binaries, as `OpenclDevice.driver_build` spells it */
+    int is_checked;     /* whether the plan was tuned with that driver */
     const stored_binary *binaries;
     int binary_count;
 } stored_opencl;
@@ -93,6 +94,7 @@ typedef struct {
     const stored_opencl *opencl; /* NULL without OpenCL steps */
     int tuned, threads, flush_period;
     int is_reentrant; /* whether several threads may run it at once */
+    double error;     /* how far its outputs may be from the truth on noise, with all its kernels right */
     const int *cores;
     const stored_limit *limits;
     const stored_constant *constants;

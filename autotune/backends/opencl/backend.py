@@ -90,9 +90,15 @@ class OpenclBackend(Backend[OpenclDevice]):
 
     def binary(self, engine: Engine, device: OpenclDevice, symbol: str) -> bytes:
         queue = self.queue(engine, device)
+        for name in (name for name, program in queue.programs.items() if program == queue.programs[symbol]):
+            self.group_limit(engine, device, name)  # which makes a lazy driver compile it
         binary = ctypes.create_string_buffer(engine.native.cl_binary(queue.handle, queue.programs[symbol], None))
         engine.native.cl_binary(queue.handle, queue.programs[symbol], binary)
         return binary.raw
+
+    def group_limit(self, engine: Engine, device: OpenclDevice, symbol: str) -> int | None:
+        queue, compile_kernel = self.queue(engine, device), getattr(engine.native, "cl_compile_kernel", None)
+        return compile_kernel(queue.handle, queue.programs[symbol], symbol.encode()) if compile_kernel else None
 
     def compiles_at_launch(self, device: OpenclDevice) -> bool:
         return device.is_cpu  # PoCL

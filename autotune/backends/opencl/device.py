@@ -52,6 +52,11 @@ class OpenclDevice(Device):
         return "" if self.precision == "fp32" else self.precision
 
     @property
+    def driver_build(self) -> str:
+        """Mali's `driver` is only "2.0" or "3.0", and its release is in the device's version."""
+        return self.driver and f"{self.driver} ({self.version})"
+
+    @property
     def generation(self) -> list[str]:
         """Of the version string only the words that name hardware: "OpenCL 2.0 Adreno(TM) 630". Builds and API levels
         change with the driver, which must leave decisions findable."""

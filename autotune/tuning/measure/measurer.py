@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from joblib import Parallel, delayed
@@ -234,24 +235,37 @@ class Measurer:
                 self._build_unit(worker, [kernel], device)
 
     def _load_unit(self, worker: Worker, backend: str, unit: Binary) -> None:
-        self._call(worker, COMPILE_SECONDS + 3 * len(unit.symbols), Executor.load, backend, unit.code, unit.symbols)
+        self._call(worker, _build_deadline(unit), Executor.load, backend, unit.code, unit.symbols)
         worker.holds.update(unit.symbols)
 
-    def binaries(self, kernels: Sequence[Kernel]) -> list[Binary]:
-        """The runtime, and the code of kernels that have been built. A driver that compiles at launch has a cache, and
-        would compile all again to make a binary, so its source stands for one."""
-        found, worker = list(self._runtimes), self.workers[0]
-        for unit in dict.fromkeys(self.units[kernel.symbol] for kernel in kernels):
-            own = [kernel for kernel in dict.fromkeys(kernels) if kernel.symbol in unit.symbols]
-            device, unit = self.machine.devices[own[0].backend], replace(unit, symbols=tuple(k.symbol for k in own))
+    def binaries(self, *plans: Sequence[Kernel]) -> list[Binary]:
+        """The runtime, and the code of these plans' kernels, which have been built. A driver that compiles at launch
+        has a cache, and would compile all again to make a binary, so its source stands for one."""
+        found, uses = list(self._runtimes), [set(kernels) for kernels in plans]
+        by_unit, by_users = defaultdict[Binary, list[str]](list), defaultdict[object, list[Kernel]](list)
+        for kernel in dict.fromkeys(chain(*plans)):
+            device, unit = self.machine.devices[kernel.backend], self.units[kernel.symbol]
             if isinstance(unit.code, bytes) or backend_of(device).compiles_at_launch(device):
-                found.append(unit)
-                continue
-            with suppress(WorkerError):  # the source still serves
-                self.load(worker, own)
-                content = worker.call(COMPILE_SECONDS, Executor.binary, device.backend, own[0].symbol)
-                found.append(replace(unit, content=content))
-        return found
+                by_unit[unit].append(kernel.symbol)
+            else:
+                by_users[tuple(kernel in used for used in uses)].append(kernel)
+        found += [replace(unit, symbols=tuple(symbols)) for unit, symbols in by_unit.items()]
+        return found + [binary for kernels in by_users.values() for binary in self._driver_binaries(kernels)]
+
+    def _driver_binaries(self, kernels: Sequence[Kernel]) -> Iterator[Binary]:
+        """Of these alone. Those that were built together with other candidates are built once more."""
+        worker, device, symbols = self.workers[0], self.machine.devices[kernels[0].backend], {k.symbol for k in kernels}
+        kept = [unit for unit in dict.fromkeys(self.units[k.symbol] for k in kernels) if symbols >= set(unit.symbols)]
+        others = [kernel for kernel in kernels if self.units[kernel.symbol] not in kept]
+        for unit in (*kept, *(compile_unit(part, device) for part in apart(others))):
+            try:
+                with self.clock.phase(f"building {backend_of(device).title}"):
+                    if unit not in kept or not worker.holds.issuperset(unit.symbols):
+                        self._load_unit(worker, device.backend, unit)
+                    content = worker.call(_build_deadline(unit), Executor.binary, device.backend, unit.symbols[0])
+                yield replace(unit, content=content)
+            except WorkerError:
+                continue  # the source still serves
 
     # Measuring
 
@@ -396,6 +410,10 @@ def _leader_under_load(field: Sequence[Pick], winner: int) -> int:
     """Fewer threads win on a busy machine, and lose once it is idle."""
     incumbent, leader = (max(field[index].values("threads").values(), default=1) for index in (0, winner))
     return winner if leader == incumbent else 0
+
+
+def _build_deadline(unit: Binary) -> float:
+    return COMPILE_SECONDS + 3 * len(unit.symbols)
 
 
 def _run_deadline(task: Task) -> float:

@@ -22,6 +22,7 @@ from autotune.graph.sites import Fusions
 from autotune.ops import Problem
 from autotune.ops.dtypes import DTYPES
 from autotune.planning.footprint import fit_memory
+from autotune.planning.group_limits import MOST_ROUNDS, limit_in, pick_within
 from autotune.planning.model import Model
 from autotune.planning.plan import Planned
 from autotune.planning.planner import has_own_memory, stored_plan, usual_fusions, with_pins
@@ -118,7 +119,8 @@ def baseline(context: Context, model: Model, form: Form | None = None) -> Baseli
     choosing += clock.elapsed_but("compiling")
     tasks, kernel_seconds = _measure_layers(context, model, base, RETIMED if form else 1)
     checks = len(whole.samples) if tolerance.accuracy else 0
-    reserve = Reserve.estimate(base, tasks, kernel_seconds, clock, whole.interval, measurer.seconds_per_byte, checks)
+    per_byte = measurer.seconds_per_byte
+    reserve = Reserve.estimate(base, tasks, kernel_seconds, clock, whole.interval, per_byte, checks, link)
     again = clock.elapsed_but("compiling") - choosing
     return Baseline(model, untuned, base, stored, tasks, tolerance, trade, peak, link, kernel_seconds, reserve, again)
 
@@ -259,6 +261,9 @@ def _unestimated(task: Task) -> list[Pick]:
 
 def _rescue(measurer: Measurer, task: Task) -> None:
     """Where the default fails, as on a faulty driver, another configuration has to be the baseline."""
+    for _ in range(MOST_ROUNDS):
+        if not task.winner and (limits := list(filter(None, map(limit_in, task.failures.values())))):
+            measurer.measure([(task, pick_within(min(limits), task.default, task.problem, task.device))])
     generator = np.random.default_rng(0)
     for family in [family for family in task.families if not family.added] * SPARE_PICKS:
         if not task.winner and (points := family.points(task.problem, task.device)):

@@ -52,7 +52,9 @@ def finish(context: Context, baseline: Baseline, *, searching: bool, spent: floa
     clock, checked = context.measurer.clock, context.measurer.trials
     converged, answers = search(context, baseline) if searching else (True, stale_answers(context, baseline))
     searched = context.measurer.trials > checked
-    report = store(context, baseline, refine(context, baseline), answers)
+    with clock.saving(baseline.reserve.shipping):
+        refined = refine(context, baseline)
+    report = store(context, baseline, refined, answers)
     if context.whole.overflows:
         context.progress.note("on random input some outputs overflow fp32, so only the others were checked")
     if report.busy:

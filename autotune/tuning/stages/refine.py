@@ -12,6 +12,7 @@ import numpy as np
 
 from autotune.backends.backend import backend_named
 from autotune.backends.device import CPU
+from autotune.cache import TransferCosts
 from autotune.errors import CheckError
 from autotune.families import Pick
 from autotune.families.fallback import FALLBACK
@@ -44,7 +45,7 @@ class Refined:
 def refine(context: Context, baseline: Baseline) -> Refined:
     measurer, reserve = context.measurer, baseline.reserve
     context.checkpoint(STAGE, baseline.all_tasks)
-    _settle_layers(measurer, baseline.all_tasks, reserve.deciding + reserve.confirming)
+    _settle_layers(measurer, baseline.all_tasks, baseline.link, reserve.deciding + reserve.confirming)
     context.checkpoint("timing the whole model", baseline.all_tasks, everything=True)
     for worker in measurer.workers[1:]:
         worker.stop()
@@ -53,10 +54,10 @@ def refine(context: Context, baseline: Baseline) -> Refined:
     return _decide(context, baseline)
 
 
-def _settle_layers(measurer: Measurer, tasks: Sequence[Task], reserve: float) -> None:
+def _settle_layers(measurer: Measurer, tasks: Sequence[Task], link: TransferCosts | None, reserve: float) -> None:
     """Time each task's finalists with the default, the largest tasks first."""
     for task in sorted((task for task in tasks if task.winner), key=lambda task: -task.total_seconds):
-        if measurer.clock.left - reserve > playoff_seconds(task):
+        if measurer.clock.left - reserve > playoff_seconds(task, link):
             built = [pick for pick, cost in task.costs.items() if cost < math.inf and pick in task.verified]
             picks = task.finalists(built) + [task.default] * (task.default in built)
             measurer.playoff(task, list(dict.fromkeys(picks)), PLAYOFF_ROUNDS)

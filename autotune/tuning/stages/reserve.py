@@ -5,8 +5,10 @@ from dataclasses import dataclass
 
 from autotune.backends.backend import backend_named
 from autotune.backends.device import CPU
+from autotune.cache import TransferCosts
 from autotune.planning.plan import Planned
 from autotune.tuning.budget import Clock
+from autotune.tuning.measure.harness import WAITS_PER_SAMPLE
 from autotune.tuning.stages.variants import default_plan
 from autotune.tuning.task import Task, Tasks
 
@@ -14,8 +16,9 @@ PLAYOFF_ROUNDS = 7
 PACED_RUNS = 250  # for each backend: a few fields of plans, and enough rounds to tell 5% on a waking machine
 
 
-def playoff_seconds(task: Task) -> float:
-    sample = max(task.seconds, backend_named(task.backend).sample_seconds)
+def playoff_seconds(task: Task, link: TransferCosts | None) -> float:
+    wait = link.wait_ms / 1e3 if link and task.backend != CPU else 0
+    sample = max(task.seconds, backend_named(task.backend).sample_seconds, WAITS_PER_SAMPLE * wait)
     return 0.01 + 2.5 * PLAYOFF_ROUNDS * 4 * (sample + task.seconds)
 
 
@@ -29,10 +32,12 @@ class Reserve:
     deciding: float
     timing: float
     """The part of each of the last two in which whole plans run."""
+    shipping: float
+    """For a driver to build the winners without the other candidates."""
 
     @property
     def total(self) -> float:
-        return self.settling + self.confirming + self.deciding
+        return self.settling + self.confirming + self.deciding + self.shipping
 
     @staticmethod
     def estimate(
@@ -43,6 +48,7 @@ class Reserve:
         interval: float = 0,
         link: float = 0,
         samples: int = 0,
+        costs: TransferCosts | None = None,
     ) -> "Reserve":
         """Whole plans take time to build, to bind to their weights, and to run. `link` is the seconds that a byte
         takes to a remote device. Two plans in narrow numbers may have to be checked on all the `samples`."""
@@ -55,8 +61,16 @@ class Reserve:
         deciding = sum(building.values()) + 2 * len(tasks) * binding + timing + 2 * samples * slowest
         deciding += min(PACED_RUNS * len(tasks) * interval, 0.4 * clock.allowed)
         confirming = 2 * building[CPU] + 4 * binding + timing if CPU in tasks else 0
-        settling = min(sum(playoff_seconds(task) for side in measured for task in side), 0.1 * clock.allowed)
-        return Reserve(settling, confirming if confirming < 0.25 * (clock.left - deciding) else 0, deciding, timing)
+        settling = min(sum(playoff_seconds(task, costs) for side in measured for task in side), 0.1 * clock.allowed)
+        confirming = confirming if confirming < 0.25 * (clock.left - deciding) else 0
+        shipping = sum(_to_ship(base, side) * kernel_seconds[side] for side in tasks)
+        return Reserve(settling, confirming, deciding, timing, min(shipping, 0.25 * max(clock.left, 0)))
+
+
+def _to_ship(base: Planned, backend: str) -> float:
+    """Half a kernel's cost for each problem, since nothing is verified or timed."""
+    own, device = backend_named(backend), base.machine.devices[backend]
+    return len(base.network.distinct) / 2 if own.builds_on_device and not own.compiles_at_launch(device) else 0
 
 
 def _unbuilt(base: Planned, backend: str, tasks: int) -> int:

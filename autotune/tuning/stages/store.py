@@ -34,8 +34,7 @@ def store(context: Context, baseline: Baseline, refined: Refined, answers: Answe
         "losses": losses(answers),
     }
     context.save(Results({task.key: task.records() for task in tasks if task.winner}, tables=tables))
-    kernels = [kernel for contender in plans.values() for kernel in contender.plan.kernels]
-    context.save(Results(binaries=context.measurer.binaries(kernels)))
+    context.save(Results(binaries=context.measurer.binaries(*(contender.plan.kernels for contender in plans.values()))))
     report = Report(
         model=model.graph.name,
         cache="",
