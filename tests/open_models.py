@@ -46,6 +46,11 @@ def picker_inputs(rows, kept):
     return {"x": np.random.default_rng(rows).standard_normal((rows, 64), np.float32), "score": score}
 
 
+def tiny_lstm(folder):
+    text = "(float[steps,1,8] x) => (float[steps,1,1,64] y) { y = LSTM<hidden_size=64>(x, w, r) }"
+    return saved(model_of(text, w=(1, 256, 8), r=(1, 256, 64)), folder)
+
+
 def assert_right(path, inputs, outputs):
     expected = run_onnxruntime(path, inputs)
     assert list(outputs) == list(expected)

@@ -180,7 +180,7 @@ def test_opencl_steps_from_binaries_from_source_and_not_at_all(tmp_path, cache, 
         assert text != original
         tables.write_text(text)
         build(tmp_path / "out")
-        assert expected in run_example(example, GRAPH, tmp_path)
+        assert expected in run_example([*example, "--keep-in", ""], GRAPH, tmp_path)
 
 
 @pytest.mark.slow

@@ -12,6 +12,7 @@ from boards import Phone, Sshd
 from libraries import QEMU, build, export, require, require_emulation, run_example
 from mock_driver import recorded_seconds
 from networks import Net, small_network, worst_error
+from open_models import tiny_lstm
 from simulation import make_narrow_faster
 from tuning.test_formats import network, samples
 
@@ -205,3 +206,10 @@ def test_an_application_imports_no_remote_code():
 def test_a_layer_on_a_board_is_recorded_without_the_wait(attach, mock_driver):
     board = attach(Sshd, **mock_driver.environment(wait_us=3000, launch_us=100))
     assert 70e-6 < recorded_seconds(board.name) < 200e-6
+
+
+@pytest.mark.slow
+def test_an_untuned_run_on_a_board_stays_within_its_kernels_limits(attach, call, mock_driver, cache, tmp_path):
+    board, model = attach(Sshd, **mock_driver.environment(kernel_group=2)), tiny_lstm(tmp_path)
+    options = ["--input-shape", "3x1x8", "--placement", "opencl", "--cache", cache]
+    assert call("run", "--model", model, "--device", board.name, *options)["latency_ms"] > 0
