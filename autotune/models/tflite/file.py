@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 import tflite as schema
+from flatbuffers.number_types import Int32Flags
 
 from autotune.errors import InputError, naming
 from autotune.models.files import check_node_count
@@ -29,6 +30,7 @@ from autotune.ops.shapes import MAX_RANK, check_size
 
 MAX_BYTES = 2**31
 _VERSION = 3
+_BUILTIN_CODE = 10  # the field's place in its table
 _DEEPEST_COMPOSITE = 8
 
 
@@ -168,7 +170,8 @@ class TfliteFile:
 
     def _kind(self, index: int) -> str:
         code = self._entry(self._model, "OperatorCodes", index)
-        number = code.BuiltinCode()
+        # The larger of two fields counts. The package's `BuiltinCode` takes the older one, which a file may leave at 0.
+        number = max(code.DeprecatedBuiltinCode(), code._tab.GetSlot(_BUILTIN_CODE, 0, Int32Flags))
         if number == schema.BuiltinOperator.CUSTOM:
             return f"custom:{self._text(code.CustomCode())}"
         return _names(schema.BuiltinOperator).get(number, f"operator number {number}")
