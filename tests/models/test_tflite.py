@@ -45,6 +45,23 @@ def test_it_can_be_written_as_onnx(tmp_path, form):
     assert_same(run_onnxruntime(tmp_path / "model.onnx", inputs), in_litert(path, inputs), **ALLOWED[form])
 
 
+def test_the_heads_of_a_detector_write_straight_into_its_outputs(tmp_path):
+    net = Network()
+    images = [net.input((1, side, side, 8)) for side in (4, 2)]
+    for width in (1, 4):
+        heads = [net.conv(x, noise(2 * width, 1, 1, 8), noise(2 * width)) for x in images]
+        rows = [net.add("RESHAPE", [y, [1, -1, width]], net.tensor((1, 1, width))) for y in heads]
+        net.graph.outputs.append(net.add("CONCATENATION", rows, None, "Concatenation", axis=1))
+    assert [layer.problem.op for layer in lower(check(net, tmp_path)).layers] == ["conv2d"] * 4
+
+
+def test_the_maximum_of_bytes_and_a_constant_divides_nothing(tmp_path):
+    net = Network()
+    net.add("MAXIMUM", [net.input((5, 40), "int8", (0.1, 3)), net.constant(np.int8(-20), (0.1, 3))])
+    (node,) = check(net, tmp_path).nodes
+    assert "clip" in node.problem.text and "div" not in node.problem.text
+
+
 def test_a_note_has_the_scales_of_inputs_and_outputs(tmp_path):
     notes = read_model(classifier("uint8").saved(tmp_path)).notes
     assert notes == ["In real numbers, 'image' is (q - 3) * 0.02, 'scores' is (q - 133) * 0.06"]
@@ -136,6 +153,14 @@ def test_tensors_may_share_a_name_or_have_none(tmp_path):
     x = net.add("NEG", [net.add("EXP", [x], net.tensor((3,), name="x"))], net.tensor((3,), name=""))
     net.add("SIN", [x], net.tensor((3,), name="y"))
     check(net, tmp_path)
+
+
+@pytest.mark.parametrize("unset", ["builtinCode", "deprecatedBuiltinCode"])
+def test_either_field_may_hold_an_operators_number(tmp_path, unset):
+    net = Network()
+    net.add("MUL", [net.input((5,)), noise(5)], None, "Mul")
+    setattr(net.model.operatorCodes[0], unset, 0)
+    assert [node.op for node in check(net, tmp_path).nodes] == ["mul"]
 
 
 def test_weights_may_lie_after_the_tables(tmp_path):

@@ -29,7 +29,9 @@ _PRODUCTS = ("conv2d", "matmul", "dense")
 
 def in_integers(graph: Graph) -> Graph:
     is_quantised = any(node.op in _ROUNDINGS for node in graph.nodes)
-    return _Pass(without_repeats(rewrite(graph, [_padding_of_bytes]))).run() if is_quantised else graph
+    return (
+        _Pass(without_repeats(rewrite(graph, [_padding_of_bytes, _maximum_as_clip]))).run() if is_quantised else graph
+    )
 
 
 def _padding_of_bytes(graph: Editor, node: Node) -> str | None:
@@ -44,6 +46,13 @@ def _padding_of_bytes(graph: Editor, node: Node) -> str | None:
     if any(x is None or x.size > 1 or x != usual for own in steps for x, usual in zip(own, steps[0], strict=True)):
         return None
     return with_padding(graph, node, pad) if first.problem.dtype is last.problem.dtype else None
+
+
+def _maximum_as_clip(graph: Editor, node: Node) -> str | None:
+    bound = graph.constant_operand(node) if node.op in ("max", "min") else None
+    if bound is None or bound.size > 1 or not np.isfinite(bound).all():
+        return None
+    return graph.add("clip", node.inputs[0], **{"min" if node.op == "max" else "max": bound.item()})
 
 
 class _Pass(ScaledGraph):

@@ -2,6 +2,7 @@
 query, key and value of a quantised attention."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -16,14 +17,22 @@ from autotune.ops.arithmetic import reads_bytes
 from autotune.ops.catalogue import problem_for
 from autotune.ops.operators.elementwise import ELEMENTWISE
 from autotune.ops.problem import operand_shorthand
-from autotune.ops.shapes import align
+from autotune.ops.shapes import CHANNELS_LAST, align
 
 
-def _can_join(graph: Graph, node: Node, readers: list[Node]) -> bool:
+def _goes_into_concat(node: Node, readers: Mapping[str, list[Node]]) -> bool:
+    """As it is, or as a detector's head does: channels last, with its pixels in one row."""
+    own = readers[node.name]
+    if len(own) == 1 and own[0].op == "transpose" and own[0].problem["axes"] == CHANNELS_LAST:
+        own = [reader for view in readers[own[0].name] if view.op == "reshape" for reader in readers[view.name]]
+    return any(reader.op == "concat" for reader in own)
+
+
+def _can_join(graph: Graph, node: Node, readers: Mapping[str, list[Node]]) -> bool:
     """One that writes straight into a concat is left alone: as a part of a wider result it would have to be copied."""
     problem = node.problem
     is_product = is_plain_pointwise(problem) or (node.op == "matmul" and reads_bytes(problem))
-    if not is_product or not readers or any(reader.op == "concat" for reader in readers):
+    if not is_product or not readers[node.name] or _goes_into_concat(node, readers):
         return False
     shapes = operand_shorthand(problem.result, 1)
     allowed = (None, shapes["c"], *[shapes["s"]] * (not problem.is_fp32))
@@ -83,7 +92,7 @@ def with_siblings_joined(graph: Graph, offer: Offer) -> Graph:
         graph, nodes=[], shapes=dict(graph.shapes), constants=dict(graph.constants), dtypes=dict(graph.dtypes)
     )
     alike: dict[object, list[Node]] = {}
-    for node in (_with_shifts(joined, node) for node in graph.nodes if _can_join(graph, node, readers[node.name])):
+    for node in (_with_shifts(joined, node) for node in graph.nodes if _can_join(graph, node, readers)):
         alike.setdefault(_likeness(joined, node, reshaped), []).append(node)
     taken = [siblings for siblings in alike.values() if len(siblings) > 1 and offer(siblings)]
     if not taken:
