@@ -85,7 +85,7 @@ def find_machine(device: str = "auto", threads: int | None = None, name_compiler
     """`cpu`, a device such as `opencl:1` or `cuda`, or `auto`: a real GPU beside the CPU, else the CPU alone."""
     check_threads(threads)
     if "://" in str(device):
-        raise InputError(f"{device} is a remote device; only tune, devices, run, bench and export reach those")
+        raise InputError(f"{device} is a remote device; only tune, devices, run, bench, explain and export reach those")
     name, colon, index = str(device).strip().lower().partition(":")
     backend = claimant(device)
     if bool(colon) if name in ("auto", CPU) else not backend:

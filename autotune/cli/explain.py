@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -45,8 +46,8 @@ def _batches(context: click.Context, parameter: click.Parameter, text: str | Non
 @click.option("--input", "files", multiple=True, metavar="[NAME=]FILE", help="An input, as .npy or .npz.")
 @options.input_shapes
 @options.outputs
-@options.device
-@click.option("--placement", default="auto", metavar="auto|cpu|opencl", help="The side to list the layers of.")
+@options.any_device
+@click.option("--placement", default="auto", metavar="auto|cpu|opencl|torch", help="The side to list the layers of.")
 @options.loading
 @options.style
 @click.option("--table", type=click.Choice(TABLES), help="Print only this table, as CSV unless --format is given.")
@@ -138,8 +139,8 @@ def _candidates(request: "RunOptions", layer: str, source: bool) -> tuple["Docum
     from autotune.explanation.timer import PlanTimer
     from autotune.reports.explanation import layer_document
 
-    timer = PlanTimer(subject := Subject(request), 0)
-    name, details = subject.model.graph.name, layer_details(timer, layer, source)
+    with closing(PlanTimer(subject := Subject(request), 0)) as timer:
+        name, details = subject.model.graph.name, layer_details(timer, layer, source)
     notices = [*timer.busy_notices(), *subject.notices]
     data = {"model": name, "notices": notices, "layers": list(map(asdict, details))}
     return layer_document(name, details, notices), data

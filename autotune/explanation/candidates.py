@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from autotune.backends.backend import unit_source
+from autotune.backends.backend import backend_named, unit_source
 from autotune.backends.device import Device
 from autotune.cache import Store
 from autotune.errors import InputError
@@ -91,10 +91,9 @@ def _detail(timer: PlanTimer, planned: Planned, layer: Layer, running: Pick | No
         ]
         candidates += sorted(rows, key=lambda row: (row.time_ms or math.inf, row.of_default or math.inf))
     source = None
-    if with_source and running:
-        source = unit_source([planned.plan().launches[planned.network.layers.index(layer)].kernel])
-    elif with_source:
-        source = unit_source([field[0].launch(layer, devices[field[0].backend]).kernel])
+    if with_source and backend_named(field[0].backend).is_native:
+        launches = planned.plan().launches if running else [field[0].launch(layer, devices[field[0].backend])]
+        source = unit_source([launches[planned.network.layers.index(layer) if running else 0].kernel])
     return LayerDetail(layer.name, problem.op, problem.shape_text, candidates, source)
 
 

@@ -2,7 +2,9 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,6 +26,7 @@ from autotune.native.library import DeviceError
 from autotune.ops import Array, Shape
 from autotune.planning.coverage import Coverage, tally
 from autotune.planning.plan import Planned
+from autotune.remote.board import Board
 from autotune.tuning.stages.threads import threads_of
 
 NOISY = 0.3
@@ -60,9 +63,17 @@ def explain(
     subject: Subject, inputs: Mapping[str, Array], interval: float | None = None, batches: Sequence[int] = ()
 ) -> Explanation:
     """With no `interval`, plans are timed as their tune judged them. `batches` are measured whatever they cost."""
+    tuned = subject.job.interval_ms / 1e3 if subject.job else 0
+    with closing(PlanTimer(subject, tuned if interval is None else interval)) as timer:
+        return _explained(timer, inputs, interval, batches)
+
+
+def _explained(
+    timer: PlanTimer, inputs: Mapping[str, Array], interval: float | None, batches: Sequence[int]
+) -> Explanation:
+    subject = timer.subject
     job, machine, graph = subject.job, subject.machine, subject.model.graph
-    timer = PlanTimer(subject, interval if interval is not None else job.interval_ms / 1e3 if job else 0)
-    notices, notes = subject.notices, list(graph.notes)
+    notices, notes = subject.notices, [*(machine.notes if isinstance(machine, Board) else ()), *graph.notes]
     runners, served = _runners(timer, inputs, notices)
     roofs, calls = _roofs(timer, runners, notes)
     timer.others.is_busy()  # so that the next look covers just the runs
@@ -85,8 +96,11 @@ def explain(
         notes.append(f"the middle half of the runs took {span(low, high)}; on a quieter machine more can be told")
     if graph.head:
         notes.append("the end of the model runs outside the plan, in its own framework, and is not in these times")
-    if not machine.beside:
+    if not machine.beside and not subject.is_remote:
         notes.append("to compare the CPU with an OpenCL device, add --device opencl")
+    if machine.beside and machine.beside.separate and any(runner.segments for runner in runners.values()):
+        name = LABELS[machine.beside.backend]
+        notes.append(f"{name} runs its layers in one call, whose time is shared out by what each takes by itself")
     findings = (
         [] if busy else find_all(Profile(timer, inputs, measured, served, layers[served], verdict, batches), notes)
     )
@@ -143,17 +157,18 @@ def _runners(timer: PlanTimer, inputs: Mapping[str, Array], notices: list[str]) 
 
 
 def _roofs(timer: PlanTimer, runners: Mapping[str, ReadyPlan], notes: list[str]) -> tuple[dict[str, Roof], Calls]:
-    cpu, device = runners[CPU].planned.machine.cpu, timer.subject.machine.beside
+    device = timer.subject.machine.beside
     counts = {1, *(threads_of(pick) for runner in runners.values() for pick in runner.planned.decisions.picks)}
     roofs: dict[str, Roof] = {}
     calls = Calls()
     try:
-        roofs[CPU], calls = cpu_roof(timer, cpu, counts)
+        roofs[CPU], calls = timer.call(partial(cpu_roof, timer, runners[CPU].planned, counts))
     except AutotuneError as error:
         notes.append(f"the CPU's roofline is not measured, and its launches count as compute: {first_line(error)}")
     if device and device.backend in runners:
         try:
-            roofs[device.backend] = device_roof(timer, cpu, device)
+            planned = runners[device.backend].planned
+            roofs[device.backend] = timer.call(partial(device_roof, timer, planned, planned.machine.beside or device))
         except AutotuneError as error:
             notes.append(f"{LABELS[device.backend]}'s roofline is not measured: {first_line(error)}")
     return roofs, calls

@@ -3,17 +3,18 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from autotune.backends.device import CPU
 from autotune.explanation.roofs import Calls
-from autotune.explanation.timeline import Span, roles_of, spans_of, without_clock
-from autotune.explanation.timer import PlanTimer, ReadyPlan, rounds_for
+from autotune.explanation.segments import StepTimer
+from autotune.explanation.timeline import Span, StepRole, roles_of, segment_role, spans_of, without_clock
+from autotune.explanation.timer import FEWEST_ROUNDS, PlanTimer, ReadyPlan
 from autotune.explanation.verdict import Side, Split
 from autotune.ops import Array
-from autotune.tuning.measure.pacing import in_turns, make_ready
 from autotune.tuning.race import paired_ratio
 
 SECONDS, BRIEF = 1.5, 0.001
@@ -33,26 +34,30 @@ class Measured:
 
 
 def measure_sides(timer: PlanTimer, runners: Mapping[str, ReadyPlan], calls: Calls) -> dict[str, Measured]:
-    is_brief = {r: not timer.interval and min(r.bound.steps.time() for _ in range(3)) < BRIEF for r in runners.values()}
+    target = timer.target
+
+    def quickest(runner: ReadyPlan) -> float:
+        return min(seconds() for seconds in [target.timed(runner.bound.steps) for _ in range(3)])
+
+    is_brief = {r: not timer.interval and timer.call(partial(quickest, r)) < BRIEF for r in runners.values()}
     visited: Counter[ReadyPlan] = Counter()
 
     def visit(runner: ReadyPlan) -> Visit:
         """The two go first by turns, since on a busy machine the later is more often interrupted."""
-        steps = runner.bound.steps
         found: dict[object, Any] = {}
         visited[runner] += 1
-        for run in (steps.time, steps.trace)[:: 1 if visited[runner] // len(runners) % 2 else -1]:
+        for run in (target.timed, target.traced)[:: 1 if visited[runner] // len(runners) % 2 else -1]:
             if timer.interval or not found:
-                make_ready(steps, timer.interval)
+                timer.make_ready(runner)
             if is_brief[runner]:  # in microseconds, it shows whether the processor has just been down this path
-                run()
-            found[run] = run()
+                run(runner.bound.steps)
+            found[run] = run(runner.bound.steps)
         on_host = all(pick.backend == CPU for pick in runner.planned.decisions.picks)
-        return found[steps.time], without_clock(found[steps.trace], on_host * calls.tracing / 1e3)
+        return found[target.timed](), without_clock(found[target.traced](), on_host * calls.tracing / 1e3)
 
     rounds: list[list[Visit]] = []
     for _ in range(ATTEMPTS):  # on a busy machine, the two kinds of run take more rounds to agree
-        rounds += in_turns(list(runners.values()), visit, rounds_for(SECONDS * (2 if timer.interval else 1)))
+        rounds += timer.in_turns(list(runners.values()), visit, SECONDS * (2 if timer.interval else 1))
         if all(abs(_traced_over_plain(visits) - 1) < AGREEMENT for visits in zip(*rounds, strict=True)):
             break
     samples = 1e3 * np.array([[plain for plain, _ in visits] for visits in rounds])
@@ -60,7 +65,7 @@ def measure_sides(timer: PlanTimer, runners: Mapping[str, ReadyPlan], calls: Cal
     for column, (name, runner) in enumerate(runners.items()):
         # Medians taken one by one could fall on different sides of a change of clock; ratios to one anchor cannot.
         wall = float(np.median(samples[:, 0])) * paired_ratio(samples[:, column], samples[:, 0]).median
-        found[name] = _measured(name, runner, wall, [visits[column] for visits in rounds], calls)
+        found[name] = _measured(name, runner, wall, [visits[column] for visits in rounds], _roles(timer, runner, calls))
     return found
 
 
@@ -68,15 +73,19 @@ def _traced_over_plain(visits: Sequence[Visit]) -> float:
     return paired_ratio([traced for _, (traced, _) in visits], [plain for plain, _ in visits]).median
 
 
-def _measured(name: str, runner: ReadyPlan, wall: float, visits: Sequence[Visit], calls: Calls) -> Measured:
-    """The parts are means over the middle half of the traced runs, which leaves out those that were disturbed."""
+def _roles(timer: PlanTimer, runner: ReadyPlan, calls: Calls) -> list[StepRole]:
     layers, bound = runner.planned.network.layers, runner.bound
-    roles = roles_of(
-        bound.program.steps,
-        dict(zip(bound.layer_steps, enumerate(layers), strict=True)),
-        calls.by_threads,
-        list(runner.planned.machine.devices)[-1],
-    )
+    segments = {
+        number: segment_role(segment, layers, *StepTimer(timer.target, segment).seconds(FEWEST_ROUNDS))
+        for number, segment in runner.segments.items()
+    }
+    by_step = dict(zip(bound.layer_steps, enumerate(layers), strict=True))
+    return roles_of(bound.program.steps, by_step, calls.by_threads, list(runner.planned.machine.devices)[-1], segments)
+
+
+def _measured(name: str, runner: ReadyPlan, wall: float, visits: Sequence[Visit], roles: list[StepRole]) -> Measured:
+    """The parts are means over the middle half of the traced runs, which leaves out those that were disturbed."""
+    layers = runner.planned.network.layers
     plain, traces = [1e3 * seconds for seconds, _ in visits], [trace for _, trace in visits]
     traced_ms = wall * _traced_over_plain(visits)
     middle = sorted(traces, key=lambda trace: trace[0])[len(traces) // 4 : len(traces) - len(traces) // 4]

@@ -1,10 +1,9 @@
-"""What is explained: a model on this machine, with the plans that `load` would serve for each placement."""
+"""What is explained: a model on a machine, with the plans that `load` would serve for each placement."""
 
 import shlex
 from dataclasses import astuple
 from pathlib import Path
 
-from autotune.backends.backend import backend_of
 from autotune.backends.machine import Machine, attached_devices
 from autotune.cache import Contents, Job
 from autotune.errors import InputError
@@ -14,6 +13,8 @@ from autotune.paths import built_path
 from autotune.planning.inherited import with_inherited
 from autotune.planning.model import Model
 from autotune.planning.plan import Planned
+from autotune.remote.address import is_remote
+from autotune.remote.board import Board, check_runs_on, reach_machine
 from autotune.runtime.load import holds_model
 from autotune.runtime.run_options import RunOptions
 from autotune.runtime.sources import Sources
@@ -46,10 +47,16 @@ class Subject:
         self.model = one_size(request)
         self.knowledge = Knowledge(contents := with_inherited(self.sources.read(), self.model), request.shipped)
         self.device = _tuned_device(self.model, contents) if request.device == "auto" else request.device
-        machine = machine_for(self.device, request.threads, request.placement, contents, self.sources.brings_code)
-        if machine.beside and not backend_of(machine.beside).is_native:
-            raise InputError(f"explain covers compiled kernels, not {self.device}; `autotune tune` reports its times")
+        if is_remote(self.device):
+            machine = reach_machine(self.device, request.threads, request.placement)
+            check_runs_on(self.model, machine)
+        else:
+            machine = machine_for(self.device, request.threads, request.placement, contents, self.sources.brings_code)
         self.machine: Machine = machine.in_precision(request.precision)
+
+    @property
+    def is_remote(self) -> bool:
+        return isinstance(self.machine, Board)
 
     @property
     def notices(self) -> list[str]:

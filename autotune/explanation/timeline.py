@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from autotune.backends.device import CPU
+from autotune.backends.launch import Run, Segment
 from autotune.graph.layers import Layer
 from autotune.native.program import Copy, Enqueue, HostCall, Step
 from autotune.ops import Array
@@ -25,6 +26,8 @@ class StepRole:
     layer: int | None = None
     launch_ms: float = 0
     """Of a CPU layer, what the same call takes when it has nothing to do."""
+    inside: tuple[tuple["StepRole", float], ...] = ()
+    """A segment's steps, each with the milliseconds that it takes by itself, and last the segment's own cost."""
 
 
 @dataclass(frozen=True)
@@ -38,20 +41,55 @@ class Span:
     layer: int | None = None
 
 
+def _of_transfer(to_device: bool, lane: str) -> StepRole:
+    return StepRole("upload" if to_device else "download", lane, "transfer")
+
+
+def _of_layer(index: int, layer: Layer, lane: str, launch_ms: float = 0) -> StepRole:
+    part = "layout" if layer.problem.op in MOVERS and not layer.problem.post else "compute"
+    return StepRole(layer.name, lane, part, index, launch_ms)
+
+
+def segment_role(segment: Segment, layers: Sequence[Layer], seconds: Sequence[float], empty: float) -> StepRole:
+    """From `StepTimer.seconds`."""
+    device = segment.memory.device
+    roles = [
+        _of_layer(step.layer, layers[step.layer], device.backend)
+        if isinstance(step, Run)
+        else _of_transfer(step.to_device, device.backend)
+        for step in segment.steps
+    ]
+    own = "waiting" if device.separate else "launch"
+    inside = zip((*roles, StepRole(own, CPU, own)), (1e3 * value for value in (*seconds, empty)), strict=True)
+    return StepRole("segment", CPU, "launch", inside=tuple(inside))
+
+
 def roles_of(
-    steps: Sequence[Step], layers: Mapping[int, tuple[int, Layer]], call_ms: Mapping[int, float], beside: str
+    steps: Sequence[Step],
+    layers: Mapping[int, tuple[int, Layer]],
+    call_ms: Mapping[int, float],
+    beside: str,
+    segments: Mapping[int, StepRole],
 ) -> list[StepRole]:
     """`layers` has each layer, with its index, by its step. `call_ms` is an empty call's time by its threads."""
     roles = []
     for number, step in enumerate(steps):
-        if isinstance(step, Copy):
-            roles.append(StepRole("upload" if step.to_device else "download", beside, "transfer"))
-            continue
-        index, layer = layers[number]
-        part = "layout" if layer.problem.op in MOVERS and not layer.problem.post else "compute"
-        launch = call_ms.get(step.threads, 0) if isinstance(step, HostCall) else 0
-        roles.append(StepRole(layer.name, beside if isinstance(step, Enqueue) else CPU, part, index, launch))
+        if number in segments:
+            roles.append(segments[number])
+        elif isinstance(step, Copy):
+            roles.append(_of_transfer(step.to_device, beside))
+        else:
+            launch = call_ms.get(step.threads, 0) if isinstance(step, HostCall) else 0
+            roles.append(_of_layer(*layers[number], beside if isinstance(step, Enqueue) else CPU, launch))
     return roles
+
+
+def _shared_out(role: StepRole, ms: float) -> list[tuple[StepRole, float]]:
+    """A segment's time, less its own cost, among its steps in proportion."""
+    *steps, (own, own_ms) = role.inside
+    own_ms = min(own_ms, ms / 2)
+    scale = (ms - own_ms) / sum(step_ms for _, step_ms in steps)
+    return [*((step, scale * step_ms) for step, step_ms in steps), (own, own_ms)]
 
 
 def without_clock(trace: tuple[float, Array], each_step: float) -> tuple[float, Array]:
@@ -84,6 +122,11 @@ def spans_of(roles: Sequence[StepRole], wall: float, times: Array) -> list[Span]
     on_host = np.append(np.flatnonzero(~there), len(roles))
     for number, role in enumerate(roles):
         follows_device = bool(number and there[number - 1])
+        if role.inside:
+            idle(began[number], waits=False)
+            for step, ms in _shared_out(role, max(ended[number] - now, 0)):
+                advance(now + ms, step.name, step.lane, step.part, step.layer)
+            continue
         if role.lane == CPU:
             idle(began[number], waits=follows_device)
             advance(min(now + role.launch_ms, (now + ended[number]) / 2), "launch", CPU, "launch")

@@ -51,6 +51,8 @@ class Flat:
     """How each of the program's constants is made."""
     layer_steps: list[int]
     """Each layer's position among the program's steps. The layers of one segment share theirs."""
+    segments: dict[int, Segment]
+    """By their positions."""
 
 
 def _with_segments(plan: Plan, constants: Mapping[str, Array]) -> Iterator[Run | Transfer | Segment]:
@@ -99,11 +101,12 @@ def flatten(plan: Plan, constants: Mapping[str, Array]) -> Flat:
         return (plan.slots[argument.buffer], offset) if on_device else host(argument.buffer, offset)
 
     steps: list[Step] = []
-    layer_steps, firsts = [], []
+    layer_steps, firsts, segments = [], [], {}
     for step in _with_segments(plan, constants):
         firsts.append(len(steps))
         if isinstance(step, Segment):
             layer_steps += [len(steps)] * sum(isinstance(part, Run) for part in step.steps)
+            segments[len(steps)] = step
             steps.append(step.step(address))
         elif isinstance(step, Run):
             layer_steps.append(len(steps))
@@ -124,7 +127,7 @@ def flatten(plan: Plan, constants: Mapping[str, Array]) -> Flat:
         tuple(steps),
         _opening(plan, plan.axes, [*firsts, len(steps)]) if plan.axes else None,
     )
-    return Flat(program, [packed for _, packed in numbers], layer_steps)
+    return Flat(program, [packed for _, packed in numbers], layer_steps, segments)
 
 
 def _opening(plan: Plan, axes: Scope, firsts: Sequence[int]) -> Opening:
@@ -221,7 +224,7 @@ class BoundPlan(Bound):
         super().__init__(
             flat.program, placer, placed_constants(placer, flat, constants, {} if shared is None else shared, **how)
         )
-        self.layer_steps = flat.layer_steps
+        self.layer_steps, self.segments = flat.layer_steps, flat.segments
 
 
 def bound_open(engine: Engine, plan: Plan, constants: Mapping[str, Array], **how: bool) -> OpenBound:

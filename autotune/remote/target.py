@@ -191,11 +191,24 @@ class RemoteTarget:
 
     def pace(self, plans: Sequence[RemoteSteps], rounds: int, interval: float) -> Array:
         visits = [(number, (number + visit) % len(plans)) for number in range(rounds) for visit in range(len(plans))]
-        data, seconds = struct.pack("<d", interval), np.zeros((rounds, len(plans)))
-        replies = [self.channel.add(Command.PACE_PLAN, plans[index].handle.number, data=data) for _, index in visits]
+        seconds, replies = np.zeros((rounds, len(plans))), []
+        for _, index in visits:
+            self.make_ready(plans[index], interval, 0)
+            replies.append(self.timed(plans[index]))
         for visit, reply in zip(visits, replies, strict=True):
-            (seconds[visit],) = struct.unpack("<d", reply())
+            seconds[visit] = reply()
         return seconds
+
+    def make_ready(self, plan: RemoteSteps, interval: float, warm: float) -> None:
+        self.channel.add(Command.READY_PLAN, plan.handle.number, data=struct.pack("<2d", interval, warm))
+
+    def timed(self, plan: RemoteSteps) -> Callable[[], float]:
+        reply = self.channel.add(Command.RUN_PLAN, plan.handle.number, 1)
+        return lambda: float(struct.unpack("<d", reply())[0])
+
+    def traced(self, plan: RemoteSteps) -> Callable[[], tuple[float, Array]]:
+        reply = self.channel.add(Command.TRACE_PLAN, plan.handle.number, plan.count)
+        return lambda: (float((words := np.frombuffer(reply(), "<f8"))[-1]), words[:-1].reshape(-1, 5))
 
     def profile(self, plans: Sequence[RemoteSteps]) -> list[Array]:
         replies = [self.channel.add(Command.PROFILE_PLAN, plan.handle.number, plan.count) for plan in plans]

@@ -266,13 +266,23 @@ static int profile_plan(const command *c) {
     return at_plan_time(plan, 1) < 0 ? -1 : at_plan_profile(plan, grow(c->reply, c->words[1] * sizeof(double)));
 }
 
-/* a plan; an interval. Returns the seconds of a run that starts so long after another, with the device idle between. */
-static int pace_plan(const command *c) {
+/* a plan; an interval, and the seconds of a warm-up. Leaves the device as the plan's next run would find it in use: idle
+ * until one interval after the start of a run, or with no interval, warm. */
+static int ready_plan(const command *c) {
     at_plan *plan = OBJECTS[c->words[0]].plan;
-    double seconds = at_plan_time(plan, 1), left = *(const double *)c->data - seconds;
+    const double *given = (const double *)c->data, interval = given[0], warm = given[1];
+    double seconds = at_plan_time(plan, 1), left = interval - seconds;
+    if (seconds < 0) return -1;
     if (left > 0) nanosleep(&(struct timespec){(time_t)left, (long)(1e9 * (left - (double)(time_t)left))}, NULL);
-    if (seconds < 0 || (seconds = at_plan_time(plan, 1)) < 0) return -1;
-    return reply_with(c, &seconds, sizeof seconds), 0;
+    for (double spent = seconds; !interval && seconds > 0 && spent < warm; spent += seconds) seconds = at_plan_time(plan, 1);
+    return seconds < 0 ? -1 : 0;
+}
+
+/* a plan, and the count of its steps. Returns what at_plan_trace gives for each, and then the wall seconds. */
+static int trace_plan(const command *c) {
+    size_t bytes = (size_t)c->words[1] * 5 * sizeof(double);
+    double wall = at_plan_trace(OBJECTS[c->words[0]].plan, memset(grow(c->reply, bytes), 0, bytes));
+    return wall < 0 ? -1 : (reply_with(c, &wall, sizeof wall), 0);
 }
 
 /* In the order of `autotune.remote.channel.Command`. */
@@ -280,7 +290,7 @@ static int (*const COMMANDS[])(const command *) = {
     describe_processor, describe_opencl, open_queue,  new_pool,    load_library,    build_program, program_binary,
     new_block,          new_buffer,      new_plan,    set_ring,    release_objects, write_bytes,   write_indexed,
     write_same,         read_bytes,      run_plan,    verify_plan, probe_plans,     time_plans,    profile_plan,
-    pace_plan,
+    ready_plan,         trace_plan,
 };
 
 int execute_commands(char *request, size_t bytes, growing *reply) {

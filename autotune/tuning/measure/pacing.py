@@ -30,12 +30,12 @@ def parse_interval(interval: float | str | None) -> float:
     return seconds
 
 
-def make_ready(steps: Steps, interval: float) -> None:
+def make_ready(steps: Steps, interval: float, warm: float = WARM_SECONDS) -> None:
     """Leave the machine as this plan's next run finds it in use: the last to run was this plan, one interval ago."""
     seconds = steps.time()
     if interval > seconds:
         time.sleep(interval - seconds)
-    while not interval and 0 < seconds < WARM_SECONDS:
+    while not interval and 0 < seconds < warm:
         seconds += steps.time()
 
 

@@ -19,7 +19,7 @@ from autotune.native.steps import Ring, Steps, time_interleaved
 from autotune.ops import Array
 from autotune.planning.binding import BoundPlan
 from autotune.planning.plan import Plan
-from autotune.tuning.measure.pacing import time_paced
+from autotune.tuning.measure.pacing import make_ready, time_paced
 
 Attempt = Callable[[Any, float], Callable[[], Array | None]]
 """Runs steps, with an error factor, into a result that starts untouched. What it returns waits for that buffer's
@@ -73,6 +73,16 @@ class Target(Protocol):
 
     def pace(self, plans: Sequence[Any], rounds: int, interval: float) -> Array:
         """Like `time`, for single runs that each start an interval after the one before."""
+
+    def make_ready(self, plan: Any, interval: float, warm: float) -> None:
+        """As `pacing.make_ready`. This and the next two follow one another with no gap, even over a link, until a
+        result is asked for."""
+
+    def timed(self, plan: Any) -> Callable[[], float]:
+        """One run. What it returns waits for the seconds."""
+
+    def traced(self, plan: Any) -> Callable[[], tuple[float, Array]]:
+        """Likewise, for what `Steps.trace` gives."""
 
     def profile(self, plans: Sequence[Any]) -> list[Array]:
         """The seconds of each plan's steps, in a run that follows a warm-up."""
@@ -146,6 +156,18 @@ class LocalTarget:
 
     def pace(self, plans: Sequence[Steps], rounds: int, interval: float) -> Array:
         return time_paced(plans, range(rounds), interval)
+
+    def make_ready(self, plan: Steps, interval: float, warm: float) -> None:
+        make_ready(plan, interval, warm)
+
+    def timed(self, plan: Steps) -> Callable[[], float]:
+        seconds = plan.time()
+        plan.raise_failure()
+        return lambda: seconds
+
+    def traced(self, plan: Steps) -> Callable[[], tuple[float, Array]]:
+        trace = plan.trace()
+        return lambda: trace
 
     def profile(self, plans: Sequence[Steps]) -> list[Array]:
         return [(plan.time(), plan.profile())[1] for plan in plans]
