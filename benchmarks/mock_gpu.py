@@ -1,9 +1,9 @@
 """The tuner's timing and placement on the tests' mock driver, which adds 600 µs to each wait. It is not a GPU.
 
 python benchmarks/mock_gpu.py wait
-python benchmarks/mock_gpu.py placement [--speed 8 2.5 0.5] [--budget 12s]
+python benchmarks/mock_gpu.py placement [--speed 100 30 6] [--budget 10s]
 
-`wait` prints what is recorded for a small layer, beside its true time. `placement` tunes a network of seven layers with
+`wait` prints what is recorded for a small layer, beside its true time. `placement` tunes a network of a few layers with
 the device so many times as fast as PoCL, and then times the tuned plan beside every possible placement.
 """
 
@@ -34,7 +34,7 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from mock_driver import MockDriver
 from networks import Net
 
-WAIT_US, LAYER_US, FINALISTS = 600, 13, 6
+WAIT_US, LAYER_US, FINALISTS = 600, 13, 4
 SMALL_LAYER = "conv2d 1x32x8x8 out_channels=64 kernel=1"
 RECORD = f"from mock_driver import recorded_seconds; print(1e6 * recorded_seconds(problem={SMALL_LAYER!r}))"
 
@@ -57,9 +57,9 @@ def waits(mock: MockDriver) -> None:
 def network() -> Graph:
     """Heavy and light layers, with a branch."""
     net = Net("mixed")
-    x = net.conv(net.input("x", (1, 16, 56, 56)), 64, 5)
+    x = net.conv(net.input("x", (1, 32, 64, 64)), 96, 7)
     y = net.conv(net.depthwise(x), 96, 5)
-    z = net.add("softmax", net.conv(x, 96), axis=1)
+    z = net.add("softmax", x, axis=1)
     return net.done(net.conv(net.add("mul", y, z), 8))
 
 
@@ -84,12 +84,13 @@ def place(cache: Path, budget: str) -> None:
         sides: bound(tuned.deciding(picks=tuple(known[there][at].pick for at, there in enumerate(sides))), cache)
         for sides in itertools.product((False, True), repeat=len(host))
     }
-    first = np.median(time_interleaved(list(plans.values()), [1] * len(plans), 3), axis=0)
+    first = np.min(time_interleaved(list(plans.values()), [1] * len(plans), 2), axis=0)
     finalists = [list(plans)[index] for index in np.argsort(first)[:FINALISTS]]
     field = [bound(tuned, cache), plans[solved], *(plans[sides] for sides in finalists)]
-    samples = time_interleaved(field, [1] * len(field), 41)
+    samples = time_interleaved(field, [1] * len(field), 21)
     best = 2 + int(np.argmin(np.median(samples[:, 2:], axis=0)))
     stored = tuple(pick.backend != "cpu" for pick in tuned.decisions.picks)
+    print(f"  all on the CPU (C): {1e3 * first[0]:.1f} ms; all on the device (G): {1e3 * first[-1]:.1f} ms")
     print(f"  best of {len(plans)}: {letters(finalists[best - 2])}, {1e3 * np.median(samples[:, best]):.2f} ms")
     for index, (name, sides) in enumerate((("tuned plan", stored), ("minimum cut", solved))):
         print(f"  {name}: {letters(sides)}, {paired_ratio(samples[:, index], samples[:, best]).median - 1:+.1%}")
@@ -102,8 +103,8 @@ def letters(sides: tuple[bool, ...]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=("wait", "placement", "one-placement"))
-    parser.add_argument("--speed", type=float, nargs="+", default=[8, 2.5, 0.5])
-    parser.add_argument("--budget", default="12s")
+    parser.add_argument("--speed", type=float, nargs="+", default=[100, 30, 6])
+    parser.add_argument("--budget", default="10s")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         if arguments.part == "one-placement":
