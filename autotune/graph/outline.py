@@ -100,6 +100,8 @@ def from_outline(
         header, *entries = map(json.loads, lines)
         types = {name: np.dtype(kind).name for name, kind in header["types"].items()}
         graph = Graph(str(header["name"]), outputs=dict(header["outputs"]), types=types, notes=list(header["notes"]))
+        if not all(isinstance(text, str) for text in (*graph.outputs, *graph.notes)):
+            raise TypeError("a name or a note is no text")
         if axes:
             read = size_reader(header["sizes"], axes)
             guards, sizes, fixed, batches = read(header["axes"])

@@ -63,7 +63,7 @@ CASES = [
     case("STRIDED_SLICE", X, [0, -2, 4, 1], [2, 0, 9, 0], [1, -2, 1, 2], beginMask=4, endMask=8, **SLICE),
     case("STRIDED_SLICE", X, [-1, 0], [0, 0], [1, -1], shrinkAxisMask=1, beginMask=2, endMask=2, rank=3, **SLICE),
     case("STRIDED_SLICE", X, [0, 0, 1], [0, 0, 3], [1, 1, 1], ellipsisMask=1, newAxisMask=2, rank=5, **SLICE),
-    case("STRIDED_SLICE", X, [0, 2, 1, 1], [1, 3, 2, 2], [1, 1, 1, 1], offset=True, **SLICE),
+    case("STRIDED_SLICE", X, [0, -4, 1, 1], [1, 3, 2, 2], [1, 1, 1, 1], offset=True, beginMask=4, **SLICE),
     case("REVERSE_V2", X, [2]),
     case("TILE", X, [1, 2, 1, 3]),
     case("BROADCAST_TO", X, [3, 2, 4], shape=(2, 1), rank=3),

@@ -104,8 +104,8 @@ def _strided_slice(build: Builder, call: TfliteCall) -> Value:
         elif is_set("NewAxis", place):
             to.append(1)
         else:
-            end = start + end if call.get("Offset") else end
             start = (0 if step > 0 else -1) if is_set("Begin", place) else start
+            end += start % shape[axis] if call.get("Offset") else 0
             if is_set("ShrinkAxis", place):
                 if not -shape[axis] <= start < shape[axis]:
                     raise build.misfit(f"an axis of {shape[axis]} has no place {start}")
