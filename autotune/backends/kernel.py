@@ -28,7 +28,7 @@ _PRIVATE_NAME = re.compile(r"^(?:HELPER|OUTLINED|typedef|\}) [^(;\n]*?(\w+)\s*(?
 class Parameter:
     name: str
     kind: str
-    """`in`, `out`, `image`, or on the CPU `rest`: all further operands."""
+    """`in`, `out`, `image`, `plane` for a 2D image, or on the CPU `rest`: all further operands."""
     dtype: DType = FP32
 
     def __repr__(self) -> str:

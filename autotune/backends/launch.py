@@ -33,6 +33,11 @@ class Packed:
             return np.ascontiguousarray(values, self.dtype.numpy).ravel()
 
 
+class Workspace(View):
+    """Memory that one pass leaves for the next. It holds nothing from one layer to another, so a plan's layers share
+    those that have the same name."""
+
+
 @dataclass(frozen=True)
 class Launch:
     """Equal launches do equal work, whatever configurations they came from."""
@@ -63,6 +68,10 @@ class Launch:
     def geometry(self) -> dict[str, object]:
         """How its work is shared out."""
         return {}
+
+    def end_of(self, view: View) -> int:
+        """How many values the buffer of one of its arguments had best have."""
+        return view.end
 
     def steps(self, addresses: Sequence[Address]) -> list[Step]:
         """With its arguments at these addresses."""

@@ -224,7 +224,7 @@ def _add_program(bundle: BundleWriter, key: ModelKey, planned: Planned, plan: Pl
         "constants": [bundle.add_array(packed.compute(network.constants)) for packed in flat.packed],
         "bytes": sum(values.nbytes for values in network.constants.values()),
         "layers": layers,
-        "reentrant": plan.is_reentrant,
+        "reentrant": True,
         "types": network.types,
         "notes": network.notes,
     }

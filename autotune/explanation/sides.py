@@ -79,7 +79,7 @@ def _roles(timer: PlanTimer, runner: ReadyPlan, calls: Calls) -> list[StepRole]:
         number: segment_role(segment, layers, *StepTimer(timer.target, segment).seconds(FEWEST_ROUNDS))
         for number, segment in runner.segments.items()
     }
-    by_step = dict(zip(bound.layer_steps, enumerate(layers), strict=True))
+    by_step = {step: (index, layers[index]) for index, passes in enumerate(bound.layer_steps) for step in passes}
     return roles_of(bound.program.steps, by_step, calls.by_threads, list(runner.planned.machine.devices)[-1], segments)
 
 
@@ -97,7 +97,7 @@ def _measured(name: str, runner: ReadyPlan, wall: float, visits: Sequence[Visit]
         for span in timeline:
             parts[span.part] += scale * span.ms
             if span.layer is not None:
-                by_layer[number, span.layer] = span.ms
+                by_layer[number, span.layer] += span.ms
     typical = np.median(by_layer, axis=0)  # so that no layer is blamed for an interruption
     layer_ms = (typical * (parts["compute"] + parts["layout"]) / (typical.sum() or 1)).tolist()
     operators: defaultdict[str, float] = defaultdict(float)

@@ -131,7 +131,7 @@ class PlanTimer:
             if runner in apart:
                 return 1e3 * apart[runner].seconds(1)[0][0]
             self.target.make_ready(runner.bound.steps, 0, WARM_SECONDS)
-            return 1e3 * float(self.target.profile([runner.bound.steps])[0][runner.bound.layer_steps[0]])
+            return 1e3 * float(self.target.profile([runner.bound.steps])[0][runner.bound.layer_steps[0]].sum())
 
         return np.array(self.in_turns(runners, visit, seconds))
 

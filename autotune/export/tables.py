@@ -197,7 +197,7 @@ def _plan(name: str, exported: Exported, units: Sequence[Unit]) -> str:
         tuned=int(carried.tuned_layers > 0),
         threads=int(cpu.threads),
         flush_period=int(program.flush_period),
-        is_reentrant=int(exported.plan.is_reentrant and not carried.uses_opencl),
+        is_reentrant=int(not carried.uses_opencl),
         error=carried.planned.usual_error,
         **{table: f"{name}_{table}" for table in ("features", "cores", "limits", "constants", "kernels", "words")},
         feature_count=len(features),

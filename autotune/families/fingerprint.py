@@ -18,7 +18,7 @@ import numpy as np
 from autotune.backends import python_reach
 from autotune.backends.device import CPU, Device, digest, driver_digest
 from autotune.backends.kernel import first_release
-from autotune.backends.launch import Launch, Packed
+from autotune.backends.launch import Launch, Packed, Workspace
 from autotune.errors import AutotuneError
 from autotune.families.family import Family, Pick
 from autotune.graph.layers import Layer, lone_layer
@@ -60,7 +60,8 @@ def _fingerprint(pick: Pick, subject: Subject, device: Device) -> str:
     traits = []
     for problem, launch in _launches(pick, subject, device):
         code = pick.family.reach(launch.kernel, device)
-        packed = [argument.arguments for argument in launch.arguments if isinstance(argument, Packed)]
+        own = (argument for argument in launch.arguments if isinstance(argument, Packed | Workspace))
+        packed = [argument.arguments if isinstance(argument, Packed) else argument.shape for argument in own]
         geometry = [_geometry(one, code) for one in (launch, *launch.then)]
         traits.append([code, sorted(python_of(pick.family, problem, launch)), packed, geometry])
     return digest(json.dumps(traits, default=_plain))[:8] if traits else ""
@@ -97,8 +98,8 @@ def _plain(value: object) -> object:
 def python_of(family: Family[Any], problem: Problem, launch: Launch) -> set[str]:
     """Digests of the Python that packs the launch's constants, or that runs in its kernel's place."""
     roots = family.python_roots(problem)
-    for parameter, argument in zip(launch.kernel.parameters, launch.arguments, strict=False):
-        if isinstance(argument, Packed) and parameter.kind != "out":  # a workspace has only a size
+    for argument in launch.arguments:
+        if isinstance(argument, Packed):
             roots.append((argument.function.__module__, argument.function.__qualname__))
     words = {problem.op, *(link.operator.name for link in problem.post), *(str(v) for _, v in problem.attributes)}
     found: set[str] = set()

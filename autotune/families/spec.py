@@ -22,16 +22,15 @@ import numpy as np
 from autotune.backends.cpu.launch import CpuLaunch
 from autotune.backends.device import Device
 from autotune.backends.kernel import Kernel, Parameter, words_in
-from autotune.backends.launch import Launch, Packed
+from autotune.backends.launch import Launch, Packed, Workspace
 from autotune.backends.opencl.device import OPENCL, OpenclDevice
 from autotune.backends.opencl.launch import OpenclLaunch
 from autotune.families import scalars
 from autotune.families.space import Config, Space
 from autotune.graph.layers import Layer
 from autotune.graph.view import View
-from autotune.native.memory import HUGE_PAGE, Heap
 from autotune.ops import Array, TailOp
-from autotune.ops.dims import QUOTE, Dim, FixedSizeError
+from autotune.ops.dims import QUOTE, Dim, FixedSizeError, most, stage_of
 from autotune.ops.dtypes import FP16, FP32, INT32, DType
 from autotune.ops.operators.elementwise import Cast
 from autotune.ops.problem import Elementwise
@@ -61,12 +60,6 @@ def _in_stages(tail: str, roundings: Sequence[str]) -> str:
     return f"EACH value = {tail};{stages}"
 
 
-def _workspace(floats: int) -> Array:
-    memory = Heap(floats >= HUGE_PAGE // 4).allocate(max(floats, 1), np.float32)
-    memory[0] = np.nan  # unlike any table, since a remote device stores equal constants once
-    return memory
-
-
 class KernelSpec:
     generic = False
 
@@ -78,6 +71,7 @@ class KernelSpec:
         self._constants: dict[str, str] = {}
         self._integers: dict[str, int] = {}
         self._parameters: dict[Parameter, View | Packed] = {}
+        self._planes: list[tuple[str, int, int]] = []
         for name, value in config.items():
             if space.takes_text(name):
                 self.fix(**{f"{name}_{option}".upper(): option == value for option in space.parameters[name]})
@@ -205,6 +199,8 @@ class KernelSpec:
         x = self.layer.operands[0]
         if self.config.get("input") != "image" or not isinstance(self.device, OpenclDevice) or not x.dtype.is_float:
             return False
+        if x.buffer == self.layer.result.buffer:  # nothing may write to the buffer under an image that is being read
+            return False
         offsets = (x.offset, *multiples, x.strides[0], *x.strides[2:])
         return x.strides[1] == 1 and x.end <= 4 * self.device.image_texels and all(n % 4 == 0 for n in offsets)
 
@@ -238,9 +234,19 @@ class KernelSpec:
         self._parameters[Parameter(name, "out" if view is self.layer.result else "in")] = view
         self.pass_at_launch(**{f"{name.upper()}_ROW": view.strides[0]})
 
-    def workspace(self, name: str, floats: int) -> None:
-        """Memory that one pass leaves for the next. It holds nothing from one run to another."""
-        self._parameters[Parameter(name, "out")] = self._check_fixed(Packed(_workspace, (), (floats,)))
+    def workspace(self, name: str, values: int, dtype: DType = FP32) -> Workspace:
+        memory = Workspace(f"workspace:{name}:{stage_of(values)}", 0, (most(values, 1),), (1,), dtype)
+        self.parameter(name, "out", memory)
+        return memory
+
+    def parameter(self, name: str, kind: str, argument: View | Packed) -> None:
+        """With no macros, for a kernel that has its own ways to read it."""
+        self._parameters[Parameter(name, kind, argument.dtype)] = argument
+
+    def plane(self, name: str, argument: View | Packed, width: int, height: int) -> None:
+        """As a 2D image on OpenCL, whose first texel is the argument's first four values."""
+        self.parameter(name, "plane", argument)
+        self._planes.append((name, width, height))
 
     def tail(self) -> list[tuple[TailOp, View | None]]:
         """The elementwise steps before the store, each with its operand in the result's shape."""
@@ -336,4 +342,5 @@ class KernelSpec:
             grid=grid,
             group=(*group[::order], depth),
             fixed_group=fixed_group or local_floats > 0,
+            planes=tuple(self._planes),
         )

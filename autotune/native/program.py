@@ -35,6 +35,11 @@ class HostCall:
         return [_CALL, codes[self.symbol], self.threads, self.grain, *counts, *addresses, *self.integers]
 
 
+def plane_word(value_bytes: int, width: int, height: int, *, is_constant: bool) -> int:
+    """A 2D image of a buffer, from the operand's offset on."""
+    return value_bytes + 8 * is_constant + width * 2**4 + height * 2**24
+
+
 @dataclass(frozen=True)
 class Enqueue:
     """A kernel on a device's queue. Its arguments are whole buffers, so its first integers say where to begin."""
@@ -42,7 +47,7 @@ class Enqueue:
     symbol: str
     buffers: tuple[int, ...]
     images: tuple[int, ...]
-    """For each buffer that it reads as an image, the bytes of a value; else 0."""
+    """For each buffer that it reads as an image, the bytes of a value, or a `plane_word`; else 0."""
     integers: tuple[int, ...]
     grid: tuple[int, ...]
     group: tuple[int, ...]

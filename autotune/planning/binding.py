@@ -49,8 +49,8 @@ class Flat:
     program: Program
     packed: list[Packed]
     """How each of the program's constants is made."""
-    layer_steps: list[int]
-    """Each layer's position among the program's steps. The layers of one segment share theirs."""
+    layer_steps: list[range]
+    """Each layer's passes among the program's steps. The layers of one segment share theirs."""
     segments: dict[int, Segment]
     """By their positions."""
 
@@ -105,11 +105,11 @@ def flatten(plan: Plan, constants: Mapping[str, Array]) -> Flat:
     for step in _with_segments(plan, constants):
         firsts.append(len(steps))
         if isinstance(step, Segment):
-            layer_steps += [len(steps)] * sum(isinstance(part, Run) for part in step.steps)
+            layer_steps += [range(len(steps), len(steps) + 1)] * sum(isinstance(part, Run) for part in step.steps)
             segments[len(steps)] = step
             steps.append(step.step(address))
         elif isinstance(step, Run):
-            layer_steps.append(len(steps))
+            layer_steps.append(range(len(steps), len(steps) + 1 + len(step.launch.then)))
             on_device = plan.machine.devices[step.launch.backend].separate
             steps += step.launch.steps([address(argument, on_device) for argument in step.launch.arguments])
         else:

@@ -7,7 +7,7 @@ from typing import Any
 
 from autotune.backends.device import CPU
 from autotune.backends.kernel import Kernel
-from autotune.backends.launch import Packed, Run, Transfer
+from autotune.backends.launch import Run, Transfer, Workspace
 from autotune.backends.machine import Machine
 from autotune.cache import StoredLayer, StoredPlan
 from autotune.families import Launch, Pick
@@ -17,9 +17,9 @@ from autotune.graph.layers import Network
 from autotune.graph.sites import Fusions
 from autotune.graph.view import View
 from autotune.ops.arithmetic import reads_bytes
-from autotune.ops.dims import FixedSizeError, Scope, stage_of
+from autotune.ops.dims import FixedSizeError, Scope, most, stage_of
 from autotune.ops.problem import SIZE
-from autotune.planning.memory import Lifetime, arena_offsets, open_offsets, shared_slots
+from autotune.planning.memory import ALIGNMENT, Lifetime, arena_offsets, open_offsets, shared_slots
 from autotune.planning.precision import narrowed
 
 
@@ -140,12 +140,6 @@ class Plan:
         return max((launch.scratch_bytes for launch in self.launches), default=0)
 
     @property
-    def is_reentrant(self) -> bool:
-        """Whether no kernel writes to one of its constants, as those with a workspace do."""
-        pairs = (pair for one in self.launches for pair in zip(one.kernel.parameters, one.arguments, strict=False))
-        return not any(parameter.kind == "out" and isinstance(argument, Packed) for parameter, argument in pairs)
-
-    @property
     def kernels(self) -> list[Kernel]:
         return [launch.kernel for launch in self.launches if launch.is_native]
 
@@ -193,6 +187,7 @@ def make_plan(
     for view in (view for view in network.outputs.values() if view.buffer in host):  # copied out after the run
         host[view.buffer] = replace(host[view.buffer], last=len(steps))
     slots, sizes = shared_slots(device)
+    sizes = [-(-size // ALIGNMENT) * ALIGNMENT for size in sizes]  # kernels read whole slices and texels
     plan = Plan(machine, network.inputs, network.outputs, tuple(steps), {}, 0, slots, (*sizes,), flush_period)
     if network.axes is None:
         arena, arena_size = arena_offsets(host)
@@ -220,9 +215,12 @@ def _lifetimes(
         if isinstance(step, Run) and machine.devices[step.launch.backend].separate == on_host:
             continue
         for view in step.launch.arguments if isinstance(step, Run) else (step.view,):
-            if isinstance(view, View) and view.buffer in network.buffer_sizes:
-                first = lifetimes[view.buffer].first if view.buffer in lifetimes else number
-                lifetimes[view.buffer] = Lifetime(
-                    size := network.buffer_sizes[view.buffer], first, number, stage_of(size)
-                )
+            if isinstance(view, Workspace) or (isinstance(view, View) and view.buffer in network.buffer_sizes):
+                known = lifetimes.get(view.buffer) or Lifetime(network.buffer_sizes.get(view.buffer, 0), number, number)
+                size = known.size
+                if isinstance(step, Run) and (
+                    (end := step.launch.end_of(view)) != view.end or isinstance(view, Workspace)
+                ):
+                    size = most(size, end * view.dtype.bytes)
+                lifetimes[view.buffer] = Lifetime(size, known.first, number, stage_of(size))
     return lifetimes

@@ -13,7 +13,7 @@ from itertools import pairwise
 from operator import itemgetter
 
 from autotune.backends.device import CPU, Device
-from autotune.backends.launch import Launch, Packed, Run
+from autotune.backends.launch import Launch, Packed, Run, Workspace
 from autotune.errors import InputError
 from autotune.families import Pick, default_pick, families_for
 from autotune.families.catalogue import lowest_estimate
@@ -70,6 +70,8 @@ class RangePick(Pick):
         def named(argument: View | Packed) -> View | Packed:
             if isinstance(argument, Packed):
                 return replace(argument, operands=tuple(map(named, argument.operands)))  # type: ignore[arg-type]
+            if isinstance(argument, Workspace):
+                return argument
             return replace(argument, buffer=buffers[int(argument.buffer)])
 
         is_needed, runs, before = when_needed(layer, self.axes), [], list[tuple[int, ...]]()

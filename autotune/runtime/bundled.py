@@ -204,7 +204,7 @@ class BundleLoader:
         size = (0 if program.opening else program.arena) + (4 * stored["floats"] if is_in_floats else stored["bytes"])
         placer, constants = Placer(machine.context(builder.engine(), bool(program.slots)), size), []
         for names, on_device in zip(stored["constants"], program.on_device, strict=True):
-            placed = self._placed if is_reentrant else {}  # else one of them may be a workspace
+            placed = self._placed if is_reentrant else {}  # in older bundles one of them may be a workspace
             if (key := (on_device, *names)) not in placed:
                 placed[key] = placer.place(bundle.array(names), on_device)
             constants.append(placed[key])

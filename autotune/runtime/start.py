@@ -80,7 +80,7 @@ def in_runnable_groups(planned: P, plan: Plan, builder: Builder) -> tuple[P, Pla
 def runner_of(planned: Planned, plan: Plan, bound: Bound | OpenBound) -> Runner:
     network = planned.network
     head = network.head.open(plan.machine.cpu.threads) if network.head else None
-    return Runner(bound, network.types, head, is_reentrant=plan.is_reentrant)
+    return Runner(bound, network.types, head, is_reentrant=True)
 
 
 def session_of(planned: Planned, runner: Runner, sizes: Sizes | None = None) -> Session:

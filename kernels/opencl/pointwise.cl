@@ -1,9 +1,8 @@
 /* 1x1 convolution, grouped or not, and matmul. product.h lists the tunables. */
 #include "vector.h"
 
-#define TAPS 1
-#define PADDED 0
-
-HELPER idx locate(ARGUMENTS, idx p, int tap, idx group) { return X_AT(p) + group; }
+HELPER idx locate(ARGUMENTS, idx p, int m, unsigned tap, idx group) { return X_AT(p + m) + group * K * X_STEP; }
 
 #include "product.h"
+
+HELPER void run(ARGUMENTS) { product(FORWARD); }

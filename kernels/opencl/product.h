@@ -1,142 +1,195 @@
 /* Convolution as a product. A work-item sums MR pixels by NV vectors of output channels over TAPS * K steps.
  *
- *   KV       input channels per load: 1, or 4 as a float4
+ *   KV       input channels per load: 1, or a slice of 4
  *   SPLIT_K  work-items of a group (its third dimension) that share one tile's sum and meet in local memory; late
  *            layers have too few outputs to fill a GPU otherwise
- *   STAGE    steps of weights that the work-group copies to local memory at a time; 0 reads them where they are
+ *   STAGE    steps of both factors that the work-group copies to local memory at a time; 0 reads them where they are
+ *   BROADCAST  the work-items of a subgroup, whose pixels are the same, each load one slice and pass it to the others
+ *   PREFETCH   on a processor, fetch the next panel of weights while this one is in use
  *   MATH     single, or half: products and short sums in halves, which mobile GPUs do twice as fast
  *   KEEPS_SUMS  the result is a product of bytes as it stands, so the sums are integers
- *   storage  x and w are buffers or images, behind READ_X4 and READ_W
  *
- * Weights are at panel * W_PANEL + step * W_DEPTH. The including file defines locate(), which gives the offset of what
- * a pixel sees through a tap, or -1 in the padding.
+ * The tile is one function, since some GPUs' compilers keep an array in memory once it is passed to another.
  */
+#include "factors.h"
+
 #define NR (NV * LANES)
 #define GROUP_PANELS CEIL_DIV(N, NR)
-#define PANELS (GROUPS * GROUP_PANELS)
 #define TILES CEIL_DIV(PIXELS, MR)
-#define EACH_SUM UNROLL for (int v = 0; v < NV; v++) UNROLL for (int m = 0; m < MR; m++)
-#define LANES_OF(v) (N % NR ? LESSER(LANES, channels - (v) * LANES) : LANES)
+#define EACH_PIXEL UNROLL for (int m = 0; m < MR; m++)
+#define EACH_VECTOR UNROLL for (int v = 0; v < NV; v++)
+#define EACH_SUM EACH_PIXEL EACH_VECTOR
 #define LOCAL_COLUMN (idx) get_local_id(COLUMN_DIMENSION)
 #define LOCAL_ROW (idx) get_local_id(1 - COLUMN_DIMENSION)
 
-#ifndef ACTIVATE
-#define ACTIVATE(value, k) (value)
-#define ACTIVATE4(value, k) (value)
-#endif
-
-#ifndef CHANNEL_AT
-#define CHANNEL_AT(k) (k) * X_STEP
-#endif
-
-#if STAGE
-#define STAGED(step, v) ((__local vec *)scratch)[((step) * NV + (v)) * GROUP_COLUMNS + LOCAL_COLUMN]
-#define WEIGHTS(k, v) STAGED((k) - first, v)
+#if STAGE || BROADCAST /* a work-group shares its inputs, so it keeps to one of the layer's groups */
+#define GRID_PANELS (CEIL_DIV(GROUP_PANELS, GROUP_COLUMNS) * GROUP_COLUMNS)
 #else
-#define WEIGHTS(k, v) READ_W(weights + (k) * W_DEPTH + (v) * LANES, LANES)
+#define GRID_PANELS GROUP_PANELS
 #endif
 
-#ifdef KEEPS_SUMS
-#define TOTALS OF_LANES(int)
-#define TERMS TOTALS
-#define AS_TERMS OF_LANES(convert_int)
-#define AS_TERM(value) (int)(value)
-#elif MATH_HALF
-#define TOTALS vec
-#pragma OPENCL EXTENSION cl_khr_fp16 : enable
-#define TERMS JOIN(half, LANES)
-#define AS_TERMS JOIN(convert_half, LANES)
-#define AS_TERM(value) (half)(value)
+#if BROADCAST && (defined(cl_intel_subgroups) || defined(cl_khr_subgroups))
+#ifndef cl_intel_subgroups
+#pragma OPENCL EXTENSION cl_khr_subgroups : enable
+#endif
+#define SUBGROUP_SIZE (idx) get_sub_group_size()
+#define SUBGROUP_PLACE (idx) get_sub_group_local_id()
+#define FROM_ITEM(value, item) sub_group_broadcast(value, item)
+#elif BROADCAST
+#define SUBGROUP_SIZE 1
+#define SUBGROUP_PLACE 0
+#define FROM_ITEM(value, item) (value)
+#endif
+
+#if KEEPS_SUMS
+#define TOTALS TERMS
 #else
 #define TOTALS vec
-#define TERMS vec
-#define AS_TERMS(value) (value)
-#define AS_TERM(value) (value)
 #endif
 
-HELPER void add_products(ARGUMENTS, TERMS sums[MR][NV], const idx at[MR], idx weights, idx first, idx end, idx stride) {
-    ROLLED for (idx k = first; k < end; k += stride) {
-#if KV == 4
-        float4 inputs[MR];
-        UNROLL for (int m = 0; m < MR; m++) inputs[m] = PADDED && at[m] < 0 ? (float4)(0.0f) : ACTIVATE4(READ_X4(at[m] + k), k);
-#define STEP(i, component)                                                             \
-    UNROLL for (int v = 0; v < NV; v++) {                                              \
-        TERMS row = AS_TERMS(WEIGHTS(k + i, v));                                       \
-        UNROLL for (int m = 0; m < MR; m++) sums[m][v] += AS_TERM(inputs[m].component) * row; \
-    }
-        STEP(0, s0) STEP(1, s1) STEP(2, s2) STEP(3, s3)
-#else
-        TERMS row[NV];
-        UNROLL for (int v = 0; v < NV; v++) row[v] = AS_TERMS(WEIGHTS(k, v));
-        UNROLL for (int m = 0; m < MR; m++) {
-            float value = PADDED && at[m] < 0 ? 0.0f : ACTIVATE(X_VALUE(at[m] + CHANNEL_AT(k)), k);
-            UNROLL for (int v = 0; v < NV; v++) sums[m][v] += AS_TERM(value) * row[v];
-        }
-#endif
-    }
-}
-
-HELPER void multiply(ARGUMENTS, TOTALS sums[MR][NV], const idx at[MR], idx weights, idx first, idx end, idx stride) {
+/* A long sum of halves stops growing, so each 64 terms go to totals in floats. */
 #if MATH_HALF
-    /* A long sum of halves stops growing, so each 64 terms go to the sums in floats. A stage is never longer. */
-    for (; first < end; first += 64 / KV * stride) {
-        TERMS part[MR][NV];
-        EACH_SUM part[m][v] = (TERMS)0;
-        add_products(FORWARD, part, at, weights, first, LESSER(first + 64 / KV * stride, end), stride);
-        EACH_SUM sums[m][v] += JOIN(convert_float, LANES)(part[m][v]);
-    }
+#define CARRY EACH_SUM totals[m][v] += OF_LANES(convert_float)(sums[m][v]), sums[m][v] = (TERMS)0
+#define COUNT(steps) if ((terms += (steps)) % 64 == 0) CARRY
 #else
-    add_products(FORWARD, sums, at, weights, first, end, stride);
+#define totals sums
+#define COUNT(steps)
+#endif
+
+#define ADD_STEP(i, value)                                                 \
+    if (HAS_STEP(i)) {                                                     \
+        TERMS row[NV];                                                     \
+        EACH_VECTOR row[v] = WEIGHTS(i, v);                                \
+        EACH_SUM sums[m][v] += inputs[m] value * row[v];                   \
+    }
+
+/* Vector v of the result at pixel p, from column `within` of a group on. */
+HELPER void finish(ARGUMENTS, TOTALS total, idx p, idx group, idx within) {
+#ifdef STORE_SUMS
+    STORE_SUMS(total, p, group, within);
+#else
+    idx c = group * N + within, count = N % LANES ? LESSER(LANES, N - within) : LANES;
+    if (N % NR && within >= N) return;
+#if KEEPS_SUMS
+    int lanes[LANES];
+    VSTORE(total, lanes);
+    for (int l = 0; l < count; l++) y[Y_AT(p) + (c + l) * Y_STEP] = lanes[l];
+#else
+    STORE(total, p, c, count);
+#endif
 #endif
 }
 
-HELPER void run(ARGUMENTS) {
-    int outside = COLUMN_ID >= PANELS || ROW_ID >= TILES;
-#if !STAGE && SPLIT_K == 1
-    if (outside) return;
-#endif
-    /* With barriers, work-items outside the grid repeat the last tile and store nothing. */
-    idx panel = LESSER(COLUMN_ID, PANELS - 1), p = LESSER(ROW_ID * MR, PIXELS - MR);
-    idx group = (unsigned)panel / GROUP_PANELS, within = (unsigned)panel % GROUP_PANELS * NR;
-    idx c = group * N + within, channels = N - within, part = SPLIT_K > 1 ? (idx)get_local_id(2) : 0;
-    TOTALS sums[MR][NV];
-#ifdef KEEPS_SUMS
-    EACH_SUM sums[m][v] = (TOTALS)0;
+HELPER void product(ARGUMENTS) {
+    idx group = (unsigned)COLUMN_ID / GRID_PANELS, own = (unsigned)COLUMN_ID % GRID_PANELS, p = LESSER(ROW_ID * MR, PIXELS - MR);
+    int is_spare = group >= GROUPS || own >= GROUP_PANELS || ROW_ID >= TILES;
+#if STAGE || BROADCAST || SPLIT_K > 1 /* work-items outside the grid do their share, and store nothing */
+    group = LESSER(group, GROUPS - 1), own = LESSER(own, GROUP_PANELS - 1);
 #else
-    EACH_SUM sums[m][v] = ZERO;
+    if (is_spare) return;
 #endif
-    ROLLED for (int tap = 0; tap < TAPS; tap++) {
-        idx at[MR], weights = panel * W_PANEL + tap * K * W_DEPTH;
-        UNROLL for (int m = 0; m < MR; m++) at[m] = locate(FORWARD, p + m, tap, group * K * X_STEP);
+    idx panel = group * GROUP_PANELS + own, part = SPLIT_K > 1 ? (idx)get_local_id(2) : 0;
+    TERMS sums[MR][NV];
+    EACH_SUM sums[m][v] = (TERMS)0;
+#if MATH_HALF
+    vec totals[MR][NV];
+    EACH_SUM totals[m][v] = ZERO;
+    unsigned terms = 0;
+#endif
+
 #if STAGE
-        for (idx first = 0; first < K; first += STAGE) {
-            idx steps = LESSER(STAGE, K - first);
-            barrier(CLK_LOCAL_MEM_FENCE);
-            for (idx i = LOCAL_ROW; i < steps * NV; i += GROUP_ROWS)
-                STAGED(i / NV, i % NV) = READ_W(weights + (first + i / NV) * W_DEPTH + i % NV * LANES, LANES);
-            barrier(CLK_LOCAL_MEM_FENCE);
-            multiply(FORWARD, sums, at, weights, first, first + steps, KV);
+    /* Each turn fetches the next stage into registers, and meanwhile multiplies the one in local memory. A row of
+     * work-items fetches its pixels and a column its panel. Rows lie an odd number of slices apart, in other banks. */
+#define STAGE_SLICES (STAGE / KV)
+#define INPUT_FETCHES CEIL_DIV(MR * STAGE_SLICES, GROUP_COLUMNS)
+#define WEIGHT_FETCHES CEIL_DIV(STAGE * NV, GROUP_ROWS)
+#define TAP_OF(slice) (idx)(TAPS > 1 ? (unsigned)(slice) / SLICES : 0)
+#define CLEAR_STEP(i, value) if (!TAKES(j, i)) next_inputs[n] value = 0;
+#define HAS_STEP(i) 1
+#define WEIGHTS(i, v) staged_weights[((s * KV + (i)) * NV + (v)) * GROUP_COLUMNS]
+    __local TERMS *staged_weights = (__local TERMS *)(scratch + part * PART_FLOATS) + LOCAL_COLUMN;
+    __local SLICE *staged_inputs =
+        (__local SLICE *)(scratch + part * PART_FLOATS + STAGE * NR * GROUP_COLUMNS) + LOCAL_ROW * (MR * STAGE_SLICES + 1);
+    ROLLED for (idx turn = 0; turn <= CEIL_DIV(TAPS * SLICES, SPLIT_K * STAGE_SLICES); turn++) {
+        idx first = (turn * SPLIT_K + part) * STAGE_SLICES;
+        SLICE next_inputs[INPUT_FETCHES];
+        TERMS next_weights[WEIGHT_FETCHES];
+        UNROLL for (int n = 0; n < INPUT_FETCHES; n++) {
+            idx fetch = LOCAL_COLUMN + n * GROUP_COLUMNS, slice = first + fetch % STAGE_SLICES, j = slice - TAP_OF(slice) * SLICES;
+            next_inputs[n] = (SLICE)0;
+            if (fetch >= MR * STAGE_SLICES || slice >= TAPS * SLICES) continue;
+            idx at = locate(FORWARD, p, fetch / STAGE_SLICES, TAP_OF(slice), group);
+            next_inputs[n] = read_slice(FORWARD, PLACE_AT(at), at, j);
+            EACH_STEP(CLEAR_STEP)
         }
-#else
-        multiply(FORWARD, sums, at, weights, part * KV, K, SPLIT_K * KV);
-#endif
+        UNROLL for (int n = 0; n < WEIGHT_FETCHES; n++) {
+            idx fetch = LOCAL_ROW + n * GROUP_ROWS, slice = first + fetch / NV / KV, j = slice - TAP_OF(slice) * SLICES;
+            next_weights[n] = (TERMS)0;
+            if (fetch >= STAGE * NV || slice >= TAPS * SLICES || !TAKES(j, fetch / NV % KV)) continue;
+            next_weights[n] = read_weights(FORWARD, panel, TAP_OF(slice) * K + SLICE_STEP(j), fetch / NV % KV, fetch % NV);
+        }
+        if (turn) {
+            UNROLL_FEW for (int s = 0; s < STAGE_SLICES; s++) {
+                SLICE inputs[MR];
+                EACH_PIXEL inputs[m] = staged_inputs[m * STAGE_SLICES + s];
+                EACH_STEP(ADD_STEP)
+            }
+            COUNT(STAGE);
+        }
+        barrier(CLK_LOCAL_MEM_FENCE);
+        UNROLL for (int n = 0; n < INPUT_FETCHES; n++)
+            if (LOCAL_COLUMN + n * GROUP_COLUMNS < MR * STAGE_SLICES) staged_inputs[LOCAL_COLUMN + n * GROUP_COLUMNS] = next_inputs[n];
+        UNROLL for (int n = 0; n < WEIGHT_FETCHES; n++)
+            if (LOCAL_ROW + n * GROUP_ROWS < STAGE * NV) staged_weights[(LOCAL_ROW + n * GROUP_ROWS) * GROUP_COLUMNS] = next_weights[n];
+        barrier(CLK_LOCAL_MEM_FENCE);
     }
+#else
+#define HAS_STEP(i) TAKES(j, i)
+#define WEIGHTS(i, v) read_weights(FORWARD, panel, tap * K + SLICE_STEP(j), i, v)
+    ROLLED for (int tap = 0; tap < TAPS; tap++) {
+        idx at[MR];
+        PLACE from[MR];
+        EACH_PIXEL at[m] = locate(FORWARD, p, m, tap, group), from[m] = PLACE_AT(at[m]);
+#if BROADCAST
+#define BROADCAST_STEP(i, value) EACH_PIXEL inputs[m] value = FROM_ITEM(held[m] value, holder);
+        SLICE held[MR];
+        idx holder = SUBGROUP_SIZE - 1;
+#endif
+        ROLLED for (idx j = part; j < SLICES; j += SPLIT_K) {
+            SLICE inputs[MR];
+#if BROADCAST
+            if (++holder == SUBGROUP_SIZE) {
+                holder = 0;
+                EACH_PIXEL held[m] = read_slice(FORWARD, from[m], at[m], LESSER(j + SUBGROUP_PLACE, SLICES - 1));
+            }
+            EACH_STEP(BROADCAST_STEP)
+#else
+            EACH_PIXEL inputs[m] = read_slice(FORWARD, from[m], at[m], j);
+#endif
+#if PREFETCH /* the tiles take turns at the next panel's vectors */
+            __builtin_prefetch((const void *)(size_t)(w + (panel + 1) * W_PANEL + (tap * K + j) * W_DEPTH + ROW_ID % NV * LANES), 0, 2);
+#endif
+            EACH_STEP(ADD_STEP)
+            COUNT(KV);
+        }
+    }
+#endif
+#if MATH_HALF
+    CARRY;
+#endif
+
 #if SPLIT_K > 1
-#define PARTIAL(part) \
-    ((__local TOTALS *)scratch)[((((part) - 1) * MR + m) * NV + v) * GROUP_ROWS * GROUP_COLUMNS + LOCAL_ROW * GROUP_COLUMNS + LOCAL_COLUMN]
-    if (part) EACH_SUM PARTIAL(part) = sums[m][v];
+    /* The parts also share the adding up, and the tail. */
+#define PARTIAL(part, sum) \
+    ((__local TOTALS *)scratch)[(((sum) * SPLIT_K + (part)) * GROUP_ROWS + LOCAL_ROW) * GROUP_COLUMNS + LOCAL_COLUMN]
+    EACH_SUM PARTIAL(part, m * NV + v) = totals[m][v];
     barrier(CLK_LOCAL_MEM_FENCE);
-    if (!part)
-        for (int other = 1; other < SPLIT_K; other++) EACH_SUM sums[m][v] += PARTIAL(other);
-#endif
-    if (outside || part) return;
-#ifdef KEEPS_SUMS
-    EACH_SUM {
-        int lanes[LANES];
-        VSTORE(sums[m][v], lanes);
-        for (int l = 0; l < LANES_OF(v); l++) y[Y_AT(p + m) + (c + v * LANES + l) * Y_STEP] = lanes[l];
+    ROLLED for (idx sum = part; sum < MR * NV && !is_spare; sum += SPLIT_K) {
+        TOTALS total = PARTIAL(0, sum);
+        for (int other = 1; other < SPLIT_K; other++) total += PARTIAL(other, sum);
+        finish(FORWARD, total, p + sum / NV, group, own * NR + sum % NV * LANES);
     }
 #else
-    EACH_SUM if (LANES_OF(v) > 0) STORE(sums[m][v], p + m, c + v * LANES, LANES_OF(v));
+    if (!is_spare) EACH_SUM finish(FORWARD, totals[m][v], p + m, group, own * NR + v * LANES);
 #endif
 }

@@ -1,3 +1,2 @@
-/* 1x1 convolution of some of the input's channels: step k reads the one at `places[k]`. product.h lists the tunables. */
-#define CHANNEL_AT(k) places[k]
+/* 1x1 convolution of some of the input's channels, which the table `places` lists. product.h lists the tunables. */
 #include "pointwise.cl"

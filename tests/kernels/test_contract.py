@@ -19,7 +19,6 @@ from contract import (
 from marks import slow
 
 from autotune import Picker
-from autotune.backends.backend import backend_named
 from autotune.families import Pick, all_families, default_pick
 from autotune.families.common import toom_cook
 from autotune.families.generic import generic_kernels, generic_pick
@@ -196,20 +195,6 @@ def test_opencl_family_in_fp16(family, opencl_machine, cache):
     """With half arithmetic too, on a device that has it."""
     machine, problems = opencl_machine.in_precision("fp16"), list(filter(family.runs, PROBLEMS))
     assert failures(machine, draw_cases(family, machine.beside, problems[:: 1 if DRAWS > 1 else 3], DRAWS), cache) == []
-
-
-def test_the_loops_of_half_arithmetic_with_floats_standing_in(opencl_machine, cache, monkeypatch):
-    def with_floats(kernels):
-        source = "".join(kernel.source(backend_named("opencl").entry) for kernel in kernels)
-        source = source.replace("#pragma OPENCL EXTENSION cl_khr_fp16 : enable", "")
-        return source.replace("half, LANES)\n#define AS_TERM", "float, LANES)\n#define AS_TERM").replace("(half)(", "(")
-
-    monkeypatch.setattr("autotune.backends.opencl.backend.unit_source", with_floats)
-    device = replace(opencl_machine.beside, half_math=True, precision="fp16")
-    cases = draw_cases(all_families()["opencl/pointwise"], device, [make_problem("matmul", (9, 200, 40))], 8)
-    halved = [case for case in cases if case[1].config["math"] == "half"]
-    assert halved
-    assert failures(opencl_machine, halved, cache) == []
 
 
 @pytest.mark.parametrize("op", ["exp", "log", "tanh", "erf", "sigmoid", "silu", "gelu", "softplus", "elu"])

@@ -8,7 +8,7 @@ import pytest
 from contract import PROBLEMS, failures
 
 from autotune.errors import InputError
-from autotune.families import Family, Pick, all_families
+from autotune.families import Family, Launch, Pick, all_families
 from autotune.graph.layers import lone_layer
 from autotune.graph.view import View
 from autotune.ops.dims import FixedSizeError, Scope, at
@@ -56,6 +56,9 @@ def opened(problem, scope):
 
 
 def fixed(value, sizes):
+    if isinstance(value, Launch):
+        names = {"integers", "arguments", "scratch", "grid", "planes", "then"} & vars(value).keys()
+        return replace(value, **{name: fixed(getattr(value, name), sizes) for name in names})
     if isinstance(value, View):
         return replace(value, **{name: fixed(getattr(value, name), sizes) for name in ("offset", "shape", "strides")})
     return tuple(fixed(item, sizes) for item in value) if isinstance(value, tuple) else at(value, sizes)
@@ -81,10 +84,8 @@ def cases_of(family, device, count):
         fitting = [s for s in drawn if all(at(size, s) >= 0 for size in (*scope.guards, (room or 0) - height))]
         fitting.sort(key=lambda sizes: sum(sizes.values()))
         for sizes in fitting[:: max(len(fitting) // 2 - 1, 1)][:3]:
-            names = {"integers", "arguments", "scratch", "grid"} & vars(launch).keys()
-            own = replace(launch, **{name: fixed(getattr(launch, name), sizes) for name in names})
             views = {name: fixed(getattr(layer, name), sizes) for name in ("operands", "result")}
-            cases.append((replace(layer, problem=problem.at(sizes), **views), pick, own))
+            cases.append((replace(layer, problem=problem.at(sizes), **views), pick, fixed(launch, sizes)))
         if len({launch.kernel for _, _, launch in cases}) >= count:
             break
     return cases

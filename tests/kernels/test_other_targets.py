@@ -110,7 +110,9 @@ def test_half_arithmetic_compiles_for_a_device_that_has_it():
     mali = OpenclDevice(
         "GPU", "", "", "GPU", 4, 256, (256,) * 3, 32768, 4, 1 << 16, "", half_math=True, precision="fp16"
     )
-    families = [all_families()[f"opencl/{name}"] for name in ("pointwise", "direct", "preactivated", "selected")]
+    families = [
+        all_families()[f"opencl/{name}"] for name in ("pointwise", "direct", "preactivated", "selected", "winograd")
+    ]
     kernels = {launch.kernel for family in families for _, _, launch in draw_cases(family, mali, PROBLEMS, 2)}
     assert sum(("MATH_HALF", "1") in kernel.constants for kernel in kernels) > 10
     command = ["clang", "-x", "cl", "-cl-std=CL1.2", "-target", "spir64", "-fsyntax-only", "-"]

@@ -44,7 +44,7 @@ CASES = {
     "torch dist": ("dist 64", "library", TORCH, {}),
 }
 PRODUCTS = {"matmul", "relu", "neon relu", "tanh", "gpu tanh", "gpu fp16"}
-REWRITTEN = {"neon relu", "torch", "torch dist"}
+REWRITTEN = {"neon relu", "gpu tanh", "gpu fp16", "torch", "torch dist"}
 """Since the first release, whose records of them are rightly stale."""
 
 

@@ -22,7 +22,7 @@ RECORDED = yaml.safe_load((Path(__file__).parent / "expected" / "picks.yaml").re
 OUTPUTS = json.loads((FILES / "outputs.json").read_text())
 WHOLE = ("cache.atc", "text.tsv", "bundle.atc")
 # A record is stale once its own kernel has changed, and serves on. Name such a family here, as in "cpu/pool".
-CHANGED_SINCE: set[str] = set()
+CHANGED_SINCE = {"opencl/direct", "opencl/pointwise"}
 
 on_haswell = pytest.mark.skipif(not haswell.CAN_POSE, reason="the stored kernels need an x86-64 with AVX2")
 

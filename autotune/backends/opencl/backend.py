@@ -52,6 +52,10 @@ class OpenclBackend(Backend[OpenclDevice]):
                 declarations += [memory[-1], offsets[-1]]
                 forwarded += [p.name, f"{p.name}_offset"]
                 passed += forwarded[-2:]
+            elif p.kind == "plane":
+                memory.append(f"__read_only image2d_t {p.name}")
+                for names, name in ((declarations, memory[-1]), (forwarded, p.name), (passed, p.name)):
+                    names.append(name)
             else:
                 memory.append(f"__global {'const ' * (p.kind == 'in')}{p.dtype.opencl} *restrict {p.name}")
                 declarations.append(memory[-1].replace("restrict", ""))  # Oclgrind cannot run an inlined `restrict`

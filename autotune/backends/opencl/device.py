@@ -104,6 +104,7 @@ class OpenclDevice(Device):
             "image_floats": self.image_texels * 4,
             "image_side": self.image_side,
             "subgroups": self.subgroups,
+            "is_cpu": self.is_cpu,
         }
 
     @property

@@ -19,16 +19,33 @@ class Traits(NamedTuple):
     """False where local memory lies in the same cache as global memory."""
     flush_period: int
     """Commands between flushes of the queue; 0 is never. Phones' drivers start no command before one."""
+    multipliers: int = 64
+    """The multiply-adds of floats that a compute unit does in a cycle."""
+    weights_in_images: bool = False
+    """Whether even weights, which a wave reads in order, come faster from an image."""
 
 
 VENDORS = (
     Traits("Mali", ("mali",), 64, 16, 64, images_pay=True, local_memory_pays=False, flush_period=4),
-    Traits("Adreno", ("adreno", "qualcomm"), 96, 64, 128, images_pay=True, local_memory_pays=False, flush_period=16),
+    Traits(
+        "Adreno",
+        ("adreno", "qualcomm"),
+        96,
+        64,
+        128,
+        images_pay=True,
+        local_memory_pays=False,
+        flush_period=16,
+        multipliers=512,
+        weights_in_images=True,
+    ),
     Traits("PowerVR", ("powervr",), 64, 32, 32, images_pay=True, local_memory_pays=True, flush_period=16),
-    Traits("NVIDIA", ("nvidia",), 128, 32, 128, images_pay=False, local_memory_pays=True, flush_period=0),
+    Traits(
+        "NVIDIA", ("nvidia",), 128, 32, 128, images_pay=False, local_memory_pays=True, flush_period=0, multipliers=128
+    ),
     Traits("AMD", ("advanced micro", "amd"), 128, 64, 128, images_pay=False, local_memory_pays=True, flush_period=0),
-    Traits("Intel", ("intel",), 64, 16, 64, images_pay=False, local_memory_pays=True, flush_period=0),
-    Traits("Apple", ("apple",), 96, 32, 64, images_pay=False, local_memory_pays=False, flush_period=0),
+    Traits("Intel", ("intel",), 64, 16, 64, images_pay=False, local_memory_pays=True, flush_period=0, multipliers=8),
+    Traits("Apple", ("apple",), 96, 32, 64, images_pay=False, local_memory_pays=False, flush_period=0, multipliers=128),
 )
 OTHER_GPU = Traits("other", (), 64, 32, 64, images_pay=False, local_memory_pays=False, flush_period=0)
 ANY_CPU = Traits("CPU", (), 512, 1, 64, images_pay=False, local_memory_pays=False, flush_period=0)

@@ -1,12 +1,18 @@
 """Products on OpenCL, as `product.h` describes."""
 
-import numpy as np
-
 from autotune.backends.launch import Launch
 from autotune.backends.opencl.device import OpenclDevice
-from autotune.families.common import costs
-from autotune.families.common.cpu_products import step_cycles
-from autotune.families.common.products import Product, describe_product, is_pointwise
+from autotune.families.common.opencl_factors import describe_input, describe_weights, in_order
+from autotune.families.common.opencl_product_costs import product_cycles
+from autotune.families.common.products import (
+    Product,
+    describe_preactivation,
+    describe_window,
+    is_pointwise,
+    pack_weights,
+    pointwise_input,
+    product_axes,
+)
 from autotune.families.constraints import ceil_div
 from autotune.families.family import Family
 from autotune.families.space import Columns, Config, Facts
@@ -17,6 +23,31 @@ from autotune.ops.dims import whole
 from autotune.ops.dtypes import FP16
 
 
+def _pack(weights: Array, groups: int, merge: int, width: int, order: str, row: int) -> Array:
+    panels = pack_weights(weights, groups, merge, width)
+    return in_order(panels.reshape(-1, *panels.shape[-2:]), order, row)
+
+
+def multiplies_halves(spec: KernelSpec) -> bool:
+    """A layer that keeps full precision in a plan of halves has the same configuration."""
+    are_floats = all(dtype.is_float for dtype in spec.problem.step_types)
+    return spec.config["math"] == "half" and spec.layer.operands[1].dtype is FP16 and are_floats
+
+
+def describe_tiles(spec: KernelSpec, device: OpenclDevice, product: Product) -> tuple[int, int, int]:
+    """The columns and the rows of the grid, and the floats of local memory."""
+    config, width = spec.config, spec.config["nv"] * spec.config["lanes"]
+    columns, rows, stage, split = (config[name] for name in ("group_columns", "group_rows", "stage", "split_k"))
+    spec.sizes(PIXELS=product.pixels, K=product.inputs, N=product.outputs, GROUPS=product.groups)
+    spec.fix(MATH_HALF=multiplies_halves(spec), HALF_TERMS=multiplies_halves(spec) and device.half_math)
+    staged = 16 * ceil_div(stage * columns * width + rows * (config["mr"] * stage + 4), 16) if stage else 0
+    spec.fix(PART_FLOATS=staged)
+    partial = columns * rows * config["mr"] * width if split > 1 else 0
+    together = columns if stage or config["broadcast"] else 1
+    panels = product.groups * ceil_div(product.outputs, width * together) * together
+    return panels, ceil_div(product.pixels, config["mr"]), split * max(staged, partial)
+
+
 class OpenclProduct(Family[OpenclDevice]):
     widens_bytes = True
 
@@ -25,61 +56,32 @@ class OpenclProduct(Family[OpenclDevice]):
 
     def facts(self, problem: Problem) -> Facts:
         product = Product.of(problem)
-        adjacent = problem.orders[0][-1] == 1 and product.inputs > 1 and problem.op != "selected_conv2d"
-        return {**product.facts, "taps": product.taps, "adjacent": adjacent}
+        return {**product.facts, "taps": product.taps, "adjacent": problem.orders[0][-1] == 1}
 
     def tile_room(self, problem: Problem, config: Config) -> int:
         return whole(Product.of(problem).pixels)
 
     def estimate(self, problem: Problem, device: OpenclDevice, c: Columns) -> Array:
-        product, sums = Product.of(problem).merged(c["merge"]), c["mr"] * c["nv"]
-        if device.is_cpu:
-            registers = 32 if device.lanes >= 16 else 16
-            spills = (sums + c["nv"]) * np.maximum(c["lanes"] / device.lanes, 1) >= registers
-            step = step_cycles(c["mr"], c["nv"]) * 2 * costs.vector_cycles(c, device) * np.where(spills, 2, 1)
-            # Barriers, images and groups of several items all keep a CPU's compiler from holding the sums in registers.
-            plain = (c["kv"] == 1) & (c["split_k"] == 1) & (c["stage"] == 0) & (c["weights"] == "panels")
-            step *= np.where(plain, 1, 3) * np.where(c["group_columns"] * c["group_rows"] > 1, 1.5, 1)
-        else:
-            loads = c["mr"] * np.where(c["kv"] == 4, 1.5, 4) + c["nv"] * c["lanes"] * 1.5
-            step = (sums * costs.vector_cycles(c, device) + loads) * np.maximum(sums * c["lanes"] / 32, 1)
-            step *= np.where(c["weights"] == "steps", 1, 1.1) * np.where(c["stage"], 1.1, 1)
-        step *= np.where(c["math"] == "half", 2 if device.is_cpu else 0.7, 1)
-        step *= np.where(c["input"] == "image", 1.05, 1) * np.where(c["order"] == "pixels", 1.02, 1)
-        cycles = product.depth / c["split_k"] * step + sums * 4 * c["split_k"] + 20
-        columns, rows = product.panels(c["nv"] * c["lanes"]), ceil_div(product.pixels, c["mr"])
-        return costs.on_grid(c, device, columns, rows, cycles)
+        is_padded = problem.op == "conv2d" and any(problem["padding"])
+        return product_cycles(Product.of(problem).merged(c["merge"]), device, c, is_padded=is_padded)
 
     def error_factor(self, config: Config) -> float:
         return 12 if config.get("math") == "half" else 1
 
     def describe(self, spec: KernelSpec, device: OpenclDevice) -> Launch:
-        config, x = spec.config, spec.layer.operands[0]
-        order = "panels" if config["weights"] == "panels" else "steps"
-        windowed = spec.problem.op == "conv2d" and not is_pointwise(spec.problem)
-        product = describe_product(spec, windowed=windowed, order=order, start=False)
-        width = config["nv"] * config["lanes"]
-        panels = product.panels(width)
-        if order == "panels":
-            spec.sizes(W_PANEL=product.depth * width, W_DEPTH=width)
+        problem, config, (x, weights, *_) = spec.problem, spec.config, spec.layer.operands
+        apart, (rows, columns) = Product.of(problem), product_axes(problem)
+        product, width = apart.merged(config["merge"]), config["nv"] * config["lanes"]
+        if is_windowed := problem.op == "conv2d" and not is_pointwise(problem):
+            describe_window(spec)
+            spec.fix(IN_ROWS=not spec.is_open("OW") and problem.result[3] % config["mr"] == 0)
+            spec.sizes(H=x.shape[2], W=x.shape[3], X_N=x.strides[0], X_H=x.strides[2], X_W=x.strides[3])
         else:
-            spec.sizes(W_PANEL=width, W_DEPTH=panels * width)
-        if x.strides[1] != 1:
-            spec.define(KV=1)
-        if spec.layer.operands[1].dtype is not FP16 or not all(dtype.is_float for dtype in spec.problem.step_types):
-            spec.fix(MATH_HALF=False)
-        if keeps_sums(spec.problem):
-            spec.fix(KEEPS_SUMS=True)
-        if spec.can_read_as_image(product.inputs):
-            spec.macro("READ_X4(at)", "TEXEL(x, x_offset + (at), 0)")
-        elif x.dtype.is_byte:
-            spec.macro("READ_X4(at)", f"(convert_float4(vload4(0, x + (at))){spec.less_zero})")
-        elif x.dtype == FP16:
-            spec.macro("READ_X4(at)", "vload_half4(0, x + (at))")
-        elif all(offset % 4 == 0 for offset in (x.offset, x.strides[0], *x.strides[2:])):
-            spec.macro("READ_X4(at)", "(*(__global const float4 *)(x + (at)))")
-        else:
-            spec.macro("READ_X4(at)", "vload4(0, x + (at))")
-        staged = config["stage"] * config["group_columns"] * width
-        partial = (config["split_k"] - 1) * config["group_columns"] * config["group_rows"] * config["mr"] * width
-        return spec.on_grid(panels, ceil_div(product.pixels, config["mr"]), staged + partial)
+            spec.index("X_AT", x := pointwise_input(spec), rows)
+        describe_input(spec, device, x, product.inputs, is_padded=is_windowed and any(problem["padding"]))
+        describe_preactivation(spec)
+        shape = product.panels(width), product.depth
+        describe_weights(spec, device, shape, weights.dtype, _pack, apart.groups, config["merge"], width)
+        spec.fix(KEEPS_SUMS=keeps_sums(problem))
+        spec.write(rows, columns, unit=product.outputs)
+        return spec.on_grid(*describe_tiles(spec, device, product), fixed_group=bool(config["broadcast"]))

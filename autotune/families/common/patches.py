@@ -1,4 +1,4 @@
-"""Winograd convolution on the CPU (`patches.h`), for any window that leaves two or more outputs of a patch."""
+"""Winograd convolution, for any window that leaves two or more outputs of a patch; on the CPU, `patches.h`."""
 
 from typing import Any
 
@@ -26,9 +26,37 @@ def _images(problem: Problem) -> tuple[int, int, int]:
     return batch * dh * dw, ceil_div(height, dh), ceil_div(width, dw)
 
 
-def _patches(problem: Problem, c: Any) -> Any:
+def patch_count(problem: Problem, c: Any) -> Any:
     (batch, height, width), (kh, kw) = _images(problem), problem["kernel"]
     return batch * ceil_div(height, c["ah"] - kh + 1) * ceil_div(width, c["aw"] - kw + 1)
+
+
+def has_patches(problem: Problem) -> bool:
+    return (
+        problem.op == "conv2d"
+        and problem["stride"] == (1, 1)
+        and (problem["dilation"] == (1, 1) or not problem.dtype.is_byte)
+        and problem["groups"] == 1
+        and 1 < max(problem["kernel"]) <= LONGEST_WINDOW
+        and min(problem.own_operands[1][:2]) >= FEWEST_CHANNELS
+    )
+
+
+def patch_facts(problem: Problem) -> Facts:
+    (batch, height, width), (kh, kw) = _images(problem), problem["kernel"]
+    return {**Product.of(problem).facts, "batch": batch, "height": height, "width": width, "kh": kh, "kw": kw}
+
+
+def error_growth(config: Config) -> float:
+    return _ERROR_GROWTH[config["ah"]] * _ERROR_GROWTH[config["aw"]]
+
+
+def describe_transforms(spec: KernelSpec, axis: str, count: int, window: int, origin: str = "0") -> None:
+    """`origin` is how the code spells the index 0."""
+    matrices = toom_cook.transforms(count, window)
+    codes = {"INPUT": toom_cook.input_code(matrices.input), "OUTPUT": toom_cook.output_code(matrices.output)}
+    for name, code in codes.items():
+        spec.macro(f"{name}_{axis}(out, in)", code.replace("[0]", f"[{origin}]"))
 
 
 class Patches(Family[CpuDevice]):
@@ -36,9 +64,7 @@ class Patches(Family[CpuDevice]):
     terms_in_word = 1
 
     def transforms(self, spec: KernelSpec, axis: str, count: int, window: int) -> None:
-        matrices = toom_cook.transforms(count, window)
-        spec.macro(f"INPUT_{axis}(out, in)", toom_cook.input_code(matrices.input))
-        spec.macro(f"OUTPUT_{axis}(out, in)", toom_cook.output_code(matrices.output))
+        describe_transforms(spec, axis, count, window)
 
     def chunks(self, problem: Problem, c: Any) -> Any:
         """How many runs of the input channels are summed apart."""
@@ -69,30 +95,21 @@ class Patches(Family[CpuDevice]):
         raise NotImplementedError
 
     def applies(self, problem: Problem) -> bool:
-        return (
-            problem.op == "conv2d"
-            and problem["stride"] == (1, 1)
-            and (problem["dilation"] == (1, 1) or not problem.dtype.is_byte)
-            and problem["groups"] == 1
-            and 1 < max(problem["kernel"]) <= LONGEST_WINDOW
-            and min(problem.own_operands[1][:2]) >= FEWEST_CHANNELS
-        )
+        return has_patches(problem)
 
     def facts(self, problem: Problem) -> Facts:
-        (batch, height, width), (kh, kw) = _images(problem), problem["kernel"]
-        sizes = {"batch": batch, "height": height, "width": width, "kh": kh, "kw": kw}
-        return {**Product.of(problem).facts, **sizes, "is_quantised": problem.dtype.is_byte}
+        return {**patch_facts(problem), "is_quantised": problem.dtype.is_byte}
 
     def error_factor(self, config: Config) -> float:
-        return _ERROR_GROWTH[config["ah"]] * _ERROR_GROWTH[config["aw"]]
+        return error_growth(config)
 
     def tile_room(self, problem: Problem, config: Config) -> int:
-        return whole(_patches(problem, config))
+        return whole(patch_count(problem, config))
 
     def estimate(self, problem: Problem, device: CpuDevice, c: Columns) -> Array:
         product, (patch_parts, channel_parts) = Product.of(problem), costs.thread_grid(c)
         points, width = c["ah"] * c["aw"], c.get("nv", 1) * c["lanes"]
-        patches, panels = ceil_div(_patches(problem, c), patch_parts), ceil_div(product.panels(width), channel_parts)
+        patches, panels = ceil_div(patch_count(problem, c), patch_parts), ceil_div(product.panels(width), channel_parts)
         cycles = ceil_div(patches, c["mr"]) * panels * self.tile_cycles(product, device, c)
         words, sums = ceil_div(product.inputs, self.terms_in_word), width * self.chunks(problem, c)
         cycles += patches * points * (self.input_cycles(product, c) + 3 * panels * sums / c["lanes"])
@@ -125,7 +142,7 @@ class Patches(Family[CpuDevice]):
         chunks = int(self.chunks(problem, config))
         row = scratch_row(self.row_words(problem, config))
         spec.sizes(K=product.inputs, N=product.outputs, GROUPS=1, V_ROW=row)
-        block = least(config["tiles"], ceil_div(_patches(problem, config), config["mr"])) * config["mr"]
+        block = least(config["tiles"], ceil_div(patch_count(problem, config), config["mr"])) * config["mr"]
         spec.pass_at_launch(BLOCK=block)
         held = points * (block * row + 16 + chunks * (block * width + 16))
         return spec.on_threads(scratch=held + self.own_scratch(problem, config))

@@ -10,6 +10,7 @@ from autotune.families.common.images import CHANNELS, PIXELS, pixel_count
 from autotune.families.constraints import ceil_div
 from autotune.families.space import Facts
 from autotune.families.spec import KernelSpec
+from autotune.graph.view import View
 from autotune.ops import Array, Problem
 from autotune.ops.operators.fused import selected_channels
 from autotune.ops.operators.window import slides
@@ -107,31 +108,44 @@ def describe_activation(spec: KernelSpec) -> None:
     spec.pack("activation", np.ravel, spec.layer.operands[3])
 
 
-def describe_product(spec: KernelSpec, *, windowed: bool, order: str = "panels", start: bool = True) -> Product:
-    """The input, the packed weights and the result."""
-    problem, config, (x, weights, *_) = spec.problem, spec.config, spec.layer.operands
-    whole, merge = Product.of(problem), config.get("merge", 1)
-    product = whole.merged(merge)
-    image = spec.can_read_as_image(product.inputs)
-    rows, columns = ((0,), (1,)) if problem.op == "matmul" else (PIXELS, CHANNELS)
-    if windowed:
-        describe_window(spec)
-        spec.read_image(x, image=image)
-    else:
-        if problem.op == "conv2d":  # a strided 1×1 convolution reads a strided view
-            for axis in (2, 3):
-                x = x.sliced(axis, 0, problem.result[axis], problem["stride"][axis - 2])
-        spec.read("x", x, rows, columns, image=image)
-        spec.define(EVEN_ROWS=len(x.runs(rows)) <= 1)
-    if problem.op == "preact_conv2d" and problem.dtype.is_byte:
+def describe_preactivation(spec: KernelSpec) -> None:
+    """If there is one."""
+    if spec.problem.op == "preact_conv2d" and spec.problem.dtype.is_byte:
         describe_activation(spec)
-    elif problem.op == "preact_conv2d":
+    elif spec.problem.op == "preact_conv2d":
         for name, view in zip(("scale", "shift"), spec.layer.operands[2:], strict=False):
             spec.pack(name, np.ravel, view)
+
+
+def product_axes(problem: Problem) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """Those of its rows, and of its columns."""
+    return ((0,), (1,)) if problem.op == "matmul" else (PIXELS, CHANNELS)
+
+
+def pointwise_input(spec: KernelSpec) -> View:
+    """A strided 1×1 convolution reads a strided view."""
+    problem, x = spec.problem, spec.layer.operands[0]
+    if problem.op == "conv2d":
+        for axis in (2, 3):
+            x = x.sliced(axis, 0, problem.result[axis], problem["stride"][axis - 2])
+    return x
+
+
+def describe_product(spec: KernelSpec, *, windowed: bool, order: str = "panels") -> Product:
+    """The input, the packed weights and the result, on the CPU."""
+    problem, config, (x, weights, *_) = spec.problem, spec.config, spec.layer.operands
+    whole, merge = Product.of(problem), config.get("merge", 1)
+    product, (rows, columns) = whole.merged(merge), product_axes(problem)
+    if windowed:
+        describe_window(spec)
+        spec.read_image(x)
+    else:
+        spec.read("x", x := pointwise_input(spec), rows, columns)
+        spec.define(EVEN_ROWS=len(x.runs(rows)) <= 1)
+    describe_preactivation(spec)
     if problem.op == "selected_conv2d":
         spec.table("places", selected_channels, problem["runs"], x.strides[1])
-    width = config["nv"] * config["lanes"]
-    spec.pack("w", pack_weights, weights, whole.groups, merge, width, order, image=config.get("weights") == "image")
+    spec.pack("w", pack_weights, weights, whole.groups, merge, config["nv"] * config["lanes"], order)
     spec.sizes(PIXELS=product.pixels, K=product.inputs, N=product.outputs, GROUPS=product.groups)
-    spec.write(rows, columns, unit=product.outputs, start=start)
+    spec.write(rows, columns, unit=product.outputs, start=True)
     return product

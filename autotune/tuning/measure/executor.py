@@ -154,7 +154,8 @@ class Executor:
         """Seconds as rounds × plans × layers, each from a run that follows a warm-up of its plan."""
         plans = [self._plans[name] for name in names] * rounds
         samples = zip(plans, self._target.profile([plan.steps for plan in plans]), strict=True)
-        return np.reshape([seconds[plan.layer_steps] for plan, seconds in samples], (rounds, len(names), -1))
+        by_layer = [[seconds[passes].sum() for passes in plan.layer_steps] for plan, seconds in samples]
+        return np.reshape(by_layer, (rounds, len(names), -1))
 
 
 _executor: Executor | None = None

@@ -9,6 +9,7 @@ import numpy as np
 
 from autotune.backends.backend import backend_of
 from autotune.backends.device import Device
+from autotune.backends.launch import Workspace
 from autotune.families import Launch, Packed
 from autotune.graph.layers import Layer
 from autotune.graph.view import View
@@ -27,7 +28,7 @@ PROBES = 3
 WAITS_PER_SAMPLE = 10
 """A sample lasts so many waits for the device, so a wait that is a third off moves the result by 3%."""
 COLDEST = 1 << 24  # floats: past any cache
-KEPT_PACKINGS = 6
+KEPT_PACKINGS = 10
 
 
 def _least_offset(view: View) -> int:
@@ -146,12 +147,23 @@ class LayerHarness:
             addresses.append(
                 (base, (GUARD + argument.offset) * argument.dtype.bytes if isinstance(argument, View) else 0)
             )
-            memories.append(self._memories[argument.buffer] if isinstance(argument, View) else self._pack(argument))
+            memories.append(self._memory(argument, launch) if isinstance(argument, View) else self._pack(argument))
         if cold and self._cold is not None and not self._device.separate:
             for base, parameter in enumerate(launch.kernel.parameters):
                 if parameter.name == "w" and memories[base].nbytes + LINE <= self._cold.nbytes:
                     rotated = base, self._cold
         return self._target.steps(launch.steps(addresses), memories, launch.scratch_bytes, rotated)
+
+    def _memory(self, view: View, launch: Launch) -> Any:
+        if not isinstance(view, Workspace):
+            return self._memories[view.buffer]
+        end = max(
+            launch.end_of(same) for same in launch.arguments if isinstance(same, View) and same.buffer == view.buffer
+        )
+        if not (held := self._packed.get(key := View.dense(view.buffer, (end,), dtype=view.dtype))):
+            values = _untouched(key)
+            held = self._packed.put(key, (self._target.place([values], self._device.separate)[0], values.nbytes))
+        return held[0]
 
     def _pack(self, packed: Packed) -> Any:
         if not (held := self._packed.get(packed)):

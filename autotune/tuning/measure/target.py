@@ -28,7 +28,7 @@ contents, or for None where the target has found them right by itself."""
 
 class WholePlan(Protocol):
     program: Program
-    layer_steps: list[int]
+    layer_steps: list[range]
 
     @property
     def steps(self) -> Any: ...
