@@ -29,8 +29,9 @@ from autotune.tuning.measure.whole_model import WholeModel
 from autotune.tuning.report import Progress
 from autotune.tuning.samples import rounding_error, with_references
 from autotune.tuning.settings import Settings
-from autotune.tuning.stages.baseline import Baseline, Form, baseline, cold_floats
+from autotune.tuning.stages.baseline import Baseline, baseline, cold_floats
 from autotune.tuning.stages.context import Context
+from autotune.tuning.stages.forms import Form
 from autotune.tuning.stages.pipeline import finish, measuring
 from autotune.tuning.stages.search import search_task
 from autotune.tuning.task import Task

@@ -12,7 +12,7 @@ from autotune.ops import Array, Problem
 from autotune.tuning.report import Report
 from autotune.tuning.results import Results
 from autotune.tuning.settings import Settings
-from autotune.tuning.stages.baseline import Form
+from autotune.tuning.stages.forms import Form
 from autotune.tuning.task import Task
 
 FLOPS, BYTES = 1e11, 3e10  # in a second, where nothing has been measured yet

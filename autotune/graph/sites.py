@@ -7,8 +7,8 @@ position. The ordinal counts equal subgraphs in the order in which they run, so 
 import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from dataclasses import dataclass, field
+from typing import TypeVar
 
 from autotune.graph.graph import Node
 
@@ -21,9 +21,12 @@ Offer = Callable[[Sequence[Node]], bool]
 """A rewrite offers the nodes that it could fuse, and hears whether to."""
 
 
-class Site(NamedTuple):
+@dataclass(frozen=True)
+class Site:
     id: str
     alternatives: tuple[str, ...]
+    labels: frozenset[str] = field(default=frozenset(), compare=False)
+    """The names that its layers may have, under any alternative."""
 
 
 def kind_of(site: str) -> str:
@@ -96,7 +99,8 @@ class Chooser:
             subgraph = str(
                 [(node.problem.typical.text, [numbers.get(tensor) for tensor in node.inputs]) for node in nodes]
             )
-            site = Site(site_id(kind, subgraph, self._counts[kind, subgraph]), (FUSED, SEPARATE))
+            labels = frozenset(node.label or node.name for node in nodes)
+            site = Site(site_id(kind, subgraph, self._counts[kind, subgraph]), (FUSED, SEPARATE), labels)
             self._counts[kind, subgraph] += 1
             self._offered[kind, nodes[-1].name] = site
             choice = self._exceptions.get(site.id, "")

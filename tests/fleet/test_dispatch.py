@@ -16,7 +16,7 @@ from autotune.fleet.machine_lock import MachineBusyError, machine_lock
 from autotune.fleet.members import Member
 from autotune.fleet.orders import BaselineDone, Failed, MachineBusy, RefineDone, SearchDone, SearchOrder, SearchState
 from autotune.graph.sites import Fusions
-from autotune.tuning.stages.baseline import Form
+from autotune.tuning.stages.forms import Form
 
 DESK = Machine(CpuDevice("desk", "1", "avx2", 32768, 1 << 20, 4))
 GPU = replace(DESK, beside=OpenclDevice("gpu", "v", "OpenCL 3.0", "GPU", 8, 256, (256,) * 3, 32768, 4, 0, "1"))

@@ -1,5 +1,6 @@
 """What the stages decide, on simulated times."""
 
+import zlib
 from dataclasses import replace
 
 import optuna
@@ -207,3 +208,36 @@ def test_the_plan_that_wins_after_idle_gaps_is_stored(cache):
     assert [job.interval_ms for job in Store(cache).read().jobs.values()] == [report.interval_ms] == [2]
     assert tune(interval="2ms")[0].trials == 0
     assert tune()[1] > 1
+
+
+def test_sites_of_one_kind_are_decided_each_by_itself(cache):
+    net = Net()
+    x = net.input("x", (1, 8, 6, 6))
+    x = net.add("concat", *(net.conv(net.add("relu", net.norm(x)), width) for width in (16, 24, 8)))
+
+    def seconds(problem, *_):
+        return 1e-6 * (1 + (problem.op == "preact_conv2d") * (5 if problem.result[1] == 24 else -0.9))
+
+    simulated_tune(graph := net.done(x), cache, 40, seconds=seconds, only_retime=True)
+    assert list(served(graph, cache).network.fusions.values()) == [FUSED, SEPARATE, FUSED]
+
+
+def test_layers_of_one_problem_may_have_different_kernels(cache, monkeypatch):
+    net = Net()
+    graph = net.done(net.conv(net.conv(net.conv(net.conv(net.input("x", (1, 32, 8, 8)), 32), 32), 32), 32))
+
+    def seconds(problem, pick, _, layer=None):
+        if pick == default_pick(problem, DESK.cpu):
+            return 2e-3
+        return 1e-3 * (1 if layer is None else 1 + zlib.crc32(repr((layer, pick)).encode()) / 2**32)
+
+    def layers(_, planned):
+        return [seconds(*pair, DESK, layer) for layer, pair in enumerate(layers_of(planned))]
+
+    monkeypatch.setattr("simulation.SimulatedModel._layers", layers)
+    simulated_tune(graph, cache, 20, seconds=seconds)
+    planned = served(graph, cache)
+    (problem, equal), picks = max(planned.network.distinct.items(), key=lambda item: len(item[1])), planned.decisions.picks
+    own = sum(seconds(problem, picks[layer], DESK, layer) for layer in equal)
+    assert all(own < sum(seconds(problem, picks[one], DESK, layer) for layer in equal) for one in equal)
+    assert set(planned.decisions.reasons) == {"exact"}

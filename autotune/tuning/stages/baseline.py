@@ -17,15 +17,13 @@ from autotune.errors import CheckError
 from autotune.families import Family, Pick
 from autotune.families.catalogue import lowest_estimate
 from autotune.graph.layers import Layer, Network
-from autotune.graph.rewrites import BANDS, OPTIONAL
-from autotune.graph.sites import Fusions
 from autotune.ops import Problem
 from autotune.ops.dtypes import DTYPES
 from autotune.planning.footprint import fit_memory
 from autotune.planning.group_limits import MOST_ROUNDS, limit_in, pick_within
 from autotune.planning.model import Model
 from autotune.planning.plan import Planned
-from autotune.planning.planner import has_own_memory, stored_plan, usual_fusions, with_pins
+from autotune.planning.planner import stored_plan, usual_fusions, with_pins
 from autotune.planning.precision import narrowed
 from autotune.tuning.added import failure_of
 from autotune.tuning.measure.harness import isolated
@@ -33,9 +31,10 @@ from autotune.tuning.measure.measurer import Measurer
 from autotune.tuning.results import Results
 from autotune.tuning.stages.context import Context
 from autotune.tuning.stages.formats import Trade, choose_formats
+from autotune.tuning.stages.forms import Form, best_form
 from autotune.tuning.stages.reserve import Reserve
 from autotune.tuning.stages.tolerance import Tolerance
-from autotune.tuning.stages.variants import default_plan, race_plans
+from autotune.tuning.stages.variants import default_plan
 from autotune.tuning.task import Task, Tasks
 
 STAGE = "checking the defaults"
@@ -44,14 +43,6 @@ SPARE_PICKS = 4
 MOST_BLIND_PICKS = 64
 MOST_LATE_PICKS = 12  # even past the budget, where the tune would else end with nothing
 RETIMED = 3  # of a problem's records, where they are stale or other machines have timed them
-
-
-@dataclass(frozen=True)
-class Form:
-    """What decides the problems that a model poses: its fusions, and the set of cores that it runs on."""
-
-    fusions: Fusions
-    cores: str
 
 
 @dataclass(frozen=True)
@@ -109,7 +100,7 @@ def baseline(context: Context, model: Model, form: Form | None = None) -> Baseli
         stored = {side: [] for side in sides}  # they have proved nothing, and no other form has met them
     choosing = -clock.elapsed_but("compiling")
     base = defaults(form) if form else next((plans[0] for plans in stored.values() if plans), None)
-    base = base or _best_form(context, untuned, defaults)
+    base = base or best_form(context, untuned, defaults)
     measurer.use_cores(base.machine)
     trade = Trade(base)
     if tolerance.accuracy and CPU in backends and not form:
@@ -130,28 +121,6 @@ def as_served(context: Context, planned: Planned) -> Planned:
     limit, sides = context.settings.max_memory, {pick.backend for pick in planned.decisions.picks}
     planned = with_pins(planned, sides.pop() if len(sides) == 1 else "auto", context.knowledge)
     return fit_memory(planned, limit, context.knowledge) if limit else planned
-
-
-def _best_form(context: Context, untuned: Planned, defaults: Callable[[Form], Planned]) -> Planned:
-    """The set of cores, and then the sites of each kind of fusion, by timing the whole model with default kernels."""
-    whole, clock = context.whole, context.measurer.clock
-    best, spent = untuned, clock.elapsed
-    changes: list[Machine | str] = [*context.machine.core_sets()[1:], *OPTIONAL]
-    for change in changes:
-        fusions, machine = best.decisions.fusions, best.machine
-        if isinstance(change, Machine):
-            other = defaults(Form(fusions, change.cpu.core_set))
-        elif change == BANDS and has_own_memory(machine):
-            continue  # the device would have to run this form too
-        else:
-            other = defaults(Form(fusions.flipped(change), machine.cpu.core_set))
-        same = other.machine == machine and other.network.distinct == best.network.distinct
-        if not same and clock.left > (8 if isinstance(change, str) else 1) * spent:
-            field = whole.enter([best, other], keep=True)
-            if all(contender.error < math.inf for contender in field):
-                best = race_plans(whole, field, 0.01 * clock.allowed, 31).planned
-            whole.keep([])
-    return best
 
 
 def _measure_layers(context: Context, model: Model, base: Planned, retimed: int) -> tuple[Tasks, dict[str, float]]:

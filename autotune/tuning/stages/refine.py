@@ -4,7 +4,7 @@ Each optional step looks at the clock first; only the last, the end-to-end check
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -16,6 +16,7 @@ from autotune.cache import TransferCosts
 from autotune.errors import CheckError
 from autotune.families import Pick
 from autotune.families.fallback import FALLBACK
+from autotune.ops import Array
 from autotune.planning import placement
 from autotune.planning.plan import Planned
 from autotune.planning.planner import cost_tables
@@ -49,9 +50,8 @@ def refine(context: Context, baseline: Baseline) -> Refined:
     context.checkpoint("timing the whole model", baseline.all_tasks, everything=True)
     for worker in measurer.workers[1:]:
         worker.stop()
-    if reserve.confirming and measurer.clock.left > reserve.deciding + reserve.confirming / 2:
-        _confirm_in_model(context.whole, baseline)
-    return _decide(context, baseline)
+    has_time = reserve.confirming and measurer.clock.left > reserve.deciding + reserve.confirming / 2
+    return _decide(context, baseline, _confirm_in_model(context.whole, baseline) if has_time else {})
 
 
 def _settle_layers(measurer: Measurer, tasks: Sequence[Task], link: TransferCosts | None, reserve: float) -> None:
@@ -63,28 +63,38 @@ def _settle_layers(measurer: Measurer, tasks: Sequence[Task], link: TransferCost
             measurer.playoff(task, list(dict.fromkeys(picks)), PLAYOFF_ROUNDS)
 
 
-def _confirm_in_model(whole: WholeModel, baseline: Baseline) -> None:
+def _confirm_in_model(whole: WholeModel, baseline: Baseline) -> dict[int, Pick]:
     """Alone, a layer finds its input in every core's cache. In the model another core may just have written it,
-    so the close calls are timed again there: plan k runs each problem's k-th finalist."""
+    so the close calls are timed again there: plan k runs each problem's k-th finalist.
+
+    Returns, by index, the layers whose neighbours make another of them faster than their problem's winner."""
     tasks, network = baseline.tasks[CPU], baseline.base.network
     fields = {problem: _close_calls(tasks[problem]) if problem in tasks else [FALLBACK] for problem in network.distinct}
     ranks = range(max(map(len, fields.values()), default=0))
     if len(ranks) < 2 or not any(isinstance(s, int) for layer in network.layers for s in layer.sources):
-        return
+        return {}
     picks = {problem: [field[rank if rank < len(field) else 0] for rank in ranks] for problem, field in fields.items()}
     plans = [with_picks(baseline.base, [picks[layer.problem][rank] for layer in network.layers]) for rank in ranks]
     contenders = whole.enter(plans)
     if any(contender.error == math.inf for contender in contenders):
-        return
+        return {}
     samples = whole.profile(contenders, whole.rounds_within(contenders, baseline.reserve.timing, MODEL_ROUNDS))
     if whole.is_disturbed():
-        return
+        return {}
+    by_site = {}
     for problem, layers in network.distinct.items():
-        times = samples[:, :, layers].sum(axis=2)
-        ratios = [paired_ratio(times[:, rank], times[:, 0]) for rank in range(len(fields[problem]))]
-        best = min(range(len(ratios)), key=lambda rank: ratios[rank].median)
-        if best and beats(times[:, best], times[:, 0]):
-            tasks[problem].set_winner(fields[problem][best])
+        field, times = fields[problem], samples[:, : len(fields[problem]), layers]
+        if best := _fastest(times.sum(axis=2), 0):
+            tasks[problem].set_winner(field[best])
+        own = {layer: _fastest(times[:, :, place], best) for place, layer in enumerate(layers)}
+        by_site |= {layer: field[rank] for layer, rank in own.items() if rank != best}
+    return by_site
+
+
+def _fastest(times: Array, incumbent: int) -> int:
+    """Of samples as rounds × rivals."""
+    leader = int(np.argmin([paired_ratio(own, times[:, incumbent]).median for own in times.T]))
+    return leader if beats(times[:, leader], times[:, incumbent]) else incumbent
 
 
 def _close_calls(task: Task) -> list[Pick]:
@@ -125,10 +135,13 @@ def _enter(context: Context, baseline: Baseline, plans: Sequence[Planned]) -> li
     return context.whole.enter([baseline.tolerance.met(planned) for planned in safe])
 
 
-def _decide(context: Context, baseline: Baseline) -> Refined:
+def _decide(context: Context, baseline: Baseline, by_site: Mapping[int, Pick]) -> Refined:
     """Time the plans end to end. In each field the first is the incumbent, which a tie keeps."""
     whole, clock, stored, sides = context.whole, context.measurer.clock, baseline.stored, list(baseline.tasks)
     fields = {side: stored[side] + _winners(baseline, [side] * len(baseline.base.network.layers)) for side in sides}
+    if by_site:
+        picks = fields[CPU][-1].decisions.picks
+        fields[CPU].append(with_picks(baseline.base, [by_site.get(at, pick) for at, pick in enumerate(picks)]))
     fields[sides[0]] += [baseline.base] * baseline.base.network.has_formats + [baseline.untuned]
     fields["auto"] = stored["auto"] + _mixed(baseline)
     entered = {side: _enter(context, baseline, field) for side, field in fields.items()}
