@@ -1,4 +1,4 @@
-/* Matmul by Winograd's inner product, for processors that add beside their multipliers:
+/* Matmul and 1x1 convolution by Winograd's inner product, for processors that add beside their multipliers:
  *
  *   a0 b0 + a1 b1 = (a0 + b1) (a1 + b0) - a0 a1 - b0 b1
  *
@@ -7,8 +7,9 @@
  * The second pair has its weights negated and is subtracted, so that inputs of one sign do not pile up in a sum.
  *
  * The additions lose the smaller operand's digits, so rows and columns are scaled to a mean size near 1, by powers of
- * two. A pair's weights are packed as the differences between neighbouring vectors, and need no further registers.
- * Tunables are as in pointwise.c.
+ * two. Before that each input takes the size of its weights, as a gain that follows the last panel. A pair's weights
+ * are packed as the differences between neighbouring vectors, and need no further registers.
+ * Tunables are as in pointwise.c. With ACTIVATES the input is relu(x * scale + shift).
  */
 #include "vector.h"
 #include "tile.h"
@@ -49,15 +50,23 @@ HELPER void gelu_of_column(vec sums[MR][NV], const int v) {
 #define EACH_IN_RUN UNROLL for (int i = 0; i < RUN / LANES; i++)
 #define NEIGHBOUR(l) ((l) ^ 1)
 
+HELPER vec inputs_at(ARGUMENTS, idx p, idx k, const int n) {
+    vec values = READ_X(X_AT(p) + k * X_STEP, n);
+#if ACTIVATES
+    values = op_relu(values * load(scale + k, 1, n) + load(shift + k, 1, n));
+#endif
+    return values * load(w + PANELS * DEPTH * NR + k, 1, n);
+}
+
 HELPER void scale_row(ARGUMENTS, idx p, float *row) {
     union { vec vectors[RUN / LANES]; float values[RUN]; } pairs;
     vec totals[RUN / LANES];
 #define OF_RUN (*(vec *)(row + k * MR + AT(0, i * LANES)))
     EACH_IN_RUN totals[i] = ZERO;
     for (idx k = 0; k + RUN <= K; k += RUN)
-        EACH_IN_RUN totals[i] += vabs(OF_RUN = READ_X(X_AT(p) + (k + i * LANES) * X_STEP, LANES));
+        EACH_IN_RUN totals[i] += vabs(OF_RUN = inputs_at(FORWARD, p, k + i * LANES, LANES));
     float size = 0.0f;
-    for (idx k = K / RUN * RUN; k < ROW_SCALE; k++) size += __builtin_fabsf(row[AT(0, k)] = k < K ? x[X_AT(p) + k * X_STEP] : 0.0f);
+    for (idx k = K / RUN * RUN; k < ROW_SCALE; k++) size += __builtin_fabsf(row[AT(0, k)] = k < K ? inputs_at(FORWARD, p, k, 1)[0] : 0.0f);
     EACH_IN_RUN if (i) totals[0] += totals[i];
     UNROLL for (int l = 0; l < LANES; l++) size += totals[0][l];
     const mask power = (mask)vmin(splat(0x1p125f), vmax(splat(size * (1.41f / K)), splat(0x1p-125f))) & 0x7f800000;

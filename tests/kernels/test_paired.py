@@ -36,6 +36,14 @@ def test_rows_and_columns_of_any_size_keep_their_digits(multiply):
         assert relative_error(result / sizes, row @ w[:, 1:] / sizes) < 3e-6
 
 
+def test_a_large_input_with_small_weights_costs_no_digits(multiply):
+    x, w = operands()
+    sizes = np.float32(10) ** np.random.default_rng(1).integers(-6, 7, DEPTH, np.int8)
+    x, w = x * sizes, w / sizes[:, None]
+    x[:, 5], w[5] = 1e20, 0
+    assert relative_error(multiply(x, w), x.astype(np.float64) @ w) < 3e-6
+
+
 def test_whole_weights_give_exact_sums(multiply):
     x, w = (np.rint(values * scale) for values, scale in zip(operands(), (3, 300), strict=True))
     x[0, 1:] = 0

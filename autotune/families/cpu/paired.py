@@ -1,4 +1,6 @@
-"""Matmul by Winograd's inner product, which trades a quarter of the multiplications for twice as many additions."""
+"""Matmul and 1×1 convolution by Winograd's inner product, which trades a quarter of the multiplications for twice as many additions."""
+
+import math
 
 import numpy as np
 
@@ -6,7 +8,7 @@ from autotune.backends.cpu.device import CpuDevice
 from autotune.backends.launch import Launch
 from autotune.families.common import costs
 from autotune.families.common.cpu_products import CpuProduct, with_streaming
-from autotune.families.common.products import Product
+from autotune.families.common.products import Product, describe_preactivation, is_pointwise, pointwise_input, product_axes
 from autotune.families.constraints import ceil_div
 from autotune.families.space import Columns, Config
 from autotune.families.spec import KernelSpec
@@ -19,17 +21,35 @@ _FLOATS_AT_ONCE = 1 << 17  # which stay in the cache through the passes over the
 
 
 def _pack(weights: Array, vectors: int, lanes: int) -> Array:
-    (depth, outputs), width = weights.shape, vectors * lanes
-    packed = np.empty((ceil_div(outputs, width), HEADER + ceil_div(depth, 8) * 8, width), np.float32)
+    """The panels, and then the inputs' gains."""
+    weights = weights if weights.ndim == 2 else weights[:, :, 0, 0].T
+    (depth, outputs), width, gains = weights.shape, vectors * lanes, _gains(weights)
+    shape = ceil_div(outputs, width), HEADER + ceil_div(depth, 8) * 8, width
+    whole = np.empty(math.prod(shape) + depth, np.float32)
+    packed, whole[-depth:] = whole[:-depth].reshape(shape), gains
     count, line = max(_FLOATS_AT_ONCE // packed[0].size, 1), f"V{4 * width}"
+    divisors = np.where(gains > 0, gains, np.float32(1))[:, None]
     for first in range(0, len(packed), count):
         panels, part = packed[first : first + count], weights[:, first * width : (first + count) * width]
         rows = np.zeros((packed.shape[1], len(panels) * width), np.float32)
-        rows[HEADER : HEADER + depth, : part.shape[1]] = part
         with np.errstate(all="ignore"):
+            np.divide(part, divisors, out=rows[HEADER : HEADER + depth, : part.shape[1]])
             _pair(rows, depth, np.arange(rows.shape[1]) % width >= lanes, lanes)
         panels.view(line)[..., 0] = rows.view(line).T
-    return packed
+    return whole
+
+
+def _gains(weights: Array) -> Array:
+    """Powers of two, at most 1, that move the size of each input's weights to the input. A large value with small
+    weights would else cost its partner in a pair the digits. Whole weights stay whole when divided by them."""
+    step, sizes = ceil_div(_FLOATS_AT_ONCE, len(weights)), np.zeros(len(weights), np.float32)
+    with np.errstate(all="ignore"):
+        for first in range(0, weights.shape[1], step):
+            part = np.abs(weights[:, first : first + step])
+            if not (totals := part.sum(0)).max() < 2.0**60:
+                return np.ones_like(sizes)
+            sizes += np.einsum("kc,c->k", part, 1 / np.maximum(totals, 2.0**-100))
+        return np.where(sizes > 0, 2 ** np.rint(np.log2(sizes / sizes.max())).clip(-60), 0).astype(np.float32)
 
 
 def _pair(rows: Array, depth: int, follows: Array, lanes: int) -> None:
@@ -62,7 +82,10 @@ class Paired(CpuProduct):
     example = "matmul 128x384x384"
 
     def applies(self, problem: Problem) -> bool:
-        return problem.op == "matmul" and len(problem.shapes) == 1 and min(problem.shapes[0][1:]) >= LEAST_SIDE
+        if not (is_pointwise(problem) or problem.op == "preact_conv2d"):
+            return False
+        product = Product.of(problem)
+        return product.groups == 1 and min(product.inputs, product.outputs) >= LEAST_SIDE
 
     def error_factor(self, config: Config) -> float:
         return 2
@@ -76,7 +99,10 @@ class Paired(CpuProduct):
         step = (0.36 * sums + 0.3 * (c["mr"] + c["nv"]) / 2 + 0.2) * (1 if _has_adders(device) else 1.5)
         step = np.maximum(step, 3)
         tile = product.depth * step + sums * (2.5 + 0.5 * len(problem.post)) + 25
-        cycles = tiles * (ceil_div(product.panels(width), channel_parts) * tile + c["mr"] * (product.depth / 3 + 40))
+        scaling = 8 / 3 * product.depth / c["lanes"] + 40
+        if problem.op == "preact_conv2d":  # which the other family has to copy too
+            scaling = scaling / 3
+        cycles = tiles * (ceil_div(product.panels(width), channel_parts) * tile + c["mr"] * scaling)
         moved = 4 * product.pixels * (product.inputs + product.outputs)
         whole_shares = {**c, "grain": c["grain"] // across}
         cycles = with_streaming(whole_shares, cycles * across, 4 * product.depth * product.outputs, moved)
@@ -86,16 +112,17 @@ class Paired(CpuProduct):
         return costs.on_threads(c, cycles * (1.3 if product.pixels < FEWEST_ROWS else 1))
 
     def describe(self, spec: KernelSpec, device: CpuDevice) -> Launch:
-        product, (x, weights, *_) = Product.of(spec.problem), spec.layer.operands
-        spec.read("x", x, (0,), (1,))
-        spec.pack("w", _pack, weights, spec.config["nv"], spec.config["lanes"])
+        product, axes = Product.of(spec.problem), product_axes(spec.problem)
+        spec.read("x", pointwise_input(spec), *axes)
+        describe_preactivation(spec)
+        spec.pack("w", _pack, spec.layer.operands[1], spec.config["nv"], spec.config["lanes"])
         spec.sizes(PIXELS=product.pixels, K=product.depth, N=product.outputs)
-        spec.fix(GROUPS=1, PREFETCH=1)
+        spec.fix(GROUPS=1, PREFETCH=1, ACTIVATES=spec.problem.op == "preact_conv2d")
         has_gelu = [link.operator.name for link in spec.problem.post[:2]] == ["add", "gelu"]
         if has_gelu and (bias := spec.tail()[0][1]):
-            spec.read("e0", bias, (0,), (1,))
+            spec.read("e0", bias, *axes)
         spec.fix(HAS_GELU=has_gelu)
-        spec.write((0,), (1,), done=2 * has_gelu)
+        spec.write(*axes, done=2 * has_gelu)
         return spec.on_threads(
             scratch=self.blocks(spec, product) * (ceil_div(product.depth, RUN) * RUN + 16), across=True
         )
