@@ -237,7 +237,10 @@ def test_layers_of_one_problem_may_have_different_kernels(cache, monkeypatch):
     monkeypatch.setattr("simulation.SimulatedModel._layers", layers)
     simulated_tune(graph, cache, 20, seconds=seconds)
     planned = served(graph, cache)
-    (problem, equal), picks = max(planned.network.distinct.items(), key=lambda item: len(item[1])), planned.decisions.picks
+    (problem, equal), picks = (
+        max(planned.network.distinct.items(), key=lambda item: len(item[1])),
+        planned.decisions.picks,
+    )
     own = sum(seconds(problem, picks[layer], DESK, layer) for layer in equal)
     assert all(own < sum(seconds(problem, picks[one], DESK, layer) for layer in equal) for one in equal)
     assert set(planned.decisions.reasons) == {"exact"}

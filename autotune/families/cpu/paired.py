@@ -8,7 +8,13 @@ from autotune.backends.cpu.device import CpuDevice
 from autotune.backends.launch import Launch
 from autotune.families.common import costs
 from autotune.families.common.cpu_products import CpuProduct, with_streaming
-from autotune.families.common.products import Product, describe_preactivation, is_pointwise, pointwise_input, product_axes
+from autotune.families.common.products import (
+    Product,
+    describe_preactivation,
+    is_pointwise,
+    pointwise_input,
+    product_axes,
+)
 from autotune.families.constraints import ceil_div
 from autotune.families.space import Columns, Config
 from autotune.families.spec import KernelSpec
