@@ -131,7 +131,7 @@ def test_a_plan_serves_whichever_order_its_layers_had(machine):
     first, second = next(at for problem, at in planned.network.distinct.items() if problem.op == "conv2d")
     assert planned.decisions.picks[first] != planned.decisions.picks[second]
     knowledge = knowing(model, machine, replace(stored, layers=stored.layers[::-1]))
-    assert stored_plan(model, machine, "cpu", knowledge).decisions == planned.decisions
+    assert stored_plan(model, machine, "cpu", knowledge).decisions == planned.deciding(flush_period=0).decisions
 
 
 def test_a_layer_that_a_plan_lacks_is_looked_up_and_the_others_keep_their_kernels(machine):

@@ -1,4 +1,4 @@
-"""Matmul and 1×1 convolution by Winograd's inner product, which trades a quarter of the multiplications for twice as many additions."""
+"""Products by Winograd's inner product, which trades a quarter of the multiplications for twice as many additions."""
 
 import math
 
