@@ -11,6 +11,8 @@ from autotune.ops.dims import agree
 from autotune.ops.problem import Array, Operator, Problem
 from autotune.ops.shapes import Shape, align, broadcast
 
+_BAND_SCORES = 1 << 19  # the reference takes so many at a time, a band of queries, so that they stay in the cache
+
 
 class Attention(Operator):
     """softmax(queries · keysᵀ · scale + mask) · values.
@@ -67,12 +69,19 @@ class Attention(Operator):
             np.repeat(x.reshape(shape), heads // shape[-3], -3)
             for x, shape in zip((keys, values), problem.shapes[1:], strict=False)
         )
-        scores = np.where(scale == 0, 0, queries @ keys.swapaxes(-1, -2) * scale) + (mask[0] if mask else 0)
-        if problem["causal"]:
-            scores = np.where(np.tri(length, keys.shape[-2], keys.shape[-2] - length, bool), scores, -np.inf)
-        powers = np.exp(scores - scores.max(-1, keepdims=True, initial=-np.inf))
-        weights = powers / powers.sum(-1, keepdims=True)
-        return (np.where(np.isnan(weights), 0, weights) if problem["guarded"] else weights) @ values
+        count, bands = keys.shape[-2], []
+        step = max(_BAND_SCORES // max(math.prod(problem.result[:-2]) * count, 1), 16)
+        for first in range(0, max(length, 1), step):
+            own, factor, *added = (
+                x[..., first : first + step, :] if x.shape[-2:-1] == (length,) else x for x in (queries, scale, *mask)
+            )
+            scores = np.where(factor == 0, 0, own @ keys.swapaxes(-1, -2) * factor) + (added[0] if added else 0)
+            if problem["causal"]:
+                scores = np.where(np.tri(own.shape[-2], count, count - length + first, bool), scores, -np.inf)
+            powers = np.exp(scores - scores.max(-1, keepdims=True, initial=-np.inf))
+            weights = powers / powers.sum(-1, keepdims=True)
+            bands.append((np.where(np.isnan(weights), 0, weights) if problem["guarded"] else weights) @ values)
+        return np.concatenate(bands, -2)
 
 
 class Rotary(Operator):

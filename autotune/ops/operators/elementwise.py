@@ -12,6 +12,7 @@ import numpy as np
 
 from autotune.ops.attributes import Attribute, option, real
 from autotune.ops.dtypes import BOOL, FP32, UINT8, DType, find_dtype
+from autotune.ops.numerics import erf, erfc
 from autotune.ops.problem import Array, Elementwise, Operator, Precondition, Problem
 from autotune.ops.shapes import Shape, align, broadcast
 
@@ -120,10 +121,6 @@ class BatchNorm(Operator):
         return (x - mean) * (scale / np.sqrt(variance + problem["epsilon"])) + shift
 
 
-def _each(function: Callable[[float], float]) -> Callable[[Array], Array]:
-    return lambda x: np.vectorize(function, otypes=[x.dtype])(x)
-
-
 def _sigmoid(x: Array) -> Array:
     return 1 / (1 + np.exp(-x))
 
@@ -144,12 +141,12 @@ ELEMENTWISE: dict[str, Unary] = {
         Unary("silu", lambda x: x * _sigmoid(x)),
         Unary("hardsigmoid", lambda x, a, b: np.clip(a * x + b, 0, 1), alpha=real(1 / 6), beta=real(0.5)),
         Unary("hardswish", lambda x: x * np.clip(x / 6 + 0.5, 0, 1)),
-        Unary("gelu", lambda x: x / 2 * _each(math.erfc)(x * -math.sqrt(0.5))),
+        Unary("gelu", lambda x: x / 2 * erfc(x * -math.sqrt(0.5))),
         Unary("gelu_tanh", lambda x: x * _sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x))),
         Unary("mish", lambda x: x * np.tanh(np.logaddexp(x, 0))),
         Unary("softplus", lambda x: np.logaddexp(x, 0)),
         Unary("tanh", np.tanh),
-        Unary("erf", _each(math.erf)),
+        Unary("erf", erf),
         Unary("exp", np.exp),
         Unary("log", np.log),
         Unary("sqrt", np.sqrt),

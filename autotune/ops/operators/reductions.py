@@ -107,5 +107,6 @@ class Softmax(Operator):
         return problem.shapes[0][problem["axis"]]
 
     def reference(self, problem: Problem, *operands: Array) -> Array:
-        powers = np.exp(operands[0] - operands[0].max(axis=problem["axis"], keepdims=True))
-        return powers / powers.sum(axis=problem["axis"], keepdims=True)
+        powers = operands[0] - operands[0].max(axis=problem["axis"], keepdims=True)
+        np.exp(powers, out=powers)
+        return np.divide(powers, powers.sum(axis=problem["axis"], keepdims=True), out=powers)

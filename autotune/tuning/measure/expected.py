@@ -3,11 +3,13 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
 from autotune.ops import Array, Problem, Shape, TailOp
 from autotune.ops.dtypes import BOOL, FP32, FP64, DType
+from autotune.ops.numerics import in_blocks
 from autotune.ops.problem import Elementwise
 
 ROUNDING = 2e-6  # sixteen units in the last place of fp32
@@ -82,21 +84,25 @@ class Expected:
                 return Expected(exact, np.where(unsure, np.float32(np.nan), np.zeros(exact.shape, np.float32)))
             if not all(dtype.is_float for dtype in problem.step_types):
                 problem, core = problem.bare, exact.astype(np.float64)
-            # Rounding errors add up as a random walk. The tail may then magnify them, as 1/x does near zero, so it
-            # is applied to both ends of the range.
-            error = unit * (4 + problem.operator.terms(problem) ** 0.5) * (np.abs(core) + _typical(core))
-            if problem.arithmetic:
-                error = error + _format_error(problem, wide)
-            values, low, high = (
-                problem.apply_tail(core + shift, wide[own:]).astype(np.float64) for shift in (0, -error, error)
+            tail = wide[own:][: len(problem.operands) - own]
+            values = (
+                in_blocks(lambda *parts: problem.apply_tail(parts[0], parts[1:]), core, *tail) if problem.post else core
             )
-            slack = np.maximum(np.abs(low - values), np.abs(high - values))
-            for shift in (-WIDEST * error, WIDEST * error) * bool(problem.arithmetic and problem.post):
-                # An error factor multiplies the slack, which a flat part of the tail would otherwise leave at 0.
-                slack = np.maximum(slack, np.abs(problem.apply_tail(core + shift, wide[own:]) - values) / WIDEST)
-            slack += max(rounding, 1e-4 * bool(problem.arithmetic)) * (np.abs(values) + _typical(values))
-            judged = np.isfinite(slack) & ~np.asarray(unsure) & (np.abs(values) < largest)
-            return Expected(np.where(judged, values, 0).astype(kept), np.where(judged, slack, np.nan).astype(kept))
+            # Rounding errors add up as a random walk.
+            growth, rounding = (
+                unit * (4 + problem.operator.terms(problem) ** 0.5),
+                max(rounding, 1e-4 * bool(problem.arithmetic)),
+            )
+            least = growth * _typical(core) + (_format_error(problem, wide) if problem.arithmetic else 0)
+            typical = _typical(values)
+
+            def slack_of(core: Array, values: Array, unsure: Array, *tail: Array) -> Array:
+                slack = _through_tail(problem, core, growth * np.abs(core) + least, values, tail)
+                slack += rounding * (np.abs(values) + typical)
+                return np.where(np.isfinite(slack) & ~unsure & (np.abs(values) < largest), slack, np.nan)
+
+            slack = in_blocks(slack_of, core, values, unsure, *tail, dtype=kept)
+            return Expected(in_blocks(lambda v, s: np.where(np.isnan(s), 0, v), values, slack, dtype=kept), slack)
 
     def mismatch(self, result: Array, error_factor: float = 1) -> str:
         """Why the result is wrong, or nothing. Values that are infinite, undefined or at a pole are not judged."""
@@ -109,6 +115,16 @@ class Expected:
             return ""
         where = tuple(map(int, np.argwhere(wrong)[0])) if wrong.ndim else ()
         return f"wrong values: {wrong.sum()} of them, such as {result[where]!s} for {self.values[where]!s} at {where}"
+
+
+def _through_tail(problem: Problem, core: Array, error: Array, values: Array, tail: Sequence[Array]) -> Array:
+    """The tail may magnify an error, as 1/x does near zero, so it is applied to both ends of the range."""
+    if not problem.post:
+        return error
+    # An error factor multiplies the slack, which a flat part of the tail would otherwise leave at 0.
+    factors = (-1, 1, -WIDEST, WIDEST) if problem.arithmetic else (-1, 1)
+    changes = (np.abs(problem.apply_tail(core + factor * error, tail) - values) / abs(factor) for factor in factors)
+    return reduce(np.maximum, changes)
 
 
 def _format_error(problem: Problem, operands: Sequence[Array]) -> float:
@@ -162,6 +178,6 @@ def relative_error(found: Mapping[str, Array], expected: Mapping[str, Array]) ->
 
 
 def _typical(values: Array) -> float:
-    sample = np.abs(values.ravel()[:: values.size // 4096 | 1])
+    sample = np.abs(values.flat[:: values.size // 4096 | 1])
     sample = sample[np.isfinite(sample) & (sample > 0)]
     return float(np.median(sample)) if sample.size else 1.0
