@@ -18,6 +18,7 @@ from autotune.tuning.task import Task
 PRIOR_POINTS = 48
 SMALL_SPACE = 24  # kernels; so few are all tried
 FIRST_REGION = 12  # kernels with the lowest estimates that the sampler may draw from at first
+LIKELY_LAUNCH = 1.35  # times the estimate of a kernel's best launch: the others wait until these are tried
 SKIPS = 8  # draws that may turn out to be repeats before a batch goes without
 
 
@@ -50,6 +51,11 @@ class FamilySearch:
     @property
     def kernels_tried(self) -> int:
         return int(self._tried_kernels.sum())
+
+    @property
+    def _is_trusted(self) -> bool:
+        """The estimates have been checked against measurements on CPUs, and on no GPU."""
+        return self.task.backend == CPU or self.task.device.kind == "CPU"
 
     def _index(self, pick: Pick) -> int | None:
         if pick not in self._indices:
@@ -128,9 +134,7 @@ class FamilySearch:
     def new_kernels(self, count: int, hints: Iterable[Config]) -> list[Pick]:
         """First what worked elsewhere, then the sampler's choice from a region that widens with each kernel."""
         points, scores = self._best_launches()
-        # The estimates have been checked against measurements on CPUs, and on no GPU.
-        trusted = self.task.backend == CPU or self.task.device.kind == "CPU"
-        width = FIRST_REGION * 1.25 ** min(self.kernels_tried, 60) * (1 if trusted else 100)
+        width = FIRST_REGION * 1.25 ** min(self.kernels_tried, 60) * (1 if self._is_trusted else 100)
         width = width if self.family.has_estimate else self.size
         hinted = (self._candidates.nearest(hint) for hint in hints)
 
@@ -153,8 +157,11 @@ class FamilySearch:
             kernels = list(dict.fromkeys(self._kernel_of[working].tolist()))
             for kernel in kernels if self._tried_kernels.all() else kernels[:2]:
                 own = np.flatnonzero(self._kernel_of == kernel)
-                while drawn := list(self._ask(own)):
-                    yield from drawn
+                # A large layer on fewer threads wins only while a core happens to be slow.
+                likely = own[self._estimates[own] < self._estimates[own].min() + math.log(LIKELY_LAUNCH)]
+                for among in (likely, own) if self._is_trusted else (own,):
+                    while drawn := list(self._ask(among)):
+                        yield from drawn
 
         picks = self._take(count, draws())
         self._dry = not picks and bool(self._tried_kernels.all())

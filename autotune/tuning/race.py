@@ -65,7 +65,8 @@ def race(timer: Timer[K], incumbent: K, challengers: Sequence[K]) -> RaceResult[
     samples = _sample(timer, keys, PROBE_ROUNDS)
     ratios = _ratios(samples, incumbent)
     leader = min(keys, key=ratios.__getitem__)
-    close = [key for key in keys[1:] if paired_ratio(samples[key], samples[leader]).low < SLOW]
+    near = (key for key in keys[1:] if paired_ratio(samples[key], samples[leader]).low < SLOW)
+    close = [key for key in near if paired_ratio(samples[key], samples[incumbent]).low < 1 + TIE]
     winner = incumbent
     if close:
         samples = _join(samples, _sample(timer, [incumbent, *close], HEAT_ROUNDS))
@@ -83,8 +84,8 @@ def race(timer: Timer[K], incumbent: K, challengers: Sequence[K]) -> RaceResult[
 def playoff(timer: Timer[K], incumbent: K, finalists: Sequence[K], rounds: int = PLAYOFF_ROUNDS) -> PlayoffResult[K]:
     """Picks among `finalists`, confirms the pick against `incumbent`, then times all of them afresh.
 
-    Each of the three steps takes `rounds`. The timings pick nothing, so they are free of the winner's luck,
-    and a near tie may show the winner slightly behind.
+    Each of the three steps takes `rounds`. The timings are free of the winner's luck, so a near tie may show it
+    slightly behind. They overrule it only where it is plainly slower, as when it won while a core was held up.
     """
     keys = list(dict.fromkeys([incumbent, *finalists]))
     winner = incumbent
@@ -100,6 +101,8 @@ def playoff(timer: Timer[K], incumbent: K, finalists: Sequence[K], rounds: int =
     anchor = next((key for key in [winner, *keys] if np.median(samples[key]) < math.inf), winner)
     seconds = float(np.median(samples[anchor]))
     ratios = _ratios(samples, anchor)
+    if ratios[fastest := min(keys, key=ratios.__getitem__)] * SLOW < 1 and beats(samples[fastest], samples[winner]):
+        winner = fastest
     return PlayoffResult(winner, {key: Timing(seconds * ratios[key], _spread(samples[key])) for key in keys})
 
 

@@ -2,7 +2,7 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from autotune.backends.backend import backend_of
 from autotune.backends.device import CPU
@@ -20,6 +20,11 @@ NEAR_ROOF = 0.95
 NEGLIGIBLE = 1e-4  # of the model's time, for a budget of two minutes
 LEAST_GAIN = 3e-3  # of a problem's own time: less than can be measured
 RELATIVES = 2
+RUNS = 15  # of a layer, to verify and race one candidate
+LAUNCH_SECONDS = 0.006  # what a trial takes besides those runs and its kernel
+SWEEP_LAUNCHES, SWEEP_TASKS = 6, 8  # for each task, and at a time
+FIRST_SWEEP, LAST_SWEEP = 0.45, 0.15  # the most that each may take of the search's time
+TURNS_SHARE = 0.25  # of the time: if a kernel for each task that has had none costs less, those go first
 
 
 class Scheduler:
@@ -35,7 +40,60 @@ class Scheduler:
         self._stored_hints: dict[FamilySearch, list[Config]] = {}
 
     def run(self, time_left: Callable[[], float], after_round: Callable[[], None]) -> bool:
-        """Search while there is time. Returns whether it stopped because nothing was left to gain."""
+        """Search while there is time. Returns whether it stopped because nothing was left to gain.
+
+        Other launch parameters need no compiler, so every task tries some before the search for kernels, and more
+        after it."""
+        seconds, clock = time_left(), self._measurer.clock
+        tasks = [task for task in self._tasks if task.winner and task.is_open]
+        tasks = [task for task in tasks if not backend_of(task.device).compiles_at_launch(task.device)]
+        try:
+            started = clock.elapsed
+            self._sweep(
+                [t for t in tasks if not t.is_searched], lambda: time_left() - (1 - FIRST_SWEEP) * seconds, after_round
+            )
+            kept = min(clock.elapsed - started, LAST_SWEEP * seconds)
+            if self._search_kernels(lambda: time_left() - kept, after_round):
+                return True
+            self._sweep([task for task in tasks if not task.is_settled], time_left, after_round)
+        except OutOfTimeError:
+            pass
+        finally:
+            if any(task.unsaved for task in self._tasks):
+                after_round()
+        return False
+
+    def _sweep(self, tasks: Sequence[Task], time_left: Callable[[], float], after_round: Callable[[], None]) -> None:
+        """Launches for each task's leading kernel, the largest task first, where they fit the time."""
+        waiting, clock = sorted(tasks, key=lambda task: task.total_seconds), self._measurer.clock
+        while waiting and (left := time_left()) > 0:
+            chosen: dict[FamilySearch, list[Pick]] = {}
+            with clock.phase("searching"):
+                while waiting and len(chosen) < SWEEP_TASKS:
+                    task = waiting.pop()
+                    seconds = SWEEP_LAUNCHES * (LAUNCH_SECONDS + RUNS * task.seconds)
+                    own = (s for s in self._searches_of(task) if task.winner and s.family is task.winner.family)
+                    if seconds < left and (search := next(own, None)) and search.kernels_tried:
+                        self._open(search)
+                        chosen[search], left = search.new_launches(SWEEP_LAUNCHES), left - seconds
+            with self._measurer.within(time_left() + 0.03 * clock.allowed):
+                self._measure(chosen)
+            after_round()
+
+    def _open(self, search: FamilySearch) -> list[FamilySearch]:
+        """Returns its relatives."""
+        relatives = self._relatives(search)
+        search.open([other.results() for other in relatives if len(other.results()) > 3])
+        return relatives
+
+    def _measure(self, chosen: Mapping[FamilySearch, Sequence[Pick]]) -> None:
+        self._measurer.measure([(search.task, pick) for search, picks in chosen.items() for pick in picks])
+        with self._measurer.clock.phase("searching"):
+            for search, picks in chosen.items():
+                search.task.had_turn |= bool(picks)
+                search.update()
+
+    def _search_kernels(self, time_left: Callable[[], float], after_round: Callable[[], None]) -> bool:
         clock, backends = self._measurer.clock, list(self._kernel_seconds)
         patience, converged = 120 / max(clock.allowed, 120), True
         while backends:
@@ -50,13 +108,9 @@ class Scheduler:
             started = clock.elapsed
             # The first round runs whatever it may gain: a larger budget was asked for in order to go on.
             least = patience * bool(self._spent[backend])
-            try:
-                with self._measurer.within(time_left() + 0.03 * clock.allowed):
-                    kernels = self._round(backend, affordable, totals[backend], least)
-            except OutOfTimeError:
-                return False
-            finally:
-                after_round()
+            with self._measurer.within(time_left() + 0.03 * clock.allowed):
+                kernels = self._round(backend, affordable, totals[backend], least)
+            after_round()
             self._spent[backend] += clock.elapsed - started
             if kernels is None:
                 backends.remove(backend)
@@ -86,27 +140,37 @@ class Scheduler:
 
     def _rate(self, task: Task, gain: float) -> float:
         """Seconds saved in each run of the model, for each second of tuning."""
-        return task.total_seconds * gain / (self._kernel_seconds[task.backend] + 30 * task.seconds)
+        return task.total_seconds * gain / (self._kernel_seconds[task.backend] + RUNS * task.seconds)
 
-    def _choose(self, tasks: Sequence[Task], slots: int, total: float, least: float) -> dict[FamilySearch, int]:
+    def _first_turn(self, task: Task) -> list[FamilySearch]:
+        """Its most promising search, however little that is. None if there is nothing to try."""
+        best = heapq.nlargest(
+            1, filter(FamilySearch.expected_gain, self._searches_of(task)), FamilySearch.expected_gain
+        )
+        task.had_turn = not best
+        return best
+
+    def _choose(
+        self, tasks: Sequence[Task], slots: int, total: float, least: float, all_get_turns: bool
+    ) -> dict[FamilySearch, int]:
         """How many new kernels each search gets."""
+        chosen: defaultdict[FamilySearch, int] = defaultdict(int)
+        for task in [task for task in tasks if all_get_turns and not task.is_searched][:slots]:
+            chosen.update(dict.fromkeys(self._first_turn(task), 1))
+        slots -= len(chosen)
         offers: list[tuple[float, int, FamilySearch]] = []
         # A task's spaces are enumerated only once it could be among the best.
         for task in sorted(tasks, key=lambda task: -self._rate(task, 1)):
-            if len(offers) >= slots and self._rate(task, 0.2) < -heapq.nsmallest(slots, offers)[-1][0]:
+            if not slots or (len(offers) >= slots and self._rate(task, 0.2) < -heapq.nsmallest(slots, offers)[-1][0]):
                 break
             gains = {search: min(search.expected_gain(), self._room(search)) for search in self._searches_of(task)}
             floor = least * max(LEAST_GAIN, NEGLIGIBLE * total / task.total_seconds)
             worthy = {search: gain for search, gain in gains.items() if gain > floor}
-            if not worthy and not task.is_searched:  # every problem gets a turn, however little it promises
-                worthy = dict.fromkeys(
-                    heapq.nlargest(1, filter(FamilySearch.expected_gain, gains), gains.__getitem__), LEAST_GAIN
-                )
-                task.had_turn = not worthy
+            if not worthy and not task.is_searched:
+                worthy = dict.fromkeys(self._first_turn(task), LEAST_GAIN)
             task.is_settled = not worthy
             for search, gain in worthy.items():
                 heapq.heappush(offers, (-self._rate(task, gain), len(offers), search))
-        chosen: defaultdict[FamilySearch, int] = defaultdict(int)
         for _ in range(slots if offers else 0):
             rate, order, search = offers[0]
             chosen[search] += 1
@@ -118,33 +182,27 @@ class Scheduler:
         """One batch. Returns how many kernels each compiler built, or None if no task is worth another."""
         measurer = self._measurer
         tasks = [task for task in self._tasks if task.backend == backend and task.winner and task.is_open]
+        compilers = min(measurer.compilers, 8) if backend == CPU else len(measurer.workers)
+        waiting = [task for task in tasks if not task.is_searched]
+        fits = len(waiting) <= TURNS_SHARE * affordable * compilers
         with measurer.clock.phase("searching"):
             chosen: dict[FamilySearch, int] = {}
             if backend == CPU:
-                compilers = min(measurer.compilers, 8)
-                chosen = self._choose(tasks, compilers * min(affordable, 5), total, least)
+                chosen = self._choose(tasks, compilers * min(affordable, 5), total, least, fits)
             else:
-                compilers = len(measurer.workers)
                 for worker in range(compilers):
                     own = [task for task in tasks if task.worker == worker]
-                    chosen |= self._choose(own, min(affordable, 6), total, least)
+                    chosen |= self._choose(own, min(affordable, 6), total, least, fits)
             if not chosen:
                 return None
             # Where a driver compiles at launch, a new work-group size is not free, though it needs no rebuild.
             launches = 1 if backend_of(tasks[0].device).compiles_at_launch(tasks[0].device) else 3
-            entries: list[tuple[Task, Pick]] = []
+            entries: dict[FamilySearch, list[Pick]] = {}
             for search, count in chosen.items():
-                relatives = self._relatives(search)
-                search.open([other.results() for other in relatives if len(other.results()) > 3])
+                relatives = self._open(search)
                 picks = search.new_launches(launches) if search.kernels_tried else []
-                picks += search.new_kernels(count, self._hints(search, relatives))
-                entries += [(search.task, pick) for pick in picks]
-        measurer.measure(entries)
-        for task, _ in entries:
-            task.had_turn = True
-        with measurer.clock.phase("searching"):
-            for search in chosen:
-                search.update()
+                entries[search] = picks + search.new_kernels(count, self._hints(search, relatives))
+        self._measure(entries)
         return -(-sum(chosen.values()) // compilers)
 
     def _relatives(self, search: FamilySearch) -> list[FamilySearch]:

@@ -241,7 +241,7 @@ AT_API void *at_open_arena(const at_open_plan *open);
 AT_API int at_probe_plans(at_plan *const *plans, int count, int tries, double sample_seconds, double *seconds,
                           int *repeats);
 /* Fills seconds[round * count + i]. Each round visits every plan once, starting from a different one. A visit is one
- * warm-up run, then repeats[i] timed ones. */
+ * warm-up run, then repeats[i] timed ones; where that is 0, one timed run with no warm-up. */
 AT_API int at_time_plans(at_plan *const *plans, const int *repeats, int count, int rounds, double *seconds);
 
 #endif

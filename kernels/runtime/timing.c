@@ -29,8 +29,8 @@ int at_time_plans(at_plan *const *plans, const int *repeats, int count, int roun
     for (int round = 0; round < rounds; round++)
         for (int visit = 0; visit < count; visit++) {
             int i = (visit + round) % count;
-            if (at_plan_time(plans[i], 1) < 0) return -1;
-            if ((seconds[round * count + i] = at_plan_time(plans[i], repeats[i])) < 0) return -1;
+            if (repeats[i] && at_plan_time(plans[i], 1) < 0) return -1;
+            if ((seconds[round * count + i] = at_plan_time(plans[i], repeats[i] ? repeats[i] : 1)) < 0) return -1;
         }
     return 0;
 }

@@ -130,6 +130,15 @@ def test_equal_layers_are_tuned_once_and_a_tiny_budget_says_so(cache):
     assert any("budget was too small" in note for note in report.notes)
 
 
+def test_with_little_time_every_problem_tries_launches_and_keeps_its_threads(cache):
+    """They need no compiler. Large layers are where fewer threads would win only by accident."""
+    problems = [make_problem("matmul", (rows, 256, 256)) for rows in range(200, 206)]
+    report = simulated_tune(problems, cache, 4, seconds=lambda *what: scattered(*what) / 10)
+    tried = [picks_tried(cache, DESK.cpu, problem) for problem in problems]
+    assert report.seconds <= 4 and min(map(len, tried)) > 5
+    assert {threads_of(pick) for picks in tried for pick in picks} == {2}
+
+
 def test_a_small_space_is_enumerated_and_the_tune_stops_early(cache, tmp_path):
     (tmp_path / "spaces.yaml").write_text(SMALL_SPACE)
     storage, default = f"sqlite:///{tmp_path}/trials.db", default_pick(MATMUL, DESK.cpu)

@@ -14,6 +14,7 @@ from cachetools import LRUCache
 
 from autotune.backends.backend import Backend, Code, backend_of
 from autotune.backends.cpu.launch import FunctionLaunch
+from autotune.backends.device import CPU
 from autotune.backends.machine import Machine
 from autotune.cache import TransferCosts
 from autotune.families import Launch
@@ -30,6 +31,9 @@ from autotune.tuning.race import PlayoffResult, RaceResult, playoff, race
 
 PLAN_SAMPLE_SECONDS = Backend.sample_seconds  # a whole plan may use any backend
 HOPELESS = 2.0  # a candidate this many times slower than the incumbent in a first probe is not raced
+LONG_RUN, LONG_HOPELESS = 5e-4, 1.3  # seconds, from which the probe is steady enough for this lower factor
+DENSE = 30  # operations for each byte, from which a long run hardly depends on what the last one left in the cache
+LONG_PLAN = 0.05  # seconds: such a model is its own warm-up
 
 
 class Executor:
@@ -39,6 +43,7 @@ class Executor:
         self._packed: dict[Any, weakref.WeakValueDictionary[Any, Any]] = {}
         self._plans: dict[str, WholePlan] = {}
         self._ends: dict[str, tuple[Mapping[str, View], Mapping[str, View]]] = {}
+        self._long_plans: set[str] = set()
         self._waits: dict[str, float] = {}
         self.forget_harnesses()
 
@@ -110,7 +115,11 @@ class Executor:
         """The first launch is the incumbent. Results are by position."""
         timer = self._timer(layer, launches)
         first = timer.first_seconds.tolist()
-        hopeless = {i: seconds / first[0] for i, seconds in enumerate(first) if seconds > HOPELESS * first[0]}
+        is_long = launches[0].kernel.backend == CPU and first[0] > LONG_RUN
+        limit = LONG_HOPELESS * first[0] if is_long else HOPELESS * first[0]
+        hopeless = {i: seconds / first[0] for i, seconds in enumerate(first) if seconds > limit}
+        if is_long and layer.problem.flops > DENSE * layer.problem.bytes:
+            timer.skip_warm_ups()
         result = race(timer, 0, [index for index in range(1, len(launches)) if index not in hopeless])
         return RaceResult(result.winner, result.seconds, result.ratios | hopeless)
 
@@ -125,6 +134,7 @@ class Executor:
     def add_plan(self, name: str, form: Any, plan: Plan, inputs: Mapping[str, Array]) -> dict[str, Array]:
         """Bind a plan, run it once, and return its outputs."""
         self._harnesses.clear()
+        self._long_plans.discard(name)
         self._plans[name] = self._target.bind(plan, self._constants[form], self._packed[form])
         self._ends[name] = plan.inputs, plan.outputs
         return self.run_plan(name, inputs)
@@ -145,10 +155,17 @@ class Executor:
         plans = [self._plans[name].steps for name in names]
         if interval:
             return self._target.pace(plans, rounds, interval)
+        if self._long_plans.issuperset(names):
+            return self._target.time(plans, [0] * len(plans), rounds)
         # Repeats would share one wait for the device, which a model pays at each run.
         waits = [bool(self._plans[name].program.slots) for name in names]
-        repeats = np.where(waits, 1, self._target.probe(plans, PLAN_SAMPLE_SECONDS, 1)[1])
-        return self._target.time(plans, repeats.tolist(), rounds)
+        seconds, repeats = self._target.probe(plans, PLAN_SAMPLE_SECONDS, 1)
+        self._long_plans.update(
+            name for name, own, wait in zip(names, seconds, waits, strict=True) if own > LONG_PLAN and not wait
+        )
+        return self._target.time(
+            plans, np.where(waits, 1, repeats * (not self._long_plans.issuperset(names))).tolist(), rounds
+        )
 
     def profile_plans(self, names: Sequence[str], rounds: int) -> Array:
         """Seconds as rounds × plans × layers, each from a run that follows a warm-up of its plan."""

@@ -67,6 +67,9 @@ class LaunchTimer:
         self._waits = wait / (np.ones(len(plans)) if batch else self._repeats)
         self.first_seconds = self._without_wait(seconds, range(len(plans)))
 
+    def skip_warm_ups(self) -> None:
+        self._repeats = np.where(self._repeats == 1, 0, self._repeats)
+
     def __call__(self, indices: Sequence[int], rounds: int) -> Array:
         plans, repeats = [self.plans[i] for i in indices], [int(self._repeats[i]) for i in indices]
         return self._without_wait(self._target.time(plans, repeats, rounds), indices)

@@ -270,14 +270,19 @@ class Measurer:
     # Measuring
 
     def measure(self, entries: Entries) -> None:
-        """Verify all the candidates, and only then race those that pass."""
-        for task, picks in self._verify(entries).items():
-            self._race(task, picks)
-            self.trials += len(picks)  # only now: a round that the deadline cuts short leaves no result
+        """Build all the candidates, verify them, and only then race those that pass. On this machine's CPU each task
+        races as soon as it is verified, while the worker still has its buffers and its reference."""
+        self.compile(task.launch(pick).kernel for task, pick in entries)
+        in_turn, parts = not isinstance(self.machine, Board), defaultdict(list)
+        for task, pick in entries:
+            parts[task if in_turn and task.backend == CPU else None].append((task, pick))
+        for part in parts.values():
+            for task, picks in self._verify(part).items():
+                self._race(task, picks)
+                self.trials += len(picks)  # only now: a round that the deadline cuts short leaves no result
 
     def _verify(self, entries: Entries) -> dict[Task, list[Pick]]:
-        """Build and check candidates, note those that fail, and return the others."""
-        self.compile(task.launch(pick).kernel for task, pick in entries)
+        """Check candidates, note those that fail, and return the others."""
         by_worker = defaultdict(list)
         for task, pick in entries:
             by_worker[task.worker].append((task, pick))

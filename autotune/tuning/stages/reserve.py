@@ -8,6 +8,7 @@ from autotune.backends.device import CPU
 from autotune.cache import TransferCosts
 from autotune.planning.plan import Planned
 from autotune.tuning.budget import Clock
+from autotune.tuning.measure.executor import LONG_PLAN
 from autotune.tuning.measure.harness import WAITS_PER_SAMPLE
 from autotune.tuning.stages.variants import default_plan
 from autotune.tuning.task import Task, Tasks
@@ -54,13 +55,15 @@ class Reserve:
         takes to a remote device. Two plans in narrow numbers may have to be checked on all the `samples`."""
         building = {side: _unbuilt(base, side, len(tasks[side])) * kernel_seconds[side] for side in tasks}
         weights = sum(value.size for value in base.network.constants.values())
-        binding = 0.1 + 0.002 * len(base.network.layers) + (2e-8 + 4 * link) * weights
+        binding = 0.1 + 0.001 * len(base.network.layers) + (1e-8 + 4 * link) * weights
         measured = [[task for task in side.values() if task.winner] for side in tasks.values()]
         slowest = max(sum(task.total_seconds for task in side) for side in measured)
-        timing = min(max(0.025 * clock.allowed, 80 * slowest), 0.1 + 2500 * slowest)
+        runs = 32 if slowest > LONG_PLAN and list(tasks) == [CPU] else 80
+        timing = min(max(0.025 * clock.allowed, runs * slowest), 0.1 + 2500 * slowest)
         deciding = sum(building.values()) + 2 * len(tasks) * binding + timing + 2 * samples * slowest
         deciding += min(PACED_RUNS * len(tasks) * interval, 0.4 * clock.allowed)
-        confirming = 2 * building[CPU] + 4 * binding + timing if CPU in tasks else 0
+        # Its four plans share most of their packed weights.
+        confirming = 2 * building[CPU] + 2 * binding + timing if CPU in tasks else 0
         settling = min(sum(playoff_seconds(task, costs) for side in measured for task in side), 0.1 * clock.allowed)
         confirming = confirming if confirming < 0.25 * (clock.left - deciding) else 0
         shipping = sum(_to_ship(base, side) * kernel_seconds[side] for side in tasks)
