@@ -25,6 +25,7 @@ from autotune.runtime.picker import Picker
 from autotune.runtime.picker import picker as _default_picker
 from autotune.runtime.session import as_number, as_operand
 from autotune.runtime.sparse.calls import SPARSE_CALLS
+from autotune.runtime.sparse.vectors import times_vector
 
 __all__ = ["dist", "problem", "sddmm", "spgemm", "spmm", "spsm"]
 
@@ -36,6 +37,8 @@ def dist(x: Any, y: Any, p: float = 2, *, picker: Picker | None = None) -> Any:
 
 def spmm(A: Any, B: Any, *, out: Any = None, picker: Picker | None = None) -> Any:
     """`A @ B` for a sparse A and a dense matrix or vector B."""
+    if out is None and (result := times_vector(A, B, _checked(picker).choose)) is not None:
+        return result
     return _run("spmm", picker, A, B, out)
 
 

@@ -278,6 +278,7 @@ matmul 1x1050x20 arithmetic=int8
 _SPARSE_TEXT = """
 spmm 1x1x1 nnz=1
 spmm 64x32x1 nnz=512 skew=4
+spmm 256x4096x1 nnz=8192 skew=64
 spmm 16x256x5 nnz=512 skew=16
 spmm 256x64x33 nnz=256 skew=16
 spmm 32x32x147 nnz=128

@@ -29,17 +29,21 @@ Tools = Callable[[], Builder]
 
 class BoundProblem:
     def __init__(self, problem: Problem) -> None:
-        self.problem, self._query = problem, (problem.op, problem.shape_text)
+        self.problem, self.query = problem, (problem.op, problem.shape_text)
         self.bytes = problem.structure.bytes if problem.structure else 0
+        self.last_choice: Binder | None = None
         self._bound, self._lock = Recent[tuple[Binder, Bound]](KEPT_CHOICES), ForkSafeLock()
 
     def run(self, choose: Choose, operands: Sequence[Array], out: Array | None = None) -> Array:
         """The operands are contiguous fp32 arrays of the problem's sizes, and so is `out`."""
-        choice, result = choose(*self._query), aligned_empty(self.problem.result) if out is None else out
-        _, bound = self._bound.get(id(choice)) or self._bind(choice)
+        choice, result = choose(*self.query), aligned_empty(self.problem.result) if out is None else out
+        self.last_choice, bound = choice, self.bound(choice)
         with self._lock:
             bound.steps.run([*operands, result])
         return result
+
+    def bound(self, choice: Binder) -> Bound:
+        return (self._bound.get(id(choice)) or self._bind(choice))[1]
 
     def _bind(self, choice: Binder) -> tuple[Binder, Bound]:
         bound = choice._bind_problem(self.problem)

@@ -88,7 +88,7 @@ def playoff(timer: Timer[K], incumbent: K, finalists: Sequence[K], rounds: int =
     slightly behind. They overrule it only where it is plainly slower, as when it won while a core was held up.
     """
     keys = list(dict.fromkeys([incumbent, *finalists]))
-    winner = incumbent
+    winner = leader = incumbent
     if len(keys) > 1:
         ratios = _ratios(_sample(timer, keys, rounds), incumbent)
         leader = min(keys, key=ratios.__getitem__)
@@ -101,7 +101,8 @@ def playoff(timer: Timer[K], incumbent: K, finalists: Sequence[K], rounds: int =
     anchor = next((key for key in [winner, *keys] if np.median(samples[key]) < math.inf), winner)
     seconds = float(np.median(samples[anchor]))
     ratios = _ratios(samples, anchor)
-    if ratios[fastest := min(keys, key=ratios.__getitem__)] * SLOW < 1 and beats(samples[fastest], samples[winner]):
+    fastest = min((key for key in keys if key != leader or key == winner), key=ratios.__getitem__)
+    if ratios[fastest] * SLOW < 1 and beats(samples[fastest], samples[winner]):
         winner = fastest
     return PlayoffResult(winner, {key: Timing(seconds * ratios[key], _spread(samples[key])) for key in keys})
 

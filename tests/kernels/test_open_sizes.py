@@ -23,6 +23,7 @@ FIXED = (
     "sddmm",
     "spgemm",
     "spmm",
+    "spmv",
     "spsm",
 )  # a pad is rewritten, and the others are never in a model
 

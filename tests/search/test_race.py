@@ -79,6 +79,11 @@ def test_playoff_timings_come_from_the_last_samples_alone():
     assert [(timing.seconds, timing.spread) for timing in result.timings.values()] == [(6, 0), (3, 0)]
 
 
+def test_a_winner_that_only_a_stall_favoured_gives_way():
+    clocks = iter([Clock([2.0, 1.5]), Clock([2.0, 1.5]), Clock([1.0, 1.5])])
+    assert playoff(lambda keys, rounds: next(clocks)(keys, rounds), 0, [1]).winner == 0
+
+
 def test_a_tune_on_a_bad_clock_picks_near_the_best_tried(kernel):
     flatter = kernel.costs**0.25  # so that many points are within the clock's error of the best
     for seed in range(12):

@@ -190,9 +190,23 @@ def test_what_is_kept_is_bounded(monkeypatch):
     for name, value in vars(Recent(50_000, lambda value: value.bytes, least=8)).items():
         monkeypatch.setattr(kept, name, value)
     for seed in range(20):
-        F.spmm(matrix(200 + seed, 207, seed=seed), dense(207))
+        F.spmm(matrix(200 + seed, 207, seed=seed), dense(207, 2))
     assert len(kept.items()) == 8
     assert patterns() == 4
+
+
+def test_a_vector_is_multiplied_from_the_callers_indices_which_may_change(cache, monkeypatch):
+    a, x, picker = matrix(300, 70), dense(70), Picker(cache, "cpu")
+    F.spmm(a, x, picker=picker)
+    with monkeypatch.context() as patch:
+        patch.setattr(calls, "read_sparse", lambda *_: pytest.fail("the indices were compared"))
+        a.indices[:] = np.random.default_rng(0).integers(0, 70, a.nnz)  # in no order, and with repeats
+        close(F.spmm(a, x, picker=picker), a @ x)
+    for place, stray in ((0, -1), (a.nnz // 2, 70), (a.nnz - 1, 2**31 - 1)):
+        with pytest.raises(AutotuneError, match=f"index {stray} at entry {place}, out of range"):
+            F.spmm(changed(a, indices=(place, stray)), x, picker=picker)
+    a.indptr[5] = a.indptr[4]
+    close(F.spmm(a, x, picker=picker), a @ x)
 
 
 def test_threads_share_a_pattern(picker):

@@ -56,6 +56,12 @@ def describe_spmm(spec: KernelSpec) -> Pattern:
     return _describe(spec, "a b", starts="starts", indices="indices")
 
 
+def describe_spmv(spec: KernelSpec) -> None:
+    """`runtime.sparse.vectors` relies on the indices being the first table, and on the one workspace."""
+    _describe(spec, "a b", indices="indices", starts="starts")
+    spec.workspace("strays", 1)
+
+
 def describe_sddmm(spec: KernelSpec, row_floats: int) -> Pattern:
     """`row_floats` is the room for each column of b where they are packed."""
     pattern = _describe(spec, "c a b scales", starts="starts", indices="indices", rows="row_of_each")

@@ -14,6 +14,7 @@ from autotune.families.common.sparse import (
     describe_sddmm,
     describe_spgemm,
     describe_spmm,
+    describe_spmv,
     describe_spsm,
     reach,
     sizes_of,
@@ -26,6 +27,8 @@ from autotune.ops import Array, Problem
 from autotune.ops.operators.sparse import SPARSE
 
 _OUT_OF_ORDER = 2.2  # by levels, rows and their values come from anywhere in memory
+_LEARNT_ROWS = 20_000
+_UNCOMPARED = 0.75  # of a call's time, where the caller's indices need no comparison with a copy
 _HAS_SCIPY = find_spec("scipy") is not None
 
 
@@ -59,6 +62,34 @@ class Spmm(SparseFamily[CpuDevice]):
         sums = spec.on_threads()
         spec.pass_at_launch(LAST=1)
         return Launch.of_passes([sums, spec.on_threads(alone=True)]) if carries else sums
+
+
+class Spmv(SparseFamily[CpuDevice]):
+    """A sparse matrix times one vector."""
+
+    has_generic_kernels = False
+    example = "spmm 64x32x1 nnz=512 skew=4"
+
+    def __init__(self, backend: str, name: str) -> None:
+        super().__init__(backend, name)
+        self.operators = ("spmm",)
+
+    def applies(self, problem: Problem) -> bool:
+        return problem.op == "spmm" and sizes_of(problem)[3] == 1
+
+    def estimate(self, problem: Problem, device: CpuDevice, c: Columns) -> Array:
+        """Rows of a mesh or a graph differ in length, and a processor learns the ends of only so many."""
+        rows, _, nnz, _ = sizes_of(problem)
+        is_scattered, is_skewed = 4 * reach(problem) > 2 * device.l1_bytes, problem["skew"] >= 4
+        surprises = (rows > _LEARNT_ROWS) * (1 if is_skewed else 0.3)
+        masked = nnz * (1.7 + 0.8 * is_scattered + 1 / c["lanes"]) + 2 * rows
+        cycles = np.where(c["sums"] == "masked", masked, 1.4 * nnz + rows * (3 + 20 * surprises))
+        longest = problem["skew"] / problem.shapes[0][0] * c["threads"]
+        return _UNCOMPARED * costs.when_called(c, cycles * np.where(c["threads"] > 1, 1 + longest / 2, 1))
+
+    def describe(self, spec: KernelSpec, device: CpuDevice) -> Launch:
+        describe_spmv(spec)
+        return spec.on_threads()
 
 
 class Sddmm(SparseFamily[CpuDevice]):

@@ -17,6 +17,7 @@ from autotune.runtime.session import as_number
 from autotune.runtime.sparse.analysis import analyse_product, analyse_triangle, problem_of
 from autotune.runtime.sparse.matrices import read_sparse, sparse_like
 from autotune.runtime.sparse.passes import as_floats, zero_among
+from autotune.runtime.sparse.vectors import note_vector_product
 
 _UNREAD = np.zeros(1, np.float32)
 
@@ -75,6 +76,8 @@ def spmm(tools: Tools, A: Any, B: Any, out: Any = None) -> OperatorCall:
         check_size((a.rows, width))
         if a.nnz and width:
             site = kept.put(key, BoundProblem(problem_of("spmm", (a.rows, a.columns, width), a)))
+    if site and b.ndim == 1:
+        note_vector_product(site, A, B)
     return _dense_result(site, (values, b), (a.rows, width)[: b.ndim], A, B, out)
 
 
