@@ -1,143 +1,151 @@
-"""The one command for whoever has a GPU. In a checkout, after `pip install ".[torch]" pytest`:
+"""The one command for whoever has a GPU. It runs from a checkout, and needs no network.
 
-    python benchmarks/gpu.py
+    python benchmarks/gpu.py --output gpu-results
 
-It runs the contract tests of OpenCL and of torch's device, tunes three networks on each within ten minutes, times them
-beside eager torch on that GPU, and writes `gpu-results/results.md` and `gpu-results/gpu.atc`.
+On torch's device and on OpenCL, it tunes three networks and races them against eager torch under a CUDA graph. Then it
+times dist and the sparse operators beside torch's, and runs the contract tests. Each of these pieces is a process of
+its own, so one that fails or hangs loses no other.
+
+A call ends within --minutes, and the same command goes on from there. It exits with 3 while pieces are left, and then
+with 1 if any has failed. The folder gets results.md, results.json, log.txt and the cache gpu.atc.
 """
 
 import argparse
+import json
+import os
+import signal
 import subprocess
 import sys
 import time
-from functools import partial
+from contextlib import suppress
+from fnmatch import fnmatch
+from importlib.util import find_spec
 from pathlib import Path
-from statistics import median
+from typing import Any
 
-import numpy as np
-import torch
-from tabulate import tabulate
-
-import autotune
-from autotune.backends.machine import Machine, find_machine
-from autotune.backends.torch.settings import exact_on
-from autotune.comparison.eager import eager_runner
-from autotune.errors import AutotuneError
-from autotune.models import read_model
-
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).resolve().parents[1]
 MODELS = ("espnetv2", "resnet18", "crnn")
-SHARES = {"opencl": 2, "torch": 1}  # of the budget: OpenCL has tiles to search
-ROUNDS = 15
-LARGEST_ERROR = 1e-4
+OPERATORS = ("dist", "spmm", "sddmm", "spgemm", "spsm")
+SHARES = {"torch": 0.5, "opencl": 1}  # of --budget: OpenCL has tiles to search
+OPERATOR_SHARE = 0.15
+NEEDED = "torch numpy scipy cachetools cloudpickle joblib ml_dtypes optuna platformdirs tabulate threadpoolctl yaml"
+STARTING_SECONDS, TESTING_SECONDS = 30, 120
+MORE_TO_DO = 3
+
+Results = dict[str, dict[str, Any]]
+"""By piece: its `status`, its `seconds`, and perhaps `lines` of text and the `rows` of a `table`."""
 
 
-def find_machines(device: str | None, opencl: str) -> dict[str, Machine]:
-    """By the name that `--device` takes. OpenCL on the CPU is taken only beside torch's CPU device, as a rehearsal."""
-    if not device and not torch.accelerator.is_available():
-        raise AutotuneError(f"torch {torch.__version__} reaches no GPU; to rehearse, give --device torch:separate")
-    device = device or torch.accelerator.current_accelerator().type
-    machines = {device: find_machine(device)}
-    if "torch" not in machines[device].devices:
-        raise AutotuneError(f"--device names torch's device, such as cuda; give {device} as --opencl")
-    try:
-        found = find_machine(opencl)
-        if found.beside and (not found.beside.is_cpu or machines[device].beside.kind == "CPU"):
-            return {opencl: found} | machines
-    except AutotuneError as error:
-        print(error, file=sys.stderr)
-    print("OpenCL is left out, since it reaches no GPU", file=sys.stderr)
-    return machines
+def pieces_of(models: list[str], budget: float) -> dict[str, float]:
+    """Each with the seconds that it may tune or test for, the most valuable first."""
+    pieces = {"devices": 0.0}
+    for side, share in SHARES.items():
+        for model in models:
+            pieces |= {f"tune:{side}:{model}": share * budget, f"race:{side}:{model}": 0}
+    pieces |= {f"operator:{op}": OPERATOR_SHARE * budget for op in OPERATORS}
+    return pieces | {f"tests:{side}": TESTING_SECONDS for side in SHARES}
 
 
-def contract_tests(name: str, machine: Machine) -> str:
-    if "opencl" in machine.devices:
-        tests = ["tests/kernels/test_contract.py", "-k", "opencl"]
-    else:
-        own = name if machine.beside.kind == "CPU" else machine.beside.type
-        tests = ["tests/pytorch/test_backend.py", "-k", f"({own}- or {own}]) and not lacks"]
-    done = subprocess.run(
-        [sys.executable, "-m", "pytest", "-q", "-m", "", *tests], cwd=ROOT, capture_output=True, text=True
-    )
-    print(done.stdout, done.stderr, file=sys.stderr)
-    return f"{'passed' if done.returncode == 0 else 'FAILED'} ({(done.stdout.splitlines() or ['no output'])[-1]})"
-
-
-def tune_all(models: list[str], machines: dict[str, Machine], seconds: float, cache: Path) -> list[str]:
-    """Each tune gets its share of the time that is left. Returns what went wrong."""
-    jobs = [(model, name, SHARES[machine.beside.backend]) for name, machine in machines.items() for model in models]
-    deadline, failures = time.monotonic() + seconds, []
-    for index, (model, name, share) in enumerate(jobs):
-        budget = max((deadline - time.monotonic()) * share / sum(job[2] for job in jobs[index:]), 1)
-        print(f"Tuning {model} on {name} for {budget:.0f} s", file=sys.stderr)
+def run_piece(name: str, budget: float, limit: float, given: argparse.Namespace) -> dict[str, Any] | None:
+    """None if it is past the limit."""
+    answer, started = given.output / "piece.json", time.monotonic()
+    request = {"piece": name, "budget": budget, "device": given.device, "opencl": given.opencl, "answer": str(answer)}
+    command = [sys.executable, "-u", str(ROOT / "benchmarks" / "gpu_pieces.py"), json.dumps(request)]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.getenv("PYTHONPATH")]))}
+    answer.unlink(missing_ok=True)
+    with (given.output / "log.txt").open("a") as log:
+        print(f"\n== {name}", file=log, flush=True)
+        process = subprocess.Popen(command, stdout=log, stderr=log, env=environment, start_new_session=True)
         try:
-            autotune.tune(model, device=name, budget=budget, cache=cache, shipped=False)
-        except AutotuneError as error:
-            failures.append(f"Tuning {model} on {name} FAILED: {error}")
-    return failures
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(limit)
+            status = process.poll()
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)  # with its workers
+            process.wait()
+    if answer.exists():  # a driver may still crash or hang as the process ends
+        found = json.loads(answer.read_text())
+        answer.unlink()
+    elif status is None:
+        return None
+    else:
+        found = {"status": "failed", "lines": [f"its process ended with status {status}; see log.txt"]}
+    return found | {"seconds": round(time.monotonic() - started)}
 
 
-def timed(model: str, machines: dict[str, Machine], cache: Path) -> list[list]:
-    """Host arrays in and out on every side, so each call includes its copies and its wait."""
-    graph, last = read_model(model), [*machines.values()][-1]
-    inputs, eager = graph.random_inputs(), eager_runner(graph, last.cpu.threads, last.beside.address)
-    engines, expected = {f"eager torch on {last.beside.address}": eager}, list(graph.reference(inputs).values())
-    ways = {"cpu": ("cpu", "cpu")}
-    for name, machine in machines.items():
-        ways |= {f"{name} alone": (name, machine.beside.backend), f"cpu and {name}": (name, "auto")}
-    for label, (name, placement) in ways.items():
-        session = autotune.load(model, cache, name, placement=placement)
-        engines[label] = partial(lambda own, x: list(own.run(x).values()), session)
-    times, errors = {label: [] for label in engines}, {}
-    with exact_on(last.beside.type):
-        for _ in range(ROUNDS):
-            for label, engine in engines.items():
-                time.sleep(0.02)  # for the last engine's threads to stop spinning
-                engine(inputs)
-                started = time.perf_counter()
-                outputs = engine(inputs)
-                times[label].append(1e3 * (time.perf_counter() - started))
-                errors[label] = max(
-                    np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in zip(outputs, expected, strict=True)
-                )
-    base = next(iter(times.values()))
-    return [[model, label, median(own), median(np.divide(base, own)), errors[label]] for label, own in times.items()]
+def as_markdown(pieces: list[str], results: Results) -> str:
+    from tabulate import tabulate
+
+    lines, tables = [], dict[str, list[dict[str, Any]]]()
+    for name in pieces:
+        found = results.get(name, {"status": "not run yet"})
+        taken = f" in {found['seconds']} s" if "seconds" in found else ""
+        lines += [f"- `{name}`: {found['status']}{taken}", *(f"  - {line}" for line in found.get("lines", ()))]
+        if found.get("rows"):
+            tables.setdefault(found["table"], []).extend(found["rows"])
+    parts = [f"{title}\n\n{tabulate(rows, 'keys', 'github', floatfmt='.3g')}" for title, rows in tables.items()]
+    return "\n\n".join([*parts, "\n".join(lines)]) + "\n"
+
+
+def save(folder: Path, pieces: list[str], results: Results) -> None:
+    for name, text in (("results.json", json.dumps(results, indent=1)), ("results.md", as_markdown(pieces, results))):
+        (draft := folder / f"{name}.new").write_text(text, encoding="utf-8")
+        draft.replace(folder / name)
+
+
+def parsed_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("models", nargs="*", default=list(MODELS))
+    parser.add_argument("--device", help="torch's device; by default its accelerator. torch:separate rehearses")
+    parser.add_argument("--opencl", default="opencl", help="the OpenCL device; cpu leaves OpenCL out")
+    parser.add_argument("--budget", type=float, default=150, help="seconds for each tune on OpenCL; torch gets half")
+    parser.add_argument("--minutes", type=float, default=9, help="within which this call ends")
+    parser.add_argument("--only", nargs="+", default=["*"], metavar="PATTERN", help="such as 'race:*' or '*:crnn'")
+    parser.add_argument("--again", action="store_true", help="also run pieces that have passed or failed before")
+    parser.add_argument("--output", type=lambda text: Path(text).resolve(), default="gpu-results")
+    given = parser.parse_args()
+    if missing := [name for name in NEEDED.split() if not find_spec(name)]:
+        parser.exit(2, f"gpu.py: {', '.join(missing)} cannot be imported; pip install '.[torch,sparse]'\n")
+    if not any(fnmatch(name, pattern) for name in pieces_of(given.models, 0) for pattern in given.only):
+        parser.exit(2, f"gpu.py: --only matches none of {', '.join(pieces_of(given.models, 0))}\n")
+    return given
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("models", nargs="*", default=MODELS)
-    parser.add_argument("--device", help="torch's device; by default the accelerator that it finds")
-    parser.add_argument("--opencl", default="opencl", help="the OpenCL device; cpu leaves OpenCL out")
-    parser.add_argument("--budget", type=float, default=570, help="seconds for all the tuning")
-    parser.add_argument("--output", type=Path, default=Path("gpu-results"))
-    given = parser.parse_args()
-    machines, cache = find_machines(given.device, given.opencl), given.output / "gpu.atc"
+    given = parsed_arguments()
+    deadline, pieces = time.monotonic() + 60 * given.minutes - 2, pieces_of(given.models, given.budget)
     given.output.mkdir(parents=True, exist_ok=True)
-    lines = [
-        f"{name}: {m.beside.name}, {m.beside.summary}. Contract tests {contract_tests(name, m)}"
-        for name, m in machines.items()
-    ]
-    lines += tune_all(given.models, machines, given.budget, cache)
-    rows = []
-    for model in given.models:
-        try:
-            rows += timed(model, machines, cache)
-        except AutotuneError as error:
-            lines.append(f"Timing {model} FAILED: {error}")
-    cpu = find_machine("cpu").cpu
-    table = tabulate(
-        rows, ["Model", "Runs on", "ms", "Over eager", "Error"], "github", floatfmt=("", "", ".3f", ".2f", ".1e")
-    )
-    text = "\n".join(f"- {line}" for line in (f"cpu: {cpu.name}, {cpu.summary}", *lines)) + f"\n\n{table}\n"
-    (given.output / "results.md").write_text(text)
-    print(f"{text}\nWrote {given.output / 'results.md'} and {cache}")
-    return int("FAILED" in text or not all(row[-1] < LARGEST_ERROR for row in rows))
+    stored = given.output / "results.json"
+    results: Results = json.loads(stored.read_text(encoding="utf-8")) if stored.exists() else {}
+    wanted = [name for name in pieces if any(fnmatch(name, pattern) for pattern in given.only)]
+    for name in (name for name in wanted if given.again or name == "devices"):
+        results.pop(name, None)
+    has_worked, shown = False, list(dict.fromkeys([*pieces, *results]))
+    for name in [name for name in wanted if name not in results]:
+        left, allowed = deadline - time.monotonic(), 2 * pieces[name] + 6 * STARTING_SECONDS
+        # A tune goes on from its cache, so it may use any time that is left. Other pieces would start again.
+        if has_worked and left < STARTING_SECONDS + (pieces[name] if not name.startswith("tune") else STARTING_SECONDS):
+            break
+        print(f"{name} ...", end=" ", flush=True)
+        if not (found := run_piece(name, pieces[name], min(left, allowed), given)) and has_worked and left < allowed:
+            print("is left for the next call")
+            break
+        results[name] = found or {"status": "failed", "lines": [f"stopped after {min(left, allowed):.0f} s"]}
+        print(results[name]["status"], flush=True)
+        save(given.output, shown, results)
+        if name == "devices" and results[name]["status"] == "failed":
+            print(f"gpu.py: {results[name]['lines'][0]}", file=sys.stderr)
+            return 2
+        has_worked |= name != "devices"
+    save(given.output, shown, results)
+    print(f"\n{as_markdown(shown, results)}\nWrote {given.output}")
+    if waiting := [name for name in wanted if name not in results]:
+        print(f"Pieces left: {len(waiting)}. The same command goes on{', without --again' * given.again}")
+        return MORE_TO_DO
+    return int(any(results[name]["status"] == "failed" for name in wanted))
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(main())
-    except AutotuneError as error:
-        print(f"gpu.py: {error}", file=sys.stderr)
-        sys.exit(2)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that the piece ends too
+    sys.exit(main())

@@ -132,9 +132,8 @@ def _function(node: Node, constants: Mapping[str, Any]) -> Callable[..., Any]:
     raise NotImplementedError(f"there is no eager form of {node.op}")
 
 
-def eager_runner(graph: Graph, threads: int, device: str = "cpu") -> Callable[[Mapping[str, Any]], list[Any]]:
-    """With host arrays in and out, whatever the device."""
-    torch.set_num_threads(threads)
+def eager_function(graph: Graph, device: str) -> Callable[[Mapping[str, Any]], list[Any]]:
+    """With tensors on the device in and out."""
     constants = {name: from_numpy(value.copy()).to(device) for name, value in graph.constants.items()}
     seed = {SEED: torch.zeros((), dtype=torch.int64, device=device)}
     readers, outputs, calls = graph.readers(), list(graph.outputs.values()), []
@@ -154,12 +153,19 @@ def eager_runner(graph: Graph, threads: int, device: str = "cpu") -> Callable[[M
 
     @torch.inference_mode()
     def run(inputs: Mapping[str, Any]) -> list[Any]:
-        values = constants | seed | {name: from_numpy(array).to(device) for name, array in inputs.items()}
+        values = constants | seed | dict(inputs)
         for name, function, operands in calls:
             values[name] = function(*[values[tensor] for tensor in operands])
             for tensor in operands:
                 if last_use.get(tensor) == name:
                     values.pop(tensor, None)
-        return [to_numpy(values[tensor].contiguous()) for tensor in outputs]
+        return [values[tensor].contiguous() for tensor in outputs]
 
     return run
+
+
+def eager_runner(graph: Graph, threads: int, device: str = "cpu") -> Callable[[Mapping[str, Any]], list[Any]]:
+    """With host arrays in and out, whatever the device."""
+    torch.set_num_threads(threads)
+    run = eager_function(graph, device)
+    return lambda inputs: list(map(to_numpy, run({name: from_numpy(x).to(device) for name, x in inputs.items()})))

@@ -85,8 +85,9 @@ def test_fused_tails(cache, monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize("precision", ["fp16", pytest.param("bf16", marks=pytest.mark.slow)])
-def test_contract_in_halves(precision, cache):
-    machine, drawn = find_machine("torch:separate").in_precision(precision), []
+@pytest.mark.parametrize("device", ["torch:separate", *["cuda"] * torch.cuda.is_available()])
+def test_contract_in_halves(device, precision, cache):
+    machine, drawn = find_machine(device).in_precision(precision), []
     for layer, pick, _ in draw_cases(LIBRARY, machine.beside.in_precision("fp32"), PROBLEMS[::2], 1):
         if not layer.problem.structure:
             pick = LIBRARY.pick(layer.problem, machine.beside, pick.config | {"math": "half"}) or pick
