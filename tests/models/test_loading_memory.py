@@ -33,7 +33,7 @@ def test_a_usual_file_is_read_without_the_package_onnx(tmp_path):
     script = """if True:
         import sys, autotune.models
         autotune.models.read_model(sys.argv[1])
-        assert not {"onnx", "ml_dtypes"} & sys.modules.keys()
+        assert not {"onnx", "ml_dtypes", "tflite"} & sys.modules.keys()
         import onnx
         assert autotune.models.onnx.messages.NodeProto is onnx.NodeProto"""
     path = saved(model_of(text, s=0.1, z=np.uint8(3), w=(2, 2, 1, 1)), tmp_path)
