@@ -3,7 +3,8 @@
     python benchmarks/sparse.py [OPERATOR ...] [--folder DIR] [--only WORDS] [--budget SECONDS]
 
 The matrices are generated, and read from the .mtx files in `--folder` that have over 10,000 non-zeros. Without a budget
-nothing is tuned. Each library is given its own CSR matrix. `--only` keeps the cases whose name has one of the words.
+nothing is tuned. `spmv` is `spmm` with one vector. Each library is given its own CSR matrix.
+`--only` keeps the cases whose name has one of the words.
 """
 
 import argparse
@@ -71,8 +72,8 @@ def dist_cases() -> Iterator[Case]:
         yield f"p={p}", (x, y, p), {"torch": partial(torch.dist, tensor(x), tensor(y), p)}
 
 
-def spmm_cases(a: Any) -> Iterator[Case]:
-    for width in (1, 16, 64):
+def spmm_cases(a: Any, widths: tuple[int, ...] = (16, 64)) -> Iterator[Case]:
+    for width in widths:
         b = dense(a.shape[1], width) if width > 1 else dense(a.shape[1])
         yield f"k={width}", (a, b), {"scipy": partial(a.__matmul__, b), "torch": partial(tensor(a).matmul, tensor(b))}
 
@@ -98,7 +99,13 @@ def spsm_cases(a: Any) -> Iterator[Case]:
         yield f"nrhs={width}", (lower, b), {"scipy": partial(spsolve_triangular, lower, b), "torch": solve}
 
 
-CASES = {"spmm": spmm_cases, "sddmm": sddmm_cases, "spgemm": spgemm_cases, "spsm": spsm_cases}
+CASES = {
+    "spmv": partial(spmm_cases, widths=(1,)),
+    "spmm": spmm_cases,
+    "sddmm": sddmm_cases,
+    "spgemm": spgemm_cases,
+    "spsm": spsm_cases,
+}
 
 
 def seconds(function: Callable[[], Any]) -> float:
@@ -168,7 +175,8 @@ def main() -> None:
                 cases = (("1000x1000", case) for case in dist_cases())
             else:
                 cases = ((name, case) for name, matrix in found for case in CASES[op](matrix))
-            if gains := [measure(op, name, case, picker, cache, given.budget) for name, case in cases]:
+            function = "spmm" if op == "spmv" else op
+            if gains := [measure(function, name, case, picker, cache, given.budget) for name, case in cases]:
                 print(f"{op}: geometric mean {geometric_mean(gains):.2f}, lowest {min(gains):.2f}\n")
 
 

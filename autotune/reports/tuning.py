@@ -108,6 +108,8 @@ def _accuracy(report: Report) -> str:
 
 
 def _effort(report: Report) -> str:
+    if not report.problems:
+        return "No layer has a kernel that could be tuned."
     if not report.trials:
         return "No trials in this run: these are the results of an earlier one."
     phases = sorted(report.phases.items(), key=lambda phase: -phase[1])

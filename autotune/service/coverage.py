@@ -14,9 +14,9 @@ from autotune.errors import InputError, counted
 from autotune.graph.outline import from_outline
 from autotune.ops import Problem, format_shape
 from autotune.planning.coverage import (
-    FALLBACK,
+    PINNED,
+    SEARCHED,
     STATES,
-    UNMEASURED,
     Coverage,
     coverage_of,
     state_of,
@@ -103,10 +103,10 @@ def _models_table(contents: Contents) -> Table:
         for label, machine in machines:
             coverage, state, key = _covered(model, machine, knowledge)
             layers = sum(row["layers"] for row in coverage.values())
-            exact = layers - coverage[UNMEASURED]["layers"] - coverage[FALLBACK]["layers"]
+            done = coverage[SEARCHED]["layers"] + coverage[PINNED]["layers"]
             job = contents.jobs.get(key) if key else None
             latency = job.report.get("latency_ms", {}) if job else {}
-            share, ms = 100 * exact // layers if layers else 100, (latency.get(k) for k in ("untuned", "tuned"))
+            share, ms = 100 * done // layers if layers else 100, (latency.get(k) for k in ("untuned", "tuned"))
             rows.append(
                 [
                     model.graph.name,
@@ -143,8 +143,8 @@ def _devices_table(contents: Contents, queue: Sequence[Queued]) -> Table:
 def _models_section(contents: Contents) -> Section:
     table = _models_table(contents)
     meaning = (
-        "A layer is covered if it runs a kernel with a current measurement, which may come from another model's tune. "
-        "It was searched if that kernel has met a rival. In brackets is the layers' share of the time."
+        "Coverage is the share of layers that are pinned, or whose kernel has won a search, which may have been in "
+        "another model's tune. In brackets is the layers' share of the time."
     )
     hint = "No model is tuned yet. Tune one, then: autotune cache push URL"
     paragraph, shown = (meaning, table) if table.rows else (hint, None)
@@ -153,7 +153,7 @@ def _models_section(contents: Contents) -> Section:
 
 def _document(name: str, contents: Contents, models: Section, queue: Sequence[Queued], notice: str) -> Document:
     devices, pairs = _devices_table(contents, queue), models.table.rows if models.table else []
-    held = f"{counted(len(contents.records), 'tuned problem')} on {counted(len(devices.rows), 'device')}."
+    held = f"{counted(len(contents.records), 'measured problem')} on {counted(len(devices.rows), 'device')}."
     tuned = f"{sum(row[4] == 'tuned' for row in pairs)} of {len(pairs)} pairs of model and device are tuned."
     sections = [models, *[Section("Devices", table=devices, key="devices")] * bool(devices.rows)]
     if queue:

@@ -22,9 +22,14 @@ LEAST_GAIN = 3e-3  # of a problem's own time: less than can be measured
 RELATIVES = 2
 RUNS = 15  # of a layer, to verify and race one candidate
 LAUNCH_SECONDS = 0.006  # what a trial takes besides those runs and its kernel
-SWEEP_LAUNCHES, SWEEP_TASKS = 6, 8  # for each task, and at a time
+FEWEST_LAUNCHES, MOST_LAUNCHES = 2, 6  # for each task in a sweep
+SWEEP_TASKS = 8  # between two saves
 FIRST_SWEEP, LAST_SWEEP = 0.45, 0.15  # the most that each may take of the search's time
 TURNS_SHARE = 0.25  # of the time: if a kernel for each task that has had none costs less, those go first
+
+
+def _launch_seconds(task: Task) -> float:
+    return LAUNCH_SECONDS + RUNS * task.seconds
 
 
 class Scheduler:
@@ -64,18 +69,22 @@ class Scheduler:
         return False
 
     def _sweep(self, tasks: Sequence[Task], time_left: Callable[[], float], after_round: Callable[[], None]) -> None:
-        """Launches for each task's leading kernel, the largest task first, where they fit the time."""
+        """Launches for each task's leading kernel, the largest task first, and so few that all tasks may get some."""
         waiting, clock = sorted(tasks, key=lambda task: task.total_seconds), self._measurer.clock
+        each = time_left() / (
+            1.5 * sum(map(_launch_seconds, tasks)) or 1
+        )  # a third of the time goes to readying the tasks
+        count = int(min(max(each, FEWEST_LAUNCHES), MOST_LAUNCHES))
         while waiting and (left := time_left()) > 0:
             chosen: dict[FamilySearch, list[Pick]] = {}
             with clock.phase("searching"):
                 while waiting and len(chosen) < SWEEP_TASKS:
                     task = waiting.pop()
-                    seconds = SWEEP_LAUNCHES * (LAUNCH_SECONDS + RUNS * task.seconds)
+                    seconds = count * _launch_seconds(task)
                     own = (s for s in self._searches_of(task) if task.winner and s.family is task.winner.family)
                     if seconds < left and (search := next(own, None)) and search.kernels_tried:
                         self._open(search)
-                        chosen[search], left = search.new_launches(SWEEP_LAUNCHES), left - seconds
+                        chosen[search], left = search.new_launches(count), left - seconds
             with self._measurer.within(time_left() + 0.03 * clock.allowed):
                 self._measure(chosen)
             after_round()

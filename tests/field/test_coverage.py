@@ -92,6 +92,7 @@ def test_a_layer_of_another_framework_is_not_covered(body, own, cache, call, tmp
     check = ("cache", "check", "--model", model, "--device", "cpu", "--cache", cache)
     report = autotune.tune(model, "cpu", budget=2, cache=cache)
     assert report.coverage["fallback"] == {"layers": 1, "share": pytest.approx(report.fallback[0]["share"])}
+    assert ("No layer has a kernel" in summary(report)) == (not own)
     (result,) = call(*check, "--json")["results"]
     assert (result["layers"], result["covered"], result["coverage"]) == (1 + own, own, report.coverage)
     assert "found 1 layer in another framework" in call(*check, "--strict", status=1)

@@ -3,7 +3,9 @@ from pathlib import Path
 
 import pytest
 from browser import seen_in_browser
-from served import ADRENO, ARM, BEARER, MARKUP, decisions, in_thread, upload_of
+from served import ADRENO, ARM, BEARER, MARKUP, decisions, fleet, in_thread, upload_of
+
+from autotune.cache.records import LossKey
 
 
 @pytest.mark.slow
@@ -11,20 +13,24 @@ from served import ADRENO, ARM, BEARER, MARKUP, decisions, in_thread, upload_of
 def test_the_coverage_page_in_a_browser(server, cpu_machine, tmp_path, width):
     report = {"misses": [{"problem": "relu 4", "device": ARM.key, "calls": 1200, "reason": MARKUP}]}
     server.post("/v1/misses", json=report, headers=BEARER).raise_for_status()
+    assert server.get("/").text.count("<td>not searched</td>") == 2
+    searched = fleet(cpu_machine.cpu)
+    searched.losses.update({LossKey(*key, "default"): 0 for key in searched.records})
+    server.post("/v1/results", json=upload_of(searched), headers=BEARER).raise_for_status()
     seen = seen_in_browser(server.get("/").text, Path(__file__).with_name("probe.js"), tmp_path, width)
     assert (seen["title"], seen["scripts"], seen["overflows"]) == ("Coverage · autotune serve", 2, False)
     own, phone = cpu_machine.cpu.name, f"{ARM.name} + {ADRENO.name}"
     states = {(row[0], row[2]): row[4] for row in seen["models"]}
     assert states == {
-        (MARKUP, phone): "not searched",
+        (MARKUP, phone): "tuned",
         (MARKUP, own): "not tuned",
         ("second", phone): "not tuned",
-        ("second", own): "not searched",
+        ("second", own): "tuned",
     }
     # The two models share their first layers, so each partly covers the other.
     assert seen["bars"][:2] == [100, 100] and all(0 < share < 100 for share in seen["bars"][2:])
     assert [row[5] for row in seen["models"]] == [f"{share}%" for share in seen["bars"]]
-    assert seen["models"][0][7:10] == ["0", "2 (100%)", "0"]
+    assert seen["models"][0][7:10] == [f"{seen['models'][0][6]} (100%)", "0", "0"]
     assert {row[1] for row in seen["devices"]} == {cpu_machine.cpu.key, ARM.key, ADRENO.key}
     assert seen["misses"] == [["1,200", "relu 4", ARM.name, "4", MARKUP]]
 

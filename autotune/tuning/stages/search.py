@@ -32,7 +32,7 @@ def search(context: Context, baseline: Baseline) -> tuple[bool, Answers]:
     checked, for_losses = measurer.trials, LOSSES_SHARE * max(clock.left - reserved, 0)
     scheduler = Scheduler(measurer, baseline.all_tasks, context.knowledge, context.settings, baseline.peak)
     save = partial(context.checkpoint, STAGE, baseline.all_tasks)
-    if converged := scheduler.run(lambda: clock.left - reserved - for_losses, save):
+    if (converged := scheduler.run(lambda: clock.left - reserved - for_losses, save)) and baseline.all_tasks:
         context.progress.note(CONVERGED)
     answers: list[tuple[Task, str, Pick]] = []
     if measurer.trials == checked:
