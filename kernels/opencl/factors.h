@@ -119,7 +119,11 @@ HELPER SLICE read_slice(ARGUMENTS, PLACE place, idx at, idx j) {
 
 /* Vector v of a panel's weights for the step `later` after `step`. A row of a 2D image holds one panel. */
 HELPER TERMS read_weights(ARGUMENTS, idx panel, idx step, int later, int v) {
-#if W_PLANE
+#if BATCHED
+    idx c = (idx)((unsigned)panel % GROUP_PANELS) * NR + v * LANES;
+    if (N % NR && c >= N) c = 0;
+    return READ_Z(Z_AT((unsigned)panel / GROUP_PANELS) + (step + later) * Z_K + c * Z_STEP, LANES_FROM(c));
+#elif W_PLANE
     NEAREST_TEXEL;
 #define WEIGHT_TEXEL(i) READ_TEXEL(w, nearest, (int2)(step * (NV * LANES / 4) + ((later * NV + v) * (LANES / 4) + (i)), panel))
     return OF_TEXELS(WEIGHT_TEXEL);

@@ -11,10 +11,11 @@
  *
  * The tile is one function, since some GPUs' compilers keep an array in memory once it is passed to another.
  */
-#include "factors.h"
-
 #define NR (NV * LANES)
 #define GROUP_PANELS CEIL_DIV(N, NR)
+#define LANES_FROM(column) (N % LANES ? LESSER(LANES, N - (column)) : LANES)
+#include "factors.h"
+
 #define TILES CEIL_DIV(PIXELS, MR)
 #define EACH_PIXEL UNROLL for (int m = 0; m < MR; m++)
 #define EACH_VECTOR UNROLL for (int v = 0; v < NV; v++)
@@ -63,19 +64,24 @@
         EACH_SUM sums[m][v] += inputs[m] value * row[v];                   \
     }
 
-/* Vector v of the result at pixel p, from column `within` of a group on. */
+/* One vector of the result at pixel p, from column `within` of a group on. */
 HELPER void finish(ARGUMENTS, TOTALS total, idx p, idx group, idx within) {
 #ifdef STORE_SUMS
     STORE_SUMS(total, p, group, within);
 #else
-    idx c = group * N + within, count = N % LANES ? LESSER(LANES, N - within) : LANES;
     if (N % NR && within >= N) return;
+#if BATCHED
+    idx c = within;
+    p += group * PIXELS;
+#else
+    idx c = group * N + within;
+#endif
 #if KEEPS_SUMS
     int lanes[LANES];
     VSTORE(total, lanes);
-    for (int l = 0; l < count; l++) y[Y_AT(p) + (c + l) * Y_STEP] = lanes[l];
+    for (int l = 0; l < LANES_FROM(within); l++) y[Y_AT(p) + (c + l) * Y_STEP] = lanes[l];
 #else
-    STORE(total, p, c, count);
+    STORE(total, p, c, LANES_FROM(within));
 #endif
 #endif
 }

@@ -72,9 +72,12 @@ def _slice_at(spec: KernelSpec, dtype: DType, width: int, is_aligned: bool) -> s
 def _describe_slices(spec: KernelSpec, x: View, depth: int) -> tuple[int, int | None]:
     """Their width, and their skew if they are aligned."""
     problem, channels, selects = spec.problem, x.shape[1], spec.problem.op == "selected_conv2d"
-    width = spec.config["kv"] if x.strides[1] == 1 and (channels if selects else depth) >= 4 else 1
+    is_wide = are_fixed(depth) and (channels if selects else depth) >= 4
+    width = spec.config["kv"] if x.strides[1] == 1 and is_wide else 1
     skew = _skew(x) if width == 4 else None
-    if skew or selects or depth % 4:  # aligned slices would hold a neighbour's values, which nothing may be writing
+    if width == 4 and (
+        skew or selects or depth % 4
+    ):  # aligned slices would hold a neighbour's values, which nothing may be writing
         has_groups = depth != channels and not selects
         skew = None if has_groups or problem.op == "preact_conv2d" or _is_written(spec, x) else skew
     spec.fix(KV=width, X_ALIGNED=skew is not None, SKEW=skew or 0, SELECTS=selects)

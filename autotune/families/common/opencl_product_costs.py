@@ -17,6 +17,7 @@ from autotune.ops import Array
 # What a load of up to 16 bytes takes of a GPU, in multiply-adds.
 GLOBAL_LOAD, LOCAL_LOAD = 12, 4
 LATENCY = 300  # cycles from a load to its value
+BARRIERS = 80  # cycles around each stage, whose loads are fetched during the one before
 LAUNCH = 5000  # cycles between two kernels
 MULTIPLY_ADDS_PER_BYTE = 12  # in the time that a byte comes from memory
 RESIDENT = 8  # work-items that a compute unit holds for each of its multipliers
@@ -25,6 +26,14 @@ RESIDENT = 8  # work-items that a compute unit holds for each of its multipliers
 def product_cycles(product: Product, device: OpenclDevice, c: Columns, *, is_padded: bool) -> Array:
     cycles = _on_cpu(product, device, c) if device.is_cpu else _on_gpu(product, device, c, is_padded)
     return cycles * np.where(c["order"] == ("channels" if device.is_cpu else "pixels"), 1.02, 1)
+
+
+def plain_cycles(product: Product, device: OpenclDevice, c: Columns) -> Array:
+    """On a GPU, of a kernel whose work-item reads its inputs one by one, for `block` tiles of one vector in turn."""
+    plain = {"math": "single", "nv": 1, "kv": 1, "input": "buffer", "weights": "steps", "split_k": 1, "stage": 0}
+    same = {name: np.full(len(c["mr"]), value) for name, value in (plain | {"broadcast": 0}).items()}
+    shape = costs.away_from(c["block"], 1, 0.3) * costs.away_from(c["lanes"], 4, 0.5) * 1.01
+    return _on_gpu(product, device, {**same, **c}, is_padded=False) * shape
 
 
 def transform_cycles(patches: Any, height: Any, channels: int, device: OpenclDevice, c: Columns) -> Array:
@@ -39,7 +48,7 @@ def transform_cycles(patches: Any, height: Any, channels: int, device: OpenclDev
     work = points * (GLOBAL_LOAD * ceil_div(c["lanes"], 4) + c["lanes"]) * np.where(by_row, 1, 3)
     held = np.where(by_row, 2 * c["aw"], points + c["aw"]) * c["lanes"] + 12
     work = work * _spilling(held, device)
-    return _in_groups(c, device, columns, rows, work, LATENCY * np.where(by_row, c["ah"], 2) + work)
+    return _in_groups(c, device, columns, rows, work, LATENCY * np.where(by_row, c["ah"], 2) + work) + LAUNCH
 
 
 def _on_cpu(product: Product, device: OpenclDevice, c: Columns) -> Array:
@@ -76,9 +85,10 @@ def _registers(product: Product, c: Columns) -> Array:
 def _on_gpu(product: Product, device: OpenclDevice, c: Columns, is_padded: bool) -> Array:
     traits, width, are_halves, is_staged = device.traits, c["nv"] * c["lanes"], c["math"] == "half", c["stage"] > 0
     as_image = 0.7 if traits.images_pay else 1.1
+    shared = 0.5 if traits.name == "Intel" else 1.1  # only there is a broadcast a plain read of a register
     # For each step of one work-item.
     inputs, weights = c["mr"] / c["kv"], c["nv"] * ceil_div(c["lanes"], 4) * costs.away_from(c["lanes"], 4, 0.1)
-    input_load = GLOBAL_LOAD * np.where(c["input"] == "buffer", 1, as_image) * np.where(c["broadcast"], 0.5, 1)
+    input_load = GLOBAL_LOAD * np.where(c["input"] == "buffer", 1, as_image) * np.where(c["broadcast"], shared, 1)
     weight_load = GLOBAL_LOAD * np.select(
         [c["weights"] == "steps", c["weights"] == "panels", c["weights"] == "image"],
         [1, 1.3, 0.95 if traits.weights_in_images else 1.1],
@@ -106,7 +116,8 @@ def _on_gpu(product: Product, device: OpenclDevice, c: Columns, is_padded: bool)
         product.groups * ceil_div(product.outputs, width * together) * together,
         ceil_div(product.pixels, c["mr"]),
     )
-    cycles = _in_groups(c, device, columns, rows, work, work + turns * LATENCY + 10 * c["split_k"])
+    alone = np.where(is_staged, np.maximum(work, turns * LATENCY) + turns * BARRIERS, work + turns * LATENCY)
+    cycles = _in_groups(c, device, columns, rows, work, alone + 10 * c["split_k"])
     # Where its rows cannot be aligned, a 2D image is a copy.
     copying = (c["input"] == "plane") * LAUNCH * (0.2 if device.image_pitch else 1.5)
     moved = (2 if device.precision == "fp16" else 4) * product.groups * product.depth * product.outputs
@@ -126,4 +137,4 @@ def _in_groups(c: Columns, device: OpenclDevice, columns: Any, rows: Any, work: 
     shape = costs.away_from(np.minimum(c["group_columns"], 8), np.minimum(columns, 8), 0.05)
     shape *= costs.away_from(np.minimum(c["group_rows"], 8), np.minimum(rows, 8), 0.02)
     cycles = np.maximum(busy, waiting) + 0.3 * np.minimum(busy, waiting)
-    return cycles * costs.away_from(size, traits.group, 0.03) * shape + LAUNCH
+    return cycles * costs.away_from(size, traits.group, 0.03) * shape

@@ -1,7 +1,6 @@
 """The families whose kernels are independent items, as `common/items.py` describes."""
 
 from autotune.families.common.attention import RotaryItems
-from autotune.families.common.batched import BatchedItems
 from autotune.families.common.elementwise import ElementwiseItems, PadItems
 from autotune.families.common.gather import GatherItems
 from autotune.families.common.images import DepthToSpaceItems, InterleaveItems, ResizeItems
@@ -45,10 +44,6 @@ class Softmax(SoftmaxItems, OpenclItems):
 
 class LayerNorm(LayerNormItems, OpenclItems):
     """Layer, instance, group and RMS normalisation."""
-
-
-class Batched(BatchedItems, OpenclItems):
-    """Products of two computed operands."""
 
 
 class Rotary(RotaryItems, OpenclItems):
