@@ -29,7 +29,7 @@
 #define GRID_PANELS GROUP_PANELS
 #endif
 
-#if BROADCAST && (defined(cl_intel_subgroups) || defined(cl_khr_subgroups))
+#if BROADCAST && HAS_SUBGROUPS && (defined(cl_intel_subgroups) || defined(cl_khr_subgroups))
 #ifndef cl_intel_subgroups
 #pragma OPENCL EXTENSION cl_khr_subgroups : enable
 #endif

@@ -6,13 +6,11 @@ enum {
     CL_DEVICE_IMAGE_SUPPORT = 0x1016,
     CL_DEVICE_IMAGE_MAX_BUFFER_SIZE = 0x1040,
     CL_DEVICE_IMAGE_PITCH_ALIGNMENT = 0x104A,
-    CL_DEVICE_IMAGE_BASE_ADDRESS_ALIGNMENT = 0x104B,
     CL_RGBA = 0x10B5,
     CL_HALF_FLOAT = 0x10DD,
     CL_FLOAT = 0x10DE,
     CL_MEM_OBJECT_IMAGE2D = 0x10F1,
     CL_MEM_OBJECT_IMAGE1D_BUFFER = 0x10F6,
-    CL_BUFFER_CREATE_TYPE_REGION = 0x1220,
 };
 
 typedef struct {
@@ -50,27 +48,16 @@ static void *opencl_image(at_queue *queue, void *buffer, size_t texels, int valu
     return check(status, "creating an image") ? NULL : image;
 }
 
-/* Leaves the plane without an image where the device's alignments, or the end of the buffer, rule a view out. */
-static void view_as_plane(opencl *cl, at_plane *plane) {
-    size_t texel = 4 * plane->value_bytes, pitch = pitch_alignment(cl);
-    size_t base = texel * device_number(cl, CL_DEVICE_IMAGE_BASE_ADDRESS_ALIGNMENT);
-    const size_t region[] = {plane->offset, plane->width * plane->height * texel};
-    if (!pitch || plane->width % pitch || (base && plane->offset % base) || region[1] > plane->bytes) return;
-    int status = 0;
-    if (plane->offset) plane->part = cl->CreateSubBuffer(plane->buffer, 0, CL_BUFFER_CREATE_TYPE_REGION, region, &status);
-    if (status) return;
-    image_description description = {.type = CL_MEM_OBJECT_IMAGE2D, .width = plane->width, .height = plane->height,
-                                     .row_pitch = plane->width * texel, .buffer = plane->part ? plane->part : plane->buffer};
-    plane->image = create_image(cl, &description, plane->value_bytes, &status);
-}
-
+/* Only the start of a buffer is viewed: Mesa makes an image of a sub-buffer without its offset, and says nothing. */
 static int opencl_plane(at_queue *queue, at_plane *plane) {
     opencl *cl = (opencl *)queue;
-    view_as_plane(cl, plane);
-    if (!(plane->needs_copy = !plane->image)) return 0;
-    image_description description = {.type = CL_MEM_OBJECT_IMAGE2D, .width = plane->width, .height = plane->height};
-    int status;
-    plane->image = create_image(cl, &description, plane->value_bytes, &status);
+    size_t alignment = pitch_alignment(cl), pitch = plane->width * 4 * plane->value_bytes;
+    image_description own = {.type = CL_MEM_OBJECT_IMAGE2D, .width = plane->width, .height = plane->height}, view = own;
+    int status = 0;
+    view.row_pitch = pitch, view.buffer = plane->buffer;
+    if (alignment && plane->width % alignment == 0 && !plane->offset && pitch * plane->height <= plane->bytes)
+        plane->image = create_image(cl, &view, plane->value_bytes, &status);
+    if ((plane->needs_copy = !plane->image)) plane->image = create_image(cl, &own, plane->value_bytes, &status);
     return check(status, "creating an image");
 }
 

@@ -43,7 +43,6 @@ static const char *const USUAL_LIBRARIES[] = {
     F(int, GetProgramBuildInfo, 33, (void *, void *, unsigned, size_t, void *, size_t *))                          \
     F(void *, CreateBuffer, 14, (void *, uint64_t, size_t, void *, int *))                                         \
     F(void *, CreateImage, 96, (void *, uint64_t, const unsigned *, const void *, void *, int *))                  \
-    F(void *, CreateSubBuffer, 82, (void *, uint64_t, unsigned, const void *, int *))                              \
     F(int, EnqueueCopyBufferToImage, 55,                                                                           \
       (void *, void *, void *, size_t, const size_t *, const size_t *, unsigned, void *const *, void **))          \
     F(void *, CreateKernel, 34, (void *, const char *, int *))                                                     \

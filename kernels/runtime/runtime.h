@@ -89,7 +89,7 @@ typedef struct at_plane {
     size_t offset, bytes; /* `bytes` are left in the buffer from there */
     size_t width, height;
     int value_bytes, is_constant, needs_copy;
-    void *image, *part; /* the backend's memory objects */
+    void *image;
     struct at_plane *next;
 } at_plane;
 

@@ -26,7 +26,6 @@ void at_planes_destroy(at_queue *queue, at_plane *planes) {
     for (at_plane *next; planes; planes = next) {
         next = planes->next;
         if (planes->image) queue->backend->release(queue, AT_MEMORY, planes->image);
-        if (planes->part) queue->backend->release(queue, AT_MEMORY, planes->part);
         free(planes);
     }
 }

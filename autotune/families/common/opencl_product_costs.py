@@ -23,8 +23,9 @@ MULTIPLY_ADDS_PER_BYTE = 12  # in the time that a byte comes from memory
 RESIDENT = 8  # work-items that a compute unit holds for each of its multipliers
 
 
-def product_cycles(product: Product, device: OpenclDevice, c: Columns, *, is_padded: bool) -> Array:
-    cycles = _on_cpu(product, device, c) if device.is_cpu else _on_gpu(product, device, c, is_padded)
+def product_cycles(product: Product, device: OpenclDevice, c: Columns, *, is_padded: bool, beside: int = 0) -> Array:
+    """`beside` is the registers that a work-item needs beside the product's."""
+    cycles = _on_cpu(product, device, c) if device.is_cpu else _on_gpu(product, device, c, is_padded, beside)
     return cycles * np.where(c["order"] == ("channels" if device.is_cpu else "pixels"), 1.02, 1)
 
 
@@ -79,10 +80,15 @@ def _registers(product: Product, c: Columns) -> Array:
     factors = c["mr"] * c["kv"] * (1 + c["broadcast"]) + width
     fetched = c["stage"] * (c["mr"] / c["group_columns"] + width / c["group_rows"])
     addresses = np.where(c["stage"], 0, 2 * c["mr"]) + (product.taps > 1) * np.where(c["input"] == "buffer", 10, 6)
-    return c["mr"] * width * np.where(are_halves, 1.5, 1) + (factors + fetched) / (1 + are_halves) + addresses + 13
+    return (
+        c["mr"] * width * np.where(are_halves, 1.5, 1)
+        + (factors + fetched) / (1 + are_halves)
+        + addresses
+        + np.where(c["split_k"] > 1, 17, 13)
+    )
 
 
-def _on_gpu(product: Product, device: OpenclDevice, c: Columns, is_padded: bool) -> Array:
+def _on_gpu(product: Product, device: OpenclDevice, c: Columns, is_padded: bool, beside: int = 0) -> Array:
     traits, width, are_halves, is_staged = device.traits, c["nv"] * c["lanes"], c["math"] == "half", c["stage"] > 0
     as_image = 0.7 if traits.images_pay else 1.1
     shared = 0.5 if traits.name == "Intel" else 1.1  # only there is a broadcast a plain read of a register
@@ -99,7 +105,7 @@ def _on_gpu(product: Product, device: OpenclDevice, c: Columns, is_padded: bool)
     loads = np.where(is_staged, local + fetching, inputs * input_load + weights * weight_load)
     arithmetic = c["mr"] * (width + 0.5 * (is_padded & (c["input"] == "image"))) / (1 + are_halves) + 4 / c["kv"]
     step = (np.maximum(arithmetic, loads) + 0.3 * np.minimum(arithmetic, loads)) * _spilling(
-        _registers(product, c), device
+        _registers(product, c) + beside, device
     )
 
     slices, each_turn = ceil_div(product.inputs, c["kv"]), np.maximum(c["stage"], c["kv"])

@@ -41,7 +41,7 @@ def describe_tiles(spec: KernelSpec, device: OpenclDevice, product: Product) -> 
     spec.sizes(PIXELS=product.pixels, K=product.inputs, N=product.outputs, GROUPS=product.groups)
     spec.fix(MATH_HALF=multiplies_halves(spec), HALF_TERMS=multiplies_halves(spec) and device.half_math)
     staged = 16 * ceil_div(stage * columns * width + rows * (config["mr"] * stage + 4), 16) if stage else 0
-    spec.fix(PART_FLOATS=staged)
+    spec.fix(PART_FLOATS=staged, HAS_SUBGROUPS=device.subgroups)
     partial = columns * rows * config["mr"] * width if split > 1 else 0
     together = columns if stage or config["broadcast"] else 1
     panels = product.groups * ceil_div(product.outputs, width * together) * together
@@ -63,7 +63,8 @@ class OpenclProduct(Family[OpenclDevice]):
 
     def estimate(self, problem: Problem, device: OpenclDevice, c: Columns) -> Array:
         is_padded = problem.op == "conv2d" and any(problem["padding"])
-        return product_cycles(Product.of(problem).merged(c["merge"]), device, c, is_padded=is_padded)
+        beside = {"preact_conv2d": 8, "selected_conv2d": 4}.get(problem.op, 0)  # a slice's factors, or its table entry
+        return product_cycles(Product.of(problem).merged(c["merge"]), device, c, is_padded=is_padded, beside=beside)
 
     def error_factor(self, config: Config) -> float:
         return 12 if config.get("math") == "half" else 1

@@ -147,26 +147,29 @@ class LayerHarness:
     def _steps(self, launch: Launch, *, cold: bool) -> Any:
         addresses, memories, rotated = [], [], None
         for base, argument in enumerate(launch.arguments):
-            addresses.append(
-                (base, (GUARD + argument.offset) * argument.dtype.bytes if isinstance(argument, View) else 0)
-            )
-            memories.append(self._memory(argument, launch) if isinstance(argument, View) else self._pack(argument))
+            memory, offset = self._memory(argument, launch) if isinstance(argument, View) else (self._pack(argument), 0)
+            addresses.append((base, offset * argument.dtype.bytes))
+            memories.append(memory)
         if cold and self._cold is not None and not self._device.separate:
             for base, parameter in enumerate(launch.kernel.parameters):
                 if parameter.name == "w" and memories[base].nbytes + LINE <= self._cold.nbytes:
                     rotated = base, self._cold
         return self._target.steps(launch.steps(addresses), memories, launch.scratch_bytes, rotated)
 
-    def _memory(self, view: View, launch: Launch) -> Any:
-        if not isinstance(view, Workspace):
-            return self._memories[view.buffer]
-        end = max(
-            launch.end_of(same) for same in launch.arguments if isinstance(same, View) and same.buffer == view.buffer
-        )
-        if not (held := self._packed.get(key := View.dense(view.buffer, (end,), dtype=view.dtype))):
-            values = _untouched(key)
-            held = self._packed.put(key, (self._target.place([values], self._device.separate)[0], values.nbytes))
-        return held[0]
+    def _memory(self, view: View, launch: Launch) -> tuple[Any, int]:
+        """With the view's offset in it. A 2D image begins its buffer, as in a plan, since only then is it no copy."""
+        pairs = zip(launch.kernel.parameters, launch.arguments, strict=False)
+        same = [(p.kind, other) for p, other in pairs if isinstance(other, View) and other.buffer == view.buffer]
+        if not isinstance(view, Workspace) and (view.offset or ("plane", view) not in same):
+            return self._memories[view.buffer], GUARD + view.offset
+        whole = View.dense(view.buffer, (max(launch.end_of(other) for _, other in same),), dtype=view.dtype)
+        if not (held := self._packed.get(whole)):
+            operands = [operand for operand in self._layer.operands if operand.buffer == view.buffer]
+            values = _untouched(max((whole, *operands), key=lambda own: own.end))
+            for operand in operands:
+                operand.of(values)[...] = self._constants[view.buffer]
+            held = self._packed.put(whole, (self._target.place([values], self._device.separate)[0], values.nbytes))
+        return held[0], 0
 
     def _pack(self, packed: Packed) -> Any:
         if not (held := self._packed.get(packed)):
