@@ -14,7 +14,6 @@
 #if HALF_TERMS
 #pragma OPENCL EXTENSION cl_khr_fp16 : enable
 #define TERM half
-#define READ_TEXEL read_imageh
 #define ONE_HALF(p) (*(p))
 #define FOUR_HALVES(p) vload4(0, p)
 #define ALIGNED_HALVES(count, p) (*(__global const JOIN(half, count) *)(p))
@@ -24,10 +23,15 @@
 #else
 #define TERM float
 #endif
-#define READ_TEXEL read_imagef
 #define ONE_HALF(p) vload_half(0, p)
 #define FOUR_HALVES(p) vload_half4(0, p)
 #define ALIGNED_HALVES(count, p) JOIN(vloada_half, count)(0, p)
+#endif
+
+#if HALF_TERMS && !ON_CPU /* a CPU converts texels in software either way, and Mesa's cannot build the other */
+#define READ_TEXEL read_imageh
+#else
+#define READ_TEXEL read_imagef
 #endif
 
 #define TERMS OF_LANES(TERM)
@@ -40,6 +44,7 @@
 #endif
 #define SLICE OF_SLICE(TERM)
 #define AS_TERMS JOIN(convert_, TERMS)
+#define AS_TEXEL JOIN(convert_, JOIN(TERM, 4))
 #define AS_SLICE JOIN(convert_, SLICE)
 
 /* Slice j lies SLICE_AT(j) into a pixel, and its value i belongs to step SLICE_STEP(j) + i if TAKES(j, i). */
@@ -125,12 +130,12 @@ HELPER TERMS read_weights(ARGUMENTS, idx panel, idx step, int later, int v) {
     return READ_Z(Z_AT((unsigned)panel / GROUP_PANELS) + (step + later) * Z_K + c * Z_STEP, LANES_FROM(c));
 #elif W_PLANE
     NEAREST_TEXEL;
-#define WEIGHT_TEXEL(i) READ_TEXEL(w, nearest, (int2)(step * (NV * LANES / 4) + ((later * NV + v) * (LANES / 4) + (i)), panel))
+#define WEIGHT_TEXEL(i) AS_TEXEL(READ_TEXEL(w, nearest, (int2)(step * (NR / 4) + ((later * NV + v) * (LANES / 4) + (i)), panel)))
     return OF_TEXELS(WEIGHT_TEXEL);
 #else
     idx first = panel * W_PANEL + step * W_DEPTH, at = later * W_DEPTH + v * LANES; /* a slice shares the first */
 #if W_IMAGE
-#define WEIGHT_TEXEL(i) READ_TEXEL(w, ((w_offset + first) >> 2) + (at / 4 + (i)))
+#define WEIGHT_TEXEL(i) AS_TEXEL(READ_TEXEL(w, ((w_offset + first) >> 2) + (at / 4 + (i))))
     return OF_TEXELS(WEIGHT_TEXEL);
 #elif MATH_HALF
     return ALIGNED_HALVES(LANES, w + first + at);

@@ -41,7 +41,7 @@ def describe_tiles(spec: KernelSpec, device: OpenclDevice, product: Product) -> 
     spec.sizes(PIXELS=product.pixels, K=product.inputs, N=product.outputs, GROUPS=product.groups)
     spec.fix(MATH_HALF=multiplies_halves(spec), HALF_TERMS=multiplies_halves(spec) and device.half_math)
     staged = 16 * ceil_div(stage * columns * width + rows * (config["mr"] * stage + 4), 16) if stage else 0
-    spec.fix(PART_FLOATS=staged, HAS_SUBGROUPS=device.subgroups)
+    spec.fix(PART_FLOATS=staged, HAS_SUBGROUPS=device.subgroups, ON_CPU=device.is_cpu)
     partial = columns * rows * config["mr"] * width if split > 1 else 0
     together = columns if stage or config["broadcast"] else 1
     panels = product.groups * ceil_div(product.outputs, width * together) * together
