@@ -1,7 +1,7 @@
 """The tuner's timing and placement on the tests' mock driver, which adds 600 µs to each wait. It is not a GPU.
 
 python benchmarks/mock_gpu.py wait
-python benchmarks/mock_gpu.py placement [--speed 100 30 6] [--budget 10s]
+python benchmarks/mock_gpu.py placement [--speed 100 30 20 6] [--budget 10s]
 
 `wait` prints what is recorded for a small layer, beside its true time. `placement` tunes a network of a few layers with
 the device so many times as fast as PoCL, and then times the tuned plan beside every possible placement.
@@ -103,7 +103,7 @@ def letters(sides: tuple[bool, ...]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=("wait", "placement", "one-placement"))
-    parser.add_argument("--speed", type=float, nargs="+", default=[100, 30, 6])
+    parser.add_argument("--speed", type=float, nargs="+", default=[100, 30, 20, 6])
     parser.add_argument("--budget", default="10s")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:

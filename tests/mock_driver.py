@@ -32,8 +32,8 @@ def loaded_path(name):
 class MockDriver:
     def __init__(self, folder, name="libOpenCL.so.1", *options):
         ctypes.CDLL("libOpenCL.so.1")
-        self.settings = {"log": folder / "log"}
         self.folder, self.library, self._log = folder, folder / name, folder / "log"
+        self.settings = {"log": self._log}
         used = {f"cl{name}" for name in re.findall(r"\bF\([\w *]+, (\w+),", runtime_source())} | {"clGetPlatformInfo"}
         own = re.findall(r"^(?:word |WAITING\()(cl\w+)", SOURCE.read_text(), re.MULTILINE)
         (folder / "forwarded.h").write_text("".join(f"FORWARDED({name})\n" for name in sorted(used.difference(own))))

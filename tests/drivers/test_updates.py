@@ -23,8 +23,9 @@ FAULTY = {"version": "OpenCL 3.0 v1.r46p0-01eac0", "miscompiles": "pointwise"}
 LOAD = """
 import sys, autotune
 from networks import worst_error
-from drivers.test_updates import GRAPH as graph
-session = autotune.load(*sys.argv[1:], device="opencl", placement="opencl")
+from autotune.models import read_model
+graph = read_model(sys.argv[1])
+session = autotune.load(*sys.argv[2:], device="opencl", placement="opencl")
 inputs = graph.random_inputs(1)
 assert worst_error(session.run(inputs), graph.reference(inputs)) < 1e-5
 print(*{layer.backend for layer in session.layers})
@@ -107,7 +108,7 @@ def test_the_library_checks_and_keeps_what_a_new_driver_builds(shipped, tmp_path
 def test_a_session_checks_what_a_new_driver_builds(shipped, tmp_path):
     def start(*files, **settings):
         shipped.mock.events()
-        finished = shipped.mock.python("-c", LOAD, *files, **settings)
+        finished = shipped.mock.python("-c", LOAD, shipped.model, *files, **settings)
         return finished.stdout.strip(), "wrong values" in finished.stderr, len(builds(shipped.mock))
 
     assert start(shipped.bundle) == ("opencl", False, 0)
