@@ -79,7 +79,8 @@ static model_status compare_lanes(lane *own, lane *reference, char verdict[AT_TE
             if (status) return status;
             if (error == UNSUITED) break;
             if (error <= limit) return *verdict = 0, MODEL_OK;
-            snprintf(verdict, AT_TEXT, "its driver gives wrong values (a relative error of %.2g beside the CPU's)", error);
+            snprintf(verdict, AT_TEXT, "its driver gives wrong values (a relative error of %.2g beside the CPU's)",
+                     error);
         }
     return MODEL_OK;
 }

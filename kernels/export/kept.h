@@ -1,5 +1,5 @@
-/* A file with what this machine's driver compiled, and whether its values were right. It is only a convenience: one that
- * is missing, damaged or another driver's is built again, and one that cannot be written is done without. */
+/* A file with what this machine's driver compiled, and whether its values were right. It is only a convenience: one
+ * that is missing, damaged or another driver's is built again, and one that cannot be written is done without. */
 
 typedef struct {
     checksum subject; /* of the source, the options, the device and the driver */

@@ -156,7 +156,8 @@ static int connect_device(opencl *cl, const char *library, unsigned platform, un
     cl->device = found[device];
     /* Without it an Adreno's clock follows its load, which a model that runs now and then keeps low. */
     const intptr_t hint[] = {CL_CONTEXT_PERF_HINT_QCOM, CL_PERF_HINT_HIGH_QCOM, 0};
-    if (has_extension(cl, "cl_qcom_perf_hint")) cl->context = cl->CreateContext(hint, 1, &cl->device, NULL, NULL, &status);
+    if (has_extension(cl, "cl_qcom_perf_hint"))
+        cl->context = cl->CreateContext(hint, 1, &cl->device, NULL, NULL, &status);
     if (!cl->context) cl->context = cl->CreateContext(NULL, 1, &cl->device, NULL, NULL, &status);
     if (check(status, "creating a context")) return -1;
     cl->plain = cl->CreateCommandQueue(cl->context, cl->device, 0, &status);

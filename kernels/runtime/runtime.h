@@ -37,7 +37,7 @@ typedef struct {
 
 /* `root` goes before the paths in /proc and /sys; it is "" but in tests. */
 AT_API void at_processor_find(const char *root, at_processor *found);
-/* The cores that the calling thread may use, and their count. On Android that includes those that are parked for now. */
+/* The cores that the calling thread may use, and their count. On Android that includes the parked ones. */
 AT_API int at_processor_cores(const char *root, int cores[AT_MOST_CORES]);
 /* Asks the processor itself, and whether the system saves the registers. */
 AT_API int at_processor_has(const char *instruction_set);
