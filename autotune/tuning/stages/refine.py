@@ -81,7 +81,7 @@ def _confirm_in_model(whole: WholeModel, baseline: Baseline) -> dict[int, Pick]:
     samples = whole.profile(contenders, whole.rounds_within(contenders, baseline.reserve.timing, MODEL_ROUNDS))
     if whole.is_disturbed():
         return {}
-    by_site = {}
+    by_site: dict[int, Pick] = {}
     for problem, layers in network.distinct.items():
         field, times = fields[problem], samples[:, : len(fields[problem]), layers]
         if best := _fastest(times.sum(axis=2), 0):
