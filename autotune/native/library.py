@@ -117,13 +117,16 @@ class Native:
         self._library = load_library(binary)
         self._library.at_error.restype = c_char_p
         for name, (result, *parameters) in _SIGNATURES.items():
-            if name.startswith(_LATER) and not hasattr(self._library, f"at_{name}"):
+            if name.startswith(_LATER) and not self.has(name):
                 continue
             function = getattr(self._library, f"at_{name}")
             function.restype, function.argtypes = result, parameters
             if result is not None and name not in ("plan_run", "open_resize", "open_run"):
                 function.errcheck = self._check
             setattr(self, name, function)
+
+    def has(self, name: str) -> bool:
+        return hasattr(self._library, f"at_{name}")
 
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(name)  # declared so that type checkers accept the functions set above

@@ -53,6 +53,10 @@ class Enqueue:
     group: tuple[int, ...]
     fixed_group: bool = False
 
+    @property
+    def reads_planes(self) -> bool:
+        return any(image not in (0, 2, 4) for image in self.images)
+
     def words(self, codes: Mapping[str, int], buffers: Sequence[int]) -> list[int]:
         pairs = zip(self.buffers, self.images, strict=True)
         memory = [word for buffer, image in pairs for word in (buffers[buffer], image)]

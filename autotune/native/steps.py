@@ -12,8 +12,8 @@ import numpy as np
 from autotune.errors import AutotuneError
 from autotune.native.engine import BufferFields, Context, DeviceBuffer, require_drivers
 from autotune.native.formulas import open_words
-from autotune.native.library import address_of, array, when_dropped
-from autotune.native.program import Handoff, HostCall, Program, Step, symbols_of
+from autotune.native.library import DeviceError, address_of, array, when_dropped
+from autotune.native.program import Enqueue, Handoff, HostCall, Program, Step, symbols_of
 from autotune.ops import Array
 
 _CALLBACK = CFUNCTYPE(None, POINTER(c_void_p))  # an at_kernel that needs only its operands
@@ -85,6 +85,8 @@ class Steps:
         """`bases` are what the steps' host addresses count, with None for those that come with each run, and `buffers`
         what their device addresses count."""
         self._context, self._native, self._queue = context, context.engine.native, context.queue
+        if not self._native.has("plan_add_planes") and any(isinstance(s, Enqueue) and s.reads_planes for s in steps):
+            raise DeviceError("this bundle's runtime has no 2D images; make the bundle again, or install a C compiler")
         queue, self.count = self._queue.handle if self._queue else None, len(steps)
         self.handle = self._native.plan_create(context.pool, queue, len(bases), scratch, flush_period)
         self._failures: list[BaseException] = []

@@ -5,14 +5,19 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from contract import failures, inside_a_larger_buffer
+from models.onnx_models import model_of, saved
+from open_models import assert_right
 
+import autotune
 from autotune.backends.opencl.stand_ins import STAND_INS
 from autotune.families import all_families, default_pick
 from autotune.families.common.opencl_factors import run_slices
 from autotune.graph.layers import lone_layer
+from autotune.native.library import DeviceError, Native
 from autotune.ops.catalogue import parse_problem
 from autotune.ops.dtypes import FP16
 from autotune.ops.operators.fused import selected_channels
+from autotune.planning.binding import flatten
 from autotune.tuning.measure.harness import isolated
 
 MALI, ADRENO, NVIDIA = (STAND_INS[name] for name in ("mali-g610", "adreno-660", "nvidia-h100"))
@@ -140,3 +145,31 @@ def test_the_defaults_of_each_vendor_are_right(opencl_machine, cache):
             layer, pick = isolated(lone_layer(problem)), default_pick(problem, device)
             cases.append((layer, pick, pick.launch(layer, device)))
     assert failures(opencl_machine, cases, cache) == []
+
+
+@pytest.mark.slow
+def test_winograd_layers_share_workspaces_that_grow_with_open_sizes(opencl_machine, cache, tmp_path, monkeypatch):
+    plans = []
+    monkeypatch.setattr(
+        "autotune.planning.binding.flatten", lambda plan, rest: plans.append(plan) or flatten(plan, rest)
+    )
+    text = """(float[1, 64, h, w] x) => (float[1, 96, h, w] y) {
+        a = Conv<pads=[1, 1, 1, 1]>(x, first)
+        y = Conv<pads=[1, 1, 1, 1]>(a, second)
+    }"""
+    generator = np.random.default_rng(0)
+    first, second = (generator.normal(0, 0.04, (outputs, 64, 3, 3)) for outputs in (64, 96))
+    path = saved(model_of(text, first=first, second=second), tmp_path)
+    session = autotune.load(path, cache, "opencl", placement="opencl", axes={"h": "40", "w": "40"})
+    for size in ((23, 30), (61, 47), (2, 3)):
+        inputs = {"x": generator.normal(size=(1, 64, *size)).astype(np.float32)}
+        assert_right(path, inputs, session.run(inputs))
+    assert sum(name.startswith("workspace") for name in plans[-1].slots) == 2
+    assert {launch.kernel.file.stem for launch in plans[-1].launches if launch.then} == {"winograd"}
+
+
+def test_an_older_bundles_runtime_is_given_no_2d_image(opencl_machine, cache, monkeypatch):
+    monkeypatch.setattr(Native, "has", lambda self, name: False)
+    layer = lone_layer(parse_problem("matmul 4x8x4"))
+    with pytest.raises(DeviceError, match="has no 2D images"):
+        failures(opencl_machine, [case("pointwise", layer, {"weights": "plane"}, opencl_machine.beside)], cache)
