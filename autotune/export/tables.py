@@ -9,7 +9,7 @@ from itertools import accumulate, count
 
 from autotune.backends.backend import unit_source
 from autotune.backends.cpu.device import FEATURES
-from autotune.backends.opencl.backend import OPENCL_OPTIONS
+from autotune.backends.opencl.backend import build_options
 from autotune.backends.opencl.device import OPENCL, OpenclDevice
 from autotune.cache.binaries import Binary
 from autotune.export.plans import ARCHITECTURES, Carried
@@ -228,7 +228,7 @@ def _opencl(name: str, device: OpenclDevice, exported: Exported) -> str:
         vendor_words=f"{name}_words",
         compute_units=int(device.compute_units),
         source=f"{name}_source",
-        options=string(OPENCL_OPTIONS),
+        options=string(build_options(source, device)),
         driver=string(driver),
         is_checked=int(driver == device.driver_build and not exported.carried.planned.is_stale_beside),
         binaries=f"{name}_binaries",

@@ -17,14 +17,14 @@ from autotune.plugins import load_plugins
 
 @cache
 def all_families() -> dict[str, Family[Any]]:
-    """By key. The class `LayerNorm`, in any module of the folder `cpu`, is the family `cpu/layer_norm`."""
+    """By key. The public class `LayerNorm`, in any module of the folder `cpu`, is the family `cpu/layer_norm`."""
     found: dict[str, Family[Any]] = {}
     for backend in backend_names():
         package = importlib.import_module(backend_named(backend).families)
         families = []
         for entry in pkgutil.iter_modules(package.__path__):
             module = importlib.import_module(f"{package.__name__}.{entry.name}")
-            for value in vars(module).values():
+            for value in (value for name, value in vars(module).items() if not name.startswith("_")):
                 if isinstance(value, type) and issubclass(value, Family) and value.__module__ == module.__name__:
                     families.append(value(backend, re.sub(r"\B(?=[A-Z])", "_", value.__name__).lower()))
         found |= {family.key: family for family in sorted(families, key=lambda family: family.name)}

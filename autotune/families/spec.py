@@ -103,6 +103,10 @@ class KernelSpec:
             if name in self._words:
                 self.size(name, value, named=True)
 
+    def constant(self, name: str) -> int | None:
+        """A size that has been given, unless it is open."""
+        return int(self._constants[name]) if name in self._constants else None
+
     def is_open(self, name: str) -> bool:
         return self._open or name in self._integers
 

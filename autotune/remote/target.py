@@ -14,7 +14,7 @@ from autotune.backends.backend import Code
 from autotune.backends.cpu.device import CpuDevice
 from autotune.backends.device import Device
 from autotune.backends.machine import Machine
-from autotune.backends.opencl.backend import OPENCL_OPTIONS
+from autotune.backends.opencl.backend import build_options
 from autotune.backends.opencl.device import OpenclDevice
 from autotune.graph.view import View
 from autotune.native.memory import unwritten
@@ -77,7 +77,8 @@ class RemoteTarget:
     def _send(self, symbol: str) -> None:
         code, symbols, on_device = self._units[symbol]
         content, first = code.encode() if isinstance(code, str) else code, self.channel.numbers(len(symbols))
-        data = content + "".join(f"{name}\0" for name in (*symbols, OPENCL_OPTIONS)).encode()
+        options = build_options(code, self._opencl) if isinstance(self._opencl, OpenclDevice) else ""
+        data = content + "".join(f"{name}\0" for name in (*symbols, options)).encode()
         if on_device:
             self._open_queue()
         command = Command.BUILD_PROGRAM if on_device else Command.LOAD_LIBRARY

@@ -3,4 +3,3 @@
 #define WEIGHT(tap, c) READ_W((tap) * W_ROW + (c), USED)
 #define COMBINE(sum, value, weight) ((sum) + (value) * (weight))
 #define END(sum, oy, ox) (sum)
-#include "window.h"

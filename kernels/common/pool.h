@@ -20,4 +20,3 @@ HELPER float taps_inside(idx start, int taps, int dilation, idx first, idx end) 
 #define COUNT(oy, ox) (KH * KW)
 #endif
 #define END(sum, oy, ox) (AVERAGE ? vdiv(sum, splat(COUNT(oy, ox))) : (sum))
-#include "window.h"

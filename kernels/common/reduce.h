@@ -17,7 +17,12 @@ HELPER vec fold_terms(ARGUMENTS, idx p, idx c, idx first, idx stride) {
     idx at = X_AT(p) + c * X_STEP, count = TERMS * CHUNKS, r = first;
     vec total = splat(NEUTRAL);
     while (r + 3 * stride < count) {
+#ifdef __OPENCL_C_VERSION__ /* where an array with an initialiser does not stay in registers */
+        vec chains[4];
+        UNROLL for (int i = 0; i < 4; i++) chains[i] = splat(NEUTRAL);
+#else
         vec chains[4] = {splat(NEUTRAL), splat(NEUTRAL), splat(NEUTRAL), splat(NEUTRAL)};
+#endif
         for (idx end = LESSER(count, r + 1024 * stride); r + 3 * stride < end; r += 4 * stride)
             UNROLL for (int i = 0; i < 4; i++) chains[i] = FOLD(chains[i], term(FORWARD, at, r + i * stride));
         total = FOLD(total, FOLD(FOLD(chains[0], chains[1]), FOLD(chains[2], chains[3])));

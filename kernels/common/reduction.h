@@ -23,8 +23,13 @@
 
 /* The first n lanes of a vector, and `neutral` in the others. */
 HELPER vec first_lanes(vec value, int n, float neutral) {
+#ifdef __OPENCL_C_VERSION__
+#define FIRST_LANE(value, l, member) l < n ? value member : neutral
+    return (vec)(EACH_LANE(FIRST_LANE, value));
+#else
     const float numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
     return n >= LANES ? value : choose(LOAD_PRIVATE(numbers) < (float)n, value, splat(neutral));
+#endif
 }
 
 /* Leaves the fold of all the lanes in each. With shuffles, every step pairs lanes twice as far apart. */
@@ -45,6 +50,6 @@ HELPER vec first_lanes(vec value, int n, float neutral) {
     if (ALONG_FOLDED) {                                                           \
         vec lanes = value;                                                        \
         value = splat(lane(lanes, 0));                                            \
-        for (int l = 1; l < LANES; l++) value = fold(value, splat(lane(lanes, l))); \
+        UNROLL for (int l = 1; l < LANES; l++) value = fold(value, splat(lane(lanes, l))); \
     }
 #endif

@@ -54,7 +54,12 @@ HELPER void item(ARGUMENTS, idx p, idx first) {
         return;
     }
 #endif
+#ifdef __OPENCL_C_VERSION__ /* where an array with an initialiser does not stay in registers */
+    float lanes[LANES];
+    UNROLL for (int l = 0; l < LANES; l++) lanes[l] = 0.0f;
+#else
     float lanes[LANES] = {0};
+#endif
     for (int l = 0; l < USED; l++) {
         const idx c = first + l;
         const VALUE v0 = own_result(FORWARD, p, c);

@@ -46,6 +46,15 @@ HELPER unsigned short to_fp16(float x) {
 #define save_bf16(p, x) *(p) = (x) != (x) ? 0x7FC0 : (BITS_OF(x) + 0x7FFF + (BITS_OF(x) >> 16 & 1)) >> 16
 
 /* A vector's lanes, each through SAVE_LANE, for a tail that ends in a cast. */
+#ifdef __OPENCL_C_VERSION__
+#define STORE_LANES(to, step, vector, count)                                                     \
+    do {                                                                                         \
+        float computed[LANES];                                                                   \
+        STORE_PRIVATE(vector, computed);                                                         \
+        UNROLL for (int which = 0; which < LANES; which++)                                       \
+            if (which < (count)) SAVE_LANE((to) + which * (step), computed[which]);              \
+    } while (0)
+#else
 #define STORE_LANES(to, step, vector, count)                                                     \
     do {                                                                                         \
         float computed[LANES];                                                                   \
@@ -53,3 +62,4 @@ HELPER unsigned short to_fp16(float x) {
         ROLLED for (int which = 0; which < LESSER(count, LANES); which++)                        \
             SAVE_LANE((to) + which * (step), computed[which]);                                   \
     } while (0)
+#endif

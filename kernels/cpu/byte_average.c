@@ -32,4 +32,5 @@ HELPER vec half_of(vec sums, const int which) {
 #define MEAN(i) END(half_of(sums[(i) / 2], (i) % 2), oy, ox + (i) / 2)
 #define STORE_SUMS STORE_SEVERAL(2 * MR, MEAN, p, column, 2, LANES)
 #include "../common/pool.h"
+#include "../common/window.h"
 #include "slide.h"

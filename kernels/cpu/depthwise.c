@@ -1,4 +1,5 @@
 /* Depthwise convolution, alone or as sibling branches. MR: pixels of a tile. LANES: channels of a vector. */
 #include "vector.h"
 #include "../common/depthwise.h"
+#include "../common/window.h"
 #include "slide.h"

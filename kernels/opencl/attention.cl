@@ -14,19 +14,9 @@
 #define QUERY(m) LESSER(first + (m), LENGTH - 1)
 #define KEY(j) LESSER(key + (j), COUNT - 1)
 
-HELPER void add_terms(ARGUMENTS, vec products[MR][KR], idx matrix, idx first, idx key, idx k, const int n) {
-    vec rows[MR];
-    EACH_QUERY rows[m] = READ_QUERIES(QUERIES_AT(matrix) + QUERY(m) * QUERIES_ROW + k * QUERIES_STEP, n);
-    EACH_KEY {
-        vec column = READ_KEYS(KEYS_AT(matrix) + KEY(j) * KEYS_ROW + k * KEYS_STEP, n);
-        EACH_QUERY products[m][j] += rows[m] * column;
-    }
-}
-
 HELPER float sum_of_lanes(vec value) {
-    float lanes[LANES], sum = 0.0f;
-    VSTORE(value, lanes);
-    UNROLL for (int l = 0; l < LANES; l++) sum += lanes[l];
+    float sum = 0.0f;
+    UNROLL for (int l = 0; l < LANES; l++) sum += lane(value, l);
     return sum;
 }
 
@@ -45,7 +35,14 @@ HELPER void run(ARGUMENTS) {
         vec products[MR][KR];
         float weights[MR][KR];
         EACH_QUERY EACH_KEY products[m][j] = ZERO;
-        for (idx k = 0; k + LANES <= DEPTH; k += LANES) add_terms(FORWARD, products, matrix, first, key, k, LANES);
+        for (idx k = 0; k + LANES <= DEPTH; k += LANES) {
+            vec rows[MR];
+            EACH_QUERY rows[m] = READ_QUERIES(QUERIES_AT(matrix) + QUERY(m) * QUERIES_ROW + k * QUERIES_STEP, LANES);
+            EACH_KEY {
+                vec column = READ_KEYS(KEYS_AT(matrix) + KEY(j) * KEYS_ROW + k * KEYS_STEP, LANES);
+                EACH_QUERY products[m][j] += rows[m] * column;
+            }
+        }
         EACH_QUERY {
             float before = largest[m];
             EACH_KEY {

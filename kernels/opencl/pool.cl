@@ -1,4 +1,5 @@
 /* Maximum and average pooling. MR: pixels of a tile. LANES: channels of a vector. */
 #include "vector.h"
 #include "../common/pool.h"
-#include "slide.h"
+#define PADS_WITH_ZEROS AVERAGE
+#include "window.h"

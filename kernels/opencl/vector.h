@@ -1,4 +1,9 @@
-/* A vector of LANES floats in OpenCL C 1.2, with the same operations as cpu/vector.h. */
+/* A vector of LANES values in OpenCL C 1.2, with the same operations as cpu/vector.h.
+ *
+ * Mesa keeps an array in registers only if it has no initialiser, and is indexed only by loops that unroll:
+ * those of at most MOST_UNROLLED turns.
+ */
+#define MOST_UNROLLED 32
 #define HELPER static inline __attribute__((always_inline))
 #define UNROLL _Pragma("unroll")
 #define UNROLL_FEW _Pragma("unroll 4")
@@ -17,106 +22,60 @@
 
 typedef int idx;
 #if LANES == 1
-typedef float vec;
+#define OF_LANES(name) name
 #define VLOAD(p) (*(p))
 #define VSTORE(value, p) (*(p) = (value))
 #else
-#define VECTOR_TYPE JOIN(float, LANES)
-typedef VECTOR_TYPE vec;
+#define OF_LANES(name) JOIN(name, LANES)
 #define VLOAD(p) JOIN(vload, LANES)(0, p)
 #define VSTORE(value, p) JOIN(vstore, LANES)(value, 0, p)
 #endif
-#define LOAD_PRIVATE(array) VLOAD(array)
-#define STORE_PRIVATE(value, array) VSTORE(value, array)
+
+/* The list of F(argument, l, member) for each lane l. */
+#if LANES == 1
+#define EACH_LANE(F, a) F(a, 0, )
+#else
+#define LANES_2(F, a) F(a, 0, .s0), F(a, 1, .s1)
+#define LANES_4(F, a) LANES_2(F, a), F(a, 2, .s2), F(a, 3, .s3)
+#define LANES_8(F, a) LANES_4(F, a), F(a, 4, .s4), F(a, 5, .s5), F(a, 6, .s6), F(a, 7, .s7)
+#define LANES_16(F, a) \
+    LANES_8(F, a), F(a, 8, .s8), F(a, 9, .s9), F(a, 10, .sa), F(a, 11, .sb), F(a, 12, .sc), F(a, 13, .sd), F(a, 14, .se), F(a, 15, .sf)
+#define EACH_LANE(F, a) JOIN(LANES_, LANES)(F, a)
+#endif
+#define FROM_ARRAY(array, l, member) (array)[l]
+#define TO_ARRAY(array, l, member) (array)[l] = parts member
+#define LOAD_PRIVATE(array) (vec)(EACH_LANE(FROM_ARRAY, array))
+#define STORE_PRIVATE(value, array) do { const vec parts = value; EACH_LANE(TO_ARRAY, array); } while (0)
 
 /* A work-item's place: one dimension follows the channels and the other the pixels. */
 #define COLUMN_DIMENSION ORDER_PIXELS
 #define COLUMN_ID (idx) get_global_id(COLUMN_DIMENSION)
 #define ROW_ID (idx) get_global_id(1 - COLUMN_DIMENSION)
 
-#define choose(where, a, b) ((where) ? (a) : (b))
-#define vabs fabs
-#define vexp exp
-#define vexp_bounded exp
-#define vexpm1 expm1
-#define vlog1p log1p
-#define verfc erfc
-#define vlog log
-#define vtanh tanh
-#define verf erf
-#define vround rint
+/* The bodies of functions that move n lanes, `step` apart, given how a whole vector and how one value is moved. */
+#define LOAD_LANE(ONE, l, member) l < n ? ONE(p + l * step) : (REAL)0
+#define LOAD_VECTOR(whole, ONE)                  \
+    if (step == 0) return (vec)(ONE(p));         \
+    if (step == 1 && n >= LANES) return whole;   \
+    return (vec)(EACH_LANE(LOAD_LANE, ONE))
+#define STORE_LANE(ONE, l, member) l < n ? (void)(ONE(value member, p + l * step)) : (void)0
+#define STORE_VECTOR(whole, ONE)         \
+    if (step == 1 && n >= LANES) whole;  \
+    else EACH_LANE(STORE_LANE, ONE)
 
-HELPER vec splat(float value) { return (vec)(value); }
-HELPER vec vmax(vec a, vec b) { return a > b ? a : b; }
-HELPER vec vmin(vec a, vec b) { return a < b ? a : b; }
-HELPER vec keeping_nan(vec first, vec result) { return first != first ? first : result; }
-
-/* OpenCL lets a quotient or a root be three floats off. One step of Newton's method makes whole results exact. */
-HELPER vec refined(vec rough, vec step) { return isfinite(step) ? rough + step : rough; }
-HELPER vec vdiv(vec x, vec y) { vec q = x / y; return refined(q, fma(-q, y, x) / y); }
-HELPER vec vsqrt(vec x) { vec r = sqrt(x); return refined(r, fma(-r, r, x) / (r + r)); }
-
-/* Where denormals are flushed, PoCL's pow misreads them. */
-HELPER vec flushed(vec x) { return fabs(x) < FLT_MIN ? copysign(splat(0.0f), x) : x; }
-HELPER vec vpow(vec x, vec y) { return pow(flushed(x), flushed(y)); }
-
-HELPER vec load(__global const float *p, idx step, int n) {
-    if (step == 0) return splat(*p);
-    if (step == 1 && n >= LANES) return VLOAD(p);
-    float lanes[LANES];
-    UNROLL for (int l = 0; l < LANES; l++) lanes[l] = l < n ? p[l * step] : 0.0f;
-    return VLOAD(lanes);
-}
-
-HELPER void store(__global float *p, idx step, vec value, int n) {
-    if (step == 1 && n >= LANES) {
-        VSTORE(value, p);
-        return;
-    }
-    float lanes[LANES];
-    VSTORE(value, lanes);
-    for (int l = 0; l < LESSER(n, LANES); l++) p[l * step] = lanes[l];
-}
-
-/* vload promises only a float's alignment, so GPUs split it into scalar loads. These are for whole, aligned vectors. */
-HELPER vec load_aligned(__global const float *p) { return *(__global const vec *)p; }
-HELPER void store_aligned(__global float *p, vec value) { *(__global vec *)p = value; }
-
-#include "halves.h"
-
-/* A vector from an RGBA image, `at` values in. */
-#define TEXEL(image, at, i) read_imagef(image, (int)((at) >> 2) + (i))
+/* A vector from an RGBA image, so many texels or values in. */
+#define TEXEL(image, texel) READ_VECTOR_TEXEL(image, (int)(texel))
 #if LANES == 4
-#define READ_IMAGE(image, at) TEXEL(image, at, 0)
+#define READ_TEXELS(image, at) TEXEL(image, at)
 #elif LANES == 8
-#define READ_IMAGE(image, at) (vec)(TEXEL(image, at, 0), TEXEL(image, at, 1))
+#define READ_TEXELS(image, at) (vec)(TEXEL(image, at), TEXEL(image, (at) + 1))
 #else
-#define READ_IMAGE(image, at) (vec)(TEXEL(image, at, 0), TEXEL(image, at, 1), TEXEL(image, at, 2), TEXEL(image, at, 3))
+#define READ_TEXELS(image, at) (vec)(TEXEL(image, at), TEXEL(image, (at) + 1), TEXEL(image, (at) + 2), TEXEL(image, (at) + 3))
 #endif
+#define READ_IMAGE(image, at) READ_TEXELS(image, (at) >> 2)
 
-HELPER float lane(vec value, int l) {
-    float lanes[LANES];
-    VSTORE(value, lanes);
-    return lanes[l];
-}
-
-/* Lane by lane: PoCL's vector forms get small angles wrong beside large ones. */
-#define EACH_ANGLE(function, x)                                      \
-    float lanes[LANES];                                              \
-    VSTORE(x, lanes);                                                \
-    for (int l = 0; l < LANES; l++) lanes[l] = function(lanes[l]);   \
-    return VLOAD(lanes)
-HELPER vec vsin(vec x) { EACH_ANGLE(sin, x); }
-HELPER vec vcos(vec x) { EACH_ANGLE(cos, x); }
-
-HELPER vec zip_from(vec a, vec b, int first) {
-    float lanes[LANES];
-    UNROLL for (int l = 0; l < LANES; l++) lanes[l] = (first + l) % 2 ? lane(b, (first + l) / 2) : lane(a, (first + l) / 2);
-    return VLOAD(lanes);
-}
-HELPER vec zip_low(vec a, vec b) { return zip_from(a, b, 0); }
-HELPER vec zip_high(vec a, vec b) { return zip_from(a, b, LANES); }
-
-#include "../common/activations.h"
-#include "../common/types.h"
-#include "narrow.h"
+#ifdef HALF_VECTORS
+#include "half_vector.h"
+#else
+#include "float_vector.h"
+#endif

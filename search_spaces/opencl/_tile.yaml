@@ -33,7 +33,7 @@ constraints:
   - stage == 0 or lanes == 4 and order == "channels" and split_k <= 4
   - stage == 0 or min(group_columns, group_rows) >= 4
   - broadcast == 0 or broadcast == 1 and subgroups and math == "single" and lanes == 4 and input == "buffer"
-  - prefetch == 0 or prefetch == 1 and is_cpu and weights == "panels" and kv == 1 and stage == 0 and split_k == 1
+  - prefetch == 0 or prefetch == 1 and is_pocl and weights == "panels" and kv == 1 and stage == 0 and split_k == 1
   - broadcast == 0 or stage == 0 and split_k == 1
   - broadcast == 0 or group_rows == 1 and group_columns >= 8
   - split_k <= max_depth and split_k * group_columns * group_rows <= min(max_group, 256)

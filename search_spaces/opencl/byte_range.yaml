@@ -1,1 +1,3 @@
-include: [_items]
+include: [_items, _folds]
+constraints:
+  - split_k == 1 or block == 1

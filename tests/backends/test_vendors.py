@@ -96,12 +96,8 @@ def test_what_like_cannot_mean(model, capsys, options, expected):
 
 
 @pytest.mark.slow
-def test_an_export_runs_on_any_gpu_of_its_vendor(model, tmp_path, cache, installed_opencl):
-    folder = export(model, tmp_path / "out", cache, "--like", "mali-g610")
-    example = [build(folder) / "example"]
+def test_an_export_runs_on_any_gpu_of_its_vendor(model, tmp_path, cache, mock_driver):
+    example = [build(export(model, tmp_path / "out", cache, "--like", "mali-g610")) / "example"]
     assert "Mali-G610 is not used: no OpenCL driver offers it" in run_example(example, GRAPH, tmp_path)
-    tables, device = folder / "src/plans.h", installed_opencl.beside
-    text = tables.read_text().replace('"mali",', f'"{device.name[1:5].upper()}",')
-    tables.write_text(text.replace('.kind = "GPU"', f'.kind = "{device.kind}"'))
-    build(folder)
-    assert "opencl: Mali-G610, from source" in run_example(example, GRAPH, tmp_path)
+    another_mali = mock_driver.environment(name="Mali-G52 r1p0")
+    assert "opencl: Mali-G610, from source" in run_example(example, GRAPH, tmp_path, **another_mali)

@@ -27,10 +27,14 @@ FAMILIES = [family for family in all_families().values() if family.backend == "o
 ENTRY = backend.BACKEND.entry
 
 
+def own_kernel(folder):
+    constants = ("HELPER", "static"), ("ON", "1"), ("OFF", "0")
+    return Kernel("opencl", folder / "own.cl", constants, (Parameter("y", "out"),))
+
+
 def written(tmp_path, body, before=""):
-    (file := tmp_path / "own.cl").write_text(f"{before}\nHELPER void run(ARGUMENTS) {{ {body} }}\n")
-    kernel = Kernel("opencl", file, (("HELPER", "static"), ("ON", "1"), ("OFF", "0")), (Parameter("y", "out"),))
-    return " ".join(unit_source([kernel]).partition("__kernel")[0].split())
+    (tmp_path / "own.cl").write_text(f"{before}\nHELPER void run(ARGUMENTS) {{ {body} }}\n")
+    return " ".join(unit_source([own_kernel(tmp_path)]).partition("__kernel")[0].split())
 
 
 @pytest.mark.parametrize(
@@ -48,6 +52,8 @@ def written(tmp_path, body, before=""):
             "1.5e+3f * (0x1p-2f + 010) + 1u * ((int)y[1] != 0)",
         ),
         ("y[0] = y[1] / (sizeof(float) * 4) + 65536 * 65536;", "y[1] / (sizeof(float) * 4) + 65536 * 65536;"),
+        ("y[0] = (float4)(((int *)y)[1]) + (float2)(1, 2);", "(float4)(((int *)y)[1]) + (float2)(1, 2);"),
+        ("float a[2]; a[0] = f(a, sizeof(a));", "float a[2]; a[zeroth] = f(&a[zeroth], sizeof(a));"),
         ("y[0] = f(y) && OFF;", "f(y) && 0;"),
         ("do { y[0] = CALL(SUM, 1, (2, 3)); } while (OFF);", "do { y[0] = 1 + (2, 3); } while (0);"),
         ("y[0] = JOINED(ON, ON) + JOINED(O, N); // ON", "y[0] = ONON + 1; }"),
@@ -59,10 +65,18 @@ def test_what_constants_decide(tmp_path, body, expected):
 
 
 @pytest.mark.parametrize(
-    "before", ["#ifdef cl_khr_fp64\n#endif", "#define y y", "int f(int a) { switch (a) { default: return 1; } }"]
+    "before", ["#include <own.h>", "#define y y", "int f(int a) { switch (a) { default: return 1; } }"]
 )
 def test_what_cannot_be_read_is_left_to_the_driver(tmp_path, before):
     assert "y[0] = f(ON);" in written(tmp_path, "y[0] = f(ON);", before)
+
+
+def test_what_only_the_driver_knows_is_written_both_ways(tmp_path):
+    before = "#if OFF && defined(cl_a)\n#elif ON && defined cl_b\n#define N 1\n#else\n#define N 2\n#endif"
+    written(tmp_path, "y[0] = N;", before)
+    source = unit_source([own_kernel(tmp_path)])
+    assert re.fullmatch(r"(?s).*#if defined\(cl_b\).*= 1;.*__kernel.*#else.*= 2;.*__kernel.*#endif\s*", source)
+    assert "cl_a" not in source and len(set(re.findall(r"__kernel void (\w+)", source))) == 1
 
 
 def test_expressions_keep_their_values(tmp_path):
@@ -86,10 +100,10 @@ def test_expressions_keep_their_values(tmp_path):
 
 
 def drawn_kernels(most):
-    problems, adreno = PROBLEMS + OPERATOR_PROBLEMS + TYPED_PROBLEMS, STAND_INS["adreno-660"]
+    problems, gpu = PROBLEMS + OPERATOR_PROBLEMS + TYPED_PROBLEMS, STAND_INS["intel-iris-xe"]
     cases = (
         case
-        for device in (adreno, adreno.in_precision("fp16"))
+        for device in (gpu, gpu.in_precision("fp16"))
         for family in FAMILIES
         for case in draw_cases(family, device, a_few(family, problems, most), 1, len(device.precision) + most)
     )

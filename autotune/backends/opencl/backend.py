@@ -1,6 +1,7 @@
 """OpenCL behind the backend protocol: the driver builds kernels from source, and the C runtime queues them."""
 
 import ctypes
+import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -16,6 +17,14 @@ from autotune.paths import DATA
 OPENCL_OPTIONS = "-cl-std=CL1.2 -cl-mad-enable -cl-denorms-are-zero"
 _PROBES = DATA / "kernels" / "probes"
 _READS, _SUMS, _STEPS, _GROUP = 4, 12, 512, 64
+
+
+def build_options(code: Code, device: OpenclDevice) -> str:
+    """Khronos's subgroups need a later language than the rest, so only a unit that uses them is built in that."""
+    uses_subgroups = b"sub_group_" in (code.encode() if isinstance(code, str) else code)
+    if device.subgroups and uses_subgroups and (version := re.match(r"OpenCL ([23])\.", device.version)):
+        return f"{OPENCL_OPTIONS.replace('CL1.2', f'CL{version[1]}.0')} -cl-uniform-work-group-size"
+    return OPENCL_OPTIONS
 
 
 class OpenclBackend(Backend[OpenclDevice]):
@@ -79,14 +88,16 @@ class OpenclBackend(Backend[OpenclDevice]):
         return specialised_unit(kernels, self.entry)
 
     def options(self, kernel: Kernel, device: OpenclDevice) -> tuple[str, ...]:
-        return tuple(OPENCL_OPTIONS.split())
+        return tuple(build_options(self.source([kernel]), device).split())
 
     def compile(self, kernels: Sequence[Kernel], device: OpenclDevice) -> str:
         return unit_source(kernels)
 
     def load(self, engine: Engine, device: OpenclDevice, code: Code, symbols: Sequence[str]) -> None:
         queue, data = self.queue(engine, device), code.encode() if isinstance(code, str) else code
-        program = engine.native.cl_build(queue.handle, data, len(data), data is code, OPENCL_OPTIONS.encode())
+        program = engine.native.cl_build(
+            queue.handle, data, len(data), data is code, build_options(code, device).encode()
+        )
         queue.programs |= dict.fromkeys(symbols, program)
 
     def loaded(self, engine: Engine, device: OpenclDevice) -> Collection[str]:

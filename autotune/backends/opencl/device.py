@@ -104,7 +104,8 @@ class OpenclDevice(Device):
             "image_floats": self.image_texels * 4,
             "image_side": self.image_side,
             "subgroups": self.subgroups,
-            "is_cpu": self.is_cpu,
+            "is_pocl": self.is_cpu
+            and "pocl" in self.version.lower(),  # where a kernel has its compiler's own built-ins
         }
 
     @property

@@ -83,7 +83,8 @@ class OpenclItems(Items, Family[OpenclDevice]):
         rows, vectors, cycles = self.frames(problem, c)
         block: Any = c.get("block", 1)
         work = cycles * costs.vector_cycles(c, device) * block / c.get("split_k", 1) + 4 * c.get("split_k", 1)
-        return costs.on_grid(c, device, ceil_div(vectors, block), rows, work * costs.away_from(block, 1, 0.3))
+        work *= costs.away_from(block, 1, 0.3)
+        return costs.on_grid(c, device, ceil_div(vectors, block), rows, work) * costs.lossy(c)
 
     def describe(self, spec: KernelSpec, device: OpenclDevice) -> Launch:
         frame, config = self.prepare(spec), spec.config

@@ -9,18 +9,16 @@ import numpy as np
 
 from autotune.backends.opencl.device import OpenclDevice
 from autotune.families.common import costs
+from autotune.families.common.costs import GLOBAL_LOAD, LATENCY
 from autotune.families.common.products import Product
 from autotune.families.constraints import ceil_div
 from autotune.families.space import Columns
 from autotune.ops import Array
 
-# What a load of up to 16 bytes takes of a GPU, in multiply-adds.
-GLOBAL_LOAD, LOCAL_LOAD = 12, 4
-LATENCY = 300  # cycles from a load to its value
+LOCAL_LOAD = 4  # in multiply-adds, like GLOBAL_LOAD
 BARRIERS = 80  # cycles around each stage, whose loads are fetched during the one before
 LAUNCH = 5000  # cycles between two kernels
 MULTIPLY_ADDS_PER_BYTE = 12  # in the time that a byte comes from memory
-RESIDENT = 8  # work-items that a compute unit holds for each of its multipliers
 
 
 def product_cycles(product: Product, device: OpenclDevice, c: Columns, *, is_padded: bool, beside: int = 0) -> Array:
@@ -48,8 +46,8 @@ def transform_cycles(patches: Any, height: Any, channels: int, device: OpenclDev
         )
     work = points * (GLOBAL_LOAD * ceil_div(c["lanes"], 4) + c["lanes"]) * np.where(by_row, 1, 3)
     held = np.where(by_row, 2 * c["aw"], points + c["aw"]) * c["lanes"] + 12
-    work = work * _spilling(held, device)
-    return _in_groups(c, device, columns, rows, work, LATENCY * np.where(by_row, c["ah"], 2) + work) + LAUNCH
+    work = work * costs.spilling(held, device)
+    return costs.in_groups(c, device, columns, rows, work, LATENCY * np.where(by_row, c["ah"], 2) + work) + LAUNCH
 
 
 def _on_cpu(product: Product, device: OpenclDevice, c: Columns) -> Array:
@@ -67,11 +65,6 @@ def _on_cpu(product: Product, device: OpenclDevice, c: Columns) -> Array:
     hidden = c["prefetch"] * 0.6 * np.minimum(tiles / c["nv"], 1) * (tiles > 1) * (c["order"] == "pixels")
     cycles *= 1 + 0.03 * c["prefetch"]
     return costs.on_grid(c, device, product.panels(width), tiles, cycles) + weights * (1 - hidden)
-
-
-def _spilling(registers: Array, device: OpenclDevice) -> Array:
-    """A factor for a work-item that needs so many."""
-    return np.where(registers > device.traits.registers, 3 * registers / device.traits.registers, 1)
 
 
 def _registers(product: Product, c: Columns) -> Array:
@@ -104,7 +97,7 @@ def _on_gpu(product: Product, device: OpenclDevice, c: Columns, is_padded: bool,
     local = (inputs + weights) * (LOCAL_LOAD if traits.local_memory_pays else GLOBAL_LOAD + LOCAL_LOAD)
     loads = np.where(is_staged, local + fetching, inputs * input_load + weights * weight_load)
     arithmetic = c["mr"] * (width + 0.5 * (is_padded & (c["input"] == "image"))) / (1 + are_halves) + 4 / c["kv"]
-    step = (np.maximum(arithmetic, loads) + 0.3 * np.minimum(arithmetic, loads)) * _spilling(
+    step = (np.maximum(arithmetic, loads) + 0.3 * np.minimum(arithmetic, loads)) * costs.spilling(
         _registers(product, c) + beside, device
     )
 
@@ -123,24 +116,9 @@ def _on_gpu(product: Product, device: OpenclDevice, c: Columns, is_padded: bool,
         ceil_div(product.pixels, c["mr"]),
     )
     alone = np.where(is_staged, np.maximum(work, turns * LATENCY) + turns * BARRIERS, work + turns * LATENCY)
-    cycles = _in_groups(c, device, columns, rows, work, alone + 10 * c["split_k"])
+    cycles = costs.in_groups(c, device, columns, rows, work, alone + 10 * c["split_k"])
     # Where its rows cannot be aligned, a 2D image is a copy.
     copying = (c["input"] == "plane") * LAUNCH * (0.2 if device.image_pitch else 1.5)
     moved = (2 if device.precision == "fp16" else 4) * product.groups * product.depth * product.outputs
     memory = moved * MULTIPLY_ADDS_PER_BYTE / (device.compute_units * traits.multipliers)
     return np.maximum(cycles, memory) + 0.3 * np.minimum(cycles, memory) + copying
-
-
-def _in_groups(c: Columns, device: OpenclDevice, columns: Any, rows: Any, work: Array, alone: Array) -> Array:
-    """A launch whose work-items each keep a multiplier for `work` cycles, and take `alone` on an idle GPU."""
-    traits, size = device.traits, c["group_columns"] * c["group_rows"] * c["split_k"]
-    groups = ceil_div(columns, c["group_columns"]) * ceil_div(rows, c["group_rows"])
-    multipliers = max(traits.multipliers, 64)  # narrower compute units share a work-group
-    units = max(device.compute_units * traits.multipliers // multipliers, 1)
-    items = ceil_div(groups, units) * ceil_div(size, traits.wave) * traits.wave
-    busy, waiting = items * work / multipliers, np.maximum(items / (RESIDENT * multipliers), 1) * alone
-    # Neighbours along the channels read whole lines of weights, and those along the pixels share them.
-    shape = costs.away_from(np.minimum(c["group_columns"], 8), np.minimum(columns, 8), 0.05)
-    shape *= costs.away_from(np.minimum(c["group_rows"], 8), np.minimum(rows, 8), 0.02)
-    cycles = np.maximum(busy, waiting) + 0.3 * np.minimum(busy, waiting)
-    return cycles * costs.away_from(size, traits.group, 0.03) * shape

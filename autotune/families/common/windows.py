@@ -6,7 +6,6 @@ import numpy as np
 
 from autotune.backends.cpu.device import CpuDevice
 from autotune.backends.launch import Launch
-from autotune.backends.opencl.device import OpenclDevice
 from autotune.families.common import costs
 from autotune.families.common.images import CHANNELS, PIXELS, of_one_image
 from autotune.families.constraints import ceil_div
@@ -50,6 +49,9 @@ class Windows:
     def weights(self, spec: KernelSpec) -> None:
         raise NotImplementedError
 
+    def input(self, spec: KernelSpec) -> None:
+        spec.read_image(x := spec.layer.operands[0], image=spec.can_read_as_image(x.shape[1]))
+
     def facts(self, problem: Problem) -> Facts:
         batch, _, height, width = problem.result
         return {"channels": problem.shapes[0][1], "width": width, "rows": batch * height}
@@ -89,7 +91,7 @@ class Windows:
         if problem.op == "depthwise_branches" and problem.dtype.is_byte:
             spec.fix(ROUNDS_BRANCHES=1)
             spec.read("steps", spec.layer.operands[3], (0,), (1,), unit=channels)
-        spec.read_image(spec.layer.operands[0], image=spec.can_read_as_image(channels))
+        self.input(spec)
         self.weights(spec)
         spec.write(PIXELS, CHANNELS, unit=channels, start=problem.op == "conv2d")
 
@@ -164,18 +166,3 @@ class CpuWindows(Windows, Family[CpuDevice]):
     def describe(self, spec: KernelSpec, device: CpuDevice) -> Launch:
         self.prepare(spec)
         return spec.on_threads()
-
-
-class OpenclWindows(Windows, Family[OpenclDevice]):
-    def estimate(self, problem: Problem, device: OpenclDevice, c: Columns) -> Array:
-        facts = self.facts(problem)
-        cycles = self.tile_cycles(problem, c["mr"], c["lanes"]) * costs.vector_cycles(c, device) * 2
-        cycles *= costs.away_from(c["mr"], 4 if device.is_cpu else 2, 0.25) * np.where(c["input"] == "image", 1.5, 1)
-        tiles = facts["rows"] * ceil_div(facts["width"], c["mr"])
-        return costs.on_grid(c, device, ceil_div(facts["channels"], c["lanes"]), tiles, cycles)
-
-    def describe(self, spec: KernelSpec, device: OpenclDevice) -> Launch:
-        self.prepare(spec)
-        facts, config = self.facts(spec.problem), spec.config
-        tiles = facts["rows"] * ceil_div(facts["width"], config["mr"])
-        return spec.on_grid(ceil_div(facts["channels"], config["lanes"]), tiles)

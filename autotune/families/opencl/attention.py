@@ -20,7 +20,10 @@ class Attention(AttentionOperands, Family[OpenclDevice]):
         mr, kr, nv = c["mr"], c["kr"], c["nv"]
         vectors = ceil_div(depth, c["lanes"]) * (mr * kr + mr + kr) + nv * (mr * kr + mr + kr)
         step = vectors * costs.vector_cycles(c, device) + mr * (kr + 1) * (c["lanes"] + 12)
-        spills = 1 + (mr * (nv + kr) * costs.vector_cycles(c, device) > (12 if device.is_cpu else 100)) * 0.3
+        if device.is_cpu:
+            spills = 1 + (mr * (nv + kr) * costs.vector_cycles(c, device) > 12) * 0.3
+        else:
+            spills = costs.spilling((mr * (nv + kr + 1) + 2) * c["lanes"] + mr * (kr + 2) + 2 * kr + 16, device)
         cycles = ceil_div(count, kr * c["split_k"]) * step * spills + (c["split_k"] - 1) * (nv * c["lanes"] + 20)
         return costs.on_grid(c, device, ceil_div(width, nv * c["lanes"]), matrices * ceil_div(length, mr), cycles)
 

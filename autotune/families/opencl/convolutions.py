@@ -1,8 +1,7 @@
-"""Convolutions and matmuls as one product, and windows that slide over each channel alone."""
+"""Convolutions and matmuls as one product."""
 
 from autotune.families.common.opencl_products import OpenclProduct
 from autotune.families.common.products import is_pointwise, is_windowed
-from autotune.families.common.windows import DepthwiseWindows, OpenclWindows, PoolWindows
 from autotune.ops import Problem
 from autotune.ops.arithmetic import keeps_sums
 
@@ -31,11 +30,3 @@ class Direct(OpenclProduct):
 
     def applies(self, problem: Problem) -> bool:
         return is_windowed(problem) or (problem.op == "conv2d" and keeps_sums(problem) and not is_pointwise(problem))
-
-
-class Depthwise(DepthwiseWindows, OpenclWindows):
-    """Depthwise convolution, alone or as sibling branches."""
-
-
-class Pool(PoolWindows, OpenclWindows):
-    """Maximum and average pooling."""

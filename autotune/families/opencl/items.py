@@ -4,14 +4,27 @@ from autotune.families.common.attention import RotaryItems
 from autotune.families.common.elementwise import ElementwiseItems, PadItems
 from autotune.families.common.gather import GatherItems
 from autotune.families.common.images import DepthToSpaceItems, InterleaveItems, ResizeItems
-from autotune.families.common.items import OpenclItems
-from autotune.families.common.reductions import LayerNormItems, RangeItems, ReduceItems, SoftmaxItems
+from autotune.families.common.items import Frame, OpenclItems
 from autotune.families.common.scalar import ScalarItems
 from autotune.families.common.scan import ScanItems
+from autotune.families.opencl.halves import describe_halves, half_error, half_facts
+from autotune.families.space import Config, Facts
+from autotune.families.spec import KernelSpec
+from autotune.ops import Problem
 
 
 class Elementwise(ElementwiseItems, OpenclItems):
     """Activations, broadcast arithmetic, copies and transposes."""
+
+    def facts(self, problem: Problem) -> Facts:
+        return half_facts(problem)
+
+    def error_factor(self, config: Config) -> float:
+        return half_error(config)
+
+    def operands(self, spec: KernelSpec, frame: Frame) -> None:
+        super().operands(spec, frame)
+        describe_halves(spec)
 
 
 class Scalar(ScalarItems, OpenclItems):
@@ -28,22 +41,6 @@ class Pad(PadItems, OpenclItems):
 
 class Gather(GatherItems, OpenclItems):
     """Gather."""
-
-
-class Reduce(ReduceItems, OpenclItems):
-    """Reductions."""
-
-
-class ByteRange(RangeItems, OpenclItems):
-    """The range of a dynamic quantisation."""
-
-
-class Softmax(SoftmaxItems, OpenclItems):
-    """Softmax."""
-
-
-class LayerNorm(LayerNormItems, OpenclItems):
-    """Layer, instance, group and RMS normalisation."""
 
 
 class Rotary(RotaryItems, OpenclItems):

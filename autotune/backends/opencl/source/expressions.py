@@ -7,9 +7,10 @@ import operator
 import re
 from collections import deque
 from collections.abc import Callable, Collection, Sequence
+from itertools import islice
 from typing import NamedTuple
 
-from autotune.backends.opencl.source.tokens import CLOSING, Group, Item, UnreadableError
+from autotune.backends.opencl.source.tokens import CLOSING, Group, Item, UnreadableError, nested, tokens_of
 
 _ROWS = (",", "= += -= *= /= %= &= |= ^= <<= >>=", "?", "||", "&&", "|", "^", "&", "== !=", "< <= > >=", "<< >>")
 _LEVELS = {sign: level for level, row in enumerate((*_ROWS, "+ -", "* / %")) for sign in row.split()}
@@ -147,11 +148,17 @@ class Folder:
         return self._with_suffixes(Expression(f"({inner.text})") if inner.level <= _ASSIGNMENT else inner, waiting)
 
     def _cast(self, kind: str, waiting: deque[Item]) -> Expression:
-        if isinstance(waiting[0], Group) and len(waiting) > 1 and waiting[1] == "." and not kind.endswith("*"):
-            raise UnreadableError("a cast, or a vector's literal?")
+        """A compiler takes `(float4)(a)[i]` for a vector's literal and a subscript, so that is not read or written."""
+        first, second, *_ = *islice(waiting, 2), ""
+        is_bracketed = isinstance(first, Group) and not (first.items and self.is_type(first.items[0]))
+        has_suffix = second == "." or isinstance(second, Group)
+        if is_bracketed and has_suffix and not re.search(r"(?:\*|\b(?:u?int|unsigned|u?long|float|half))$", kind):
+            raise UnreadableError("a cast, or a vector's literal")
         inner = self._operand(waiting)
-        is_integer = inner.value is not None and kind in self._integers
-        return inner if is_integer else Expression(f"({kind}){inner.within(_UNARY)}", _UNARY)
+        if inner.value is not None and kind in self._integers:
+            return inner
+        might_mislead = inner.level == _PRIMARY and inner.text[0] == "(" and len(nested(tokens_of(inner.text))) > 1
+        return Expression(f"({kind})({inner.text})" if might_mislead else f"({kind}){inner.within(_UNARY)}", _UNARY)
 
     def _with_suffixes(self, found: Expression, waiting: deque[Item]) -> Expression:
         """Calls, subscripts and members, and the further words of a declaration."""

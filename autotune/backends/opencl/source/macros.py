@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -19,8 +20,12 @@ class Macro(NamedTuple):
     body: list[str]
 
 
-def preprocessed(*texts: str) -> list[str]:
-    """A pragma comes out as the operator `_Pragma`."""
+class OpenConditionError(Exception):
+    """Only the driver can say whether this condition holds."""
+
+
+def preprocessed(texts: Iterable[str], assumed: Mapping[str, bool]) -> list[str]:
+    """A pragma comes out as the operator `_Pragma`. `assumed` answers the conditions of OpenConditionError."""
     macros: dict[str, Macro] = {}
     code: list[str] = []
     nest: list[list[bool]] = []  # for each open #if, whether each of its branches holds
@@ -28,9 +33,9 @@ def preprocessed(*texts: str) -> list[str]:
     for directive, rest, following in (part for text in texts for part in _parts(text)):
         if directive in ("if", "ifdef", "ifndef"):
             condition = {"if": "{}", "ifdef": "defined {}", "ifndef": "!defined {}"}[directive].format(rest)
-            nest.append([_holds(condition, macros)] if is_live else [True, False])
+            nest.append([_holds(condition, macros, assumed)] if is_live else [True, False])
         elif directive in ("elif", "else"):
-            nest[-1].append(not any(nest[-1]) and (directive == "else" or _holds(rest, macros)))
+            nest[-1].append(not any(nest[-1]) and (directive == "else" or _holds(rest, macros, assumed)))
         elif directive == "endif":
             nest.pop()
         elif is_live and directive == "define":
@@ -62,16 +67,19 @@ def _definition(line: str) -> tuple[str, Macro]:
     return name, Macro(names, tokens_of(body))
 
 
-def _holds(condition: str, macros: dict[str, Macro]) -> bool:
-    def is_defined(name: str) -> str:
-        """A name that only the driver knows stays, and leaves the condition open unless the rest decides it."""
-        return "1" if name in macros else name if name.startswith(("cl_", "CL_", "FP_", "__")) else "0"
+def _holds(condition: str, macros: dict[str, Macro], assumed: Mapping[str, bool]) -> bool:
+    def is_drivers(name: str) -> bool:
+        return name not in macros and name.startswith(("cl_", "CL_", "FP_", "__"))
 
-    asked = re.sub(r"\bdefined\s*(?:\(\s*(\w+)\s*\)|(\w+))", lambda found: is_defined(found[1] or found[2]), condition)
-    tokens = (is_defined(token) if token.isidentifier() else token for token in _expanded(tokens_of(asked), macros))
-    if (value := Folder().expression(nested(tokens)).value) is None:
-        raise UnreadableError(condition)
-    return bool(value)
+    def is_defined(found: re.Match[str]) -> str:
+        return f"defined({name})" if is_drivers(name := found[1] or found[2]) else str(int(name in macros))
+
+    tokens = _expanded(tokens_of(re.sub(r"\bdefined\s*(?:\(\s*(\w+)\s*\)|(\w+))", is_defined, condition)), macros)
+    known = ("0" if word.isidentifier() and word != "defined" and not is_drivers(word) else word for word in tokens)
+    folded = Folder().expression(nested(known))
+    if folded.value is None and folded.text not in assumed:
+        raise OpenConditionError(folded.text)
+    return assumed[folded.text] if folded.value is None else bool(folded.value)
 
 
 def _expanded(tokens: list[str], macros: dict[str, Macro]) -> list[str]:

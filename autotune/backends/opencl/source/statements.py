@@ -8,6 +8,8 @@ from typing import NamedTuple
 from autotune.backends.opencl.source.expressions import Folder, has_effects
 from autotune.backends.opencl.source.tokens import Group, Item, UnreadableError, split, words_of
 
+_ZERO = "zeroth"
+
 
 class Statement(NamedTuple):
     text: str
@@ -16,7 +18,12 @@ class Statement(NamedTuple):
     declarators: Sequence[str] = ()
 
 
-def block(items: Sequence[Item], folder: Folder) -> str:
+def function_body(items: Sequence[Item], folder: Folder) -> str:
+    body = _block(items, folder) or "{}"
+    return f"{{ int {_ZERO} = 0;{body[1:]}" if f"[{_ZERO}]" in body else body
+
+
+def _block(items: Sequence[Item], folder: Folder) -> str:
     waiting, statements = deque(items), []
     while waiting:
         statements.append(_statement(waiting, folder))
@@ -24,11 +31,20 @@ def block(items: Sequence[Item], folder: Folder) -> str:
     read = set[str]()
     for statement in reversed(statements):
         if text := _declaration(statement, read, "\n".join(lines)) if statement.kind else statement.text:
+            for name in re.findall(r"^(\w+)\[", "\n".join(statement.declarators), re.MULTILINE):
+                lines = [_in_registers(name, line) for line in lines]
             lines.insert(0, text)
             read.update(words_of(re.sub(r"(?:^|(?<=, ))\s*\w+ [-+*]?= ", " ", text, flags=re.MULTILINE)))
     if len(lines) == 1 and len(lines[0]) < 100 and "\n" not in lines[0]:
         return f"{{ {lines[0]} }}"
     return "\n".join(["{", *lines]).replace("\n", "\n\t") + "\n}" if lines else ""
+
+
+def _in_registers(array: str, text: str) -> str:
+    """Mesa keeps an array in memory once `[0]` follows its name or it decays to a pointer, but not where a variable
+    that is 0 says the same."""
+    text = re.sub(rf"(?:(?<=\w\()|(?<=[,=] ))(?<!sizeof\(){array}(?=[,);])", f"&{array}[0]", text)
+    return re.sub(rf"(?<![\w.]){array}(?:\[[^][]*\])+", lambda found: found[0].replace("[0]", f"[{_ZERO}]"), text)
 
 
 def _declaration(statement: Statement, read: set[str], following: str) -> str:
@@ -54,7 +70,7 @@ def _statement(waiting: deque[Item], folder: Folder) -> Statement:
     if not waiting or (head := waiting.popleft()) in ("switch", "goto", "typedef", "struct", "else"):
         raise UnreadableError("a statement")
     if isinstance(head, Group) and head.bracket == "{":
-        return Statement(block(head.items, folder))
+        return Statement(_block(head.items, folder))
     if head == "if":
         return Statement(_branches(waiting, folder))
     if head in ("for", "while", "_Pragma", "__attribute__", "do"):

@@ -3,14 +3,14 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 from autotune.backends.kernel import EntryPoint, Kernel, expanded_source
 from autotune.backends.opencl.source.expressions import Folder
-from autotune.backends.opencl.source.macros import preprocessed
-from autotune.backends.opencl.source.statements import block
+from autotune.backends.opencl.source.macros import OpenConditionError, preprocessed
+from autotune.backends.opencl.source.statements import function_body
 from autotune.backends.opencl.source.tokens import Group, Item, UnreadableError, nested, tokens_of, words_of
 
 _GIVEN = "#define __OPENCL_C_VERSION__ 120\n#define __OPENCL_VERSION__ 120\n"
@@ -27,28 +27,45 @@ class Definition(NamedTuple):
     text: str
 
 
+class Either(NamedTuple):
+    """The definitions for where a condition on the driver's own macros holds, and for where it does not."""
+
+    condition: str
+    first: "list[Definition] | Either"
+    second: "list[Definition] | Either"
+
+
 def specialised_unit(kernels: Iterable[Kernel], entry_of: Callable[[Kernel], EntryPoint]) -> str:
     """A user's kernel stays as it is, and so does one that only a driver can read."""
-    written: dict[str, str] = {}  # the name in the unit of each definition
+    written: dict[str, str] = {}
     counts, parts, whole = Counter[str](), [], []
     for kernel in kernels:
         if (definitions := None if kernel.foreign else reached_definitions(kernel, entry_of)) is None:
             whole.append(kernel.source(entry_of))
             continue
-        names: dict[str, str] = {}
-        own = ""
-        for name, text in definitions:
-            if (key := _renamed(text, names)) not in written:
-                counts[name] += bool(name)
-                written[key] = f"{name}_v{counts[name]}" if counts[name] > 1 else name
-                own += _renamed(key, {name: written[key]}) + "\n"
-            names[name] = written[key]
         entry = entry_of(kernel)
         arguments = Folder().expression(nested(tokens_of(", ".join(entry.declarations)))).text
-        parts.append((own, {"ARGUMENTS": arguments, "FORWARD": ", ".join(entry.forwarded)}))
+        phrases = {"ARGUMENTS": arguments, "FORWARD": ", ".join(entry.forwarded)}
+        parts.append((_unwritten(definitions, written, counts), phrases))
     several = len(parts) + len(whole) > 1
     text = "".join(_abbreviated(own, phrases, undefine=several) for own, phrases in parts)
     return _abbreviated(text, _ABBREVIATIONS, undefine=bool(whole)) + "".join(whole)
+
+
+def _unwritten(definitions: list[Definition] | Either, written: dict[str, str], counts: Counter[str]) -> str:
+    """Those that a unit lacks. `written` has the name of each of its texts, and `counts` the versions of each name."""
+    if isinstance(definitions, Either):
+        first, second = (_unwritten(own, dict(written), counts) for own in (definitions.first, definitions.second))
+        return f"#if {definitions.condition}\n{first}#else\n{second}#endif\n"
+    names: dict[str, str] = {}
+    new = ""
+    for name, text in definitions:
+        if (key := _renamed(text, names)) not in written:
+            counts[name] += bool(name) and not text.startswith("__kernel")
+            written[key] = f"{name}_v{counts[name]}" if counts[name] > 1 else name
+            new += _renamed(key, {name: written[key]}) + "\n"
+        names[name] = written[key]
+    return new
 
 
 def _renamed(text: str, names: dict[str, str]) -> str:
@@ -65,23 +82,28 @@ def _abbreviated(text: str, phrases: dict[str, str], *, undefine: bool) -> str:
 
 
 @lru_cache(maxsize=256)
-def reached_definitions(kernel: Kernel, entry_of: Callable[[Kernel], EntryPoint]) -> list[Definition] | None:
+def reached_definitions(kernel: Kernel, entry_of: Callable[[Kernel], EntryPoint]) -> list[Definition] | Either | None:
     """What its entry point needs, in order, and then that itself."""
     entry = entry_of(kernel)
     constants = "".join(f"#define {name} {body}\n" for name, body in kernel.macros(entry))
     try:
-        declarations = _declarations(
-            nested(preprocessed(_GIVEN, constants, expanded_source(kernel.file), entry.definition))
-        )
-        types = {name: items for name, items in declarations if items[0] == "typedef"}
-        folder = Folder(types, [name for name, items in types.items() if items == ["typedef", "int", name]])
-        found, wanted = [], {"", kernel.symbol}
-        for name, items in reversed(declarations):
-            if name in wanted:
-                found.append(Definition(name, _written(items, folder)))
-                wanted.update(words_of(found[-1].text))
+        return _reached((_GIVEN, constants, expanded_source(kernel.file), entry.definition), kernel.symbol, {})
     except UnreadableError:
         return None
+
+
+def _reached(texts: Sequence[str], root: str, assumed: dict[str, bool]) -> list[Definition] | Either:
+    try:
+        declarations = _declarations(nested(preprocessed(texts, assumed)))
+    except OpenConditionError as error:
+        return Either(str(error), *(_reached(texts, root, assumed | {str(error): holds}) for holds in (True, False)))
+    types = {name: items for name, items in declarations if items[0] == "typedef"}
+    folder = Folder(types, [name for name, items in types.items() if items == ["typedef", "int", name]])
+    found, wanted = [], {"", root}
+    for name, items in reversed(declarations):
+        if name in wanted:
+            found.append(Definition(name, _written(items, folder)))
+            wanted.update(words_of(found[-1].text))
     return found[::-1]
 
 
@@ -114,5 +136,5 @@ def _written(items: list[Item], folder: Folder) -> str:
         pragma = f"#pragma {json.loads(str(last.items[0]))}"
         return f"#ifdef __clang__\n{pragma}\n#endif" if pragma.startswith("#pragma clang") else pragma
     if isinstance(last, Group) and last.bracket == "{" and "=" not in head:
-        return f"{folder.expression(head).text} {block(last.items, folder) or '{}'}"
+        return f"{folder.expression(head).text} {function_body(last.items, folder)}"
     return f"{folder.expression(items).text};"
