@@ -138,6 +138,10 @@ def test_bad_wiring_is_named(tmp_path, lines, cause):
     assert cause in refusal(write_proto(tmp_path, lines))
 
 
+def test_a_negative_variance_is_refused(tmp_path):
+    assert "less than 0" in refusal(write_param(tmp_path, "Input x 0 1 x 0=4\nBatchNorm b 1 1 x y 0=4 1=-234.0"))
+
+
 def test_layers_out_of_order_are_sorted(tmp_path):
     graph = read_model(write_proto(tmp_path, "ReLU b 1 1 a y\nSigmoid a 1 1 x a"))
     assert [node.op for node in graph.nodes] == ["sigmoid", "relu"]

@@ -20,6 +20,8 @@ def _batch_norm(build: LayerBuilder, call: LayerCall) -> Value:
     means = weights.around("mean", shape, mean, 0.1 * deviation)
     variances = weights.around("variance", shape, variance, 0.1 * variance)
     epsilon = call.layer.real(1)
+    if (variances + epsilon < 0).any():
+        raise call.layer.malformed(f"a variance and its epsilon, {epsilon:g}, add up to less than 0")
     if not epsilon and not variances.all():  # ncnn divides such a channel by 0.0001
         variances = variances + 1e-8 * (variances == 0)
     return build.add("batch_norm", x, scale, bias, means, variances, epsilon=epsilon)
