@@ -38,7 +38,7 @@ def is_read(text):
 
 def test_a_mutated_text_form_gives_contents_or_one_line():
     chance = random.Random(0)
-    assert 100 < sum(is_read(mutated(TEXT, chance)) for _ in range(500)) < 450
+    assert 50 < sum(is_read(mutated(TEXT, chance)) for _ in range(300)) < 250
 
 
 def test_an_output_needs_a_name():

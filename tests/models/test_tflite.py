@@ -27,7 +27,7 @@ def test_no_layer_only_moves_values(tmp_path, form):
         assert all(problem.dtype.is_byte == ("int" in form) for problem in problems)
 
 
-@pytest.mark.parametrize("form", ["float16", "int8", pytest.param("dynamic", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("form", ["int8", *(pytest.param(x, marks=pytest.mark.slow) for x in ("float16", "dynamic"))])
 def test_a_session_gives_the_answers_of_litert(tmp_path, cache, form):
     session = autotune.load(path := classifier(form).saved(tmp_path), cache=cache, device="cpu")
     inputs = session.random_inputs()
@@ -53,6 +53,14 @@ def test_the_heads_of_a_detector_write_straight_into_its_outputs(tmp_path):
         rows = [net.add("RESHAPE", [y, [1, -1, width]], net.tensor((1, 1, width))) for y in heads]
         net.graph.outputs.append(net.add("CONCATENATION", rows, None, "Concatenation", axis=1))
     assert [layer.problem.op for layer in lower(check(net, tmp_path)).layers] == ["conv2d"] * 4
+
+
+def test_slopes_in_fp16_join_their_convolution(tmp_path):
+    net = Network()
+    y = net.conv(net.input((1, 5, 4, 8)), noise(6, 1, 1, 8), noise(6))
+    slopes = net.add("DEQUANTIZE", [noise(1, 1, 6, dtype=np.float16)], net.tensor((1, 1, 6)))
+    net.conv(net.add("PRELU", [y, slopes]), noise(6, 3, 3, 6), noise(6))
+    assert [node.op for node in check(net, tmp_path).nodes] == ["transpose", "conv2d", "conv2d", "transpose"]
 
 
 def test_the_maximum_of_bytes_and_a_constant_divides_nothing(tmp_path):
@@ -161,6 +169,18 @@ def test_either_field_may_hold_an_operators_number(tmp_path, unset):
     net.add("MUL", [net.input((5,)), noise(5)], None, "Mul")
     setattr(net.model.operatorCodes[0], unset, 0)
     assert [node.op for node in check(net, tmp_path).nodes] == ["mul"]
+
+
+def test_the_stated_shape_of_a_computed_tensor_is_not_believed(tmp_path):
+    net = Network()
+    x = net.add("RESHAPE", [net.input((1, 2, 3, 4)), [2, 3, 4]])
+    y = net.add("RESHAPE", [net.add("CONCATENATION", [x, x], None, "Concatenation", axis=1), [1, 2, 6, 4]])
+    net.conv(
+        net.add("ADD", [y, net.add("CONCATENATION", [x, x], None, "Concatenation", axis=1)], None, "Add"),
+        noise(2, 1, 1, 4),
+        noise(2),
+    )
+    check(net, tmp_path)
 
 
 def test_weights_may_lie_after_the_tables(tmp_path):

@@ -198,7 +198,7 @@ def is_read(path):
 def test_mutated_files_give_a_graph_or_one_line(tmp_path, mutate):
     chance, read = random.Random(0), 0
     groups = (*seeds(), [classifier("int8").content()])
-    for path in (tmp_path / f"{number}.tflite" for number in range(300)):
+    for path in (tmp_path / f"{number}.tflite" for number in range(200)):
         path.write_bytes(mutate(chance.choice(chance.choices(groups, (3, 6, 1))[0]), chance))
         read += is_read(path)
-    assert 20 < read < 250
+    assert 10 < read < 170

@@ -118,7 +118,7 @@ def _unchanged(build: Builder, call: TfliteCall) -> Value:
 def _dequantize(build: Builder, call: TfliteCall) -> Value:
     """Weights stay narrow for a matrix product."""
     integers = call.integers(0, range(len(call.tensor(0).shape))) if call.readers == {"FULLY_CONNECTED"} else None
-    return build.dequantize(*integers) if integers and not call.is_turned else call[0]
+    return build.dequantize(*integers) if integers else call[0]
 
 
 @converts("DENSIFY")
