@@ -23,7 +23,7 @@ from autotune.tuning.measure import probes
 SIZES = tuple(1 << power for power in range(15, 28))  # bytes: from inside L1 to past most last levels
 _READ = DATA / "kernels" / "probes" / "read.c"
 _ROUNDS = 7
-_SIDES = (4096, 768)  # of a product that fills a GPU, or a CPU
+_SIDES = (2048, 768)  # of a product that fills a GPU, or a CPU
 
 
 @dataclass(frozen=True)
