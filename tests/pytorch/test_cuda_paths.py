@@ -59,13 +59,15 @@ def test_each_capture_has_a_thread_and_so_plans_of_cudnn_of_its_own(cache, monke
 
 
 def test_layers_in_a_row_copy_nothing(cache, monkeypatch):
-    layers = [part for _ in range(3) for part in (torch.nn.Conv2d(8, 8, 3), torch.nn.PReLU(8))]
-    module, x = torch.nn.Sequential(*layers, torch.nn.AdaptiveAvgPool2d(1)).eval(), torch.randn(1, 8, 9, 9)
+    """Not where the plan pads its pixels, as it does at 256 channels, nor where only the input tells the format."""
+    nn = torch.nn
+    layers = nn.Conv2d(8, 256, 3), nn.PReLU(256), nn.MaxPool2d(2), nn.Conv2d(256, 8, 1), nn.AdaptiveAvgPool2d(1)
+    module, x = nn.Sequential(*layers).eval(), torch.randn(1, 8, 18, 18)
     graphs = capture_graphs(monkeypatch)
     session = autotune.load(module, cache, "torch:separate", example_inputs=(x,), placement="torch")
     torch.testing.assert_close(session.run({"input": x})["output"], module(x).detach())
     names = graphs[0].names
-    assert names[names.index("convolution") :][:6] == ["convolution", "_prelu_kernel"] * 3
+    assert not {"copy_", "clone"} & set(names[names.index("convolution") : names.index("mean")])
 
 
 def test_fused_tails(cache, monkeypatch, tmp_path):

@@ -1,5 +1,6 @@
 """Runs a segment of a plan in torch."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from ctypes import c_char
@@ -85,6 +86,7 @@ class TorchRunner:
 
     def _layers(self, launches: Sequence[Any], private: frozenset[str]) -> Action:
         """A result that only these layers read is not copied to its buffer, unless it is a part of a larger tensor."""
+        launches = _without_gaps(launches, private)
         kept = _whole_results(launches, private)
         last_uses = {view.buffer: number for number, launch in enumerate(launches) for view in launch.arguments}
         layers = [self._layer(launch, kept) for launch in launches]
@@ -130,13 +132,13 @@ class TorchRunner:
             return lambda _: constant
         own, backwards, wanted, host = _forwards(view), _backwards(view), torch_type(dtype), self._host
         is_in_slot = view.buffer in self._memory.slots and view.buffer not in kept
-        fixed = self._in_slot(view) if is_in_slot else None
+        fixed, strides = self._in_slot(view) if is_in_slot else None, _strides(own)
 
         def read(results: Results) -> Any:
             if view.buffer in kept:
                 whole = results[view.buffer]
                 offset = whole.storage_offset() + own.offset - kept[view.buffer].offset
-                x = whole.as_strided(own.shape, own.strides, offset)
+                x = whole.as_strided(own.shape, strides, offset)
             else:
                 x = fixed if is_in_slot else host[view]
             return (_flipped(x, backwards) if backwards else x).to(wanted)
@@ -150,7 +152,7 @@ class TorchRunner:
                 size = -(-memory.slot_sizes[slot] // 8) * 8  # whole values of any type
                 memory.tensors[slot] = torch.zeros(size, dtype=torch.uint8, device=self._device.address)
         view = _forwards(view)
-        return _typed(memory.tensors[slot], view).as_strided(view.shape, view.strides, view.offset)
+        return _typed(memory.tensors[slot], view).as_strided(view.shape, _strides(view), view.offset)
 
     def _constant(self, view: View, memory_format: str, dtype: DType) -> Any:
         tensors, key = self._memory.tensors, (view, memory_format, dtype)
@@ -161,6 +163,14 @@ class TorchRunner:
             tensor = tensor.to(self._device.address, torch_type(dtype))
             tensors[key] = tensor.contiguous(memory_format=FORMATS[memory_format])
         return tensors[key]
+
+
+def _without_gaps(launches: Sequence[Any], buffers: frozenset[str]) -> list[Any]:
+    """A plan pads some tensors for the CPU's caches, which torch would copy. One with a single view needs none."""
+    views = {view for launch in launches for view in launch.arguments if view.buffer in buffers}
+    counts = Counter(view.buffer for view in views)
+    dense = {v: View.dense(v.buffer, v.shape, v.order, dtype=v.dtype) for v in views if counts[v.buffer] == 1}
+    return [replace(one, arguments=tuple(dense.get(view, view) for view in one.arguments)) for one in launches]
 
 
 def _whole_results(launches: Sequence[Any], buffers: frozenset[str]) -> dict[str, View]:
@@ -192,7 +202,7 @@ def _owned(y: Any, view: View, operands: Sequence[Any], device: str) -> Any:
     is_alike = is_alike and all(size == 1 or wanted == own for size, wanted, own in steps)
     if is_alike and all(x.untyped_storage().data_ptr() != storage for x in operands):
         return y
-    return torch.empty_strided(view.shape, view.strides, dtype=dtype, device=device).copy_(y)
+    return torch.empty_strided(view.shape, _strides(view), dtype=dtype, device=device).copy_(y)
 
 
 def _flipped(x: Any, axes: list[int]) -> Any:
@@ -211,6 +221,15 @@ def _forwards(view: View) -> View:
     return view
 
 
+def _strides(view: View) -> list[int]:
+    """An axis of size 1 gets the stride that it would have if it were longer, by which torch knows channels last."""
+    strides, extent = list(view.strides), 1
+    for axis in reversed(view.order):
+        strides[axis] = extent if view.shape[axis] == 1 else strides[axis]
+        extent = max(extent, strides[axis] * view.shape[axis])
+    return strides
+
+
 def _typed(memory: Any, view: View) -> Any:
     return memory.view(torch_type(view.dtype))
 
@@ -220,4 +239,4 @@ def _on_host(view: View, address: int) -> Any:
     start, span = address + size * (own.offset - view.offset), size * replace(own, offset=0).end
     with torch.inference_mode(False):
         memory = torch.frombuffer((c_char * span).from_address(start), dtype=torch.uint8)
-        return _typed(memory, view).as_strided(own.shape, own.strides)
+        return _typed(memory, view).as_strided(own.shape, _strides(own))
