@@ -121,8 +121,8 @@ def tune(
 
     `inputs` are samples to check the plan on, or a folder of .npy or .npz files. With `precision="auto"` each layer
     gets the fastest number format that keeps the outputs' relative error on them within `tolerance`; `"int16"`,
-    `"int8"`, `"bf16"` or `"fp16"` allows only that format beside fp32. `metric(reference_outputs, outputs)` gives a
-    loss of your own for `tolerance` to bound.
+    `"int8"`, `"bf16"`, `"fp16"` or `"tf32"` allows only that one beside fp32. `metric(reference_outputs, outputs)`
+    gives a loss of your own for `tolerance` to bound.
 
     With an `interval`, in seconds or as text such as `33ms`, plans are judged at one run in that time, idle in between.
 
