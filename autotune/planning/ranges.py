@@ -271,7 +271,8 @@ class _Ranges:
 
     def _last_resort(self, smallest: Mark, lead: Mark, first_tuned: Mark, last: Option) -> list[Option]:
         is_long = self._problem.operator.spatial and (self._room(lead) or 0) >= NEVER_SHORT * _height(lead.pick)
-        if not last.holds or (is_long and all(at(size, first_tuned.sizes) >= 0 for size in last.holds)):
+        expected = (first_tuned.sizes, self._axes.typical)
+        if not last.holds or (is_long and all(at(size, sizes) >= 0 for sizes in expected for size in last.holds)):
             return []
         usual = replace(smallest, pick=default_pick(smallest.problem, self._device), origin="default")
         found = self._with_height(smallest, 1) or (self._runs_open(usual) and self._with_height(usual, 1))

@@ -153,15 +153,16 @@ def test_winograd_layers_share_workspaces_that_grow_with_open_sizes(opencl_machi
     monkeypatch.setattr(
         "autotune.planning.binding.flatten", lambda plan, rest: plans.append(plan) or flatten(plan, rest)
     )
-    text = """(float[1, 64, h, w] x) => (float[1, 96, h, w] y) {
+    text = """(float[1, 64, h, w] x) => (float[1, 8, h, w] y) {
         a = Conv<pads=[1, 1, 1, 1]>(x, first)
-        y = Conv<pads=[1, 1, 1, 1]>(a, second)
+        b = Conv<pads=[1, 1, 1, 1]>(a, second)
+        y = Conv(b, third)
     }"""
     generator = np.random.default_rng(0)
     first, second = (generator.normal(0, 0.04, (outputs, 64, 3, 3)) for outputs in (64, 96))
-    path = saved(model_of(text, first=first, second=second), tmp_path)
+    path = saved(model_of(text, first=first, second=second, third=(8, 96, 1, 1)), tmp_path)
     session = autotune.load(path, cache, "opencl", placement="opencl", axes={"h": "40", "w": "40"})
-    for size in ((23, 30), (61, 47), (2, 3)):
+    for size in ((23, 30), (61, 47), (1, 2)):  # the last has fewer pixels than a tile
         inputs = {"x": generator.normal(size=(1, 64, *size)).astype(np.float32)}
         assert_right(path, inputs, session.run(inputs))
     assert sum(name.startswith("workspace") for name in plans[-1].slots) == 2
