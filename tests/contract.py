@@ -151,6 +151,9 @@ scatter 7x17 9x17 dtype=fp32,int64,fp32
 scatter 2x5x3 2x19x3 axis=1 reduction=add dtype=int32,int8,int32
 nonzero 3x1x7 count=21 dtype=bool layout=cba,ab
 nonzero 4x9 count=5
+top_k 19x37 count=6
+top_k 2x9x3 axis=1 count=9 largest=0 dtype=uint8
+suppress 2x3x70
 uniform scalar to=2,3,5,7 stream=3 dtype=int64 post=log,mul:t
 positions 1 start=-3 count=37 dtype=int64
 copy 2x17x5x7 dtype=uint64 layout=nchw,nhwc

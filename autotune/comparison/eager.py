@@ -116,7 +116,7 @@ def _function(node: Node, constants: Mapping[str, Any]) -> Callable[..., Any]:
             return lambda x, indices: x.gather(p["axis"], indices.long() % x.shape[p["axis"]])
         case "gather":
             return lambda x, indices: x[(slice(None),) * p["axis"] + (indices.long(),)]
-        case "cumsum" | "scatter" | "nonzero" | "uniform":
+        case "cumsum" | "scatter" | "nonzero" | "top_k" | "suppress" | "uniform":
             return partial(FUNCTIONS[p.op], p)
         case "fallback":
             run = p["runs"].open(torch.get_num_threads())

@@ -107,7 +107,11 @@ def _space(family: Family[Any]) -> Space:
 
 
 def has_generic_kernel(problem: Problem) -> bool:
-    return problem.is_fp32 and problem.op not in ("byte_range", "cumsum") and "round_div" not in problem.text
+    return (
+        problem.is_fp32
+        and problem.op not in ("byte_range", "cumsum", "top_k", "suppress")
+        and "round_div" not in problem.text
+    )
 
 
 @lru_cache(maxsize=4096)

@@ -8,7 +8,7 @@ from autotune.graph.editor import pruned
 from autotune.graph.graph import Graph
 from autotune.graph.rewrites import LAYER_BY_LAYER, fuse, simplify
 from autotune.graph.sites import Chooser
-from autotune.ops.problem import SIZE
+from autotune.ops.problem import FAULT, SIZE
 
 
 def outputs_to_read(wanted: Sequence[str], tensors: Collection[str], own: Sequence[str]) -> list[str]:
@@ -26,7 +26,7 @@ def cut(graph: Graph, names: Sequence[str]) -> Graph:
     if not graph.outputs.keys() >= set(names):
         tensors |= _layer_results(graph)
     tensors |= graph.outputs
-    outputs = {name: tensor for name, tensor in graph.outputs.items() if name.startswith(SIZE)}
+    outputs = {name: tensor for name, tensor in graph.outputs.items() if name.startswith((FAULT, SIZE))}
     for name in names:
         if graph.head and name in graph.head.outputs and name not in graph.outputs:
             raise InputError(f"onnxruntime makes {name!r}, so it cannot be cut out beside a layer; name tensors only")

@@ -4,6 +4,7 @@ import numpy as np
 
 from autotune.graph.graph import Graph, Node
 from autotune.ops import Array
+from autotune.ops.operators.rankings import RANKINGS
 from autotune.ops.operators.recurrent import STEPS
 
 ORDINARY = 2.0**40
@@ -12,7 +13,7 @@ LARGE = 1024
 """A shift beyond this rounds away bits of ordinary values, and a factor beyond it magnifies them."""
 
 _COMPARISONS = ("equal", "less", "less_equal", "greater", "greater_equal")
-_DECIDING = ("cast", "floor", "ceil", "trunc", "round", "sign", *_COMPARISONS, "sin", "cos", "fallback")
+_DECIDING = ("cast", "floor", "ceil", "trunc", "round", "sign", *_COMPARISONS, *RANKINGS, "sin", "cos", "fallback")
 """The last bit of a large angle is much of a turn, and another framework's operator may be any of the others."""
 _PRODUCTS = ("conv2d", "matmul", "dense", "matmul_nbits", "attention", "lstm", "gru", "rnn", *STEPS)
 _QUANTISERS = ("saturate", "quantize", "byte_range")

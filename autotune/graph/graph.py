@@ -17,8 +17,11 @@ from autotune.ops.dims import Sizes, at
 from autotune.ops.dtypes import FP32, DType, find_dtype
 from autotune.ops.fallback import Head
 from autotune.ops.noise import noise
+from autotune.ops.operators.loops import LOOPING
 from autotune.ops.operators.uniform import SEED
 from autotune.ops.shapes import check_size
+
+_NEVER_FOLDED = ("dequantize", *LOOPING)
 
 
 @dataclass(frozen=True)
@@ -139,7 +142,7 @@ class Graph:
         """An empty tensor is as well known as a constant, so no layer makes one."""
         if 0 in node.problem.result:
             return np.zeros(node.problem.result)
-        if node.op == "dequantize" or not all(x in self.constants or 0 in self.shapes[x] for x in node.inputs):
+        if node.op in _NEVER_FOLDED or not all(x in self.constants or 0 in self.shapes[x] for x in node.inputs):
             return None
         operands = (self.constants.get(x) for x in node.inputs)
         pairs = zip(operands, node.inputs, strict=True)
@@ -156,7 +159,11 @@ class Graph:
             graph.input(name, tuple(at(size, sizes) for size in self.shapes[name]), self.dtype(name))
         fixed = cache(lambda problem: problem.at(sizes))
         for node in self.nodes:
-            graph.append(replace(node, problem=fixed(node.problem)))
+            problem, inputs = fixed(node.problem), node.inputs
+            if node.op == "store":  # one turn stands for all
+                problem = problem_for("expand", problem.shapes[:1], {"to": problem.result}, [problem.dtype])
+                inputs = inputs[:1]
+            graph.append(replace(node, problem=problem, inputs=inputs))
         return graph
 
     def fresh_name(self, stem: str) -> str:

@@ -13,6 +13,9 @@ from autotune.ops.dims import Scope, most
 from autotune.ops.dtypes import FP32, DType
 from autotune.ops.fallback import Head
 
+CARRIED = "carried:"
+"""Begins the name of a buffer that a loop writes again. Its first layer writes its last row, which gives its size."""
+
 
 @dataclass(frozen=True)
 class Layer:
@@ -56,7 +59,8 @@ class Network:
         """The bytes in each buffer that is not a constant."""
         sizes: dict[str, int] = {}
         for view in (*self.inputs.values(), *self.outputs.values(), *(layer.result for layer in self.layers)):
-            sizes[view.buffer] = most(sizes.get(view.buffer, 0), view.end * view.dtype.bytes)
+            if not (view.buffer.startswith(CARRIED) and view.buffer in sizes):
+                sizes[view.buffer] = most(sizes.get(view.buffer, 0), view.end * view.dtype.bytes)
         return sizes
 
     @cached_property

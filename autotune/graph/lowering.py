@@ -5,11 +5,12 @@ from dataclasses import replace
 
 from autotune.errors import InputError
 from autotune.graph.graph import Graph, Node
-from autotune.graph.layers import Layer, Network
+from autotune.graph.layers import CARRIED, Layer, Network
 from autotune.graph.storage import FEW_CHANNELS, Storage, derived_view
 from autotune.graph.view import View, joined, parts
 from autotune.ops import Problem, make_problem
 from autotune.ops.dims import magnitude
+from autotune.ops.operators.loops import LOOPING
 from autotune.ops.problem import FAULT, SIZE
 from autotune.ops.shapes import CHANNELS_LAST
 
@@ -81,6 +82,8 @@ class _Lowering:
 
     def place(self, node: Node) -> tuple[View, Sources]:
         name, x, sources = node.label or node.name, self.views[node.inputs[0]], self.sources[node.inputs[0]]
+        if node.op in LOOPING:
+            return self.loop(node)
         view = derived_view(node, x)
         if view and not view.runs_backwards:
             return view, sources
@@ -100,6 +103,17 @@ class _Lowering:
         operands = [self.operand(node, index) for index in range(len(node.inputs))]
         sources = frozenset().union(*(read for _, read in operands))
         return target, self.emit(name, node.problem, [view for view, _ in operands], target, sources)
+
+    def loop(self, node: Node) -> tuple[View, Sources]:
+        name, x, sources = node.label or node.name, self.views[node.inputs[0]], self.sources[node.inputs[0]]
+        if node.op == "after":
+            return x, sources
+        if node.op == "carry":
+            memory = self.whole(CARRIED + node.name, node.name)
+            return memory, self.move(name, x, sources, memory.sliced(0, node.problem["rows"] - 1, 1))
+        memory = self.views[node.inputs[1]]
+        row = memory.sliced(0, node.problem["row"], 1).expanded(x.shape)
+        return memory, self.sources[node.inputs[1]] | self.move(name, x, sources, row)
 
     def concatenate(self, node: Node, target: View) -> tuple[View, Sources]:
         axis, views = node.problem["axis"], [self.views[tensor] for tensor in node.inputs]

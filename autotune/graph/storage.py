@@ -14,7 +14,7 @@ from autotune.ops.shapes import CHANNELS_LAST, Order, plain_order
 FEW_CHANNELS = 4
 """An image with no more channels than this fills vectors better along its rows."""
 LINE = 16  # floats in a cache line
-_IN_PLAIN_ORDER = ("matmul", "matmul_nbits", "gather", "nonzero", "fallback", *STEPS)
+_IN_PLAIN_ORDER = ("matmul", "matmul_nbits", "gather", "nonzero", "suppress", "fallback", *STEPS)
 
 
 def derived_view(node: Node, x: View) -> View | None:

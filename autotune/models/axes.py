@@ -148,12 +148,16 @@ class OpenShapes(Scope):
                 try:
                     return read()
                 except InputError as error:
-                    if self.guards and not self._conflict and len(self._tried) < _MOST_GUESSES:
-                        self.prefer(-1 - next(reversed(self.guards)))  # the last comparison may be why
+                    self.doubt_guesses()
                     raise self._blamed(error) from None
             except _ReadAgainError:
                 continue
         raise FixedSizeError("its sizes are bound to one another in too many ways")
+
+    def doubt_guesses(self) -> None:
+        """After an error, for which the last comparison may be the reason."""
+        if self.guards and not self._conflict and len(self._tried) < _MOST_GUESSES:
+            self.prefer(-1 - next(reversed(self.guards)))
 
     def blame(self, excess: int) -> None:
         """The error that follows is of this expression, which should not be above 0."""

@@ -14,13 +14,14 @@ from autotune.graph.editor import pruned
 from autotune.models.axes import GUESS, OpenShapes
 from autotune.models.positions import last_value
 from autotune.native.memory import is_lent
-from autotune.ops import Array, Shape, format_shape
+from autotune.ops import Array, Shape, format_shape, make_problem
 from autotune.ops.catalogue import find_operator
-from autotune.ops.dims import FixedSizeError, agree, are_fixed, is_likely, least, most, typical
+from autotune.ops.dims import FixedSizeError, agree, are_fixed, at, axes_in, is_likely, least, most, stage_of, typical
 from autotune.ops.dtypes import BOOL, FP32, FP64, INT64, DType, TensorType, find_dtype
 from autotune.ops.fallback import joined_layout
+from autotune.ops.operators.loops import LOOPING
 from autotune.ops.operators.uniform import SEED
-from autotune.ops.problem import SIZE
+from autotune.ops.problem import FAULT, SIZE
 from autotune.ops.shapes import broadcast
 
 Value = str | Array
@@ -30,6 +31,10 @@ holds open sizes is an array of objects."""
 
 _ORIGIN = np.zeros(1, np.int64)
 _LAUNCH_LIMIT = 2**31  # a kernel's arguments are int32
+
+
+class DataSizeError(Exception):
+    """A size depends on the data, and this reading has no axes to express that."""
 
 
 class Span(NamedTuple):
@@ -54,7 +59,13 @@ class Builder:
         """The source layer being read: its first node gets this name, and the others get their operator after it."""
         self.arithmetic = FP32
         """The type that it computes in."""
+        self.gate: int = 1
+        """A size that is 1 in a run that takes the branch or the loop being read, and else 0."""
+        self.faults: list[Value] | None = None
+        """Inside a loop, the tensors that are true once this turn has failed."""
         self._makers: dict[str, Node] = {}
+        self._read: dict[tuple[str, int], str] = {}
+        self._nonzero: dict[tuple[str, int], Value] = {}
         self._constants: dict[tuple[int, DType], tuple[Array, str]] = {}  # holding an array keeps its id from reuse
 
     def input(self, name: str, shape: Shape, dtype: Any = FP32) -> Value:
@@ -144,7 +155,8 @@ class Builder:
         if not isinstance(x, str) or x in self.graph.constants:
             return True
         maker = self._makers.get(x)
-        return maker is not None and not maker.problem.is_open and all(map(self.is_stored, maker.inputs))
+        is_plain = maker is not None and not maker.problem.is_open and maker.op not in LOOPING
+        return is_plain and all(map(self.is_stored, self._makers[x].inputs))
 
     def gather(self, x: Value, indices: Value, **attributes: Any) -> Value:
         """Computed indices in fp32, as ncnn has them, stay so."""
@@ -243,13 +255,46 @@ class Builder:
 
     def nonzero(self, x: Value) -> Value:
         """The count of its positions becomes an axis: one for all the layers that ask this of a tensor."""
-        for node in self._makers.values():
-            if node.op == "nonzero" and node.inputs == (x,):
-                return node.name
-        shape, is_set = self.shape(x), self.cast(self.add("equal", self.add("equal", x, 0), 0), INT64)
-        with self.computing_in(INT64):
-            (count,) = self.sizes_in(self.reduce(is_set, "sum", range(len(shape))), typical(math.prod(shape)) // 2 + 1)
-        return self._node("nonzero", [str(x)], {"count": count})
+        if not isinstance(x, str):
+            return np.array(np.nonzero(x), np.int64)
+        if (x, self.gate) not in self._nonzero:
+            shape, is_set = self.shape(x), self.cast(self.add("equal", self.add("equal", x, 0), 0), INT64)
+            with self.computing_in(INT64):
+                total = self.reduce(is_set, "sum", range(len(shape)))
+                (count,) = self.sizes_in(total, typical(math.prod(shape)) // 2 + 1)
+            self._nonzero[x, self.gate] = self._node("nonzero", [x], {"count": count})
+        return self._nonzero[x, self.gate]
+
+    @property
+    def reads_sizes(self) -> bool:
+        return self.axes is not None and self.axes.reads_sizes
+
+    def either(self, options: Sequence[tuple[int, Value]], shape: Shape) -> Value:
+        """The first of these tensors whose gate is 1, which then has this shape. The others are not read, and so not
+        computed."""
+        dtype, size = self.dtype(options[0][1]), math.prod(shape)
+        rows = [self._as_row(x, dtype, gate) for gate, x in options]
+        if options[-1][0] != 1 and (len(options) == 1 or self.gate != 1):  # all the gates may be 0
+            rows.append(self._tensor(self._node("expand", [self._tensor(0, dtype)], {"to": (1, size)}), dtype))
+        if any(self.shape(row)[1] != size for row in rows):
+            rows, count = [self._tensor(self.reshape(row, (math.prod(self.shape(row)),)), dtype) for row in rows], size
+        else:
+            count = 1
+        joined = self._tensor(self._node("concat", rows, {"axis": 0}), dtype)
+        return self.reshape(self.take(joined, 0, Span(0, count)), shape)
+
+    def gated(self, x: Value, otherwise: Array) -> Value:
+        """In a run that leaves out the branch being read, these values stand for it."""
+        return x if self.gate == 1 else self.either([(self.gate, x), (1, otherwise)], self.shape(x))
+
+    def fail_if(self, condition: Value, fault: str) -> None:
+        """The fault follows the layer's name in a run's error."""
+        name = f"{FAULT}layer {self.layer!r} {fault}"
+        name += " " * sum(output.rstrip() == name for output in self.graph.outputs)
+        failed = self.gated(self.reshape(self.cast(condition, BOOL), (1,)), np.zeros(1, bool))
+        self.graph.outputs[name] = self._tensor(failed, BOOL)
+        if self.faults is not None:
+            self.faults.append(failed)
 
     def sizes_in(self, x: Value, guess: int = 4 * GUESS) -> list[int]:
         """The values of a few whole numbers. Those that depend on the data become axes."""
@@ -261,14 +306,38 @@ class Builder:
         is_wider = maker and maker.op == "cast" and maker.problem.dtype is INT64
         if maker and (maker.op == "reshape" or is_wider or (maker.op == "concat" and len(self.shape(x)) == 1)):
             return [size for part in maker.inputs for size in self.sizes_in(part)]
-        assert self.axes
-        row, sizes = self.reshape(x, (count,)), []
-        for place in range(count):
-            name = f"{x}[{place}]" if count > 1 else x
-            if SIZE + name not in self.graph.outputs:
-                self.graph.outputs[SIZE + name] = self._tensor(self.take(row, 0, Span(place, 1)), INT64)
-            sizes.append(self.axes.read_size(name, guess))
-        return sizes
+        row = self.reshape(x, (count,))
+        names = (f"{x}[{place}]" if count > 1 else x for place in range(count))
+        return [self.read_size(self.take(row, 0, Span(i, 1)), guess, name=name) for i, name in enumerate(names)]
+
+    def read_size(self, x: Value, guess: int, *, idle: int | None = None, name: str = "") -> int:
+        """One value as an axis. A run that leaves out the branch being read takes `idle` for it, or a typical size."""
+        if not self.axes or not self.reads_sizes:
+            raise DataSizeError
+        name = name or self._tensor(x, self.dtype(x))
+        name = self._read.setdefault((name, self.gate), name + "'" * sum(name == other for other, _ in self._read))
+        size = self.axes.read_size(name, guess)
+        if SIZE + name not in self.graph.outputs:
+            own = {axis.name: typical(axis.at({})) for axis in axes_in(size) if axis.stage == len(self.axes.read)}
+            otherwise = np.array([at(size, own) if idle is None else idle], object)
+            self.graph.outputs[SIZE + name] = self._tensor(self.gated(self.cast(x, INT64), otherwise), INT64)
+        return size
+
+    def carry(self, x: Value, rows: int = 1) -> Value:
+        """This and the next two are the operators of `ops/operators/loops.py`."""
+        return self._node("carry", [self._as_row(x, self.dtype(x))], {"rows": rows, "number": len(self.graph.shapes)})
+
+    def store(self, x: Value, memory: Value, gate: int, row: int = 0) -> Value:
+        dtype = self.dtype(memory)
+        return self._node("store", [self._as_row(x, dtype, gate), self._tensor(memory, dtype)], {"row": row})
+
+    def after(self, x: Value, earlier: Sequence[Value]) -> str:
+        return str(self._node("after", [self._tensor(y, self.dtype(y)) for y in (x, *earlier)], {}))
+
+    def _as_row(self, x: Value, dtype: DType, count: int = 1) -> str:
+        size = math.prod(self.shape(x))
+        row = self._tensor(self.reshape(self._tensor(x, dtype), (1, size)), dtype)
+        return row if count == 1 else self._tensor(self._node("expand", [row], {"to": (count, size)}), dtype)
 
     def concat(self, parts: Sequence[Value], axis: int) -> Value:
         parts = [part for part in parts if math.prod(self.shape(part))] or parts
@@ -287,7 +356,7 @@ class Builder:
         sides = list(zip(self.shape(x), before, after, strict=True))
         kept = [Span(most(-first, 0), size + least(first, 0) + least(last, 0)) for size, first, last in sides]
         crops = any(span.size != size for span, size in zip(kept, self.shape(x), strict=True))
-        if mode == "constant" and crops and not all(is_likely(1, span.size) for span in kept):
+        if mode == "constant" and crops and not all(is_likely(int(not stage_of(n)), n) for _, n, _ in kept):
             return self.expand(np.asarray(value), [sum(side) for side in sides])
         for axis, span in enumerate(kept):
             x = self.take(x, axis, span._replace(size=max(span.size, 0)))
@@ -304,6 +373,12 @@ class Builder:
         return x
 
     def reduce(self, x: Value, kind: str, axes: Sequence[int]) -> Value:
+        """An axis whose size depends on the data may be empty, so it gets a value that changes nothing."""
+        for axis in (axis for axis in axes if kind != "mean" and stage_of(self.shape(x)[axis])):
+            shape, dtype = [*self.shape(x)], self._type_for([x])
+            shape[axis], empty = 1, np.zeros(0, dtype.numpy)
+            neutral = make_problem("reduce", (1,), axes=0, kind=kind, dtype=dtype).reference(empty)
+            x = self.concat([x, self.expand(neutral, shape)], axis)
         return self.add("reduce", x, axes=axes, kind=kind) if axes else x
 
     def where(self, condition: Value, a: Value, b: Value) -> Value:
@@ -352,7 +427,11 @@ class Builder:
         result = self.graph.add(op, *tensors, name=name, **attributes)
         if result in self.graph.constants:
             return self.graph.constants[result]
-        self._makers[result] = self.graph.nodes[-1]
+        self._makers[result] = node = self.graph.nodes[-1]
+        rule = None if self.faults is None else node.problem.operator.precondition(node.problem)
+        if rule and (tested := tensors[rule.operand]) not in self.graph.constants:
+            bounds = {"first": rule.first, "last": rule.last, "inside": rule.inside}
+            self.fail_if(self._node("check", [tested], bounds), rule.fault)
         return result
 
     def _tensor(self, value: Value | float, dtype: DType) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 
 from autotune.models.builder import Builder, Span, Value
 from autotune.ops import Shape
-from autotune.ops.dims import FixedSizeError, agree, are_fixed, is_likely, least
+from autotune.ops.dims import FixedSizeError, agree, are_fixed, is_likely, least, stage_of
 from autotune.ops.dtypes import FP32, INT64, UINT8
 
 _MAX_POWER = 16
@@ -267,8 +267,12 @@ def span_of(length: int, start: int, end: int, step: int) -> range | Span:
         return range(length)[start:end:step]
     low = -(step < 0)
 
+    takes_best = (
+        step > 0 and start == 0 and stage_of(length) and are_fixed(end) and end > 1
+    )  # of however many were found
+
     def inside(place: int) -> int:
-        if are_fixed(place) and abs(place) > _NEAR:  # both sides of it are likely
+        if are_fixed(place) and (abs(place) > _NEAR or (takes_best and place)):  # both sides of it are likely
             reach = min(abs(place), _FAR)
             offset = length if reach == _FAR else least(reach, length)
             return length - offset + low * (reach == _FAR) if place < 0 else offset + low * (reach == _FAR)

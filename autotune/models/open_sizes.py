@@ -12,7 +12,7 @@ from autotune.models import read_model, read_open
 from autotune.models.axes import OpenShapes
 from autotune.models.ranges import axis_values
 from autotune.ops.dims import FixedSizeError
-from autotune.ops.problem import SIZE
+from autotune.ops.problem import FAULT, SIZE
 
 
 def with_axes(model: Any, input_shapes: Any, axes: Any, outputs: Sequence[str] | None = None) -> Any:
@@ -43,7 +43,7 @@ def read_to_tune(model: Any, shapes: Any, outputs: Sequence[str] | None = None) 
             graph.head
             and not (whole := read_open(model, axes := OpenShapes(graph.input_shapes, open_axes=fixed), outputs)).head
         ):
-            named = {name: tensor for name, tensor in whole.outputs.items() if not name.startswith(SIZE)}
+            named = {name: tensor for name, tensor in whole.outputs.items() if not name.startswith((FAULT, SIZE))}
             sized = pruned(replace(whole.at(axes.typical), outputs=named))
             return replace(sized, types=whole.types, notes=whole.notes, open_axes=graph.open_axes)
     return graph

@@ -86,7 +86,8 @@ def open_words(
         guards += [register for pair in known for register in registers.equality(*pair)]
         head = [registers.fold(_SMALLER, guards), registers.of(stage.arena), registers.of(stage.scratch)]
         body = [[when(opening.whens[at]), 0, *map(registers.of, steps[at])] for at in range(first, end)]
-        stages.append((head, bases.index(stage.output, len(program.inputs)) if number else -1, body))
+        base = bases.index(stage.output, len(program.inputs)) if number else -1
+        stages.append((head, base + (stage.back << 32), body))
     results = [*(size for tensor in program.outputs.values() for size in tensor.shape), *opening.late.values()]
     results += watched
     tail = list(map(registers.of, (*program.slots, *results)))

@@ -112,6 +112,8 @@ class Stage:
     """Where the size that it begins with is read."""
     size: int = 0
     """What that has to be."""
+    back: int = 0
+    """After a loop, the stages of its body. They run again for as long as the size is above 0."""
 
 
 @dataclass(frozen=True)

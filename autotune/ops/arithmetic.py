@@ -2,7 +2,7 @@
 
 from autotune.ops.dtypes import FP32, FP64, INT32
 from autotune.ops.operators.elementwise import TAIL_OPERATORS
-from autotune.ops.operators.scans import SCANS
+from autotune.ops.operators.scans import Scan
 from autotune.ops.problem import Problem
 
 SCALAR_OPERATORS = ("gather", "reduce", "matmul", "check", "uniform", "positions", *TAIL_OPERATORS)
@@ -48,7 +48,7 @@ def is_vector(problem: Problem) -> bool:
 
 
 def is_scan(problem: Problem) -> bool:
-    return problem.op in SCANS and not problem.dtype.is_narrow_float
+    return isinstance(problem.operator, Scan) and not problem.dtype.is_narrow_float
 
 
 def scalar_steps(problem: Problem) -> int:

@@ -22,10 +22,12 @@ from autotune.ops.operators.fused import (
     SelectedPointwise,
 )
 from autotune.ops.operators.gather import Gather
+from autotune.ops.operators.loops import LOOPING
 from autotune.ops.operators.movement import Bitcast, Concat, Expand, Pad, Positions, Reshape, Shuffle, Slice, Transpose
 from autotune.ops.operators.nbits import MatmulNbits
 from autotune.ops.operators.products import Dense, Matmul
 from autotune.ops.operators.quantisation import ByteRange, Dequantize, Quantize
+from autotune.ops.operators.rankings import RANKINGS
 from autotune.ops.operators.recurrent import RECURRENT, STEPS
 from autotune.ops.operators.reductions import Check, LayerNorm, Reduce, Softmax
 from autotune.ops.operators.resize import Resize
@@ -65,6 +67,7 @@ OPERATORS: dict[str, Operator] = {
         Pad("pad"),
         Gather("gather"),
         *SCANS.values(),
+        *RANKINGS.values(),
         Resize("resize"),
         Reduce("reduce"),
         ByteRange("byte_range"),
@@ -85,6 +88,7 @@ _INTERNAL = {
         Dequantize("dequantize"),
         Uniform("uniform"),
         Positions("positions"),
+        *LOOPING.values(),
     )
 }
 

@@ -22,6 +22,7 @@ from autotune.native.program import Address, Copy, Opening, Program, Stage, Step
 from autotune.ops import Array
 from autotune.ops.dims import FixedSizeError, Scope, are_fixed, is_natural, most
 from autotune.ops.dtypes import TensorType
+from autotune.ops.operators.loops import loops_of
 from autotune.ops.problem import SIZE
 from autotune.planning.plan import Plan
 
@@ -137,10 +138,12 @@ def _opening(plan: Plan, axes: Scope, firsts: Sequence[int]) -> Opening:
         for step, (first, end) in zip(plan.steps, itertools.pairwise(firsts), strict=True)
         for _ in range(first, end)
     ]
-    stages, ends = [], [*(first for first, _ in plan.stages[1:]), len(plan.steps)]
+    loops = loops_of(axes)
+    stages, ends = list[Stage](), [*(first for first, _ in plan.stages[1:]), len(plan.steps)]
     for (first, arena), end, (name, size) in zip(plan.stages, ends, [("", 0), *axes.read.items()], strict=True):
         needs = {step.launch.scratch_bytes: None for step in plan.steps[first:end] if isinstance(step, Run)}
-        stages.append(Stage(firsts[first], arena, reduce(most, needs, 0), SIZE + name if name else "", size))
+        output, back = SIZE + name if name else "", len(stages) - loops.get(len(stages), len(stages))
+        stages.append(Stage(firsts[first], arena, reduce(most, needs, 0), output, size, back))
     late = {name: plan.arena[view.buffer] for name, view in plan.outputs.items() if view.buffer in plan.arena}
     caches = tuple((cache.input, cache.output, cache.axis, cache.room, cache.stays) for cache in plan.caches)
     return Opening(tuple(whens), tuple(stages), tuple(axes.guards), late, caches)

@@ -18,7 +18,9 @@ from autotune.native.program import When
 from autotune.ops import Problem
 from autotune.ops.dims import FixedSizeError, Scope, Sizes, typical
 from autotune.ops.formats import has_formats, in_format
+from autotune.ops.operators.loops import loops_of
 from autotune.planning.anchors import anchor_sizes
+from autotune.planning.gates import gated_steps
 from autotune.planning.model import Model
 from autotune.planning.plan import Plan, Planned
 from autotune.planning.ranges import Mark, RangePick, range_pick
@@ -33,7 +35,7 @@ class OpenPlanned(Planned):
 
     def plan(self) -> Plan:
         plan, network = super().plan(), self.network
-        steps = list(plan.steps)
+        steps = list(gated_steps(plan, network))
         for cache in network.caches:
             (copy,) = network.readers[cache.input]
             if network.layers[copy].result.buffer != network.outputs[cache.output].buffer:
@@ -106,9 +108,10 @@ def plan_open(
     work = {problem: typical(problem.flops) * len(layers) for problem, layers in network.distinct.items()}
     heavy, others, usual = HEAVY * sum(work.values()), _other_sizes(axes), Counter(sides.values()).most_common(1)
     picks, made = [], dict[object, RangePick]()
+    has_loops = bool(loops_of(axes))  # transfers know nothing of memory that is written again
     for role, layer in zip(_roles(network), network.layers, strict=True):
         problem = layer.problem
-        side = CPU if problem.falls_back else sides.get(role, usual[0][0] if usual else CPU)
+        side = CPU if problem.falls_back or has_loops else sides.get(role, usual[0][0] if usual else CPU)
         device, marks = lead.machine.devices[side], [mark for mark in known[role] if mark.pick.backend == side]
         if (key := (problem, side, *marks)) not in made:
             own = [found for mark in marks if (found := _as_posed(mark, layer, device))]
@@ -135,9 +138,11 @@ def _as_posed(mark: Mark, layer: Layer, device: Device) -> Mark | None:
 
 
 def _looked_up(problem: Problem, lead: Planned, side: str, axes: Scope, knowledge: Knowledge) -> Mark:
-    """At sizes where none of its tensors is empty. The rest of a slice has values only if one axis alone grows."""
+    """At sizes where none of its tensors is empty. The rest of a slice has values only if one axis alone grows, and
+    the padding of a list only if that is short."""
     usual, longer = dict(axes.typical), {name: 2 * value + 16 for name, value in axes.typical.items()}
-    for sizes in (usual, longer, *(longer | {name: 4 * value} for name, value in longer.items())):
+    each_longer = (longer | {name: 4 * value} for name, value in longer.items())
+    for sizes in (usual, longer, *each_longer, usual | dict.fromkeys(axes.read, 1)):
         with suppress(InputError):
             fixed = problem.at(sizes)
             if all(size > 0 for shape in (fixed.result, *fixed.operands) for size in shape):

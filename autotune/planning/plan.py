@@ -18,6 +18,7 @@ from autotune.graph.sites import Fusions
 from autotune.graph.view import View
 from autotune.ops.arithmetic import reads_bytes
 from autotune.ops.dims import FixedSizeError, Scope, most, stage_of
+from autotune.ops.operators.loops import loops_of
 from autotune.ops.problem import SIZE
 from autotune.planning.memory import ALIGNMENT, Lifetime, arena_offsets, open_offsets, shared_slots
 from autotune.planning.precision import narrowed
@@ -186,6 +187,10 @@ def make_plan(
     host = {name: lifetime for name, lifetime in host.items() if name not in bound}
     for view in (view for view in network.outputs.values() if view.buffer in host):  # copied out after the run
         host[view.buffer] = replace(host[view.buffer], last=len(steps))
+    for end, first in loops_of(network.axes).items() if network.axes else ():
+        for name, life in host.items():  # every turn reads what was made before the loop
+            if life.first < stages[first] <= life.last < stages[end]:
+                host[name] = replace(life, last=stages[end] - 1)
     slots, sizes = shared_slots(device)
     sizes = [-(-size // ALIGNMENT) * ALIGNMENT for size in sizes]  # kernels read whole slices and texels
     plan = Plan(machine, network.inputs, network.outputs, tuple(steps), {}, 0, slots, (*sizes,), flush_period)

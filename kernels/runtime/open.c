@@ -2,6 +2,7 @@
  *
  * All of a plan's numbers are registers. The first are constants, then come the sizes that are given or read, and each
  * of the others is a formula of two before it. A stage is the steps up to the next size that is read from a tensor.
+ * The size after a loop's body says whether its stages run again.
  */
 #include <stdlib.h>
 #include <string.h>
@@ -15,9 +16,11 @@ typedef struct {
     int64_t constants, given, stages, formulas, slots, results, arena_base, longest_step;
 } open_header;
 
-/* Registers, but for the last two. */
+/* Registers, but for the last three. `back` counts the stages of the loop that ends before it, if one does. */
 typedef struct {
-    int64_t guard, arena_bytes, scratch_bytes, size_base, word_count;
+    int64_t guard, arena_bytes, scratch_bytes;
+    int32_t size_base, back;
+    int64_t word_count;
 } open_stage;
 
 struct at_open_plan {
@@ -134,18 +137,30 @@ int at_open_resize(at_open_plan *open, const int64_t *sizes, int64_t *results) {
     return 0;
 }
 
+static const open_stage *stage_after(const open_stage *stage, int count) {
+    while (count--) stage = (const open_stage *)((const int64_t *)(stage + 1) + stage->word_count);
+    return stage;
+}
+
 int at_open_run(at_open_plan *open, void *const *bases, int count, int64_t *results) {
     const open_header *header = open->header;
     const open_stage *stage = (const open_stage *)open->stages;
     if (!open->is_built) return at_fail("a plan with open sizes was run before it was given them");
     int status = at_plan_run(open->plan, bases, count);
-    for (int read = 0; read < header->stages - 1 && !status; read++) {
+    for (int read = 0; read < header->stages - 1 && !status;) {
+        const open_stage *built = stage, *next = stage_after(stage, 1);
         size_t kept = open->values[stage->arena_bytes];
-        stage = (const open_stage *)((const int64_t *)(stage + 1) + stage->word_count);
+        int64_t size = limited(*(const int64_t *)bases[next->size_base]);
         open->is_built = 0;
-        open->values[header->constants + header->given + read] = limited(*(const int64_t *)bases[stage->size_base]);
-        evaluate(open);
-        if (!(status = build(open, stage, kept))) status = at_plan_run(open->plan, bases, count);
+        if (next->back && size > 0) {
+            read -= next->back - 1;
+            stage = stage_after((const open_stage *)open->stages, read);
+        } else {
+            open->values[header->constants + header->given + read++] = size;
+            evaluate(open);
+            stage = next;
+        }
+        if (stage == built || !(status = build(open, stage, kept))) status = at_plan_run(open->plan, bases, count);
     }
     if (header->stages > 1) report(open, results);
     return status;

@@ -158,9 +158,13 @@ def test_sums_products_and_places_of_large_integers(tmp_path, load):
 
 
 def test_results_of_different_types_cross_from_onnxruntime(tmp_path, cache):
-    feeds = {"x": np.array([0.5, 3, -1, 2, 7], np.float32), "ids": 2**40 + np.arange(5)}
-    nodes = [node("TopK", "x k", "best at"), node("Gather", "ids at", "y"), node("Relu", "best", "z")]
-    model = saved(tmp_path / "m.onnx", nodes, feeds, "y z", k=[3])
+    feeds = {"x": np.array([[[0.5, 3, -1, 2, 7]]], np.float32), "ids": 2**40 + np.arange(5)}
+    nodes = [
+        node("MaxPool", "x", "best at", kernel_shape=[2]),
+        node("Gather", "ids at", "y"),
+        node("Relu", "best", "z"),
+    ]
+    model = saved(tmp_path / "m.onnx", nodes, feeds, "y z")
     assert_same(autotune.load(model, cache, "cpu").run(feeds), reference(model, feeds))
 
 

@@ -40,14 +40,14 @@ def served(model, folder, **inputs):
 
 
 def test_neighbours_share_a_session_and_products_stay_ours(tmp_path):
-    text = """(float[2,6] x) => (float[] y, int64[] i) {
-        m = MatMul(x, w)  a = Atan(m)  r = Relu(a)  v, i = TopK(r, k)  n = MatMul(v, u)  s = Sinh(n)  y = Exp(s)
+    text = """(float[2,6] x) => (float[] y, float[] i) {
+        m = MatMul(x, w)  a = Atan(m)  r = Relu(a)  i = Hardmax(r)  n = MatMul(i, u)  s = Sinh(n)  y = Exp(s)
     }"""
-    graph = served(model_of(text, w=(6, 5), k=[3], u=(3, 4)), tmp_path)
-    assert regions(graph) == [("Atan", "Relu", "TopK"), ("Sinh",)]
+    graph = served(model_of(text, w=(6, 5), u=(5, 4)), tmp_path)
+    assert regions(graph) == [("Atan", "Hardmax", "Relu"), ("Sinh",)]
     assert (ops(graph).count("matmul"), ops(graph)[-1]) == (2, "exp")
     assert graph.notes == [
-        "onnxruntime runs 2 layers that cannot be tuned: Atan, Sinh, TopK and 1 other operator next to that"
+        "onnxruntime runs 2 layers that cannot be tuned: Atan, Hardmax, Sinh and 1 other operator next to that"
     ]
 
 
@@ -75,15 +75,15 @@ def test_strings_and_sequences_stay_inside_and_large_integers_cross(tmp_path):
 
 def test_branches_and_loops_read_from_outside(tmp_path):
     text = """(float[2,3] x) => (float[] y, float[] all) {
-        m = MatMul(x, w)  total = ReduceSum<keepdims=0>(m)  positive = Greater(total, zero)
-        chosen = If(positive) <then_branch = a () => (float[] p) { p = Relu(m) },
+        m = MatMul(x, w)  total = ReduceProd<keepdims=0>(m)  positive = Greater(total, zero)
+        chosen = If(positive) <then_branch = a () => (float[] p) { p = Atan(m) },
                                else_branch = b () => (float[] n) { n = Sub(x, zero) }>
         last, all = Loop(three, "", chosen) <body = turn (int64 i, bool c, float[2,3] v)
-            => (bool d, float[2,3] next, float[2,3] each) { d = Identity(c)  next = Add(v, m)  each = Neg(v) }>
+            => (bool d, float[2,3] next, float[2,3] each) { d = Identity(c)  next = Add(v, m)  each = Sinh(v) }>
         y = MatMul(last, w)
     }"""
     graph = served(model_of(text, w=(3, 3), zero=0.0, three=3), tmp_path)
-    assert (regions(graph), graph.head) == ([("If", "Loop")], None)
+    assert (regions(graph), graph.head) == ([("Greater", "If", "Loop", "ReduceProd")], None)
 
 
 def test_a_contrib_operator(tmp_path):

@@ -142,7 +142,7 @@ def test_every_operator_of_an_unfused_graph_is_tested():
     beyond_networks = {op for op, operator in OPERATORS.items() if operator.plain}
     made_by_rewrites = {op for op, operator in OPERATORS.items() if "fused" in type(operator).__module__}
     typed = TAIL_OPERATORS.keys() - ELEMENTWISE.keys() | {"byte_range"}  # written above, or in test_element_types.py
-    typed |= {"scatter", "nonzero"}  # in test_scans.py
+    typed |= {"scatter", "nonzero", "top_k", "suppress"}  # in test_scans.py; a model that suppresses has a head
     assert {op for op, _ in PROBLEMS} >= OPERATORS.keys() - typed - made_by_rewrites - STEPS.keys() - beyond_networks
 
 

@@ -51,7 +51,12 @@ def test_each_index_is_checked_against_its_own_axis(tmp_path, cache):
 
 @pytest.mark.parametrize(
     "text",
-    ["nonzero 3x5 count=4", "nonzero 3x5 count=15", "scatter 4x3 9x3 reduction=min dtype=fp32,int32,fp32"],
+    [
+        "top_k 4x7 axis=0 count=3 largest=0",
+        "nonzero 3x5 count=4",
+        "nonzero 3x5 count=15",
+        "scatter 4x3 9x3 reduction=min dtype=fp32,int32,fp32",
+    ],
 )
 def test_saved_as_onnx(text, tmp_path):
     graph = single_graph(problem := parse_problem(text))

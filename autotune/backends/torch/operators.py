@@ -78,7 +78,7 @@ def _core(p: Problem, settings: Mapping[str, Any], table: Function) -> Function:
             return _pad(p, table)
         case "gather":
             return partial(_gather, p)
-        case "cumsum" | "scatter" | "nonzero":
+        case "cumsum" | "scatter" | "nonzero" | "top_k" | "suppress":
             return partial(FUNCTIONS[p.op], p)
         case "resize":
             return _resize(p, table)

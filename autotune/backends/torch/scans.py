@@ -1,4 +1,4 @@
-"""Running sums, scatters, `nonzero` and random numbers in torch, none of which waits for a value on the device."""
+"""Scans, rankings and random numbers in torch, none of which waits for a value on the device."""
 
 import math
 from typing import Any
@@ -34,9 +34,31 @@ def nonzero(p: Problem, x: Any) -> Any:
     return torch.stack([places // math.prod(x.shape[axis + 1 :]) % size for axis, size in enumerate(x.shape)])
 
 
+def top_k(p: Problem, x: Any) -> Any:
+    """Torch's own leaves equal values in any order."""
+    return x.argsort(dim=p["axis"], descending=p["largest"], stable=True).narrow(p["axis"], 0, p["count"])
+
+
+def suppress(p: Problem, scores: Any, boxes: Any, limits: Any) -> Any:
+    order = scores.argsort(dim=2, descending=True, stable=True)
+    is_kept = (scores.gather(2, order) > limits[1]) | limits[1].isnan()
+    low, high = boxes[:, None].take_along_dim(order[..., None], 2).chunk(2, -1)
+    areas = (high - low).prod(-1)
+    for at in range(scores.shape[2] - 1):
+        own, later = (..., slice(at, at + 1)), (..., slice(at + 1, None))
+        sides = high[*own, :].minimum(high[*later, :]) - low[*own, :].maximum(low[*later, :])
+        shared = sides.prod(-1)
+        covers = (sides > 0).all(-1) & (shared / (areas[own] + areas[later] - shared) > limits[0])
+        is_kept[later] &= ~(covers & is_kept[own])
+    is_kept &= is_kept.cumsum(2) - 1 < limits[2]
+    return ((order + 1) * is_kept).gather(2, is_kept.byte().argsort(dim=2, descending=True, stable=True)).int()
+
+
 def uniform(p: Problem, seed: Any) -> Any:
     places = torch.arange(math.prod(p.result), device=seed.device) + (p["stream"] << 32)
     return fractions(places + seed).float().reshape(p.result)
 
 
-FUNCTIONS: dict[str, Any] = {function.__name__: function for function in (cumsum, scatter, nonzero, uniform)}
+FUNCTIONS: dict[str, Any] = {
+    function.__name__: function for function in (cumsum, scatter, nonzero, top_k, suppress, uniform)
+}

@@ -9,7 +9,7 @@ from autotune.families.common.images import DepthToSpaceItems, InterleaveItems, 
 from autotune.families.common.items import CpuItems, Frame
 from autotune.families.common.reductions import LayerNormItems, RangeItems, ReduceItems, SoftmaxItems
 from autotune.families.common.scalar import ScalarItems
-from autotune.families.common.scan import ScanItems
+from autotune.families.common.scan import RankingItems, ScanItems
 from autotune.families.constraints import ceil_div
 from autotune.families.space import Columns
 from autotune.families.spec import KernelSpec
@@ -41,6 +41,10 @@ class Scalar(ScalarItems, CpuItems):
 
 class Scan(ScanItems, CpuItems):
     """Running sums, scatters and `nonzero`."""
+
+
+class Ranking(RankingItems, CpuItems):
+    """`top_k` and `suppress`."""
 
 
 class Pad(PadItems, CpuItems):

@@ -6,7 +6,7 @@ from autotune.families.common.gather import GatherItems
 from autotune.families.common.images import DepthToSpaceItems, InterleaveItems, ResizeItems
 from autotune.families.common.items import Frame, OpenclItems
 from autotune.families.common.scalar import ScalarItems
-from autotune.families.common.scan import ScanItems
+from autotune.families.common.scan import RankingItems, ScanItems
 from autotune.families.opencl.halves import describe_halves, half_error, half_facts
 from autotune.families.space import Config, Facts
 from autotune.families.spec import KernelSpec
@@ -33,6 +33,10 @@ class Scalar(ScalarItems, OpenclItems):
 
 class Scan(ScanItems, OpenclItems):
     """Running sums, scatters and `nonzero`."""
+
+
+class Ranking(RankingItems, OpenclItems):
+    """`top_k` and `suppress`."""
 
 
 class Pad(PadItems, OpenclItems):

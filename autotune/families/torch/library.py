@@ -15,6 +15,7 @@ from autotune.memo import cached_property
 from autotune.ops import Array, Problem
 from autotune.ops.arithmetic import is_scalar, is_scan, is_vector
 from autotune.ops.operators.elementwise import TAIL_OPERATORS
+from autotune.ops.operators.rankings import RANKINGS
 from autotune.ops.operators.recurrent import STEPS
 from autotune.ops.operators.scans import SCANS
 from autotune.ops.operators.sparse import SPARSE
@@ -45,6 +46,7 @@ class Library(Family[TorchDevice]):
         *STEPS,
         *TAIL_OPERATORS,
         *SCANS,
+        *RANKINGS,
         "check",
         "uniform",
     )

@@ -8,12 +8,23 @@ from autotune.graph.graph import Graph, Node
 from autotune.ops import Problem, Shape, TailOp
 from autotune.ops.arithmetic import can_look_back, is_scalar, is_vector
 from autotune.ops.operators.elementwise import SWAPPED, TAIL_OPERATORS
+from autotune.ops.operators.loops import LOOPING
 from autotune.ops.operators.recurrent import STEPS
 from autotune.ops.shapes import align
 
 LONGEST_TAIL = 8
 """And four times that in a quantised layer, where each of the model's own steps takes several."""
-_WITHOUT_A_TAIL = ("reshape", "transpose", "slice", "expand", "concat", "shuffle", "bitcast", "fallback", *STEPS)
+_WITHOUT_A_TAIL: tuple[str, ...] = (
+    "reshape",
+    "transpose",
+    "slice",
+    "expand",
+    "concat",
+    "shuffle",
+    "bitcast",
+    "fallback",
+)
+_WITHOUT_A_TAIL += (*STEPS, *LOOPING)
 
 
 def _has_tail(node: Node) -> bool:

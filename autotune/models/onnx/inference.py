@@ -31,7 +31,7 @@ _TRIAL_SECONDS = 20
 
 def results_of(flow: Flow, step: Step) -> list[Result] | None:
     """One for each of `step.makes`, or None if the sizes depend on the data or cannot be found."""
-    if any(node.op_type in _SIZED_BY_DATA for node in nested([step.node])) or _may_stop_early(flow, step.node):
+    if any(node.op_type in _SIZED_BY_DATA for node in nested([step.node])) or may_stop_early(flow, step.node):
         return None
     results = _by_rule(flow, step)
     if not results and not are_fixed(*(size for name in step.reads for size in flow.shapes.get(name, ()))):
@@ -61,7 +61,7 @@ def _is_sized_by(node: onnx.NodeProto, computed: set[str]) -> bool:
     return False
 
 
-def _may_stop_early(flow: Flow, node: onnx.NodeProto) -> bool:
+def may_stop_early(flow: Flow, node: onnx.NodeProto) -> bool:
     """Whether it is a loop whose number of turns depends on the data."""
     if node.op_type != "Loop":
         return False

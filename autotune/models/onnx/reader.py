@@ -13,10 +13,12 @@ from autotune.models.onnx.file import OnnxFile
 from autotune.models.onnx.flow import Flow, Step
 from autotune.models.onnx.onnxruntime_parts import INSTALL, OnnxHead, Part, Region, is_installed
 from autotune.models.onnx.partition import partition
+from autotune.models.onnx.subgraphs import NATIVE
 from autotune.models.onnx.types import seen_as
 from autotune.models.onnx.walk import Walk
 from autotune.models.sizes import InputShapes, declared_open, resolve_shapes
 from autotune.ops import Shape, TensorType
+from autotune.ops.dims import FixedSizeError
 
 
 def read_onnx(path: Path, input_shapes: InputShapes | OpenShapes | None = None, wanted: Sequence[str] = ()) -> Graph:
@@ -28,12 +30,14 @@ def read_onnx(path: Path, input_shapes: InputShapes | OpenShapes | None = None, 
     return _read(file, resolve_shapes(file.inputs(), input_shapes), None)
 
 
-def _read(file: OnnxFile, shapes: Mapping[str, Shape], axes: OpenShapes | None) -> Graph:
-    walk = Walk(file, shapes, axes)
+def _read(file: OnnxFile, shapes: Mapping[str, Shape], axes: OpenShapes | None, *, defers: bool = True) -> Graph:
+    walk = Walk(file, shapes, axes, defers=defers and not axes)
     try:
         walk.read(file.graph)
     finally:  # if the walk failed too, this list is the more useful of the two
-        _require_a_way_to_run(walk)
+        _require_a_way_to_run(walk, shapes)
+    if walk.has_deferred and not NATIVE.issuperset(walk.unsupported):  # axes would not help
+        return _read(file, shapes, axes, defers=False)
     if walk.unsupported and axes:
         axes.without_read_sizes()
     outputs = list(declared := file.outputs())
@@ -50,9 +54,20 @@ def _read(file: OnnxFile, shapes: Mapping[str, Shape], axes: OpenShapes | None) 
     return graph
 
 
-def _require_a_way_to_run(walk: Walk) -> None:
+def _runs_with_axes(walk: Walk, shapes: Mapping[str, Shape]) -> bool:
+    """Whether the model has a head only for want of axes for the sizes that depend on its data."""
+    if walk.build.axes or not walk.flow.varying:
+        return False
+    file, axes = walk.flow.file, OpenShapes(shapes, open_axes=dict.fromkeys(shapes, ()))
+    try:
+        return not axes.settle(lambda: _read(file, axes.resolve(file.inputs()), axes)).head
+    except (InputError, FixedSizeError):
+        return False
+
+
+def _require_a_way_to_run(walk: Walk, shapes: Mapping[str, Shape]) -> None:
     subject = repr(str(walk.flow.file.path))
-    if walk.unsupported and not is_installed():
+    if walk.unsupported and not is_installed() and not _runs_with_axes(walk, shapes):
         raise InputError(f"{subject} needs onnxruntime for {_listed(walk.unsupported)}; {INSTALL}")
     if walk.refused:
         first = next(iter(walk.refused.values()))

@@ -20,8 +20,9 @@ from autotune.ops.dims import FixedSizeError, are_fixed, exact_quotient, least, 
 from autotune.ops.dtypes import INT64
 from autotune.ops.shapes import MAX_RANK
 
-_SETTINGS: dict[str, tuple[int, ...]] = {"Slice": (1, 2), "Resize": (3,), "LSTM": (4,), "GRU": (4,), "RNN": (4,)}
-_SETTINGS |= dict.fromkeys(("Reshape", "Expand", "Tile", "Split", "Pad", "OneHot"), (1,))
+_RECURRENT = ("LSTM", "GRU", "RNN")
+_SETTINGS: dict[str, tuple[int, ...]] = {"Slice": (1, 2), "Resize": (3,), **dict.fromkeys(_RECURRENT, (4,))}
+_SETTINGS |= dict.fromkeys(("Reshape", "Expand", "Tile", "Split", "Pad", "OneHot", "TopK"), (1,))
 _SETTINGS["com.microsoft.GroupQueryAttention"] = (6,)
 """The inputs that are sizes."""
 _MOVES = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Concat", "Split", "Slice", "Shape")
@@ -55,7 +56,7 @@ _ALL |= {"ReduceMin": lambda sizes: reduce(least, sizes), "ReduceMax": lambda si
 def result_of(build: Builder, call: OnnxCall) -> Value | None:
     """None for a node that its converter, or ONNX's evaluator, has to take."""
     has_sizes, is_computed = any(map(holds_sizes, call.inputs)), any(isinstance(x, str) for x in call.inputs)
-    reads = is_computed and build.axes is not None and build.axes.reads_sizes
+    reads = is_computed and build.reads_sizes
     if call.op == "Range" and (reads or (has_sizes and not is_computed)):
         return _range(build, call)
     if call.op == "NonZero" and reads and build.shape(call[0]):
@@ -132,7 +133,7 @@ def with_sizes_in_place(build: Builder, call: OnnxCall) -> OnnxCall:
     """The call with expressions where it takes sizes, and with tensors where it takes values."""
     settings, inputs = _SETTINGS.get(call.op, ()), list(call.inputs)
     for place, x in enumerate(inputs):
-        if place in settings and isinstance(x, str) and build.axes and build.axes.reads_sizes:
+        if place in settings and isinstance(x, str) and build.reads_sizes and call.op not in _RECURRENT:
             if are_fixed(count := math.prod(build.shape(x))) and count <= 2 * MAX_RANK:
                 inputs[place] = np.array(build.sizes_in(x), object)
         elif x is not None and holds_sizes(x) and place not in settings and call.op not in _MOVES:

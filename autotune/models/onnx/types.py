@@ -12,7 +12,7 @@ NUMPY_TYPES = {1: "f4", 2: "u1", 3: "i1", 4: "u2", 5: "i2", 6: "i4", 7: "i8", 9:
 
 _TESTS = ("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "IsNaN", "IsInf")
 _FIXED: dict[str, np.dtype] = dict.fromkeys(_TESTS, BOOL)
-_FIXED |= dict.fromkeys(("ArgMax", "ArgMin", "Shape", "Size", "NonZero"), INT64)
+_FIXED |= dict.fromkeys(("ArgMax", "ArgMin", "Shape", "Size", "NonZero", "NonMaxSuppression"), INT64)
 _FIXED |= dict.fromkeys(("MatMulInteger", "ConvInteger"), np.dtype(np.int32))
 _LIKE_INPUT = dict.fromkeys(("CastLike", "Where", "DequantizeLinear", "QLinearConcat", "QLinearWhere"), 1)
 _LIKE_INPUT |= {"OneHot": 2, "GatherBlockQuantized": 2, "MatMulIntegerToFloat": 2, "QLinearConv": 7, "QLinearMatMul": 7}
@@ -78,6 +78,8 @@ def result_type(call: OnnxCall, index: int) -> np.dtype:
             return np.dtype(np.uint8)
         case "LayerNormalization" if index:
             return numpy_type(call.get("stash_type", onnx.TensorProto.FLOAT))
+        case "TopK" if index:
+            return INT64
         case "Dropout" if index:
             return BOOL
     return _FIXED.get(call.op) or call.type_of(_LIKE_INPUT.get(call.kind, 0))

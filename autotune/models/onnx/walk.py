@@ -1,25 +1,27 @@
 """Walks an ONNX graph: constant nodes are evaluated, others are converted, and the rest are noted for onnxruntime."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
 from autotune.models.axes import OpenShapes
-from autotune.models.builder import Builder, Value, holds_sizes
+from autotune.models.builder import Builder, DataSizeError, Value, holds_sizes
 from autotune.models.converters import UnsupportedError, blaming
 from autotune.models.files import check_node_count
 from autotune.models.onnx import messages as onnx
 from autotune.models.onnx.constants import can_evaluate
 from autotune.models.onnx.conversion import call_of, convert
 from autotune.models.onnx.converters import CONVERTERS
-from autotune.models.onnx.file import OnnxFile, node_name, operator_label, with_prefix
+from autotune.models.onnx.file import OnnxFile, node_name, operator_label
 from autotune.models.onnx.flow import Flow, Step
 from autotune.models.onnx.inference import results_of
 from autotune.models.onnx.onnxruntime_parts import OnnxruntimeError
+from autotune.models.onnx.subgraphs import read_if, read_loop
 from autotune.models.onnx.types import is_number, result_type, seen_as
 from autotune.ops import Shape
 
+_WITH_SUBGRAPHS: dict[str, Callable[["Walk", Step], None]] = {"If": read_if, "Loop": read_loop}
 _SHAPE_ONLY = ("Shape", "Size")
 _WEIGHTS = {"Conv": 1, "ConvTranspose": 1, "Gemm": 1, "MatMul": 1, "Gather": 0}
 _MOVES = ("Identity", "Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze")
@@ -43,7 +45,11 @@ def _integer_weights(nodes: Sequence[onnx.NodeProto], outputs: Iterable[str]) ->
 class Walk:
     """If every step is native, `build` holds the whole model. Otherwise the others' results are inputs of it."""
 
-    def __init__(self, file: OnnxFile, input_shapes: Mapping[str, Shape], axes: OpenShapes | None = None) -> None:
+    def __init__(
+        self, file: OnnxFile, input_shapes: Mapping[str, Shape], axes: OpenShapes | None = None, *, defers: bool = False
+    ) -> None:
+        """With `defers`, a node that needs axes to run here goes to the head, which has the model read with them."""
+        self._defers, self.has_deferred = defers, False
         self.flow, self.build = Flow(file), Builder(file.path.stem, axes)
         self.tensors: dict[str, Value] = {}
         self.unsupported: set[str] = set()
@@ -53,7 +59,7 @@ class Walk:
         self._sizes: set[str] = set()
         """The varying values that follow from shapes alone, and would be constants if those were known."""
         for name, shape in input_shapes.items():
-            self._hold(name, self.build.input(name, shape, seen_as(file.input_types[name])), file.input_types[name])
+            self.hold(name, self.build.input(name, shape, seen_as(file.input_types[name])), file.input_types[name])
 
     def read(self, graph: onnx.GraphProto) -> None:
         flow, file = self.flow, self.flow.file
@@ -62,37 +68,46 @@ class Walk:
         wanted = {name for node in nodes for name in node.inputs} | {output.name for output in graph.output}
         weights = _integer_weights([wired.node for wired in nodes], (output.name for output in graph.output))
         for _, read, _, node in nodes:
-            self._visit(Step(node, read, [name in wanted for name in node.output], not weights.isdisjoint(node.output)))
+            self.visit(Step(node, read, [name in wanted for name in node.output], not weights.isdisjoint(node.output)))
 
     def _knows(self, name: str) -> bool:
         return name in self.flow.constants or name in self.tensors or name in self.flow.opaque
 
-    def _visit(self, step: Step) -> None:
+    def visit(self, step: Step) -> None:
         node, flow = step.node, self.flow
         with blaming(f"{node_name(node)!r} ({operator_label(node)})"):
             if not flow.varying.isdisjoint(step.reads):
                 self._pass_over(step)
-            elif node.op_type == "If" and node.input[0] in flow.constants:
-                self._read_branch(step)
-            elif flow.opaque.isdisjoint(step.reads) or (node.op_type in _SHAPE_ONLY and step.reads[0] in flow.shapes):
-                self._convert(step)
+            elif (
+                flow.opaque.isdisjoint(step.reads)
+                or (node.op_type in _SHAPE_ONLY and step.reads[0] in flow.shapes)
+                or (node.op_type == "If" and node.input[0] in flow.constants)
+            ):
+                self._take(step)
             else:
                 self._note_by_name(node)
                 self._hand_over(step)
         check_node_count(len(self.build.graph.nodes))
 
+    def _take(self, step: Step) -> None:
+        label = operator_label(step.node)
+        try:
+            _WITH_SUBGRAPHS.get(label, Walk._convert)(self, step)
+        except (UnsupportedError, DataSizeError) as error:
+            self.unsupported.add(f"{label} {error}".strip())
+            if label in _WITH_SUBGRAPHS and self.build.axes:
+                self.build.axes.without_read_sizes()
+            is_deferred = self._defers and isinstance(error, DataSizeError)
+            self.has_deferred |= is_deferred
+            self._hand_over(step, is_deferred)
+
     def _convert(self, step: Step) -> None:
         node, flow, count = step.node, self.flow, len(self.build.graph.nodes)
         call = call_of(flow, step, self.tensors)
-        try:
-            results = convert(self.build, node, call)
-        except UnsupportedError as error:
-            self.unsupported.add(f"{operator_label(node)} {error}".strip())
-            self._hand_over(step)
-            return
+        results = convert(self.build, node, call)
         for index, (name, value) in enumerate(zip(node.output, results, strict=False)):
             if isinstance(value, str):
-                self._hold(name, value, result_type(call, index))
+                self.hold(name, value, result_type(call, index))
             else:
                 flow.constants[name] = value
                 if holds_sizes(value) or (
@@ -103,14 +118,18 @@ class Walk:
             step.multiplies = any(added.problem.flops for added in self.build.graph.nodes[count:])
             flow.record(step)
 
-    def _hold(self, name: str, tensor: Value, dtype: np.dtype) -> None:
-        self.tensors[name], self.flow.shapes[name], self.flow.types[name] = tensor, self.build.shape(tensor), dtype
+    def hold(self, name: str, tensor: Value, dtype: np.dtype) -> None:
+        self.flow.types[name] = dtype
+        if isinstance(tensor, str):
+            self.tensors[name], self.flow.shapes[name] = tensor, self.build.shape(tensor)
+        else:
+            self.flow.constants[name] = tensor
 
-    def _hand_over(self, step: Step) -> None:
+    def _hand_over(self, step: Step, is_deferred: bool = False) -> None:
         flow, graph = self.flow, self.build.graph
         step.native = False
         try:
-            results = results_of(flow, step)
+            results = None if is_deferred else results_of(flow, step)
         except OnnxruntimeError as error:
             results = None
             self.refused[operator_label(step.node)] = error
@@ -120,7 +139,7 @@ class Walk:
             flow.opaque.update(step.makes)
         for name, result in zip(step.makes, results or (), strict=False):
             if result:
-                self._hold(name, self.build.input(graph.fresh_name(name), result[0], seen_as(result[1])), result[1])
+                self.hold(name, self.build.input(graph.fresh_name(name), result[0], seen_as(result[1])), result[1])
             if not result or not is_number(result[1]):
                 flow.opaque.add(name)
 
@@ -140,12 +159,3 @@ class Walk:
         """With its inputs out of reach, a node can still be found unsupported by name."""
         if operator_label(node) not in CONVERTERS:
             self.unsupported.add(operator_label(node))
-
-    def _read_branch(self, step: Step) -> None:
-        """Exporters guard a squeeze or a resize with a test of a shape, which is known here."""
-        node = step.node
-        chosen = "then_branch" if self.flow.constants[node.input[0]].item() else "else_branch"
-        branch = with_prefix({attribute.name: attribute.g for attribute in node.attribute}[chosen], f"{step.makes[0]}/")
-        self.read(branch)
-        for name, output in zip(node.output, branch.output, strict=True):
-            self._visit(Step(onnx.helper.make_node("Identity", [output.name], [name]), [output.name], [True]))

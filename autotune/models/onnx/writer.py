@@ -66,6 +66,7 @@ _WRITERS: dict[str, Callable[[Writer, Node], None]] = {
     "cumsum": reductions.cumsum,
     "scatter": movement.scatter,
     "nonzero": movement.nonzero,
+    "top_k": movement.top_k,
     "uniform": elementwise.uniform,
     "layer_norm": reductions.layer_norm,
     "silu": elementwise.silu,

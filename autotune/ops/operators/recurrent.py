@@ -14,13 +14,14 @@ from autotune.ops.dtypes import FP32, INT8, DType
 from autotune.ops.problem import Array, Operator, Problem
 from autotune.ops.shapes import Shape
 
-_COMMON = {"hidden": integer(), "direction": option("forward", "reverse", "bidirectional")}
+DIRECTIONS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
+"""For each direction, whether it runs backwards in time."""
+_COMMON = {"hidden": integer(), "direction": option(*DIRECTIONS)}
 _NARROW = (FP32, INT8, FP32, FP32)
 
 
 def directions(problem: Problem) -> tuple[bool, ...]:
-    """For each direction, whether it runs backwards in time."""
-    return {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}[problem["direction"]]
+    return DIRECTIONS[problem["direction"]]
 
 
 def _sigmoid(x: Array) -> Array:

@@ -51,7 +51,7 @@ class Reduce(Operator):
 
 
 class Check(Operator):
-    """Whether a precondition fails. No graph holds one: lowering adds it, with an output of its own."""
+    """Whether a precondition fails. Lowering adds one, with an output of its own, and a loop ends by one."""
 
     attributes = {"first": integer(least=None), "last": integer(least=None), "inside": flag(True)}
     takes = "integers"

@@ -196,6 +196,11 @@ def _cumsum(g: Generator) -> Drawn:
     return shapes, attributes | {name: g.random() < 0.4 for name in ("exclusive", "reverse")}
 
 
+def _top_k(g: Generator) -> Drawn:
+    (shape,), attributes = _softmax(g)
+    return [shape], attributes | {"count": _whole(g, 1, shape[attributes["axis"]]), "largest": g.random() < 0.7}
+
+
 def _scatter(g: Generator) -> Drawn:
     (shape,), attributes = _softmax(g)
     attributes |= {"reduction": one_of(g, "none", "none", "add", "mul", "max", "min"), "dtype": [FP32, INT64, FP32]}
@@ -279,6 +284,8 @@ _DRAWS: dict[str, Callable[[Generator], Drawn]] = {
     "cumsum": _cumsum,
     "scatter": _scatter,
     "nonzero": lambda g: ([_tensor(g)], {"count": size(g, 96)}),
+    "top_k": _top_k,
+    "suppress": lambda g: ([(size(g, 3), size(g, 19), size(g, 200))], {}),
     "resize": _resize,
     "reduce": _reduce,
     "byte_range": lambda g: ([_tensor(g, 2)], {"apart": one_of(g, (), (0,), (1,), (0, 1))}),

@@ -9,6 +9,7 @@ from autotune.models import formulas
 from autotune.models.builder import Builder, Value
 from autotune.models.converters import UnsupportedError
 from autotune.models.onnx.call import OnnxCall, converts
+from autotune.models.onnx.converters.volumes import in_three_dimensions
 from autotune.models.windows import conv_transpose, halved, same_totals, spans
 from autotune.ops import Array
 from autotune.ops.dtypes import FP32
@@ -53,6 +54,8 @@ def geometry(call: OnnxCall, image: Sequence[int], kernel: Sequence[int]) -> dic
 
 @converts("Conv")
 def _conv(build: Builder, call: OnnxCall) -> Value:
+    if len(build.shape(call[0])) == 5:
+        return in_three_dimensions(build, call)
     x, weights, bias = as_image(build, call[0]), as_image(build, call[1]), call.optional(2)
     if not build.is_stored(weights):
         raise UnsupportedError("with computed weights")
@@ -63,6 +66,8 @@ def _conv(build: Builder, call: OnnxCall) -> Value:
 
 @converts("MaxPool", "AveragePool")
 def _pool(build: Builder, call: OnnxCall) -> Value:
+    if len(build.shape(call[0])) == 5:
+        return in_three_dimensions(build, call)
     x, kernel = as_image(build, call[0]), _pair(call.attributes["kernel_shape"], 1)
     attributes = geometry(call, build.shape(x)[2:], kernel)
     attributes |= {"kernel": kernel, "ceil_mode": bool(call.get("ceil_mode")) and not _is_same(call)}
@@ -88,6 +93,8 @@ def _transposed_filters(build: Builder, weights: Value, groups: int) -> tuple[Ar
 
 @converts("ConvTranspose")
 def _conv_transpose(build: Builder, call: OnnxCall) -> Value:
+    if len(build.shape(call[0])) == 5:
+        return in_three_dimensions(build, call)
     x, bias, groups = as_image(build, call[0]), call.constant(2, "bias"), call.get("group", 1)
     if not build.is_stored(call[1]):
         raise UnsupportedError("with computed weights")

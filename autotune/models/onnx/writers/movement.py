@@ -63,6 +63,12 @@ def scatter(writer: Writer, node: Node) -> None:
     writer.finish(node, "ScatterElements", x, indices, updates, **dict(node.problem.attributes))
 
 
+def top_k(writer: Writer, node: Node) -> None:
+    problem, (x,) = node.problem, writer.operands(node)
+    writer.step("TopK", x, writer.integers(problem["count"]), axis=problem["axis"], largest=int(problem["largest"]))
+    writer.nodes[-1].output.append(writer.tensor(node.name))
+
+
 def nonzero(writer: Writer, node: Node) -> None:
     count, found = node.problem["count"], writer.step("NonZero", *writer.operands(node))
     padded = writer.step("Pad", found, writer.integers(0, 0, 0, count))

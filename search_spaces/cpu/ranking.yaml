@@ -1,0 +1,1 @@
+include: [_lanes, _threads]
