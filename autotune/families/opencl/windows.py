@@ -60,8 +60,8 @@ class _Windows(Windows, Family[OpenclDevice]):
             inputs = np.minimum((mr - 1) * columns.stride + columns.span, mr * columns.kernel)
             work += rows.kernel * (inputs * reading + columns.kernel * (has_weights * load + mr * lanes))
             work += mr * (load + lanes) * (1 + len(problem.post) / 2)
-            held = np.maximum(held, (mr + inputs + has_weights * columns.kernel) * lanes)
-        return work * costs.spilling(held + 12, device)
+            held = np.maximum(held, (mr + inputs + columns.kernel) * lanes)
+        return work * costs.spilling(held + 24, device)
 
     def input(self, spec: KernelSpec) -> None:
         x, device = spec.layer.operands[0], spec.device
