@@ -77,9 +77,8 @@ HELPER void finish(ARGUMENTS, TOTALS total, idx p, idx group, idx within) {
     idx c = group * N + within;
 #endif
 #if KEEPS_SUMS
-    int lanes[LANES];
-    VSTORE(total, lanes);
-    for (int l = 0; l < LANES_FROM(within); l++) y[Y_AT(p) + (c + l) * Y_STEP] = lanes[l];
+#define STORE_SUM(count, l, member) l < count ? (void)(y[Y_AT(p) + (c + l) * Y_STEP] = total member) : (void)0
+    EACH_LANE(STORE_SUM, LANES_FROM(within));
 #else
     STORE(total, p, c, LANES_FROM(within));
 #endif

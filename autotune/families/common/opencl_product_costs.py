@@ -72,13 +72,9 @@ def _registers(product: Product, c: Columns) -> Array:
     width, are_halves = c["nv"] * c["lanes"], c["math"] == "half"
     factors = c["mr"] * c["kv"] * (1 + c["broadcast"]) + width
     fetched = c["stage"] * (c["mr"] / c["group_columns"] + width / c["group_rows"])
-    addresses = np.where(c["stage"], 0, 2 * c["mr"]) + (product.taps > 1) * np.where(c["input"] == "buffer", 10, 6)
-    return (
-        c["mr"] * width * np.where(are_halves, 1.5, 1)
-        + (factors + fetched) / (1 + are_halves)
-        + addresses
-        + np.where(c["split_k"] > 1, 17, 13)
-    )
+    window = np.where(c["input"] == "buffer", 8, 4) if product.taps > 1 else 0
+    addresses = np.where(c["stage"], 0, 2 * c["mr"]) + window + np.where(c["split_k"] > 1, 19, 15)
+    return c["mr"] * width * np.where(are_halves, 1.5, 1) + (factors + fetched) / (1 + are_halves) + addresses
 
 
 def _on_gpu(product: Product, device: OpenclDevice, c: Columns, is_padded: bool, beside: int = 0) -> Array:
@@ -115,8 +111,10 @@ def _on_gpu(product: Product, device: OpenclDevice, c: Columns, is_padded: bool,
         product.groups * ceil_div(product.outputs, width * together) * together,
         ceil_div(product.pixels, c["mr"]),
     )
-    alone = np.where(is_staged, np.maximum(work, turns * LATENCY) + turns * BARRIERS, work + turns * LATENCY)
+    serial = 2 * work  # by itself a wave waits for its own results about half of the time
+    alone = np.where(is_staged, np.maximum(serial, turns * LATENCY) + turns * BARRIERS, serial + turns * LATENCY)
     cycles = costs.in_groups(c, device, columns, rows, work, alone + 10 * c["split_k"])
+    cycles *= np.where(c["kv"] == 1, 1.3, 1)  # a scalar load fetches a whole sector too
     # Where its rows cannot be aligned, a 2D image is a copy.
     copying = (c["input"] == "plane") * LAUNCH * (0.2 if device.image_pitch else 1.5)
     moved = (2 if device.precision == "fp16" else 4) * product.groups * product.depth * product.outputs
