@@ -1,0 +1,81 @@
+"""Sentence embeddings from a threaded server. All threads share one session, and each run has its own length.
+
+    python examples/embeddings.py minilm.onnx vocab.txt --port 8000
+    curl -d 'A sentence to embed.' http://127.0.0.1:8000
+
+The model is an uncased BERT, such as all-MiniLM-L6-v2, and its vocabulary has a token on each line.
+"""
+
+import argparse
+import json
+import re
+import unicodedata
+from collections.abc import Iterator
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import numpy as np
+
+import autotune
+from autotune.errors import InputError
+
+MOST_BYTES, LONGEST_WORD = 100_000, 100
+
+
+def pieces(word: str, vocabulary: dict[str, int]) -> list[str]:
+    """WordPiece: the longest that is known, again and again."""
+    found: list[str] = []
+    while word:
+        mark = "##" if found else ""
+        length = next((n for n in range(len(word), 0, -1) if mark + word[:n] in vocabulary), 0)
+        if not length:
+            return ["[UNK]"]
+        found.append(mark + word[:length])
+        word = word[length:]
+    return found
+
+
+def tokens(text: str, vocabulary: dict[str, int]) -> Iterator[str]:
+    plain = "".join(c for c in unicodedata.normalize("NFD", text.lower()) if not unicodedata.combining(c))
+    yield "[CLS]"
+    for word in re.findall(r"[^\W_]+|\S", plain):
+        yield from pieces(word, vocabulary) if len(word) <= LONGEST_WORD else ["[UNK]"]
+    yield "[SEP]"
+
+
+def embed(session: autotune.Session, vocabulary: dict[str, int], text: str) -> list[float]:
+    ids = np.array([[vocabulary[token] for token in tokens(text, vocabulary)]])
+    inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+    states, *_ = session.run({name: inputs[name] for name in session.inputs}).values()
+    mean = states[0].mean(0)
+    return (mean / np.linalg.norm(mean)).tolist()
+
+
+def server_for(model: str, vocabulary_file: Path, port: int) -> ThreadingHTTPServer:
+    session = autotune.load(model, threads=1)  # so each request has a core to itself
+    lines = vocabulary_file.read_text(encoding="utf-8").split("\n")
+    vocabulary = {token: number for number, token in enumerate(lines)}
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self) -> None:
+            try:
+                if not 0 <= (size := int(self.headers.get("Content-Length", 0))) <= MOST_BYTES:
+                    raise ValueError(f"give at most {MOST_BYTES} bytes")
+                status, answer = 200, {"embedding": embed(session, vocabulary, self.rfile.read(size).decode())}
+            except (ValueError, InputError) as error:
+                status, answer = 400, {"error": str(error)}
+            self.send_response(status)
+            self.send_header("Content-Type", "application/json")
+            self.end_headers()
+            self.wfile.write(json.dumps(answer).encode())
+
+    return ThreadingHTTPServer(("127.0.0.1", port), Handler)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("model")
+    parser.add_argument("vocabulary", type=Path)
+    parser.add_argument("--port", type=int, default=8000)
+    arguments = parser.parse_args()
+    server_for(arguments.model, arguments.vocabulary, arguments.port).serve_forever()
