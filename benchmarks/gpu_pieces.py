@@ -246,7 +246,7 @@ def tests(request: Request, backend: str) -> Answer:
         sys.executable,
         "-m",
         "pytest",
-        "-q",
+        "-v",
         "--tb=short",
         "-p",
         "no:cacheprovider",
