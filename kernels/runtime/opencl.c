@@ -46,7 +46,6 @@ typedef struct {
     FUNCTIONS(DECLARE)
     void *device, *context;
     void *plain, *profiled; /* profiling slows some drivers, so only commands that ask for an event pay for it */
-    int profiled_in_use;
 } opencl;
 
 static int check(int status, const char *action) {
@@ -86,9 +85,13 @@ static int has_extension(opencl *cl, const char *name) {
     return 0;
 }
 
+static _Thread_local int is_profiling; /* this thread's commands since its last wait; a run has only one kind */
+
+static void *current_queue(opencl *cl) { return is_profiling ? cl->profiled : cl->plain; }
+
 static void *queue_for(opencl *cl, void **event) {
-    if (event) cl->profiled_in_use = 1;
-    return event ? cl->profiled : cl->plain;
+    is_profiling = event != NULL;
+    return current_queue(cl);
 }
 
 #include "opencl_images.h"
@@ -263,14 +266,14 @@ static int opencl_copy(at_queue *queue, int to_device, void *buffer, void *host,
 
 static int opencl_flush(at_queue *queue) {
     opencl *cl = (opencl *)queue;
-    return check(cl->Flush(cl->plain), "flushing the queue");
+    return check(cl->Flush(current_queue(cl)), "flushing the queue");
 }
 
 static int opencl_finish(at_queue *queue) {
     opencl *cl = (opencl *)queue;
-    int status = cl->profiled_in_use ? cl->Finish(cl->profiled) : 0;
-    cl->profiled_in_use = 0;
-    return check(status ? status : cl->Finish(cl->plain), "waiting for the device");
+    int status = cl->Finish(current_queue(cl));
+    is_profiling = 0;
+    return check(status, "waiting for the device");
 }
 
 static double opencl_event_seconds(at_queue *queue, void *event, double *moments) {

@@ -8,7 +8,7 @@
  *   WAIT_US         Added to each wait: clFinish, clWaitForEvents, and a blocking read, write or map
  *   WAIT_OVERLAPS   If set, that delay comes first, and the device works on meanwhile
  *   MISCOMPILES     Kernels whose names begin so are built to do nothing
- *   LOG             A file that gets a line for each thing that is slow on a phone
+ *   LOG             A file that gets a line for each thing that is slow on a phone; with LOG_WAITS, for waits too
  *
  * A kernel is compiled by clCreateKernel, and a binary holds only those that have been. A binary of another VERSION
  * ends the process. With one of the next two, the device's time is made up, and a kernel object computes only at its
@@ -184,6 +184,7 @@ static void sleep_until(double moment) {
 
 static word waited(function *call, WORDS) {
     double delay = 1e-6 * NUMBER(WAIT_US), before = TEXT(WAIT_OVERLAPS, NULL) ? delay : 0;
+    if (TEXT(LOG_WAITS, NULL)) note("wait");
     sleep_until(now() + before);
     word result = call(ALL);
     sleep_until((busy_until > now() ? busy_until : now()) + delay - before);

@@ -115,3 +115,20 @@ def test_a_small_layer_on_a_driver_that_waits_and_idles(mock_driver):
     code = "from mock_driver import recorded_seconds; print(recorded_seconds())"
     assert 70e-6 < float(mock_driver.python("-c", code, **settings).stdout) < 200e-6
     assert "property 0x40c2 0x40c3" in mock_driver.events()
+
+
+TRACE = """
+import os, autotune
+from networks import small_network
+session = autotune.load(graph := small_network(), placement="opencl", shipped=False)
+outputs = session.run(inputs := graph.random_inputs())  # the plan keeps pointing at both
+os.environ["MOCK_CL_LOG_WAITS"] = "1"
+session._runner.bound.steps.trace()
+del os.environ["MOCK_CL_LOG_WAITS"]
+"""
+
+
+@pytest.mark.slow
+def test_a_traced_run_waits_once_as_any_other_does(mock_driver):
+    mock_driver.python("-c", TRACE)
+    assert mock_driver.events().count("wait") == 1
