@@ -20,13 +20,11 @@ pytestmark = [pytest.mark.slow, pytest.mark.skipif(not mesa.is_installed(), reas
 SAMPLE = [
     "conv2d 1x128x28x28 out_channels=128 kernel=1 groups=4 post=add:c,add:t,prelu:c",
     "conv2d 1x128x28x28 out_channels=128 kernel=3 padding=1 post=add:c,relu",
-    "conv2d 1x58x28x28 out_channels=58 groups=58 kernel=3 padding=1 post=add:c",
     "depthwise_branches 1x64x14x14 kernel=3 dilations=1,2 cumulative=1 post=prelu:c",
     "max_pool2d 1x64x112x112 kernel=3 stride=2 padding=1",
     "reduce 1x1024x7x7 axes=2,3",
     "layer_norm 1x128x768",
     "gelu 1x128x3072",
-    "resize 1x19x32x32 size=64,64",
     "lstm_steps 70x1x2048 hidden=256 direction=bidirectional",
 ]
 

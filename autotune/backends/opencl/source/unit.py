@@ -18,6 +18,9 @@ _ABBREVIATIONS = {
     "HELPER": "static inline __attribute__((always_inline))",
     "UNROLL": '_Pragma("unroll")',
     "ROLLED": '_Pragma("unroll 1")',
+    "INPUT": "__global const float",
+    "ID_0": "(idx)get_global_id(0)",
+    "ID_1": "(idx)get_global_id(1)",
 }
 
 
