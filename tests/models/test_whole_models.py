@@ -225,7 +225,20 @@ def test_a_loop_in_a_library_and_in_a_bundle(tmp_path, cache):
     expected = run_onnxruntime(path, inputs)
     options = ["--model", path, "--cache", cache]
     assert run(["tune", *map(str, options), "--budget", "1", "--device", "cpu"]) == 0
-    assert run(["cache", "export", *map(str, options), "--with-weights", "--output", str(tmp_path / "all.atc")]) == 0
+    assert (
+        run(
+            [
+                "cache",
+                "export",
+                *map(str, options),
+                "--with-weights",
+                "--no-binaries",
+                "--output",
+                str(tmp_path / "all.atc"),
+            ]
+        )
+        == 0
+    )
     assert_alike(autotune.load(tmp_path / "all.atc", device="cpu").run(inputs), expected)
 
     built = libraries.build(libraries.export(path, tmp_path / "library", cache))
