@@ -18,7 +18,7 @@ from autotune.reports.tables import table
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 import mesa
 
-TOGETHER = 24
+TOGETHER = 12
 
 
 def check(gpu: str, arguments: argparse.Namespace) -> bool:
