@@ -147,7 +147,7 @@ def test_a_new_driver_makes_decisions_stale_and_drops_binaries(tuned, tuned_on_o
     assert OpenclBackend().toolchain(new) != OpenclBackend().toolchain(old)
     picker = autotune.Picker(tuned_on_opencl, "opencl")
     picker.choose(*LAYER)
-    assert picker.stats()["reasons"] == {"the driver has changed to 99.0": 1}
+    assert picker.stats()["reasons"] == {f"the driver has changed to 99.0 ({new.version})": 1}
 
 
 def test_a_stored_work_group_above_the_limit_is_not_used(tuned, tuned_on_opencl, opencl_machine, monkeypatch, cache):

@@ -298,12 +298,12 @@ def test_a_table_of_blocks_stays_packed(bits, w, z, tmp_path):
     ],
     ids=["8-bit floats", "QDQ in 3 dimensions", "QLinearConv in 3 dimensions"],
 )
-def test_other_forms_fall_back(body, zero, tmp_path):
+def test_other_forms_run_and_only_8_bit_floats_fall_back(body, zero, tmp_path):
     given = {"s": 0.031, "z": zero, "v": np.int8(0), "w": values("i1", 2, 2, 2, 2, 2, reach=(-9, 9))}
     path = saved(model_of(f"(float[1,2,3,4,5] x) => (float[] y) {{ {body} }}", 21, **given), tmp_path)
     inputs = (graph := read_model(path)).random_inputs()
     found = autotune.load(graph, tmp_path / "none.atc", device="cpu").run(inputs)["y"]
-    assert "onnxruntime runs 1 layer" in graph.notes[0]
+    assert ["onnxruntime runs 1 layer" in note for note in graph.notes] == [True] * (zero.dtype == float8_e4m3fn)
     assert_within_a_step(found, run_onnxruntime(path, inputs, False)["y"], 0.031)
 
 

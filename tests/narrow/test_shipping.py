@@ -113,7 +113,7 @@ def test_a_server_passes_it_on(tuned, call, expected, tmp_path, monkeypatch):
     with in_thread(tmp_path / "served.atc") as server:
         call("cache", "push", server.url, "--cache", tuned.cache)
         call("cache", "pull", server.url, "--cache", pulled := tmp_path / "pulled.atc")
-        assert ", auto</td>" in (page := server.get("/").text) and "<td>tuned</td>" in page
+        assert ", auto</td>" in (page := server.get("/").text) and "<td>not searched</td>" in page
         choice = server.post("/v1/choose", json={"op": "matmul", "shape": [8, 64, 64], "precision": "auto"}).json()
         assert "arithmetic" not in choice["problem"]
     theirs, ours = Store(pulled).read(), Store(tuned.cache).read()
