@@ -52,6 +52,11 @@ class OpenPlanned(Planned):
         return sorted({name for pick in picks for name in pick.family.features(pick.config)})
 
     @property
+    def is_stale_beside(self) -> bool:
+        marks = (option.mark for pick in self._picks for option in pick.options)
+        return any(mark.origin == "stale" and mark.pick.backend != CPU for mark in marks)
+
+    @property
     def _picks(self) -> list[RangePick]:
         return [pick for pick in self.decisions.picks if isinstance(pick, RangePick)]
 

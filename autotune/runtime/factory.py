@@ -196,9 +196,8 @@ class SessionFactory:
         if not runner.bound.program.slots:
             return planned, runner
         sizes = planned.network.axes.typical if planned.network.axes else {}
-        typical = planned.at(sizes) if isinstance(planned, OpenPlanned) else planned
         builder, contents = Builder(planned.machine, self.sources), self.knowledge.contents
-        check = DriverCheck.of(runner.bound.program, builder, self.sources, contents, is_stale=typical.is_stale_beside)
+        check = DriverCheck.of(runner.bound.program, builder, self.sources, contents, is_stale=planned.is_stale_beside)
         if not check or (verdict := check.verdict) == AGREES:
             return planned, runner
         if not verdict:
