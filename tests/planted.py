@@ -33,6 +33,8 @@ def plant_faulty(monkeypatch, folder, backend, faults):
             launched=dict.fromkeys(real.space.launched, (1,)),
         )
 
+        facts = real.facts
+
         def estimate(self, problem, device, c):
             lowest = real.estimate(problem, device, real.points(problem, device).columns).min()
             return np.full(len(c["lanes"]), 1.001 * lowest)

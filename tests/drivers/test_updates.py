@@ -51,7 +51,7 @@ def shipped(installed_opencl, tmp_path_factory):
 import autotune, autotune.tuning.measure.thermostat, pytest, simulation
 autotune.tuning.measure.thermostat.RISE_SECONDS = 0
 simulation.use_work_time(pytest.MonkeyPatch())
-print(autotune.tune({str(model)!r}, "opencl", 6, {str(cache)!r}, placement="opencl", shipped=False).trials)
+print(autotune.tune({str(model)!r}, "opencl", 10, {str(cache)!r}, placement="opencl", shipped=False).trials)
 """
     trials = int(mock.python("-c", tune, launch_us=20).stdout)
     assert trials > 2, "some candidates must lose, and be left out"

@@ -119,7 +119,8 @@ def test_a_pin_is_served_and_survives_tuning_merging_and_pruning(tuned, own_cach
 
 
 @pytest.fixture
-def new_compiler(monkeypatch):
+def new_compiler(monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))  # or its binaries would replace those that the tests share
     for module in (machine_module, cpu_backend):
         monkeypatch.setattr(module, "compiler_identity", lambda *_: "cc 99")
 

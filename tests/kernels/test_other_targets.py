@@ -43,7 +43,7 @@ def buffers_of(layer, launch, operands):
         if isinstance(argument, Packed):
             yield np.ravel(argument.compute(values)).view(np.uint8), 0
             continue
-        (whole,) = [view for view in (*layer.operands, layer.result) if view.buffer == argument.buffer]
+        whole = next((view for view in (*layer.operands, layer.result) if view.buffer == argument.buffer), argument)
         memory = np.full((whole.end + 64) * whole.dtype.bytes, 0xFF, np.uint8)  # a NaN in every float
         if whole.buffer in values:
             whole.of(memory)[...] = values[whole.buffer]
@@ -124,8 +124,8 @@ def test_half_arithmetic_compiles_for_a_device_that_has_it():
 @pytest.mark.parametrize("key", OPENCL_FAMILIES)
 def test_opencl_family_under_oclgrind(key, tmp_path):
     require("oclgrind")
-    # Oclgrind cannot run the `llvm.abs` that its optimiser makes of integers.
-    options = ["--data-races", *["--build-options", "-cl-opt-disable"] * (key == "opencl/scalar")]
+    # Oclgrind cannot run the `llvm.abs` that its optimiser makes of integers, and does not wrap its sums of two bits.
+    options = ["--data-races", *["--build-options", "-cl-opt-disable"] * (key in ("opencl/scalar", "opencl/pointwise"))]
     command = ["oclgrind", *options, "--log", tmp_path / "log", sys.executable, __file__, key, tmp_path]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     finished = subprocess.run(command, capture_output=True, text=True, env=environment, check=False)

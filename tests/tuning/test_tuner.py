@@ -125,7 +125,7 @@ def test_the_set_of_cores_is_searched_stored_and_applied(cache, monkeypatch):
         fields.append([contender.planned.machine.cpu.cores for contender in field])
         return field[-1]
 
-    monkeypatch.setattr("autotune.tuning.stages.baseline.race_plans", prefer_all_cores)
+    monkeypatch.setattr("autotune.tuning.stages.forms.race_plans", prefer_all_cores)
     graph, before = small_network(size=32), os.sched_getaffinity(0)
     tune(graph, cache, budget=5)
     assert fields == [[(cores[1],), tuple(cores)]]
