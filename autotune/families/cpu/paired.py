@@ -106,8 +106,6 @@ class Paired(CpuProduct):
         step = np.maximum(step, 3)
         tile = product.depth * step + sums * (2.5 + 0.5 * len(problem.post)) + 25
         scaling = 8 / 3 * product.depth / c["lanes"] + 40
-        if problem.op == "preact_conv2d":  # which the other family has to copy too
-            scaling = scaling / 3
         cycles = tiles * (ceil_div(product.panels(width), channel_parts) * tile + c["mr"] * scaling)
         moved = 4 * product.pixels * (product.inputs + product.outputs)
         whole_shares = {**c, "grain": c["grain"] // across}
@@ -115,7 +113,9 @@ class Paired(CpuProduct):
         cycles /= across * np.where(across > 1, 1.01, 1)
         block = max(device.l2_bytes >> 11, 160 * product.depth >> 8)  # enough rows to hide the loading of weights
         cycles *= np.where(c["order"] == "pixels", 1, 1.05) * costs.away_from(c["block_kib"], block, 0.01)
-        return costs.on_threads(c, cycles * (1.3 if product.pixels < FEWEST_ROWS else 1))
+        # A preactivated layer gains only on a core that it has to itself, so that is left to a tune.
+        is_doubtful = product.pixels < FEWEST_ROWS or problem.op == "preact_conv2d"
+        return costs.on_threads(c, cycles * (1.3 if is_doubtful else 1))
 
     def describe(self, spec: KernelSpec, device: CpuDevice) -> Launch:
         product, axes = Product.of(spec.problem), product_axes(spec.problem)
