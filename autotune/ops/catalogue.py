@@ -79,7 +79,7 @@ OPERATORS: dict[str, Operator] = {
     )
 }
 _FALLBACK = Fallback("fallback")
-_INTERNAL = {
+INTERNAL_OPERATORS = {
     operator.name: operator
     for operator in (
         Bitcast("bitcast"),
@@ -149,8 +149,8 @@ def find_operator(op: str) -> Operator:
     if op == _FALLBACK.name:
         raise InputError("a layer that falls back runs in another framework, so there is no kernel to choose or tune")
     if isinstance(op, str) and op not in OPERATORS:
-        if op in _INTERNAL:
-            return _INTERNAL[op]
+        if op in INTERNAL_OPERATORS:
+            return INTERNAL_OPERATORS[op]
         load_plugins()
     if not isinstance(op, str) or op not in OPERATORS:
         raise unknown_name("operator", op, OPERATORS)

@@ -18,7 +18,7 @@ from autotune.families.fallback import FALLBACK
 from autotune.families.space import Space
 from autotune.graph.outline import from_outline
 from autotune.ops import OPERATORS, Problem
-from autotune.ops.catalogue import parse_problem
+from autotune.ops.catalogue import INTERNAL_OPERATORS, parse_problem
 from autotune.planning.model import Model, fusions_of
 from autotune.planning.planner import stored_plan
 from autotune.planning.stored import stored_device, stored_machine
@@ -145,7 +145,7 @@ def _device(contents: Contents, key: str, cores: str | None = None) -> Device:
 
 def _problem(text: str) -> Problem:
     load_plugins()
-    if (op := text.partition(" ")[0]) not in OPERATORS:
+    if (op := text.partition(" ")[0]) not in OPERATORS and op not in INTERNAL_OPERATORS:
         raise InputError(f"unknown operator {op[:80]!r}; {_OWN}")
     if (problem := parse_problem(" ".join(text.split()))).text != text:
         raise InputError(f"no lookup would find this spelling; write {problem.text!r}")
