@@ -10,6 +10,7 @@ import sys
 from dataclasses import replace
 
 from autotune.backends.kernel import FIRST_RELEASE
+from autotune.backends.opencl.stand_ins import STAND_INS
 from autotune.backends.reach import without_comments
 from autotune.backends.torch.device import TorchDevice
 from autotune.cache.text import from_text, to_text
@@ -62,7 +63,7 @@ def carry_release(names):
 def examples():
     """A launch of each family for each problem that it applies to, among the operators' examples and the shipped."""
     shipped = [winner for path in SHIPPED for winner in winners(read(path))]
-    devices = {device.backend: device for *_, device in shipped}
+    devices = {"opencl": STAND_INS["mali-g610"]} | {device.backend: device for *_, device in shipped}
     devices["torch"] = TorchDevice("any", "CPU", "cpu", False, 1, "")
     problems = [make_problem(op, operator.example) for op, operator in OPERATORS.items()]
     problems += [parse_problem(family.example) for family in all_families().values() if family.example]
