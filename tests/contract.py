@@ -36,6 +36,8 @@ preact_conv2d 1x107x3x3 out_channels=96 post=add:c,gelu layout=nchw,nhwc
 conv2d 1x1x6x7 out_channels=3 kernel=3 padding=1
 conv2d 2x3x15x33 out_channels=32 kernel=3 stride=2 padding=1 post=add:c,relu layout=nchw,nhwc
 conv2d 1x3x11x20 out_channels=17 kernel=7,5 stride=2,3 padding=3,0,1,4 dilation=1,2 layout=nchw,nhwc
+conv2d 1x2x23x45 out_channels=17 kernel=7,9 stride=2,4 padding=3,0,1,5 post=add:t
+conv2d 2x17x11x14 out_channels=19 kernel=3,5 stride=2 padding=1,0,0,2 post=add:c,add:t
 conv2d 1x5x8x9 out_channels=5 kernel=3 padding=2 dilation=2 post=add:t
 conv2d 2x9x11x14 out_channels=17 kernel=3 padding=2,3,1,4 dilation=2,3 post=add:c,add:t
 conv2d 2x17x9x13 out_channels=33 kernel=3 padding=1,0,0,2 post=add:c,add:t,relu

@@ -1,7 +1,32 @@
 /* The first and last stages of patches.h, in floats. The including file has defined the middle one. */
 #include "patches.h"
 
+#ifdef STACKED /* is the count of the input's own channels */
+HELPER void stack_phases(ARGUMENTS, idx patch, float stacked[AH][AW][K]) {
+    const idx top = PATCH_TOP(patch) * SH - TOP, left = PATCH_LEFT(patch) * SW - LEFT;
+    const idx first = GREATER(-left, 0), end = LESSER(W - left, AW * SW);
+    const int is_whole = first == 0 && end == AW * SW;
+    if (!is_whole || top < 0 || top + AH * SH > H) __builtin_memset(stacked, 0, sizeof(float[AH][AW][K]));
+    ROLLED for (idx row = GREATER(-top, 0); row < LESSER(H - top, AH * SH); row++) {
+        const float *line = x + PATCH_IMAGE(patch) * X_N + (top + row) * X_H + left * X_W;
+        float *to = &stacked[(unsigned)row / SH][0][(unsigned)row % SH * STACKED * SW];
+        if (!is_whole)
+            ROLLED for (idx i = first; i < end; i++)
+                UNROLL for (int c = 0; c < STACKED; c++) to[(unsigned)i / SW * K + c * SW + (unsigned)i % SW] = line[i * X_W + c * X_STEP];
+        else
+            UNROLL for (int j = 0; j < AW; j++)
+                UNROLL for (int c = 0; c < STACKED; c++)
+                    if (X_W == 1) __builtin_memcpy(to + j * K + c * SW, line + j * SW + c * X_STEP, 4 * SW);
+                    else UNROLL for (int i = 0; i < SW; i++) to[j * K + c * SW + i] = line[(j * SW + i) * X_W + c * X_STEP];
+    }
+}
+#endif
+
 HELPER void transform_input(ARGUMENTS, idx patch, float *v, idx point_stride) {
+#ifdef STACKED
+    float stacked[AH][AW][K];
+    stack_phases(FORWARD, patch, stacked);
+#else
 #ifdef READS_BYTES /* whose zero point is a tensor, so the padding is any pixel times 0 */
     __typeof__(*x) *pixels[AW][AH], *zeros = x;
     float counts[AW][AH];
@@ -12,6 +37,8 @@ HELPER void transform_input(ARGUMENTS, idx patch, float *v, idx point_stride) {
         UNROLL for (int i = 0; i < AH; i++) {
 #ifdef DILATED
             idx iy = PATCH_TOP(patch) - TOP + i * GAP_H, ix = PATCH_LEFT(patch) - LEFT + j * GAP_W;
+#elif defined(STRIDED)
+            idx iy = PATCH_TOP(patch) * SH - TOP + i, ix = PATCH_LEFT(patch) * SW - LEFT + j;
 #else
             idx iy = PATCH_TOP(patch) - TOP + i, ix = PATCH_LEFT(patch) - LEFT + j;
 #endif
@@ -21,12 +48,15 @@ HELPER void transform_input(ARGUMENTS, idx patch, float *v, idx point_stride) {
             counts[j][i] = inside;
 #endif
         }
+#endif
     for (idx vector = 0; vector < VECTORS; vector++) {
         idx c = COLUMN_OF(vector);
         vec half[AH][AW], in[GREATER(AH, AW)], out[GREATER(AH, AW)];
         ROLLED for (int j = 0; j < AW; j++) {
 #ifdef READS_BYTES
             UNROLL for (int i = 0; i < AH; i++) in[i] = X_FROM(pixels[j][i] + c * X_STEP, USED) * counts[j][i];
+#elif defined(STACKED)
+            UNROLL for (int i = 0; i < AH; i++) in[i] = load(stacked[i][j] + c, 1, USED);
 #else
             UNROLL for (int i = 0; i < AH; i++) in[i] = load(pixels[j][i] + c * X_STEP, X_STEP, USED);
 #endif

@@ -172,6 +172,15 @@ def test_winograd_of_dilated_windows_and_of_a_streamed_line(cpu_machine, cache):
     assert failures(machine, cases, cache) == []
 
 
+@pytest.mark.parametrize("window", range(3, 8))
+def test_winograds_matrices_for_a_stride_give_the_convolution(window):
+    x, w = np.random.default_rng(window).standard_normal((2, 11))
+    for count in range(window + 2, 12, 2):
+        matrices = toom_cook.by_phase(count, window, 2)
+        found = matrices.output @ (matrices.weights @ w[:window] * (matrices.input @ x[:count]))
+        np.testing.assert_allclose(found, np.correlate(x[:count], w[:window])[::2], atol=1e-9)
+
+
 def test_a_few_generic_kernels_run_every_problem(cpu_machine, cache):
     machine = replace(cpu_machine, cpu=replace(cpu_machine.cpu, threads=4))
     kernels, cases = generic_kernels(machine.cpu), []

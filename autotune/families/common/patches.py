@@ -1,6 +1,7 @@
 """Winograd convolution, for any window that leaves two or more outputs of a patch; on the CPU, `patches.h`."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from autotune.backends.cpu.device import CpuDevice
 from autotune.backends.launch import Launch
@@ -17,7 +18,21 @@ from autotune.ops.dims import least, whole
 
 LONGEST_WINDOW = 7
 FEWEST_CHANNELS = 8  # below this, the transforms cost more than the multiplications that they save
-_ERROR_GROWTH = {1: 1, 4: 1.5, 6: 3, 8: 6, 10: 16}
+_ERROR_GROWTH = {1: 1, 4: 1.5, 6: 3, 8: 6, 10: 16} | {5: 1.5, 7: 1.5, 9: 3, 11: 3}  # odd counts are of two phases
+
+
+class Window(NamedTuple):
+    """Along one axis."""
+
+    taps: int
+    stride: int = 1
+
+    def outputs(self, points: Any) -> Any:
+        return (points - self.taps) // self.stride + 1
+
+
+def _windows(problem: Problem) -> tuple[Window, ...]:
+    return tuple(map(Window, problem["kernel"]))
 
 
 def _images(problem: Problem) -> tuple[int, int, int]:
@@ -26,9 +41,9 @@ def _images(problem: Problem) -> tuple[int, int, int]:
     return batch * dh * dw, ceil_div(height, dh), ceil_div(width, dw)
 
 
-def patch_count(problem: Problem, c: Any) -> Any:
-    (batch, height, width), (kh, kw) = _images(problem), problem["kernel"]
-    return batch * ceil_div(height, c["ah"] - kh + 1) * ceil_div(width, c["aw"] - kw + 1)
+def patch_count(problem: Problem, c: Any, windows: Sequence[Window] = ()) -> Any:
+    (batch, height, width), (rows, columns) = _images(problem), windows or _windows(problem)
+    return batch * ceil_div(height, rows.outputs(c["ah"])) * ceil_div(width, columns.outputs(c["aw"]))
 
 
 def has_patches(problem: Problem) -> bool:
@@ -42,8 +57,8 @@ def has_patches(problem: Problem) -> bool:
     )
 
 
-def patch_facts(problem: Problem) -> Facts:
-    (batch, height, width), (kh, kw) = _images(problem), problem["kernel"]
+def patch_facts(problem: Problem, windows: Sequence[Window] = ()) -> Facts:
+    (batch, height, width), ((kh, _), (kw, _)) = _images(problem), windows or _windows(problem)
     return {**Product.of(problem).facts, "batch": batch, "height": height, "width": width, "kh": kh, "kw": kw}
 
 
@@ -63,8 +78,14 @@ class Patches(Family[CpuDevice]):
     does_every_multiplication = has_generic_kernels = False
     terms_in_word = 1
 
-    def transforms(self, spec: KernelSpec, axis: str, count: int, window: int) -> None:
-        describe_transforms(spec, axis, count, window)
+    def windows(self, problem: Problem) -> tuple[Window, ...]:
+        return _windows(problem)
+
+    def product(self, problem: Problem) -> Product:
+        return Product.of(problem)
+
+    def transforms(self, spec: KernelSpec, axis: str, count: int, window: Window) -> None:
+        describe_transforms(spec, axis, count, window.taps)
 
     def chunks(self, problem: Problem, c: Any) -> Any:
         """How many runs of the input channels are summed apart."""
@@ -73,11 +94,11 @@ class Patches(Family[CpuDevice]):
     def row_words(self, problem: Problem, config: Config) -> int:
         """What one point of one patch takes."""
         chunks = int(self.chunks(problem, config))
-        return int(ceil_div(problem.shapes[0][1], self.terms_in_word * chunks)) * chunks
+        return int(ceil_div(self.product(problem).inputs, self.terms_in_word * chunks)) * chunks
 
-    def input_cycles(self, product: Product, c: Columns) -> Any:
+    def input_cycles(self, problem: Problem, c: Columns) -> Any:
         """For one point of one patch."""
-        return 5 * ceil_div(ceil_div(product.inputs, self.terms_in_word), c["lanes"])
+        return 5 * ceil_div(ceil_div(self.product(problem).inputs, self.terms_in_word), c["lanes"])
 
     def own_scratch(self, problem: Problem, config: Config) -> int:
         """The words that the middle stage takes, after the sums."""
@@ -104,15 +125,16 @@ class Patches(Family[CpuDevice]):
         return error_growth(config)
 
     def tile_room(self, problem: Problem, config: Config) -> int:
-        return whole(patch_count(problem, config))
+        return whole(patch_count(problem, config, self.windows(problem)))
 
     def estimate(self, problem: Problem, device: CpuDevice, c: Columns) -> Array:
-        product, (patch_parts, channel_parts) = Product.of(problem), costs.thread_grid(c)
+        product, (patch_parts, channel_parts) = self.product(problem), costs.thread_grid(c)
         points, width = c["ah"] * c["aw"], c.get("nv", 1) * c["lanes"]
-        patches, panels = ceil_div(patch_count(problem, c), patch_parts), ceil_div(product.panels(width), channel_parts)
+        patches = ceil_div(patch_count(problem, c, self.windows(problem)), patch_parts)
+        panels = ceil_div(product.panels(width), channel_parts)
         cycles = ceil_div(patches, c["mr"]) * panels * self.tile_cycles(product, device, c)
         words, sums = ceil_div(product.inputs, self.terms_in_word), width * self.chunks(problem, c)
-        cycles += patches * points * (self.input_cycles(product, c) + 3 * panels * sums / c["lanes"])
+        cycles += patches * points * (self.input_cycles(problem, c) + 3 * panels * sums / c["lanes"])
         block, weights = (c["tiles"] * c["mr"]).clip(max=patches), 4 * self.weight_floats(problem, c)
         cycles += ceil_div(patches, block) * panels * self.panel_cycles(problem, c)
         passes = 1 + (weights / channel_parts > device.l2_bytes // 2) * (ceil_div(patches, block) - 1)
@@ -124,14 +146,14 @@ class Patches(Family[CpuDevice]):
         return costs.on_threads(c, cycles * (1 + 0.25 * (held / device.l2_bytes) ** 2) * (1 + 0.05 / c["tiles"]))
 
     def describe(self, spec: KernelSpec, device: CpuDevice) -> Launch:
-        problem, config, product = spec.problem, spec.config, Product.of(spec.problem)
+        problem, config, product = spec.problem, spec.config, self.product(spec.problem)
         width, points = config.get("nv", 1) * config["lanes"], config["ah"] * config["aw"]
         describe_window(spec)
         if problem["dilation"] != (1, 1):
             spec.fix(DILATED=1, GAP_H=problem["dilation"][0], GAP_W=problem["dilation"][1])
-        for axis, count, window in zip("HW", (config["ah"], config["aw"]), problem["kernel"], strict=True):
+        for axis, count, window in zip("HW", (config["ah"], config["aw"]), self.windows(problem), strict=True):
             self.transforms(spec, axis, count, window)
-            spec.define(**{f"T{axis}": count - window + 1})
+            spec.define(**{f"T{axis}": window.outputs(count)})
         spec.read_image(spec.layer.operands[0])
         if problem.dtype.is_byte:
             spec.fix(READS_BYTES=1)
@@ -142,7 +164,8 @@ class Patches(Family[CpuDevice]):
         chunks = int(self.chunks(problem, config))
         row = scratch_row(self.row_words(problem, config))
         spec.sizes(K=product.inputs, N=product.outputs, GROUPS=1, V_ROW=row)
-        block = least(config["tiles"], ceil_div(patch_count(problem, config), config["mr"])) * config["mr"]
+        patches = patch_count(problem, config, self.windows(problem))
+        block = least(config["tiles"], ceil_div(patches, config["mr"])) * config["mr"]
         spec.pass_at_launch(BLOCK=block)
         held = points * (block * row + 16 + chunks * (block * width + 16))
         return spec.on_threads(scratch=held + self.own_scratch(problem, config))

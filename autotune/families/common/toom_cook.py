@@ -1,7 +1,7 @@
 """The three matrices of a one-dimensional Winograd convolution, and the code that applies them.
 
 With A points and a window of R, A - R + 1 outputs are  output @ ((weights @ g) * (input @ d)).  The points are 0,
-pairs ±p, and infinity, so the rows for a pair share an even and an odd part.
+pairs ±p, and infinity, so the rows for a pair share an even and an odd part. An odd count has half of its last pair.
 """
 
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from autotune.families.spec import literal
 from autotune.ops import Array
 
 # Points on both sides of 1 keep the powers balanced, which more than halves the rounding error of 1 and 2.
-_PAIRS = {4: (1,), 6: (0.625, 1.5), 8: (0.5, 1, 2), 10: (0.375, 0.75, 1.25, 2.5)}
+_PAIRS = {3: (1,), 4: (1,), 5: (1, 0.5), 6: (0.625, 1.5), 8: (0.5, 1, 2), 10: (0.375, 0.75, 1.25, 2.5)}
 _WHOLE_PAIRS = (1, 2, 0.5)  # these give the smallest whole numbers
 
 
@@ -39,7 +39,7 @@ class WholeTransforms(Transforms):
 def transforms(count: int, window: int, pairs: tuple[float, ...] = ()) -> Transforms:
     if count == 1:
         return Transforms(*[np.ones((1, 1))] * 3)
-    points = np.array([0, *(sign * point for point in pairs or _PAIRS[count] for sign in (1, -1))], float)
+    points = np.array([0, *(sign * point for point in pairs or _PAIRS[count] for sign in (1, -1))][: count - 1], float)
     others = [polynomial.polyfromroots(np.delete(points, index)) for index in range(len(points))]
     scales = np.array([polynomial.polyval(point, other) for point, other in zip(points, others, strict=True)])
 
@@ -51,6 +51,19 @@ def transforms(count: int, window: int, pairs: tuple[float, ...] = ()) -> Transf
         weights=evaluation(window) / np.append(scales, 1)[:, None],
         output=evaluation(count - window + 1).T,
     )
+
+
+@cache
+def by_phase(count: int, window: int, stride: int) -> Transforms:
+    """For a window with a stride: each phase of the input has its own points, and the outputs sum over the phases."""
+    outputs = (count - window) // stride + 1
+    whole = Transforms(np.zeros((count, count)), np.zeros((count, window)), np.zeros((outputs, count)))
+    for phase in range(stride):
+        own, taps = slice(phase, None, stride), len(range(phase, window, stride))
+        direct = Transforms(np.eye(outputs), np.ones((outputs, 1)), np.eye(outputs))
+        part = transforms(outputs + taps - 1, taps) if taps > 1 else direct
+        whole.input[own, own], whole.weights[own, own], whole.output[:, own] = part.input, part.weights, part.output
+    return whole
 
 
 @cache
@@ -95,6 +108,11 @@ def whole_code(matrix: Array) -> str:
             terms = [(1, _sum(terms[::2])), (unit, _sum([(factor // unit, name) for factor, name in terms[1::2]]))]
         lines.append(f"out[{index}] = {_sum(terms)}")
     return ", ".join(lines)
+
+
+def plain_code(matrix: Array) -> str:
+    sums = (_sum([(factor, f"in[{j}]") for j, factor in enumerate(row)]) for row in matrix.tolist())
+    return ", ".join(f"out[{index}] = {terms}" for index, terms in enumerate(sums))
 
 
 def input_code(matrix: Array) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 from autotune.backends.cpu.device import CpuDevice
 from autotune.families.common import toom_cook
 from autotune.families.common.dots import OnBytes, dot_step_cycles, in_steps, weight_offsets, weight_totals
-from autotune.families.common.patches import Patches
+from autotune.families.common.patches import Patches, Window
 from autotune.families.common.products import Product
 from autotune.families.constraints import ceil_div
 from autotune.families.space import Columns, Config
@@ -88,8 +88,8 @@ class IntegerWinograd(OnBytes, Patches):
         )
         return each * problem["out_channels"] * problem.shapes[0][1] // 4
 
-    def transforms(self, spec: KernelSpec, axis: str, count: int, window: int) -> None:
-        matrices = toom_cook.whole_transforms(count, window)
+    def transforms(self, spec: KernelSpec, axis: str, count: int, window: Window) -> None:
+        matrices = toom_cook.whole_transforms(count, window.taps)
         spec.macro(f"INPUT_{axis}(out, in)", toom_cook.whole_code(matrices.input))
         spec.macro(f"WEIGHTS_{axis}(out, in)", toom_cook.whole_code(matrices.weights))
         spec.macro(f"OUTPUT_{axis}(out, in)", toom_cook.output_code(matrices.output))

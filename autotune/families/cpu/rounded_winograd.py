@@ -61,8 +61,8 @@ class RoundedWinograd(Rounding, Patches):
     def own_scratch(self, problem: Problem, config: Config) -> int:
         return int(config["ah"] * config["aw"] * scratch_row(problem.shapes[0][1]))
 
-    def input_cycles(self, product: Product, c: Columns) -> Any:
-        return 7 * ceil_div(product.inputs, c["lanes"]) + 12
+    def input_cycles(self, problem: Problem, c: Columns) -> Any:
+        return 7 * ceil_div(problem.shapes[0][1], c["lanes"]) + 12
 
     def tile_cycles(self, product: Product, device: CpuDevice, c: Columns) -> Array:
         step = dot_step_cycles(c, c["nv"]) + 0.42 * c["nv"] * (c["dot"] == "widened")

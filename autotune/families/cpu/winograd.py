@@ -52,7 +52,7 @@ class Winograd(Patches):
         return c["ah"] * c["aw"] * (steps + c["mr"] * c["nv"] + 15)
 
     def weight_floats(self, problem: Problem, config: Any) -> Any:
-        return config["ah"] * config["aw"] * problem["out_channels"] * problem.shapes[0][1]
+        return config["ah"] * config["aw"] * problem["out_channels"] * self.product(problem).inputs
 
     def weights(self, spec: KernelSpec, width: int) -> None:
         spec.pack("w", _pack, spec.layer.operands[1], spec.config["ah"], spec.config["aw"], width, dtype=FP32)
