@@ -2,7 +2,7 @@
 
 python tests/kernels/carry_over.py                    the shipped tunings
 python tests/kernels/carry_over.py cpu/vector.h ...   and the first release's records, for these files of kernels/
-python tests/kernels/carry_over.py python             and those for the Python that packs or runs
+python tests/kernels/carry_over.py cpu/winograd ...   and those for the Python that packs or runs in these families
 """
 
 import json
@@ -49,10 +49,9 @@ def carry_shipped():
 def carry_release(names):
     release = json.loads(FIRST_RELEASE.read_bytes())
     for name in names:
-        if name == "python":
-            found = {
-                digest for problem, pick, launch in examples() for digest in python_of(pick.family, problem, launch)
-            }
+        if family := find_family(name):
+            own = ((problem, launch) for problem, pick, launch in examples() if pick.family is family)
+            found = {digest for problem, launch in own for digest in python_of(family, problem, launch)}
             release["python"] = " ".join(sorted(found.union(release["python"].split())))
         else:
             lines = without_comments((DATA / "kernels" / name).read_text(encoding="utf-8")).split("\n")
