@@ -227,4 +227,5 @@ def _add_program(bundle: BundleWriter, key: ModelKey, planned: Planned, plan: Pl
         "reentrant": True,
         "types": network.types,
         "notes": network.notes,
+        "states": network.states,
     }

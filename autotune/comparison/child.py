@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from autotune.comparison.engines import ENGINES, NARROW_MODES, Setup
+from autotune.comparison.engines import CARRY_STATES, ENGINES, NARROW_MODES, Setup
 from autotune.errors import first_line
 
 WARM_UP_SECONDS = 0.03
@@ -53,7 +53,8 @@ def main(engine: str, folder: str) -> None:
     setup = Setup.read(Path(folder))
     try:
         run = (ENGINES | NARROW_MODES)[engine](setup)
-        for number, inputs in enumerate(setup.samples(Path(folder), "judging")):
+        for number, sample in enumerate(setup.samples(Path(folder), "judging")):
+            inputs = {name: x for name, x in sample.items() if name not in setup.states or engine not in CARRY_STATES}
             np.savez(Path(folder, f"{engine} {number}.npz"), *run(inputs))
     except Exception as error:  # each engine has exceptions of its own
         print(json.dumps({"failure": first_line(error)}), file=replies)

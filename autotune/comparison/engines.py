@@ -28,6 +28,8 @@ class Setup:
     """More arguments of `autotune.load`."""
     outputs: list[str]
     is_tflite: bool
+    states: list[str]
+    """The last of the inputs, which an engine in `CARRY_STATES` is not given."""
 
     @staticmethod
     def read(folder: Path) -> "Setup":
@@ -105,9 +107,7 @@ def _litert(setup: Setup) -> Inference:
 
     net = Interpreter(setup.model, num_threads=setup.threads, experimental_default_delegate_latest_features=True)
     places, results = ([x["index"] for x in own] for own in (net.get_input_details(), net.get_output_details()))
-    if len(places) != len(setup.input_shapes):
-        raise RuntimeError("it keeps the model's variables to itself, so it cannot be given the same inputs")
-    for place, shape in zip(places, setup.input_shapes.values(), strict=True):
+    for place, shape in zip(places, setup.input_shapes.values(), strict=not setup.states):
         net.resize_tensor_input(place, shape)
     net.allocate_tensors()
 
@@ -161,6 +161,7 @@ ENGINES: dict[str, Callable[[Setup], Inference]] = {
     "torch": _torch,
 }
 PEERS = tuple(ENGINES)[1:]
+CARRY_STATES = ("autotune", "litert")
 _MODULES = {"litert": "ai_edge_litert", "mnn": "MNN"}
 NARROW_MODES: dict[str, Callable[[Setup], Inference]] = {
     "onnxruntime int8": lambda setup: _onnxruntime(replace(setup, onnx=setup.int8)),

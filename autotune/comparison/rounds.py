@@ -21,6 +21,7 @@ from autotune.models.formats import format_of
 from autotune.models.torch_model import is_factory
 from autotune.ops import Array
 from autotune.ops.operators.uniform import SEED
+from autotune.ops.problem import NEXT
 from autotune.paths import cache_path
 from autotune.remote.board import Board
 from autotune.remote.session import load_remote
@@ -85,6 +86,8 @@ class _Standard:
     @staticmethod
     def of(graph: Graph, allowance: Allowance | None) -> "_Standard":
         given = checked_samples(graph, allowance.judging if allowance else ()) or [graph.random_inputs()]
+        if graph.states:  # an engine that carries them can be judged only on a stream's first run
+            given = [{**given[0], **graph.first_states()}]
         samples = [(inputs, graph.reference(inputs)) for inputs in given]
         rounding = rounding_error(graph, samples[:1])
         tolerance = max(TOLERANCE, rounding, allowance.tolerance if allowance else 0)
@@ -191,6 +194,8 @@ def _save(folder: Path, purpose: str, samples: Sequence[Mapping[str, Array]]) ->
 def _error(path: Path, expected: Mapping[str, Array]) -> float:
     with np.load(path) as archive:
         found = list(archive.values())
+    if all(name.endswith(NEXT) for name in list(expected)[len(found) :]):  # an engine that carries states keeps those
+        expected = dict(list(expected.items())[: len(found)])
     if [array.size for array in found] != [array.size for array in expected.values()]:
         return np.inf
     return relative_error(
@@ -210,7 +215,7 @@ def _stage(folder: Path, model: str, graph: Graph, machine: Machine, options: di
         onnx.symlink_to(Path(model).resolve())
     shapes = {name: list(shape) for name, shape in graph.input_shapes.items()}
     outputs = list(graph.head.outputs if graph.head else graph.outputs)
-    setup = Setup(model, str(onnx), shapes, machine.cpu.threads, options, outputs, is_tflite(model))
+    setup = Setup(model, str(onnx), shapes, machine.cpu.threads, options, outputs, is_tflite(model), list(graph.states))
     (folder / "setup.json").write_text(json.dumps(asdict(setup)))
     return setup
 

@@ -8,7 +8,7 @@ from autotune.graph.editor import pruned
 from autotune.graph.graph import Graph
 from autotune.graph.rewrites import LAYER_BY_LAYER, fuse, simplify
 from autotune.graph.sites import Chooser
-from autotune.ops.problem import FAULT, SIZE
+from autotune.ops.problem import FAULT, NEXT, SIZE
 
 
 def outputs_to_read(wanted: Sequence[str], tensors: Collection[str], own: Sequence[str]) -> list[str]:
@@ -42,6 +42,7 @@ def cut(graph: Graph, names: Sequence[str]) -> Graph:
         inputs=inputs,
         open_axes={name: axes for name, axes in graph.open_axes.items() if name in inputs},
         types={name: kind for name, kind in graph.types.items() if name in inputs or name in outputs},
+        states={name: first for name, first in graph.states.items() if name in inputs and name + NEXT in outputs},
         notes=[note for note in graph.notes if hands_over or not note.startswith("onnxruntime")],
     )
 

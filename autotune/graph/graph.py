@@ -2,7 +2,7 @@
 but for quantised weights, which a product may want as they are."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
@@ -52,6 +52,11 @@ class Cache:
     """1 in a run whose input is the beginning of its output already, and else 0. Both come with each run."""
 
 
+def first_state(values: Sequence[float], shape: Shape, dtype: Any) -> Array:
+    """From its entry in a graph's `states`."""
+    return np.resize(np.array(values).astype(dtype), shape)
+
+
 @dataclass
 class Graph:
     """Images have the axes N, C, H, W whatever their order in memory. A tensor is fp32 unless `dtypes` has it.
@@ -81,6 +86,8 @@ class Graph:
     """Names that follow their tensors through rewrites, for tracing a layer back to the graph that was read."""
     dtypes: dict[str, DType] = field(default_factory=dict)
     caches: tuple[Cache, ...] = ()
+    states: dict[str, list[float]] = field(default_factory=dict)
+    """The inputs that a session may carry from run to run, each with its first values, or one for them all."""
 
     def dtype(self, tensor: str) -> DType:
         return self.dtypes.get(tensor, FP32)
@@ -216,3 +223,8 @@ class Graph:
             suited = node.problem.operator.suited(node.problem, [inputs[tensor] for tensor in node.inputs])
             inputs.update(zip(node.inputs, suited, strict=True))
         return inputs
+
+    def first_states(self) -> dict[str, Array]:
+        return {
+            name: first_state(first, self.shapes[name], self.dtype(name).numpy) for name, first in self.states.items()
+        }

@@ -53,6 +53,8 @@ class Network:
     caches: tuple[Cache, ...] = ()
     axes: Scope | None = None
     """Of its open sizes."""
+    states: dict[str, list[float]] = field(default_factory=dict)
+    """As in the graph."""
 
     @cached_property
     def buffer_sizes(self) -> dict[str, int]:

@@ -46,7 +46,8 @@ def to_outline(graph: Graph, axes: Scope | None = None) -> list[str]:
     numbers = {
         x: str(graph.constants[x].item()) for x in bounds if x in graph.constants and graph.constants[x].size == 1
     }
-    lines: list[Any] = [header | {key: value for key, value in (("dtypes", dtypes), ("numbers", numbers)) if value}]
+    optional = {"dtypes": dtypes, "numbers": numbers, "states": graph.states}
+    lines: list[Any] = [header | {key: value for key, value in optional.items() if value}]
     lines += _inputs(graph)
     lines += [["constant", name, graph.shapes[name]] for name in graph.constants]
     for node in graph.nodes:
@@ -102,6 +103,7 @@ def from_outline(
         graph = Graph(str(header["name"]), outputs=dict(header["outputs"]), types=types, notes=list(header["notes"]))
         if not all(isinstance(text, str) for text in (*graph.outputs, *graph.notes)):
             raise TypeError("a name or a note is no text")
+        graph.states = {name: [value + 0 for value in first] for name, first in header.get("states", {}).items()}
         if axes:
             read = size_reader(header["sizes"], axes)
             guards, sizes, fixed, batches = read(header["axes"])

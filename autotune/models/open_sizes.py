@@ -45,5 +45,5 @@ def read_to_tune(model: Any, shapes: Any, outputs: Sequence[str] | None = None) 
         ):
             named = {name: tensor for name, tensor in whole.outputs.items() if not name.startswith((FAULT, SIZE))}
             sized = pruned(replace(whole.at(axes.typical), outputs=named))
-            return replace(sized, types=whole.types, notes=whole.notes, open_axes=graph.open_axes)
+            return replace(sized, types=whole.types, notes=whole.notes, states=whole.states, open_axes=graph.open_axes)
     return graph

@@ -14,6 +14,7 @@ from autotune.native.steps import Steps
 from autotune.ops import Array
 
 HUGE_PAGES_FROM = 1 << 20  # bytes
+ALIGNED_FROM = 1 << 13  # values
 
 Memory = Array | DeviceBuffer
 
@@ -60,7 +61,7 @@ class Bound:
 def aligned_empty(shape: Sequence[int], dtype: Any = np.float32) -> Array:
     """A large output starts on a cache line, or each of its vectors would straddle two."""
     size = math.prod(shape)
-    if size < 1 << 13:
+    if size < ALIGNED_FROM:
         return np.empty(shape, dtype)
     memory = np.empty(size + LINE, dtype)
     return np.ndarray(shape, dtype, memory, -address_of(memory) % LINE)

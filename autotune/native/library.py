@@ -65,6 +65,13 @@ def runtime_source() -> str:
     return f"#define _GNU_SOURCE\n{text}"
 
 
+@cache
+def hosted_source() -> str:
+    """With the part that only Python calls."""
+    own = (DATA / "kernels" / "python" / "direct.c").read_text(encoding="utf-8")
+    return runtime_source() + own.replace('#include "runtime.h"', "")
+
+
 _unique = iter(range(2**62))
 
 
@@ -127,6 +134,10 @@ class Native:
 
     def has(self, name: str) -> bool:
         return hasattr(self._library, f"at_{name}")
+
+    def holding_python(self, name: str, result: Any, *parameters: Any) -> Any:
+        """A function that calls Python's own, and so keeps the interpreter's lock."""
+        return ctypes.PYFUNCTYPE(result, *parameters)((f"at_{name}", self._library))
 
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(name)  # declared so that type checkers accept the functions set above

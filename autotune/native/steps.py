@@ -89,6 +89,8 @@ class Steps:
             raise DeviceError("this bundle's runtime has no 2D images; make the bundle again, or install a C compiler")
         queue, self.count = self._queue.handle if self._queue else None, len(steps)
         self.handle = self._native.plan_create(context.pool, queue, len(bases), scratch, flush_period)
+        self.entry = self.handle
+        """What a direct run calls the runtime with."""
         self._failures: list[BaseException] = []
         self._callbacks: list[_Callback] = []
         self._kept: list[Any] = [buffers]  # what the native plan points at
@@ -190,24 +192,24 @@ class OpenSteps(Steps):
         words = self.words = open_words(self._program, opening, list(steps)) if self.words is None else self.words
         queue, lent = self._queue.handle if self._queue else None, images[len(self._program.slots) :]
         self._lend_buffers(images)
-        self._open = self._native.open_create(self.handle, queue, words.ctypes.data, codes, images)
+        self.entry = self._native.open_create(self.handle, queue, words.ctypes.data, codes, images)
         self._results = (c_int64 * (sum(len(x.shape) for x in self._program.outputs.values()) + len(opening.late)))()
         releases: list[tuple[Any, ...]] = [(setattr, own, "memory", None) for own in lent if queue]
         releases += [(self._native.buffer_destroy, queue, byref(own)) for own in lent if queue]
-        ends = (self._native.plan_destroy, self.handle), (self._native.open_destroy, self._open)
+        ends = (self._native.plan_destroy, self.handle), (self._native.open_destroy, self.entry)
         when_dropped(self, *ends, *releases, (id, (words, codes, images)))
 
     def resize(self, sizes: Sequence[int]) -> list[int] | None:
         """The outputs' sizes, or None if it does not serve these."""
         if self._queue:
             require_drivers()
-        return self._answer(self._native.open_resize(self._open, _sizes(len(sizes))(*sizes), self._results))
+        return self._answer(self._native.open_resize(self.entry, _sizes(len(sizes))(*sizes), self._results))
 
     def run_at(self, addresses: Sequence[int]) -> list[int] | None:
         """With those that depend on the data, and their places in the arena."""
         self._make_ready()
         status = self._native.open_run(
-            self._open, _addresses(len(addresses))(*addresses), len(addresses), self._results
+            self.entry, _addresses(len(addresses))(*addresses), len(addresses), self._results
         )
         self.raise_failure()
         return self._answer(status)
@@ -218,7 +220,7 @@ class OpenSteps(Steps):
         return None if status else self._results[:]
 
     def copy_out(self, offset: int, target: Array) -> None:
-        memmove(address_of(target), self._native.open_arena(self._open) + offset, target.nbytes)
+        memmove(address_of(target), self._native.open_arena(self.entry) + offset, target.nbytes)
 
 
 @cache

@@ -23,6 +23,8 @@ FAULT = "\x01"
 """Begins the name of a plan's output that is true if a precondition has failed. The message follows."""
 SIZE = "\x03"
 """Begins that of an output which is the length of an axis, for the layers after it. The axis's name follows."""
+NEXT = ":next"
+"""After the name of a streaming model's state, that of the output with its values for the next run."""
 
 _BY_NAME: dict[str, "Operator"] = {}
 

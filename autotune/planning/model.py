@@ -24,7 +24,7 @@ from autotune.selection.plan_keys import plan_key
 
 def _interface(graph: Graph) -> dict[str, Any]:
     """What rewrites neither read nor keep."""
-    return {"types": graph.types, "notes": graph.notes, "head": graph.head}
+    return {"types": graph.types, "notes": graph.notes, "head": graph.head, "states": graph.states}
 
 
 class Model:

@@ -108,7 +108,9 @@ def plan_open(
     fused = fuse(graph, Chooser(lead.decisions.fusions.wide))
     is_on_host = set(sides.values()) <= {CPU}
     network = lower(with_caches(fused, axes) if caches and is_on_host else fused)
-    network = replace(network, types=graph.types, notes=lead.network.notes, head=graph.head, axes=axes)
+    network = replace(
+        network, types=graph.types, notes=lead.network.notes, head=graph.head, states=graph.states, axes=axes
+    )
 
     work = {problem: typical(problem.flops) * len(layers) for problem, layers in network.distinct.items()}
     heavy, others, usual = HEAVY * sum(work.values()), _other_sizes(axes), Counter(sides.values()).most_common(1)

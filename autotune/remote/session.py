@@ -47,7 +47,8 @@ class RemoteSession(Session):
             self.load(plan.kernels, stored_programs=False)
             self.call(lambda: self._plan.steps)
         notes = [*self._board.notes, *network.notes]
-        super().__init__(Runner(cast(Bound, self._plan), network.types), planned_layers(planned), network.types, notes)
+        runner = Runner(cast(Bound, self._plan), network.types)
+        super().__init__(runner, planned_layers(planned), network.types, notes, None, network.states)
 
     def load(self, kernels: Sequence[Kernel], *, stored_programs: bool = True) -> None:
         for device in self._board.devices.values():

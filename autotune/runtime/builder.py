@@ -16,7 +16,7 @@ from autotune.cache.database import BusyError
 from autotune.errors import AutotuneError, InputError, ignoring, pass_interrupt, warn
 from autotune.locks import ForkSafeLock, delays_forks
 from autotune.native.engine import Engine
-from autotune.native.library import RUNTIME_FLAGS, RUNTIME_INTERFACE, DeviceError, runtime_source
+from autotune.native.library import RUNTIME_FLAGS, RUNTIME_INTERFACE, DeviceError, hosted_source
 from autotune.native.program import Enqueue, HostCall, Program, symbols_of
 from autotune.runtime.sources import Sources
 
@@ -102,7 +102,7 @@ class Builder:
 
     @property
     def runtime_symbols(self) -> tuple[str, str]:
-        return f"runtime_{digest(runtime_source(), *RUNTIME_FLAGS)}", f"runtime_interface_{RUNTIME_INTERFACE}"
+        return f"runtime_{digest(hosted_source(), *RUNTIME_FLAGS)}", f"runtime_interface_{RUNTIME_INTERFACE}"
 
     def runtime(self) -> Binary:
         """Where this version's cannot be built, that of another version with the same interface serves."""
@@ -111,7 +111,7 @@ class Builder:
             return Binary(binary.toolchain, symbols, binary.content)
         try:
             binary = Binary(
-                backend_of(cpu).toolchain(cpu), symbols, compile_library(runtime_source(), RUNTIME_FLAGS, cpu.target)
+                backend_of(cpu).toolchain(cpu), symbols, compile_library(hosted_source(), RUNTIME_FLAGS, cpu.target)
             )
         except AutotuneError:
             for binary in self.stored(cpu, symbols[1:]):

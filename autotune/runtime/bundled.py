@@ -109,7 +109,8 @@ class BundleLoader:
     def _fixed(self, bundle: Bundle, held: Mapping[str, Any]) -> Session:
         if found := self._stored(bundle, held["digest"], bundle.contents.plans):
             runner, stored = found
-            return Session(runner, [PlannedLayer(*row) for row in stored["layers"]], stored["types"], stored["notes"])
+            layers = [PlannedLayer(*row) for row in stored["layers"]]
+            return Session(runner, layers, stored["types"], stored["notes"], None, stored.get("states"))
         from autotune.planning.bundled_source import bundled_model
 
         return self._planner().session(lambda own: own.of_model(bundled_model(bundle, held["digest"])))
@@ -165,7 +166,7 @@ class BundleLoader:
         if "borrowed" in stored:
             layers = [replace(layer, origin="near-device") for layer in layers]
         values = axes_of([program.inputs[name].shape for name in shapes], list(shapes.values()))
-        return Session(runner, layers, stored["types"], stored["notes"], values)
+        return Session(runner, layers, stored["types"], stored["notes"], values, stored.get("states"))
 
     def _stored(
         self, bundle: Bundle, model: str, keys: Iterable[ModelKey], shapes: Shapes | None = None

@@ -142,7 +142,7 @@ class SessionFactory:
         *known: Runner,
     ) -> OtherSizes:
         """`notes` say why its sizes cannot be open, if that is known."""
-        first = [] if session._runner.bound.program.opening else [session.inputs]
+        first = [] if session._runner.bound.program.opening else [session._shapes]
 
         def plan_open(shapes: Shapes) -> Runner:
             axes = OpenShapes(shapes, open_axes=free)

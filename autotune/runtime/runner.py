@@ -9,8 +9,10 @@ import numpy as np
 from autotune.errors import InputError
 from autotune.locks import ForkSafeLock
 from autotune.native.bound import Bound
+from autotune.native.direct import DirectRun, direct_run, never
 from autotune.native.open_bound import OpenBound
 from autotune.native.program import HostCall
+from autotune.native.states import States
 from autotune.ops import Array, Shape
 from autotune.ops.limits import refusal
 from autotune.ops.operators.uniform import SEED
@@ -33,6 +35,7 @@ class Runner:
         self.bound, self._head, program = bound, head, bound.program
         self._idle = [bound] if is_reentrant and all(isinstance(step, HostCall) for step in program.steps) else None
         self._lock, self.shapes = ForkSafeLock(), [x.shape for name, x in program.inputs.items() if name != SEED]
+        self._direct: tuple[States | None, DirectRun] = None, never
         self._hidden = [name for name in program.outputs if name.startswith((FAULT, SIZE))]
         # A graph of format 1 holds every type in fp32.
         self._types = {
@@ -40,6 +43,14 @@ class Runner:
             for name, kind in types.items()
             if name in program.outputs and program.outputs[name].dtype.numpy_name != kind
         }
+
+    def direct(self, states: States) -> DirectRun:
+        """The usual run with no Python in it, where the program needs none around it."""
+        if self._idle is None or self._head or self._types or SEED in self.bound.program.inputs:
+            return never
+        if (made := self._direct)[0] is not states:
+            self._direct = made = states, direct_run(self.bound, self._idle, states)
+        return made[1]
 
     def serves(self, shapes: Sequence[Shape]) -> bool:
         if not self.bound.program.opening:

@@ -7,13 +7,16 @@ from typing import Any
 import numpy as np
 
 from autotune.errors import InputError, unknown_name
+from autotune.graph.graph import first_state
+from autotune.native.direct import DirectRun, never
 from autotune.native.open_bound import is_cache
+from autotune.native.states import States
 from autotune.ops import Array, Shape, TensorType, format_shape, make_problem, parse_shape
 from autotune.ops.dims import Sizes, at, stage_of
 from autotune.ops.noise import noise
 from autotune.ops.operators.reductions import Check
 from autotune.ops.operators.uniform import SEED
-from autotune.ops.problem import FAULT, SIZE
+from autotune.ops.problem import FAULT, NEXT, SIZE
 from autotune.ops.tensors import from_tensor, is_tensor, like
 from autotune.runtime.runner import Runner
 
@@ -69,6 +72,9 @@ class Session:
 
     It takes any size along its `open_axes`. `inputs`, `outputs` and `layers` describe the first size that was given,
     or else a typical one.
+
+    It carries a streaming model's `states` from each run to the next, until `reset`. A run that is given all of them
+    among its inputs leaves those alone, and returns the next values of each as `NAME:next`.
     """
 
     def __init__(
@@ -78,34 +84,65 @@ class Session:
         types: Mapping[str, str],
         notes: Sequence[str],
         sizes: Sizes | None = None,
+        states: Mapping[str, Sequence[float]] | None = None,
     ) -> None:
-        """`sizes` are the axes' values at that size, if the runner's program has open ones."""
+        """`sizes` are the axes' values at that size, if the runner's program has open ones. `states` are a graph's."""
         self._runner, self._types, program = runner, types, runner.bound.program
         self._others: Callable[[Shapes], Iterable[Runner]] = lambda _: ()
 
         def shape_of(tensor: TensorType) -> Shape:
             return tuple(at(size, sizes or {}) for size in tensor.shape)
 
-        self.inputs = {name: shape_of(tensor) for name, tensor in program.inputs.items() if name != SEED}
+        self._shapes = {name: shape_of(tensor) for name, tensor in program.inputs.items() if name != SEED}
+        self._dtypes = {name: program.inputs[name].dtype.numpy for name in self._shapes}
+        self.states = {
+            name: first_state(first, self._shapes[name], self._dtypes[name])
+            for name, first in (states or {}).items()
+            if name in self._shapes and name + NEXT in program.outputs
+        }
+        """What each begins with."""
+        self._carried = States(self.states)
+        self.inputs = {name: shape for name, shape in self._shapes.items() if name not in self.states}
         self.outputs: dict[str, Shape | None] = {
             name: None if stage_of(*tensor.shape) else shape_of(tensor)
             for name, tensor in program.outputs.items()
-            if not name.startswith((FAULT, SIZE))
+            if not name.startswith((FAULT, SIZE)) and name not in self._carried.next
         }
         """None for a shape that depends on the data."""
-        self.open_axes: dict[str, tuple[int, ...]] = dict.fromkeys(self.inputs, ())
-        self._dtypes = {name: program.inputs[name].dtype.numpy for name in self.inputs}
+        self.open_axes: dict[str, tuple[int, ...]] = dict.fromkeys(self._shapes, ())
         self.device_bytes = runner.bound.device_bytes
         self.layers, self.notes = list(layers), list(notes)
+        self._direct = runner.direct(self._carried)
+        self._latest_other: DirectRun = never
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
         """The outputs by name, as new arrays; or as torch tensors, if an input is one."""
+        outputs = self._direct(inputs)
+        if outputs is None and (outputs := self._latest_other(inputs)) is None:
+            return self._run_in_python(inputs)
+        return outputs
+
+    def reset(self) -> None:
+        """Begin a new stream: the states go back to their first values."""
+        self._carried.reset()
+
+    def _run_in_python(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
         if not isinstance(inputs, Mapping):
             raise InputError(f"inputs are given by name; call run({{{next(iter(self.inputs), 'x')!r}: array}})")
-        if inputs.keys() != self.inputs.keys():
-            for name in inputs.keys() - self.inputs.keys():
-                raise unknown_name("input", name, self.inputs)
-            first, *others = (name for name in self.inputs if name not in inputs)
+        if self.states and self.states.keys().isdisjoint(inputs):
+            with self._carried.lock:
+                self._carried.take_from(outputs := self._outputs_for({**inputs, **self._carried.now}))
+        else:
+            outputs = self._outputs_for(inputs)
+        for tensor in filter(is_tensor, inputs.values()):
+            return {name: like(tensor, y) for name, y in outputs.items()}
+        return outputs
+
+    def _outputs_for(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
+        if inputs.keys() != self._shapes.keys():
+            for name in inputs.keys() - self._shapes.keys():
+                raise unknown_name("input", name, self._shapes)
+            first, *others = (name for name in self._shapes if name not in inputs)
             also = f", and so {'are' if others[1:] else 'is'} {', '.join(map(repr, others))}" if others else ""
             raise InputError(f"input {first!r} is missing{also}; give an array of {self._pattern(first)}")
         arrays = [
@@ -113,17 +150,16 @@ class Session:
             for name, dtype in self._dtypes.items()
         ]
         if (outputs := self._runner.run(arrays)) is None:
-            runners = self._for({name: x.shape for name, x in zip(self.inputs, arrays, strict=True)})
-            outputs = next(made for runner in runners if (made := runner.run(arrays)) is not None)
-        for tensor in filter(is_tensor, inputs.values()):
-            return {name: like(tensor, y) for name, y in outputs.items()}
+            runners = self._for({name: x.shape for name, x in zip(self._shapes, arrays, strict=True)})
+            runner, outputs = next((other, made) for other in runners if (made := other.run(arrays)) is not None)
+            self._latest_other = runner.direct(self._carried)
         return outputs
 
     def prepare(self, input_shapes: Mapping[str, Shape]) -> None:
         """Do now what the first run at this size would have to. Most sizes need nothing."""
-        for name in input_shapes.keys() - self.inputs.keys():
-            raise unknown_name("input", name, self.inputs)
-        shapes = self.inputs | {name: parse_shape(shape, 0) for name, shape in input_shapes.items()}
+        for name in input_shapes.keys() - self._shapes.keys():
+            raise unknown_name("input", name, self._shapes)
+        shapes = self._shapes | {name: parse_shape(shape, 0) for name, shape in input_shapes.items()}
         self._check(shapes)
         if not self._runner.serves(given := list(shapes.values())):
             next(runner for runner in self._others(shapes) if runner.serves(given))
@@ -135,12 +171,12 @@ class Session:
         return noise(self.inputs, {**self._dtypes, **self._types}, seed, map(Check.rule, checks))
 
     def _pattern(self, name: str) -> str:
-        sizes = ("?" if axis in self.open_axes[name] else str(size) for axis, size in enumerate(self.inputs[name]))
+        sizes = ("?" if axis in self.open_axes[name] else str(size) for axis, size in enumerate(self._shapes[name]))
         return "x".join(sizes) or "scalar"
 
     def _check(self, shapes: Shapes) -> None:
         for name, shape in shapes.items():
-            usual, free = self.inputs[name], self.open_axes[name]
+            usual, free = self._shapes[name], self.open_axes[name]
             if len(shape) != len(usual) or any(n != usual[axis] for axis, n in enumerate(shape) if axis not in free):
                 raise InputError(f"input {name!r} has the shape {format_shape(shape)}; give {self._pattern(name)}")
 

@@ -85,7 +85,7 @@ def runner_of(planned: Planned, plan: Plan, bound: Bound | OpenBound) -> Runner:
 
 def session_of(planned: Planned, runner: Runner, sizes: Sizes | None = None) -> Session:
     network = planned.network
-    session = Session(runner, planned_layers(planned), network.types, network.notes, sizes)
+    session = Session(runner, planned_layers(planned), network.types, network.notes, sizes, network.states)
     if network.head:
         session.outputs = {name: session.outputs.get(name) for name in network.head.outputs}
     return session

@@ -11,6 +11,7 @@ from models.tflite_models import Network, assert_same, check, classifier, in_lit
 
 import autotune
 from autotune.cli.app import run
+from autotune.errors import InputError
 from autotune.graph.lowering import lower
 from autotune.models import read_model, read_open, save_onnx
 from autotune.models.axes import OpenShapes
@@ -145,14 +146,46 @@ def streaming_network():
     return net
 
 
-def test_variables_become_inputs_and_outputs(tmp_path):
-    graph, past = read_model(path := streaming_network().saved(tmp_path)), np.full((1, 2), -3, np.int8)
-    assert "'past' at -3" in graph.notes[0]
-    turns = [{"x": np.array([[value]], np.int8)} for value in (7, 20, -9, 100)]
-    for count, inputs in enumerate(turns, 1):
-        found = graph.reference(inputs | {"past": past})
+FRAMES = [{"x": np.array([[value]], np.int8)} for value in (7, 20, -9, 100)]
+
+
+def test_variables_may_be_given_as_inputs(tmp_path, cache):
+    session = autotune.load(path := streaming_network().saved(tmp_path), cache, device="cpu")
+    past = session.states["past"]
+    for count, inputs in enumerate(FRAMES, 1):
+        found = session.run(inputs | {"past": past})
         past = found.pop("past:next")
-        assert_same(found, in_litert(path, *turns[:count]))
+        assert_same(found, in_litert(path, *FRAMES[:count]))
+    assert_same(session.run(FRAMES[0]), in_litert(path, FRAMES[0]))
+
+
+@pytest.mark.parametrize("is_bundled", [False, True])
+def test_a_session_carries_the_variables_as_litert_does(tmp_path, cache, is_bundled):
+    path, bundle = streaming_network().saved(tmp_path), tmp_path / "app.atc"
+    if is_bundled:
+        cache.touch()
+        files = ["--model", str(path), "--cache", str(cache), "--output", str(bundle)]
+        assert run(["cache", "export", *files, "--with-weights"]) == 0
+    session = autotune.load(bundle) if is_bundled else autotune.load(path, cache, device="cpu")
+    assert (list(session.inputs), list(session.outputs)) == (["x"], ["y"])
+    for _ in range(2):
+        for count, inputs in enumerate(FRAMES, 1):
+            with pytest.raises(InputError, match="has the shape"):
+                session.run({"x": np.zeros(3, np.int8)})
+            given = inputs if count % 2 else {"x": inputs["x"].tolist()}  # which Python converts
+            assert_same(session.run(given), in_litert(path, *FRAMES[:count]))
+        session.reset()
+
+
+def test_a_variable_may_start_with_computed_values(tmp_path):
+    net = streaming_network()
+    start = Network(net)
+    handle = start.add("VAR_HANDLE", [], start.tensor((), "resource"), "VarHandle", sharedName="past")
+    first = start.add("RESHAPE", [start.constant(np.array([4, -5], np.int8), (0.1, -3)), [1, 2]])
+    start.add("ASSIGN_VARIABLE", [handle, first], [])
+    net.graph.operators[1].builtinOptions.initSubgraphIndex = 2
+    graph = read_model(path := net.saved(tmp_path))
+    assert_same({"y": graph.reference(FRAMES[0] | graph.first_states())["y"]}, in_litert(path, FRAMES[0]))
 
 
 def test_tensors_may_share_a_name_or_have_none(tmp_path):
@@ -202,9 +235,10 @@ def test_published_files(shared_data, name, allowed):
 
 
 @pytest.mark.slow
-def test_bench_races_litert(tmp_path, cache, capsys, monkeypatch):
+@pytest.mark.parametrize("make", [lambda: classifier("float16"), streaming_network])
+def test_bench_races_litert(tmp_path, cache, capsys, monkeypatch, make):
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join(sys.path))
     options = ["--against", "litert", "--rounds", "1", "--device", "cpu", "--cache", str(cache), "--json"]
-    run(["bench", "--model", str(classifier("float16").saved(tmp_path)), *options])
+    run(["bench", "--model", str(make().saved(tmp_path)), *options])
     results = json.loads(capsys.readouterr().out)["results"]
     assert [(result["engine"], result["status"]) for result in results] == [("autotune", "ok"), ("litert", "ok")]

@@ -1,18 +1,15 @@
-"""A streaming model's variables. A run keeps nothing, so each becomes an input, and an output for the next run."""
+"""A streaming model's variables. A plan keeps nothing, so each becomes an input, and an output for the next run."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 
-import numpy as np
-
-from autotune.models.converters import UnsupportedError
+from autotune.models.layered.net import pruned
 from autotune.models.tflite.file import Operator, Subgraph, TfliteFile
-from autotune.models.tflite.tensors import Tensor
-from autotune.models.wiring import listed, quoted
+from autotune.models.tflite.walk import TfliteWalk
+from autotune.models.tflite.wiring import wired
+from autotune.ops.problem import NEXT
 
 _KINDS = ("CALL_ONCE", "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE")
-NEXT = ":next"
 
 
 def _accesses(graph: Subgraph) -> Iterator[tuple[Operator, str, str]]:
@@ -28,24 +25,25 @@ def _accesses(graph: Subgraph) -> Iterator[tuple[Operator, str, str]]:
             yield layer, variables[tensors[0]] or "state", tensors[1]
 
 
-def _first_value(tensor: Tensor | None) -> str:
-    with suppress(UnsupportedError):
-        if (
-            tensor
-            and tensor.data is not None
-            and not tensor.sparsity
-            and len(values := np.unique(tensor.values())) == 1
-        ):
-            return str(values[0])
-    return "values that the file sets"
+def _first_values(file: TfliteFile, index: int) -> dict[str, list[float]]:
+    """Of the variables that this subgraph sets. One value stands for all, if they are equal."""
+    graph = file.subgraph(index)
+    tensors = {variable: name for layer, variable, name in _accesses(graph) if layer.kind == "ASSIGN_VARIABLE"}
+    if not tensors:
+        return {}
+    layers = [layer for layer in graph.operators if layer.kind not in _KINDS]
+    net = wired(file, Subgraph((), list(dict.fromkeys(tensors.values())), layers))
+    made = TfliteWalk(file, pruned(net), {}, None).run().reference({})
+    rows = {variable: made[name].ravel() for variable, name in tensors.items()}
+    return {variable: (row[:1] if (row[1:] == row[:1]).all() else row).tolist() for variable, row in rows.items()}
 
 
-def with_states_outside(file: TfliteFile, graph: Subgraph) -> tuple[Subgraph, list[str]]:
-    """Also returns a note that says how to start."""
+def with_states_outside(file: TfliteFile, graph: Subgraph) -> tuple[Subgraph, dict[str, list[float]]]:
+    """Also returns the states, as a graph has them."""
     if not any(layer.kind in _KINDS for layer in graph.operators):
-        return graph, []
+        return graph, {}
     starts = {layer.options.get("InitSubgraphIndex", -1) for layer in graph.operators if layer.kind == "CALL_ONCE"}
-    firsts = {variable: name for index in starts for _, variable, name in _accesses(file.subgraph(index))}
+    firsts = {variable: first for index in starts for variable, first in _first_values(file, index).items()}
     states, latest, copies = dict[str, str](), dict[str, str](), []
 
     def copy(layer: Operator, source: str, target: str) -> Operator:
@@ -61,9 +59,5 @@ def with_states_outside(file: TfliteFile, graph: Subgraph) -> tuple[Subgraph, li
     nexts = {x: file.add(replace(file.tensors[state], name=state + NEXT)) for x, state in states.items()}
     copies += [copy(Operator(-1, "", name, (), (), {}), latest[variable], name) for variable, name in nexts.items()]
     layers = [*(layer for layer in graph.operators if layer.kind not in _KINDS), *copies]
-    values = (f"{quoted(state)} at {_first_value(file.tensors.get(firsts.get(x, '')))}" for x, state in states.items())
-    note = (
-        f"The model's variables are inputs: give each what its output NAME{NEXT} held after the run "
-        f"before. They start with {', '.join(values) if len(states) <= 64 else listed(values)}"
-    )
-    return Subgraph([*graph.inputs, *states.values()], [*graph.outputs, *nexts.values()], layers), [note] * bool(states)
+    outside = Subgraph([*graph.inputs, *states.values()], [*graph.outputs, *nexts.values()], layers)
+    return outside, {state: firsts.get(variable, [0]) for variable, state in states.items()}
