@@ -33,6 +33,9 @@ matmul 23x131x101 post=add:c,gelu
 matmul 9x100x97 post=add:t layout=ba,ab
 conv2d 2x99x5x3 out_channels=97 kernel=1 stride=2 post=add:c,add:t,relu
 preact_conv2d 1x107x3x3 out_channels=96 post=add:c,gelu layout=nchw,nhwc
+matmul 37x160x224 post=add:c,gelu
+conv2d 2x128x9x7 out_channels=160 kernel=1 stride=2 post=add:c,add:t,relu
+preact_conv2d 1x192x5x7 out_channels=128 post=add:c layout=nchw
 conv2d 1x1x6x7 out_channels=3 kernel=3 padding=1
 conv2d 2x3x15x33 out_channels=32 kernel=3 stride=2 padding=1 post=add:c,relu layout=nchw,nhwc
 conv2d 1x3x11x20 out_channels=17 kernel=7,5 stride=2,3 padding=3,0,1,4 dilation=1,2 layout=nchw,nhwc

@@ -1,0 +1,75 @@
+"""What the products of `pairs.h` share: scaling their weights, and arranging those for Winograd's inner product."""
+
+from typing import Any
+
+import numpy as np
+
+from autotune.backends.cpu.device import CpuDevice
+from autotune.families.common.products import Product, describe_preactivation, pointwise_input, product_axes
+from autotune.families.constraints import ceil_div
+from autotune.families.space import Columns
+from autotune.families.spec import KernelSpec
+from autotune.ops import Array
+
+FLOATS_AT_ONCE = 1 << 17  # which stay in the cache through the passes over them
+
+
+def input_gains(weights: Array) -> Array:
+    """Powers of two, at most 1, that move the size of each input's weights to the input. A large value with small
+    weights would else cost its partner in a pair the digits. Whole weights stay whole when divided by them."""
+    step, sizes = ceil_div(FLOATS_AT_ONCE, len(weights)), np.zeros(len(weights), np.float32)
+    with np.errstate(all="ignore"):
+        for first in range(0, weights.shape[1], step):
+            part = np.abs(weights[:, first : first + step])
+            if not (totals := part.sum(0)).max() < 2.0**60:
+                return np.ones_like(sizes)
+            sizes += np.einsum("kc,c->k", part, 1 / np.maximum(totals, 2.0**-100))
+        return np.where(sizes > 0, 2 ** np.rint(np.log2(sizes / sizes.max())).clip(-60), 0).astype(np.float32)
+
+
+def column_scales(terms: Array, depth: int) -> Array | None:
+    """Powers of two near the mean size of each column, and 0 for one of zeros.
+
+    None for whole numbers, which are multiplied plainly so that their sums stay exact, and for infinities."""
+    sizes = np.abs(terms).sum(0) * np.float32(1.41 / depth)
+    if not sizes.max() < 2.0**100 or all((x == np.rint(x)).all() for x in (terms[0], terms)):
+        return None
+    return np.ldexp(np.float32(0.5), np.maximum(np.frexp(sizes)[1], -120)) * (sizes > 0)
+
+
+def arrange_pairs(terms: Array, width: int, lanes: int) -> Array:
+    """Makes (..., depth, column) what the loop reads from panels of this width, in place.
+    Returns each column's sum of b0 b1."""
+    added, taken = (np.einsum("...kc,...kc->...c", terms[..., k::8, :], terms[..., k + 1 :: 8, :]) for k in (0, 4))
+    follows = (np.arange(lanes, terms.shape[-1]) % width >= lanes).astype(np.float32)  # not a panel's first vector
+    for k in (4, 5):
+        terms[..., k::8, :] *= -1
+    for k in (0, 1):
+        terms[..., k::4, lanes:] -= terms[..., k::4, :-lanes] * follows
+    return added - taken
+
+
+def _has_adders(device: CpuDevice) -> bool:
+    """From Zen 3 on, two vector additions issue beside two multiply-adds."""
+    vendor, family, *_ = (*device.chip.split(), "", "")
+    return vendor == "AuthenticAMD" and family.isdecimal() and int(family) >= 25 and device.lanes > 4
+
+
+def paired_step_cycles(device: CpuDevice, c: Columns, vectors: Any) -> Array:
+    step = 0.36 * c["mr"] * vectors + 0.3 * (c["mr"] + vectors) / 2 + 0.2
+    return np.maximum(step * (1 if _has_adders(device) else 1.5), 3)
+
+
+def describe_scaled_product(spec: KernelSpec) -> Product:
+    """All but the weights and the blocks."""
+    product, axes = Product.of(spec.problem), product_axes(spec.problem)
+    spec.read("x", pointwise_input(spec), *axes)
+    describe_preactivation(spec)
+    spec.sizes(PIXELS=product.pixels, K=product.depth, N=product.outputs)
+    spec.fix(GROUPS=1, PREFETCH=1, ACTIVATES=spec.problem.op == "preact_conv2d")
+    has_gelu = [link.operator.name for link in spec.problem.post[:2]] == ["add", "gelu"]
+    if has_gelu and (bias := spec.tail()[0][1]):
+        spec.read("e0", bias, *axes)
+    spec.fix(HAS_GELU=has_gelu)
+    spec.write(*axes, done=2 * has_gelu)
+    return product
