@@ -10,6 +10,7 @@ from autotune.backends.device import digest
 from autotune.backends.machine import find_machine
 from autotune.bundles.code import Gatherer
 from autotune.bundles.sizes import Sized
+from autotune.bundles.weights.recipes import Recipes
 from autotune.cache import Contents, ModelKey
 from autotune.cache.bundle import BundleWriter, writing_bundle
 from autotune.custom.loading import without_paths
@@ -53,7 +54,14 @@ class _Opened:
 
 
 def write_bundle(
-    path: Path, cache: Path, contents: Contents, subjects: Sequence[Sized], *, binaries: bool, weights: bool
+    path: Path,
+    cache: Path,
+    contents: Contents,
+    subjects: Sequence[Sized],
+    *,
+    binaries: bool,
+    weights: bool,
+    packed_weights: bool = False,
 ) -> Bundled:
     """`contents` are the decisions that it gets. With `weights` there is one subject."""
     models = [model for subject in subjects for model in subject.models]
@@ -80,10 +88,12 @@ def write_bundle(
         code = gatherer.binaries(plans, list(layers), for_any_size) if binaries else []
         bundle.add_binaries([*code, *without_paths(Sources(cache, binaries=binaries).kernel_files())])
         if weights:
-            _add_model(bundle, subjects[0], opened[0], programs=binaries)
-        if weights and binaries and (subjects[0].starts_fixed or not opened[0]):
-            for key, _, planned in found:
-                _add_program(bundle, key, planned, planned.plan(), list(map(astuple, planned_layers(planned))))
+            graph = (opened[0][0].model if opened[0] else models[0]).graph
+            recipes = Recipes(graph.constants.values(), packed=packed_weights)
+            _add_model(bundle, recipes, subjects[0], opened[0], programs=binaries)
+            for key, _, planned in found if binaries and (subjects[0].starts_fixed or not opened[0]) else ():
+                _add_program(bundle, recipes, key, planned, planned.plan(), list(map(astuple, planned_layers(planned))))
+            notes += recipes.notes
     return Bundled(len(found), sum(len(binary.symbols) for binary in code), notes + gatherer.notes)
 
 
@@ -177,18 +187,20 @@ def refuse_fallback(model: Model, start: str) -> None:
         raise InputError(f"{start} {what}; cut the graph before it with --outputs")
 
 
-def _add_model(bundle: BundleWriter, subject: Sized, opened: Sequence[_Opened], *, programs: bool) -> None:
+def _add_model(
+    bundle: BundleWriter, recipes: Recipes, subject: Sized, opened: Sequence[_Opened], *, programs: bool
+) -> None:
     """Its graphs share their weights, as all equal arrays do."""
     sizes = [
         {"digest": model.digest, "inputs": list(model.graph.input_shapes.items())}
-        | _add_graph(bundle, model.digest, model.graph, to_outline(model.graph))
+        | _add_graph(bundle, recipes, model.digest, model.graph, to_outline(model.graph))
         for model in subject.models
     ]
     bundle.manifest |= {} if subject.reads_sizes else {"models": sizes}
     if not opened:
         return
     graph = opened[0].model.graph
-    bundle.manifest[OPEN] = _add_graph(bundle, OPEN, graph, opened[0].outline) | {
+    bundle.manifest[OPEN] = _add_graph(bundle, recipes, OPEN, graph, opened[0].outline) | {
         "digest": OPEN,
         "sizes": sizes,
         "open_axes": list(graph.open_axes.items()),
@@ -201,17 +213,19 @@ def _add_model(bundle: BundleWriter, subject: Sized, opened: Sequence[_Opened], 
         for shapes in (list(size.values()) for size in subject.sizes if not refusal(inputs, axes.guards, size)):
             planned = one.planned.at(axes.typical | axes_of(list(inputs.values()), shapes))
             layers[str(shapes)] = list(map(astuple, planned_layers(planned)))
-        _add_program(bundle, one.key, one.planned, one.plan, layers)
+        _add_program(bundle, recipes, one.key, one.planned, one.plan, layers)
 
 
-def _add_graph(bundle: BundleWriter, name: str, graph: Graph, outline: list[str]) -> dict[str, Any]:
+def _add_graph(bundle: BundleWriter, recipes: Recipes, name: str, graph: Graph, outline: list[str]) -> dict[str, Any]:
     """Returns its weights' checksum, by which a running session knows the file from one that has replaced it."""
-    constants = {name: bundle.add_array(values) for name, values in graph.constants.items()}
+    constants = {name: bundle.add_constant(*recipes.of_constant(values)) for name, values in graph.constants.items()}
     bundle.manifest[f"graph {name}"] = {"outline": outline, "constants": constants}
     return {"weights": digest(constants)}
 
 
-def _add_program(bundle: BundleWriter, key: ModelKey, planned: Planned, plan: Plan, layers: object) -> None:
+def _add_program(
+    bundle: BundleWriter, recipes: Recipes, key: ModelKey, planned: Planned, plan: Plan, layers: object
+) -> None:
     """A plan that calls Python has no program, and is made again from its graph at each start."""
     network = planned.network
     if not all(launch.is_native for launch in plan.launches):
@@ -221,7 +235,7 @@ def _add_program(bundle: BundleWriter, key: ModelKey, planned: Planned, plan: Pl
         "program": flat.program.to_json(),
         "cores": planned.decisions.cores,
         "features": planned.features,
-        "constants": [bundle.add_array(packed.compute(network.constants)) for packed in flat.packed],
+        "constants": [bundle.add_constant(*recipes.of_packed(packed, network.constants)) for packed in flat.packed],
         "bytes": sum(values.nbytes for values in network.constants.values()),
         "layers": layers,
         "reentrant": True,

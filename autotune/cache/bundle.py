@@ -1,13 +1,13 @@
 """A bundle: a cache that is written once, whole, and that carries a checksum of every part.
 
 Its manifest holds what a model needs besides decisions, as JSON by name. Arrays are found by their own checksum, so
-plans for several devices share the weights that they pack alike.
+equal ones are stored once. A constant is one of them, or is made of some by a recipe.
 """
 
 import hashlib
 import json
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -18,9 +18,10 @@ from autotune.cache import database
 from autotune.cache.binaries import Binary, put_binaries
 from autotune.cache.codecs import json_line
 from autotune.cache.contents import Contents, Rows
-from autotune.cache.migration import VERSION
+from autotune.cache.migration import VERSION, WITH_RECIPES
 from autotune.cache.store import checksum, put_rows, read_checked
 from autotune.errors import InputError
+from autotune.native.recipe import follow, is_plain
 
 _PART = 1 << 28  # bytes; SQLite holds under 1 GB in a value
 
@@ -30,8 +31,17 @@ class BundleWriter:
         self._db = db
         self.manifest: dict[str, Any] = {}
 
+    def add_constant(self, words: Sequence[int], arrays: Sequence[Any]) -> Any:
+        """By its recipe. Returns what `Bundle.constant` takes."""
+        if is_plain(words):
+            return [name for array in arrays for name in self.add_array(array)]
+        name = f"recipe {hashlib.sha256(json_line(words).encode()).hexdigest()[:16]}"
+        if name not in self.manifest:
+            self.manifest[name] = words
+            self._db.execute(f"PRAGMA user_version = {WITH_RECIPES}")
+        return {name: list(map(self.add_array, arrays))}
+
     def add_array(self, values: Any) -> list[str]:
-        """Returns what `Bundle.array` takes."""
         flat, names = np.ascontiguousarray(values).ravel().view(np.uint8), []
         for start in range(0, flat.size, _PART):
             part = flat[start : start + _PART].data
@@ -64,8 +74,17 @@ class Bundle:
     def entry(self, name: str) -> Any:
         return json.loads(self._manifest.get((name,), "null"))
 
-    def array(self, names: Iterable[str]) -> Any:
+    def constant(self, stored: Any) -> Any:
         """Its bytes."""
+        if not isinstance(stored, dict):
+            return self._array(stored)
+        try:
+            ((name, arrays),) = stored.items()
+            return follow(self.entry(name), map(self._array, arrays))
+        except (ValueError, TypeError, LookupError, ArithmeticError, StopIteration, MemoryError):
+            raise database.damaged(self.path, "a recipe for its weights cannot be followed") from None
+
+    def _array(self, names: Iterable[str]) -> Any:
         parts = [np.frombuffer(self._part(name), np.uint8) for name in names]
         return parts[0] if len(parts) == 1 else np.concatenate([np.empty(0, np.uint8), *parts])
 

@@ -7,7 +7,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from autotune.cache.codecs import TABLES, TRIALS
-from autotune.cache.migration import VERSION, is_current, migrate
+from autotune.cache.migration import VERSION, WITH_RECIPES, is_current, migrate
 from autotune.drafts import make_folder_of, replacing
 from autotune.errors import InputError, pass_interrupt
 from autotune.locks import delays_forks, work_lock
@@ -87,7 +87,7 @@ def _identity(path: Path, connection: sqlite3.Connection) -> int:
     if identity not in _SCHEMAS:
         remedy = "name another file with --cache"
         raise DamagedError(f"{path} is another program's database, not an autotune cache; {remedy}")
-    if version > VERSION:
+    if version > (WITH_RECIPES if identity == BUNDLE_ID else VERSION):
         raise InputError(f"the cache {path} is from a newer autotune (format {version}); upgrade, or name another file")
     if version < 1:
         raise damaged(path, f"format {version}")

@@ -14,6 +14,8 @@ from autotune.ops.dtypes import DTYPES
 
 VERSION = 2
 """Of caches, bundles and the text form alike."""
+WITH_RECIPES = 3
+"""A bundle of format 2 whose weights have to be made from its arrays, which a reader of that format cannot do."""
 _TYPED = re.compile(rf"[:=]({'|'.join(DTYPES)})\b| arithmetic=")
 
 
@@ -66,4 +68,4 @@ def migrate(db: sqlite3.Connection) -> None:
 
 
 def is_current(db: sqlite3.Connection) -> bool:
-    return bool(db.execute("PRAGMA user_version").fetchone()[0] == VERSION)
+    return bool(db.execute("PRAGMA user_version").fetchone()[0] >= VERSION)

@@ -22,6 +22,7 @@ no_binaries = click.option("--no-binaries", is_flag=True, help="Leave compiled c
 @options.outputs
 @no_binaries
 @click.option("--with-weights", is_flag=True, help="Add the model, so that `autotune.load` needs no other file.")
+@options.packed_weights
 @click.option("--text", is_flag=True, help="Write the text form, whatever the file's suffix.")
 @options.cache
 @options.as_json
@@ -32,6 +33,7 @@ def export(
     outputs: Sequence[str],
     no_binaries: bool,
     with_weights: bool,
+    packed_weights: bool,
     text: bool,
     cache: str | None,
     as_json: bool,
@@ -49,6 +51,8 @@ def export(
         raise InputError(
             "--with-weights makes a bundle of one model; give --model once, and an --output such as app.atc"
         )
+    if packed_weights and not with_weights:
+        raise InputError("--packed-weights says how to store the weights; give --with-weights too")
     if outputs and not models:
         raise InputError("--outputs cuts a model; give --model too")
     if output != "-":
@@ -66,7 +70,9 @@ def export(
             draft.write_text(to_text(contents), encoding="utf-8", newline="\n")
         options.show(as_json, f"Wrote {path}: {contents.summary}.", **held)
     else:
-        made = write_bundle(path, source, contents, read, binaries=not no_binaries, weights=with_weights)
+        made = write_bundle(
+            path, source, contents, read, binaries=not no_binaries, weights=with_weights, packed_weights=packed_weights
+        )
         options.note(*made.notes)
         size = path.stat().st_size
         parts = [contents.summary, counted(made.plans, "plan"), counted(made.kernels, "kernel")]

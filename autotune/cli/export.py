@@ -25,6 +25,7 @@ from autotune.paths import absolute
 @options.precision
 @click.option("--target", metavar="TRIPLE", help="Also compile it for another system, such as aarch64-linux-gnu.")
 @click.option("--binaries/--no-binaries", default=True, help="Whether to carry compiled OpenCL programs.")
+@options.packed_weights
 @options.cache
 @options.overlay
 @options.shipped

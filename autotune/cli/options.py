@@ -185,6 +185,9 @@ shipped = click.option(
     callback=lambda context, parameter, is_given: not is_given,
     help="Ignore the tunings that come with the package.",
 )
+packed_weights = click.option(
+    "--packed-weights", is_flag=True, help="Store the weights as each plan reads them: larger, and quicker to start."
+)
 binaries = click.option("--binaries/--no-binaries", default=True, help="Whether to run the code that the cache holds.")
 loading = together(precision, threads, max_memory, cache, overlay, binaries, shipped)
 style = click.option("--format", "style", type=click.Choice(["table", "markdown", "csv", "json"]), default="table")

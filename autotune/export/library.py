@@ -11,6 +11,7 @@ from autotune.backends.cpu.device import HOST_TARGET
 from autotune.bundles.code import Gatherer
 from autotune.bundles.making import refuse_fallback
 from autotune.bundles.sizes import Sized
+from autotune.bundles.weights.recipes import Recipes
 from autotune.cache.binaries import Binary
 from autotune.errors import AutotuneError, InputError
 from autotune.export.folder import check_free, staged
@@ -60,7 +61,7 @@ def check_request(folder: Path, name: str, target: str | None) -> None:
 
 def _defined_twice(name: str) -> set[str]:
     """The functions and types of a library of this name that the sources have for something else."""
-    sources = "\n".join(text for path, text in (_templates("model") | _runtime()).items() if path.endswith(("c", "h")))
+    sources = "\n".join(text for path, text in library_sources("model").items() if path.endswith(("c", "h")))
     others = {word for word in _DEFINITION.findall(sources) if not word.startswith("model_")}
     return others.intersection(_DEFINITION.findall(_templates(name)[f"{name}.h"]))
 
@@ -79,6 +80,7 @@ def write_library(
     precision: str = "fp32",
     target: str | None = None,
     binaries: bool = True,
+    packed_weights: bool = False,
 ) -> WrittenLibrary:
     """With `sized`, of which `model` is the first, it is for all sizes where it can be."""
     refuse_fallback(model, _CANNOT_RUN)
@@ -91,17 +93,18 @@ def write_library(
     notes = list(model.graph.notes)
     carried = (sized and _for_all_sizes(sized, carry, knowledge, notes)) or carry(model)
     gatherer, plans = Gatherer(cache, knowledge.contents), []
+    recipes = Recipes(model.graph.constants.values(), packed=packed_weights)
     with staged(folder) as draft:
         with (draft / f"{name}.weights").open("wb") as file:
             weights = WeightsWriter(file)
             for one in carried:
                 plan, constants = one.running.plan(), one.running.network.constants
                 flat = flatten(plan, constants)
-                arrays = [weights.add(packed.compute(constants).tobytes()) for packed in flat.packed]
+                places = [weights.add(recipes.of_packed(packed, constants)) for packed in flat.packed]
                 code = _opencl_binaries(gatherer, one, flat.program) if binaries else []
-                plans.append(Exported(one, plan, flat.program, arrays, code))
+                plans.append(Exported(one, plan, flat.program, places, code))
         units = units_of(name, (exported.plan for exported in plans))
-        files = _templates(name) | _runtime() | {unit.path: unit.source() for unit in units}
+        files = library_sources(name) | {unit.path: unit.source() for unit in units}
         files["src/plans.h"] = plans_header(name, model.graph.input_shapes, plans, units, weights)
         files["src/kernels.cmake"] = cmake_list(name, units)
         for path, text in files.items():
@@ -109,7 +112,7 @@ def write_library(
             (draft / path).write_text(text, encoding="utf-8", newline="\n")
         if target:
             cross_compile(draft, name, units, target)
-    notes += [*_notes(model, carried, knowledge, target), *gatherer.notes]
+    notes += [*_notes(model, carried, knowledge, target), *gatherer.notes, *recipes.notes]
     notes += _precision_notes(sized.models if sized else [model], carried, knowledge, precision)
     return WrittenLibrary([_summary(exported, model, knowledge) for exported in plans], weights.size, notes)
 
@@ -130,6 +133,11 @@ def _for_all_sizes(
             raise InputError(f"{one_size}, since {cause}; export each with its own --input-shape and --name") from None
         notes.append(f"{one_size}, since {cause}")
     return []
+
+
+def library_sources(name: str) -> dict[str, str]:
+    """The files that are the same for every model."""
+    return _templates(name) | _runtime()
 
 
 def _templates(name: str) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""The weights file: every plan's packed constants, one after another, with equal ones stored once."""
+"""The weights file: the arrays that the plans' recipes read, one after another, with equal ones stored once."""
 
 import hashlib
 from dataclasses import dataclass
@@ -6,18 +6,22 @@ from typing import BinaryIO
 
 import numpy as np
 
+from autotune.bundles.weights.writes import Recipe
+
 MAGIC = b"autotune weights"
 _PIECE = 1 << 20  # words
+_KEY = np.uint32(0x9E3779B9)
 
 
 def checksum(data: bytes) -> tuple[int, int]:
-    """Fletcher's sums over 32-bit words, modulo 2^64: quick to check in a few lines of C."""
-    words, total, of_sums = np.frombuffer(data + bytes(-len(data) % 4), "<u4"), 0, 0
+    """Two sums over 32-bit words, modulo 2^64: of the words, and of their squares once each is mixed with its place.
+    The first sees any change of one word. The second is not linear, so changes do not cancel by their pattern."""
+    words, total, squares = np.frombuffer(data + bytes(-len(data) % 4), "<u4"), 0, 0
     for start in range(0, len(words), _PIECE):
-        running = np.cumsum(words[start : start + _PIECE], dtype=np.uint64)
-        of_sums += total * len(running) + int(running.sum())
-        total += int(running[-1])
-    return total % 2**64, of_sums % 2**64
+        part = words[start : start + _PIECE]
+        keyed = (part ^ np.arange(start, start + len(part)).astype(np.uint32) * _KEY).astype(np.uint64)
+        total, squares = total + int(part.sum(dtype=np.uint64)), squares + int(keyed @ keyed)
+    return total % 2**64, squares % 2**64
 
 
 @dataclass(frozen=True)
@@ -31,13 +35,26 @@ class WeightsWriter:
     def __init__(self, file: BinaryIO) -> None:
         self._file, self._numbers = file, dict[bytes, int]()
         self.arrays: list[StoredArray] = []
+        self.recipes: dict[tuple[int, ...], int] = {}
+        """The words of each, and where they begin among those of all."""
+        self.reads: dict[tuple[int, ...], int] = {}
+        """Likewise the numbers of the arrays that a constant's recipe reads."""
         self.size = 0
-        self.add(MAGIC)
+        self._add_array(MAGIC)
 
-    def add(self, data: bytes) -> int:
-        """Returns the array's number."""
+    def add(self, recipe: Recipe) -> tuple[int, int]:
+        """Returns where its words begin, and where the numbers of its arrays."""
+        numbers = tuple(self._add_array(array.tobytes()) for array in recipe.arrays)
+        return _start(self.recipes, recipe.words), _start(self.reads, numbers)
+
+    def _add_array(self, data: bytes) -> int:
         number = self._numbers.setdefault(hashlib.sha256(data).digest(), len(self.arrays))
         if number == len(self.arrays):
             self.arrays.append(StoredArray(self.size, len(data), checksum(data)))
             self.size += self._file.write(data)
         return number
+
+
+def _start(starts: dict[tuple[int, ...], int], row: tuple[int, ...]) -> int:
+    last, start = next(reversed(starts.items()), ((), 0))
+    return starts.setdefault(row, start + len(last))

@@ -19,7 +19,7 @@ from autotune.planning.model_source import ModelSource
 
 def bundled_model(bundle: Bundle, digest: str, axes: Scope | None = None) -> Model:
     stored = bundle.entry(f"graph {digest}")
-    graph = from_outline(stored["outline"], lambda name: bundle.array(stored["constants"][name]), axes)
+    graph = from_outline(stored["outline"], lambda name: bundle.constant(stored["constants"][name]), axes)
     return Model(graph, simplified=True)
 
 

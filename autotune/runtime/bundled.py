@@ -204,10 +204,10 @@ class BundleLoader:
             return None
         size = (0 if program.opening else program.arena) + (4 * stored["floats"] if is_in_floats else stored["bytes"])
         placer, constants = Placer(machine.context(builder.engine(), bool(program.slots)), size), []
-        for names, on_device in zip(stored["constants"], program.on_device, strict=True):
+        for constant, on_device in zip(stored["constants"], program.on_device, strict=True):
             placed = self._placed if is_reentrant else {}  # in older bundles one of them may be a workspace
-            if (key := (on_device, *names)) not in placed:
-                placed[key] = placer.place(bundle.array(names), on_device)
+            if (key := (on_device, str(constant))) not in placed:
+                placed[key] = placer.place(bundle.constant(constant), on_device)
             constants.append(placed[key])
         bound = OpenBound(program, placer.context, constants) if program.opening else Bound(program, placer, constants)
         return Runner(bound, stored["types"], is_reentrant=is_reentrant)

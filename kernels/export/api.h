@@ -72,6 +72,10 @@ model_status model_create(const char *weights_path, const model_options *options
  * is model_create with another `folder` for that file, which must exist. With "" nothing is read or written. */
 model_status model_create_keeping(const char *weights_path, const model_options *options, const char *folder,
                                   model_session **session);
+/* The same with the contents of the weights file in memory, at any alignment, such as an Android asset's buffer. They
+ * are not needed once it returns. With no `folder` nothing is kept. */
+model_status model_create_from_memory(const void *weights, size_t bytes, const model_options *options,
+                                      const char *folder, model_session **session);
 /* One pointer for each input and output. Outputs must overlap nothing; 64-byte alignment is the fastest.
  * Threads may run a session at once, each in memory of its own. With OpenCL steps they take turns. */
 model_status model_run_typed(model_session *session, const void *const *inputs, void *const *outputs);

@@ -1,7 +1,7 @@
 /* Runs the model on files, and times it.
  *
- *     example [--weights FILE] [--threads N] [--cpu] [--opencl-library FILE] [--keep-in FOLDER] [--repeat N]
- *             [INPUT... [OUTPUT...]]
+ *     example [--weights FILE] [--in-memory] [--threads N] [--cpu] [--opencl-library FILE] [--keep-in FOLDER]
+ *             [--repeat N] [INPUT... [OUTPUT...]]
  *
  * The files come in the order of the model's inputs and then its outputs. One whose name ends in .npy is numpy's;
  * any other holds raw floats. With no files the inputs are a fixed pattern. Where all are numpy's, and the inputs have
@@ -9,10 +9,13 @@
  * the files' shapes.
  */
 #define _POSIX_C_SOURCE 200809L
+#include <fcntl.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -219,13 +222,27 @@ static int run_on_files(model_session *session, char **files, int file_count, in
     return status;
 }
 
+/* As an application does whose weights are an asset, or a part of a larger file. */
+static int create_in_memory(const char *path, const model_options *options, const char *folder, model_session **session) {
+    struct stat about;
+    void *weights = MAP_FAILED;
+    int file = open(path, O_RDONLY);
+    if (file >= 0 && !fstat(file, &about)) weights = mmap(NULL, (size_t)about.st_size, PROT_READ, MAP_PRIVATE, file, 0);
+    if (file >= 0) close(file);
+    if (weights == MAP_FAILED) return complain(MODEL_NO_WEIGHTS, path, " cannot be mapped");
+    int status = model_create_from_memory(weights, (size_t)about.st_size, options, folder, session);
+    munmap(weights, (size_t)about.st_size);
+    return status ? complain(status, model_error(), "") : 0;
+}
+
 int main(int argc, char **argv) {
     model_options options = {0, 0, NULL};
     const char *weights = usual_weights(argv[0]), *folder = NULL;
     char *files[argc];
-    int file_count = 0, repeat = 1, understood = 1;
+    int file_count = 0, repeat = 1, in_memory = 0, understood = 1;
     for (int i = 1; i < argc; i++) {
         if (!strcmp(argv[i], "--cpu")) options.cpu_only = 1;
+        else if (!strcmp(argv[i], "--in-memory")) in_memory = 1;
         else if (argv[i][0] != '-') files[file_count++] = argv[i];
         else if (i + 1 == argc) understood = 0;
         else if (!strcmp(argv[i], "--weights")) weights = argv[++i];
@@ -237,14 +254,17 @@ int main(int argc, char **argv) {
     }
     int inputs = model_input_count(), outputs = model_output_count();
     if (!understood || repeat < 1 || (file_count && file_count < inputs) || file_count > inputs + outputs) {
-        fprintf(stderr, "usage: %s [--weights FILE] [--threads N] [--cpu] [--opencl-library FILE] [--keep-in FOLDER] "
-                        "[--repeat N] [%d INPUT [%d OUTPUT]]\n", argv[0], inputs, outputs);
+        fprintf(stderr, "usage: %s [--weights FILE] [--in-memory] [--threads N] [--cpu] [--opencl-library FILE] "
+                        "[--keep-in FOLDER] [--repeat N] [%d INPUT [%d OUTPUT]]\n", argv[0], inputs, outputs);
         return BAD_USAGE;
     }
 
     model_session *session;
-    int status = model_create_keeping(weights, &options, folder, &session);
-    if (status) return complain(status, model_error(), "");
+    double start = milliseconds();
+    int status = in_memory ? create_in_memory(weights, &options, folder, &session)
+                           : (int)model_create_keeping(weights, &options, folder, &session);
+    if (status) return in_memory ? status : complain(status, model_error(), "");
+    printf("start: %.2f ms\n", milliseconds() - start);
     print_plan(model_plan(session));
     status = run_on_files(session, files, file_count, repeat);
     model_destroy(session);

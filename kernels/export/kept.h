@@ -15,7 +15,7 @@ typedef struct {
 
 static checksum checksum_of(const char *data, size_t bytes) {
     checksum total = {0, 0};
-    add_to_checksum(&total, data, bytes);
+    add_to_checksum(&total, data, bytes, 0);
     return total;
 }
 
@@ -30,7 +30,8 @@ static void name_kept(kept_file *file, const char *weights, const char *folder, 
 static void describe_kept(kept_file *file, const stored_opencl *opencl, const at_cl_device *device) {
     const char *texts[] = {opencl->source, opencl->options, device->name, device->driver, device->version};
     file->header = (kept_header){.subject = {0, 0}};
-    for (int i = 0; i < COUNT(texts); i++) add_to_checksum(&file->header.subject, texts[i], strlen(texts[i]) + 1);
+    for (size_t i = 0; i < COUNT(texts); i++)
+        add_to_checksum(&file->header.subject, texts[i], strlen(texts[i]) + 1, i << 26);
 }
 
 /* The content, which is the caller's to free, or NULL. It is code, so a file of another user's does not count. */

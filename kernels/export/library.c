@@ -17,9 +17,11 @@
 
 #include "choice.h"
 #include "lanes.h"
+#include "recipes.h"
 #include "weights.h"
 
 #include "check.h"
+#include "constants.h"
 #include "kept.h"
 
 enum { TENSOR_COUNT = INPUT_COUNT + OUTPUT_COUNT };
@@ -98,28 +100,41 @@ static model_status open_device(instance *self, const char *library) {
     return load_programs(self, device) ? MODEL_DEVICE_FAILED : MODEL_OK;
 }
 
-static model_status upload_constant(instance *self, weights_file *file, int array, at_buffer *buffer) {
-    char *values = malloc(ARRAYS[array].bytes);
-    model_status status = values ? read_array(file, array, values) : MODEL_OUT_OF_MEMORY;
-    if (!status && at_buffer_create(self->queue, buffer, ARRAYS[array].bytes, values)) status = MODEL_DEVICE_FAILED;
-    free(values);
+static size_t bytes_on(int on_device, const stored_constant *constant) {
+    return constant->on_device == on_device ? whole_lines(constant_bytes(constant)) : 0;
+}
+
+/* Those from `first` to `end` that lie on one side, one after another in new memory of `bytes`. */
+static model_status pack_side(instance *self, weights_file *file, int on_device, int first, int end, char **memory,
+                              size_t *bytes) {
+    const stored_constant *constants = self->stored->constants;
+    for (int i = first; i < end; i++) *bytes += bytes_on(on_device, &constants[i]);
+    char *next = *memory = at_memory_create(*bytes), **results = calloc((size_t)(end - first) + 1, sizeof *results);
+    model_status status = next && results ? MODEL_OK : MODEL_OUT_OF_MEMORY;
+    for (int i = first; i < end && !status; next += bytes_on(on_device, &constants[i++]))
+        if (constants[i].on_device == on_device) results[i - first] = next;
+    if (!status) status = pack_constants(self->pool, file, constants + first, results, end - first);
+    for (int i = first; i < end && on_device && !status; i++) {
+        at_buffer *buffer = &self->buffers[self->stored->slot_count + i];
+        if (results[i - first] && at_buffer_create(self->queue, buffer, constant_bytes(&constants[i]), results[i - first]))
+            status = MODEL_DEVICE_FAILED;
+    }
+    free(results);
     return status;
 }
 
-static size_t host_bytes(const stored_constant *constant) {
-    return constant->on_device ? 0 : whole_lines(ARRAYS[constant->array].bytes);
-}
-
+/* A device's constants pass through the host's memory a batch at a time. */
 static model_status place_constants(instance *self, weights_file *file) {
+    enum { BATCH_BYTES = 16 << 20 };
     const stored_plan *stored = self->stored;
-    for (int i = 0; i < stored->constant_count; i++) self->bytes += host_bytes(&stored->constants[i]);
-    char *next = self->memory = at_memory_create(self->bytes);
-    model_status status = next ? MODEL_OK : MODEL_OUT_OF_MEMORY;
-    for (int i = 0; i < stored->constant_count && !status; next += host_bytes(&stored->constants[i++])) {
-        int array = stored->constants[i].array;
-        at_buffer *buffer = &self->buffers[stored->slot_count + i];
-        if (stored->constants[i].on_device) status = upload_constant(self, file, array, buffer);
-        else status = read_array(file, array, next);
+    model_status status = pack_side(self, file, 0, 0, stored->constant_count, &self->memory, &self->bytes);
+    for (int first = 0, end = 0; stored->opencl && first < stored->constant_count && !status; first = end) {
+        for (size_t held = 0; end < stored->constant_count && held < BATCH_BYTES; end++)
+            held += bytes_on(1, &stored->constants[end]);
+        char *batch = NULL;
+        size_t bytes = 0;
+        status = pack_side(self, file, 1, first, end, &batch, &bytes);
+        at_memory_destroy(batch, bytes);
     }
     return status;
 }
@@ -133,7 +148,7 @@ static lane *new_lane(const instance *self) {
     if (own->plan) own->open = at_open_create(own->plan, self->queue, stored->words, self->codes, self->buffers);
     if (!own->open) return release_lane(own), NULL;
     char *next = self->memory;
-    for (int i = 0; i < stored->constant_count; next += host_bytes(&stored->constants[i++]))
+    for (int i = 0; i < stored->constant_count; next += bytes_on(0, &stored->constants[i++]))
         at_plan_bind(own->plan, ARENA + 1 + i, next);
     return own;
 }
@@ -201,7 +216,7 @@ static model_status start_best(model_session *session, const model_options *opti
     instance *running = &session->running;
     model_status status = MODEL_DEVICE_FAILED;
     while (status == MODEL_DEVICE_FAILED && (running->stored = next_plan(tried, &here, threads, options->cpu_only))) {
-        name_kept(&running->kept, file->path, folder, plan_number(running->stored));
+        name_kept(&running->kept, file->memory ? "model.weights" : file->name, folder, plan_number(running->stored));
         status = start_instance(running, &here, threads, options->opencl_library, file);
         if (!status && running->queue && !running->is_checked) status = check_values(running, &here, threads, file);
         if (status != MODEL_DEVICE_FAILED) break;
@@ -224,30 +239,41 @@ static model_status start_best(model_session *session, const model_options *opti
     return MODEL_OK;
 }
 
+/* `bytes` are those of weights in memory. */
+static model_status create_session(weights_file *file, size_t bytes, const model_options *options, const char *folder,
+                                   model_session **made) {
+    static const model_options defaults = {0, 0, NULL};
+    if (made) *made = NULL;
+    if (!file->name || !made)
+        return at_fail("model_create needs the weights, and a place for the session"), MODEL_BAD_ARGUMENT;
+    if (options && options->threads < 0) return at_fail("the count of threads is negative"), MODEL_BAD_ARGUMENT;
+    model_session *session = calloc(1, sizeof *session);
+    if (!session) return at_fail("out of memory"), MODEL_OUT_OF_MEMORY;
+    pthread_mutex_init(&session->turn, NULL);
+    session->process = getpid();
+    model_status status = file->memory ? check_size(file, bytes) : open_weights(file);
+    if (!status) status = start_best(session, options ? options : &defaults, folder, file);
+    if (!status) status = check_other_arrays(file);
+    if (!file->memory && file->descriptor >= 0) close(file->descriptor);
+    if (status == MODEL_OUT_OF_MEMORY) at_fail("out of memory");
+    if (status) model_destroy(session);
+    else *made = session;
+    return status;
+}
+
 model_status model_create(const char *weights_path, const model_options *options, model_session **made) {
     return model_create_keeping(weights_path, options, NULL, made);
 }
 
 model_status model_create_keeping(const char *weights_path, const model_options *options, const char *folder,
                                   model_session **made) {
-    static const model_options defaults = {0, 0, NULL};
-    if (made) *made = NULL;
-    if (!weights_path || !made)
-        return at_fail("model_create needs a path, and a place for the session"), MODEL_BAD_ARGUMENT;
-    if (options && options->threads < 0) return at_fail("the count of threads is negative"), MODEL_BAD_ARGUMENT;
-    model_session *session = calloc(1, sizeof *session);
-    if (!session) return at_fail("out of memory"), MODEL_OUT_OF_MEMORY;
-    pthread_mutex_init(&session->turn, NULL);
-    session->process = getpid();
-    weights_file file;
-    model_status status = open_weights(&file, weights_path);
-    if (!status) status = start_best(session, options ? options : &defaults, folder, &file);
-    if (!status) status = check_other_arrays(&file);
-    if (file.descriptor >= 0) close(file.descriptor);
-    if (status == MODEL_OUT_OF_MEMORY) at_fail("out of memory");
-    if (status) model_destroy(session);
-    else *made = session;
-    return status;
+    return create_session(&(weights_file){.name = weights_path}, 0, options, folder, made);
+}
+
+model_status model_create_from_memory(const void *weights, size_t bytes, const model_options *options,
+                                      const char *folder, model_session **made) {
+    weights_file file = {.name = weights ? "the memory with the weights" : NULL, .memory = weights};
+    return create_session(&file, bytes, options, folder ? folder : "", made);
 }
 
 static int lost_in_fork(const model_session *session) { return session->running.queue && check_drivers(); }

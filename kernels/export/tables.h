@@ -1,8 +1,8 @@
 /* The types of the generated tables in plans.h. Sizes are in bytes. */
 
-/* Fletcher's two sums over 32-bit words, modulo 2^64. */
+/* As `autotune.export.weights` has it. */
 typedef struct {
-    uint64_t sum, sum_of_sums;
+    uint64_t sum, squares;
 } checksum;
 
 /* Between floats and a tensor of another type. The first returns how many values the type does not have. */
@@ -47,7 +47,7 @@ typedef struct {
     int place;
 } stored_limit;
 
-/* One packed constant in the weights file. */
+/* One array in the weights file. */
 typedef struct {
     size_t offset, bytes;
     checksum check;
@@ -83,8 +83,9 @@ typedef struct {
     const char *name;
 } stored_kernel;
 
+/* Where its recipe begins in RECIPES, and the numbers of the arrays that it reads in READ_ARRAYS. */
 typedef struct {
-    int array, on_device;
+    int recipe, first_array, on_device;
 } stored_constant;
 
 typedef struct {

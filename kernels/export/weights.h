@@ -1,61 +1,92 @@
-/* Reads the weights file. Its size and its checksums are compiled in, so it cannot be mixed up with another. */
+/* Reads the weights, from a file or from memory. Their size and their checksums are compiled in, so they cannot be
+ * mixed up with others. An array is copied and then checked, so nothing that changes meanwhile is ever used. */
 
-static void add_to_checksum(checksum *total, const char *data, size_t bytes) {
-    uint64_t sum = total->sum, sum_of_sums = total->sum_of_sums;
-    for (size_t at = 0; at < bytes; at += 4) {
-        uint32_t word = 0;
-        if (bytes - at >= 4) memcpy(&word, data + at, 4);
-        else memcpy(&word, data + at, bytes - at);
-        sum_of_sums += sum += word;
+/* `first` words have gone before these bytes. */
+static void add_to_checksum(checksum *total, const char *data, size_t bytes, size_t first) {
+    enum { LANES = 8 };
+    const uint32_t KEY = 0x9E3779B9u;
+    uint64_t sums[LANES] = {0}, squares[LANES] = {0};
+    uint32_t keys[LANES], words[LANES];
+    for (int i = 0; i < LANES; i++) keys[i] = (uint32_t)(first + (size_t)i) * KEY;
+    for (; bytes >= sizeof words; bytes -= sizeof words, data += sizeof words) {
+        memcpy(words, data, sizeof words);
+        for (int i = 0; i < LANES; i++) {
+            uint32_t keyed = words[i] ^ keys[i];
+            sums[i] += words[i], squares[i] += (uint64_t)keyed * keyed, keys[i] += LANES * KEY;
+        }
     }
-    *total = (checksum){sum, sum_of_sums};
+    memset(words, 0, sizeof words);
+    memcpy(words, data, bytes);
+    for (int i = 0; i < LANES; i++) {
+        uint32_t keyed = 4 * (size_t)i < bytes ? words[i] ^ keys[i] : 0;
+        total->sum += sums[i] + words[i], total->squares += squares[i] + (uint64_t)keyed * keyed;
+    }
 }
 
-static int same_checksum(checksum a, checksum b) { return a.sum == b.sum && a.sum_of_sums == b.sum_of_sums; }
+static int same_checksum(checksum a, checksum b) { return a.sum == b.sum && a.squares == b.squares; }
 
 typedef struct {
-    const char *path;
+    const char *name;   /* the file's path, or what to call the memory */
+    const char *memory; /* NULL for a file */
     int descriptor;
-    char checked[COUNT(ARRAYS)];
+    _Atomic int error; /* why it could not be read, on whichever thread */
+    _Atomic char checked[COUNT(ARRAYS)];
 } weights_file;
 
-static model_status unreadable(const weights_file *file) {
-    at_fail("cannot read the weights in %s: %s", file->path, strerror(errno));
+static model_status unreadable(weights_file *file) {
+    file->error = errno;
     return MODEL_NO_WEIGHTS;
 }
 
-static model_status open_weights(weights_file *file, const char *path) {
-    struct stat about;
-    *file = (weights_file){.path = path, .descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK)};
-    if (file->descriptor < 0 || fstat(file->descriptor, &about)) return unreadable(file);
-    if (!S_ISREG(about.st_mode)) return at_fail("%s is not a file of weights", path), MODEL_NO_WEIGHTS;
-    if (about.st_size == WEIGHTS_BYTES) return MODEL_OK;
-    at_fail("%s has %lld bytes, not %lld: it is truncated, or from another export", path, (long long)about.st_size,
-            (long long)WEIGHTS_BYTES);
+/* Leaves the message on the calling thread. */
+static model_status weights_failure(const weights_file *file, model_status status) {
+    if (status == MODEL_NO_WEIGHTS) at_fail("cannot read the weights in %s: %s", file->name, strerror(file->error));
+    if (status == MODEL_BAD_WEIGHTS)
+        at_fail("%s is damaged, or from another export: a checksum does not match", file->name);
+    return status;
+}
+
+static model_status check_size(const weights_file *file, uint64_t bytes) {
+    if (bytes == WEIGHTS_BYTES) return MODEL_OK;
+    at_fail("%s has %llu bytes, not %llu: it is truncated, or from another export", file->name,
+            (unsigned long long)bytes, (unsigned long long)WEIGHTS_BYTES);
     return MODEL_BAD_WEIGHTS;
+}
+
+static model_status open_weights(weights_file *file) {
+    struct stat about;
+    file->descriptor = open(file->name, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (file->descriptor < 0 || fstat(file->descriptor, &about)) return weights_failure(file, unreadable(file));
+    if (!S_ISREG(about.st_mode)) return at_fail("%s is not a file of weights", file->name), MODEL_NO_WEIGHTS;
+    return check_size(file, (uint64_t)about.st_size);
+}
+
+static model_status read_bytes(weights_file *file, size_t offset, size_t bytes, char *memory) {
+    if (file->memory) return memcpy(memory, file->memory + offset, bytes), MODEL_OK;
+    for (size_t done = 0; done < bytes;) {
+        ssize_t got = pread(file->descriptor, memory + done, bytes - done, (off_t)(offset + done));
+        if (got < 0 && errno != EINTR) return unreadable(file);
+        if (!got) return MODEL_BAD_WEIGHTS;
+        if (got > 0) done += (size_t)got;
+    }
+    return MODEL_OK;
 }
 
 /* In pieces that stay in the cache between the read and the checksum. With no `memory` the array is only checked. */
 static model_status read_array(weights_file *file, int number, char *memory) {
     const stored_array *array = &ARRAYS[number];
-    char passing[1 << 15];
+    char passing[1 << 14];
     size_t most = memory ? 1 << 18 : sizeof passing;
     checksum found = {0, 0};
-    for (size_t done = 0; done < array->bytes;) {
-        size_t wanted = array->bytes - done < most ? array->bytes - done : most;
+    for (size_t done = 0; done < array->bytes; done += most) {
+        size_t bytes = array->bytes - done < most ? array->bytes - done : most;
         char *piece = memory ? memory + done : passing;
-        ssize_t got = pread(file->descriptor, piece, wanted, (off_t)(array->offset + done));
-        if (got < 0 && errno == EINTR) continue;
-        if (got < 0) return unreadable(file);
-        if (done + (size_t)got < array->bytes) got -= got % 4; /* only the last word may be a part of one */
-        if (!got) break;
-        add_to_checksum(&found, piece, (size_t)got);
-        done += (size_t)got;
+        model_status status = read_bytes(file, array->offset + done, bytes, piece);
+        if (status) return status;
+        add_to_checksum(&found, piece, bytes, done / 4);
     }
     file->checked[number] = 1;
-    if (same_checksum(found, array->check)) return MODEL_OK;
-    at_fail("%s is damaged, or from another export: a checksum does not match", file->path);
-    return MODEL_BAD_WEIGHTS;
+    return same_checksum(found, array->check) ? MODEL_OK : MODEL_BAD_WEIGHTS;
 }
 
 /* Damage in the arrays of other plans is reported too, so a file that works here works on every device. */
@@ -63,5 +94,5 @@ static model_status check_other_arrays(weights_file *file) {
     model_status status = MODEL_OK;
     for (int number = 0; number < COUNT(ARRAYS) && !status; number++)
         if (!file->checked[number]) status = read_array(file, number, NULL);
-    return status;
+    return weights_failure(file, status);
 }

@@ -81,8 +81,10 @@ def test_raw_files_give_what_the_session_gives(tuned, tmp_path):
     x = GRAPH.random_inputs()["x"]
     x.tofile(tmp_path / "x")
     subprocess.run([built / "example", tmp_path / "x", tmp_path / "y"], check=True)
+    subprocess.run([built / "example", "--in-memory", tmp_path / "x", tmp_path / "z"], check=True)
     expected = autotune.load(model, cache, device="cpu").run({"x": x})["y"]
     assert np.array_equal(np.fromfile(tmp_path / "y", np.float32), expected.ravel())
+    assert (tmp_path / "z").read_bytes() == (tmp_path / "y").read_bytes()
     x[0, :2].tofile(tmp_path / "x")
     assert b"input's size" in subprocess.run([built / "example", tmp_path / "x"], capture_output=True).stderr
 
@@ -126,8 +128,22 @@ def test_missing_truncated_and_damaged_weights_give_their_codes(tuned, tmp_path)
         return subprocess.run([tuned[2] / "example", "--weights", path], capture_output=True, check=False).returncode
 
     assert [status(content) for content in (None, b"", whole[:-1], whole + b"\0", whole)] == [2, 3, 3, 3, 0]
-    for at in (*range(0, len(whole), len(whole) // 40), len(whole) - 1):
-        assert status(whole[:at] + bytes([whole[at] ^ 4]) + whole[at + 1 :]) == 3
+    assert status(whole[::-1]) == 3
+
+
+def test_damaged_weights_are_refused_from_a_file_and_from_memory(tuned, tmp_path):
+    built, program = tuned[2], tmp_path / "damaged"
+    sources = [Path(__file__).with_name("damaged_weights.c"), built / "libmodel.a", "-I", built.parent]
+    subprocess.run(["cc", *sources, "-fsanitize=address", "-pthread", "-ldl", "-lm", "-o", program], check=True)
+    refused = subprocess.check_output([program, built / "model.weights", tmp_path / "weights", "1", "600"])
+    assert int(refused) > 500
+
+
+def test_the_weights_are_stored_once_unless_they_are_wanted_packed(tuned, tmp_path):
+    model, cache, built = tuned
+    packed = export(model, tmp_path / "packed", cache, "--packed-weights")
+    lean, own = (built / "model.weights").stat().st_size, sum(x.nbytes for x in GRAPH.constants.values())
+    assert lean < min(1.05 * own, (packed / "model.weights").stat().st_size)
 
 
 def test_a_child_that_is_forked_in_the_middle_of_a_run_gives_the_same_outputs(tuned, tmp_path):
@@ -141,8 +157,8 @@ def test_a_child_that_is_forked_in_the_middle_of_a_run_gives_the_same_outputs(tu
 
 def test_the_checksum_spans_its_pieces():
     words = np.random.default_rng(0).integers(0, 2**32, 2**20 + 5, np.uint64)
-    expected = int(words.sum()), int((words * np.arange(len(words), 0, -1, np.uint64)).sum())
-    assert checksum(words.astype("<u4").tobytes()) == expected
+    keyed = words ^ (np.arange(len(words), dtype=np.uint64) * 0x9E3779B9 % 2**32)
+    assert checksum(words.astype("<u4").tobytes()) == (int(words.sum()), int((keyed * keyed).sum()))
 
 
 def test_two_models_in_one_program_leak_nothing_and_show_only_their_interface(tuned, tmp_path, cache):

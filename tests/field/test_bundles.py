@@ -7,6 +7,7 @@ import warnings
 from contextlib import closing
 from pathlib import Path
 
+import numpy as np
 import pytest
 from libraries import require
 from networks import small_network, worst_error
@@ -14,8 +15,10 @@ from networks import small_network, worst_error
 import autotune
 from autotune.backends.cpu.discovery import find_cpu
 from autotune.backends.opencl.device import OpenclDevice
-from autotune.cache import Store
+from autotune.bundles.weights.recipes import Recipes
+from autotune.cache import Contents, Store
 from autotune.cache.binaries import Binary, all_binaries, save_binaries
+from autotune.cache.bundle import reading_bundle, writing_bundle
 from autotune.cache.text import to_text
 from autotune.errors import InputError
 from autotune.native import engine as engine_module
@@ -150,6 +153,45 @@ def test_damage_never_gives_a_wrong_output_or_loads_a_damaged_binary(tuned, load
     built = all_binaries(autotune.runtime.sources.Sources(path).built)
     assert set(loaded_code) <= {binary.content for binary in (*all_binaries(tuned.bundle), *built)}
     assert min(outcomes.values()) > 10, outcomes
+
+
+def test_weights_are_stored_once_unless_they_are_wanted_packed(tuned, call, tmp_path):
+    def held(path):
+        with closing(sqlite3.connect(path)) as db:
+            queries = ("PRAGMA user_version", "SELECT sum(length(content)) FROM arrays")
+            return [db.execute(query).fetchone()[0] for query in queries]
+
+    export = ("cache", "export", "--cache", tuned.cache, "--model", tuned.model, "--output", tmp_path / "packed.atc")
+    assert "--with-weights too" in call(*export, "--packed-weights", status=2)
+    call(*export, "--with-weights", "--packed-weights")
+    (lean_format, lean), (packed_format, packed) = map(held, (tuned.bundle, tmp_path / "packed.atc"))
+    assert (lean_format, packed_format) == (3, 2)
+    assert lean < tuned.model.stat().st_size < packed
+    sessions = [autotune.load(tmp_path / "packed.atc"), autotune.load(tuned.model, tuned.cache, device="cpu")]
+    sessions += [autotune.load(tuned.bundle), autotune.load(tuned.bundle, binaries=False)]
+    assert len({session.run(tuned.inputs)["y"].tobytes() for session in sessions}) == 1
+
+
+def test_a_recipe_from_elsewhere_stays_inside_its_memory(tmp_path):
+    """As in a bundle whose checksums were made to fit."""
+    values, generator = np.arange(600, dtype=np.float32).reshape(20, 30).T, random.Random(0)
+    words, arrays = Recipes([values]).of_constant(values)
+    with writing_bundle(tmp_path / "app.atc", Contents()) as writer:
+        changes = [(generator.randrange(len(words)), generator.choice([-1, 0, 3, 99, 2**62])) for _ in range(300)]
+        stored = [writer.add_constant(words, arrays)]
+        for number, (at, word) in enumerate(changes):
+            writer.manifest[f"changed {number}"] = [*words[:at], word, *words[at + 1 :]]
+            stored.append({f"changed {number}": next(iter(stored[0].values()))})
+    with reading_bundle(tmp_path / "app.atc") as bundle:
+        assert bundle.constant(stored[0]).tobytes() == values.tobytes()
+        refusals = []
+        for constant in stored[1:]:
+            try:
+                bundle.constant(constant)
+            except InputError as error:
+                refusals.append(str(error))
+    assert len(refusals) > 100
+    assert all("recipe" in refusal for refusal in refusals)
 
 
 def test_damaged_code_is_named_once_and_replaced(tuned, application, call, tmp_path):

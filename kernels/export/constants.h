@@ -1,0 +1,56 @@
+/* Packs a plan's constants on the pool's threads, each of which takes one constant after another. */
+
+typedef struct {
+    weights_file *file;
+    const stored_constant *constants;
+    char *const *results; /* for each constant its zeroed memory, or NULL to leave it out */
+    _Atomic int left, status;
+} packing;
+
+typedef struct {
+    weights_file *file;
+    const int *next;
+} array_list;
+
+static size_t constant_bytes(const stored_constant *constant) { return (size_t)RECIPES[constant->recipe + RECIPE_BYTES]; }
+
+static int read_next_array(void *source, char *memory) {
+    array_list *list = source;
+    return read_array(list->file, *list->next++, memory);
+}
+
+/* From the last layer back, since networks end with their largest. */
+static void pack_some(void *const *operands, const int *sizes, void *unused, int piece, int pieces) {
+    (void)sizes, (void)unused, (void)piece, (void)pieces;
+    packing *job = operands[0];
+    char *scratch = NULL;
+    size_t room = 0;
+    uint64_t mode = flush_denormals();
+    restore_denormals(mode & ~(uint64_t)(0x8040 | 1 << 24)); /* as numpy, keep them: the flags of x86 and of Arm */
+    for (int i; !job->status && (i = --job->left) >= 0;) {
+        const recipe_word *recipe = RECIPES + job->constants[i].recipe;
+        if (!job->results[i]) continue;
+        if (room < (size_t)recipe[RECIPE_SCRATCH]) {
+            at_memory_destroy(scratch, room);
+            scratch = at_memory_create(room = (size_t)recipe[RECIPE_SCRATCH]);
+        }
+        array_list list = {job->file, READ_ARRAYS + job->constants[i].first_array};
+        int status = MODEL_OUT_OF_MEMORY;
+        if (scratch || !room) status = follow_recipe(recipe, job->results[i], scratch, read_next_array, &list);
+        if (status) job->status = status;
+    }
+    restore_denormals(mode);
+    at_memory_destroy(scratch, room);
+}
+
+static model_status pack_constants(at_pool *pool, weights_file *file, const stored_constant *constants,
+                                   char *const *results, int count) {
+    packing job = {file, constants, results, count, MODEL_OK};
+    void *operands[] = {&job};
+    at_pool *taken = at_pool_acquire(pool);
+    at_pool_run(taken, &(at_job){.kernel = pack_some, .operands = operands, .scratch = (char *)&job,
+                                 .threads = at_pool_threads(pool), .pieces_per_thread = 1});
+    at_pool_rest(taken);
+    at_pool_release(taken);
+    return weights_failure(file, (model_status)job.status);
+}
