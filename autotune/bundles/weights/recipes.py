@@ -132,8 +132,8 @@ class Recipes:
         wholes = {weight: weight.traced(weight.values)[None] for (weight, _), _ in groups}
         for (weight, along), places in groups:
             part = np.moveaxis(made, axis, 0)[end : (end := end + len(places))]
-            for target, source in tracing.even_runs(places):
-                part[target] = np.moveaxis(wholes[weight], along + 1, 0)[source].reshape(-1, *part.shape[1:])
+            for target, run in tracing.even_runs(places):
+                part[target] = np.moveaxis(wholes[weight], along + 1, 0)[run].reshape(-1, *part.shape[1:])
         return made
 
 
