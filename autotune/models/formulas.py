@@ -67,6 +67,32 @@ def _logarithm(build: Builder, x: Value, base: int) -> Value:
     return build.add("add", affine(build, rest, factor), whole)
 
 
+def angle(build: Builder, y: Value, x: Value) -> Value:
+    """atan2. Within an eighth of a turn t / (1 + 0.28 t²) is 0.005 off, and a step of Newton's cubes that error."""
+    sides = [build.add("abs", side) for side in (y, x)]
+    longer = build.add("max", *sides)
+    t = build.add("keep_if", build.add("div", build.add("min", *sides), longer), longer)
+    near = build.add("div", t, affine(build, unary(build, "square", t), 0.28, 1))
+    tan = unary(build, "tan", near)
+    near = build.add(
+        "add", near, build.add("div", build.add("sub", t, tan), affine(build, build.add("mul", t, tan), 1, 1))
+    )
+    near = build.where(build.add("greater", *sides), affine(build, near, -1, math.pi / 2), near)
+    near = build.where(build.add("less", x, 0), affine(build, near, -1, math.pi), near)
+    return build.where(build.add("less", y, 0), build.add("neg", near), near)
+
+
+def product_along(build: Builder, x: Value, axis: int) -> Value:
+    """By halves. The axis stays."""
+    if not are_fixed(length := build.shape(x)[axis]):
+        raise FixedSizeError(f"layer {build.layer!r} multiplies along an open axis")
+    while length > 1:
+        half = length // 2
+        pairs = build.add("mul", build.take(x, axis, Span(0, half)), build.take(x, axis, Span(half, half)))
+        x, length = build.concat([pairs, build.take(x, axis, Span(2 * half, length % 2))], axis), length - half
+    return x
+
+
 def celu(build: Builder, x: Value, alpha: float) -> Value:
     """x where it is positive, and elsewhere alpha (e^u − 1) with u = x / alpha."""
     if math.frexp(alpha)[0] == 0.5:  # only a power of two gives x back exactly

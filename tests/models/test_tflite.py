@@ -112,21 +112,6 @@ def test_outputs_can_be_any_tensor_before_an_operator_that_is_not_read(tmp_path)
     assert (graph.output_shapes, graph.types["r"]) == ({"r": (1, 3, 2, 4)}, "int8")
 
 
-def test_a_detection_head_is_cut_off(tmp_path):
-    net = Network()
-    x = net.input((1, 6, 4))
-    made = [net.add(kind, [x], net.tensor((1, 6, 4), name=kind)) for kind in ("TANH", "LOGISTIC")]
-    net.add(
-        "TFLite_Detection_PostProcess",
-        [*made, net.constant(noise(6, 4), name="anchors")],
-        [net.tensor() for _ in range(4)],
-        custom=b"",
-    )
-    graph = read_model(net.saved(tmp_path))
-    assert list(graph.outputs) == ["TANH", "LOGISTIC", "anchors"]
-    assert "detection head is cut off" in graph.notes[0]
-
-
 def streaming_network():
     net, steps = Network(), (0.1, -3)
     start = Network(net)

@@ -9,7 +9,16 @@ import numpy as np
 import pytest
 from models.test_bad_input import refusal
 from models.test_tflite import streaming_network, with_shape_arithmetic
-from models.test_tflite_operators import CASES, composite_network, network_of, sparse_network
+from models.test_tflite_control import branching_network, growing_network, masking_network, recurrent_network
+from models.test_tflite_operators import (
+    CASES,
+    attention_network,
+    blockwise_network,
+    composite_network,
+    detector,
+    network_of,
+    sparse_network,
+)
 from models.tflite_models import Network, classifier, noise, schema
 
 from autotune.errors import InputError
@@ -134,6 +143,8 @@ def test_limits_are_told_before_anything_large_is_made(tmp_path, make, cause):
 
 def seeds():
     networks = [small(), streaming_network(), with_shape_arithmetic(), composite_network(), sparse_network(4)]
+    networks += [branching_network(), growing_network(), masking_network(), recurrent_network(2), attention_network()]
+    networks += [blockwise_network()[0], detector(), detector(use_regular_nms=True)]
     return [net.content() for net in networks], [network_of(row).content() for row in CASES if row[0] != "uint8"]
 
 
@@ -177,6 +188,9 @@ def rebuilt(content, chance):
             case 4 if numbers := [name for name, value in options.items() if type(value) is int]:
                 name = chance.choice(numbers)
                 options[name] = odd % 8 if name in ("padding", "mode") or "Type" in name or "F" in name else odd
+            case 5 if operator.customOptions is not None and len(custom := list(operator.customOptions)):
+                custom[chance.randrange(len(custom))] = odd % 256
+                operator.customOptions = custom
             case _ if data is not None and not len(data) % 4:
                 data.view(np.int32)[chance.randrange(len(data) // 4)] = odd
     builder = flatbuffers.Builder()

@@ -4,7 +4,11 @@ import struct
 
 import numpy as np
 import pytest
-from models.tflite_models import RELU, RELU6, SAME, VALID, Network, check, noise, schema
+from flatbuffers import flexbuffers
+from models.tflite_models import RELU, RELU6, SAME, VALID, Network, assert_same, check, in_litert, noise, schema
+
+from autotune.graph.rewrites import fuse, simplify
+from autotune.models import read_model
 
 IMAGE = (2, 6, 5, 4)
 STEPS = {"float32": None, "int8": (0.03, -7), "uint8": (0.03, 121), "int16": (0.0002, 0)}
@@ -13,13 +17,14 @@ X = object()
 
 
 def case(kind, *inputs, options=None, shape=IMAGE, rank=None, result=None, count=1, of="float32 int8", **settings):
-    """`result` is the type of the outputs, if it is not the input's. `of` lists the input's types."""
+    """`result` is the type of the outputs, or of each, if not the input's. `of` lists the input's types."""
     return [(dtype, kind, inputs or (X,), options, shape, rank, result, count, settings) for dtype in of.split()]
 
 
 FLOAT, WHOLE = {"of": "float32"}, {"of": "int32"}
 POOL = {"options": "Pool2D", "strideW": 2, "strideH": 3, "filterWidth": 3, "filterHeight": 2}
 SLICE = {"options": "StridedSlice", "of": "float32 int8 int32"}
+VOLUME = {"options": "Conv3D", "shape": (2, 6, 4, 5, 3), "strideH": 1, "fusedActivationFunction": RELU} | FLOAT
 AMOUNTS = [[0, 0], [1, 2], [2, 0], [1, 3]]
 RESIZINGS = {"RESIZE_BILINEAR": "ResizeBilinear", "RESIZE_NEAREST_NEIGHBOR": "ResizeNearestNeighbor"}
 CASES = [
@@ -105,6 +110,26 @@ CASES = [
     ),
     case("FULLY_CONNECTED", X, noise(3, 20), noise(3), options="FullyConnected", rank=2, **FLOAT),
     case("FULLY_CONNECTED", X, noise(3, 4), -1, options="FullyConnected", keepNumDims=True, **FLOAT),
+    case("FLOOR_MOD", X, np.float32([0.7, -0.3, 0.1, 2]), **FLOAT),
+    case("ATAN2", X, noise(*IMAGE).round(), **FLOAT),
+    case("REDUCE_PROD", X, [2, -1], options="Reducer", rank=2, **FLOAT),
+    case("BUCKETIZE", options="Bucketize", boundaries=[-1.0, 0.0, 3.0], result="int32", of="float32 int32"),
+    case("FAKE_QUANT", options="FakeQuant", min=-1.1, max=2.0, numBits=4, **FLOAT),
+    case("TOPK_V2", X, np.int32(3), options="TopKV2", result=(None, "int32"), of="float32 int8 uint8 int32"),
+    case("REVERSE_SEQUENCE", X, [1, 4, 6, 2], options="ReverseSequence", seqDim=1, batchDim=3, of="float32 int32"),
+    case("MATRIX_DIAG", rank=5),
+    *(case("MATRIX_SET_DIAG", X, noise(2, 3), shape=shape, **FLOAT) for shape in ((2, 3, 5), (2, 4, 3))),
+    case("SCATTER_ND", [[1, 0], [0, 2], [1, 0]], X, [2, 3, 4], shape=(3, 4), rank=3, of="float32 int32"),
+    case("SPARSE_TO_DENSE", [[0, 1], [2, 0]], [3, 2], X, np.float32(7), options="SparseToDense", shape=(2,), **FLOAT),
+    case("SEGMENT_SUM", X, [0, 0, 1, 2, 2], shape=(5, 3), **FLOAT),
+    *(
+        case(f"UNSORTED_SEGMENT_{kind}", X, [2, -1, 0, 2], np.int32(3), shape=(4, 3), of="float32 int32")
+        for kind in ("SUM", "PROD", "MAX", "MIN")
+    ),
+    case("DYNAMIC_UPDATE_SLICE", X, noise(1, 2, 5, 3), [1, 9, 0, -2], **FLOAT),
+    case("DYNAMIC_UPDATE_SLICE", noise(4, 5, 3), noise(2, 3, 3), X, shape=(3,), result="float32", **WHOLE),
+    case("CONV_3D", X, noise(3, 2, 3, 3, 4), noise(4), padding=SAME, strideD=2, strideW=2, **VOLUME),
+    case("CONV_3D", X, noise(2, 1, 2, 3, 4), -1, padding=VALID, strideD=1, strideW=1, dilationDFactor=2, **VOLUME),
     case("BATCH_MATMUL", X, X, options="BatchMatMul", adjX=True),
     case("BATCH_MATMUL", X, noise(6, 3, 4), options="BatchMatMul", adjY=True, **FLOAT),
 ]
@@ -114,11 +139,11 @@ CASES = [row for rows in CASES for row in rows]
 def network_of(row, after_image=False):
     """After a pool, which here changes nothing, many operators work in the order of axes of an image."""
     dtype, kind, inputs, options, shape, rank, result, count, settings = row
-    net, own = Network(), result or dtype
+    net, types = Network(), [own or dtype for own in (result if isinstance(result, tuple) else [result] * count)]
     x = net.input(shape, dtype, STEPS.get(dtype))
     if after_image:
         x = net.add("MAX_POOL_2D", [x], None, "Pool2D", strideW=1, strideH=1, filterWidth=1, filterHeight=1)
-    outputs = [net.tensor([1] * (len(shape) if rank is None else rank), own, STEPS.get(own)) for _ in range(count)]
+    outputs = [net.tensor([1] * (len(shape) if rank is None else rank), own, STEPS.get(own)) for own in types]
     net.add(kind, [x if value is X else value for value in inputs], outputs, options, **settings)
     return net
 
@@ -246,6 +271,140 @@ def test_embeddings(tmp_path, steps):
     net.add("EMBEDDING_LOOKUP", [net.input((4,), "int32"), table], net.tensor((4, 8)))
     graph = check(net, tmp_path, np.array([8, 0, 3, 3], np.int32))
     assert [x.itemsize for x in graph.constants.values() if x.shape == (9, 8)] == [1 if steps else 4]
+
+
+def in_blocks(net, form, block, has_zeros=False):
+    """Weights of 6 × 64, and their real values."""
+    bits, scales = int(form[-1]), (noise(6, 64 // block) / 8).astype(np.float16)
+    codes = noise(6, 64, dtype=np.uint8 if "u" in form else np.int8) >> 8 - bits
+    zeros = noise(*scales.shape, dtype=np.int8) % 2 * has_zeros
+    fields = (codes.view(np.uint8) & 2**bits - 1).reshape(-1, 8 // bits) << np.arange(0, 8, bits, np.uint8)
+    details = schema.BlockwiseQuantizationT(net.constant(scales), net.constant(zeros) if has_zeros else -1, block)
+    scaling = schema.QuantizationParametersT(detailsType=2, details=details)
+    weights = net.constant(fields.sum(1, np.uint8), None, codes.shape, form, quantization=scaling)
+    return weights, (codes - zeros.repeat(block, 1).astype(float)) * scales.repeat(block, 1)
+
+
+def blockwise_network(form="int4", block=32, has_zeros=False):
+    net = Network()
+    weights, real = in_blocks(net, form, block, has_zeros)
+    net.add("FULLY_CONNECTED", [net.input((3, 64), name="x"), weights, -1], net.tensor((3, 6)), "FullyConnected")
+    return net, real
+
+
+@pytest.mark.parametrize(
+    ("form", "block", "has_zeros"),
+    [("int4", 32, 0), ("int2", 16, 0), ("uint4", 64, 1), ("int8", 32, 1), ("int4", 8, 0)],
+)
+def test_weights_with_a_scale_for_each_block(tmp_path, form, block, has_zeros):
+    net, real = blockwise_network(form, block, has_zeros)
+    graph = read_model(net.saved(tmp_path))
+    (y,) = graph.reference(inputs := graph.random_inputs()).values()
+    np.testing.assert_allclose(y, inputs["x"] @ real.T, atol=1e-5)
+    assert ("matmul_nbits" in {node.op for node in graph.nodes}) == (block >= 16)
+
+
+def test_blocks_mean_what_they_do_to_litert(tmp_path):
+    net, _ = blockwise_network()
+    net.model.buffers[1].data.view(np.float16)[:] = abs(net.model.buffers[1].data.view(np.float16))
+    check(net, tmp_path, xnnpack=True, error=2e-2)  # which rounds its input to bytes
+    net = Network()
+    net.add("EMBEDDING_LOOKUP", [net.input((4,), "int32"), in_blocks(net, "int4", 32)[0]], net.tensor((4, 64)))
+    graph = check(net, tmp_path, np.array([5, 0, 3, 3], np.int32))
+    assert max(x.nbytes for x in graph.constants.values()) == 6 * 64
+
+
+def boxes_of(count):
+    low = np.random.default_rng(0).uniform(0, 1, (count, 2))
+    return np.concatenate([low, low + np.random.default_rng(1).uniform(-0.2, 0.6, (count, 2))], 1).astype(np.float32)
+
+
+@pytest.mark.parametrize(("version", "most"), [(4, 5), (4, 40), (5, 20)])
+def test_suppression(tmp_path, version, most):
+    net = Network()
+    limits = [np.int32(most), np.float32(0.2), np.float32(-0.5), *[np.float32(0)] * (version - 4)]
+    outputs = [net.tensor((most,), "int32"), *[net.tensor((most,))][: version - 4], net.tensor((), "int32")]
+    net.add(f"NON_MAX_SUPPRESSION_V{version}", [net.input((30, 4)), net.input((30,)), *limits], outputs)
+    check(net, tmp_path, boxes_of(30))
+
+
+def detector(dtype="float32", **settings):
+    net, steps = Network(), STEPS[dtype]
+    options = {"max_detections": 6, "max_classes_per_detection": 1, "num_classes": 3, "nms_iou_threshold": 0.3}
+    options |= {"nms_score_threshold": 0.25, "y_scale": 10.0, "x_scale": 8.0, "h_scale": 5.0, "w_scale": 4.0}
+    anchors = abs(boxes_of(40)) * np.float32([1, 1, 0.5, 0.5])
+    anchors = net.constant((200 * anchors).astype(np.uint8), (0.005, 0)) if steps else anchors
+    inputs = [net.input((1, 40, 4), dtype, steps), net.input((1, 40, 4), dtype, steps), anchors]
+    outputs = [net.tensor() for _ in range(4)]
+    net.add("TFLite_Detection_PostProcess", inputs, outputs, custom=flexbuffers.Dumps(options | settings))
+    return net
+
+
+@pytest.mark.parametrize("dtype", ["float32", "uint8"])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"num_classes": 4, "max_detections": 50},
+        {"max_classes_per_detection": 2},
+        {"use_regular_nms": True, "detections_per_class": 3},
+        {"use_regular_nms": True, "max_detections": 200},
+    ],
+)
+def test_the_head_of_a_detector(tmp_path, dtype, settings):
+    graph = read_model(path := detector(dtype, **settings).saved(tmp_path))
+    inputs = dict(zip(graph.inputs, noise(2, 1, 40, 4, dtype=dtype), strict=True))
+    found, expected = fuse(simplify(graph)).reference(inputs), in_litert(path, inputs)
+    *lists, count = expected.values()
+    assert count.item() > 3
+    for values in lists:  # LiteRT leaves the rest unwritten
+        values[:, int(count.item()) * settings.get("max_classes_per_detection", 1) :] = 0
+    assert_same(found, expected)
+
+
+def attention_network():
+    """As MediaPipe's face mesh looks closer at an eye."""
+    net, size = Network(), {"output_height": 4, "output_width": 6}
+    region = {
+        "left_rotation_idx": 0,
+        "right_rotation_idx": 2,
+        "subset_idxs": [0, 1, 2, 3],
+        "scale_x": 1.5,
+        "scale_y": 1,
+    }
+    image, points, matrix = net.input((1, 9, 12, 2)), net.input((1, 4, 3)), net.tensor((1, 4, 4))
+    options = flexbuffers.Dumps(size | region | {"target_rotation_radians": np.pi / 2})
+    net.add("Landmarks2TransformMatrix", [points], matrix, custom=options)
+    part = net.add("TransformTensorBilinear", [image, matrix], None, custom=flexbuffers.Dumps(size))
+    corners = net.add("TransformLandmarks", [np.float32([[[0, 0, 7], [6, 4, 8]]]), matrix], None, custom=b"")
+    net.graph.outputs = [
+        part,
+        corners,
+        net.add("Resampler", [image, np.float32([[[[2.5, 3], [-0.75, 8]]]])], custom=b""),
+    ]
+    return net
+
+
+def test_mediapipes_regions(tmp_path):
+    """LiteRT lacks them. Each pixel here holds its own place. The line from landmark 0 to 2 is to point down in the
+    region, so the region's x runs up the image, and its y to the right."""
+    graph = read_model(attention_network().saved(tmp_path))
+    image, points = np.indices((9, 12))[::-1].transpose(1, 2, 0)[None], [[[2, 4, 0], [5, 7, 0], [10, 4, 0], [6, 1, 0]]]
+    part, corners, warped = graph.reference(dict(zip(graph.inputs, (image, points), strict=True))).values()
+    np.testing.assert_allclose(corners, [[[2, 8.5, 7], [10, -0.5, 8]]], atol=1e-5)
+    expected = np.stack(np.broadcast_arrays(2.5 + 2 * np.arange(4)[:, None], 7.25 - 1.5 * np.arange(6)), 2)
+    np.testing.assert_allclose(part[0], expected * (expected[..., 1:] >= 0), atol=1e-5)
+    np.testing.assert_allclose(warped, [[[[2.5, 3], [0, 2]]]], atol=1e-6)
+
+
+@pytest.mark.parametrize(("kind", "mean", "deviation"), [("UNIFORM", 0.5, 12**-0.5), ("STANDARD_NORMAL", 0, 1)])
+def test_random_numbers(tmp_path, kind, mean, deviation):
+    net = Network()
+    net.add(
+        "ADD", [net.add(f"RANDOM_{kind}", [[50, 40]], net.tensor(), "Random"), net.input((1,), name="x")], None, "Add"
+    )
+    (y,) = read_model(net.saved(tmp_path)).reference({"x": np.zeros(1)}).values()
+    assert y.shape == (50, 40) and np.allclose([y.mean(), y.std()], [mean, deviation], atol=0.06)
 
 
 @pytest.mark.parametrize(("time_major", "limit"), [(False, 0), (True, 10), (False, 0.4)])

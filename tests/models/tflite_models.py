@@ -55,7 +55,7 @@ class Network:
     def constant(self, values, steps=None, shape=None, dtype=None, **fields):
         if not isinstance(values, np.ndarray | np.generic):
             values = np.array(values, np.int32 if np.asarray(values).dtype.kind == "i" else np.float32)
-        self.model.buffers.append(schema.BufferT(data=np.frombuffer(values.tobytes(), np.uint8)))
+        self.model.buffers.append(schema.BufferT(data=np.frombuffer(bytearray(values.tobytes()), np.uint8)))
         shape, buffer = values.shape if shape is None else shape, len(self.model.buffers) - 1
         return self.tensor(shape, dtype or values.dtype.name, steps, buffer=buffer, **fields)
 

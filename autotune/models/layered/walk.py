@@ -32,6 +32,7 @@ def unknown_kinds(net: Net, converters: Converters) -> set[str]:
 class Walk:
     allows_empty = False
     """Whether a layer may make a tensor with no values."""
+    builder = LayerBuilder
 
     def __init__(
         self,
@@ -46,7 +47,7 @@ class Walk:
     ) -> None:
         """`types` are those of the inputs and the outputs that are not float32."""
         self.net, self.converters = net, converters
-        self.build = LayerBuilder(net.name, axes)
+        self.build = self.builder(net.name, axes)
         self.types = {name: find_dtype(dtype) for name, dtype in (types or {}).items()}
         self.values = {x: self.build.input(x, shape, self.types.get(x, FP32)) for x, shape in shapes.items()}
         self.unsupported = unknown_kinds(net, converters)

@@ -1,25 +1,26 @@
 """One TFLite operator as its converter sees it: in real numbers, and with an image's channels on axis 1."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
 from autotune.models.builder import Value
 from autotune.models.converters import Converters, UnsupportedError
 from autotune.models.layered.call import LayerBuilder
-from autotune.models.tflite.file import Operator
+from autotune.models.tflite.file import Operator, Subgraph
 from autotune.models.tflite.tensors import Tensor
 from autotune.ops import Array
-from autotune.ops.dims import FixedSizeError
-from autotune.ops.shapes import CHANNELS_LAST, align
+from autotune.ops.dims import are_fixed
+from autotune.ops.shapes import CHANNELS_LAST, MAX_RANK, align
 
 T = TypeVar("T")
 CHANNELS_FIRST = (0, 3, 1, 2)
 MOST_NUMBERS = 4096
+_OPEN_ROLES = ("sizes", "bounds", "amounts", "counts")
 
 
 class Kinds(set[str]):
@@ -37,6 +38,22 @@ any_order = Kinds()
 """They can work on an image in our order of axes too."""
 moves = Kinds()
 """They copy values as they are stored, so a quantised input has the result's scale."""
+as_stored = Kinds()
+"""Their results are in the file's types already."""
+
+
+class Routine(Protocol):
+    """A subgraph that an operator calls."""
+
+    graph: Subgraph
+    has_open_sizes: bool
+    """Whether the file leaves a size of one of its tensors open."""
+
+    def reads(self, results: Iterable[int]) -> set[int]:
+        """The places of the inputs that the outputs at these places depend on."""
+
+    def __call__(self, operands: Sequence[Value], results: Sequence[int] | None = None) -> list[Value]:
+        """Its outputs, or only those at these places."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +67,8 @@ class TfliteCall:
     """Whether its operands come, and its results of four axes go, as N, C, H, W."""
     readers: frozenset[str]
     """The kinds of the operators that read its outputs."""
+    routine: Callable[[int], Routine]
+    """By the subgraph's number."""
 
     def __getitem__(self, index: int) -> Value:
         x = self.real(index)
@@ -116,19 +135,30 @@ class TfliteCall:
             return None
         return [values.transpose(order), *(x.transpose(order) if x.ndim else x for x in tensor.steps())]
 
+    def in_blocks(self, index: int) -> list[Array] | None:
+        """Of a matrix with a scale for each block of a row: the same three, as (rows, blocks, values of a block)."""
+        if not (tensor := self.tensor(index)).blocks or isinstance(values := self.stored(index), str):
+            return None
+        if len(tensor.shape) != 2 or tensor.blocks.shape[0] != 1 or tensor.shape[1] % tensor.blocks.shape[1]:
+            return None
+        return [
+            x.reshape(len(values), tensor.shape[1] // tensor.blocks.shape[1], -1) for x in (values, *tensor.by_block())
+        ]
+
     def dequantised(self, integers: Sequence[Array]) -> Value:
         with self._preparing():
             return self.build.dequantize(*integers)
 
     def numbers(self, index: int, role: str = "sizes") -> list[int]:
-        """The few whole numbers of an input that sets something. They may be open sizes."""
-        if isinstance(x := self.stored(index), str):
-            if self.build.axes:
-                raise FixedSizeError(f"layer {self.layer.name!r} computes its {role}")
+        """The few whole numbers of an input that sets something. They may be open sizes, and depend on the data."""
+        x = self.stored(index)
+        is_computed, count = isinstance(x, str), math.prod(self.build.shape(x))
+        if is_computed and (role not in _OPEN_ROLES or not are_fixed(count)):
             raise UnsupportedError(f"with computed {role}")
-        if x.dtype.kind not in "iuO" or x.size > MOST_NUMBERS:
+        is_whole = self.build.dtype(x).kind in ("signed", "unsigned") if isinstance(x, str) else x.dtype.kind in "iuO"
+        if not is_whole or count > (2 * MAX_RANK if is_computed else MOST_NUMBERS):
             raise self.layer.malformed(f"its {role} are not a few whole numbers")
-        return list(x.ravel().tolist())
+        return self.build.sizes_in(x)
 
     def number(self, index: int, role: str) -> int:
         if len(numbers := self.numbers(index, role)) != 1:

@@ -9,7 +9,7 @@ import struct
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -21,9 +21,9 @@ from autotune.errors import InputError, naming
 from autotune.models.files import check_node_count
 from autotune.models.formats import TFLITE_MARK
 from autotune.models.layered.layer import Layer
-from autotune.models.tflite.tensors import Level, Sparsity, Tensor
+from autotune.models.tflite.tensors import Blocks, Level, Sparsity, Tensor
 from autotune.models.wiring import quoted
-from autotune.ops import Array
+from autotune.ops import Array, Shape
 from autotune.ops.operators.uniform import SEED
 from autotune.ops.problem import FAULT, SIZE
 from autotune.ops.shapes import MAX_RANK, check_size
@@ -32,6 +32,9 @@ MAX_BYTES = 2**31
 _VERSION = 3
 _BUILTIN_CODE = 10  # the field's place in its table
 _DEEPEST_COMPOSITE = 8
+# What is newer than the package's schema: types, and the table `BlockwiseQuantization` with its fields' places.
+_LATER_TYPES = {19: "INT2", 20: "UINT4"}
+_BLOCKWISE, _SCALES, _ZERO_POINTS, _BLOCK_SIZE, _BLOCK_SHAPE = 2, 4, 6, 8, 10
 
 
 @dataclass(frozen=True)
@@ -68,14 +71,15 @@ class TfliteFile:
         self.path, self.size = path, path.stat().st_size
         if self.size > MAX_BYTES:
             raise InputError(f"{str(path)!r} is past the limit of 2 GiB for a TFLite file; split the model")
-        self._data = path.read_bytes()
+        self.content = path.read_bytes()
         self.tensors: dict[str, Tensor] = {}
         """Those of the subgraphs that have been read, by names that are made unique."""
+        self._called: dict[int, Subgraph] = {}
         self._allowance, self._operator_count, self._numbering = 16 * self.size, 0, itertools.count(1)
-        if self._data[4:8] != TFLITE_MARK:
+        if self.content[4:8] != TFLITE_MARK:
             raise InputError(f"{str(path)!r} does not start as a TFLite file does; download or convert it again")
         with self._in_bounds():
-            self._model = schema.Model.GetRootAs(self._data)
+            self._model = schema.Model.GetRootAs(self.content)
             version, self.signature_count = self._model.Version(), self._model.SignatureDefsLength()
         if version != _VERSION:
             raise self._damaged(f"its schema has the version {version}, not {_VERSION}")
@@ -83,7 +87,15 @@ class TfliteFile:
     def subgraph(self, index: int) -> Subgraph:
         """With each composite operator replaced by its parts."""
         with self._in_bounds():
-            return self._subgraph(index, None, 0)
+            graph = self._subgraph(index, None, 0)
+        return replace(graph, outputs=list(dict.fromkeys(graph.outputs)))
+
+    def called(self, index: int) -> Subgraph:
+        """One that IF or WHILE calls. It is read once, and has each output as often as the file says."""
+        if index not in self._called:
+            with self._in_bounds():
+                self._called[index] = self._subgraph(index, None, 0)
+        return self._called[index]
 
     def add(self, tensor: Tensor) -> str:
         """Returns its name, which has a number if another tensor has that name already."""
@@ -131,7 +143,7 @@ class TfliteFile:
         return list(values.tolist())
 
     def _text(self, text: bytes | None) -> str:
-        if text and self._data.endswith(text):  # a zero follows a whole one
+        if text and self.content.endswith(text):  # a zero follows a whole one
             raise self._past_the_end()
         self._spend(len(text or b""))
         return (text or b"").decode(errors="replace")
@@ -143,7 +155,7 @@ class TfliteFile:
         def named(table: Any, vector: str) -> tuple[str, ...]:
             numbers = self._numbers(table, vector)
             for number in (number for number in numbers if number not in names):
-                names[number] = self._add_tensor(self._entry(graph, "Tensors", number))
+                names[number] = self.add(self._tensor(graph, number))
             return tuple(map(names.__getitem__, numbers))
 
         for vector, given in zip(("Inputs", "Outputs"), bound or (), strict=False):
@@ -166,7 +178,7 @@ class TfliteFile:
             operators.append(Operator(len(operators), kind, name[-120:], reads, makes, {}, *options))
         if "" in (*inputs, *outputs):
             raise self._damaged("one of its inputs or outputs is no tensor")
-        return Subgraph(inputs, list(dict.fromkeys(outputs)), operators)
+        return Subgraph(inputs, outputs, operators)
 
     def _kind(self, index: int) -> str:
         code = self._entry(self._model, "OperatorCodes", index)
@@ -186,7 +198,8 @@ class TfliteFile:
         vectors = (name.removesuffix("AsNumpy") for name in vars(table) if name.endswith("AsNumpy"))
         return options | {name: self._numbers(own, name) for name in vectors}
 
-    def _add_tensor(self, table: Any) -> str:
+    def _tensor(self, graph: Any, number: int, *, may_have_blocks: bool = True) -> Tensor:
+        table = self._entry(graph, "Tensors", number)
         name = self._text(table.Name())
         shape, signature = tuple(self._numbers(table, "Shape")), self._numbers(table, "ShapeSignature")
         if len(shape) > MAX_RANK or min(shape, default=0) < 0:
@@ -195,13 +208,25 @@ class TfliteFile:
         with naming(f"tensor {quoted(name)}"):
             check_size(tuple(size or 1 for size in shape))
         declared = tuple(None if signature[axis : axis + 1] == [-1] else size for axis, size in enumerate(shape))
-        kind = _names(schema.TensorType).get(table.Type(), f"type number {table.Type()}")
+        kind = (_names(schema.TensorType) | _LATER_TYPES).get(table.Type(), f"type number {table.Type()}")
         data = np.zeros(0, np.uint8) if 0 in declared else self._buffer(table.Buffer())
         more: dict[str, Any] = {"sparsity": self._sparsity(table.Sparsity()), "is_variable": table.IsVariable()}
         if scaling := table.Quantization():
             more |= {"scales": self._vector(scaling, "Scale"), "zero_points": self._vector(scaling, "ZeroPoint")}
             more |= {"scaled_axis": scaling.QuantizedDimension(), "has_other_scales": bool(scaling.DetailsType())}
-        return self.add(Tensor(name, kind, shape, declared, data, **more))
+            if scaling.DetailsType() == _BLOCKWISE and may_have_blocks and (details := scaling.Details()):
+                more |= {"blocks": self._blocks(graph, details, shape), "has_other_scales": False}
+        return Tensor(name, kind, shape, declared, data, **more, number=number)
+
+    def _blocks(self, graph: Any, table: Any, shape: Shape) -> Blocks:
+        """With no shape of their own they lie along the last axis."""
+        scales, zeros, size = (table.GetSlot(field, 0, Int32Flags) for field in (_SCALES, _ZERO_POINTS, _BLOCK_SIZE))
+        stated = table.GetVectorAsNumpy(Int32Flags, at)[: MAX_RANK + 1] if (at := table.Offset(_BLOCK_SHAPE)) else ()
+        sizes = tuple(map(int, stated)) or (*[1] * (len(shape) - 1), size)
+        if len(sizes) != len(shape) or min(sizes) < 1:
+            raise self._damaged(f"a tensor of {len(shape)} axes has scales for blocks of {list(sizes)}")
+        read = partial(self._tensor, graph, may_have_blocks=False)
+        return Blocks(sizes, read(scales), read(zeros) if zeros >= 0 else None)
 
     def _buffer(self, index: int) -> Array | None:
         """The first is always empty. A large model's lie after its tables."""
@@ -211,7 +236,7 @@ class TfliteFile:
         if (offset := buffer.Offset()) > 1:
             if offset + buffer.Size() > self.size:
                 raise self._past_the_end()
-            return np.frombuffer(self._data, np.uint8, buffer.Size(), offset)
+            return np.frombuffer(self.content, np.uint8, buffer.Size(), offset)
         return buffer.DataAsNumpy() if buffer.DataLength() else None
 
     def _sparsity(self, table: Any) -> Sparsity | None:

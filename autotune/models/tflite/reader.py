@@ -1,23 +1,26 @@
 """From a `.tflite` file to a graph."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from autotune.errors import InputError
-from autotune.graph import Graph
+from autotune.graph import Graph, editor
 from autotune.models.axes import OpenShapes
-from autotune.models.layered.net import ending_at, pruned, without_head
+from autotune.models.builder import DataSizeError
+from autotune.models.layered.net import Net, ending_at, pruned
 from autotune.models.sizes import InputShapes, declared_open, resolve_shapes
 from autotune.models.tflite.file import TfliteFile
+from autotune.models.tflite.head import LitertHead
 from autotune.models.tflite.states import with_states_outside
 from autotune.models.tflite.tensors import QUANTISED, Tensor
 from autotune.models.tflite.walk import TfliteWalk
 from autotune.models.tflite.wiring import wired
 from autotune.models.wiring import listed, quoted
 from autotune.ops import Shape
+from autotune.ops.dims import FixedSizeError
 from autotune.ops.problem import NEXT
-
-_HEADS = ("custom:TFLite_Detection_PostProcess",)
 
 
 def read_tflite(path: Path, input_shapes: InputShapes | OpenShapes | None = None, wanted: Sequence[str] = ()) -> Graph:
@@ -25,8 +28,10 @@ def read_tflite(path: Path, input_shapes: InputShapes | OpenShapes | None = None
     own = file.subgraph(0)
     if not own.inputs:
         raise InputError(f"{str(path)!r} has no inputs; convert it with at least one")
+    if empty := next((name for name in own.inputs if 0 in (file.tensors[name].declared or ())), None):
+        raise file.tensors[empty].fault("is an input with no values")
     (main, states), notes = with_states_outside(file, own), []
-    net = pruned(without_head(ending_at(wired(file, main), wanted), _HEADS, ()))
+    net = pruned(ending_at(wired(file, main), wanted))
     if states:
         notes.append(f"A session carries {listed(map(quoted, states))} from each run to the next, until its `reset`")
     if file.signature_count > 1:
@@ -45,7 +50,27 @@ def read_tflite(path: Path, input_shapes: InputShapes | OpenShapes | None = None
 
     if isinstance(input_shapes, OpenShapes):  # the file is parsed once, however often it is walked
         return input_shapes.settle(lambda: read(input_shapes.resolve(declared), input_shapes))
-    return read(resolve_shapes(declared, input_shapes))
+    shapes = resolve_shapes(declared, input_shapes)
+    with suppress(DataSizeError):
+        return read(shapes)
+    axes = OpenShapes(shapes, open_axes=dict.fromkeys(shapes, ()))
+    try:
+        whole = axes.settle(lambda: read(axes.resolve(declared), axes))
+    except FixedSizeError as cause:
+        raise InputError(
+            f"{net.name!r} computes sizes from its data, and {cause}; convert it with fixed ones"
+        ) from None
+    return _left_to_litert(file, net, whole.at(axes.typical), declared_open(declared, shapes))
+
+
+def _left_to_litert(file: TfliteFile, net: Net, typical: Graph, open_axes: dict[str, tuple[int, ...]]) -> Graph:
+    """It keeps the layers of a typical run, for `inspect` to list."""
+    inputs, results = ({name: file.tensors[name].number for name in side} for side in (open_axes, net.outputs))
+    outputs = {name: name for name in inputs} | {f"{name} (typical)": typical.outputs[name] for name in results}
+    head = LitertHead(file.content, inputs, results, tuple(results))
+    graph = editor.pruned(replace(typical, outputs=outputs, head=head))
+    note = "The data decide some of its sizes or its path. These are the layers of a typical run"
+    return replace(graph, types=typical.types, notes=[*typical.notes, note], open_axes=open_axes)
 
 
 def _scales(tensors: Iterable[Tensor]) -> list[str]:

@@ -51,7 +51,9 @@ def with_states_outside(file: TfliteFile, graph: Subgraph) -> tuple[Subgraph, di
 
     for layer, variable, name in _accesses(graph):
         if layer.kind == "READ_VARIABLE" and variable not in latest:
-            states[variable] = latest[variable] = file.add(replace(file.tensors[name], name=variable, data=None))
+            states[variable] = latest[variable] = file.add(
+                replace(file.tensors[name], name=variable, data=None, number=-1)
+            )
         if layer.kind == "READ_VARIABLE":
             copies.append(copy(layer, latest[variable], name))
         else:

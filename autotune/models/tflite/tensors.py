@@ -12,10 +12,12 @@ from autotune.models.axes import Declared
 from autotune.models.converters import UnsupportedError
 from autotune.models.wiring import quoted
 from autotune.ops import Array, Shape, format_shape
-from autotune.ops.dtypes import DTYPES, FP32, INT8, DType
+from autotune.ops.dtypes import DTYPES, FP32, INT8, UINT8, DType
 
-_DTYPES = {dtype.numpy_name.upper(): dtype for dtype in DTYPES.values()} | {"INT4": INT8, "COMPLEX64": FP32}
-QUANTISED = ("INT4", "INT8", "UINT8", "INT16")
+_DTYPES = {dtype.numpy_name.upper(): dtype for dtype in DTYPES.values()}
+_DTYPES |= {"INT2": INT8, "INT4": INT8, "UINT4": UINT8, "COMPLEX64": FP32}
+FEW_BITS = {"INT2": 2, "INT4": 4, "UINT4": 4}
+QUANTISED = (*FEW_BITS, "INT8", "UINT8", "INT16")
 
 
 class Level(NamedTuple):
@@ -34,6 +36,14 @@ class Sparsity(NamedTuple):
     levels: Sequence[Level]
 
 
+class Blocks(NamedTuple):
+    """A scale for each block of a constant, and perhaps a zero point. Both are tensors."""
+
+    shape: Shape
+    scales: "Tensor"
+    zero_points: "Tensor | None"
+
+
 @dataclass(frozen=True, eq=False)
 class Tensor:
     name: str
@@ -48,13 +58,16 @@ class Tensor:
     zero_points: Array | None = None
     scaled_axis: int = 0
     has_other_scales: bool = False
-    """By block, or of a custom kind."""
+    """Of a kind that is not read."""
+    blocks: Blocks | None = None
     sparsity: Sparsity | None = None
     is_variable: bool = False
+    number: int = -1
+    """In its subgraph."""
 
     @property
     def dtype(self) -> DType:
-        """Integers of 4 bits take a byte each, and a complex tensor is two of floats."""
+        """Integers of 2 or 4 bits take a byte each, and a complex tensor is two of floats."""
         if self.type not in _DTYPES:
             raise UnsupportedError(f"of {self.type.lower()}")
         return _DTYPES[self.type]
@@ -63,14 +76,18 @@ class Tensor:
     def is_quantised(self) -> bool:
         """Early converters gave plain integers a scale of 0."""
         if self.has_other_scales:
-            raise UnsupportedError("with scales by block")
-        return self.type in QUANTISED and self.scales is not None and bool(self.scales.any())
+            raise UnsupportedError("with scales of a custom kind")
+        return self.type in QUANTISED and bool(self.blocks or (self.scales is not None and self.scales.any()))
 
     def fault(self, cause: str) -> InputError:
         return InputError(f"tensor {quoted(self.name)} {cause}; convert the model again")
 
     def steps(self) -> tuple[Array, Array]:
         """The scale and the zero point, shaped to broadcast. A filter of zeros may have the scale 0."""
+        if self.blocks:
+            owners = np.ix_(*(np.arange(n) // block for n, block in zip(self.shape, self.blocks.shape, strict=True)))
+            scales, zeros = self.by_block()
+            return scales[owners], zeros[owners]
         if self.scales is None:
             raise self.fault("has no scale")
         scales, limits = self.scales, self.dtype.limits
@@ -90,6 +107,20 @@ class Tensor:
         along = [-1 if other == axis else 1 for other in range(len(self.shape))]
         return scales.reshape(along).copy(), zeros.astype(np.float32).reshape(along)
 
+    def by_block(self) -> tuple[Array, Array]:
+        """The scales, which may have either sign, and the zero points."""
+        assert self.blocks
+        sizes, *tables = self.blocks
+        if self.data is None:
+            raise UnsupportedError("with a scale for each block of a computed tensor")
+        counts = tuple(-(-size // block) for size, block in zip(self.shape, sizes, strict=True))
+        if any(x and (x.data is None or x.sparsity or math.prod(x.shape) != math.prod(counts)) for x in tables):
+            raise self.fault(f"has scales or zero points that do not fit its {format_shape(counts)} blocks")
+        scales, zeros = (x.values().astype(np.float32).reshape(counts) if x else np.zeros(counts, "f4") for x in tables)
+        if not (np.isfinite(scales).all() and np.isfinite(zeros).all()):
+            raise self.fault("has a scale or a zero point that is not finite")
+        return scales, zeros
+
     def values(self) -> Array:
         """Of a constant, in memory of their own."""
         assert self.data is not None
@@ -97,12 +128,14 @@ class Tensor:
             raise UnsupportedError("of complex constants")
         places = self._places(self.sparsity) if self.sparsity else None
         count = math.prod(self.shape) if places is None else len(places)
-        needed = -(-count // 2) if self.type == "INT4" else count * self.dtype.bytes
-        if self.data.size < needed or (places is None and self.type != "INT4" and self.data.size != needed):
+        bits = FEW_BITS.get(self.type, 8 * self.dtype.bytes)
+        needed = -(-count * bits // 8)
+        if self.data.size < needed or (places is None and bits >= 8 and self.data.size != needed):
             raise self.fault(f"has {self.data.size} bytes, where {count} values of {self.type.lower()} take {needed}")
         stored = self.data[:needed]
-        if self.type == "INT4":  # the low half of a byte comes first
-            values = (np.stack([stored << 4, stored], 1).view(np.int8) >> 4).ravel()[:count]
+        if bits < 8:  # the low bits of a byte come first
+            fields = np.stack([stored << shift for shift in range(8 - bits, -1, -bits)], 1)
+            values = (fields.view(self.dtype.numpy) >> 8 - bits).ravel()[:count]
         else:
             values = stored != 0 if self.type == "BOOL" else stored.copy().view(self.dtype.numpy)
         if places is None:

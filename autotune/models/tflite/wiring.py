@@ -10,8 +10,6 @@ from autotune.models.wiring import in_order, quoted
 def wired(file: TfliteFile, graph: Subgraph) -> Net:
     """Its operators in an order that can run."""
     stored = {name for name, tensor in file.tensors.items() if tensor.data is not None}
-    if empty := next((name for name in graph.inputs if 0 in (file.tensors[name].declared or ())), None):
-        raise file.tensors[empty].fault("is an input with no values")
     made = {name for layer in graph.operators for name in layer.outputs}
     for name in (*graph.inputs, *made):  # some converters leave the values of a trial run there
         if name in stored:

@@ -7,8 +7,9 @@ import numpy as np
 from autotune.models import formulas
 from autotune.models.builder import Builder, Value
 from autotune.models.converters import UnsupportedError
-from autotune.models.tflite.call import TfliteCall, any_order, converts, moves
+from autotune.models.tflite.call import TfliteCall, any_order, as_stored, converts, moves
 from autotune.models.tflite.converters.spectra import part_of
+from autotune.ops.dtypes import FP32, FP64
 
 _BOUNDS = {"RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1), "RELU_0_TO_1": (0, 1)}
 _UNARY = {name.upper(): name for name in "abs ceil cos elu exp floor log neg relu round rsqrt sign sin sqrt".split()}  # noqa: SIM905
@@ -77,9 +78,49 @@ def _floor_div(build: Builder, call: TfliteCall) -> Value:
 
 @converts(any_order("FLOOR_MOD"))
 def _floor_mod(build: Builder, call: TfliteCall) -> Value:
-    if build.arithmetic.is_float:
-        raise UnsupportedError("of fractions")
-    return build.add("mod", call[0], call[1])
+    x, divisor = call[0], call[1]
+    if not build.arithmetic.is_float:
+        return build.add("mod", x, divisor)
+    with build.computing_in(FP64):  # in which the quotient of two fp32 is whole only if they divide
+        return build.add("sub", x, build.add("mul", build.add("floor", build.add("div", x, divisor)), divisor))
+
+
+@converts(any_order("ATAN2"))
+def _angle(build: Builder, call: TfliteCall) -> Value:
+    return formulas.angle(build, call[0], call[1])
+
+
+@converts("BUCKETIZE")
+def _bucket(build: Builder, call: TfliteCall) -> Value:
+    bounds, shape = np.array(call.get("Boundaries", []), np.float32), build.shape(call[0])
+    build.arithmetic = FP32
+    passed = build.add("greater_equal", build.reshape(call[0], (*shape, 1)), bounds)
+    return build.reshape(build.reduce(passed, "sum", [len(shape)]), shape)
+
+
+@converts(any_order("FAKE_QUANT"))
+def _as_if_quantised(build: Builder, call: TfliteCall) -> Value:
+    """The range moves so that 0 is one of its steps. Halves round up."""
+    low, high, last = (
+        np.float32(call.get("Min")),
+        np.float32(call.get("Max")),
+        2 ** min(call.positive("NumBits"), 24) - 1,
+    )
+    step = (high - low) / np.float32(last)
+    low = -np.clip(np.floor(np.float32(0.5) - low / step), 0, last) * step
+    steps = build.add(
+        "floor", build.add("add", build.add("mul", build.add("sub", call[0], float(low)), float(1 / step)), 0.5)
+    )
+    return formulas.affine(build, formulas.clip(build, steps, 0, last), float(step), float(low))
+
+
+@converts("RANDOM_UNIFORM RANDOM_STANDARD_NORMAL")
+def _noise(build: Builder, call: TfliteCall) -> Value:
+    """Not LiteRT's numbers, and new ones in each run."""
+    shape = tuple(call.numbers(0))
+    if build.faults is not None:
+        raise UnsupportedError("inside a loop")
+    return build.uniform(shape, None)[0] if "UNIFORM" in call.layer.kind else formulas.normal(build, shape, None)
 
 
 @converts(any_order("NOT_EQUAL LOGICAL_NOT"))
@@ -101,11 +142,11 @@ def _zeros(build: Builder, call: TfliteCall) -> Value:
     return build.expand(np.zeros((), build.arithmetic.numpy), build.shape(call.stored(0)))
 
 
-@converts("CAST")
+@converts(as_stored("CAST"))
 def _cast(build: Builder, call: TfliteCall) -> Value:
     """Of a quantised tensor it takes the integers, and of a complex one the real part."""
-    if call.result.type == "COMPLEX64" or call.result.is_quantised:
-        raise UnsupportedError(f"to {'quantised ' * call.result.is_quantised}{call.result.type.lower()}")
+    if call.result.type == "COMPLEX64":
+        raise UnsupportedError("to complex64")
     return build.convert(part_of(call, imaginary=False), call.result.dtype)
 
 

@@ -9,8 +9,12 @@ from autotune.models import formulas
 from autotune.models.builder import Builder, Value
 from autotune.models.converters import UnsupportedError
 from autotune.models.tflite.call import TfliteCall, converts
+from autotune.models.tflite.tensors import FEW_BITS
 from autotune.ops import Array
 from autotune.ops.dtypes import UINT8
+from autotune.ops.operators.nbits import packed
+
+_LEAST_BLOCK = 16
 
 
 def bias_of(call: TfliteCall, index: int, x: int = 0) -> Value | None:
@@ -58,20 +62,32 @@ def dynamic_product(build: Builder, op: str, x: Value, integers: Sequence[Array]
     return build.add("mul", build.add("mul", centred, scale), scales.reshape(along))
 
 
+def _by_blocks(build: Builder, x: Value, blocks: Sequence[Array], bits: int) -> Value:
+    """The weights stay packed."""
+    values, scales, zeros = blocks
+    (outputs, count, block), middle = values.shape, 2 ** (bits - 1)
+    least = -middle if values.dtype == np.int8 else 0
+    codes = packed(values.reshape(outputs, -1), bits, count * block, least).reshape(outputs, count, -1)
+    zeros = zeros[..., 0] - least
+    weights = codes, scales[..., 0], *([] if (zeros == middle).all() else [zeros])
+    return build.nbits_product(build.reshape(x, (-1, count * block)), weights, bits=bits, block=block)
+
+
 @converts("FULLY_CONNECTED")
 def _dense(build: Builder, call: TfliteCall) -> Value:
     if call.get("WeightsFormat"):
         raise UnsupportedError("with shuffled weights")
     check_scales(call)
-    x, integers, bias = call[0], call.integers(1, (0, 1)), bias_of(call, 2)
-    weights = call.dequantised(integers) if integers else call[1]
-    (outputs, depth), leading = build.shape(weights), build.shape(x)[:-1]
-    if integers and is_dynamic(call, integers):
-        y = dynamic_product(build, "dense", build.reshape(x, (-1, depth)), integers)
+    x, bias, blocks = call[0], bias_of(call, 2), call.in_blocks(1)
+    if blocks and not blocks[0].shape[2] % _LEAST_BLOCK:
+        y = _by_blocks(build, x, blocks, FEW_BITS.get(call.tensor(1).type, 8))
+    elif (integers := call.integers(1, (0, 1))) and is_dynamic(call, integers):
+        y = dynamic_product(build, "dense", build.reshape(x, (-1, integers[0].shape[1])), integers)
     else:
-        y = build.add("dense", build.reshape(x, (-1, depth)), weights)
+        weights = call.dequantised(integers) if integers else call[1]
+        y = build.add("dense", build.reshape(x, (-1, build.shape(weights)[1])), weights)
     y = y if bias is None else build.add("add", y, build.reshape(bias, (-1,)))
-    return build.reshape(y, (*leading, outputs)) if call.get("KeepNumDims") else y
+    return build.reshape(y, (*build.shape(x)[:-1], build.shape(y)[1])) if call.get("KeepNumDims") else y
 
 
 @converts("BATCH_MATMUL")

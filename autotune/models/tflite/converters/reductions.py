@@ -1,5 +1,8 @@
 """Reductions, softmax and normalisations."""
 
+from functools import partial, reduce
+from typing import cast
+
 import numpy as np
 
 from autotune.models import formulas
@@ -19,8 +22,10 @@ def _reduce(build: Builder, call: TfliteCall) -> Value:
     axes = sorted({call.axis(axis, x) for axis in stated}) if build.shape(x) else []
     if call.layer.kind in _KINDS:
         y = build.reduce(x, _KINDS[call.layer.kind], axes)
+    elif isinstance(x, str):
+        y = reduce(partial(formulas.product_along, build), axes, cast(Value, x))
     else:
-        y = np.asarray(call.constant(0, "factors").prod(tuple(axes), keepdims=True))
+        y = np.asarray(x.prod(tuple(axes), keepdims=True))
     return y if call.get("KeepDims") or not axes else formulas.squeeze(build, call.in_file_order(y), stated)
 
 

@@ -3,20 +3,23 @@
 import math
 import struct
 from collections.abc import Sequence
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
 from autotune.models import formulas
-from autotune.models.builder import Builder, Value
+from autotune.models.builder import Builder, Span, Value
 from autotune.models.converters import UnsupportedError
+from autotune.models.files import check_node_count
 from autotune.models.layered.call import LayerBuilder
 from autotune.models.layered.windows import check_padded, deconvolve
-from autotune.models.tflite.call import TfliteCall, converts, spatial
+from autotune.models.tflite.call import CHANNELS_FIRST, TfliteCall, converts, spatial
 from autotune.models.tflite.converters.products import bias_of, check_scales, dynamic_product, is_dynamic
 from autotune.models.windows import halved, resize, resize_by_steps, same_totals, size_ratio, spans
-from autotune.ops.dims import are_fixed, most
+from autotune.ops.dims import are_fixed, is_likely, most
 from autotune.ops.operators.quantisation import centred
+from autotune.ops.shapes import CHANNELS_LAST
 
 _SAME = 0
 _CUSTOM_SAME = 1  # a custom operator's options are a structure of the C interface, which counts from "unknown"
@@ -51,6 +54,30 @@ def _conv(build: Builder, call: TfliteCall) -> Value:
     else:
         y = build.add("conv2d", x, call.constant(1, "weights").transpose(order), **window)
     return y if bias is None else build.add("add", y, build.per_channel(bias, y))
+
+
+@converts("CONV_3D")
+def _conv_of_volumes(build: Builder, call: TfliteCall) -> Value:
+    """A sum, with a convolution of planes for each plane of the filters."""
+    x, filters = call[0], call.constant(1, "weights").transpose(0, 4, 3, 1, 2)
+    (batch, depth, *plane), stride = build.shape(x), call.positive("StrideD")
+    apart, dilation = call.positive("DilationDFactor", 1), _pair(call, "Dilation{}Factor", 1)
+    (span,) = spans([len(filters)], [apart])
+    if call.get("Padding") == _SAME:
+        (before,), (after,) = halved(same_totals([depth], [span], [stride]), odd_after=True)
+        x = build.pad(x, (0, before, 0, 0, 0), (0, after, 0, 0, 0), "constant", 0)
+    if not is_likely(span, build.shape(x)[1]):
+        raise build.misfit("its window is larger than its input")
+    check_node_count(len(build.graph.nodes) + 8 * len(filters))
+    count, terms = (build.shape(x)[1] - span) // stride + 1, []
+    for tap, weights in enumerate(filters):
+        images = build.reshape(build.take(x, 1, Span(tap * apart, count, stride)), (batch * count, *plane))
+        images = build.transpose(images, CHANNELS_FIRST)
+        window = _window(build, call, images, spans(weights.shape[2:], dilation))
+        terms.append(build.add("conv2d", images, weights, dilation=dilation, **window))
+    terms += [build.per_channel(call[2], terms[0])] if call.has(2) else []
+    y = build.transpose(reduce(partial(build.add, "add"), terms), CHANNELS_LAST)
+    return build.reshape(y, (batch, count, *build.shape(y)[1:]))
 
 
 def _spread_out(
