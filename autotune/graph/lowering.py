@@ -1,5 +1,6 @@
 """Turns a fused graph into layers. Data movement becomes views where it can, and `copy` layers where it cannot."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -12,7 +13,7 @@ from autotune.ops import Problem, make_problem
 from autotune.ops.dims import magnitude
 from autotune.ops.operators.loops import LOOPING
 from autotune.ops.problem import FAULT, SIZE
-from autotune.ops.shapes import CHANNELS_LAST
+from autotune.ops.shapes import CHANNELS_LAST, plain_order
 
 Sources = frozenset[int | str]
 
@@ -35,7 +36,7 @@ class _Lowering:
         self.views |= self.inputs
         self.sources: dict[str, Sources] = dict.fromkeys(graph.constants, frozenset())
         self.sources |= {name: frozenset([name]) for name in graph.inputs}
-        self.channels_last: dict[str, tuple[View, Sources]] = {}
+        self.turned: dict[tuple[str, int], tuple[View, Sources]] = {}
         self.layers: list[Layer] = []
 
     def whole(self, buffer: str, tensor: str) -> View:
@@ -126,18 +127,28 @@ class _Lowering:
         return whole, frozenset().union(*sources)
 
     def operand(self, node: Node, index: int) -> tuple[View, Sources]:
-        """Kernels accept any strides, but an image of many channels is worth turning channels last, once."""
+        """Kernels accept any strides, but an image of many channels is worth turning channels last, once. So
+        is a table into whole rows, if a gather takes many."""
         tensor, operator = node.inputs[index], node.problem.operator
         view, sources = self.views[tensor], self.sources[tensor]
         if index in node.problem.weights and tensor not in self.graph.constants:
             raise InputError(f"layer {node.label or node.name!r} computes its weights; export them as constants")
-        is_image = operator.spatial and index == 0
-        if not is_image or magnitude(view.shape[1]) <= FEW_CHANNELS or view.strides[1] == 1:
+        is_image, is_table = operator.spatial and index == 0, index == 0 and _gathers_many_rows(node)
+        axis = 1 if is_image else -1
+        if not (is_image or is_table) or magnitude(view.shape[axis]) <= FEW_CHANNELS or view.strides[axis] == 1:
             return view, sources
-        if tensor not in self.channels_last:
-            target = self.storage.fresh(tensor, CHANNELS_LAST, f"channels-last:{tensor}")
-            self.channels_last[tensor] = target, self.move(tensor, view, sources, target)
-        return self.channels_last[tensor]
+        if (tensor, axis) not in self.turned:
+            order, prefix = (CHANNELS_LAST, "channels-last") if is_image else (plain_order(len(view.shape)), "rows")
+            target = self.storage.fresh(tensor, order, f"{prefix}:{tensor}")
+            self.turned[tensor, axis] = target, self.move(tensor, view, sources, target)
+        return self.turned[tensor, axis]
+
+
+def _gathers_many_rows(node: Node) -> bool:
+    if node.op != "gather" or node.problem["elements"]:
+        return False
+    (table, indices), axis = node.problem.shapes, node.problem["axis"]
+    return axis < len(table) - 1 and 8 * math.prod(map(magnitude, indices)) >= magnitude(table[axis])
 
 
 def _reshaped(view: View, shape: tuple[int, ...]) -> View:
