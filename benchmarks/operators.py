@@ -40,8 +40,8 @@ def in_turns(*functions: Callable[[], Any], rounds: int = 21, pause: float = 0) 
     return samples
 
 
-def ratio(slow: np.ndarray, fast: np.ndarray) -> str:
-    return "{:.2f} ({:.2f} to {:.2f})".format(*paired_ratio(slow, fast))
+def ratio(slow: np.ndarray, fast: np.ndarray, digits: int = 2) -> str:
+    return "{1:.{0}f} ({2:.{0}f} to {3:.{0}f})".format(digits, *paired_ratio(slow, fast))
 
 
 def tuned_kernel(problem: Problem, backend: str, threads: int | None, budget: float, cache: Path) -> tuple[Any, Any]:

@@ -3,6 +3,9 @@
 python benchmarks/tuner.py budgets [--long 10m]    a short tune beside a long one, then retunes on tiny budgets
 python benchmarks/tuner.py unseen --cache FILE     picks for shapes that the cache lacks, beside tuning each
 python benchmarks/tuner.py limits                  the command's wall time and memory, with nothing compiled yet
+python benchmarks/tuner.py gains MODEL... [--budget 30s] [--random-start]
+    each model's trials and wall time with nothing compiled yet, then its speed in a new process: over the untuned
+    model's, and over that of a tune which starts from random configurations in place of the defaults
 """
 
 import argparse
@@ -14,24 +17,37 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import lru_cache, partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from joblib.externals import loky
 from operators import in_turns, ratio
 
 import autotune
+from autotune.backends.device import Device
 from autotune.backends.machine import find_machine
 from autotune.cache import Store
-from autotune.families import default_pick
+from autotune.families import Pick, default_pick, families_for
 from autotune.graph.layers import lone_layer
+from autotune.models import read_model
 from autotune.ops import Problem, make_problem
 from autotune.runtime.builder import Builder
+from autotune.runtime.sources import Sources
 from autotune.selection.lookup import Knowledge
+from autotune.tuning.api import Request, tune_request
+from autotune.tuning.budget import Clock
 from autotune.tuning.measure.harness import isolated
 from autotune.tuning.measure.segments import harness_for
 from autotune.tuning.measure.target import LocalTarget
+from autotune.tuning.report import Progress, Report
+from autotune.tuning.settings import checked_settings
 
 MODEL = "espnetv2"
+LOADS = 3
 
 
 def _memory_mib(process: int) -> float:
@@ -46,27 +62,70 @@ def _memory_mib(process: int) -> float:
     return own + sum(_memory_mib(int(child)) for child in children)
 
 
-def command(folder: Path, cache: Path, *arguments: str) -> str:
+def command(folder: Path, cache: Path, *arguments: str, model: str = MODEL) -> str:
     """Tune with `folder` as the home of every compiler's cache, and describe how it went."""
-    line = [sys.executable, "-m", "autotune", "tune", "--model", MODEL, "--cache", cache, "--no-shipped", "--json"]
+    line = [sys.executable, "-m", "autotune", "tune", "--model", model, "--cache", cache, "--no-shipped", "--json"]
     environment, started, memory = os.environ | {"XDG_CACHE_HOME": str(folder)}, time.monotonic(), 0.0
     with subprocess.Popen(
         [*line, *arguments], env=environment, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
     ) as process:
         while process.poll() is None:
             memory = max(memory, _memory_mib(process.pid))
-            time.sleep(0.2)
-        report = json.load(process.stdout)
+            with suppress(subprocess.TimeoutExpired):
+                process.communicate(timeout=0.2)
+        seconds, report = time.monotonic() - started, json.loads(process.communicate()[0])
     times = ", ".join(f"{name} {ms:.3f}" for name, ms in report["latency_ms"].items())
     phases = ", ".join(f"{name} {seconds / report['seconds']:.0%}" for name, seconds in report["phases"].items())
-    seconds = time.monotonic() - started
-    return f"{' '.join(arguments)}: {seconds:.1f} s, {report['trials']} trials, {memory:.0f} MiB; ms: {times}; {phases}"
+    trials = f"{report['trials']} trials, {report['trials'] / report['problems']:.1f} for each problem"
+    busy = "; THE MACHINE WAS BUSY" * report["busy"]
+    return f"{' '.join(arguments)}: {seconds:.1f} s, {trials}, {memory:.0f} MiB; ms: {times}; {phases}{busy}"
 
 
-def model_times(*caches: Path) -> np.ndarray:
-    sessions = [autotune.load(MODEL, cache, "cpu", shipped=False) for cache in caches]
-    inputs = {"input": np.random.default_rng(0).standard_normal(sessions[0].inputs["input"], np.float32)}
-    return in_turns(*(lambda session=session: session.run(inputs) for session in sessions), rounds=501)
+def model_times(*caches: Path, model: str = MODEL, seconds: float = 3) -> np.ndarray:
+    """Where a session's memory lies is worth a per cent or two, so each cache is loaded several times."""
+    inputs, samples = read_model(model).random_inputs(), []
+    for _ in range(LOADS):
+        runs = [partial(autotune.load(model, cache, "cpu", shipped=False).run, inputs) for cache in caches]
+        rounds = seconds / LOADS / 4 / in_turns(*runs, rounds=1).sum()
+        samples.append(in_turns(*runs, rounds=max(int(rounds), 3)))
+    return np.concatenate(samples)
+
+
+def in_new_process(home: Path, function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    """With `home` as the home of every compiler's cache."""
+    with loky.ProcessPoolExecutor(1, env={"XDG_CACHE_HOME": str(home)}) as process:
+        return process.submit(function, *arguments, **options).result()
+
+
+def tune_from_random(model: str, cache: Path, budget: str, seed: int) -> Report:
+    """Nothing falls back to the defaults, not even the last race. The search still has the families' estimates."""
+
+    def random_pick(problem: Problem, device: Device) -> Pick:
+        generator = random.Random(f"{seed} {problem}")
+        spaces = [(family, family.points(problem, device)) for family in families_for(problem, device.backend)]
+        if problem.falls_back:
+            return default_pick(problem, device)
+        ((family, points),) = generator.choices(spaces, [len(points) for _, points in spaces])
+        return Pick.of(family, points.config(generator.randrange(len(points))))
+
+    settings = checked_settings(budget, shipped=False)
+    request = Request(model, settings, Sources.of(cache), "cpu", start=lru_cache(None)(random_pick))
+    return tune_request(request, Progress(), Clock())
+
+
+def gains(folder: Path, arguments: argparse.Namespace) -> None:
+    budget = arguments.budget or "30s"
+    for number, model in enumerate(arguments.models or [MODEL]):
+        home, caches = folder / str(number), [folder / f"{number}-{name}.atc" for name in ("tuned", "none")]
+        print(model, command(home, caches[0], "--device", "cpu", "--budget", budget, model=model), flush=True)
+        if arguments.random_start:
+            caches.append(cache := folder / f"{number}-random.atc")
+            report = in_new_process(folder / cache.stem, tune_from_random, model, cache, budget, arguments.seed)
+            start, end = (report.latency_ms[name] for name in ("untuned", "tuned"))
+            print(f"  from a random start: {report.trials} trials, from {start:.3f} to {end:.3f} ms", flush=True)
+        tuned, *others = in_new_process(home, model_times, *caches, model=model).T
+        for name, times in zip(("untuned", "from a random start"), others, strict=False):
+            print(f"  in a new process, {name} ÷ tuned: {ratio(times, tuned, 3)}", flush=True)
 
 
 def budgets(folder: Path, arguments: argparse.Namespace) -> None:
@@ -108,7 +167,7 @@ def unseen(folder: Path, arguments: argparse.Namespace) -> None:
         choice = picker.choose(problem.op, problem.shape_text)
         if choice.origin != "near-shape":
             continue
-        autotune.tune(problem, "cpu", arguments.budget, own, shipped=False)
+        autotune.tune(problem, "cpu", arguments.budget or "5s", own, shipped=False)
         picks = [
             Knowledge(Store(cache).read(), False).best(problem, machine.cpu).pick
             for cache in (own, Path(arguments.cache))
@@ -132,12 +191,14 @@ def limits(folder: Path, arguments: argparse.Namespace) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    benchmarks = {function.__name__: function for function in (budgets, unseen, limits)}
+    benchmarks = {function.__name__: function for function in (budgets, unseen, limits, gains)}
     parser.add_argument("benchmark", choices=benchmarks)
+    parser.add_argument("models", nargs="*")
+    parser.add_argument("--random-start", action="store_true")
     parser.add_argument("--long", default="10m")
     parser.add_argument("--cache")
     parser.add_argument("--count", type=int, default=50)
-    parser.add_argument("--budget", default="5s", help="for each unseen shape")
+    parser.add_argument("--budget", help="for each model (30s), or each unseen shape (5s)")
     parser.add_argument("--seed", type=int, default=0)
     parsed = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:

@@ -14,6 +14,7 @@ from autotune.backends.machine import Machine
 from autotune.custom.family import AddedFamily
 from autotune.custom.source_family import SourceFamily
 from autotune.errors import InputError
+from autotune.families import default_pick
 from autotune.graph import Graph
 from autotune.models import InputShapes, read_model
 from autotune.models.open_sizes import read_to_tune, with_axes
@@ -54,6 +55,7 @@ from autotune.tuning.samples import (
 )
 from autotune.tuning.series import combined, in_series
 from autotune.tuning.settings import Settings, checked_settings
+from autotune.tuning.task import Start
 
 DEFAULT_BUDGET = 120.0
 
@@ -72,6 +74,8 @@ class Request:
     only_retime: bool = False
     measuring: Callable[..., Any] | None = None
     """In place of `stages.pipeline.measuring`."""
+    start: Start = default_pick
+    """Another shows how much of a result the search finds by itself."""
 
 
 def tune(
@@ -287,6 +291,7 @@ def _run_stages(
         given = context.Context(
             settings, machine, knowledge, cache.trials, measurer, whole, save, notes, rounding, len(request.inputs)
         )
+        given = replace(given, start=request.start)
         searching, spent = not (status.repair or request.only_retime), status.job.spent_seconds
         try:
             report = pipeline.finish(given, baseline.baseline(given, model), searching=searching, spent=spent)

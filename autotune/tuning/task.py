@@ -1,7 +1,7 @@
 """One problem on one device: what has been measured of it, and which candidate leads."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +15,9 @@ from autotune.tuning.race import Timing
 
 FINALISTS = 4
 
+Start = Callable[[Problem, Device], Pick]
+"""What a problem runs before any search."""
+
 
 @dataclass(eq=False)
 class Task:
@@ -24,6 +27,7 @@ class Task:
     """How many layers of the plan pose it."""
     device: Device
     worker: int = 0
+    start: Start = default_pick
     invited: Collection[str] = ()
     """The keys of the families that were asked for by name."""
     pin: Pick | None = None
@@ -81,7 +85,7 @@ class Task:
 
     @property
     def default(self) -> Pick:
-        return self.pin or default_pick(self.problem, self.device)
+        return self.pin or self.start(self.problem, self.device)
 
     @property
     def total_seconds(self) -> float:

@@ -78,7 +78,8 @@ def baseline(context: Context, model: Model, form: Form | None = None) -> Baseli
 
     def defaults(form: Form) -> Planned:
         cores = next(option for option in machine.core_sets() if option.cpu.core_set == form.cores)
-        return tolerance.keeping_fp32(default_plan(model.network(form.fusions), form.fusions, cores, backends[0]))
+        network = model.network(form.fusions)
+        return tolerance.keeping_fp32(default_plan(network, form.fusions, cores, backends[0], context.start))
 
     untuned = defaults(Form(usual_fusions(measurer.machine), measurer.machine.cpu.core_set))
     as_served(context, untuned)  # a limit that no plan can meet is refused before the search
@@ -192,7 +193,7 @@ def measure_first_kernels(context: Context, tasks: Sequence[Task], save: Callabl
     where they are stale. Returns how many kernels that was."""
     measurer, knowledge, entries = context.measurer, context.knowledge, list[tuple[Task, Pick]]()
     for task in tasks:
-        task.invited = context.settings.spaces.keys()
+        task.invited, task.start = context.settings.spaces.keys(), context.start
         task.resume(context.trials(task.key))
         stored, pinned = list(knowledge.stored(task.problem, task.device)), knowledge.pinned(task.problem, task.device)
         task.pin = pinned.pick if pinned else None

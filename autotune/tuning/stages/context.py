@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from autotune.backends.machine import Machine
 from autotune.cache import Key, Trial
 from autotune.cache.records import LossKey
+from autotune.families import default_pick
 from autotune.selection.lookup import Knowledge
 from autotune.tuning.jobs import shares_of_defaults
 from autotune.tuning.measure.measurer import Measurer
@@ -14,7 +15,7 @@ from autotune.tuning.measure.whole_model import WholeModel
 from autotune.tuning.report import Progress
 from autotune.tuning.results import Results
 from autotune.tuning.settings import Settings
-from autotune.tuning.task import Task
+from autotune.tuning.task import Start, Task
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Context:
     """What any plan of a quantised model may differ by from the reference."""
     real_samples: int = 0
     """How many the user gave."""
+    start: Start = default_pick
 
     def checkpoint(self, stage: str, tasks: Sequence[Task], *, everything: bool = False) -> None:
         """Save the tasks that have new trials, and say how far the tune has come."""

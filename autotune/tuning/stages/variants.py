@@ -12,12 +12,15 @@ from autotune.graph.sites import Fusions
 from autotune.planning.plan import Decisions, Planned
 from autotune.tuning.measure.whole_model import Contender, WholeModel
 from autotune.tuning.race import TIE, beats, paired_ratio
+from autotune.tuning.task import Start
 
 MODEL_ROUNDS = 81
 
 
-def default_plan(network: Network, fusions: Fusions, machine: Machine, backend: str) -> Planned:
-    picks = tuple(default_pick(layer.problem, machine.devices[backend]) for layer in network.layers)
+def default_plan(
+    network: Network, fusions: Fusions, machine: Machine, backend: str, start: Start = default_pick
+) -> Planned:
+    picks = tuple(start(layer.problem, machine.devices[backend]) for layer in network.layers)
     return Planned(network, machine, Decisions(picks, ("default",) * len(picks), fusions, machine.cpu.core_set))
 
 
