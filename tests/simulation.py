@@ -144,7 +144,7 @@ class SimulatedModel(WholeModel):
         return np.tile([sum(self._layers(p)) + self._overhead(p, self.interval) for p in plans], (rounds, 1))
 
     def profile(self, contenders, rounds):
-        return np.tile([self._layers(contender.planned) for contender in contenders], (rounds, 1, 1))
+        return [np.tile(self._layers(contender.planned), (rounds, 1)) for contender in contenders]
 
 
 def make_narrow_faster(monkeypatch):
@@ -154,10 +154,10 @@ def make_narrow_faster(monkeypatch):
     def profile(whole, contenders, rounds):
         networks = (contender.planned.network for contender in contenders)
         seconds = [[1e-6 + 1e-11 * a.problem.flops / speeds[a.problem.arithmetic] for a in n.layers] for n in networks]
-        return np.tile(seconds, (rounds, 1, 1))
+        return [np.tile(own, (rounds, 1)) for own in seconds]
 
     def time(whole, contenders, rounds):
-        return np.stack([profile(whole, [contender], rounds).sum(axis=2)[:, 0] for contender in contenders], 1)
+        return np.stack([own.sum(axis=1) for own in profile(whole, contenders, rounds)], 1)
 
     monkeypatch.setattr(WholeModel, "profile", profile)
     monkeypatch.setattr(WholeModel, "time", time)

@@ -59,7 +59,7 @@ def _roof(flops: float, peak_seconds: float, read_seconds: Mapping[int, float]) 
 
 
 def _sizes(timer: PlanTimer) -> list[int]:
-    return [size for size in SIZES if size <= timer.target.room]
+    return [size for size in SIZES if size <= timer.target.room(0)]
 
 
 def cpu_roof(timer: PlanTimer, planned: Planned, thread_counts: Collection[int]) -> tuple[Roof, Calls]:

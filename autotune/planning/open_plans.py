@@ -22,7 +22,7 @@ from autotune.ops.operators.loops import loops_of
 from autotune.planning.anchors import anchor_sizes
 from autotune.planning.gates import gated_steps
 from autotune.planning.model import Model
-from autotune.planning.plan import Plan, Planned
+from autotune.planning.plan import Plan, Planned, StepsOf, steps_of
 from autotune.planning.ranges import Mark, RangePick, range_pick
 from autotune.selection.lookup import Knowledge
 
@@ -33,8 +33,8 @@ HEAVY = 0.03  # of a model's operations, in all the layers that pose one problem
 class OpenPlanned(Planned):
     """Its picks are `RangePick`s."""
 
-    def plan(self) -> Plan:
-        plan, network = super().plan(), self.network
+    def plan(self, runs: StepsOf = steps_of) -> Plan:
+        plan, network = super().plan(runs), self.network
         steps = list(gated_steps(plan, network))
         for cache in network.caches:
             (copy,) = network.readers[cache.input]

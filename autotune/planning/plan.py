@@ -1,11 +1,11 @@
 """A plan: the decisions for a model, and the steps, transfers and buffer offsets that follow from them."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any
 
-from autotune.backends.device import CPU
+from autotune.backends.device import CPU, Device
 from autotune.backends.kernel import Kernel
 from autotune.backends.launch import Run, Transfer, Workspace
 from autotune.backends.machine import Machine
@@ -13,7 +13,7 @@ from autotune.cache import StoredLayer, StoredPlan
 from autotune.families import Launch, Pick
 from autotune.families.fingerprint import source_of
 from autotune.graph.graph import Cache
-from autotune.graph.layers import Network
+from autotune.graph.layers import Layer, Network
 from autotune.graph.sites import Fusions
 from autotune.graph.view import View
 from autotune.ops.arithmetic import reads_bytes
@@ -22,6 +22,12 @@ from autotune.ops.operators.loops import loops_of
 from autotune.ops.problem import SIZE
 from autotune.planning.memory import ALIGNMENT, Lifetime, arena_offsets, open_offsets, shared_slots
 from autotune.planning.precision import narrowed
+
+StepsOf = Callable[[Pick, int, Layer, Device], Sequence[Run]]
+
+
+def steps_of(pick: Pick, index: int, layer: Layer, device: Device) -> Sequence[Run]:
+    return pick.steps(index, layer, device)
 
 
 @dataclass(frozen=True)
@@ -47,8 +53,10 @@ class Planned:
     caution: str = ""
     """Why it is not in the precision that was asked for."""
 
-    def plan(self) -> "Plan":
-        return make_plan(self.network, self.machine, self.decisions.picks, self.flush_period, self.decisions.in_fp32)
+    def plan(self, runs: StepsOf = steps_of) -> "Plan":
+        """Whoever makes many similar plans passes a function that remembers."""
+        decisions = self.decisions
+        return make_plan(self.network, self.machine, decisions.picks, self.flush_period, decisions.in_fp32, runs)
 
     @property
     def flush_period(self) -> int:
@@ -146,7 +154,12 @@ class Plan:
 
 
 def make_plan(
-    network: Network, machine: Machine, picks: Sequence[Pick], flush_period: int = 0, in_fp32: Collection[str] = ()
+    network: Network,
+    machine: Machine,
+    picks: Sequence[Pick],
+    flush_period: int = 0,
+    in_fp32: Collection[str] = (),
+    runs: StepsOf = steps_of,
 ) -> Plan:
     on_device = [pick.backend != CPU for pick in picks]
     network = narrowed(network, machine.narrow, on_device, in_fp32) if machine.narrow else network
@@ -172,7 +185,7 @@ def make_plan(
             awaited.append(index)
         for source in layer.sources:
             bring(source, is_apart[index])
-        steps += pick.steps(index, layer, machine.devices[pick.backend])
+        steps += runs(pick, index, layer, machine.devices[pick.backend])
         sides[index] = {is_apart[index]}
         if layer.result.buffer in read_sizes:
             bring(index, False)

@@ -41,7 +41,7 @@ class RemoteTarget:
     def __init__(self, board: Board, worker: int = 0) -> None:
         self.machine: Machine = board
         self._connection, self._opencl = board.connection, board.beside
-        self.room = min(max(board.memory_bytes // 16, 64 << 20), 512 << 20)
+        self._room = min(max(board.memory_bytes // 16, 64 << 20), 512 << 20)
         self._worker = worker
         self._units: dict[str, tuple[bytes | str, Sequence[str], bool]] = {}
         self.restart()
@@ -52,7 +52,7 @@ class RemoteTarget:
         self._codes: dict[str, int] = {}
         self._pools: dict[str, int] = {}
         self._constants: WeakValueDictionary[tuple[bool, bytes], Memory] = WeakValueDictionary()
-        room = self.room  # a closure over `self` would keep the link open until the collector runs
+        room = self._room  # a closure over `self` would keep the link open until the collector runs
         self._lately = LRUCache[Any, Memory](room, lambda memory: min(memory.nbytes, room))
         self._ring: Memory | None = None
         self._has_queue = False
@@ -61,6 +61,9 @@ class RemoteTarget:
         if isinstance(device := self._opencl, OpenclDevice) and not self._has_queue:
             self._has_queue = True
             self.channel.add(Command.OPEN_QUEUE, *device.position, data=device.library.encode() + b"\0")
+
+    def room(self, weights: int) -> int:
+        return self._room
 
     # Code
 

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
@@ -26,6 +27,7 @@ from autotune.output_files import OutputFiles
 from autotune.paths import PathLike, built_path
 from autotune.planning.model import Model
 from autotune.remote.board import Board, check_runs_on, reach_machine
+from autotune.runtime.builder import Builder
 from autotune.runtime.picker import reload_pickers
 from autotune.runtime.session import open_axes
 from autotune.runtime.sources import Sources
@@ -236,7 +238,9 @@ def tune_request(request: Request, progress: Progress, clock: Clock) -> Report:
     else:
         status.announce(notes)
         clock.allowed = status.seconds_left
-        with clock.phase("whole model"):
+        with ThreadPoolExecutor(1) as beside, clock.phase("whole model"):
+            if not (request.measuring or isinstance(machine, Board)):
+                beside.submit(Builder(machine, request.files).runtime)  # the stages find it on disk, or fail likewise
             checks = with_references(
                 graph, samples, settings.tolerance, only_first=is_checked_natively(machine, settings)
             )

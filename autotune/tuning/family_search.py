@@ -67,6 +67,11 @@ class FamilySearch:
         self._indices[pick] = index
         return pick
 
+    @property
+    def favourite(self) -> tuple[float, Pick]:
+        """The lowest estimate, and its point."""
+        return math.exp(self._estimates.min()), self._pick(int(self._estimates.argmin()))
+
     def _results(self) -> dict[Pick, float]:
         return {pick: cost for pick, cost in self.task.costs.items() if pick.family is self.family}
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from autotune.backends.backend import backend_of
 from autotune.backends.device import CPU
 from autotune.families import Config, Pick
+from autotune.runtime.builder import KERNELS_PER_UNIT
 from autotune.selection.lookup import Knowledge, adapt
 from autotune.selection.similarity import distance
 from autotune.tuning.budget import OutOfTimeError
@@ -49,14 +50,14 @@ class Scheduler:
 
         Other launch parameters need no compiler, so every task tries some before the search for kernels, and more
         after it."""
-        seconds, clock = time_left(), self._measurer.clock
+        clock = self._measurer.clock
         tasks = [task for task in self._tasks if task.winner and task.is_open]
         tasks = [task for task in tasks if not backend_of(task.device).compiles_at_launch(task.device)]
         try:
-            started = clock.elapsed
-            self._sweep(
-                [t for t in tasks if not t.is_searched], lambda: time_left() - (1 - FIRST_SWEEP) * seconds, after_round
-            )
+            unsearched = [task for task in tasks if not task.is_searched]
+            self._catch_up(unsearched, time_left, after_round)
+            started, seconds = clock.elapsed, time_left()
+            self._sweep(unsearched, lambda: time_left() - (1 - FIRST_SWEEP) * seconds, after_round)
             kept = min(clock.elapsed - started, LAST_SWEEP * seconds)
             if self._search_kernels(lambda: time_left() - kept, after_round):
                 return True
@@ -67,6 +68,27 @@ class Scheduler:
             if any(task.unsaved for task in self._tasks):
                 after_round()
         return False
+
+    def _catch_up(self, tasks: Sequence[Task], time_left: Callable[[], float], after_round: Callable[[], None]) -> None:
+        """A task that has not started from its lowest estimate, as where that is outside the usual spaces, tries it
+        before anything else: launches of a poor kernel would be wasted. Those with most to gain go first."""
+        offers = []
+        for task in (task for task in tasks if task.backend == CPU and time_left() > 0):
+            favourites = [
+                (*search.favourite, search) for search in self._searches_of(task) if search.family.has_estimate
+            ]
+            if favourites and task.winner and task.winner.family.has_estimate:
+                estimate, pick, search = min(favourites, key=lambda favourite: favourite[0])
+                gain = 1 - estimate / task.winner.estimate(task.problem, task.device)
+                if gain > LEAST_GAIN and task.twin(pick) not in task.costs:
+                    offers.append((gain * task.total_seconds, search, pick))
+        offers.sort(key=lambda offer: -offer[0])
+        batch = KERNELS_PER_UNIT * self._measurer.compilers
+        for first in range(0, len(offers), batch):
+            with self._measurer.within(time_left() + 0.03 * self._measurer.clock.allowed):
+                if time_left() > 0:
+                    self._measure({search: [pick] for _, search, pick in offers[first : first + batch]})
+                    after_round()
 
     def _sweep(self, tasks: Sequence[Task], time_left: Callable[[], float], after_round: Callable[[], None]) -> None:
         """Launches for each task's leading kernel, the largest task first, and so few that all tasks may get some."""

@@ -97,6 +97,10 @@ class Task:
         ratio = self.costs.get(self.default, math.inf) / self.costs[self.winner] if self.winner else 1
         return ratio if math.isfinite(ratio) else 1
 
+    def rank(self, pick: Pick) -> tuple[float, str]:
+        """For sorting measured picks, the fastest first, in the same order in every run."""
+        return self.costs[pick], repr(pick.items)
+
     def launch(self, pick: Pick) -> Launch:
         if pick not in self._launches:
             self._launches[pick] = pick.launch(self.layer, self.device)

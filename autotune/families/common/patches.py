@@ -1,6 +1,7 @@
 """Winograd convolution, for any window that leaves two or more outputs of a patch; on the CPU, `patches.h`."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 from autotune.backends.cpu.device import CpuDevice
@@ -66,11 +67,15 @@ def error_growth(config: Config) -> float:
     return _ERROR_GROWTH[config["ah"]] * _ERROR_GROWTH[config["aw"]]
 
 
+@cache
+def _transform_codes(count: int, window: int) -> dict[str, str]:
+    matrices = toom_cook.transforms(count, window)
+    return {"INPUT": toom_cook.input_code(matrices.input), "OUTPUT": toom_cook.output_code(matrices.output)}
+
+
 def describe_transforms(spec: KernelSpec, axis: str, count: int, window: int, origin: str = "0") -> None:
     """`origin` is how the code spells the index 0."""
-    matrices = toom_cook.transforms(count, window)
-    codes = {"INPUT": toom_cook.input_code(matrices.input), "OUTPUT": toom_cook.output_code(matrices.output)}
-    for name, code in codes.items():
+    for name, code in _transform_codes(count, window).items():
         spec.macro(f"{name}_{axis}(out, in)", code.replace("[0]", f"[{origin}]"))
 
 

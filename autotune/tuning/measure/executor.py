@@ -32,13 +32,14 @@ from autotune.tuning.race import PlayoffResult, RaceResult, playoff, race
 PLAN_SAMPLE_SECONDS = Backend.sample_seconds  # a whole plan may use any backend
 HOPELESS = 2.0  # a candidate this many times slower than the incumbent in a first probe is not raced
 LONG_RUN, LONG_HOPELESS = 5e-4, 1.3  # seconds, from which the probe is steady enough for this lower factor
-DENSE = 30  # operations for each byte, from which a long run hardly depends on what the last one left in the cache
+DENSE = 30  # operations for each byte, from which a run hardly depends on what the last one left in the cache
 LONG_PLAN = 0.05  # seconds: such a model is its own warm-up
 
 
 class Executor:
     def __init__(self, target: Target, cold_floats: int) -> None:
         self._target, self._cold_floats = target, cold_floats
+        self._arrays: dict[int, Array] = {}
         self._constants: dict[Any, Mapping[str, Array]] = {}
         self._packed: dict[Any, weakref.WeakValueDictionary[Any, Any]] = {}
         self._plans: dict[str, WholePlan] = {}
@@ -48,7 +49,7 @@ class Executor:
         self.forget_harnesses()
 
     def forget_harnesses(self) -> None:
-        room = self._target.room
+        room = self._target.room(self._cold_floats)
         self._harnesses = LRUCache[Any, LayerHarness](room, lambda harness: min(harness.bytes, room))
         self._cold: Any = None
         self._gauge: Callable[[float], float] | None = None
@@ -118,7 +119,7 @@ class Executor:
         is_long = launches[0].kernel.backend == CPU and first[0] > LONG_RUN
         limit = LONG_HOPELESS * first[0] if is_long else HOPELESS * first[0]
         hopeless = {i: seconds / first[0] for i, seconds in enumerate(first) if seconds > limit}
-        if is_long and layer.problem.flops > DENSE * layer.problem.bytes:
+        if launches[0].kernel.backend == CPU and layer.problem.flops > DENSE * layer.problem.bytes:
             timer.skip_warm_ups()
         result = race(timer, 0, [index for index in range(1, len(launches)) if index not in hopeless])
         return RaceResult(result.winner, result.seconds, result.ratios | hopeless)
@@ -128,8 +129,17 @@ class Executor:
 
     # A whole model
 
-    def set_constants(self, form: Any, constants: Mapping[str, Array]) -> None:
-        self._constants[form], self._packed[form] = constants, weakref.WeakValueDictionary()
+    def add_constants(self, arrays: Mapping[int, Array]) -> None:
+        self._arrays |= arrays
+
+    def name_constants(self, form: Any, keys: Mapping[str, int]) -> None:
+        """Forms share the packed weights that they can, or they would differ by where those lie."""
+        own, packed = {name: self._arrays[key] for name, key in keys.items()}, weakref.WeakValueDictionary[Any, Any]()
+        for other, constants in self._constants.items():
+            for (on_device, packing), memory in self._packed[other].items():
+                if all(own.get(view.buffer) is constants[view.buffer] for view in packing.operands):
+                    packed[on_device, packing] = memory
+        self._constants[form], self._packed[form] = own, packed
 
     def add_plan(self, name: str, form: Any, plan: Plan, inputs: Mapping[str, Array]) -> dict[str, Array]:
         """Bind a plan, run it once, and return its outputs."""
@@ -167,12 +177,12 @@ class Executor:
             plans, np.where(waits, 1, repeats * (not self._long_plans.issuperset(names))).tolist(), rounds
         )
 
-    def profile_plans(self, names: Sequence[str], rounds: int) -> Array:
-        """Seconds as rounds × plans × layers, each from a run that follows a warm-up of its plan."""
+    def profile_plans(self, names: Sequence[str], rounds: int) -> list[Array]:
+        """Each plan's seconds as rounds × layers, each from a run that follows a warm-up of its plan."""
         plans = [self._plans[name] for name in names] * rounds
         samples = zip(plans, self._target.profile([plan.steps for plan in plans]), strict=True)
-        by_layer = [[seconds[passes].sum() for passes in plan.layer_steps] for plan, seconds in samples]
-        return np.reshape(by_layer, (rounds, len(names), -1))
+        by_layer = [[seconds[own.start : own.stop].sum() for own in plan.layer_steps] for plan, seconds in samples]
+        return [np.array(by_layer[first :: len(names)]) for first in range(len(names))]
 
 
 _executor: Executor | None = None

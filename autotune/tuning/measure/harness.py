@@ -88,14 +88,17 @@ class LayerHarness:
         operands = [target.sendable(values, (0, UNTOUCHED[4])) for values in random_operands(layer.problem)]
         operands = [stored.convert(x).astype(x.dtype, copy=False) if x.dtype == np.float32 else x for x in operands]
         self._constants = {view.buffer: values for view, values in zip(layer.operands, operands, strict=True)}
-        buffers = {view.buffer: _untouched(view) for view in (*layer.operands, result)}
-        for index, view in enumerate(layer.operands):
-            view.of(buffers[view.buffer][GUARD:])[...] = operands[index]
+        # Most kernels read weights only packed, so these get a buffer when one asks for it.
+        later = {index for index in layer.problem.weights if 0 not in layer.operands[index].strides}
+        buffers = {}
+        for index, view in ((index, view) for index, view in enumerate(layer.operands) if index not in later):
+            buffers[view.buffer] = self._filled(view)
             # A broadcast view keeps one value for many places.
             operands[index] = view.of(buffers[view.buffer][GUARD:])
+        buffers[result.buffer] = _untouched(result)
         expected = self._expected = Expected.of(layer.problem, operands, stored)
         self._memories = dict(zip(buffers, target.place(list(buffers.values()), device.separate), strict=True))
-        self._bytes = 3 * sum(memory.nbytes for memory in buffers.values())
+        self._bytes = sum(x.nbytes for x in (*self._constants.values(), expected.values, expected.slack))
         self._packed = Recent[tuple[Any, int]](KEPT_PACKINGS)
         guarded, untouched = replace(result, offset=GUARD + result.offset), UNTOUCHED[result.dtype.bytes]
         self._attempt = target.judge(self._memories[result.buffer], guarded, expected.values, expected.slack, untouched)
@@ -103,7 +106,18 @@ class LayerHarness:
     @property
     def bytes(self) -> int:
         """Roughly what it holds: the buffers, the operands, the expected result and the packed weights."""
-        return self._bytes + sum(size for _, (_, size) in self._packed.items())
+        placed = sum(memory.nbytes for memory in self._memories.values())
+        return self._bytes + placed + sum(size for _, (_, size) in self._packed.items())
+
+    def _filled(self, operand: View) -> Array:
+        operand.of((buffer := _untouched(operand))[GUARD:])[...] = self._constants[operand.buffer]
+        return buffer
+
+    def _placed(self, buffer: str) -> Any:
+        if buffer not in self._memories:
+            values = self._filled(next(view for view in self._layer.operands if view.buffer == buffer))
+            (self._memories[buffer],) = self._target.place([values], self._device.separate)
+        return self._memories[buffer]
 
     def verify(self, launch: Launch, error_factor: float = 1) -> str:
         """Run once into NaN between guard bands. Returns what is wrong, or nothing."""
@@ -116,7 +130,7 @@ class LayerHarness:
     def _operand_checksums(self) -> list[int]:
         """Of those that this process can reach."""
         found = []
-        for memory in (self._memories[view.buffer] for view in self._layer.operands):
+        for memory in (self._placed(view.buffer) for view in self._layer.operands):
             if isinstance(memory, DeviceBuffer):
                 memory.copy(host := np.empty(memory.nbytes, np.uint8), to_device=False)
                 memory = host
@@ -161,7 +175,7 @@ class LayerHarness:
         pairs = zip(launch.kernel.parameters, launch.arguments, strict=False)
         same = [(p.kind, other) for p, other in pairs if isinstance(other, View) and other.buffer == view.buffer]
         if not isinstance(view, Workspace) and (view.offset or ("plane", view) not in same):
-            return self._memories[view.buffer], GUARD + view.offset
+            return self._placed(view.buffer), GUARD + view.offset
         whole = View.dense(view.buffer, (max(launch.end_of(other) for _, other in same),), dtype=view.dtype)
         if not (held := self._packed.get(whole)):
             operands = [operand for operand in self._layer.operands if operand.buffer == view.buffer]

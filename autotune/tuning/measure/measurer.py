@@ -122,9 +122,9 @@ class Measurer:
         return is_busy
 
     def peak(self, others: Sequence[Kernel] = ()) -> float:
-        """The CPU's. The `others` are compiled too, while the worker starts."""
+        """The CPU's. The `others` are compiled too."""
         kernel, worker = peak_kernel(self.machine.cpu), self.workers[0]
-        self.compile([kernel, *others], keep=True, meanwhile=worker.start if others else None)
+        self.compile([kernel, *others], keep=True)
         if failure := self.broken.get(kernel.symbol):
             raise InputError(failure)
         self.load(worker, [kernel])
@@ -174,9 +174,7 @@ class Measurer:
 
     # Compiling
 
-    def compile(
-        self, kernels: Iterable[Kernel], *, keep: bool = False, meanwhile: Callable[[], None] | None = None
-    ) -> None:
+    def compile(self, kernels: Iterable[Kernel], *, keep: bool = False) -> None:
         """Run the compiler on the kernels that are new, on every core. `keep` looks for them on disk, and leaves them
         there."""
         kernels, jobs = list(kernels), []
@@ -187,7 +185,7 @@ class Measurer:
                 parts = units(self._new(kernels, device), self.compilers)
                 jobs += [partial(self._compile_unit, unit, device) for unit in parts]
         with self.clock.phase("compiling"):
-            built = _side_by_side([*filter(None, [meanwhile]), *jobs], self.compilers + bool(meanwhile))
+            built = _side_by_side(jobs, self.compilers)
         if keep:
             self._builder.remember([binary for binaries in built for binary in binaries or ()])
 
@@ -349,7 +347,9 @@ class Measurer:
     def _ready(self, worker: Worker, task: Task, picks: Sequence[Pick]) -> None:
         """What a candidate's deadline must not pay for: its loading, and the reference."""
         self.load(worker, [task.launch(pick).kernel for pick in picks])
-        self._call(worker, 60 + _run_deadline(task), Executor.prepare, task.layer, task.backend)
+        if worker.prepared is not task:
+            self._call(worker, 60 + _run_deadline(task), Executor.prepare, task.layer, task.backend)
+            worker.prepared = None if isinstance(worker, RemoteWorker) else task  # which has no exchange to save
 
     def _timed(self, task: Task, picks: Sequence[Pick], method: Callable[..., Any], *arguments: Any) -> Any:
         worker, launches = self.workers[task.worker], [task.launch(pick) for pick in picks]

@@ -45,7 +45,8 @@ class SegmentHarness(LayerHarness):
     def __init__(self, target: Target, layer: Layer, device: Device) -> None:
         super().__init__(target, layer, target.machine.cpu)
         self._beside, weights = device, [layer.operands[index].buffer for index in layer.problem.weights]
-        self._plan = SegmentPlans(target, device, self._memories, weights)
+        buffers = {view.buffer: self._placed(view.buffer) for view in (*layer.operands, layer.result)}
+        self._plan = SegmentPlans(target, device, buffers, weights)
         self._plan()  # importing the library is not within a candidate's deadline
 
     def _steps(self, launch: Launch, *, cold: bool) -> Any:

@@ -13,13 +13,16 @@ from autotune.graph.view import View
 from autotune.native.bound import Placer
 from autotune.native.engine import DeviceBuffer, Engine
 from autotune.native.library import array
-from autotune.native.memory import unwritten
+from autotune.native.memory import Heap, unwritten
 from autotune.native.program import Program, Step
 from autotune.native.steps import Ring, Steps, time_interleaved
 from autotune.ops import Array
 from autotune.planning.binding import BoundPlan
 from autotune.planning.plan import Plan
 from autotune.tuning.measure.pacing import make_ready, time_paced
+
+LEAST_ROOM, MOST_ROOM = 192 << 20, 512 << 20
+OWN_WARM_UP = 0.01  # seconds: a longer run leaves little in the caches that the next could use
 
 Attempt = Callable[[Any, float], Callable[[], Array | None]]
 """Runs steps, with an error factor, into a result that starts untouched. What it returns waits for that buffer's
@@ -41,8 +44,9 @@ class Target(Protocol):
     """Memory and steps are of the target's own types, and go only back to it."""
 
     machine: Machine
-    room: int
-    """The bytes that harnesses may hold."""
+
+    def room(self, weights: int) -> int:
+        """The bytes that harnesses may hold, for a model with so many weights."""
 
     def load(self, device: Device, code: Code, symbols: Sequence[str]) -> None: ...
 
@@ -92,11 +96,14 @@ class Target(Protocol):
 
 
 class LocalTarget:
-    room = 192 << 20
-
     def __init__(self, engine: Engine, machine: Machine) -> None:
         self.engine, self.machine = engine, machine
         self._rings: dict[int, tuple[Ring, Array]] = {}
+        self._arena: Array = np.empty(0, np.uint8)
+
+    def room(self, weights: int) -> int:
+        """About what its plans will take, once the harnesses have gone."""
+        return min(max(LEAST_ROOM, 4 * 4 * weights), MOST_ROOM)
 
     def load(self, device: Device, code: Code, symbols: Sequence[str]) -> None:
         backend_of(device).load(self.engine, device, code, symbols)
@@ -170,14 +177,29 @@ class LocalTarget:
         return lambda: trace
 
     def profile(self, plans: Sequence[Steps]) -> list[Array]:
-        return [(plan.time(), plan.profile())[1] for plan in plans]
+        found: list[Array] = []
+        for plan in plans:
+            if not found or found[-1].sum() < OWN_WARM_UP:
+                plan.time()
+            found.append(plan.profile())
+        return found
 
     def bind(self, plan: Plan, constants: Mapping[str, Array], shared: Any) -> WholePlan:
-        return _LocalPlan(self.engine, plan, constants, shared)
+        """Plans run in turn, so they share an arena: where one lies is worth more than some kernels differ by."""
+        bound = _LocalPlan(self.engine, plan, constants, shared)
+        if len(self._arena) <= plan.arena_size:
+            self._arena = Heap().allocate(2 * plan.arena_size + 1)  # what no plan touches takes no memory
+        bound.use_arena(self._arena[: plan.arena_size + 1])
+        return bound
 
 
 class _LocalPlan(BoundPlan):
+    def use_arena(self, arena: Array) -> None:
+        self._arena = arena
+        self.steps.bind(self.program.arena_base, arena)
+
     def run(self, inputs: Sequence[Array]) -> list[Array]:
+        self._arena[:] = 0  # or another plan's results could stand in for those that this one fails to write
         outputs = list(map(unwritten, self.program.outputs.values()))
         self._tensors = [*(np.array(values, order="C") for values in inputs), *outputs]
         self.steps.run(self._tensors)

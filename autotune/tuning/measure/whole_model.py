@@ -1,21 +1,25 @@
 """Runs whole plans in the worker: checks their outputs against the float64 reference, and times them in turns."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
 from autotune.errors import CheckError
 from autotune.ops import Array
 from autotune.ops.dtypes import FP16
-from autotune.planning.plan import Plan, Planned
+from autotune.planning.plan import Plan, Planned, steps_of
 from autotune.tuning.measure.executor import PLAN_SAMPLE_SECONDS, Executor
 from autotune.tuning.measure.expected import Sample, relative_error
 from autotune.tuning.measure.measurer import COMPILE_SECONDS, SLOWEST, Measurer
-from autotune.tuning.measure.worker import WorkerError
+from autotune.tuning.measure.target import OWN_WARM_UP
+from autotune.tuning.measure.worker import R, WorkerError
+
+FEWEST_PROFILES = 5  # rounds: the fewest in which a layer can win more often than by chance
+MESSAGE_BYTES = 2 << 20  # a pipe's reader allocates all that is left of a message for each piece of it
 
 
 @dataclass(eq=False)
@@ -36,13 +40,16 @@ class WholeModel:
         self._measurer, self.samples, self.interval = measurer, list(samples), interval
         self._worker = measurer.workers[0]
         self._contenders: dict[object, Contender] = {}
+        self._steps_of = cache(steps_of)
+        self._sent: dict[int, Array] = {}
+        """By identity, which holding them keeps unique."""
         self.overflows: bool | None = None
         """Whether fp32 leaves the finite numbers where float64 does not. The first plan that runs shows where."""
 
     def enter(self, candidates: Sequence[Planned], *, keep: bool = False) -> list[Contender]:
         """Build plans and run each once. Equal ones become one contender, and one that fails has an infinite error."""
         with self._measurer.clock.phase("whole model"):
-            plans = [planned.plan() for planned in candidates]
+            plans = [planned.plan(self._steps_of) for planned in candidates]
             self._measurer.compile((kernel for plan in plans for kernel in plan.kernels), keep=keep)
             contenders = []
             for planned, plan in zip(candidates, plans, strict=True):
@@ -64,6 +71,19 @@ class WholeModel:
         problems = [layer.problem for layer in contender.planned.network.layers]
         return COMPILE_SECONDS + sum(3 + (problem.flops + problem.bytes) / SLOWEST for problem in problems)
 
+    def _send(self, form: object, constants: Mapping[str, Array], seconds: float) -> None:
+        """A model's forms share most of their constants, which cross once."""
+        worker, message = self._worker, dict[int, Array]()
+        self._sent |= (own := {id(values): values for values in constants.values()})
+        for key in [key for key in own if key not in worker.holds]:
+            message[key] = own[key]
+            if sum(values.nbytes for values in message.values()) > MESSAGE_BYTES:
+                worker.call(seconds, Executor.add_constants, message)
+                message = {}
+        worker.call(seconds, Executor.add_constants, message)
+        worker.call(seconds, Executor.name_constants, form, {name: id(values) for name, values in constants.items()})
+        worker.holds |= own.keys()
+
     def _bind(self, contender: Contender) -> float:
         worker, form, seconds = self._worker, contender.planned.decisions.fusions.wide, self._deadline(contender)
         checked = [sample for sample in self.samples if sample[1]]
@@ -72,7 +92,7 @@ class WholeModel:
             if any(kernel.symbol in self._measurer.broken for kernel in contender.plan.kernels):
                 return math.inf
             if form not in worker.holds:
-                worker.call(seconds, Executor.set_constants, form, contender.planned.network.constants)
+                self._send(form, contender.planned.network.constants, seconds)
             found = [
                 worker.call(seconds, Executor.add_plan, contender.name, form, contender.plan, x) for x, _ in checked
             ]
@@ -98,9 +118,7 @@ class WholeModel:
                 return dict(self._worker.call(self._deadline(contender), Executor.run_plan, contender.name, inputs))
         return {}
 
-    def _measure(
-        self, method: Callable[..., Array], contenders: Sequence[Contender], rounds: int, *more: float
-    ) -> Array:
+    def _measure(self, method: Callable[..., R], contenders: Sequence[Contender], rounds: int, *more: float) -> R:
         def ready() -> None:
             for contender in contenders:
                 if contender.name not in self._worker.holds and self._bind(contender) == math.inf:
@@ -117,9 +135,14 @@ class WholeModel:
         """Seconds as rounds × contenders."""
         return self._measure(Executor.time_plans, contenders, rounds, self.interval)
 
-    def profile(self, contenders: Sequence[Contender], rounds: int) -> Array:
-        """Seconds as rounds × contenders × layers, for plans of one network."""
+    def profile(self, contenders: Sequence[Contender], rounds: int) -> list[Array]:
+        """Each one's seconds as rounds × layers."""
         return self._measure(Executor.profile_plans, contenders, rounds)
+
+    def profile_within(self, contenders: Sequence[Contender], seconds: float, most: int) -> list[Array]:
+        """In about so much time, and at `most` so many rounds."""
+        running = sum(own.sum() * (2 if own.sum() < OWN_WARM_UP else 1) for own in self.profile(contenders, 1))
+        return self.profile(contenders, int(np.clip(seconds / max(running, 1e-9), FEWEST_PROFILES, most)))
 
     def is_disturbed(self) -> bool:
         return self._measurer.is_disturbed()

@@ -4,6 +4,7 @@ import os
 import re
 import threading
 from collections.abc import Callable, Iterable
+from concurrent.futures import Future
 from concurrent.futures import TimeoutError as FutureTimeout
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -21,6 +22,7 @@ R = TypeVar("R")
 START_SECONDS = 60
 # BLAS threads go on spinning after a reference is computed, on the cores that are about to be timed.
 _ENVIRONMENT = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+_KEEPING_HARNESS = (Executor.load, Executor.verify, Executor.race, Executor.playoff)
 
 
 class WorkerError(AutotuneError):
@@ -43,17 +45,22 @@ class Worker:
         self._process: Any = None
         self.holds: set[object] = set()
         """What this life of the process has been given: symbols, constants and plans."""
+        self.prepared: object = None
+        """The task whose buffers and reference it is sure to have."""
 
     def start(self) -> None:
+        """It gets ready while the caller goes on."""
         if self._process is None:
             self._process = loky.ProcessPoolExecutor(
                 1, initializer=executor.enter_worker, initargs=(os.getpid(),), env=_ENVIRONMENT
             )
-            self._submit(START_SECONDS, executor.open_executor, self.machine, self._runtime, self._cold_floats)
+            self._opening = self._process.submit(executor.open_executor, self.machine, self._runtime, self._cold_floats)
 
     def call(self, seconds: float, method: Callable[Concatenate[Executor, P], R], *args: P.args, **_: P.kwargs) -> R:
         self.start()
-        return self._submit(seconds, executor.at_executor, method, *args)
+        self.prepared = self.prepared if method in _KEEPING_HARNESS else None
+        self._result(START_SECONDS, lambda: self._opening)
+        return self._result(seconds, lambda: self._process.submit(executor.at_executor, method, *args))
 
     def use_cores(self, machine: Machine) -> None:
         if machine != self.machine and self._process:
@@ -67,12 +74,12 @@ class Worker:
 
     def stop(self) -> None:
         if executor := self._process:
-            self._process, self.holds = None, set()
+            self._process, self.holds, self.prepared = None, set(), None
             executor.shutdown(kill_workers=True)
 
-    def _submit(self, seconds: float, function: Callable[..., Any], *arguments: Any) -> Any:
+    def _result(self, seconds: float, submitted: Callable[[], Future[Any]]) -> Any:
         try:
-            return self._process.submit(function, *arguments).result(timeout=seconds)
+            return submitted().result(timeout=seconds)
         except FutureTimeout:
             self.stop()
             raise WorkerTimeoutError(f"hung: no result within {seconds:.3g} s") from None

@@ -32,7 +32,7 @@ from autotune.tuning.results import Results
 from autotune.tuning.stages.context import Context
 from autotune.tuning.stages.formats import Trade, choose_formats
 from autotune.tuning.stages.forms import Form, best_form
-from autotune.tuning.stages.reserve import Reserve
+from autotune.tuning.stages.reserve import Reserve, reserving
 from autotune.tuning.stages.tolerance import Tolerance
 from autotune.tuning.stages.variants import default_plan
 from autotune.tuning.task import Task, Tasks
@@ -60,9 +60,13 @@ class Baseline:
     link: TransferCosts | None
     kernel_seconds: dict[str, float]
     """What building one more kernel takes, by backend."""
-    reserve: Reserve
+    reserving: Callable[[], Reserve]
     repeat_seconds: float
     """What this stage would take again, with the form given and the kernels on disk."""
+
+    @property
+    def reserve(self) -> Reserve:
+        return self.reserving()
 
     @property
     def all_tasks(self) -> list[Task]:
@@ -101,7 +105,7 @@ def baseline(context: Context, model: Model, form: Form | None = None) -> Baseli
         stored = {side: [] for side in sides}  # they have proved nothing, and no other form has met them
     choosing = -clock.elapsed_but("compiling")
     base = defaults(form) if form else next((plans[0] for plans in stored.values() if plans), None)
-    base = base or best_form(context, untuned, defaults)
+    base = base or best_form(context, model, untuned, defaults)
     measurer.use_cores(base.machine)
     trade = Trade(base)
     if tolerance.accuracy and CPU in backends and not form:
@@ -112,7 +116,7 @@ def baseline(context: Context, model: Model, form: Form | None = None) -> Baseli
     tasks, kernel_seconds = _measure_layers(context, model, base, RETIMED if form else 1)
     checks = len(whole.samples) if tolerance.accuracy else 0
     per_byte = measurer.seconds_per_byte
-    reserve = Reserve.estimate(base, tasks, kernel_seconds, clock, whole.interval, per_byte, checks, link)
+    reserve = reserving(base, tasks, kernel_seconds, clock, whole.interval, per_byte, checks, link)
     again = clock.elapsed_but("compiling") - choosing
     return Baseline(model, untuned, base, stored, tasks, tolerance, trade, peak, link, kernel_seconds, reserve, again)
 

@@ -131,7 +131,8 @@ class _Choice:
         if "fp32" not in running:
             return
         contenders = list(running.values())
-        samples = self._whole.profile(contenders, self._whole.rounds_within(contenders, 0.05 * self._clock.allowed, 21))
+        rounds = self._whole.rounds_within(contenders, 0.05 * self._clock.allowed, 21)
+        samples = np.stack(self._whole.profile(contenders, rounds), axis=1)
         self._wide_seconds = np.median(samples[:, 0], axis=0)
         for problem, layers in self._problems().items():
             totals, bar, estimates = samples[:, :, layers].sum(axis=2), WORTH_TAKING, self._estimates[problem]

@@ -1,15 +1,14 @@
 """Chooses a model's form, by timing the whole model with default kernels."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-import numpy as np
-
-from autotune.backends.machine import Machine
 from autotune.graph.layers import Network
 from autotune.graph.rewrites import BANDS, OPTIONAL
-from autotune.graph.sites import Fusions, Site
+from autotune.graph.sites import Fusions, Site, kind_of
+from autotune.ops import Problem
+from autotune.planning.model import Model
 from autotune.planning.plan import Planned
 from autotune.planning.planner import has_own_memory
 from autotune.tuning.measure.whole_model import Contender, WholeModel
@@ -18,8 +17,9 @@ from autotune.tuning.stages.context import Context
 from autotune.tuning.stages.variants import race_plans
 
 FORM_ROUNDS = 31
-SITE_ROUNDS = 11
+SITE_ROUNDS = 21
 SHARE = 0.01  # of the budget, for each timing
+STILL_TO_COME = 1.5  # timing the layers, the forms and the last plans, as a multiple of the time so far
 
 
 @dataclass(frozen=True)
@@ -30,51 +30,66 @@ class Form:
     cores: str
 
 
-def best_form(context: Context, untuned: Planned, defaults: Callable[[Form], Planned]) -> Planned:
-    """The set of cores, and then each kind of fusion: at all its sites, and at those where it gains by itself."""
+def best_form(context: Context, model: Model, untuned: Planned, defaults: Callable[[Form], Planned]) -> Planned:
+    """The set of cores, and then each kind of fusion that there is time for."""
     whole, clock = context.whole, context.measurer.clock
     best, spent, seconds = untuned, clock.elapsed, SHARE * clock.allowed
-    changes: list[Machine | str] = [*context.machine.core_sets()[1:], *OPTIONAL]
-    for change in changes:
-        fusions, machine = best.decisions.fusions, best.machine
-        if isinstance(change, Machine):
-            other = defaults(Form(fusions, change.cpu.core_set))
-        elif change == BANDS and has_own_memory(machine):
-            continue  # the device would have to run this form too
-        else:
-            other = defaults(Form(fusions.flipped(change), machine.cpu.core_set))
-        same = other.machine == machine and other.network.distinct == best.network.distinct
-        if same or clock.left <= (8 if isinstance(change, str) else 1) * spent:
-            continue
-        field = whole.enter([best, other], keep=True)
-        if all(contender.error < math.inf for contender in field):
-            winner = race_plans(whole, field, seconds, FORM_ROUNDS)
-            if mixed := _mixed(whole, winner, field[winner is field[0]], seconds):
-                field = [winner, *whole.enter([defaults(Form(mixed, machine.cpu.core_set))], keep=True)]
-                winner = race_plans(whole, field, seconds, FORM_ROUNDS)
-            best = winner.planned
-        whole.keep([])
+    for cores in context.machine.core_sets()[1:]:
+        if clock.left > spent:
+            field = whole.enter([best, defaults(Form(best.decisions.fusions, cores.cpu.core_set))], keep=True)
+            best = race_plans(whole, field, seconds, FORM_ROUNDS).planned if _all_run(field) else best
+            whole.keep([])
+    known = {*untuned.network.distinct, *model.layer_by_layer.distinct}  # the next step builds these in any case
+
+    def has_time_for(problems: Iterable[Problem]) -> bool:
+        """So far the time has mostly gone to building the untuned plan."""
+        unbuilt = len(known - untuned.network.distinct.keys()) + 2 * len(set(problems) - known)
+        return clock.left > spent * (STILL_TO_COME + unbuilt / max(len(untuned.network.distinct), 1))
+
+    def with_fusions(fusions: Fusions) -> Planned:
+        return defaults(Form(fusions, best.machine.cpu.core_set))
+
+    for kind in OPTIONAL:
+        is_offered = any(kind_of(site.id) == kind for site in best.network.fusions)
+        # A device with its own memory would have to run the bands too.
+        if is_offered and not (kind == BANDS and has_own_memory(best.machine)) and has_time_for(()):
+            other = with_fusions(best.decisions.fusions.flipped(kind))
+            if other.network.distinct != best.network.distinct and has_time_for(other.network.distinct):
+                best = _best_between(whole, best, other, with_fusions, seconds)
+    whole.keep([])
     return best
 
 
-def _mixed(whole: WholeModel, winner: Contender, loser: Contender, seconds: float) -> Fusions | None:
-    """The winner's fusions, with the loser's alternative at the sites whose own layers were faster in it."""
-    own, other = winner.planned.network, loser.planned.network
-    differing = [site for site, choice in other.fusions.items() if own.fusions.get(site, choice) != choice]
-    if len(differing) < 2:
-        return None
-    rounds = whole.rounds_within([winner, loser], seconds, SITE_ROUNDS)
-    profiles = [[whole.profile([contender], 1)[0, 0] for contender in (winner, loser)] for _ in range(rounds)]
-    own_times, other_times = map(np.array, zip(*profiles, strict=True))
+def _all_run(field: Iterable[Contender]) -> bool:
+    return all(contender.error < math.inf for contender in field)
+
+
+def _best_between(
+    whole: WholeModel, best: Planned, flipped: Planned, with_fusions: Callable[[Fusions], Planned], seconds: float
+) -> Planned:
+    """Each site takes the alternative with which its own layers are faster, which shows gains far smaller than a whole
+    model's time does. The two pure forms may still beat that mix, by what they do to other layers."""
+    if not _all_run(field := whole.enter([best, flipped], keep=True)):
+        return best
+    whole.keep(field)
+    own, other = best.network, flipped.network
+    own_times, other_times = whole.profile_within(field, seconds, SITE_ROUNDS)
+    if whole.is_disturbed():
+        return best
     gaining = {
-        site.id: other.fusions[site]
-        for site in differing
-        if beats(other_times[:, _layers_at(other, site)].sum(1), own_times[:, _layers_at(own, site)].sum(1))
+        site.id: choice
+        for site, choice in other.fusions.items()
+        if own.fusions.get(site, choice) != choice and (there := _layers_at(other, site))
+        if beats(other_times[:, there].sum(1), own_times[:, _layers_at(own, site)].sum(1))
     }
-    if not 0 < len(gaining) < len(differing):
-        return None
-    fusions = winner.planned.decisions.fusions
-    return Fusions.of(fusions.declined, dict(fusions.exceptions) | gaining)
+    if not gaining:
+        return race_plans(whole, field, seconds, FORM_ROUNDS).planned
+    if all(site.id in gaining or own.fusions.get(site, choice) == choice for site, choice in other.fusions.items()):
+        mixed = field[1:]
+    else:
+        fusions = best.decisions.fusions
+        mixed = whole.enter([with_fusions(Fusions.of(fusions.declined, dict(fusions.exceptions) | gaining))], keep=True)
+    return race_plans(whole, [*mixed, *field], seconds, FORM_ROUNDS).planned
 
 
 def _layers_at(network: Network, site: Site) -> list[int]:

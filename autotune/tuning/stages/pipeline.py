@@ -44,6 +44,7 @@ def measuring(
     with threadpool_limits(1), clock.phase("other"):  # BLAS threads would spin on while the worker is timing
         builder, cold = Builder(machine, sources), cold_floats(model, machine)
         with closing(Measurer(machine.core_sets()[0], builder, clock, cold, progress.note)) as measurer:
+            measurer.workers[0].start()
             yield measurer, WholeModel(measurer, samples, interval_ms / 1e3)
 
 

@@ -14,7 +14,6 @@ from autotune.backends.backend import backend_named
 from autotune.backends.device import CPU
 from autotune.cache import TransferCosts
 from autotune.errors import CheckError
-from autotune.families import Pick
 from autotune.families.fallback import FALLBACK
 from autotune.ops import Array
 from autotune.planning import placement
@@ -22,16 +21,18 @@ from autotune.planning.plan import Planned
 from autotune.planning.planner import cost_tables
 from autotune.tuning.measure.measurer import Measurer
 from autotune.tuning.measure.whole_model import Contender, WholeModel
-from autotune.tuning.race import beats, paired_ratio
+from autotune.tuning.race import paired_ratio
 from autotune.tuning.stages.baseline import Baseline, as_served
 from autotune.tuning.stages.context import Context
 from autotune.tuning.stages.reserve import PLAYOFF_ROUNDS, playoff_seconds
+from autotune.tuning.stages.swaps import swapped
 from autotune.tuning.stages.threads import with_fewer_threads
 from autotune.tuning.stages.variants import MODEL_ROUNDS, race_plans, with_picks
 from autotune.tuning.task import Task, Tasks
 
 STAGE = "timing the finalists"
 SPOILT = 0.25  # of a tune, spent on a busy machine
+MOST_LOSS = 0.02  # beside the untuned plan, that the last samples may leave possible
 
 
 @dataclass(frozen=True)
@@ -46,12 +47,16 @@ class Refined:
 def refine(context: Context, baseline: Baseline) -> Refined:
     measurer, reserve = context.measurer, baseline.reserve
     context.checkpoint(STAGE, baseline.all_tasks)
-    _settle_layers(measurer, baseline.all_tasks, baseline.link, reserve.deciding + reserve.confirming)
+    _settle_layers(measurer, baseline.all_tasks, baseline.link, reserve.deciding + reserve.swapping)
     context.checkpoint("timing the whole model", baseline.all_tasks, everything=True)
     for worker in measurer.workers[1:]:
         worker.stop()
-    has_time = reserve.confirming and measurer.clock.left > reserve.deciding + reserve.confirming / 2
-    return _decide(context, baseline, _confirm_in_model(context.whole, baseline) if has_time else {})
+    layers = len(baseline.base.network.layers)
+    tuned = {
+        side: _by_site(context, baseline) if side == CPU else _winners(baseline, [side] * layers)
+        for side in baseline.tasks
+    }
+    return _decide(context, baseline, tuned)
 
 
 def _settle_layers(measurer: Measurer, tasks: Sequence[Task], link: TransferCosts | None, reserve: float) -> None:
@@ -63,44 +68,19 @@ def _settle_layers(measurer: Measurer, tasks: Sequence[Task], link: TransferCost
             measurer.playoff(task, list(dict.fromkeys(picks)), PLAYOFF_ROUNDS)
 
 
-def _confirm_in_model(whole: WholeModel, baseline: Baseline) -> dict[int, Pick]:
-    """Alone, a layer finds its input in every core's cache. In the model another core may just have written it,
-    so the close calls are timed again there: plan k runs each problem's k-th finalist.
-
-    Returns, by index, the layers whose neighbours make another of them faster than their problem's winner."""
-    tasks, network = baseline.tasks[CPU], baseline.base.network
-    fields = {problem: _close_calls(tasks[problem]) if problem in tasks else [FALLBACK] for problem in network.distinct}
-    ranks = range(max(map(len, fields.values()), default=0))
-    if len(ranks) < 2 or not any(isinstance(s, int) for layer in network.layers for s in layer.sources):
-        return {}
-    picks = {problem: [field[rank if rank < len(field) else 0] for rank in ranks] for problem, field in fields.items()}
-    plans = [with_picks(baseline.base, [picks[layer.problem][rank] for layer in network.layers]) for rank in ranks]
-    contenders = whole.enter(plans)
-    if any(contender.error == math.inf for contender in contenders):
-        return {}
-    samples = whole.profile(contenders, whole.rounds_within(contenders, baseline.reserve.timing, MODEL_ROUNDS))
-    if whole.is_disturbed():
-        return {}
-    by_site: dict[int, Pick] = {}
+def _by_site(context: Context, baseline: Baseline) -> list[Planned]:
+    """The CPU's winners, with the swaps that the model itself favours. One that all of a problem's sites make changes
+    its winner too."""
+    clock, network, reserve = context.measurer.clock, baseline.base.network, baseline.reserve
+    plans, seconds = _winners(baseline, [CPU] * len(network.layers)), clock.left - reserve.deciding
+    if not (plans and reserve.swapping and seconds > reserve.swapping / 2):
+        return plans
+    planned = swapped(context.whole, plans[0], baseline.tasks, clock, seconds)
     for problem, layers in network.distinct.items():
-        field, times = fields[problem], samples[:, : len(fields[problem]), layers]
-        if best := _fastest(times.sum(axis=2), 0):
-            tasks[problem].set_winner(field[best])
-        own = {layer: _fastest(times[:, :, place], best) for place, layer in enumerate(layers)}
-        by_site |= {layer: field[rank] for layer, rank in own.items() if rank != best}
-    return by_site
-
-
-def _fastest(times: Array, incumbent: int) -> int:
-    """Of samples as rounds × rivals."""
-    leader = int(np.argmin([paired_ratio(own, times[:, incumbent]).median for own in times.T]))
-    return leader if beats(times[:, leader], times[:, incumbent]) else incumbent
-
-
-def _close_calls(task: Task) -> list[Pick]:
-    assert task.winner
-    near = [pick for pick, timing in task.timings.items() if timing.seconds < 1.3 * task.seconds]
-    return list(dict.fromkeys([task.winner, *near]))[:4]
+        pick, *others = {planned.decisions.picks[layer] for layer in layers}
+        if not others and (task := baseline.tasks[CPU].get(problem)) and pick in task.timings:
+            task.set_winner(pick)
+    return [planned]
 
 
 def _winners(baseline: Baseline, backends: Sequence[str]) -> list[Planned]:
@@ -135,13 +115,10 @@ def _enter(context: Context, baseline: Baseline, plans: Sequence[Planned]) -> li
     return context.whole.enter([baseline.tolerance.met(planned) for planned in safe])
 
 
-def _decide(context: Context, baseline: Baseline, by_site: Mapping[int, Pick]) -> Refined:
+def _decide(context: Context, baseline: Baseline, tuned: Mapping[str, list[Planned]]) -> Refined:
     """Time the plans end to end. In each field the first is the incumbent, which a tie keeps."""
     whole, clock, stored, sides = context.whole, context.measurer.clock, baseline.stored, list(baseline.tasks)
-    fields = {side: stored[side] + _winners(baseline, [side] * len(baseline.base.network.layers)) for side in sides}
-    if by_site:
-        picks = fields[CPU][-1].decisions.picks
-        fields[CPU].append(with_picks(baseline.base, [by_site.get(at, pick) for at, pick in enumerate(picks)]))
+    fields = {side: stored[side] + tuned[side] for side in sides}
     fields[sides[0]] += [baseline.base] * baseline.base.network.has_formats + [baseline.untuned]
     fields["auto"] = stored["auto"] + _mixed(baseline)
     entered = {side: _enter(context, baseline, field) for side, field in fields.items()}
@@ -151,7 +128,9 @@ def _decide(context: Context, baseline: Baseline, by_site: Mapping[int, Pick]) -
     admits = partial(baseline.tolerance.admits, least=least)
     entered = {side: list(filter(admits, field)) for side, field in entered.items()}
     whole.keep([untuned, *(contender for field in entered.values() for contender in field)])
-    plans = {side: race_plans(whole, entered[side], clock.left / 6) for side in sides if entered[side]}
+    # With no stored plan, the untuned one meets the winner in the last timing, which so has all the time.
+    racing = {side: [one for one in entered[side] if stored[side] or one is not untuned] for side in sides}
+    plans = {side: race_plans(whole, racing[side] or entered[side], clock.left / 6) for side in sides if entered[side]}
     whole.keep([untuned, *plans.values(), *entered["auto"]])
     if CPU in plans and whole.interval:  # a thread that has gone to sleep may cost more than it gives
         fewer = _enter(context, baseline, list(with_fewer_threads(plans[CPU].planned).values()))
@@ -164,11 +143,13 @@ def _decide(context: Context, baseline: Baseline, by_site: Mapping[int, Pick]) -
     incumbent = entered["auto"][: len(stored["auto"])]
     plans["auto"] = race_plans(whole, [*incumbent, *plans.values(), *entered["auto"]], clock.left / 6)
 
-    times = _fresh_times(whole, [plans["auto"], untuned, *plans.values()], 0.7 * clock.left)
+    samples = _fresh_samples(whole, [plans["auto"], untuned, *plans.values()], 0.7 * clock.left)
+    anchor = next(iter(samples.values()))  # paired ratios to one plan make the times comparable
+    times = {one: 1e3 * float(np.median(anchor)) * paired_ratio(own, anchor).median for one, own in samples.items()}
     is_disturbed = whole.is_disturbed() or context.measurer.others.busy_seconds > SPOILT * clock.elapsed
     # A new plan that these samples do not bear out gives way. A stored one has proved itself before.
-    if untuned in entered[sides[0]] and not stored[sides[0]] and times[untuned] < times[plans[sides[0]]]:
-        plans[sides[0]] = untuned
+    if untuned in entered[sides[0]] and not stored[sides[0]]:
+        plans[sides[0]] = plans[sides[0]] if _is_borne_out(samples[plans[sides[0]]], samples[untuned]) else untuned
     if not stored["auto"]:
         plans["auto"] = min(plans.values(), key=times.__getitem__)
     shown = {"tuned": plans["auto"], "untuned": untuned} | {side: plans[side] for side in sides if side in plans}
@@ -177,9 +158,12 @@ def _decide(context: Context, baseline: Baseline, by_site: Mapping[int, Pick]) -
     )
 
 
-def _fresh_times(whole: WholeModel, contenders: Sequence[Contender], seconds: float) -> dict[Contender, float]:
-    """Milliseconds, each through its paired ratio to the first, so that they can be compared."""
+def _fresh_samples(whole: WholeModel, contenders: Sequence[Contender], seconds: float) -> dict[Contender, Array]:
     field = [contender for contender in dict.fromkeys(contenders) if contender.error < math.inf]
-    samples = whole.time(field, whole.rounds_within(field, seconds, MODEL_ROUNDS))
-    anchor = 1e3 * float(np.median(samples[:, 0]))
-    return {contender: anchor * paired_ratio(samples[:, i], samples[:, 0]).median for i, contender in enumerate(field)}
+    return dict(zip(field, whole.time(field, whole.rounds_within(field, seconds, MODEL_ROUNDS)).T, strict=True))
+
+
+def _is_borne_out(tuned: Array, untuned: Array) -> bool:
+    """It must lead. Where the samples leave room for a real loss, it must lead by as much as that loss."""
+    ratio = paired_ratio(tuned, untuned)
+    return ratio.median <= (1 if ratio.high < 1 + MOST_LOSS else 1 - MOST_LOSS)

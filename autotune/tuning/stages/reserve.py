@@ -1,6 +1,6 @@
 """How much of the budget the search must leave for the refine stage."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from autotune.backends.backend import backend_named
@@ -10,10 +10,13 @@ from autotune.planning.plan import Planned
 from autotune.tuning.budget import Clock
 from autotune.tuning.measure.executor import LONG_PLAN
 from autotune.tuning.measure.harness import WAITS_PER_SAMPLE
+from autotune.tuning.measure.whole_model import FEWEST_PROFILES
+from autotune.tuning.stages.swaps import STEPS, has_neighbours
 from autotune.tuning.stages.variants import default_plan
 from autotune.tuning.task import Task, Tasks
 
 PLAYOFF_ROUNDS = 7
+SWAPS_SHARE = 0.12  # of the budget
 PACED_RUNS = 250  # for each backend: a few fields of plans, and enough rounds to tell 5% on a waking machine
 
 
@@ -28,46 +31,56 @@ class Reserve:
     """Seconds for each step of the refine stage."""
 
     settling: float
-    confirming: float
+    swapping: float
     """0 where the search would lose too much of its time to it."""
     deciding: float
-    timing: float
-    """The part of each of the last two in which whole plans run."""
     shipping: float
     """For a driver to build the winners without the other candidates."""
 
     @property
     def total(self) -> float:
-        return self.settling + self.confirming + self.deciding + self.shipping
+        return self.settling + self.swapping + self.deciding + self.shipping
 
-    @staticmethod
-    def estimate(
-        base: Planned,
-        tasks: Tasks,
-        kernel_seconds: Mapping[str, float],
-        clock: Clock,
-        interval: float = 0,
-        link: float = 0,
-        samples: int = 0,
-        costs: TransferCosts | None = None,
-    ) -> "Reserve":
-        """Whole plans take time to build, to bind to their weights, and to run. `link` is the seconds that a byte
-        takes to a remote device. Two plans in narrow numbers may have to be checked on all the `samples`."""
-        building = {side: _unbuilt(base, side, len(tasks[side])) * kernel_seconds[side] for side in tasks}
-        weights = sum(value.size for value in base.network.constants.values())
-        binding = 0.1 + 0.001 * len(base.network.layers) + (1e-8 + 4 * link) * weights
-        measured = [[task for task in side.values() if task.winner] for side in tasks.values()]
-        slowest = max(sum(task.total_seconds for task in side) for side in measured)
-        runs = 32 if slowest > LONG_PLAN and list(tasks) == [CPU] else 80
-        timing = min(max(0.025 * clock.allowed, runs * slowest), 0.1 + 2500 * slowest)
+
+def reserving(
+    base: Planned,
+    tasks: Tasks,
+    kernel_seconds: Mapping[str, float],
+    clock: Clock,
+    interval: float = 0,
+    link: float = 0,
+    samples: int = 0,
+    costs: TransferCosts | None = None,
+) -> Callable[[], Reserve]:
+    """The reserve at the tasks' times when it is asked for, so a search that makes the model faster gets more time.
+
+    Whole plans take time to build, to bind to their weights, and to run. `link` is the seconds that a byte takes to a
+    remote device. Two plans in narrow numbers may have to be checked on all the `samples`."""
+    building = {side: _unbuilt(base, side, len(tasks[side])) * kernel_seconds[side] for side in tasks}
+    weights, allowed, left = sum(value.size for value in base.network.constants.values()), clock.allowed, clock.left
+    binding = 0.1 + 0.001 * len(base.network.layers) + (1e-8 + 4 * link) * weights
+    measured = {side: [task for task in own.values() if task.winner] for side, own in tasks.items()}
+    shipping = min(sum(_to_ship(base, side) * kernel_seconds[side] for side in tasks), 0.25 * max(left, 0))
+
+    def reserve() -> Reserve:
+        runs = {side: sum(task.total_seconds for task in own) for side, own in measured.items()}
+        slowest = max(runs.values())
+        count = 32 if slowest > LONG_PLAN and list(tasks) == [CPU] else 80
+        timing = min(max(0.025 * allowed, count * slowest), 0.1 + 2500 * slowest)
         deciding = sum(building.values()) + 2 * len(tasks) * binding + timing + 2 * samples * slowest
-        deciding += min(PACED_RUNS * len(tasks) * interval, 0.4 * clock.allowed)
-        # Its four plans share most of their packed weights.
-        confirming = 2 * building[CPU] + 2 * binding + timing if CPU in tasks else 0
-        settling = min(sum(playoff_seconds(task, costs) for side in measured for task in side), 0.1 * clock.allowed)
-        confirming = confirming if confirming < 0.25 * (clock.left - deciding) else 0
-        shipping = sum(_to_ship(base, side) * kernel_seconds[side] for side in tasks)
-        return Reserve(settling, confirming, deciding, timing, min(shipping, 0.25 * max(clock.left, 0)))
+        deciding += min(PACED_RUNS * len(tasks) * interval, 0.4 * allowed)
+        swapping = 0.0
+        if CPU in tasks and has_neighbours(base.network):
+            # A step's four plans share most of their packed weights, and have one round more to be sized by.
+            step = binding + 4 * (FEWEST_PROFILES + 1) * runs[CPU]
+            swapping = 2 * building[CPU] + min(STEPS * 1.5 * step, max(SWAPS_SHARE * allowed, step))
+            swapping *= swapping < 0.35 * (left - deciding)
+            deciding -= binding * bool(swapping)  # the tuned plan is bound by then
+        playoffs = sum(playoff_seconds(task, costs) for own in measured.values() for task in own)
+        settling = min(playoffs, (0.03 if swapping and len(tasks) == 1 else 0.1) * allowed)
+        return Reserve(settling, swapping, deciding, shipping)
+
+    return reserve
 
 
 def _to_ship(base: Planned, backend: str) -> float:

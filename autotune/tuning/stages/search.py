@@ -28,11 +28,15 @@ Answers = Sequence[tuple[Task, str, Pick]]
 
 def search(context: Context, baseline: Baseline) -> tuple[bool, Answers]:
     """Improves the tasks. Returns whether nothing was left to gain, and the answers that have been measured."""
-    measurer, clock, reserved = context.measurer, context.measurer.clock, baseline.reserve.total
-    checked, for_losses = measurer.trials, LOSSES_SHARE * max(clock.left - reserved, 0)
+    measurer, clock = context.measurer, context.measurer.clock
+
+    def time_left() -> float:
+        return clock.left - baseline.reserve.total
+
+    checked, for_losses = measurer.trials, LOSSES_SHARE * max(time_left(), 0)
     scheduler = Scheduler(measurer, baseline.all_tasks, context.knowledge, context.settings, baseline.peak)
     save = partial(context.checkpoint, STAGE, baseline.all_tasks)
-    if (converged := scheduler.run(lambda: clock.left - reserved - for_losses, save)) and baseline.all_tasks:
+    if (converged := scheduler.run(lambda: time_left() - for_losses, save)) and baseline.all_tasks:
         context.progress.note(CONVERGED)
     answers: list[tuple[Task, str, Pick]] = []
     if measurer.trials == checked:
@@ -44,7 +48,7 @@ def search(context: Context, baseline: Baseline) -> tuple[bool, Answers]:
             count = math.ceil(for_losses / len(baseline.tasks) / baseline.kernel_seconds[backend])
             answers += (left_out := _left_out_answers(searched, context.knowledge, count))
             twins = dict.fromkeys((task, task.twin(pick)) for task, _, pick in left_out)
-            with suppress(OutOfTimeError), measurer.within(clock.left - reserved + 0.03 * clock.allowed):
+            with suppress(OutOfTimeError), measurer.within(time_left() + 0.03 * clock.allowed):
                 measurer.measure([(task, pick) for task, pick in twins if pick not in task.costs])
     return converged, answers
 

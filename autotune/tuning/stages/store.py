@@ -114,7 +114,7 @@ def _fallback_shares(whole: WholeModel, refined: Refined) -> list[dict[str, Any]
     if not groups:
         return []
     total = refined.latency_ms["tuned"]
-    times = 1e3 * np.median(whole.profile([tuned], int(np.clip(100 / total, 1, 15)))[:, 0], axis=0)
+    times = 1e3 * np.median(whole.profile([tuned], int(np.clip(100 / total, 1, 15)))[0], axis=0)
     if tuned.plan.slots:  # each layer of a segment shows the time of them all
         in_segment = np.array([not backend_named(pick.backend).is_native for pick in tuned.planned.decisions.picks])
         times[1:][in_segment[1:] & in_segment[:-1]] = 0
