@@ -26,14 +26,13 @@ from autotune.planning.plan import Plan
 from autotune.tuning.measure import probes
 from autotune.tuning.measure.harness import LaunchTimer, LayerHarness, cold_weights
 from autotune.tuning.measure.segments import harness_for
-from autotune.tuning.measure.target import LocalTarget, Target, WholePlan
+from autotune.tuning.measure.target import LONG_PLAN, LocalTarget, Target, WholePlan
 from autotune.tuning.race import PlayoffResult, RaceResult, playoff, race
 
 PLAN_SAMPLE_SECONDS = Backend.sample_seconds  # a whole plan may use any backend
 HOPELESS = 2.0  # a candidate this many times slower than the incumbent in a first probe is not raced
 LONG_RUN, LONG_HOPELESS = 5e-4, 1.3  # seconds, from which the probe is steady enough for this lower factor
 DENSE = 30  # operations for each byte, from which a run hardly depends on what the last one left in the cache
-LONG_PLAN = 0.05  # seconds: such a model is its own warm-up
 
 
 class Executor:

@@ -22,7 +22,7 @@ from autotune.planning.plan import Plan
 from autotune.tuning.measure.pacing import make_ready, time_paced
 
 LEAST_ROOM, MOST_ROOM = 192 << 20, 512 << 20
-OWN_WARM_UP = 0.01  # seconds: a longer run leaves little in the caches that the next could use
+LONG_PLAN = 0.01  # seconds: such a run leaves little in the caches that the next could use, so it needs no warm-up
 
 Attempt = Callable[[Any, float], Callable[[], Array | None]]
 """Runs steps, with an error factor, into a result that starts untouched. What it returns waits for that buffer's
@@ -179,7 +179,7 @@ class LocalTarget:
     def profile(self, plans: Sequence[Steps]) -> list[Array]:
         found: list[Array] = []
         for plan in plans:
-            if not found or found[-1].sum() < OWN_WARM_UP:
+            if not found or found[-1].sum() < LONG_PLAN:
                 plan.time()
             found.append(plan.profile())
         return found

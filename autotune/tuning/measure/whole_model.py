@@ -15,7 +15,7 @@ from autotune.planning.plan import Plan, Planned, steps_of
 from autotune.tuning.measure.executor import PLAN_SAMPLE_SECONDS, Executor
 from autotune.tuning.measure.expected import Sample, relative_error
 from autotune.tuning.measure.measurer import COMPILE_SECONDS, SLOWEST, Measurer
-from autotune.tuning.measure.target import OWN_WARM_UP
+from autotune.tuning.measure.target import LONG_PLAN
 from autotune.tuning.measure.worker import R, WorkerError
 
 FEWEST_PROFILES = 5  # rounds: the fewest in which a layer can win more often than by chance
@@ -141,7 +141,7 @@ class WholeModel:
 
     def profile_within(self, contenders: Sequence[Contender], seconds: float, most: int) -> list[Array]:
         """In about so much time, and at `most` so many rounds."""
-        running = sum(own.sum() * (2 if own.sum() < OWN_WARM_UP else 1) for own in self.profile(contenders, 1))
+        running = _round_seconds(np.array([own.sum() for own in self.profile(contenders, 1)]))
         return self.profile(contenders, int(np.clip(seconds / max(running, 1e-9), FEWEST_PROFILES, most)))
 
     def is_disturbed(self) -> bool:
@@ -149,5 +149,12 @@ class WholeModel:
 
     def rounds_within(self, contenders: Sequence[Contender], seconds: float, most: int) -> int:
         """How many rounds fit in this time; never so few that a median means nothing."""
-        running = 2 * float(self.time(contenders, 1).clip(PLAN_SAMPLE_SECONDS).sum())
+        first = self.time(contenders, 1).clip(PLAN_SAMPLE_SECONDS)
+        is_plain = not (self.interval or any(contender.plan.slots for contender in contenders))
+        running = _round_seconds(first) if is_plain else 2 * float(first.sum())
         return int(min(max(seconds / (running + len(contenders) * self.interval), 3), most))
+
+
+def _round_seconds(runs: Array) -> float:
+    """Of one run of each plan, with its warm-up."""
+    return float(runs.sum()) * (1 if runs.min() > LONG_PLAN else 2)

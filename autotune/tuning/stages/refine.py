@@ -47,7 +47,9 @@ class Refined:
 def refine(context: Context, baseline: Baseline) -> Refined:
     measurer, reserve = context.measurer, baseline.reserve
     context.checkpoint(STAGE, baseline.all_tasks)
-    _settle_layers(measurer, baseline.all_tasks, baseline.link, reserve.deciding + reserve.swapping)
+    # What the search has left over is worth more in the model.
+    kept = max(reserve.deciding + reserve.swapping, (measurer.clock.left - reserve.settling) * bool(reserve.swapping))
+    _settle_layers(measurer, baseline.all_tasks, baseline.link, kept)
     context.checkpoint("timing the whole model", baseline.all_tasks, everything=True)
     for worker in measurer.workers[1:]:
         worker.stop()

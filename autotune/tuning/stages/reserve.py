@@ -8,8 +8,8 @@ from autotune.backends.device import CPU
 from autotune.cache import TransferCosts
 from autotune.planning.plan import Planned
 from autotune.tuning.budget import Clock
-from autotune.tuning.measure.executor import LONG_PLAN
 from autotune.tuning.measure.harness import WAITS_PER_SAMPLE
+from autotune.tuning.measure.target import LONG_PLAN
 from autotune.tuning.measure.whole_model import FEWEST_PROFILES
 from autotune.tuning.stages.swaps import STEPS, has_neighbours
 from autotune.tuning.stages.variants import default_plan
@@ -66,7 +66,7 @@ def reserving(
         runs = {side: sum(task.total_seconds for task in own) for side, own in measured.items()}
         slowest = max(runs.values())
         count = 32 if slowest > LONG_PLAN and list(tasks) == [CPU] else 80
-        timing = min(max(0.025 * allowed, count * slowest), 0.1 + 2500 * slowest)
+        timing = min(max(0.03 * allowed, count * slowest), 0.1 + 2500 * slowest)
         deciding = sum(building.values()) + 2 * len(tasks) * binding + timing + 2 * samples * slowest
         deciding += min(PACED_RUNS * len(tasks) * interval, 0.4 * allowed)
         swapping = 0.0
