@@ -22,6 +22,8 @@ GPUS = {
     "adreno-660": ("freedreno", {"FD_GPU_ID": "660", "MESA_LOADER_DRIVER_OVERRIDE": "msm"}),
 }
 _PROGRAM = HOME / "private_memory"
+# Debian signs every return address. A core that ignores that is emulated ten times as fast as qemu's default.
+_QEMU = ["qemu-aarch64", "-cpu", "cortex-a72", "-L", HOME / "aarch64"]
 
 
 def _libraries(machine):
@@ -111,8 +113,8 @@ def _compile(gpu, source, options, cache):
     (driver, settings), libraries = GPUS[gpu], _libraries("aarch64")
     environment = _environment("aarch64", driver) | settings | {"MESA_SHADER_CACHE_DIR": cache}
     environment |= {"LD_LIBRARY_PATH": libraries, "LD_PRELOAD": libraries / f"lib{driver}_noop_drm_shim.so"}
-    qemu = ["qemu-aarch64", "-L", HOME / "aarch64", "-E", ",".join(f"{k}={v}" for k, v in environment.items())]
-    command = [*qemu, _PROGRAM, "/dev/stdin", options]
+    variables = ",".join(f"{name}={value}" for name, value in environment.items())
+    command = [*_QEMU, "-E", variables, _PROGRAM, "/dev/stdin", options]
     done = subprocess.run(command, cwd=HOME / "aarch64", input=source, capture_output=True, text=True, check=False)
     if done.returncode:
         raise RuntimeError(f"the compiler for {gpu} has failed: {done.stderr[-2000:]}")
