@@ -76,9 +76,6 @@
 
 /* A PLACE is worked out once for each pixel and tap. Where the padding's is the border of an image or a row of zeros,
  * its slices need no test. */
-#if X_PLANE || W_PLANE
-#define NEAREST_TEXEL const sampler_t nearest = CLK_NORMALIZED_COORDS_FALSE | CLK_ADDRESS_CLAMP | CLK_FILTER_NEAREST
-#endif
 #if X_PLANE
 #define PLACE int2
 #define PLACE_AT(at) (int2)((idx)((unsigned)(at) / 4 % X_WIDTH), IS_PADDING(at) ? -1 : (idx)((unsigned)(at) / 4 / X_WIDTH))
@@ -103,9 +100,6 @@
 
 /* Slice j of the pixel that locate() found `at`. */
 HELPER SLICE read_slice(ARGUMENTS, PLACE place, idx at, idx j) {
-#if X_PLANE
-    NEAREST_TEXEL;
-#endif
 #ifdef ACTIVATE
     return AS_SLICE(ACTIVATE(OF_SLICE(convert_float)(STORED_SLICE(place, SLICE_AT(j))), SLICE_STEP(j)));
 #else
@@ -129,7 +123,6 @@ HELPER TERMS read_weights(ARGUMENTS, idx panel, idx step, int later, int v) {
     if (N % NR && c >= N) c = 0;
     return READ_Z(Z_AT((unsigned)panel / GROUP_PANELS) + (step + later) * Z_K + c * Z_STEP, LANES_FROM(c));
 #elif W_PLANE
-    NEAREST_TEXEL;
 #define WEIGHT_TEXEL(i) AS_TEXEL(READ_TEXEL(w, nearest, (int2)(step * (NR / 4) + ((later * NV + v) * (LANES / 4) + (i)), panel)))
     return OF_TEXELS(WEIGHT_TEXEL);
 #else

@@ -29,8 +29,8 @@
 #define GRID_PANELS GROUP_PANELS
 #endif
 
-#if BROADCAST && HAS_SUBGROUPS && (defined(cl_intel_subgroups) || defined(cl_khr_subgroups))
-#ifndef cl_intel_subgroups
+#if BROADCAST && HAS_SUBGROUPS && (defined(cl_intel_subgroups) || defined(cl_khr_subgroups) || defined(__opencl_c_subgroups))
+#ifdef cl_khr_subgroups
 #pragma OPENCL EXTENSION cl_khr_subgroups : enable
 #endif
 #define SUBGROUP_SIZE (idx) get_sub_group_size()
@@ -151,6 +151,8 @@ HELPER void product(ARGUMENTS) {
 #else
 #define HAS_STEP(i) TAKES(j, i)
 #define WEIGHTS(i, v) read_weights(FORWARD, panel, tap * K + SLICE_STEP(j), i, v)
+    /* Mesa unrolls a short loop whatever its pragma says, and then holds all its loads at once. This 0 hides the count. */
+#define ROLLED_SLICES (SLICES + (!ON_CPU && SLICES > 1 && SLICES <= MOST_UNROLLED ? (idx)(get_work_dim() / 4) : 0))
     ROLLED for (int tap = 0; tap < TAPS; tap++) {
         idx at[MR];
         PLACE from[MR];
@@ -160,7 +162,7 @@ HELPER void product(ARGUMENTS) {
         SLICE held[MR];
         idx holder = SUBGROUP_SIZE - 1;
 #endif
-        ROLLED for (idx j = part; j < SLICES; j += SPLIT_K) {
+        ROLLED for (idx j = part; j < ROLLED_SLICES; j += SPLIT_K) {
             SLICE inputs[MR];
 #if BROADCAST
             if (++holder == SUBGROUP_SIZE) {

@@ -63,6 +63,10 @@ typedef int idx;
     if (step == 1 && n >= LANES) whole;  \
     else EACH_LANE(STORE_LANE, ONE)
 
+#if X_PLANE || W_PLANE /* OpenCL lets no helper declare a sampler */
+__constant sampler_t nearest = CLK_NORMALIZED_COORDS_FALSE | CLK_ADDRESS_CLAMP | CLK_FILTER_NEAREST;
+#endif
+
 /* A vector from an RGBA image, so many texels or values in. */
 #define TEXEL(image, texel) READ_VECTOR_TEXEL(image, (int)(texel))
 #if LANES == 4

@@ -20,7 +20,6 @@
 HELPER vec input(ARGUMENTS, idx image, idx iy, idx left, idx before, int j, idx c) {
     const int is_inside = (j >= before || left + j >= 0) && ((OW - MR) * SW - before + j < W || left + j < W);
 #if X_PLANE
-    const sampler_t nearest = CLK_NORMALIZED_COORDS_FALSE | CLK_ADDRESS_CLAMP | CLK_FILTER_NEAREST;
     const vec value = READ_VECTOR_TEXEL(x, nearest, (int2)((left + j) * (X_W / 4) + (c >> 2), image * H + iy));
     if (PADS_WITH_ZEROS) return value;
 #else

@@ -14,10 +14,15 @@ from autotune.backends.opencl.stand_ins import STAND_INS
 from autotune.families import all_families, default_pick
 from autotune.graph.layers import lone_layer
 from autotune.ops.catalogue import parse_problem
+from autotune.tuning.measure.harness import isolated
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not mesa.is_installed(), reason="tests/mesa.py has not been run")]
 
 SAMPLE = [
+    # On Adreno, a long tail tempts Mesa to leave its loop rolled, and a short sum to unroll its own.
+    "conv2d 1x24x56x56 out_channels=58 kernel=1 post=add:c,relu",
+    "conv2d 1x3x224x224 out_channels=32 kernel=3 stride=2 padding=1 post=add:c,prelu:c",
+    "conv2d 1x3x64x64 out_channels=64 kernel=1 post=add:c,add:t,prelu:c",
     "conv2d 1x128x28x28 out_channels=128 kernel=1 groups=4 post=add:c,add:t,prelu:c",
     "conv2d 1x128x28x28 out_channels=128 kernel=3 padding=1 post=add:c,relu",
     "depthwise_branches 1x64x14x14 kernel=3 dilations=1,2 cumulative=1 post=prelu:c",
@@ -67,4 +72,13 @@ if __name__ == "__main__":
     machine = replace(machine, beside=replace(machine.beside, subgroups=True))
     one_row = {"subgroup": 1, "along": "folded", "split_k": 32, "group_columns": 1, "group_rows": 1, "block": 1}
     cases += cases_with(("reduce", "softmax", "layer_norm"), machine.beside, "sub_group_reduce", 2, **one_row)
+    shared = {"broadcast": 1, "group_columns": 16, "group_rows": 1, "mr": 2, "kv": 4}
+    for name, text in (
+        ("pointwise", "matmul 5x70x75"),
+        ("direct", "conv2d 1x41x4x5 out_channels=66 kernel=3 padding=1"),
+    ):
+        layer = isolated(lone_layer(parse_problem(text)))
+        pick = all_families()[f"opencl/{name}"].pick(layer.problem, machine.beside, shared)
+        cases.append((layer, pick, pick.launch(layer, machine.beside)))
+        assert "sub_group_broadcast" in unit_source([cases[-1][2].kernel])
     print(failures(machine, cases, Path(sys.argv[1])))

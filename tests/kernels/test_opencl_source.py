@@ -25,6 +25,7 @@ from autotune.selection.lookup import Knowledge
 
 FAMILIES = [family for family in all_families().values() if family.backend == "opencl"]
 ENTRY = backend.BACKEND.entry
+UNROLLED = '_Pragma("unroll") for (int i = 0; i < 4; i++) '
 
 
 def own_kernel(folder):
@@ -54,6 +55,12 @@ def written(tmp_path, body, before=""):
         ("y[0] = y[1] / (sizeof(float) * 4) + 65536 * 65536;", "y[1] / (sizeof(float) * 4) + 65536 * 65536;"),
         ("y[0] = (float4)(((int *)y)[1]) + (float2)(1, 2);", "(float4)(((int *)y)[1]) + (float2)(1, 2);"),
         ("float a[2]; a[0] = f(a, sizeof(a));", "float a[2]; a[zeroth] = f(&a[zeroth], sizeof(a));"),
+        (
+            UNROLLED + "y[i] = f(i / 2u, y[i + 1].i);",
+            "(ptrdiff_t i = 0; i < 4; i++) y[i] = f((int)i / 2u, y[(int)i + 1].i);",
+        ),
+        (UNROLLED + "{ y[i] = 0; i += 1; }", "(int i = 0; i < 4; i++) { y[i] = 0; i += 1; }"),
+        (UNROLLED + "for (int i = 0; i < 2; i++) y[i] = 0;", "(int i = 0; i < 4; i++) for (int i = 0;"),
         ("y[0] = f(y) && OFF;", "f(y) && 0;"),
         ("do { y[0] = CALL(SUM, 1, (2, 3)); } while (OFF);", "do { y[0] = 1 + (2, 3); } while (0);"),
         ("y[0] = JOINED(ON, ON) + JOINED(O, N); // ON", "y[0] = ONON + 1; }"),

@@ -47,6 +47,19 @@ def _in_registers(array: str, text: str) -> str:
     return re.sub(rf"(?<![\w.]){array}(?:\[[^][]*\])+", lambda found: found[0].replace("[0]", f"[{_ZERO}]"), text)
 
 
+def _with_wide_counter(loop: str) -> str:
+    """Mesa ignores the pragma, and unrolls a long loop only if its counter is itself a subscript, which an int is not
+    once it has been widened to an address. Left rolled, the loop keeps its arrays in memory. Other uses stay ints."""
+    if not (found := re.fullmatch(r"for \(int ((\w+) = 0; \2 < \d+; \2\+\+\)) (.*)", loop, re.DOTALL)):
+        return loop
+    head, name, body = found.groups()
+    is_changed = re.search(rf"(?:\w |\+\+|--|&|\*){name}\b|\b{name}(?:\+\+|--| (?:[-+*/%&|^]|<<|>>)?= )", body)
+    if is_changed or f"[{name}]" not in body:
+        return loop
+    narrowed = re.sub(rf"\[{name}\]|(?<![\w.])({name})\b", lambda use: f"(int){name}" if use[1] else use[0], body)
+    return f"for (ptrdiff_t {head} {narrowed}"
+
+
 def _declaration(statement: Statement, read: set[str], following: str) -> str:
     """A variable that nothing reads goes. Where that would change more, it is cast to void, against a warning."""
     kept, unread = list[str](), ""
@@ -77,7 +90,9 @@ def _statement(waiting: deque[Item], folder: Folder) -> Statement:
         parts = [] if head == "do" else split(_brackets(waiting), ";")
         inside = "; ".join(folder.expression(part).text for part in parts)
         start = {"do": "do", "_Pragma": f"_Pragma({inside})", "__attribute__": f"__attribute__(({inside}))"}
-        text = f"{start.get(str(head), f'{head} ({inside})')} {_statement(waiting, folder).text or '{}'}"
+        body = _statement(waiting, folder).text or "{}"
+        body = _with_wide_counter(body) if inside == '"unroll"' else body
+        text = f"{start.get(str(head), f'{head} ({inside})')} {body}"
         if head == "do":
             waiting.popleft()
             text += f" while ({folder.expression(_brackets(waiting)).text}){waiting.popleft()}"
