@@ -15,6 +15,7 @@ from autotune.cache.codecs import config_text
 from autotune.cache.records import LossKey
 from autotune.cache.text import shipped_contents
 from autotune.families import Pick, all_families, default_pick, find_family
+from autotune.families.catalogue import lowest_estimate
 from autotune.families.fingerprint import staleness
 from autotune.memo import cached_property
 from autotune.ops import Problem
@@ -22,6 +23,7 @@ from autotune.selection.similarity import ProblemIndex, distance
 
 NEIGHBOURS = 3
 NEAR_PLACES = 6  # devices, or sets of their cores, to borrow from
+TOO_NEAR_TO_TELL = 1.1  # the ratio of two estimates
 FEWEST_SAMPLES = 3  # of an operator's own, before the other operators' losses are left out
 _Place = tuple[str, str, bool]
 """A device, its cores, and whether this cache measured it, rather than the package's own."""
@@ -146,7 +148,7 @@ class Knowledge:
             if neighbours and (pick := adapt(problem, device, [record for _, record in neighbours])):
                 nearest, record = neighbours[0]
                 time_ms = record.time_ms * work(problem) / work(nearest) if origin == "near-shape" else None
-                return Known(pick, origin, time_ms or None)
+                return Known(_or_default(pick, problem, device, nearest, record), origin, time_ms or None)
         return Known(default_pick(problem, device), "default", None)
 
     def neighbours(
@@ -221,6 +223,20 @@ class Knowledge:
                         own = samples.get((where, kind, problem.op), [])
                         return fmean(own if len(own) >= FEWEST_SAMPLES else every)
         return None
+
+
+def _or_default(pick: Pick, problem: Problem, device: Device, neighbour: Problem, record: Record) -> Pick:
+    """A borrowed pick may be estimated to lose to the default only by as much as the neighbour's winner was, which
+    the timings then overruled. They overruled nothing about a family that could not run the neighbour."""
+    if neighbour.bare == problem.bare or pick.family.added or problem.operator.added:
+        return pick
+    default, overruled = default_pick(problem, device), 1.0
+    if (behind := pick.estimate(problem, device) / default.estimate(problem, device)) <= TOO_NEAR_TO_TELL:
+        return pick
+    rival = default.family.runs(neighbour) and lowest_estimate(default.family, neighbour, device)
+    if rival and (winner := _pick_of(record, neighbour, device)):
+        overruled = winner.estimate(neighbour, device) / rival[0]
+    return pick if behind <= TOO_NEAR_TO_TELL * overruled else default
 
 
 def adapt(problem: Problem, device: Device, records: Sequence[Record]) -> Pick | None:

@@ -8,13 +8,15 @@ import pytest
 from contract import relative_error
 
 from autotune import Picker
-from autotune.cache import Record, Store, TransferCosts
+from autotune.backends.opencl.stand_ins import STAND_INS
+from autotune.cache import Contents, Record, Store, TransferCosts
 from autotune.errors import InputError
-from autotune.families import default_pick
+from autotune.families import all_families, default_pick
+from autotune.families.catalogue import lowest_estimate
 from autotune.ops import OPERATORS, make_problem
 from autotune.ops.operators.elementwise import DIVISIONS
 from autotune.ops.operators.sparse import SPARSE
-from autotune.selection.lookup import key_of
+from autotune.selection.lookup import Knowledge, key_of
 from autotune.tuning.measure.expected import Expected, random_operands
 
 MATMUL = make_problem("matmul", (64, 48, 96))
@@ -51,6 +53,21 @@ def test_origins_in_their_order(cache, cpu_machine):
     plant(cache, MATMUL, cpu, time_ms=0.5, mr=4, nv=2)
     exact = picker(cache).choose("matmul", "64x48x96")
     assert (exact.origin, exact.config["mr"], exact.time_ms) == ("exact", 4, 0.5)
+
+
+@pytest.mark.parametrize(
+    ("neighbour", "family"),
+    [("1x64x56x56 out_channels=64 kernel=3 stride=2", "winograd"), ("1x64x60x60 out_channels=64 kernel=3", "direct")],
+)
+def test_a_borrowed_family_must_have_beaten_the_defaults(neighbour, family):
+    """Winograd takes no stride."""
+    gpu, contents = STAND_INS["mali-g610"], Contents()
+    problem, neighbour = (make_problem("conv2d", text) for text in ("1x64x56x56 out_channels=64 kernel=3", neighbour))
+    _, winner = lowest_estimate(all_families()["opencl/direct"], neighbour, gpu)
+    contents.records.update({key_of(neighbour, gpu): [Record("direct", winner.config, 1.0, 0, "")]})
+    known = Knowledge(contents, shipped=False).best(problem, gpu)
+    assert default_pick(problem, gpu).family.name == "winograd"
+    assert (known.origin, known.pick.family.name) == ("near-shape", family)
 
 
 @pytest.mark.parametrize("changes", [{"mr": 1000}, {"threads": 4096}, {"mr": "1); abort("}, {"order": "x"}, {"nv": -1}])
