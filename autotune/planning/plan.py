@@ -10,7 +10,7 @@ from autotune.backends.kernel import Kernel
 from autotune.backends.launch import Run, Transfer, Workspace
 from autotune.backends.machine import Machine
 from autotune.cache import StoredLayer, StoredPlan
-from autotune.families import Launch, Pick
+from autotune.families import Launch, Pick, families_for
 from autotune.families.fingerprint import source_of
 from autotune.graph.graph import Cache
 from autotune.graph.layers import Layer, Network
@@ -98,6 +98,12 @@ class Planned:
         """Whether a layer off the CPU was measured with another kernel or driver."""
         pairs = zip(self.decisions.picks, self.decisions.reasons, strict=True)
         return any(pick.backend != CPU and reason == "stale" for pick, reason in pairs)
+
+    @property
+    def runs_on_cpu_too(self) -> bool:
+        """A user's operator may have no kernel for it."""
+        problems = (layer.problem for layer in self.network.layers)
+        return all(families_for(problem, CPU) for problem in problems if problem.operator.added)
 
     def deciding(self, **changes: Any) -> "Planned":
         return replace(self, decisions=replace(self.decisions, **changes))

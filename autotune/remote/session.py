@@ -3,25 +3,29 @@
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeVar, cast
 
+from autotune.backends.device import CPU
 from autotune.backends.kernel import Kernel
+from autotune.backends.machine import find_machine
 from autotune.errors import InputError, first_line
 from autotune.native.bound import Bound
 from autotune.native.library import DeviceError
 from autotune.ops import Array
 from autotune.planning.group_limits import MOST_ROUNDS, limit_in, within_limits
 from autotune.planning.plan import Planned
+from autotune.planning.planner import decide
 from autotune.remote.board import Board, check_runs_on, reach_machine
 from autotune.remote.shell import LinkLostError
 from autotune.remote.target import RemoteTarget
 from autotune.runtime.builder import Builder
+from autotune.runtime.driver_check import has_new_driver, is_trusted
 from autotune.runtime.run_options import RunOptions
 from autotune.runtime.runner import Runner
 from autotune.runtime.session import Session
 from autotune.runtime.sources import Sources
-from autotune.runtime.start import planned_layers
+from autotune.runtime.start import planned_layers, started
 from autotune.selection.lookup import Knowledge
 
 R = TypeVar("R")
@@ -90,16 +94,30 @@ def load_remote(options: RunOptions, board: Board | None = None) -> RemoteSessio
     knowledge = Knowledge(sources.read(), options.shipped)
     machine = board or reach_machine(options.device, options.threads, options.placement)
     check_runs_on(model, machine)
-    planned = options.planned(model, machine.in_precision(options.precision), options.placement, knowledge)
+    machine = machine.in_precision(options.precision)
+    planned, session = _in_runnable_groups(options.planned(model, machine, options.placement, knowledge), sources)
+
+    @cache
+    def on_this_cpu() -> tuple[Planned, Runner]:
+        return started(decide(model, find_machine(CPU), CPU, knowledge), sources, once=False)
+
+    is_new = has_new_driver(machine, knowledge.contents)
+    if session.call(lambda: is_trusted(planned, session._runner, sources, on_this_cpu, is_new=is_new)):
+        return session
+    session.target.channel.close()
+    return RemoteSession(options.planned(model, machine, CPU, knowledge), sources)
+
+
+def _in_runnable_groups(planned: Planned, sources: Sources) -> tuple[Planned, RemoteSession]:
     for _ in range(MOST_ROUNDS):
         try:
-            return RemoteSession(planned, sources)
+            return planned, RemoteSession(planned, sources)
         except DeviceError as error:
             # The runner does not say which kernel it was, so all with larger groups give way.
             if not (changed := within_limits(planned, planned.plan(), partial(_limit_of_any, error))):
                 raise
             planned = changed
-    return RemoteSession(planned, sources)
+    return planned, RemoteSession(planned, sources)
 
 
 def _limit_of_any(error: DeviceError, symbol: str) -> int | None:

@@ -20,7 +20,7 @@ from autotune.native.program import Program, from_floats
 from autotune.ops import Shape, format_shape
 from autotune.ops.dims import axes_of
 from autotune.runtime.builder import Builder
-from autotune.runtime.driver_check import AGREES, DriverCheck
+from autotune.runtime.driver_check import AGREES, DriverCheck, has_new_driver
 from autotune.runtime.runner import Runner
 from autotune.runtime.session import PlannedLayer, Session, Shapes, open_axes, with_open_axes
 from autotune.runtime.sources import Sources
@@ -200,7 +200,8 @@ class BundleLoader:
         builder, is_reentrant = Builder(machine, self.sources), stored.get("reentrant", False)
         if not builder.holds(program):
             return None
-        if (check := DriverCheck.of(program, builder, self.sources, self._contents)) and check.verdict != AGREES:
+        check = DriverCheck.of(program, builder, self.sources, is_new=has_new_driver(machine, self._contents))
+        if check and check.verdict != AGREES:
             return None
         size = (0 if program.opening else program.arena) + (4 * stored["floats"] if is_in_floats else stored["bytes"])
         placer, constants = Placer(machine.context(builder.engine(), bool(program.slots)), size), []

@@ -4,6 +4,7 @@ import math
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -25,10 +26,12 @@ from autotune.planning.model import Model
 from autotune.planning.plan import Decisions, Planned
 from autotune.recent import Recent
 from autotune.runtime.builder import Builder
+from autotune.runtime.driver_check import is_trusted
+from autotune.runtime.runner import Runner
 from autotune.runtime.session import as_operand
 from autotune.runtime.sources import Sources
 from autotune.runtime.sparse.calls import SPARSE_CALLS
-from autotune.runtime.start import built, start
+from autotune.runtime.start import built, session_of, started
 
 KEPT_BYTES = 128 << 20
 _is_copy_of: Any = bytes.startswith  # a memcmp, for an array of the same length
@@ -95,6 +98,7 @@ class Choice:
     _pick: Pick = field(repr=False, compare=False)
     _machine: Machine = field(repr=False, compare=False)
     _sources: Sources = field(repr=False, compare=False)
+    _has_new_driver: bool = field(default=False, repr=False, compare=False)
     _last: list[weakref.ref[_Weights]] = field(default_factory=list, repr=False, compare=False)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -155,7 +159,8 @@ class Choice:
             least, most = len(problem.weights), len(problem.operands) - 1
             raise InputError(f"{problem} binds {least} to {most} operands, not {fixed}; check the call")
         graph = single_graph(problem, dict(enumerate(_checked(problem, weights, first=1), start=1)))
-        session = start(planned_alone(graph, self._pick, self._machine), self._sources, share)
+        planned = planned_alone(graph, self._pick, self._machine)
+        session = session_of(*self._started(planned, partial(started, sources=self._sources, once=share)))
 
         def run(x: Any, *rest: Any) -> Array:
             if len(rest) + 1 != len(session.inputs):
@@ -177,11 +182,27 @@ class Choice:
             pick.family.pick(problem, device, pick.config) or default_pick(replace(problem, structure=None), device),
         )
         planned = Planned(network, machine, Decisions(picks, (self.origin,)))
-        engine, _, plan = built(planned, planned.plan(), Builder(machine, self._sources))
+        return cast(Bound, self._started(planned, self._with_tables)[1].bound)
+
+    def _with_tables(self, planned: Planned) -> tuple[Planned, Runner]:
+        machine = planned.machine
+        engine, planned, plan = built(planned, planned.plan(), Builder(machine, self._sources))
         flat, placer = flatten(plan, {}), Placer(machine.context(engine, bool(plan.slots)), plan.arena_size)
         tables = zip((packed.compute({}) for packed in flat.packed), flat.program.on_device, strict=True)
         # On the host a table serves where the analysis left it.
-        return Bound(flat.program, placer, [placer.place(table, True) if there else table for table, there in tables])
+        placed = [placer.place(table, True) if there else table for table, there in tables]
+        return planned, Runner(Bound(flat.program, placer, placed), {})
+
+    def _started(self, planned: Planned, start: Callable[[Planned], tuple[Planned, Runner]]) -> tuple[Planned, Runner]:
+        """With the CPU's default kernels, if a driver that is new to the cache gives wrong values."""
+
+        @cache
+        def on_cpu() -> tuple[Planned, Runner]:
+            problems = (replace(layer.problem, structure=None) for layer in planned.network.layers)
+            return start(planned.deciding(picks=tuple(default_pick(own, planned.machine.cpu) for own in problems)))
+
+        found = start(planned)
+        return found if is_trusted(*found, self._sources, on_cpu, is_new=self._has_new_driver) else on_cpu()
 
 
 def _checked(problem: Problem, operands: Any, first: int) -> list[Array]:

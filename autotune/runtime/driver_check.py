@@ -3,15 +3,18 @@
 Some drivers' compilers make wrong code without an error. `kernels/export/check.h` does the same in C.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from autotune.backends.backend import backend_of
 from autotune.backends.device import Device, digest
+from autotune.backends.machine import Machine
 from autotune.cache import Contents, database
 from autotune.cache.binaries import Binary
+from autotune.errors import warn
 from autotune.native.program import Enqueue, Program, symbols_of
 from autotune.ops import Array
 from autotune.ops.dims import Sizes, at
@@ -20,9 +23,42 @@ from autotune.runtime.builder import Builder, is_as_described
 from autotune.runtime.runner import Runner
 from autotune.runtime.sources import Sources
 
+if TYPE_CHECKING:
+    from autotune.planning.plan import Planned
+
 AGREES = "agrees"
 _PATTERNS = (None, 1, 0)  # of whole numbers: 0 and 1 at random, or else all the same
 _TRIES = 2
+
+
+def has_new_driver(machine: Machine, contents: Contents) -> bool:
+    """Whether the device beside the CPU was tuned with another driver than it has now."""
+    device = machine.beside
+    return device is not None and device.key in contents.devices and not is_as_described(device, contents)
+
+
+def is_trusted(
+    planned: "Planned",
+    runner: Runner,
+    sources: Sources,
+    on_cpu: Callable[[], tuple["Planned", Runner]],
+    *,
+    is_new: bool,
+) -> bool:
+    """If not, it has warned that the CPU takes over. `on_cpu` starts the same in fp32, if there is no verdict yet."""
+    if not runner.bound.program.slots or not planned.runs_on_cpu_too:
+        return True
+    builder, network = Builder(planned.machine, sources), planned.network
+    check = DriverCheck.of(runner.bound.program, builder, sources, is_new=is_new or planned.is_stale_beside)
+    if not check:
+        return True
+    if not (verdict := check.verdict):
+        (wide, reference), sizes = on_cpu(), network.axes.typical if network.axes else {}
+        verdict = check.make(runner, reference, sizes, planned.usual_error + wide.usual_error)
+    if verdict != AGREES:
+        where = f"{network.name} runs on the CPU and not on {check.device.name}"
+        warn(f"{where}, since {verdict}; tune again with this driver")
+    return verdict == AGREES
 
 
 @dataclass(frozen=True)
@@ -34,14 +70,11 @@ class DriverCheck:
     name: str
 
     @staticmethod
-    def of(
-        program: Program, builder: Builder, sources: Sources, contents: Contents, *, is_stale: bool = False
-    ) -> "DriverCheck | None":
+    def of(program: Program, builder: Builder, sources: Sources, *, is_new: bool) -> "DriverCheck | None":
         """For a program whose kernels are loaded. None where it needs no check."""
         device, symbols = builder.machine.beside, symbols_of(program.steps, Enqueue)
         if not device or not symbols or not backend_of(device).builds_on_device:
             return None
-        is_new = is_stale or (device.key in contents.devices and not is_as_described(device, contents))
         if is_new or (builder.has_rebuilt(symbols) and database.is_bundle(sources.cache)):
             return DriverCheck(builder, device, f"verdict_{digest(*sorted(symbols))}")
         return None

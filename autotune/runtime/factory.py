@@ -29,7 +29,7 @@ from autotune.planning.packings import Packings
 from autotune.planning.plan import Planned
 from autotune.planning.planner import decide
 from autotune.runtime.builder import Builder
-from autotune.runtime.driver_check import AGREES, DriverCheck
+from autotune.runtime.driver_check import has_new_driver, is_trusted
 from autotune.runtime.runner import Runner
 from autotune.runtime.session import Session, Shapes, open_axes, with_open_axes
 from autotune.runtime.sources import Sources
@@ -179,7 +179,7 @@ class SessionFactory:
         if consumes := not self.share and not plan.slots:
             model.give_up_weights(planned.network)
         runner = runner_of(planned, plan, bound_open(engine, plan, constants, consumes=consumes, once=True))
-        return self._checked(planned, runner, lambda cpu: cpu._start_open(source, model, axes, sizes, as_tuned=False))
+        return self._or_on_cpu(planned, runner, lambda cpu: cpu._start_open(source, model, axes, sizes, as_tuned=False))
 
     def _start(self, model: Model, *, once: bool) -> tuple[Planned, Runner]:
         """A plan that a device may yet refuse has to keep the weights for the next."""
@@ -187,25 +187,16 @@ class SessionFactory:
         if consumes := not self.share and all(pick.backend == CPU for pick in planned.decisions.picks):
             model.give_up_weights(planned.network)
         planned, runner = started(planned, self.sources, once=once, consumes=consumes)
-        return self._checked(planned, runner, lambda cpu: cpu._start(model, once=once))
+        return self._or_on_cpu(planned, runner, lambda cpu: cpu._start(model, once=once))
 
-    def _checked(
+    def _or_on_cpu(
         self, planned: P, runner: Runner, start: Callable[["SessionFactory"], tuple[P, Runner]]
     ) -> tuple[P, Runner]:
         """The same, or what `start` gives on the CPU, if a driver that is new to the cache gives wrong values."""
-        if not runner.bound.program.slots:
+        wide = replace(self, machine=self.machine.in_precision("fp32"), side=CPU, share=True, max_memory=None)
+        is_new = has_new_driver(planned.machine, self.knowledge.contents)
+        if is_trusted(planned, runner, self.sources, lambda: start(wide), is_new=is_new):
             return planned, runner
-        sizes = planned.network.axes.typical if planned.network.axes else {}
-        builder, contents = Builder(planned.machine, self.sources), self.knowledge.contents
-        check = DriverCheck.of(runner.bound.program, builder, self.sources, contents, is_stale=planned.is_stale_beside)
-        if not check or (verdict := check.verdict) == AGREES:
-            return planned, runner
-        if not verdict:
-            wide = replace(self, machine=self.machine.in_precision("fp32"), side=CPU, share=True, max_memory=None)
-            on_cpu, reference = start(wide)
-            if (verdict := check.make(runner, reference, sizes, planned.usual_error + on_cpu.usual_error)) == AGREES:
-                return planned, runner
-        warn(f"the model runs on the CPU and not on {check.device.name}, since {verdict}; tune again with this driver")
         return start(replace(self, side=CPU))
 
     def _caution(self, message: str) -> None:

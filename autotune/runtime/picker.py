@@ -28,6 +28,7 @@ from autotune.planning.model import Model
 from autotune.planning.planner import tuned_cores
 from autotune.runtime.builder import Builder
 from autotune.runtime.choice import Choice, main_layer
+from autotune.runtime.driver_check import has_new_driver
 from autotune.runtime.sources import Sources
 from autotune.selection.lookup import Knowledge, Known
 from autotune.selection.plan_keys import machine_for
@@ -254,7 +255,8 @@ def _answer(state: _State, problem: Problem, resident: bool) -> _Answer:
     pick, device = best.pick, machine.devices[best.pick.backend]
     loss = knowledge.expected_loss(tuned_as, device, best.origin)
     how = (pick.backend, pick.family.name, pick.family.shown(pick.config), best.time_ms, best.origin, loss, best.pinned)
-    choice = Choice(*how, problem, pick, machine, state.sources)
+    is_new = best.origin == "stale" or has_new_driver(machine, knowledge.contents)
+    choice = Choice(*how, problem, pick, machine, state.sources, is_new)
     return _Answer(choice, tuned_as.text, knowledge.miss_reason(tuned_as, device, best))
 
 

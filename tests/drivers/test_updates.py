@@ -6,9 +6,10 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
+from boards import Phone
 from libraries import build, run_example
 from mock_driver import MockDriver
-from networks import Net
+from networks import Net, worst_error
 from simulation import DESK, GPU
 
 import autotune
@@ -16,7 +17,9 @@ from autotune.backends.backend import backend_of
 from autotune.cache import Store
 from autotune.cache.binaries import Binary, all_binaries, save_binaries
 from autotune.cli.app import run
+from autotune.remote.session import load_remote
 from autotune.runtime.builder import Builder
+from autotune.runtime.run_options import RunOptions
 
 NEW = {"version": "OpenCL 3.0 v1.r44p0-01eac0"}
 FAULTY = {"version": "OpenCL 3.0 v1.r46p0-01eac0", "miscompiles": "pointwise"}
@@ -29,6 +32,16 @@ session = autotune.load(*sys.argv[2:], device="opencl", placement="opencl")
 inputs = graph.random_inputs(1)
 assert worst_error(session.run(inputs), graph.reference(inputs)) < 1e-5
 print(*{layer.backend for layer in session.layers})
+"""
+CHOOSE = """
+import sys, numpy as np, autotune
+from autotune import functional
+picker = autotune.Picker(sys.argv[1], "opencl", placement="opencl")
+x, w = (np.random.default_rng(0).random(shape, np.float32) for shape in ((6, 16), (8, 16)))
+choice = picker.choose("dense", "6x16x8")
+np.testing.assert_allclose(choice(x, w), x @ w.T, 1e-5)
+np.testing.assert_allclose(choice.bind(w)(x), x @ w.T, 1e-5)
+np.testing.assert_allclose(functional.dist(x, x + 1, picker=picker), x.size**0.5, 1e-5)
 """
 net = Net()
 GRAPH = net.done(net.add("softmax", net.add("dense", net.input("x", (6, 16)), net.random(8, 16)), axis=1))
@@ -116,6 +129,26 @@ def test_a_session_checks_what_a_new_driver_builds(shipped, tmp_path):
     assert [start(shipped.bundle, **NEW) for _ in range(2)] == [("opencl", False, 3), ("opencl", False, 0)]
     assert [start(shipped.bundle, **FAULTY) for _ in range(2)] == [("cpu", True, 3), ("cpu", True, 0)]
     assert start(shipped.model, shipped.cache, **FAULTY | {"version": "OpenCL 3.0 v1.r47p0"}) == ("cpu", True, 3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("kernel", "warned"), [("pointwise", ["dense"]), ("dist", ["dist"]), ("nothing", [])])
+def test_a_choice_checks_what_a_new_driver_builds(shipped, kernel, warned):
+    said = shipped.mock.python("-c", CHOOSE, shipped.cache, version=f"OpenCL 3.0 {kernel}", miscompiles=kernel).stderr
+    assert re.findall(r"Warning: (\w+) .* runs on the CPU .* wrong values", said) == warned
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("kernel", "backend"), [("pointwise", "cpu"), ("nothing", "opencl")])
+def test_a_remote_session_checks_what_a_new_driver_builds(shipped, tmp_path, monkeypatch, recwarn, kernel, backend):
+    driver = shipped.mock.environment(version=f"OpenCL 3.0 remote {kernel}", miscompiles=kernel)
+    board = Phone(tmp_path, {"getprop": "true"}, driver)
+    monkeypatch.setenv("AUTOTUNE_ADB", board.client["AUTOTUNE_ADB"])
+    session = load_remote(RunOptions(shipped.model, shipped.cache, device=board.name, placement="opencl"))
+    inputs = GRAPH.random_inputs(1)
+    assert worst_error(session.run(inputs), GRAPH.reference(inputs)) < 1e-5
+    assert {layer.backend for layer in session.layers} == {backend}
+    assert any("wrong values" in str(warning.message) for warning in recwarn) == (backend == "cpu")
 
 
 def test_the_first_releases_binaries_serve_only_the_driver_that_its_cache_describes(cache):
