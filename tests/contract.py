@@ -26,6 +26,9 @@ conv2d 1x64x4x4 out_channels=64 kernel=1 post=mul:1x1x4x1,clip:0:6
 conv2d 1x32x7x7 out_channels=65 kernel=1 stride=2 post=add:c
 conv2d 1x32x6x7 out_channels=8 kernel=1 groups=4 post=add:c
 conv2d 1x20x3x3 out_channels=68 kernel=1 groups=4 layout=nhwc,nchw
+conv2d 2x35x7x11 out_channels=5 kernel=1 post=add:c,relu layout=nhwc,nchw
+conv2d 1x17x5x19 out_channels=15 kernel=1 post=mul:1x1x5x1,add:t layout=nchw
+conv2d 2x3x9x9 out_channels=2 kernel=1 stride=2 layout=nhwc,nchw
 matmul 1x128x33 post=add:c
 matmul 13x5x15 post=add:t,sigmoid layout=ba,ab
 matmul 2x263x97

@@ -88,6 +88,9 @@ class Graph:
     caches: tuple[Cache, ...] = ()
     states: dict[str, list[float]] = field(default_factory=dict)
     """The inputs that a session may carry from run to run, each with its first values, or one for them all."""
+    reading_planes: frozenset[str] = frozenset()
+    writing_planes: frozenset[str] = frozenset()
+    """The convolutions that take an image, or give one, in the caller's order and not with its channels last."""
 
     def dtype(self, tensor: str) -> DType:
         return self.dtypes.get(tensor, FP32)

@@ -133,7 +133,8 @@ class _Lowering:
         view, sources = self.views[tensor], self.sources[tensor]
         if index in node.problem.weights and tensor not in self.graph.constants:
             raise InputError(f"layer {node.label or node.name!r} computes its weights; export them as constants")
-        is_image, is_table = operator.spatial and index == 0, index == 0 and _gathers_many_rows(node)
+        is_image = operator.spatial and index == 0 and node.name not in self.graph.reading_planes
+        is_table = index == 0 and _gathers_many_rows(node)
         axis = 1 if is_image else -1
         if not (is_image or is_table) or magnitude(view.shape[axis]) <= FEW_CHANNELS or view.strides[axis] == 1:
             return view, sources

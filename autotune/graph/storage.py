@@ -74,7 +74,7 @@ class Storage:
     def _natural_order(self, node: Node) -> Order:
         shape, first = node.problem.result, node.inputs[0]
         if node.problem.operator.spatial:
-            return CHANNELS_LAST
+            return plain_order(len(shape)) if node.name in self._graph.writing_planes else CHANNELS_LAST
         if any(first == cache.input for cache in self._graph.caches):
             return plain_order(len(shape))
         if node.op in ("reshape", "transpose", "expand", "slice"):

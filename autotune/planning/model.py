@@ -14,7 +14,7 @@ from autotune.graph import Graph
 from autotune.graph.formats import with_formats
 from autotune.graph.layers import Network
 from autotune.graph.lowering import lower
-from autotune.graph.rewrites import ATTENTION, BANDS, LAYER_BY_LAYER, ROTARY, SIBLINGS, fuse, simplify
+from autotune.graph.rewrites import ATTENTION, BANDS, ENDS, LAYER_BY_LAYER, ROTARY, SIBLINGS, fuse, simplify
 from autotune.graph.sites import Chooser, Fusions, kind_of
 from autotune.memo import cached_property
 from autotune.ops import Shape
@@ -32,7 +32,7 @@ class Model:
     """Reads the same model at other sizes."""
     has_weights = True
     """False where others stand in for them."""
-    usual_forms = (Fusions((SIBLINGS,)), Fusions((BANDS, SIBLINGS)))
+    usual_forms = (Fusions((SIBLINGS,)), Fusions((BANDS, SIBLINGS)), Fusions((BANDS, ENDS, SIBLINGS)))
 
     def __init__(self, graph: Graph, *, simplified: bool = False) -> None:
         self.graph = graph if simplified else replace(simplify(graph), open_axes=graph.open_axes, **_interface(graph))
@@ -86,8 +86,9 @@ class Model:
 
 
 def fusions_of(stored: StoredPlan) -> Fusions:
-    """A plan from before attention was a site has its parts, and their kernels may be all that a bundle holds."""
+    """A plan from before attention or an end was a site has its parts, whose kernels may be all that a bundle holds."""
+    kinds = set(map(kind_of, stored.fusions))
     families = {layer.family.partition("/")[2] for layer in stored.layers}
     has_parts = "softmax" in families and not families.isdisjoint(("packing", "batched"))
-    is_earlier = has_parts and {ATTENTION, ROTARY}.isdisjoint(map(kind_of, stored.fusions))
-    return Fusions.of({*stored.declined, *(ATTENTION, ROTARY) * is_earlier}, stored.fusions)
+    is_earlier = has_parts and {ATTENTION, ROTARY}.isdisjoint(kinds)
+    return Fusions.of({*stored.declined, *(ATTENTION, ROTARY) * is_earlier, *{ENDS} - kinds}, stored.fusions)

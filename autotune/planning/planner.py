@@ -46,8 +46,9 @@ def has_own_memory(machine: Machine) -> bool:
 
 def usual_fusions(machine: Machine) -> Fusions:
     """Bands keep a few cores' caches warm; they are too small to share among many, or to fill a GPU. Joining siblings
-    only saves reading an input again, so it waits for a measurement in its favour."""
-    return Model.usual_forms[has_own_memory(machine) or machine.cpu.threads > 4]
+    only saves reading an input again, so it waits for a measurement in its favour. Only the CPU has a kernel that
+    is made for planes."""
+    return Model.usual_forms[2 if has_own_memory(machine) else machine.cpu.threads > 4]
 
 
 def stored_places(stored: StoredPlan, network: Network) -> list[int | None]:

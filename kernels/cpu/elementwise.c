@@ -16,7 +16,7 @@ HELPER void item(ARGUMENTS, idx p, idx c) {
 #ifndef OPEN_SIZES
 #if Y_STEP == 1 && X_STEP > 2 && ROWS >= LANES && COLUMNS >= LANES && ROWS * COLUMNS >= 16384
 /* A transpose that outgrows the L1 cache, where a gather would use one value of each line. The first of LANES rows
- * does them all: if they are adjacent in `x`, they are read as vectors and turned by log2(LANES) rounds of zips. */
+ * does them all: if they are adjacent in `x`, they are read as vectors and turned in registers. */
 HELPER void square(ARGUMENTS, idx row, idx c) {
     if (row % LANES) return;
     idx p = LESSER(row, ROWS - LANES);
@@ -26,19 +26,13 @@ HELPER void square(ARGUMENTS, idx row, idx c) {
         for (int l = 0; l < LANES; l++) item(FORWARD, p + l, c);
         return;
     }
-    vec lines[LANES], zipped[LANES];
+    vec lines[LANES];
 #ifdef LOAD_BYTES
     UNROLL for (int l = 0; l < LANES; l++) lines[l] = LOAD_BYTES(x + X_AT(p) + (c + l) * X_STEP, 1, LANES);
 #else
     UNROLL for (int l = 0; l < LANES; l++) lines[l] = load(x + X_AT(p) + (c + l) * X_STEP, 1, LANES);
 #endif
-    UNROLL for (int round = 0; round < __builtin_ctz(LANES); round++) {
-        UNROLL for (int l = 0; l < LANES / 2; l++) {
-            zipped[2 * l] = zip_low(lines[l], lines[l + LANES / 2]);
-            zipped[2 * l + 1] = zip_high(lines[l], lines[l + LANES / 2]);
-        }
-        UNROLL for (int l = 0; l < LANES; l++) lines[l] = zipped[l];
-    }
+    transpose(lines);
     UNROLL_FEW for (int l = 0; l < LANES; l++) STORE(lines[l], p + l, c, LANES);
 }
 #define item square

@@ -12,6 +12,18 @@
 
 HELPER void tiles(ARGUMENTS, idx batch, idx c, idx first, idx end, const int vectors, const int channels) {
     const float *right = z + Z_AT(batch) + c * Z_STEP;
+#ifdef TURNS_PANELS
+    if (Z_K == 1 && K >= LANES && channels % LANES == 0)
+        ROLLED for (int v = 0; v < vectors; v++)
+            for (idx first = 0; first < K; first += LANES) {
+                const idx k = LESSER(first, K - LANES);
+                vec lines[LANES];
+                UNROLL for (int l = 0; l < LANES; l++) lines[l] = load(right + (v * LANES + l) * Z_STEP + k, 1, LANES);
+                transpose(lines);
+                UNROLL for (int l = 0; l < LANES; l++) store(scratch + (k + l) * NR + v * LANES, 1, lines[l], LANES);
+            }
+    else
+#endif
     for (idx k = 0; k < K; k++)
         UNROLL for (int v = 0; v < vectors; v++) {
             vec value = LANES_OF(v) > 0 ? load(right + k * Z_K + v * LANES * Z_STEP, Z_STEP, LANES_OF(v)) : ZERO;

@@ -115,6 +115,18 @@ HELPER float lane(vec value, int l) { return value[l]; }
 HELPER vec zip_low(vec a, vec b) { return PICK(a, b, LOW_HALVES); }
 HELPER vec zip_high(vec a, vec b) { return PICK(a, b, HIGH_HALVES); }
 
+/* Of a square, by log2(LANES) rounds of zips. */
+HELPER void transpose(vec lines[LANES]) {
+    vec zipped[LANES];
+    UNROLL for (int round = 0; round < __builtin_ctz(LANES); round++) {
+        UNROLL for (int l = 0; l < LANES / 2; l++) {
+            zipped[2 * l] = zip_low(lines[l], lines[l + LANES / 2]);
+            zipped[2 * l + 1] = zip_high(lines[l], lines[l + LANES / 2]);
+        }
+        UNROLL for (int l = 0; l < LANES; l++) lines[l] = zipped[l];
+    }
+}
+
 /* The piece-th of `pieces` nearly equal parts of 0..count starts here. */
 HELPER idx share(idx count, int piece, int pieces) { return (unsigned long)(count * piece) / (unsigned)pieces; }
 

@@ -24,7 +24,7 @@ def depthwise_branches(net, x):
 
 
 def preactivation(net, x):
-    return net.conv(net.add("relu", net.norm(x)), 8)
+    return net.depthwise(net.conv(net.add("relu", net.norm(x)), 8))
 
 
 def shuffles(net, x):
@@ -44,6 +44,10 @@ def rotary(net, x):
 
 def bands(net, x):
     return net.conv(net.add("relu", net.conv(x, 512, 3)), 4)
+
+
+def ends(net, x):
+    return net.conv(x, 4)
 
 
 def side_by_side(*blocks, seed=0):
@@ -88,7 +92,7 @@ def test_each_site_is_decided_by_itself_and_keeps_the_results(kind, monkeypatch)
         fused = fuse(simplify(net), chooser)
         assert tuple(chooser.chosen[site] for site in sites) == choices
         assert worst_error(fused.reference(inputs), net.reference(inputs)) < 1e-6
-        forms.add(tuple(node.problem for node in fused.nodes))
+        forms.add(tuple((node.problem, node.name in fused.writing_planes) for node in fused.nodes))
     assert len(forms) == 4
 
 

@@ -76,8 +76,9 @@ class Paired(CpuProduct):
         sums, width = c["mr"] * c["nv"], c["nv"] * c["lanes"]
         tiles = ceil_div(ceil_div(product.pixels, pixel_parts), c["mr"])
         step = paired_step_cycles(device, c, c["nv"])
-        tile = product.depth * step + sums * (2.5 + 0.5 * len(problem.post)) + 25
-        scaling = 8 / 3 * product.depth / c["lanes"] + 40
+        gathered, scattered = (len(order) == 4 and order[-1] != 1 for order in problem.orders)
+        tile = product.depth * step + sums * (2.5 + 0.5 * len(problem.post) + scattered * c["lanes"]) + 25
+        scaling = 8 / 3 * product.depth / c["lanes"] + 40 + gathered * product.depth
         cycles = tiles * (ceil_div(product.panels(width), channel_parts) * tile + c["mr"] * scaling)
         moved = 4 * product.pixels * (product.inputs + product.outputs)
         whole_shares = {**c, "grain": c["grain"] // across}

@@ -13,6 +13,7 @@ from autotune.graph.graph import Graph
 from autotune.graph.rewrites import activations, affine, branches, canonical, norms, open_sizes, regions, tails, views
 from autotune.graph.rewrites.attention import attention
 from autotune.graph.rewrites.bands import in_bands
+from autotune.graph.rewrites.ends import in_callers_layout
 from autotune.graph.rewrites.narrow_weights import with_narrow_weights
 from autotune.graph.rewrites.quantisation import in_integers
 from autotune.graph.rewrites.rotary import rotary
@@ -21,9 +22,9 @@ from autotune.graph.rewrites.siblings import with_siblings_joined
 from autotune.graph.sites import Chooser, Fusions
 
 BANDS, BRANCHES, SHUFFLES, SIBLINGS = "bands", "depthwise_branches", "shuffles", "siblings"
-ATTENTION, PREACTIVATION, ROTARY = "attention", "preactivation", "rotary"
+ATTENTION, ENDS, PREACTIVATION, ROTARY = "attention", "ends", "preactivation", "rotary"
 _REGIONS = {BRANCHES: branches.of_floats, PREACTIVATION: regions.preactivation, ATTENTION: attention, ROTARY: rotary}
-OPTIONAL = (*_REGIONS, SHUFFLES, SIBLINGS, BANDS)
+OPTIONAL = (*_REGIONS, SHUFFLES, SIBLINGS, BANDS, ENDS)
 """The kinds of fusion that are not a gain on every device. Each offers its sites, and a tune decides them."""
 LAYER_BY_LAYER = Fusions((BANDS, SHUFFLES, SIBLINGS))
 """No layer is cut into bands or runs, or joined to its siblings: the model as `inspect` lists it."""
@@ -46,4 +47,5 @@ def fuse(graph: Graph, chooser: Chooser | None = None) -> Graph:
     rounded_branches = for_any_type(partial(branches.of_bytes, partial(fuses, BRANCHES)))
     graph = rewrite(without_shuffles(graph, partial(fuses, SHUFFLES)), (*tails.RULES, rounded_branches))
     graph = rewrite(graph, [for_any_type(partial(regions.preactivation_of_bytes, partial(fuses, PREACTIVATION)))])
-    return in_bands(with_siblings_joined(graph, partial(fuses, SIBLINGS)), partial(fuses, BANDS))
+    graph = in_bands(with_siblings_joined(graph, partial(fuses, SIBLINGS)), partial(fuses, BANDS))
+    return in_callers_layout(graph, partial(fuses, ENDS))
