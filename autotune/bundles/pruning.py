@@ -17,7 +17,7 @@ from autotune.custom.registry import is_function_name
 from autotune.errors import unknown_name
 from autotune.families import find_family
 from autotune.families.fingerprint import Subject, staleness
-from autotune.planning.model import Model, fusions_of
+from autotune.planning.model import Model
 from autotune.planning.planner import stored_places
 from autotune.planning.stored import only_for, stored_device, stored_machine, stored_models, stored_plans
 from autotune.runtime.sources import Sources
@@ -86,7 +86,7 @@ def _drop_stale(contents: Contents, db: sqlite3.Connection) -> int:
         machine = stored_machine(contents, model)
         if machine and model.model in models:
             sides = {backend: device_on(device.key, device.core_set) for backend, device in machine.devices.items()}
-            network = models[model.model].network(fusions_of(plan))
+            network = models[model.model].network(models[model.model].fusions_of(plan))
             found = [plan.layers[place] for place in stored_places(plan, network) if place is not None]
             is_fresh = len(found) == len(network.layers) and all(
                 layer.problem.falls_back or holds(sides.get(one.family.partition("/")[0]), one, layer)

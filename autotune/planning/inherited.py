@@ -12,7 +12,7 @@ from autotune.cache.records import NO_SITE
 from autotune.errors import InputError
 from autotune.graph import Graph
 from autotune.graph.outline import from_outline, input_lines, to_outline
-from autotune.planning.model import Model, fusions_of
+from autotune.planning.model import Model
 
 
 def with_inherited(contents: Contents, *models: Model) -> Contents:
@@ -23,7 +23,7 @@ def with_inherited(contents: Contents, *models: Model) -> Contents:
         earlier = _earlier_reading(model, contents.graphs.get(key.model))
         if not stored or not earlier:
             continue
-        old, new = (reading.network(fusions_of(stored)) for reading in (earlier, model))
+        old, new = (reading.network(reading.fusions_of(stored)) for reading in (earlier, model))
         if len(old.layers) == len(stored.layers):
             before, after = ([layer.problem.text for layer in network.layers] for network in (old, new))
             blocks = SequenceMatcher(None, before, after, autojunk=False).get_matching_blocks()

@@ -14,7 +14,17 @@ from autotune.graph import Graph
 from autotune.graph.formats import with_formats
 from autotune.graph.layers import Network
 from autotune.graph.lowering import lower
-from autotune.graph.rewrites import ATTENTION, BANDS, ENDS, LAYER_BY_LAYER, ROTARY, SIBLINGS, fuse, simplify
+from autotune.graph.rewrites import (
+    ATTENTION,
+    ENDS,
+    IN_BANDS,
+    LAYER_BY_LAYER,
+    RESIDUAL_BANDS,
+    ROTARY,
+    SIBLINGS,
+    fuse,
+    simplify,
+)
 from autotune.graph.sites import Chooser, Fusions, kind_of
 from autotune.memo import cached_property
 from autotune.ops import Shape
@@ -32,7 +42,7 @@ class Model:
     """Reads the same model at other sizes."""
     has_weights = True
     """False where others stand in for them."""
-    usual_forms = (Fusions((SIBLINGS,)), Fusions((BANDS, SIBLINGS)), Fusions((BANDS, ENDS, SIBLINGS)))
+    usual_forms = (Fusions((SIBLINGS,)), Fusions((*IN_BANDS, SIBLINGS)), Fusions.of((*IN_BANDS, ENDS, SIBLINGS), {}))
 
     def __init__(self, graph: Graph, *, simplified: bool = False) -> None:
         self.graph = graph if simplified else replace(simplify(graph), open_axes=graph.open_axes, **_interface(graph))
@@ -67,6 +77,15 @@ class Model:
             self._networks[fusions] = replace(network, fusions=chooser.chosen, **_interface(self.graph))
         return self._networks[fusions]
 
+    def fusions_of(self, stored: StoredPlan) -> Fusions:
+        """With each kind of site declined that the plan is too old to know."""
+        fusions = fusions_of(stored)
+        unknown = {ENDS, RESIDUAL_BANDS}.difference(map(kind_of, stored.fusions))
+        for kind in sorted(unknown, reverse=True):  # in the order of their rewrites
+            if any(kind_of(site.id) == kind for site in self.network(fusions.wide).fusions):
+                fusions = Fusions.of({*fusions.declined, kind}, stored.fusions)
+        return fusions
+
     def at(self, sizes: Sizes) -> "Model":
         """Of one with open sizes, as `Graph.at` has it."""
         return Model(self.graph.at(sizes), simplified=True)
@@ -86,9 +105,8 @@ class Model:
 
 
 def fusions_of(stored: StoredPlan) -> Fusions:
-    """A plan from before attention or an end was a site has its parts, whose kernels may be all that a bundle holds."""
-    kinds = set(map(kind_of, stored.fusions))
+    """A plan from before attention was a site has its parts, and their kernels may be all that a bundle holds."""
     families = {layer.family.partition("/")[2] for layer in stored.layers}
     has_parts = "softmax" in families and not families.isdisjoint(("packing", "batched"))
-    is_earlier = has_parts and {ATTENTION, ROTARY}.isdisjoint(kinds)
-    return Fusions.of({*stored.declined, *(ATTENTION, ROTARY) * is_earlier, *{ENDS} - kinds}, stored.fusions)
+    is_earlier = has_parts and {ATTENTION, ROTARY}.isdisjoint(map(kind_of, stored.fusions))
+    return Fusions.of({*stored.declined, *(ATTENTION, ROTARY) * is_earlier}, stored.fusions)

@@ -18,7 +18,7 @@ from autotune.graph.sites import Fusions, agreed
 from autotune.ops import Problem
 from autotune.planning import placement
 from autotune.planning.inherited import with_inherited
-from autotune.planning.model import Model, fusions_of
+from autotune.planning.model import Model
 from autotune.planning.plan import Decisions, Planned
 from autotune.planning.precision import needing_fp32
 from autotune.selection.lookup import Knowledge, key_of
@@ -69,7 +69,7 @@ def stored_plan(model: Model, machine: Machine, side: str, knowledge: Knowledge,
     stored = with_inherited(knowledge.contents, model).plans.get(model.key(machine, side))
     if not stored or not model.has_weights_of(stored):
         return None
-    if whole and None in stored_places(stored, model.network(fusions_of(stored))):
+    if whole and None in stored_places(stored, model.network(model.fusions_of(stored))):
         return None
     return _restored(stored, model, machine, side, knowledge, borrowed=False)
 
@@ -82,7 +82,10 @@ def _restored(
     options = {option.cpu.core_set: option for option in machine.core_sets()}
     if not (borrowed or stored.cores in options):
         return None
-    network, machine = model.network(fusions := fusions_of(stored)), options.get(stored.cores, machine.core_sets()[0])
+    network, machine = (
+        model.network(fusions := model.fusions_of(stored)),
+        options.get(stored.cores, machine.core_sets()[0]),
+    )
     if set(places := stored_places(stored, network)) == {None}:
         return None
 

@@ -12,7 +12,7 @@ from autotune.errors import InputError
 from autotune.graph.outline import from_outline
 from autotune.ops.formats import PRECISIONS
 from autotune.planning.inherited import with_inherited
-from autotune.planning.model import Model, fusions_of
+from autotune.planning.model import Model
 from autotune.planning.plan import Planned
 from autotune.planning.planner import stored_plan, with_pins
 from autotune.selection.lookup import Knowledge
@@ -62,9 +62,13 @@ def stored_plans(
 
 def problems_of(contents: Contents, models: Sequence[Model]) -> set[str]:
     """All that these models pose in any stored plan, or as `inspect` lists them."""
-    forms = {(key.model, fusions_of(contents.plans[key])) for key in contents.plans}
     networks = [model.layer_by_layer for model in models]
-    networks += [model.network(fusions) for model in models for digest, fusions in forms if digest == model.digest]
+    networks += [
+        model.network(model.fusions_of(contents.plans[key]))
+        for model in models
+        for key in contents.plans
+        if key.model == model.digest
+    ]
     networks += [model.network(fusions) for model in models for fusions in model.usual_forms]
     return {form.text for network in networks for problem in network.distinct for form in (problem, problem.bare)}
 

@@ -10,7 +10,7 @@ import autotune
 from autotune.families import default_pick
 from autotune.graph.rewrites import ENDS
 from autotune.graph.sites import Fusions
-from autotune.planning.model import Model, fusions_of
+from autotune.planning.model import Model
 from autotune.planning.plan import Decisions, Planned
 
 
@@ -50,4 +50,4 @@ def test_a_plan_has_its_copies_if_it_is_from_before_the_site(declined, cpu_machi
     network = (model := Model(built(alone))).network(Fusions(declined))
     picks = tuple(default_pick(layer.problem, cpu_machine.cpu) for layer in network.layers)
     stored = Planned(network, cpu_machine, Decisions(picks, ("exact",) * len(picks), Fusions(), "")).stored()
-    assert model.network(fusions_of(replace(stored, fusions={}) if declined else stored)).layers == network.layers
+    assert model.network(model.fusions_of(replace(stored, fusions={}) if declined else stored)).layers == network.layers

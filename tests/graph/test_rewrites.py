@@ -182,6 +182,24 @@ def test_the_digest_ignores_weights_and_names_but_not_shapes():
     assert digest(0, "a", 6) == digest(1, "b", 6) != digest(0, "a", 7)
 
 
+@pytest.mark.parametrize("batch", [1, 2])
+@pytest.mark.parametrize("padding", [1, (2, 1, 0, 1), (0, 1, 2, 1)])
+@pytest.mark.parametrize("is_read_outside", [False, True])
+def test_residual_blocks_run_a_band_at_a_time(batch, padding, is_read_outside, monkeypatch):
+    for name in ("WIDE_BYTES", "BAND_BYTES", "RESIDUAL_BYTES"):
+        monkeypatch.setattr(f"autotune.graph.rewrites.bands.{name}", 20_000)
+    monkeypatch.setattr("autotune.graph.rewrites.bands.MOST_REPEATED", 3)
+    net, x = start(batch, 4, 61, 10)
+    x = first = net.conv(x, 32, 3)
+    for _ in range(2):
+        x = net.add("add", net.conv(net.add("relu", net.conv(x, 16, 3, padding=padding)), 32, 3, padding=padding), x)
+    net.done(net.conv(x, 4, 3, stride=2), *[first] * is_read_outside)
+    assert len(rewritten(net)) > 4 * len(rewritten(net, ["bands", "residual_bands"]))
+    banded = Model(net).network(Fusions(("bands",)))
+    whole = [layer.problem.op for layer in banded.layers if layer.result.shape == net.shapes[x]]
+    assert whole == ["conv2d", "copy"] * is_read_outside
+
+
 @pytest.mark.parametrize("batch", [1, 3])
 @pytest.mark.parametrize("pool", ["max_pool2d", "avg_pool2d"])
 def test_wide_tensors_are_made_a_band_at_a_time(batch, pool, monkeypatch):

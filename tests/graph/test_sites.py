@@ -46,6 +46,11 @@ def bands(net, x):
     return net.conv(net.add("relu", net.conv(x, 512, 3)), 4)
 
 
+def residual_bands(net, x):
+    x = net.conv(x, 128)
+    return net.add("add", net.depthwise(net.depthwise(x)), x)
+
+
 def ends(net, x):
     return net.conv(x, 4)
 
@@ -81,7 +86,12 @@ def machine(cpu_machine):
 
 @pytest.mark.parametrize("kind", OPTIONAL)
 def test_each_site_is_decided_by_itself_and_keeps_the_results(kind, monkeypatch):
-    for name, value in (("WIDE_BYTES", 20_000), ("BAND_BYTES", 60_000), ("MOST_REPEATED", 3)):
+    for name, value in (
+        ("WIDE_BYTES", 20_000),
+        ("BAND_BYTES", 30_000),
+        ("RESIDUAL_BYTES", 20_000),
+        ("MOST_REPEATED", 3),
+    ):
         monkeypatch.setattr(f"autotune.graph.rewrites.bands.{name}", value)
     net = side_by_side((globals()[kind], 4), (globals()[kind], 4))
     inputs, forms = net.random_inputs(), set()
@@ -106,10 +116,10 @@ def test_ids_outlive_new_weights_a_new_order_and_an_edit_elsewhere():
 
 
 def test_an_edited_model_keeps_the_fusions_that_were_decided(machine):
-    tuned = Model(side_by_side((siblings, 4), (siblings, 6), (preactivation, 8)))
-    _, joined, _ = sorted(tuned.network().fusions, key=lambda site: site.id)
+    tuned = Model(side_by_side((siblings, 4), (siblings, 3), (preactivation, 8)))
+    joined = max((site for site in tuned.network().fusions if kind_of(site.id) == "siblings"), key=lambda site: site.id)
     stored = plan_of(tuned, machine, Fusions.of(OPTIONAL, {joined.id: FUSED})).stored()
-    edited = Model(side_by_side((preactivation, 10), (preactivation, 8), (siblings, 6), (siblings, 4)))
+    edited = Model(side_by_side((preactivation, 10), (preactivation, 8), (siblings, 3), (siblings, 4)))
     taken = decide(edited, machine, "cpu", knowing(tuned, machine, stored)).network.fusions
     assert {site.id: taken.pop(site) for site in tuned.network().fusions} == stored.fusions
     assert list(taken.values()) == [FUSED]  # the new site, as in a model that was never tuned

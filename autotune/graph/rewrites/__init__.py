@@ -23,10 +23,12 @@ from autotune.graph.sites import Chooser, Fusions
 
 BANDS, BRANCHES, SHUFFLES, SIBLINGS = "bands", "depthwise_branches", "shuffles", "siblings"
 ATTENTION, ENDS, PREACTIVATION, ROTARY = "attention", "ends", "preactivation", "rotary"
+RESIDUAL_BANDS = "residual_bands"
+IN_BANDS = BANDS, RESIDUAL_BANDS
 _REGIONS = {BRANCHES: branches.of_floats, PREACTIVATION: regions.preactivation, ATTENTION: attention, ROTARY: rotary}
-OPTIONAL = (*_REGIONS, SHUFFLES, SIBLINGS, BANDS, ENDS)
+OPTIONAL = (*_REGIONS, SHUFFLES, SIBLINGS, *IN_BANDS, ENDS)
 """The kinds of fusion that are not a gain on every device. Each offers its sites, and a tune decides them."""
-LAYER_BY_LAYER = Fusions((BANDS, SHUFFLES, SIBLINGS))
+LAYER_BY_LAYER = Fusions((*IN_BANDS, SHUFFLES, SIBLINGS))
 """No layer is cut into bands or runs, or joined to its siblings: the model as `inspect` lists it."""
 
 
@@ -47,5 +49,6 @@ def fuse(graph: Graph, chooser: Chooser | None = None) -> Graph:
     rounded_branches = for_any_type(partial(branches.of_bytes, partial(fuses, BRANCHES)))
     graph = rewrite(without_shuffles(graph, partial(fuses, SHUFFLES)), (*tails.RULES, rounded_branches))
     graph = rewrite(graph, [for_any_type(partial(regions.preactivation_of_bytes, partial(fuses, PREACTIVATION)))])
-    graph = in_bands(with_siblings_joined(graph, partial(fuses, SIBLINGS)), partial(fuses, BANDS))
+    graph = with_siblings_joined(graph, partial(fuses, SIBLINGS))
+    graph = in_bands(graph, partial(fuses, BANDS), partial(fuses, RESIDUAL_BANDS))
     return in_callers_layout(graph, partial(fuses, ENDS))

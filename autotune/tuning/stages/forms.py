@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from autotune.graph.layers import Network
-from autotune.graph.rewrites import BANDS, ENDS, OPTIONAL
+from autotune.graph.rewrites import ENDS, IN_BANDS, OPTIONAL
 from autotune.graph.sites import Fusions, Site, kind_of
 from autotune.ops import Problem
 from autotune.planning.model import Model
@@ -52,7 +52,7 @@ def best_form(context: Context, model: Model, untuned: Planned, defaults: Callab
     for kind in OPTIONAL:
         is_offered = any(kind_of(site.id) == kind for site in best.network.fusions)
         # A device with its own memory would have to run the bands, or write planes, too.
-        if is_offered and not (kind in (BANDS, ENDS) and has_own_memory(best.machine)) and has_time_for(()):
+        if is_offered and not (kind in (*IN_BANDS, ENDS) and has_own_memory(best.machine)) and has_time_for(()):
             other = with_fusions(best.decisions.fusions.flipped(kind))
             if other.network.distinct != best.network.distinct and has_time_for(other.network.distinct):
                 best = _best_between(whole, best, other, with_fusions, seconds)
