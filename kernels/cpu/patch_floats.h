@@ -3,21 +3,24 @@
 
 #ifdef STACKED /* is the count of the input's own channels */
 HELPER void stack_phases(ARGUMENTS, idx patch, float stacked[AH][AW][K]) {
-    const idx top = PATCH_TOP(patch) * SH - TOP, left = PATCH_LEFT(patch) * SW - LEFT;
-    const idx first = GREATER(-left, 0), end = LESSER(W - left, AW * SW);
-    const int is_whole = first == 0 && end == AW * SW;
-    if (!is_whole || top < 0 || top + AH * SH > H) __builtin_memset(stacked, 0, sizeof(float[AH][AW][K]));
-    ROLLED for (idx row = GREATER(-top, 0); row < LESSER(H - top, AH * SH); row++) {
+    const idx top = PATCH_TOP(patch) * PHASES_H - TOP, left = PATCH_LEFT(patch) * PHASES_W - LEFT;
+    const idx first = GREATER(-left, 0), end = LESSER(W - left, AW * PHASES_W);
+    const int is_whole = first == 0 && end == AW * PHASES_W;
+    if (!is_whole || top < 0 || top + AH * PHASES_H > H) __builtin_memset(stacked, 0, sizeof(float[AH][AW][K]));
+    ROLLED for (idx row = GREATER(-top, 0); row < LESSER(H - top, AH * PHASES_H); row++) {
         const float *line = x + PATCH_IMAGE(patch) * X_N + (top + row) * X_H + left * X_W;
-        float *to = &stacked[(unsigned)row / SH][0][(unsigned)row % SH * STACKED * SW];
+        float *to = &stacked[(unsigned)row / PHASES_H][0][(unsigned)row % PHASES_H * STACKED * PHASES_W];
         if (!is_whole)
             ROLLED for (idx i = first; i < end; i++)
-                UNROLL for (int c = 0; c < STACKED; c++) to[(unsigned)i / SW * K + c * SW + (unsigned)i % SW] = line[i * X_W + c * X_STEP];
+                UNROLL for (int c = 0; c < STACKED; c++)
+                    to[(unsigned)i / PHASES_W * K + c * PHASES_W + (unsigned)i % PHASES_W] = line[i * X_W + c * X_STEP];
         else
             UNROLL for (int j = 0; j < AW; j++)
                 UNROLL for (int c = 0; c < STACKED; c++)
-                    if (X_W == 1) __builtin_memcpy(to + j * K + c * SW, line + j * SW + c * X_STEP, 4 * SW);
-                    else UNROLL for (int i = 0; i < SW; i++) to[j * K + c * SW + i] = line[(j * SW + i) * X_W + c * X_STEP];
+                    if (X_W == 1) __builtin_memcpy(to + j * K + c * PHASES_W, line + j * PHASES_W + c * X_STEP, 4 * PHASES_W);
+                    else
+                        UNROLL for (int i = 0; i < PHASES_W; i++)
+                            to[j * K + c * PHASES_W + i] = line[(j * PHASES_W + i) * X_W + c * X_STEP];
     }
 }
 #endif
@@ -38,7 +41,7 @@ HELPER void transform_input(ARGUMENTS, idx patch, float *v, idx point_stride) {
 #ifdef DILATED
             idx iy = PATCH_TOP(patch) - TOP + i * GAP_H, ix = PATCH_LEFT(patch) - LEFT + j * GAP_W;
 #elif defined(STRIDED)
-            idx iy = PATCH_TOP(patch) * SH - TOP + i, ix = PATCH_LEFT(patch) * SW - LEFT + j;
+            idx iy = PATCH_TOP(patch) * PHASES_H - TOP + i, ix = PATCH_LEFT(patch) * PHASES_W - LEFT + j;
 #else
             idx iy = PATCH_TOP(patch) - TOP + i, ix = PATCH_LEFT(patch) - LEFT + j;
 #endif

@@ -8,4 +8,6 @@
  * window of stride 2 on 3 channels is then a 4x4 one on 12, with 31 multiplications for an output, and not 147.
  */
 #define STRIDED
+#define PHASES_H SH
+#define PHASES_W SW
 #include "winograd.c"
