@@ -1,13 +1,14 @@
-"""One HTTP connection, with limits on its headers' size and on the wait for them.
+"""One HTTP connection, with limits on its headers' size, on the wait for them, and on what its client leaves unread.
 
-uvicorn has a setting for neither: its fast parser takes headers of any size, and its keep-alive timer starts only after
-an answer and stops at the next byte. Hypercorn has both, at a quarter of the requests a second. Granian has both, but
-never ends a silent TLS handshake, and takes no socket of ours.
+uvicorn has a setting for none: its fast parser takes headers of any size, its keep-alive timer starts only after an
+answer and stops at the next byte, and it queues any number of requests. Hypercorn has the first two, at a quarter of
+the requests a second. So has Granian, but it never ends a silent TLS handshake, and takes no socket of ours.
 """
 
 import asyncio
+from collections import deque
 
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from autotune.service import limits
 
@@ -17,13 +18,19 @@ _TOO_LARGE = b"HTTP/1.1 431 Request Header Fields Too Large\r\ncontent-length: 0
 class LimitedConnection(HttpToolsProtocol):
     _room = limits.HEADER_BYTES
     """Bytes that may still come before the headers end or the body goes on, so it bounds trailers too."""
+    _has_drained = False
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self._expect_headers()
+        self._watch_unsent(0)
+        self._unanswered = deque[RequestResponseCycle]()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._silence.cancel()
+        self._stall.cancel()
+        for cycle in self._unanswered:  # uvicorn tells only the latest, and the one under way would fail to write
+            cycle.disconnected = True
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
@@ -40,15 +47,33 @@ class LimitedConnection(HttpToolsProtocol):
         self._room = limits.HEADER_BYTES
         self._silence.cancel()
         super().on_headers_complete()
+        self._unanswered.append(self.cycle)
+        if len(self._unanswered) > 1 + limits.WAITING_REQUESTS:
+            self.transport.abort()
 
     def on_body(self, body: bytes) -> None:
         self._room = limits.HEADER_BYTES
         super().on_body(body)
 
     def on_response_complete(self) -> None:
+        self._unanswered.popleft()
         super().on_response_complete()
         if self._is_idle() and not self.transport.is_closing():
             self._expect_headers()
+
+    def _watch_unsent(self, earlier: int) -> None:
+        """`close` would wait for these bytes to be taken."""
+        if 0 < (unsent := self.transport.get_write_buffer_size()) == earlier and not self._has_drained:
+            self.transport.abort()
+        else:
+            self._stall, self._has_drained = (
+                self.loop.call_later(limits.SILENT_SECONDS, self._watch_unsent, unsent),
+                False,
+            )
+
+    def resume_writing(self) -> None:
+        self._has_drained = True
+        super().resume_writing()
 
     def _is_idle(self) -> bool:
         return self.cycle is None or self.cycle.response_complete

@@ -8,6 +8,8 @@ BODY_SECONDS = 30.0
 """For a request's body to arrive."""
 SILENT_SECONDS = 65.0
 """For the next request's headers to arrive, or an answer to be taken. The usual proxy keeps an idle connection 60."""
+WAITING_REQUESTS = 256
+"""On one connection, sent before the answer to an earlier one."""
 LOCK_SECONDS = 5.0
 """For another process to let go of the cache."""
 PROBLEM_CHARACTERS = 4096

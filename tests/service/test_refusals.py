@@ -113,6 +113,29 @@ def test_headers_that_trickle_in_after_an_answer_gain_no_time(cache, monkeypatch
                 time.sleep(0.05)
 
 
+def test_requests_that_wait_for_their_answers_are_limited(unchanging):
+    request, last = (b"GET /healthz HTTP/1.1\r\nHost: x\r\n%s\r\n" % end for end in (b"", b"Connection: close\r\n"))
+    most = limits.WAITING_REQUESTS
+    assert until_closed(unchanging, request * most + last).count(b" 200 OK") == most + 1
+    assert until_closed(unchanging, request * 4 * most + last).count(b" 200 OK") < 4 * most
+
+
+def test_a_client_that_never_reads_is_dropped(cache, monkeypatch, capfd):
+    with in_thread(cache) as client, socket.socket() as connection:
+        # Only now, so that the kernel's own timer, which not every system has, stays long.
+        monkeypatch.setattr(limits, "SILENT_SECONDS", 0.3)
+        monkeypatch.setattr(limits, "WAITING_REQUESTS", 1 << 20)
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        connection.connect(("127.0.0.1", client.base_url.port))
+        connection.sendall(b"GET /openapi.json HTTP/1.1\r\nHost: x\r\n\r\n" * 1000)  # more than buffers hold
+        with pytest.raises(ConnectionError):
+            for _ in range(600):
+                connection.sendall(b"GET /healthz HTTP/1.1\r\nHost: x\r\n\r\n")
+                time.sleep(0.05)
+        assert client.get("/healthz").is_success
+    assert "Traceback" not in capfd.readouterr().err
+
+
 def test_the_limit_on_headers_is_each_requests_own(unchanging):
     start = b"GET /healthz HTTP/1.1\r\nHost: x\r\nX-Long: ".ljust(40 << 10, b"a")
     assert (
