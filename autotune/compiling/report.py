@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from autotune.ops import Shape
 from autotune.ops.dims import QUOTE
+from autotune.planning.coverage import Coverage, in_words
 from autotune.runtime.session import Session
 
 KEPT_GRAPHS = 1024
@@ -19,8 +20,11 @@ class PlanRecord:
     layers: tuple[tuple[str, int], ...]
     """How many run on each backend. Those that have no kernel are left out."""
     tuned: int
+    """How many of those have a measured kernel, whether or not it was searched."""
     notes: tuple[str, ...]
     """They name the operators that torch runs."""
+    coverage: Coverage = field(default_factory=dict, hash=False)
+    """The layers that were searched, those with only a timed default, and the others, as a tune reports them."""
 
     @staticmethod
     def of(session: Session, names: Sequence[str], shapes: Sequence[Shape]) -> "PlanRecord":
@@ -28,7 +32,8 @@ class PlanRecord:
         more = f" and {len(texts) - _SHOWN_INPUTS} more" * (len(texts) > _SHOWN_INPUTS)
         ours = [layer for layer in session.layers if layer.op != "fallback"]
         layers, tuned = Counter(layer.backend for layer in ours), sum(layer.origin == "exact" for layer in ours)
-        return PlanRecord(", ".join(texts[:_SHOWN_INPUTS]) + more, tuple(layers.items()), tuned, tuple(session.notes))
+        inputs = ", ".join(texts[:_SHOWN_INPUTS]) + more
+        return PlanRecord(inputs, tuple(layers.items()), tuned, tuple(session.notes), session._coverage)
 
 
 @dataclass
@@ -44,8 +49,8 @@ class GraphRecord:
         lines = [self.name, *(f"  {note}" for note in self.notes)]
         for plan, calls in self.plans.items():
             layers = " and ".join(f"{count} on {backend}" for backend, count in plan.layers) or "none"
-            lines += [f"  {_calls(calls)} by a plan for {plan.inputs}", f"    our layers: {layers}; {plan.tuned} tuned"]
-            lines += [f"    {note}" for note in plan.notes]
+            lines += [f"  {_calls(calls)} by a plan for {plan.inputs}", f"    our layers: {layers}"]
+            lines += [f"    {note}" for note in (in_words(plan.coverage), *plan.notes)]
         return "\n".join(lines + [f"  {_calls(calls)} in torch: {why}" for why, calls in self.in_torch.items()])
 
 

@@ -60,6 +60,9 @@ def test_it_tunes_when_asked_and_shares_the_plan_with_load(cache):
     assert_close(torch.compile(module, backend="autotune", options=options)(X), module(X))
     session = autotune.load(module, example_inputs=X, cache=cache)
     assert len(Store(cache).read().plans) == 1 and {layer.origin for layer in session.layers} == {"exact"}
+    (plan,) = (record := autotune.compile_report()[-1]).plans  # the budget was too small for a search
+    assert plan.tuned == plan.coverage["timed_default"]["layers"] == len(session.layers)
+    assert "with only a timed default (100% of the time)" in str(record) and "tuned" not in str(record)
 
 
 def test_changed_weights_never_give_stale_results(sessions):
@@ -113,7 +116,10 @@ def test_one_plan_serves_open_sizes_with_results_that_follow_from_them(sessions)
         assert_close(found[:-1], expected[:-1])
         assert found[-1] == len(x) + 1 and [y.stride() for y in found[:-1]] == [y.stride() for y in expected[:-1]]
         assert found[1].data_ptr() == found[0][1].data_ptr() and found[2].data_ptr() == x[0, 1].data_ptr()
-    assert len(sessions) == 1 and "aten.cumsum" in str(autotune.compile_report()[-1])
+    said = str(autotune.compile_report()[-1])
+    assert (
+        len(sessions) == 1 and "aten.cumsum" in said and "with no current measurement, 1 in another framework" in said
+    )
 
 
 def test_sizes_that_cannot_be_open_get_a_plan_each_up_to_the_limit(sessions):
