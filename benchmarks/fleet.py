@@ -2,10 +2,11 @@
 
 python benchmarks/fleet.py                    replays fleet_timings.json on 1 to 64 workers
 python benchmarks/fleet.py --record MODEL...  measures these zoo models on this CPU, and adds them to that file
+python benchmarks/fleet.py --record-parts MODEL...  adds what their baseline and refining take, alone and in parts
 
 The code of `autotune tune --scheduler` runs as it is, with its dispatcher and a real cache file. Only the cluster is
-replaced: each order takes, on a simulated clock, what it took when it was recorded. The coordinator's own time is real,
-and is added to that clock. Every fleet searches until nothing is left to gain, so all do the same work, and
+replaced: each order takes, on a simulated clock, what it took when it was recorded. The coordinator's processor time is
+real, and is added to that clock. Every fleet searches until nothing is left to gain, so all do the same trials, and
 
     efficiency = seconds on one worker for each kind / (workers for each kind × their seconds)
 """
@@ -15,8 +16,10 @@ import heapq
 import itertools
 import json
 import math
+import os
 import pickle
 import random
+import shutil
 import tempfile
 import time
 from collections import Counter
@@ -26,15 +29,18 @@ from pathlib import Path
 from tabulate import tabulate
 
 from autotune.backends.cpu.device import CpuDevice
+from autotune.backends.cpu.discovery import find_cpu
 from autotune.backends.machine import Machine
-from autotune.cache import Key, Record, Trial
+from autotune.cache import Contents, Key, Record, Trial
 from autotune.families import default_pick
-from autotune.fleet.coordinator import Coordinator
+from autotune.fleet.coordinator import Coordinator, fusion_kinds, likely_problems
 from autotune.fleet.members import Member, release
 from autotune.fleet.order_runner import OrderRunner
 from autotune.fleet.orders import (
     BaselineDone,
     BaselineOrder,
+    LayersDone,
+    LayersOrder,
     Order,
     RefineDone,
     RefineOrder,
@@ -42,21 +48,34 @@ from autotune.fleet.orders import (
     SearchOrder,
     SearchState,
 )
+from autotune.fleet.parts import PART_SECONDS
 from autotune.fleet.request import checked_request
 from autotune.fleet.shared_cache import SharedCache
 from autotune.graph.layers import lone_layer
-from autotune.graph.sites import Fusions
+from autotune.graph.rewrites import OPTIONAL
 from autotune.ops.catalogue import parse_problem
+from autotune.planning.planner import usual_fusions
+from autotune.runtime.builder import Builder
+from autotune.runtime.sources import Sources
+from autotune.selection.lookup import Knowledge
 from autotune.tuning.report import Progress, Report
 from autotune.tuning.results import Results
-from autotune.tuning.stages.baseline import RETIMED, Form
+from autotune.tuning.stages.baseline import RETIMED
+from autotune.tuning.stages.context import Delegated
+from autotune.tuning.stages.forms import Form
 
 TIMINGS = Path(__file__).with_name("fleet_timings.json")
 TARGET = 0.8
 BUDGET = 600  # seconds, for 64 workers
+PARTS_BUDGET = 60  # only the time for whole plans follows from it, which parts do not change
 SAMPLED, SLICE, MOST_SLICES = 2, 2.0, 12  # the problems of a model whose search is recorded, and how
 LATENCY = 0.025  # of a message, each way
 START_SECONDS = 1.0  # before a worker's first search
+FLEETS = {  # how many of the models, the kinds of device, and the workers of each kind
+    "four-kinds": (None, 4, [1, 16]),
+    "one-kind": (None, 1, [1, 4, 16, 32, 64]),
+    "one-model": (1, 1, [1, 4, 16, 64]),
+}
 
 
 def stand_ins(search: SearchOrder, cpu: CpuDevice) -> list[Record]:
@@ -68,21 +87,49 @@ def stand_ins(search: SearchOrder, cpu: CpuDevice) -> list[Record]:
     return [Record(family.name, points.config(index), 1, 0, family.source_digest(cpu)) for index in drawn]
 
 
-def record(name: str, folder: Path) -> dict:
-    """A real baseline, the searches of a random few problems, and the refining, as a worker does them."""
-    request = checked_request([name], budget=BUDGET, cache=str(folder / f"{name}.atc"), shipped=False)
-    order_runner, cache, (subject,) = (
-        OrderRunner("cpu", None, None, print),
-        SharedCache(request.files, True),
-        request.subjects,
-    )
-    cache.open(order_runner.member.machine)
+class Recorder:
+    """A worker on this CPU that has compiled only the runtime, and the cache of its tune."""
 
-    def timed(work, seconds, excerpt):
-        started, order = time.monotonic(), Order(work, seconds, request.settings, *excerpt)
-        answer = order_runner.fulfil(order, lambda message: isinstance(message, Results) and cache.add(message))
+    def __init__(self, name: str, folder: Path) -> None:
+        self._folder = Path(tempfile.mkdtemp(dir=folder))
+        self.request = checked_request([name], budget=BUDGET, cache=str(self._folder / "cache.atc"), shipped=False)
+        self.cache, (self.subject,), self.worker = SharedCache(self.request.files, True), self.request.subjects, None
+        self.change_worker()
+        self.cache.open(self.worker.member.machine)
+
+    def change_worker(self) -> None:
+        if self.worker:
+            self.worker.rest(0)
+        os.environ["XDG_CACHE_HOME"] = str(home := self._folder.with_name("home"))
+        if not (new := home.with_name("new")).exists():
+            Builder(Machine(find_cpu()), Sources.of()).runtime()
+            shutil.copytree(home, new)
+        shutil.rmtree(home)
+        shutil.copytree(new, home)
+        self.worker = OrderRunner("cpu", None, None, print)
+
+    def timed(self, work, seconds: float, excerpt: tuple, *done) -> tuple:
+        started, order = time.monotonic(), Order(work, seconds, self.request.settings, *excerpt, *done)
+        answer = self.worker.fulfil(order, lambda message: isinstance(message, Results) and self.cache.add(message))
         return round(time.monotonic() - started, 2), answer
 
+    def add_finalists(self, searches: list[SearchOrder]) -> None:
+        self.cache.add(Results({search.key: stand_ins(search, self.worker.member.machine.cpu) for search in searches}))
+
+    def in_parts(self, searches: list[SearchOrder], seconds: float, finalists: bool, given: list) -> tuple:
+        """With what they have compiled."""
+        count, total, binaries = max(int(seconds / PART_SECONDS), 1), 0, []
+        for own in (searches[first::count] for first in range(count)):
+            excerpt = self.cache.for_problems([search.key for search in own])
+            took, done = self.timed(LayersOrder(own, finalists), BUDGET, excerpt, Delegated(), given)
+            total, binaries = total + took, [*binaries, *done.binaries]
+        return round(total, 2), binaries
+
+
+def record(name: str, folder: Path) -> dict:
+    """A real baseline, the searches of a random few problems, and the refining, as a worker does them."""
+    recorder = Recorder(name, folder)
+    timed, cache, subject = recorder.timed, recorder.cache, recorder.subject
     first, baseline = timed(BaselineOrder(subject.source, ()), BUDGET, cache.for_model("", (), ()))
     searchable, searches = [search for search, _, state in baseline.problems if state.gain], {}
     for search in random.Random(name).sample(searchable, SAMPLED):
@@ -90,12 +137,11 @@ def record(name: str, folder: Path) -> dict:
         while len(slices) < MOST_SLICES and (not slices or slices[-1][-1]):
             took, searched = timed(search, SLICE, cache.for_search(search.key, ()))
             slices.append([took, searched.trials, *(float(f"{value:.3g}") for value in astuple(searched.state))])
-    cpu = order_runner.member.machine.cpu
-    cache.add(Results({s.key: stand_ins(s, cpu) for s in searchable if s.key.problem not in searches}))
+    recorder.add_finalists([search for search in searchable if search.key.problem not in searches])
     excerpt = cache.for_model("", (), [search.key for search, *_ in baseline.problems])
     rivals = RETIMED * baseline.kernel_seconds["cpu"] * len(searchable)
     refine, _ = timed(RefineOrder(subject.source, (), baseline.form), 1.5 * (baseline.refine_seconds + rivals), excerpt)
-    order_runner.rest(0)
+    recorder.worker.rest(0)
     return {
         "baseline": first,
         "refine": refine,
@@ -108,20 +154,74 @@ def record(name: str, folder: Path) -> dict:
     }
 
 
+def record_parts(name: str, folder: Path) -> dict:
+    """A baseline and a refining on one worker, and then again in parts. Whole plans get the same time in both."""
+    alone, shared = Recorder(name, folder), Recorder(name, folder)
+    source, found = alone.subject.source, {}
+    found["baseline_alone"], baseline = alone.timed(
+        BaselineOrder(source, ()), PARTS_BUDGET, alone.cache.for_problems(())
+    )
+    searches, each = [search for search, *_ in baseline.problems], baseline.kernel_seconds["cpu"]
+    searchable, keys = [search for search, _, state in baseline.problems if state.gain], [s.key for s in searches]
+    rivals, refining = RETIMED * each * len(searchable), RefineOrder(source, (), baseline.form)
+    alone.add_finalists(searchable)
+    found["refine_alone"], _ = alone.timed(refining, baseline.refine_seconds + rivals, alone.cache.for_problems(keys))
+    alone.worker.rest(0)
+
+    shared.change_worker()
+    machine, cache, settings = shared.worker.member.machine, shared.cache, shared.request.settings
+    knowledge = Knowledge(cache.contents, shipped=False)
+    likely = [search for search, *_ in likely_problems(shared.subject.model, machine, settings, knowledge)]
+    found["defaults"], binaries = shared.in_parts(likely, each * len(likely), False, [])
+    shared.change_worker()
+    timed = [search.key for search in likely]
+    delegated = Delegated(timed, OPTIONAL, baseline.form.fusions)
+    order = BaselineOrder(source, ()), PARTS_BUDGET, cache.for_problems(timed)
+    found["baseline"], _ = shared.timed(*order, delegated, binaries)
+    shared.add_finalists(searchable)
+    found["finalists"], built = shared.in_parts(searches, rivals + baseline.playoff_seconds, True, binaries)
+    seconds = baseline.refine_seconds - baseline.playoff_seconds
+    found["refine"], _ = shared.timed(refining, seconds, cache.for_problems(keys), Delegated(keys), binaries + built)
+    shared.worker.rest(0)
+    return found | {"problems": len(searches), "kernel_seconds": round(each, 3)}
+
+
+def parts_of(model: dict, timings: dict) -> dict:
+    """What the orders take for a model that is shared, from the recording of parts that is nearest in its count of
+    problems. Their seconds scale by their count and cost, and those of starting by the rest of the baseline."""
+    count, recorded = len(model["problems"]), (other["parts"] for other in timings.values() if "parts" in other)
+    near = min(recorded, key=lambda other: abs(math.log(other["problems"] / count)))
+    layers = count * model["kernel_seconds"] / (near["problems"] * near["kernel_seconds"])
+    defaults = min(layers * near["defaults"], 0.8 * model["baseline"])
+    rest = (model["baseline"] - defaults) / (near["baseline_alone"] - near["defaults"])
+    return {
+        "defaults": defaults,
+        "baseline": rest * near["baseline"],
+        "finalists": layers * near["finalists"],
+        "refine": max(model["refine"] - layers * (near["refine_alone"] - near["refine"]), 0.2 * model["refine"]),
+    }
+
+
+def made_up_cpu(kind: int) -> CpuDevice:
+    return CpuDevice(f"kind {kind}", "", "avx2", 32 << 10, 1 << 20, 2)
+
+
 class ReplayedCluster:
     """A problem whose search was not recorded replays the one that is nearest in operator and in time."""
 
     def __init__(self, timings: dict, kinds: int, each: int, reading: float) -> None:
-        self._timings, self._skipped, self._members = timings, reading - time.perf_counter(), {}
+        self._timings, self._skipped, self._members = timings, reading - time.process_time(), {}
         for kind, number in itertools.product(range(kinds), range(each)):
-            name, cpu = f"{kind}.{number}", CpuDevice(f"kind {kind}", "", "avx2", 32 << 10, 1 << 20, 2)
-            self._members[name] = Member(name, Machine(cpu), name, name, release())
+            name = f"{kind}.{number}"
+            self._members[name] = Member(name, Machine(made_up_cpu(kind)), name, name, release())
         self._searches = {text: slices for model in timings.values() for text, slices in model["searches"].items()}
         self._seconds = {text: seconds for model in timings.values() for text, _, seconds, _ in model["problems"]}
+        self._gains = {text: gain for model in timings.values() for text, _, _, gain in model["problems"]}
+        self._models = {text: model for model in timings.values() for text, *_ in model["problems"]}
         self._due, self._serials, self._replayed, self._warm = [], itertools.count(), Counter(), set()
 
     def now(self) -> float:
-        return time.perf_counter() + self._skipped
+        return time.process_time() + self._skipped
 
     def members(self) -> dict:
         return self._members
@@ -129,7 +229,10 @@ class ReplayedCluster:
     def send(self, address: str, order: Order) -> None:
         pickle.dumps(order)
         sent, work, cpu = self.now(), order.work, self._members[address].machine.cpu
-        messages = self._search(address, order) if isinstance(work, SearchOrder) else self._whole(work, cpu)
+        if isinstance(work, SearchOrder):
+            messages = self._search(address, order)
+        else:
+            messages = self._layers(address, work) if isinstance(work, LayersOrder) else self._whole(order, cpu)
         for after, message in messages:
             heapq.heappush(self._due, (sent + after + 2 * LATENCY, next(self._serials), address, pickle.dumps(message)))
         self._skipped -= self.now() - sent  # that was the worker's time
@@ -142,11 +245,35 @@ class ReplayedCluster:
             found.append((address, pickle.loads(message)))
         return found
 
-    def _whole(self, work: BaselineOrder | RefineOrder, cpu: CpuDevice) -> list:
+    def _start(self, address: str) -> float:
+        is_cold = address not in self._warm
+        self._warm.add(address)
+        return START_SECONDS * is_cold
+
+    def _model_of(self, text: str) -> dict:
+        """One that the recording lacks was guessed from the usual form, which lost."""
+        return self._models.get(text) or max(self._timings.values(), key=lambda model: model["kernel_seconds"])
+
+    def _layers(self, address: str, work: LayersOrder) -> list:
+        seconds, states = self._start(address), {}
+        for key in (search.key for search in work.problems):
+            model = self._model_of(key.problem)
+            seconds += model["shared"]["finalists" if work.finalists else "defaults"] / len(model["problems"])
+            states[key] = SearchState(self._seconds.get(key.problem, 0), 1, self._gains.get(key.problem, 0))
+        done = LayersDone(states, model["kernel_seconds"], (), trials=len(states), failed=0, phases={})
+        return [(seconds, done)]
+
+    def _whole(self, order: Order, cpu: CpuDevice) -> list:
+        work, delegated = order.work, order.delegated
         model = self._timings[name := work.source[0]]
-        done = {"trials": len(model["problems"]), "failed": 0, "phases": {}}
+        shared, timed = model["shared"], {key.problem for key in delegated.timed}
+        left = sum(text not in timed for text, *_ in model["problems"])
+        done, undone = {"trials": left, "failed": 0, "phases": {}}, left / len(model["problems"])
         if isinstance(work, RefineOrder):
-            return [(model["refine"], RefineDone(Report(name, "", {}, 0, {}, 0, []), **done))]
+            seconds = shared["refine"] + undone * (model["refine"] - shared["refine"])
+            return [(seconds, RefineDone(Report(name, "", {}, 0, {}, 0, []), **done))]
+        racing = model["baseline"] - shared["defaults"] - shared["baseline"]
+        rest = shared["baseline"] + racing / (model["fusion_kinds"] if delegated.raced else 1)
         problems = [
             (
                 SearchOrder(Key(cpu.key, cpu.core_set, text), "cpu", lone_layer(parse_problem(text)), 0),
@@ -156,7 +283,8 @@ class ReplayedCluster:
             for text, n, t, gain in model["problems"]
         ]
         costs = ({"cpu": model["kernel_seconds"]}, model["refine_estimate"])
-        return [(model["baseline"], BaselineDone(Form(Fusions(), cpu.core_set), problems, *costs, **done))]
+        answer = BaselineDone(Form(usual_fusions(Machine(cpu)), cpu.core_set), problems, *costs, **done)
+        return [(rest + undone * shared["defaults"], answer)]
 
     def _search(self, address: str, order: Order) -> list:
         key = order.work.key
@@ -166,8 +294,7 @@ class ReplayedCluster:
             return text != key.problem, text.split()[0] != key.problem.split()[0], gap
 
         slices, messages, total = self._searches[min(self._searches, key=distance)], [], 0
-        spent = 0 if address in self._warm else START_SECONDS
-        self._warm.add(address)
+        spent = self._start(address)
         for took, trials, _, speed_up, gain in slices[self._replayed[key] :]:
             if messages and spent + took / 2 > order.seconds:
                 break
@@ -182,9 +309,12 @@ class ReplayedCluster:
 
 
 def simulate(timings: dict, kinds: int, sizes: list[int]) -> list[list]:
-    started = time.perf_counter()
+    started = time.process_time()
     request, rows = checked_request(list(timings), budget=BUDGET), []
-    reading = time.perf_counter() - started
+    reading, machine = time.process_time() - started, Machine(made_up_cpu(0))
+    for subject in request.subjects:
+        kinds_raced = fusion_kinds(subject, machine, request.settings, Knowledge(Contents(), shipped=False))
+        timings[subject.name]["fusion_kinds"] = len(kinds_raced)
     for each in sizes:
         with tempfile.TemporaryDirectory() as folder:
             files, progress = replace(request.files, cache=Path(folder, "fleet.atc")), Progress()
@@ -200,28 +330,27 @@ def simulate(timings: dict, kinds: int, sizes: list[int]) -> list[list]:
 
 
 def main() -> None:
-    timings = json.loads(TIMINGS.read_text()) if TIMINGS.exists() else {}
-    fleets = {
-        "four-kinds": (timings, 4, [1, 16]),
-        "one-kind": (timings, 1, [1, 16, 32, 64]),
-        "search-alone": ({name: {**model, "baseline": 0, "refine": 0} for name, model in timings.items()}, 1, [1, 64]),
-        "one-model": (dict(list(timings.items())[:1]), 1, [1, 4, 16, 64]),
-    }
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--only", choices=fleets)
+    parser.add_argument("--only", choices=FLEETS)
     parser.add_argument("--record", nargs="+", default=[], metavar="MODEL")
-    arguments = parser.parse_args()
-    for model in arguments.record:
-        with tempfile.TemporaryDirectory() as folder:
-            timings[model] = record(model, Path(folder))
-        lines = (f"{json.dumps(key)}: {json.dumps(value)}" for key, value in timings.items())
-        TIMINGS.write_text("{\n" + ",\n".join(lines) + "\n}\n")
-    if not arguments.record:
-        rows = [[name, *row] for name in fleets if arguments.only in (None, name) for row in simulate(*fleets[name])]
-        print(f"A simulation, on replayed timings. The target is an efficiency of {TARGET:.0%} at 64 workers.\n")
-        print(
-            tabulate(rows, ["Fleet", "Workers", "Trials", "Seconds", "Efficiency"], floatfmt=[""] * 3 + [".0f", ".0%"])
-        )
+    parser.add_argument("--record-parts", nargs="+", default=[], metavar="MODEL")
+    arguments, timings = parser.parse_args(), json.loads(TIMINGS.read_text()) if TIMINGS.exists() else {}
+    with tempfile.TemporaryDirectory() as folder:
+        for name in dict.fromkeys(arguments.record + arguments.record_parts):
+            if name in arguments.record or name not in timings:
+                timings[name] = timings.get(name, {}) | record(name, Path(folder))
+            if name in arguments.record_parts:
+                timings[name]["parts"] = record_parts(name, Path(folder))
+            lines = (f"{json.dumps(key)}: {json.dumps(value)}" for key, value in timings.items())
+            TIMINGS.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    if arguments.record or arguments.record_parts:
+        return
+    models, rows = [(name, model | {"shared": parts_of(model, timings)}) for name, model in timings.items()], []
+    for name, (count, kinds, sizes) in FLEETS.items():
+        if arguments.only in (None, name):
+            rows += [[name, *row] for row in simulate(dict(models[:count]), kinds, sizes)]
+    print(f"A simulation, on replayed timings. The target is an efficiency of {TARGET:.0%} at 64 workers.\n")
+    print(tabulate(rows, ["Fleet", "Workers", "Trials", "Seconds", "Efficiency"], floatfmt=[""] * 3 + [".0f", ".0%"]))
 
 
 if __name__ == "__main__":

@@ -9,13 +9,15 @@ from autotune.backends.backend import backend_named
 from autotune.backends.machine import Machine
 from autotune.cache import Job, ModelKey
 from autotune.errors import InputError
+from autotune.fleet import parts
 from autotune.fleet.cluster import Cluster
-from autotune.fleet.dispatch import Dispatcher, Goal, Kind, ProblemSearch, Stage, WorkerState, kind_of
+from autotune.fleet.dispatch import Dispatcher
 from autotune.fleet.members import Member, release
 from autotune.fleet.orders import (
     BaselineOrder,
     Done,
     Failed,
+    LayersOrder,
     Message,
     Order,
     Problems,
@@ -26,6 +28,9 @@ from autotune.fleet.orders import (
 from autotune.fleet.outcome import FleetOutcome, Result, WorkerTotals, describe
 from autotune.fleet.request import FleetRequest, Subject
 from autotune.fleet.shared_cache import SharedCache
+from autotune.fleet.work import Goal, Kind, Part, ProblemSearch, Stage, WorkerState, kind_of
+from autotune.graph import sites
+from autotune.graph.rewrites import OPTIONAL
 from autotune.planning.model import Model
 from autotune.planning.planner import stored_plan, usual_fusions
 from autotune.selection.lookup import Knowledge
@@ -39,6 +44,7 @@ from autotune.tuning.stages.baseline import cold_floats, make_tasks
 
 WAIT_SECONDS = 15.0  # for a first worker
 WRITE_SECONDS = 1.0
+MOST_COPIED = 128 << 20  # bytes of weights: each worker that races a fusion gets them through the scheduler
 
 
 @dataclass
@@ -166,7 +172,9 @@ class Coordinator:
         status.announce(self._progress)
         if not status.repair:
             kernel_seconds = {backend: backend_named(backend).trial_seconds for backend in machine.devices}
-            dispatcher.pose(goal, _likely_problems(subject.model, machine, settings, knowledge), kernel_seconds)
+            dispatcher.pose(goal, likely_problems(subject.model, machine, settings, knowledge), kernel_seconds)
+            goal.unraced = fusion_kinds(subject, machine, settings, knowledge) if goal.searches else []
+            goal.usual = usual_fusions(machine)
 
     # Orders and answers
 
@@ -177,13 +185,19 @@ class Coordinator:
             searched = (search.order for search in self._dispatcher.searches.values() if search.state.speed_up > 1)
             relatives = [other.key for other in searched if other.key[:2] == key[:2] and other.layer.problem.op == op]
             return Order(work.order, seconds, settings, *self._cache.for_search(key, relatives))
-        assert isinstance(work, Goal)
-        subject, keys = self._accounts[work].subject, [search.order.key for search in work.searches]
+        assert isinstance(work, Goal | Part)
+        goal = work.goal if isinstance(work, Part) else work
+        if isinstance(work, Part) and work.searches:
+            layers = LayersOrder([search.order for search in work.searches], work.stage is Stage.REFINE)
+            excerpt = self._cache.for_problems([problem.key for problem in layers.problems])
+            return Order(layers, seconds, settings, *excerpt, binaries=parts.binaries(goal, Stage.BASELINE))
+        subject, keys = self._accounts[goal].subject, [search.order.key for search in goal.searches]
         excerpt = self._cache.for_model(subject.model.digest, worker.places, keys)
-        if work.stage is Stage.BASELINE:
-            return Order(BaselineOrder(subject.source, subject.samples), seconds, settings, *excerpt)
-        form, trade = (work.baseline.form, work.baseline.trade) if work.baseline else (None, {})
-        return Order(RefineOrder(subject.source, subject.samples, form, trade), seconds, settings, *excerpt)
+        done = parts.delegated(work), parts.binaries(goal, Stage.BASELINE, Stage.REFINE)
+        if goal.stage is Stage.BASELINE:
+            return Order(BaselineOrder(subject.source, subject.samples), seconds, settings, *excerpt, *done)
+        form, trade = (goal.baseline.form, goal.baseline.trade) if goal.baseline else (None, {})
+        return Order(RefineOrder(subject.source, subject.samples, form, trade), seconds, settings, *excerpt, *done)
 
     def _hear(self, address: str, message: Message) -> None:
         if isinstance(message, str):
@@ -257,7 +271,7 @@ def _trials(goal: Goal) -> int:
     return goal.trials + sum(search.trials for search in goal.searches)
 
 
-def _likely_problems(model: Model, machine: Machine, settings: Settings, knowledge: Knowledge) -> Problems:
+def likely_problems(model: Model, machine: Machine, settings: Settings, knowledge: Knowledge) -> Problems:
     """Those of the model's usual form. None where the baseline has more to decide: the cores, or what stays in fp32."""
     if settings.tolerance or len(machine.core_sets()) > 1:
         return []
@@ -266,3 +280,13 @@ def _likely_problems(model: Model, machine: Machine, settings: Settings, knowled
     devices = [machine.devices[backend] for backend in settings.backends(machine)]
     tasks = [task for device in devices for task in make_tasks(model, network, device, 1) if task.count]
     return unsearched(tasks, cold_floats(model, machine))
+
+
+def fusion_kinds(subject: Subject, machine: Machine, settings: Settings, knowledge: Knowledge) -> list[str]:
+    """Those that have sites in the model, unless an earlier tune has chosen its form."""
+    model, is_named = subject.model, isinstance(subject.source[0], str)
+    copied = 0 if is_named else sum(value.nbytes for value in model.graph.constants.values())
+    if copied > MOST_COPIED or stored_plan(model, machine, settings.placement, knowledge):
+        return []
+    found = {sites.kind_of(site.id) for site in model.network(usual_fusions(machine)).fusions}
+    return [kind for kind in OPTIONAL if kind in found]

@@ -1,19 +1,15 @@
 """Which worker does what next, and for how long. It knows nothing of Dask, files or the wall clock.
 
 A model on a kind of machine is a goal. One worker takes its baseline, every worker with the right device searches its
-problems, a slice of time at once, and one worker refines it. Goals that pose the same problem share its search.
+problems, a slice of time at once, and one worker refines it. Equal workers first take parts of that baseline and that
+refining. Goals that pose the same problem share its search.
 """
 
-import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, field, replace
-from enum import Enum
+from collections.abc import Callable, Collection, Mapping
 
-from autotune.backends.device import CPU
-from autotune.backends.machine import Machine
 from autotune.cache import Key
-from autotune.fleet.members import Member
+from autotune.fleet import parts
 from autotune.fleet.orders import (
     Answer,
     BaselineDone,
@@ -22,15 +18,10 @@ from autotune.fleet.orders import (
     Problems,
     RefineDone,
     SearchDone,
-    SearchOrder,
-    SearchState,
 )
-from autotune.memo import cached_property
+from autotune.fleet.work import LONGEST, Goal, Kind, Part, ProblemSearch, Stage, Work, WorkerState, count_machines
 from autotune.tuning.scheduler import LEADER_SHARE, NEGLIGIBLE
-from autotune.tuning.stages.baseline import RETIMED
 
-SHORTEST, LONGEST = 10, 80  # a slice, in candidates: each slice first builds and times the incumbent again
-LEAST_SECONDS = 1.0
 REFINE_RUNS = 300  # of a model, roughly
 HEAD_START = 0.25  # of the time left, that a slice may take while the cost of refining is not known
 DEATHS = {"problem": 2, "model": 3}  # of workers, before the work that they held is given up
@@ -38,123 +29,7 @@ FAILURES = 3  # of one order on different workers, or of one worker's searches i
 ABSENCE_SECONDS = 15.0  # for which a goal waits when its last worker has gone
 OVERTIME_SECONDS = 60.0  # past the budget, for which a machine that another tune holds is waited for
 
-Kind = tuple[str, int, tuple[tuple[int, ...], ...], tuple[str, ...]]
 Places = Collection[tuple[str, str]]
-
-
-def kind_of(machine: Machine) -> Kind:
-    return machine.key, machine.cpu.threads, machine.cpu.clusters, machine.cpu.features
-
-
-class Stage(Enum):
-    BASELINE = "checking the defaults"
-    SEARCH = "searching"
-    REFINE = "timing the finalists"
-    OVER = "done"
-
-
-@dataclass(eq=False)
-class WorkerState:
-    address: str
-    member: Member
-    """With the part of its machine that this tune uses."""
-    work: "Work | None" = None
-    since: float = 0
-    busy_seconds: float = 0
-    orders: int = 0
-    trials: int = 0
-    failures_in_a_row: int = 0
-
-    @cached_property
-    def kind(self) -> Kind:
-        return kind_of(self.member.machine)
-
-    @cached_property
-    def places(self) -> set[tuple[str, str]]:
-        """The devices, and sets of their cores, whose records it can measure."""
-        return {(d.key, d.core_set) for option in self.member.machine.core_sets() for d in option.devices.values()}
-
-
-@dataclass(eq=False, kw_only=True)
-class Work:
-    worker: WorkerState | None = None
-    deaths: int = 0
-    failed_on: set[str] = field(default_factory=set)
-    trials: int = 0
-    failed: int = 0
-
-
-@dataclass(eq=False)
-class Goal(Work):
-    name: str
-    kind: Kind
-    stage: Stage = Stage.BASELINE
-    baseline: BaselineDone | None = None
-    compiled_on: str = ""
-    """The host that has the kernels of its baseline on disk."""
-    searches: "dict[ProblemSearch, int]" = field(default_factory=dict)
-    """With the number of layers that pose each."""
-    serial_seconds: float = 0
-    """Roughly the seconds of refining it, which only one worker can do."""
-    outcome: RefineDone | Failed | None = None
-    converged: bool = True
-    """Whether the search ended before its time did."""
-    attended: float = 0
-    """When it last had a worker."""
-
-    def suits(self, worker: WorkerState) -> bool:
-        return worker.kind == self.kind and worker.address not in self.failed_on
-
-    @property
-    def is_searching(self) -> bool:
-        return self.stage in (Stage.BASELINE, Stage.SEARCH)
-
-    @property
-    def is_ready(self) -> bool:
-        """For its baseline, or to be refined."""
-        is_searched = self.stage is Stage.REFINE and not any(search.worker for search in self.searches)
-        return not self.worker and (self.stage is Stage.BASELINE or is_searched)
-
-    @property
-    def refine_seconds(self) -> float:
-        searched = sum(search.retime_seconds for search in self.searches if search.slices)
-        return self.baseline.refine_seconds + searched if self.baseline else LEAST_SECONDS
-
-
-@dataclass(eq=False)
-class ProblemSearch(Work):
-    """A problem on a device."""
-
-    order: SearchOrder
-    state: SearchState
-    kernel_seconds: float
-    weights: dict[Goal, float] = field(default_factory=dict)
-    """The share of each goal's time that one second of this problem is."""
-    slices: int = 0
-    answered: float = -math.inf
-    """When the last of them ended."""
-
-    def suits(self, worker: WorkerState) -> bool:
-        return self.order.key[:2] in worker.places and worker.address not in self.failed_on
-
-    @property
-    def promise(self) -> float:
-        """The shares of their time that a slice is expected to save the goals that are still searching."""
-        weight = sum(weight for goal, weight in self.weights.items() if goal.is_searching)
-        return weight * self.state.seconds * self.state.gain
-
-    @property
-    def shortest(self) -> float:
-        """Where candidates take seconds each, two of them are worth a slice."""
-        return max(min(SHORTEST * self.kernel_seconds, 3 + 2 * self.kernel_seconds), LEAST_SECONDS)
-
-    @property
-    def retime_seconds(self) -> float:
-        """What building and checking its finalists adds to refining."""
-        return self.kernel_seconds * (RETIMED if self.order.backend == CPU else 1)
-
-    def give_up(self) -> None:
-        self.state = replace(self.state, gain=0)
 
 
 class Dispatcher:
@@ -179,13 +54,16 @@ class Dispatcher:
         for other in self._neighbours[worker][:-1]:
             self._neighbours[other].append(worker)
         # As on one machine, a longer search looks for smaller gains.
-        seconds = (self.ends - now) * _machines(self.workers.values())
+        seconds = (self.ends - now) * count_machines(self.workers.values())
         self._least = min(self._least, NEGLIGIBLE * 120 / max(seconds, 120))
 
     def lose(self, address: str, now: float) -> None:
         worker = self._dismiss(address)
         work = self._take_back(worker, now)
         self._note(f"lost the worker {worker.member.name}" + (f" during {_title(work)}" if work else ""))
+        if isinstance(work, Part):
+            work.is_over = True
+            parts.drop(work := work.goal)
         if work:
             work.deaths += 1
             if work.deaths >= DEATHS["model" if isinstance(work, Goal) else "problem"]:
@@ -208,6 +86,7 @@ class Dispatcher:
     def _give_up(self, work: Work, why: Failed) -> None:
         if isinstance(work, Goal):
             work.stage, work.outcome = Stage.OVER, why
+            parts.drop(work)
         elif isinstance(work, ProblemSearch):
             work.give_up()
             self._note(f"{_title(work)} is searched no further, and keeps its best so far: {why.message}")
@@ -217,7 +96,7 @@ class Dispatcher:
     def hear(self, address: str, answer: Answer, now: float) -> None:
         worker = self.workers[address]
         work = self._take_back(worker, now)
-        assert isinstance(work, Goal | ProblemSearch)
+        assert isinstance(work, Goal | ProblemSearch | Part)
         if isinstance(answer, MachineBusy):
             self._note(f"{worker.member.name} waits for its machine, on which another tune is measuring")
             if now > self.ends + OVERTIME_SECONDS:
@@ -226,12 +105,17 @@ class Dispatcher:
             self._failed(worker, work, answer)
         else:
             worker.orders, worker.trials, worker.failures_in_a_row = worker.orders + 1, worker.trials + answer.trials, 0
-            work.trials, work.failed = work.trials + answer.trials, work.failed + answer.failed
-            if isinstance(work, ProblemSearch) and isinstance(answer, SearchDone):
+            owner = work.goal if isinstance(work, Part) else work
+            owner.trials, owner.failed = owner.trials + answer.trials, owner.failed + answer.failed
+            if isinstance(work, Part):
+                parts.take(work, answer, worker.member.host)
+                if (part := parts.deciding(work.goal)) and part.baseline:
+                    self._start_search(work.goal, part.baseline, part.host)
+            elif isinstance(work, ProblemSearch) and isinstance(answer, SearchDone):
                 work.state, work.slices, work.answered = answer.state, work.slices + 1, now
+                work.timed_for = Stage.BASELINE
             elif isinstance(work, Goal) and isinstance(answer, BaselineDone):
-                work.compiled_on = worker.member.host
-                self._start_search(work, answer)
+                self._start_search(work, answer, worker.member.host)
             elif isinstance(work, Goal) and isinstance(answer, RefineDone):
                 work.stage, work.outcome = Stage.OVER, answer
 
@@ -239,10 +123,15 @@ class Dispatcher:
         self._dismiss(worker.address)
         self._note(f"the worker {worker.member.name} gets no more work: {why}")
 
-    def _failed(self, worker: WorkerState, work: Goal | ProblemSearch, why: Failed) -> None:
+    def _failed(self, worker: WorkerState, work: Goal | ProblemSearch | Part, why: Failed) -> None:
         worker.failures_in_a_row += isinstance(work, ProblemSearch)
         if why.device_down or worker.failures_in_a_row >= FAILURES:
             self._set_aside(worker, why.message)
+            return
+        if isinstance(work, Part):
+            work.is_over = True
+            parts.drop(work.goal)
+            self._note(f"{_title(work)} failed on {worker.member.name}, and is left to one worker: {why.message}")
             return
         work.failed_on.add(worker.address)
         if len(work.failed_on) >= FAILURES or not any(map(work.suits, self.workers.values())):
@@ -250,8 +139,9 @@ class Dispatcher:
         else:
             self._note(f"{_title(work)} failed on {worker.member.name}, and goes to another worker: {why.message}")
 
-    def _start_search(self, goal: Goal, baseline: BaselineDone) -> None:
-        goal.stage, goal.baseline = Stage.SEARCH, baseline
+    def _start_search(self, goal: Goal, baseline: BaselineDone, host: str) -> None:
+        baseline = parts.with_their_costs(goal, baseline)
+        goal.stage, goal.baseline, goal.compiled_on = Stage.SEARCH, baseline, host
         self.pose(goal, baseline.problems, baseline.kernel_seconds)
 
     def pose(self, goal: Goal, problems: Problems, kernel_seconds: Mapping[str, float]) -> None:
@@ -289,11 +179,16 @@ class Dispatcher:
         time_left |= {goal: HEAD_START * (self.ends - now) for goal in self.goals if goal.stage is Stage.BASELINE}
         # Those that have worked least go first, so that workers on one machine take turns.
         workers, orders = sorted(self.workers.values(), key=lambda worker: worker.busy_seconds), []
-        ready = [goal for goal in self.goals if goal.is_ready]
-        for goal in sorted(ready, key=lambda goal: (goal.stage is Stage.REFINE, -goal.serial_seconds)):
-            if free := [worker for worker in workers if goal.suits(worker) and self._is_free(worker)]:
-                worker = next((worker for worker in free if worker.member.host == goal.compiled_on), free[0])
-                orders.append(self._give(worker, goal, self._whole_seconds(goal, now, spans), now))
+        for goal in sorted(self.goals, key=lambda goal: (goal.stage is Stage.REFINE, -goal.serial_seconds)):
+            if goal.is_due:
+                parts.offer(goal, *self._resources(goal.kind))
+            for work in [goal] if goal.is_ready else [p for p in goal.parts if not (p.worker or p.is_over)]:
+                if free := [worker for worker in workers if work.suits(worker) and self._is_free(worker)]:
+                    worker = next((worker for worker in free if worker.member.host == goal.compiled_on), free[0])
+                    seconds = self._whole_seconds(goal, now, spans)
+                    if isinstance(work, Part) and work.stage is Stage.REFINE:
+                        seconds *= work.seconds / parts.refine_span(goal, self._each(goal.kind))
+                    orders.append(self._give(worker, work, seconds, now))
         by_kind: dict[Kind, dict[ProblemSearch, float]] = {}
         for worker in filter(self._is_free, workers):
             if worker.kind not in by_kind:
@@ -302,11 +197,23 @@ class Dispatcher:
                 orders.append(self._give(worker, search, self._slice(search, by_kind[worker.kind]), now))
         return orders
 
+    def _resources(self, kind: Kind) -> tuple[int, int]:
+        """A kind's machines, and its unfinished goals."""
+        machines = count_machines(worker for worker in self.workers.values() if worker.kind == kind)
+        return machines, sum(goal.kind == kind and goal.stage is not Stage.OVER for goal in self.goals)
+
+    def _each(self, kind: Kind) -> float:
+        """The machines for each goal."""
+        machines, goals = self._resources(kind)
+        return machines / max(goals, 1)
+
     def _is_free(self, worker: WorkerState) -> bool:
         return not any(other.work for other in self._neighbours[worker])
 
     def _give(self, worker: WorkerState, work: Work, seconds: float, now: float) -> tuple[WorkerState, float]:
         worker.work, work.worker, worker.since = work, worker, now
+        if isinstance(work, ProblemSearch) and work.timed_for:
+            work.timed_for = Stage.BASELINE  # its finalists may change
         return worker, seconds
 
     def _give_up_the_unattended(self, now: float) -> None:
@@ -319,7 +226,8 @@ class Dispatcher:
     def _refine_spans(self) -> Mapping[Kind, float]:
         """How long refining each kind's goals would take, the longest first and each on the least loaded machine."""
         loads, spans = dict.fromkeys(self.workers.values(), 0.0), defaultdict[Kind, float](float)
-        waiting = {g: g.refine_seconds for g in self.goals if g.stage in (Stage.SEARCH, Stage.REFINE) and not g.worker}
+        goals = (goal for goal in self.goals if goal.stage in (Stage.SEARCH, Stage.REFINE) and not goal.worker)
+        waiting = {goal: parts.refine_span(goal, self._each(goal.kind)) for goal in goals}
         for goal in sorted(waiting, key=waiting.__getitem__, reverse=True):
             if worker := min(filter(goal.suits, loads), key=loads.__getitem__, default=None):
                 for other in self._neighbours[worker]:
@@ -344,7 +252,7 @@ class Dispatcher:
         awaited, found, rates, serial = {search for goal in refining for search in goal.searches}, {}, {}, {}
         for key, search in self.searches.items():
             is_open = search.state.gain and key[:2] in places and not search.worker and search not in awaited
-            if is_open and (promise := search.promise) > self._least:
+            if is_open and not search.is_in_part and (promise := search.promise) > self._least:
                 goals = search.weights.keys() & time_left.keys()
                 if (seconds := min(map(time_left.__getitem__, goals))) >= search.shortest:
                     found[search], serial[search] = seconds, max(goal.serial_seconds for goal in goals)
@@ -357,7 +265,7 @@ class Dispatcher:
         return {search: found[search] for search in ranked}
 
     def _machines_with(self, places: Places) -> int:
-        return _machines(worker for worker in self.workers.values() if not worker.places.isdisjoint(places))
+        return count_machines(worker for worker in self.workers.values() if not worker.places.isdisjoint(places))
 
     def _slice(self, search: ProblemSearch, searches: Mapping[ProblemSearch, float]) -> float:
         """Long slices waste less on starting; short ones reach more problems. The last takes all that is left."""
@@ -367,20 +275,19 @@ class Dispatcher:
         return left if left < seconds + search.shortest else seconds
 
     def _whole_seconds(self, goal: Goal, now: float, spans: Mapping[Kind, float]) -> float:
-        """Refining gets its part of what is left. A baseline paces itself by its goal's part of the whole tune."""
+        """Refining gets its share of what is left. A baseline paces itself by its goal's share of the whole tune."""
         left = max(self.ends - now, 0)
         if goal.stage is Stage.REFINE:
-            part = left * min(goal.refine_seconds / max(spans[goal.kind], 1e-9), 1)
-            return min(part, 1.5 * goal.refine_seconds) if goal.baseline else part
+            span = goal.refine_seconds if goal.is_ready else parts.refine_span(goal, self._each(goal.kind))
+            share = left * min(span / max(spans[goal.kind], 1e-9), 1)
+            return min(share, 1.5 * span) if goal.baseline else share
         rivals = Counter(g.kind for g in self.goals if g.stage is not Stage.OVER)
         workers = [worker for worker in self.workers.values() if worker.kind == goal.kind]
         sharing = {other.kind for worker in workers for other in self._neighbours[worker]}
-        return left * min(_machines(workers) / sum(rivals[kind] for kind in sharing), 1)
-
-
-def _machines(workers: Iterable[WorkerState]) -> int:
-    return len({worker.member.measures_on for worker in workers})
+        return left * min(count_machines(workers) / sum(rivals[kind] for kind in sharing), 1)
 
 
 def _title(work: Work) -> str:
+    if isinstance(work, Part):
+        return f"a part of {work.goal.name}"
     return work.name if isinstance(work, Goal) else work.order.key.problem if isinstance(work, ProblemSearch) else ""

@@ -2,20 +2,31 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from threadpoolctl import threadpool_limits
 
 from autotune.backends.cpu.compiler import require_compiler
 from autotune.backends.device import CPU
+from autotune.backends.kernel import Kernel
 from autotune.backends.machine import Machine
+from autotune.cache.binaries import Binary
 from autotune.errors import AutotuneError, CheckError, InputError
 from autotune.fleet import orders
 from autotune.fleet.machine_lock import MachineBusyError, machine_lock
 from autotune.fleet.members import Member
-from autotune.fleet.orders import Answer, BaselineOrder, Message, Order, RefineOrder, SearchOrder
+from autotune.fleet.orders import (
+    Answer,
+    BaselineOrder,
+    LayersOrder,
+    Message,
+    Order,
+    RefineOrder,
+    SearchOrder,
+)
 from autotune.fleet.request import narrowed
 from autotune.plugins import load_plugins
 from autotune.remote.board import Board, check_runs_on, reach_machine
@@ -28,11 +39,11 @@ from autotune.tuning.measure.measurer import Measurer
 from autotune.tuning.measure.whole_model import WholeModel
 from autotune.tuning.report import Progress
 from autotune.tuning.samples import rounding_error, with_references
-from autotune.tuning.settings import Settings
-from autotune.tuning.stages.baseline import Baseline, baseline, cold_floats
+from autotune.tuning.stages.baseline import RETIMED, Baseline, baseline, cold_floats, measure_first_kernels
 from autotune.tuning.stages.context import Context
 from autotune.tuning.stages.forms import Form
 from autotune.tuning.stages.pipeline import finish, measuring
+from autotune.tuning.stages.refine import settle_layers
 from autotune.tuning.stages.search import search_task
 from autotune.tuning.task import Task
 
@@ -55,22 +66,41 @@ class _PostedNotes(Progress):
 def _context(order: Order, machine: Machine, measurer: Measurer, whole: WholeModel, post: Post) -> Context:
     """The order stands for the cache, and what is saved goes back to the tune."""
     knowledge, trials = Knowledge(order.contents, order.settings.shipped), lambda key: order.trials.get(key, ())
-    return Context(order.settings, machine, knowledge, trials, measurer, whole, post, _PostedNotes(post))
+    notes = _PostedNotes(post)
+    return Context(order.settings, machine, knowledge, trials, measurer, whole, post, notes, delegated=order.delegated)
+
+
+def _kernel_seconds(measurer: Measurer, kernels: int) -> tuple[float, float]:
+    """What checking a candidate has taken, and compiling one of so many for the CPU."""
+    phases = measurer.clock.phases
+    checking = (phases.get("verifying", 0) + phases.get("timing", 0)) / max(measurer.trials, 1)
+    return checking, max(phases.get("compiling", 0) / max(kernels, 1), QUICKEST_BUILD)
+
+
+def _take_binaries(measurer: Measurer, order: Order) -> None:
+    measurer.units = {symbol: binary for binary in order.binaries for symbol in binary.symbols} | measurer.units
+
+
+def _compiled(measurer: Measurer, order: Order, kernels: Iterable[Kernel]) -> list[Binary]:
+    """The machine code of those that did not come with the order, for an equal device."""
+    given = {symbol for binary in order.binaries for symbol in binary.symbols}
+    symbols = dict.fromkeys(kernel.symbol for kernel in kernels if kernel.symbol not in given)
+    units = dict.fromkeys(measurer.units[symbol] for symbol in symbols if symbol in measurer.units)
+    return [unit for unit in units if isinstance(unit.code, bytes)]
 
 
 def _summary(found: Baseline, measurer: Measurer) -> orders.BaselineDone:
-    phases, base = measurer.clock.phases, found.base
-    checking = (phases.get("verifying", 0) + phases.get("timing", 0)) / max(measurer.trials, 1)
-    compiling = max(phases.get("compiling", 0) / len(measurer.units), QUICKEST_BUILD)
+    base, (checking, compiling) = found.base, _kernel_seconds(measurer, len(measurer.units))
     return orders.BaselineDone(
         Form(base.decisions.fusions, base.machine.cpu.core_set),
         orders.unsearched([task for task in found.all_tasks if task.winner], cold_floats(found.model, base.machine)),
         {side: checking + (compiling if side == CPU else cost) for side, cost in found.kernel_seconds.items()},
         found.repeat_seconds + found.reserve.total,
         {name: value for name, value in vars(found.trade).items() if name != "planned"},
+        found.reserve.settling,
         trials=measurer.trials,
         failed=sum(len(task.failures) for task in found.all_tasks),
-        phases=dict(phases),
+        phases=dict(measurer.clock.phases),
     )
 
 
@@ -96,6 +126,8 @@ class OrderRunner:
                 with machine_lock(self.member, LOCK_SECONDS), threadpool_limits(1):
                     if isinstance(order.work, SearchOrder):
                         return self._search(order, order.work, clock, post)
+                    if isinstance(order.work, LayersOrder):
+                        return self._layers(order, order.work, clock, post)
                     return self._whole(order, order.work, clock, post)
             except MachineBusyError:
                 return orders.MachineBusy()
@@ -151,6 +183,7 @@ class OrderRunner:
             rounding = rounding_error(graph, checks)
         machine, notes = narrowed(self._reach(), settings), _PostedNotes(post)
         with measuring(model, machine, checks, self._sources, clock, settings.interval_ms, notes) as (measurer, whole):
+            _take_binaries(measurer, order)
             context = replace(
                 _context(order, machine, measurer, whole, post), rounding_error=rounding, real_samples=len(work.samples)
             )
@@ -160,7 +193,9 @@ class OrderRunner:
             report = finish(context, replace(found, trade=replace(found.trade, **work.trade)), searching=False)
         return orders.RefineDone(report, trials=report.trials, failed=report.failed, phases=dict(clock.phases))
 
-    def _measurer_for(self, settings: Settings, work: SearchOrder) -> Measurer:
+    def _measurer_for(self, order: Order, work: SearchOrder) -> Measurer:
+        """With its counts at zero."""
+        settings = order.settings
         options = narrowed(self.member.machine, settings).core_sets()
         places = [(option.cpu.key, option.cpu.core_set) for option in options]
         index = places.index(work.key[:2]) if work.key[:2] in places else 0
@@ -169,18 +204,40 @@ class OrderRunner:
             machine = narrowed(self._reach(), settings).core_sets()[index]
             self._measurer = Measurer(machine, Builder(machine, self._sources), Clock(), 0, self._note)
             self._peak = self._measurer.peak()
-        self._measurer.workers[0].use_cold_floats(work.cold_floats)
-        return self._measurer
-
-    def _search(self, order: Order, work: SearchOrder, clock: Clock, post: Post) -> Answer:
-        measurer = self._measurer_for(order.settings, work)
-        task = Task(work.layer, 1, measurer.machine.devices[work.backend])
+        measurer = self._measurer
+        measurer.workers[0].use_cold_floats(work.cold_floats)
         # A round is cut short, and lost, when it runs over by 3% of this.
         measurer.trials, measurer.clock.allowed = 0, max(15 * order.seconds, 60)
         measurer.clock.settle()
         measurer.clock.phases.clear()
+        return measurer
+
+    def _search(self, order: Order, work: SearchOrder, clock: Clock, post: Post) -> Answer:
+        measurer = self._measurer_for(order, work)
+        task = Task(work.layer, 1, measurer.machine.devices[work.backend])
         with measurer.clock.phase("other"):
             context = _context(order, measurer.machine, measurer, WholeModel(measurer, ()), post)
             gain = search_task(context, task, self._peak, clock)
         state, phases = orders.SearchState(task.seconds, task.speed_up, gain), dict(measurer.clock.phases)
         return orders.SearchDone(state, trials=measurer.trials, failed=len(task.failures), phases=phases)
+
+    def _layers(self, order: Order, work: LayersOrder, clock: Clock, post: Post) -> Answer:
+        measurer = self._measurer_for(order, work.problems[0])
+        _take_binaries(measurer, order)
+        tasks, known = [Task(one.layer, 1, measurer.machine.cpu) for one in work.problems], len(measurer.units)
+        with measurer.clock.phase("other"):
+            context = _context(order, measurer.machine, measurer, WholeModel(measurer, ()), post)
+            save = partial(context.checkpoint, "", tasks)
+            measure_first_kernels(context, tasks, save, RETIMED if work.finalists else 1)
+            seconds = sum(_kernel_seconds(measurer, len(measurer.units) - known))
+            if work.finalists:
+                settle_layers(measurer, tasks, None, measurer.clock.left - clock.left)
+                save(everything=True)
+        return orders.LayersDone(
+            {one.key: state for one, _, state in orders.unsearched((task for task in tasks if task.winner), 0)},
+            seconds,
+            _compiled(measurer, order, (task.launch(pick).kernel for task in tasks for pick in task.verified)),
+            trials=measurer.trials,
+            failed=sum(len(task.failures) for task in tasks),
+            phases=dict(measurer.clock.phases),
+        )

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from autotune.cache import Contents, Key, Trial
+from autotune.cache.binaries import Binary
 from autotune.graph import Graph
 from autotune.graph.layers import Layer
 from autotune.models import InputShapes
@@ -12,6 +13,7 @@ from autotune.ops import Array, Problem
 from autotune.tuning.report import Report
 from autotune.tuning.results import Results
 from autotune.tuning.settings import Settings
+from autotune.tuning.stages.context import Delegated
 from autotune.tuning.stages.forms import Form
 from autotune.tuning.task import Task
 
@@ -40,6 +42,14 @@ class SearchOrder:
 
 
 @dataclass(frozen=True)
+class LayersOrder:
+    """Verify and time some of a model's problems on the CPU: their first kernels, or their finalists."""
+
+    problems: Sequence[SearchOrder]
+    finalists: bool
+
+
+@dataclass(frozen=True)
 class RefineOrder:
     """Refine a model's winners into its plan, and store it."""
 
@@ -51,11 +61,14 @@ class RefineOrder:
 
 @dataclass(frozen=True)
 class Order:
-    work: BaselineOrder | SearchOrder | RefineOrder
+    work: BaselineOrder | SearchOrder | LayersOrder | RefineOrder
     seconds: float
     settings: Settings
     contents: Contents
     trials: Mapping[Key, Sequence[Trial]]
+    delegated: Delegated = field(default_factory=Delegated)
+    binaries: Sequence[Binary] = ()
+    """What equal devices have compiled of it."""
 
 
 @dataclass(frozen=True)
@@ -102,11 +115,21 @@ class BaselineDone(Done):
     """What its `RefineOrder` would take on this machine, if no problem were searched."""
     trade: Mapping[str, Any] = field(default_factory=dict)
     """How the number formats were chosen, for the report: the fields of a `Trade`, but for its plan."""
+    playoff_seconds: float = 0
+    """The part of `refine_seconds` in which each problem's finalists race."""
 
 
 @dataclass(frozen=True)
 class SearchDone(Done):
     state: SearchState
+
+
+@dataclass(frozen=True)
+class LayersDone(Done):
+    states: Mapping[Key, SearchState]
+    """Of those that have a kernel that works."""
+    kernel_seconds: float
+    binaries: Sequence[Binary]
 
 
 @dataclass(frozen=True)
@@ -128,6 +151,6 @@ class MachineBusy:
     """Nothing was done, because a worker of another tune had the machine."""
 
 
-Answer = BaselineDone | SearchDone | RefineDone | Failed | MachineBusy
+Answer = BaselineDone | SearchDone | LayersDone | RefineDone | Failed | MachineBusy
 Message = Answer | Results | str
 """Text is a note for the user."""

@@ -26,6 +26,9 @@ class SharedCache(ResultCache):
         keys = keys or [Key(*key) for key in self.contents.records.rows if key[:2] in places]
         return self._excerpt(keys, keys, model)
 
+    def for_problems(self, keys: Collection[Key]) -> Excerpt:
+        return self._excerpt(keys, keys)
+
     def for_search(self, key: Key, relatives: Iterable[Key]) -> Excerpt:
         """With the winners that may be hints: of related problems, and of this one on other devices."""
         elsewhere = (Key(*place, key.problem) for place in self._trials)

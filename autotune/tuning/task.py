@@ -46,6 +46,8 @@ class Task:
     """More trials are expected to gain nothing measurable."""
     is_stored: bool = False
     """The cache has a current winner with a time."""
+    is_taken_over: bool = False
+    """An equal device has done this run's checking and timing of it."""
     doubted: set[Pick] = field(default_factory=set)
     """Those that this run has timed only on a busy machine. Their figures guide it, and are not stored."""
     unsaved: list[Pick] = field(default_factory=list)
@@ -129,6 +131,22 @@ class Task:
                 continue
             if pick := family.pick(self.problem, self.device, trial.config):
                 self.costs[pick] = trial.cost if isinstance(trial.cost, float) and trial.cost > 0 else math.inf
+
+    def take_over(self, records: Iterable[Record]) -> bool:
+        """Adopt the winner and the times that an equal device has just stored. False unless it had an idle machine
+        and a default that works."""
+        families, timings = {family.name: family for family in self.families}, {}
+        for record in records:
+            family = families.get(record.family)
+            pick = family.pick(self.problem, self.device, record.config) if family else None
+            if not (pick and record.time_ms and self.costs.get(pick, math.inf) < math.inf):
+                return False
+            timings[pick] = Timing(record.time_ms / 1e3, record.spread)
+        if not timings or self.costs.get(self.default, math.inf) == math.inf:
+            return False
+        self.timings, self.verified, self.is_taken_over = timings, {*timings, self.default}, True
+        self.set_winner(next(iter(timings)))
+        return True
 
     def finalists(self, among: Sequence[Pick]) -> list[Pick]:
         """The winner, then the best of each way of sharing the work, since that is what a model changes most."""

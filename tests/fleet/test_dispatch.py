@@ -11,10 +11,21 @@ from autotune.backends.cpu.device import CpuDevice
 from autotune.backends.machine import Machine
 from autotune.backends.opencl.device import OpenclDevice
 from autotune.cache import Key
-from autotune.fleet.dispatch import DEATHS, Dispatcher, Goal, ProblemSearch, Stage, WorkerState, kind_of
+from autotune.fleet import parts
+from autotune.fleet.dispatch import DEATHS, Dispatcher
 from autotune.fleet.machine_lock import MachineBusyError, machine_lock
 from autotune.fleet.members import Member
-from autotune.fleet.orders import BaselineDone, Failed, MachineBusy, RefineDone, SearchDone, SearchOrder, SearchState
+from autotune.fleet.orders import (
+    BaselineDone,
+    Failed,
+    LayersDone,
+    MachineBusy,
+    RefineDone,
+    SearchDone,
+    SearchOrder,
+    SearchState,
+)
+from autotune.fleet.work import Goal, Part, ProblemSearch, Stage, WorkerState, kind_of
 from autotune.graph.sites import Fusions
 from autotune.tuning.stages.forms import Form
 
@@ -29,14 +40,26 @@ def member(name, machine=DESK, on=None, host=None):
     return Member(name, machine, on or name, host or on or name, "")
 
 
+def problems_of(goal, machine):
+    return [
+        (SearchOrder(Key(d.key, d.core_set, f"p{n}"), d.backend, None, 0), 1, SearchState(1e-4 * (1 + n % 5), 1, 0.1))
+        for d in machine.devices.values()
+        for n in MODELS[goal.name]
+    ]
+
+
 class Run:
     """`fate` may replace the answer to an order. "dies" loses the worker."""
 
-    def __init__(self, members, budget=200, fate=lambda worker, work: None, decay=0.9):
+    def __init__(self, members, budget=200, fate=lambda worker, work: None, decay=0.9, fusions=()):
         self.notes, self.orders, self.now, self.decay = [], [], 1.0, decay
+        self.delegated = {}
         self.dispatcher = dispatcher = Dispatcher(budget, self.notes.append)
         kinds = dict.fromkeys(kind_of(m.machine) for m in members)
         self.goals = dispatcher.goals = [Goal(name, kind) for kind in kinds for name in MODELS]
+        for goal in self.goals if fusions else ():
+            dispatcher.pose(goal, problems_of(goal, DESK), {"cpu": 1})
+            goal.unraced, goal.usual = list(fusions), Fusions()
         for one in members:
             dispatcher.join(WorkerState(one.name, one), self.now)
         running = {}
@@ -44,9 +67,13 @@ class Run:
             assert self.now < budget + 100, "it does not end"
             for worker, seconds in dispatcher.assign(self.now):
                 assert not any(other.member.disturbs(worker.member) or other.work is worker.work for other in running)
-                assert not any(other.work in getattr(worker.work, "searches", ()) for other in running)
+                if not (isinstance(worker.work, Goal) and worker.work.stage is Stage.BASELINE):
+                    assert not any(other.work in getattr(worker.work, "searches", ()) for other in running)
+                assert not any(worker.work in o.work.searches for o in running if isinstance(o.work, Part))
                 self.orders.append((worker, worker.work))
-                running[worker] = self.now + (seconds if isinstance(worker.work, ProblemSearch) else 3)
+                if isinstance(goal := worker.work, Goal):
+                    self.delegated[goal.name, goal.stage] = parts.delegated(goal)
+                running[worker] = self.now + {ProblemSearch: seconds, Part: 1, Goal: 3}[type(worker.work)]
             if not running:
                 self.now += 1
                 continue
@@ -59,19 +86,16 @@ class Run:
     def _answer(self, worker, work):
         if isinstance(work, ProblemSearch):
             return SearchDone(replace(work.state, gain=self.decay * work.state.gain), **DONE)
+        if isinstance(work, Part) and work.searches:
+            return LayersDone({search.order.key: search.state for search in work.searches}, 0.1, (), **DONE)
         if work.stage is Stage.REFINE:
             return RefineDone(None, **DONE)
-        devices = worker.member.machine.devices
-        problems = [
-            (
-                SearchOrder(Key(d.key, d.core_set, f"p{n}"), d.backend, None, 0),
-                1,
-                SearchState(1e-4 * (1 + n % 5), 1, 0.1),
-            )
-            for d in devices.values()
-            for n in MODELS[work.name]
-        ]
-        return BaselineDone(Form(Fusions(), ""), problems, dict.fromkeys(devices, 0.1), 3, **DONE)
+        goal, fusion = (work.goal, work.fusion) if isinstance(work, Part) else (work, "")
+        form, machine = Form(Fusions((fusion,) * fusion.startswith("gains")), ""), worker.member.machine
+        return BaselineDone(form, problems_of(goal, machine), dict.fromkeys(machine.devices, 0.1), 6, {}, 3, **DONE)
+
+    def parts(self, stage):
+        return [(worker, work) for worker, work in self.orders if isinstance(work, Part) and work.stage is stage]
 
     @property
     def finished(self):
@@ -95,7 +119,8 @@ def test_any_fleet_keeps_to_devices_machines_and_the_budget(seed):
     assert all(run.finished) and run.now <= 200 and run.searches()
     for worker, work in run.orders:
         keys = [device.key for device in worker.member.machine.devices.values()]
-        assert work.order.key.device in keys if isinstance(work, ProblemSearch) else work.kind[0] == "+".join(keys)
+        goal = work.goal if isinstance(work, Part) else work
+        assert work.order.key.device in keys if isinstance(work, ProblemSearch) else goal.kind[0] == "+".join(keys)
 
 
 def test_equal_devices_share_the_work_and_models_share_their_problems():
@@ -104,6 +129,50 @@ def test_equal_devices_share_the_work_and_models_share_their_problems():
     shares = Counter(worker for worker, _ in four.searches())
     assert len(shares) == 4 and min(shares.values()) > 0.7 * max(shares.values())
     assert four.now < alone.now / 2.5
+
+
+def test_spare_workers_share_each_baseline_and_refining():
+    run = Run([member(f"w{n}") for n in range(8)], fusions=["gains", "gains too", "loses"])
+    assert all(run.finished) and run.now <= 200
+    defaults = [search for _, part in run.parts(Stage.BASELINE) for search in part.searches]
+    assert len(defaults) == len(set(defaults)) == 20  # once, also where both models have the problem
+    assert min(len({worker for worker, _ in run.parts(stage)}) for stage in (Stage.BASELINE, Stage.REFINE)) > 2
+    for name in MODELS:
+        first, last = run.delegated[name, Stage.BASELINE], run.delegated[name, Stage.REFINE]
+        assert len(first.timed) == len(last.timed) == 12
+        # The two that gained were timed on different devices, so the second has to meet the first.
+        assert (first.fusions, first.raced) == (Fusions(("gains",)), {"gains", "loses"})
+
+
+@pytest.mark.parametrize(("kind", "declined"), [("gains", ("gains",)), ("loses too", ())])
+def test_a_part_stands_for_the_baseline_unless_two_fusions_gain(kind, declined):
+    run = Run([member(f"w{n}") for n in range(8)], fusions=["loses", kind])
+    assert all(run.finished) and {stage for _, stage in run.delegated} == {Stage.REFINE}
+    assert {goal.baseline.form.fusions for goal in run.goals} == {Fusions(declined)}
+
+
+def test_a_baseline_is_not_shared_while_each_worker_has_a_model():
+    run = Run([member("x"), member("y")], fusions=["gains"])
+    assert all(run.finished) and not run.parts(Stage.BASELINE) and not run.delegated["a", Stage.BASELINE].timed
+
+
+@pytest.mark.parametrize("answer", [Failed("too little memory"), Failed("unplugged", device_down=True), "dies"])
+@pytest.mark.parametrize("stage", [Stage.BASELINE, Stage.REFINE])
+def test_what_a_part_has_not_done_is_not_taken_over(answer, stage):
+    lost = []
+
+    def fate(worker, work):
+        if isinstance(work, Part) and work.stage is stage and work.goal.name == "a" and not lost:
+            lost.extend(search.order.key for search in work.searches)
+            return answer
+        return None
+
+    run = Run([member(f"w{n}") for n in range(8)], fate=fate, fusions=["gains", "loses"])
+    assert all(run.finished) and lost
+    if stage is Stage.REFINE:
+        is_retried = getattr(answer, "device_down", False)
+        own = [key for key in lost if int(key.problem[1:]) not in MODELS["b"]]
+        assert own and all((key in run.delegated["a", stage].timed) == is_retried for key in own)
 
 
 def test_workers_on_one_machine_take_turns_and_boards_on_one_host_do_not():

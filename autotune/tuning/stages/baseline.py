@@ -202,6 +202,8 @@ def measure_first_kernels(context: Context, tasks: Sequence[Task], save: Callabl
         stored, pinned = list(knowledge.stored(task.problem, task.device)), knowledge.pinned(task.problem, task.device)
         task.pin = pinned.pick if pinned else None
         task.is_stored = any(known.origin == "exact" and known.time_ms for known in stored[:1])
+        if task.key in context.delegated.timed and task.take_over(knowledge.contents.records.get(task.key, ())):
+            continue
         fresh = retimed if task.backend == CPU else 1
         wanted = 0 if pinned else RETIMED if stored and stored[0].origin == "stale" else fresh
         picks = [known.pick for known in stored[:wanted]]

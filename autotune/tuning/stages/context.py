@@ -1,13 +1,14 @@
 """What every stage is given. A stage reaches devices, the time and the cache through this alone."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
 
 from autotune.backends.machine import Machine
 from autotune.cache import Key, Trial
 from autotune.cache.records import LossKey
 from autotune.families import default_pick
+from autotune.graph.sites import Fusions
 from autotune.selection.lookup import Knowledge
 from autotune.tuning.jobs import shares_of_defaults
 from autotune.tuning.measure.measurer import Measurer
@@ -16,6 +17,18 @@ from autotune.tuning.report import Progress
 from autotune.tuning.results import Results
 from autotune.tuning.settings import Settings
 from autotune.tuning.task import Start, Task
+
+
+@dataclass(frozen=True)
+class Delegated:
+    """What the equal devices of a fleet have just done for this model, which a stage does not do again."""
+
+    timed: Collection[Key] = ()
+    """The problems whose records they have verified and timed."""
+    raced: Collection[str] = ()
+    """The kinds of fusion that they have decided."""
+    fusions: Fusions | None = None
+    """The result, if it is not the usual one."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +48,7 @@ class Context:
     real_samples: int = 0
     """How many the user gave."""
     start: Start = default_pick
+    delegated: Delegated = field(default_factory=Delegated)
 
     def checkpoint(self, stage: str, tasks: Sequence[Task], *, everything: bool = False) -> None:
         """Save the tasks that have new trials, and say how far the tune has come."""

@@ -34,6 +34,8 @@ def best_form(context: Context, model: Model, untuned: Planned, defaults: Callab
     """The set of cores, and then each kind of fusion that there is time for."""
     whole, clock = context.whole, context.measurer.clock
     best, spent, seconds = untuned, clock.elapsed, SHARE * clock.allowed
+    if context.delegated.fusions:
+        best = defaults(Form(context.delegated.fusions, untuned.machine.cpu.core_set))
     for cores in context.machine.core_sets()[1:]:
         if clock.left > spent:
             field = whole.enter([best, defaults(Form(best.decisions.fusions, cores.cpu.core_set))], keep=True)
@@ -49,7 +51,7 @@ def best_form(context: Context, model: Model, untuned: Planned, defaults: Callab
     def with_fusions(fusions: Fusions) -> Planned:
         return defaults(Form(fusions, best.machine.cpu.core_set))
 
-    for kind in OPTIONAL:
+    for kind in (kind for kind in OPTIONAL if kind not in context.delegated.raced):
         is_offered = any(kind_of(site.id) == kind for site in best.network.fusions)
         # A device with its own memory would have to run the bands, or write planes, too.
         if is_offered and not (kind in (*IN_BANDS, ENDS) and has_own_memory(best.machine)) and has_time_for(()):

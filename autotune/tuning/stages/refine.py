@@ -49,7 +49,7 @@ def refine(context: Context, baseline: Baseline) -> Refined:
     context.checkpoint(STAGE, baseline.all_tasks)
     # What the search has left over is worth more in the model.
     kept = max(reserve.deciding + reserve.swapping, (measurer.clock.left - reserve.settling) * bool(reserve.swapping))
-    _settle_layers(measurer, baseline.all_tasks, baseline.link, kept)
+    settle_layers(measurer, baseline.all_tasks, baseline.link, kept)
     context.checkpoint("timing the whole model", baseline.all_tasks, everything=True)
     for worker in measurer.workers[1:]:
         worker.stop()
@@ -61,9 +61,9 @@ def refine(context: Context, baseline: Baseline) -> Refined:
     return _decide(context, baseline, tuned)
 
 
-def _settle_layers(measurer: Measurer, tasks: Sequence[Task], link: TransferCosts | None, reserve: float) -> None:
-    """Time each task's finalists with the default, the largest tasks first."""
-    for task in sorted((task for task in tasks if task.winner), key=lambda task: -task.total_seconds):
+def settle_layers(measurer: Measurer, tasks: Sequence[Task], link: TransferCosts | None, reserve: float) -> None:
+    """Time each task's finalists with the default, the largest tasks first. One that was taken over has had that."""
+    for task in sorted((t for t in tasks if t.winner and not t.is_taken_over), key=lambda task: -task.total_seconds):
         if measurer.clock.left - reserve > playoff_seconds(task, link):
             built = [pick for pick, cost in task.costs.items() if cost < math.inf and pick in task.verified]
             picks = task.finalists(built) + [task.default] * (task.default in built)
