@@ -83,6 +83,7 @@ sub 4x1x17 1x3x17
 add 1x64x8x8 post=relu
 pad 1x5x4x6 before=0,0,1,2 after=0,0,3,0 value=1.5 post=relu
 pad 2x17x4x3 before=0,3,1,0 after=1,16,0,2 mode=reflect
+pad 2x3x21 before=0,1,0 after=0,0,20 value=-2 post=add:t
 pad 3x33 before=1,2 after=0,5 mode=edge
 pad 1x3x5x5 before=0,0,2,2 after=0,0,2,2 mode=wrap layout=nchw
 interleave 1x1x2x3
