@@ -125,6 +125,9 @@ def _job(text: str) -> Job:
     budget = None if job.finished_budget is None else _amount(job.finished_budget)
     history = [[_amount(at), int(n), {k: _amount(v) for k, v in shares.items()}] for at, n, shares in job.history]
     job = replace(job, interval_ms=_amount(job.interval_ms), history=history)
+    shown = job.report.get("tolerance"), job.report.get("useful_budget"), *job.report.get("latency_ms", {}).values()
+    for amount in (amount for amount in shown if amount is not None):
+        _amount(amount)
     return replace(job, spent_seconds=_amount(job.spent_seconds), finished_budget=budget, report=dict(job.report))
 
 
@@ -153,6 +156,8 @@ class Codec:
 
 
 def _model_key(model: str, machine: str, threads: str, placement: str) -> ModelKey:
+    if str(int(threads)) != threads:  # or the entry would not be found by its key
+        raise ValueError(threads)
     return ModelKey(model, machine, int(threads), placement)
 
 

@@ -4,11 +4,14 @@ import random
 import re
 from pathlib import Path
 
+import pytest
+
 from autotune.cache.text import from_text, to_text
 from autotune.errors import InputError
 from autotune.graph.lowering import lower
 from autotune.graph.outline import from_outline
 from autotune.graph.rewrites import fuse, simplify
+from autotune.reports.cache import describe_cache
 
 TEXT = (Path(__file__).parents[1] / "release" / "files" / "early-text.tsv").read_text()
 ODD_WORDS = ("", "0", "1", "2", "-1", "0.5", "4000000000", "1e999", "NaN", "null", "true", "[]", "{}", '""', "x", "٣")
@@ -28,6 +31,7 @@ def is_read(text):
     try:
         contents = from_text(text, "the text")
         assert from_text(to_text(contents), "its copy").rows == contents.rows
+        describe_cache(Path("cache"), contents)
         for lines in contents.graphs.values():
             lower(fuse(simplify(from_outline(lines))))
     except InputError as error:
@@ -39,6 +43,11 @@ def is_read(text):
 def test_a_mutated_text_form_gives_contents_or_one_line():
     chance = random.Random(0)
     assert 50 < sum(is_read(mutated(TEXT, chance)) for _ in range(300)) < 250
+
+
+@pytest.mark.parametrize(("part", "odd"), [(r"\t1\tauto\t", r"\t01\tauto\t"), (r'"tuned":[\d.e-]+', '"tuned":[1]')])
+def test_what_a_report_would_stumble_on_is_refused(part, odd):
+    assert not is_read(re.sub(part, odd, TEXT))
 
 
 def test_an_output_needs_a_name():

@@ -160,8 +160,10 @@ def test_layers_out_of_order_are_sorted(tmp_path):
         proto_text("ReLU r 1 1 x y\n" * 100_001),
         proto_text("Convolution c 1 1 x y 1 4 999999999 3 3 1 1 0 0 0 -1"),
         proto_text("LSTMONNX l 1 1 x y 0 99999999 2"),
+        param_text("Input x 0 1 x 0=10\nRMSNorm n 1 1 x y 0=268435456"),
+        proto_text("Deconvolution d 1 1 x y 2 2 6 3 3 3000000 2 0 0 1 0 1 1"),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_limits_are_told_before_anything_large_is_made(tmp_path, text):
     (tmp_path / "model.txt").write_text(text)

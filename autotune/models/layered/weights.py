@@ -15,6 +15,7 @@ from autotune.ops import Array, Shape, format_shape
 
 MAX_MADE_UP = 2**28
 """The most values that a reader may allocate on the word of a text alone: 1 GiB."""
+_LONGEST_VECTOR = 2**24
 
 _ACTIVE_SHIFT = 1.2
 """The mean ahead of an activation, in deviations. At 0, each ReLU magnifies the relative rounding error 1.21 times,
@@ -94,6 +95,8 @@ class Weights:
         if self._stored:
             return self._stored(self._layer, name).reshape(shape)
         self.made_up += count
+        if count > _LONGEST_VECTOR and max(shape) == count:
+            raise self._layer.malformed(f"its {name} would be past the limit of 2^24 values in a row")
         if self.made_up > MAX_MADE_UP:
             raise InputError(
                 f"at layer {quoted(self._layer.name)} the model is past the limit of 2^28 random weights; "

@@ -35,7 +35,7 @@ def convolve(
 def deconvolve(build: LayerBuilder, x: Value, weights: Array, bias: Array | None, **geometry: Any) -> Value:
     """`conv_transpose`, whose filters grow with the stride and the dilation."""
     reach = map(sum, zip(spans(weights.shape[2:], geometry["dilation"]), geometry["stride"], strict=True))
-    build.charge(math.prod((*weights.shape[:2], *reach)))
+    build.charge(4 * math.prod((*weights.shape[:2], *reach)))  # they are copied several times
     return conv_transpose(build, x, weights, bias, **geometry)
 
 
