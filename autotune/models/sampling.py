@@ -32,11 +32,17 @@ def part(build: Builder, x: Value, place: int) -> Value:
     return build.reshape(build.take(x, len(others), range(place, place + 1)), others)
 
 
-def weighted_pixels(build: Builder, x: Value, images: Value, taps: Sequence[Sequence[Tap]]) -> Iterator[Value]:
-    """For each choice of a tap from every axis. The channels come last, and `images` broadcasts with the taps."""
+def as_pixels(build: Builder, x: Value) -> Value:
+    """A row of channels for each pixel of each image."""
     batch, channels, *sizes = build.shape(x)
-    count = batch * math.prod(sizes)
-    pixels = build.reshape(build.transpose(x, (0, *range(2, 2 + len(sizes)), 1)), (count, channels))
+    return build.reshape(build.transpose(x, (0, *range(2, 2 + len(sizes)), 1)), (batch * math.prod(sizes), channels))
+
+
+def weighted_pixels(
+    build: Builder, pixels: Value, sizes: Sequence[int], images: Value, taps: Sequence[Sequence[Tap]]
+) -> Iterator[Value]:
+    """For each choice of a tap from every axis. The channels come last, and `images` broadcasts with the taps."""
+    count = build.shape(pixels)[0]
     is_small = are_fixed(count) and count <= formulas.EXACT_IN_FP32
     with build.computing_in(build.arithmetic if is_small else INT64):
         first = build.add("mul", images, number(math.prod(sizes)))
@@ -94,4 +100,6 @@ def sampled(
             )
         taps.append(own)
     images = formulas.positions_along(build, batch, len(sizes))
-    return channels_second(build, reduce(partial(build.add, "add"), weighted_pixels(build, x, images, taps)))
+    return channels_second(
+        build, reduce(partial(build.add, "add"), weighted_pixels(build, as_pixels(build, x), sizes, images, taps))
+    )

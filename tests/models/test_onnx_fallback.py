@@ -166,3 +166,11 @@ def test_onnxruntime_is_not_imported_unless_it_is_needed(tmp_path):
     read_checked(model, tmp_path)
     code = "import sys, autotune.models as m; m.read_model(sys.argv[1]); sys.exit('onnxruntime' in sys.modules)"
     subprocess.run([sys.executable, "-c", code, tmp_path / "model.onnx"], check=True)
+
+
+@pytest.mark.parametrize(("op", "width"), [("AveragePool", 7), ("Conv", 8)])
+def test_same_padding_that_engines_place_differently_is_left_to_onnxruntime(op, width, tmp_path):
+    window, operands = 'kernel_shape=[1,1], strides=[1,4], auto_pad="SAME_UPPER"', "x, w" if op == "Conv" else "x"
+    for size, falls_back in ((width - 1, False), (width, True)):
+        model = model_of(f"(float[1,1,1,{size}] x) => (y) {{ y = {op}<{window}>({operands}) }}", w=(1, 1, 1, 1))
+        assert any("SAME padding" in note for note in read_model(saved(model, tmp_path)).notes) == falls_back

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from models.onnx_models import model_of, relative_error, run_onnxruntime, saved
+from models.onnx_models import model_of, read_checked, relative_error, run_onnxruntime, saved
 
 import autotune
 from autotune.backends.backend import unit_source
@@ -141,3 +141,8 @@ def test_a_sum_of_two_products_settles_beside_one(move, tmp_path):
         a = Conv(x, w)  m = {move}  t = Transpose<perm=[0,1,3,2]>(x)  b = Conv(t, w)  y = Add(m, b)
     }}"""
     assert sum("post=add:t" in layer for layer in layers(text, tmp_path, w=(4, 4, 1, 1), same=[1, 4, 6, 1])) == 1
+
+
+def test_the_mean_of_nothing_is_zero_as_in_onnxruntime(tmp_path):
+    text = "(float[2,3] x) => (y) { e = Slice(x, one, one, one)  y = ReduceMean<axes=[1]>(e) }"
+    read_checked(model_of(text, one=[1]), tmp_path)

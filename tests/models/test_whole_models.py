@@ -93,9 +93,9 @@ def test_grid_sample(mode, padding, aligned, tmp_path):
     assert_reference(model, tmp_path, x=noise(2, 3, 4, 5), g=2 * noise(2, 6, 7, 2))
 
 
-def regions(options, boxes):
+def regions(options, boxes, rows=2):
     text = f"""(float[2,5,9,8] x, float[{boxes},4] r, int64[{boxes}] i) => (y) {{
-        y = RoiAlign<output_height=2, output_width=3, spatial_scale=0.5, {options}>(x, r, i) }}"""
+        y = RoiAlign<output_height={rows}, output_width=3, spatial_scale=0.5, {options}>(x, r, i) }}"""
     return model_of(text)
 
 
@@ -106,7 +106,7 @@ def some_regions(count):
 
 @pytest.mark.parametrize("options", ['mode="avg"', 'mode="max", coordinate_transformation_mode="output_half_pixel"'])
 def test_roi_align(options, tmp_path):
-    assert_reference(regions(f"sampling_ratio=2, {options}", 6), tmp_path, **some_regions(6))
+    assert_reference(regions(f"sampling_ratio=2, {options}", 6, rows=9), tmp_path, **some_regions(6))
 
 
 @pytest.mark.slow

@@ -24,7 +24,8 @@ def _reduce(build: Builder, call: OnnxCall) -> Value:
     axes = [build.axis(axis, len(shape)) for axis in stated]
     if is_whole(call.type_of(0)) and call.op in ("ReduceL2", "ReduceLogSum", "ReduceLogSumExp"):
         raise UnsupportedError("of integers")
-    y = formulas.reduction(build, call.op.removeprefix("Reduce"), call[0], axes)
+    is_of_nothing = call.op == "ReduceMean" and any(shape[axis] == 0 for axis in axes)  # which onnxruntime takes for 0
+    y = formulas.reduction(build, "Sum" if is_of_nothing else call.op.removeprefix("Reduce"), call[0], axes)
     return y if call.get("keepdims", 1) or not axes else formulas.squeeze(build, y, axes)
 
 

@@ -8,8 +8,20 @@ from autotune.models import formulas
 from autotune.models.builder import Builder, Value
 from autotune.models.converters import UnsupportedError
 from autotune.models.onnx.call import OnnxCall, converts
-from autotune.models.sampling import Tap, channels_second, inside, number, part, sampled, taps_at, weighted_pixels
+from autotune.models.sampling import (
+    Tap,
+    as_pixels,
+    channels_second,
+    inside,
+    number,
+    part,
+    sampled,
+    taps_at,
+    weighted_pixels,
+)
 from autotune.ops.dtypes import FP32, INT64
+
+_MOST_PARTS = 7
 
 
 @converts("GridSample")
@@ -29,6 +41,15 @@ def _grid_sample(build: Builder, call: OnnxCall) -> Value:
             formulas.affine(build, build.add("mul", at, number(size - is_aligned)), 0.5, 0 if is_aligned else -0.5)
         )
     return sampled(build, call[0], ats, mode, padding, is_aligned=is_aligned)
+
+
+def _by_pixel(build: Builder, at: Value, counts: Value, axis: int, size: int) -> Tap:
+    """n samples that are at most a pixel apart touch n + 1 pixels, and not 2n. Each is read once, with its weight."""
+    first = build.add("floor", build.take(at, 3 + axis, range(1)))
+    pixels = build.add("add", first, formulas.positions_along(build, build.shape(at)[3 + axis] + 1, 1 - axis))
+    at, counts = (formulas.exchanged(build, x) for x in (at, counts))
+    nearness = build.add("relu", formulas.affine(build, build.add("abs", build.add("sub", at, pixels)), -1, 1))
+    return inside(build, pixels, size), build.reduce(build.add("keep_if", nearness, counts), "sum", [4 - axis])
 
 
 def _samples(build: Builder, call: OnnxCall, axis: int) -> tuple[list[Tap], Value]:
@@ -57,21 +78,31 @@ def _samples(build: Builder, call: OnnxCall, axis: int) -> tuple[list[Tap], Valu
     if call.get("mode") == "max":  # a spare sample repeats the first, since a 0 might win
         first = build.add("less", numbers, count)
         at, counts = (build.where(first, x, build.take(x, 3 + axis, range(1))) for x in (at, counts))
+    elif call.get("sampling_ratio", 0) <= 0:
+        return [_by_pixel(build, inside(build, at, size), counts, axis, size)], count
     taps = taps_at(build, inside(build, at, size), "linear")
     return [(inside(build, place, size), build.add("keep_if", weight, counts)) for place, weight in taps], count
 
 
 @converts("RoiAlign")
 def _roi_align(build: Builder, call: OnnxCall) -> Value:
+    """A few rows of bins at a time, so that what is gathered for them is still in a cache when it is summed."""
     (batch, channels, _, _), (boxes, _) = build.shape(call[0]), build.shape(call[1])
-    taps, counts = zip(*(_samples(build, call, axis) for axis in (0, 1)), strict=True)
+    (down, across), counts = zip(*(_samples(build, call, axis) for axis in (0, 1)), strict=True)
     with build.computing_in(INT64):  # which checks them
         images = build.gather(build.positions(batch), build.reshape(call[2], (boxes, 1, 1, 1, 1)), from_end=False)
-    pixels = weighted_pixels(build, call[0], build.cast(images, FP32), taps)
-    if call.get("mode") == "max":
-        y = build.reduce(reduce(partial(build.add, "max"), pixels), "max", [3, 4])
-    else:
-        count = build.add("max", build.add("mul", *counts), 1)
-        y = build.reduce(reduce(partial(build.add, "add"), pixels), "sum", [3, 4])
-        y = build.add("div", y, build.reshape(count, (*build.shape(count), 1)))
-    return channels_second(build, build.reshape(y, (*build.shape(y)[:3], channels)))
+    table, images, parts = as_pixels(build, call[0]), build.cast(images, FP32), []
+    rows, (join, kind) = (
+        range(call.get("output_height", 1)),
+        ("max", "max") if call.get("mode") == "max" else ("add", "sum"),
+    )
+    for first in rows[:: (step := -(-len(rows) // _MOST_PARTS))]:
+        band = rows[first : first + step]
+        own = [(build.take(place, 1, band), build.take(weight, 1, band)) for place, weight in down]
+        pixels = weighted_pixels(build, table, build.shape(call[0])[2:], images, (own, across))
+        y = build.reduce(reduce(partial(build.add, join), pixels), kind, [3, 4])
+        if kind == "sum":
+            count = build.add("max", build.add("mul", *counts), 1)
+            y = build.add("div", y, build.reshape(count, (*build.shape(count), 1)))
+        parts.append(build.reshape(y, (*build.shape(y)[:3], channels)))
+    return channels_second(build, build.concat(parts, 1))

@@ -12,6 +12,7 @@ from autotune.models.onnx.call import OnnxCall, converts
 from autotune.models.onnx.converters.volumes import in_three_dimensions
 from autotune.models.windows import conv_transpose, halved, same_totals, spans
 from autotune.ops import Array
+from autotune.ops.dims import are_fixed
 from autotune.ops.dtypes import FP32
 from autotune.ops.operators.quantisation import centred
 
@@ -47,7 +48,10 @@ def geometry(call: OnnxCall, image: Sequence[int], kernel: Sequence[int]) -> dic
     stride, dilation = _pair(call.get("strides"), 1), _pair(call.get("dilations"), 1)
     before, after = _stated_pads(call)
     if _is_same(call):
-        totals = same_totals(image, spans(kernel, dilation), stride)
+        totals = same_totals(image, reach := spans(kernel, dilation), stride)
+        unread = (-x if are_fixed(x) else step - span for x, span, step in zip(totals, reach, stride, strict=True))
+        if max(unread) > (1 if call.op.endswith("Pool") else 2):  # onnxruntime then moves the windows, or refuses
+            raise UnsupportedError("with SAME padding and a stride that leaves the end unread")
         before, after = halved(totals, odd_after=call.get("auto_pad") == "SAME_UPPER")
     return {"stride": stride, "dilation": dilation, "padding": (*before, *after)}
 
