@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 from autotune.backends.cpu.compiler import require_compiler
@@ -245,6 +246,7 @@ def tune_request(request: Request, progress: Progress, clock: Clock) -> Report:
                 graph, samples, settings.tolerance, only_first=is_checked_natively(machine, settings)
             )
             rounding = rounding_error(graph, checks)
+            import_module("autotune.tuning.stages.pipeline")  # while the compiler runs
         check_references(graph, checks)
         del graph  # its weights have been folded into others
         report = _run_stages(request, model, machine, checks, rounding, cache, status, notes, clock)

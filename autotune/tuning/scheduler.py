@@ -22,10 +22,11 @@ NEGLIGIBLE = 1e-4  # of the model's time, for a budget of two minutes
 LEAST_GAIN = 3e-3  # of a problem's own time: less than can be measured
 RELATIVES = 2
 RUNS = 15  # of a layer, to verify and race one candidate
-LAUNCH_SECONDS = 0.006  # what a trial takes besides those runs and its kernel
-FEWEST_LAUNCHES, MOST_LAUNCHES = 2, 6  # for each task in a sweep
+LAUNCH_SECONDS = 0.004  # what a trial takes besides those runs and its kernel
+FEWEST_LAUNCHES, MOST_LAUNCHES = 2, 9  # for each task in a sweep
+READYING = 1.25  # a sweep takes this much longer than its trials, since it also readies the tasks
 SWEEP_TASKS = 8  # between two saves
-FIRST_SWEEP, LAST_SWEEP = 0.45, 0.15  # the most that each may take of the search's time
+FIRST_SWEEP, LAST_SWEEP = 0.55, 0.15  # the most that each may take of the search's time
 TURNS_SHARE = 0.25  # of the time: if a kernel for each task that has had none costs less, those go first
 
 
@@ -93,9 +94,7 @@ class Scheduler:
     def _sweep(self, tasks: Sequence[Task], time_left: Callable[[], float], after_round: Callable[[], None]) -> None:
         """Launches for each task's leading kernel, the largest task first, and so few that all tasks may get some."""
         waiting, clock = sorted(tasks, key=lambda task: task.total_seconds), self._measurer.clock
-        each = time_left() / (
-            1.5 * sum(map(_launch_seconds, tasks)) or 1
-        )  # a third of the time goes to readying the tasks
+        each = time_left() / (READYING * sum(map(_launch_seconds, tasks)) or 1)
         count = int(min(max(each, FEWEST_LAUNCHES), MOST_LAUNCHES))
         while waiting and (left := time_left()) > 0:
             chosen: dict[FamilySearch, list[Pick]] = {}

@@ -28,7 +28,7 @@ PROBES = 3
 WAITS_PER_SAMPLE = 10
 """A sample lasts so many waits for the device, so a wait that is a third off moves the result by 3%."""
 COLDEST = 1 << 24  # floats: past any cache
-KEPT_PACKINGS = 10
+KEPT_PACKINGS = 5
 
 
 def _least_offset(view: View) -> int:

@@ -196,7 +196,7 @@ def measure_first_kernels(context: Context, tasks: Sequence[Task], save: Callabl
     """The stored winner and the default of each task: on the CPU its best `retimed` records, and anywhere the best few
     where they are stale. Returns how many kernels that was."""
     measurer, knowledge, entries = context.measurer, context.knowledge, list[tuple[Task, Pick]]()
-    for task in tasks:
+    for task in sorted(tasks, key=lambda task: task.count > 0):  # so the worker still holds those that are searched
         task.invited, task.start = context.settings.spaces.keys(), context.start
         task.resume(context.trials(task.key))
         stored, pinned = list(knowledge.stored(task.problem, task.device)), knowledge.pinned(task.problem, task.device)

@@ -16,7 +16,7 @@ from autotune.tuning.stages.variants import default_plan
 from autotune.tuning.task import Task, Tasks
 
 PLAYOFF_ROUNDS = 7
-SWAPS_SHARE = 0.12  # of the budget
+SWAPS_SHARE = 0.09  # of the budget
 PACED_RUNS = 250  # for each backend: a few fields of plans, and enough rounds to tell 5% on a waking machine
 
 
@@ -69,15 +69,14 @@ def reserving(
         timing = min(max(0.03 * allowed, count * slowest), 0.1 + 2500 * slowest)
         deciding = sum(building.values()) + 2 * len(tasks) * binding + timing + 2 * samples * slowest
         deciding += min(PACED_RUNS * len(tasks) * interval, 0.4 * allowed)
-        swapping = 0.0
+        swapping, settling = 0.0, sum(playoff_seconds(task, costs) for own in measured.values() for task in own)
         if CPU in tasks and has_neighbours(base.network):
             # A step's four plans share most of their packed weights, and have one round more to be sized by.
             step = binding + 4 * (FEWEST_PROFILES + 1) * runs[CPU]
-            swapping = 2 * building[CPU] + min(STEPS * 1.5 * step, max(SWAPS_SHARE * allowed, step))
-            swapping *= swapping < 0.35 * (left - deciding)
-            deciding -= binding * bool(swapping)  # the tuned plan is bound by then
-        playoffs = sum(playoff_seconds(task, costs) for own in measured.values() for task in own)
-        settling = min(playoffs, (0.03 if swapping and len(tasks) == 1 else 0.1) * allowed)
+            swapping = building[CPU] + min(STEPS * 1.5 * step, max(SWAPS_SHARE * allowed, step))
+            swapping *= swapping < 0.3 * (left - deciding)
+            deciding -= (building[CPU] + binding) * bool(swapping)  # the tuned plan is bound by then
+        settling = min(settling, (0.03 if swapping and len(tasks) == 1 else 0.1) * allowed)
         return Reserve(settling, swapping, deciding, shipping)
 
     return reserve
@@ -90,8 +89,8 @@ def _to_ship(base: Planned, backend: str) -> float:
 
 
 def _unbuilt(base: Planned, backend: str, tasks: int) -> int:
-    """Layers of one problem need a kernel each where their strides differ. Loading what another worker's driver
-    has built costs about an eighth of building them."""
+    """Layers of one problem need a kernel each where their strides differ; on the CPU, only the half or so that do not
+    keep their default. Loading what another worker's driver has built costs about an eighth of building them."""
     plan = default_plan(base.network, base.decisions.fusions, base.machine, backend).plan()
     loading = tasks // 8 if backend_named(backend).builds_on_device else 0
-    return max(len(set(plan.kernels)) - len(base.network.distinct), 0) + loading
+    return max(len(set(plan.kernels)) - len(base.network.distinct), 0) // (2 if backend == CPU else 1) + loading
