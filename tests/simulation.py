@@ -17,9 +17,12 @@ import numpy as np
 from autotune.backends.cpu.device import CpuDevice
 from autotune.backends.machine import Machine
 from autotune.backends.opencl.device import OpenclDevice
-from autotune.cache import TransferCosts
+from autotune.cache import Store, TransferCosts
 from autotune.families import default_pick
+from autotune.planning.model import Model
+from autotune.planning.planner import decide
 from autotune.runtime.sources import Sources
+from autotune.selection.lookup import Knowledge
 from autotune.tuning.api import Request, tune_request
 from autotune.tuning.budget import Clock
 from autotune.tuning.measure.executor import Executor
@@ -177,7 +180,16 @@ def simulated_tune(subject, cache, budget, machine=DESK, *, seconds=scattered, o
         yield measurer, SimulatedModel(measurer, samples, interval_ms / 1e3, seconds, overhead)
 
     progress, only_retime = settings.pop("progress", Progress()), settings.pop("only_retime", False)
+    start = settings.pop("start", default_pick)
     settings = checked_settings(budget, shipped=False, **settings)
-    request = Request(subject, settings, Sources.of(cache), only_retime=only_retime, measuring=measuring)
+    request = Request(subject, settings, Sources.of(cache), only_retime=only_retime, measuring=measuring, start=start)
     with patch("autotune.tuning.api.reach_machine", return_value=machine):
         return tune_request(request, progress, Clock(None, time))
+
+
+def served(graph, cache, machine=DESK, side="auto"):
+    return decide(Model(graph), machine, side, Knowledge(Store(cache).read(), shipped=False))
+
+
+def layers_of(planned):
+    return list(zip((layer.problem for layer in planned.network.layers), planned.decisions.picks, strict=True))

@@ -120,8 +120,12 @@ class Task:
             self.doubted.discard(pick)
 
     def set_winner(self, pick: Pick) -> None:
-        """One of the last playoff."""
-        self.winner, self.seconds = pick, self.timings[pick].seconds
+        """One of the last playoff, or else one that has met the winner in a race."""
+        if pick in self.timings:
+            self.seconds = self.timings[pick].seconds
+        elif self.winner:
+            self.seconds *= self.costs[pick] / self.costs[self.winner]
+        self.winner = pick
 
     def resume(self, trials: Iterable[Trial]) -> None:
         """Take up earlier runs' trials, but for those of other source or another compiler."""

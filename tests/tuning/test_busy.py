@@ -68,16 +68,19 @@ def test_a_system_with_no_accounts_is_never_busy(tmp_path, monkeypatch):
 @pytest.fixture
 def machine(monkeypatch):
     """Two threads are twice as fast when it is idle. When it is busy, they are far slower than one."""
-    state = SimpleNamespace(busy=False, timings=0, busy_at=())
+    state = SimpleNamespace(busy=False, timings=0, busy_at=(), was_busy=False)
 
     def seconds(problem, pick, desk):
         state.timings += 1
         state.busy = state.timings in state.busy_at if state.busy_at else state.busy
+        state.was_busy |= state.busy
         return scattered(problem, pick, desk) * (30 * threads_of(pick) ** 3 if state.busy else 1 / threads_of(pick))
 
     def is_busy(others):
+        """Like the real one it looks back, so a race that ends just after the load is disturbed too."""
         others.busy_seconds = 1e6 * (state.busy and not state.busy_at)
-        return state.busy
+        was_busy, state.was_busy = state.was_busy, False
+        return state.busy or was_busy
 
     monkeypatch.setattr(OtherLoad, "is_busy", is_busy)
     state.tune = lambda cache, budget=5, **more: simulated_tune(

@@ -6,7 +6,7 @@ from dataclasses import replace
 import optuna
 import pytest
 from networks import Net, small_network
-from simulation import DESK, GPU, scattered, simulated_tune
+from simulation import DESK, GPU, layers_of, scattered, served, simulated_tune
 
 from autotune.backends.machine import Machine
 from autotune.cache import Store
@@ -14,8 +14,6 @@ from autotune.families import Pick, default_pick, find_family
 from autotune.graph.sites import FUSED, SEPARATE
 from autotune.ops import make_problem
 from autotune.ops.catalogue import parse_problem
-from autotune.planning.model import Model
-from autotune.planning.planner import decide
 from autotune.selection.lookup import Knowledge
 from autotune.tuning.budget import OutOfTimeError
 from autotune.tuning.report import Progress
@@ -32,14 +30,6 @@ def trials_of(cache, device):
 def picks_tried(cache, device, problem):
     trials = Store(cache).trials(device.key, device.core_set)[problem.text]
     return [Pick.of(find_family(f"{device.backend}/{trial.family}"), trial.config) for trial in trials]
-
-
-def served(graph, cache, machine=DESK, side="auto"):
-    return decide(Model(graph), machine, side, Knowledge(Store(cache).read(), shipped=False))
-
-
-def layers_of(planned):
-    return list(zip((layer.problem for layer in planned.network.layers), planned.decisions.picks, strict=True))
 
 
 def test_the_fastest_that_was_tried_is_served_and_reported(cache):

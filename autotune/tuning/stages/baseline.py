@@ -105,7 +105,7 @@ def baseline(context: Context, model: Model, form: Form | None = None) -> Baseli
         stored = {side: [] for side in sides}  # they have proved nothing, and no other form has met them
     choosing = -clock.elapsed_but("compiling")
     base = defaults(form) if form else next((plans[0] for plans in stored.values() if plans), None)
-    base = base or best_form(context, model, untuned, defaults)
+    base = base or best_form(context, model, untuned, defaults, peak)
     measurer.use_cores(base.machine)
     trade = Trade(base)
     if tolerance.accuracy and CPU in backends and not form:

@@ -19,7 +19,8 @@ from autotune.tuning.stages.variants import race_plans
 FORM_ROUNDS = 31
 SITE_ROUNDS = 21
 SHARE = 0.01  # of the budget, for each timing
-STILL_TO_COME = 1.5  # timing the layers, the forms and the last plans, as a multiple of the time so far
+STILL_TO_COME = 1.5  # building and checking the forms, the layers and the last plans, as a multiple of the time so far
+RUNS_TO_COME = 100  # and timing them, in runs of the model at the multiply-add peak
 
 
 @dataclass(frozen=True)
@@ -30,8 +31,10 @@ class Form:
     cores: str
 
 
-def best_form(context: Context, model: Model, untuned: Planned, defaults: Callable[[Form], Planned]) -> Planned:
-    """The set of cores, and then each kind of fusion that there is time for."""
+def best_form(
+    context: Context, model: Model, untuned: Planned, defaults: Callable[[Form], Planned], peak: float
+) -> Planned:
+    """The set of cores, and then each kind of fusion that there is time for. `peak` is one core's."""
     whole, clock = context.whole, context.measurer.clock
     best, spent, seconds = untuned, clock.elapsed, SHARE * clock.allowed
     if context.delegated.fusions:
@@ -42,11 +45,16 @@ def best_form(context: Context, model: Model, untuned: Planned, defaults: Callab
             best = race_plans(whole, field, seconds, FORM_ROUNDS).planned if _all_run(field) else best
             whole.keep([])
     known = {*untuned.network.distinct, *model.layer_by_layer.distinct}  # the next step builds these in any case
+    running = (
+        RUNS_TO_COME
+        * sum(layer.problem.flops for layer in untuned.network.layers)
+        / (peak * untuned.machine.cpu.threads)
+    )
 
     def has_time_for(problems: Iterable[Problem]) -> bool:
         """So far the time has mostly gone to building the untuned plan."""
         unbuilt = len(known - untuned.network.distinct.keys()) + 2 * len(set(problems) - known)
-        return clock.left > spent * (STILL_TO_COME + unbuilt / max(len(untuned.network.distinct), 1))
+        return clock.left > running + spent * (STILL_TO_COME + unbuilt / max(len(untuned.network.distinct), 1))
 
     def with_fusions(fusions: Fusions) -> Planned:
         return defaults(Form(fusions, best.machine.cpu.core_set))

@@ -80,7 +80,7 @@ def _by_site(context: Context, baseline: Baseline) -> list[Planned]:
     planned = swapped(context.whole, plans[0], baseline.tasks, clock, seconds)
     for problem, layers in network.distinct.items():
         pick, *others = {planned.decisions.picks[layer] for layer in layers}
-        if not others and (task := baseline.tasks[CPU].get(problem)) and pick in task.timings:
+        if not others and (task := baseline.tasks[CPU].get(problem)) and pick not in task.doubted:
             task.set_winner(pick)
     return [planned]
 

@@ -1,0 +1,113 @@
+"""Deciding inside the model."""
+
+import itertools
+import zlib
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from networks import Net
+from simulation import DESK, SimulatedModel, layers_of, served, simulated_tune
+
+from autotune.families import Pick, default_pick
+from autotune.graph.sites import Fusions
+from autotune.planning.model import Model
+from autotune.runtime.builder import Builder
+from autotune.tuning.measure.executor import Executor
+from autotune.tuning.measure.target import LocalTarget
+from autotune.tuning.stages.swaps import best_mix
+from autotune.tuning.stages.threads import threads_of
+from autotune.tuning.stages.variants import default_plan
+
+
+def chain(layers, seed=0):
+    net = Net(seed)
+    x = net.input("x", (1, 32, 16, 16))
+    for _ in range(layers):
+        x = net.conv(x, 32)
+    return net.done(x)
+
+
+@pytest.mark.parametrize("layers", [1, 2, 7])
+def test_the_mix_is_the_best_of_all_where_a_layer_depends_on_the_one_before(layers):
+    table = np.random.default_rng(layers).uniform(1, 2, (layers, 2, 2))
+
+    def times(sides):
+        return table[range(layers), [0, *sides[:-1]], sides]
+
+    plans = [times([(even, odd)[at % 2] for at in range(layers)]) for even, odd in np.ndindex(2, 2)]
+    best = min(map(list, itertools.product((0, 1), repeat=layers)), key=lambda sides: times(sides).sum())
+    assert best_mix(np.tile(plans, (5, 1, 1)), doubt=0) == best
+
+
+def test_noise_alone_swaps_few_sites_and_hides_no_plain_gain():
+    samples = np.random.default_rng(0).lognormal(0, 0.05, (15, 4, 200))
+    assert sum(best_mix(samples, doubt=1.5)) < 30
+    samples[:, 2:, 100] *= 0.85
+    assert best_mix(samples, doubt=1.5)[100] == 1
+
+
+def test_a_run_of_layers_goes_to_one_thread_where_each_alone_would_lose(cache, monkeypatch):
+    """One thread is slower alone, and faster from the fifth layer of the model on. Each change of threads is dear."""
+
+    def seconds(problem, pick, _):
+        return 1e-5 * (1.2 if threads_of(pick) == 1 else 1)
+
+    def layers(_, planned):
+        counts = [threads_of(pick) for pick in planned.decisions.picks]
+        own = [1 if count > 1 else 0.8 if at >= 4 else 1.2 for at, count in enumerate(counts)]
+        return [1e-5 * (time + 0.3 * (counts[at] != counts[max(at - 1, 0)])) for at, time in enumerate(own)]
+
+    monkeypatch.setattr(SimulatedModel, "_layers", layers)
+    simulated_tune(graph := chain(8), cache, 6, seconds=seconds)  # with a copy at each end
+    assert [threads_of(pick) for pick in served(graph, cache).decisions.picks] == [2] * 4 + [1] * 6
+
+
+@pytest.mark.parametrize(
+    ("ratios", "is_kept"), [([0.99], True), ([0.9] * 11 + [1.1] * 9, True), ([0.99] * 11 + [1.1] * 9, False)]
+)
+def test_the_defaults_stay_unless_the_last_samples_rule_out_a_loss(ratios, is_kept, cache, monkeypatch):
+    def is_default(problem, pick):
+        return pick == default_pick(problem, DESK.cpu)
+
+    def time(_, contenders, rounds):
+        are_untuned = [all(itertools.starmap(is_default, layers_of(one.planned))) for one in contenders]
+        return 1e-3 * np.where(are_untuned, 1, np.resize(ratios, (rounds, 1)))
+
+    monkeypatch.setattr(SimulatedModel, "time", time)
+    simulated_tune(graph := chain(2), cache, 3, seconds=lambda problem, pick, _: 1e-4 * (1 + is_default(problem, pick)))
+    assert all(itertools.starmap(is_default, layers_of(served(graph, cache)))) != is_kept
+
+
+def test_a_random_start_meets_the_lowest_estimate_first(cache):
+    def start(problem, device):
+        points = (family := default_pick(problem, device).family).points(problem, device)
+        return Pick.of(family, points.config(zlib.crc32(problem.text.encode()) % len(points)))
+
+    def seconds(problem, pick, machine):
+        return (
+            1e-4
+            * pick.estimate(problem, machine.cpu)
+            / default_pick(problem, machine.cpu).estimate(problem, machine.cpu)
+        )
+
+    report = simulated_tune(graph := chain(3), cache, 4, seconds=seconds, start=start)
+    best = 0.1 * len(served(graph, cache).network.layers)
+    assert report.latency_ms["untuned"] > 1.2 * best
+    assert report.latency_ms["tuned"] == pytest.approx(best, rel=0.011)
+
+
+def test_forms_share_only_equal_weights_and_no_results(cpu_machine, cache):
+    """The second has the first one's names and arena, and one other weight."""
+    planned = default_plan(network := Model(graph := chain(2)).network(), Fusions(), cpu_machine, "cpu")
+    plan, inputs, arrays = planned.plan(), graph.random_inputs(), dict(enumerate(network.constants.values()))
+    executor = Executor(LocalTarget(Builder(cpu_machine, cache).engine(plan.kernels), cpu_machine), 0)
+    keys = {name: key for key, name in enumerate(network.constants)}
+    executor.add_constants(arrays | {-1: 2 * arrays[0]})
+    executor.name_constants("first", keys)
+    (first,) = executor.add_plan("first", "first", plan, inputs).values()
+    executor.name_constants("second", keys | {next(iter(keys)): -1})
+    (second,) = executor.add_plan("second", "second", plan, inputs).values()
+    np.testing.assert_allclose(second, 2 * first, rtol=1e-6)
+    (rest,) = executor.add_plan("rest", "first", replace(plan, steps=plan.steps[-1:]), inputs).values()
+    assert first.any() and not rest.any()
