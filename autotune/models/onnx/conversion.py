@@ -59,6 +59,7 @@ def _suits_us(call: OnnxCall) -> bool:
     first, dtype = call[0], call.type_of(0)
     in_fp32 = dtype == np.float32 or is_half(dtype)
     has_values = np.size(first) > 0 or (in_fp32 and np.ndim(first) > 2)  # or is an empty batch
+    has_values |= in_fp32 and call.op == "ReduceMean"  # which the evaluator takes for NaN
     return has_values and (in_fp32 or (is_number(dtype) and call.op not in SHAPE_ARITHMETIC))
 
 
