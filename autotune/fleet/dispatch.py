@@ -252,7 +252,7 @@ class Dispatcher:
         awaited, found, rates, serial = {search for goal in refining for search in goal.searches}, {}, {}, {}
         for key, search in self.searches.items():
             is_open = search.state.gain and key[:2] in places and not search.worker and search not in awaited
-            if is_open and not search.is_in_part and (promise := search.promise) > self._least:
+            if is_open and (promise := search.promise) > self._least:
                 goals = search.weights.keys() & time_left.keys()
                 if (seconds := min(map(time_left.__getitem__, goals))) >= search.shortest:
                     found[search], serial[search] = seconds, max(goal.serial_seconds for goal in goals)

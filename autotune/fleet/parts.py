@@ -74,7 +74,7 @@ def take(part: Part, answer: Answer, host: str) -> None:
         part.kernel_seconds, part.binaries = answer.kernel_seconds, answer.binaries
         for search in (search for search in part.searches if search.order.key in answer.states):
             search.timed_for = part.stage
-            if part.stage is Stage.BASELINE and not (search.deaths or search.failed_on):
+            if part.stage is Stage.BASELINE and not (search.slices or search.deaths or search.failed_on):
                 search.state, search.kernel_seconds = answer.states[search.order.key], answer.kernel_seconds
 
 

@@ -69,7 +69,8 @@ class Run:
                 assert not any(other.member.disturbs(worker.member) or other.work is worker.work for other in running)
                 if not (isinstance(worker.work, Goal) and worker.work.stage is Stage.BASELINE):
                     assert not any(other.work in getattr(worker.work, "searches", ()) for other in running)
-                assert not any(worker.work in o.work.searches for o in running if isinstance(o.work, Part))
+                settling = (o.work for o in running if isinstance(o.work, Part) and o.work.stage is Stage.REFINE)
+                assert not any(worker.work in part.searches for part in settling)
                 self.orders.append((worker, worker.work))
                 if isinstance(goal := worker.work, Goal):
                     self.delegated[goal.name, goal.stage] = parts.delegated(goal)
