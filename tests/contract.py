@@ -36,6 +36,7 @@ matmul 23x131x101 post=add:c,gelu
 matmul 9x100x97 post=add:t layout=ba,ab
 conv2d 2x99x5x3 out_channels=97 kernel=1 stride=2 post=add:c,add:t,relu
 preact_conv2d 1x107x3x3 out_channels=96 post=add:c,gelu layout=nchw,nhwc
+conv2d 2x16x9x8 out_channels=128 kernel=2,4 stride=2,1 padding=1,0,2,3 dilation=1,2 post=add:c
 matmul 37x160x224 post=add:c,gelu
 conv2d 2x128x9x7 out_channels=160 kernel=1 stride=2 post=add:c,add:t,relu
 preact_conv2d 1x192x5x7 out_channels=128 post=add:c layout=nchw

@@ -1,4 +1,4 @@
-/* Matmul and 1x1 convolution by Winograd's inner product, for processors that add beside their multipliers:
+/* Matmul and convolution by Winograd's inner product, for processors that add beside their multipliers:
  *
  *   a0 b0 + a1 b1 = (a0 + b1) (a1 + b0) - a0 a1 - b0 b1
  *

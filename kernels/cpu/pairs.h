@@ -6,7 +6,14 @@
 #define NEIGHBOUR(l) ((l) ^ 1)
 
 HELPER vec inputs_at(ARGUMENTS, idx p, idx k, const int n, const float *gains) {
+#ifdef TAP_INPUTS /* a window's row has so many values, in whole vectors, for each tap */
+    const unsigned pixel = p, tap = (unsigned)k / TAP_INPUTS, c = (unsigned)k % TAP_INPUTS;
+    const idx iy = (idx)(pixel / OW % OH * SH + tap / KW * DH) - TOP, ix = (idx)(pixel % OW * SW + tap % KW * DW) - LEFT;
+    if (PADDED && ((unsigned long)iy >= H || (unsigned long)ix >= W)) return ZERO;
+    vec values = READ_X((idx)(pixel / (OH * OW)) * X_N + iy * X_H + ix * X_W + (idx)c * X_STEP, n);
+#else
     vec values = READ_X(X_AT(p) + k * X_STEP, n);
+#endif
 #if ACTIVATES
     values = op_relu(values * load(scale + k, 1, n) + load(shift + k, 1, n));
 #endif

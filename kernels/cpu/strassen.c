@@ -1,4 +1,4 @@
-/* Matmul and 1x1 convolution by one level of Strassen's scheme: seven products of half the size, in place of eight.
+/* Matmul and convolution by one level of Strassen's scheme: seven products of half the size, in place of eight.
  *
  *   | C11 C12 |   | A11 A12 | | B11 B12 |     A tile is two register tiles high and two wide. Along the depth, the
  *   | C21 C22 | = | A21 A22 | | B21 B22 |     halves take turns of CHUNK values.

@@ -1,7 +1,7 @@
 include: [_split]
 compiled:
   lanes: [native_lanes, 8, 4]
-  mr: [5, 1, 2, 6, 7]  # rows
+  mr: [5, 1, 2, 6, 7, 10]  # rows
   nv: [2, 3]  # vectors of columns
 launched:
   order: [pixels, channels]  # as in _blocks.yaml

@@ -1,17 +1,42 @@
 """What the products of `pairs.h` share: scaling their weights, and arranging those for Winograd's inner product."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from autotune.backends.cpu.device import CpuDevice
-from autotune.families.common.products import Product, describe_preactivation, pointwise_input, product_axes
+from autotune.families.common.products import (
+    Product,
+    describe_preactivation,
+    describe_window,
+    is_pointwise,
+    is_windowed,
+    pointwise_input,
+    product_axes,
+)
 from autotune.families.constraints import ceil_div
 from autotune.families.space import Columns
 from autotune.families.spec import KernelSpec
-from autotune.ops import Array
+from autotune.ops import Array, Problem
 
+WIDEST_VECTOR = 16
 FLOATS_AT_ONCE = 1 << 17  # which stay in the cache through the passes over them
+
+
+def scaled_product(problem: Problem) -> Product | None:
+    """With a window's taps as further inputs. None for what these kernels cannot read."""
+    is_copied = is_windowed(problem) and problem.shapes[0][1] % WIDEST_VECTOR == 0
+    if not (is_copied or is_pointwise(problem) or problem.op == "preact_conv2d"):
+        return None
+    product = Product.of(problem)
+    return replace(product, taps=1, inputs=product.depth) if product.groups == 1 else None
+
+
+def as_matrix(weights: Array) -> Array:
+    """(depth, outputs), whose depth runs over a window's (row, column, channel)."""
+    return weights if weights.ndim == 2 else weights.transpose(0, 2, 3, 1).reshape(len(weights), -1).T
 
 
 def input_gains(weights: Array) -> Array:
@@ -60,10 +85,23 @@ def paired_step_cycles(device: CpuDevice, c: Columns, vectors: Any) -> Array:
     return np.maximum(step * (1 if _has_adders(device) else 1.5), 3)
 
 
+def share_of_row(vectors: Any, c: Columns, parts: Any, tile_cycles: Callable[[Any], Array]) -> Array:
+    """The cycles of the longest of so many parts of a row of tiles. Its last panel may have fewer vectors, but it reads
+    as many lines of rows and of weights."""
+    (whole, rest), full = np.divmod(vectors, c["nv"]), tile_cycles(c["nv"])
+    most, longer = np.divmod(whole, parts)
+    return most * full + np.where(longer > 0, full, (rest > 0) * (0.3 * tile_cycles(rest) + 0.7 * full))
+
+
 def describe_scaled_product(spec: KernelSpec) -> Product:
     """All but the weights and the blocks."""
     product, axes = Product.of(spec.problem), product_axes(spec.problem)
-    spec.read("x", pointwise_input(spec), *axes)
+    if is_windowed(spec.problem):
+        describe_window(spec)
+        spec.read_image(spec.layer.operands[0])
+        spec.fix(TAP_INPUTS=product.inputs)
+    else:
+        spec.read("x", pointwise_input(spec), *axes)
     describe_preactivation(spec)
     spec.sizes(PIXELS=product.pixels, K=product.depth, N=product.outputs)
     spec.fix(GROUPS=1, PREFETCH=1, ACTIVATES=spec.problem.op == "preact_conv2d")
@@ -72,4 +110,4 @@ def describe_scaled_product(spec: KernelSpec) -> Product:
         spec.read("e0", bias, *axes)
     spec.fix(HAS_GELU=has_gelu)
     spec.write(*axes, done=2 * has_gelu)
-    return product
+    return replace(product, taps=1, inputs=product.depth)

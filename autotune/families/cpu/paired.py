@@ -11,12 +11,15 @@ from autotune.families.common.cpu_products import CpuProduct, with_streaming
 from autotune.families.common.pairs import (
     FLOATS_AT_ONCE,
     arrange_pairs,
+    as_matrix,
     column_scales,
     describe_scaled_product,
     input_gains,
     paired_step_cycles,
+    scaled_product,
+    share_of_row,
 )
-from autotune.families.common.products import Product, is_pointwise
+from autotune.families.common.products import Product
 from autotune.families.constraints import ceil_div
 from autotune.families.space import Columns, Config
 from autotune.families.spec import KernelSpec
@@ -29,7 +32,7 @@ HEADER, RUN = 4, 32  # as in paired.c
 
 def _pack(weights: Array, vectors: int, lanes: int) -> Array:
     """The panels, and then the inputs' gains."""
-    weights = weights if weights.ndim == 2 else weights[:, :, 0, 0].T
+    weights = as_matrix(weights)
     (depth, outputs), width, gains = weights.shape, vectors * lanes, input_gains(weights)
     shape = ceil_div(outputs, width), HEADER + ceil_div(depth, 8) * 8, width
     whole = np.empty(math.prod(shape) + depth, np.float32)
@@ -61,10 +64,9 @@ class Paired(CpuProduct):
     example = "matmul 128x384x384"
 
     def applies(self, problem: Problem) -> bool:
-        if not (is_pointwise(problem) or problem.op == "preact_conv2d"):
+        if not (product := scaled_product(problem)):
             return False
-        product = Product.of(problem)
-        return product.groups == 1 and min(product.inputs, product.outputs) >= LEAST_SIDE
+        return min(product.inputs, product.outputs) >= LEAST_SIDE
 
     def error_factor(self, config: Config) -> float:
         return 2
@@ -73,13 +75,17 @@ class Paired(CpuProduct):
         across = np.where(c["split"] == "pixels", c["grain"], 1)
         product, (pixel_parts, channel_parts) = Product.of(problem), costs.thread_grid(c)
         pixel_parts, channel_parts = pixel_parts // across, channel_parts * across
-        sums, width = c["mr"] * c["nv"], c["nv"] * c["lanes"]
         tiles = ceil_div(ceil_div(product.pixels, pixel_parts), c["mr"])
-        step = paired_step_cycles(device, c, c["nv"])
         gathered, scattered = (len(order) == 4 and order[-1] != 1 for order in problem.orders)
-        tile = product.depth * step + sums * (2.5 + 0.5 * len(problem.post) + scattered * c["lanes"]) + 25
+        store = 2.5 + 0.5 * len(problem.post) + scattered * c["lanes"]
+
+        def tile(vectors: Array) -> Array:
+            return product.depth * paired_step_cycles(device, c, vectors) + c["mr"] * vectors * store + 25
+
         scaling = 8 / 3 * product.depth / c["lanes"] + 40 + gathered * product.depth
-        cycles = tiles * (ceil_div(product.panels(width), channel_parts) * tile + c["mr"] * scaling)
+        cycles = tiles * (
+            share_of_row(ceil_div(product.outputs, c["lanes"]), c, channel_parts, tile) + c["mr"] * scaling
+        )
         moved = 4 * product.pixels * (product.inputs + product.outputs)
         whole_shares = {**c, "grain": c["grain"] // across}
         cycles = with_streaming(whole_shares, cycles * across, 4 * product.depth * product.outputs, moved)
@@ -88,7 +94,7 @@ class Paired(CpuProduct):
         cycles *= np.where(c["order"] == "pixels", 1, 1.05) * costs.away_from(c["block_kib"], block, 0.01)
         # A preactivated layer gains only on a core that it has to itself, so that is left to a tune.
         is_doubtful = product.pixels < FEWEST_ROWS or problem.op == "preact_conv2d"
-        return costs.on_threads(c, cycles * (1.3 if is_doubtful else 1))
+        return costs.on_threads(c, cycles * (1.3 if is_doubtful else 1) * (1.13 if product.taps > 1 else 1))
 
     def describe(self, spec: KernelSpec, device: CpuDevice) -> Launch:
         product = describe_scaled_product(spec)

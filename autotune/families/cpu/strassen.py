@@ -10,12 +10,15 @@ from autotune.families.common import costs
 from autotune.families.common.cpu_products import CpuProduct, float_step_cycles, with_streaming
 from autotune.families.common.pairs import (
     arrange_pairs,
+    as_matrix,
     column_scales,
     describe_scaled_product,
     input_gains,
     paired_step_cycles,
+    scaled_product,
+    share_of_row,
 )
-from autotune.families.common.products import Product, is_pointwise
+from autotune.families.common.products import Product
 from autotune.families.constraints import ceil_div
 from autotune.families.space import Columns, Config
 from autotune.families.spec import KernelSpec
@@ -29,7 +32,7 @@ UNTUNED = 1.2  # its weights take 7/4 of the memory, which only a measured gain 
 
 def _pack(weights: Array, vectors: int, lanes: int, is_paired: bool) -> Array:
     """As strassen.c reads them."""
-    weights = weights if weights.ndim == 2 else weights[:, :, 0, 0].T
+    weights = as_matrix(weights)
     (depth, outputs), width, gains = weights.shape, vectors * lanes, input_gains(weights)
     count, size = ceil_div(outputs, 2 * width), (2 + 7 * (1 + depth // 2)) * width
     whole = np.zeros(depth + 16 + count * size, np.float32)
@@ -72,11 +75,10 @@ class Strassen(CpuProduct):
     example = "matmul 128x384x384"
 
     def applies(self, problem: Problem) -> bool:
-        if not (is_pointwise(problem) or problem.op == "preact_conv2d"):
+        if not (product := scaled_product(problem)):
             return False
-        product = Product.of(problem)
         sides_suit = all(side >= LEAST_SIDE and side % MULTIPLE == 0 for side in (product.inputs, product.outputs))
-        return product.groups == 1 and sides_suit and magnitude(product.pixels) >= FEWEST_ROWS
+        return sides_suit and magnitude(product.pixels) >= FEWEST_ROWS
 
     def error_factor(self, config: Config) -> float:
         return 4
@@ -86,21 +88,21 @@ class Strassen(CpuProduct):
 
     def estimate(self, problem: Problem, device: CpuDevice, c: Columns) -> Array:
         product, (pixel_parts, channel_parts) = Product.of(problem), costs.thread_grid(c)
-        whole_panels, rest = np.divmod(product.outputs // (2 * c["lanes"]), c["nv"])
 
         def tile(vectors: Array) -> Array:
             steps = (paired_step_cycles(device, c, vectors) + 0.3 * vectors, float_step_cycles(device, c, vectors))
             step = np.where(c["terms"] == "paired", *steps)
             return 7 * (product.depth / 2 * step + 25) + c["mr"] * vectors * (20 + 2 * len(problem.post))
 
-        panels = whole_panels + (rest > 0)
-        row = (whole_panels * tile(c["nv"]) + (rest > 0) * tile(rest)) * ceil_div(panels, channel_parts) / panels
+        row = share_of_row(product.outputs // (2 * c["lanes"]), c, channel_parts, tile)
         tiles = ceil_div(ceil_div(product.pixels, pixel_parts), 2 * c["mr"])
         cycles = tiles * (row + c["mr"] * (9 * product.depth / c["lanes"] + 100))
         moved = 4 * product.pixels * (product.inputs + product.outputs)
         cycles = with_streaming(c, cycles, 7 * product.depth * product.outputs, moved)
         block = max(device.l2_bytes >> 11, 200 * 7 * product.depth >> 10)  # to hide the loading of weights
-        return costs.on_threads(c, cycles * costs.away_from(c["block_kib"], block, 0.01) * UNTUNED)
+        return costs.on_threads(
+            c, cycles * costs.away_from(c["block_kib"], block, 0.01) * UNTUNED * (1.1 if product.taps > 1 else 1)
+        )
 
     def describe(self, spec: KernelSpec, device: CpuDevice) -> Launch:
         product, config = describe_scaled_product(spec), spec.config
