@@ -5,7 +5,7 @@ its steps. A step works on strided places in those two, its target first:
 
     operation, rank, places; the shape; for each place its type, its memory, its offset and its strides, in bytes
 
-The result begins as zeros, and the scratch memory as anything.
+The result begins as zeros, and the scratch memory as anything. Bundles hold recipes, so numbers keep their meaning.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -33,15 +33,17 @@ class Operation(IntEnum):
     """Of matrices of floats. The last axes are the rows, the columns and the terms."""
     SPREAD = 4
     """The values of the first operand in turn, where the second has a bit that is set. Its lowest bit comes first."""
-    CONVERT = 5
-    ADD = 6
-    SUBTRACT = 7
-    MULTIPLY = 8
-    DIVIDE = 9
-    RINT = 10
-    BITWISE_AND = 11
-    LEFT_SHIFT = 12
-    RIGHT_SHIFT = 13
+    ACCUMULATE = 5
+    """The running sum of a row of int32, in place."""
+    CONVERT = 6
+    ADD = 7
+    SUBTRACT = 8
+    MULTIPLY = 9
+    DIVIDE = 10
+    RINT = 11
+    BITWISE_AND = 12
+    LEFT_SHIFT = 13
+    RIGHT_SHIFT = 14
 
 
 UFUNCS = {operation: getattr(np, operation.name.lower()) for operation in Operation if operation >= Operation.ADD}
@@ -123,6 +125,8 @@ def _apply(operation: Operation, stored: Iterator[Array], target: Array, *operan
         target[:] = 0
     elif operation is Operation.PRODUCT:
         np.matmul(operands[0][..., 0, :], operands[1][..., 0, :, :].mT, out=target[..., 0])
+    elif operation is Operation.ACCUMULATE:
+        np.cumsum(target, dtype=np.int32, out=target)
     elif operation is Operation.CONVERT:
         np.copyto(target, operands[0], casting="unsafe")
     else:

@@ -1,8 +1,8 @@
 /* Follows a recipe, which makes a constant of stored arrays. `autotune.native.recipe` has the meaning of its words.
  * They are compiled in, so nothing in the weights file can move a read or a write. */
 
-enum { DO_READ, DO_CLEAR, DO_COPY, DO_PRODUCT, DO_SPREAD, DO_CONVERT, DO_ADD, DO_SUBTRACT, DO_MULTIPLY, DO_DIVIDE,
-       DO_RINT, DO_AND, DO_LEFT_SHIFT, DO_RIGHT_SHIFT };
+enum { DO_READ, DO_CLEAR, DO_COPY, DO_PRODUCT, DO_SPREAD, DO_ACCUMULATE, DO_CONVERT, DO_ADD, DO_SUBTRACT, DO_MULTIPLY,
+       DO_DIVIDE, DO_RINT, DO_AND, DO_LEFT_SHIFT, DO_RIGHT_SHIFT };
 enum { OF_U8, OF_I8, OF_U16, OF_I16, OF_U32, OF_I32, OF_I64, OF_FP16, OF_FP32 };
 enum { RECIPE_BYTES, RECIPE_SCRATCH, RECIPE_STEPS, RECIPE_HEADER };
 enum { LONGEST_SUM = 128, GROUP = 16, CHUNK = 16 * GROUP, PRODUCT_COLUMNS = 32 };
@@ -221,6 +221,10 @@ static void spread_words(const recipe_step *step, const char *end) {
     }
 }
 
+static void accumulate_words(uint32_t *row, ptrdiff_t count) {
+    for (ptrdiff_t i = 1; i < count; i++) row[i] += row[i - 1];
+}
+
 /* The outer loops, down to those that the operation has itself. */
 static void loop_from(const recipe_step *step, int axis, char *const *at, chunk *values) {
     int inner = step->operation == DO_COPY || step->operation == DO_PRODUCT ? 3 : 1;
@@ -252,6 +256,7 @@ static int follow_recipe(const recipe_word *recipe, char *result, char *scratch,
         if (step.operation == DO_READ) status = read(source, at[0]);
         else if (step.operation == DO_CLEAR) memset(at[0], 0, (size_t)step.shape[0]);
         else if (step.operation == DO_SPREAD) spread_words(&step, scratch + recipe[RECIPE_SCRATCH]);
+        else if (step.operation == DO_ACCUMULATE) accumulate_words((uint32_t *)at[0], step.shape[0]);
         else loop_from(&step, 0, at, values);
     }
     return status;

@@ -1,6 +1,7 @@
 """Recipes give what the families' own packing gives, in numpy and in C, from weights that are stored once."""
 
 import subprocess
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -24,8 +25,12 @@ from autotune.planning.model import Model
 
 GENERATOR = np.random.default_rng(0)
 GPU = machine_like("adreno-660", "opencl")
+WIDE, ARM = (
+    CpuDevice.baseline(name, 2, tuple(f for f in FEATURES if name in FEATURES[f])) for name in ("avx512", "neon")
+)
 DEVICES = [
-    *(CpuDevice.baseline(name, 2, tuple(f for f in FEATURES if name in FEATURES[f])) for name in ("avx512", "neon")),
+    replace(WIDE, chip="AuthenticAMD 26 2"),
+    ARM,
     CpuDevice.baseline("avx2", 2, ()),
     GPU.beside,
     GPU.in_precision("fp16").beside,
@@ -39,7 +44,7 @@ LARGE = [
         " dtype=uint8,int16",
         *(f" arithmetic={x}" for x in ("int8", "int16", "bf16", "fp16")),
     )
-]
+] + ["matmul 128x256x160", "conv2d 1x48x28x28 out_channels=40 kernel=3 stride=2 padding=1"]
 
 
 def noise(*shape):
@@ -84,9 +89,10 @@ def of_large_layers():
     return [(packed, weights_for(packed)) for packed in packings(launches)]
 
 
+@pytest.fixture(scope="module")
 def of_every_family():
     launches = []
-    for device in DEVICES[2:]:
+    for device in DEVICES[::2]:
         for family in (family for family in all_families().values() if family.backend == device.backend):
             own = [p for p in a_few(family, [p for p in PROBLEMS if p.weights], 4) if len(family.points(p, device))]
             launches += [launch for _, _, launch in draw_cases(family, device, own, 1)]
@@ -108,6 +114,7 @@ def narrow_forms():
         "nibbles": (whole(-8, 8, 24, 40, 9) * scales, 0.5),
         "centred bytes": (whole(0, 256, 24, 360, dtype=np.int16) - whole(0, 256, 24, 1, dtype=np.int16), 1),
         "indices": (whole(-1, 30000, 5000, dtype=np.int64), 2),
+        "offsets": (np.pad(np.arange(0, 10**6, 100, np.int32), 500, "reflect"), 0.15),
         "pruned": (np.where(noise(24, 40, 9) > 0.7, halves, 0), 0.65),
         "repeated": (np.repeat(noise(50, 1, 9), 20, 1), 0.2),
         "transposed": (halves.transpose(2, 0, 1), 2),
@@ -126,9 +133,16 @@ def test_a_weight_is_stored_in_its_narrowest_exact_form(values, width):
     assert stored_bytes([recipe]) <= 1.04 * width * values.size
 
 
-def test_no_family_needs_its_packed_weights_stored(of_large_layers):
-    functions = {packed.function.__module__ for packed, _ in of_large_layers}
-    assert len(functions) >= 10
+def test_no_family_needs_its_packed_weights_stored(of_large_layers, of_every_family):
+    described = set()
+    for packed, constants in (*of_large_layers, *of_every_family):
+        (recipes := Recipes(constants.values())).of_packed(packed, constants)
+        described |= set() if recipes.notes else {packed.function}
+    assert described == {packed.function for packed, _ in (*of_large_layers, *of_every_family)}
+    assert len(described) >= 20
+
+
+def test_a_large_layer_stores_little_besides_its_weights(of_large_layers):
     for packed, constants in of_large_layers:
         (values,), recipes = constants.values(), Recipes(constants.values())
         recipe = recipes.of_packed(packed, constants)
@@ -138,8 +152,8 @@ def test_no_family_needs_its_packed_weights_stored(of_large_layers):
         assert not recipes.notes
 
 
-def test_c_gives_the_same_bytes_and_no_contents_lead_it_astray(of_large_layers, tmp_path):
-    cases = [*of_large_layers, *of_every_family()]
+def test_c_gives_the_same_bytes_and_no_contents_lead_it_astray(of_large_layers, of_every_family, tmp_path):
+    cases = [*of_large_layers, *of_every_family]
     recipes = [Recipes(constants.values()).of_packed(packed, constants) for packed, constants in cases]
     recipes += [Recipes([values]).of_constant(values) for values, _ in narrow_forms().values()]
     assert {step.operation for recipe in recipes for step in steps_of(recipe.words)} == set(Operation)

@@ -37,7 +37,7 @@ def narrowed(values: Array) -> Narrow:
     """Of a contiguous array."""
     best = as_it_is(values)
     if values.nbytes > 2 * WORTH_A_STEP:
-        forms = {"f": (_repeated, _floats, _sparse), "i": (_repeated, _integers), "u": (_repeated, _integers)}
+        forms = {"f": (_repeated, _floats, _sparse), "i": (_repeated, _integers, _ramps), "u": (_repeated, _integers)}
         with np.errstate(all="ignore"):
             found = [form(values) for form in forms.get(values.dtype.kind, (_repeated,))]
         best = min([best, *filter(None, found)], key=lambda narrow: narrow.bytes)
@@ -59,10 +59,19 @@ def _repeated(values: Array) -> Narrow | None:
 def _sparse(values: Array) -> Narrow | None:
     """Pruned weights, and the zeros that a transposed convolution's phases are padded with."""
     is_set = _bits(values) != 0
-    if values.dtype != np.float32 or not 0 < np.count_nonzero(is_set) < 0.9 * values.size:
+    if values.itemsize != 4 or not 0 < np.count_nonzero(is_set) < 0.9 * values.size:
         return None
     size, widened = narrowed(values[is_set]).then(lambda kept: tracing.spread(kept, is_set).reshape(values.shape))
     return Narrow(size + values.size // 8, widened)
+
+
+def _ramps(values: Array) -> Narrow | None:
+    """Tables of offsets rise in even steps, so nearly all their second differences are 0."""
+    if values.dtype != np.int32:
+        return None
+    bends = np.diff(np.pad(values.ravel(), (2, 0)), 2)
+    found = _sparse(bends) if np.count_nonzero(bends) < bends.size // 4 else None
+    return found and found.then(lambda own: tracing.accumulated(tracing.accumulated(own)).reshape(values.shape))
 
 
 def _integers(values: Array) -> Narrow | None:

@@ -113,6 +113,13 @@ def spread(values: Traced, is_set: Array) -> Traced:
     return made
 
 
+def accumulated(row: Traced) -> Traced:
+    """In place."""
+    np.cumsum(row.values, dtype=np.int32, out=row.values)
+    row.block.write(Operation.ACCUMULATE, row.shape, row.span)
+    return row
+
+
 def finished(values: Any, dtype: Any) -> Recipe:
     """Of the values, flat and contiguous in this type."""
     flat = _traced(_contiguous(values, dtype)).ravel()
