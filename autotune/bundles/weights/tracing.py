@@ -51,7 +51,9 @@ class Traced(NDArrayOperatorsMixin):
         return self._derived(self.values[_plain(key)])
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        if isinstance(target := self[key], Traced):
+        if np.isscalar(target := self[key]):
+            target = self[(*np.index_exp[key], ...)]
+        if isinstance(target, Traced):
             _assign(target, value)
         elif np.size(target):
             raise UndescribedError
