@@ -36,6 +36,8 @@ class Banded(Family[CpuDevice]):
         copied = (rows.stride + (rows.span - rows.stride) / c["band"]) * columns.size * product.inputs
         cycles = tiles * (tile_cycles(problem, product, device, c) + 3 * rows.kernel) + 2 * copied / c["lanes"]
         cycles *= np.where(4 * copied * c["band"] > device.l1_bytes // 2, 1.02, 1)
+        if device.lanes == 16 and problem.orders[0][-1] != 1:  # with planes, gcc spills a high tile
+            cycles *= np.where((c["mr"] > 8) & (c["nv"] > 1), 1.15, 1)
         pieces = np.where(c["threads"] > 1, c["threads"] * c["grain"], 1)
         weights = 4 * product.depth * product.outputs / costs.BYTES_PER_CYCLE
         return costs.on_threads(c, ceil_div(problem.result[0] * rows.steps, pieces) * cycles + weights)
