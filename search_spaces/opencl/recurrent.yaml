@@ -7,6 +7,6 @@ launched:
 constraints:
   - group_rows == 1
   - group_columns < 2 * ceil_div(hidden, lanes)
-  - 4 * (hidden + lanes) <= local_floats
+  - 4 * ceil_div(hidden, lanes) * lanes <= local_floats
   - split_k <= max_depth and split_k * group_columns <= min(max_group, 1024)
   - split_k == 1 or split_k <= hidden and (4 + split_k * gates) * (hidden + lanes) <= local_floats

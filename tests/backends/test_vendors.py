@@ -16,6 +16,9 @@ from autotune.backends.opencl.stand_ins import STAND_INS, machine_like
 from autotune.backends.opencl.vendors import VENDORS
 from autotune.cache import Contents
 from autotune.cli.app import run
+from autotune.families import default_pick
+from autotune.graph.layers import lone_layer
+from autotune.ops.catalogue import parse_problem
 from autotune.planning.model import Model
 from autotune.planning.planner import decide
 from autotune.selection.lookup import Knowledge
@@ -53,6 +56,11 @@ def test_a_driver_names_its_vendor(name, vendor, kind, expected):
 def test_each_vendor_has_a_stand_in_that_no_cache_can_name():
     assert {device.traits for device in STAND_INS.values()} == set(VENDORS)
     assert not described_device(STAND_INS["mali-g610"].description | {"name": "Mali"}).is_stand_in
+
+
+def test_an_lstms_states_may_fill_the_local_memory():
+    problem, gpu = parse_problem("lstm_steps 9x1x1024 hidden=256"), STAND_INS["powervr-ge8320"]
+    assert 4 * default_pick(problem, gpu).launch(lone_layer(problem), gpu).kernel.local_floats == gpu.local_bytes
 
 
 def test_an_untuned_plan_has_its_vendors_flush_period():
