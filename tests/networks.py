@@ -4,6 +4,7 @@ import numpy as np
 
 from autotune.graph import Graph
 from autotune.ops.fallback import Subgraph
+from autotune.runtime.start import session_of, started
 
 
 class Net(Graph):
@@ -115,3 +116,7 @@ class PythonLayer(Subgraph):
             return np.sort(x, axis=1)
 
         return run
+
+
+def start(planned, sources):
+    return session_of(*started(planned, sources, once=False))

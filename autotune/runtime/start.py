@@ -96,8 +96,3 @@ def started(planned: Planned, sources: Sources, **how: bool) -> tuple[Planned, R
     engine, planned, plan = built(planned, planned.plan(), builder := Builder(planned.machine, sources))
     planned, plan = in_runnable_groups(planned, plan, builder)
     return planned, runner_of(planned, plan, BoundPlan(engine, plan, planned.network.constants, None, **how))
-
-
-def start(planned: Planned, sources: Sources, share: bool = False) -> Session:
-    """With `share`, equal weights are kept once for all such sessions."""
-    return session_of(*started(planned, sources, once=share))

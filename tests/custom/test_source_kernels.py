@@ -49,7 +49,8 @@ def test_c_may_use_headers_libm_threads_and_the_c_librarys_names(kernel_file, tm
     assert np.array_equal(y.ravel(), X)
 
 
-def test_opencl_may_use_vectors_constants_local_memory_and_attributes(kernel_file, opencl_machine):
+def test_opencl_may_use_vectors_constants_local_memory_and_attributes(kernel_file, opencl_machine, monkeypatch):
+    monkeypatch.setattr("autotune.runtime.picker.has_new_driver", lambda *_: True)  # with no CPU kernel to check it by
     code = """__kernel __attribute__((reqd_work_group_size(GROUP, 2, 1)))
     void scale(__global float4 *restrict y,  // four at a time
                __constant float x[], const int n, float by) {

@@ -9,7 +9,7 @@ import pytest
 torch = pytest.importorskip("torch", reason="the torch extra is not installed")
 
 from contract import PROBLEMS, draw_cases, failures
-from networks import random_network, small_network, worst_error
+from networks import random_network, small_network, start, worst_error
 from torch_modules import Calls, assert_close
 
 import autotune
@@ -24,7 +24,6 @@ from autotune.ops import make_problem
 from autotune.planning.model import Model
 from autotune.planning.plan import Decisions, Planned, Transfer
 from autotune.runtime.sources import Sources
-from autotune.runtime.start import start
 from autotune.selection.lookup import key_of
 
 PRESENT = [torch.accelerator.current_accelerator().type] if torch.accelerator.is_available() else []

@@ -9,7 +9,7 @@ import pytest
 torch = pytest.importorskip("torch", reason="the torch extra is not installed")
 
 from contract import PROBLEMS, draw_cases, failures
-from networks import random_network, small_network, worst_error
+from networks import random_network, small_network, start, worst_error
 from pytorch.cuda_stand_in import capture_graphs, fused_tails, round_to_tf32
 
 import autotune
@@ -23,7 +23,6 @@ from autotune.ops.dtypes import DTYPES
 from autotune.planning.model import Model
 from autotune.planning.plan import Decisions, Planned
 from autotune.runtime.sources import Sources
-from autotune.runtime.start import start
 from autotune.tuning.measure.harness import isolated
 
 LIBRARY = all_families()["torch/library"]

@@ -9,7 +9,7 @@ import numpy as np
 import onnxruntime
 import pytest
 from marks import slow
-from networks import Net, random_network, small_network, worst_error
+from networks import Net, random_network, small_network, start, worst_error
 
 import autotune
 from autotune.backends.opencl.discovery import find_opencl
@@ -20,7 +20,6 @@ from autotune.planning.model import Model
 from autotune.planning.plan import Decisions, Planned, Transfer, make_plan
 from autotune.runtime.builder import Builder
 from autotune.runtime.sources import Sources
-from autotune.runtime.start import start
 
 GRAPHS = int(os.environ.get("AUTOTUNE_RANDOM_GRAPHS", "40"))
 

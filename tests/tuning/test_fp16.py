@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from networks import Net, random_network, small_network, worst_error
+from networks import Net, random_network, small_network, start, worst_error
 
 import autotune
 from autotune.cli.app import run
@@ -11,7 +11,6 @@ from autotune.planning.model import Model
 from autotune.planning.plan import Decisions, Planned
 from autotune.planning.precision import needing_fp32
 from autotune.runtime.sources import Sources
-from autotune.runtime.start import start
 from autotune.tuning.stages.sensitivity import Sensitivity
 
 pytestmark = pytest.mark.usefixtures("opencl_machine")
