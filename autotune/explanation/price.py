@@ -27,7 +27,10 @@ class Price:
 def price_of(job: Job, placement: str, coverage: Coverage | None = None) -> Price:
     trials, times = job.history[-1][1] if job.history else None, job.report.get("latency_ms", {})
     untuned, tuned = times.get("untuned"), times.get(placement, times.get("tuned"))
-    spent = f"Tuning took {job.spent_seconds:.1f} s" + (f" for {counted(trials, 'trial')}" if trials else "")
+    is_capped = job.spent_seconds == job.finished_budget  # what it took beyond that is not kept
+    spent = f"Tuning took {'at least ' * is_capped}{job.spent_seconds:.1f} s" + (
+        f" for {counted(trials, 'trial')}" if trials else ""
+    )
     if not untuned or not tuned:
         cause = "ran on a busy machine" if job.report.get("busy") else "was interrupted"
         sentence = f"{spent} and {cause}, so its gain is not known; the same command resumes it."

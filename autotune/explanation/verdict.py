@@ -100,7 +100,7 @@ def _alone(side: Side) -> list[str]:
     if rounds := len(side.samples_ms):
         _, low, high = paired_ratio(side.samples_ms, [1] * rounds)
         sentence += f" (90% interval {span(low, high)}, from {rounds} rounds)"
-    share = f"Kernels take {min(side.kernel_ms / side.wall_ms, 1):.0%} of that"
+    share = f"Its layers take {min(side.kernel_ms / side.wall_ms, 1):.0%} of that"
     if side.operators:
         op = max(side.operators, key=side.operators.__getitem__)
         share += f", and {op} has {side.operators[op] / (sum(side.operators.values()) or 1):.0%} of their time"

@@ -6,6 +6,7 @@ from autotune.backends.backend import backend_named, backend_names
 from autotune.backends.device import CPU
 from autotune.errors import counted
 from autotune.ops import format_shape
+from autotune.planning.coverage import PINNED, SEARCHED
 from autotune.reports.coverage import HEADINGS, USUAL, coverage_text, in_cell
 from autotune.reports.tables import milliseconds, printable, settings, table
 from autotune.tuning.report import Report
@@ -32,7 +33,12 @@ def _is_narrow_on_cpu(report: Report) -> bool:
     return report.tolerance is not None and CPU in report.devices
 
 
+def _is_unsearched(report: Report) -> bool:
+    return bool(report.coverage) and not any(report.coverage[state]["layers"] for state in (SEARCHED, PINNED))
+
+
 def _end_to_end(report: Report) -> str:
+    best = "as served" if _is_unsearched(report) else "tuned"
     if report.sizes:
         columns = [name for name in ("untuned", *report.devices, "tuned") if name in report.latency_ms]
         by_input = zip(*(map(format_shape, size["inputs"].values()) for size in report.sizes), strict=True)
@@ -40,11 +46,11 @@ def _end_to_end(report: Report) -> str:
         for number, size in enumerate(report.sizes):
             inputs = ", ".join(own[number] for own in shapes)
             rows.append([inputs, *(milliseconds(size["latency_ms"].get(column)) for column in columns)])
-        names = _NAMES | {"untuned": "Untuned" + " fp32" * _is_narrow_on_cpu(report), "tuned": "Tuned"}
+        names = _NAMES | {"untuned": "Untuned" + " fp32" * _is_narrow_on_cpu(report), "tuned": best.capitalize()}
         return table(["Size", *(f"{names[column]} ms" for column in columns)], rows, range(1, 1 + len(columns)))
     times = report.latency_ms
     labels = {"untuned": "untuned" + ", in fp32" * _is_narrow_on_cpu(report)}
-    labels |= {backend: f"{_NAMES[backend]} alone" for backend in report.devices} | {"tuned": "tuned"}
+    labels |= {backend: f"{_NAMES[backend]} alone" for backend in report.devices} | {"tuned": best}
     rows = [
         [label, milliseconds(times[name]), f"{times['untuned'] / times[name]:.2f}x" if "untuned" in times else ""]
         for name, label in labels.items()
@@ -99,6 +105,7 @@ def _kept_wide(report: Report) -> list[str]:
 
 def _accuracy(report: Report) -> str:
     own = f"; the model's own rounding accounts for up to {report.rounding_error:.1e}" * bool(report.rounding_error)
+    own += "; the layers in another framework are their own reference, and so are not checked" * bool(report.fallback)
     if report.tolerance is None:
         return f"Relative error against float64: {report.max_error:.1e}{own}."
     error = f"Relative error on the worst sample: {report.max_error:.1e}"
@@ -148,7 +155,8 @@ def fleet_summary(outcome: "FleetOutcome") -> str:
         shares = ", ".join(f"{row['format']} {row['share']:.0%}" for row in result.report.formats)
         trade = [f"{result.report.tolerance:g}", shares] if result.report.tolerance else []
         rows.append([result.report.model, result.device, *times, f"{result.report.max_error:.1e}", *trade])
-    headers = ["Model", "Device", "Untuned ms", "Tuned ms", "Speed-up", "Error", "Tolerance", "Time in each format"]
+    best = "As served ms" if any(_is_unsearched(result.report) for result in outcome.results) else "Tuned ms"
+    headers = ["Model", "Device", "Untuned ms", best, "Speed-up", "Error", "Tolerance", "Time in each format"]
     parts = [table(headers[: max(map(len, rows), default=6)], rows, right=range(2, 7))]
     rows = [
         [r.report.model, r.device, *(in_cell(r.report.coverage, s) for s in USUAL)]

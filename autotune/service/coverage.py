@@ -126,7 +126,7 @@ def _models_table(contents: Contents) -> Table:
         _count("Layers"),
         *(Column(HEADINGS[state]) for state in USUAL),
     ]
-    return Table([*columns, times("Untuned ms"), times("Tuned ms")], rows)
+    return Table([*columns, times("Untuned ms"), times("As served ms")], rows)
 
 
 def _devices_table(contents: Contents, queue: Sequence[Queued]) -> Table:

@@ -71,6 +71,7 @@ def test_a_dominant_layer_whose_channels_waste_lanes(findings, cpu_machine):
     found = findings(one_convolution(lanes + 1), alone=lambda problem: -(-problem["out_channels"] // lanes))
     assert f"cut it to {lanes}" in found["wasted lanes"].remedy
     assert f"{lanes // 2} output channels in place of {lanes + 1}" in found["dominant layer"].remedy
+    assert found["dominant layer"].remedy.startswith("Its kernel has not been searched")
     assert found["wasted lanes"].gain.saved_ms == found["dominant layer"].gain.saved_ms == 1
 
 

@@ -29,6 +29,7 @@ def test_a_tune_with_no_time_to_search_says_so_and_how_long_would_do(cache):
     again = simulated_tune(small_network(), cache, 0.1)
     assert (again.trials, again.coverage, again.useful_budget) == (0, short.coverage, short.useful_budget)
     assert f"--budget {short.useful_budget:.0f}s" in summary(again) and "needed" not in summary(again)
+    assert "\nas served " in summary(again) and "\ntuned " not in summary(again)
     useful = simulated_tune(small_network(), cache, short.useful_budget)
     assert (layers(useful.coverage), useful.useful_budget) == ({"searched": 4}, None)
     assert short.useful_budget <= 30
@@ -93,6 +94,7 @@ def test_a_layer_of_another_framework_is_not_covered(body, own, cache, call, tmp
     report = autotune.tune(model, "cpu", budget=2, cache=cache)
     assert report.coverage["fallback"] == {"layers": 1, "share": pytest.approx(report.fallback[0]["share"])}
     assert ("No layer has a kernel" in summary(report)) == (not own)
+    assert "are their own reference" in summary(report)
     (result,) = call(*check, "--json")["results"]
     assert (result["layers"], result["covered"], result["coverage"]) == (1 + own, own, report.coverage)
     assert "found 1 layer in another framework" in call(*check, "--strict", status=1)

@@ -11,6 +11,7 @@ from autotune.explanation.findings import reshaping
 from autotune.explanation.findings.finding import Finding, Gain, Profile
 from autotune.explanation.words import factor
 from autotune.families.constraints import ceil_div
+from autotune.planning.coverage import TIMED_DEFAULT, UNMEASURED
 
 DOMINANT = 0.2  # these three are shares of the time of all the layers
 ROWS_MATTER = 0.1
@@ -51,7 +52,9 @@ def dominant_layer(profile: Profile) -> Iterator[Finding]:
             remedy = "It only changes the layout. Keep the tensor in its order: channels last, for an image."
             yield Finding("dominant layer", found, remedy, gain, row.name)
             return
-    tried = f"No other kernel was faster ({len(picks)} tried), so make" if picks else "Make"
+    tried = f"No other kernel was faster here ({len(picks)} tried), so make" if picks else "Make"
+    if row.tuning in (TIMED_DEFAULT, UNMEASURED):
+        tried = f"Its kernel has not been searched, so tune first ({subject.tune_command()}). Failing that, make"
     if not (half := reshaping.halved(problem)):
         yield Finding("dominant layer", found, f"{tried} the layer smaller in the model.", None, row.name)
         return
