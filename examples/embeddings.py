@@ -3,15 +3,16 @@
     python examples/embeddings.py minilm.onnx vocab.txt --port 8000
     curl -d 'A sentence to embed.' http://127.0.0.1:8000
 
-The model is an uncased BERT, such as all-MiniLM-L6-v2, and its vocabulary has a token on each line.
+The model is an uncased BERT, such as all-MiniLM-L6-v2, and its vocabulary has a token on each line. These are
+onnx/model.onnx and vocab.txt of Xenova/all-MiniLM-L6-v2 on Hugging Face.
 """
 
 import argparse
 import json
-import re
+import string
 import unicodedata
-from collections.abc import Iterator
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,7 @@ import autotune
 from autotune.errors import InputError
 
 MOST_BYTES, LONGEST_WORD = 100_000, 100
+MOST_TOKENS = 256  # as all-MiniLM-L6-v2 was published; the rest of a text is left out
 
 
 def pieces(word: str, vocabulary: dict[str, int]) -> list[str]:
@@ -35,12 +37,19 @@ def pieces(word: str, vocabulary: dict[str, int]) -> list[str]:
     return found
 
 
-def tokens(text: str, vocabulary: dict[str, int]) -> Iterator[str]:
-    plain = "".join(c for c in unicodedata.normalize("NFD", text.lower()) if not unicodedata.combining(c))
-    yield "[CLS]"
-    for word in re.findall(r"[^\W_]+|\S", plain):
-        yield from pieces(word, vocabulary) if len(word) <= LONGEST_WORD else ["[UNK]"]
-    yield "[SEP]"
+def plain(character: str) -> str:
+    """Accents and controls go, and a mark of punctuation or a Chinese character is a word of its own."""
+    kind = unicodedata.category(character)
+    if kind in ("Mn", "Cc", "Cf") and not character.isspace():
+        return ""
+    is_word = kind[0] == "P" or character in string.punctuation or unicodedata.name(character, "").startswith("CJK")
+    return f" {character} " if is_word else character
+
+
+def tokens(text: str, vocabulary: dict[str, int]) -> list[str]:
+    words = "".join(map(plain, unicodedata.normalize("NFD", text.lower()))).split()
+    parts = (pieces(word, vocabulary) if len(word) <= LONGEST_WORD else ["[UNK]"] for word in words)
+    return ["[CLS]", *islice(chain.from_iterable(parts), MOST_TOKENS - 2), "[SEP]"]
 
 
 def embed(session: autotune.Session, vocabulary: dict[str, int], text: str) -> list[float]:

@@ -67,6 +67,8 @@ def test_embeddings(tmp_path):
     for marks, (_, answer) in enumerate(answers):
         np.testing.assert_allclose(answer["embedding"], np.array([*[1] * 6, marks]) / np.hypot(6**0.5, marks), 1e-6)
     assert refusal[0] == 400
+    tokens, known = runpy.run_path(EXAMPLES / "embeddings.py")["tokens"], dict.fromkeys([*words, "東"], 0)
+    assert tokens("東東 tu\xadn", known)[1:-1] == ["東", "東", "tun"] and len(tokens("cafe " * 999, known)) == 256
 
 
 def test_ocr(tmp_path, monkeypatch, capsys):
@@ -75,12 +77,14 @@ def test_ocr(tmp_path, monkeypatch, capsys):
     text = """(float[1,3,48,W] x) => (y) {
         m = AveragePool<kernel_shape=[48,8], strides=[48,8]>(x)  r = Squeeze(m, two)
         t = Transpose<perm=[0,2,1]>(r)  y = MatMul(t, w) }"""
-    model = saved(model_of(text, two=[2], w=np.eye(3, 4, 1)), tmp_path)
+    (model := model_of(text, two=[2], w=np.eye(3, 4, 1))).metadata_props.add(key="character", value="B\nG\nR")
+    model = saved(model, tmp_path)
     (tmp_path / "characters.txt").write_text("b\ng\nr\n")
     for name, stripes in (("short", "rg"), ("long", "bb-b" + "gr" * 30)):
         row = np.uint8([[255 * (stripe == colour) for colour in "rgb"] for stripe in stripes])
         Image.fromarray(np.tile(row.repeat(16, 0), (24, 1, 1))).save(tmp_path / f"{name}.png")
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "argv", ["ocr.py", str(model), "characters.txt", "short.png", "long.png"])
-    runpy.run_path(EXAMPLES / "ocr.py", run_name="__main__")
-    assert capsys.readouterr().out.splitlines() == ["rg", "bb" + "gr" * 30]
+    for arguments in (["short.png", "long.png", "--characters", "characters.txt"], ["short.png"]):
+        monkeypatch.setattr(sys, "argv", ["ocr.py", str(model), *arguments])
+        runpy.run_path(EXAMPLES / "ocr.py", run_name="__main__")
+    assert capsys.readouterr().out.splitlines() == ["rg", "bb" + "gr" * 30, "RG"]

@@ -13,7 +13,7 @@ from autotune.graph.cut import cut
 from autotune.models import zoo
 from autotune.models.axes import OpenShapes
 from autotune.models.files import check_file
-from autotune.models.formats import format_of
+from autotune.models.formats import format_of, refuse_folder
 from autotune.models.ranges import several_sizes
 from autotune.models.sizes import InputShapes, resolve_shapes
 from autotune.models.torch_model import TorchModel, is_factory, is_torch_object
@@ -76,6 +76,7 @@ def _read(model: str | os.PathLike[str] | Graph, input_shapes: InputShapes | Non
         if not os.path.lexists(model) and not _looks_like_path(model):
             raise unknown_name("model", model, ZOO)
     path = Path(model)
+    refuse_folder(path)
     check_file(path)
     match format_of(path):
         case "torch":

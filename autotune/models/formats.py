@@ -1,5 +1,6 @@
 """Tells a model file's format: by how it starts, so that a renamed file works, and failing that by its suffix."""
 
+import os
 import re
 from pathlib import Path
 
@@ -27,6 +28,10 @@ _OTHER_STARTS = {
     rb"[fp]trt": "a TensorRT engine",
     rb"\x89HDF\r\n": "an HDF5 file, as Keras saves",
     rb"\x93NUMPY": "a numpy array",
+    rb"\x01HEF": "a model compiled for Hailo's NPU",
+    rb"lmgg|fmgg|tjgg": "a GGML file of whisper.cpp or llama.cpp",
+    rb'(?s)\s*{.*"(modelTopology|weightsManifest|graph-model|layers-model)"': "a TensorFlow.js model",
+    rb"\x89PNG|\xff\xd8\xff": "an image",
     rb"(<\?xml[^>]*>)?\s*<net\s": "an OpenVINO model",
 }
 _OTHER_SUFFIXES = {
@@ -38,13 +43,22 @@ _OTHER_SUFFIXES = {
     ".nb": "a Paddle Lite model",
     ".dlc": "a Qualcomm DLC file",
     ".ms": "a MindSpore Lite model",
+    ".msgpack": "the weights of a Flax model",
     ".npz": "an archive of numpy arrays",
+    **dict.fromkeys((".engine", ".plan", ".trt"), "a TensorRT engine"),
+    **dict.fromkeys((".pkl", ".pickle", ".joblib"), "a Python pickle"),
     **dict.fromkeys((".pdmodel", ".pdiparams"), "a Paddle model"),
     **dict.fromkeys((".caffemodel", ".prototxt"), "a Caffe model"),
     **dict.fromkeys((".cfg", ".weights"), "a Darknet model"),
 }
 _ARCHIVE = re.compile(rb"(?s)\x1f\x8b\x08|\xfd7zXZ|BZh\d1AY|\x28\xb5\x2f\xfd|.{257}ustar[\0 ]")
-_TFLITE_ARCHIVE = re.compile(rb"(?s)\0*PK\x03\x04.{26}[ -~]+?\.tflite")  # MediaPipe's .task files
+_MODELS_IN_ZIP = re.compile(rb"(?s)\0+PK\x03\x04|PK\x03\x04.{26}[ -~]+?\.(tflite|task|mlpackage|onnx|param)")
+"""MediaPipe's .task files begin with zeros, which align the models that they hold."""
+_FOLDERS = {
+    "saved_model.pb": "a TensorFlow SavedModel",
+    **dict.fromkeys(("Manifest.json", "coremldata.bin"), "a Core ML model"),
+}
+"""By a file that they hold."""
 
 
 def format_of(path: Path) -> str:
@@ -57,7 +71,7 @@ def format_of(path: Path) -> str:
     for name, pattern in _STARTS.items():
         if pattern.match(text):
             return name
-    if _ARCHIVE.match(start) or _TFLITE_ARCHIVE.match(start):
+    if _ARCHIVE.match(start) or (_MODELS_IN_ZIP.match(start) and suffix not in (".pt2", *_CHECKPOINTS)):
         raise InputError(f"{str(path)!r} is an archive; unpack it, and give the model that it holds")
     for what in (what for pattern, what in _OTHER_STARTS.items() if re.match(pattern, start)):
         raise _not_read(path, f"is {what}")
@@ -67,8 +81,10 @@ def format_of(path: Path) -> str:
         return "torch"
     is_pickle = start.startswith(_ZIP_START) and b"/data.pkl" in start[:300]
     if is_pickle or start[8:10] == b'{"' or (suffix in _CHECKPOINTS and not start.startswith(_ONNX_START)):
+        what = "a PyTorch checkpoint, which is never unpickled here"
+        what = "a checkpoint in safetensors, which holds only weights" if start[8:10] == b'{"' else what
         raise InputError(
-            f"{str(path)!r} is a PyTorch checkpoint, which is never unpickled here; give it as --weights with "
+            f"{str(path)!r} is {what}; give it as --weights with "
             "--model package.module:function, or convert the model to .pt2 with torch.export.save"
         )
     if magic == NCNN_MAGIC:
@@ -85,6 +101,12 @@ def format_of(path: Path) -> str:
         if not start.startswith(_ONNX_START):
             raise InputError(f"{str(path)!r} looks like {engine} weights, with no graph; give their {wanted} file")
     return _SUFFIXES.get(suffix, "onnx")
+
+
+def refuse_folder(path: Path) -> None:
+    for name, what in _FOLDERS.items():
+        if os.path.isfile(path / name):  # noqa: PTH113  (which raises nothing)
+            raise _not_read(path, f"is {what}")
 
 
 def refuse_by_suffix(path: Path) -> None:

@@ -80,6 +80,11 @@ def test_other_content(content, message, tmp_path):
         ("model.h5", b"\x89HDF\r\n\x1a\n", "Keras"),
         ("model.keras", b"PK\3\4" + bytes(26) + b"metadata.json", "looks like a Keras model"),
         ("model.task", b"\0\0PK\3\4" + bytes(26) + b"face_detector.tflite", "is an archive; unpack it"),
+        ("gestures.task", b"\0\0PK\3\4" + bytes(26) + b"METADATA", "is an archive; unpack it"),
+        ("model.zip", b"PK\3\4" + bytes(26) + b"m.mlpackage/Manifest.json", "is an archive; unpack it"),
+        ("model.json", b'{"format": "graph-model"}', "is a TensorFlow.js model"),
+        ("model.engine", bytes(range(64)), "looks like a TensorRT engine"),
+        ("model.safetensors", b'\x10\0\0\0\0\0\0\0{"w":', "in safetensors, which holds only weights"),
         ("model.tgz", gzip.compress(b"model"), "is an archive"),
         ("model.xml", b'<?xml version="1.0"?>\n<net name="a" version="11">', "is an OpenVINO model"),
         ("saved_model.pb", b"\x08\x01\x12\x02\x0a\x00", "looks like a TensorFlow graph"),
@@ -91,6 +96,12 @@ def test_other_content(content, message, tmp_path):
 def test_other_formats_are_named(name, content, message, tmp_path):
     (tmp_path / name).write_bytes(content)
     assert message in refusal(tmp_path / name)
+
+
+@pytest.mark.parametrize(("name", "message"), [("saved_model.pb", "SavedModel"), ("Manifest.json", "a Core ML model")])
+def test_a_model_that_is_a_folder_is_named(tmp_path, name, message):
+    (tmp_path / name).touch()
+    assert message in refusal(tmp_path)
 
 
 def test_an_onnx_file_may_have_the_suffix_of_another_format(tmp_path):
