@@ -81,7 +81,7 @@ def command(folder: Path, cache: Path, *arguments: str, model: str = MODEL) -> s
     return f"{' '.join(arguments)}: {seconds:.1f} s, {trials}, {memory:.0f} MiB; ms: {times}; {phases}{busy}"
 
 
-def model_times(*caches: Path, model: str = MODEL, seconds: float = 3) -> np.ndarray:
+def model_times(*caches: Path, model: str = MODEL, seconds: float = 6) -> np.ndarray:
     """Where a session's memory lies is worth a per cent or two, so each cache is loaded several times."""
     inputs, samples = read_model(model).random_inputs(), []
     for _ in range(LOADS):

@@ -21,7 +21,7 @@ from autotune.planning.binding import BoundPlan
 from autotune.planning.plan import Plan
 from autotune.tuning.measure.pacing import make_ready, time_paced
 
-LEAST_ROOM, MOST_ROOM = 192 << 20, 512 << 20
+LEAST_ROOM, MOST_ROOM = 192 << 20, 384 << 20
 LONG_PLAN = 0.01  # seconds: such a run leaves little in the caches that the next could use, so it needs no warm-up
 
 Attempt = Callable[[Any, float], Callable[[], Array | None]]
@@ -103,7 +103,7 @@ class LocalTarget:
 
     def room(self, weights: int) -> int:
         """About what its plans will take, once the harnesses have gone."""
-        return min(max(LEAST_ROOM, 4 * 4 * weights), MOST_ROOM)
+        return min(max(LEAST_ROOM, 3 * 4 * weights), MOST_ROOM)
 
     def load(self, device: Device, code: Code, symbols: Sequence[str]) -> None:
         backend_of(device).load(self.engine, device, code, symbols)

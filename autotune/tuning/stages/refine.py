@@ -47,9 +47,9 @@ class Refined:
 def refine(context: Context, baseline: Baseline) -> Refined:
     measurer, reserve = context.measurer, baseline.reserve
     context.checkpoint(STAGE, baseline.all_tasks)
-    # What the search has left over is worth more in the model.
-    kept = max(reserve.deciding + reserve.swapping, (measurer.clock.left - reserve.settling) * bool(reserve.swapping))
-    settle_layers(measurer, baseline.all_tasks, baseline.link, kept)
+    # What the search has left over is worth more in the model than in playoffs.
+    spare = min(max(measurer.clock.left - reserve.total + reserve.shipping, 0), reserve.swapping)
+    settle_layers(measurer, baseline.all_tasks, baseline.link, reserve.deciding + reserve.swapping + spare)
     context.checkpoint("timing the whole model", baseline.all_tasks, everything=True)
     for worker in measurer.workers[1:]:
         worker.stop()
