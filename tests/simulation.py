@@ -147,7 +147,9 @@ class SimulatedModel(WholeModel):
         return np.tile([sum(self._layers(p)) + self._overhead(p, self.interval) for p in plans], (rounds, 1))
 
     def profile(self, contenders, rounds):
-        return [np.tile(self._layers(contender.planned), (rounds, 1)) for contender in contenders]
+        """The overhead shows in the last layer."""
+        plans = [(self._layers(one.planned), self._overhead(one.planned, 0)) for one in contenders]
+        return [np.tile([*layers[:-1], layers[-1] + overhead], (rounds, 1)) for layers, overhead in plans]
 
 
 def make_narrow_faster(monkeypatch):

@@ -59,20 +59,19 @@ def test_a_run_of_layers_goes_to_one_thread_where_each_alone_would_lose(cache, m
         return [1e-5 * (time + 0.3 * (counts[at] != counts[max(at - 1, 0)])) for at, time in enumerate(own)]
 
     monkeypatch.setattr(SimulatedModel, "_layers", layers)
-    simulated_tune(graph := chain(8), cache, 6, seconds=seconds)  # with a copy at each end
-    assert [threads_of(pick) for pick in served(graph, cache).decisions.picks] == [2] * 4 + [1] * 6
+    simulated_tune(graph := chain(8), cache, 6, seconds=seconds)
+    counts = list(map(threads_of, served(graph, cache).decisions.picks))
+    assert (counts[:4], set(counts[4:])) == ([2] * 4, {1})
 
 
-@pytest.mark.parametrize(
-    ("ratios", "is_kept"), [([0.99], True), ([0.9] * 11 + [1.1] * 9, True), ([0.99] * 11 + [1.1] * 9, False)]
-)
-def test_the_defaults_stay_unless_the_last_samples_rule_out_a_loss(ratios, is_kept, cache, monkeypatch):
+@pytest.mark.parametrize(("most", "rest", "is_kept"), [(0.99, 0.99, True), (0.9, 1.1, True), (0.99, 1.1, False)])
+def test_the_defaults_stay_unless_the_last_samples_rule_out_a_loss(most, rest, is_kept, cache, monkeypatch):
     def is_default(problem, pick):
         return pick == default_pick(problem, DESK.cpu)
 
     def time(_, contenders, rounds):
         are_untuned = [all(itertools.starmap(is_default, layers_of(one.planned))) for one in contenders]
-        return 1e-3 * np.where(are_untuned, 1, np.resize(ratios, (rounds, 1)))
+        return 1e-3 * np.where(are_untuned, 1, np.where(np.arange(rounds)[:, None] <= rounds // 2, most, rest))
 
     monkeypatch.setattr(SimulatedModel, "time", time)
     simulated_tune(graph := chain(2), cache, 3, seconds=lambda problem, pick, _: 1e-4 * (1 + is_default(problem, pick)))

@@ -144,14 +144,17 @@ class WholeModel:
         running = _round_seconds(np.array([own.sum() for own in self.profile(contenders, 1)]))
         return self.profile(contenders, int(np.clip(seconds / max(running, 1e-9), FEWEST_PROFILES, most)))
 
+    def is_plain(self, contenders: Sequence[Contender]) -> bool:
+        """Whether these take just the time of their layers, with no wait for a device or for sleeping threads."""
+        return not (self.interval or any(contender.plan.slots for contender in contenders))
+
     def is_disturbed(self) -> bool:
         return self._measurer.is_disturbed()
 
     def rounds_within(self, contenders: Sequence[Contender], seconds: float, most: int) -> int:
         """How many rounds fit in this time; never so few that a median means nothing."""
         first = self.time(contenders, 1).clip(PLAN_SAMPLE_SECONDS)
-        is_plain = not (self.interval or any(contender.plan.slots for contender in contenders))
-        running = _round_seconds(first) if is_plain else 2 * float(first.sum())
+        running = _round_seconds(first) if self.is_plain(contenders) else 2 * float(first.sum())
         return int(min(max(seconds / (running + len(contenders) * self.interval), 3), most))
 
 

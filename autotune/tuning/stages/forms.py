@@ -12,7 +12,7 @@ from autotune.planning.model import Model
 from autotune.planning.plan import Planned
 from autotune.planning.planner import has_own_memory
 from autotune.tuning.measure.whole_model import Contender, WholeModel
-from autotune.tuning.race import beats
+from autotune.tuning.race import SLOW, beats, paired_ratio
 from autotune.tuning.stages.context import Context
 from autotune.tuning.stages.variants import race_plans
 
@@ -45,11 +45,8 @@ def best_form(
             best = race_plans(whole, field, seconds, FORM_ROUNDS).planned if _all_run(field) else best
             whole.keep([])
     known = {*untuned.network.distinct, *model.layer_by_layer.distinct}  # the next step builds these in any case
-    running = (
-        RUNS_TO_COME
-        * sum(layer.problem.flops for layer in untuned.network.layers)
-        / (peak * untuned.machine.cpu.threads)
-    )
+    flops = sum(layer.problem.flops for layer in untuned.network.layers)
+    running = RUNS_TO_COME * flops / (peak * untuned.machine.cpu.threads)
 
     def has_time_for(problems: Iterable[Problem]) -> bool:
         """So far the time has mostly gone to building the untuned plan."""
@@ -92,14 +89,16 @@ def _best_between(
         if own.fusions.get(site, choice) != choice and (there := _layers_at(other, site))
         if beats(other_times[:, there].sum(1), own_times[:, _layers_at(own, site)].sum(1))
     }
+    is_hopeless = whole.is_plain(field) and paired_ratio(other_times.sum(1), own_times.sum(1)).low > SLOW
+    pure = field[:1] if is_hopeless else field
     if not gaining:
-        return race_plans(whole, field, seconds, FORM_ROUNDS).planned
+        return race_plans(whole, pure, seconds, FORM_ROUNDS).planned
     if all(site.id in gaining or own.fusions.get(site, choice) == choice for site, choice in other.fusions.items()):
         mixed = field[1:]
     else:
         fusions = best.decisions.fusions
         mixed = whole.enter([with_fusions(Fusions.of(fusions.declined, dict(fusions.exceptions) | gaining))], keep=True)
-    return race_plans(whole, [*mixed, *field], seconds, FORM_ROUNDS).planned
+    return race_plans(whole, [*mixed, *pure], seconds, FORM_ROUNDS).planned
 
 
 def _layers_at(network: Network, site: Site) -> list[int]:
