@@ -156,6 +156,22 @@ def test_an_operator_alone_and_after_a_layer_on_images(tmp_path, row):
         check(network_of(row, after_image), tmp_path, *given, steps=int(STEPS.get(result or dtype) is not None))
 
 
+@pytest.mark.parametrize(
+    "row",
+    [
+        *case("MAX_POOL_2D", **POOL, of="uint8"),
+        *case("AVERAGE_POOL_2D", fusedActivationFunction=RELU, **POOL, of="int8"),
+        *case("RESIZE_NEAREST_NEIGHBOR", X, [3, 9], options="ResizeNearestNeighbor", of="int8"),
+        *case("MAXIMUM", X, X, of="int8"),
+        *case("SELECT_V2", noise(4) > 0, X, X, of="int8"),
+    ],
+    ids=lambda row: row[1],
+)
+def test_operators_that_take_no_notice_of_their_results_scale(tmp_path, row):
+    (net := network_of(row)).graph.tensors[1].quantization = schema.QuantizationParametersT(scale=[0.5], zeroPoint=[9])
+    check(net, tmp_path, steps=1)
+
+
 @pytest.mark.parametrize("kind", ["LOG", "SQRT", "RSQRT"])
 def test_functions_of_positive_numbers(tmp_path, kind):
     net = Network()

@@ -37,7 +37,7 @@ spatial = Kinds()
 any_order = Kinds()
 """They can work on an image in our order of axes too."""
 moves = Kinds()
-"""They copy values as they are stored, so a quantised input has the result's scale."""
+"""LiteRT copies, picks or averages their values as they are stored, so a quantised input has the result's scale."""
 as_stored = Kinds()
 """Their results are in the file's types already."""
 

@@ -13,7 +13,7 @@ from autotune.models.tflite.call import Routine, TfliteCall, as_stored, converts
 from autotune.ops.dims import agree
 
 MOST_UNROLLED = 256
-MOST_UNROLLED_LISTS = 4096
+MOST_UNROLLED_LISTS = 2048
 """For a loop that slices a list at its turn's number, which only unrolling makes a known size."""
 
 
@@ -52,14 +52,15 @@ def _known_turns(test: Routine, body: Routine, values: Sequence[Value], most: in
     counters = test.reads([0])
     while (more := counters | body.reads(counters)) != counters:
         counters = more
-    values = list(values)
     for turn in range(most + 1):
         if not all(_is_known(values[place]) for place in counters):
             return None
         if not _is_known(goes_on := test(values)[0]) or not np.asarray(goes_on).item():
             return turn if _is_known(goes_on) else None
-        for place, x in zip(sorted(counters), body(values, sorted(counters)), strict=True):
-            values[place] = x
+        nexts = dict(zip(sorted(counters), body(values, sorted(counters)), strict=True))
+        if all(_is_known(x) and np.array_equal(x, values[place]) for place, x in nexts.items()):  # it never ends
+            return None
+        values = [nexts.get(place, x) for place, x in enumerate(values)]
     return None
 
 

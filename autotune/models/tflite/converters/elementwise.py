@@ -15,7 +15,13 @@ _BOUNDS = {"RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1), "RELU_0_TO_1": (0, 1)}
 _UNARY = {name.upper(): name for name in "abs ceil cos elu exp floor log neg relu round rsqrt sign sin sqrt".split()}  # noqa: SIM905
 _UNARY |= {"SQUARE": "square", "TANH": "tanh", "LOGISTIC": "sigmoid", "HARD_SWISH": "hardswish"}
 _BINARY = {name.upper(): name for name in "add sub mul div equal less less_equal greater greater_equal".split()}  # noqa: SIM905
-_BINARY |= {"MAXIMUM": "max", "MINIMUM": "min", "LOGICAL_AND": "mul", "LOGICAL_OR": "max", "PRELU": "prelu"}
+_BINARY |= {
+    moves("MAXIMUM"): "max",
+    moves("MINIMUM"): "min",
+    "LOGICAL_AND": "mul",
+    "LOGICAL_OR": "max",
+    "PRELU": "prelu",
+}
 _BINARY |= {"BITWISE_XOR": "bit_xor", "RIGHT_SHIFT": "shift_right"}
 _FUSED = (None, "RELU", "RELU_N1_TO_1", "RELU6", "TANH")
 
@@ -129,7 +135,7 @@ def _not(build: Builder, call: TfliteCall) -> Value:
     return build.add("equal", x, 0)
 
 
-@converts("SELECT SELECT_V2")
+@converts(moves("SELECT SELECT_V2"))
 def _select(build: Builder, call: TfliteCall) -> Value:
     condition, a, b = call[0], call[1], call[2]
     if call.layer.kind == "SELECT" and len(build.shape(condition)) == 1:  # it chooses whole rows

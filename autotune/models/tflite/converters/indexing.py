@@ -119,7 +119,7 @@ def _scatter_nd(build: LayerBuilder, call: TfliteCall) -> Value:
     return _scattered(build, np.zeros((), build.arithmetic.numpy), shape, call.stored(0), call[1], "add")
 
 
-@converts("SPARSE_TO_DENSE")
+@converts(moves("SPARSE_TO_DENSE"))
 def _from_sparse(build: LayerBuilder, call: TfliteCall) -> Value:
     build.charge(3 * sum(shape := call.numbers(1)))
     indices, values = build.reshape(call.stored(0), (-1, len(shape))), build.reshape(call[2], (-1,))

@@ -14,7 +14,7 @@ from autotune.models.converters import UnsupportedError
 from autotune.models.files import check_node_count
 from autotune.models.layered.call import LayerBuilder
 from autotune.models.layered.windows import check_padded, deconvolve
-from autotune.models.tflite.call import CHANNELS_FIRST, TfliteCall, converts, spatial
+from autotune.models.tflite.call import CHANNELS_FIRST, TfliteCall, converts, moves, spatial
 from autotune.models.tflite.converters.products import bias_of, check_scales, dynamic_product, is_dynamic
 from autotune.models.windows import halved, resize, resize_by_steps, same_totals, size_ratio, spans
 from autotune.ops.dims import are_fixed, is_likely, most
@@ -125,7 +125,7 @@ def _conv_transpose_with_bias(build: LayerBuilder, call: TfliteCall) -> Value:
     return _spread_out(build, call, 0, stride, [out + (now - was) * step for now, was, out, step in sizes], is_same)
 
 
-@converts(spatial("MAX_POOL_2D AVERAGE_POOL_2D L2_POOL_2D"))
+@converts(spatial(moves("MAX_POOL_2D AVERAGE_POOL_2D"), "L2_POOL_2D"))
 def _pool(build: Builder, call: TfliteCall) -> Value:
     x, kernel = call[0], [call.positive("FilterHeight"), call.positive("FilterWidth")]
     window = _window(build, call, x, kernel) | {"kernel": kernel}
@@ -168,7 +168,7 @@ def _unpool(build: LayerBuilder, call: TfliteCall) -> Value:
     )
 
 
-@converts(spatial("RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR"))
+@converts(moves(spatial("RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR")))
 def _resize(build: LayerBuilder, call: TfliteCall) -> Value:
     x, size, corners, centres = call[0], call.numbers(1), call.get("AlignCorners"), call.get("HalfPixelCenters")
     mode, pairs = "linear" if "BILINEAR" in call.layer.kind else "nearest", zip(size, build.shape(x)[2:], strict=True)
