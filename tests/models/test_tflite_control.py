@@ -61,9 +61,10 @@ def recurrent_network(steps=5, by_slices=True):
 
 
 @pytest.mark.parametrize("by_slices", [True, False])
-def test_a_loop_of_known_turns_is_unrolled_and_copies_no_list(tmp_path, by_slices):
+def test_a_loop_of_known_turns_is_unrolled_and_copies_neither_lists_nor_weights(tmp_path, by_slices):
     network = lower(check(recurrent_network(9, by_slices), tmp_path))
     assert all(np.prod(layer.problem.result) <= 3 for layer in network.layers)
+    assert sum(values.shape == (3, 3) for values in network.constants.values()) == 1
 
 
 def branching_network():

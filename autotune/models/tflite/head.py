@@ -31,7 +31,9 @@ class LitertHead(Head):
             raise InputError(f"{cause}, so it needs LiteRT; run: pip install ai-edge-litert")
         from ai_edge_litert.interpreter import Interpreter
 
-        net = Interpreter(model_content=self.content, num_threads=threads, experimental_preserve_all_tensors=True)
+        net = Interpreter(model_content=self.content, num_threads=threads)
+        if not {tensor["index"] for tensor in net.get_output_details()}.issuperset(self.results.values()):
+            net = Interpreter(model_content=self.content, num_threads=threads, experimental_preserve_all_tensors=True)
         lock, types = ForkSafeLock(), {tensor["index"]: tensor["dtype"] for tensor in net.get_input_details()}
 
         def run(given: Mapping[str, Array]) -> dict[str, Any]:

@@ -72,7 +72,7 @@ def _loop(build: TfliteBuilder, call: TfliteCall) -> Sequence[Value]:
         raise call.layer.malformed("its subgraphs do not fit its inputs and outputs")
     turns = _known_turns(test, body, values, MOST_UNROLLED_LISTS if body.has_open_sizes else MOST_UNROLLED)
     if turns is not None:
-        with build.resolving_slices():
+        with build.unrolling():
             for _ in range(turns):
                 values = body(values)
         build.layer = layer
