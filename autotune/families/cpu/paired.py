@@ -92,9 +92,9 @@ class Paired(CpuProduct):
         cycles /= across * np.where(across > 1, 1.01, 1)
         block = max(device.l2_bytes >> 11, 160 * product.depth >> 8)  # enough rows to hide the loading of weights
         cycles *= np.where(c["order"] == "pixels", 1, 1.05) * costs.away_from(c["block_kib"], block, 0.01)
-        # A preactivated layer gains only on a core that it has to itself, so that is left to a tune.
-        is_doubtful = product.pixels < FEWEST_ROWS or problem.op == "preact_conv2d"
-        return costs.on_threads(c, cycles * (1.3 if is_doubtful else 1) * (1.13 if product.taps > 1 else 1))
+        return costs.on_threads(
+            c, cycles * (1.3 if product.pixels < FEWEST_ROWS else 1) * (1.13 if product.taps > 1 else 1)
+        )
 
     def describe(self, spec: KernelSpec, device: CpuDevice) -> Launch:
         product = describe_scaled_product(spec)
