@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 from autotune.graph import Graph
 from autotune.graph.rewrites import simplify
@@ -7,10 +8,12 @@ from autotune.models.windows import conv_transpose
 from autotune.planning.model import Model
 
 
-def test_a_wide_filter_of_one_channel_becomes_one_of_sixteen():
+@pytest.mark.parametrize(("step", "width"), [(1, 37), (2, 37), (2, 46), (2, 47)])
+def test_a_wide_filter_of_one_channel_becomes_one_of_sixteen(step, width):
     graph = Graph("blur")
     weights = np.random.default_rng(0).standard_normal((1, 1, 11, 21))
-    graph.outputs["y"] = graph.add("conv2d", graph.input("x", (2, 1, 13, 37)), weights, padding=(1, 2, 3, 4))
+    x = graph.input("x", (2, 1, 13, width))
+    graph.outputs["y"] = graph.add("conv2d", x, weights, stride=(1, step), padding=(1, 2, 3, 4))
     simplified, inputs = simplify(graph), graph.random_inputs()
     assert [node.problem["out_channels"] for node in simplified.nodes if node.op == "conv2d"] == [16]
     np.testing.assert_allclose(simplified.reference(inputs)["y"], graph.reference(inputs)["y"], atol=1e-9)

@@ -147,23 +147,25 @@ def global_pool(graph: Editor, node: Node) -> str | None:
 
 
 def wide_filter(graph: Editor, node: Node) -> str | None:
-    """Kernels fill their vectors with channels. A wide filter of a single one takes 16 adjacent columns as those."""
+    """Kernels fill their vectors with channels. A wide filter of a single one takes 16 adjacent columns as those,
+    and with a stride as many times more of its input."""
     weights, lanes = graph.constants.get(node.inputs[1]) if node.op == "conv2d" else None, 16
-    if weights is None or weights.shape[:2] != (1, 1) or weights.shape[3] < 9:
+    if weights is None or weights.shape[:2] != (1, 1) or weights.shape[3] <= 8 * (step := node.problem["stride"][1]):
         return None
-    if not node.problem["stride"] == node.problem["dilation"] == (1, 1) or not are_fixed(node.problem.result[3]):
+    if node.problem["stride"][0] != 1 or node.problem["dilation"] != (1, 1) or not are_fixed(node.problem.result[3]):
         return None
     (rows, columns), (batch, _, height, width) = slides(node.problem), node.problem.result
-    blocks, taps = -(-width // lanes), -(-(columns.kernel - 1) // lanes) + 1
-    right = (blocks + taps - 1) * lanes - columns.before - columns.size
+    inputs = lanes * step
+    blocks, taps = -(-width // lanes), -(-(columns.kernel - 1) // inputs) + 1
+    right = (blocks + taps - 1) * inputs - columns.before - columns.size
     x = graph.add("pad", node.inputs[0], before=(0, 0, 0, columns.before), after=(0, 0, 0, right))
     x = graph.add(
-        "transpose", graph.add("reshape", x, to=(batch, rows.size, blocks + taps - 1, lanes)), axes=(0, 3, 1, 2)
+        "transpose", graph.add("reshape", x, to=(batch, rows.size, blocks + taps - 1, inputs)), axes=(0, 3, 1, 2)
     )
-    shifted = np.zeros((lanes, rows.kernel, taps * lanes), np.float32)
+    shifted = np.zeros((lanes, rows.kernel, taps * inputs), np.float32)
     for lane in range(lanes):
-        shifted[lane, :, lane : lane + columns.kernel] = weights[0, 0]
-    filters = np.ascontiguousarray(shifted.reshape(lanes, rows.kernel, taps, lanes).transpose(0, 3, 1, 2))
+        shifted[lane, :, lane * step : lane * step + columns.kernel] = weights[0, 0]
+    filters = np.ascontiguousarray(shifted.reshape(lanes, rows.kernel, taps, inputs).transpose(0, 3, 1, 2))
     y = graph.add("conv2d", x, filters, padding=(rows.before, 0, rows.after, 0))
     y = graph.add("reshape", graph.add("transpose", y, axes=(0, 2, 3, 1)), to=(batch, 1, height, blocks * lanes))
     return graph.add("slice", y, axis=3, size=width)
