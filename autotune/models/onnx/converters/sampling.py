@@ -100,7 +100,7 @@ def _roi_align(build: Builder, call: OnnxCall) -> Value:
         band = rows[first : first + step]
         own = [(build.take(place, 1, band), build.take(weight, 1, band)) for place, weight in down]
         pixels = weighted_pixels(build, table, build.shape(call[0])[2:], images, (own, across))
-        y = build.reduce(reduce(partial(build.add, join), pixels), kind, [3, 4])
+        y = build.add("reduce", reduce(partial(build.add, join), pixels), kind=kind, axes=[3, 4])  # neither is empty
         if kind == "sum":
             count = build.add("max", build.add("mul", *counts), 1)
             y = build.add("div", y, build.reshape(count, (*build.shape(count), 1)))
