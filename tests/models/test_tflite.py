@@ -137,6 +137,7 @@ FRAMES = [{"x": np.array([[value]], np.int8)} for value in (7, 20, -9, 100)]
 def test_variables_may_be_given_as_inputs(tmp_path, cache):
     session = autotune.load(path := streaming_network().saved(tmp_path), cache, device="cpu")
     past = session.states["past"]
+    assert "'past' at -3" in session.notes[0]
     for count, inputs in enumerate(FRAMES, 1):
         found = session.run(inputs | {"past": past})
         past = found.pop("past:next")
@@ -227,3 +228,12 @@ def test_bench_races_litert(tmp_path, cache, capsys, monkeypatch, make):
     run(["bench", "--model", str(make().saved(tmp_path)), *options])
     results = json.loads(capsys.readouterr().out)["results"]
     assert [(result["engine"], result["status"]) for result in results] == [("autotune", "ok"), ("litert", "ok")]
+
+
+def test_of_several_signatures_the_first_subgraph_is_read(tmp_path):
+    net = Network()
+    for part, kind in ((net, "TANH"), (Network(net), "EXP")):
+        part.graph.outputs = [part.add(kind, [part.input((3,))])]
+    net.model.signatureDefs = [schema.SignatureDefT([], [], key, index) for key, index in (("b", 1), ("a", 0))]
+    check(net, tmp_path)
+    assert "2 signatures" in read_model(net.saved(tmp_path)).notes[0]

@@ -1,6 +1,7 @@
 """From a `.tflite` file to a graph."""
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -32,8 +33,7 @@ def read_tflite(path: Path, input_shapes: InputShapes | OpenShapes | None = None
         raise file.tensors[empty].fault("is an input with no values")
     (main, states), notes = with_states_outside(file, own), []
     net = pruned(ending_at(wired(file, main), wanted))
-    if states:
-        notes.append(f"A session carries {listed(map(quoted, states))} from each run to the next, until its `reset`")
+    notes += _carried(states)
     if file.signature_count > 1:
         notes.append(f"The file has {file.signature_count} signatures, and only its first subgraph is read")
     if any(file.tensors[name].is_variable for layer in net.layers for name in layer.inputs if name):
@@ -71,6 +71,15 @@ def _left_to_litert(file: TfliteFile, net: Net, typical: Graph, open_axes: dict[
     graph = editor.pruned(replace(typical, outputs=outputs, head=head))
     note = "The data decide some of its sizes or its path. These are the layers of a typical run"
     return replace(graph, types=typical.types, notes=[*typical.notes, note], open_axes=open_axes)
+
+
+def _carried(states: Mapping[str, Sequence[float]]) -> list[str]:
+    """The note that an exported library's caller needs to start a stream."""
+    by_start = defaultdict(list)
+    for name, (first, *others) in ((name, values) for name, values in states.items() if values):
+        by_start["values that the file sets" if others else f"{first:g}"].append(quoted(name))
+    starts = ", and ".join(f"{', '.join(names)} at {first}" for first, names in by_start.items())
+    return [f"A session carries the model's variables from run to run. It starts {starts}"] * bool(states)
 
 
 def _scales(tensors: Iterable[Tensor]) -> list[str]:
