@@ -185,7 +185,9 @@ static model_status start_instance(instance *self, const at_processor *here, int
         else self->codes[i] = (at_code){NULL, self->programs[is_split ? kernel->index : 0], kernel->name};
     }
     if ((status = place_constants(self, file))) return status;
-    return (self->idle = new_lane(self)) ? rehearse(self->idle) : MODEL_OUT_OF_MEMORY;
+    lane *first = new_lane(self);
+    self->idle = first;
+    return first ? rehearse(first) : MODEL_OUT_OF_MEMORY;
 }
 
 /* Against the best CPU plan. The verdict is kept either way, so that a driver compiles the source only once. */

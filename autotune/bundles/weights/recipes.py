@@ -19,6 +19,7 @@ from autotune.native.recipe import follow, to_words
 from autotune.ops import Array
 
 _WORTH_A_SEARCH = 2048  # bytes
+_MOST_READ = 16  # times its own size, since a recipe reads all of an array that it takes slices from
 _WORTH_A_NOTE = 0.02  # of the weights
 
 
@@ -117,7 +118,7 @@ class Recipes:
             (weight, along)
             for weight in self._known.values()
             for along, length in enumerate((1, *weight.values.shape), -1)
-            if weight.values.dtype == values.dtype and weight.values.size == size * length
+            if weight.values.dtype == values.dtype and weight.values.size == size * length <= _MOST_READ * values.size
         ]
         for key in _hashes(values, axis):
             recent = [sources[-1][0]] if sources else []
