@@ -10,18 +10,18 @@ from autotune.bundles.weights.writes import Recipe
 
 MAGIC = b"autotune weights"
 _PIECE = 1 << 20  # words
-_KEY = np.uint32(0x9E3779B9)
+_KEY = np.uint64(0x9E3779B97F4A7C15)
 
 
 def checksum(data: bytes) -> tuple[int, int]:
-    """Two sums over 32-bit words, modulo 2^64: of the words, and of their squares once each is mixed with its place.
-    The first sees any change of one word. The second is not linear, so changes do not cancel by their pattern."""
-    words, total, squares = np.frombuffer(data + bytes(-len(data) % 4), "<u4"), 0, 0
+    """Two sums over 64-bit words, modulo 2^64: of the words, and of the products of their halves once each is mixed
+    with its place. The first sees any change of one word. The second is not linear, so changes do not cancel."""
+    words, total, products = np.frombuffer(data + bytes(-len(data) % 8), "<u8"), 0, 0
     for start in range(0, len(words), _PIECE):
         part = words[start : start + _PIECE]
-        keyed = (part ^ np.arange(start, start + len(part)).astype(np.uint32) * _KEY).astype(np.uint64)
-        total, squares = total + int(part.sum(dtype=np.uint64)), squares + int(keyed @ keyed)
-    return total % 2**64, squares % 2**64
+        keyed = part ^ np.arange(start + 1, start + 1 + len(part), dtype=np.uint64) * _KEY
+        total, products = total + int(part.sum()), products + int(((keyed & 0xFFFFFFFF) * (keyed >> 32)).sum())
+    return total % 2**64, products % 2**64
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,11 @@
-/* Packs a plan's constants on the pool's threads, each of which takes one constant after another. */
+/* Packs a plan's constants, and checks the rest of the file, on the pool's threads. Each takes one after another. */
 
 typedef struct {
     weights_file *file;
     const stored_constant *constants;
     char *const *results; /* for each constant its zeroed memory, or NULL to leave it out */
     _Atomic int left, status;
-} packing;
+} start_job;
 
 typedef struct {
     weights_file *file;
@@ -22,7 +22,7 @@ static int read_next_array(void *source, char *memory) {
 /* From the last layer back, since networks end with their largest. */
 static void pack_some(void *const *operands, const int *sizes, void *unused, int piece, int pieces) {
     (void)sizes, (void)unused, (void)piece, (void)pieces;
-    packing *job = operands[0];
+    start_job *job = operands[0];
     char *scratch = NULL;
     size_t room = 0;
     uint64_t mode = flush_denormals();
@@ -43,14 +43,32 @@ static void pack_some(void *const *operands, const int *sizes, void *unused, int
     at_memory_destroy(scratch, room);
 }
 
-static model_status pack_constants(at_pool *pool, weights_file *file, const stored_constant *constants,
-                                   char *const *results, int count) {
-    packing job = {file, constants, results, count, MODEL_OK};
-    void *operands[] = {&job};
+static void check_some(void *const *operands, const int *sizes, void *unused, int piece, int pieces) {
+    (void)sizes, (void)unused, (void)piece, (void)pieces;
+    start_job *job = operands[0];
+    for (int number; !job->status && (number = --job->left) >= 0;) {
+        model_status status = job->file->checked[number] ? MODEL_OK : read_array(job->file, number, NULL);
+        if (status) job->status = (int)status;
+    }
+}
+
+static model_status on_all_threads(at_pool *pool, at_kernel work, start_job *job) {
+    void *operands[] = {job};
     at_pool *taken = at_pool_acquire(pool);
-    at_pool_run(taken, &(at_job){.kernel = pack_some, .operands = operands, .scratch = (char *)&job,
+    at_pool_run(taken, &(at_job){.kernel = work, .operands = operands, .scratch = (char *)job,
                                  .threads = at_pool_threads(pool), .pieces_per_thread = 1});
     at_pool_rest(taken);
     at_pool_release(taken);
-    return weights_failure(file, (model_status)job.status);
+    int status = job->status;
+    return weights_failure(job->file, (model_status)status);
+}
+
+static model_status pack_constants(at_pool *pool, weights_file *file, const stored_constant *constants,
+                                   char *const *results, int count) {
+    return on_all_threads(pool, pack_some, &(start_job){file, constants, results, count, MODEL_OK});
+}
+
+/* Damage in the arrays of other plans is reported too, so a file that works here works on every device. */
+static model_status check_other_arrays(at_pool *pool, weights_file *file) {
+    return on_all_threads(pool, check_some, &(start_job){.file = file, .left = COUNT(ARRAYS)});
 }

@@ -255,7 +255,7 @@ static model_status create_session(weights_file *file, size_t bytes, const model
     session->process = getpid();
     model_status status = file->memory ? check_size(file, bytes) : open_weights(file);
     if (!status) status = start_best(session, options ? options : &defaults, folder, file);
-    if (!status) status = check_other_arrays(file);
+    if (!status) status = check_other_arrays(session->running.pool, file);
     if (!file->memory && file->descriptor >= 0) close(file->descriptor);
     if (status == MODEL_OUT_OF_MEMORY) at_fail("out of memory");
     if (status) model_destroy(session);

@@ -2,7 +2,7 @@
 
 /* As `autotune.export.weights` has it. */
 typedef struct {
-    uint64_t sum, squares;
+    uint64_t sum, products;
 } checksum;
 
 /* Between floats and a tensor of another type. The first returns how many values the type does not have. */

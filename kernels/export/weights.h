@@ -1,29 +1,29 @@
 /* Reads the weights, from a file or from memory. Their size and their checksums are compiled in, so they cannot be
  * mixed up with others. An array is copied and then checked, so nothing that changes meanwhile is ever used. */
 
-/* `first` words have gone before these bytes. */
-static void add_to_checksum(checksum *total, const char *data, size_t bytes, size_t first) {
-    enum { LANES = 8 };
-    const uint32_t KEY = 0x9E3779B9u;
-    uint64_t sums[LANES] = {0}, squares[LANES] = {0};
-    uint32_t keys[LANES], words[LANES];
-    for (int i = 0; i < LANES; i++) keys[i] = (uint32_t)(first + (size_t)i) * KEY;
-    for (; bytes >= sizeof words; bytes -= sizeof words, data += sizeof words) {
-        memcpy(words, data, sizeof words);
-        for (int i = 0; i < LANES; i++) {
-            uint32_t keyed = words[i] ^ keys[i];
-            sums[i] += words[i], squares[i] += (uint64_t)keyed * keyed, keys[i] += LANES * KEY;
-        }
-    }
-    memset(words, 0, sizeof words);
-    memcpy(words, data, bytes);
-    for (int i = 0; i < LANES; i++) {
-        uint32_t keyed = 4 * (size_t)i < bytes ? words[i] ^ keys[i] : 0;
-        total->sum += sums[i] + words[i], total->squares += squares[i] + (uint64_t)keyed * keyed;
-    }
+static inline void mix_word(checksum *total, uint64_t word, uint64_t key) {
+    total->sum += word;
+    total->products += ((word ^ key) & 0xFFFFFFFF) * ((word ^ key) >> 32);
 }
 
-static int same_checksum(checksum a, checksum b) { return a.sum == b.sum && a.squares == b.squares; }
+/* `first` words have gone before these bytes. */
+static void add_to_checksum(checksum *total, const char *data, size_t bytes, uint64_t first) {
+    const uint64_t KEY = 0x9E3779B97F4A7C15u;
+    checksum own = *total;
+    uint64_t word, key = (first + 1) * KEY;
+#pragma GCC unroll 4
+    for (size_t i = 0; i < bytes / 8; i++) {
+        memcpy(&word, data + 8 * i, 8);
+        mix_word(&own, word, key);
+        key += KEY;
+    }
+    word = 0;
+    memcpy(&word, data + bytes / 8 * 8, bytes % 8);
+    if (bytes % 8) mix_word(&own, word, key);
+    *total = own;
+}
+
+static int same_checksum(checksum a, checksum b) { return a.sum == b.sum && a.products == b.products; }
 
 typedef struct {
     const char *name;   /* the file's path, or what to call the memory */
@@ -75,7 +75,7 @@ static model_status read_bytes(weights_file *file, size_t offset, size_t bytes, 
 /* In pieces that stay in the cache between the read and the checksum. With no `memory` the array is only checked. */
 static model_status read_array(weights_file *file, int number, char *memory) {
     const stored_array *array = &ARRAYS[number];
-    char passing[1 << 14];
+    char passing[1 << 15];
     size_t most = memory ? 1 << 18 : sizeof passing;
     checksum found = {0, 0};
     for (size_t done = 0; done < array->bytes; done += most) {
@@ -83,16 +83,8 @@ static model_status read_array(weights_file *file, int number, char *memory) {
         char *piece = memory ? memory + done : passing;
         model_status status = read_bytes(file, array->offset + done, bytes, piece);
         if (status) return status;
-        add_to_checksum(&found, piece, bytes, done / 4);
+        add_to_checksum(&found, piece, bytes, done / 8);
     }
     file->checked[number] = 1;
     return same_checksum(found, array->check) ? MODEL_OK : MODEL_BAD_WEIGHTS;
-}
-
-/* Damage in the arrays of other plans is reported too, so a file that works here works on every device. */
-static model_status check_other_arrays(weights_file *file) {
-    model_status status = MODEL_OK;
-    for (int number = 0; number < COUNT(ARRAYS) && !status; number++)
-        if (!file->checked[number]) status = read_array(file, number, NULL);
-    return weights_failure(file, status);
 }

@@ -156,9 +156,11 @@ def test_a_child_that_is_forked_in_the_middle_of_a_run_gives_the_same_outputs(tu
 
 
 def test_the_checksum_spans_its_pieces():
-    words = np.random.default_rng(0).integers(0, 2**32, 2**20 + 5, np.uint64)
-    keyed = words ^ (np.arange(len(words), dtype=np.uint64) * 0x9E3779B9 % 2**32)
-    assert checksum(words.astype("<u4").tobytes()) == (int(words.sum()), int((keyed * keyed).sum()))
+    words = np.random.default_rng(0).integers(0, 2**64, 2**20 + 5, np.uint64)
+    low, high = (
+        (words ^ np.arange(1, len(words) + 1, dtype=np.uint64) * 0x9E3779B97F4A7C15).view("<u4").reshape(-1, 2).T
+    )
+    assert checksum(words.tobytes()) == (int(words.sum()), int((low.astype(np.uint64) * high).sum()))
 
 
 def test_two_models_in_one_program_leak_nothing_and_show_only_their_interface(tuned, tmp_path, cache):
