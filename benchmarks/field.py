@@ -1,6 +1,6 @@
 """What an application meets: its start, a very large cache, and tuners that are killed.
 
-python benchmarks/field.py start [--model espnetv2]
+python benchmarks/field.py start [--model espnetv2] [--packed-weights]
 python benchmarks/field.py large
 python benchmarks/field.py kills [--kills 1000]
 """
@@ -53,13 +53,13 @@ print(time.perf_counter() - started, time.perf_counter() - before)
 """
 
 
-def start(folder: Path, model: str) -> None:
+def start(folder: Path, model: str, *options: str) -> None:
     import numpy as np
 
     cache, bundle, onnx, inputs = (str(folder / name) for name in ("tuned.atc", "app.atc", "model.onnx", "x.npz"))
     autotune.save_onnx(model, onnx)
     autotune.tune(onnx, "cpu", 10, cache, threads=2)
-    run(["cache", "export", "--cache", cache, "--model", onnx, "--with-weights", "--output", bundle])
+    run(["cache", "export", "--cache", cache, "--model", onnx, "--with-weights", *options, "--output", bundle])
     np.savez(inputs, **autotune.load(bundle).random_inputs())
     times: dict[str, list[list[float]]] = {engine: [] for engine in STARTS}
     for _ in range(15):
@@ -167,8 +167,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", choices=["start", "large", "kills"])
     parser.add_argument("--model", default="espnetv2")
+    parser.add_argument("--packed-weights", action="store_true")
     parser.add_argument("--kills", type=int, default=1000)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
-        extra = {"start": [arguments.model], "large": [], "kills": [arguments.kills]}[arguments.what]
+        options = ["--packed-weights"] * arguments.packed_weights
+        extra = {"start": [arguments.model, *options], "large": [], "kills": [arguments.kills]}[arguments.what]
         {"start": start, "large": large, "kills": kills}[arguments.what](Path(name), *extra)

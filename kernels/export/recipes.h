@@ -165,7 +165,7 @@ static void compute_row(const recipe_step *step, char *const *at, chunk *values)
 
 /* ---- Products with a small matrix, as in Winograd's transform ---- */
 
-/* The terms are added in their order and rounded once each, as numpy's BLAS does on processors that can. */
+/* The terms are added in their order. numpy's BLAS has its own, so a last bit may differ from a session's. */
 static inline __attribute__((always_inline)) void multiply(const recipe_step *step, char *const *at, int is_fused) {
     const recipe_word *shape = step->shape + step->rank - 3, *to = step->places[0].strides + step->rank - 3;
     const recipe_word *left = step->places[1].strides + step->rank - 3, *right = step->places[2].strides + step->rank - 3;
