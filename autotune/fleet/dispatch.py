@@ -227,7 +227,8 @@ class Dispatcher:
         """How long refining each kind's goals would take, the longest first and each on the least loaded machine."""
         loads, spans = dict.fromkeys(self.workers.values(), 0.0), defaultdict[Kind, float](float)
         goals = (goal for goal in self.goals if goal.stage in (Stage.SEARCH, Stage.REFINE) and not goal.worker)
-        waiting = {goal: parts.refine_span(goal, self._each(goal.kind)) for goal in goals}
+        each = {kind: self._each(kind) for kind in {goal.kind for goal in self.goals}}
+        waiting = {goal: parts.refine_span(goal, each[goal.kind]) for goal in goals}
         for goal in sorted(waiting, key=waiting.__getitem__, reverse=True):
             if worker := min(filter(goal.suits, loads), key=loads.__getitem__, default=None):
                 for other in self._neighbours[worker]:

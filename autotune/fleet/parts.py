@@ -62,6 +62,8 @@ def _deal(goal: Goal, seconds: Mapping[ProblemSearch, float], machines: int) -> 
 
 def refine_span(goal: Goal, machines: float) -> float:
     """How long refining would take, with so many machines for its parts."""
+    if machines < SPARE:
+        return goal.refine_seconds
     seconds = _layer_seconds(goal, Stage.REFINE)
     return goal.refine_seconds - sum(seconds.values()) * (1 - 1 / max(_count(seconds, machines), 1))
 

@@ -114,8 +114,9 @@ class Goal(Work):
         """What is left of refining it."""
         if not self.baseline:
             return LEAST_SECONDS
-        playoffs = self.baseline.playoff_seconds * (1 - len(self.unsettled) / max(len(self.searches), 1))
-        return self.baseline.refine_seconds - playoffs + sum(s.retime_seconds for s in self.unsettled if s.slices)
+        unsettled = self.unsettled
+        playoffs = self.baseline.playoff_seconds * (1 - len(unsettled) / max(len(self.searches), 1))
+        return self.baseline.refine_seconds - playoffs + sum(s.retime_seconds for s in unsettled if s.slices)
 
 
 @dataclass(eq=False)
