@@ -8,7 +8,9 @@ from autotune.backends.cpu.device import CpuDevice
 from autotune.backends.launch import Launch
 from autotune.families.common import costs
 from autotune.families.common.cpu_products import CpuProduct, with_streaming
-from autotune.families.common.pairs import (
+from autotune.families.common.products import Product
+from autotune.families.constraints import ceil_div
+from autotune.families.cpu.pairs import (
     FLOATS_AT_ONCE,
     arrange_pairs,
     as_matrix,
@@ -19,8 +21,6 @@ from autotune.families.common.pairs import (
     scaled_product,
     share_of_row,
 )
-from autotune.families.common.products import Product
-from autotune.families.constraints import ceil_div
 from autotune.families.space import Columns, Config
 from autotune.families.spec import KernelSpec
 from autotune.ops import Array, Problem
