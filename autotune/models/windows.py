@@ -16,6 +16,7 @@ from autotune.ops.operators.resize import positions, resize_taps
 from autotune.ops.shapes import check_size
 
 _MOST_PHASES = 16
+_LONGEST_COMPARED = 2**20  # positions along an axis
 _DRIFT = 2**-16  # of a pixel: a blend of noise then moves by up to 1e-4
 
 
@@ -67,7 +68,7 @@ def resize(build: Builder, x: Value, steps: Sequence[float] = (), **attributes: 
     The problem says so only where it changes the result, so that elsewhere all formats give one key.
     """
     image, in_fp32 = build.shape(x)[2:], attributes | {"fp32": True, "steps": steps}
-    if not are_fixed(*image, *attributes["size"]):
+    if not are_fixed(*image, *attributes["size"]) or max(attributes["size"], default=0) > _LONGEST_COMPARED:
         return build.add("resize", x, **in_fp32)
     with naming(f"layer {build.layer!r}"):
         problems = [problem_for("resize", [build.shape(x)], given) for given in (attributes, in_fp32)]

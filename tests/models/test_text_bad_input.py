@@ -175,6 +175,16 @@ def test_limits_are_told_before_anything_large_is_made(tmp_path, text):
         tracemalloc.stop()
 
 
+def test_a_very_long_resized_axis_takes_no_memory_to_read(tmp_path):
+    path = write_proto(tmp_path, "Upsample u 1 1 x y 2 3 0 1 268435456 1 0")
+    tracemalloc.start()
+    try:
+        assert max(read_model(path).output_shapes["y"]) == 2**28
+        assert tracemalloc.get_traced_memory()[1] < 50e6
+    finally:
+        tracemalloc.stop()
+
+
 def test_names_stay_out_of_the_problems_that_source_is_made_from(tmp_path):
     name = "*/evil();#define"
     for path in (

@@ -126,6 +126,7 @@ def one_table_for_all():
         (lambda: asking("RESIZE_BILINEAR", None, [2**28, 1], options="ResizeBilinear"), "limit"),
         (lambda: asking("RFFT2D", None, [1, 2**28], result="complex64"), "complex64"),
         (lambda: asking("ARG_MAX", None, np.int32(0), shape=(2**29,), result="int32"), "limit"),
+        (lambda: asking("BROADCAST_TO", None, [3] * 900), "900 axes"),
         (vast_sparse_weights, "limit"),
         (endless_composite, "composite"),
         (one_table_for_all, "many times more than it holds"),

@@ -13,7 +13,7 @@ from autotune.models.converters import Converters, UnsupportedError
 from autotune.models.layered.call import LayerBuilder
 from autotune.models.tflite.file import Operator, Subgraph
 from autotune.models.tflite.tensors import Tensor
-from autotune.ops import Array
+from autotune.ops import Array, Shape
 from autotune.ops.dims import are_fixed
 from autotune.ops.shapes import CHANNELS_LAST, MAX_RANK, align
 
@@ -159,6 +159,12 @@ class TfliteCall:
         if not is_whole or count > (2 * MAX_RANK if is_computed else MOST_NUMBERS):
             raise self.layer.malformed(f"its {role} are not a few whole numbers")
         return self.build.sizes_in(x)
+
+    def shape(self, index: int) -> Shape:
+        """The one that an input holds."""
+        if len(sizes := self.numbers(index)) > MAX_RANK:
+            raise self.layer.malformed(f"it asks for {len(sizes)} axes, past the limit of {MAX_RANK}")
+        return tuple(sizes)
 
     def number(self, index: int, role: str) -> int:
         if len(numbers := self.numbers(index, role)) != 1:

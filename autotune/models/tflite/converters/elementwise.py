@@ -123,7 +123,7 @@ def _as_if_quantised(build: Builder, call: TfliteCall) -> Value:
 @converts("RANDOM_UNIFORM RANDOM_STANDARD_NORMAL")
 def _noise(build: Builder, call: TfliteCall) -> Value:
     """Not LiteRT's numbers, and new ones in each run."""
-    shape = tuple(call.numbers(0))
+    shape = call.shape(0)
     if build.faults is not None:
         raise UnsupportedError("inside a loop")
     return build.uniform(shape, None)[0] if "UNIFORM" in call.layer.kind else formulas.normal(build, shape, None)

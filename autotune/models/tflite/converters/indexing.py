@@ -115,13 +115,13 @@ def _scattered(build: Builder, base: Value, shape: Sequence[int], indices: Value
 
 @converts("SCATTER_ND")
 def _scatter_nd(build: LayerBuilder, call: TfliteCall) -> Value:
-    build.charge(3 * sum(shape := call.numbers(2)))
+    build.charge(3 * sum(shape := call.shape(2)))
     return _scattered(build, np.zeros((), build.arithmetic.numpy), shape, call.stored(0), call[1], "add")
 
 
 @converts(moves("SPARSE_TO_DENSE"))
 def _from_sparse(build: LayerBuilder, call: TfliteCall) -> Value:
-    build.charge(3 * sum(shape := call.numbers(1)))
+    build.charge(3 * sum(shape := call.shape(1)))
     indices, values = build.reshape(call.stored(0), (-1, len(shape))), build.reshape(call[2], (-1,))
     return _scattered(build, build.reshape(call[3], ()), shape, indices, values, "none")
 

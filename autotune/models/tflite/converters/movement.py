@@ -16,7 +16,7 @@ _FAR = 2**62
 @converts(moves("RESHAPE"))
 def _reshape(build: Builder, call: TfliteCall) -> Value:
     is_given = call.has(1) and len(build.shape(call.stored(1))) == 1
-    to = call.numbers(1) if is_given else call.get("NewShape", [])
+    to = list(call.shape(1)) if is_given else call.get("NewShape", [])
     return build.reshape(call[0], [] if to == [0] and not is_given else to)  # as old files write a scalar
 
 

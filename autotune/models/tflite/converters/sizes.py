@@ -48,17 +48,17 @@ def _rank(build: Builder, call: TfliteCall) -> Value:
 
 @converts("BROADCAST_ARGS")
 def _broadcast_shapes(build: Builder, call: TfliteCall) -> Value:
-    return np.array(broadcast(tuple(call.numbers(0)), tuple(call.numbers(1))), object)
+    return np.array(broadcast(call.shape(0), call.shape(1)), object)
 
 
 @converts("FILL")
 def _fill(build: Builder, call: TfliteCall) -> Value:
-    return build.expand(call[1], call.numbers(0))
+    return build.expand(call[1], call.shape(0))
 
 
 @converts(moves("BROADCAST_TO"))
 def _broadcast(build: Builder, call: TfliteCall) -> Value:
-    return build.expand(call[0], call.numbers(1))
+    return build.expand(call[0], call.shape(1))
 
 
 @converts("RANGE")
