@@ -52,7 +52,7 @@ def decisions(device, times, date=DATE):
 
 def with_model(contents, name, machine, channels):
     net = Net(name)
-    model = Model(net.done(net.conv(net.conv(net.input("x", (1, 8, 12, 12)), 16, 3), channels)))
+    model = Model(net.done(net.conv(net.conv(net.input("x", (1, 8, 12, 12)), 16, 3), channels, 3)))
     planned = decide(model, machine, "auto", Knowledge(Contents(), shipped=False))
     for device in machine.devices.values():
         contents = contents.merged(decisions(device, {problem.text: 0.5 for problem in planned.network.distinct}))

@@ -9,7 +9,7 @@ from contextlib import suppress
 from autotune.cache.codecs import json_line, numbered, unnumbered
 from autotune.cache.contents import UNREADABLE, Contents, row_key
 from autotune.cache.records import NO_SITE, ModelKey
-from autotune.graph.sites import Fusions
+from autotune.graph.sites import FUSED, LATER_KINDS, Fusions, kind_of
 from autotune.ops.dtypes import DTYPES
 
 VERSION = 2
@@ -52,7 +52,8 @@ def in_format_1(contents: Contents) -> Contents:
         del rows["jobs"][row_key(key)]
     for key, plan in contents.plans.items():
         fusions = Fusions.of(plan.declined, plan.fusions)
-        if _is_known_to_format_1(key) and not fusions.exceptions and not fusions.formats:
+        is_later = any(kind_of(site) in LATER_KINDS and choice == FUSED for site, choice in plan.fusions.items())
+        if _is_known_to_format_1(key) and not (fusions.exceptions or fusions.formats or is_later):
             first, *layers = unnumbered(contents.plans.rows[row_key(key)])
             header = {name: value for name, value in json.loads(first).items() if name not in ("fusions", "weights")}
             rows["plans"][row_key(key)] = numbered([json_line(header), *(line.split("\t", 1)[1] for line in layers)])

@@ -134,7 +134,7 @@ class _Lowering:
         if index in node.problem.weights and tensor not in self.graph.constants:
             raise InputError(f"layer {node.label or node.name!r} computes its weights; export them as constants")
         is_image = operator.spatial and index == 0 and node.name not in self.graph.reading_planes
-        is_table = index == 0 and _gathers_many_rows(node)
+        is_table = index == 0 and _gathers_many_rows(node) and node.inputs[1] not in self.graph.constants
         axis = 1 if is_image else -1
         if not (is_image or is_table) or magnitude(view.shape[axis]) <= FEW_CHANNELS or view.strides[axis] == 1:
             return view, sources

@@ -16,16 +16,14 @@ from autotune.graph.layers import Network
 from autotune.graph.lowering import lower
 from autotune.graph.rewrites import (
     ATTENTION,
-    ENDS,
     IN_BANDS,
     LAYER_BY_LAYER,
-    RESIDUAL_BANDS,
     ROTARY,
     SIBLINGS,
     fuse,
     simplify,
 )
-from autotune.graph.sites import Chooser, Fusions, kind_of
+from autotune.graph.sites import ENDS, LATER_KINDS, Chooser, Fusions, kind_of
 from autotune.memo import cached_property
 from autotune.ops import Shape
 from autotune.ops.dims import Sizes
@@ -80,8 +78,8 @@ class Model:
     def fusions_of(self, stored: StoredPlan) -> Fusions:
         """With each kind of site declined that the plan is too old to know."""
         fusions = fusions_of(stored)
-        unknown = {ENDS, RESIDUAL_BANDS}.difference(map(kind_of, stored.fusions))
-        for kind in sorted(unknown, reverse=True):  # in the order of their rewrites
+        known = set(map(kind_of, stored.fusions))
+        for kind in (kind for kind in LATER_KINDS if kind not in known):
             if any(kind_of(site.id) == kind for site in self.network(fusions.wide).fusions):
                 fusions = Fusions.of({*fusions.declined, kind}, stored.fusions)
         return fusions

@@ -44,7 +44,8 @@ def test_plans_that_wait_by_themselves_lose_that_wait_at_each_repeat():
 
 
 def test_a_whole_plan_pays_its_wait_at_each_run():
-    target = SimpleNamespace(room=1, probe=WaitingTarget(0).probe, time=lambda plans, repeats, rounds: repeats)
+    target = SimpleNamespace(probe=WaitingTarget(0).probe, time=lambda plans, repeats, rounds: repeats)
+    target.room = lambda weights: 1
     executor = Executor(target, 0)
     for name, slots in (("host", ()), ("device", (64,))):
         executor._plans[name] = SimpleNamespace(steps=50e-6, program=SimpleNamespace(slots=slots))

@@ -7,9 +7,10 @@ import pytest
 from networks import Net
 
 import autotune
+from autotune.cache import Contents
+from autotune.cache.migration import in_format_1
 from autotune.families import default_pick
-from autotune.graph.rewrites import ENDS
-from autotune.graph.sites import Fusions
+from autotune.graph.sites import ENDS, Fusions
 from autotune.planning.model import Model
 from autotune.planning.plan import Decisions, Planned
 
@@ -51,3 +52,5 @@ def test_a_plan_has_its_copies_if_it_is_from_before_the_site(declined, cpu_machi
     picks = tuple(default_pick(layer.problem, cpu_machine.cpu) for layer in network.layers)
     stored = Planned(network, cpu_machine, Decisions(picks, ("exact",) * len(picks), Fusions(), "")).stored()
     assert model.network(model.fusions_of(replace(stored, fusions={}) if declined else stored)).layers == network.layers
+    (contents := Contents()).plans[model.key(cpu_machine, "cpu")] = replace(stored, declined=declined)
+    assert len(in_format_1(contents).plans) == len(declined)  # the first release knows only the form with copies

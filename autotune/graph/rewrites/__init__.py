@@ -19,11 +19,10 @@ from autotune.graph.rewrites.quantisation import in_integers
 from autotune.graph.rewrites.rotary import rotary
 from autotune.graph.rewrites.shuffles import without_shuffles
 from autotune.graph.rewrites.siblings import with_siblings_joined
-from autotune.graph.sites import Chooser, Fusions
+from autotune.graph.sites import ENDS, RESIDUAL_BANDS, Chooser, Fusions
 
 BANDS, BRANCHES, SHUFFLES, SIBLINGS = "bands", "depthwise_branches", "shuffles", "siblings"
-ATTENTION, ENDS, PREACTIVATION, ROTARY = "attention", "ends", "preactivation", "rotary"
-RESIDUAL_BANDS = "residual_bands"
+ATTENTION, PREACTIVATION, ROTARY = "attention", "preactivation", "rotary"
 IN_BANDS = BANDS, RESIDUAL_BANDS
 _REGIONS = {BRANCHES: branches.of_floats, PREACTIVATION: regions.preactivation, ATTENTION: attention, ROTARY: rotary}
 OPTIONAL = (*_REGIONS, SHUFFLES, SIBLINGS, *IN_BANDS, ENDS)

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from autotune.graph.layers import Network
-from autotune.graph.rewrites import ENDS, IN_BANDS, OPTIONAL
-from autotune.graph.sites import Fusions, Site, kind_of
+from autotune.graph.rewrites import IN_BANDS, OPTIONAL
+from autotune.graph.sites import ENDS, Fusions, Site, kind_of
 from autotune.ops import Problem
 from autotune.planning.model import Model
 from autotune.planning.plan import Planned
