@@ -91,8 +91,10 @@ def write_bundle(
             graph = (opened[0][0].model if opened[0] else models[0]).graph
             recipes = Recipes(graph.constants.values(), packed=packed_weights)
             _add_model(bundle, recipes, subjects[0], opened[0], programs=binaries)
-            for key, _, planned in found if binaries and (subjects[0].starts_fixed or not opened[0]) else ():
-                _add_program(bundle, recipes, key, planned, planned.plan(), list(map(astuple, planned_layers(planned))))
+            if binaries and (subjects[0].starts_fixed or not opened[0]):
+                for key, _, planned in found:
+                    rows = list(map(astuple, planned_layers(planned)))
+                    _add_program(bundle, recipes, key, planned, planned.plan(), rows)
             notes += recipes.notes
     return Bundled(len(found), sum(len(binary.symbols) for binary in code), notes + gatherer.notes)
 

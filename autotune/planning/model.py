@@ -79,8 +79,8 @@ class Model:
         """With each kind of site declined that the plan is too old to know."""
         fusions = fusions_of(stored)
         known = set(map(kind_of, stored.fusions))
-        for kind in (kind for kind in LATER_KINDS if kind not in known):
-            if any(kind_of(site.id) == kind for site in self.network(fusions.wide).fusions):
+        for kind in LATER_KINDS:
+            if kind not in known and any(kind_of(site.id) == kind for site in self.network(fusions.wide).fusions):
                 fusions = Fusions.of({*fusions.declined, kind}, stored.fusions)
         return fusions
 

@@ -48,7 +48,10 @@ def usual_fusions(machine: Machine) -> Fusions:
     """Bands keep a few cores' caches warm; they are too small to share among many, or to fill a GPU. Joining siblings
     only saves reading an input again, so it waits for a measurement in its favour. Only the CPU has a kernel that
     is made for planes."""
-    return Model.usual_forms[2 if has_own_memory(machine) else machine.cpu.threads > 4]
+    on_few_cores, on_many_cores, on_a_device = Model.usual_forms
+    if has_own_memory(machine):
+        return on_a_device
+    return on_many_cores if machine.cpu.threads > 4 else on_few_cores
 
 
 def stored_places(stored: StoredPlan, network: Network) -> list[int | None]:
@@ -82,10 +85,8 @@ def _restored(
     options = {option.cpu.core_set: option for option in machine.core_sets()}
     if not (borrowed or stored.cores in options):
         return None
-    network, machine = (
-        model.network(fusions := model.fusions_of(stored)),
-        options.get(stored.cores, machine.core_sets()[0]),
-    )
+    fusions = model.fusions_of(stored)
+    network, machine = model.network(fusions), options.get(stored.cores, machine.core_sets()[0])
     if set(places := stored_places(stored, network)) == {None}:
         return None
 

@@ -66,13 +66,13 @@ def _residual_chains(graph: Graph) -> Iterator[list[Node]]:
         line_of[node.name] = [*line_of.pop(node.inputs[0], ()), node]
 
     def qualifies(chain: Sequence[Node]) -> bool:
-        places = {node.name: place for place, node in enumerate(chain)}
-        skips = [(tensor, node) for node in chain for tensor in node.inputs[1:] if tensor in places]
+        names = {node.name for node in chain}
+        skips = [(tensor, node) for node in chain for tensor in node.inputs[1:] if tensor in names]
         return (
             any(_size(graph, tensor) > RESIDUAL_BYTES for tensor, _ in skips)
             and all(graph.shapes[tensor] == node.problem.result for tensor, node in skips)
             and all(node.name not in outputs for node in chain[:-1])
-            and all(reader.name in places for node in chain[:-1] for reader in readers[node.name])
+            and all(reader.name in names for node in chain[:-1] for reader in readers[node.name])
             and all(any(_size(graph, tensor) > WIDE_BYTES for tensor in (*node.inputs, node.name)) for node in chain)
         )
 
@@ -80,7 +80,8 @@ def _residual_chains(graph: Graph) -> Iterator[list[Node]]:
         while line:
             lengths = range(min(len(line), MOST_RESIDUAL_LAYERS), 1, -1)
             length = next((length for length in lengths if qualifies(line[:length])), 1)
-            yield from [line[:length]] * (length > 1)
+            if length > 1:
+                yield line[:length]
             line = line[length:]
 
 

@@ -29,6 +29,8 @@ def in_callers_layout(graph: Graph, offer: Offer) -> Graph:
         # Another layer's result in the tail has its channels last, and would be gathered.
         writes = only_leaves(node.name) and all(name in graph.constants or name in graph.inputs for name in tail)
         if (reads or (writes and magnitude(node.problem.result[1]) > 1)) and offer([node]):
-            reading |= {node.name} if reads else set()
-            writing |= {node.name} if writes else set()
+            if reads:
+                reading.add(node.name)
+            if writes:
+                writing.add(node.name)
     return replace(graph, reading_planes=frozenset(reading), writing_planes=frozenset(writing))
