@@ -15,7 +15,7 @@ from autotune.graph.graph import Node
 FUSED, SEPARATE = "fused", "separate"
 FORMAT = "format"
 """The kind of site whose alternatives are number formats."""
-RESIDUAL_BANDS, ENDS = LATER_KINDS = "residual_bands", "ends"
+COLUMNS, RESIDUAL_BANDS, ENDS = LATER_KINDS = "columns", "residual_bands", "ends"
 """In the order of their rewrites. A plan of format 1 has the layers that they would replace."""
 T = TypeVar("T")
 

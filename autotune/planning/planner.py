@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from autotune.backends.device import CPU
+from autotune.backends.device import CPU, Device
 from autotune.backends.machine import Machine
 from autotune.cache import StoredPlan, TransferCosts
 from autotune.cache.records import NO_SITE
@@ -175,7 +175,11 @@ def _with_own_winners(planned: Planned, knowledge: Knowledge) -> Planned:
     picks, reasons = list(planned.decisions.picks), list(planned.decisions.reasons)
     for index, layer in enumerate(planned.network.layers):
         device = planned.machine.devices[picks[index].backend]
-        known = next(knowledge.stored(layer.problem, device), None) if reasons[index] != "exact" else None
+        if reasons[index] == "exact" or (
+            reasons[index] == "stale" and _still_leads(picks[index], layer.problem, device, knowledge)
+        ):
+            continue
+        known = next(knowledge.stored(layer.problem, device), None)
         # Lossy arithmetic has been checked only in the layers of a plan that had it.
         if (
             known
@@ -185,6 +189,16 @@ def _with_own_winners(planned: Planned, knowledge: Knowledge) -> Planned:
         ):
             picks[index], reasons[index] = known.pick, known.origin
     return planned.deciding(picks=tuple(picks), reasons=tuple(reasons))
+
+
+def _still_leads(pick: Pick, problem: Problem, device: Device, knowledge: Knowledge) -> bool:
+    """Whether it is its problem's stale winner. The runner-up lost to it, and a bundle has no code for that one."""
+    records = knowledge.contents.records.get(key_of(problem, device), ())
+    is_first = any(
+        pick.family.name == first.family and pick == pick.family.pick(problem, device, first.config)
+        for first in records[:1]
+    )
+    return is_first and any(k.pick == pick and k.origin == "stale" for k in knowledge.stored(problem, device))
 
 
 def _best_known_form(model: Model, machine: Machine, side: str, knowledge: Knowledge) -> Fusions:

@@ -6,7 +6,7 @@ from functools import partial
 from autotune.backends.backend import backend_of
 from autotune.backends.cpu.compiler import BuildError, NoCompilerError
 from autotune.backends.cpu.device import CpuDevice
-from autotune.errors import warn
+from autotune.errors import counted, warn
 from autotune.families import Pick
 from autotune.families.fallback import BY_NUMPY
 from autotune.families.generic import GenericPick, baseline_pick, generic_pick
@@ -60,7 +60,11 @@ def built(planned: Planned, plan: Plan, builder: Builder) -> tuple[Engine, Plann
                 break
         else:
             raise
-        if were_tuned or isinstance(error, BuildError):
+        if by_numpy := sum(picks[index] is BY_NUMPY for index in replaced):
+            warn(
+                f"numpy, which is far slower, runs {counted(by_numpy, 'layer')} that the cache has no code for: {error}"
+            )
+        elif were_tuned or isinstance(error, BuildError):
             warn(f"slower generic kernels stand in for some that the cache has no code for: {error}")
         return builder.engine(plan.kernels), planned, plan
 

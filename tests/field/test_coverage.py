@@ -6,11 +6,11 @@ from pathlib import Path
 import onnx
 import pytest
 from networks import Net, small_network
-from simulation import DESK, scattered, simulated_tune
+from simulation import DESK, scattered, served, simulated_tune
 
 import autotune
 from autotune.cache import Store
-from autotune.families import default_pick
+from autotune.families import Pick, default_pick
 from autotune.ops import make_problem
 from autotune.planning.coverage import coverage_of, in_words
 from autotune.planning.model import Model
@@ -109,3 +109,16 @@ def test_the_first_release_says_which_problems_it_searched(cache):
             found.add(len(trials) > 1)
             assert knowledge.was_searched(key) == (len(trials) > 1)
     assert found == {False, True}
+
+
+def test_a_stale_winner_serves_on_before_the_runner_up_that_it_beat(cache, monkeypatch):
+    simulated_tune(graph := small_network(), cache, 6)
+    winners = served(graph, cache).decisions.picks
+
+    def staleness(source, family, config, subject, device):
+        return "changed" * (Pick.of(family, config) in winners)
+
+    for module in ("planning.planner", "selection.lookup"):
+        monkeypatch.setattr(f"autotune.{module}.staleness", staleness)
+    decisions = served(graph, cache).decisions
+    assert (decisions.picks, set(decisions.reasons)) == (winners, {"stale"})

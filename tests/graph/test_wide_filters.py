@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from autotune.graph import Graph
-from autotune.graph.rewrites import simplify
+from autotune.graph.rewrites import fuse, simplify
 from autotune.models.builder import Builder
 from autotune.models.windows import conv_transpose
 from autotune.planning.model import Model
@@ -14,7 +14,7 @@ def test_a_wide_filter_of_one_channel_becomes_one_of_sixteen(step, width):
     weights = np.random.default_rng(0).standard_normal((1, 1, 11, 21))
     x = graph.input("x", (2, 1, 13, width))
     graph.outputs["y"] = graph.add("conv2d", x, weights, stride=(1, step), padding=(1, 2, 3, 4))
-    simplified, inputs = simplify(graph), graph.random_inputs()
+    simplified, inputs = fuse(simplify(graph)), graph.random_inputs()
     assert [node.problem["out_channels"] for node in simplified.nodes if node.op == "conv2d"] == [16]
     np.testing.assert_allclose(simplified.reference(inputs)["y"], graph.reference(inputs)["y"], atol=1e-9)
 
@@ -22,7 +22,7 @@ def test_a_wide_filter_of_one_channel_becomes_one_of_sixteen(step, width):
 def test_a_line_of_one_channel_is_made_eight_columns_at_a_time():
     graph, weights = Graph("sound"), np.random.default_rng(0).standard_normal((1, 9, 1, 7))
     graph.outputs["y"] = graph.add("conv2d", graph.input("x", (2, 9, 1, 25)), weights, padding=(0, 1, 0, 4))
-    simplified, inputs = simplify(graph), graph.random_inputs()
+    simplified, inputs = fuse(simplify(graph)), graph.random_inputs()
     assert [node.problem["out_channels"] for node in simplified.nodes if node.op == "conv2d"] == [8]
     np.testing.assert_allclose(simplified.reference(inputs)["y"], graph.reference(inputs)["y"], atol=1e-9)
 

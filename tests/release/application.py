@@ -19,9 +19,9 @@ def ramp(*shape):
 INPUTS = {"image": ramp(1, 3, 96, 96), "ids": np.array([[19, 0, 7, 7, 12]], np.int64)}
 
 
-def run_model(load):
+def run_model(load, shapes=None):
     session = autotune.load(**{"threads": 1, "shipped": False} | load)
-    outputs = session.run(INPUTS)
+    outputs = session.run({name: ramp(*shape) for name, shape in shapes.items()} if shapes else INPUTS)
     fields = ("name", "backend", "family", "config", "origin", "generic", "precision")
     return {
         "outputs": {name: y.tolist() for name, y in outputs.items()},

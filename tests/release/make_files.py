@@ -7,8 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-import numpy as np
-import onnx
+import later_forms
 import onnxruntime
 from application import INPUTS
 
@@ -69,11 +68,7 @@ autotune.cli.main()
 
 
 def write_model(folder):
-    model, rng = onnx.parser.parse_model(MODEL), np.random.default_rng(0)
-    for name, shape in WEIGHTS.items():
-        values = rng.standard_normal(shape) / np.sqrt(np.prod(shape[1:]))
-        model.graph.initializer.append(onnx.numpy_helper.from_array(values.astype(np.float32), name))
-    onnx.save(model, folder / "tagger.onnx")
+    later_forms.write_model(folder / "tagger.onnx", MODEL, WEIGHTS)
     session = onnxruntime.InferenceSession(folder / "tagger.onnx")
     outputs = zip(session.get_outputs(), session.run(None, INPUTS), strict=True)
     (folder / "outputs.json").write_text(json.dumps({output.name: y.tolist() for output, y in outputs}) + "\n")

@@ -9,14 +9,18 @@ from contextlib import closing
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
 import yaml
-from release import haswell, stored
+from release import haswell, later_forms, stored
 from release.application import ramp
 from release.surface import FILES, printed
 
 import autotune
 from autotune.errors import InputError
+from autotune.graph.sites import LATER_KINDS, kind_of
+from autotune.models import read_model
+from autotune.planning.model import Model
 
 RECORDED = yaml.safe_load((Path(__file__).parent / "expected" / "picks.yaml").read_text())
 OUTPUTS = json.loads((FILES / "outputs.json").read_text())
@@ -269,6 +273,23 @@ def test_a_bundle_runs_with_no_compiler(name):
 
 
 @on_haswell
+def test_later_rewrites_leave_a_plan_its_layers_and_their_code():
+    later_forms.write_model("later.onnx")
+    graph = read_model("later.onnx")
+    assert {kind_of(site.id) for site in Model(graph).network().fusions} >= set(LATER_KINDS)
+    step = {"load": {"model": "later.onnx", "cache": "later-cache.atc", "device": "cpu"}, "shapes": graph.input_shapes}
+    (found,) = stored.application(step, compiler=False)
+    _, *plan = (line.split("\t")[6:8] for line in text_of("later-cache.atc").splitlines() if line.startswith("plans"))
+    assert len(found["layers"]) == len(plan) > 15
+    for layer, (_, family) in zip(found["layers"], plan, strict=True):
+        assert (f"cpu/{layer['family']}", layer["generic"]) == (family, False)
+        assert layer["origin"] in ("exact", "stale")
+    inputs = {name: ramp(*shape) for name, shape in graph.input_shapes.items()}
+    for name, y in zip(graph.outputs, onnxruntime.InferenceSession("later.onnx").run(None, inputs), strict=True):
+        np.testing.assert_allclose(found["outputs"][name], y, atol=1e-4)
+
+
+@on_haswell
 def test_a_bundles_generic_kernels_run_with_no_compiler():
     step = {"choose": ["avg_pool2d", "1x3x4x4 kernel=2 post=relu"], "operands": [[1, 3, 4, 4]], "cache": "bundle.atc"}
     shapes = [[2, 3, 4], [2, 1, 4], [2, 1, 4], [1, 1, 1]]  # an operator that has come since, with one key to attend to
@@ -276,6 +297,18 @@ def test_a_bundles_generic_kernels_run_with_no_compiler():
     found, attended = stored.application(step, later, compiler=False)
     np.testing.assert_allclose(found["result"], ramp(1, 3, 2, 2, 2, 2).mean((3, 5)).clip(0), atol=1e-6)
     np.testing.assert_allclose(attended["result"], ramp(2, 1, 4).repeat(3, 1), atol=1e-6)
+
+
+@on_haswell
+def test_numpy_does_not_stand_in_for_a_kernel_in_silence(capfd):
+    """The release left a quantised model to onnxruntime, so its bundles have no code for one."""
+    text = """<ir_version: 10, opset_import: ["": 17]> g (float[2,3] x) => (uint8[2,3] y) {
+        step = Constant <value = float {0.5}> () y = QuantizeLinear(x, step) }"""
+    later_forms.write_model("bytes.onnx", text, {})
+    step = {"load": {"model": "bytes.onnx", "cache": "bundle.atc", "device": "cpu"}, "shapes": {"x": (2, 3)}}
+    (found,) = stored.application(step, compiler=False)
+    assert found["outputs"]["y"] == np.rint(2 * ramp(2, 3)).clip(0).tolist()
+    assert "numpy, which is far slower, runs 1 layer" in capfd.readouterr().err
 
 
 @on_haswell
