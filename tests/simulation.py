@@ -24,7 +24,7 @@ from autotune.planning.planner import decide
 from autotune.runtime.sources import Sources
 from autotune.selection.lookup import Knowledge
 from autotune.tuning.api import Request, tune_request
-from autotune.tuning.budget import Clock
+from autotune.tuning.budget import Clock, OutOfTimeError
 from autotune.tuning.measure.executor import Executor
 from autotune.tuning.measure.measurer import Measurer
 from autotune.tuning.measure.remote_worker import RemoteWorker
@@ -109,7 +109,7 @@ class SimulatedMeasurer(Measurer):
     def load(self, worker, kernels):
         pass
 
-    def peak(self, others=()):
+    def peak(self):
         return math.inf
 
     def link(self, backends):
@@ -122,6 +122,8 @@ class SimulatedMeasurer(Measurer):
         return ""
 
     def _timed(self, task, picks, method, *arguments):
+        if self.clock.elapsed >= self._ends:
+            raise OutOfTimeError
         self._time.sleep(CALL_SECONDS)
         seconds = np.array([self._seconds(task.problem, pick, self.machine) for pick in picks])
         contest = race if method is Executor.race else playoff

@@ -126,7 +126,7 @@ def _job(text: str) -> Job:
     history = [[_amount(at), int(n), {k: _amount(v) for k, v in shares.items()}] for at, n, shares in job.history]
     job = replace(job, interval_ms=_amount(job.interval_ms), history=history)
     shown = job.report.get("tolerance"), job.report.get("useful_budget"), *job.report.get("latency_ms", {}).values()
-    for amount in (amount for amount in shown if amount is not None):
+    for amount in (amount for amount in (*shown, *job.report.get("unfinished", {}).values()) if amount is not None):
         _amount(amount)
     return replace(job, spent_seconds=_amount(job.spent_seconds), finished_budget=budget, report=dict(job.report))
 

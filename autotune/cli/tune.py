@@ -1,5 +1,6 @@
 """`autotune tune`, and `autotune replay`, which runs its search on a recorded space."""
 
+import json
 import math
 from collections.abc import Sequence
 from contextlib import closing
@@ -118,7 +119,8 @@ def tune(
             settings |= {} if matrices else {"op": op, "shape": shape}
             subject = _problem(op or "", shape, matrices) if matrices else model
             report = tune(subject, progress=display, **settings)
-    options.show(as_json, summary(report), **asdict(report))
+    fields = json.loads(json.dumps(asdict(report)), parse_constant=lambda _: None)  # JSON has no NaN
+    options.show(as_json, summary(report), **fields)
     _check(report)
 
 

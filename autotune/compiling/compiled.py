@@ -194,4 +194,5 @@ class CompiledGraph:
         for caution in sample_cautions(settings.get("precision", "fp32"), len(samples), "the option samples"):
             warn(caution)
         shapes = graph.input_shapes if samples else None
-        tune(graph, input_shapes=shapes, inputs=samples, **settings, **self._options.tuning or {})
+        if tune(graph, input_shapes=shapes, inputs=samples, **settings, **self._options.tuning or {}).unfinished:
+            warn(f"the budget ended before {graph.name} was checked, so it is not tuned; give a larger one")

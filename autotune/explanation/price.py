@@ -31,6 +31,10 @@ def price_of(job: Job, placement: str, coverage: Coverage | None = None) -> Pric
     spent = f"Tuning took {'at least ' * is_capped}{job.spent_seconds:.1f} s" + (
         f" for {counted(trials, 'trial')}" if trials else ""
     )
+    if not (untuned and tuned) and job.report.get("unfinished"):
+        advice = budget_advice(job.report.get("useful_budget"))
+        sentence = f"The tune's budget ended before the model was checked. The same command goes on, and {advice}."
+        return Price(job.spent_seconds, trials, None, None, None, None, sentence)
     if not untuned or not tuned:
         cause = "ran on a busy machine" if job.report.get("busy") else "was interrupted"
         sentence = f"{spent} and {cause}, so its gain is not known; the same command resumes it."

@@ -39,6 +39,8 @@ def describe_cache(path: Path, contents: Contents) -> str:
             if job.finished_budget
             else "busy"
             if job.report.get("busy")
+            else "out of time"
+            if job.report.get("unfinished")
             else "interrupted",
         ]
         for key, job in contents.jobs.items()

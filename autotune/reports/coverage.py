@@ -10,7 +10,8 @@ USUAL = (SEARCHED, TIMED_DEFAULT, FALLBACK)
 def coverage_text(coverage: Coverage, useful_budget: float | None) -> str:
     shown = {state: row for state, row in coverage.items() if row["layers"] or state in USUAL}
     rows = [[HEADINGS[state], row["layers"], share_text(row["share"]) or "not timed"] for state, row in shown.items()]
-    advice = f"\nThe search was cut short: {budget_advice(useful_budget)}." if useful_budget else ""
+    what = "The search was cut short" if coverage[SEARCHED]["layers"] else "There was no time to search"
+    advice = f"\n{what}: {budget_advice(useful_budget)}." if useful_budget else ""
     return table(["Tuning", "Layers", "Share of the time"], rows, right=(1, 2)) + advice
 
 

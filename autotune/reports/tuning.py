@@ -130,10 +130,19 @@ def _effort(report: Report) -> str:
     )
 
 
+def _unfinished(report: Report, devices: str) -> str:
+    state = "The budget ended before the whole model was checked and timed. The same command goes on from here."
+    effort = _effort(report) if report.trials else f"No trials in {report.seconds:.1f} s."
+    parts = [printable(f"{report.model} on {devices}"), coverage_text(report.coverage, report.useful_budget)]
+    return "\n\n".join([*parts, f"{state}\n{effort}\nCache: {report.cache}"])
+
+
 def summary(report: Report) -> str:
     if not report.latency_ms:
         return f"Nothing to tune.\nCache: {report.cache}"
     devices = " and ".join(f"{name} ({_NAMES[backend]})" for backend, name in report.devices.items())
+    if report.unfinished:
+        return _unfinished(report, devices)
     closing = f"{_accuracy(report)}\n{_effort(report)}\nCache: {report.cache}"
     parts = [printable(f"{report.model} on {devices}"), _by_operator(report), _end_to_end(report)]
     if report.coverage:

@@ -171,7 +171,9 @@ def _check_job(key: ModelKey, job: Job, contents: Contents) -> None:
         raise InputError("its machine is not described; add its devices to the upload")
     try:
         if job.report or job.finished_budget is not None:
-            fields = {"model": "", "cache": "", "interval_ms": 0}
-            _REPORT.validate_json(json_line(vars(Report(**fields, **job.report))), strict=True)  # type: ignore[arg-type]
+            fields, report = {"model": "", "cache": "", "interval_ms": 0}, job.report
+            if report.get("unfinished") and job.finished_budget is None:
+                report = {"devices": {}, "problems": 0, "latency_ms": {}, "max_error": 0, "operators": []} | report
+            _REPORT.validate_json(json_line(vars(Report(**fields, **report))), strict=True)  # type: ignore[arg-type]
     except (TypeError, RecursionError, ValidationError):
         raise InputError("its report is not one that a tune stores; use the same version of autotune") from None

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
@@ -34,7 +35,7 @@ from autotune.runtime.session import open_axes
 from autotune.runtime.sources import Sources
 from autotune.selection.lookup import Knowledge
 from autotune.tuning.added import Files, check_added, check_references, sides_for, subject_and_kernels
-from autotune.tuning.budget import Clock
+from autotune.tuning.budget import Clock, OutOfTimeError
 from autotune.tuning.jobs import NOTHING_TO_DO, JobStatus, with_coverage
 from autotune.tuning.lone import LoneModel, lone_model
 from autotune.tuning.measure.expected import Sample
@@ -299,14 +300,21 @@ def _run_stages(
         )
         given = replace(given, start=request.start)
         searching, spent = not (status.repair or request.only_retime), status.job.spent_seconds
+        deadline, found = pipeline.deadline_for(given, model, status.earlier.report.get("unfinished")), None
         try:
-            report = pipeline.finish(given, baseline.baseline(given, model), searching=searching, spent=spent)
+            with suppress(OutOfTimeError):
+                found = baseline.baseline(given, model, deadline=deadline)
+            report = (
+                pipeline.finish(given, found, searching=searching, spent=spent)
+                if found
+                else pipeline.stop(given, model, deadline)
+            )
         except BaseException:
             save(Results())  # the time since the last round is spent too
             raise
         finally:
             reload_pickers()
-    cache.write({status.key: status.finished(report, idle_seconds())})
+    cache.write({status.key: status.finished(report, idle_seconds()) if found else status.stopped(report)})
     return replace(report, phases=dict(clock.phases))
 
 

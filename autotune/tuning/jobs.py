@@ -73,6 +73,8 @@ class JobStatus:
     def announce(self, progress: Progress) -> None:
         if self.repair:
             progress.note(REPAIRING)
+        elif self.job.report.get("unfinished"):
+            progress.note("going on with the layers that an earlier tune had no time for")
         elif self.job.spent_seconds:
             progress.note(f"going on from {self.job.spent_seconds:.0f} s of earlier tuning")
 
@@ -99,6 +101,12 @@ class JobStatus:
         old = self.earlier
         job.report.update({name: old.report[name] for name in _WHERE_SET.split() if name in old.report})
         return replace(job, spent_seconds=old.spent_seconds, finished_budget=old.finished_budget, history=old.history)
+
+    def stopped(self, report: Report) -> Job:
+        """Before the baseline was done. That work is kept, and does not count against the next run's budget."""
+        useful = max(report.useful_budget or 0, self.job.report.get("useful_budget") or 0)
+        account = self.job.report | {"unfinished": report.unfinished, "useful_budget": useful}
+        return replace(self.job, finished_budget=None, report=account, date=now())
 
     def _disturbed(self, job: Job) -> Job:
         """An idle machine's account stands. Else it stays unfinished, and without its times."""

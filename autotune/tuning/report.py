@@ -59,6 +59,9 @@ class Report:
     busy: bool = False
     """Other programs disturbed the tune. Its plan is verified and serves, but the times above are too long and were
     not stored, and the same call tunes again."""
+    unfinished: dict[str, int] = field(default_factory=dict)
+    """Where the budget ended before the whole model was checked: of its `kernels` so many are `built`, and so many of
+    its problems are `timed`. No plan was stored, the times and the error are NaN, and the same call goes on."""
 
 
 class Progress:

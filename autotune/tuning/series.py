@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from autotune.tuning.budget import Clock
 from autotune.tuning.report import Notes, Progress, Report
 
@@ -63,7 +65,8 @@ def combined(reports: Sequence[Report], name: str, *, mean: bool = False) -> Rep
         model=name,
         latency_ms={k: ms for k, ms in sums["latency_ms"].items() if all(k in r.latency_ms for r in reports)},
         phases=dict(sums["phases"]),
-        max_error=max(report.max_error for report in reports),
+        max_error=float(np.max([report.max_error for report in reports])),
+        unfinished=_unfinished(reports),
         rounding_error=max(report.rounding_error for report in reports),
         kept_in_fp32={name: why for report in reports for name, why in report.kept_in_fp32.items()},
         tolerance=max(filter(None, (report.tolerance for report in reports)), default=None),
@@ -94,13 +97,19 @@ def _formats(reports: Sequence[Report], mean: bool) -> list[dict[str, Any]]:
     return [{"format": name, **row, "share": row["share"] / total} for name, row in sorted(rows.items())]
 
 
+def _unfinished(reports: Sequence[Report]) -> dict[str, int]:
+    """The sum over the parts that are."""
+    parts = [report.unfinished for report in reports if report.unfinished]
+    return {name: sum(part[name] for part in parts) for name in next(iter(parts), ())}
+
+
 def _coverage(reports: Sequence[Report]) -> dict[str, dict[str, Any]]:
     """Each part's layers count, also those of one model at several sizes, and its shares count by its time."""
     parts = [(report.coverage, report.latency_ms["tuned"]) for report in reports if report.coverage]
     found, total = {}, sum(ms for _, ms in parts)
     for state in parts[0][0] if parts else ():
         rows = [(coverage[state], ms) for coverage, ms in parts]
-        is_timed = total and all(row["share"] is not None for row, _ in rows)
+        is_timed = total > 0 and all(row["share"] is not None for row, _ in rows)
         share = sum(row["share"] * ms for row, ms in rows) / total if is_timed else None
         found[state] = {"layers": sum(row["layers"] for row, _ in rows), "share": share}
     return found

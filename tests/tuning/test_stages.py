@@ -182,7 +182,7 @@ def test_a_mix_wins_where_each_side_is_slow_at_something(cache):
 @pytest.mark.parametrize("faster", [1, 2])
 def test_the_faster_set_of_cores_is_stored_and_served(faster, cache):
     machine = Machine(replace(DESK.cpu, clusters=((1,), (0,))))
-    simulated_tune(small_network(), cache, 3, machine, overhead=lambda plan, _: plan.machine.cpu.threads != faster)
+    simulated_tune(small_network(), cache, 6, machine, overhead=lambda plan, _: plan.machine.cpu.threads != faster)
     expected = {1: "1@1", 2: "2@0,1"}[faster]
     assert {key.cores for key in Store(cache).read().records} == {expected}
     assert served(small_network(), cache, machine).machine.cpu.core_set == expected

@@ -121,10 +121,10 @@ class Measurer:
             self._note(f"{self.others.in_words}; no time is stored while they do")
         return is_busy
 
-    def peak(self, others: Sequence[Kernel] = ()) -> float:
-        """The CPU's. The `others` are compiled too."""
+    def peak(self) -> float:
+        """The CPU's."""
         kernel, worker = peak_kernel(self.machine.cpu), self.workers[0]
-        self.compile([kernel, *others], keep=True)
+        self.compile([kernel], keep=True)
         if failure := self.broken.get(kernel.symbol):
             raise InputError(failure)
         self.load(worker, [kernel])

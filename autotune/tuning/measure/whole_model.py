@@ -153,7 +153,8 @@ class WholeModel:
 
     def rounds_within(self, contenders: Sequence[Contender], seconds: float, most: int) -> int:
         """How many rounds fit in this time; never so few that a median means nothing."""
-        first = self.time(contenders, 1).clip(PLAN_SAMPLE_SECONDS)
+        started, first = self._measurer.clock.elapsed, self.time(contenders, 1).clip(PLAN_SAMPLE_SECONDS)
+        seconds -= self._measurer.clock.elapsed - started
         running = _round_seconds(first) if self.is_plain(contenders) else 2 * float(first.sum())
         return int(min(max(seconds / (running + len(contenders) * self.interval), 3), most))
 

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -26,10 +27,13 @@ from autotune.planning.plan import Planned
 from autotune.planning.planner import stored_plan, usual_fusions, with_pins
 from autotune.planning.precision import narrowed
 from autotune.tuning.added import failure_of
+from autotune.tuning.budget import OutOfTimeError
 from autotune.tuning.measure.harness import isolated
 from autotune.tuning.measure.measurer import Measurer
+from autotune.tuning.measure.probes import peak_kernel
 from autotune.tuning.results import Results
-from autotune.tuning.stages.context import Context
+from autotune.tuning.stages.context import Context, Delegated
+from autotune.tuning.stages.deadline import Deadline, closing_seconds
 from autotune.tuning.stages.formats import Trade, choose_formats
 from autotune.tuning.stages.forms import Form, best_form
 from autotune.tuning.stages.reserve import Reserve, reserving
@@ -73,9 +77,10 @@ class Baseline:
         return [task for tasks in self.tasks.values() for task in tasks.values()]
 
 
-def baseline(context: Context, model: Model, form: Form | None = None) -> Baseline:
+def baseline(context: Context, model: Model, form: Form | None = None, deadline: Deadline | None = None) -> Baseline:
     """A `form` comes from a fleet, which has chosen it, and searched, on other machines."""
     measurer, whole, clock = context.measurer, context.whole, context.measurer.clock
+    deadline = deadline or Deadline(measurer)
     machine, backends = context.machine, context.settings.backends(context.machine)
     tolerance = Tolerance(context, model)
     context.checkpoint(STAGE, ())
@@ -87,7 +92,8 @@ def baseline(context: Context, model: Model, form: Form | None = None) -> Baseli
 
     untuned = defaults(Form(usual_fusions(measurer.machine), measurer.machine.cpu.core_set))
     as_served(context, untuned)  # a limit that no plan can meet is refused before the search
-    peak, link = measurer.peak(untuned.plan().kernels), measurer.link(backends)
+    deadline.build([peak_kernel(measurer.machine.cpu), *untuned.plan().kernels])
+    peak, link = measurer.peak(), measurer.link(backends)
     if (
         link
         and machine.beside
@@ -113,7 +119,7 @@ def baseline(context: Context, model: Model, form: Form | None = None) -> Baseli
         trade = choose_formats(context, model, wide, tolerance.accuracy)
         base = tolerance.keeping_fp32(trade.planned)
     choosing += clock.elapsed_but("compiling")
-    tasks, kernel_seconds = _measure_layers(context, model, base, RETIMED if form else 1)
+    tasks, kernel_seconds = _measure_layers(context, model, base, RETIMED if form else 1, deadline)
     checks = len(whole.samples) if tolerance.accuracy else 0
     per_byte = measurer.seconds_per_byte
     reserve = reserving(base, tasks, kernel_seconds, clock, whole.interval, per_byte, checks, link)
@@ -128,7 +134,9 @@ def as_served(context: Context, planned: Planned) -> Planned:
     return fit_memory(planned, limit, context.knowledge) if limit else planned
 
 
-def _measure_layers(context: Context, model: Model, base: Planned, retimed: int) -> tuple[Tasks, dict[str, float]]:
+def _measure_layers(
+    context: Context, model: Model, base: Planned, retimed: int, deadline: Deadline
+) -> tuple[Tasks, dict[str, float]]:
     """With the seconds that building a kernel takes on each backend."""
     measurer, clock = context.measurer, context.measurer.clock
     tasks: dict[str, dict[Problem, Task]] = {}
@@ -139,14 +147,50 @@ def _measure_layers(context: Context, model: Model, base: Planned, retimed: int)
         device, in_fp32 = base.machine.devices[backend], base.decisions.in_fp32
         own = make_tasks(model, base.network, device, workers if backend_of(device).builds_on_device else 1, in_fp32)
         so_far += own
-        kernels = max(measure_first_kernels(context, own, save, retimed), 1)
+        own, kernels = _measure_in_time(
+            context, own, base, partial(measure_first_kernels, save=save, retimed=retimed), deadline
+        )
         _check_working(context, own, required=not tasks)
         tasks[backend] = {task.problem: task for task in own}
         seconds, side_by_side = (clock.phases["compiling"], 1) if backend == CPU else (clock.elapsed - started, workers)
-        kernel_seconds[backend] = max(seconds / kernels, backend_of(device).least_trial_seconds) * side_by_side
+        kernel_seconds[backend] = max(seconds / max(kernels, 1), backend_of(device).least_trial_seconds) * side_by_side
     if files := copies_of({pick.family for task in so_far for pick in task.verified}):
         context.save(Results(binaries=files))
     return tasks, kernel_seconds
+
+
+def _measure_in_time(
+    context: Context,
+    tasks: Sequence[Task],
+    base: Planned,
+    measure: Callable[[Context, Sequence[Task]], int],
+    deadline: Deadline,
+) -> tuple[list[Task], int]:
+    """The tasks that are measured, and how many kernels that took. Those that no layer of the plan poses go first, so
+    that the worker still holds the others for the search, or else last, where they may have to be left out."""
+    deadline.tasks, kernels = tasks, 0
+    used, unused = ([task for task in tasks if bool(task.count) == is_used] for is_used in (True, False))
+    if deadline.earlier:
+        context = replace(context, delegated=Delegated({task.key for task in tasks}))
+    for part in deadline.in_parts(used if (is_near := deadline.is_near) else unused + used):
+        with deadline.within():
+            kernels += measure(context, part)
+    if deadline.earlier:
+        _as_if_measured(context.measurer, [task for task in used if task.is_taken_over])
+    closing = closing_seconds(base, sum(task.total_seconds for task in used if task.winner))
+    deadline.require(closing)
+    with suppress(OutOfTimeError):
+        for part in deadline.in_parts(unused * is_near, closing):
+            with deadline.within(closing):
+                kernels += measure(context, part)
+    return [task for task in tasks if task.count or task.winner or not is_near], kernels
+
+
+def _as_if_measured(measurer: Measurer, tasks: Sequence[Task]) -> None:
+    """Of tasks with an earlier run's times. This one may search them, so it needs their code, and their playoffs."""
+    for task in tasks:
+        task.verified, task.is_taken_over = task.verified & {task.winner, task.default}, False
+    measurer.compile((task.launch(pick).kernel for task in tasks for pick in task.verified), keep=True)
 
 
 def _check_working(context: Context, tasks: Sequence[Task], *, required: bool) -> None:

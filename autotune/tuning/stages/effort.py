@@ -4,9 +4,11 @@ import math
 
 import numpy as np
 
-from autotune.backends.backend import backend_of
+from autotune.backends.backend import backend_named, backend_of
+from autotune.backends.device import CPU
 from autotune.tuning.scheduler import LAUNCH_SECONDS, RUNS, TURNS_SHARE
 from autotune.tuning.stages.baseline import Baseline
+from autotune.tuning.stages.deadline import Deadline
 from autotune.tuning.task import Task
 
 USEFUL_TRIALS = 10
@@ -34,6 +36,15 @@ def budget_needed(baseline: Baseline, spent: float) -> float | None:
             turns += seconds * (not task.is_searched)
     if not (lacking := max(lacking, turns / TURNS_SHARE)):
         return None
-    seconds = spent + baseline.repeat_seconds + baseline.reserve.total + SPARE * lacking
+    return _rounded_up(spent + baseline.repeat_seconds + baseline.reserve.total + SPARE * lacking)
+
+
+def budget_guessed(deadline: Deadline, problems: int, elapsed: float) -> float:
+    """The same where not even the baseline is done, and so only the compiler's speed is known."""
+    each, progress = max(deadline.kernel_seconds, backend_named(CPU).least_trial_seconds), deadline.progress
+    return _rounded_up(elapsed + each * (progress["kernels"] - progress["built"] + SPARE * problems / TURNS_SHARE))
+
+
+def _rounded_up(seconds: float) -> float:
     step = 5 if seconds < 60 else 10 if seconds < 180 else 60
     return float(step * math.ceil(seconds / step))
