@@ -327,10 +327,15 @@ def read_subject(
         if outputs:
             raise InputError("only a model can be cut at outputs; give --model, or leave out --outputs")
         return lone_model(problems)
-    graph = at_size_of(
-        () if input_shapes else samples, lambda shapes: read_to_tune(model, input_shapes or shapes, outputs)
-    )
+    graph = read_graph(model, input_shapes, outputs, samples)
     return graph, Model(graph)
+
+
+def read_graph(
+    model: Any, input_shapes: InputShapes | None, outputs: Sequence[str] | None, samples: Sequence[Inputs]
+) -> Graph:
+    sized = () if input_shapes else samples
+    return at_size_of(sized, lambda shapes: read_to_tune(model, input_shapes or shapes, outputs))
 
 
 def is_checked_natively(machine: Machine, settings: Settings) -> bool:

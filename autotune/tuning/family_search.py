@@ -42,15 +42,22 @@ class FamilySearch:
             np.arange(len(self._starts), dtype=np.int32), np.diff(np.r_[self._starts, self.size])
         )
         self._tried_kernels = np.zeros(len(self._starts), bool)
+        # Dealt out in the order of their estimates, so that every share has promising ones.
+        ranks = np.argsort(np.argsort(np.minimum.reduceat(self._estimates, self._starts), kind="stable"))
+        self._own_kernels = ranks % task.share.among == task.share.number
         self._study: Study | None = None
         self._told: dict[Pick, float] = {}
         self._indices: dict[Pick, int | None] = {}
         self._gain: float | None = None
-        self._dry = False
+        self._dry = not self._own_kernels.any()
 
     @property
     def kernels_tried(self) -> int:
         return int(self._tried_kernels.sum())
+
+    @property
+    def _untried_kernels(self) -> Array:
+        return self._own_kernels & ~self._tried_kernels
 
     @property
     def _is_trusted(self) -> bool:
@@ -117,7 +124,7 @@ class FamilySearch:
         if self._gain is None:
             # The model needs some results before its own expectation means anything.
             early = 0.3 / (1 + self.kernels_tried) ** 1.3
-            small = 0.02 * (len(self._starts) <= SMALL_SPACE and not self._tried_kernels.all())
+            small = 0.02 * (len(self._starts) <= SMALL_SPACE and bool(self._untried_kernels.any()))
             self._gain = max(early, small, min(self._study.expected_gain(), 4 * early) if self._study else 0)
         if not self.family.has_estimate and len(self._results()) < SMALL_SPACE:  # its first tries were blind
             return max(self._gain, 0.02)
@@ -140,14 +147,14 @@ class FamilySearch:
         """First what worked elsewhere, then the sampler's choice from a region that widens with each kernel."""
         points, scores = self._best_launches()
         width = FIRST_REGION * 1.25 ** min(self.kernels_tried, 60) * (1 if self._is_trusted else 100)
-        width = width if self.family.has_estimate else self.size
+        width = max(width / self.task.share.among, 1) if self.family.has_estimate else self.size
         hinted = (self._candidates.nearest(hint) for hint in hints)
 
         def draws() -> Iterator[int]:
             for index in (*hinted, *([] if self.kernels_tried else [int(points[scores.argmin()])])):
-                if not self._tried_kernels[self._kernel_of[index]]:
+                if self._untried_kernels[self._kernel_of[index]]:
                     yield index
-            while len(untried := np.flatnonzero(~self._tried_kernels)):
+            while len(untried := np.flatnonzero(self._untried_kernels)):
                 yield from self._ask(points[untried[np.argsort(scores[untried], kind="stable")[: int(width)]]])
 
         return self._take(count, draws())
@@ -160,7 +167,8 @@ class FamilySearch:
         def draws() -> Iterator[int]:
             working = sorted((i for i, cost in study.costs.items() if cost < math.inf), key=study.costs.__getitem__)
             kernels = list(dict.fromkeys(self._kernel_of[working].tolist()))
-            for kernel in kernels if self._tried_kernels.all() else kernels[:2]:
+            leading = kernels[:2] if self._untried_kernels.any() else kernels
+            for kernel in (kernel for kernel in leading if self._own_kernels[kernel]):
                 own = np.flatnonzero(self._kernel_of == kernel)
                 # A large layer on fewer threads wins only while a core happens to be slow.
                 likely = own[self._estimates[own] < self._estimates[own].min() + math.log(LIKELY_LAUNCH)]
@@ -169,7 +177,7 @@ class FamilySearch:
                         yield from drawn
 
         picks = self._take(count, draws())
-        self._dry = not picks and bool(self._tried_kernels.all())
+        self._dry = not picks and not self._untried_kernels.any()
         return picks
 
     def _ask(self, among: Array) -> Iterator[int]:

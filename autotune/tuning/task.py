@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from autotune.backends.device import Device
 from autotune.cache import Key, Record, Trial
@@ -19,6 +19,16 @@ Start = Callable[[Problem, Device], Pick]
 """What a problem runs before any search."""
 
 
+class Share(NamedTuple):
+    """One of so many, where equal devices divide a piece of work."""
+
+    number: int = 0
+    among: int = 1
+
+
+WHOLE = Share()
+
+
 @dataclass(eq=False)
 class Task:
     layer: Layer
@@ -28,6 +38,8 @@ class Task:
     device: Device
     worker: int = 0
     start: Start = default_pick
+    share: Share = WHOLE
+    """Of each family's kernels, what this device searches."""
     invited: Collection[str] = ()
     """The keys of the families that were asked for by name."""
     pin: Pick | None = None

@@ -1,7 +1,9 @@
 """Deciding inside the model."""
 
 import itertools
+import pickle
 import zlib
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -15,9 +17,11 @@ from autotune.planning.model import Model
 from autotune.runtime.builder import Builder
 from autotune.tuning.measure.executor import Executor
 from autotune.tuning.measure.target import LocalTarget
-from autotune.tuning.stages.swaps import best_mix
+from autotune.tuning.stages import refine
+from autotune.tuning.stages.swaps import MOST_ROUNDS, best_mix, timed_steps, with_steps
 from autotune.tuning.stages.threads import threads_of
 from autotune.tuning.stages.variants import default_plan
+from autotune.tuning.task import Share
 
 
 def chain(layers, seed=0):
@@ -37,18 +41,43 @@ def test_the_mix_is_the_best_of_all_where_a_layer_depends_on_the_one_before(laye
 
     plans = [times([(even, odd)[at % 2] for at in range(layers)]) for even, odd in np.ndindex(2, 2)]
     best = min(map(list, itertools.product((0, 1), repeat=layers)), key=lambda sides: times(sides).sum())
-    assert best_mix(np.tile(plans, (5, 1, 1)), doubt=0) == best
+    assert best_mix([np.tile(plans, (5, 1, 1))], np.zeros((1, layers))) == best
+
+
+def test_rivals_of_different_steps_are_neighbours_only_if_each_gained_whatever_the_one_before_did():
+    def step(*layers):
+        """Each layer's time as [the one before has its rival][it has its own]."""
+        sides = [[(even, odd)[at % 2] for at in range(len(layers))] for even, odd in np.ndindex(2, 2)]
+        return np.tile([np.array(layers)[range(len(layers)), [0, *own[:-1]], own] for own in sides], (5, 1, 1))
+
+    gains, loses, touchy = [[1, 0.8], [1, 0.8]], [[1, 1.5], [1, 1.5]], [[1, 0.9], [1, 1.4]]
+    assert best_mix([step(gains, loses), step(loses, gains)], np.zeros((2, 2))) == [1, 2]
+    assert best_mix([step(gains, loses), step(loses, touchy)], np.zeros((2, 2))) == [1, 0]
+    assert best_mix([step(gains, loses), step(loses, gains)], np.array([[np.inf, 0], [0, 0]])) == [0, 2]
 
 
 def test_noise_alone_swaps_few_sites_and_hides_no_plain_gain():
     samples = np.random.default_rng(0).lognormal(0, 0.05, (15, 4, 200))
-    assert sum(best_mix(samples, doubt=1.5)) < 30
+    assert sum(best_mix([samples], doubts := np.full((1, 200), 1.5))) < 30
     samples[:, 2:, 100] *= 0.85
-    assert best_mix(samples, doubt=1.5)[100] == 1
+    assert best_mix([samples], doubts)[100] == 1
 
 
-def test_a_run_of_layers_goes_to_one_thread_where_each_alone_would_lose(cache, monkeypatch):
+@pytest.mark.parametrize("devices", [1, 2, 25])
+def test_a_run_of_layers_goes_to_one_thread_where_each_alone_would_lose(devices, cache, monkeypatch):
     """One thread is slower alone, and faster from the fifth layer of the model on. Each change of threads is dear."""
+
+    def at_once(whole, planned, tasks, clock, _):
+        steps = [step for n in range(devices) for step in timed_steps(whole, planned, tasks, clock, Share(n, devices))]
+        rounds = Counter()
+        for step in steps:
+            rounds[step.rivals] += len(step.samples)
+        assert min(rounds.values()) >= MOST_ROUNDS
+        assert with_steps(planned, tasks, [*steps, replace(steps[0], picks=steps[0].rivals)]) is None
+        return with_steps(planned, tasks, pickle.loads(pickle.dumps(steps)))
+
+    if devices > 1:
+        monkeypatch.setattr(refine, "swapped", at_once)
 
     def seconds(problem, pick, _):
         return 1e-5 * (1.2 if threads_of(pick) == 1 else 1)

@@ -16,6 +16,7 @@ from autotune.tuning.measure.whole_model import WholeModel
 from autotune.tuning.report import Progress
 from autotune.tuning.results import Results
 from autotune.tuning.settings import Settings
+from autotune.tuning.stages.swaps import Step
 from autotune.tuning.task import Start, Task
 
 
@@ -29,6 +30,8 @@ class Delegated:
     """The kinds of fusion that they have decided."""
     fusions: Fusions | None = None
     """The result, if it is not the usual one."""
+    swaps: Sequence[Step] | None = None
+    """All the steps, if they have timed them."""
 
 
 @dataclass(frozen=True)

@@ -25,10 +25,10 @@ from autotune.tuning.race import paired_ratio
 from autotune.tuning.stages.baseline import Baseline, as_served
 from autotune.tuning.stages.context import Context
 from autotune.tuning.stages.reserve import PLAYOFF_ROUNDS, playoff_seconds
-from autotune.tuning.stages.swaps import swapped
+from autotune.tuning.stages.swaps import Step, swapped, timed_steps, with_steps
 from autotune.tuning.stages.threads import with_fewer_threads
 from autotune.tuning.stages.variants import MODEL_ROUNDS, race_plans, with_picks
-from autotune.tuning.task import Task, Tasks
+from autotune.tuning.task import Share, Task, Tasks
 
 STAGE = "timing the finalists"
 SPOILT = 0.25  # of a tune, spent on a busy machine
@@ -75,14 +75,22 @@ def _by_site(context: Context, baseline: Baseline) -> list[Planned]:
     its winner too."""
     clock, network, reserve = context.measurer.clock, baseline.base.network, baseline.reserve
     plans, seconds = _winners(baseline, [CPU] * len(network.layers)), clock.left - reserve.deciding
-    if not (plans and reserve.swapping and seconds > reserve.swapping / 2):
+    steps = context.delegated.swaps
+    planned = with_steps(plans[0], baseline.tasks, steps) if plans and steps is not None else None
+    if not planned and not (plans and reserve.swapping and seconds > reserve.swapping / 2):
         return plans
-    planned = swapped(context.whole, plans[0], baseline.tasks, clock, seconds)
+    planned = planned or swapped(context.whole, plans[0], baseline.tasks, clock, seconds)
     for problem, layers in network.distinct.items():
         pick, *others = {planned.decisions.picks[layer] for layer in layers}
         if not others and (task := baseline.tasks[CPU].get(problem)) and pick not in task.doubted:
             task.set_winner(pick)
     return [planned]
+
+
+def time_swaps(context: Context, baseline: Baseline, share: Share) -> list[Step]:
+    """For an equal device to decide on."""
+    plans, clock = _winners(baseline, [CPU] * len(baseline.base.network.layers)), context.measurer.clock
+    return timed_steps(context.whole, plans[0], baseline.tasks, clock, share) if plans else []
 
 
 def _winners(baseline: Baseline, backends: Sequence[str]) -> list[Planned]:

@@ -36,6 +36,8 @@ class Reserve:
     deciding: float
     shipping: float
     """For a driver to build the winners without the other candidates."""
+    binding: float
+    """Of one plan, which the steps above include."""
 
     @property
     def total(self) -> float:
@@ -77,7 +79,7 @@ def reserving(
             swapping *= swapping < 0.3 * (left - deciding)
             deciding -= (building[CPU] + binding) * bool(swapping)  # the tuned plan is bound by then
         settling = min(settling, (0.03 if swapping and len(tasks) == 1 else 0.1) * allowed)
-        return Reserve(settling, swapping, deciding, shipping)
+        return Reserve(settling, swapping, deciding, shipping, binding)
 
     return reserve
 

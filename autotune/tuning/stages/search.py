@@ -53,10 +53,11 @@ def search(context: Context, baseline: Baseline) -> tuple[bool, Answers]:
     return converged, answers
 
 
-def search_task(context: Context, task: Task, peak: float, clock: Clock) -> float:
-    """Goes on with one task for the time of `clock`. Returns the share of its time that more trials may save."""
+def search_task(context: Context, task: Task, peak: float, clock: Clock, retimed: int = 1) -> float:
+    """Goes on with one task for the time of `clock`. Returns the share of its time that more trials may save.
+    Its best `retimed` records race first."""
     save = partial(context.checkpoint, STAGE, [task])
-    measure_first_kernels(context, [task], save)
+    measure_first_kernels(context, [task], save, retimed)
     if not task.winner:
         raise CheckError(f"no kernel works ({next(iter(task.failures.values()))})")
     # Its own records would be its nearest neighbours, and hide the others' hints.
