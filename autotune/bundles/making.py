@@ -22,6 +22,15 @@ from autotune.graph.outline import to_outline
 from autotune.ops.dims import FixedSizeError, axes_of
 from autotune.ops.limits import refusal
 from autotune.planning.binding import flatten
+from autotune.planning.coverage import (
+    PINNED,
+    SEARCHED,
+    TIMED_DEFAULT,
+    budget_advice,
+    coverage_of,
+    in_words,
+    useful_budget,
+)
 from autotune.planning.model import Model
 from autotune.planning.open_plans import OpenPlanned
 from autotune.planning.plan import Plan, Planned
@@ -40,6 +49,8 @@ class Bundled:
     plans: int
     kernels: int
     notes: list[str]
+    coverage: list[dict[str, Any]]
+    """For each stored plan: its `model`, `machine`, `threads` and `placement`, and its `coverage` as a tune has it."""
 
 
 @dataclass(frozen=True)
@@ -96,7 +107,35 @@ def write_bundle(
                     rows = list(map(astuple, planned_layers(planned)))
                     _add_program(bundle, recipes, key, planned, planned.plan(), rows)
             notes += recipes.notes
-    return Bundled(len(found), sum(len(binary.symbols) for binary in code), notes + gatherer.notes)
+    coverage = _coverage(found, Knowledge(contents, shipped=False), notes)
+    return Bundled(len(found), sum(len(binary.symbols) for binary in code), notes + gatherer.notes, coverage)
+
+
+def _coverage(
+    found: Sequence[tuple[ModelKey, Model, Planned]], knowledge: Knowledge, notes: list[str]
+) -> list[dict[str, Any]]:
+    """With a note for each plan that a device would choose, unless all its layers were searched or pinned."""
+    rows = []
+    for key, model, planned in found:
+        own, machine = (
+            coverage_of(model, planned, knowledge),
+            " and ".join(d.name for d in planned.machine.devices.values()),
+        )
+        rows.append(
+            {
+                "model": model.graph.name,
+                "machine": machine,
+                "threads": key.threads,
+                "placement": key.placement,
+                "coverage": own,
+            }
+        )
+        is_chosen = key.placement == "auto" or key._replace(placement="auto") not in knowledge.contents.plans
+        if is_chosen and any(row["layers"] for state, row in own.items() if state not in (SEARCHED, PINNED)):
+            advice = f"; {budget_advice(useful_budget(model, planned, knowledge))}" * bool(own[TIMED_DEFAULT]["layers"])
+            note = f"{model.graph.name} on {machine} has {in_words(own)}{advice}"
+            notes += [note] * (note not in notes)
+    return rows
 
 
 def _without_other_weights(contents: Contents, models: Sequence[Model], notes: list[str]) -> Contents:

@@ -18,6 +18,7 @@ from autotune.locks import ForkSafeLock, delays_forks
 from autotune.models.pytorch.regions import address_of
 from autotune.ops import Array
 from autotune.ops.dims import FixedSizeError
+from autotune.planning.coverage import Coverage, coverage_of
 from autotune.planning.model_source import Reading
 from autotune.recent import Recent
 from autotune.runtime.load import load
@@ -169,8 +170,10 @@ class CompiledGraph:
             given = {name: x.shape for name, x in zip(shapes, inputs, strict=True)}
             self._tune(reading.read(given), self._calls.pop(key, []))
             self._tuned.add(key)
+        coverage: Coverage = {}
+        reading.on_plan = lambda *planned: coverage.update(coverage_of(*planned))
         session = load(reading, **self._options.settings)
-        record = PlanRecord.of(session, self._arguments.names, list(shapes.values()))
+        record = PlanRecord.of(session, self._arguments.names, list(shapes.values()), coverage)
         return _Plan(key[0], None if reading.axes else key[1], session._runner, results, record)
 
     def _wait_for_samples(self, key: Any, args: Sequence[Any]) -> None:

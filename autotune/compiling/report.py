@@ -27,13 +27,13 @@ class PlanRecord:
     """The layers that were searched, those with only a timed default, and the others, as a tune reports them."""
 
     @staticmethod
-    def of(session: Session, names: Sequence[str], shapes: Sequence[Shape]) -> "PlanRecord":
+    def of(session: Session, names: Sequence[str], shapes: Sequence[Shape], coverage: Coverage) -> "PlanRecord":
         texts = [f"{name} {list(shape)}".replace(QUOTE, "") for name, shape in zip(names, shapes, strict=True)]
         more = f" and {len(texts) - _SHOWN_INPUTS} more" * (len(texts) > _SHOWN_INPUTS)
         ours = [layer for layer in session.layers if layer.op != "fallback"]
         layers, tuned = Counter(layer.backend for layer in ours), sum(layer.origin == "exact" for layer in ours)
         inputs = ", ".join(texts[:_SHOWN_INPUTS]) + more
-        return PlanRecord(inputs, tuple(layers.items()), tuned, tuple(session.notes), session._coverage)
+        return PlanRecord(inputs, tuple(layers.items()), tuned, tuple(session.notes), coverage)
 
 
 @dataclass

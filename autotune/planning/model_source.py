@@ -17,6 +17,8 @@ from autotune.ops import Shape
 from autotune.paths import absolute
 from autotune.planning.model import Model
 from autotune.planning.packings import Packings
+from autotune.planning.plan import Planned
+from autotune.selection.lookup import Knowledge
 
 
 class ModelSource:
@@ -81,6 +83,8 @@ class Reading(ModelSource):
         other graphs that have its weights."""
         super().__init__(graph)
         self.graph, self.axes, self.read, self.packings = graph, axes, read, packings
+        self.on_plan: Callable[[Model, Planned, Knowledge], object] = lambda *_: None
+        """Hears of the plan that its session gets."""
 
     def to_tune(self, shapes: Mapping[str, Shape]) -> Model:
         return Model(self.read(shapes))

@@ -18,7 +18,7 @@ from autotune.ops.shapes import volume
 from autotune.paths import PathLike
 from autotune.planning.anchors import anchor_models, as_anchor, make_largest_typical, tuned_shapes, tuned_sizes
 from autotune.planning.binding import bound_open
-from autotune.planning.coverage import coverage_of, log_misses
+from autotune.planning.coverage import log_misses
 from autotune.planning.footprint import fit_memory, parse_size
 from autotune.planning.group_limits import P
 from autotune.planning.inherited import with_inherited
@@ -75,9 +75,8 @@ class SessionFactory:
         else:
             planned, runner = own._start(model, once=True)
         reading.packings.add(planned)
-        session = session_of(planned, runner, axes.typical if axes else None)
-        session._coverage = coverage_of(model, planned, self.knowledge)
-        return session
+        reading.on_plan(model, planned, self.knowledge)
+        return session_of(planned, runner, axes.typical if axes else None)
 
     def of_source(self, source: ModelSource, input_shapes: Any) -> Session:
         """A model that is given one size, and was tuned at no others, gets the plan for that size alone, which is the

@@ -114,8 +114,6 @@ class Session:
         self.layers, self.notes = list(layers), list(notes)
         self._direct = runner.direct(self._carried)
         self._latest_other: DirectRun = never
-        self._coverage: dict[str, dict[str, Any]] = {}
-        """Of a graph from torch.compile, for its report."""
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
         """The outputs by name, as new arrays; or as torch tensors, if an input is one."""

@@ -81,6 +81,9 @@ def test_only_a_strict_check_fails_on_timed_defaults(tuned, cache, call, tmp_pat
     library = call("export", "--model", tuned.model, "--cache", cache, "--output", tmp_path / "c", "--json")
     assert layers(library["plans"][0]["coverage"]) == {"timed_default": 4}
     assert any("4 layers with only a timed default" in note for note in library["notes"])
+    bundle = call("cache", "export", "--cache", cache, "--no-binaries", "--output", tmp_path / "app.atc", "--json")
+    assert [layers(row["coverage"]) for row in bundle["coverage"]] == [{"timed_default": 4}]
+    assert "4 layers with only a timed default (100% of the time); a useful tune" in bundle["notes"][0]
     call("cache", "pin", "--model", tuned.model, "--device", "cpu", "--cache", cache)
     assert layers(call(*check, cache, "--strict", "--json")["results"][0]["coverage"]) == {"pinned": 4}
 
