@@ -9,7 +9,7 @@ from autotune.cache import Contents, ModelKey, database
 from autotune.cache.binaries import all_binaries
 from autotune.cache.bundle import reading_bundle
 from autotune.errors import CheckError, InputError
-from autotune.planning.coverage import FALLBACK, Coverage, Gap, coverage_of, gaps, useful_budget
+from autotune.planning.coverage import FALLBACK, Coverage, Gap, coverage_of, gaps, useful_budget, was_busy
 from autotune.planning.inherited import with_inherited
 from autotune.planning.model import Model
 from autotune.planning.plan import Planned
@@ -34,6 +34,8 @@ class Checked:
     coverage: Coverage
     useful_budget: float | None
     """As in the report of the model's last tune."""
+    busy: bool
+    """It has only been tuned beside other programs."""
 
 
 def check_intact(sources: Sources) -> None:
@@ -91,6 +93,7 @@ def check_model(model: Model, machine: Machine, side: str, knowledge: Knowledge,
         gaps=found,
         coverage=coverage,
         useful_budget=useful_budget(model, planned, knowledge),
+        busy=was_busy(model, planned, knowledge),
     )
 
 

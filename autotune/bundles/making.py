@@ -1,6 +1,6 @@
 """Makes a bundle of a cache."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import Any
@@ -19,18 +19,11 @@ from autotune.families.generic import has_generic_kernel
 from autotune.graph import Graph
 from autotune.graph.layers import Layer
 from autotune.graph.outline import to_outline
+from autotune.ops import format_shape
 from autotune.ops.dims import FixedSizeError, axes_of
 from autotune.ops.limits import refusal
 from autotune.planning.binding import flatten
-from autotune.planning.coverage import (
-    PINNED,
-    SEARCHED,
-    TIMED_DEFAULT,
-    budget_advice,
-    coverage_of,
-    in_words,
-    useful_budget,
-)
+from autotune.planning.coverage import coverage_of, shortfall
 from autotune.planning.model import Model
 from autotune.planning.open_plans import OpenPlanned
 from autotune.planning.plan import Plan, Planned
@@ -50,7 +43,7 @@ class Bundled:
     kernels: int
     notes: list[str]
     coverage: list[dict[str, Any]]
-    """For each stored plan: its `model`, `machine`, `threads` and `placement`, and its `coverage` as a tune has it."""
+    """For each stored plan: its `model`, `inputs`, `machine`, `threads`, `placement` and `coverage`."""
 
 
 @dataclass(frozen=True)
@@ -107,35 +100,33 @@ def write_bundle(
                     rows = list(map(astuple, planned_layers(planned)))
                     _add_program(bundle, recipes, key, planned, planned.plan(), rows)
             notes += recipes.notes
-    coverage = _coverage(found, Knowledge(contents, shipped=False), notes)
-    return Bundled(len(found), sum(len(binary.symbols) for binary in code), notes + gatherer.notes, coverage)
+    notes += gatherer.notes + shortfall_notes(found, knowledge := Knowledge(contents, shipped=False))
+    coverage = [_coverage(*plan, knowledge) for plan in found]
+    return Bundled(len(found), sum(len(binary.symbols) for binary in code), notes, coverage)
 
 
-def _coverage(
-    found: Sequence[tuple[ModelKey, Model, Planned]], knowledge: Knowledge, notes: list[str]
-) -> list[dict[str, Any]]:
-    """With a note for each plan that a device would choose, unless all its layers were searched or pinned."""
-    rows = []
+def _coverage(key: ModelKey, model: Model, planned: Planned, knowledge: Knowledge) -> dict[str, Any]:
+    where = {"model": model.graph.name, "inputs": model.graph.input_shapes, "machine": _name_of(planned)}
+    return where | {
+        "threads": key.threads,
+        "placement": key.placement,
+        "coverage": coverage_of(model, planned, knowledge),
+    }
+
+
+def _name_of(planned: Planned) -> str:
+    return " and ".join(device.name for device in planned.machine.devices.values())
+
+
+def shortfall_notes(found: Iterable[tuple[ModelKey, Model, Planned]], knowledge: Knowledge) -> list[str]:
+    """For the stored plans that a device would choose."""
+    notes = []
     for key, model, planned in found:
-        own, machine = (
-            coverage_of(model, planned, knowledge),
-            " and ".join(d.name for d in planned.machine.devices.values()),
-        )
-        rows.append(
-            {
-                "model": model.graph.name,
-                "machine": machine,
-                "threads": key.threads,
-                "placement": key.placement,
-                "coverage": own,
-            }
-        )
         is_chosen = key.placement == "auto" or key._replace(placement="auto") not in knowledge.contents.plans
-        if is_chosen and any(row["layers"] for state, row in own.items() if state not in (SEARCHED, PINNED)):
-            advice = f"; {budget_advice(useful_budget(model, planned, knowledge))}" * bool(own[TIMED_DEFAULT]["layers"])
-            note = f"{model.graph.name} on {machine} has {in_words(own)}{advice}"
-            notes += [note] * (note not in notes)
-    return rows
+        if is_chosen and (lack := shortfall(model, planned, knowledge)):
+            sizes = ", ".join(map(format_shape, list(model.graph.input_shapes.values())[:1]))
+            notes.append(f"{model.graph.name} ({sizes}) on {_name_of(planned)} {lack}")
+    return list(dict.fromkeys(notes))
 
 
 def _without_other_weights(contents: Contents, models: Sequence[Model], notes: list[str]) -> Contents:

@@ -54,6 +54,8 @@ def price_of(job: Job, placement: str, coverage: Coverage | None = None) -> Pric
         sentence = f"{spent}, and {what}, so what a search would gain is not known; {budget_advice(useful)}."
     elif coverage and not coverage[SEARCHED]["layers"]:
         sentence = f"{spent}, and none of these layers was searched."
+    elif useful:
+        sentence = f"{spent}, and had found nothing faster when its budget ended; {budget_advice(useful)}."
     else:
         sentence = f"{spent}, and found nothing faster than the defaults ({duration(untuned)}): it never breaks even."
     return Price(job.spent_seconds, trials, untuned, tuned, saved, runs, sentence)

@@ -9,7 +9,7 @@ from typing import Any
 
 from autotune.backends.cpu.device import HOST_TARGET
 from autotune.bundles.code import Gatherer
-from autotune.bundles.making import refuse_fallback
+from autotune.bundles.making import refuse_fallback, shortfall_notes
 from autotune.bundles.sizes import Sized
 from autotune.bundles.weights.recipes import Recipes
 from autotune.cache.binaries import Binary
@@ -24,9 +24,10 @@ from autotune.native.program import Enqueue, Program, symbols_of
 from autotune.ops.dims import FixedSizeError
 from autotune.paths import DATA
 from autotune.planning.binding import flatten
-from autotune.planning.coverage import TIMED_DEFAULT, budget_advice, coverage_of, in_words, useful_budget
+from autotune.planning.coverage import coverage_of, shortfall
 from autotune.planning.inherited import with_inherited
 from autotune.planning.model import Model
+from autotune.planning.stored import stored_plans
 from autotune.selection.lookup import Knowledge
 
 TEMPLATES = DATA / "kernels" / "export"
@@ -113,6 +114,9 @@ def write_library(
         if target:
             cross_compile(draft, name, units, target)
     notes += [*_notes(model, carried, knowledge, target), *gatherer.notes, *recipes.notes]
+    if sized and sized.models[1:]:  # the summary is of one size
+        machines, found = [one.planned.machine.key for one in carried], stored_plans(knowledge.contents, sized.models)
+        notes += shortfall_notes((plan for plan in found if plan[0].machine in machines), knowledge)
     notes += _precision_notes(sized.models if sized else [model], carried, knowledge, precision)
     return WrittenLibrary([_summary(exported, model, knowledge) for exported in plans], weights.size, notes)
 
@@ -182,10 +186,7 @@ def _notes(model: Model, carried: Sequence[Carried], knowledge: Knowledge, targe
         for plan in own
         if plan.tuned_layers < (count := len(plan.planned.decisions.picks))
     ]
-    for plan in own:
-        if (coverage := coverage_of(model, plan.planned, knowledge))[TIMED_DEFAULT]["layers"]:
-            advice = budget_advice(useful_budget(model, plan.planned, knowledge))
-            notes.append(f"{plan.name} has {in_words(coverage)}; {advice}")
+    notes += [f"{plan.name} {lack}" for plan in own if (lack := shortfall(model, plan.planned, knowledge))]
     if target and not any(plan.cpu.target.partition("-")[0] == target.partition("-")[0] for plan in own):
         notes.append(f"no device of the cache runs {target}, so that build has default kernels; tune on the device")
     return notes

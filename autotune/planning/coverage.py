@@ -26,6 +26,7 @@ STATES = {
     UNMEASURED: "with no current measurement",
     FALLBACK: "in another framework",
 }
+BUSY = "was tuned on a busy machine, so its kernels were chosen by disturbed times; tune again when that is idle"
 
 Coverage = dict[str, dict[str, Any]]
 """For each of the states, its `layers` and their `share` of the time, which is None where nothing tells it."""
@@ -59,6 +60,23 @@ def useful_budget(model: Model, planned: Planned, knowledge: Knowledge) -> float
     """What the last tune advised, if its budget cut the search short."""
     job = _latest_job(model, planned, knowledge)
     return job.report.get("useful_budget") if job else None
+
+
+def was_busy(model: Model, planned: Planned, knowledge: Knowledge) -> bool:
+    """Whether it has only been tuned beside other programs."""
+    job = _latest_job(model, planned, knowledge)
+    return bool(job and job.report.get("busy"))
+
+
+def shortfall(model: Model, planned: Planned, knowledge: Knowledge) -> str:
+    """What someone who ships this plan should know, as the rest of a sentence about it. Nothing if it is tuned."""
+    coverage = coverage_of(model, planned, knowledge)
+    if was_busy(model, planned, knowledge):
+        return BUSY
+    if not any(row["layers"] for state, row in coverage.items() if state not in (SEARCHED, PINNED)):
+        return ""
+    advice = f"; {budget_advice(useful_budget(model, planned, knowledge))}" * bool(coverage[TIMED_DEFAULT]["layers"])
+    return f"has {in_words(coverage)}{advice}"
 
 
 def _latest_job(model: Model, planned: Planned, knowledge: Knowledge) -> Job | None:

@@ -15,7 +15,7 @@ from autotune.cache.codecs import config_text
 from autotune.errors import counted
 from autotune.ops import format_shape
 from autotune.ops.formats import FORMATS
-from autotune.planning.coverage import FALLBACK, SEARCHED, TIMED_DEFAULT, UNMEASURED, budget_advice
+from autotune.planning.coverage import BUSY, FALLBACK, SEARCHED, TIMED_DEFAULT, UNMEASURED, budget_advice
 from autotune.reports.coverage import coverage_text
 from autotune.reports.tables import milliseconds, printable, settings, table
 
@@ -68,7 +68,9 @@ def describe_checked(result: Checked) -> str:
     heading = printable(f"{where}: {result.covered} of {result.layers} layers covered, {searched} searched")
     rows = [[gap.layers or "", gap.backend, gap.origin, gap.reason, gap.problem] for gap in result.gaps]
     lacking = [table(["Layers", "Backend", "Origin", "Why", "Problem"], rows, [0])] if rows else []
-    return "\n\n".join([heading, coverage_text(result.coverage, result.useful_budget), *lacking])
+    return "\n\n".join(
+        [heading, coverage_text(result.coverage, result.useful_budget), *[f"It {BUSY}."] * result.busy, *lacking]
+    )
 
 
 def describe_shortfall(results: Sequence[Checked]) -> str:

@@ -22,6 +22,7 @@ from autotune.planning.coverage import (
     state_of,
     stored_times,
     tally,
+    was_busy,
 )
 from autotune.planning.model import Model
 from autotune.planning.planner import decide, stored_plan, usual_fusions
@@ -56,8 +57,9 @@ def _covered(model: Model, machine: Machine, knowledge: Knowledge) -> tuple[Cove
     """With the state in words, and the plan."""
     for side in ("auto", *list(machine.devices)[1:]):
         if stored_plan(model, machine, side, knowledge):
-            coverage = coverage_of(model, decide(model, machine, side, knowledge), knowledge)
-            return coverage, _in_a_word(coverage), model.key(machine, side)
+            coverage = coverage_of(model, planned := decide(model, machine, side, knowledge), knowledge)
+            state = "machine was busy" if was_busy(model, planned, knowledge) else _in_a_word(coverage)
+            return coverage, state, model.key(machine, side)
 
     @cache
     def least_tuned(problem: Problem) -> str:
@@ -98,7 +100,8 @@ def _machines(contents: Contents) -> list[tuple[str, Machine]]:
 
 def _models_table(contents: Contents) -> Table:
     knowledge, machines, rows = Knowledge(contents, shipped=False), _machines(contents), []
-    for model in sorted(filter(None, map(_model, contents.graphs.rows.values())), key=lambda m: m.graph.name):
+    models = filter(None, map(_model, contents.graphs.rows.values()))
+    for model in sorted(models, key=lambda m: (m.graph.name, *m.graph.input_shapes.values())):
         inputs = ", ".join(map(format_shape, model.graph.input_shapes.values()))
         for label, machine in machines:
             coverage, state, key = _covered(model, machine, knowledge)

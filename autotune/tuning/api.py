@@ -183,12 +183,17 @@ def _tune_sizes(request: Request, progress: Progress, started: float) -> Report:
             own += resized_samples(frame, others, free)
             notes.note("samples of other sizes than those that are tuned were cut or repeated along the open axes")
 
-    def one(size: Any, share: float, part: Progress) -> Report:
-        inputs = samples[str(size)]
-        own = replace(request, settings=replace(request.settings, budget=share), input_shapes=size, inputs=inputs)
-        return tune_request(own, part, Clock(part.started))
+    def one(number: int, share: float, part: Progress) -> Report:
+        settings, size = replace(request.settings, budget=share, shares=len(sizes)), sizes[number]
+        own, clock = (
+            replace(request, settings=settings, input_shapes=size, inputs=samples[str(size)]),
+            Clock(part.started),
+        )
+        left = request.settings.budget - (clock.started - started)  # the others may have overrun their shares
+        clock.allowed = max(left, 0) / (len(sizes) - number)
+        return tune_request(own, part, clock)
 
-    reports = in_series([partial(one, size) for size in sizes], request.settings.budget, notes, optional=False)
+    reports = in_series([partial(one, n) for n in range(len(sizes))], request.settings.budget, notes, optional=False)
     rows = [{"inputs": shape, "latency_ms": report.latency_ms} for shape, report in zip(shapes, reports, strict=True)]
     for row, report in zip(rows, reports, strict=True):
         row |= {name: getattr(report, name) for name in ("max_error", "formats", "plans_tried") if report.tolerance}
@@ -239,7 +244,7 @@ def tune_request(request: Request, progress: Progress, clock: Clock) -> Report:
         report = status.stored_report(model=graph.name, cache="")
     else:
         status.announce(notes)
-        clock.allowed = status.seconds_left
+        clock.allowed = min(clock.allowed, status.seconds_left)
         with ThreadPoolExecutor(1) as beside, clock.phase("whole model"):
             if not (request.measuring or isinstance(machine, Board)):
                 beside.submit(Builder(machine, request.files).runtime)  # the stages find it on disk, or fail likewise

@@ -79,7 +79,7 @@ def combined(reports: Sequence[Report], name: str, *, mean: bool = False) -> Rep
         fallback=_fallback(reports, weight, sums["latency_ms"].get("tuned", 0)),
         busy=any(report.busy for report in reports),
         coverage=_coverage(reports),
-        useful_budget=len(reports) * max(report.useful_budget or 0 for report in reports) or None,
+        useful_budget=(1 if mean else len(reports)) * max(report.useful_budget or 0 for report in reports) or None,
         notes=list(dict.fromkeys(note for report in reports for note in report.notes)),
         **totals,
     )

@@ -24,6 +24,8 @@ SAMPLERS = ("model", "tpe", "random")
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     budget: float
+    shares: int = 1
+    """That is one of so many equal shares of the user's, which advice on a budget has to be for."""
     placement: str = "auto"
     threads: int | None = None
     precision: str = "fp32"

@@ -75,6 +75,10 @@ def test_a_dominant_layer_whose_channels_waste_lanes(findings, cpu_machine):
     assert found["wasted lanes"].gain.saved_ms == found["dominant layer"].gain.saved_ms == 1
 
 
+def test_a_smaller_layer_is_not_advised_where_it_is_no_faster(findings):
+    assert "saves nothing" in findings(one_convolution(16), alone=lambda problem: 1)["dominant layer"].remedy
+
+
 def test_a_dominant_change_of_layout(findings):
     net = Net()
     graph = net.done(net.add("transpose", net.input("x", (1, 32, 16, 16)), axes=(0, 2, 3, 1)))

@@ -17,6 +17,7 @@ from autotune.planning.model import Model
 from autotune.planning.planner import decide
 from autotune.reports.tuning import summary
 from autotune.selection.lookup import Knowledge
+from autotune.tuning.report import Report
 
 
 def layers(coverage):
@@ -125,3 +126,26 @@ def test_a_stale_winner_serves_on_before_the_runner_up_that_it_beat(cache, monke
         monkeypatch.setattr(f"autotune.{module}.staleness", staleness)
     decisions = served(graph, cache).decisions
     assert (decisions.picks, set(decisions.reasons)) == (winners, {"stale"})
+
+
+def test_sizes_share_one_budget_and_every_report_advises_one_for_them_all(cache, call, tmp_path):
+    text = '<ir_version: 10, opset_import: ["": 17]> g (float[n,64] x) => (float[n,64] y) { y = Tanh(x) }'
+    onnx.save(onnx.parser.parse_model(text), model := tmp_path / "m.onnx")
+    options = ("--model", model, "--cache", cache, "--axis", "n=1,8", "--json")
+    useful = call("tune", *options, "--device", "cpu", "--budget", "0.1", "--no-shipped")["useful_budget"]
+    assert max(row["useful_budget"] for row in call("cache", "check", *options)["results"]) == useful
+    notes = call("export", *options, "--output", tmp_path / "c")["notes"]
+    assert all(any(f"({size}x64)" in note and "timed default" in note for note in notes) for size in (1, 8))
+
+
+def test_later_sizes_make_up_for_one_that_overran(cache, monkeypatch):
+    allowed = []
+
+    def overrunning(request, progress, clock):
+        allowed.append(clock.allowed)
+        clock.sleep(18 if len(allowed) == 1 else clock.allowed)
+        return Report("", "", {}, 1, {"tuned": 1}, 0, [])
+
+    monkeypatch.setattr("autotune.tuning.api.tune_request", overrunning)
+    autotune.tune("squeezenet", "cpu", 30, cache, input_shapes={None: "1..4x3x32x32"})
+    assert allowed == pytest.approx([10, 6, 6])

@@ -7,9 +7,14 @@ import pytest
 from networks import small_network
 from simulation import DESK, scattered, simulated_tune
 
+from autotune.bundles.checking import check_model
+from autotune.bundles.making import shortfall_notes
 from autotune.cache import Store
 from autotune.planning.model import Model
 from autotune.planning.planner import decide
+from autotune.planning.stored import stored_plans
+from autotune.reports.cache import describe_checked
+from autotune.runtime.sources import Sources
 from autotune.selection.lookup import Knowledge
 from autotune.tuning.measure.other_load import IGNORE, OtherLoad
 from autotune.tuning.stages.threads import threads_of
@@ -104,6 +109,11 @@ def test_a_busy_tune_leaves_a_plan_and_no_times_and_is_done_again(machine, cache
     assert (set(served(cache).reasons), list(map(threads_of, served(cache).picks))) == ({"exact"}, threads)
     (job,) = Store(cache).read().jobs.values()
     assert (set(stored_times(cache)), job.report["latency_ms"], Store(cache).trials(DESK.cpu.key, "2")) == ({0}, {}, {})
+    model, knowledge = Model(small_network(size=96)), Knowledge(Store(cache).read(), shipped=False)
+    assert "on a busy machine" in describe_checked(
+        check_model(model, DESK, "auto", knowledge, Sources(cache, binaries=False))
+    )
+    assert "on a busy machine" in shortfall_notes(stored_plans(knowledge.contents, [model]), knowledge)[0]
     machine.busy = False
     report = machine.tune(cache)
     assert not report.busy and report.trials > 4 * report.problems

@@ -59,8 +59,11 @@ def dominant_layer(profile: Profile) -> Iterator[Finding]:
         yield Finding("dominant layer", found, f"{tried} the layer smaller in the model.", None, row.name)
         return
     before, after = len(indices) * profile.beside(indices[0], [half[0]]).T
-    remedy = f"{tried} the layer smaller, if accuracy allows: {half[1]}."
-    yield Finding("dominant layer", found, remedy, Gain.between(before, after, "the layer alone"), row.name)
+    if (gain := Gain.between(before, after, "the layer alone")).is_real:
+        remedy = f"{tried} the layer smaller, if accuracy allows: {half[1]}."
+    else:
+        remedy = f"{tried} the layer smaller in the model, but not with {half[1]}, which saves nothing."
+    yield Finding("dominant layer", found, remedy, gain, row.name)
 
 
 def single_rows(profile: Profile) -> Iterator[Finding]:

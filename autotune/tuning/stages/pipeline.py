@@ -69,7 +69,7 @@ def stop(context: Context, model: Model, deadline: Deadline) -> Report:
     measurer, done = context.measurer, deadline.progress
     context.save(Results(binaries=list(dict.fromkeys(measurer.units.values()))))
     problems = len(deadline.tasks or model.network(usual_fusions(measurer.machine)).distinct)
-    useful = budget_guessed(deadline, problems, measurer.clock.elapsed)
+    useful = context.settings.shares * budget_guessed(deadline, problems, measurer.clock.elapsed)
     context.progress.note(
         f"the budget ended before the whole model was checked, with {done['built']} of {done['kernels']} kernels built "
         f"and {done['timed']} of {problems} problems timed; the same command goes on, and {budget_advice(useful)}"
@@ -104,6 +104,7 @@ def finish(context: Context, baseline: Baseline, *, searching: bool, spent: floa
         context.progress.note(DISTURBED)
         return report
     useful = None if converged else budget_needed(baseline, spent + max(clock.elapsed, clock.allowed))
+    useful = useful and useful * context.settings.shares
     if not searched and not converged:
         had = f"the {clock.allowed:.0f} s left of the budget" if spent else "the budget"
         verdict = "was too small to verify" if clock.left < 0 else "was only enough to verify"
