@@ -3,6 +3,7 @@
 python benchmarks/tuner.py budgets [--long 10m]    a short tune beside a long one, then retunes on tiny budgets
 python benchmarks/tuner.py unseen --cache FILE     picks for shapes that the cache lacks, beside tuning each
 python benchmarks/tuner.py limits                  the command's wall time and memory, with nothing compiled yet
+python benchmarks/tuner.py tight MODEL... [--budget 10s]    the same for large models, run until the tune has finished
 python benchmarks/tuner.py gains MODEL... [--budget 30s] [--random-start]
     each model's trials and wall time with nothing compiled yet, then its speed in a new process: over the untuned
     model's, and over that of a tune which starts from random configurations in place of the defaults
@@ -74,10 +75,12 @@ def command(folder: Path, cache: Path, *arguments: str, model: str = MODEL) -> s
             with suppress(subprocess.TimeoutExpired):
                 process.communicate(timeout=0.2)
         seconds, report = time.monotonic() - started, json.loads(process.communicate()[0])
-    times = ", ".join(f"{name} {ms:.3f}" for name, ms in report["latency_ms"].items())
+    times = ", ".join(f"{name} {ms:.3f}" for name, ms in report["latency_ms"].items() if ms)
     phases = ", ".join(f"{name} {seconds / report['seconds']:.0%}" for name, seconds in report["phases"].items())
     trials = f"{report['trials']} trials, {report['trials'] / report['problems']:.1f} for each problem"
-    busy = "; THE MACHINE WAS BUSY" * report["busy"]
+    busy = "; THE MACHINE WAS BUSY" * report["busy"] + f"; unfinished: {report['unfinished']}" * bool(
+        report["unfinished"]
+    )
     return f"{' '.join(arguments)}: {seconds:.1f} s, {trials}, {memory:.0f} MiB; ms: {times}; {phases}{busy}"
 
 
@@ -183,15 +186,24 @@ def unseen(folder: Path, arguments: argparse.Namespace) -> None:
 
 
 def limits(folder: Path, arguments: argparse.Namespace) -> None:
-    for device, budget in (("cpu", "1s"), ("cpu", "10s"), ("opencl", "30s"), ("opencl", "120s")):
+    for device, budget in (("cpu", "1s"), ("cpu", "10s"), ("opencl", "30s"), ("opencl", "60s")):
         home = folder / f"{device}-{budget}"
         print(command(home, home / "cache.atc", "--device", device, "--budget", budget), flush=True)
     print("again,", command(home, home / "cache.atc", "--device", device, "--budget", budget))
 
 
+def tight(folder: Path, arguments: argparse.Namespace) -> None:
+    for number, model in enumerate(arguments.models):
+        home, options = folder / str(number), ("--device", "cpu", "--budget", arguments.budget or "10s")
+        while True:
+            print(model, outcome := command(home, home / "cache.atc", *options, model=model), flush=True)
+            if "unfinished" not in outcome:
+                break
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    benchmarks = {function.__name__: function for function in (budgets, unseen, limits, gains)}
+    benchmarks = {function.__name__: function for function in (budgets, unseen, limits, tight, gains)}
     parser.add_argument("benchmark", choices=benchmarks)
     parser.add_argument("models", nargs="*")
     parser.add_argument("--random-start", action="store_true")

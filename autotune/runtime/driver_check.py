@@ -107,7 +107,7 @@ def _compared(runner: Runner, reference: Runner, sizes: Sizes, limit: float) -> 
     return verdict
 
 
-def _made_up(program: Program, sizes: Sizes, pattern: int | None, generator: np.random.Generator) -> dict[str, Array]:
+def _made_up(program: Program, sizes: Sizes, pattern: int | None, generator: "np.random.Generator") -> dict[str, Array]:
     """Floats are positive too unless the whole numbers are random."""
     inputs = {}
     for name, tensor in program.inputs.items():

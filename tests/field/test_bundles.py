@@ -38,7 +38,7 @@ def test_a_start_with_no_home_no_compiler_and_a_read_only_folder(tuned, applicat
         started = []
         sys.addaudithook(lambda event, _: started.append(event) if event == "subprocess.Popen" else None)
         session = autotune.load(sys.argv[1])
-        right, imported = is_right(session), {"onnx", "yaml", "optuna"} & set(sys.modules)
+        right, imported = is_right(session), {"onnx", "yaml", "optuna", "numpy.random"} & set(sys.modules)
         choice = autotune.Picker(sys.argv[1]).choose("conv2d", (2, 5, 9, 11), out_channels=7, kernel=(2, 3), stride=2)
         chosen = choice(np.ones((2, 5, 9, 11)), np.ones((7, 5, 2, 3)), np.arange(7.0))
         from_file = autotune.load(sys.argv[2], sys.argv[1])

@@ -4,9 +4,11 @@ import os
 import time
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from networks import Net, small_network, worst_error
 from planted import FAULTS, plant_faulty
+from simulation import simulated_tune
 
 import autotune
 from autotune.backends.machine import find_machine
@@ -68,6 +70,14 @@ def test_a_layer_that_reads_backwards_is_tuned(cache):
     net = Net()
     flipped = net.add("slice", net.conv(net.input("x", (2, 3, 9, 11)), 20), axis=2, start=8, size=9, step=-1)
     assert tune(net.done(flipped), cache, budget=0.1).max_error < 1e-5
+
+
+def test_an_output_that_random_input_leaves_undefined_does_not_pass_for_checked(cache):
+    net = Net()
+    graph = net.done(net.conv(net.add("sqrt", net.input("x", (1, 64, 2, 2))), 16))
+    assert any("is finite" in note for note in simulated_tune(graph, cache, 0.1).notes)
+    positive = {"x": np.ones((1, 64, 2, 2))}
+    assert not any("is finite" in note for note in autotune.tune(graph, "cpu", 0.2, cache, inputs=positive).notes)
 
 
 def test_a_model_that_overflows_fp32_on_random_input_is_still_tuned(cache):

@@ -166,12 +166,16 @@ def _with_doubts(problem: Problem, core: Array, operands: Sequence[Array]) -> tu
     return np.broadcast_to(value, problem.result), unsure
 
 
+def is_defined(reference: Array) -> Array:
+    return np.abs(np.asarray(reference, np.float64)) < 1e30
+
+
 def relative_error(found: Mapping[str, Array], expected: Mapping[str, Array]) -> float:
     """The largest relative L2 error of any output, over the values that the reference defines."""
     errors = [0.0]
     for name, given in expected.items():
         values = np.asarray(given, np.float64)
-        defined = np.abs(values) < 1e30
+        defined = is_defined(values)
         error = np.linalg.norm(found[name][defined] - values[defined]) / (np.linalg.norm(values[defined]) + 1e-30)
         errors.append(float(error) if np.isfinite(error) else math.inf)
     return max(errors)

@@ -13,7 +13,7 @@ from autotune.ops import Array
 from autotune.ops.dtypes import FP16
 from autotune.planning.plan import Plan, Planned, steps_of
 from autotune.tuning.measure.executor import PLAN_SAMPLE_SECONDS, Executor
-from autotune.tuning.measure.expected import Sample, relative_error
+from autotune.tuning.measure.expected import Sample, is_defined, relative_error
 from autotune.tuning.measure.measurer import COMPILE_SECONDS, SLOWEST, Measurer
 from autotune.tuning.measure.target import LONG_PLAN
 from autotune.tuning.measure.worker import R, WorkerError
@@ -45,6 +45,13 @@ class WholeModel:
         """By identity, which holding them keeps unique."""
         self.overflows: bool | None = None
         """Whether fp32 leaves the finite numbers where float64 does not. The first plan that runs shows where."""
+
+    @property
+    def unchecked(self) -> list[str]:
+        """The outputs of which no sample defines a value, so that any plan would pass."""
+        references = [expected for _, expected in self.samples if expected]
+        names = (name for name, values in references[0].items() if values.size) if references else ()
+        return [name for name in names if not any(is_defined(expected[name]).any() for expected in references)]
 
     def enter(self, candidates: Sequence[Planned], *, keep: bool = False) -> list[Contender]:
         """Build plans and run each once. Equal ones become one contender, and one that fails has an infinite error."""

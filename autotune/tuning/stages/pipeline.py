@@ -98,8 +98,13 @@ def finish(context: Context, baseline: Baseline, *, searching: bool, spent: floa
     with clock.saving(baseline.reserve.shipping):
         refined = refine(context, baseline)
     report = store(context, baseline, refined, answers)
+    given = "the samples" if context.real_samples else "random input"
     if context.whole.overflows:
-        context.progress.note("on random input some outputs overflow fp32, so only the others were checked")
+        context.progress.note(f"on {given} some outputs overflow fp32, so only the others were checked")
+    if names := ", ".join(map(repr, context.whole.unchecked)):
+        context.progress.note(
+            f"on {given} no value of {names} is finite, so it is not checked; give suitable samples with --input"
+        )
     if report.busy:
         context.progress.note(DISTURBED)
         return report
