@@ -175,9 +175,7 @@ def _with_own_winners(planned: Planned, knowledge: Knowledge) -> Planned:
     picks, reasons = list(planned.decisions.picks), list(planned.decisions.reasons)
     for index, layer in enumerate(planned.network.layers):
         device = planned.machine.devices[picks[index].backend]
-        if reasons[index] == "exact" or (
-            reasons[index] == "stale" and _still_leads(picks[index], layer.problem, device, knowledge)
-        ):
+        if reasons[index] == "exact" or _still_leads(picks[index], layer.problem, device, knowledge):
             continue
         known = next(knowledge.stored(layer.problem, device), None)
         # Lossy arithmetic has been checked only in the layers of a plan that had it.

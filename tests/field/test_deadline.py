@@ -42,13 +42,13 @@ def kernels_stay_on_disk(monkeypatch):
 
 
 @pytest.mark.usefixtures("kernels_stay_on_disk")
-@pytest.mark.parametrize(("build", "call", "field"), [(1.2, 0.005, "built"), (0.01, 0.8, "timed")])
-def test_each_run_holds_its_budget_and_goes_on_from_the_last(build, call, field, cache, monkeypatch):
+@pytest.mark.parametrize(("problems", "build", "call", "field"), [(32, 1.2, 0.005, "built"), (80, 0.01, 0.3, "timed")])
+def test_each_run_holds_its_budget_and_goes_on_from_the_last(problems, build, call, field, cache, monkeypatch):
     monkeypatch.setattr(simulation, "BUILD_SECONDS", build)
     monkeypatch.setattr(simulation, "CALL_SECONDS", call)
-    *stopped, last = until_finished(graph := with_problems(32), cache)
+    *stopped, last = until_finished(graph := with_problems(problems), cache)
     counts = [report.unfinished[field] for report in stopped]
-    assert len(counts) >= 1 and counts == sorted(set(counts)) and 0 < counts[0] < 32
+    assert len(counts) >= 1 and counts == sorted(set(counts)) and 0 < counts[0] < problems
     assert all(8 < report.seconds <= 11 for report in stopped) and last.seconds <= 11
     assert last.latency_ms["tuned"] > 0 and not last.coverage["unmeasured"]["layers"]
     assert set(served(graph, cache).decisions.reasons) == {"exact"}

@@ -75,9 +75,10 @@ class Deadline:
             measurer.others.is_busy()  # which brings its account up to date
             if (left := self._left - saving) < each * fewest * bool(done) and self._may_stop:
                 raise OutOfTimeError
-            count, started = int(min(max(PART_SHARE * left / each, fewest), len(items) - done)), measurer.clock.elapsed
+            fitting = PART_SHARE * left / each if self._may_stop else 0
+            count, started = int(min(max(fitting, fewest), len(items) - done)), measurer.clock.elapsed
             yield items[done : done + count]
-            each, done = max((measurer.clock.elapsed - started) / count, each / 8), done + count
+            each, done = max((measurer.clock.elapsed - started) / count, each / 8, 1e-6), done + count
 
     def build(self, kernels: Sequence[Kernel]) -> None:
         """Those that earlier runs have built are on disk, and say nothing of the rate."""
