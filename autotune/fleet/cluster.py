@@ -110,11 +110,11 @@ class Cluster:
         for ticket in [ticket for ticket, (where, _) in self._out.items() if where == address]:
             self._out.pop(ticket)[1].release()
 
-    def receive(self) -> list[tuple[str, Message]]:
+    def receive(self, *, waits: bool = True) -> list[tuple[str, Message]]:
         """All that has come, after a short wait if nothing has."""
         found: list[tuple[str, Message]] = []
         with suppress(queue.Empty):
-            event = self._events.get(timeout=0.25)
+            event = self._events.get(waits, timeout=0.25)
             while True:
                 if event[0] in self._out:
                     found.append((self._out[event[0]][0], pickle.loads(event[1])))

@@ -1,13 +1,14 @@
 """`autotune tune --scheduler`: admits workers, sends what the dispatcher decides, and keeps each model's account."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from autotune.backends.backend import backend_named
 from autotune.backends.machine import Machine
-from autotune.cache import Job, ModelKey
+from autotune.cache import Contents, Job, ModelKey, Record
 from autotune.errors import InputError
 from autotune.fleet import parts
 from autotune.fleet.cluster import Cluster
@@ -23,15 +24,19 @@ from autotune.fleet.orders import (
     Problems,
     RefineDone,
     RefineOrder,
+    SwapsOrder,
+    WholeOrder,
     unsearched,
 )
-from autotune.fleet.outcome import FleetOutcome, Result, WorkerTotals, describe
+from autotune.fleet.outcome import FleetOutcome, Result, WorkerTotals, describe, just_stored
 from autotune.fleet.request import FleetRequest, Subject
-from autotune.fleet.shared_cache import SharedCache
-from autotune.fleet.work import Goal, Kind, Part, ProblemSearch, Stage, WorkerState, kind_of
+from autotune.fleet.shared_cache import Excerpt, SharedCache, with_winners
+from autotune.fleet.work import Goal, Kind, Part, ProblemSearch, SearchShare, Stage, WorkerState, kind_of
 from autotune.graph import sites
 from autotune.graph.rewrites import OPTIONAL
+from autotune.planning.coverage import coverage_of
 from autotune.planning.model import Model
+from autotune.planning.plan import Planned
 from autotune.planning.planner import stored_plan, usual_fusions
 from autotune.selection.lookup import Knowledge
 from autotune.tuning.api import with_cautions
@@ -44,7 +49,7 @@ from autotune.tuning.stages.baseline import cold_floats, make_tasks
 
 WAIT_SECONDS = 15.0  # for a first worker
 WRITE_SECONDS = 1.0
-MOST_COPIED = 128 << 20  # bytes of weights: each worker that races a fusion gets them through the scheduler
+MOST_COPIED = 128 << 20  # bytes of weights: each worker with a part of the whole model gets them through the scheduler
 
 
 @dataclass
@@ -55,6 +60,10 @@ class _Account:
     machine: Machine
     status: JobStatus
     report: Report | None = None
+    planned: Planned | None = None
+    """What this tune has stored."""
+    before_swaps: Excerpt | None = None
+    """All the parts that time them get this one, so that they begin with one plan."""
 
 
 class Coordinator:
@@ -65,6 +74,7 @@ class Coordinator:
         self._cache = SharedCache(request.files, request.settings.retune)
         self._dispatcher = Dispatcher(self._started, self._note)
         self._accounts: dict[Goal, _Account] = {}
+        self._unread: list[tuple[Goal, Subject, Machine]] = []
         self._kinds: set[Kind] = set()
         self._drivers: dict[str, str] = {}
         self._seen: set[str] = set()
@@ -81,13 +91,15 @@ class Coordinator:
         self._await_workers()
         try:
             while dispatcher.stage is not Stage.OVER:
+                if self._unread:
+                    self._start_goal(*self._unread.pop(0))
                 for worker, seconds in dispatcher.assign(cluster.now()):
                     cluster.send(worker.address, self._order(worker, seconds))
                 trials = sum(worker.trials for worker in self._workers)
                 self._progress.update(dispatcher.stage.value, self._elapsed, dispatcher.ends - self._started, trials)
                 if cluster.now() >= self._next_write:
                     self._write()
-                for address, message in cluster.receive():
+                for address, message in cluster.receive(waits=not self._unread):
                     self._hear(address, message)
                 self._update_members()
         finally:
@@ -139,7 +151,7 @@ class Coordinator:
 
     def _admit(self, address: str, member: Member, is_first: bool) -> WorkerState | None:
         objection, machine = self._objection(member), self._request.part_of(member.machine)
-        is_late = not is_first and self._elapsed > (self._dispatcher.ends - self._started) / 2
+        is_late = not (is_first or self._unread) and self._elapsed > (self._dispatcher.ends - self._started) / 2
         if not objection and machine and kind_of(machine) not in self._kinds and is_late:
             objection = "came too late for a new kind of device; the same command will tune it"
         if objection or not machine:
@@ -150,61 +162,77 @@ class Coordinator:
             self._drivers |= {device.key: device.driver_build for device in machine.devices.values()}
             self._cache.open(machine)
             for subject in self._request.subjects:
-                self._add_goal(subject, machine)
+                goal = Goal(f"{subject.name} on {describe(machine)}", kind_of(machine), Stage.READING)
+                self._dispatcher.goals.append(goal)
+                self._unread.append((goal, subject, machine))
+            self._unread.sort(key=lambda entry: -entry[1].work)
         return WorkerState(address, replace(member, machine=machine))
 
-    def _add_goal(self, subject: Subject, machine: Machine) -> None:
+    def _start_goal(self, goal: Goal, subject: Subject, machine: Machine) -> None:
         settings, dispatcher = self._request.settings, self._dispatcher
+        started = (account.subject for other, account in self._accounts.items() if other.kind == goal.kind)
+        if any(other.model.digest == subject.model.digest for other in started):
+            dispatcher.goals.remove(goal)  # those that differ only in their weights have one plan
+            return
+        if goal.stage is Stage.OVER:  # its workers have left
+            return
         settings.check_spaces(subject.model, machine)
         cautions = sample_cautions(settings.precision, len(subject.samples))
         for note in with_cautions(subject.notes, machine, settings.placement) + cautions:
             self._note(note)
         knowledge = Knowledge(self._cache.contents, settings.shipped)
         status = JobStatus.of(subject.model, machine, settings, knowledge, subject.values_digest)
-        stage = Stage.OVER if status.is_done else Stage.REFINE if status.repair else Stage.BASELINE
-        goal = Goal(f"{subject.name} on {describe(machine)}", kind_of(machine), stage)
+        goal.stage = Stage.OVER if status.is_done else Stage.REFINE if status.repair else Stage.BASELINE
         self._accounts[goal] = account = _Account(subject, machine, status)
-        dispatcher.goals.append(goal)
         if status.is_done:
             account.report = status.stored_report(model=subject.name, cache=str(self._cache.store.path))
             return
-        dispatcher.ends = max(dispatcher.ends, self._started + status.seconds_left)
+        dispatcher.allow(self._started + status.seconds_left, self._cluster.now())
         status.announce(self._progress)
         if not status.repair:
             kernel_seconds = {backend: backend_named(backend).trial_seconds for backend in machine.devices}
             dispatcher.pose(goal, likely_problems(subject.model, machine, settings, knowledge), kernel_seconds)
-            goal.unraced = fusion_kinds(subject, machine, settings, knowledge) if goal.searches else []
-            goal.usual = usual_fusions(machine)
+            goal.is_light, goal.usual = _copied_bytes(subject) <= MOST_COPIED, usual_fusions(machine)
+            if goal.searches and goal.is_light:
+                goal.unraced = fusion_kinds(subject.model, machine, settings, knowledge)
 
     # Orders and answers
 
     def _order(self, worker: WorkerState, seconds: float) -> Order:
         work, settings = worker.work, self._request.settings
-        if isinstance(work, ProblemSearch):
-            key, op = work.order.key, work.order.layer.problem.op
+        if isinstance(work, ProblemSearch | SearchShare):
+            own = work.order if isinstance(work, ProblemSearch) else replace(work.search.order, share=work.share)
+            key, op = own.key, own.layer.problem.op
             searched = (search.order for search in self._dispatcher.searches.values() if search.state.speed_up > 1)
             relatives = [other.key for other in searched if other.key[:2] == key[:2] and other.layer.problem.op == op]
-            return Order(work.order, seconds, settings, *self._cache.for_search(key, relatives))
+            return Order(own, seconds, settings, *self._cache.for_search(key, relatives))
         assert isinstance(work, Goal | Part)
         goal = work.goal if isinstance(work, Part) else work
         if isinstance(work, Part) and work.searches:
             layers = LayersOrder([search.order for search in work.searches], work.stage is Stage.REFINE)
             excerpt = self._cache.for_problems([problem.key for problem in layers.problems])
             return Order(layers, seconds, settings, *excerpt, binaries=parts.binaries(goal, Stage.BASELINE))
-        subject, keys = self._accounts[goal].subject, [search.order.key for search in goal.searches]
+        account, keys = self._accounts[goal], [search.order.key for search in goal.searches]
+        subject, found = account.subject, goal.baseline
         excerpt = self._cache.for_model(subject.model.digest, worker.places, keys)
-        done = parts.delegated(work), parts.binaries(goal, Stage.BASELINE, Stage.REFINE)
-        if goal.stage is Stage.BASELINE:
-            return Order(BaselineOrder(subject.source, subject.samples), seconds, settings, *excerpt, *done)
-        form, trade = (goal.baseline.form, goal.baseline.trade) if goal.baseline else (None, {})
-        return Order(RefineOrder(subject.source, subject.samples, form, trade), seconds, settings, *excerpt, *done)
+        whole: WholeOrder = BaselineOrder(subject.source, subject.samples)
+        if isinstance(work, Part) and work.swaps and found:
+            account.before_swaps = excerpt = account.before_swaps or excerpt
+            whole = SwapsOrder(subject.source, subject.samples, found.form, work.swaps)
+        elif goal.stage is Stage.REFINE:
+            form, trade = (found.form, found.trade) if found else (None, {})
+            whole = RefineOrder(subject.source, subject.samples, form, trade)
+        (contents, trials), built = excerpt, parts.binaries(goal, Stage.BASELINE, Stage.REFINE)
+        return Order(whole, seconds, settings, contents, trials, parts.delegated(work), built, subject.name_in_orders)
 
     def _hear(self, address: str, message: Message) -> None:
         if isinstance(message, str):
             self._note(message)
         elif isinstance(message, Results):
-            is_old = partial(self._dispatcher.is_overtaken, self._dispatcher.workers[address])
+            is_old = partial(self._dispatcher.is_overtaken, worker := self._dispatcher.workers[address])
             records = {key: ranked for key, ranked in message.records.items() if not is_old(key)}
+            if isinstance(worker.work, SearchShare):
+                records = {key: _among_shares(worker.work, ranked) for key, ranked in records.items() if ranked}
             self._cache.add(replace(message, records=records, trials=[t for t in message.trials if not is_old(t[0])]))
         else:
             work = self._dispatcher.workers[address].work
@@ -217,7 +245,8 @@ class Coordinator:
     # Accounts
 
     def _finish(self, goal: Goal, report: Report) -> None:
-        account = self._accounts[goal]
+        account, placement = self._accounts[goal], self._request.settings.placement
+        account.planned = just_stored(account.subject.model, account.machine, placement, self._cache.contents)
         account.report = replace(
             report,
             model=account.subject.name,
@@ -240,6 +269,12 @@ class Coordinator:
         self._cache.write(jobs)
         self._next_write = self._cluster.now() + WRITE_SECONDS
 
+    def _covered(self, account: _Account, report: Report, contents: Contents) -> Report:
+        model, settings = account.subject.model, self._request.settings
+        if not account.planned:
+            return with_coverage(report, model, account.machine, settings, contents)
+        return replace(report, coverage=coverage_of(model, account.planned, Knowledge(contents, settings.shipped)))
+
     def _outcome(self) -> FleetOutcome:
         if all(account.status.is_done for account in self._accounts.values()):
             self._note(NOTHING_TO_DO)
@@ -247,14 +282,10 @@ class Coordinator:
             self._note(CONVERGED)
         works = [*self._dispatcher.goals, *self._dispatcher.searches.values()]
         accounts = sorted(self._accounts.values(), key=lambda a: (a.subject.name, kind_of(a.machine)))
-        held = self._request.settings, self._cache.read()
+        contents = self._cache.read()
         return FleetOutcome(
-            [
-                Result(describe(a.machine), with_coverage(a.report, a.subject.model, a.machine, *held))
-                for a in accounts
-                if a.report
-            ],
-            {goal.name: goal.outcome for goal in self._accounts if isinstance(goal.outcome, Failed)},
+            [Result(describe(a.machine), self._covered(a, a.report, contents)) for a in accounts if a.report],
+            {goal.name: goal.outcome for goal in self._dispatcher.goals if isinstance(goal.outcome, Failed)},
             [
                 WorkerTotals(w.member.name, describe(w.member.machine), w.orders, w.trials, w.busy_seconds)
                 for w in self._workers
@@ -271,6 +302,16 @@ def _trials(goal: Goal) -> int:
     return goal.trials + sum(search.trials for search in goal.searches)
 
 
+def _among_shares(own: SearchShare, ranked: Sequence[Record]) -> list[Record]:
+    own.winner = ranked[0]
+    return with_winners(ranked, [share.winner for share in own.search.shares if share.winner])
+
+
+def _copied_bytes(subject: Subject) -> int:
+    is_named = isinstance(subject.source[0], str)
+    return 0 if is_named else sum(value.nbytes for value in subject.model.graph.constants.values())
+
+
 def likely_problems(model: Model, machine: Machine, settings: Settings, knowledge: Knowledge) -> Problems:
     """Those of the model's usual form. None where the baseline has more to decide: the cores, or what stays in fp32."""
     if settings.tolerance or len(machine.core_sets()) > 1:
@@ -282,11 +323,9 @@ def likely_problems(model: Model, machine: Machine, settings: Settings, knowledg
     return unsearched(tasks, cold_floats(model, machine))
 
 
-def fusion_kinds(subject: Subject, machine: Machine, settings: Settings, knowledge: Knowledge) -> list[str]:
+def fusion_kinds(model: Model, machine: Machine, settings: Settings, knowledge: Knowledge) -> list[str]:
     """Those that have sites in the model, unless an earlier tune has chosen its form."""
-    model, is_named = subject.model, isinstance(subject.source[0], str)
-    copied = 0 if is_named else sum(value.nbytes for value in model.graph.constants.values())
-    if copied > MOST_COPIED or stored_plan(model, machine, settings.placement, knowledge):
+    if stored_plan(model, machine, settings.placement, knowledge):
         return []
     found = {sites.kind_of(site.id) for site in model.network(usual_fusions(machine)).fusions}
     return [kind for kind in OPTIONAL if kind in found]

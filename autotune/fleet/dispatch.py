@@ -2,34 +2,61 @@
 
 A model on a kind of machine is a goal. One worker takes its baseline, every worker with the right device searches its
 problems, a slice of time at once, and one worker refines it. Equal workers first take parts of that baseline and that
-refining. Goals that pose the same problem share its search.
+refining, and divide a search that proves long. Goals that pose the same problem share its search.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
 
+from autotune.backends.device import CPU
 from autotune.cache import Key
 from autotune.fleet import parts
 from autotune.fleet.orders import (
     Answer,
     BaselineDone,
     Failed,
+    LayersDone,
     MachineBusy,
     Problems,
     RefineDone,
     SearchDone,
 )
-from autotune.fleet.work import LONGEST, Goal, Kind, Part, ProblemSearch, Stage, Work, WorkerState, count_machines
+from autotune.fleet.work import (
+    LONGEST,
+    SHARES,
+    Goal,
+    Kind,
+    Part,
+    ProblemSearch,
+    SearchShare,
+    Stage,
+    Work,
+    WorkerState,
+    count_machines,
+)
 from autotune.tuning.scheduler import LEADER_SHARE, NEGLIGIBLE
 
-REFINE_RUNS = 300  # of a model, roughly
 HEAD_START = 0.25  # of the time left, that a slice may take while the cost of refining is not known
+LONG_SEARCH = 100  # candidates, in time
+DRAINING = 0.5  # searches that wait, for each machine: with so few, machines are about to be idle
+AMPLE = 3  # times what the searches are likely to need: with so much time, their order no longer decides their results
 DEATHS = {"problem": 2, "model": 3}  # of workers, before the work that they held is given up
 FAILURES = 3  # of one order on different workers, or of one worker's searches in a row
 ABSENCE_SECONDS = 15.0  # for which a goal waits when its last worker has gone
 OVERTIME_SECONDS = 60.0  # past the budget, for which a machine that another tune holds is waited for
 
 Places = Collection[tuple[str, str]]
+
+
+@dataclass(frozen=True)
+class _Queue:
+    """The searches that wait for a kind of worker."""
+
+    seconds: Mapping[ProblemSearch, float]
+    """That each may have. The first gains most for each second."""
+    has_time_for_all: bool
+    """The first is then on the longest path instead: what is left of it, and the refining after it."""
 
 
 class Dispatcher:
@@ -53,7 +80,11 @@ class Dispatcher:
         self._neighbours[worker] = [other for other in self.workers.values() if other.member.disturbs(worker.member)]
         for other in self._neighbours[worker][:-1]:
             self._neighbours[other].append(worker)
-        # As on one machine, a longer search looks for smaller gains.
+        self.allow(self.ends, now)
+
+    def allow(self, ends: float, now: float) -> None:
+        """As on one machine, a longer search looks for smaller gains."""
+        self.ends = max(self.ends, ends)
         seconds = (self.ends - now) * count_machines(self.workers.values())
         self._least = min(self._least, NEGLIGIBLE * 120 / max(seconds, 120))
 
@@ -77,11 +108,12 @@ class Dispatcher:
         return worker
 
     def _take_back(self, worker: WorkerState, now: float) -> Work | None:
+        """For a share, its search."""
         work, worker.work = worker.work, None
         if work:
             work.worker = None
             worker.busy_seconds += now - worker.since
-        return work
+        return work.search if isinstance(work, SearchShare) else work
 
     def _give_up(self, work: Work, why: Failed) -> None:
         if isinstance(work, Goal):
@@ -95,7 +127,7 @@ class Dispatcher:
 
     def hear(self, address: str, answer: Answer, now: float) -> None:
         worker = self.workers[address]
-        work = self._take_back(worker, now)
+        given, work = worker.work, self._take_back(worker, now)
         assert isinstance(work, Goal | ProblemSearch | Part)
         if isinstance(answer, MachineBusy):
             self._note(f"{worker.member.name} waits for its machine, on which another tune is measuring")
@@ -107,12 +139,15 @@ class Dispatcher:
             worker.orders, worker.trials, worker.failures_in_a_row = worker.orders + 1, worker.trials + answer.trials, 0
             owner = work.goal if isinstance(work, Part) else work
             owner.trials, owner.failed = owner.trials + answer.trials, owner.failed + answer.failed
+            if isinstance(owner, Goal) and not isinstance(answer, LayersDone):
+                owner.read_by = worker
             if isinstance(work, Part):
                 parts.take(work, answer, worker.member.host)
                 if (part := parts.deciding(work.goal)) and part.baseline:
                     self._start_search(work.goal, part.baseline, part.host)
             elif isinstance(work, ProblemSearch) and isinstance(answer, SearchDone):
-                work.state, work.slices, work.answered = answer.state, work.slices + 1, now
+                work.state = given.after(answer.state) if isinstance(given, SearchShare) else answer.state
+                work.slices, work.spent, work.answered = work.slices + 1, work.spent + now - worker.since, now
                 work.timed_for = Stage.BASELINE
             elif isinstance(work, Goal) and isinstance(answer, BaselineDone):
                 self._start_search(work, answer, worker.member.host)
@@ -158,13 +193,16 @@ class Dispatcher:
             behind = totals[order.backend] > min(totals.values())
             search.weights[goal] = count / max(totals[order.backend], 1e-9) / (LEADER_SHARE if behind else 1)
             goal.searches[search] = count
-        whole = goal.baseline.refine_seconds if goal.baseline else REFINE_RUNS * sum(totals.values())
+        goal.run_seconds = sum(totals.values())
+        whole = goal.baseline.refine_seconds if goal.baseline else parts.REFINE_RUNS * goal.run_seconds
         goal.serial_seconds = whole + sum(search.retime_seconds for search in goal.searches)
 
     def is_overtaken(self, worker: WorkerState, key: Key) -> bool:
         """Whether another worker has gone on with this problem since the worker got its order."""
         search = self.searches.get(key)
-        return bool(search and search is not worker.work and (search.worker or search.answered > worker.since))
+        if not search or worker.work in (search, *search.shares):
+            return False
+        return search.is_taken or search.answered > worker.since
 
     # Orders
 
@@ -180,21 +218,34 @@ class Dispatcher:
         # Those that have worked least go first, so that workers on one machine take turns.
         workers, orders = sorted(self.workers.values(), key=lambda worker: worker.busy_seconds), []
         for goal in sorted(self.goals, key=lambda goal: (goal.stage is Stage.REFINE, -goal.serial_seconds)):
-            if goal.is_due:
-                parts.offer(goal, *self._resources(goal.kind))
-            for work in [goal] if goal.is_ready else [p for p in goal.parts if not (p.worker or p.is_over)]:
-                if free := [worker for worker in workers if work.suits(worker) and self._is_free(worker)]:
-                    worker = next((worker for worker in free if worker.member.host == goal.compiled_on), free[0])
-                    seconds = self._whole_seconds(goal, now, spans)
-                    if isinstance(work, Part) and work.stage is Stage.REFINE:
-                        seconds *= work.seconds / parts.refine_span(goal, self._each(goal.kind))
-                    orders.append(self._give(worker, work, seconds, now))
-        by_kind: dict[Kind, dict[ProblemSearch, float]] = {}
+            orders += self._assign_goal(goal, workers, spans, now)
+        queues: dict[Kind, _Queue] = {}
         for worker in filter(self._is_free, workers):
-            if worker.kind not in by_kind:
-                by_kind[worker.kind] = self._searchable(time_left, worker.places)
-            if search := next((p for p in by_kind[worker.kind] if not p.worker and p.suits(worker)), None):
-                orders.append(self._give(worker, search, self._slice(search, by_kind[worker.kind]), now))
+            if worker.kind not in queues:
+                queues[worker.kind] = self._queue(time_left, worker.places)
+            queue = queues[worker.kind]
+            if search := next((one for one in queue.seconds if one.waiting and one.suits(worker)), None):
+                if (is_urgent := self._is_urgent(search, queue)) and search.slices and not search.shares:
+                    search.divide()
+                search.timed_for = search.timed_for and Stage.BASELINE  # its finalists may change
+                seconds = self._slice(search, queue.seconds, is_urgent)
+                orders.append(self._give(worker, search.waiting or search, seconds, now))
+        return orders
+
+    def _assign_goal(
+        self, goal: Goal, workers: Sequence[WorkerState], spans: Mapping[Kind, float], now: float
+    ) -> list[tuple[WorkerState, float]]:
+        if goal.is_due:
+            parts.offer(goal, *self._resources(goal.kind))
+        orders = []
+        for work in [goal] if goal.is_ready else [p for p in goal.parts if not (p.worker or p.is_over)]:
+            if free := [worker for worker in workers if work.suits(worker) and self._is_free(worker)]:
+                worker = max(free, key=lambda one: (one is goal.read_by, one.member.host == goal.compiled_on))
+                seconds = self._whole_seconds(goal, now, spans)
+                if isinstance(work, Part) and work.stage is Stage.REFINE:
+                    span = parts.refine_span(goal, self._each(goal.kind))
+                    seconds = max(seconds * work.seconds / span, seconds - span + work.seconds)  # with any slack
+                orders.append(self._give(worker, work, seconds, now))
         return orders
 
     def _resources(self, kind: Kind) -> tuple[int, int]:
@@ -212,8 +263,6 @@ class Dispatcher:
 
     def _give(self, worker: WorkerState, work: Work, seconds: float, now: float) -> tuple[WorkerState, float]:
         worker.work, work.worker, worker.since = work, worker, now
-        if isinstance(work, ProblemSearch) and work.timed_for:
-            work.timed_for = Stage.BASELINE  # its finalists may change
         return worker, seconds
 
     def _give_up_the_unattended(self, now: float) -> None:
@@ -247,32 +296,47 @@ class Dispatcher:
             if not any(search.shortest <= seconds and self._is_promising(search) for search in goal.searches):
                 goal.stage, goal.converged = Stage.REFINE, not any(map(self._is_promising, goal.searches))
 
-    def _searchable(self, time_left: Mapping[Goal, float], places: Places) -> dict[ProblemSearch, float]:
-        """The best first, each with the seconds that it may have. One that a goal's refining waits for has none."""
+    def _queue(self, time_left: Mapping[Goal, float], places: Places) -> _Queue:
+        """A search that a goal's refining waits for is not in it."""
         refining = (goal for goal in self.goals if goal.stage is Stage.REFINE and not goal.worker)
-        awaited, found, rates, serial = {search for goal in refining for search in goal.searches}, {}, {}, {}
+        awaited, found, rates, paths = {search for goal in refining for search in goal.searches}, {}, {}, {}
+        each = {kind: self._each(kind) for kind in {goal.kind for goal in time_left}}
+        tails = {goal: parts.tail_seconds(goal, each[goal.kind]) for goal in time_left}
         for key, search in self.searches.items():
-            is_open = search.state.gain and key[:2] in places and not search.worker and search not in awaited
+            is_open = search.state.gain and key[:2] in places and search.waiting and search not in awaited
             if is_open and (promise := search.promise) > self._least:
                 goals = search.weights.keys() & time_left.keys()
                 if (seconds := min(map(time_left.__getitem__, goals))) >= search.shortest:
-                    found[search], serial[search] = seconds, max(goal.serial_seconds for goal in goals)
+                    found[search], paths[search] = seconds, search.likely_seconds + max(map(tails.__getitem__, goals))
                     rates[search] = promise / (search.kernel_seconds + 30 * search.state.seconds)
         ranked = sorted(found, key=rates.__getitem__, reverse=True)
-        # Where there is time for all, the goal that takes longest to refine should start on that while others search.
-        needed = sum(LONGEST * search.kernel_seconds for search in found) / self._machines_with(places)
-        if needed < min(found.values(), default=0):
-            ranked.sort(key=serial.__getitem__, reverse=True)
-        return {search: found[search] for search in ranked}
+        running = (search for key, search in self.searches.items() if search.is_taken and key[:2] in places)
+        needed = sum(search.likely_seconds for search in {*found, *running}) / self._machines_with(places)
+        if has_time := AMPLE * needed < min(found.values(), default=0):
+            ranked.sort(key=paths.__getitem__, reverse=True)
+        return _Queue({search: found[search] for search in ranked}, has_time)
+
+    def _is_urgent(self, search: ProblemSearch, queue: _Queue) -> bool:
+        """Whether it is divided, if a short slice does not end it. Shares make some trials that one search would not,
+        so that is for machines which would be idle, or for a long search that its models would wait for. Only on the
+        CPU do the shares' winners race again."""
+        if search.order.backend != CPU or (machines := self._machines_with([search.order.key[:2]])) < 2:
+            return False
+        is_long = queue.has_time_for_all and search.likely_seconds > LONG_SEARCH * search.kernel_seconds
+        is_shared = is_long and any(self._each(goal.kind) >= parts.SPARE for goal in search.weights)
+        return is_shared or len(queue.seconds) <= DRAINING * machines
 
     def _machines_with(self, places: Places) -> int:
         return count_machines(worker for worker in self.workers.values() if not worker.places.isdisjoint(places))
 
-    def _slice(self, search: ProblemSearch, searches: Mapping[ProblemSearch, float]) -> float:
+    def _slice(self, search: ProblemSearch, searches: Mapping[ProblemSearch, float], is_urgent: bool) -> float:
         """Long slices waste less on starting; short ones reach more problems. The last takes all that is left."""
         left = searches[search]
         fair = left * self._machines_with([search.order.key[:2]]) / (2 * len(searches))
-        seconds = max(min(fair, LONGEST * search.kernel_seconds), search.shortest)
+        longest = (
+            LONGEST * search.kernel_seconds / (SHARES if is_urgent or search.shares else 1)
+        )  # shares meet only between slices
+        seconds = max(min(fair, longest), search.shortest)
         return left if left < seconds + search.shortest else seconds
 
     def _whole_seconds(self, goal: Goal, now: float, spans: Mapping[Kind, float]) -> float:

@@ -2,16 +2,15 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 from threadpoolctl import threadpool_limits
 
 from autotune.backends.cpu.compiler import require_compiler
 from autotune.backends.device import CPU
-from autotune.backends.kernel import Kernel
 from autotune.backends.machine import Machine
 from autotune.cache.binaries import Binary
 from autotune.errors import AutotuneError, CheckError, InputError
@@ -24,10 +23,12 @@ from autotune.fleet.orders import (
     LayersOrder,
     Message,
     Order,
-    RefineOrder,
     SearchOrder,
+    SwapsOrder,
+    WholeOrder,
 )
 from autotune.fleet.request import narrowed
+from autotune.planning.model import Model
 from autotune.plugins import load_plugins
 from autotune.remote.board import Board, check_runs_on, reach_machine
 from autotune.runtime.builder import Builder
@@ -35,6 +36,7 @@ from autotune.runtime.sources import Sources
 from autotune.selection.lookup import Knowledge
 from autotune.tuning.api import is_checked_natively, read_subject
 from autotune.tuning.budget import Clock
+from autotune.tuning.measure.expected import Sample
 from autotune.tuning.measure.measurer import Measurer
 from autotune.tuning.measure.whole_model import WholeModel
 from autotune.tuning.report import Progress
@@ -43,7 +45,7 @@ from autotune.tuning.stages.baseline import RETIMED, Baseline, baseline, cold_fl
 from autotune.tuning.stages.context import Context
 from autotune.tuning.stages.forms import Form
 from autotune.tuning.stages.pipeline import finish, measuring
-from autotune.tuning.stages.refine import settle_layers
+from autotune.tuning.stages.refine import settle_layers, time_swaps
 from autotune.tuning.stages.search import search_task
 from autotune.tuning.task import Task
 
@@ -53,6 +55,14 @@ QUICKEST_BUILD = 0.05  # seconds for a kernel, where those of a baseline were fo
 MOST_KERNELS = 2000  # a measurer never unloads one
 
 Post = Callable[[Message], None]
+
+
+@dataclass(frozen=True)
+class _Reading:
+    subject: str
+    model: Model
+    checks: Sequence[Sample]
+    rounding_error: float
 
 
 class _PostedNotes(Progress):
@@ -81,26 +91,29 @@ def _take_binaries(measurer: Measurer, order: Order) -> None:
     measurer.units = {symbol: binary for binary in order.binaries for symbol in binary.symbols} | measurer.units
 
 
-def _compiled(measurer: Measurer, order: Order, kernels: Iterable[Kernel]) -> list[Binary]:
+def _compiled(measurer: Measurer, order: Order, symbols: Iterable[str]) -> list[Binary]:
     """The machine code of those that did not come with the order, for an equal device."""
     given = {symbol for binary in order.binaries for symbol in binary.symbols}
-    symbols = dict.fromkeys(kernel.symbol for kernel in kernels if kernel.symbol not in given)
-    units = dict.fromkeys(measurer.units[symbol] for symbol in symbols if symbol in measurer.units)
+    units = dict.fromkeys(measurer.units[one] for one in symbols if one in measurer.units and one not in given)
     return [unit for unit in units if isinstance(unit.code, bytes)]
 
 
-def _summary(found: Baseline, measurer: Measurer) -> orders.BaselineDone:
+def _summary(found: Baseline, measurer: Measurer, order: Order) -> orders.BaselineDone:
     base, (checking, compiling) = found.base, _kernel_seconds(measurer, len(measurer.units))
+    reserve = found.reserve
     return orders.BaselineDone(
         Form(base.decisions.fusions, base.machine.cpu.core_set),
         orders.unsearched([task for task in found.all_tasks if task.winner], cold_floats(found.model, base.machine)),
         {side: checking + (compiling if side == CPU else cost) for side, cost in found.kernel_seconds.items()},
-        found.repeat_seconds + found.reserve.total,
+        found.repeat_seconds + reserve.total,
         {name: value for name, value in vars(found.trade).items() if name != "planned"},
-        found.reserve.settling,
+        reserve.settling,
+        reserve.swapping if list(found.tasks) == [CPU] else 0,
+        found.repeat_seconds + reserve.binding,
         trials=measurer.trials,
         failed=sum(len(task.failures) for task in found.all_tasks),
         phases=dict(measurer.clock.phases),
+        binaries=_compiled(measurer, order, measurer.units),
     )
 
 
@@ -116,12 +129,16 @@ class OrderRunner:
         self._sources = Sources(Sources.of().built, binaries=False)
         self._measurer: Measurer | None = None
         """Kept between searches, since starting one takes about as long as a short search."""
+        self._reading: _Reading | None = None
+        """Kept for the very next order: a model's last one follows a part of it at once."""
         self._working, self._used, self._peak = threading.Lock(), 0.0, 0.0
 
     def fulfil(self, order: Order, post: Post) -> Answer:
         clock = Clock()
         clock.allowed = order.seconds
         with self._working:
+            if self._reading and self._reading.subject != order.subject:
+                self._reading = None
             try:
                 with machine_lock(self.member, LOCK_SECONDS), threadpool_limits(1):
                     if isinstance(order.work, SearchOrder):
@@ -146,6 +163,7 @@ class OrderRunner:
             return False
         try:
             if time.monotonic() - self._used >= after:
+                self._reading = None
                 self._release()
         finally:
             self._working.release()
@@ -172,15 +190,20 @@ class OrderRunner:
             return False
         return True
 
-    def _whole(self, order: Order, work: BaselineOrder | RefineOrder, clock: Clock, post: Post) -> Answer:
+    def _read(self, order: Order, work: WholeOrder, clock: Clock) -> _Reading:
         settings, (graph, model) = order.settings, read_subject(*work.source)
         check_runs_on(model, self.member.machine)
-        if isinstance(self.member.machine, Board):
-            self._release()  # it has little memory
         with clock.phase("whole model"):
             natively = is_checked_natively(narrowed(self.member.machine, settings), settings)
             checks = with_references(graph, work.samples, settings.tolerance, only_first=natively)
-            rounding = rounding_error(graph, checks)
+            return _Reading(order.subject, model, checks, rounding_error(graph, checks))
+
+    def _whole(self, order: Order, work: WholeOrder, clock: Clock, post: Post) -> Answer:
+        reading = self._reading or self._read(order, work, clock)
+        self._reading = reading if order.subject else None
+        settings, model, checks, rounding = order.settings, reading.model, reading.checks, reading.rounding_error
+        if isinstance(self.member.machine, Board):
+            self._release()  # it has little memory
         machine, notes = narrowed(self._reach(), settings), _PostedNotes(post)
         with measuring(model, machine, checks, self._sources, clock, settings.interval_ms, notes) as (measurer, whole):
             _take_binaries(measurer, order)
@@ -188,8 +211,13 @@ class OrderRunner:
                 _context(order, machine, measurer, whole, post), rounding_error=rounding, real_samples=len(work.samples)
             )
             if isinstance(work, BaselineOrder):
-                return _summary(baseline(context, model), measurer)
+                return _summary(baseline(context, model), measurer, order)
             found = baseline(context, model, work.form)
+            if isinstance(work, SwapsOrder):
+                steps, built = time_swaps(context, found, work.share), _compiled(measurer, order, measurer.units)
+                return orders.SwapsDone(
+                    steps, trials=measurer.trials, failed=0, phases=dict(clock.phases), binaries=built
+                )
             report = finish(context, replace(found, trade=replace(found.trade, **work.trade)), searching=False)
         return orders.RefineDone(report, trials=report.trials, failed=report.failed, phases=dict(clock.phases))
 
@@ -214,10 +242,10 @@ class OrderRunner:
 
     def _search(self, order: Order, work: SearchOrder, clock: Clock, post: Post) -> Answer:
         measurer = self._measurer_for(order, work)
-        task = Task(work.layer, 1, measurer.machine.devices[work.backend])
+        task = Task(work.layer, 1, measurer.machine.devices[work.backend], share=work.share)
         with measurer.clock.phase("other"):
             context = _context(order, measurer.machine, measurer, WholeModel(measurer, ()), post)
-            gain = search_task(context, task, self._peak, clock)
+            gain = search_task(context, task, self._peak, clock, work.share.among)
         state, phases = orders.SearchState(task.seconds, task.speed_up, gain), dict(measurer.clock.phases)
         return orders.SearchDone(state, trials=measurer.trials, failed=len(task.failures), phases=phases)
 
@@ -233,11 +261,12 @@ class OrderRunner:
             if work.finalists:
                 settle_layers(measurer, tasks, None, measurer.clock.left - clock.left)
                 save(everything=True)
+        symbols = (task.launch(pick).kernel.symbol for task in tasks for pick in task.verified)
         return orders.LayersDone(
             {one.key: state for one, _, state in orders.unsearched((task for task in tasks if task.winner), 0)},
             seconds,
-            _compiled(measurer, order, (task.launch(pick).kernel for task in tasks for pick in task.verified)),
             trials=measurer.trials,
             failed=sum(len(task.failures) for task in tasks),
             phases=dict(measurer.clock.phases),
+            binaries=_compiled(measurer, order, symbols),
         )

@@ -15,7 +15,8 @@ from autotune.tuning.results import Results
 from autotune.tuning.settings import Settings
 from autotune.tuning.stages.context import Delegated
 from autotune.tuning.stages.forms import Form
-from autotune.tuning.task import Task
+from autotune.tuning.stages.swaps import Step
+from autotune.tuning.task import WHOLE, Share, Task
 
 FLOPS, BYTES = 1e11, 3e10  # in a second, where nothing has been measured yet
 
@@ -39,6 +40,7 @@ class SearchOrder:
     backend: str
     layer: Layer
     cold_floats: int
+    share: Share = WHOLE
 
 
 @dataclass(frozen=True)
@@ -60,8 +62,21 @@ class RefineOrder:
 
 
 @dataclass(frozen=True)
+class SwapsOrder:
+    """Time a share of the swaps in a model, and decide nothing."""
+
+    source: Source
+    samples: Sequence[Mapping[str, Array]]
+    form: Form
+    share: Share
+
+
+WholeOrder = BaselineOrder | SwapsOrder | RefineOrder
+
+
+@dataclass(frozen=True)
 class Order:
-    work: BaselineOrder | SearchOrder | LayersOrder | RefineOrder
+    work: WholeOrder | SearchOrder | LayersOrder
     seconds: float
     settings: Settings
     contents: Contents
@@ -69,6 +84,8 @@ class Order:
     delegated: Delegated = field(default_factory=Delegated)
     binaries: Sequence[Binary] = ()
     """What equal devices have compiled of it."""
+    subject: str = ""
+    """Equal in orders with one source and the same samples."""
 
 
 @dataclass(frozen=True)
@@ -103,6 +120,8 @@ class Done:
     trials: int
     failed: int
     phases: Mapping[str, float]
+    binaries: Sequence[Binary] = ()
+    """Machine code that did not come with the order, for an equal device."""
 
 
 @dataclass(frozen=True)
@@ -117,6 +136,10 @@ class BaselineDone(Done):
     """How the number formats were chosen, for the report: the fields of a `Trade`, but for its plan."""
     playoff_seconds: float = 0
     """The part of `refine_seconds` in which each problem's finalists race."""
+    swap_seconds: float = 0
+    """The part in which they are swapped in the model. 0 where the device has a driver, which builds on each worker."""
+    start_seconds: float = 0
+    """The part that every order with the whole model has: reading it, its reference, and binding a plan."""
 
 
 @dataclass(frozen=True)
@@ -129,7 +152,11 @@ class LayersDone(Done):
     states: Mapping[Key, SearchState]
     """Of those that have a kernel that works."""
     kernel_seconds: float
-    binaries: Sequence[Binary]
+
+
+@dataclass(frozen=True)
+class SwapsDone(Done):
+    steps: Sequence[Step]
 
 
 @dataclass(frozen=True)
@@ -151,6 +178,6 @@ class MachineBusy:
     """Nothing was done, because a worker of another tune had the machine."""
 
 
-Answer = BaselineDone | SearchDone | LayersDone | RefineDone | Failed | MachineBusy
+Answer = BaselineDone | SearchDone | LayersDone | SwapsDone | RefineDone | Failed | MachineBusy
 Message = Answer | Results | str
 """Text is a note for the user."""

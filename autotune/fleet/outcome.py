@@ -4,8 +4,13 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from autotune.backends.machine import Machine
+from autotune.cache import Contents
 from autotune.errors import CheckError, InputError
+from autotune.families import Pick, find_family
+from autotune.families.fallback import FALLBACK
 from autotune.fleet.orders import Failed
+from autotune.planning.model import Model
+from autotune.planning.plan import Decisions, Planned
 from autotune.tuning.report import Report
 from autotune.tuning.series import combined
 
@@ -13,6 +18,20 @@ from autotune.tuning.series import combined
 def describe(machine: Machine) -> str:
     cpu = f"{machine.cpu.name}, {machine.cpu.threads} thread{'s' * (machine.cpu.threads > 1)}"
     return f"{cpu} + {machine.beside.name}" if machine.beside else cpu
+
+
+def just_stored(model: Model, machine: Machine, placement: str, contents: Contents) -> Planned | None:
+    """The plan that a worker of this very release has stored. The planner would check each kernel's source for a
+    change, which for every model and kind of a large fleet takes a good part of its tune."""
+    if not (stored := contents.plans.get(model.key(machine, placement))):
+        return None
+    network = model.network(fusions := model.fusions_of(stored))
+    if list(network.kernel_sites) != [layer.site for layer in stored.layers]:
+        return None
+    families = ((find_family(layer.family), layer.config) for layer in stored.layers)
+    picks = tuple(Pick.of(family, config) if family else FALLBACK for family, config in families)
+    cores = next(option for option in machine.core_sets() if option.cpu.core_set == stored.cores)
+    return Planned(network, cores, Decisions(picks, ("exact",) * len(picks), fusions, stored.cores))
 
 
 @dataclass(frozen=True)

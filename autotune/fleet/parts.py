@@ -1,8 +1,8 @@
 """Shares a model's baseline and its refining among equal devices.
 
 Times are comparable only within an interleaved round on one device. So a part holds whole comparisons: all the rivals
-for a problem, or both forms of a model. What it has compiled goes on to the model's later orders. Kernels that a
-driver builds are left to the model's own worker, which would have to build them again.
+for a problem, both forms of a model, or whole rounds of its swaps. What it has compiled goes on to the model's later
+orders. Kernels that a driver builds are left to the model's own worker, which would have to build them again.
 """
 
 import statistics
@@ -11,12 +11,15 @@ from dataclasses import replace
 
 from autotune.backends.device import CPU
 from autotune.cache.binaries import Binary
-from autotune.fleet.orders import Answer, BaselineDone, LayersDone
+from autotune.fleet.orders import BaselineDone, Done, LayersDone
 from autotune.fleet.work import Goal, Part, ProblemSearch, Stage
 from autotune.graph.rewrites import OPTIONAL
 from autotune.tuning.stages.context import Delegated
+from autotune.tuning.stages.swaps import STEPS
+from autotune.tuning.task import Share
 
 PART_SECONDS = 2.0  # a shorter one would not repay its order
+REFINE_RUNS = 300  # of a model in its last order, roughly
 SPARE = 2  # machines for each model, from which one is shared: every part repeats some of the work
 
 
@@ -30,6 +33,26 @@ def offer(goal: Goal, machines: int, models: int) -> None:
     if goal.is_ready and goal.stage is Stage.BASELINE and _serving(goal) and len(goal.unraced) > 1:
         goal.parts += [Part(goal, goal.stage, goal.serial_seconds, fusion=kind) for kind in goal.unraced]
         goal.unraced = []
+    is_settled = goal.stage is Stage.REFINE and goal.is_ready and not goal.unsettled
+    if is_settled and not any(part.swaps for part in goal.parts):
+        goal.parts += _swap_parts(goal, machines)
+
+
+def swap_count(baseline: BaselineDone, machines: float) -> int:
+    """Of parts: so few that each spends as long on swaps as on starting."""
+    return int(min(machines, STEPS, baseline.swap_seconds / max(baseline.start_seconds, PART_SECONDS)))
+
+
+def swap_seconds(baseline: BaselineDone, count: int) -> float:
+    """Of one of so many parts."""
+    return baseline.start_seconds + baseline.swap_seconds / count
+
+
+def _swap_parts(goal: Goal, machines: float) -> list[Part]:
+    if not (goal.baseline and goal.is_light) or (count := swap_count(goal.baseline, machines)) < 2:
+        return []
+    seconds = swap_seconds(goal.baseline, count)
+    return [Part(goal, Stage.REFINE, seconds, swaps=Share(number, count)) for number in range(count)]
 
 
 def _serving(goal: Goal) -> list[Part]:
@@ -39,7 +62,7 @@ def _serving(goal: Goal) -> list[Part]:
 
 
 def _layer_seconds(goal: Goal, stage: Stage) -> dict[ProblemSearch, float]:
-    on_cpu = [search for search in goal.unsettled if search.order.backend == CPU and not search.worker]
+    on_cpu = [search for search in goal.unsettled if search.order.backend == CPU and not search.is_taken]
     if stage is Stage.BASELINE:
         return {search: search.kernel_seconds for search in on_cpu if not search.timed_for}
     playoff = goal.baseline.playoff_seconds / max(len(goal.searches), 1) if goal.baseline else 0
@@ -51,8 +74,8 @@ def _count(seconds: Mapping[ProblemSearch, float], machines: float) -> int:
 
 
 def _deal(goal: Goal, seconds: Mapping[ProblemSearch, float], machines: int) -> None:
-    if (count := _count(seconds, machines)) < 2:
-        return
+    if (count := _count(seconds, machines)) < 2:  # those that time swaps have to agree on the winners
+        count = 1 if seconds and goal.stage is Stage.REFINE and _swap_parts(goal, machines) else 0
     ranked = sorted(seconds, key=lambda search: -search.state.seconds)
     for searches in (ranked[first::count] for first in range(count)):
         goal.parts.append(part := Part(goal, goal.stage, sum(map(seconds.__getitem__, searches)), searches))
@@ -65,15 +88,24 @@ def refine_span(goal: Goal, machines: float) -> float:
     if machines < SPARE:
         return goal.refine_seconds
     seconds = _layer_seconds(goal, Stage.REFINE)
-    return goal.refine_seconds - sum(seconds.values()) * (1 - 1 / max(_count(seconds, machines), 1))
+    saved = sum(seconds.values()) * (1 - 1 / max(_count(seconds, machines), 1))
+    if goal.baseline and goal.swaps is None and (swaps := _swap_parts(goal, machines)):
+        saved += goal.baseline.swap_seconds - swaps[0].seconds
+    return goal.refine_seconds - saved
 
 
-def take(part: Part, answer: Answer, host: str) -> None:
-    part.is_over, part.host = True, host
-    if isinstance(answer, BaselineDone):
-        part.baseline = answer
-    elif isinstance(answer, LayersDone):
-        part.kernel_seconds, part.binaries = answer.kernel_seconds, answer.binaries
+def tail_seconds(goal: Goal, machines: float) -> float:
+    """From the end of its search to its plan: what that is likely to take, where `refine_span` is what it may."""
+    last = REFINE_RUNS * goal.run_seconds
+    if not goal.baseline:
+        return 2 * last
+    swaps = _swap_parts(goal, machines) if machines >= SPARE else []
+    return goal.baseline.start_seconds + last + (swaps[0].seconds if swaps else goal.baseline.swap_seconds)
+
+
+def take(part: Part, answer: Done, host: str) -> None:
+    part.is_over, part.answer, part.host = True, answer, host
+    if isinstance(answer, LayersDone):
         for search in (search for search in part.searches if search.order.key in answer.states):
             search.timed_for = part.stage
             if part.stage is Stage.BASELINE and not (search.slices or search.deaths or search.failed_on):
@@ -102,7 +134,8 @@ def delegated(work: Goal | Part) -> Delegated:
     """Fusions that gained on different devices have not met, so all but one of them race again on top of that one."""
     goal = work.goal if isinstance(work, Part) else work
     if goal.stage is Stage.REFINE:
-        return Delegated({search.order.key for search in goal.searches if search.timed_for is Stage.REFINE})
+        settled = {search.order.key for search in goal.searches if search.timed_for is Stage.REFINE}
+        return Delegated(settled, swaps=goal.swaps)
     if not _serving(goal):
         return Delegated()
     timed = {search.order.key for search in goal.searches if search.timed_for and search.order.backend == CPU}
@@ -114,11 +147,13 @@ def delegated(work: Goal | Part) -> Delegated:
 
 
 def binaries(goal: Goal, *stages: Stage) -> list[Binary]:
-    return [binary for part in _serving(goal) if part.stage in stages for binary in part.binaries]
+    answers = [goal.baseline, *(part.answer for part in _serving(goal) if part.stage in stages)]
+    return list(dict.fromkeys(binary for answer in answers if answer for binary in answer.binaries))
 
 
 def with_their_costs(goal: Goal, baseline: BaselineDone) -> BaselineDone:
     """A worker that was spared the defaults cannot tell what a candidate costs."""
-    if not (seconds := [part.kernel_seconds for part in _serving(goal) if part.kernel_seconds]):
+    answers = (part.answer for part in _serving(goal))
+    if not (seconds := [answer.kernel_seconds for answer in answers if isinstance(answer, LayersDone)]):
         return baseline
     return replace(baseline, kernel_seconds={**baseline.kernel_seconds, CPU: statistics.mean(seconds)})

@@ -1,13 +1,21 @@
 """The one cache of a fleet: what each order needs of it, and what the workers send back."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
-from autotune.cache import Contents, Key, Trial
+from autotune.cache import Contents, Key, Record, Trial
 from autotune.cache.codecs import config_text
 from autotune.tuning.results import ResultCache, Results
 
 Excerpt = tuple[Contents, dict[Key, list[Trial]]]
+
+
+def with_winners(ranked: Sequence[Record], winners: Iterable[Record]) -> list[Record]:
+    """Those of a search's other shares come next to the first, so that they all race in its next order."""
+    merged: dict[tuple[str, str], Record] = {}
+    for record in (*ranked[:1], *winners, *ranked[1:]):
+        merged.setdefault((record.family, config_text(record.config)), record)
+    return list(merged.values())
 
 
 class SharedCache(ResultCache):

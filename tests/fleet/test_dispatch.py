@@ -24,8 +24,9 @@ from autotune.fleet.orders import (
     SearchDone,
     SearchOrder,
     SearchState,
+    SwapsDone,
 )
-from autotune.fleet.work import Goal, Part, ProblemSearch, Stage, WorkerState, kind_of
+from autotune.fleet.work import Goal, Part, ProblemSearch, SearchShare, Stage, WorkerState, kind_of
 from autotune.graph.sites import Fusions
 from autotune.tuning.stages.forms import Form
 
@@ -48,11 +49,15 @@ def problems_of(goal, machine):
     ]
 
 
+def whole(work):
+    return work.search if isinstance(work, SearchShare) else work
+
+
 class Run:
     """`fate` may replace the answer to an order. "dies" loses the worker."""
 
-    def __init__(self, members, budget=200, fate=lambda worker, work: None, decay=0.9, fusions=()):
-        self.notes, self.orders, self.now, self.decay = [], [], 1.0, decay
+    def __init__(self, members, budget=200, fate=lambda worker, work: None, decay=0.9, fusions=(), swaps=0):
+        self.notes, self.orders, self.now, self.decay, self.swaps = [], [], 1.0, decay, swaps
         self.delegated = {}
         self.dispatcher = dispatcher = Dispatcher(budget, self.notes.append)
         kinds = dict.fromkeys(kind_of(m.machine) for m in members)
@@ -68,18 +73,19 @@ class Run:
             for worker, seconds in dispatcher.assign(self.now):
                 assert not any(other.member.disturbs(worker.member) or other.work is worker.work for other in running)
                 if not (isinstance(worker.work, Goal) and worker.work.stage is Stage.BASELINE):
-                    assert not any(other.work in getattr(worker.work, "searches", ()) for other in running)
+                    assert not any(whole(other.work) in getattr(worker.work, "searches", ()) for other in running)
                 settling = (o.work for o in running if isinstance(o.work, Part) and o.work.stage is Stage.REFINE)
-                assert not any(worker.work in part.searches for part in settling)
+                assert not any(whole(worker.work) in part.searches for part in settling)
+                assert not (isinstance(worker.work, ProblemSearch) and worker.work.shares)
                 self.orders.append((worker, worker.work))
                 if isinstance(goal := worker.work, Goal):
                     self.delegated[goal.name, goal.stage] = parts.delegated(goal)
-                running[worker] = self.now + {ProblemSearch: seconds, Part: 1, Goal: 3}[type(worker.work)]
+                running[worker] = self.now + {Part: 1, Goal: 3}.get(type(worker.work), seconds)
             if not running:
                 self.now += 1
                 continue
             self.now = running.pop(worker := min(running, key=running.get))
-            if (answer := fate(worker, worker.work) or self._answer(worker, worker.work)) == "dies":
+            if (answer := fate(worker, whole(worker.work)) or self._answer(worker, whole(worker.work))) == "dies":
                 dispatcher.lose(worker.address, self.now)
             else:
                 dispatcher.hear(worker.address, answer, self.now)
@@ -88,12 +94,15 @@ class Run:
         if isinstance(work, ProblemSearch):
             return SearchDone(replace(work.state, gain=self.decay * work.state.gain), **DONE)
         if isinstance(work, Part) and work.searches:
-            return LayersDone({search.order.key: search.state for search in work.searches}, 0.1, (), **DONE)
+            return LayersDone({search.order.key: search.state for search in work.searches}, 0.1, **DONE)
+        if isinstance(work, Part) and work.swaps:
+            return SwapsDone([work.swaps], **DONE)
         if work.stage is Stage.REFINE:
             return RefineDone(None, **DONE)
         goal, fusion = (work.goal, work.fusion) if isinstance(work, Part) else (work, "")
         form, machine = Form(Fusions((fusion,) * fusion.startswith("gains")), ""), worker.member.machine
-        return BaselineDone(form, problems_of(goal, machine), dict.fromkeys(machine.devices, 0.1), 6, {}, 3, **DONE)
+        costs = dict.fromkeys(machine.devices, 0.1), 6 + self.swaps, {}, 3, self.swaps, 1
+        return BaselineDone(form, problems_of(goal, machine), *costs, **DONE)
 
     def parts(self, stage):
         return [(worker, work) for worker, work in self.orders if isinstance(work, Part) and work.stage is stage]
@@ -103,7 +112,7 @@ class Run:
         return [isinstance(goal.outcome, RefineDone) for goal in self.goals]
 
     def searches(self, problem=None):
-        searches = [(worker, work) for worker, work in self.orders if isinstance(work, ProblemSearch)]
+        searches = [(worker, whole(work)) for worker, work in self.orders if isinstance(whole(work), ProblemSearch)]
         return [(worker, work) for worker, work in searches if problem in (None, work.order.key.problem)]
 
 
@@ -116,11 +125,11 @@ def test_any_fleet_keeps_to_devices_machines_and_the_budget(seed):
     rng = random.Random(seed)
     members = [member(f"w{n}", rng.choice([DESK, GPU]), f"m{rng.randrange(4)}") for n in range(rng.randint(1, 6))]
     members += [member(f"phone{n}", PHONE, host=f"m{rng.randrange(5)}") for n in range(rng.randint(0, 3))]
-    run = Run(members)
+    run = Run(members, swaps=seed % 2 * 8)
     assert all(run.finished) and run.now <= 200 and run.searches()
     for worker, work in run.orders:
         keys = [device.key for device in worker.member.machine.devices.values()]
-        goal = work.goal if isinstance(work, Part) else work
+        goal = work.goal if isinstance(work := whole(work), Part) else work
         assert work.order.key.device in keys if isinstance(work, ProblemSearch) else goal.kind[0] == "+".join(keys)
 
 
@@ -174,6 +183,50 @@ def test_what_a_part_has_not_done_is_not_taken_over(answer, stage):
         is_retried = getattr(answer, "device_down", False)
         own = [key for key in lost if int(key.problem[1:]) not in MODELS["b"]]
         assert own and all((key in run.delegated["a", stage].timed) == is_retried for key in own)
+
+
+@pytest.mark.parametrize("answer", [None, Failed("too little memory"), "dies"])
+def test_the_last_order_gets_the_swaps_only_if_every_part_has_timed_its_share(answer):
+    def fate(_, work):
+        return answer if isinstance(work, Part) and work.goal.name == "a" and work.swaps == (1, 4) else None
+
+    run = Run([member(f"w{n}") for n in range(8)], fate=fate, swaps=8)
+    every = [(number, 4) for number in range(4)]
+    assert all(run.finished) and run.now <= 200 and run.delegated["b", Stage.REFINE].swaps == every
+    assert run.delegated["a", Stage.REFINE].swaps == (None if answer else every)
+    own = [(worker, work) for worker, work in run.orders if run.goals[1] in (work, getattr(work, "goal", None))]
+    assert own[-1][0] in [worker for worker, part in own[:-1] if getattr(part, "swaps", None)]  # it has read the model
+
+
+def test_a_long_search_is_divided_and_the_short_ones_are_not():
+    def run(count):
+        slices = Counter()
+
+        def fate(_, work):
+            if not isinstance(work, ProblemSearch):
+                return None
+            slices[work] += 1
+            return SearchDone(replace(work.state, gain=0.1 * (poses(work, "p9") and slices[work] < 12)), **DONE)
+
+        return Run([member(f"w{n}") for n in range(count)], 10_000, fate)
+
+    alone, eight = run(1), run(8)
+    assert not any(search.shares for search in alone.dispatcher.searches.values())
+    assert [key.problem for key, search in eight.dispatcher.searches.items() if search.shares] == ["p9"]
+    assert {work.share for _, work in eight.orders if isinstance(work, SearchShare)} == {(0, 3), (1, 3), (2, 3)}
+    assert all(eight.finished) and all(goal.converged for goal in eight.goals) and eight.now < 12 * 8 / 2
+
+
+def test_long_searches_leave_the_others_their_turns_where_the_budget_ends_them():
+    run = Run([member(f"w{n}") for n in range(8)])
+    assert all(search.slices for search in run.dispatcher.searches.values()) and not run.goals[0].converged
+
+
+def test_a_divided_search_that_kills_workers_is_given_up():
+    run = Run(
+        [member(f"w{n}") for n in range(30)], fate=lambda _, work: "dies" if poses(work, "p9") and work.shares else None
+    )
+    assert all(run.finished) and DEATHS["problem"] <= 30 - len(run.dispatcher.workers) <= DEATHS["problem"] + 2
 
 
 def test_workers_on_one_machine_take_turns_and_boards_on_one_host_do_not():
