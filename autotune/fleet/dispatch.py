@@ -38,9 +38,8 @@ from autotune.fleet.work import (
 from autotune.tuning.scheduler import LEADER_SHARE, NEGLIGIBLE
 
 HEAD_START = 0.25  # of the time left, that a slice may take while the cost of refining is not known
-LONG_SEARCH = 100  # candidates, in time
-DRAINING = 0.5  # searches that wait, for each machine: with so few, machines are about to be idle
-AMPLE = 3  # times what the searches are likely to need: with so much time, their order no longer decides their results
+USUAL_SEARCH = 30  # candidates, in time
+AMPLE = 3  # times what the searches may need: with so much time, their order no longer decides their results
 DEATHS = {"problem": 2, "model": 3}  # of workers, before the work that they held is given up
 FAILURES = 3  # of one order on different workers, or of one worker's searches in a row
 ABSENCE_SECONDS = 15.0  # for which a goal waits when its last worker has gone
@@ -54,9 +53,9 @@ class _Queue:
     """The searches that wait for a kind of worker."""
 
     seconds: Mapping[ProblemSearch, float]
-    """That each may have. The first gains most for each second."""
-    has_time_for_all: bool
-    """The first is then on the longest path instead: what is left of it, and the refining after it."""
+    """That each may have, the first to go first."""
+    late: Collection[ProblemSearch]
+    """Those that are divided unless a short slice ends them. Shares make trials that one search would not."""
 
 
 class Dispatcher:
@@ -225,10 +224,10 @@ class Dispatcher:
                 queues[worker.kind] = self._queue(time_left, worker.places)
             queue = queues[worker.kind]
             if search := next((one for one in queue.seconds if one.waiting and one.suits(worker)), None):
-                if (is_urgent := self._is_urgent(search, queue)) and search.slices and not search.shares:
+                if (is_late := search in queue.late) and search.slices and not search.shares:
                     search.divide()
                 search.timed_for = search.timed_for and Stage.BASELINE  # its finalists may change
-                seconds = self._slice(search, queue.seconds, is_urgent)
+                seconds = self._slice(search, queue.seconds, is_late)
                 orders.append(self._give(worker, search.waiting or search, seconds, now))
         return orders
 
@@ -299,7 +298,7 @@ class Dispatcher:
     def _queue(self, time_left: Mapping[Goal, float], places: Places) -> _Queue:
         """A search that a goal's refining waits for is not in it."""
         refining = (goal for goal in self.goals if goal.stage is Stage.REFINE and not goal.worker)
-        awaited, found, rates, paths = {search for goal in refining for search in goal.searches}, {}, {}, {}
+        awaited, found, rates, after = {search for goal in refining for search in goal.searches}, {}, {}, {}
         each = {kind: self._each(kind) for kind in {goal.kind for goal in time_left}}
         tails = {goal: parts.tail_seconds(goal, each[goal.kind]) for goal in time_left}
         for key, search in self.searches.items():
@@ -307,34 +306,35 @@ class Dispatcher:
             if is_open and (promise := search.promise) > self._least:
                 goals = search.weights.keys() & time_left.keys()
                 if (seconds := min(map(time_left.__getitem__, goals))) >= search.shortest:
-                    found[search], paths[search] = seconds, search.likely_seconds + max(map(tails.__getitem__, goals))
+                    found[search], after[search] = seconds, max(map(tails.__getitem__, goals))
                     rates[search] = promise / (search.kernel_seconds + 30 * search.state.seconds)
-        ranked = sorted(found, key=rates.__getitem__, reverse=True)
+        ranked, machines = sorted(found, key=rates.__getitem__, reverse=True), self._machines_with(places)
         running = (search for key, search in self.searches.items() if search.is_taken and key[:2] in places)
-        needed = sum(search.likely_seconds for search in {*found, *running}) / self._machines_with(places)
+        needed = sum(search.most_seconds for search in {*found, *running}) / machines
+        # With time for all, the longest path goes first: what may be left of a search, and the refining after it.
         if has_time := AMPLE * needed < min(found.values(), default=0):
-            ranked.sort(key=paths.__getitem__, reverse=True)
-        return _Queue({search: found[search] for search in ranked}, has_time)
+            ranked.sort(key=lambda search: search.most_seconds + after[search], reverse=True)
+        late = self._late(after, places) if machines > 1 and (has_time or len(found) < machines) else ()
+        return _Queue({search: found[search] for search in ranked}, late)
 
-    def _is_urgent(self, search: ProblemSearch, queue: _Queue) -> bool:
-        """Whether it is divided, if a short slice does not end it. Shares make some trials that one search would not,
-        so that is for machines which would be idle, or for a long search that its models would wait for. Only on the
-        CPU do the shares' winners race again."""
-        if search.order.backend != CPU or (machines := self._machines_with([search.order.key[:2]])) < 2:
-            return False
-        is_long = queue.has_time_for_all and search.likely_seconds > LONG_SEARCH * search.kernel_seconds
-        is_shared = is_long and any(self._each(goal.kind) >= parts.SPARE for goal in search.weights)
-        return is_shared or len(queue.seconds) <= DRAINING * machines
+    def _late(self, after: Mapping[ProblemSearch, float], places: Places) -> set[ProblemSearch]:
+        """Those that, with the seconds of refining `after` them, would end when the rest of the work has long been
+        done. Only on the CPU do the winners of a search's shares race again."""
+        kinds = {worker.kind for worker in self.workers.values() if not worker.places.isdisjoint(places)}
+        work = sum(parts.tail_seconds(g, 1) for g in self.goals if g.kind in kinds and g.stage is not Stage.OVER)
+        work += sum(USUAL_SEARCH * search.kernel_seconds for search in after)
+        ends = work / self._machines_with(places) + min(after.values(), default=0)
+        return {s for s, seconds in after.items() if s.order.backend == CPU and s.likely_seconds + seconds > ends}
 
     def _machines_with(self, places: Places) -> int:
         return count_machines(worker for worker in self.workers.values() if not worker.places.isdisjoint(places))
 
-    def _slice(self, search: ProblemSearch, searches: Mapping[ProblemSearch, float], is_urgent: bool) -> float:
+    def _slice(self, search: ProblemSearch, searches: Mapping[ProblemSearch, float], is_late: bool) -> float:
         """Long slices waste less on starting; short ones reach more problems. The last takes all that is left."""
         left = searches[search]
         fair = left * self._machines_with([search.order.key[:2]]) / (2 * len(searches))
         longest = (
-            LONGEST * search.kernel_seconds / (SHARES if is_urgent or search.shares else 1)
+            LONGEST * search.kernel_seconds / (SHARES if is_late or search.shares else 1)
         )  # shares meet only between slices
         seconds = max(min(fair, longest), search.shortest)
         return left if left < seconds + search.shortest else seconds

@@ -190,8 +190,13 @@ class ProblemSearch(Work):
 
     @property
     def likely_seconds(self) -> float:
-        """What may be left of it. One that has proved long is likely to need as much again."""
-        return max(self.spent, SEARCH_RUNS * self.state.seconds, LONGEST * self.kernel_seconds)
+        """What is left of it. One that has proved long is likely to need as much again."""
+        return max(self.spent, SEARCH_RUNS * self.state.seconds)
+
+    @property
+    def most_seconds(self) -> float:
+        """Any may take a whole slice."""
+        return max(self.likely_seconds, LONGEST * self.kernel_seconds)
 
     @property
     def shortest(self) -> float:
