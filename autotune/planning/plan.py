@@ -20,7 +20,7 @@ from autotune.ops.arithmetic import reads_bytes
 from autotune.ops.dims import FixedSizeError, Scope, most, stage_of
 from autotune.ops.operators.loops import loops_of
 from autotune.ops.problem import SIZE
-from autotune.planning.memory import ALIGNMENT, Lifetime, arena_offsets, open_offsets, shared_slots
+from autotune.planning.memory import ALIGNMENT, Lifetime, arena_offsets, open_offsets, shared_slots, threaded_offsets
 from autotune.planning.precision import narrowed
 
 StepsOf = Callable[[Pick, int, Layer, Device], Sequence[Run]]
@@ -214,7 +214,7 @@ def make_plan(
     sizes = [-(-size // ALIGNMENT) * ALIGNMENT for size in sizes]  # kernels read whole slices and texels
     plan = Plan(machine, network.inputs, network.outputs, tuple(steps), {}, 0, slots, (*sizes,), flush_period)
     if network.axes is None:
-        arena, arena_size = arena_offsets(host)
+        arena, arena_size = (threaded_offsets if machine.cpu.threads > 1 else arena_offsets)(host)
         return replace(plan, arena=arena, arena_size=arena_size)
     _check_stages(network, steps, stages)
     arena, arena_sizes = open_offsets(host, len(stages))

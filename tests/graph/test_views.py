@@ -1,12 +1,13 @@
 import itertools
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from autotune.graph.view import View, joined, parts
 from autotune.planning.binding import rectangles
-from autotune.planning.memory import Lifetime, arena_offsets, shared_slots
+from autotune.planning.memory import Lifetime, arena_offsets, shared_slots, threaded_offsets
 
 seeded = settings(derandomize=True, max_examples=150, deadline=None, database=None)
 MEMORY = np.arange(20000, dtype=np.float32)
@@ -53,17 +54,30 @@ def test_neighbours_join_and_others_do_not():
 
 
 @seeded
-@given(st.lists(st.tuples(st.integers(1, 100), st.integers(0, 9), st.integers(0, 4)), max_size=12))
-def test_buffers_that_live_together_never_share_memory(drawn):
+@given(st.lists(st.tuples(st.integers(1, 1000), st.integers(0, 9), st.integers(0, 4)), max_size=12))
+@pytest.mark.parametrize("place", [arena_offsets, threaded_offsets])
+def test_buffers_that_live_together_never_share_memory(place, drawn):
     lifetimes = {str(i): Lifetime(size, first, first + span) for i, (size, first, span) in enumerate(drawn)}
-    (offsets, total), (slots, sizes) = arena_offsets(lifetimes), shared_slots(lifetimes)
+    (offsets, total), (slots, sizes) = place(lifetimes), shared_slots(lifetimes)
     for name, lifetime in lifetimes.items():
         assert offsets[name] + lifetime.size <= total
         assert lifetime.size <= sizes[slots[name]]
     for (a, first), (b, second) in itertools.combinations(lifetimes.items(), 2):
-        if first.overlaps(second):
+        if first.first <= second.last and second.first <= first.last:
             assert offsets[a] + first.size <= offsets[b] or offsets[b] + second.size <= offsets[a]
             assert slots[a] != slots[b]
+
+
+def test_buffers_that_take_turns_have_one_middle():
+    lifetimes = {step: Lifetime(size, step, step + 1) for step, size in enumerate([2560, 1280, 640, 256, 1280])}
+    offsets, total = threaded_offsets(lifetimes)
+    assert [offsets[step] + lifetime.size // 2 for step, lifetime in lifetimes.items()] == [1280, 3200] * 2 + [1280]
+    assert total == 3840
+
+
+def test_an_arena_does_not_grow_much_for_that():
+    lifetimes = {"large": Lifetime(6400, 0, 0)} | {str(n): Lifetime(640, 1, 1) for n in range(10)}
+    assert threaded_offsets(lifetimes)[1] == 6400
 
 
 def test_a_chain_needs_two_buffers():
