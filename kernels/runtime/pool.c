@@ -3,6 +3,8 @@
  * Each thread owns a contiguous share of a job's pieces, so the rows that it wrote in one layer are in its cache for
  * the next. Having done its share, it takes unclaimed pieces from the end of the others'. A job therefore never
  * waits for a worker that is asleep, descheduled or on a slower core; it only waits for pieces already begun.
+ *
+ * A line takes over 100 ns to pass between cores that share no cache, so as few as possible do between two jobs.
  */
 #define _GNU_SOURCE
 #include <pthread.h>
@@ -26,7 +28,8 @@ static const double SPIN_AFTER_RUN = 0.0005, SPIN_IN_RUN = 0.02;
 #define PIECES(order) ((int)((order) & 255))
 
 typedef struct {
-    _Alignas(LINE) _Atomic uint64_t claimed[MAX_PIECES_PER_THREAD]; /* the last job that took each piece */
+    _Alignas(LINE) _Atomic uint64_t seen; /* written only to get the line back from threads that looked for pieces */
+    _Atomic uint64_t claimed[MAX_PIECES_PER_THREAD]; /* the last job that took each piece */
     at_pool *pool;
     pthread_t thread;
     int started;
@@ -35,7 +38,8 @@ typedef struct {
 struct at_pool {
     _Alignas(LINE) _Atomic uint64_t order;
     const at_job *job;
-    _Alignas(LINE) atomic_int finished;
+    _Alignas(LINE) atomic_uint finished; /* pieces, by the workers, in all jobs */
+    _Alignas(LINE) unsigned awaited;
     _Alignas(LINE) atomic_int taken, resting, sleepers, ending;
     int threads;
     pid_t process; /* where the workers live: a forked child starts its own */
@@ -87,7 +91,8 @@ static int try_piece(at_pool *pool, uint64_t order, int self, int owner, int ind
     const at_job *job = pool->job;
     job->kernel(job->operands, job->sizes, job->scratch + job->scratch_bytes * self, owner * PIECES(order) + index,
                 THREADS(order) * PIECES(order));
-    atomic_fetch_add_explicit(&pool->finished, 1, memory_order_release);
+    if (self) atomic_fetch_add_explicit(&pool->finished, 1, memory_order_release);
+    else pool->awaited--;
     return 1;
 }
 
@@ -140,12 +145,14 @@ static void *work(void *argument) {
         order = await_order(pool, order);
         if (pool->ending) return NULL;
         take_part(pool, order, (int)(own - pool->shares));
+        atomic_store_explicit(&own->seen, order, memory_order_relaxed);
     }
 }
 
 static void start_workers(at_pool *pool) {
     pool->process = getpid();
     pool->sleepers = 0;
+    pool->finished = pool->awaited = 0;
     pool->order = ORDER(NUMBER(pool->order) + 1, 0, 0); /* a child's workers must not finish the parent's job */
     pthread_mutex_init(&pool->mutex, NULL);
     pthread_cond_init(&pool->wake, NULL);
@@ -242,7 +249,7 @@ void at_pool_run(at_pool *pool, const at_job *job) {
     int pieces = job->pieces_per_thread < MAX_PIECES_PER_THREAD ? job->pieces_per_thread : MAX_PIECES_PER_THREAD;
     uint64_t order = ORDER(NUMBER(atomic_load_explicit(&pool->order, memory_order_relaxed)) + 1, threads, pieces);
     if (pool->resting) pool->resting = 0;
-    atomic_store_explicit(&pool->finished, 0, memory_order_relaxed);
+    pool->awaited += threads * pieces;
     pool->job = job;
     pool->order = order; /* sequentially consistent, like `sleepers`: a worker sees the order or is seen asleep */
     if (pool->sleepers) {
@@ -251,7 +258,7 @@ void at_pool_run(at_pool *pool, const at_job *job) {
         pthread_mutex_unlock(&pool->mutex);
     }
     take_part(pool, order, 0);
-    for (unsigned spins = 1; atomic_load_explicit(&pool->finished, memory_order_acquire) < threads * pieces; spins++) {
+    for (unsigned spins = 1; atomic_load_explicit(&pool->finished, memory_order_acquire) != pool->awaited; spins++) {
         relax();
         if (spins % 4096 == 0) sched_yield();
     }
