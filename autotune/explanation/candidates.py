@@ -104,5 +104,6 @@ def _trials(subject: Subject, problem: Problem, device: Device) -> dict[Pick, tu
         for trial in Store(path).trials(device.key, device.core_set).get(problem.text, ()):
             if family := find_family(f"{device.backend}/{trial.family}"):
                 failure = "" if trial.cost else f"failed: {trial.failure}"
-                found[Pick.of(family, trial.config)] = trial.cost, failure
+                completed = family.pick(problem, device, trial.config)  # with the tunables that came since
+                found[completed or Pick.of(family, trial.config)] = trial.cost, failure
     return found
