@@ -1,23 +1,42 @@
-/* The parts of a product that scales its rows and multiplies in pairs, as paired.c describes. */
+/* The inner loop of Winograd's inner product, for processors that add beside their multipliers:
+ *
+ *   a0 b0 + a1 b1 = (a0 + b1) (a1 + b0) - a0 a1 - b0 b1
+ *
+ * The last two products are summed once for a row and once for a column, so a pair of terms costs two additions and one
+ * multiply-add. Of each PERIOD terms, 0 and 1 are such a pair and so are 4 and 5; the others keep the multipliers busy.
+ * A period of 6 does that exactly, and takes the registers of AVX-512. The second pair has its weights negated and is
+ * subtracted, so that inputs of one sign do not pile up in a sum. A pair's weights are packed as the differences
+ * between neighbouring vectors, and need no further registers.
+ */
+#define PERIOD (LANES == 16 ? 6 : 8)
+#define IN_PERIODS(terms) (CEIL_DIV(terms, PERIOD) * PERIOD)
 
-/* A tile's rows lie in the scratch CHUNK values of each in turn. */
-#define CHUNK GREATER(LANES, 8)
-#define AT(m, k) (((k) / CHUNK * MR + (m)) * CHUNK + (k) % CHUNK)
-#define NEIGHBOUR(l) ((l) ^ 1)
-
-HELPER vec inputs_at(ARGUMENTS, idx p, idx k, const int n, const float *gains) {
-#ifdef TAP_INPUTS /* a window's row has so many values, in whole vectors, for each tap */
-    const unsigned pixel = p, tap = (unsigned)k / TAP_INPUTS, c = (unsigned)k % TAP_INPUTS;
-    const idx iy = (idx)(pixel / OW % OH * SH + tap / KW * DH) - TOP, ix = (idx)(pixel % OW * SW + tap % KW * DW) - LEFT;
-    if (PADDED && ((unsigned long)iy >= H || (unsigned long)ix >= W)) return ZERO;
-    vec values = READ_X((idx)(pixel / (OH * OW)) * X_N + iy * X_H + ix * X_W + (idx)c * X_STEP, n);
+/* A tile's rows lie in the scratch CHUNK values of each in turn, unless the including file says otherwise. */
+#define CHUNK (LANES == 16 ? 48 : 8)
+#ifdef AT
+#define PERIOD_AT(period) AT(0, (period) * PERIOD)
 #else
-    vec values = READ_X(X_AT(p) + k * X_STEP, n);
+#define AT(m, k) (((k) / CHUNK * MR + (m)) * CHUNK + (k) % CHUNK)
+#define PERIOD_AT(period) ((period) * PERIOD + (unsigned long)(period) / (CHUNK / PERIOD) * ((MR - 1) * CHUNK))
 #endif
-#if ACTIVATES
-    values = op_relu(values * load(scale + k, 1, n) + load(shift + k, 1, n));
-#endif
-    return values * load(gains + k, 1, n);
+
+#define NEIGHBOUR(l) ((l) ^ 1)
+#define TWO_ON(l) ((l) ^ 2)
+#define FOUR_ON(l) ((l) ^ 4 % LANES)
+#define EIGHT_ON(l) ((l) ^ 8 % LANES)
+
+HELPER float sum_of_lanes(vec values) {
+    if (LANES > 8) values += PICK(values, values, EIGHT_ON);
+    if (LANES > 4) values += PICK(values, values, FOUR_ON);
+    values += PICK(values, values, TWO_ON);
+    return (values + PICK(values, values, NEIGHBOUR))[0];
+}
+
+/* The sign that each value times its neighbour has in a row's sum of -a0 a1, for the values from k on. */
+HELPER vec signs_of_pairs(unsigned long k) {
+#define SIGN(l) ((l) % PERIOD == 0 ? -1.0f : (l) % PERIOD == 4 ? 1.0f : 0.0f)
+    static const float signs[] = {FOUR_LANES(SIGN, 0), FOUR_LANES(SIGN, 4), FOUR_LANES(SIGN, 8), FOUR_LANES(SIGN, 12), FOUR_LANES(SIGN, 16)};
+    return load(signs + k % PERIOD, 1, LANES);
 }
 
 /* The one that is nearest to the mean of K values, given the sum of their sizes. */
@@ -25,6 +44,47 @@ HELPER mask power_of_two(ARGUMENTS, float size) {
     return (mask)vmin(splat(0x1p125f), vmax(splat(size * (1.41f / K)), splat(0x1p-125f))) & 0x7f800000;
 }
 
+#define WEIGHT(term) load(weights + (period * PERIOD + (term)) * NR + v * LANES, 1, LANES)
+#ifdef TWO_STREAMS
+#define EACH_PERIOD IN_TWO_STREAMS(period, terms / PERIOD, 1)
+#else
+#define EACH_PERIOD ROLLED for (idx period = 0; period < terms / PERIOD; period++)
+#endif
+
+/* For half a period. */
+HELPER void fetch_ahead(lookahead *ahead) {
+    const int lines = LANES == 16 ? 3 : NR / 16;
+    UNROLL for (int line = 0; line < PREFETCH * lines; line++)
+        __builtin_prefetch(ahead->next, 0, 2), ahead->next += PERIOD / 2 * ahead->stride / lines;
+}
+
+#if LANES == 16
+/* Left to itself, gcc writes a sum over one of its factors, and then spills. */
+#define ACCUMULATE(op, sum, a, b) __asm__ volatile(op "231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
+
+/* Each row's pair, and beside it the single term of a row that is far from its own. */
+HELPER void multiply_in_pairs(ARGUMENTS, vec sums[MR][NV], const int vectors, const float *rows, const float *weights, idx terms,
+                              lookahead *ahead) {
+    EACH_PERIOD {
+        const float *inputs = rows + PERIOD_AT(period);
+        OPAQUE(inputs);
+        UNROLL for (int k = 0; k < 6; k += 4) {
+            fetch_ahead(ahead);
+            UNROLL for (int m = 0; m < MR; m++) {
+                const int single = 2 + k / 4, other = (m + MR / 2) % MR;
+                vec a = splat(inputs[AT(m, k)]), b = splat(inputs[AT(m, k + 1)]);
+                UNROLL for (int v = 0; v < vectors; v++) {
+                    a += WEIGHT(k + 1), b += WEIGHT(k);
+                    if (k) ACCUMULATE("vfnmadd", sums[m][v], a, b);
+                    else ACCUMULATE("vfmadd", sums[m][v], a, b);
+                }
+                UNROLL for (int v = 0; v < vectors; v++)
+                    ACCUMULATE("vfmadd", sums[other][v], splat(inputs[AT(other, single)]), WEIGHT(single));
+            }
+        }
+    }
+}
+#else
 #if defined(__AVX2__) && LANES == 8 && MR == 5 && NV == 2
 /* The loop below for the tile that takes all 16 registers, where compilers would spill a sum. */
 #define WEIGHTS(to, k, v) "vmovups 32*(2*(" #k ")+" #v ")(%[w]), %%ymm" #to "\n"
@@ -52,21 +112,15 @@ HELPER void five_by_two(vec sums[MR][NV], const float *rows, const float *weight
 #endif
 
 /* In each four terms, a pair and two by themselves. */
-HELPER void multiply_in_pairs(vec sums[MR][NV], const int vectors, const float *rows, const float *weights, idx terms,
+HELPER void multiply_in_pairs(ARGUMENTS, vec sums[MR][NV], const int vectors, const float *rows, const float *weights, idx terms,
                               lookahead *ahead) {
 #ifdef FIVE_ROWS
     if (vectors == NV) return five_by_two(sums, rows, weights, terms, ahead);
 #endif
-#define WEIGHT(term) load(weights + (first + (term)) * NR + v * LANES, 1, LANES)
-#ifdef TWO_STREAMS
-    IN_TWO_STREAMS(first, terms, 8)
-#else
-    ROLLED for (idx first = 0; first < terms; first += 8)
-#endif
+    EACH_PERIOD
         UNROLL for (int k = 0; k < 8; k += 4) {
-            const float *inputs = rows + AT(0, (unsigned long)first);
-            UNROLL for (int line = 0; line < PREFETCH * NR / 16; line++)
-                __builtin_prefetch(ahead->next, 0, 2), ahead->next += 4 * ahead->stride / (NR / 16);
+            const float *inputs = rows + PERIOD_AT(period);
+            fetch_ahead(ahead);
             UNROLL for (int m = 0; m < MR; m++) {
                 vec a = splat(inputs[m * CHUNK + k]), b = splat(inputs[m * CHUNK + k + 1]);
                 UNROLL for (int v = 0; v < vectors; v++) {
@@ -83,26 +137,4 @@ HELPER void multiply_in_pairs(vec sums[MR][NV], const int vectors, const float *
                     }
         }
 }
-
-/* Within 4e-7 of x, in half the usual operations, and a step at a time for several vectors, whose steps then overlap.
- * The polynomial is a minimax fit of the eighth root of the normal distribution's tail. */
-HELPER void gelu_of_column(vec sums[MR][NV], const int v) {
-    const float factors[] = {-4.32415712e-5f, -6.59081405e-6f, 1.55716227e-3f, -7.08031001e-4f, -3.19161059e-2f, -9.14590031e-2f, 0.917004062f};
-    vec size[MR], root[MR];
-#define EACH_ROW UNROLL for (int m = 0; m < MR; m++)
-    EACH_ROW size[m] = vmin(splat(5.5f), vabs(sums[m][v])), root[m] = splat(3.90481394e-6f);
-    UNROLL for (int i = 0; i < 7 + 2; i++)
-        EACH_ROW {
-            root[m] = i < 7 ? root[m] * size[m] + factors[i] : root[m] * root[m];
-            IN_ORDER(root[m]);
-        }
-    EACH_ROW sums[m][v] = vmax(ZERO, sums[m][v]) - size[m] * root[m] * root[m];
-}
-
-HELPER void finish_tile(ARGUMENTS, vec sums[MR][NV], idx p, idx c, const int vectors, const int channels) {
-#if HAS_GELU
-    EACH_SUM if (LANES_OF(v) > 0) sums[m][v] += READ_E0(E0_AT(p + m) + (c + v * LANES) * E0_STEP, LANES_OF(v));
-    UNROLL for (int v = 0; v < vectors; v++) gelu_of_column(sums, v);
 #endif
-    store_tile(FORWARD, sums, p, c, vectors, channels);
-}

@@ -23,6 +23,8 @@ HELPER void run(ARGUMENTS, int piece, int pieces) {
         for (idx panel = first_panel; panel < end_panel; panel++) {
 #ifdef STREAM
             multiply_panel(FORWARD, panel, count, v, v_point, m, m_point, &next);
+#elif defined(PAIRS_POINTS)
+            multiply_panel(FORWARD, panel, count, v, v_point, m, m_point, panel == first_panel);
 #else
             multiply_panel(FORWARD, panel, count, v, v_point, m, m_point);
 #endif

@@ -1,54 +1,55 @@
 /* Matmul and convolution by one level of Strassen's scheme: seven products of half the size, in place of eight.
  *
  *   | C11 C12 |   | A11 A12 | | B11 B12 |     A tile is two register tiles high and two wide. Along the depth, the
- *   | C21 C22 | = | A21 A22 | | B21 B22 |     halves take turns of CHUNK values.
+ *   | C21 C22 | = | A21 A22 | | B21 B22 |     halves take turns of TURN values.
  *
  *   M1 = (A11 + A22) (B11 + B22)   M2 = (A21 + A22) B11   M3 = A11 (B12 - B22)   M4 = A22 (B21 - B11)
  *   M5 = (A11 + A12) B22           M6 = (A21 - A11) (B11 + B12)                  M7 = (A12 - A22) (B21 + B22)
  *
  * The sums of B are packed ahead, which makes the weights 7/4 as large. Those of A are made for a block of BLOCK tiles.
- * Rows meet other rows and columns other columns, so all are first scaled to one size, as in paired.c.
+ * Rows meet other rows and columns other columns, so all are first scaled to one size, as in paired_tile.h.
  *
  *   MR, NV  the register tile
  *   TERMS   whether the seven products multiply plainly, or in pairs
  */
 #include "vector.h"
 #include "tile.h"
-#include "pairs.h"
+#include "scaled_layer.h"
 
 #define HALF (K / 2)
-/* The weights: the inputs' gains; a line that begins with -1 if they are to be multiplied plainly; and the panels. A panel has
- * the scales of its two halves, and for each product a row of sums of b0 b1 and HALF rows of weights. */
-#define IS_PLAIN (w[K] < 0.0f)
-#define PANEL_AT(panel) (w + K + 16 + (panel) * (idx)(2 + 7 * (1 + HALF)) * NR)
-#define WEIGHTS_AT(panel, product) (PANEL_AT(panel) + (2 + (product) * (idx)(1 + HALF)) * NR)
-/* After a row of a product come its sum of -a0 a1, and in the first two products the scale of the upper or lower row. */
-#define ROW_PAIRS HALF
-#define ROW_SCALE (HALF + 1)
-#define ROWS_AT(product, tile) (scratch + ((product) * BLOCK + (tile)) * (idx)(MR * (HALF + 16)))
-#define SUMS_AT(product, tile) ((vec *)ROWS_AT(7, 0) + ((tile) * 7 + (product)) * (MR * NV))
 #if TERMS_PLAIN
-#undef AT
 #define AT(m, k) ((m) * (HALF + 16) + (k))
 #endif
+#include "pairs.h"
+
+#define TERMS (TERMS_PAIRED ? IN_PERIODS(HALF) : HALF)
+#define TURN GREATER(LANES, 8)
+/* The weights: the inputs' gains; a line that begins with -1 if they are to be multiplied plainly; and the panels. A panel has
+ * the scales of its two halves, and for each product a row of sums of b0 b1 and TERMS rows of weights. */
+#define IS_PLAIN (w[K] < 0.0f)
+#define PANEL_AT(panel) (w + K + 16 + (panel) * (idx)(2 + 7 * (1 + TERMS)) * NR)
+#define WEIGHTS_AT(panel, product) (PANEL_AT(panel) + (2 + (product) * (idx)(1 + TERMS)) * NR)
+/* After a row of a product come its sum of -a0 a1, and in the first two products the scale of the upper or lower row. */
+#define ROW_PAIRS (CEIL_DIV(TERMS, LANES) * LANES)
+#define ROW_SCALE (ROW_PAIRS + 1)
+#define ROW (TERMS_PAIRED ? (ROW_PAIRS / CHUNK + 1) * CHUNK : HALF + 16)
+#define ROWS_AT(product, tile) (scratch + ((product) * BLOCK + (tile)) * (idx)(MR * ROW))
+#define SUMS_AT(product, tile) ((vec *)ROWS_AT(7, 0) + ((tile) * 7 + (product)) * (MR * NV))
 
 /* From an upper row to its partner. With too few rows for both halves, they overlap. */
 #define LOWER LESSER(MR, PIXELS - MR)
 
-HELPER float sum_of_lanes(vec values) {
-#define ACROSS(l) ((l) ^ LANES / 2)
-#define HALFWAY(l) ((l) ^ LANES / 4)
-    values += PICK(values, values, ACROSS), values += PICK(values, values, HALFWAY);
-    float total = values[0];
-    UNROLL for (int l = 1; l < LANES / 4; l++) total += values[l];
-    return total;
+HELPER vec inputs_at(ARGUMENTS, idx p, idx k, const int n) {
+    vec values;
+    read_rows(FORWARD, &values, 1, p, k, n, w);
+    return values;
 }
 
 /* Gives the row's scale, and the factor that takes it off. A row that is not finite must not reach its partner. */
 HELPER float scale_of(ARGUMENTS, idx p, vec *factor, mask *is_finite) {
     vec totals[2] = {ZERO, ZERO};
     for (idx k = 0; k < K; k += 2 * LANES)
-        UNROLL for (int i = 0; i < 2; i++) totals[i] += vabs(inputs_at(FORWARD, p, k + i * LANES, LANES, w));
+        UNROLL for (int i = 0; i < 2; i++) totals[i] += vabs(inputs_at(FORWARD, p, k + i * LANES, LANES));
     const float size = sum_of_lanes(totals[0] + totals[1]);
     const mask power = power_of_two(FORWARD, size);
     *factor = (vec)(0x7f000000 - power), *is_finite = splat(size) < INFINITY;
@@ -61,19 +62,18 @@ HELPER void sum_rows(ARGUMENTS, idx p, idx tile, int m) {
     UNROLL for (int i = 0; i < 2; i++) ROWS_AT(i, tile)[AT(m, ROW_SCALE)] = scale_of(FORWARD, p + i * LOWER, factors + i, are_finite + i);
     UNROLL for (int i = 0; i < 7; i++) pairs[i] = ZERO;
     for (unsigned long k = 0; k < HALF; k += LANES) {
-#define A(i, j) (vec)(are_finite[i] & (mask)(factors[i] * inputs_at(FORWARD, p + i * LOWER, k + (k / CHUNK + j) * CHUNK, LANES, w)))
+#define A(i, j) (vec)(are_finite[i] & (mask)(factors[i] * inputs_at(FORWARD, p + i * LOWER, k + (k / TURN + j) * TURN, LANES)))
         const vec a11 = A(0, 0), a12 = A(0, 1), a21 = A(1, 0), a22 = A(1, 1);
         const vec sums[] = {a11 + a22, a21 + a22, a11, a22, a11 + a12, a21 - a11, a12 - a22};
         UNROLL for (int i = 0; i < 7; i++) {
             store(ROWS_AT(i, tile) + AT(m, k), 1, sums[i], LANES);
-            pairs[i] += sums[i] * PICK(sums[i], sums[i], NEIGHBOUR);
+            pairs[i] += sums[i] * signs_of_pairs(k) * PICK(sums[i], sums[i], NEIGHBOUR);
         }
     }
 #if TERMS_PAIRED
     UNROLL for (int i = 0; i < 7; i++) {
-        float total = 0.0f;
-        UNROLL for (int l = 0; l < LANES; l += 8) total -= pairs[i][l] - pairs[i][l + 4];
-        ROWS_AT(i, tile)[AT(m, ROW_PAIRS)] = total;
+        if (TERMS > HALF) store(ROWS_AT(i, tile) + AT(m, HALF), 1, ZERO, LANES);
+        ROWS_AT(i, tile)[AT(m, ROW_PAIRS)] = sum_of_lanes(pairs[i]);
     }
 #endif
 }
@@ -83,7 +83,7 @@ HELPER void multiply_tile(ARGUMENTS, const float *rows, const float *weights, ve
     OPAQUE(rows);
 #if TERMS_PAIRED
     EACH_SUM sums[m][v] = rows[AT(m, ROW_PAIRS)] - load(weights + v * LANES, 1, LANES);
-    multiply_in_pairs(sums, vectors, rows, weights + NR, HALF, ahead);
+    multiply_in_pairs(FORWARD, sums, vectors, rows, weights + NR, TERMS, ahead);
 #else
     const float *inputs[MR];
     UNROLL for (int m = 0; m < MR; m++) inputs[m] = rows + AT(m, 0);
@@ -100,7 +100,7 @@ HELPER void finish_quarter(ARGUMENTS, idx p, idx tile, idx panel, int i, int j, 
     if (__builtin_expect(IS_PLAIN, 0)) {
         EACH_SUM sums[m][v] = ZERO;
         ROLLED for (idx k = 0; k < K; k++)
-            EACH_SUM sums[m][v] += inputs_at(FORWARD, p + m, k, 1, w)[0] * load(PANEL_AT(panel) + (j * K + k) * NR + v * LANES, 1, LANES);
+            EACH_SUM sums[m][v] += inputs_at(FORWARD, p + m, k, 1)[0] * load(PANEL_AT(panel) + (j * K + k) * NR + v * LANES, 1, LANES);
     } else {
 #define TERM(n) SUMS_AT(terms[i][j][n], tile)[m * NV + v]
         EACH_SUM sums[m][v] = TERM(0) + TERM(1);

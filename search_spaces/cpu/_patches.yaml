@@ -4,7 +4,7 @@ compiled:
   ah: [1, 4, 6, 8, 10]  # points down the rows; a patch gives ah - kh + 1 rows of output
   aw: [1, 4, 6, 8, 10]
   lanes: [native_lanes]
-  mr: [1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 13, 14]  # patches in a register tile
+  mr: [1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14]  # patches in a register tile
 launched:
   tiles: [1, 2, 3, 4, 8, 16]  # register tiles per pass over the weights
 roles: {tile_height: [mr], variant: [ah, aw]}

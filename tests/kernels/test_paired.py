@@ -4,11 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from contract import relative_error
+from contract import draw_cases, failures, relative_error
 
 from autotune import Picker
-from autotune.families import all_families
+from autotune.families import Pick, all_families
 from autotune.families.catalogue import lowest_estimate
+from autotune.graph.layers import lone_layer
+from autotune.ops.catalogue import parse_problem
+from autotune.tuning.measure.harness import isolated
 
 
 @pytest.fixture(params=[("paired", (11, 1027, 104)), ("strassen", (33, 1024, 160))], ids=lambda case: case[0])
@@ -58,3 +61,53 @@ def test_an_infinite_weight_stays_in_its_column(multiply, operands):
     x, w = operands
     w[1, 2] = np.inf
     np.testing.assert_allclose(multiply(x, w), x.astype(np.float64) @ w, atol=1e-3)
+
+
+def test_depths_that_end_anywhere_in_a_period_or_a_vector(cpu_machine, cache):
+    texts = [f"matmul 12x{depth}x50" for depth in (48, 49, 64, 80, 91, 95, 97)]
+    texts += [
+        f"selected_conv2d 1x150x4x3 out_channels=48 runs={runs}" for runs in ("0,1,2,3,9,30,100,50", "7,16,23,37")
+    ]
+    cases = draw_cases(all_families()["cpu/paired"], cpu_machine.cpu, map(parse_problem, texts), 1)
+    assert len(cases) == len(texts)
+    assert failures(cpu_machine, cases, cache) == []
+
+
+def test_runs_that_would_be_read_from_before_the_input_are_left_to_the_table():
+    assert not all_families()["cpu/paired"].runs(
+        parse_problem("selected_conv2d 1x99x4x3 out_channels=48 runs=50,49,0,9")
+    )
+
+
+def with_paired_points(name, problem, cpu):
+    family = all_families()[f"cpu/{name}"]
+    points = family.points(problem, cpu)
+    if not (paired := points.columns["terms"] == "paired").any():
+        pytest.skip("points are paired with AVX-512 alone")
+    estimates = np.where(paired, family.estimate(problem, cpu, points.columns), np.inf)
+    return Pick.of(family, points.config(int(estimates.argmin())))
+
+
+def test_winograd_with_paired_points(cpu_machine, cache):
+    cases = []
+    for name, text in [
+        ("winograd", "conv2d 2x50x13x11 out_channels=53 kernel=3 padding=1 post=add:c,add:t,relu"),
+        ("winograd", "conv2d 1x64x9x17 out_channels=48 kernel=1,7 padding=0,3,0,3"),
+        ("winograd", "conv2d 1x95x14x14 out_channels=64 kernel=3 dilation=2 padding=2"),
+        ("strided_winograd", "conv2d 1x48x21x21 out_channels=80 kernel=3 stride=2 padding=1"),
+    ]:
+        layer = isolated(lone_layer(problem := parse_problem(text)))
+        pick = with_paired_points(name, problem, cpu_machine.cpu)
+        cases += [(layer, pick, pick.launch(layer, cpu_machine.cpu, is_open)) for is_open in (False, True)]
+    assert failures(cpu_machine, cases, cache) == []
+
+
+def test_paired_points_keep_the_digits_of_images_and_channels_of_any_size(cpu_machine, cache):
+    choice = Picker(cache, "cpu").choose("conv2d", (3, 64, 12, 12), out_channels=64, kernel=3)
+    convolve = replace(choice, _pick=with_paired_points("winograd", choice._problem, cpu_machine.cpu))
+    generator = np.random.default_rng(0)
+    x, w = (generator.standard_normal(shape, np.float32) for shape in ((3, 64, 12, 12), (64, 64, 3, 3)))
+    sizes = np.float32(10) ** generator.integers(-4, 5, (64, 1, 1), np.int8)
+    x, w = abs(x) * sizes * np.float32([1e-20, 1, 1e20]).reshape(3, 1, 1, 1), w / sizes
+    expected = choice._problem.operator.reference(choice._problem, x.astype(np.float64), w.astype(np.float64))
+    assert max(map(relative_error, convolve(x, w), expected)) < 2e-5

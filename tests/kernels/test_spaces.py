@@ -140,7 +140,7 @@ def test_roles_are_known_and_name_the_spaces_own_parameters(key):
 def test_roles_come_with_included_spaces_and_outlive_an_override(tmp_path):
     (tmp_path / "spaces.yaml").write_text("cpu/winograd: {ah: [4], split: [channels]}")
     (space,) = read_overrides(tmp_path / "spaces.yaml", SPACES).values()
-    assert (space.having("variant"), space.having("sharing")) == (["ah", "aw", "split"], ["split", "grain"])
+    assert (space.having("variant"), space.having("sharing")) == (["terms", "ah", "aw", "split"], ["split", "grain"])
 
 
 def test_a_plain_pick_changes_only_the_parameters_of_that_role():

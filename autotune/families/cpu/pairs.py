@@ -1,7 +1,9 @@
 """What the products of `pairs.h` share: scaling their weights, and arranging those for Winograd's inner product."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -25,10 +27,46 @@ WIDEST_VECTOR = 16
 FLOATS_AT_ONCE = 1 << 17  # which stay in the cache through the passes over them
 
 
+HEADER = 4  # as in paired_tile.h
+MOST_RUNS = 16  # of selected channels, each of which has its own code
+
+
+def _period(lanes: int) -> int:
+    return 6 if lanes == WIDEST_VECTOR else 8
+
+
+def in_periods(terms: Any, lanes: int) -> Any:
+    return ceil_div(terms, _period(lanes)) * _period(lanes)
+
+
+def scaled_words(terms: int, lanes: int) -> int:
+    """A row in whole vectors, and then a line for its scale and its sum."""
+    return ceil_div(in_periods(terms, lanes), lanes) * lanes + 16
+
+
+def scaled_row(terms: int, lanes: int) -> int:
+    """What that takes at most in whole chunks of the scratch."""
+    chunk = 48 if lanes == WIDEST_VECTOR else 16
+    return ceil_div(scaled_words(terms, lanes), chunk) * chunk
+
+
+def _runs(problem: Problem) -> list[tuple[int, int, int]]:
+    """Of selected channels: the first and the end among them, and how much further on they lie in the input."""
+    starts, counts = problem["runs"][::2], problem["runs"][1::2]
+    spans = pairwise((0, *accumulate(counts)))
+    return [(first, end, start - first) for start, (first, end) in zip(starts, spans, strict=True)]
+
+
+def _is_gathered(problem: Problem) -> bool:
+    """A run's vector begins before the run, so that must be inside the input."""
+    runs = _runs(problem) if problem.op == "selected_conv2d" else []
+    return 0 < len(runs) <= MOST_RUNS and all(gap >= 0 for *_, gap in runs)
+
+
 def scaled_product(problem: Problem) -> Product | None:
     """With a window's taps as further inputs. None for what these kernels cannot read."""
     is_copied = is_windowed(problem) and problem.shapes[0][1] % WIDEST_VECTOR == 0
-    if not (is_copied or is_pointwise(problem) or problem.op == "preact_conv2d"):
+    if not (is_copied or is_pointwise(problem) or _is_gathered(problem) or problem.op == "preact_conv2d"):
         return None
     product = Product.of(problem)
     return replace(product, taps=1, inputs=product.depth) if product.groups == 1 else None
@@ -65,13 +103,44 @@ def column_scales(terms: Array, depth: int) -> Array | None:
 def arrange_pairs(terms: Array, width: int, lanes: int) -> Array:
     """Makes (..., depth, column) what the loop reads from panels of this width, in place.
     Returns each column's sum of b0 b1."""
-    added, taken = (np.einsum("...kc,...kc->...c", terms[..., k::8, :], terms[..., k + 1 :: 8, :]) for k in (0, 4))
+    period = _period(lanes)
+    added, taken = (
+        np.einsum("...kc,...kc->...c", terms[..., k::period, :], terms[..., k + 1 :: period, :]) for k in (0, 4)
+    )
     follows = (np.arange(lanes, terms.shape[-1]) % width >= lanes).astype(np.float32)  # not a panel's first vector
     for k in (4, 5):
-        terms[..., k::8, :] *= -1
-    for k in (0, 1):
-        terms[..., k::4, lanes:] -= terms[..., k::4, :-lanes] * follows
+        terms[..., k::period, :] *= -1
+    for k in (0, 1, 4, 5):
+        terms[..., k::period, lanes:] -= terms[..., k::period, :-lanes] * follows
     return added - taken
+
+
+def pack_paired(weights: Array, vectors: int, lanes: int) -> Array:
+    """The panels of `paired_tile.h`, and then the inputs' gains."""
+    weights = as_matrix(weights)
+    (depth, outputs), width, gains = weights.shape, vectors * lanes, input_gains(weights)
+    shape = ceil_div(outputs, width), HEADER + in_periods(depth, lanes), width
+    whole = np.empty(math.prod(shape) + depth, np.float32)
+    packed, whole[-depth:] = whole[:-depth].reshape(shape), gains
+    count, line = max(FLOATS_AT_ONCE // packed[0].size, 1), f"V{4 * width}"
+    divisors = np.where(gains > 0, gains, np.float32(1))[:, None]
+    for first in range(0, len(packed), count):
+        panels, part = packed[first : first + count], weights[:, first * width : (first + count) * width]
+        rows = np.zeros((packed.shape[1], len(panels) * width), np.float32)
+        with np.errstate(all="ignore"):
+            np.divide(part, divisors, out=rows[HEADER : HEADER + depth, : part.shape[1]])
+            _pair(rows, depth, width, lanes)
+        panels.view(line)[..., 0] = rows.view(line).T
+    return whole
+
+
+def _pair(rows: Array, depth: int, width: int, lanes: int) -> None:
+    """In place, for some panels side by side."""
+    if (scales := column_scales(terms := rows[HEADER:], depth)) is None:
+        rows[0], rows[1] = -1, 1
+    else:
+        terms *= 1 / np.where(scales > 0, scales, np.float32(1))
+        rows[1], rows[2] = scales, arrange_pairs(terms, width, lanes)
 
 
 def _has_adders(device: CpuDevice) -> bool:
@@ -81,8 +150,16 @@ def _has_adders(device: CpuDevice) -> bool:
 
 
 def paired_step_cycles(device: CpuDevice, c: Columns, vectors: Any) -> Array:
-    step = 0.36 * c["mr"] * vectors + 0.3 * (c["mr"] + vectors) / 2 + 0.2
-    return np.maximum(step * (1 if _has_adders(device) else 1.5), 3)
+    if device.lanes == WIDEST_VECTOR:
+        step, without_adders = 0.345 * c["mr"] * vectors + 0.2 * vectors + 0.4, 2.0
+    else:
+        step, without_adders = 0.36 * c["mr"] * vectors + 0.3 * (c["mr"] + vectors) / 2 + 0.2, 1.5
+    return np.maximum(step * (1 if _has_adders(device) else without_adders), 3)
+
+
+def scaling_cycles(depth: Any) -> Any:
+    """Of one row, which mostly waits for the caches."""
+    return depth / 3 + 40
 
 
 def share_of_row(vectors: Any, c: Columns, parts: Any, tile_cycles: Callable[[Any], Array]) -> Array:
@@ -102,6 +179,8 @@ def describe_scaled_product(spec: KernelSpec) -> Product:
         spec.fix(TAP_INPUTS=product.inputs)
     else:
         spec.read("x", pointwise_input(spec), *axes)
+    if spec.problem.op == "selected_conv2d":
+        spec.macro("EACH_RUN(F)", " ".join(f"F{run}" for run in _runs(spec.problem)))
     describe_preactivation(spec)
     spec.sizes(PIXELS=product.pixels, K=product.depth, N=product.outputs)
     spec.fix(GROUPS=1, PREFETCH=1, ACTIVATES=spec.problem.op == "preact_conv2d")

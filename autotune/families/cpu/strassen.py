@@ -15,9 +15,11 @@ from autotune.families.cpu.pairs import (
     as_matrix,
     column_scales,
     describe_scaled_product,
+    in_periods,
     input_gains,
     paired_step_cycles,
     scaled_product,
+    scaled_row,
     share_of_row,
 )
 from autotune.families.space import Columns, Config
@@ -34,7 +36,8 @@ def _pack(weights: Array, vectors: int, lanes: int, is_paired: bool) -> Array:
     """As strassen.c reads them."""
     weights = as_matrix(weights)
     (depth, outputs), width, gains = weights.shape, vectors * lanes, input_gains(weights)
-    count, size = ceil_div(outputs, 2 * width), (2 + 7 * (1 + depth // 2)) * width
+    steps = in_periods(depth // 2, lanes) if is_paired else depth // 2
+    count, size = ceil_div(outputs, 2 * width), (2 + 7 * (1 + steps)) * width
     whole = np.zeros(depth + 16 + count * size, np.float32)
     with np.errstate(all="ignore"):
         terms = weights / np.where(gains > 0, gains, np.float32(1))[:, None]
@@ -58,15 +61,16 @@ def _pack(weights: Array, vectors: int, lanes: int, is_paired: bool) -> Array:
 def _fill(panels: Array, halves: Array, scales: Array, lanes: int, is_paired: bool) -> None:
     """`halves` is (panel, half of its columns, depth, column)."""
     count, _, depth, width = halves.shape
+    steps = (panels.shape[1] - 2) // 7 - 1
     panels[:, :2] = scales
     scaled = halves * (1 / np.where(scales > 0, scales, np.float32(1)))[:, :, None]
     quarters = scaled.reshape(count, 2, -1, 2, max(lanes, 8), width)
     b11, b12, b21, b22 = (quarters[:, j, :, i].reshape(count, -1, width) for i in (0, 1) for j in (0, 1))
     for product, terms in enumerate((b11 + b22, b11, b12 - b22, b21 - b11, b22, b11 + b12, b21 + b22)):
-        first = 3 + product * (1 + depth // 2)
+        first = 3 + product * (1 + steps)
         panels[:, first : first + depth // 2] = terms
         if is_paired:
-            panels[:, first - 1] = arrange_pairs(panels[:, first : first + depth // 2], width, lanes)
+            panels[:, first - 1] = arrange_pairs(panels[:, first : first + steps], width, lanes)
 
 
 class Strassen(CpuProduct):
@@ -75,7 +79,7 @@ class Strassen(CpuProduct):
     example = "matmul 128x384x384"
 
     def applies(self, problem: Problem) -> bool:
-        if not (product := scaled_product(problem)):
+        if not (product := scaled_product(problem)) or problem.op == "selected_conv2d":
             return False
         sides_suit = all(side >= LEAST_SIDE and side % MULTIPLE == 0 for side in (product.inputs, product.outputs))
         return sides_suit and magnitude(product.pixels) >= FEWEST_ROWS
@@ -107,7 +111,7 @@ class Strassen(CpuProduct):
     def describe(self, spec: KernelSpec, device: CpuDevice) -> Launch:
         product, config = describe_scaled_product(spec), spec.config
         spec.pack("w", _pack, spec.layer.operands[1], config["nv"], config["lanes"], config["terms"] == "paired")
-        tile = 7 * config["mr"] * (product.depth // 2 + 16 + config["nv"] * config["lanes"])
+        tile = 7 * config["mr"] * (scaled_row(product.depth // 2, config["lanes"]) + config["nv"] * config["lanes"])
         block = least(max((config["block_kib"] << 8) // tile, 1), ceil_div(product.pixels, 2 * config["mr"]))
         spec.pass_at_launch(BLOCK=block)
         return spec.on_threads(scratch=block * tile)

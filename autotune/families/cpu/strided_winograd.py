@@ -14,7 +14,6 @@ from autotune.families.cpu.winograd import Winograd
 from autotune.families.space import Columns, Facts
 from autotune.families.spec import KernelSpec
 from autotune.ops import Array, Problem
-from autotune.ops.dtypes import FP32
 
 MOST_STACKED = 64  # channels, so that a patch of them stays in the L1 cache
 
@@ -67,7 +66,12 @@ class StridedWinograd(Winograd):
 
     def facts(self, problem: Problem) -> Facts:
         rows, columns = windows = self.windows(problem)
-        return {**patch_facts(problem, windows), "sh": rows.stride, "sw": columns.stride}
+        return {
+            **patch_facts(problem, windows),
+            "sh": rows.stride,
+            "sw": columns.stride,
+            "can_pair": self.can_pair(problem),
+        }
 
     def input_cycles(self, problem: Problem, c: Columns) -> Any:
         return super().input_cycles(problem, c) + _is_stacked(problem) * 0.7 * self.product(problem).inputs
@@ -85,4 +89,4 @@ class StridedWinograd(Winograd):
         if _is_stacked(problem):
             spec.fix(STACKED=problem.shapes[0][1])
         pack = _pack_stacked if _is_stacked(problem) else _pack
-        spec.pack("w", pack, spec.layer.operands[1], points, problem["stride"], width, dtype=FP32)
+        self.pack(spec, pack, points, problem["stride"])
