@@ -37,14 +37,14 @@ DEVICES = [
 ]
 LARGE = [
     f"{text}{types}"
-    for text in ("conv2d 1x160x9x9 out_channels=70 kernel=3 padding=1", "matmul 40x300x70")
+    for text in ("conv2d 1x160x9x9 out_channels=90 kernel=3 padding=1", "matmul 40x300x70")
     for types in (
         "",
         " dtype=uint8,int8",
         " dtype=uint8,int16",
         *(f" arithmetic={x}" for x in ("int8", "int16", "bf16", "fp16")),
     )
-] + ["matmul 128x256x160", "conv2d 1x48x28x28 out_channels=40 kernel=3 stride=2 padding=1"]
+] + ["matmul 128x256x160", "conv2d 1x128x28x28 out_channels=88 kernel=3 stride=2 padding=1"]
 
 
 def noise(*shape):
@@ -77,14 +77,15 @@ def stored_bytes(recipes):
 
 @pytest.fixture(scope="module")
 def of_large_layers():
-    """With each family and each of its instructions."""
+    """With each family and each way in which it packs."""
     launches = []
     for device in DEVICES:
         for family in (family for family in all_families().values() if family.backend == device.backend):
             for problem in map(parse_problem, LARGE):
                 if family.runs(problem) and len(points := family.points(problem, device)):
-                    dots = points.columns.get("dot", np.zeros(len(points)))
-                    configs = (points.config(int(at)) for at in np.unique(dots, return_index=True)[1])
+                    ways = (points.columns.get(name, [0]) for name in ("dot", "terms", "slice"))
+                    firsts = {int(at) for values in ways for at in np.unique(values, return_index=True)[1]}
+                    configs = map(points.config, sorted(firsts))
                     launches += [Pick.of(family, config).launch(lone_layer(problem), device) for config in configs]
     return [(packed, weights_for(packed)) for packed in packings(launches)]
 

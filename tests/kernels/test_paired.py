@@ -81,9 +81,10 @@ def test_runs_that_would_be_read_from_before_the_input_are_left_to_the_table():
 
 def with_paired_points(name, problem, cpu):
     family = all_families()[f"cpu/{name}"]
-    points = family.points(problem, cpu)
-    if not (paired := points.columns["terms"] == "paired").any():
+    if cpu.lanes < 16:
         pytest.skip("points are paired with AVX-512 alone")
+    points = family.points(problem, cpu)
+    assert (paired := points.columns["terms"] == "paired").any()
     estimates = np.where(paired, family.estimate(problem, cpu, points.columns), np.inf)
     return Pick.of(family, points.config(int(estimates.argmin())))
 
@@ -91,10 +92,10 @@ def with_paired_points(name, problem, cpu):
 def test_winograd_with_paired_points(cpu_machine, cache):
     cases = []
     for name, text in [
-        ("winograd", "conv2d 2x50x13x11 out_channels=53 kernel=3 padding=1 post=add:c,add:t,relu"),
-        ("winograd", "conv2d 1x64x9x17 out_channels=48 kernel=1,7 padding=0,3,0,3"),
-        ("winograd", "conv2d 1x95x14x14 out_channels=64 kernel=3 dilation=2 padding=2"),
-        ("strided_winograd", "conv2d 1x48x21x21 out_channels=80 kernel=3 stride=2 padding=1"),
+        ("winograd", "conv2d 2x82x13x11 out_channels=85 kernel=3 padding=1 post=add:c,add:t,relu"),
+        ("winograd", "conv2d 1x96x9x17 out_channels=80 kernel=1,7 padding=0,3,0,3"),
+        ("winograd", "conv2d 1x95x14x14 out_channels=96 kernel=3 dilation=2 padding=2"),
+        ("strided_winograd", "conv2d 1x97x21x21 out_channels=80 kernel=3 stride=2 padding=1"),
     ]:
         layer = isolated(lone_layer(problem := parse_problem(text)))
         pick = with_paired_points(name, problem, cpu_machine.cpu)
@@ -103,11 +104,11 @@ def test_winograd_with_paired_points(cpu_machine, cache):
 
 
 def test_paired_points_keep_the_digits_of_images_and_channels_of_any_size(cpu_machine, cache):
-    choice = Picker(cache, "cpu").choose("conv2d", (3, 64, 12, 12), out_channels=64, kernel=3)
+    choice = Picker(cache, "cpu").choose("conv2d", (3, 80, 12, 12), out_channels=80, kernel=3)
     convolve = replace(choice, _pick=with_paired_points("winograd", choice._problem, cpu_machine.cpu))
     generator = np.random.default_rng(0)
-    x, w = (generator.standard_normal(shape, np.float32) for shape in ((3, 64, 12, 12), (64, 64, 3, 3)))
-    sizes = np.float32(10) ** generator.integers(-4, 5, (64, 1, 1), np.int8)
+    x, w = (generator.standard_normal(shape, np.float32) for shape in ((3, 80, 12, 12), (80, 80, 3, 3)))
+    sizes = np.float32(10) ** generator.integers(-4, 5, (80, 1, 1), np.int8)
     x, w = abs(x) * sizes * np.float32([1e-20, 1, 1e20]).reshape(3, 1, 1, 1), w / sizes
     expected = choice._problem.operator.reference(choice._problem, x.astype(np.float64), w.astype(np.float64))
     assert max(map(relative_error, convolve(x, w), expected)) < 2e-5

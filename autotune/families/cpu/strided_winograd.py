@@ -10,10 +10,11 @@ from autotune.families.common import toom_cook
 from autotune.families.common.patches import FEWEST_CHANNELS, LONGEST_WINDOW, Window, patch_facts
 from autotune.families.common.products import Product, pack_panels
 from autotune.families.constraints import ceil_div
-from autotune.families.cpu.winograd import Winograd
+from autotune.families.cpu.winograd import Winograd, is_paired, paired_points
 from autotune.families.space import Columns, Facts
 from autotune.families.spec import KernelSpec
 from autotune.ops import Array, Problem
+from autotune.ops.dtypes import FP32
 
 MOST_STACKED = 64  # channels, so that a patch of them stays in the L1 cache
 
@@ -27,6 +28,10 @@ def _pack(weights: Array, points: tuple[int, int], strides: tuple[int, int], wid
     both = np.kron(*(toom_cook.by_phase(*axis).weights for axis in zip(points, (kh, kw), strides, strict=True)))
     panels = pack_panels(weights.transpose(2, 3, 1, 0).reshape(-1, outputs), width)
     return both.astype(np.float32) @ panels.reshape(len(panels), kh * kw, inputs * width)
+
+
+def _pack_paired(weights: Array, points: tuple[int, int], strides: tuple[int, int], vectors: int, lanes: int) -> Array:
+    return paired_points(_pack(weights, points, strides, vectors * lanes), vectors, lanes)
 
 
 def _pack_stacked(weights: Array, points: tuple[int, int], strides: tuple[int, int], width: int) -> Array:
@@ -88,5 +93,8 @@ class StridedWinograd(Winograd):
         problem, points = spec.problem, (spec.config["ah"], spec.config["aw"])
         if _is_stacked(problem):
             spec.fix(STACKED=problem.shapes[0][1])
-        pack = _pack_stacked if _is_stacked(problem) else _pack
-        self.pack(spec, pack, points, problem["stride"])
+        arguments = spec.layer.operands[1], points, problem["stride"]
+        if is_paired(spec.config):
+            spec.pack("w", _pack_paired, *arguments, spec.config["nv"], spec.config["lanes"])
+        else:
+            spec.pack("w", _pack_stacked if _is_stacked(problem) else _pack, *arguments, width, dtype=FP32)
