@@ -7,6 +7,7 @@ import numpy as np
 from search_data import SIX, held_out, parser, read_spaces
 from tabulate import tabulate
 
+from autotune.tuning.candidates import Candidates
 from autotune.tuning.replay import RecordedSpace, replay
 from autotune.tuning.study import SAMPLERS
 
@@ -18,13 +19,21 @@ def shares(space: RecordedSpace, costs: list[float]) -> np.ndarray:
     return space.optimum / np.minimum.accumulate(costs + [np.inf] * (TRIALS - len(costs)))
 
 
-def measure(spaces: list[RecordedSpace], seeds: range, kernel_tuner: bool) -> dict[str, np.ndarray]:
+def renamed(space: RecordedSpace) -> RecordedSpace:
+    """The same space, with names that tell the model nothing."""
+    names = tuple(f"p{j}" for j in range(len(space.candidates.names)))
+    return RecordedSpace(space.name, Candidates(names, space.candidates.values, space.candidates.codes), space.costs)
+
+
+def measure(
+    spaces: list[RecordedSpace], seeds: range, samplers: list[str], kernel_tuner: bool
+) -> dict[str, np.ndarray]:
     """For each strategy, shares as spaces × seeds × trials."""
     curves = defaultdict(list)
     for space in spaces:
         runs = {
             sampler: [[cost for _, cost in replay(space, trials=TRIALS, seed=s, sampler=sampler).trials] for s in seeds]
-            for sampler in SAMPLERS
+            for sampler in samplers
         }
         if kernel_tuner:
             from search_kernel_tuner import run_strategies
@@ -69,12 +78,18 @@ def main() -> None:
     arguments = parser(__doc__, seeds=20)
     arguments.add_argument("--plot", type=Path, help="where to write the curves")
     arguments.add_argument("--no-kernel-tuner", action="store_true", help="leave out the slow baselines")
+    arguments.add_argument("--model-only", action="store_true", help="leave out all baselines")
+    arguments.add_argument("--rename", action="store_true", help="hide the parameters' names")
     options = arguments.parse_args()
+    samplers = ["model"] if options.model_only else list(SAMPLERS)
+    kernel_tuner = not (options.no_kernel_tuner or options.model_only)
     groups = {"Six GPU spaces": read_spaces(options.folder, SIX), "Held-out CLBlast spaces": held_out(options.folder)}
     panels = {}
     for title, spaces in groups.items():
         print(f"{title}: {len(spaces)} spaces, {len(options.seeds)} seeds, mean ± standard error\n", flush=True)
-        panels[title] = measure(spaces, options.seeds, not options.no_kernel_tuner)
+        panels[title] = measure(
+            list(map(renamed, spaces)) if options.rename else spaces, options.seeds, samplers, kernel_tuner
+        )
         report(spaces, panels[title])
     if options.plot:
         plot(panels, options.plot)

@@ -10,9 +10,11 @@ from autotune.tuning.candidates import Candidates
 from autotune.tuning.surrogate.geometry import Geometry
 from autotune.tuning.surrogate.prior import Prior, PriorScores
 from autotune.tuning.surrogate.process import Hyperparameters, covariance, expected_improvement, normal_scores
+from autotune.tuning.surrogate.trends import Trend, find_trends
 
 STARTS = 6  # trials before the model takes over, hints included
 START_CHOICES = 30
+START_TRUST = 2.5  # the weight of the trends in those trials, against likeness to the points tried
 MAX_RESULTS = 160  # a fit takes time as the cube of this
 MAX_PRIORS = 8
 # A suggestion scores a pool of points, so its cost hardly grows with the space.
@@ -20,8 +22,6 @@ NEIGHBOURS, RANDOM_POINTS, RUNNERS_UP = 300, 450, 150
 
 # Linear trends under the process: the believed coefficient, in standard deviations of the score, and its doubt.
 LEVEL = (0.0, 1.0)
-ALIGNMENT = (0.4, 0.1)
-SIZE = (0.0, 0.3)
 PRIORS = (1.2, 0.4)  # all priors together
 PATIENCE = 20  # trials after which the belief in the priors has halved; what the results bear out of them stays
 
@@ -53,6 +53,10 @@ class Surrogate:
         related, self._related = self._related, []
         return [PriorScores(self._candidates, self._geometry, results) for results in related]
 
+    @cached_property
+    def _trends(self) -> list[Trend]:
+        return find_trends(self._candidates, self._geometry, cold=not self._priors)
+
     def suggest(self, costs: Mapping[int, float], pending: Sequence[int], available: np.ndarray) -> int:
         """The best point of the mask `available` to try next, given that the results of `pending` are on their way."""
         informed = len(set(costs.values())) > 1 and len(costs) + len(pending) >= STARTS
@@ -79,11 +83,12 @@ class Surrogate:
         return float(min(GAIN_SCALE * min(spread, 1) * gains.max() ** 0.25 / len(costs) ** 0.7, 0.9))
 
     def _spread(self, tried: list[int], available: np.ndarray) -> int:
-        """Of a few random points, the best aligned one that is least like those tried."""
+        """Of a few random points, the one that the trends favour and that is least like those tried."""
         choices = self._rng.choice(np.flatnonzero(available), START_CHOICES)
         points = self._codes[choices]
         likeness = covariance(self._geometry.distances(points, self._codes[tried], self._geometry.weights))
-        return int(choices[np.argmax(self._geometry.alignment(points) - likeness.sum(axis=1))])
+        promise = sum(START_TRUST * trend.belief * trend.at(points) for trend in self._trends)
+        return int(choices[np.argmax(promise - likeness.sum(axis=1))])
 
     def _pool(self, tried: np.ndarray, available: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         everything = np.flatnonzero(available)
@@ -105,15 +110,16 @@ class Surrogate:
             self._neighbourhood = centre, near[np.argsort(changes[near], kind="stable")[:NEIGHBOURS]]
         return self._neighbourhood[1]
 
-    def _trends(self, indices: np.ndarray, points: np.ndarray, told: int) -> tuple[np.ndarray, np.ndarray]:
+    def _expectations(self, indices: np.ndarray, points: np.ndarray, told: int) -> tuple[np.ndarray, np.ndarray]:
         """The score that the trends lead one to expect of each point, and the trends scaled by their doubts."""
-        columns = [self._geometry.alignment(points), self._geometry.size(points)]
+        columns = [trend.at(points) for trend in self._trends]
         features = np.stack([np.ones(len(points), np.float32), *columns, *(p.at(indices) for p in self._priors)], 1)
         features[:, 1:] -= features[: told or None, 1:].mean(axis=0)
         count = len(self._priors)
         trust = PRIORS[0] / (1 + (told / PATIENCE) ** 2)
         shares = [(trust / count, PRIORS[1] / count**0.5) for _ in self._priors]
-        beliefs, doubts = np.array([LEVEL, ALIGNMENT, SIZE, *shares], np.float32).T
+        own = [(trend.belief, trend.doubt) for trend in self._trends]
+        beliefs, doubts = np.array([LEVEL, *own, *shares], np.float32).T
         return features @ beliefs, features * doubts
 
     def _improvements(
@@ -124,7 +130,7 @@ class Surrogate:
         told, known = len(tried), len(tried) + len(pending)
         indices = np.concatenate([tried, np.array(pending, np.intp), pool])
         points = self._codes[indices]
-        mean, trends = self._trends(indices, points, told)
+        mean, trends = self._expectations(indices, points, told)
         if not known:
             return mean[known:]
         distances = self._geometry.distances(points, points[:known], self._hyperparameters.weights)

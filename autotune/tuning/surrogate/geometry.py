@@ -1,4 +1,4 @@
-"""How alike two configurations are, and what can be said for one before any measurement."""
+"""How alike two configurations are."""
 
 import numpy as np
 
@@ -22,8 +22,8 @@ class Geometry:
 
     def __init__(self, candidates: Candidates) -> None:
         self._axes: dict[int, np.ndarray] = {}  # by parameter: axes × values
-        self._ranks: dict[int, np.ndarray] = {}
-        self._powers: dict[int, np.ndarray] = {}
+        self.ranks: dict[int, np.ndarray] = {}
+        self.aligned: dict[int, np.ndarray] = {}  # by block size: which values are powers of two
         weights: list[float] = []
         for j, values in enumerate(candidates.values):
             if len(values) == 1:
@@ -32,12 +32,12 @@ class Geometry:
             if len(values) == 2 or all(isinstance(value, str) for value in values):
                 weights.append(IDENTITY_WEIGHT + ORDER_WEIGHT * (1 if len(values) == 2 else 0.5))
             else:
-                self._ranks[j] = _ranks(values)
-                axes.append(self._ranks[j])
+                self.ranks[j] = _ranks(values)
+                axes.append(self.ranks[j])
                 # Values on a fine scale are samples of a curve, each with little character of its own.
                 weights += [IDENTITY_WEIGHT * min(1, 32 / len(values)), ORDER_WEIGHT]
-                if (powers := _powers_of_two(values)) is not None:
-                    self._powers[j] = powers
+                if _are_block_sizes(values) and np.ptp(powers := powers_of_two(values)):
+                    self.aligned[j] = powers
                     axes.append(powers)
                     weights.append(POWER_OF_TWO_WEIGHT)
             self._axes[j] = np.array(axes)
@@ -67,19 +67,10 @@ class Geometry:
         total = np.zeros(len(many), np.float32)
         for j, axes in self._axes.items():
             table = (axes[0] != point[j]).astype(np.float32)
-            if j in self._ranks:
-                table += np.abs(self._ranks[j] - self._ranks[j][point[j]]) / 2
+            if j in self.ranks:
+                table += np.abs(self.ranks[j] - self.ranks[j][point[j]]) / 2
             total += table.take(many[:, j])
         return total
-
-    def alignment(self, points: np.ndarray) -> np.ndarray:
-        """How many of a point's block sizes are powers of two."""
-        return sum((powers.take(points[:, j]) for j, powers in self._powers.items()), np.zeros(len(points), np.float32))
-
-    def size(self, points: np.ndarray) -> np.ndarray:
-        """How large a point's numbers are overall. A rank has a variance near 1/9, so this has one near 1."""
-        total = sum((ranks.take(points[:, j]) for j, ranks in self._ranks.items()), np.zeros(len(points), np.float32))
-        return total * (9 / max(len(self._ranks), 1)) ** 0.5
 
 
 def _gaps(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -93,10 +84,14 @@ def _ranks(values: tuple[Value, ...]) -> np.ndarray:
     return (np.argsort(order) / (len(values) - 1)).astype(np.float32)
 
 
-def _powers_of_two(values: tuple[Value, ...]) -> np.ndarray | None:
-    """Which values are powers of two, if they look like block sizes (most are multiples of 8) and only some are."""
-    sizes = [value if isinstance(value, int) and value > 0 else 0 for value in values]
-    if sum(size > 0 and size % 8 == 0 for size in sizes) <= 0.7 * len(sizes):
-        return None
-    powers = np.array([size & (size - 1) == 0 for size in sizes], np.float32)
-    return powers if powers.min() < powers.max() else None
+def powers_of_two(values: tuple[Value, ...]) -> np.ndarray:
+    """1 for each power of two, and for what is no size at all, such as 0 or "auto"."""
+    return np.array([size & (size - 1) == 0 for size in _sizes(values)], np.float32)
+
+
+def _are_block_sizes(values: tuple[Value, ...]) -> bool:
+    return sum(size > 0 and size % 8 == 0 for size in _sizes(values)) > 0.7 * len(values)
+
+
+def _sizes(values: tuple[Value, ...]) -> list[int]:
+    return [value if isinstance(value, int) and value > 0 else 0 for value in values]
