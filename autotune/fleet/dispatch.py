@@ -38,7 +38,6 @@ from autotune.fleet.work import (
 from autotune.tuning.scheduler import LEADER_SHARE, NEGLIGIBLE
 
 HEAD_START = 0.25  # of the time left, that a slice may take while the cost of refining is not known
-USUAL_SEARCH = 30  # candidates, in time
 AMPLE = 3  # times what the searches may need: with so much time, their order no longer decides their results
 DEATHS = {"problem": 2, "model": 3}  # of workers, before the work that they held is given up
 FAILURES = 3  # of one order on different workers, or of one worker's searches in a row
@@ -322,7 +321,7 @@ class Dispatcher:
         done. Only on the CPU do the winners of a search's shares race again."""
         kinds = {worker.kind for worker in self.workers.values() if not worker.places.isdisjoint(places)}
         work = sum(parts.tail_seconds(g, 1) for g in self.goals if g.kind in kinds and g.stage is not Stage.OVER)
-        work += sum(USUAL_SEARCH * search.kernel_seconds for search in after)
+        work += sum(search.most_seconds for search in after)
         ends = work / self._machines_with(places) + min(after.values(), default=0)
         return {s for s, seconds in after.items() if s.order.backend == CPU and s.likely_seconds + seconds > ends}
 

@@ -24,6 +24,7 @@ from autotune.tuning.jobs import with_coverage
 from autotune.tuning.report import Progress
 from autotune.tuning.settings import checked_settings
 from autotune.tuning.stages import refine
+from autotune.tuning.stages.baseline import measure_first_kernels
 from autotune.tuning.stages.search import search_task
 from autotune.tuning.task import Share, Task
 
@@ -97,9 +98,15 @@ def test_no_worker_repeats_what_an_equal_one_has_verified_compiled_and_timed(cac
 @pytest.mark.slow
 def test_three_workers_search_one_operator(cache, tmp_path, monkeypatch):
     (spaces := tmp_path / "spaces.yaml").write_text(SPACES.replace("[5, 7]", "[4, 5, 6, 7]"))
-    monkeypatch.setattr(
-        order_runner, "search_task", lambda *given: search_task(*given) if given[1].share.among > 1 else 1
-    )
+
+    def unfinished_until_divided(context, task, *others):
+        if task.share.among > 1:
+            return search_task(context, task, *others)
+        measure_first_kernels(context, [task], lambda: None)
+        return 1
+
+    monkeypatch.setattr(order_runner, "search_task", unfinished_until_divided)
+    monkeypatch.setattr(InlineCluster, "now", lambda cluster: 20 * len(cluster.log))  # so the search proves long
     problem = parse_problem("conv2d 1x16x6x6 out_channels=16 kernel=1")
     request = checked_request([problem], budget=600, cache=str(cache), shipped=False, spaces=str(spaces))
     try:
