@@ -20,7 +20,7 @@ from autotune.tuning.report import Progress
 from autotune.tuning.stages.threads import threads_of
 
 SMALL_SPACE = "cpu/pointwise: {mr: [3, 5], nv: 2, prefetch: 0, order: pixels, block_kib: 64, threads: 1}"
-MATMUL = make_problem("matmul", (64, 48, 96))
+MATMUL = make_problem("matmul", (64, 40, 96))  # too shallow for any family but pointwise
 
 
 def trials_of(cache, device):
