@@ -3,8 +3,9 @@
 import re
 
 from autotune.errors import InputError
-from autotune.families import families_for
+from autotune.families import Pick, families_for
 from autotune.families.catalogue import lowest_estimate
+from autotune.ops.dims import magnitude
 from autotune.planning.plan import Planned
 from autotune.selection.lookup import Knowledge
 
@@ -32,27 +33,34 @@ def footprint(planned: Planned) -> int:
     return plan.arena_size + sum(plan.slot_sizes) + scratch + 4 * sum(weights.values())
 
 
+def _own_bytes(planned: Planned, index: int, pick: Pick) -> int:
+    """Of a layer's packed weights and its scratch."""
+    layer, machine = planned.network.layers[index], planned.machine
+    scratch = magnitude(pick.launch(layer, machine.devices[pick.backend]).scratch_bytes)
+    return int(4 * pick.family.weight_floats(layer.problem, pick.config) + machine.cpu.threads * scratch)
+
+
 def fit_memory(planned: Planned, limit: int, knowledge: Knowledge) -> Planned:
     """Replace picks by leaner ones, those that lose least time for each byte first, until the plan fits."""
     if (excess := footprint(planned) - limit) <= 0:
         return planned
     network, picks, swaps = planned.network, list(planned.decisions.picks), []
     for problem, layers in network.distinct.items():
+        if not problem.weights or problem.falls_back:
+            continue
         for pick in dict.fromkeys(picks[index] for index in layers):
-            device = planned.machine.devices[pick.backend]
+            device, held = planned.machine.devices[pick.backend], _own_bytes(planned, layers[0], pick)
             measured = [known.pick for known in knowledge.stored(problem, device)]
             guessed = (lowest_estimate(family, problem, device) for family in families_for(problem, pick.backend))
             for other in (*measured, *(found[1] for found in guessed if found)):
-                saved = 4 * (
-                    pick.family.weight_floats(problem, pick.config) - other.family.weight_floats(problem, other.config)
-                )
+                saved = held - _own_bytes(planned, layers[0], other)
                 lost = other.estimate(problem, device) - pick.estimate(problem, device)
                 swaps += [(lost / saved, saved, index, other) for index in layers if saved > 0 and picks[index] == pick]
     already: dict[int, int] = {}
     for _, saved, index, other in sorted(swaps, key=lambda swap: swap[0]):
         if excess > 0 and saved > already.get(index, 0):
             picks[index], excess, already[index] = other, excess - saved + already.get(index, 0), saved
-            if excess <= 0:  # the new picks' scratch may differ
+            if excess <= 0:  # layers share their scratch, so less may have been saved
                 excess = footprint(planned.deciding(picks=tuple(picks))) - limit
     fitted = planned.deciding(picks=tuple(picks))
     if (needed := footprint(fitted)) > limit:
