@@ -84,7 +84,8 @@ def with_paired_points(name, problem, cpu):
     if cpu.lanes < 16:
         pytest.skip("points are paired with AVX-512 alone")
     points = family.points(problem, cpu)
-    assert (paired := points.columns["terms"] == "paired").any()
+    paired = points.columns["terms"] == "paired"
+    assert paired.any()
     estimates = np.where(paired, family.estimate(problem, cpu, points.columns), np.inf)
     return Pick.of(family, points.config(int(estimates.argmin())))
 
