@@ -18,7 +18,7 @@ from autotune.runtime.builder import Builder
 from autotune.tuning.measure.executor import Executor
 from autotune.tuning.measure.target import LocalTarget
 from autotune.tuning.stages import refine
-from autotune.tuning.stages.swaps import MOST_ROUNDS, best_mix, timed_steps, with_steps
+from autotune.tuning.stages.swaps import MOST_ROUNDS, _mixed, best_mix, timed_steps, with_steps
 from autotune.tuning.stages.threads import threads_of
 from autotune.tuning.stages.variants import default_plan
 from autotune.tuning.task import Share
@@ -54,6 +54,19 @@ def test_rivals_of_different_steps_are_neighbours_only_if_each_gained_whatever_t
     assert best_mix([step(gains, loses), step(loses, gains)], np.zeros((2, 2))) == [1, 2]
     assert best_mix([step(gains, loses), step(loses, touchy)], np.zeros((2, 2))) == [1, 0]
     assert best_mix([step(gains, loses), step(loses, gains)], np.array([[np.inf, 0], [0, 0]])) == [0, 2]
+
+
+@pytest.mark.parametrize(("saved", "split"), [(0.5e-6, "pixels"), (5e-6, "channels")])
+def test_a_split_by_channels_must_gain_what_it_would_lose_on_cores_that_are_far_apart(saved, split):
+    """32 KiB of each layer would pass between them."""
+    network = Model(chain(2)).network()
+    own = default_pick(network.layers[0].problem, DESK.cpu)
+    picks = {way: Pick.of(own.family, own.config | {"split": way}) for way in ("pixels", "channels")}
+    by_channels = np.tile(20e-6 - saved * np.array(list(np.ndindex(2, 2))), (5, 1, 1))
+    for first, rival, samples in (("pixels", "channels", by_channels), ("channels", "pixels", by_channels[:, ::-1])):
+        layers = network.layers[:2]
+        found = _mixed(replace(network, layers=layers), [picks[first]] * 2, [([picks[rival]] * 2, samples, 0)])
+        assert found == [picks[split]] * 2
 
 
 def test_noise_alone_swaps_few_sites_and_hides_no_plain_gain():

@@ -3,14 +3,16 @@
 Estimates only rank configurations: they choose the default and the search's first guesses. Measurement does the rest.
 """
 
+import math
 from typing import Any
 
 import numpy as np
 
 from autotune.backends.opencl.device import OpenclDevice
 from autotune.families.constraints import ceil_div
-from autotune.families.space import Columns
-from autotune.ops import Array
+from autotune.families.space import Columns, Config
+from autotune.ops import Array, Problem
+from autotune.ops.dims import magnitude
 
 BYTES_PER_CYCLE = 10  # what one core streams from beyond its L2 cache
 HANDOVER_CYCLES = 500  # starting a job on another core, and seeing it end
@@ -31,6 +33,14 @@ def thread_grid(c: Columns) -> tuple[Array, Array]:
     pieces = np.where(c["threads"] > 1, c["threads"] * c["grain"], 1)
     channels = np.select([c["split"] == "channels", c["split"] == "both"], [pieces, np.minimum(pieces, 2)], 1)
     return pieces // channels, channels
+
+
+def crossing_bytes(problem: Problem, config: Config) -> float:
+    """Of a layer's input and result, those that another core writes or reads, if its neighbours split by pixels."""
+    if config.get("split", "pixels") == "pixels":
+        return 0
+    sizes = (magnitude(math.prod(shape)) for shape in (problem.operands[0], problem.result))
+    return sum(sizes) * problem.dtype.bytes / 2
 
 
 def on_threads(c: Columns, piece_cycles: Any) -> Array:

@@ -5,6 +5,9 @@ cores in its own way, so a layer's time depends on that layer's pick as well as 
 rival, and times four plans: with none of the rivals, with those at even sites, at odd sites, and with all. Each layer
 is then known in all four cases, and the best mix is a shortest path.
 
+A host may move a virtual machine's cores apart after the tune, and a system may do the same to threads. What passes
+between them then takes several times as long, so a pick also pays for that, however little it cost when it was timed.
+
 One device takes the steps in turn, each from the result of the last. Equal devices take them at once, all from one
 plan. Only differences within a round count, so the rounds of a step may come from several devices too.
 """
@@ -19,6 +22,7 @@ import numpy as np
 
 from autotune.backends.device import CPU
 from autotune.families import Pick
+from autotune.families.common.costs import crossing_bytes
 from autotune.graph.layers import Network
 from autotune.ops import Array
 from autotune.planning.plan import Planned
@@ -33,6 +37,7 @@ MOST_ROUNDS = 31
 TIMING = 0.7  # of the time that a device has for a step: its plans have to be built and bound too
 CLOSE, CLOSE_SHARING = 1.15, 1.6  # times the winner's cost alone; what threads exchange shows only in the model
 DOUBT = 1.5  # standard errors that a rival must gain by
+CROSSING_SPEED = 40e9  # bytes a second between two chiplets, for cores that are so far apart half of the time
 
 Move = Callable[[Task, Pick, Pick], bool]
 """Whether a measured pick is a rival, of one kind, to the site's own."""
@@ -107,7 +112,7 @@ def swapped(whole: WholeModel, planned: Planned, tasks: Tasks, clock: Clock, sec
         if (started := clock.elapsed) + longest > ends:
             break
         if (samples := _timed(whole, with_picks(planned, picks), rivals, seconds / STEPS, MOST_ROUNDS)) is not None:
-            picks[:] = _mixed(picks, [(rivals, samples, doubt)])
+            picks[:] = _mixed(planned.network, picks, [(rivals, samples, doubt)])
         longest = clock.elapsed - started
     return with_picks(planned, picks)
 
@@ -139,7 +144,9 @@ def with_steps(planned: Planned, tasks: Tasks, steps: Sequence[Step]) -> Planned
         if step.samples is not None:
             rounds[step.rivals, step.doubt].append(step.samples)
     timed = [([by_name[name] for name in names], np.concatenate(own), doubt) for (names, doubt), own in rounds.items()]
-    return with_picks(planned, _mixed([by_name[name] for name in firsts.pop()], timed)) if timed else planned
+    if not timed:
+        return planned
+    return with_picks(planned, _mixed(planned.network, [by_name[name] for name in firsts.pop()], timed))
 
 
 def _named(picks: Sequence[Pick]) -> Named:
@@ -157,23 +164,27 @@ def _timed(whole: WholeModel, base: Planned, rivals: Sequence[Pick], seconds: fl
     return None if whole.is_disturbed() else samples
 
 
-def _mixed(picks: Sequence[Pick], steps: Sequence[tuple[Sequence[Pick], Array, float]]) -> list[Pick]:
+def _mixed(network: Network, picks: Sequence[Pick], steps: Sequence[tuple[Sequence[Pick], Array, float]]) -> list[Pick]:
     options = list(zip(picks, *(rivals for rivals, *_ in steps), strict=True))
     doubts = np.array([[math.inf if own[0] == rival else 0 for rival in own[1:]] for own in options]).T
-    sides = best_mix([samples for _, samples, _ in steps], doubts + [[doubt] for *_, doubt in steps])
+    pairs = zip(network.layers, options, strict=True)
+    crossing = np.array([[crossing_bytes(layer.problem, pick.config) for pick in own] for layer, own in pairs]).T
+    risks = (crossing[1:] - crossing[0]) / CROSSING_SPEED
+    sides = best_mix([samples for _, samples, _ in steps], doubts + [[doubt] for *_, doubt in steps], risks)
     return [own[side] for own, side in zip(options, sides, strict=True)]
 
 
-def best_mix(steps: Sequence[Array], doubts: Array) -> list[int]:
+def best_mix(steps: Sequence[Array], doubts: Array, risks: Array | float = 0) -> list[int]:
     """For each layer, the step whose rival it takes, counted from 1, or else 0. Each step has seconds as rounds × the
-    four plans × layers. `doubts` are steps × layers, and infinite where there is no rival."""
+    four plans × layers. `doubts` are steps × layers, and infinite where there is no rival. `risks` are the seconds
+    that each rival pays besides."""
     changes = [samples - samples[:, :1] for samples in steps]
     medians = np.array([np.median(own, axis=0) for own in changes])
     # A normal sample's median has a standard error of 1.86 median deviations over the root of its size.
     pairs = zip(changes, medians, strict=True)
     errors = np.array([1.86 * np.median(abs(a - b)[:, 1:], axis=(0, 1)) / math.sqrt(len(a)) for a, b in pairs])
     ties = TIE / 2 * np.array([np.median(samples[:, 0], axis=0) for samples in steps])
-    fees = doubts * np.maximum(errors + ties, 1e-15)
+    fees = doubts * np.maximum(errors + ties, 1e-15) + risks
     totals, sources = np.array([0, *[math.inf] * len(steps)]), list[Array]()
     for layer, fee in enumerate(fees.T):
         _, odd, even, both = medians[:, :, layer].T
