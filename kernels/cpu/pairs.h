@@ -52,7 +52,7 @@ HELPER mask power_of_two(ARGUMENTS, float size) {
 #endif
 
 /* For half a period. */
-HELPER void fetch_ahead(lookahead *ahead) {
+HELPER void fetch_later_weights(lookahead *ahead) {
     const int lines = LANES == 16 ? 3 : NR / 16;
     UNROLL for (int line = 0; line < PREFETCH * lines; line++)
         __builtin_prefetch(ahead->next, 0, 2), ahead->next += PERIOD / 2 * ahead->stride / lines;
@@ -69,7 +69,7 @@ HELPER void multiply_in_pairs(ARGUMENTS, vec sums[MR][NV], const int vectors, co
         const float *inputs = rows + PERIOD_AT(period);
         OPAQUE(inputs);
         UNROLL for (int k = 0; k < 6; k += 4) {
-            fetch_ahead(ahead);
+            fetch_later_weights(ahead);
             UNROLL for (int m = 0; m < MR; m++) {
                 const int single = 2 + k / 4, other = (m + MR / 2) % MR;
                 vec a = splat(inputs[AT(m, k)]), b = splat(inputs[AT(m, k + 1)]);
@@ -120,7 +120,7 @@ HELPER void multiply_in_pairs(ARGUMENTS, vec sums[MR][NV], const int vectors, co
     EACH_PERIOD
         UNROLL for (int k = 0; k < 8; k += 4) {
             const float *inputs = rows + PERIOD_AT(period);
-            fetch_ahead(ahead);
+            fetch_later_weights(ahead);
             UNROLL for (int m = 0; m < MR; m++) {
                 vec a = splat(inputs[m * CHUNK + k]), b = splat(inputs[m * CHUNK + k + 1]);
                 UNROLL for (int v = 0; v < vectors; v++) {
