@@ -45,13 +45,19 @@ HELPER vec inputs_at(ARGUMENTS, idx p, idx k, const int n) {
     return values;
 }
 
-/* Gives the row's scale, and the factor that takes it off. A row that is not finite must not reach its partner. */
+/* Gives the row's scale, and the factor that takes it off. A row that is not finite must not reach its partner, and one
+ * with a few large values must not drown it: the scale follows sqrt(sum * largest), which is near the row's norm. */
 HELPER float scale_of(ARGUMENTS, idx p, vec *factor, mask *is_finite) {
-    vec totals[2] = {ZERO, ZERO};
-    for (idx k = 0; k < K; k += 2 * LANES)
-        UNROLL for (int i = 0; i < 2; i++) totals[i] += vabs(inputs_at(FORWARD, p, k + i * LANES, LANES));
+    vec totals[2] = {ZERO, ZERO}, peaks = ZERO;
+    for (idx k = 0; k < K; k += 2 * LANES) {
+        const vec first = vabs(inputs_at(FORWARD, p, k, LANES)), second = vabs(inputs_at(FORWARD, p, k + LANES, LANES));
+        totals[0] += first, totals[1] += second, peaks = vmax(peaks, vmax(first, second));
+    }
+    if (LANES > 8) peaks = vmax(peaks, PICK(peaks, peaks, EIGHT_ON));
+    if (LANES > 4) peaks = vmax(peaks, PICK(peaks, peaks, FOUR_ON));
+    peaks = vmax(peaks, PICK(peaks, peaks, TWO_ON)), peaks = vmax(peaks, PICK(peaks, peaks, NEIGHBOUR));
     const float size = sum_of_lanes(totals[0] + totals[1]);
-    const mask power = power_of_two(FORWARD, size);
+    const mask power = power_of_two(FORWARD, size > 0.0f && size < INFINITY ? size * __builtin_sqrtf(peaks[0] / size * (K / 4.0f)) : 1.0f);
     *factor = (vec)(0x7f000000 - power), *is_finite = splat(size) < INFINITY;
     return size == 0.0f ? 0.0f : size < INFINITY ? ((vec)power)[0] : size - size;
 }

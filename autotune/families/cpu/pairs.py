@@ -91,13 +91,15 @@ def input_gains(weights: Array) -> Array:
 
 
 def column_scales(terms: Array, depth: int) -> Array | None:
-    """Powers of two near the mean size of each column, and 0 for one of zeros.
+    """Powers of two near the mean size of each column, and 0 for one of zeros. One with a few large weights gets a
+    larger scale, nearer to its norm, or they would drown the columns that they are added to.
 
     None for whole numbers, which are multiplied plainly so that their sums stay exact, and for infinities."""
-    sizes = np.abs(terms).sum(0) * np.float32(1.41 / depth)
+    sizes = (absolute := np.abs(terms)).sum(0) * np.float32(1.41 / depth)
     if not sizes.max() < 2.0**100 or all((x == np.rint(x)).all() for x in (terms[0], terms)):
         return None
-    return np.ldexp(np.float32(0.5), np.maximum(np.frexp(sizes)[1], -120)) * (sizes > 0)
+    mean, peak = np.frexp(sizes)[1], np.frexp(absolute.max(0))[1]
+    return np.ldexp(np.float32(0.5), np.maximum(mean + np.maximum((peak - mean) // 2 - 1, 0), -120)) * (sizes > 0)
 
 
 def arrange_pairs(terms: Array, width: int, lanes: int) -> Array:
